@@ -1,0 +1,180 @@
+//! The two contestants.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+use waybill_testkit::{Daemon, Kafka, Postgres, free_port, install, wait_for};
+
+/// One capture of one database. `name` is its topic prefix and its slot.
+pub struct Job<'a> {
+    pub name: String,
+    pub database: &'a str,
+    pub postgres: &'a Postgres,
+    pub brokers: &'a str,
+    pub snapshot: bool,
+    pub for_latency: bool,
+}
+
+pub trait Tool {
+    fn name(&self) -> &'static str;
+    /// Starts the job, or starts it again where it stopped.
+    fn start(&mut self, job: &Job<'_>) -> Result<()>;
+    fn stop(&mut self, job: &Job<'_>) -> Result<()>;
+    fn process(&self) -> Result<&Daemon>;
+
+    fn cpu_time(&self) -> Result<Duration> {
+        const TICK: Duration = Duration::from_millis(10);
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.process()?.pid()?))?;
+        let user_and_system =
+            stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2);
+        Ok(TICK * user_and_system.map(str::parse::<u32>).sum::<Result<u32, _>>()?)
+    }
+
+    fn peak_memory_mib(&self) -> Result<f64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process()?.pid()?))?;
+        let line = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:"))
+            .context("no peak memory")?;
+        Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
+    }
+}
+
+pub struct Waybill {
+    program: PathBuf,
+    running: Option<Daemon>,
+}
+
+impl Waybill {
+    pub fn new(program: PathBuf) -> Self {
+        Self { program, running: None }
+    }
+}
+
+impl Tool for Waybill {
+    fn name(&self) -> &'static str {
+        "waybill"
+    }
+
+    fn start(&mut self, job: &Job<'_>) -> Result<()> {
+        let folder = Daemon::new_folder("bench")?;
+        let snapshot = if job.snapshot { "initial" } else { "never" };
+        let pipeline = json!({
+            "name": job.name,
+            "source": {"postgres": {"url": job.postgres.url(job.database), "slot": job.name, "snapshot": snapshot}},
+            "sink": {"kafka": {"brokers": [job.brokers], "format": "debezium"}},
+        });
+        std::fs::write(folder.path().join("pipeline.yaml"), pipeline.to_string())?;
+        let line = [self.program.clone(), "run".into(), "pipeline.yaml".into()];
+        self.running = Some(Daemon::start(folder, "TERM", None, line)?);
+        Ok(())
+    }
+
+    fn stop(&mut self, _: &Job<'_>) -> Result<()> {
+        self.running = None;
+        Ok(())
+    }
+
+    fn process(&self) -> Result<&Daemon> {
+        self.running.as_ref().context("waybill is not running")
+    }
+}
+
+/// One Kafka Connect worker for all rounds, so that it stays warm.
+pub struct Debezium {
+    worker: Daemon,
+    url: String,
+}
+
+impl Debezium {
+    pub fn start(brokers: &str) -> Result<Self> {
+        let folder = Daemon::new_folder("connect")?;
+        let url = format!("http://127.0.0.1:{}", free_port());
+        let mut properties = format!(
+            "bootstrap.servers={brokers}\ngroup.id=connect\nlisteners={url}\nplugin.path={}\n\
+             plugin.discovery=service_load\nexactly.once.source.support=enabled\n\
+             offset.storage.partitions=1\nstatus.storage.partitions=1\n",
+            install::debezium()?.display()
+        );
+        for part in ["key", "value"] {
+            properties += &format!(
+                "{part}.converter=org.apache.kafka.connect.json.JsonConverter\n{part}.converter.schemas.enable=false\n"
+            );
+        }
+        for store in ["config", "offset", "status"] {
+            properties += &format!(
+                "{store}.storage.topic=connect-{store}\n{store}.storage.replication.factor=1\n"
+            );
+        }
+        std::fs::write(folder.path().join("worker.properties"), properties)?;
+        let mut line = Kafka::java(
+            &["-Xmx2g", "-XX:+UseParallelGC"],
+            "org.apache.kafka.connect.cli.ConnectDistributed",
+        )?;
+        line.push("worker.properties".into());
+        let debezium = Self { worker: Daemon::start(folder, "KILL", None, line)?, url };
+        debezium
+            .worker
+            .wait_until("Kafka Connect", || debezium.call("GET", "health", "").is_ok())?;
+        Ok(debezium)
+    }
+
+    fn call(&self, method: &str, path: &str, body: &str) -> Result<String> {
+        let agent = ureq::Agent::config_builder()
+            .proxy(None)
+            .http_status_as_error(false)
+            .build()
+            .new_agent();
+        let request =
+            ureq::http::Request::builder().method(method).uri(format!("{}/{path}", self.url));
+        let mut response =
+            agent.run(request.header("Content-Type", "application/json").body(body)?)?;
+        let text = response.body_mut().read_to_string()?;
+        ensure!(response.status().is_success(), "{method} {path}: {text}");
+        Ok(text)
+    }
+}
+
+impl Tool for Debezium {
+    fn name(&self) -> &'static str {
+        "debezium"
+    }
+
+    /// A connector made again under its old name finds its old offsets.
+    fn start(&mut self, job: &Job<'_>) -> Result<()> {
+        let config = json!({
+            "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
+            "database.hostname": "127.0.0.1",
+            "database.port": job.postgres.port,
+            "database.user": "postgres",
+            "database.dbname": job.database,
+            "plugin.name": "pgoutput",
+            "slot.name": job.name,
+            "topic.prefix": job.name,
+            "snapshot.mode": if job.snapshot { "initial" } else { "no_data" },
+            "exactly.once.support": "required",
+            "max.batch.size": 65_536,
+            "max.queue.size": 262_144,
+            "poll.interval.ms": if job.for_latency { 1 } else { 5 },
+            "extended.headers.enabled": false,
+            "producer.override.batch.size": 1_048_576,
+            "producer.override.linger.ms": if job.for_latency { 0 } else { 5 },
+            "producer.override.compression.type": "lz4",
+        });
+        self.call("PUT", &format!("connectors/{}/config", job.name), &config.to_string()).map(drop)
+    }
+
+    fn stop(&mut self, job: &Job<'_>) -> Result<()> {
+        // Refused while the worker is rebalancing.
+        wait_for("the connector to be deleted", || {
+            Ok(self.call("DELETE", &format!("connectors/{}", job.name), "").ok())
+        })
+        .map(drop)
+    }
+
+    fn process(&self) -> Result<&Daemon> {
+        Ok(&self.worker)
+    }
+}

@@ -1,0 +1,101 @@
+//! One job's topics, as a `read_committed` consumer sees them.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, ensure};
+use pollster::block_on;
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
+use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
+use waybill_testkit::wait_for;
+
+const PARTITIONS: i32 = 3;
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+pub struct Topics {
+    names: Vec<String>,
+    admin: AdminClient<DefaultClientContext>,
+    consumer: BaseConsumer,
+}
+
+impl Topics {
+    pub fn create(brokers: &str, names: Vec<String>) -> Result<Self> {
+        let mut config = ClientConfig::new();
+        let admin: AdminClient<_> = config.set("bootstrap.servers", brokers).create()?;
+        let wanted: Vec<_> = names
+            .iter()
+            .map(|name| NewTopic::new(name, PARTITIONS, TopicReplication::Fixed(1)))
+            .collect();
+        for created in block_on(admin.create_topics(&wanted, &AdminOptions::new()))? {
+            created.map_err(|error| anyhow!("{error:?}"))?;
+        }
+        config
+            .set("group.id", "bench")
+            .set("enable.auto.commit", "false")
+            .set("isolation.level", "read_committed");
+        config.set("enable.partition.eof", "true").set("fetch.queue.backoff.ms", "1");
+        let topics = Self { names, admin, consumer: config.create()? };
+        wait_for("the topics' leaders", || Ok(topics.stable_offsets().ok()))?;
+        Ok(topics)
+    }
+
+    fn partitions(&self, at: Offset) -> Result<TopicPartitionList> {
+        let mut list = TopicPartitionList::new();
+        self.names.iter().for_each(|name| list.add_partition_range(name, 0, PARTITIONS - 1));
+        list.set_all_offsets(at)?;
+        Ok(list)
+    }
+
+    /// The sum of the last stable offsets, which counts commit markers as well as records.
+    pub fn stable_offsets(&self) -> Result<i64> {
+        let ends = self.consumer.offsets_for_times(self.partitions(Offset::End)?, TIMEOUT)?;
+        let offsets = ends
+            .elements()
+            .into_iter()
+            .map(|end| end.error().map(|()| end.offset().to_raw().unwrap_or_default()));
+        Ok(offsets.sum::<Result<_, _>>()?)
+    }
+
+    /// When the last stable offsets stopped moving, having passed `records`. They are polled,
+    /// since a consumer would take a share of the cores.
+    pub fn settled(&self, records: usize) -> Result<Instant> {
+        let (mut offsets, mut moved) = (0, Instant::now());
+        while offsets < records as i64 || moved.elapsed() < Duration::from_secs(1) {
+            ensure!(moved.elapsed() < TIMEOUT, "delivery stalled at {offsets} of {records}");
+            std::thread::sleep(Duration::from_millis(40));
+            let now = self.stable_offsets()?;
+            if std::mem::replace(&mut offsets, now) != now {
+                moved = Instant::now();
+            }
+        }
+        Ok(moved)
+    }
+
+    pub fn rewind(&self) -> Result<()> {
+        Ok(self.consumer.assign(&self.partitions(Offset::Beginning)?)?)
+    }
+
+    /// Calls `read` with the next record's value, or returns nothing at the end of a partition.
+    pub fn next<T>(&self, read: impl FnOnce(&[u8]) -> T) -> Result<Option<T>> {
+        match self.consumer.poll(TIMEOUT).ok_or_else(|| anyhow!("no record has come"))? {
+            Err(KafkaError::PartitionEOF(_)) => Ok(None),
+            record => Ok(Some(read(record?.payload().unwrap_or_default()))),
+        }
+    }
+
+    pub fn count(&self) -> Result<usize> {
+        self.rewind()?;
+        let partitions = self.names.len() * PARTITIONS as usize;
+        let until_an_end =
+            |_| std::iter::from_fn(|| self.next(|_| 1).transpose()).sum::<Result<usize>>();
+        (0..partitions).map(until_an_end).sum()
+    }
+
+    pub fn delete(self) -> Result<()> {
+        drop(self.consumer);
+        let names: Vec<_> = self.names.iter().map(String::as_str).collect();
+        Ok(block_on(self.admin.delete_topics(&names, &AdminOptions::new())).map(drop)?)
+    }
+}

@@ -1,0 +1,83 @@
+//! `waybill run`
+
+use waybill_core::Sink;
+use waybill_engine::{Metrics, Pipeline, Retries};
+use waybill_format::RecordEncoder;
+use waybill_kafka::KafkaSink;
+use waybill_postgres::PostgresSource;
+
+use super::{FileArguments, inspect};
+use crate::config::Destination;
+use crate::local_sink::LocalSink;
+use crate::report::{self, Failure};
+use crate::signals::stop_on_signal;
+use crate::terminal::SnapshotDisplay;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    file: FileArguments,
+    /// Deliver what the source holds now, then exit
+    #[arg(long)]
+    until_caught_up: bool,
+    /// Print the records as JSON lines instead of sending them; needs no broker, and leaves
+    /// nothing behind in the database
+    #[arg(long)]
+    dry_run: bool,
+}
+
+pub fn run(arguments: &Arguments) -> Result<(), Failure> {
+    let mut file = arguments.file.load(!arguments.dry_run)?;
+    file.source.until_caught_up = arguments.until_caught_up;
+    file.source.dry_run = arguments.dry_run;
+    let stop = stop_on_signal()?;
+
+    let mut retries = Retries::default();
+    let inspection = loop {
+        match inspect(&file, &stop) {
+            Ok(inspection) => break inspection,
+            Err(error) => retries.pause_after(error, &stop)?,
+        }
+    };
+    report::show(&inspection.problems)?;
+    tracing::info!("pipeline `{}` captures {} table(s)", file.name, inspection.tables.len());
+
+    let sink: Box<dyn Sink> = match file.destination {
+        _ if arguments.dry_run => Box::new(LocalSink::RecordLines),
+        Destination::Kafka(settings) => Box::new(KafkaSink::new(settings)),
+        Destination::Log => Box::new(LocalSink::Log { lines: 0 }),
+        Destination::Blackhole => Box::new(LocalSink::Blackhole),
+    };
+    let mut display = SnapshotDisplay::default();
+    let pipeline = Pipeline {
+        source: Box::new(PostgresSource::new(file.source)),
+        steps: Vec::new(),
+        encoder: Box::new(RecordEncoder::new(file.layout)),
+        sink,
+        policy: file.policy,
+        on_progress: Box::new(move |progress| display.show(progress)),
+    };
+    let metrics = Metrics::default();
+    let outcome = pipeline.run(&stop, &metrics);
+    tracing::info!("{}", summary(&metrics));
+    Ok(outcome?)
+}
+
+fn summary(metrics: &Metrics) -> String {
+    let mut summary = format!(
+        "delivered {} records in {} commits",
+        metrics.messages.get(),
+        metrics.commits.get()
+    );
+    for (counter, name) in [
+        (&metrics.dead_letters, "dead letters"),
+        (&metrics.truncates, "truncates"),
+        (&metrics.split_transactions, "split transactions"),
+        (&metrics.recoveries, "recoveries"),
+    ] {
+        if counter.get() > 0 {
+            summary += &format!("; {name}: {}", counter.get());
+        }
+    }
+    summary
+}

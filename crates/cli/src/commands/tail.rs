@@ -1,0 +1,64 @@
+//! `waybill tail`
+
+use std::path::PathBuf;
+
+use waybill_format::line::Shown;
+use waybill_kafka::{Client, Stored, Tail};
+
+use crate::config;
+use crate::local_sink::print;
+use crate::report::{self, Failure};
+use crate::signals::stop_on_signal;
+
+const PRINT_BYTES: usize = 64 << 10;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[arg(required = true, value_name = "TOPIC")]
+    topics: Vec<String>,
+    /// The cluster to read from
+    #[arg(long, required = true, value_name = "HOST:PORT,…", value_delimiter = ',', value_parser = super::broker)]
+    brokers: Vec<String>,
+    /// A .properties file of Kafka client settings
+    #[arg(long, value_name = "FILE")]
+    client: Option<PathBuf>,
+    /// Print one JSON object a line
+    #[arg(long)]
+    json: bool,
+    /// Start at the oldest record, not after the newest
+    #[arg(long)]
+    from_beginning: bool,
+    /// Exit after the records that are committed now
+    #[arg(long)]
+    until_caught_up: bool,
+}
+
+pub fn tail(arguments: Arguments) -> Result<(), Failure> {
+    let Arguments { topics, brokers, client, json, from_beginning, until_caught_up } = arguments;
+    let mut problems = Vec::new();
+    let mut client =
+        client.map_or_else(Client::default, |path| config::load_client(&path, &mut problems));
+    report::show(&problems).map_err(|_| Failure::Mistakes)?;
+    client.set_brokers(&brokers);
+
+    let mut text = Vec::new();
+    let tail = Tail { client, topics, from_beginning, until_caught_up };
+    let outcome = tail.run(&stop_on_signal()?, |record| {
+        let is_lull = record.is_none();
+        if let Some(Stored { topic, partition, offset, timestamp_millis, key, value, headers }) =
+            record
+        {
+            let shown = Shown {
+                topic,
+                stored_at: Some((partition, offset)),
+                timestamp_millis,
+                key,
+                value,
+                headers,
+            };
+            if json { shown.write_record_line(&mut text) } else { shown.write_block(&mut text) }
+        }
+        if is_lull || text.len() > PRINT_BYTES { print(&std::mem::take(&mut text)) } else { Ok(()) }
+    });
+    Ok(outcome.and(print(&text))?)
+}

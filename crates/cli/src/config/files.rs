@@ -1,0 +1,44 @@
+//! Reading a text file as people save it.
+
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use waybill_core::{Problem, SourceFile};
+
+const LARGEST_FILE: usize = 1 << 20;
+
+/// What to make of bytes that are not UTF-8.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Otherwise {
+    Refuse,
+    /// As Java reads a `.properties` file.
+    Latin1,
+}
+
+pub fn read(path: &Path, otherwise: Otherwise) -> Result<Arc<SourceFile>, Problem> {
+    let shown = path.display().to_string();
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| Problem::error(format!("{shown} cannot be read: {error}")))?;
+    if bytes.len() > LARGEST_FILE {
+        return Err(Problem::error(format!("{shown} is larger than the limit of 1 MiB")));
+    }
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, []) = bytes.as_chunks() else { return None };
+        String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+    };
+    let text = match bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&bytes) {
+        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        bytes => str::from_utf8(bytes).map(String::from).ok().or_else(|| {
+            (otherwise == Otherwise::Latin1)
+                .then(|| bytes.iter().copied().map(char::from).collect())
+        }),
+    };
+    match text.filter(|text| !text.contains('\0')) {
+        Some(text) => Ok(Arc::new(SourceFile { path: shown, text })),
+        None => Err(Problem::error(format!("{shown} is not UTF-8 text")).fix("save it as UTF-8")),
+    }
+}

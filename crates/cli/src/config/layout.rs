@@ -1,0 +1,140 @@
+//! The settings that every sink has: what its messages look like.
+
+use jiff::tz::TimeZone;
+use waybill_core::{Located, Problem};
+use waybill_format::{
+    DebeziumOptions, Decimals, Format, Kcop, Layout, Naming, OnTruncate, TableSettings,
+    check_topic_name,
+};
+
+use super::reader::{Reader, Section};
+use super::yaml::Node;
+
+pub const KEYS: [&str; 13] = [
+    "format",
+    "schemas",
+    "decimals",
+    "topic",
+    "topic_prefix",
+    "instance",
+    "subscription",
+    "source_id",
+    "kcop",
+    "tables",
+    "transaction_headers",
+    "truncate",
+    "time_zone",
+];
+const TABLE_KEYS: [&str; 4] = ["topic", "key", "headers", "exclude"];
+const IBM_PACKAGE: &str = "com.datamirror.ts.target.publication.userexit.sample.kafka.";
+
+pub fn read(reader: &mut Reader<'_>, section: &Section, pipeline: &str) -> Layout {
+    let mut layout = Layout::new(pipeline);
+    layout.format = format(reader, section);
+    naming(reader, section, &mut layout);
+    layout.topic = topic_name(reader, section.get("topic"));
+    layout.kcop = Kcop::from_properties(&reader.properties(section.get("kcop")), reader.problems);
+    let tables = section.get("tables").map(|node| reader.entries(node)).unwrap_or_default();
+    layout.tables = tables.iter().filter_map(|(name, node)| table(reader, name, node)).collect();
+    layout.transaction_headers = reader.boolean(section.get("transaction_headers")).unwrap_or(true);
+    let on_truncate =
+        [("log", OnTruncate::Log), ("halt", OnTruncate::Halt), ("record", OnTruncate::Record)];
+    layout.truncate = reader.choice(section.get("truncate"), &on_truncate).unwrap_or_default();
+    if let Some(name) = section.get("time_zone").and_then(|node| reader.text(node)) {
+        let unknown = |_| {
+            name.error(format!("unknown time zone `{}`", name.value))
+                .fix("write a name such as Europe/Paris")
+        };
+        layout.time_zone =
+            reader.note(TimeZone::get(&name.value).map_err(unknown)).unwrap_or(TimeZone::UTC);
+    }
+    layout
+}
+
+fn format(reader: &mut Reader<'_>, section: &Section) -> Format {
+    let decimals = [
+        ("precise", Decimals::Precise),
+        ("string", Decimals::String),
+        ("double", Decimals::Double),
+    ];
+    let options = DebeziumOptions {
+        schemas: reader.boolean(section.get("schemas")).unwrap_or_default(),
+        decimals: reader.choice(section.get("decimals"), &decimals).unwrap_or_default(),
+    };
+    let formats = [
+        ("json", Format::Json),
+        ("debezium", Format::Debezium(options)),
+        ("KcopJsonFormatIntegrated", Format::IbmJson),
+    ];
+    let format = section.get("format").map_or(Some(Format::Json), |node| {
+        let name = reader.text(node)?;
+        reader.pick(&name.with(name.value.trim_start_matches(IBM_PACKAGE).into()), &formats)
+    });
+    if matches!(format, Some(Format::Json | Format::IbmJson)) {
+        only_with(reader, section, &["schemas", "decimals"], "format: debezium");
+    }
+    format.unwrap_or_default()
+}
+
+fn naming(reader: &mut Reader<'_>, section: &Section, layout: &mut Layout) {
+    let instance = topic_name(reader, section.get("instance"));
+    let subscription = section.get("subscription").and_then(|node| reader.text(node));
+    let source_id = section.get("source_id").and_then(|node| reader.text(node));
+    if let Some(id) =
+        source_id.or(subscription.map(|name| name.with(Layout::source_id_of(&name.value))))
+    {
+        if instance.is_some() {
+            reader.note(check_topic_name(&id));
+        }
+        layout.source_id = id.value;
+    } else if instance.is_some() {
+        reader.problems.extend(section.missing("subscription", "NAME"));
+    }
+    match (topic_name(reader, section.get("topic_prefix")), instance, section.entry("instance")) {
+        (Some(_), Some(_), Some((place, _))) => reader.problems.push(
+            Problem::error("`instance` and `topic_prefix` are two ways of naming topics")
+                .at(place)
+                .fix("keep one"),
+        ),
+        (Some(prefix), ..) => layout.naming = Naming::Prefix(prefix),
+        (None, Some(instance), _) => layout.naming = Naming::Instance(instance),
+        (None, None, _) => {}
+    }
+}
+
+fn only_with(reader: &mut Reader<'_>, section: &Section, keys: &[&str], needed: &str) {
+    for (key, (place, _)) in keys.iter().filter_map(|key| Some((key, section.entry(key)?))) {
+        let problem = Problem::error(format!("`{key}` has no effect without `{needed}`"));
+        reader.problems.push(problem.at(place).fix(format!("remove it, or set `{needed}`")));
+    }
+}
+
+fn topic_name(reader: &mut Reader<'_>, node: Option<&Node>) -> Option<String> {
+    let name = reader.text(node?)?;
+    reader.note(check_topic_name(&name)).map(|()| name.value)
+}
+
+fn table(reader: &mut Reader<'_>, name: &Located<String>, node: &Node) -> Option<TableSettings> {
+    let section = reader.section(&name.place, node, &TABLE_KEYS);
+    let mut columns = |key| {
+        let names = reader.texts(section.get(key)?);
+        let repeated = names
+            .iter()
+            .enumerate()
+            .take(2000)
+            .find(|(i, name)| names[..*i].iter().any(|other| other.value == name.value));
+        reader.problems.extend(
+            repeated
+                .filter(|_| key == "key")
+                .map(|(_, name)| name.error("this column is in the key twice")),
+        );
+        Some(names)
+    };
+    let (key, headers, exclude) = (
+        columns("key"),
+        columns("headers").unwrap_or_default(),
+        columns("exclude").unwrap_or_default(),
+    );
+    let topic = topic_name(reader, section.get("topic"));
+    Some(TableSettings { table: reader.table(name)?, topic, key, headers, exclude })
+}

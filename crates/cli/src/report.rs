@@ -1,0 +1,136 @@
+//! Showing problems, with the line that they are on, and choosing the exit status.
+
+use std::ops::Range;
+use std::process::ExitCode;
+
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+use waybill_core::{Error, Problem, Recovery};
+
+use crate::terminal;
+
+const MOST_SHOWN: usize = 100;
+const SECRET_WORDS: [&str; 8] =
+    ["passw", "pasw", "pwd", "secret", "token", "jaas", "key.pem", "oauthbearer.config"];
+
+pub enum Failure {
+    /// Problems that have been shown, of which some are in the files.
+    Mistakes,
+    /// Problems that have been shown, all in the servers.
+    Unready,
+    Stopped(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Stopped(error)
+    }
+}
+
+impl Failure {
+    pub fn report(self) -> ExitCode {
+        match self {
+            Self::Mistakes => ExitCode::from(2),
+            Self::Unready => ExitCode::FAILURE,
+            Self::Stopped(error) if error.recovery == Recovery::Interrupted => ExitCode::SUCCESS,
+            Self::Stopped(error) => {
+                terminal::say(&render(&error.problem));
+                ExitCode::FAILURE
+            }
+        }
+    }
+}
+
+/// Shows the problems, and fails if any is an error.
+pub fn show(problems: &[Problem]) -> Result<(), Failure> {
+    let mut ordered: Vec<_> = problems.iter().collect();
+    ordered.sort_by_key(|problem| {
+        (
+            !problem.is_error(),
+            problem.place.as_ref().map(|place| (&place.file.path, place.bytes.start)),
+        )
+    });
+    for problem in ordered.iter().take(MOST_SHOWN) {
+        terminal::say(&(render(problem) + "\n"));
+    }
+    if problems.len() > MOST_SHOWN {
+        terminal::say(&format!("and {} more", problems.len() - MOST_SHOWN));
+    }
+    match problems
+        .iter()
+        .filter(|problem| problem.is_error())
+        .map(|error| error.place.is_some())
+        .max()
+    {
+        None => Ok(()),
+        Some(true) => Err(Failure::Mistakes),
+        Some(false) => Err(Failure::Unready),
+    }
+}
+
+fn render(problem: &Problem) -> String {
+    let level = if problem.is_error() { Level::ERROR } else { Level::WARNING };
+    let mut group = Group::with_title(level.primary_title(&problem.message));
+    if let Some(place) = &problem.place {
+        let text = &place.file.text;
+        let start = text.floor_char_boundary(place.bytes.start);
+        let line_start = text[..start].rfind(['\n', '\r']).map_or(0, |end| end + 1);
+        let line_end = text[start..].find(['\n', '\r']).map_or(text.len(), |length| start + length);
+        let end = text.floor_char_boundary(place.bytes.end).clamp(start, line_end);
+        let before = &text[..line_start];
+        let number = 1 + before.matches(['\n', '\r']).count() - before.matches("\r\n").count();
+        let snippet = Snippet::source(without_secrets(&text[line_start..line_end], before))
+            .line_start(number)
+            .path(&place.file.path)
+            .annotation(AnnotationKind::Primary.span(start - line_start..end - line_start));
+        group = group.element(snippet);
+    }
+    if let Some(fix) = &problem.fix {
+        group = group.element(Level::HELP.with_name("fix").message(fix));
+    }
+    let renderer = if terminal::has_colour() { Renderer::styled() } else { Renderer::plain() };
+    renderer.render(&[group])
+}
+
+/// Stars out, byte for byte, whatever on the line could be a password.
+fn without_secrets(line: &str, before: &str) -> String {
+    let previous = before.trim_end().rsplit(['\n', '\r']).next().unwrap_or_default();
+    let continues_secret =
+        previous.ends_with(['\\', '|', '>', ':']) && named_secret(previous).is_some();
+    let in_url = line.find("://").and_then(|scheme| {
+        let colon = scheme + 3 + line[scheme + 3..].find(':')?;
+        Some(colon + 1..line.rfind('@').filter(|&at| at > colon)?)
+    });
+    let whole = continues_secret.then(|| line.len() - line.trim_start().len()..line.len());
+    let mut shown = line.to_owned();
+    for secret in [whole, in_url, named_secret(line)].into_iter().flatten() {
+        shown.replace_range(secret.clone(), &"*".repeat(secret.len()));
+    }
+    shown
+}
+
+/// The rest of the line, after a name such as `sasl.password`.
+fn named_secret(line: &str) -> Option<Range<usize>> {
+    let lower = line.to_ascii_lowercase();
+    let name = SECRET_WORDS.iter().filter_map(|word| lower.find(word)).min()?;
+    let value = line[name..].trim_start_matches(|c| !matches!(c, ':' | '=' | ' ' | '\t'));
+    let value = value.trim_start_matches([':', '=', ' ', '\t']);
+    Some(line.len() - value.len()..line.len())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn passwords_are_starred_out() {
+        for (before, line, shown) in [
+            ("", "url: postgres://app:p@ss/é@db:1/x", "url: postgres://app:*******@db:1/x"),
+            ("", "url: postgres://db:1/x?password=ab&x", "url: postgres://db:1/x?password=****"),
+            ("", "client: {SASL.Password: abc}", "client: {SASL.Password: ****"),
+            ("sasl.jaas.config=a \\\r\n", "  b=c", "  ***"),
+            ("", "url: postgres://db:5432/shop", "url: postgres://db:5432/shop"),
+        ] {
+            assert_eq!(without_secrets(line, before), shown);
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! The proleptic Gregorian calendar, with year 0 as 1 BC. Date libraries stop at year 9999 or
+//! 262,143; PostgreSQL goes to 5,874,897.
+
+pub const MICROS_PER_SECOND: i64 = 1_000_000;
+pub const MICROS_PER_DAY: i64 = 86_400 * MICROS_PER_SECOND;
+
+const DAYS_PER_ERA: i64 = 146_097;
+/// Days from 0000-03-01 to 1970-01-01. Years are counted from March, so leap days come last.
+const EPOCH_SHIFT: i64 = 719_468;
+
+/// Days since 1970-01-01.
+pub fn days_from_date(year: i64, month: i64, day: i64) -> i64 {
+    let (year, month) = if month > 2 { (year, month - 3) } else { (year - 1, month + 9) };
+    let year_of_era = year.rem_euclid(400);
+    let day_of_year = (153 * month + 2) / 5 + day - 1;
+    year.div_euclid(400) * DAYS_PER_ERA + days_before(year_of_era) + day_of_year - EPOCH_SHIFT
+}
+
+/// Year, month and day.
+pub fn date_from_days(days: i64) -> (i64, i64, i64) {
+    let shifted = days + EPOCH_SHIFT;
+    let day_of_era = shifted.rem_euclid(DAYS_PER_ERA);
+    let leap_days = day_of_era / 1460 - day_of_era / 36_524 + day_of_era / (DAYS_PER_ERA - 1);
+    let year_of_era = (day_of_era - leap_days) / 365;
+    let day_of_year = day_of_era - days_before(year_of_era);
+    let month = (5 * day_of_year + 2) / 153;
+    let day = day_of_year - (153 * month + 2) / 5 + 1;
+    let year = shifted.div_euclid(DAYS_PER_ERA) * 400 + year_of_era;
+    if month < 10 { (year, month + 3, day) } else { (year + 1, month - 9, day) }
+}
+
+fn days_before(year_of_era: i64) -> i64 {
+    year_of_era * 365 + year_of_era / 4 - year_of_era / 100
+}
+
+/// Microseconds since 1970-01-01T00:00:00Z.
+pub fn now_micros() -> i64 {
+    let since_epoch = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+    i64::try_from(since_epoch.as_micros()).unwrap_or(i64::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn known_dates() {
+        assert_eq!(days_from_date(1970, 1, 1), 0);
+        assert_eq!(days_from_date(2000, 2, 29), 11_016);
+        assert_eq!(date_from_days(-2_440_588), (-4713, 11, 24));
+    }
+
+    #[test]
+    fn every_day_of_six_eras_round_trips() {
+        for days in -EPOCH_SHIFT - DAYS_PER_ERA..DAYS_PER_ERA {
+            let (year, month, day) = date_from_days(days);
+            assert!((1..=12).contains(&month) && (1..=31).contains(&day));
+            assert_eq!(days_from_date(year, month, day), days);
+        }
+    }
+}

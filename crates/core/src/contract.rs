@@ -1,0 +1,119 @@
+//! The contracts that the engine drives.
+//!
+//! Every call blocks. A source, its steps and the encoder share one thread and the sink has
+//! another, so the next commit is prepared while the last one completes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::value::RawValue;
+
+use crate::{Batch, Error, Outbox, Outgoing, Record, Result, Stop, Values};
+
+/// A point between two source transactions. One is made for each, so making it must be cheap.
+pub trait Position: Send + Sync {
+    /// What the checkpoint stores, to be handed back as [`Resume::From`].
+    fn to_json(&self) -> serde_json::Result<Box<RawValue>>;
+
+    /// The sink has committed everything up to here, so the source may let go of it. Called on
+    /// the sink's thread, only for the last position of a commit, and must not block.
+    fn confirm(self: Arc<Self>);
+}
+
+/// Where a source starts.
+#[derive(Debug, Clone, Copy)]
+pub enum Resume<T> {
+    /// The sink keeps checkpoints and has none for this pipeline.
+    Fresh,
+    From(T),
+    /// The sink keeps no checkpoints. The source resumes as best it can, at least once.
+    Untracked,
+}
+
+/// What a source expects to follow a batch.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Flow {
+    /// More is waiting, so a larger commit is better than an early one.
+    Backlog,
+    /// The source is up to date: commit at once.
+    Live,
+    Finished,
+}
+
+/// A sequence of transactions, each with a position. After an error the engine calls `close`,
+/// and starts again from `lease`.
+pub trait Source: Send {
+    /// Tries to become the one instance that runs this pipeline. Waits end when `stop` is set,
+    /// here and in every call until `close`.
+    fn lease(&mut self, stop: &Stop) -> Result<bool>;
+
+    fn open(&mut self, resume: Resume<&RawValue>) -> Result<()>;
+
+    /// Appends what has arrived, waiting a moment if nothing has. What was appended ahead of an
+    /// error is still delivered, as far as it is whole.
+    fn read(&mut self, batch: &mut Batch) -> Result<Flow>;
+
+    /// Passes on the last confirmation, and gives up connections and lease.
+    fn close(&mut self);
+}
+
+/// Turns records into other records. Every commit must pass through, in its place.
+pub trait Step: Send {
+    fn apply(&mut self, input: &Batch, output: &mut Batch) -> Result<()>;
+}
+
+/// Turns records into the bytes that a sink sends. `earlier` counts the messages that the source
+/// transaction has produced so far.
+pub trait Encoder: Send {
+    /// Appends any number of messages. After an error the engine takes them out again.
+    fn encode(
+        &mut self,
+        record: &Record,
+        values: &Values,
+        earlier: u64,
+        outbox: &mut Outbox,
+    ) -> Result<()>;
+
+    /// Appends the dead letter that stands in for a rejected record.
+    fn dead_letter(
+        &mut self,
+        record: &Record,
+        values: &Values,
+        reason: &Error,
+        earlier: u64,
+        outbox: &mut Outbox,
+    );
+
+    /// The source transaction is whole, and the last of its `count` messages ends `outbox`.
+    fn end_transaction(&mut self, count: u64, outbox: &mut Outbox);
+}
+
+/// Checks a message ahead of sending, while its record can still be rejected on its own.
+pub trait Gate: Send {
+    fn admit(&mut self, message: &Outgoing<'_>) -> Result<()>;
+}
+
+/// What opening a sink yields.
+pub struct Opened {
+    /// The newest committed checkpoint.
+    pub checkpoint: Resume<Vec<u8>>,
+    pub gate: Option<Box<dyn Gate>>,
+    /// How long one transaction may stay open.
+    pub time_limit: Option<Duration>,
+}
+
+/// Where messages go. After an error the engine calls `close`, and starts again from `open`.
+pub trait Sink: Send {
+    /// Fences any earlier writer. A `patient` sink allows transactions as much time as it can.
+    fn open(&mut self, stop: &Stop, patient: bool) -> Result<Opened>;
+
+    /// Adds messages to the open transaction, beginning one if need be.
+    fn send(&mut self, messages: &Outbox) -> Result<()>;
+
+    /// Commits what was sent together with the checkpoint. After an error nobody knows whether
+    /// it did: only the checkpoint that the next `open` reads can tell.
+    fn commit(&mut self, checkpoint: &[u8]) -> Result<()>;
+
+    /// Discards what is not committed.
+    fn close(&mut self);
+}

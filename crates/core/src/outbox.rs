@@ -1,0 +1,252 @@
+//! Encoded messages, end to end in one buffer that can go to disk and come back as it is.
+//!
+//! ```text
+//! message = length:u32  timestamp:i64  topic  key  value  (header key, header value)*
+//! field   = length:u32  bytes          a length of u32::MAX is null
+//! ```
+
+const NULL: u32 = u32::MAX;
+const LENGTH_BYTES: usize = size_of::<u32>();
+
+#[derive(Debug, Default)]
+pub struct Outbox {
+    bytes: Vec<u8>,
+    /// Where the newest message starts.
+    last: usize,
+}
+
+/// A point between two messages.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct OutboxMark {
+    end: usize,
+    last: usize,
+}
+
+impl OutboxMark {
+    /// Bytes ahead of the mark.
+    pub fn offset(self) -> usize {
+        self.end
+    }
+}
+
+impl Outbox {
+    /// Starts a message. Give it a key, then a value, then any headers.
+    pub fn begin(&mut self, topic: &str, timestamp_millis: i64) -> Draft<'_> {
+        self.last = self.bytes.len();
+        self.bytes.extend_from_slice(&[0; LENGTH_BYTES]);
+        self.bytes.extend_from_slice(&timestamp_millis.to_le_bytes());
+        let mut draft = Draft { outbox: self };
+        draft.field(Some(topic.as_bytes()));
+        draft
+    }
+
+    /// Reopens the newest message, to add headers.
+    pub fn amend_last(&mut self) -> Option<Draft<'_>> {
+        (self.last < self.bytes.len()).then_some(Draft { outbox: self })
+    }
+
+    /// Copies a message from another outbox.
+    pub fn push(&mut self, message: &Outgoing<'_>) -> Draft<'_> {
+        let mut draft = self.begin(message.topic, message.timestamp_millis);
+        draft.field(message.key);
+        draft.field(message.value);
+        draft.outbox.bytes.extend_from_slice(message.headers);
+        draft
+    }
+
+    pub fn mark(&self) -> OutboxMark {
+        OutboxMark { end: self.bytes.len(), last: self.last }
+    }
+
+    pub fn rewind(&mut self, mark: OutboxMark) {
+        self.bytes.truncate(mark.end);
+        self.last = mark.last;
+    }
+
+    /// Takes the messages ahead of the mark, and keeps the rest.
+    pub fn take_until(&mut self, mark: OutboxMark) -> Outbox {
+        let mut rest = Vec::with_capacity(mark.end.max(self.bytes.len() - mark.end).min(1 << 20));
+        rest.extend_from_slice(&self.bytes[mark.end..]);
+        let rest = Outbox { bytes: rest, last: self.last.saturating_sub(mark.end) };
+        let mut taken = std::mem::replace(self, rest);
+        taken.rewind(mark);
+        taken
+    }
+
+    pub fn messages(&self) -> impl Iterator<Item = Outgoing<'_>> {
+        self.messages_from(OutboxMark::default())
+    }
+
+    pub fn messages_from(&self, mark: OutboxMark) -> impl Iterator<Item = Outgoing<'_>> {
+        let mut rest = &self.bytes[mark.end..];
+        std::iter::from_fn(move || Outgoing::parse(take_field(&mut rest)??))
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// Takes back what [`Outbox::as_bytes`] gave.
+    pub fn from_bytes(bytes: Vec<u8>) -> Self {
+        Self { last: bytes.len(), bytes }
+    }
+
+    /// Bytes of memory held, used or not.
+    pub fn footprint(&self) -> usize {
+        self.bytes.capacity()
+    }
+
+    #[inline]
+    fn set_length(&mut self, at: usize) {
+        let length = u32::try_from(self.bytes.len() - at - LENGTH_BYTES).unwrap_or(NULL);
+        self.bytes[at..at + LENGTH_BYTES].copy_from_slice(&length.to_le_bytes());
+    }
+}
+
+/// A message being written. It is complete when dropped.
+pub struct Draft<'a> {
+    outbox: &'a mut Outbox,
+}
+
+impl Draft<'_> {
+    /// Appends the key or the value.
+    #[inline]
+    pub fn field(&mut self, bytes: Option<&[u8]>) {
+        match bytes {
+            Some(bytes) => self.field_with(|out| out.extend_from_slice(bytes)),
+            None => self.outbox.bytes.extend_from_slice(&NULL.to_le_bytes()),
+        }
+    }
+
+    /// Appends the key or the value, which `write` appends to the buffer.
+    #[inline]
+    pub fn field_with<T>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+        let at = self.outbox.bytes.len();
+        self.outbox.bytes.extend_from_slice(&[0; LENGTH_BYTES]);
+        let result = write(&mut self.outbox.bytes);
+        self.outbox.set_length(at);
+        result
+    }
+
+    #[inline]
+    pub fn header(&mut self, key: &str, value: Option<&[u8]>) {
+        self.field(Some(key.as_bytes()));
+        self.field(value);
+    }
+
+    #[inline]
+    pub fn header_with(&mut self, key: &str, write: impl FnOnce(&mut Vec<u8>)) {
+        self.field(Some(key.as_bytes()));
+        self.field_with(write);
+    }
+}
+
+impl Drop for Draft<'_> {
+    fn drop(&mut self) {
+        self.outbox.set_length(self.outbox.last);
+    }
+}
+
+/// One message of an [`Outbox`].
+#[derive(Debug, Clone, Copy)]
+pub struct Outgoing<'a> {
+    pub topic: &'a str,
+    pub timestamp_millis: i64,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    headers: &'a [u8],
+}
+
+impl<'a> Outgoing<'a> {
+    #[inline]
+    fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let (timestamp, mut rest) = bytes.split_first_chunk()?;
+        Some(Self {
+            timestamp_millis: i64::from_le_bytes(*timestamp),
+            topic: str::from_utf8(take_field(&mut rest)??).ok()?,
+            key: take_field(&mut rest)?,
+            value: take_field(&mut rest)?,
+            headers: rest,
+        })
+    }
+
+    pub fn headers(&self) -> impl Iterator<Item = (&'a str, Option<&'a [u8]>)> + use<'a> {
+        let mut rest = self.headers;
+        std::iter::from_fn(move || {
+            Some((str::from_utf8(take_field(&mut rest)??).ok()?, take_field(&mut rest)?))
+        })
+    }
+
+    /// Bytes of key, value and headers, with four for the length of each header key and value.
+    pub fn size(&self) -> usize {
+        self.key.map_or(0, <[u8]>::len) + self.value.map_or(0, <[u8]>::len) + self.headers.len()
+    }
+}
+
+#[inline]
+fn take_field<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+    let (length, rest) = bytes.split_first_chunk()?;
+    let length = u32::from_le_bytes(*length);
+    if length == NULL {
+        *bytes = rest;
+        return Some(None);
+    }
+    let (field, rest) = rest.split_at_checked(length as usize)?;
+    *bytes = rest;
+    Some(Some(field))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    type Field = Option<Vec<u8>>;
+    type Owned = (String, i64, Field, Field, Vec<(String, Field)>);
+
+    fn field() -> impl Strategy<Value = Field> {
+        proptest::option::of(vec(any::<u8>(), 0..9))
+    }
+
+    fn read(outbox: &Outbox) -> Vec<Owned> {
+        let own = |field: Option<&[u8]>| field.map(<[u8]>::to_vec);
+        let messages = outbox.messages().map(|m| {
+            let headers = m.headers().map(|(key, value)| (key.into(), own(value))).collect();
+            (m.topic.into(), m.timestamp_millis, own(m.key), own(m.value), headers)
+        });
+        messages.collect()
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn messages_survive_cutting_amending_and_a_trip_through_bytes(
+            mut messages in vec(
+                (".{0,4}", any::<i64>(), field(), field(), vec((".{0,4}", field()), 0..3)),
+                1..6,
+            ),
+            cut: proptest::sample::Index,
+        ) {
+            let cut = cut.index(messages.len());
+            let mut outbox = Outbox::default();
+            let mut marks = Vec::new();
+            for (topic, timestamp, key, value, headers) in &messages {
+                marks.push(outbox.mark());
+                let mut draft = outbox.begin(topic, *timestamp);
+                draft.field(key.as_deref());
+                draft.field(value.as_deref());
+                headers.iter().for_each(|(key, value)| draft.header(key, value.as_deref()));
+            }
+            let head = outbox.take_until(marks[cut]);
+            outbox.amend_last().unwrap().header("late", None);
+            messages.last_mut().unwrap().4.push(("late".into(), None));
+
+            prop_assert_eq!(read(&Outbox::from_bytes(head.as_bytes().to_vec())), &messages[..cut]);
+            prop_assert_eq!(read(&outbox), &messages[cut..]);
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Table names as users write them.
+
+use std::fmt;
+
+/// `schema.table`, where `*` stands for any text and a missing schema is `public`.
+///
+/// A part in double quotes is taken literally. Any other matches as written or, as in SQL, in
+/// lower case.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct TablePattern {
+    schema: Part,
+    table: Part,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+struct Part {
+    text: String,
+    quoted: bool,
+}
+
+impl TablePattern {
+    pub fn parse(text: &str) -> Option<Self> {
+        let unquoted = |text: &str| Part { text: text.into(), quoted: false };
+        let text = text.trim();
+        if text == "*" {
+            return Some(Self { schema: unquoted("*"), table: unquoted("*") });
+        }
+        let (first, rest) = Part::parse(text, true)?;
+        if rest.is_empty() {
+            return Some(Self { schema: unquoted("public"), table: first });
+        }
+        let (table, rest) = Part::parse(rest.strip_prefix('.')?, false)?;
+        rest.is_empty().then_some(Self { schema: first, table })
+    }
+
+    pub fn has_wildcard(&self) -> bool {
+        [&self.schema, &self.table].iter().any(|part| !part.quoted && part.text.contains('*'))
+    }
+
+    pub fn matches(&self, schema: &str, table: &str) -> bool {
+        self.schema.matches(schema) && self.table.matches(table)
+    }
+
+    /// Whether this is the table's name to the letter.
+    pub fn spells(&self, schema: &str, table: &str) -> bool {
+        self.schema.text == schema && self.table.text == table
+    }
+}
+
+impl fmt::Display for TablePattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.schema.text, self.table.text)
+    }
+}
+
+impl Part {
+    fn parse(text: &str, ends_at_dot: bool) -> Option<(Self, &str)> {
+        let Some(mut rest) = text.strip_prefix('"') else {
+            let end = text.find('.').filter(|_| ends_at_dot).unwrap_or(text.len());
+            return (end > 0)
+                .then(|| (Self { text: text[..end].into(), quoted: false }, &text[end..]));
+        };
+        let mut name = String::new();
+        loop {
+            let (piece, after) = rest.split_once('"')?;
+            name.push_str(piece);
+            match after.strip_prefix('"') {
+                Some(after) => rest = after,
+                None => return Some((Self { text: name, quoted: true }, after)),
+            }
+            name.push('"');
+        }
+    }
+
+    fn matches(&self, name: &str) -> bool {
+        if self.quoted {
+            return self.text == name;
+        }
+        glob(&self.text, name) || glob(&self.text.to_ascii_lowercase(), name)
+    }
+}
+
+fn glob(pattern: &str, name: &str) -> bool {
+    let Some((head, tail)) = pattern.split_once('*') else { return pattern == name };
+    let (middle, last) = tail.rsplit_once('*').unwrap_or(("", tail));
+    name.strip_prefix(head)
+        .and_then(|rest| rest.strip_suffix(last))
+        .and_then(|rest| {
+            middle.split('*').try_fold(rest, |rest, piece| Some(rest.split_once(piece)?.1))
+        })
+        .is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn matching() {
+        for (pattern, schema, table, expected) in [
+            ("orders", "public", "orders", true),
+            ("orders", "sales", "orders", false),
+            ("PUBLIC.Orders", "public", "orders", true),
+            ("public.Orders", "public", "Orders", true),
+            ("public.orders", "public", "Orders", false),
+            (r#"public."Orders""#, "public", "orders", false),
+            (r#""a.b"."say ""hi""""#, "a.b", r#"say "hi""#, true),
+            ("public.dot.ted", "public", "dot.ted", true),
+            ("public.order_*", "public", "order_lines", true),
+            ("public.order_*", "public", "orders", false),
+            ("*.a*b*a", "x", "aba", true),
+            ("*.a*a", "x", "a", false),
+            (r#"public."*""#, "public", "orders", false),
+            ("*", "any", "thing", true),
+        ] {
+            let parsed = TablePattern::parse(pattern).unwrap();
+            assert_eq!(parsed.matches(schema, table), expected, "{pattern} on {schema}.{table}");
+        }
+    }
+
+    #[test]
+    fn malformed_names_are_refused() {
+        for text in ["", ".", "public.", ".orders", r#""open"#, r#""a"b"#] {
+            assert_eq!(TablePattern::parse(text), None, "{text}");
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Things to tell the user, as data: what is wrong, where, and how to mend it.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+pub struct SourceFile {
+    pub path: String,
+    pub text: String,
+}
+
+/// A stretch of a file that the user wrote.
+#[derive(Clone)]
+pub struct Place {
+    pub file: Arc<SourceFile>,
+    pub bytes: Range<usize>,
+}
+
+impl Place {
+    pub fn new(file: &Arc<SourceFile>, bytes: Range<usize>) -> Self {
+        Self { file: file.clone(), bytes }
+    }
+}
+
+// Written by hand because the file's text may hold passwords.
+impl fmt::Debug for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}[{:?}]", self.file.path, self.bytes)
+    }
+}
+
+/// A setting that remembers where it was written.
+#[derive(Debug, Clone)]
+pub struct Located<T> {
+    pub value: T,
+    pub place: Place,
+}
+
+impl<T> Located<T> {
+    /// Another value from the same place.
+    pub fn with<U>(&self, value: U) -> Located<U> {
+        Located { value, place: self.place.clone() }
+    }
+
+    pub fn error(&self, message: impl Into<String>) -> Problem {
+        Problem::error(message).at(&self.place)
+    }
+
+    pub fn warning(&self, message: impl Into<String>) -> Problem {
+        Problem::warning(message).at(&self.place)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Severity {
+    Warning,
+    Error,
+}
+
+#[derive(Debug, Clone)]
+pub struct Problem {
+    pub severity: Severity,
+    pub message: String,
+    pub fix: Option<String>,
+    pub place: Option<Place>,
+}
+
+impl Problem {
+    pub fn error(message: impl Into<String>) -> Self {
+        Self { severity: Severity::Error, message: message.into(), fix: None, place: None }
+    }
+
+    pub fn warning(message: impl Into<String>) -> Self {
+        Self { severity: Severity::Warning, ..Self::error(message) }
+    }
+
+    pub fn fix(mut self, fix: impl Into<String>) -> Self {
+        self.fix = Some(fix.into());
+        self
+    }
+
+    pub fn at(mut self, place: &Place) -> Self {
+        self.place = Some(place.clone());
+        self
+    }
+
+    /// Offers the candidate that `name` is a slip for; failing that, lists the first few.
+    pub fn suggest<S: AsRef<str>>(
+        self,
+        name: &str,
+        candidates: impl IntoIterator<Item = S>,
+    ) -> Self {
+        const LISTED: usize = 24;
+        let candidates: Vec<S> = candidates.into_iter().collect();
+        let names = || candidates.iter().map(S::as_ref);
+        match near_miss(name, names()) {
+            Some(meant) => self.fix(format!("did you mean `{meant}`?")),
+            None if candidates.is_empty() => self,
+            None => {
+                let listed = names().take(LISTED).collect::<Vec<_>>().join(", ");
+                let more = if candidates.len() > LISTED { ", …" } else { "" };
+                self.fix(format!("use one of: {listed}{more}"))
+            }
+        }
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)?;
+        self.fix.iter().try_for_each(|fix| write!(f, " (fix: {fix})"))
+    }
+}
+
+/// The candidate that `name` most resembles, if it is close enough to be a slip.
+pub fn near_miss<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    const LONGEST_NAME: usize = 300;
+    if name.len() > LONGEST_NAME {
+        return None;
+    }
+    let name = name.to_lowercase();
+    let allowed = (name.chars().count() / 3).clamp(1, 4);
+    candidates
+        .into_iter()
+        .map(|candidate| (strsim::osa_distance(&name, &candidate.to_lowercase()), candidate))
+        .filter(|&(distance, _)| distance <= allowed)
+        .min_by_key(|&(distance, _)| distance)
+        .map(|(_, candidate)| candidate)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_near_misses_are_offered() {
+        let columns = ["id", "customer_id", "total"];
+        assert_eq!(near_miss("custmer_id", columns), Some("customer_id"));
+        assert_eq!(near_miss("ID", columns), Some("id"));
+        assert_eq!(near_miss("region", columns), None);
+    }
+}

@@ -1,0 +1,43 @@
+//! Asking work to end.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use crate::{Error, Result};
+
+/// A request to stop, which every long wait looks at.
+#[derive(Debug, Clone, Default)]
+pub struct Stop {
+    requested: Arc<AtomicBool>,
+    parent: Option<Box<Stop>>,
+}
+
+impl Stop {
+    /// A stop that follows this one, and can also be requested on its own.
+    pub fn child(&self) -> Self {
+        Self { requested: Arc::default(), parent: Some(Box::new(self.clone())) }
+    }
+
+    pub fn request(&self) {
+        self.requested.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_requested(&self) -> bool {
+        self.requested.load(Ordering::Relaxed)
+            || self.parent.as_ref().is_some_and(|parent| parent.is_requested())
+    }
+
+    pub fn check(&self) -> Result<()> {
+        if self.is_requested() { Err(Error::interrupted()) } else { Ok(()) }
+    }
+
+    pub fn sleep(&self, duration: Duration) -> Result<()> {
+        let start = Instant::now();
+        while let Some(left) = duration.checked_sub(start.elapsed()) {
+            self.check()?;
+            std::thread::sleep(left.min(Duration::from_millis(20)));
+        }
+        Ok(())
+    }
+}

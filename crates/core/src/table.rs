@@ -1,0 +1,105 @@
+//! Table shapes. A shape never changes: after DDL the source hands out a new one.
+
+use std::fmt;
+use std::sync::Arc;
+
+/// What a column holds. Domains are resolved to their base type, and a type with no variant of
+/// its own is `Text`, in the database's own spelling.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Type {
+    Bool,
+    Int16,
+    Int32,
+    Int64,
+    Float32,
+    Float64,
+    /// With no scale, each value has its own.
+    Decimal {
+        precision: Option<u32>,
+        scale: Option<i32>,
+    },
+    Text,
+    Uuid,
+    Json,
+    Xml,
+    Enum(Vec<String>),
+    Bytes,
+    /// Text of `0` and `1`.
+    Bits {
+        length: Option<u32>,
+        varying: bool,
+    },
+    Date,
+    Time {
+        precision: u8,
+    },
+    TimeTz,
+    Timestamp {
+        precision: u8,
+    },
+    TimestampTz {
+        precision: u8,
+    },
+    Interval,
+    /// Text of the form `(x,y)`.
+    Point,
+    /// A list of text keys, each followed by its text or null value.
+    Map,
+    /// A list of elements, or of lists for each further dimension.
+    Array(Box<Type>),
+    /// A list with one value a member; or text, if the value does not have these members.
+    Composite(Vec<(String, Type)>),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Column {
+    pub name: String,
+    pub ty: Type,
+    /// From the catalog, which may be newer than the row: a null can arrive regardless.
+    pub nullable: bool,
+    /// The column's default is a function call, such as a sequence's next value.
+    pub computed_default: bool,
+}
+
+/// What the log holds of a row that was updated or deleted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum OldRow {
+    /// Only inserts are captured.
+    Never,
+    Key,
+    Whole,
+}
+
+/// The system that a table's changes come from.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Origin {
+    pub host: String,
+    pub database: String,
+    /// The log that is read: a replication slot, say.
+    pub journal: String,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Table {
+    /// The same for every shape of one table, through renames too.
+    pub id: u64,
+    pub origin: Arc<Origin>,
+    pub schema: String,
+    pub name: String,
+    pub columns: Vec<Column>,
+    /// Indexes into `columns`, in key order. Empty if the table has no key.
+    pub key: Vec<usize>,
+    pub old_row: OldRow,
+}
+
+impl Table {
+    pub fn column_index(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|column| column.name == name)
+    }
+}
+
+impl fmt::Display for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.schema, self.name)
+    }
+}

@@ -1,0 +1,33 @@
+//! Batching, commit and recovery, for any source and any sink.
+//!
+//! ```text
+//!  reader thread                                    writer thread
+//!  source ─► steps ─► encoder ─► spool ─► queue ─►  sink.send … sink.commit(checkpoint)
+//!     ▲                                                               │
+//!     └──────────────────────── position.confirm ─────────────────────┘
+//! ```
+//!
+//! Three rules make delivery whole and once:
+//!
+//! 1. The spool releases only whole source transactions, so no commit can cut one in two.
+//! 2. The checkpoint is part of the sink's transaction, so it says exactly what was committed.
+//! 3. A source lets go only of what a committed checkpoint covers.
+//!
+//! There is one way to recover, and it is also the way to start: drop everything, take the lease,
+//! fence earlier writers, read the checkpoint, open the source there. Aborting and sending again
+//! from memory looks cheaper, but an error from a commit does not prove that it failed.
+
+mod checkpoint;
+mod metrics;
+mod pipeline;
+mod queue;
+mod reader;
+mod retry;
+mod spool;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+pub use metrics::{Counter, Metrics};
+pub use pipeline::{OnBadRecord, OnLargeTransaction, Pipeline, Policy};
+pub use retry::Retries;

@@ -1,0 +1,52 @@
+//! Running totals.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+#[derive(Debug, Default)]
+pub struct Counter(AtomicU64);
+
+impl Counter {
+    pub fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn add(&self, count: u64) {
+        self.0.fetch_add(count, Ordering::Relaxed);
+    }
+}
+
+/// What this process has committed, and how often it had to recover.
+#[derive(Debug, Default)]
+pub struct Metrics {
+    pub messages: Counter,
+    pub commits: Counter,
+    pub dead_letters: Counter,
+    pub truncates: Counter,
+    pub split_transactions: Counter,
+    pub recoveries: Counter,
+}
+
+/// What some source transactions hold. It reaches [`Metrics`] once they are committed.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Tally {
+    pub messages: u64,
+    pub dead_letters: u64,
+    pub truncates: u64,
+}
+
+impl std::ops::AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.messages += other.messages;
+        self.dead_letters += other.dead_letters;
+        self.truncates += other.truncates;
+    }
+}
+
+impl Metrics {
+    pub(crate) fn committed(&self, tally: Tally) {
+        self.commits.add(1);
+        self.messages.add(tally.messages);
+        self.dead_letters.add(tally.dead_letters);
+        self.truncates.add(tally.truncates);
+    }
+}

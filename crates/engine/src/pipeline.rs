@@ -1,0 +1,157 @@
+//! A pipeline, and the one path by which it starts and recovers.
+
+use std::time::Duration;
+
+use waybill_core::{
+    Encoder, Error, Recovery, Result, Resume, Sink, SnapshotProgress, Source, Step, Stop,
+};
+
+use crate::checkpoint::Checkpoint;
+use crate::queue::Queue;
+use crate::reader::Reader;
+use crate::spool::Spool;
+use crate::writer::{Outcome, Tactic, Writer};
+use crate::{Metrics, Retries};
+
+const LEASE_POLL: Duration = Duration::from_millis(250);
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum OnBadRecord {
+    #[default]
+    Halt,
+    DeadLetter,
+}
+
+/// What to do with a source transaction that no single commit has time for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum OnLargeTransaction {
+    #[default]
+    Halt,
+    Split,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Policy {
+    pub on_bad_record: OnBadRecord,
+    pub on_large_transaction: OnLargeTransaction,
+}
+
+pub struct Pipeline {
+    pub source: Box<dyn Source>,
+    pub steps: Vec<Box<dyn Step>>,
+    pub encoder: Box<dyn Encoder>,
+    pub sink: Box<dyn Sink>,
+    pub policy: Policy,
+    pub on_progress: Box<dyn FnMut(&SnapshotProgress)>,
+}
+
+impl Pipeline {
+    /// Runs until the source finishes, `stop` is requested, or a person must act.
+    pub fn run(mut self, stop: &Stop, metrics: &Metrics) -> Result<()> {
+        match self.run_with_recovery(stop, metrics) {
+            Err(error) if error.recovery == Recovery::Interrupted => Ok(()),
+            other => other,
+        }
+    }
+
+    fn run_with_recovery(&mut self, stop: &Stop, metrics: &Metrics) -> Result<()> {
+        let mut retries = Retries::default();
+        let mut tactic = Tactic::Usual;
+        loop {
+            let commits = metrics.commits.get();
+            let outcome = self.attempt(stop, metrics, tactic, &mut retries);
+            // In this order, so that the lease outlasts the right to write.
+            self.sink.close();
+            self.source.close();
+            if metrics.commits.get() > commits {
+                retries.made_progress();
+            }
+            match outcome {
+                Ok(Outcome::Drained) => return Ok(()),
+                Ok(Outcome::PastLarge) => tactic = Tactic::Usual,
+                Ok(Outcome::Overran(transaction)) => {
+                    tactic = self.escalate(tactic, &transaction)?
+                }
+                Err(error) => {
+                    retries.pause_after(error, stop)?;
+                    metrics.recoveries.add(1);
+                }
+            }
+        }
+    }
+
+    fn attempt(
+        &mut self,
+        stop: &Stop,
+        metrics: &Metrics,
+        tactic: Tactic,
+        retries: &mut Retries,
+    ) -> Result<Outcome> {
+        let stop_reading = stop.child();
+        // Opening the sink fences whoever is running, so the lease comes first.
+        if !self.source.lease(&stop_reading)? {
+            tracing::info!("another instance is running this pipeline; standing by");
+            retries.made_contact();
+            while !self.source.lease(&stop_reading)? {
+                stop.sleep(LEASE_POLL)?;
+            }
+        }
+        let opened = self.sink.open(stop, tactic == Tactic::Patient)?;
+        retries.made_contact();
+        let mut checkpoint = None;
+        self.source.open(match &opened.checkpoint {
+            Resume::From(bytes) => {
+                Resume::From(&*checkpoint.insert(Checkpoint::parse(bytes)?).source)
+            }
+            Resume::Fresh => Resume::Fresh,
+            Resume::Untracked => Resume::Untracked,
+        })?;
+
+        let queue = Queue::default();
+        let split = checkpoint.as_ref().and_then(|checkpoint| checkpoint.split.as_ref());
+        let reader = Reader {
+            source: &mut *self.source,
+            steps: &mut self.steps,
+            encoder: &mut *self.encoder,
+            gate: opened.gate,
+            on_bad_record: self.policy.on_bad_record,
+            on_progress: &mut *self.on_progress,
+            spool: Spool::new(&queue, split.map(|split| split.transaction.clone())),
+        };
+        let time_limit = opened.time_limit;
+        let writer =
+            Writer { sink: &mut *self.sink, metrics, stop, tactic, time_limit, checkpoint };
+        std::thread::scope(|scope| {
+            let writing = scope.spawn(|| {
+                let outcome = writer.run(&queue);
+                stop_reading.request();
+                queue.close();
+                outcome
+            });
+            let read = reader.run(&stop_reading);
+            queue.close();
+            // The writer goes first: if it failed, what the reader found will be found again.
+            match writing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))? {
+                Outcome::Drained => read.map(|()| Outcome::Drained),
+                outcome => Ok(outcome),
+            }
+        })
+    }
+
+    fn escalate(&self, tactic: Tactic, transaction: &str) -> Result<Tactic> {
+        let overran = format!("transaction {transaction} is too large to commit within");
+        if tactic == Tactic::Usual {
+            tracing::warn!("{overran} the usual time limit; sending it again with the longest");
+            return Ok(Tactic::Patient);
+        }
+        if self.policy.on_large_transaction == OnLargeTransaction::Split {
+            tracing::warn!("{overran} the longest time limit; splitting it over several commits");
+            return Ok(Tactic::Split);
+        }
+        Err(Error::stop(format!("{overran} the longest time limit; none of it was delivered")).fix(
+            "raise the sink's `max_transaction_timeout_ms` and the brokers' \
+             `transaction.max.timeout.ms`; or set `on_large_transaction: split` to deliver it \
+             once, but in parts",
+        ))
+    }
+}

@@ -1,0 +1,79 @@
+//! The hand-over from reader to writer, bounded in bytes.
+
+use std::collections::VecDeque;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use waybill_core::{Error, Result};
+
+use crate::spool::Chunk;
+
+/// Enough for the reader to keep working while a commit completes.
+const BUDGET_BYTES: usize = 12 << 20;
+
+#[derive(Default)]
+pub struct Queue {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    chunks: VecDeque<Chunk>,
+    bytes: usize,
+    closed: bool,
+}
+
+pub enum Popped {
+    Chunk(Chunk),
+    Empty,
+    Closed,
+}
+
+impl Queue {
+    /// Waits for room. Fails once the queue is closed.
+    pub fn push(&self, chunk: Chunk) -> Result<()> {
+        let mut state = self
+            .changed
+            .wait_while(self.lock(), |state| state.bytes >= BUDGET_BYTES && !state.closed)
+            .unwrap_or_else(PoisonError::into_inner);
+        if state.closed {
+            return Err(Error::interrupted());
+        }
+        state.bytes += weight(&chunk);
+        state.chunks.push_back(chunk);
+        drop(state);
+        self.changed.notify_one();
+        Ok(())
+    }
+
+    pub fn pop(&self, wait: Duration) -> Popped {
+        let (mut state, _) = self
+            .changed
+            .wait_timeout_while(self.lock(), wait, |state| state.chunks.is_empty() && !state.closed)
+            .unwrap_or_else(PoisonError::into_inner);
+        let Some(chunk) = state.chunks.pop_front() else {
+            return if state.closed { Popped::Closed } else { Popped::Empty };
+        };
+        state.bytes -= weight(&chunk);
+        drop(state);
+        self.changed.notify_one();
+        Popped::Chunk(chunk)
+    }
+
+    /// No more can be pushed. What is queued can still be popped.
+    pub fn close(&self) {
+        self.lock().closed = true;
+        self.changed.notify_all();
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A chunk on disk fills the queue by itself, which bounds the disk too.
+fn weight(chunk: &Chunk) -> usize {
+    const OVERHEAD_BYTES: usize = 1024;
+    if chunk.large.is_some() { BUDGET_BYTES } else { chunk.messages.footprint() + OVERHEAD_BYTES }
+}

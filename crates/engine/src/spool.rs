@@ -1,0 +1,132 @@
+//! Holds each source transaction until its commit arrives: in memory, then on disk.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::mem::take;
+use std::sync::Arc;
+
+use waybill_core::{Error, Outbox, OutboxMark, Position, Result};
+
+use crate::metrics::Tally;
+use crate::queue::Queue;
+
+/// A source transaction that grows past this goes to disk, and is committed alone.
+const SPILL_BYTES: usize = 8 << 20;
+const PIECE_BYTES: usize = 512 << 10;
+
+/// Whole source transactions, ready to send.
+pub struct Chunk {
+    /// If present, the chunk is this one transaction and `messages` is only its end.
+    pub large: Option<Large>,
+    pub messages: Outbox,
+    pub position: Arc<dyn Position>,
+    pub tally: Tally,
+    /// The source has more waiting.
+    pub backlog: bool,
+}
+
+/// The start of a large transaction, in a file that has no name and so cannot be left behind.
+pub struct Large {
+    /// The source's id for the transaction.
+    pub id: String,
+    file: File,
+    piece_lengths: Vec<usize>,
+}
+
+impl Large {
+    fn create(id: &str) -> io::Result<Self> {
+        Ok(Self { id: id.into(), file: tempfile::tempfile()?, piece_lengths: Vec::new() })
+    }
+
+    fn append(&mut self, piece: &Outbox) -> io::Result<()> {
+        self.piece_lengths.push(piece.as_bytes().len());
+        self.file.write_all(piece.as_bytes())
+    }
+
+    pub fn into_pieces(mut self) -> Result<impl Iterator<Item = Result<Outbox>>> {
+        self.file.rewind().map_err(disk_error)?;
+        Ok(self.piece_lengths.into_iter().map(move |length| {
+            let mut bytes = vec![0; length];
+            self.file.read_exact(&mut bytes).map_err(disk_error)?;
+            Ok(Outbox::from_bytes(bytes))
+        }))
+    }
+}
+
+fn disk_error(error: io::Error) -> Error {
+    let folder = std::env::temp_dir();
+    Error::stop(format!("a large transaction cannot be held in {}: {error}", folder.display()))
+        .fix("make room there, or set TMPDIR to a writable folder with more")
+}
+
+pub struct Spool<'a> {
+    queue: &'a Queue,
+    /// Whole transactions, then the open one.
+    pub outbox: Outbox,
+    /// What the open transaction holds so far.
+    pub open: Tally,
+    large: Option<Large>,
+    whole: Option<Whole>,
+    /// A transaction that an earlier run split. It must reach the writer alone, whatever its size.
+    split: Option<String>,
+}
+
+struct Whole {
+    end: OutboxMark,
+    position: Arc<dyn Position>,
+    tally: Tally,
+}
+
+impl<'a> Spool<'a> {
+    pub fn new(queue: &'a Queue, split: Option<String>) -> Self {
+        let (outbox, open) = Default::default();
+        Self { queue, outbox, open, large: None, whole: None, split }
+    }
+
+    /// Call when a record of `transaction` has appended messages from `start`. Those stay in
+    /// memory, because the transaction's last message is yet to be marked as such.
+    pub fn spill_if_large(&mut self, start: OutboxMark, transaction: &str) -> Result<()> {
+        let whole_bytes = self.whole.as_ref().map_or(0, |whole| whole.end.offset());
+        let held = start.offset() - whole_bytes;
+        let due = match self.large {
+            Some(_) => held >= PIECE_BYTES,
+            None => held >= SPILL_BYTES || self.split.as_deref() == Some(transaction),
+        };
+        if !due {
+            return Ok(());
+        }
+        let mut head = self.outbox.take_until(start);
+        self.release_from(&mut head, true)?;
+        let large = match &mut self.large {
+            Some(large) => large,
+            none => none.insert(Large::create(transaction).map_err(disk_error)?),
+        };
+        large.append(&head).map_err(disk_error)
+    }
+
+    /// The open transaction is whole.
+    pub fn commit(&mut self, position: Arc<dyn Position>) -> Result<()> {
+        let mut tally = take(&mut self.open);
+        if let large @ Some(_) = self.large.take() {
+            let messages = take(&mut self.outbox);
+            return self.queue.push(Chunk { large, messages, position, tally, backlog: false });
+        }
+        tally += self.whole.take().map(|whole| whole.tally).unwrap_or_default();
+        self.whole = Some(Whole { end: self.outbox.mark(), position, tally });
+        Ok(())
+    }
+
+    /// Hands the whole transactions to the writer.
+    pub fn release(&mut self, backlog: bool) -> Result<()> {
+        let mut outbox = take(&mut self.outbox);
+        let released = self.release_from(&mut outbox, backlog);
+        self.outbox = outbox;
+        released
+    }
+
+    fn release_from(&mut self, outbox: &mut Outbox, backlog: bool) -> Result<()> {
+        let Some(Whole { end, position, tally }) = self.whole.take() else { return Ok(()) };
+        let messages = outbox.take_until(end);
+        self.queue.push(Chunk { large: None, messages, position, tally, backlog })
+    }
+}

@@ -1,0 +1,202 @@
+//! The writer thread: decides when to commit, and commits.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use waybill_core::{Error, Outbox, Position, Recovery, Result, Sink, Stop, failpoint};
+
+use crate::Metrics;
+use crate::checkpoint::{Checkpoint, Split};
+use crate::metrics::Tally;
+use crate::queue::{Popped, Queue};
+use crate::spool::{Chunk, Large};
+
+/// Under backlog a transaction stays open this long, because each commit has a fixed cost.
+const LONGEST_OPEN: Duration = Duration::from_millis(250);
+/// How long to wait for a backlog's next chunk before committing without it.
+const BACKLOG_WAIT: Duration = Duration::from_millis(25);
+/// Brokers forget an idle transactional id, after a week by default.
+const HEARTBEAT: Duration = Duration::from_secs(300);
+
+/// How a source transaction too large for memory is sent. Each step down follows an overrun.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Tactic {
+    Usual,
+    /// With the longest time limit that the sink can get.
+    Patient,
+    /// Over several commits.
+    Split,
+}
+
+pub enum Outcome {
+    /// The queue was closed, and all that it held is committed.
+    Drained,
+    /// This large transaction could not be committed within the time limit.
+    Overran(String),
+    /// The large transaction that called for an unusual tactic is committed.
+    PastLarge,
+}
+
+pub struct Writer<'a> {
+    pub sink: &'a mut dyn Sink,
+    pub metrics: &'a Metrics,
+    pub stop: &'a Stop,
+    pub tactic: Tactic,
+    pub time_limit: Option<Duration>,
+    /// The newest committed checkpoint.
+    pub checkpoint: Option<Checkpoint>,
+}
+
+/// Whole source transactions that were sent and await their commit.
+struct Open {
+    since: Instant,
+    position: Arc<dyn Position>,
+    tally: Tally,
+    backlog: bool,
+}
+
+impl Writer<'_> {
+    pub fn run(mut self, queue: &Queue) -> Result<Outcome> {
+        let mut open: Option<Open> = None;
+        loop {
+            let wait = match &open {
+                None => HEARTBEAT,
+                Some(open) if open.backlog => BACKLOG_WAIT,
+                Some(_) => Duration::ZERO,
+            };
+            match queue.pop(wait) {
+                Popped::Chunk(Chunk { large: Some(large), messages, position, tally, .. }) => {
+                    self.commit_open(open.take())?;
+                    if let Some(outcome) = self.send_large(large, messages, position, tally)? {
+                        return Ok(outcome);
+                    }
+                }
+                Popped::Chunk(Chunk { large: None, messages, position, mut tally, backlog }) => {
+                    let since = open.as_ref().map_or_else(Instant::now, |open| open.since);
+                    tally += open.map(|open| open.tally).unwrap_or_default();
+                    self.sink.send(&messages)?;
+                    open = Some(Open { since, position, tally, backlog });
+                    self.commit_open(open.take_if(|open| open.since.elapsed() >= LONGEST_OPEN))?;
+                }
+                Popped::Empty if open.is_some() => self.commit_open(open.take())?,
+                Popped::Empty => self.commit_in_place(self.split(), Tally::default())?,
+                Popped::Closed => return self.commit_open(open).map(|()| Outcome::Drained),
+            }
+        }
+    }
+
+    /// Sends one source transaction alone, so that an overrun takes no other with it.
+    fn send_large(
+        &mut self,
+        large: Large,
+        end: Outbox,
+        position: Arc<dyn Position>,
+        tally: Tally,
+    ) -> Result<Option<Outcome>> {
+        let id = large.id.clone();
+        let pieces = large.into_pieces()?.chain([Ok(end)]);
+        let committed = self.split().filter(|split| split.transaction == id);
+        if committed.is_some() || self.tactic == Tactic::Split {
+            let skip = committed.map_or(0, |split| split.messages);
+            self.send_split(&id, skip, pieces)?;
+            self.commit(position, None, tally)?;
+            self.metrics.split_transactions.add(1);
+        } else {
+            let start = Instant::now();
+            // The rest of the time is for the commit.
+            let allowed = self.time_limit.map(|limit| limit.mul_f32(0.8));
+            let overdue = move || allowed.is_some_and(|allowed| start.elapsed() > allowed);
+            let sent = self.send_until(pieces, overdue);
+            match sent.and_then(|()| self.commit(position, self.split(), tally)) {
+                Err(error) if error.recovery == Recovery::Retry && overdue() => {
+                    return Ok(Some(Outcome::Overran(id)));
+                }
+                other => other?,
+            }
+        }
+        Ok((self.tactic != Tactic::Usual).then_some(Outcome::PastLarge))
+    }
+
+    fn send_until(
+        &mut self,
+        pieces: impl Iterator<Item = Result<Outbox>>,
+        overdue: impl Fn() -> bool,
+    ) -> Result<()> {
+        for piece in pieces {
+            self.stop.check()?;
+            if overdue() {
+                return Err(Error::retry("the transaction's time is up"));
+            }
+            self.sink.send(&piece?)?;
+        }
+        Ok(())
+    }
+
+    /// Sends all but the first `skip` messages, committing as it goes.
+    fn send_split(
+        &mut self,
+        id: &str,
+        skip: u64,
+        pieces: impl Iterator<Item = Result<Outbox>>,
+    ) -> Result<()> {
+        let mut since = Instant::now();
+        let mut seen = 0;
+        for piece in pieces {
+            self.stop.check()?;
+            let mut marked = Outbox::default();
+            for message in piece?.messages() {
+                seen += 1;
+                if seen > skip {
+                    marked.push(&message).header("waybill.split", Some(b"true"));
+                }
+            }
+            self.sink.send(&marked)?;
+            if seen > skip && since.elapsed() >= LONGEST_OPEN {
+                let split = Split { transaction: id.into(), messages: seen };
+                self.commit_in_place(Some(split), Tally::default())?;
+                failpoint::reach("within-split");
+                since = Instant::now();
+            }
+        }
+        Ok(())
+    }
+
+    fn split(&self) -> Option<Split> {
+        self.checkpoint.as_ref()?.split.clone()
+    }
+
+    fn commit_open(&mut self, open: Option<Open>) -> Result<()> {
+        open.map_or(Ok(()), |open| self.commit(open.position, self.split(), open.tally))
+    }
+
+    fn commit(
+        &mut self,
+        position: Arc<dyn Position>,
+        split: Option<Split>,
+        tally: Tally,
+    ) -> Result<()> {
+        let batch = self.checkpoint.as_ref().map_or(1, |last| last.batch + 1);
+        self.store(Checkpoint::new(batch, position.to_json().map_err(unwritable)?, split), tally)?;
+        position.confirm();
+        failpoint::reach("after-confirm");
+        Ok(())
+    }
+
+    /// Commits without moving the source's position.
+    fn commit_in_place(&mut self, split: Option<Split>, tally: Tally) -> Result<()> {
+        let Some(last) = &self.checkpoint else { return Ok(()) };
+        self.store(Checkpoint::new(last.batch + 1, last.source.clone(), split), tally)
+    }
+
+    fn store(&mut self, checkpoint: Checkpoint, tally: Tally) -> Result<()> {
+        self.sink.commit(&serde_json::to_vec(&checkpoint).map_err(unwritable)?)?;
+        failpoint::reach("after-commit");
+        self.checkpoint = Some(checkpoint);
+        self.metrics.committed(tally);
+        Ok(())
+    }
+}
+
+fn unwritable(error: serde_json::Error) -> Error {
+    Error::stop(format!("the checkpoint cannot be written as JSON: {error}"))
+}

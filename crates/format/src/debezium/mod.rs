@@ -1,0 +1,253 @@
+//! The `debezium` format: the key and envelope of Debezium's PostgreSQL connector, as Kafka
+//! Connect's `JsonConverter` writes them.
+
+pub(crate) mod decimal;
+mod schema;
+mod value;
+
+use waybill_core::{Change, Draft, Op, Row, SnapshotMark, Table, Value};
+
+use self::schema::{Declared, Schema};
+use crate::json::{JsonBuffer, render};
+use crate::plain;
+use crate::plan::Field;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Decimals {
+    #[default]
+    Precise,
+    String,
+    Double,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct DebeziumOptions {
+    pub schemas: bool,
+    pub decimals: Decimals,
+}
+
+/// What one message says of a change. A key change is told as a delete and an insert.
+#[derive(Clone, Copy)]
+pub struct Event<'a> {
+    pub change: &'a Change,
+    pub op: Op,
+    pub before: Option<Row<'a>>,
+    pub after: Option<Row<'a>>,
+}
+
+/// Writes one table's keys and envelopes.
+pub struct Envelope {
+    decimals: Decimals,
+    key: Vec<Field>,
+    value: Vec<Field>,
+    /// The columns whose exact value may need the `waybill.exact` header.
+    blurrable: Vec<Field>,
+    schemas: Option<Schemas>,
+    source_name: String,
+    source_database: String,
+    source_table: String,
+}
+
+struct Schemas {
+    name: String,
+    usual_key: String,
+    /// The last envelope's declarations and schema. Neighbouring rows mostly share them.
+    envelope: (Vec<Declared>, String),
+}
+
+impl Envelope {
+    pub fn new(
+        options: DebeziumOptions,
+        server: &str,
+        table: &Table,
+        key: &[Field],
+        value: &[Field],
+    ) -> Self {
+        let quote = |text: &str| render(|out| out.string(text));
+        let mut envelope = Self {
+            decimals: options.decimals,
+            key: key.to_vec(),
+            value: value.to_vec(),
+            blurrable: value.iter().filter(|f| value::can_blur(&f.column.ty)).cloned().collect(),
+            schemas: None,
+            source_name: format!(
+                r#","source":{{"version":"waybill-{}","connector":"postgresql","name":{},"ts_ms":"#,
+                env!("CARGO_PKG_VERSION"),
+                quote(server)
+            ),
+            source_database: format!(r#"","db":{},"sequence":"["#, quote(&table.origin.database)),
+            source_table: format!(
+                r#","schema":{},"table":{},"txId":"#,
+                quote(&table.schema),
+                quote(&table.name)
+            ),
+        };
+        if options.schemas {
+            let name = format!("{server}.{table}");
+            let usual_key = envelope.key_schema(&name, &vec![Declared::AsUsual; key.len()]);
+            envelope.schemas = Some(Schemas { name, usual_key, envelope: Default::default() });
+        }
+        envelope
+    }
+
+    pub fn write_key(&self, out: &mut Vec<u8>, row: Row<'_>) {
+        let Some(schemas) = &self.schemas else {
+            return self.write_row(out, &self.key, &[], Some(row));
+        };
+        let declared = self.declare(&self.key, [Some(row), None]);
+        if declared.iter().all(|&declared| declared == Declared::AsUsual) {
+            out.raw(&schemas.usual_key);
+        } else {
+            out.raw(&self.key_schema(&schemas.name, &declared));
+        }
+        self.write_row(out, &self.key, &declared, Some(row));
+        out.push(b'}');
+    }
+
+    /// The key in a key-change header: no schema, and decimals as plain numbers.
+    pub fn write_header_key(&self, out: &mut Vec<u8>, row: Row<'_>) {
+        out.separated(*b"{}", &self.key, |out, field| {
+            out.raw(&field.label);
+            match row.get(field.index) {
+                value @ Value::Decimal(_) if self.decimals == Decimals::Precise => {
+                    plain::write_value(out, &field.column.ty, value);
+                }
+                value => _ = value::write(out, &field.column.ty, value, self.decimals),
+            }
+        });
+    }
+
+    pub fn write_value(&mut self, out: &mut Vec<u8>, event: Event<'_>, now_micros: i64) {
+        let declared = self.write_envelope_schema(out, event);
+        out.raw(r#"{"before":"#);
+        self.write_row(out, &self.value, &declared, event.before);
+        out.raw(r#","after":"#);
+        self.write_row(out, &self.value, &declared, event.after);
+        self.write_source(out, event.change);
+        out.raw(match event.op {
+            Op::Insert => r#","transaction":null,"op":"c","ts_ms":"#,
+            Op::Update => r#","transaction":null,"op":"u","ts_ms":"#,
+            Op::Delete => r#","transaction":null,"op":"d","ts_ms":"#,
+            Op::Truncate => r#","transaction":null,"op":"t","ts_ms":"#,
+            Op::Read(_) => r#","transaction":null,"op":"r","ts_ms":"#,
+        });
+        out.int(now_micros / 1000);
+        write_finer_times(out, now_micros);
+        out.raw(if self.schemas.is_some() { "}}" } else { "}" });
+    }
+
+    /// Adds the exact form of the values that Debezium's form blurs.
+    pub fn write_exact_header(&self, draft: &mut Draft<'_>, row: Row<'_>) {
+        let blurred = |field: &&Field| value::is_blurred(&field.column.ty, row.get(field.index));
+        let fields: Vec<Field> = self.blurrable.iter().filter(blurred).cloned().collect();
+        if !fields.is_empty() {
+            draft.header_with("waybill.exact", |out| plain::write_row(out, &fields, row, false));
+        }
+    }
+
+    fn write_row(
+        &self,
+        out: &mut Vec<u8>,
+        fields: &[Field],
+        declared: &[Declared],
+        row: Option<Row<'_>>,
+    ) {
+        let Some(row) = row else { return out.raw("null") };
+        out.separated(*b"{}", fields.iter().enumerate(), |out, (position, field)| {
+            out.raw(&field.label);
+            let (ty, value) = (&field.column.ty, row.get(field.index));
+            if declared.get(position) == Some(&Declared::String) {
+                value::write_as_string(out, ty, value);
+            } else {
+                value::write(out, ty, value, self.decimals);
+            }
+        });
+    }
+
+    fn write_source(&self, out: &mut Vec<u8>, change: &Change) {
+        let transaction = &change.transaction;
+        out.raw(&self.source_name);
+        out.int(transaction.time.div_euclid(1000));
+        out.raw(r#","snapshot":""#);
+        out.raw(match change.op {
+            Op::Read(SnapshotMark::First) => "first",
+            Op::Read(SnapshotMark::FirstOfTable) => "first_in_data_collection",
+            Op::Read(SnapshotMark::Within) => "true",
+            Op::Read(SnapshotMark::LastOfTable) => "last_in_data_collection",
+            Op::Read(SnapshotMark::Last) => "last",
+            _ => "false",
+        });
+        out.raw(&self.source_database);
+        match transaction.previous_end {
+            Some(position) => {
+                out.raw(r#"\""#);
+                out.int(position);
+                out.raw(r#"\",\""#);
+            }
+            None => out.raw(r#"null,\""#),
+        }
+        out.int(change.log_position);
+        out.raw(r#"\"]""#);
+        write_finer_times(out, transaction.time);
+        out.raw(&self.source_table);
+        out.int(transaction.number);
+        out.raw(r#","lsn":"#);
+        out.int(change.log_position);
+        let Some((origin, position)) = &transaction.replicated_from else {
+            return out.raw(r#","xmin":null,"origin":null,"origin_lsn":null}"#);
+        };
+        out.raw(r#","xmin":null,"origin":"#);
+        out.string(origin);
+        out.raw(r#","origin_lsn":"#);
+        out.int(*position);
+        out.push(b'}');
+    }
+
+    /// Returns how the schema declares each column; nothing, if schemas are off.
+    fn write_envelope_schema(&mut self, out: &mut Vec<u8>, event: Event<'_>) -> Vec<Declared> {
+        let Some(mut schemas) = self.schemas.take() else { return Vec::new() };
+        let declared = self.declare(&self.value, [event.before, event.after]);
+        if schemas.envelope.0 != declared || schemas.envelope.1.is_empty() {
+            let schema = Schema::envelope(&schemas.name, || self.columns(&self.value, &declared));
+            schemas.envelope = (declared.clone(), schema.preamble());
+        }
+        out.raw(&schemas.envelope.1);
+        self.schemas = Some(schemas);
+        declared
+    }
+
+    fn declare(&self, fields: &[Field], rows: [Option<Row<'_>>; 2]) -> Vec<Declared> {
+        let mut scratch = Vec::new();
+        let mut declare = |field: &Field, row: &Row<'_>| {
+            scratch.clear();
+            match row.get(field.index) {
+                Value::Null | Value::Absent if !field.column.nullable => Declared::Optional,
+                value if value::write(&mut scratch, &field.column.ty, value, self.decimals) => {
+                    Declared::AsUsual
+                }
+                _ => Declared::String,
+            }
+        };
+        let loosest = |field| rows.iter().flatten().map(|row| declare(field, row)).max();
+        fields.iter().map(loosest).map(|found| found.unwrap_or(Declared::AsUsual)).collect()
+    }
+
+    fn key_schema(&self, name: &str, declared: &[Declared]) -> String {
+        Schema::record(format!("{name}.Key"), self.columns(&self.key, declared)).preamble()
+    }
+
+    fn columns(&self, fields: &[Field], declared: &[Declared]) -> Vec<Schema> {
+        let column = |(field, &declared): (&Field, _)| {
+            let in_key = self.key.iter().any(|key| key.index == field.index);
+            Schema::column(&field.column, declared, in_key, self.decimals)
+        };
+        fields.iter().zip(declared).map(column).collect()
+    }
+}
+
+fn write_finer_times(out: &mut Vec<u8>, micros: i64) {
+    out.raw(r#","ts_us":"#);
+    out.int(micros);
+    out.raw(r#","ts_ns":"#);
+    out.int(micros.saturating_mul(1000));
+}

@@ -1,0 +1,237 @@
+//! Kafka Connect's schemas, as its `JsonConverter` writes them. The order of properties matters:
+//! a key's schema is part of the bytes that choose its partition.
+
+use waybill_core::{Column, Type};
+
+use super::Decimals;
+use crate::json::{JsonBuffer, render};
+
+/// How a column is declared in one record. A record never contradicts its own schema, because
+/// Connect's converter would refuse it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Declared {
+    AsUsual,
+    /// The catalog says `NOT NULL`, but this record has no value.
+    Optional,
+    /// This record's value is a misfit.
+    String,
+}
+
+#[derive(Default)]
+pub struct Schema {
+    ty: &'static str,
+    fields: Vec<Schema>,
+    items: Option<Box<Schema>>,
+    optional: bool,
+    name: Option<String>,
+    version: Option<u8>,
+    doc: Option<&'static str>,
+    parameters: Vec<(&'static str, String)>,
+    /// As JSON.
+    default: Option<&'static str>,
+    field: Option<String>,
+}
+
+impl Schema {
+    fn of(ty: &'static str) -> Self {
+        Self { ty, ..Self::default() }
+    }
+
+    fn logical(ty: &'static str, name: &str) -> Self {
+        Self { name: Some(name.into()), version: Some(1), ..Self::of(ty) }
+    }
+
+    pub fn record(name: String, fields: Vec<Schema>) -> Self {
+        Self { name: Some(name), fields, ..Self::of("struct") }
+    }
+
+    fn with(mut self, parameter: &'static str, value: impl ToString) -> Self {
+        self.parameters.push((parameter, value.to_string()));
+        self
+    }
+
+    fn required(self, field: &str) -> Self {
+        Self { field: Some(field.into()), ..self }
+    }
+
+    fn optional(self, field: &str) -> Self {
+        Self { optional: true, ..self.required(field) }
+    }
+
+    pub fn column(column: &Column, declared: Declared, in_key: bool, decimals: Decimals) -> Self {
+        let ty = if declared == Declared::String { &Type::Text } else { &column.ty };
+        // Debezium declares a zero for a serial key. A default is safe only where no null can
+        // come, since the converter would put it in the null's place.
+        let has_default = in_key && column.computed_default && declared == Declared::AsUsual;
+        Self {
+            optional: column.nullable || declared != Declared::AsUsual,
+            default: match ty {
+                _ if !has_default || column.nullable => None,
+                Type::Int16 | Type::Int32 | Type::Int64 => Some("0"),
+                Type::Uuid => Some(r#""00000000-0000-0000-0000-000000000000""#),
+                _ => None,
+            },
+            ..Self::of_type(ty, decimals).required(&column.name)
+        }
+    }
+
+    fn of_type(ty: &Type, decimals: Decimals) -> Self {
+        match ty {
+            Type::Bool | Type::Bits { length: Some(1), .. } => Self::of("boolean"),
+            Type::Int16 => Self::of("int16"),
+            Type::Int32 => Self::of("int32"),
+            Type::Int64 => Self::of("int64"),
+            Type::Float32 => Self::of("float"),
+            Type::Float64 => Self::of("double"),
+            &Type::Decimal { precision, scale } => Self::decimal(precision, scale, decimals),
+            Type::Text | Type::Composite(_) => Self::of("string"),
+            Type::Uuid => Self::logical("string", "io.debezium.data.Uuid"),
+            Type::Json | Type::Map => Self::logical("string", "io.debezium.data.Json"),
+            Type::Xml => Self::logical("string", "io.debezium.data.Xml"),
+            Type::Enum(members) => Self::enumeration(&members.join(",")),
+            Type::Bytes => Self::of("bytes"),
+            Type::Bits { length, .. } => Self::logical("bytes", "io.debezium.data.Bits")
+                .with("length", length.unwrap_or(i32::MAX as u32)),
+            Type::Date => Self::logical("int32", "io.debezium.time.Date"),
+            Type::Time { precision: ..=3 } => Self::logical("int32", "io.debezium.time.Time"),
+            Type::Time { .. } => Self::logical("int64", "io.debezium.time.MicroTime"),
+            Type::TimeTz => Self::logical("string", "io.debezium.time.ZonedTime"),
+            Type::Timestamp { precision: ..=3 } => {
+                Self::logical("int64", "io.debezium.time.Timestamp")
+            }
+            Type::Timestamp { .. } => Self::logical("int64", "io.debezium.time.MicroTimestamp"),
+            Type::TimestampTz { .. } => Self::logical("string", "io.debezium.time.ZonedTimestamp"),
+            Type::Interval => Self::logical("int64", "io.debezium.time.MicroDuration"),
+            Type::Point => Self {
+                fields: vec![
+                    Self::of("double").required("x"),
+                    Self::of("double").required("y"),
+                    Self::of("bytes").optional("wkb"),
+                    Self::of("int32").optional("srid"),
+                ],
+                doc: Some("Geometry (POINT)"),
+                ..Self::logical("struct", "io.debezium.data.geometry.Point")
+            },
+            Type::Array(element) => {
+                let items = Self { optional: true, ..Self::of_type(element, decimals) };
+                Self { items: Some(Box::new(items)), ..Self::of("array") }
+            }
+        }
+    }
+
+    fn enumeration(allowed: &str) -> Self {
+        Self::logical("string", "io.debezium.data.Enum").with("allowed", allowed)
+    }
+
+    fn decimal(precision: Option<u32>, scale: Option<i32>, decimals: Decimals) -> Self {
+        match (decimals, scale) {
+            (Decimals::String, _) => Self::of("string"),
+            (Decimals::Double, _) => Self::of("double"),
+            (Decimals::Precise, Some(scale)) => precision.into_iter().fold(
+                Self::logical("bytes", "org.apache.kafka.connect.data.Decimal")
+                    .with("scale", scale),
+                |schema, precision| schema.with("connect.decimal.precision", precision),
+            ),
+            (Decimals::Precise, None) => Self {
+                fields: vec![
+                    Self::of("int32").required("scale"),
+                    Self::of("bytes").required("value"),
+                ],
+                doc: Some("Variable scaled decimal"),
+                ..Self::logical("struct", "io.debezium.data.VariableScaleDecimal")
+            },
+        }
+    }
+
+    pub fn envelope(name: &str, columns: impl Fn() -> Vec<Schema>) -> Self {
+        let image = |field| Self::record(format!("{name}.Value"), columns()).optional(field);
+        let (string, int64) = (|| Self::of("string"), || Self::of("int64"));
+        let snapshot = Self::enumeration(
+            "true,first,first_in_data_collection,last_in_data_collection,last,false,incremental",
+        );
+        let source = Self {
+            fields: vec![
+                string().required("version"),
+                string().required("connector"),
+                string().required("name"),
+                int64().required("ts_ms"),
+                Self { default: Some(r#""false""#), ..snapshot }.optional("snapshot"),
+                string().required("db"),
+                string().optional("sequence"),
+                int64().optional("ts_us"),
+                int64().optional("ts_ns"),
+                string().required("schema"),
+                string().required("table"),
+                int64().optional("txId"),
+                int64().optional("lsn"),
+                int64().optional("xmin"),
+                string().optional("origin"),
+                int64().optional("origin_lsn"),
+            ],
+            ..Self::logical("struct", "io.debezium.connector.postgresql.Source")
+        };
+        let transaction = Self {
+            fields: vec![
+                string().required("id"),
+                int64().required("total_order"),
+                int64().required("data_collection_order"),
+            ],
+            ..Self::logical("struct", "event.block")
+        };
+        let fields = vec![
+            image("before"),
+            image("after"),
+            source.required("source"),
+            transaction.optional("transaction"),
+            string().required("op"),
+            int64().optional("ts_ms"),
+            int64().optional("ts_us"),
+            int64().optional("ts_ns"),
+        ];
+        Self { version: Some(2), ..Self::record(format!("{name}.Envelope"), fields) }
+    }
+
+    /// What goes ahead of the payload.
+    pub fn preamble(&self) -> String {
+        render(|out| {
+            out.raw(r#"{"schema":"#);
+            self.write(out);
+            out.raw(r#","payload":"#);
+        })
+    }
+
+    fn write(&self, out: &mut Vec<u8>) {
+        out.raw(r#"{"type":"#);
+        out.string(self.ty);
+        if self.ty == "struct" {
+            out.raw(r#","fields":"#);
+            out.separated(*b"[]", &self.fields, |out, field| field.write(out));
+        }
+        if let Some(items) = &self.items {
+            out.raw(r#","items":"#);
+            items.write(out);
+        }
+        let quote = |text: &str| render(|out| out.string(text));
+        let parameters = render(|out| {
+            out.separated(*b"{}", &self.parameters, |out, (name, value)| {
+                out.raw(&format!("{}:{}", quote(name), quote(value)));
+            });
+        });
+        for (property, json) in [
+            ("optional", Some(self.optional.to_string())),
+            ("name", self.name.as_deref().map(quote)),
+            ("version", self.version.map(|version| version.to_string())),
+            ("doc", self.doc.map(quote)),
+            ("parameters", (!self.parameters.is_empty()).then_some(parameters)),
+            ("default", self.default.map(String::from)),
+            ("field", self.field.as_deref().map(quote)),
+        ] {
+            json.iter().for_each(|json| out.raw(&format!(r#","{property}":{json}"#)));
+        }
+        out.push(b'}');
+    }
+}
+
+pub fn is_string(ty: &Type, decimals: Decimals) -> bool {
+    Schema::of_type(ty, decimals).ty == "string"
+}

@@ -1,0 +1,188 @@
+//! Values as Debezium writes them.
+//!
+//! Where Debezium's type cannot hold a value (NaN in a decimal, an infinite date, a nested array)
+//! the value is a *misfit*: it is written exactly, in its `json` form, and never clamped or nulled.
+
+use waybill_core::calendar::MICROS_PER_DAY;
+use waybill_core::{Interval, Type, Value};
+
+use super::{Decimals, decimal};
+use crate::json::{JsonBuffer, render};
+use crate::plain::{self, element_of};
+use crate::text::{self, Fraction};
+
+const UNAVAILABLE: &str = "__debezium_unavailable_value";
+/// Debezium's average month: 30.4375 days.
+const MICROS_PER_MONTH: i128 = 2_629_800_000_000;
+
+/// Returns whether the value fits Debezium's type for `ty`.
+pub fn write(out: &mut Vec<u8>, ty: &Type, value: Value<'_>, decimals: Decimals) -> bool {
+    match (ty, value) {
+        (_, Value::Null | Value::Absent) => out.raw("null"),
+        (_, Value::Int(number)) => out.int(number),
+        (_, Value::Unchanged) => return write_placeholder(out, ty, decimals),
+        (Type::Bits { length: Some(1), .. }, Value::Text(bit)) if !bit.is_empty() => {
+            out.raw(if bit == "1" { "true" } else { "false" });
+        }
+        (Type::Bits { length: Some(1), .. }, _) => return misfit(out, ty, value),
+        (Type::Bits { .. }, Value::Text(bits)) => out.base64(&little_endian(bits)),
+        (Type::Point, Value::Text(point)) => {
+            return write_point(out, point).is_some() || misfit(out, ty, value);
+        }
+        (_, Value::Text(text)) => out.string(text),
+        (&Type::Decimal { scale, .. }, Value::Decimal(digits)) => {
+            return write_decimal(out, digits, scale, decimals) || misfit(out, ty, value);
+        }
+        // Java writes at least two digits, which shows only in the smallest floats.
+        (_, Value::Float32(float)) if float.is_subnormal() && float.abs() < 1e-43 => {
+            out.raw(&format!("{float:.1E}"));
+        }
+        (_, Value::Date(days)) => out.int(days),
+        (&Type::Time { precision }, Value::Time(micros)) => {
+            return write_micros(out, micros.into(), precision) || misfit(out, ty, value);
+        }
+        (_, Value::TimeTz { micros, offset }) => {
+            out.quoted(|out| {
+                text::time(out, micros, Fraction::Shortest);
+                text::zone(out, offset);
+            });
+        }
+        (&Type::Timestamp { precision }, Value::Timestamp { days, micros }) => {
+            let micros = i128::from(days) * i128::from(MICROS_PER_DAY) + i128::from(micros);
+            return write_micros(out, micros, precision) || misfit(out, ty, value);
+        }
+        (&Type::TimestampTz { precision }, Value::Timestamp { days, micros }) => {
+            out.quoted(|out| {
+                text::timestamp(out, days, micros, precision);
+                out.push(b'Z');
+            });
+        }
+        (_, Value::Interval(Interval { months, days, micros })) => {
+            let micros = i128::from(months) * MICROS_PER_MONTH
+                + i128::from(days) * i128::from(MICROS_PER_DAY)
+                + i128::from(micros);
+            return write_micros(out, micros, 6) || misfit(out, ty, value);
+        }
+        (Type::Date | Type::Timestamp { .. } | Type::Interval, Value::Infinite { .. }) => {
+            return misfit(out, ty, value);
+        }
+        (Type::Map | Type::Composite(_), Value::List(_)) => write_as_string(out, ty, value),
+        (_, Value::List(list)) => {
+            let mut fits = true;
+            out.separated(*b"[]", list, |out, element| {
+                fits &= write(out, element_of(ty), element, decimals);
+            });
+            return fits;
+        }
+        _ => plain::write_value(out, ty, value),
+    }
+    true
+}
+
+/// Whether Debezium's form blurs the value: it has no calendar months, and no leading zero bits.
+pub fn is_blurred(ty: &Type, value: Value<'_>) -> bool {
+    match (ty, value) {
+        (_, Value::Interval(interval)) => interval.months != 0 || interval.days != 0,
+        (Type::Bits { varying: true, .. }, Value::Text(bits)) => bits.starts_with('0'),
+        (Type::Array(element), Value::List(mut list)) => {
+            list.any(|value| is_blurred(element, value))
+        }
+        _ => false,
+    }
+}
+
+pub fn can_blur(ty: &Type) -> bool {
+    match ty {
+        Type::Array(element) => can_blur(element),
+        _ => matches!(ty, Type::Interval | Type::Bits { varying: true, .. }),
+    }
+}
+
+/// The value as a JSON string: its text, or for a list its `json` form.
+pub fn write_as_string(out: &mut Vec<u8>, ty: &Type, value: Value<'_>) {
+    match value {
+        Value::Null | Value::Absent => out.raw("null"),
+        Value::Unchanged => out.string(UNAVAILABLE),
+        _ => out.string(&render(|out| text::write(out, ty, value))),
+    }
+}
+
+fn misfit(out: &mut Vec<u8>, ty: &Type, value: Value<'_>) -> bool {
+    write_as_string(out, ty, value);
+    false
+}
+
+fn write_micros(out: &mut Vec<u8>, micros: i128, precision: u8) -> bool {
+    let unit = if precision <= 3 { 1000 } else { 1 };
+    let exact = micros % unit == 0;
+    exact && i64::try_from(micros / unit).map(|count| out.int(count)).is_ok()
+}
+
+fn write_decimal(out: &mut Vec<u8>, digits: &str, scale: Option<i32>, mode: Decimals) -> bool {
+    match (mode, scale) {
+        (Decimals::Precise, _) if !plain::is_finite(digits) => return false,
+        (Decimals::Precise, Some(scale)) => return decimal::write_unscaled(out, digits, scale),
+        (Decimals::Precise, None) => {
+            let scale = decimal::scale_of(digits);
+            out.raw(r#"{"scale":"#);
+            out.int(scale);
+            out.raw(r#","value":"#);
+            decimal::write_unscaled(out, digits, scale);
+            out.push(b'}');
+        }
+        (Decimals::String, _) => out.string(match digits {
+            "NaN" => "NAN",
+            "Infinity" => "POSITIVE_INFINITY",
+            "-Infinity" => "NEGATIVE_INFINITY",
+            _ => digits,
+        }),
+        (Decimals::Double, _) => match digits.parse::<f64>() {
+            Ok(float) if float.is_finite() == plain::is_finite(digits) => {
+                plain::write_value(out, &Type::Float64, Value::Float64(float));
+            }
+            _ => return false,
+        },
+    }
+    true
+}
+
+fn write_placeholder(out: &mut Vec<u8>, ty: &Type, decimals: Decimals) -> bool {
+    match ty {
+        Type::Bits { length: Some(1), .. } => return misfit(out, ty, Value::Unchanged),
+        Type::Bytes | Type::Bits { .. } => out.base64(UNAVAILABLE.as_bytes()),
+        Type::Array(element) if matches!(**element, Type::Int16 | Type::Int32 | Type::Int64) => {
+            out.separated(*b"[]", UNAVAILABLE.bytes(), |out, code| out.int(code));
+        }
+        Type::Array(element) => {
+            out.push(b'[');
+            let fits = write_placeholder(out, element, decimals);
+            out.push(b']');
+            return fits;
+        }
+        _ => {
+            out.string(UNAVAILABLE);
+            return super::schema::is_string(ty, decimals);
+        }
+    }
+    true
+}
+
+fn little_endian(bits: &str) -> Vec<u8> {
+    let significant = bits.trim_start_matches('0').as_bytes();
+    let byte = |bits: &[u8]| bits.iter().fold(0, |byte, bit| byte << 1 | bit & 1);
+    significant.rchunks(8).map(byte).collect()
+}
+
+fn write_point(out: &mut Vec<u8>, point: &str) -> Option<()> {
+    const LITTLE_ENDIAN_POINT: &[u8] = &[1, 1, 0, 0, 0];
+    let (x, y) = point.strip_prefix('(')?.strip_suffix(')')?.split_once(',')?;
+    let (x, y): (f64, f64) = (x.parse().ok()?, y.parse().ok()?);
+    out.raw(r#"{"x":"#);
+    plain::write_value(out, &Type::Float64, Value::Float64(x));
+    out.raw(r#","y":"#);
+    plain::write_value(out, &Type::Float64, Value::Float64(y));
+    out.raw(r#","wkb":"#);
+    out.base64(&[LITTLE_ENDIAN_POINT, &x.to_le_bytes(), &y.to_le_bytes()].concat());
+    out.raw(r#","srid":null}"#);
+    Some(())
+}

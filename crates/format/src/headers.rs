@@ -1,0 +1,125 @@
+//! The headers that users ask for: journal control fields, columns and table names.
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use waybill_core::calendar::MICROS_PER_SECOND;
+use waybill_core::{Change, Draft, Located, Problem, Row, Table, Value};
+
+use crate::json::JsonBuffer;
+use crate::text;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum JournalField {
+    EntryType,
+    LocalTime,
+    UtcTime,
+    TransactionNumber,
+    LogPosition,
+    Ordinal,
+    Code,
+    Schema,
+    Table,
+    Journal,
+    Host,
+    /// The log does not say who made a change.
+    Empty,
+}
+
+const JOURNAL_FIELDS: [(&str, JournalField); 17] = [
+    ("ENTTYP", JournalField::EntryType),
+    ("TIMSTAMP", JournalField::LocalTime),
+    ("UTC_TIMESTAMP", JournalField::UtcTime),
+    ("CCID", JournalField::TransactionNumber),
+    ("SEQNO", JournalField::LogPosition),
+    ("CNTRRN", JournalField::Ordinal),
+    ("CODE", JournalField::Code),
+    ("LIBRARY", JournalField::Schema),
+    ("OBJECT", JournalField::Table),
+    ("MEMBER", JournalField::Table),
+    ("JOURNAL", JournalField::Journal),
+    ("SYSTEM", JournalField::Host),
+    ("USER", JournalField::Empty),
+    ("JOB", JournalField::Empty),
+    ("JOBUSER", JournalField::Empty),
+    ("JOBNO", JournalField::Empty),
+    ("PROGRAM", JournalField::Empty),
+];
+
+impl JournalField {
+    pub fn named(name: &Located<String>) -> Result<(&'static str, Self), Problem> {
+        let found =
+            JOURNAL_FIELDS.iter().find(|(known, _)| known.eq_ignore_ascii_case(&name.value));
+        found.copied().ok_or_else(|| {
+            name.error(format!("`{}` is not a journal control field", name.value))
+                .suggest(&name.value, JOURNAL_FIELDS.map(|(known, _)| known))
+        })
+    }
+
+    fn write(self, out: &mut Vec<u8>, change: &Change, entry_type: &str, zone: &TimeZone) {
+        let Change { table, transaction, .. } = change;
+        match self {
+            Self::EntryType => out.raw(entry_type),
+            Self::LocalTime => {
+                let instant = Timestamp::from_microsecond(transaction.time).unwrap_or_default();
+                let offset = i64::from(zone.to_offset(instant).seconds()) * MICROS_PER_SECOND;
+                text::journal_timestamp(out, transaction.time.saturating_add(offset));
+            }
+            Self::UtcTime => text::journal_timestamp(out, transaction.time),
+            Self::TransactionNumber => out.int(transaction.number),
+            Self::LogPosition => out.int(transaction.log_position),
+            Self::Ordinal => out.int(change.ordinal),
+            Self::Code => out.raw(if change.op.is_snapshot() { "U" } else { "R" }),
+            Self::Schema => out.raw(&table.schema),
+            Self::Table => out.raw(&table.name),
+            Self::Journal => out.raw(&table.origin.journal),
+            Self::Host => out.raw(&table.origin.host),
+            Self::Empty => {}
+        }
+    }
+}
+
+pub enum HeaderValue {
+    Journal(JournalField),
+    Column(usize),
+    Fixed(String),
+}
+
+/// One table's headers, in order.
+pub struct HeaderPlan {
+    pub headers: Vec<(String, HeaderValue)>,
+    pub time_zone: TimeZone,
+}
+
+impl HeaderPlan {
+    /// A column that the source did not send is left out.
+    pub fn write(
+        &self,
+        draft: &mut Draft<'_>,
+        change: &Change,
+        entry_type: &str,
+        row: Option<Row<'_>>,
+    ) {
+        let Table { columns, .. } = &*change.table;
+        for (key, source) in &self.headers {
+            match source {
+                HeaderValue::Journal(field) => draft
+                    .header_with(key, |out| field.write(out, change, entry_type, &self.time_zone)),
+                HeaderValue::Fixed(text) => draft.header(key, Some(text.as_bytes())),
+                &HeaderValue::Column(index) => {
+                    match row.map_or(Value::Absent, |row| row.get(index)) {
+                        Value::Absent | Value::Unchanged => {}
+                        Value::Null => draft.header(key, None),
+                        value => draft
+                            .header_with(key, |out| text::write(out, &columns[index].ty, value)),
+                    }
+                }
+            }
+        }
+    }
+
+    pub fn has_entry_type(&self) -> bool {
+        let is_entry_type =
+            |source: &_| matches!(source, HeaderValue::Journal(JournalField::EntryType));
+        self.headers.iter().any(|(_, source)| is_entry_type(source))
+    }
+}

@@ -1,0 +1,126 @@
+//! A sink's settings for what its messages look like.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use jiff::tz::TimeZone;
+use waybill_core::{Located, Problem, Table, TablePattern};
+
+use crate::kcop::{HEADER_COLUMNS, MAP_TABLE};
+use crate::plan::{Plan, Strictness};
+use crate::topic::TakenTopics;
+use crate::{DebeziumOptions, Kcop, Naming};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Format {
+    #[default]
+    Json,
+    /// `json` with nullable values wrapped, in topics that end in `-json`.
+    IbmJson,
+    Debezium(DebeziumOptions),
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum OnTruncate {
+    #[default]
+    Log,
+    Halt,
+    Record,
+}
+
+#[derive(Debug, Clone)]
+pub struct TableSettings {
+    pub table: Located<TablePattern>,
+    pub topic: Option<String>,
+    pub key: Option<Vec<Located<String>>>,
+    pub headers: Vec<Located<String>>,
+    pub exclude: Vec<Located<String>>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Layout {
+    pub format: Format,
+    pub naming: Naming,
+    pub source_id: String,
+    /// One topic for everything that has none of its own in `tables`.
+    pub topic: Option<String>,
+    pub dead_letter_topic: String,
+    pub tables: Vec<TableSettings>,
+    pub kcop: Kcop,
+    pub transaction_headers: bool,
+    pub truncate: OnTruncate,
+    /// For `TIMSTAMP`.
+    pub time_zone: TimeZone,
+}
+
+impl Layout {
+    /// The defaults for a pipeline of this name.
+    pub fn new(name: &str) -> Self {
+        Self {
+            format: Format::default(),
+            naming: Naming::Prefix(name.into()),
+            source_id: Self::source_id_of(name),
+            topic: None,
+            dead_letter_topic: format!("{name}.dead-letter"),
+            tables: Vec::new(),
+            kcop: Kcop::default(),
+            transaction_headers: true,
+            truncate: OnTruncate::default(),
+            time_zone: TimeZone::UTC,
+        }
+    }
+
+    pub fn source_id_of(subscription: &str) -> String {
+        subscription.chars().take(8).collect()
+    }
+
+    /// Everything that is amiss between these settings and the tables as they are now.
+    pub fn check(&self, tables: &[Arc<Table>]) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        let mut taken = TakenTopics::default();
+        for table in tables {
+            Plan::new(self, table, Strictness::Current, &mut taken, &mut problems);
+        }
+        for TableSettings { table: pattern, exclude, .. } in &self.tables {
+            if !tables.iter().any(|table| pattern.value.matches(&table.schema, &table.name)) {
+                let name = pattern.value.to_string();
+                let message = format!("`{name}` is not among the captured tables");
+                // Carrying on could publish the very column that was meant to be left out.
+                let problem = if exclude.is_empty() {
+                    pattern.warning(message)
+                } else {
+                    pattern.error(message)
+                };
+                problems.push(problem.suggest(&name, tables.iter().map(ToString::to_string)));
+            }
+        }
+        let generated: Vec<_> = tables.iter().map(|table| self.generated_name(table)).collect();
+        let header_keys = self.kcop.header_columns.iter().map(|(key, _)| (HEADER_COLUMNS, key));
+        let map_keys = self.kcop.map_table.iter().map(|(key, _)| (MAP_TABLE, key));
+        for (prefix, key) in header_keys.chain(map_keys) {
+            let wanted = key.value.to_lowercase();
+            let distance = |name: &&String| strsim::levenshtein(&name.to_lowercase(), &wanted);
+            if generated.iter().all(|name| name.to_lowercase() != wanted) {
+                let mut warning = key.warning(format!("`{prefix}{}` matches no table", key.value));
+                let closest = generated.iter().min_by_key(distance);
+                warning.fix = closest.map(|name| format!("the closest key is `{prefix}{name}`"));
+                problems.push(warning);
+            }
+        }
+        problems
+    }
+
+    /// The topics that these tables' records go to.
+    pub fn topics(&self, tables: &[Arc<Table>]) -> Vec<String> {
+        let names: BTreeSet<_> = tables.iter().map(|table| self.topic_for(table).name).collect();
+        names.into_iter().collect()
+    }
+
+    /// The entry that spells the table's name, or else the first that matches it.
+    pub(crate) fn settings_for(&self, table: &Table) -> Option<&TableSettings> {
+        let find = |test: fn(&TablePattern, &str, &str) -> bool| {
+            self.tables.iter().find(|entry| test(&entry.table.value, &table.schema, &table.name))
+        };
+        find(TablePattern::spells).or_else(|| find(TablePattern::matches))
+    }
+}

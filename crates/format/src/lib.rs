@@ -1,0 +1,25 @@
+//! From records to keys, values, headers and topic names. Nothing here does I/O.
+//!
+//! A [`Layout`] holds the user's settings. It is resolved once for each table shape, into a plan
+//! of column indexes and ready-made bytes, which the [`RecordEncoder`] runs for each row.
+
+mod debezium;
+mod encoder;
+mod headers;
+mod json;
+mod kcop;
+mod layout;
+pub mod line;
+mod plain;
+mod plan;
+pub mod properties;
+#[cfg(test)]
+mod tests;
+mod text;
+mod topic;
+
+pub use debezium::{DebeziumOptions, Decimals};
+pub use encoder::RecordEncoder;
+pub use kcop::Kcop;
+pub use layout::{Format, Layout, OnTruncate, TableSettings};
+pub use topic::{Naming, check_topic_name};

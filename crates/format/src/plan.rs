@@ -1,0 +1,216 @@
+//! A layout resolved against one table shape.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use waybill_core::{Column, Located, OldRow, Problem, Severity, Table};
+
+use crate::debezium::Envelope;
+use crate::headers::{HeaderPlan, HeaderValue};
+use crate::topic::TakenTopics;
+use crate::{Format, Layout, Naming, TableSettings, json, kcop};
+
+#[derive(Clone)]
+pub struct Field {
+    pub index: usize,
+    pub column: Column,
+    /// `"name":`
+    pub label: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Strictness {
+    /// The table as it is now: a column that it lacks is a mistake in the settings.
+    Current,
+    /// A shape from the log, which may be older or newer than the settings.
+    Logged,
+}
+
+pub struct Plan {
+    pub table: Arc<Table>,
+    pub topic: String,
+    pub key: Vec<Field>,
+    pub value: Vec<Field>,
+    pub headers: HeaderPlan,
+    /// Present in the `debezium` format.
+    pub envelope: Option<Envelope>,
+}
+
+impl Plan {
+    /// The plan must not be run if an error was added to `problems`.
+    pub fn new(
+        layout: &Layout,
+        table: &Arc<Table>,
+        strictness: Strictness,
+        taken: &mut TakenTopics,
+        problems: &mut Vec<Problem>,
+    ) -> Self {
+        let topic = layout.topic_for(table);
+        problems.extend(taken.take(layout, table, &topic));
+        let settings = layout.settings_for(table);
+        let mut resolver = Resolver { layout, table, settings, strictness, problems };
+        let excluded = resolver.excluded();
+        let key = resolver.key(&excluded);
+        let headers = resolver.headers();
+
+        let field = |index: usize| {
+            let column = table.columns[index].clone();
+            Field { index, label: json::label(&column.name), column }
+        };
+        let key: Vec<_> = key.into_iter().map(field).collect();
+        let kept = (0..table.columns.len()).filter(|index| !excluded.contains(index));
+        let value: Vec<_> = kept.map(field).collect();
+        let (Naming::Prefix(server) | Naming::Instance(server)) = &layout.naming;
+        let envelope = match layout.format {
+            Format::Debezium(options) => Some(Envelope::new(options, server, table, &key, &value)),
+            Format::Json | Format::IbmJson => None,
+        };
+        Self { table: table.clone(), topic: topic.name, key, value, headers, envelope }
+    }
+
+    /// Refuses a new shape that would publish what this one excludes, under another name.
+    pub fn check_successor(&self, next: &Plan) -> Option<Problem> {
+        let carries = |plan: &Plan, name: &str| plan.value.iter().any(|f| f.column.name == name);
+        let appeared =
+            next.value.iter().find(|field| self.table.column_index(&field.column.name).is_none());
+        self.table.columns.iter().filter(|column| !carries(self, &column.name)).find_map(|column| {
+            let name = &column.name;
+            let now = match next.table.column_index(name) {
+                Some(_) => carries(next, name).then_some(name)?,
+                None => &appeared?.column.name,
+            };
+            let message = format!(
+                "the excluded column `{name}` of `{}` would now be sent, as `{now}` of `{}`",
+                self.table, next.table
+            );
+            Some(
+                Problem::error(message)
+                    .fix("bring the sink's `tables` up to date with the new names"),
+            )
+        })
+    }
+}
+
+/// Turns the column names in the settings into indexes.
+struct Resolver<'a> {
+    layout: &'a Layout,
+    table: &'a Table,
+    settings: Option<&'a TableSettings>,
+    strictness: Strictness,
+    problems: &'a mut Vec<Problem>,
+}
+
+impl Resolver<'_> {
+    fn column(&mut self, name: &Located<String>, essential: bool) -> Option<usize> {
+        let index = self.table.column_index(&name.value);
+        if index.is_none() {
+            let mut problem = name
+                .error(format!("table `{}` has no column `{}`", self.table, name.value))
+                .suggest(&name.value, self.table.columns.iter().map(|column| &column.name));
+            if !essential && self.strictness == Strictness::Logged {
+                problem.severity = Severity::Warning;
+            }
+            self.problems.push(problem);
+        }
+        index
+    }
+
+    fn excluded(&mut self) -> Vec<usize> {
+        let names = self.settings.iter().flat_map(|settings| &settings.exclude);
+        names
+            .cloned()
+            .collect::<Vec<_>>()
+            .iter()
+            .filter_map(|name| self.column(name, false))
+            .collect()
+    }
+
+    fn key(&mut self, excluded: &[usize]) -> Vec<usize> {
+        let table = self.table;
+        let Some(names) = self.settings.and_then(|settings| settings.key.as_ref()) else {
+            for &index in table.key.iter().filter(|index| excluded.contains(index)) {
+                let name = &table.columns[index].name;
+                let mut problem = Problem::error(format!(
+                    "the excluded column `{name}` is in the key of `{table}`"
+                ))
+                .fix("list the key's columns in `key`, with or without this one");
+                problem.place = self.settings.map(|settings| settings.table.place.clone());
+                self.problems.push(problem);
+            }
+            if table.key.is_empty() && table.old_row != OldRow::Never {
+                let loss = match self.layout.format {
+                    Format::Debezium(_) => "no tombstones",
+                    Format::Json | Format::IbmJson => "nothing for a delete",
+                };
+                self.problems.push(
+                    Problem::warning(format!(
+                        "`{table}` has no key, so it gets null keys and {loss}"
+                    ))
+                    .fix("give it a primary key, or a `key` in the sink's `tables`"),
+                );
+            }
+            return table.key.clone();
+        };
+        let mut key = Vec::new();
+        for name in names {
+            let Some(index) = self.column(name, true) else { continue };
+            if table.old_row == OldRow::Key && !table.key.contains(&index) {
+                let message = format!(
+                    "the log does not hold the old value of `{}` in `{table}`: a delete will be \
+                     a bad record, and a change of this column will leave the old key in place",
+                    name.value
+                );
+                self.problems.push(name.warning(message).fix(replica_identity_fix(table)));
+            }
+            key.push(index);
+        }
+        key
+    }
+
+    fn headers(&mut self) -> HeaderPlan {
+        let (layout, table) = (self.layout, self.table);
+        let kcop = &layout.kcop;
+        let mut headers = Vec::new();
+        let mut add = |key: &str, value| headers.push((format!("{}{key}", kcop.prefix), value));
+        for &(name, field) in &kcop.journal_fields {
+            add(&format!("A_{name}"), HeaderValue::Journal(field));
+        }
+        let from_kcop = kcop::for_table(&kcop.header_columns, &layout.generated_name(table));
+        let from_tables = self.settings.map(|settings| &settings.headers);
+        for name in from_kcop.into_iter().chain(from_tables).flatten() {
+            if let Some(index) = self.column(name, false) {
+                add(&name.value, HeaderValue::Column(index));
+            }
+        }
+        for (wanted, key, text) in [
+            (kcop.table_name, "TableName", &table.name),
+            (kcop.table_schema, "TableSchema", &table.schema),
+            (
+                kcop.source_id,
+                kcop.source_id_key.as_deref().unwrap_or("SourceId"),
+                &layout.source_id,
+            ),
+        ] {
+            if wanted {
+                add(key, HeaderValue::Fixed(text.clone()));
+            }
+        }
+        let mut seen = HashSet::new();
+        for (key, _) in &headers {
+            if key.starts_with("waybill.") {
+                let message =
+                    format!("the header `{key}` of `{table}` has a name kept for waybill");
+                self.problems.push(Problem::error(message).fix("set `header.prefix` in `kcop`"));
+            } else if !seen.insert(key) {
+                let message = format!("records of `{table}` get the header `{key}` more than once");
+                self.problems.push(Problem::warning(message));
+            }
+        }
+        HeaderPlan { headers, time_zone: layout.time_zone.clone() }
+    }
+}
+
+pub fn replica_identity_fix(table: &Table) -> String {
+    let quote = |name: &str| format!("\"{}\"", name.replace('"', "\"\""));
+    format!("ALTER TABLE {}.{} REPLICA IDENTITY FULL;", quote(&table.schema), quote(&table.name))
+}

@@ -1,0 +1,110 @@
+//! Topic names: how they are generated and mapped, and which ones Kafka allows.
+
+use std::collections::HashMap;
+
+use waybill_core::{Located, Problem, Table};
+
+use crate::kcop::{self, MAP_TABLE};
+use crate::{Format, Layout};
+
+const LONGEST_NAME: usize = 249;
+
+/// What goes ahead of `<schema>.<table>`.
+#[derive(Debug, Clone)]
+pub enum Naming {
+    Prefix(String),
+    /// IBM's `<instance>.<source id>.sourcedb`, with the whole name in lower case.
+    Instance(String),
+}
+
+pub struct Topic {
+    pub name: String,
+    /// The user did not write this name.
+    generated: bool,
+    repaired: bool,
+}
+
+fn is_legal(character: char) -> bool {
+    character.is_ascii_alphanumeric() || matches!(character, '.' | '_' | '-')
+}
+
+/// A name that the user wrote is never repaired.
+pub fn check_topic_name(name: &Located<String>) -> Result<(), Problem> {
+    let text = name.value.as_str();
+    let fault = match text.chars().find(|&character| !is_legal(character)) {
+        Some(character) => format!("hold {character:?}"),
+        None if text.len() > LONGEST_NAME => format!("be {} characters long", text.len()),
+        None if matches!(text, "" | "." | "..") => format!("be {text:?}"),
+        None => return Ok(()),
+    };
+    Err(name
+        .error(format!("a Kafka topic name cannot {fault}"))
+        .fix(format!("use 1 to {LONGEST_NAME} letters, digits, dots, underscores and hyphens")))
+}
+
+impl Layout {
+    /// The name by which `kcop` properties know a table.
+    pub(crate) fn generated_name(&self, table: &Table) -> String {
+        match &self.naming {
+            Naming::Prefix(prefix) => format!("{prefix}.{table}"),
+            Naming::Instance(instance) => {
+                format!("{instance}.{}.sourcedb.{table}", self.source_id).to_lowercase()
+            }
+        }
+    }
+
+    pub(crate) fn topic_for(&self, table: &Table) -> Topic {
+        let generated = self.generated_name(table);
+        let mapped = (self.settings_for(table).and_then(|settings| settings.topic.as_ref()))
+            .or(self.topic.as_ref())
+            .or(self.kcop.map_all.as_ref())
+            .or(kcop::for_table(&self.kcop.map_table, &generated))
+            .or(self.kcop.map_default.as_ref());
+        if let Some(name) = mapped {
+            return Topic { name: name.clone(), generated: false, repaired: false };
+        }
+        let usual_suffix = if self.format == Format::IbmJson { "-json" } else { "" };
+        let legal: String = generated.chars().map(|c| if is_legal(c) { c } else { '_' }).collect();
+        let repaired = legal != generated;
+        let name = legal + self.kcop.topic_suffix.as_deref().unwrap_or(usual_suffix);
+        Topic { name, generated: true, repaired }
+    }
+}
+
+/// The generated names in use, so that two tables do not share one by accident.
+#[derive(Default)]
+pub struct TakenTopics {
+    /// Topic and table, by the topic's name with `.` as `_`: Kafka holds those to be the same.
+    by_likeness: HashMap<String, (String, String)>,
+}
+
+impl TakenTopics {
+    pub fn take(&mut self, layout: &Layout, table: &Table, topic: &Topic) -> Option<Problem> {
+        if !topic.generated {
+            return None;
+        }
+        let name = &topic.name;
+        let key = layout.generated_name(table);
+        let key =
+            key.replace('\\', r"\\").replace(' ', r"\ ").replace(':', r"\:").replace('=', r"\=");
+        let fix = format!("name its topic in `tables`, or in `kcop`: {MAP_TABLE}{key}=<topic>");
+        if name.len() > LONGEST_NAME {
+            let message = format!("the topic for `{table}` is over {LONGEST_NAME} characters long");
+            return Some(Problem::error(message).fix(fix));
+        }
+        let entry = self.by_likeness.entry(name.replace('.', "_"));
+        let (taken, owner) = entry.or_insert_with(|| (name.clone(), table.to_string()));
+        let problem = if *owner == table.to_string() {
+            let message =
+                format!("Kafka does not allow the name of `{table}`, so its topic is `{name}`");
+            topic.repaired.then(|| Problem::warning(message))?
+        } else if taken == name && matches!(layout.format, Format::Debezium(_)) {
+            Problem::warning(format!(
+                "`{owner}` and `{table}` share the topic `{name}`, as in Debezium"
+            ))
+        } else {
+            Problem::error(format!("the topics for `{owner}` and `{table}` collide, as `{name}`"))
+        };
+        Some(problem.fix(fix))
+    }
+}

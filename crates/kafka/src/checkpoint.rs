@@ -1,0 +1,181 @@
+//! The checkpoint topic: how it must be set up, and how to read its newest record.
+
+use std::time::{Duration, Instant};
+
+use rdkafka::admin::{NewTopic, TopicReplication};
+use rdkafka::consumer::Consumer;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::{Message, Offset, TopicPartitionList};
+use waybill_core::{Error, Problem, Result, Stop};
+
+use crate::SinkSettings;
+use crate::errors::{Connections, REQUEST_TIMEOUT, Reader, classify};
+use crate::topics::{Admin, Topic};
+
+const SAFE_REPLICAS: usize = 3;
+const SAFE_IN_SYNC: usize = 2;
+/// The segment being written is never compacted.
+const SEGMENT_BYTES: &str = "8388608";
+const LARGEST_SEGMENT_BYTES: u64 = 128 << 20;
+const POLL: Duration = Duration::from_millis(50);
+
+pub struct CheckpointTopic<'a> {
+    pub name: String,
+    settings: &'a SinkSettings,
+}
+
+impl<'a> CheckpointTopic<'a> {
+    pub fn of(settings: &'a SinkSettings) -> Self {
+        Self { name: format!("waybill.{}.checkpoint", settings.pipeline), settings }
+    }
+
+    pub fn key(&self) -> &[u8] {
+        self.settings.pipeline.as_bytes()
+    }
+
+    pub fn explain(&self, error: Error) -> Error {
+        error.context(format!("checkpoint topic `{}`", self.name))
+    }
+
+    pub fn reader(&self, isolation: &str) -> Result<Reader> {
+        let config =
+            self.settings.client.reader_config(&self.settings.transactional_id(), isolation);
+        config.create_with_context(Connections::default()).map_err(|error| classify(&error))
+    }
+
+    pub fn wanted(&self, admin: &Admin) -> Result<NewTopic<'_>> {
+        let replicas = admin.metadata(&self.name)?.brokers().len().clamp(1, SAFE_REPLICAS);
+        Ok(NewTopic::new(&self.name, 1, TopicReplication::Fixed(replicas as i32))
+            .set("cleanup.policy", "compact")
+            .set("segment.bytes", SEGMENT_BYTES)
+            .set("unclean.leader.election.enable", "false"))
+    }
+
+    pub fn problems(&self, topic: &Topic) -> Vec<Problem> {
+        let name = &self.name;
+        let about = |fault: &str| format!("checkpoint topic `{name}` {fault}");
+        let alter = |setting: &str| {
+            format!(
+                "kafka-configs.sh --bootstrap-server {} --alter --topic {name} --add-config {setting}",
+                self.settings.client.brokers()
+            )
+        };
+        if topic.settings.is_empty() {
+            return vec![
+                Problem::error(about("does not show its settings"))
+                    .fix("grant DescribeConfigs on it"),
+            ];
+        }
+        let mut problems = Vec::new();
+        if topic.partitions != 1 {
+            let fault = format!("has {} partitions, and must have one", topic.partitions);
+            problems.push(
+                Problem::error(about(&fault))
+                    .fix("if it is empty, delete it: waybill will create it"),
+            );
+        }
+        if topic.setting("cleanup.policy") != "compact" {
+            let fault = "must have `cleanup.policy=compact` alone, or the checkpoint could expire";
+            problems.push(Problem::error(about(fault)).fix(alter("cleanup.policy=compact")));
+        }
+        if topic.setting("unclean.leader.election.enable") == "true" {
+            let fault = "allows unclean leader election, which could bring back an old checkpoint";
+            problems.push(
+                Problem::error(about(fault)).fix(alter("unclean.leader.election.enable=false")),
+            );
+        }
+        if topic
+            .setting("segment.bytes")
+            .parse()
+            .is_ok_and(|bytes: u64| bytes > LARGEST_SEGMENT_BYTES)
+        {
+            let fault = "has large segments, so it is seldom compacted";
+            problems.push(
+                Problem::warning(about(fault))
+                    .fix(alter(&format!("segment.bytes={SEGMENT_BYTES}"))),
+            );
+        }
+        let in_sync: usize = topic.setting("min.insync.replicas").parse().unwrap_or(1);
+        if topic.replicas < SAFE_REPLICAS || in_sync < SAFE_IN_SYNC {
+            let fault = format!(
+                "has {} replica(s), of which {in_sync} must be in sync, so a broker's loss can lose it",
+                topic.replicas
+            );
+            let fix = format!(
+                "in production, use {SAFE_REPLICAS} with `min.insync.replicas={SAFE_IN_SYNC}`"
+            );
+            problems.push(Problem::warning(about(&fault)).fix(fix));
+        }
+        problems
+    }
+
+    /// The newest committed checkpoint. Earlier writers must have been fenced.
+    ///
+    /// A `read_committed` reader's end of partition is only the last stable offset, which any open
+    /// transaction holds back. So first wait until that offset has reached the log's true end.
+    pub fn read(&self, stop: &Stop) -> Result<Option<Vec<u8>>> {
+        const TAIL_RECORDS: i64 = 64;
+        let (start, end) = self.offsets(&self.reader("read_uncommitted")?, stop)?;
+        if start == end {
+            return Ok(None);
+        }
+        let reader = self.reader("read_committed")?;
+        let mut notice = Some(Instant::now());
+        while self.offsets(&reader, stop)?.1 < end {
+            if notice.take_if(|since| since.elapsed() > Duration::from_secs(2)).is_some() {
+                tracing::info!("waiting for an open transaction on `{}` to end", self.name);
+            }
+            stop.sleep(POLL)?;
+        }
+        let tail = start.max(end - TAIL_RECORDS);
+        match self.last_value(&reader, tail, stop)? {
+            None if tail > start => Ok(self.last_value(&reader, start, stop)?.flatten()),
+            found => Ok(found.flatten()),
+        }
+    }
+
+    fn offsets(&self, reader: &Reader, stop: &Stop) -> Result<(i64, i64)> {
+        let start = Instant::now();
+        loop {
+            match reader.fetch_watermarks(&self.name, 0, REQUEST_TIMEOUT) {
+                Ok(offsets) => return Ok(offsets),
+                // A new topic has no leader for a moment.
+                Err(_) if start.elapsed() < REQUEST_TIMEOUT / 2 => stop.sleep(POLL)?,
+                Err(error) => return Err(classify(&error)),
+            }
+        }
+    }
+
+    /// The value of this pipeline's last record from `offset` on, if there is such a record.
+    fn last_value(
+        &self,
+        reader: &Reader,
+        offset: i64,
+        stop: &Stop,
+    ) -> Result<Option<Option<Vec<u8>>>> {
+        let mut partitions = TopicPartitionList::new();
+        partitions
+            .add_partition_offset(&self.name, 0, Offset::Offset(offset))
+            .and_then(|()| reader.assign(&partitions))
+            .map_err(|error| classify(&error))?;
+        let mut last = None;
+        let mut heard = Instant::now();
+        while heard.elapsed() < REQUEST_TIMEOUT {
+            stop.check()?;
+            match reader.poll(POLL) {
+                Some(Ok(record)) => {
+                    heard = Instant::now();
+                    if record.key() == Some(self.key()) {
+                        last = Some(record.payload().map(<[u8]>::to_vec));
+                    }
+                }
+                Some(Err(KafkaError::PartitionEOF(_))) => return Ok(last),
+                // The group is named only because the client insists, and is never joined.
+                None
+                | Some(Err(KafkaError::MessageConsumption(Code::GroupAuthorizationFailed))) => {}
+                Some(Err(error)) => return Err(classify(&error)),
+            }
+        }
+        Err(Error::retry("reading it timed out"))
+    }
+}

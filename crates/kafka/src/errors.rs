@@ -1,0 +1,123 @@
+//! What to do about each of Kafka's errors.
+
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use rdkafka::ClientContext;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::metadata::Metadata;
+use waybill_core::{Error, Result};
+
+/// For one request to a broker.
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub fn classify(error: &KafkaError) -> Error {
+    match (error, error.rdkafka_error_code()) {
+        (KafkaError::ClientCreation(reason), _) => {
+            Error::stop(format!("the Kafka client cannot start: {reason}"))
+                .fix("correct the `client` settings")
+        }
+        // Its own text would repeat the value, which may be a password.
+        (KafkaError::ClientConfig(_, _, key, _), _) => {
+            Error::stop(format!("the Kafka client refuses its setting `{key}`"))
+        }
+        (KafkaError::Transaction(error), _) => from_code(error.code(), error.string()),
+        (_, Some(code)) => from_code(code, code.to_string()),
+        (_, None) => Error::retry(error.to_string()),
+    }
+}
+
+/// Whatever is not known to recur is retried, fencing included: a transaction that timed out
+/// looks the same, and the lease decides who goes on.
+pub fn from_code(code: Code, text: String) -> Error {
+    let fix = match code {
+        Code::Authentication | Code::SaslAuthenticationFailed => {
+            "correct the SASL mechanism, user name and password in `client`"
+        }
+        Code::TransactionalIdAuthorizationFailed => {
+            "grant Write and Describe on the transactional id, with kafka-acls.sh --transactional-id"
+        }
+        Code::TopicAuthorizationFailed => {
+            "grant Write, Describe and DescribeConfigs on the topic (and Read on the checkpoint's), \
+             with kafka-acls.sh --topic; if it does not exist, create it or grant Create"
+        }
+        Code::ClusterAuthorizationFailed => "grant this client access to the cluster",
+        Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => {
+            "raise the topic's `max.message.bytes`, or grant DescribeConfigs so that waybill can read it"
+        }
+        Code::InvalidTimestamp => {
+            "records bear their commit time: check the clocks, and the topic's `message.timestamp.*` limits"
+        }
+        Code::InvalidRecord => {
+            "the broker's log says why; a compacted topic needs a key on each record"
+        }
+        Code::InvalidTopic => {
+            "choose another name: it may collide with one that differs in `.` and `_`"
+        }
+        Code::InvalidPartitions
+        | Code::InvalidReplicationFactor
+        | Code::InvalidConfig
+        | Code::PolicyViolation => "create the topic yourself, as the cluster requires",
+        Code::UnsupportedFeature
+        | Code::UnsupportedVersion
+        | Code::UnsupportedCompressionType
+        | Code::UnsupportedForMessageFormat => {
+            "use brokers that support transactions and record headers"
+        }
+        _ => return Error::retry(text),
+    };
+    Error::stop(text).fix(fix)
+}
+
+/// Remembers why a connection failed. The call that waits on it only reports a timeout.
+#[derive(Default)]
+pub struct Connections {
+    last_failure: Mutex<Option<Error>>,
+}
+
+impl Connections {
+    pub fn last_failure(&self) -> Option<Error> {
+        self.last_failure.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+}
+
+impl ClientContext for Connections {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        tracing::debug!("librdkafka: {facility} {message}");
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        match error.rdkafka_error_code() {
+            None | Some(Code::AllBrokersDown | Code::PartitionEOF) => {}
+            Some(code) => {
+                let failure = Some(from_code(code, reason.into()));
+                *self.last_failure.lock().unwrap_or_else(PoisonError::into_inner) = failure;
+            }
+        }
+    }
+}
+
+impl ConsumerContext for Connections {}
+
+pub type Reader = BaseConsumer<Connections>;
+
+pub fn unreachable(brokers: &str, cause: Error) -> Error {
+    let error = cause.context(format!("cannot use Kafka at {brokers}"));
+    match error.problem.fix {
+        Some(_) => error,
+        None => {
+            error.fix("check `brokers`, the security settings in `client`, and that Kafka is up")
+        }
+    }
+}
+
+/// Asks about a topic, and says why if no broker answers.
+pub fn first_contact(reader: &Reader, brokers: &str, topic: &str) -> Result<Metadata> {
+    reader.fetch_metadata(Some(topic), REQUEST_TIMEOUT / 2).map_err(|error| {
+        // Failures reach the context only while the consumer is polled.
+        (0..64).for_each(|_| _ = reader.poll(Duration::ZERO));
+        unreachable(brokers, reader.context().last_failure().unwrap_or_else(|| classify(&error)))
+    })
+}

@@ -1,0 +1,318 @@
+//! One transactional producer, from its birth to its first error.
+//!
+//! It is never repaired. librdkafka speaks Kafka's older transaction protocol, in which every
+//! transaction of a producer shares one epoch, and it resends `EndTxn` silently. A first copy that
+//! arrives late would commit whatever part of the *next* transaction had been sent by then. So a
+//! commit that succeeded after a doubtful request also retires the producer: the new epoch of its
+//! successor voids the stray copy.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::{
+    BaseRecord, DeliveryResult, Producer as _, ProducerContext, ThreadedProducer,
+};
+use rdkafka::types::RDKafkaRespErr;
+use rdkafka::util::Timeout;
+use rdkafka::{ClientConfig, ClientContext, Message};
+use waybill_core::{Error, Outgoing, Recovery, Result, Stop, failpoint};
+
+use crate::SinkSettings;
+use crate::errors::{Connections, REQUEST_TIMEOUT, classify, unreachable};
+
+const DEFAULT_DELIVERY_TIMEOUT_MILLIS: usize = 30_000;
+const SHORTEST_TIME_LIMIT: Duration = Duration::from_secs(1);
+
+pub struct Producer {
+    inner: ThreadedProducer<Reports>,
+    pub time_limit: Duration,
+    pub batch_bytes: usize,
+    /// When the open transaction began.
+    began: Option<Instant>,
+    sent: u64,
+    commits: u64,
+    /// Why this producer must not begin another transaction.
+    retired: Option<Error>,
+}
+
+impl Producer {
+    /// Fences every earlier producer of the pipeline. The time limit is halved until the brokers
+    /// accept it.
+    pub fn start(
+        settings: &SinkSettings,
+        mut time_limit: Duration,
+        batch_bytes: usize,
+        stop: &Stop,
+    ) -> Result<Self> {
+        loop {
+            let config = config(settings, time_limit, batch_bytes);
+            let inner = config.create_with_context(Reports::default()).map_err(|e| classify(&e))?;
+            let producer = Self {
+                inner,
+                time_limit,
+                batch_bytes,
+                began: None,
+                sent: 0,
+                commits: 0,
+                retired: None,
+            };
+            if producer.initialise(settings, stop)? {
+                return Ok(producer);
+            }
+            tracing::debug!("the brokers refuse a transaction timeout of {time_limit:?}");
+            time_limit = (time_limit / 2).max(SHORTEST_TIME_LIMIT);
+        }
+    }
+
+    /// Returns false if the brokers want a shorter time limit.
+    fn initialise(&self, settings: &SinkSettings, stop: &Stop) -> Result<bool> {
+        let start = Instant::now();
+        loop {
+            stop.check()?;
+            let Err(error) = self.inner.init_transactions(Duration::from_millis(200)) else {
+                return Ok(true);
+            };
+            if error.rdkafka_error_code() == Some(Code::InvalidTransactionTimeout)
+                && self.time_limit > SHORTEST_TIME_LIMIT
+            {
+                return Ok(false);
+            }
+            if !is_retriable(&error) {
+                let id = settings.transactional_id();
+                return Err(classify(&error).context(format!("transactional id `{id}`")));
+            }
+            let cause = match self.reports().connections.last_failure() {
+                Some(failure) if failure.recovery == Recovery::Stop => failure,
+                Some(failure) if start.elapsed() > REQUEST_TIMEOUT => failure,
+                None if start.elapsed() > REQUEST_TIMEOUT * 3 => classify(&error),
+                _ => continue,
+            };
+            return Err(unreachable(settings.client.brokers(), cause));
+        }
+    }
+
+    pub fn send(&mut self, message: &Outgoing<'_>) -> Result<()> {
+        let mut headers = None;
+        for (key, value) in message.headers() {
+            let list = headers.unwrap_or_else(|| OwnedHeaders::new_with_capacity(4));
+            headers = Some(list.insert(Header { key, value }));
+        }
+        self.produce(BaseRecord {
+            topic: message.topic,
+            partition: None,
+            key: message.key,
+            payload: message.value,
+            timestamp: Some(message.timestamp_millis),
+            headers,
+            delivery_opaque: (),
+        })
+    }
+
+    /// A refused record does not fail the transaction by itself, so every refusal is handled here.
+    pub fn produce(&mut self, mut record: BaseRecord<'_, [u8], [u8]>) -> Result<()> {
+        if self.began.is_none() {
+            self.retired.clone().map_or(Ok(()), Err)?;
+            self.inner.begin_transaction().map_err(|error| self.explain(&error))?;
+            self.began = Some(Instant::now());
+        }
+        loop {
+            match self.inner.send(record) {
+                Ok(()) => break,
+                Err((KafkaError::MessageProduction(Code::QueueFull), refused)) => {
+                    self.check_health()?;
+                    std::thread::sleep(Duration::from_millis(1));
+                    record = refused;
+                }
+                Err((error, refused)) => {
+                    return Err(self.explain(&error).context(format!("topic `{}`", refused.topic)));
+                }
+            }
+        }
+        self.sent += 1;
+        Ok(())
+    }
+
+    pub fn commit(&mut self) -> Result<()> {
+        while !self.flush(100) {
+            self.check_health()?;
+        }
+        self.reports().lock().failure.clone().map_or(Ok(()), Err)?;
+        let acknowledged = self.reports().acknowledged.load(Ordering::Acquire);
+        if acknowledged != self.sent {
+            return Err(Error::retry(format!(
+                "Kafka acknowledged {acknowledged} of {} records",
+                self.sent
+            )));
+        }
+        failpoint::reach("before-commit");
+        while let Err(error) = self.inner.commit_transaction(Timeout::Never) {
+            if !is_retriable(&error) {
+                return Err(self.explain(&error).context("a commit failed"));
+            }
+            self.check_health()?;
+        }
+        self.began = None;
+        self.commits += 1;
+        if !self.reports().ended_cleanly(self.commits) {
+            self.retired = Some(Error::retry(
+                "a commit request had to be repeated, so the producer is replaced",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Frees `read_committed` readers at once, if the brokers can be reached. Otherwise the next
+    /// producer, or the time limit, does.
+    pub fn abandon(self) {
+        if self.began.is_some() {
+            _ = self.inner.abort_transaction(Duration::from_secs(3));
+        }
+    }
+
+    /// Returns whether every record has had its delivery report.
+    ///
+    /// The safe `flush` polls for a full 100 ms whenever a record is in flight, which makes a
+    /// small commit take 100 ms in place of about 3.
+    #[expect(unsafe_code)]
+    fn flush(&self, millis: i32) -> bool {
+        // SAFETY: the handle lives as long as `self.inner`, and librdkafka allows this call from
+        // any thread. The producer's own thread serves the reports that it waits for.
+        let result =
+            unsafe { rdkafka::bindings::rd_kafka_flush(self.inner.client().native_ptr(), millis) };
+        result == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR
+    }
+
+    fn check_health(&self) -> Result<()> {
+        self.reports().lock().failure.clone().map_or(Ok(()), Err)?;
+        if self.began.is_some_and(|began| began.elapsed() > self.time_limit) {
+            return Err(Error::retry(format!(
+                "a Kafka transaction took over {:?}",
+                self.time_limit
+            )));
+        }
+        Ok(())
+    }
+
+    /// Once a transaction has failed, calls only say so: the cause was reported earlier.
+    fn explain(&self, error: &KafkaError) -> Error {
+        let fatal = self.inner.client().fatal_error();
+        (self.reports().lock().failure.clone())
+            .or(fatal.map(|(code, text)| crate::errors::from_code(code, text)))
+            .unwrap_or_else(|| classify(error))
+    }
+
+    fn reports(&self) -> &Reports {
+        self.inner.context()
+    }
+}
+
+fn is_retriable(error: &KafkaError) -> bool {
+    matches!(error, KafkaError::Transaction(error) if error.is_retriable())
+}
+
+fn config(settings: &SinkSettings, time_limit: Duration, batch_bytes: usize) -> ClientConfig {
+    let client = &settings.client;
+    let mut config = client.config(&[
+        // Java's partitioner. librdkafka's own would put the same key elsewhere.
+        ("partitioner", "murmur2_random"),
+        ("compression.type", "lz4"),
+        ("linger.ms", "5"),
+        ("socket.nagle.disable", "true"),
+        ("queue.buffering.max.messages", "16384"),
+        // Each topic's own limit is checked ahead of sending.
+        ("message.max.bytes", "1000000000"),
+    ]);
+    let limit = time_limit.as_millis() as usize;
+    let delivery_timeout = client.number("message.timeout.ms").filter(|&millis| millis > 0);
+    let debug = config.get("debug").map_or("eos".into(), |others| format!("eos,{others}"));
+    config
+        .set("transactional.id", settings.transactional_id())
+        .set("transaction.timeout.ms", limit.to_string())
+        .set(
+            "message.timeout.ms",
+            delivery_timeout.unwrap_or(DEFAULT_DELIVERY_TIMEOUT_MILLIS).min(limit).to_string(),
+        )
+        .set("queue.buffering.max.kbytes", client.queue_kib().to_string())
+        .set("batch.size", batch_bytes.to_string())
+        .set("debug", debug)
+        .set("log.thread.name", "false")
+        .set_log_level(RDKafkaLogLevel::Debug);
+    config
+}
+
+/// What librdkafka reports, on the producer's polling thread.
+#[derive(Default)]
+struct Reports {
+    connections: Connections,
+    acknowledged: AtomicU64,
+    outcomes: Mutex<Outcomes>,
+    transaction_ended: Condvar,
+}
+
+#[derive(Default)]
+struct Outcomes {
+    failure: Option<Error>,
+    clean_ends: u64,
+    doubtful_end: bool,
+}
+
+impl Reports {
+    fn lock(&self) -> MutexGuard<'_, Outcomes> {
+        self.outcomes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Whether all of `commits` ended at the first request. No news counts as doubt.
+    fn ended_cleanly(&self, commits: u64) -> bool {
+        let (outcomes, _) = (self.transaction_ended)
+            .wait_timeout_while(self.lock(), REQUEST_TIMEOUT, |outcomes| {
+                outcomes.clean_ends < commits
+            })
+            .unwrap_or_else(PoisonError::into_inner);
+        outcomes.clean_ends == commits && !outcomes.doubtful_end
+    }
+}
+
+impl ClientContext for Reports {
+    /// The `eos` debug log has one line for the outcome of each `EndTxn` request. It is the only
+    /// view of them that the Rust bindings leave open: they cannot install an interceptor.
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.connections.log(level, facility, message);
+        if let Some((_, outcome)) = message.split_once("EndTxn returned ") {
+            let mut outcomes = self.lock();
+            match outcome.split(' ').next() {
+                Some("NO_ERROR") => outcomes.clean_ends += 1,
+                // The broker answered, so no copy is left on the way.
+                Some("CONCURRENT_TRANSACTIONS") => {}
+                _ => outcomes.doubtful_end = true,
+            }
+            drop(outcomes);
+            self.transaction_ended.notify_one();
+        }
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.connections.error(error, reason);
+    }
+}
+
+impl ProducerContext for Reports {
+    type DeliveryOpaque = ();
+
+    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
+        let Err((error, record)) = result else {
+            self.acknowledged.fetch_add(1, Ordering::Release);
+            return;
+        };
+        let error = classify(error)
+            .context(format!("Kafka did not take a record for topic `{}`", record.topic()));
+        // One failure purges the rest, so keep the first, unless a later one needs a person.
+        let failure = &mut self.lock().failure;
+        if failure.is_none() || error.recovery == Recovery::Stop {
+            *failure = Some(error);
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! The Kafka sink: messages and their checkpoint in one transaction.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use rdkafka::producer::BaseRecord;
+use waybill_core::{Error, Opened, Outbox, Problem, Result, Resume, Sink, Stop};
+
+use crate::SinkSettings;
+use crate::checkpoint::CheckpointTopic;
+use crate::errors::first_contact;
+use crate::producer::Producer;
+use crate::topics::{Admin, TopicGate, data_topic};
+
+const DEFAULT_BATCH_BYTES: usize = 1_000_000;
+
+pub struct KafkaSink {
+    settings: SinkSettings,
+    producer: Option<Producer>,
+    /// The largest batch that every topic seen so far will take.
+    batch_bytes: Arc<AtomicUsize>,
+    warned: bool,
+}
+
+impl KafkaSink {
+    pub fn new(settings: SinkSettings) -> Self {
+        let batch_bytes = settings.client.number("batch.size").unwrap_or(DEFAULT_BATCH_BYTES);
+        Self { settings, producer: None, batch_bytes: Arc::new(batch_bytes.into()), warned: false }
+    }
+
+    /// What would stop the pipeline from writing to these topics. Changes nothing, and so cannot
+    /// try the transactional id: that would fence a running pipeline.
+    pub fn check(&self, topics: &[String]) -> Result<Vec<Problem>> {
+        let checkpoint = CheckpointTopic::of(&self.settings);
+        let admin = self.reach(&checkpoint)?;
+        let mut problems = match admin.find_or_rehearse(&checkpoint.wanted(&admin)?) {
+            Ok(found) => found.map(|topic| checkpoint.problems(&topic)).unwrap_or_default(),
+            Err(error) => vec![*checkpoint.explain(error).problem],
+        };
+        for name in topics {
+            let error = admin.find_or_rehearse(&data_topic(name, &self.settings)).err();
+            problems.extend(error.map(|error| *error.context(format!("topic `{name}`")).problem));
+        }
+        Ok(problems)
+    }
+
+    /// Fails if the cluster cannot be reached. Otherwise returns an action that deletes the
+    /// checkpoint topic and gives its name, if there was one.
+    pub fn prepare_reset(&self) -> Result<impl FnOnce() -> Result<Option<String>>> {
+        let checkpoint = CheckpointTopic::of(&self.settings);
+        let admin = self.reach(&checkpoint)?;
+        Ok(move || {
+            let existed =
+                admin.delete(&checkpoint.name).map_err(|error| checkpoint.explain(error))?;
+            Ok(existed.then_some(checkpoint.name))
+        })
+    }
+
+    fn reach(&self, checkpoint: &CheckpointTopic<'_>) -> Result<Admin> {
+        let client = &self.settings.client;
+        first_contact(&checkpoint.reader("read_committed")?, client.brokers(), &checkpoint.name)?;
+        Admin::new(client)
+    }
+}
+
+fn closed() -> Error {
+    Error::retry("the Kafka sink is not open")
+}
+
+impl Sink for KafkaSink {
+    fn open(&mut self, stop: &Stop, patient: bool) -> Result<Opened> {
+        let settings = &self.settings;
+        let batch_bytes = self.batch_bytes.load(Ordering::Relaxed);
+        let producer =
+            Producer::start(settings, settings.transaction_timeout(patient), batch_bytes, stop)?;
+
+        let admin = Admin::new(&settings.client)?;
+        let checkpoint = CheckpointTopic::of(settings);
+        let topic = checkpoint.wanted(&admin).and_then(|wanted| admin.find_or_create(&wanted));
+        for problem in checkpoint.problems(&topic.map_err(|error| checkpoint.explain(error))?) {
+            if problem.is_error() {
+                return Err(problem.into());
+            } else if !self.warned {
+                tracing::warn!("{problem}");
+            }
+        }
+        self.warned = true;
+        let stored = checkpoint.read(stop).map_err(|error| checkpoint.explain(error))?;
+
+        let time_limit = Some(self.producer.insert(producer).time_limit);
+        let gate = TopicGate::new(admin, settings.clone(), self.batch_bytes.clone());
+        Ok(Opened {
+            checkpoint: stored.map_or(Resume::Fresh, Resume::From),
+            gate: Some(Box::new(gate)),
+            time_limit,
+        })
+    }
+
+    fn send(&mut self, messages: &Outbox) -> Result<()> {
+        let producer = self.producer.as_mut().ok_or_else(closed)?;
+        // A broker refuses a whole batch that is over its topic's limit.
+        let allowed = self.batch_bytes.load(Ordering::Relaxed);
+        if allowed < producer.batch_bytes {
+            return Err(Error::retry(format!(
+                "a topic takes at most {allowed} bytes at once, so the producer is replaced"
+            )));
+        }
+        messages.messages().try_for_each(|message| producer.send(&message))
+    }
+
+    fn commit(&mut self, checkpoint: &[u8]) -> Result<()> {
+        let producer = self.producer.as_mut().ok_or_else(closed)?;
+        let topic = CheckpointTopic::of(&self.settings);
+        producer.produce(
+            BaseRecord::to(&topic.name).partition(0).key(topic.key()).payload(checkpoint),
+        )?;
+        producer.commit()
+    }
+
+    fn close(&mut self) {
+        if let Some(producer) = self.producer.take() {
+            producer.abandon();
+        }
+    }
+}

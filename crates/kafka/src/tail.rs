@@ -1,0 +1,167 @@
+//! Reading committed records, for a person to look at.
+
+use std::collections::{HashMap, HashSet};
+use std::time::{Duration, Instant};
+
+use rdkafka::consumer::Consumer;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::message::{BorrowedMessage, Headers};
+use rdkafka::{Message, Offset, TopicPartitionList};
+use waybill_core::{Error, Recovery, Result, Stop};
+
+use crate::Client;
+use crate::errors::{Connections, REQUEST_TIMEOUT, Reader, classify, first_contact, from_code};
+
+const POLL: Duration = Duration::from_millis(50);
+const LOOK_FOR_TOPICS_EVERY: Duration = Duration::from_secs(1);
+
+pub struct Tail {
+    pub client: Client,
+    pub topics: Vec<String>,
+    pub from_beginning: bool,
+    pub until_caught_up: bool,
+}
+
+/// A committed record.
+pub struct Stored<'a> {
+    pub topic: &'a str,
+    pub partition: i32,
+    pub offset: i64,
+    pub timestamp_millis: Option<i64>,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    pub headers: Vec<(&'a str, Option<&'a [u8]>)>,
+}
+
+impl<'a> Stored<'a> {
+    fn of(record: &'a BorrowedMessage<'_>) -> Self {
+        let headers = record.headers().into_iter().flat_map(|headers| headers.iter());
+        Self {
+            topic: record.topic(),
+            partition: record.partition(),
+            offset: record.offset(),
+            timestamp_millis: record.timestamp().to_millis(),
+            key: record.key(),
+            value: record.payload(),
+            headers: headers.map(|header| (header.key, header.value)).collect(),
+        }
+    }
+}
+
+/// For each partition being read, the end that it had at the start.
+type Ends = HashMap<(String, i32), i64>;
+
+impl Tail {
+    /// Calls `show` with each record, and with none whenever there is a lull.
+    pub fn run(
+        &self,
+        stop: &Stop,
+        mut show: impl FnMut(Option<Stored<'_>>) -> Result<()>,
+    ) -> Result<()> {
+        let config = self.client.reader_config("waybill.tail", "read_committed");
+        let reader: Reader =
+            config.create_with_context(Connections::default()).map_err(|e| classify(&e))?;
+        let mut ends = Ends::new();
+        for topic in self.topics.iter().collect::<HashSet<_>>() {
+            if self.assign(&reader, topic, self.from_beginning, &mut ends)? {
+                continue;
+            }
+            if self.until_caught_up {
+                return Err(Error::stop(format!("topic `{topic}` does not exist"))
+                    .fix("check its name; waybill creates a topic with its first record"));
+            }
+            tracing::warn!("topic `{topic}` does not exist yet; waiting for it");
+        }
+        let mut looked = Instant::now();
+        let mut heard = Instant::now();
+        while !stop.is_requested() {
+            match reader.poll(POLL) {
+                Some(Ok(record)) => {
+                    heard = Instant::now();
+                    let end = || ends.get(&(record.topic().into(), record.partition()));
+                    if !self.until_caught_up || end().is_some_and(|&end| record.offset() < end) {
+                        show(Some(Stored::of(&record)))?;
+                        continue;
+                    }
+                }
+                None
+                | Some(Err(
+                    KafkaError::PartitionEOF(_)
+                    | KafkaError::MessageConsumption(Code::GroupAuthorizationFailed),
+                )) => {}
+                Some(Err(error)) => tolerate(classify(&error))?,
+            }
+            show(None)?;
+            if self.until_caught_up {
+                if has_reached(&reader, &ends)? {
+                    break;
+                } else if heard.elapsed() > REQUEST_TIMEOUT * 3 {
+                    return Err(
+                        Error::stop("Kafka has stopped sending records").fix("check the brokers")
+                    );
+                }
+            } else if looked.elapsed() > LOOK_FOR_TOPICS_EVERY {
+                for topic in &self.topics {
+                    self.assign(&reader, topic, true, &mut ends).map(drop).or_else(tolerate)?;
+                }
+                looked = Instant::now();
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts reading the topic's partitions that are new. Returns whether it exists.
+    fn assign(
+        &self,
+        reader: &Reader,
+        topic: &str,
+        from_beginning: bool,
+        ends: &mut Ends,
+    ) -> Result<bool> {
+        let explain = |error: Error| error.context(format!("topic `{topic}`"));
+        let metadata = first_contact(reader, self.client.brokers(), topic)?;
+        let Some(found) = metadata.topics().first() else { return Ok(false) };
+        match found.error().map(Code::from) {
+            Some(Code::UnknownTopicOrPartition) => return Ok(false),
+            Some(code) => return Err(explain(from_code(code, code.to_string()))),
+            None => {}
+        }
+        for partition in found.partitions().iter().map(|partition| partition.id()) {
+            if ends.contains_key(&(topic.into(), partition)) {
+                continue;
+            }
+            let assigned = reader.fetch_watermarks(topic, partition, REQUEST_TIMEOUT).and_then(
+                |(start, end)| {
+                    let from = if from_beginning { start } else { end };
+                    if from < end || !self.until_caught_up {
+                        let mut list = TopicPartitionList::new();
+                        list.add_partition_offset(topic, partition, Offset::Offset(from))?;
+                        reader.incremental_assign(&list)?;
+                    }
+                    Ok(end)
+                },
+            );
+            ends.insert(
+                (topic.into(), partition),
+                assigned.map_err(|error| explain(classify(&error)))?,
+            );
+        }
+        Ok(true)
+    }
+}
+
+fn tolerate(error: Error) -> Result<()> {
+    if error.recovery != Recovery::Retry {
+        return Err(error);
+    }
+    tracing::warn!("{error}");
+    Ok(())
+}
+
+fn has_reached(reader: &Reader, ends: &Ends) -> Result<bool> {
+    let positions = reader.position().map_err(|error| classify(&error))?;
+    Ok(positions.elements().iter().all(|position| {
+        let end = ends.get(&(position.topic().into(), position.partition()));
+        matches!(position.offset(), Offset::Offset(offset) if Some(&offset) >= end)
+    }))
+}

@@ -1,0 +1,194 @@
+//! Finding and creating topics, and checking each message against its topic's limits.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use pollster::block_on;
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::metadata::Metadata;
+use waybill_core::{Error, Gate, Outgoing, Result};
+
+use crate::errors::{Connections, REQUEST_TIMEOUT, classify, from_code};
+use crate::{Client, SinkSettings};
+
+const BROKERS_DEFAULT: i32 = -1;
+const DEFAULT_MAX_MESSAGE_BYTES: usize = 1_048_588;
+/// Kafka's framing of a batch and a record, and the headers added after a message is admitted.
+const OVERHEAD_BYTES: usize = 200;
+
+pub struct Topic {
+    pub partitions: usize,
+    pub replicas: usize,
+    /// Empty if this client may not read them.
+    pub settings: HashMap<String, String>,
+}
+
+impl Topic {
+    pub fn setting(&self, name: &str) -> &str {
+        self.settings.get(name).map_or("", String::as_str)
+    }
+}
+
+pub struct Admin {
+    client: AdminClient<Connections>,
+}
+
+impl Admin {
+    pub fn new(client: &Client) -> Result<Self> {
+        let client = client.config(&[]).create_with_context(Connections::default());
+        Ok(Self { client: client.map_err(|error| classify(&error))? })
+    }
+
+    pub fn metadata(&self, topic: &str) -> Result<Metadata> {
+        self.client
+            .inner()
+            .fetch_metadata(Some(topic), REQUEST_TIMEOUT)
+            .map_err(|error| classify(&error))
+    }
+
+    pub fn find(&self, name: &str) -> Result<Option<Topic>> {
+        let metadata = self.metadata(name)?;
+        let Some(topic) = metadata.topics().first() else { return Ok(None) };
+        match topic.error().map(Code::from) {
+            Some(Code::UnknownTopicOrPartition | Code::LeaderNotAvailable) => return Ok(None),
+            Some(code) => return Err(from_code(code, code.to_string())),
+            None => {}
+        }
+        let resource = ResourceSpecifier::Topic(name);
+        let described = self.client.describe_configs([&resource], &options());
+        let resources = block_on(described).map_err(|error| classify(&error))?;
+        let entries = resources.into_iter().flatten().flat_map(|resource| resource.entries);
+        Ok(Some(Topic {
+            partitions: topic.partitions().len(),
+            replicas: topic.partitions().first().map_or(0, |partition| partition.replicas().len()),
+            settings: entries.filter_map(|entry| Some((entry.name, entry.value?))).collect(),
+        }))
+    }
+
+    pub fn find_or_create(&self, wanted: &NewTopic<'_>) -> Result<Topic> {
+        if let Some(topic) = self.find(wanted.name)? {
+            return Ok(topic);
+        }
+        self.create(wanted, options())?;
+        tracing::info!("created topic `{}`", wanted.name);
+        // Brokers learn of a new topic one by one.
+        let start = Instant::now();
+        loop {
+            let late = start.elapsed() > REQUEST_TIMEOUT / 2;
+            match self.find(wanted.name)? {
+                Some(topic) if late || !topic.settings.is_empty() => return Ok(topic),
+                None if late => return Err(Error::retry("it was created, but has not appeared")),
+                _ => std::thread::sleep(Duration::from_millis(10)),
+            }
+        }
+    }
+
+    /// Finds the topic, or asks whether it could be created, without creating it.
+    pub fn find_or_rehearse(&self, wanted: &NewTopic<'_>) -> Result<Option<Topic>> {
+        match self.find(wanted.name)? {
+            None => self.create(wanted, options().validate_only(true)).map(|()| None),
+            found => Ok(found),
+        }
+    }
+
+    fn create(&self, topic: &NewTopic<'_>, options: AdminOptions) -> Result<()> {
+        let results = block_on(self.client.create_topics([topic], &options));
+        match results.map_err(|error| classify(&error))?.pop() {
+            None | Some(Ok(_) | Err((_, Code::TopicAlreadyExists))) => Ok(()),
+            Some(Err((_, code))) => Err(from_code(code, format!("it cannot be created: {code}"))),
+        }
+    }
+
+    /// Returns whether the topic existed.
+    pub fn delete(&self, name: &str) -> Result<bool> {
+        let results = block_on(self.client.delete_topics(&[name], &options()));
+        match results.map_err(|error| classify(&error))?.pop() {
+            None | Some(Ok(_)) => Ok(true),
+            Some(Err((_, Code::UnknownTopicOrPartition))) => Ok(false),
+            Some(Err((_, code))) => Err(Error::stop(format!("it cannot be deleted: {code}"))
+                .fix("grant Delete on it, or delete it with kafka-topics.sh --delete")),
+        }
+    }
+}
+
+fn options() -> AdminOptions {
+    AdminOptions::new()
+        .request_timeout(Some(REQUEST_TIMEOUT))
+        .operation_timeout(Some(REQUEST_TIMEOUT / 2))
+}
+
+pub fn data_topic<'a>(name: &'a str, settings: &SinkSettings) -> NewTopic<'a> {
+    let partitions = settings.partitions.unwrap_or(BROKERS_DEFAULT);
+    NewTopic::new(name, partitions, TopicReplication::Fixed(BROKERS_DEFAULT))
+}
+
+struct Limits {
+    max_bytes: usize,
+    /// The setting that `max_bytes` comes from.
+    set_by: &'static str,
+    compacted: bool,
+}
+
+/// Makes sure that each message's topic exists and will take it.
+pub struct TopicGate {
+    admin: Admin,
+    settings: SinkSettings,
+    known: HashMap<String, Limits>,
+    /// The smallest `max.message.bytes` seen, which also caps the producer's batches.
+    smallest_limit: Arc<AtomicUsize>,
+}
+
+impl TopicGate {
+    pub fn new(admin: Admin, settings: SinkSettings, smallest_limit: Arc<AtomicUsize>) -> Self {
+        Self { admin, settings, known: HashMap::new(), smallest_limit }
+    }
+
+    fn look_up(&self, name: &str) -> Result<Limits> {
+        let topic = self.admin.find_or_create(&data_topic(name, &self.settings))?;
+        let topic_bytes =
+            topic.setting("max.message.bytes").parse().unwrap_or(DEFAULT_MAX_MESSAGE_BYTES);
+        self.smallest_limit.fetch_min(topic_bytes, Ordering::Relaxed);
+        let client = &self.settings.client;
+        let (max_bytes, set_by) = (topic_bytes, "the topic's `max.message.bytes`")
+            .min((
+                client.number("message.max.bytes").unwrap_or(usize::MAX),
+                "`max.request.size` in `client`",
+            ))
+            .min((client.queue_kib() << 10, "`buffer.memory` in `client`"));
+        Ok(Limits {
+            max_bytes,
+            set_by,
+            compacted: topic.setting("cleanup.policy").contains("compact"),
+        })
+    }
+}
+
+impl Gate for TopicGate {
+    fn admit(&mut self, message: &Outgoing<'_>) -> Result<()> {
+        let topic = message.topic;
+        let Some(Limits { max_bytes, set_by, compacted }) = self.known.get(topic) else {
+            let limits =
+                self.look_up(topic).map_err(|error| error.context(format!("topic `{topic}`")))?;
+            self.known.insert(topic.into(), limits);
+            return self.admit(message);
+        };
+        let size = message.size() + OVERHEAD_BYTES;
+        if size > *max_bytes {
+            let message = format!(
+                "it is too large for topic `{topic}`: {size} bytes, over the limit of {max_bytes}"
+            );
+            return Err(Error::bad_record(message)
+                .fix(format!("raise {set_by}, or exclude the large column")));
+        }
+        if *compacted && message.key.is_none() {
+            return Err(Error::bad_record(format!(
+                "it has no key, which the compacted topic `{topic}` needs"
+            ))
+            .fix("give the table a `key`, or set the topic's `cleanup.policy` to `delete`"));
+        }
+        Ok(())
+    }
+}

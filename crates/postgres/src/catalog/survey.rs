@@ -1,0 +1,338 @@
+//! Which tables the pipeline captures now, and which it must refuse.
+//!
+//! This runs every few seconds, so it reads catalog tables directly: the views and functions that
+//! would be handier take locks, and would stall the stream behind any migration.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use serde::Deserialize;
+use waybill_core::{Located, Problem, Result, TablePattern};
+
+use super::types::FIRST_USER_OID;
+use crate::Settings;
+use crate::publication::{Publication, Publications};
+use crate::wire::{Connection, identifier, qualified};
+
+#[derive(Clone, Deserialize)]
+pub struct Captured {
+    pub oid: u32,
+    pub schema: String,
+    pub name: String,
+    pub partitioned: bool,
+    pub estimated_rows: u64,
+    pub owned: bool,
+    pub owner: String,
+    pub schema_usable: bool,
+    pub row_security: bool,
+    #[serde(skip)]
+    pub insert_only: bool,
+    /// The publication that it is in, and the oid of the entry that puts it there.
+    pub listed: Option<(u32, u32)>,
+    parent: Option<u32>,
+    /// Neither unlogged nor foreign.
+    logged: bool,
+    of_extension: bool,
+    logs_whole_rows: bool,
+    has_identity_index: bool,
+    /// The log would lack part of its replica identity.
+    generated_identity: bool,
+}
+
+impl Captured {
+    pub fn qualified(&self) -> String {
+        qualified(&self.schema, &self.name)
+    }
+
+    fn has_identity(&self) -> bool {
+        self.logs_whole_rows || self.has_identity_index
+    }
+
+    fn is_named_by(&self, pattern: &TablePattern) -> bool {
+        pattern.matches(&self.schema, &self.name) && !(self.of_extension && pattern.has_wildcard())
+    }
+}
+
+impl fmt::Display for Captured {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.schema, self.name)
+    }
+}
+
+#[derive(Default)]
+pub struct Survey {
+    /// By schema and name.
+    pub tables: Vec<Captured>,
+    /// Asked for, but not to be had safely.
+    pub refused: Vec<(Captured, Problem)>,
+    /// In a publication, but not captured. The refused are among them.
+    pub unwanted: Vec<Captured>,
+    /// Names in the settings that stand for no captured table.
+    pub unmatched: Vec<Problem>,
+    pub warnings: Vec<Problem>,
+    /// The highest oid of any table.
+    pub newest: u32,
+}
+
+impl Survey {
+    pub fn take(
+        control: &mut Connection,
+        settings: &Settings,
+        publications: &Publications,
+    ) -> Result<Self> {
+        let mut all = all_tables(control, publications)?;
+        all.sort_by(|a, b| (&a.schema, &a.name).cmp(&(&b.schema, &b.name)));
+        let foreign = publications.users_own();
+        let tree = Tree::new(&all, foreign);
+        let mut survey = Self {
+            newest: all.iter().map(|table| table.oid).max().unwrap_or_default(),
+            ..Self::default()
+        };
+
+        let mut chosen: HashMap<u32, bool> = HashMap::new();
+        if settings.tables.is_none() {
+            chosen.extend(
+                all.iter()
+                    .filter(|t| !t.of_extension && tree.is_offered(t))
+                    .map(|t| (t.oid, false)),
+            );
+        }
+        let plain = settings.tables.iter().flatten().map(|pattern| (pattern, false));
+        for (pattern, insert_only) in
+            plain.chain(settings.insert_only.iter().map(|pattern| (pattern, true)))
+        {
+            chosen.extend(
+                survey.matching(pattern, &tree).iter().map(|table| (table.oid, insert_only)),
+            );
+        }
+
+        for table in &all {
+            // A partition's changes arrive as its captured ancestor's.
+            let covered = tree.ancestors(table).any(|ancestor| chosen.contains_key(&ancestor.oid));
+            let wanted = chosen.get(&table.oid).filter(|_| !covered).map(|&insert_only| Captured {
+                insert_only: insert_only
+                    || (foreign.is_some()
+                        && !tree.leaves(table).iter().all(|leaf| leaf.has_identity())),
+                listed: tree.listing(table),
+                ..table.clone()
+            });
+            match wanted.map(|table| (tree.objection(&table, settings), table)) {
+                Some((None, table)) => {
+                    survey.tables.push(table);
+                    continue;
+                }
+                Some((Some(problem), table)) if problem.is_error() => {
+                    survey.refused.push((table, problem))
+                }
+                Some((Some(warning), _)) => survey.warnings.push(warning),
+                None => {}
+            }
+            survey.unwanted.extend(table.listed.map(|_| table.clone()));
+        }
+        Ok(survey)
+    }
+
+    fn matching<'a>(
+        &mut self,
+        pattern: &Located<TablePattern>,
+        tree: &Tree<'a>,
+    ) -> Vec<&'a Captured> {
+        let mut found: Vec<_> =
+            tree.all.iter().filter(|table| table.is_named_by(&pattern.value)).collect();
+        if let Some(&exact) =
+            found.iter().find(|table| pattern.value.spells(&table.schema, &table.name))
+        {
+            found = vec![exact];
+        }
+        let withheld: Vec<_> = found.extract_if(.., |table| !tree.is_offered(table)).collect();
+        let name = pattern.value.to_string();
+        match (found.is_empty(), withheld.first().zip(tree.foreign)) {
+            (false, _) => {}
+            (true, _) if pattern.value.has_wildcard() => {
+                self.warnings.push(pattern.warning(format!("no table matches `{name}` yet")));
+            }
+            (true, Some((table, publication))) => {
+                let change = match (tree.listing(table), table.partitioned) {
+                    (None, _) => format!("ADD TABLE {}", table.qualified()),
+                    (Some(_), is_root) => format!("SET (publish_via_partition_root = {is_root})"),
+                };
+                let problem = pattern
+                    .error(format!("publication `{}` does not carry `{name}`", publication.name));
+                self.unmatched.push(
+                    problem.fix(format!(
+                        "ALTER PUBLICATION {} {change};",
+                        identifier(&publication.name)
+                    )),
+                );
+            }
+            (true, None) => {
+                let problem = pattern.error(format!("table `{name}` does not exist"));
+                self.unmatched
+                    .push(problem.suggest(&name, tree.all.iter().map(ToString::to_string)));
+            }
+        }
+        found
+    }
+}
+
+/// The tables, with their partitions.
+struct Tree<'a> {
+    all: &'a [Captured],
+    by_oid: HashMap<u32, &'a Captured>,
+    children: HashMap<u32, Vec<&'a Captured>>,
+    /// The user's publication, which limits what can be captured.
+    foreign: Option<&'a Publication>,
+}
+
+impl<'a> Tree<'a> {
+    fn new(all: &'a [Captured], foreign: Option<&'a Publication>) -> Self {
+        let mut children: HashMap<_, Vec<_>> = HashMap::new();
+        for (table, parent) in all.iter().filter_map(|table| Some((table, table.parent?))) {
+            children.entry(parent).or_default().push(table);
+        }
+        Self {
+            all,
+            by_oid: all.iter().map(|table| (table.oid, table)).collect(),
+            children,
+            foreign,
+        }
+    }
+
+    fn ancestors(&self, table: &Captured) -> impl Iterator<Item = &'a Captured> {
+        let parent = |table: &Captured| self.by_oid.get(&table.parent?).copied();
+        std::iter::successors(parent(table), move |table| parent(table))
+    }
+
+    /// The tables that hold its rows.
+    fn leaves(&self, table: &'a Captured) -> Vec<&'a Captured> {
+        if !table.partitioned {
+            return vec![table];
+        }
+        let children = self.children.get(&table.oid).into_iter().flatten();
+        children.flat_map(|child| self.leaves(child)).collect()
+    }
+
+    /// In the user's publication, an ancestor's entry counts too.
+    fn listing(&self, table: &Captured) -> Option<(u32, u32)> {
+        let Some(publication) = self.foreign else { return table.listed };
+        let entry =
+            table.listed.or_else(|| self.ancestors(table).find_map(|ancestor| ancestor.listed));
+        publication.all_tables.then_some((publication.oid, 0)).or(entry)
+    }
+
+    /// Whether changes can arrive under this table's name.
+    fn is_offered(&self, table: &Captured) -> bool {
+        self.foreign.is_none_or(|publication| {
+            let has_listed_ancestor =
+                self.ancestors(table).any(|ancestor| self.listing(ancestor).is_some());
+            let named =
+                if publication.via_root { !has_listed_ancestor } else { !table.partitioned };
+            named && self.listing(table).is_some()
+        })
+    }
+
+    fn objection(&self, table: &Captured, settings: &Settings) -> Option<Problem> {
+        if !settings.streams() {
+            return None;
+        }
+        let leaves = self.leaves(self.by_oid[&table.oid]);
+        let subject = |leaf: &Captured| {
+            if leaf.oid == table.oid {
+                format!("table `{leaf}`")
+            } else {
+                format!("partition `{leaf}` of `{table}`")
+            }
+        };
+        let make_full =
+            |leaf: &Captured| format!("ALTER TABLE {} REPLICA IDENTITY FULL;", leaf.qualified());
+        if let Some(leaf) = leaves.iter().find(|leaf| !leaf.logged) {
+            let message = format!(
+                "{} is unlogged or foreign, so its changes are not in the log",
+                subject(leaf)
+            );
+            let named =
+                settings.patterns().any(|p| !p.value.has_wildcard() && table.is_named_by(&p.value));
+            let problem = if named || table.partitioned {
+                Problem::error(message)
+            } else {
+                Problem::warning(message + "; it is not captured")
+            };
+            return Some(problem.fix(format!(
+                "ALTER TABLE {} SET LOGGED; or leave it out of `tables`",
+                leaf.qualified()
+            )));
+        }
+        if let Some(leaf) = leaves
+            .iter()
+            .find(|leaf| leaf.generated_identity && !(table.insert_only && leaf.logs_whole_rows))
+        {
+            let message = format!(
+                "the replica identity of {} has a generated column, which the log would lack",
+                subject(leaf)
+            );
+            let fix = if leaf.logs_whole_rows {
+                "give it a primary key, and REPLICA IDENTITY DEFAULT".into()
+            } else {
+                make_full(leaf)
+            };
+            return Some(Problem::error(message).fix(fix));
+        }
+        if table.insert_only {
+            return None;
+        }
+        if let Some(leaf) = leaves.iter().find(|leaf| !leaf.has_identity()) {
+            let message = format!(
+                "{} has no replica identity: publishing it would make the application's UPDATE and DELETE fail",
+                subject(leaf)
+            );
+            return Some(Problem::error(message).fix(format!(
+                "give it a primary key or run {} or, to capture only its inserts, set `insert_only: [{table}]` on the source",
+                make_full(leaf)
+            )));
+        }
+        // The log would pass off the partition's old key, padded with nulls, as a whole row.
+        let leaf = leaves.iter().find(|leaf| table.logs_whole_rows && !leaf.logs_whole_rows)?;
+        Some(
+            Problem::error(format!("{} lacks its parent's REPLICA IDENTITY FULL", subject(leaf)))
+                .fix(make_full(leaf)),
+        )
+    }
+}
+
+fn all_tables(control: &mut Connection, publications: &Publications) -> Result<Vec<Captured>> {
+    let publications = format!(
+        "'{{{}}}'::oid[]",
+        publications.oids().iter().map(u32::to_string).collect::<Vec<_>>().join(",")
+    );
+    let by_schema = match control.version {
+        ..15 => "NULL".into(),
+        _ => format!(
+            "(SELECT json_build_array(pnpubid::int8, oid::int8) FROM pg_publication_namespace
+              WHERE pnnspid = n.oid AND pnpubid = ANY({publications}) LIMIT 1)"
+        ),
+    };
+    // From 18 on stored generated columns can be published, and any that are not fail the writes.
+    let generated_identity = match control.version {
+        ..18 => "attgenerated <> '' AND attnum = ANY(i.indkey[0:i.indnkeyatts - 1])",
+        _ => "attgenerated = 'v' AND c.relreplident = 'f'",
+    };
+    control.select(&format!(
+        "SELECT c.oid::int8 AS oid, n.nspname AS schema, c.relname AS name, c.relkind = 'p' AS partitioned,
+            greatest(c.reltuples, 0)::int8 AS estimated_rows,
+            pg_has_role(c.relowner, 'USAGE') AS owned, pg_get_userbyid(c.relowner) AS owner,
+            coalesce(has_schema_privilege(n.oid, 'USAGE'), false) AS schema_usable,
+            c.relrowsecurity AND row_security_active(c.oid) AS row_security,
+            coalesce((SELECT json_build_array(prpubid::int8, oid::int8) FROM pg_publication_rel
+                      WHERE prrelid = c.oid AND prpubid = ANY({publications}) LIMIT 1), {by_schema}) AS listed,
+            (SELECT inhparent::int8 FROM pg_inherits WHERE c.relispartition AND inhrelid = c.oid) AS parent,
+            c.relpersistence = 'p' AND c.relkind <> 'f' AS logged,
+            EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e') AS of_extension,
+            c.relreplident = 'f' AS logs_whole_rows, i.indexrelid IS NOT NULL AS has_identity_index,
+            EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND NOT attisdropped AND {generated_identity}) AS generated_identity
+         FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+            LEFT JOIN pg_index i ON i.indrelid = c.oid AND i.indisvalid AND i.indimmediate
+                AND CASE c.relreplident WHEN 'd' THEN i.indisprimary WHEN 'i' THEN i.indisreplident END
+         WHERE c.oid >= {FIRST_USER_OID} AND c.relpersistence <> 't' AND n.nspname <> 'information_schema'
+            AND (c.relkind IN ('r', 'p') OR c.relkind = 'f' AND c.relispartition)"
+    ))
+}

@@ -1,0 +1,137 @@
+//! From a type's oid to what it holds and how its text is read.
+
+use std::collections::HashMap;
+
+use serde::Deserialize;
+use waybill_core::{Result, Type};
+
+use crate::value::Codec;
+use crate::wire::Connection;
+
+/// Below this, types are built in and never change.
+pub const FIRST_USER_OID: u32 = 16_384;
+/// A type nested deeper is carried as text.
+const DEEPEST_NESTING: usize = 16;
+
+#[derive(Clone, Deserialize)]
+struct Entry {
+    /// The type's output function, which says more than its name: names can be anyone's.
+    output: String,
+    domain_of: Option<(u32, i32)>,
+    element: u32,
+    delimiter: char,
+    labels: Vec<String>,
+    members: Vec<(String, u32, i32)>,
+}
+
+#[derive(Default)]
+pub struct Types {
+    entries: HashMap<u32, Option<Entry>>,
+}
+
+impl Types {
+    /// The log says nothing when a type is altered.
+    pub fn forget_user_types(&mut self) {
+        self.entries.retain(|&oid, _| oid < FIRST_USER_OID);
+    }
+
+    pub fn resolve(
+        &mut self,
+        control: &mut Connection,
+        oid: u32,
+        modifier: i32,
+    ) -> Result<(Type, Codec)> {
+        self.resolve_within(control, oid, modifier, DEEPEST_NESTING)
+    }
+
+    fn resolve_within(
+        &mut self,
+        control: &mut Connection,
+        oid: u32,
+        modifier: i32,
+        depth: usize,
+    ) -> Result<(Type, Codec)> {
+        const TEXT: (Type, Codec) = (Type::Text, Codec::Text);
+        if let Some(known) = built_in(oid, modifier) {
+            return Ok(known);
+        }
+        // No entry: the type has been dropped since the row was logged.
+        let (Some(entry), Some(depth)) = (self.entry(control, oid)?, depth.checked_sub(1)) else {
+            return Ok(TEXT);
+        };
+        if let Some((base, modifier)) = entry.domain_of {
+            return self.resolve_within(control, base, modifier, depth);
+        }
+        Ok(match entry.output.as_str() {
+            "enum_out" => (Type::Enum(entry.labels), Codec::Text),
+            "hstore_out" => (Type::Map, Codec::Hstore),
+            "array_out" => {
+                let (ty, element) = self.resolve_within(control, entry.element, modifier, depth)?;
+                let codec = Codec::Array { element: Box::new(element), delimiter: entry.delimiter };
+                (Type::Array(Box::new(ty)), codec)
+            }
+            "record_out" => {
+                let (mut members, mut codecs) = (Vec::new(), Vec::new());
+                for (name, oid, modifier) in entry.members {
+                    let (ty, codec) = self.resolve_within(control, oid, modifier, depth)?;
+                    members.push((name, ty));
+                    codecs.push(codec);
+                }
+                (Type::Composite(members), Codec::Composite(codecs))
+            }
+            _ => TEXT,
+        })
+    }
+
+    fn entry(&mut self, control: &mut Connection, oid: u32) -> Result<Option<Entry>> {
+        if let Some(entry) = self.entries.get(&oid) {
+            return Ok(entry.clone());
+        }
+        let entry: Option<Entry> = control.select_one(&format!(
+            "SELECT p.proname AS output, t.typelem::int8 AS element, coalesce(e.typdelim, ',') AS delimiter,
+                CASE WHEN t.typtype = 'd' THEN json_build_array(t.typbasetype::int8, t.typtypmod) END AS domain_of,
+                ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = t.oid ORDER BY enumsortorder) AS labels,
+                ARRAY(SELECT json_build_array(attname, atttypid::int8, atttypmod) FROM pg_attribute
+                      WHERE attrelid = t.typrelid AND attnum > 0 AND NOT attisdropped ORDER BY attnum) AS members
+             FROM pg_type t JOIN pg_proc p ON p.oid = t.typoutput LEFT JOIN pg_type e ON e.oid = t.typelem
+             WHERE t.oid = {oid}"
+        ))?;
+        self.entries.insert(oid, entry.clone());
+        Ok(entry)
+    }
+}
+
+fn built_in(oid: u32, modifier: i32) -> Option<(Type, Codec)> {
+    let precision = u8::try_from(modifier).unwrap_or(6);
+    let length = u32::try_from(modifier).ok();
+    Some(match oid {
+        16 => (Type::Bool, Codec::Bool),
+        17 => (Type::Bytes, Codec::Bytea),
+        21 => (Type::Int16, Codec::Int),
+        23 => (Type::Int32, Codec::Int),
+        20 | 26 => (Type::Int64, Codec::Int),
+        25 | 1042 | 1043 => (Type::Text, Codec::Text),
+        114 | 3802 => (Type::Json, Codec::Text),
+        142 => (Type::Xml, Codec::Text),
+        600 => (Type::Point, Codec::Text),
+        700 => (Type::Float32, Codec::Float32),
+        701 => (Type::Float64, Codec::Float64),
+        790 => (Type::Decimal { precision: None, scale: Some(2) }, Codec::Money),
+        1082 => (Type::Date, Codec::Date),
+        1083 => (Type::Time { precision }, Codec::Time),
+        1114 => (Type::Timestamp { precision }, Codec::Timestamp),
+        1184 => (Type::TimestampTz { precision }, Codec::Timestamp),
+        1186 => (Type::Interval, Codec::Interval),
+        1266 => (Type::TimeTz, Codec::Time),
+        1560 => (Type::Bits { length, varying: length.is_none() }, Codec::Text),
+        1562 => (Type::Bits { length, varying: true }, Codec::Text),
+        1700 => {
+            // Past a header of 4: the precision in the high half, and a signed scale of 11 bits.
+            let packed = length.and_then(|modifier| modifier.checked_sub(4));
+            let scale = packed.map(|packed| (packed as i32) << 21 >> 21);
+            (Type::Decimal { precision: packed.map(|packed| packed >> 16), scale }, Codec::Decimal)
+        }
+        2950 => (Type::Uuid, Codec::Text),
+        _ => return None,
+    })
+}

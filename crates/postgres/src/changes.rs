@@ -1,0 +1,253 @@
+//! From `pgoutput`'s messages to a batch's changes.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use waybill_core::{
+    Batch, Change, Error, Op, Origin, Result, RowRef, Transaction, Type, Value, Values,
+};
+
+use crate::catalog::{Definition, Shape, Types};
+use crate::lsn::Lsn;
+use crate::pgoutput::{Datum, Message, Relation, Tuple};
+use crate::value::unreadable;
+use crate::wire::Connection;
+
+/// How long the members of an enum or a composite are trusted. The log does not announce changes.
+const TYPES_TRUSTED_FOR: Duration = Duration::from_secs(2);
+const VISIBILITY_WAIT: Duration = Duration::from_secs(5);
+
+struct Known {
+    relation: Relation,
+    /// Made when the first change is carried.
+    shape: Option<Shape>,
+    /// When it was made, if it has a type that can be altered.
+    made: Option<Instant>,
+    /// A value did not fit the catalog's newest composite, so asking again at once will not help.
+    misfits: bool,
+}
+
+pub struct Decoder {
+    origin: Arc<Origin>,
+    relations: HashMap<u32, Known>,
+    types: Types,
+    transaction: Option<Arc<Transaction>>,
+    /// Changes carried in the open transaction.
+    ordinal: u64,
+    previous_end: Option<u64>,
+}
+
+/// What the decoder needs of its session for one message.
+pub struct Context<'a, F: FnMut(&Relation) -> bool> {
+    pub lsn: Lsn,
+    pub batch: &'a mut Batch,
+    pub control: &'a mut Connection,
+    /// Whether a change to this table is to be delivered.
+    pub carries: F,
+}
+
+pub struct Committed {
+    pub end: Lsn,
+    pub changes: u64,
+}
+
+impl Decoder {
+    pub fn new(origin: Arc<Origin>) -> Self {
+        let (relations, types) = Default::default();
+        Self { origin, relations, types, transaction: None, ordinal: 0, previous_end: None }
+    }
+
+    pub fn is_in_transaction(&self) -> bool {
+        self.transaction.is_some()
+    }
+
+    pub fn apply(
+        &mut self,
+        message: Message<'_>,
+        mut context: Context<'_, impl FnMut(&Relation) -> bool>,
+    ) -> Result<Option<Committed>> {
+        match message {
+            Message::Begin { commit_lsn, time, xid } => {
+                self.ordinal = 0;
+                self.transaction = Some(Arc::new(Transaction {
+                    id: format!("{xid}:{}", commit_lsn.0),
+                    number: xid.into(),
+                    log_position: commit_lsn.0,
+                    previous_end: self.previous_end,
+                    time,
+                    replicated_from: None,
+                }));
+            }
+            Message::Origin { lsn, name } => {
+                let transaction = self.transaction.as_mut().ok_or_else(out_of_order)?;
+                Arc::make_mut(transaction).replicated_from = Some((name.into(), lsn.0));
+            }
+            Message::Commit { end_lsn } => {
+                self.transaction.take().ok_or_else(out_of_order)?;
+                self.previous_end = Some(end_lsn.0);
+                return Ok(Some(Committed { end: end_lsn, changes: self.ordinal }));
+            }
+            Message::Relation(relation) => {
+                self.relations.insert(
+                    relation.oid,
+                    Known { relation, shape: None, made: None, misfits: false },
+                );
+            }
+            Message::Type => {}
+            Message::Row { relation, old, new, is_update } => {
+                let op = match (is_update, new) {
+                    (true, _) => Op::Update,
+                    (false, Some(_)) => Op::Insert,
+                    (false, None) => Op::Delete,
+                };
+                self.change(relation, op, old, new, &mut context)?;
+            }
+            Message::Truncate { relations } => {
+                for relation in relations {
+                    self.change(relation, Op::Truncate, None, None, &mut context)?;
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn change(
+        &mut self,
+        oid: u32,
+        op: Op,
+        old: Option<Tuple<'_>>,
+        new: Option<Tuple<'_>>,
+        context: &mut Context<'_, impl FnMut(&Relation) -> bool>,
+    ) -> Result<()> {
+        let transaction = self.transaction.as_ref().ok_or_else(out_of_order)?;
+        let known = self.relations.get_mut(&oid).ok_or_else(out_of_order)?;
+        if !(context.carries)(&known.relation) {
+            return Ok(());
+        }
+        if known.made.take_if(|made| made.elapsed() > TYPES_TRUSTED_FOR).is_some() {
+            known.shape = None;
+        }
+        let is_fresh = known.shape.is_none();
+        let shape = match &mut known.shape {
+            Some(shape) => shape,
+            none => {
+                await_visibility(context.control, transaction.number)?;
+                self.types.forget_user_types();
+                let definition = Definition::of(context.control, oid)?;
+                let shape = definition.shape(
+                    &known.relation,
+                    false,
+                    &self.origin,
+                    &mut self.types,
+                    context.control,
+                )?;
+                known.made = shape
+                    .table
+                    .columns
+                    .iter()
+                    .any(|column| is_alterable(&column.ty))
+                    .then(Instant::now);
+                known.misfits = false;
+                none.insert(shape)
+            }
+        };
+
+        let values = &mut context.batch.values;
+        let before = old.map(|tuple| decode(shape, tuple, None, values)).transpose()?;
+        let after = new.map(|tuple| decode(shape, tuple, before, values)).transpose()?;
+        if known.made.is_some()
+            && !known.misfits
+            && after.or(before).is_some_and(|row| has_misfit(shape, row, values))
+        {
+            if !is_fresh {
+                known.shape = None;
+                return self.change(oid, op, old, new, context);
+            }
+            known.misfits = true;
+        }
+        self.ordinal += 1;
+        context.batch.push(Change {
+            table: shape.table.clone(),
+            transaction: transaction.clone(),
+            op,
+            ordinal: self.ordinal,
+            log_position: context.lsn.0,
+            before,
+            after,
+            headers: Vec::new(),
+        });
+        Ok(())
+    }
+}
+
+/// An unchanged value is taken from the `old` row, where that holds it.
+fn decode(
+    shape: &Shape,
+    tuple: Tuple<'_>,
+    old: Option<RowRef>,
+    values: &mut Values,
+) -> Result<RowRef> {
+    if tuple.width != shape.codecs.len() {
+        return Err(out_of_order().context(format!("table `{}`", shape.table)));
+    }
+    for (column, (datum, codec)) in tuple.data().zip(&shape.codecs).enumerate() {
+        match datum {
+            Datum::Text(text) => str::from_utf8(text)
+                .ok()
+                .and_then(|text| codec.push(text, values))
+                .ok_or_else(|| unreadable(&shape.table, column))?,
+            Datum::Null if tuple.key_only => values.push(Value::Absent),
+            Datum::Null => values.push(Value::Null),
+            Datum::Unchanged => match old.filter(|&old| values.row(old).get(column).is_known()) {
+                Some(old) => values.push_again(old, column),
+                None => values.push(Value::Unchanged),
+            },
+        }
+    }
+    Ok(values.end_row())
+}
+
+fn is_alterable(ty: &Type) -> bool {
+    match ty {
+        Type::Array(element) => is_alterable(element),
+        _ => matches!(ty, Type::Enum(_) | Type::Composite(_)),
+    }
+}
+
+/// Whether the row shows a type to be other than the shape has it.
+fn has_misfit(shape: &Shape, row: RowRef, values: &Values) -> bool {
+    fn misfits(ty: &Type, value: Value<'_>) -> bool {
+        match (ty, value) {
+            (Type::Composite(_), Value::Text(_)) => true,
+            (Type::Enum(labels), Value::Text(label)) => labels.iter().all(|known| known != label),
+            (Type::Composite(members), Value::List(list)) => {
+                members.iter().zip(list).any(|((_, ty), value)| misfits(ty, value))
+            }
+            (Type::Array(element), Value::List(mut list)) => {
+                list.any(|value| misfits(element, value))
+            }
+            _ => false,
+        }
+    }
+    let mut columns = shape.table.columns.iter().enumerate();
+    columns.any(|(index, column)| misfits(&column.ty, values.row(row).get(index)))
+}
+
+/// A commit is streamed a moment before other sessions can see it, or longer with synchronous
+/// standbys; until then the catalog would lack a type or a key that it made.
+fn await_visibility(control: &mut Connection, xid: u64) -> Result<()> {
+    let running = format!(
+        "SELECT count(*) FROM pg_locks WHERE locktype = 'transactionid' AND transactionid = '{xid}'"
+    );
+    let start = Instant::now();
+    while control.value::<u32>(&running)? > 0 && start.elapsed() < VISIBILITY_WAIT {
+        control.stop().sleep(Duration::from_millis(2))?;
+    }
+    Ok(())
+}
+
+fn out_of_order() -> Error {
+    Error::stop("the replication stream breaks pgoutput's protocol")
+        .fix("report this as a fault in waybill, with the server's version")
+}

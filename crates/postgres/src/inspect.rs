@@ -1,0 +1,184 @@
+//! A look at the server that changes nothing: everything that would stop the pipeline, each with
+//! the statement that mends it.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use waybill_core::{Problem, Result, Severity, Stop, Table};
+
+use crate::catalog::{Captured, Definition, Survey, Types};
+use crate::publication::Publications;
+use crate::slot::Slot;
+use crate::wire::{Connection, Purpose, garbled, identifier, literal};
+use crate::{Settings, SnapshotMode};
+
+pub struct Inspection {
+    /// The tables that would be captured, as they are now.
+    pub tables: Vec<Arc<Table>>,
+    pub problems: Vec<Problem>,
+}
+
+#[derive(Deserialize)]
+struct Server {
+    role: String,
+    database: String,
+    wal_level: String,
+    can_replicate: bool,
+    can_publish: bool,
+    max_slots: i64,
+    slots: i64,
+    max_senders: i64,
+}
+
+pub fn inspect(settings: &Settings, stop: &Stop) -> Result<Inspection> {
+    let control = &mut Connection::open(&settings.url, Purpose::Control, stop)?;
+    let server: Server = control
+        .select_one(
+            "SELECT current_user AS role, current_database() AS database, current_setting('wal_level') AS wal_level,
+                (SELECT rolsuper OR rolreplication FROM pg_roles WHERE rolname = session_user)
+                    OR EXISTS (SELECT FROM pg_roles WHERE rolname = 'rds_replication' AND pg_has_role(oid, 'USAGE')) AS can_replicate,
+                has_database_privilege(current_database(), 'CREATE') AS can_publish,
+                current_setting('max_replication_slots')::int AS max_slots,
+                (SELECT count(*) FROM pg_replication_slots) AS slots,
+                current_setting('max_wal_senders')::int AS max_senders",
+        )?
+        .ok_or_else(garbled)?;
+    let publications = Publications::find(control, settings)?;
+    let started = !settings.dry_run && Slot::find(control, &settings.slot_name())?.is_some();
+    let mut problems =
+        if settings.streams() { server.problems(settings, started) } else { Vec::new() };
+    problems.extend(publications.problems());
+    if settings.keeps_publications() {
+        problems.extend(server.publishing_problems(&publications));
+    } else if !publications.are_complete() {
+        return Ok(Inspection { tables: Vec::new(), problems });
+    }
+
+    let mut survey = Survey::take(control, settings, &publications)?;
+    // A table that was dropped since the start must not hold back the changes it left in the log.
+    if started {
+        survey.unmatched.iter_mut().for_each(|problem| problem.severity = Severity::Warning);
+    }
+    problems.extend(survey.unmatched.into_iter().chain(survey.warnings));
+    problems.extend(survey.refused.iter().map(|(_, problem)| problem.clone()));
+
+    let carried = publications.carried(control)?;
+    let (origin, mut types, mut tables) = (Arc::default(), Types::default(), Vec::new());
+    for table in survey.tables.iter().chain(survey.refused.iter().map(|(table, _)| table)) {
+        let published = carried.get(&(table.schema.clone(), table.name.clone()));
+        let definition = Definition::of(control, table.oid)?;
+        let relation = definition.as_relation(
+            table,
+            published.and_then(|c| c.columns.as_deref()),
+            control.version,
+        );
+        let shape = definition.shape(&relation, table.insert_only, &origin, &mut types, control)?;
+        problems.extend(server.ownership_problem(table).filter(|_| !publications.lists(table)));
+        if settings.snapshot != SnapshotMode::Never {
+            problems.extend(server.reading_problems(control, table, &shape.table)?);
+        }
+        tables.push(shape.table);
+    }
+    Ok(Inspection { tables, problems })
+}
+
+impl Server {
+    fn problems(&self, settings: &Settings, started: bool) -> Vec<Problem> {
+        let restart =
+            |setting: String| format!("ALTER SYSTEM SET {setting}; then restart PostgreSQL");
+        let mut problems = Vec::new();
+        if self.wal_level != "logical" {
+            let message = format!(
+                "`wal_level` is `{}`, and capturing changes needs `logical`",
+                self.wal_level
+            );
+            problems.push(Problem::error(message).fix(restart("wal_level = logical".into())));
+        }
+        if !self.can_replicate {
+            let message = format!("role `{}` may not use replication", self.role);
+            problems.push(
+                Problem::error(message)
+                    .fix(format!("ALTER ROLE {} REPLICATION;", identifier(&self.role))),
+            );
+        }
+        let free = self.max_slots - self.slots - i64::from(!started);
+        let more_slots = restart(format!("max_replication_slots = {}", self.slots + 4));
+        if free < 0 {
+            let message = format!("all {} replication slots are taken", self.max_slots);
+            problems.push(Problem::error(message).fix(more_slots));
+        } else if free == 0 && settings.snapshot == SnapshotMode::Initial {
+            let message = "no replication slot is spare, and one is needed to resume a snapshot or add a table";
+            problems.push(Problem::warning(message).fix(more_slots));
+        }
+        if self.max_senders < 2 {
+            let message =
+                format!("`max_wal_senders` is {}, and waybill needs two", self.max_senders);
+            problems.push(Problem::error(message).fix(restart("max_wal_senders = 10".into())));
+        }
+        problems
+    }
+
+    fn publishing_problems(&self, publications: &Publications) -> Vec<Problem> {
+        let (name, role) = (&self.role, identifier(&self.role));
+        let create = (!self.can_publish && !publications.are_complete()).then(|| {
+            Problem::error(format!("role `{name}` may not create a publication")).fix(format!(
+                "GRANT CREATE ON DATABASE {} TO {role}; or have one made, and name it in `publication`",
+                identifier(&self.database)
+            ))
+        });
+        let alter = publications.found.iter().filter(|found| !found.owned).map(|found| {
+            Problem::error(format!("role `{name}` does not own publication `{}`", found.name))
+                .fix(format!("ALTER PUBLICATION {} OWNER TO {role};", identifier(&found.name)))
+        });
+        create.into_iter().chain(alter).collect()
+    }
+
+    fn ownership_problem(&self, table: &Captured) -> Option<Problem> {
+        let role = identifier(&self.role);
+        (!table.owned).then(|| {
+            Problem::error(format!("role `{}` may not publish `{table}`, which belongs to `{}`", self.role, table.owner))
+                .fix(format!(
+                    "ALTER TABLE {} OWNER TO {role}; or have its owner make a publication, and name it in `publication`",
+                    table.qualified()
+                ))
+        })
+    }
+
+    fn reading_problems(
+        &self,
+        control: &mut Connection,
+        table: &Captured,
+        shape: &Table,
+    ) -> Result<Vec<Problem>> {
+        let (name, role) = (&self.role, identifier(&self.role));
+        let columns: Vec<_> = shape.columns.iter().map(|column| literal(&column.name)).collect();
+        let denied: i64 = control.value(&format!(
+            "SELECT count(*) FROM pg_attribute WHERE attrelid = {} AND attname = ANY(ARRAY[{}]::name[])
+                AND NOT has_column_privilege(attrelid, attnum, 'SELECT')",
+            table.oid,
+            columns.join(",")
+        ))?;
+        let mut problems = Vec::new();
+        if !table.schema_usable {
+            let message = format!("role `{name}` may not use the schema of `{table}`");
+            problems.push(
+                Problem::error(message)
+                    .fix(format!("GRANT USAGE ON SCHEMA {} TO {role};", identifier(&table.schema))),
+            );
+        }
+        if denied > 0 {
+            let message = format!("role `{name}` may not read `{table}` for its snapshot");
+            problems.push(
+                Problem::error(message)
+                    .fix(format!("GRANT SELECT ON {} TO {role};", table.qualified())),
+            );
+        }
+        if table.row_security {
+            let message = format!(
+                "row-level security on `{table}` would hide rows from the snapshot that the stream carries"
+            );
+            problems.push(Problem::error(message).fix(format!("ALTER ROLE {role} BYPASSRLS;")));
+        }
+        Ok(problems)
+    }
+}

@@ -1,0 +1,30 @@
+//! The PostgreSQL source: a snapshot, and the `pgoutput` stream that meets it.
+
+mod catalog;
+mod changes;
+mod inspect;
+mod ledger;
+mod lsn;
+mod pgoutput;
+mod publication;
+mod replication;
+mod session;
+mod settings;
+mod slot;
+mod snapshot;
+mod source;
+mod url;
+mod value;
+mod watch;
+mod wire;
+
+pub use inspect::{Inspection, inspect};
+pub use settings::{Settings, SnapshotMode};
+pub use source::{PostgresSource, reset};
+pub use url::Url;
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, ..Default::default() }
+}

@@ -1,0 +1,201 @@
+//! The messages of `pgoutput`, protocol version 1: committed transactions only, in commit order.
+//!
+//! Later versions stream a transaction ahead of its commit, and then a message from a rolled-back
+//! savepoint cannot be told from a committed one.
+
+use waybill_core::calendar::MICROS_PER_DAY;
+
+use crate::lsn::Lsn;
+use crate::wire::Bytes;
+
+/// PostgreSQL counts time from 2000-01-01.
+pub const EPOCH_MICROS: i64 = 10_957 * MICROS_PER_DAY;
+
+#[derive(Debug)]
+pub enum Message<'a> {
+    Begin {
+        commit_lsn: Lsn,
+        time: i64,
+        xid: u32,
+    },
+    Commit {
+        end_lsn: Lsn,
+    },
+    Origin {
+        lsn: Lsn,
+        name: &'a str,
+    },
+    Relation(Relation),
+    /// Names a type, of which the catalog says more.
+    Type,
+    /// An insert has no `old`, and a delete no `new`. An update has `old` only if the table logs
+    /// whole rows, or if its key changed or is stored out of line.
+    Row {
+        relation: u32,
+        old: Option<Tuple<'a>>,
+        new: Option<Tuple<'a>>,
+        is_update: bool,
+    },
+    Truncate {
+        relations: Vec<u32>,
+    },
+}
+
+/// A table as it was at this point of the log.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Relation {
+    pub oid: u32,
+    pub schema: String,
+    pub name: String,
+    /// `REPLICA IDENTITY FULL`.
+    pub logs_whole_rows: bool,
+    pub columns: Vec<Attribute>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Attribute {
+    pub name: String,
+    pub type_oid: u32,
+    pub modifier: i32,
+    pub in_identity: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Datum<'a> {
+    Null,
+    Unchanged,
+    Text(&'a [u8]),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Tuple<'a> {
+    /// Only the replica identity was logged, and the other columns are filled with nulls.
+    pub key_only: bool,
+    pub width: usize,
+    data: Bytes<'a>,
+}
+
+impl<'a> Tuple<'a> {
+    fn parse(bytes: &mut Bytes<'a>, kinds: &[u8]) -> Option<Self> {
+        let kind = bytes.u8().filter(|kind| kinds.contains(kind))?;
+        let width = bytes.u16()?.into();
+        let start = bytes.0;
+        (0..width).try_for_each(|_| datum(bytes).map(drop))?;
+        Some(Self {
+            key_only: kind == b'K',
+            width,
+            data: Bytes(&start[..start.len() - bytes.0.len()]),
+        })
+    }
+
+    pub fn data(mut self) -> impl Iterator<Item = Datum<'a>> {
+        std::iter::from_fn(move || datum(&mut self.data))
+    }
+}
+
+#[inline]
+fn datum<'a>(bytes: &mut Bytes<'a>) -> Option<Datum<'a>> {
+    match bytes.u8()? {
+        b'n' => Some(Datum::Null),
+        b'u' => Some(Datum::Unchanged),
+        b't' => {
+            let length = bytes.u32()?;
+            bytes.take(length as usize).map(Datum::Text)
+        }
+        _ => None,
+    }
+}
+
+/// Nothing, if the message is of an unknown kind or malformed.
+pub fn parse(message: &[u8]) -> Option<Message<'_>> {
+    let bytes = &mut Bytes(message);
+    let message = match bytes.u8()? {
+        b'B' => {
+            Message::Begin { commit_lsn: Lsn(bytes.u64()?), time: time(bytes)?, xid: bytes.u32()? }
+        }
+        b'C' => {
+            let (_flags, _commit_lsn, end_lsn, _time) =
+                (bytes.u8()?, bytes.u64()?, bytes.u64()?, bytes.u64()?);
+            Message::Commit { end_lsn: Lsn(end_lsn) }
+        }
+        b'O' => Message::Origin { lsn: Lsn(bytes.u64()?), name: bytes.text()? },
+        b'R' => Message::Relation(relation(bytes)?),
+        b'Y' => return Some(Message::Type),
+        kind @ (b'I' | b'U' | b'D') => {
+            let relation = bytes.u32()?;
+            let has_old = kind == b'D' || (kind == b'U' && bytes.0.first() != Some(&b'N'));
+            let old = if has_old { Some(Tuple::parse(bytes, b"KO")?) } else { None };
+            let new = if kind == b'D' { None } else { Some(Tuple::parse(bytes, b"N")?) };
+            Message::Row { relation, old, new, is_update: kind == b'U' }
+        }
+        b'T' => {
+            let (count, _options) = (bytes.u32()?, bytes.u8()?);
+            Message::Truncate { relations: (0..count).map(|_| bytes.u32()).collect::<Option<_>>()? }
+        }
+        _ => return None,
+    };
+    bytes.0.is_empty().then_some(message)
+}
+
+/// In microseconds since 1970.
+pub fn time(bytes: &mut Bytes<'_>) -> Option<i64> {
+    Some((bytes.u64()? as i64).saturating_add(EPOCH_MICROS))
+}
+
+fn relation(bytes: &mut Bytes<'_>) -> Option<Relation> {
+    let (oid, schema, name) = (bytes.u32()?, bytes.text()?.into(), bytes.text()?.into());
+    let logs_whole_rows = bytes.u8()? == b'f';
+    let columns = (0..bytes.u16()?).map(|_| {
+        Some(Attribute {
+            in_identity: bytes.u8()? & 1 == 1,
+            name: bytes.text()?.into(),
+            type_oid: bytes.u32()?,
+            modifier: bytes.i32()?,
+        })
+    });
+    Some(Relation { oid, schema, name, logs_whole_rows, columns: columns.collect::<Option<_>>()? })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn an_update_reads_back_whole_and_never_in_part(
+            cells in vec(proptest::option::of(vec(any::<u8>(), 0..5)), 0..5),
+        ) {
+            let mut tuple = (cells.len() as u16).to_be_bytes().to_vec();
+            for cell in &cells {
+                match cell {
+                    None => tuple.push(b'u'),
+                    Some(text) => tuple.extend([b"t", &(text.len() as u32).to_be_bytes()[..], text].concat()),
+                }
+            }
+            let message = [b"U\0\0\0\x07K", &tuple[..], b"N", &tuple].concat();
+
+            let Some(Message::Row { relation: 7, old: Some(old), new: Some(new), is_update: true }) = parse(&message) else {
+                panic!("not read as an update");
+            };
+            let expected: Vec<_> = cells.iter().map(|c| c.as_deref().map_or(Datum::Unchanged, Datum::Text)).collect();
+            prop_assert!(old.key_only && !new.key_only);
+            prop_assert_eq!(&old.data().collect::<Vec<_>>(), &expected);
+            prop_assert_eq!(&new.data().collect::<Vec<_>>(), &expected);
+            for end in 0..message.len() {
+                prop_assert!(parse(&message[..end]).is_none());
+            }
+        }
+
+        #[test]
+        fn noise_is_refused_or_consistent(kind in "[BCORIUDT]", noise in vec(prop_oneof![Just(0u8), Just(b'N'), any::<u8>()], 0..30)) {
+            if let Some(Message::Row { new: Some(new), .. }) = parse(&[kind.as_bytes(), &noise].concat()) {
+                prop_assert_eq!(new.data().count(), new.width);
+            }
+        }
+    }
+}

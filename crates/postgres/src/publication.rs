@@ -1,0 +1,244 @@
+//! Publications: the user's, read as it is; or waybill's own two, kept in step with the settings.
+//!
+//! They list their tables and are never `FOR ALL TABLES`, which would break writes to any table
+//! without a replica identity. Both are made ahead of the slot, even if empty: decoding stops for
+//! good at a change that is older than a publication it is asked to use.
+
+use std::collections::HashMap;
+
+use serde::Deserialize;
+use waybill_core::{Error, Problem, Result};
+
+use crate::Settings;
+use crate::catalog::{Captured, Survey};
+use crate::wire::refusal::LOCK_NOT_AVAILABLE;
+use crate::wire::{Connection, identifier, literal};
+
+/// Followed by the server's process id for the dry run's connection.
+const DRY_RUN_STEM: &str = "waybill_dry_run_";
+
+#[derive(Deserialize)]
+pub struct Publication {
+    pub oid: u32,
+    pub name: String,
+    pub all_tables: bool,
+    pub via_root: bool,
+    /// The operations that it publishes, as its `publish` option lists them.
+    pub operations: String,
+    pub owned: bool,
+    pub comment: Option<String>,
+}
+
+/// What a publication carries of one table.
+#[derive(Default, Deserialize)]
+pub struct Carried {
+    pub columns: Option<Vec<String>>,
+    pub row_filter: Option<String>,
+}
+
+pub struct Publications {
+    /// For waybill's own: the one for all changes, then the one for `insert_only`.
+    pub names: Vec<String>,
+    /// Those that exist, in the same order.
+    pub found: Vec<Publication>,
+    own: bool,
+}
+
+impl Publications {
+    const OWN_OPERATIONS: [&str; 2] = ["insert, update, delete, truncate", "insert, truncate"];
+
+    pub fn find(control: &mut Connection, settings: &Settings) -> Result<Self> {
+        let own = settings.keeps_publications();
+        let stem = match settings.dry_run {
+            true => format!("{DRY_RUN_STEM}{}", control.backend_pid()),
+            false => settings.publication_stem(),
+        };
+        let names = if own {
+            vec![stem.clone(), stem + "_inserts"]
+        } else {
+            settings.publication.iter().cloned().collect()
+        };
+        let mut publications = Self { names, found: Vec::new(), own };
+        publications.refresh(control)?;
+        Ok(publications)
+    }
+
+    pub fn refresh(&mut self, control: &mut Connection) -> Result<()> {
+        let names = format!(
+            "ARRAY[{}]::name[]",
+            self.names.iter().map(|name| literal(name)).collect::<Vec<_>>().join(",")
+        );
+        self.found = control.select(&format!(
+            "SELECT oid::int8 AS oid, pubname AS name, puballtables AS all_tables, pubviaroot AS via_root,
+                concat_ws(', ', CASE WHEN pubinsert THEN 'insert' END, CASE WHEN pubupdate THEN 'update' END,
+                    CASE WHEN pubdelete THEN 'delete' END, CASE WHEN pubtruncate THEN 'truncate' END) AS operations,
+                pg_has_role(pubowner, 'USAGE') AS owned, obj_description(oid, 'pg_publication') AS comment
+             FROM pg_publication WHERE pubname = ANY({names}) ORDER BY array_position({names}, pubname)"
+        ))?;
+        Ok(())
+    }
+
+    pub fn oids(&self) -> Vec<u32> {
+        self.found.iter().map(|publication| publication.oid).collect()
+    }
+
+    pub fn users_own(&self) -> Option<&Publication> {
+        self.found.first().filter(|_| !self.own)
+    }
+
+    pub fn are_complete(&self) -> bool {
+        self.found.len() == self.names.len()
+    }
+
+    /// What keeps these publications from carrying what a snapshot holds.
+    pub fn problems(&self) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        for (name, wanted) in self.names.iter().zip(Self::OWN_OPERATIONS) {
+            let alter = |options: String| {
+                format!("ALTER PUBLICATION {} SET ({options});", identifier(name))
+            };
+            let Some(found) = self.found.iter().find(|found| found.name == *name) else {
+                problems.extend((!self.own).then(|| {
+                    Problem::error(format!("publication `{name}` does not exist"))
+                        .fix(format!("CREATE PUBLICATION {} FOR TABLE …; or remove `publication`, and waybill keeps its own", identifier(name)))
+                }));
+                continue;
+            };
+            let operations = &found.operations;
+            if self.own && (operations != wanted || !found.via_root || found.all_tables) {
+                problems.push(
+                    Problem::error(format!("waybill's publication `{name}` has been altered, so changes may have been missed"))
+                        .fix(alter(format!("publish = '{wanted}', publish_via_partition_root = true")) + " or start over with `waybill reset`"),
+                );
+            } else if !self.own && !operations.starts_with("insert, update, delete") {
+                let message = format!("publication `{name}` publishes only: {operations}");
+                let problem = if operations.starts_with("insert") {
+                    Problem::warning(message)
+                } else {
+                    Problem::error(message + "; the stream would lack rows that a snapshot holds")
+                };
+                problems.push(problem.fix(alter(format!("publish = '{wanted}'"))));
+            }
+        }
+        problems
+    }
+
+    pub fn create_missing(&mut self, control: &mut Connection) -> Result<()> {
+        let generated =
+            if control.version >= 18 { ", publish_generated_columns = stored" } else { "" };
+        for (name, operations) in self.names.iter().zip(Self::OWN_OPERATIONS) {
+            if self.own && self.found.iter().all(|found| found.name != *name) {
+                control.query(&format!(
+                    "CREATE PUBLICATION {} WITH (publish = '{operations}', publish_via_partition_root = true{generated})",
+                    identifier(name)
+                ))?;
+            }
+        }
+        self.refresh(control)
+    }
+
+    /// Whether the table is in the publication that it belongs in.
+    pub fn lists(&self, table: &Captured) -> bool {
+        let belongs_in = self.found.get(usize::from(table.insert_only)).map(|found| found.oid);
+        !self.own || table.listed.is_some_and(|(publication, _)| Some(publication) == belongs_in)
+    }
+
+    /// Makes waybill's own list just the survey's tables. Returns whether anything changed, and
+    /// for each table that could not be changed, the reason.
+    pub fn align(
+        &self,
+        control: &mut Connection,
+        survey: &Survey,
+    ) -> Result<(bool, Vec<(Captured, Error)>)> {
+        let alter = |name: &str, verb: &str, table: &Captured| {
+            format!(
+                "ALTER PUBLICATION {} {verb} TABLE ONLY {};",
+                identifier(name),
+                table.qualified()
+            )
+        };
+        let remove = |table: &Captured| {
+            let found = self
+                .found
+                .iter()
+                .find(|found| table.listed.is_some_and(|(oid, _)| oid == found.oid));
+            found.map(|found| alter(&found.name, "DROP", table)).unwrap_or_default()
+        };
+        let removals =
+            survey.unwanted.iter().filter(|_| self.own).map(|table| (table, remove(table)));
+        let additions = survey.tables.iter().filter(|table| !self.lists(table)).map(|table| {
+            (
+                table,
+                remove(table) + &alter(&self.names[usize::from(table.insert_only)], "ADD", table),
+            )
+        });
+        let (mut changed, mut failed) = (false, Vec::new());
+        // One table to a transaction, so that no lock is held while waiting for another.
+        for (table, statements) in removals.chain(additions) {
+            match control.attempt(&statements)? {
+                Ok(_) => changed = true,
+                Err(refusal) if refusal.is_about_a_missing_name() => changed = true,
+                Err(refusal) => {
+                    let busy = refusal.code == LOCK_NOT_AVAILABLE;
+                    let error = Error::from(refusal)
+                        .context(format!("table `{table}` cannot be published or unpublished"));
+                    failed.push((
+                        table.clone(),
+                        if busy {
+                            error.fix("none: waybill tries again until its lock is free")
+                        } else {
+                            error
+                        },
+                    ));
+                }
+            }
+        }
+        Ok((changed, failed))
+    }
+
+    /// By schema and table. Before version 15 a publication carries every row, and every column
+    /// that is not generated.
+    pub fn carried(&self, control: &mut Connection) -> Result<HashMap<(String, String), Carried>> {
+        #[derive(Deserialize)]
+        struct Entry {
+            schema: String,
+            name: String,
+            #[serde(flatten)]
+            carried: Carried,
+        }
+        if control.version < 15 || self.found.is_empty() {
+            return Ok(HashMap::new());
+        }
+        let names: Vec<_> = self.found.iter().map(|found| literal(&found.name)).collect();
+        let entries: Vec<Entry> = control.select(&format!(
+            "SELECT schemaname AS schema, tablename AS name, attnames AS columns, rowfilter AS row_filter
+             FROM pg_publication_tables WHERE pubname IN ({})",
+            names.join(",")
+        ))?;
+        Ok(entries.into_iter().map(|entry| ((entry.schema, entry.name), entry.carried)).collect())
+    }
+
+    /// Returns the names of those that were dropped.
+    pub fn drop_own(&self, control: &mut Connection) -> Result<Vec<String>> {
+        let names: Vec<_> =
+            self.found.iter().filter(|_| self.own).map(|found| found.name.clone()).collect();
+        drop_all(control, &names).map(|()| names)
+    }
+}
+
+/// Drops what dry runs have left: those whose connection is gone, or is `ended`.
+pub fn drop_dry_runs(control: &mut Connection, ended: Option<i32>) -> Result<()> {
+    let rows = control.query(&format!(
+        "SELECT pubname FROM pg_publication, substring(pubname FROM '^{DRY_RUN_STEM}([0-9]+)(?:_inserts)?$') owner
+         WHERE pg_has_role(pubowner, 'USAGE') AND owner IS NOT NULL
+            AND owner NOT IN (SELECT pid::text FROM pg_stat_activity WHERE pid <> {})",
+        ended.unwrap_or_default()
+    ))?;
+    drop_all(control, &rows.into_iter().flatten().flatten().collect::<Vec<_>>())
+}
+
+fn drop_all(control: &mut Connection, names: &[String]) -> Result<()> {
+    names.iter().try_for_each(|name| {
+        control.query(&format!("DROP PUBLICATION IF EXISTS {}", identifier(name))).map(drop)
+    })
+}

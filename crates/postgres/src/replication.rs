@@ -1,0 +1,192 @@
+//! The replication connection: the log coming in, and confirmations going out.
+//!
+//! The slot is confirmed only up to a position that the sink has committed. Confirming on send
+//! looks equivalent, but a crash between send and commit would lose rows that PostgreSQL has
+//! discarded. Confirmations double as signs of life, so a thread of their own keeps them going
+//! while the reader waits for the sink or takes a snapshot.
+
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use waybill_core::calendar::now_micros;
+use waybill_core::{Error, Result};
+
+use crate::ledger::Confirmed;
+use crate::lsn::Lsn;
+use crate::pgoutput::{self, EPOCH_MICROS};
+use crate::slot::START_OVER;
+use crate::wire::refusal::{NOT_IN_PREREQUISITE_STATE, OBJECT_IN_USE, Refusal, UNDEFINED_OBJECT};
+use crate::wire::{Bytes, Connection, Socket, garbled, identifier};
+
+const STATUS_INTERVAL: Duration = Duration::from_millis(200);
+/// How long a predecessor's server process gets to let go of the slot.
+const SLOT_WAIT: Duration = Duration::from_secs(5);
+/// For a server with no `wal_sender_timeout`.
+const LONGEST_SILENCE: Duration = Duration::from_secs(600);
+
+pub enum Event<'a> {
+    Data {
+        lsn: Lsn,
+        sent_at: i64,
+        message: &'a [u8],
+    },
+    /// Every transaction that commits ahead of `lsn` has been sent.
+    Keepalive {
+        lsn: Lsn,
+    },
+    Other,
+}
+
+pub struct Replication {
+    pub connection: Connection,
+    stream: Option<Stream>,
+}
+
+struct Stream {
+    status: Arc<Status>,
+    /// Dropping this ends the thread that sends statuses.
+    _keeper: mpsc::Sender<()>,
+    /// Time spent waiting since the server last sent anything.
+    silence: Duration,
+    longest_silence: Duration,
+}
+
+impl Replication {
+    pub fn new(connection: Connection) -> Self {
+        Self { connection, stream: None }
+    }
+
+    pub fn is_streaming(&self) -> bool {
+        self.stream.is_some()
+    }
+
+    pub fn start(
+        &mut self,
+        slot: &str,
+        from: Lsn,
+        publications: &[String],
+        confirmed: Arc<Confirmed>,
+    ) -> Result<()> {
+        let timeout = "SELECT setting FROM pg_settings WHERE name = 'wal_sender_timeout'";
+        // A busy server answers within half of its own timeout.
+        let longest_silence = match self.connection.value(timeout)? {
+            0 => LONGEST_SILENCE,
+            millis => Duration::from_millis(millis).max(Duration::from_secs(10)),
+        };
+        let names = publications.iter().map(|name| identifier(name)).collect::<Vec<_>>().join(",");
+        // The replication grammar has no backslash escapes, so `literal` does not suit it.
+        let command = format!(
+            "START_REPLICATION SLOT {} LOGICAL {from} (proto_version '1', publication_names '{}')",
+            identifier(slot),
+            names.replace('\'', "''")
+        );
+        let start = Instant::now();
+        while let Err(refusal) = self.connection.attempt(&command)? {
+            if refusal.code != OBJECT_IN_USE || start.elapsed() > SLOT_WAIT {
+                return Err(explain(refusal).context(format!("slot `{slot}` cannot be read")));
+            }
+            self.connection.stop().sleep(Duration::from_millis(50))?;
+        }
+
+        let status = Arc::new(Status { confirmed, sent: Mutex::new(None) });
+        let (keeper, ended) = mpsc::channel();
+        let (socket, shared) = (self.connection.shared_socket(), status.clone());
+        std::thread::spawn(move || {
+            while ended.recv_timeout(STATUS_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                // If the reader holds the socket, it sends the status itself; and it will find
+                // any error.
+                _ = socket.try_lock().map(|mut socket| shared.send_if_due(&mut socket));
+            }
+        });
+        self.stream =
+            Some(Stream { status, _keeper: keeper, silence: Duration::ZERO, longest_silence });
+        Ok(())
+    }
+
+    /// Reads once, waiting a moment. Returns whether anything arrived.
+    pub fn fill(&mut self, backlog: bool) -> Result<bool> {
+        let Some(stream) = &mut self.stream else { return Ok(false) };
+        let mut socket = self.connection.socket();
+        socket.set_paced(backlog);
+        stream.status.send_if_due(&mut socket)?;
+        drop(socket);
+        let start = Instant::now();
+        let arrived = self.connection.fill()?;
+        stream.silence = if arrived { Duration::ZERO } else { stream.silence + start.elapsed() };
+        if stream.silence > stream.longest_silence {
+            return Err(Error::retry(format!(
+                "PostgreSQL has sent nothing for {:.0?}",
+                stream.silence
+            )));
+        }
+        Ok(arrived)
+    }
+
+    /// The next event, if all of it has arrived. It stays next until it is consumed.
+    pub fn peek(&self) -> Result<Option<Event<'_>>> {
+        match self.connection.peek() {
+            None => Ok(None),
+            Some((b'd', body)) => copy_data(Bytes(body)).map(Some).ok_or_else(garbled),
+            Some((b'E', body)) => Err(explain(Refusal::parse(body))),
+            Some((b'N', body)) => match Refusal::parse(body) {
+                // From version 18 on, a missing publication is a mere warning, and rows are skipped.
+                notice if notice.code == NOT_IN_PREREQUISITE_STATE => Err(explain(notice)),
+                _ => Ok(Some(Event::Other)),
+            },
+            Some((b'S', _)) => Ok(Some(Event::Other)),
+            Some((b'c' | b'C', _)) => Err(Error::retry("PostgreSQL ended the stream")),
+            Some(_) => Err(garbled()),
+        }
+    }
+}
+
+impl Drop for Replication {
+    fn drop(&mut self) {
+        if let Some(stream) = self.stream.take() {
+            _ = stream.status.send(&mut self.connection.socket());
+            self.connection.close();
+        }
+    }
+}
+
+fn explain(refusal: Refusal) -> Error {
+    let is_gap = matches!(&*refusal.code, NOT_IN_PREREQUISITE_STATE | UNDEFINED_OBJECT);
+    let error = Error::from(refusal);
+    if is_gap { error.fix(START_OVER) } else { error }
+}
+
+fn copy_data(mut body: Bytes<'_>) -> Option<Event<'_>> {
+    let (kind, lsn) = (body.u8()?, Lsn(body.u64()?));
+    match kind {
+        b'k' => Some(Event::Keepalive { lsn }),
+        b'w' => {
+            let (_log_end, sent_at) = (body.u64()?, pgoutput::time(&mut body)?);
+            Some(Event::Data { lsn, sent_at, message: body.0 })
+        }
+        _ => None,
+    }
+}
+
+struct Status {
+    confirmed: Arc<Confirmed>,
+    sent: Mutex<Option<Instant>>,
+}
+
+impl Status {
+    fn send_if_due(&self, socket: &mut Socket) -> Result<()> {
+        let mut sent = self.sent.lock().unwrap_or_else(PoisonError::into_inner);
+        if sent.is_some_and(|sent| sent.elapsed() < STATUS_INTERVAL) {
+            return Ok(());
+        }
+        *sent = Some(Instant::now());
+        self.send(socket)
+    }
+
+    /// Always asks for a reply: that shows the connection to be alive, and where the log ends.
+    fn send(&self, socket: &mut Socket) -> Result<()> {
+        let lsn = &self.confirmed.lsn().0.to_be_bytes()[..];
+        let now = (now_micros() - EPOCH_MICROS).to_be_bytes();
+        socket.send(&[b"d\0\0\0\x26r", lsn, lsn, lsn, &now, &[1]].concat())
+    }
+}

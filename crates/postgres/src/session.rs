@@ -1,0 +1,329 @@
+//! One run of the source, from a checkpoint to the next error: snapshot and stream in turn.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use waybill_core::{Batch, Error, Flow, Origin, Result, failpoint};
+
+use crate::Settings;
+use crate::changes::{Context, Decoder};
+use crate::ledger::Progress;
+use crate::lsn::Lsn;
+use crate::pgoutput::{self, Message, Relation};
+use crate::replication::{Event, Replication};
+use crate::slot::{self, Created};
+use crate::snapshot::Snapshot;
+use crate::watch::Watch;
+use crate::wire::{Connection, Purpose, identifier, literal};
+
+/// A commit this much older than its sending means that the stream is behind.
+const BACKLOG_MICROS: i64 = 100_000;
+/// How often the checkpoint follows the log while there is nothing to deliver.
+const IDLE_CHECKPOINT: Duration = Duration::from_secs(1);
+
+/// What holds the source's position between runs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Keeper {
+    Checkpoint,
+    /// The slot, which is made permanent only once its snapshot is delivered. The tables whose
+    /// snapshots are delivered are noted in the publication's comment.
+    Slot,
+    Nothing,
+}
+
+pub struct Session {
+    // Fields drop in this order: the lease goes last.
+    snapshot: Option<Snapshot>,
+    replication: Option<Replication>,
+    control: Connection,
+    settings: Arc<Settings>,
+    keeper: Keeper,
+    origin: Arc<Origin>,
+    watch: Watch,
+    progress: Progress,
+    decoder: Decoder,
+    /// The slot being read, if it ends with the connection.
+    temporary_slot: Option<String>,
+    /// Nothing more is read until the ledger as it stands is committed.
+    awaits_commit: bool,
+    /// The transactions up to this one must end before a slot can be made without waiting.
+    writers: Option<String>,
+    finish_at: Option<Lsn>,
+    last_mark: Instant,
+    backlog: bool,
+}
+
+pub struct Start {
+    pub replication: Option<Replication>,
+    pub control: Connection,
+    pub keeper: Keeper,
+    pub watch: Watch,
+    pub progress: Progress,
+    pub finish_at: Option<Lsn>,
+}
+
+impl Session {
+    pub fn new(settings: Arc<Settings>, start: Start) -> Self {
+        let Start { replication, control, keeper, watch, progress, finish_at } = start;
+        let origin = Arc::new(Origin {
+            host: settings.url.hosts[0].0.clone(),
+            database: progress.ledger().database.clone(),
+            journal: settings.slot_name(),
+        });
+        Self {
+            snapshot: None,
+            replication,
+            control,
+            settings,
+            keeper,
+            decoder: Decoder::new(origin.clone()),
+            origin,
+            watch,
+            progress,
+            temporary_slot: None,
+            awaits_commit: false,
+            writers: None,
+            finish_at,
+            last_mark: Instant::now(),
+            backlog: false,
+        }
+    }
+
+    pub fn read(&mut self, batch: &mut Batch) -> Result<Flow> {
+        if self.decoder.is_in_transaction() {
+            return self.stream(batch);
+        }
+        if !self.progress.ledger_is_marked() {
+            self.mark(batch);
+            self.awaits_commit = true;
+        }
+        if self.awaits_commit {
+            return self.await_commit();
+        }
+        if self.snapshot.is_none() {
+            return self.between_snapshots(batch);
+        }
+        let Some(snapshot) =
+            self.snapshot.as_mut().filter(|snapshot| self.progress.has_reached(snapshot.lsn))
+        else {
+            return self.stream(batch);
+        };
+        if snapshot.read(batch, &mut self.progress, &mut self.control)? {
+            self.snapshot = None;
+            self.awaits_commit = true;
+            return Ok(Flow::Live);
+        }
+        Ok(Flow::Backlog)
+    }
+
+    fn between_snapshots(&mut self, batch: &mut Batch) -> Result<Flow> {
+        let pending = !self.progress.ledger().snapshot.is_empty();
+        if !self.settings.streams() {
+            if !pending {
+                return Ok(Flow::Finished);
+            }
+            let lsn = self.open_snapshot(None)?;
+            self.progress.advance(lsn);
+        } else if self.progress.lsn.is_none() {
+            self.create_slot()?;
+            self.mark(batch);
+            self.awaits_commit = true;
+        } else if self.watch.is_due() {
+            self.watch.poll(&mut self.control, &self.settings, &mut self.progress)?;
+        } else if pending && self.writers_have_ended()? {
+            let mut exporter =
+                Connection::open(&self.settings.url, Purpose::Replication, self.control.stop())?;
+            let name = slot::temporary_name(&exporter);
+            self.open_snapshot(Some(&slot::create(&mut exporter, &name, true)?))?;
+        } else if !pending && self.is_caught_up() {
+            self.mark(batch);
+            return Ok(Flow::Finished);
+        } else {
+            return self.stream(batch);
+        }
+        Ok(Flow::Live)
+    }
+
+    fn is_caught_up(&self) -> bool {
+        !self.watch.is_behind && self.finish_at.is_some_and(|end| self.progress.has_reached(end))
+    }
+
+    fn mark(&mut self, batch: &mut Batch) {
+        batch.commit(self.progress.mark());
+        self.last_mark = Instant::now();
+    }
+
+    fn await_commit(&mut self) -> Result<Flow> {
+        if !self.progress.is_all_confirmed() {
+            self.control.stop().sleep(Duration::from_millis(1))?;
+            return Ok(Flow::Live);
+        }
+        self.awaits_commit = false;
+        let is_whole = self.progress.lsn.is_some() && self.progress.ledger().snapshot.is_empty();
+        if self.keeper == Keeper::Slot && is_whole {
+            self.keep_in_database()?;
+        }
+        Ok(Flow::Live)
+    }
+
+    fn keep_in_database(&mut self) -> Result<()> {
+        if self.settings.keeps_publications() {
+            let note = self.progress.to_json().map_err(|error| Error::stop(error.to_string()))?;
+            let publication = identifier(&self.watch.publications.names[0]);
+            self.control
+                .query(&format!("COMMENT ON PUBLICATION {publication} IS {}", literal(&note)))?;
+        }
+        if let Some((temporary, replication)) =
+            self.temporary_slot.take().zip(self.replication.as_mut())
+        {
+            let (from, to) = (literal(&temporary), literal(&self.origin.journal));
+            self.control
+                .query(&format!("SELECT pg_copy_logical_replication_slot({from}, {to}, false)"))?;
+            replication.connection.query(&format!("DROP_REPLICATION_SLOT {temporary}"))?;
+        }
+        Ok(())
+    }
+
+    fn create_slot(&mut self) -> Result<()> {
+        let Some(Replication { connection, .. }) = &mut self.replication else { return Ok(()) };
+        self.temporary_slot =
+            (self.keeper != Keeper::Checkpoint).then(|| slot::temporary_name(connection));
+        let name = self.temporary_slot.as_ref().unwrap_or(&self.origin.journal);
+        failpoint::reach("before-slot");
+        tracing::info!(
+            "creating slot `{name}`, once the transactions that are writing now have ended"
+        );
+        let created = slot::create(connection, name, self.temporary_slot.is_some())?;
+        failpoint::reach("after-slot");
+        self.progress.advance(created.lsn);
+        if !self.progress.ledger().snapshot.is_empty() {
+            self.open_snapshot(Some(&created))?;
+        }
+        Ok(())
+    }
+
+    /// Making a slot waits for every transaction that is writing, and the stream would wait with
+    /// it. So the stream goes on until those that were writing at the first asking have ended.
+    fn writers_have_ended(&mut self) -> Result<bool> {
+        let writers = match self.writers.take() {
+            Some(writers) => writers,
+            None => self.control.value("SELECT pg_current_xact_id()")?,
+        };
+        let test = format!(
+            "SELECT pg_snapshot_xmin(pg_current_snapshot()) >= {}::xid8",
+            literal(&writers)
+        );
+        let ended = self.control.value::<String>(&test)? == "t";
+        self.writers = (!ended).then_some(writers);
+        Ok(ended)
+    }
+
+    fn open_snapshot(&mut self, slot: Option<&Created>) -> Result<Lsn> {
+        let pending = &self.progress.ledger().snapshot;
+        let tables = self
+            .watch
+            .tables
+            .iter()
+            .filter(|table| pending.contains_key(&table.oid))
+            .cloned()
+            .collect();
+        let snapshot = Snapshot::open(
+            &self.settings.url,
+            slot,
+            tables,
+            &self.watch.publications,
+            self.origin.clone(),
+            &mut self.control,
+        )?;
+        Ok(self.snapshot.insert(snapshot).lsn)
+    }
+
+    /// Reads the log, no further than the position of a snapshot that is waiting for it.
+    fn stream(&mut self, batch: &mut Batch) -> Result<Flow> {
+        let Self {
+            replication: Some(replication),
+            progress,
+            control,
+            decoder,
+            watch,
+            settings,
+            ..
+        } = self
+        else {
+            return Ok(Flow::Finished);
+        };
+        if !replication.is_streaming() {
+            let (slot, from) = (
+                self.temporary_slot.as_ref().unwrap_or(&self.origin.journal),
+                progress.lsn.unwrap_or_default(),
+            );
+            replication.start(slot, from, &watch.publications.names, progress.confirmed.clone())?;
+            // Again, now that nobody else can move it.
+            slot::check_covers(control, slot, &self.origin.database, from)?;
+            tracing::info!("streaming from slot `{slot}` at {from}");
+        }
+        if replication.peek()?.is_none() && !replication.fill(self.backlog)? {
+            self.backlog = false;
+        }
+        let limit = self.snapshot.as_ref().map_or(Lsn(u64::MAX), |snapshot| snapshot.lsn);
+        let has_chores = self.snapshot.is_none() && watch.is_due();
+        let pause_at =
+            self.finish_at.filter(|&end| !progress.has_reached(end)).unwrap_or(limit).min(limit);
+        while let Some(event) = replication.peek()?.filter(|_| !batch.is_full()) {
+            let mut committed = None;
+            match event {
+                Event::Keepalive { lsn } if !decoder.is_in_transaction() => {
+                    progress.advance(lsn.min(limit))
+                }
+                Event::Keepalive { .. } | Event::Other => {}
+                Event::Data { lsn, sent_at, message } => {
+                    let message = pgoutput::parse(message).ok_or_else(|| unknown(message, lsn))?;
+                    if let Message::Begin { commit_lsn, time, .. } = message {
+                        if commit_lsn >= limit {
+                            progress.advance(limit);
+                            break;
+                        }
+                        self.backlog = sent_at.saturating_sub(time) > BACKLOG_MICROS;
+                    }
+                    let carries = |relation: &Relation| {
+                        let carried = watch.carries(relation, settings, progress);
+                        if carried {
+                            progress.note_streamed(relation.oid);
+                        }
+                        carried
+                    };
+                    committed = decoder.apply(message, Context { lsn, batch, control, carries })?;
+                }
+            }
+            replication.connection.consume();
+            if let Some(committed) = committed {
+                progress.advance(committed.end);
+                if committed.changes > 0 {
+                    batch.commit(progress.mark());
+                }
+                if has_chores || progress.has_reached(pause_at) {
+                    break;
+                }
+            }
+        }
+        if !batch.entries.is_empty() {
+            self.last_mark = Instant::now();
+        } else if !decoder.is_in_transaction()
+            && !progress.lsn_is_marked()
+            && self.last_mark.elapsed() > IDLE_CHECKPOINT
+        {
+            // Confirming this straight to the slot would leave a later start unable to tell
+            // idling from loss.
+            self.mark(batch);
+        }
+        Ok(if self.backlog { Flow::Backlog } else { Flow::Live })
+    }
+}
+
+fn unknown(message: &[u8], lsn: Lsn) -> Error {
+    let kind = message.first().map_or('?', |&kind| kind.into());
+    Error::stop(format!(
+        "the replication stream has a message of kind {kind:?} at {lsn} that waybill cannot read"
+    ))
+    .fix("use a slot made without `two_phase`; otherwise report this, with the server's version")
+}

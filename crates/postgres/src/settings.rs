@@ -1,0 +1,82 @@
+//! What the user asks of the source, and the names that follow from it.
+
+use waybill_core::{Located, TablePattern};
+
+use crate::Url;
+
+/// PostgreSQL's limit for a name, less room for the longest suffix added to a slot's.
+const LONGEST_STEM: usize = 63 - "_inserts".len();
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum SnapshotMode {
+    #[default]
+    Initial,
+    Never,
+    Only,
+}
+
+#[derive(Clone)]
+pub struct Settings {
+    pub pipeline: String,
+    pub url: Url,
+    /// None means every table.
+    pub tables: Option<Vec<Located<TablePattern>>>,
+    pub insert_only: Vec<Located<TablePattern>>,
+    /// The user's own, which waybill reads and never changes.
+    pub publication: Option<String>,
+    pub slot: Option<String>,
+    pub snapshot: SnapshotMode,
+    pub until_caught_up: bool,
+    /// Take no lease, and leave nothing behind.
+    pub dry_run: bool,
+}
+
+impl Settings {
+    pub(crate) fn slot_name(&self) -> String {
+        self.slot.clone().unwrap_or_else(|| {
+            let name = self.pipeline.to_lowercase();
+            shorten(format!("waybill_{}", name.replace(|c: char| !c.is_ascii_alphanumeric(), "_")))
+        })
+    }
+
+    /// The name of waybill's own publication. A slot of the user's naming keeps the prefix off
+    /// itself, but not off its publication.
+    pub(crate) fn publication_stem(&self) -> String {
+        let slot = self.slot_name();
+        if self.slot.is_some() { shorten(format!("waybill_{slot}")) } else { slot }
+    }
+
+    /// Pipelines that would share a slot share a lease.
+    pub(crate) fn lease_key(&self) -> i64 {
+        fingerprint(&format!("waybill {}", self.slot_name())) as i64
+    }
+
+    pub(crate) fn streams(&self) -> bool {
+        self.snapshot != SnapshotMode::Only
+    }
+
+    pub(crate) fn keeps_publications(&self) -> bool {
+        self.streams() && self.publication.is_none()
+    }
+
+    pub(crate) fn patterns(&self) -> impl Iterator<Item = &Located<TablePattern>> {
+        self.tables.iter().flatten().chain(&self.insert_only)
+    }
+
+    pub(crate) fn selects(&self, schema: &str, table: &str) -> bool {
+        self.tables.is_none() || self.patterns().any(|pattern| pattern.value.matches(schema, table))
+    }
+}
+
+fn shorten(name: String) -> String {
+    if name.len() <= LONGEST_STEM {
+        return name;
+    }
+    format!("{}_{:08x}", &name[..LONGEST_STEM - 9], fingerprint(&name) as u32)
+}
+
+/// FNV-1a. Names and locks depend on it, so it must be the same in every release.
+fn fingerprint(text: &str) -> u64 {
+    let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    text.bytes().fold(0xcbf2_9ce4_8422_2325, step)
+}

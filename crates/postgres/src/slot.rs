@@ -1,0 +1,173 @@
+//! Replication slots, and the checks that a checkpoint still belongs to this server's history.
+//!
+//! PostgreSQL makes none of these itself: asked for a position behind the slot it jumps forward,
+//! and asked for one beyond the log it sends nothing.
+
+use serde::Deserialize;
+use waybill_core::{Error, Result};
+
+use crate::ledger::Ledger;
+use crate::lsn::Lsn;
+use crate::wire::{Connection, cell, identifier, literal};
+
+pub const START_OVER: &str = "to start over with a new snapshot, run `waybill reset`; deletes in the gap will not reach the topics";
+
+#[derive(Deserialize)]
+pub struct Slot {
+    pub name: String,
+    pub database: Option<String>,
+    plugin: Option<String>,
+    /// None while the slot is being created.
+    confirmed: Option<Lsn>,
+    lost: bool,
+    pub active_pid: Option<i32>,
+}
+
+impl Slot {
+    pub fn find(control: &mut Connection, name: &str) -> Result<Option<Self>> {
+        control.select_one(&format!(
+            "SELECT slot_name AS name, database, plugin, confirmed_flush_lsn AS confirmed, active_pid,
+                wal_status IS NOT DISTINCT FROM 'lost' AS lost
+             FROM pg_replication_slots WHERE slot_name = {}",
+            literal(name)
+        ))
+    }
+
+    /// The position from which the slot can deliver.
+    pub fn start(&self, database: &str) -> Result<Lsn> {
+        let name = &self.name;
+        if self.database.as_deref() != Some(database) || self.plugin.as_deref() != Some("pgoutput")
+        {
+            return Err(Error::stop(format!(
+                "slot `{name}` is not a pgoutput slot of database `{database}`"
+            ))
+            .fix("choose another `slot`"));
+        }
+        if self.lost {
+            return Err(Error::stop(format!(
+                "slot `{name}` has been invalidated, and the log that it needs is gone"
+            ))
+            .fix(format!("raise `max_slot_wal_keep_size`; {START_OVER}")));
+        }
+        self.confirmed.ok_or_else(|| Error::retry(format!("slot `{name}` is still being created")))
+    }
+}
+
+/// Fails unless the slot still holds everything after `checkpoint`.
+pub fn check_covers(
+    control: &mut Connection,
+    name: &str,
+    database: &str,
+    checkpoint: Lsn,
+) -> Result<()> {
+    let Some(slot) = Slot::find(control, name)? else {
+        return Err(Error::stop(format!(
+            "slot `{name}` is gone, and with it the changes after {checkpoint}"
+        ))
+        .fix(START_OVER));
+    };
+    let start = slot.start(database)?;
+    if start > checkpoint {
+        return Err(Error::stop(format!(
+            "slot `{name}` is at {start}, past the checkpoint at {checkpoint}: it was re-created, or read by something else"
+        ))
+        .fix(START_OVER));
+    }
+    Ok(())
+}
+
+/// A slot that has just been made, and the snapshot that holds all that it will not deliver.
+pub struct Created {
+    pub lsn: Lsn,
+    /// Good until the next command on the connection.
+    pub snapshot: String,
+}
+
+/// Waits for the transactions that are writing to end.
+pub fn create(replication: &mut Connection, name: &str, temporary: bool) -> Result<Created> {
+    let kind = if temporary { "TEMPORARY LOGICAL" } else { "LOGICAL" };
+    let rows = replication
+        .query(&format!(
+            "CREATE_REPLICATION_SLOT {} {kind} pgoutput EXPORT_SNAPSHOT",
+            identifier(name)
+        ))
+        .map_err(|error| error.context(format!("slot `{name}` cannot be created")))?;
+    Ok(Created { lsn: cell(&rows, 1)?, snapshot: cell(&rows, 2)? })
+}
+
+/// A name for a slot that ends with this connection.
+pub fn temporary_name(replication: &Connection) -> String {
+    format!("waybill_temporary_{}", replication.backend_pid())
+}
+
+/// Which server this is.
+pub struct Identity {
+    pub system: String,
+    pub timeline: u32,
+    pub log_end: Lsn,
+    pub database: String,
+}
+
+impl Identity {
+    pub fn of(replication: &mut Connection) -> Result<Self> {
+        let rows = replication.query("IDENTIFY_SYSTEM")?;
+        Ok(Self {
+            system: cell(&rows, 0)?,
+            timeline: cell(&rows, 1)?,
+            log_end: cell(&rows, 2)?,
+            database: cell(&rows, 3)?,
+        })
+    }
+
+    /// Fails unless this server's history includes the checkpoint.
+    pub fn check_continues(
+        &self,
+        replication: &mut Connection,
+        ledger: &Ledger,
+        lsn: Lsn,
+    ) -> Result<()> {
+        if (&self.system, &self.database) != (&ledger.system, &ledger.database) {
+            return Err(Error::stop(format!(
+                "the checkpoint is for database `{}` of system {}, but this is `{}` of system {}",
+                ledger.database, ledger.system, self.database, self.system
+            ))
+            .fix(format!(
+                "correct the URL, or give this pipeline a `name` of its own; {START_OVER}"
+            )));
+        }
+        let shared_until = match self.timeline.cmp(&ledger.timeline) {
+            std::cmp::Ordering::Equal => Some(self.log_end),
+            std::cmp::Ordering::Less => None,
+            std::cmp::Ordering::Greater => {
+                let history: String =
+                    cell(&replication.query(&format!("TIMELINE_HISTORY {}", self.timeline))?, 1)?;
+                history.lines().find_map(|line| {
+                    let mut fields = line.split_whitespace();
+                    (fields.next()?.parse() == Ok(ledger.timeline))
+                        .then_some(fields.next()?.parse().ok()?)
+                })
+            }
+        };
+        if shared_until.is_none_or(|end| end < lsn) {
+            return Err(Error::stop(format!(
+                "the checkpoint, at {lsn} on timeline {}, is not in this server's history (timeline {}): \
+                 Kafka holds changes that a restore or a failover has lost",
+                ledger.timeline, self.timeline
+            ))
+            .fix(START_OVER));
+        }
+        Ok(())
+    }
+}
+
+/// A position that every commit so far is ahead of, and that the stream will reach.
+pub fn end_of_log(control: &mut Connection) -> Result<Lsn> {
+    let rows = control.query("SELECT pg_current_wal_flush_lsn(), pg_current_wal_insert_lsn()")?;
+    let (flushed, inserted): (Lsn, Lsn) = (cell(&rows, 0)?, cell(&rows, 1)?);
+    if flushed < inserted {
+        // Asynchronous commits are not streamed until flushed. An empty commit of our own makes
+        // sure that the log is flushed past them, and does not end short of `inserted`.
+        control.query("SELECT pg_current_xact_id()")?;
+    }
+    Ok(inserted)
+}

@@ -1,0 +1,348 @@
+//! Reading tables as they were at one position of the log.
+//!
+//! A new slot exports a snapshot that holds exactly the commits ahead of the slot's position. That
+//! snapshot dies with the process, so tables are read in key order and each batch is committed with
+//! the last key. To go on after a crash, or to add a table, take a new snapshot from a temporary
+//! slot, deliver the stream up to its position, and only then read the remaining keys:
+//!
+//! ```text
+//!  log ────P────────────────────P'──────────────►
+//!          keys 1…500  ✗ crash  │
+//!          └─ stream P…P' ─────►keys 501…  └─ stream on
+//! ```
+//!
+//! Reading them at once would put a row of P' ahead of its older changes from between P and P'.
+
+use std::borrow::Cow;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use waybill_core::calendar::now_micros;
+use waybill_core::{
+    Batch, Change, Error, Header, Op, Origin, Result, SnapshotMark, SnapshotProgress, Transaction,
+    Value,
+};
+
+use crate::Url;
+use crate::catalog::{Captured, Definition, Order, Shape, Types};
+use crate::ledger::{Cursor, Ledger, Pending, Progress};
+use crate::lsn::Lsn;
+use crate::publication::{Carried, Publications};
+use crate::slot::Created;
+use crate::value::unreadable;
+use crate::wire::refusal::INSUFFICIENT_PRIVILEGE;
+use crate::wire::{Connection, Purpose, identifier, literal};
+
+/// One table being read.
+struct Scan {
+    oid: u32,
+    shape: Shape,
+    order: Option<Order>,
+    /// Its rows may have been delivered before.
+    repeats: bool,
+}
+
+/// A row that has been read. It is delivered once the next shows whether it was the last.
+struct Held {
+    scan: Arc<Scan>,
+    mark: SnapshotMark,
+}
+
+pub struct Snapshot {
+    connection: Connection,
+    pub lsn: Lsn,
+    origin: Arc<Origin>,
+    transaction: Arc<Transaction>,
+    types: Types,
+    waiting: VecDeque<(Captured, Carried)>,
+    copying: Option<Arc<Scan>>,
+    /// Tables read to their end since the last commit.
+    finished: Vec<u32>,
+    /// The mark for the next row, unless it turns out to be a last one.
+    next_mark: SnapshotMark,
+    held: Option<Held>,
+    held_line: String,
+    line: String,
+    progress: SnapshotProgress,
+}
+
+impl Snapshot {
+    /// With no `slot`, reads the tables as they are now.
+    pub fn open(
+        url: &Url,
+        slot: Option<&Created>,
+        tables: Vec<Captured>,
+        publications: &Publications,
+        origin: Arc<Origin>,
+        control: &mut Connection,
+    ) -> Result<Self> {
+        let mut connection = Connection::open(url, Purpose::Snapshot, control.stop())?;
+        let mut carried = publications.carried(&mut connection)?;
+        connection.query("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")?;
+        let lsn = match slot {
+            Some(slot) => connection
+                .query(&format!("SET TRANSACTION SNAPSHOT {}", literal(&slot.snapshot)))
+                .map(|_| slot.lsn)?,
+            None => connection.value("SELECT pg_current_wal_lsn()")?,
+        };
+        connection.query("SAVEPOINT unlocked")?;
+        let progress = SnapshotProgress {
+            table: String::new(),
+            rows: 0,
+            estimated_rows: tables.iter().map(|table| table.estimated_rows).sum(),
+            finished: false,
+        };
+        let with_carried = |table: Captured| {
+            let carried = carried.remove(&(table.schema.clone(), table.name.clone()));
+            (table, carried.unwrap_or_default())
+        };
+        Ok(Self {
+            connection,
+            lsn,
+            origin,
+            transaction: Arc::new(Transaction {
+                id: format!("snapshot:{}", lsn.0),
+                log_position: lsn.0,
+                time: now_micros(),
+                ..Transaction::default()
+            }),
+            types: Types::default(),
+            waiting: tables.into_iter().map(with_carried).collect(),
+            copying: None,
+            finished: Vec::new(),
+            next_mark: SnapshotMark::First,
+            held: None,
+            held_line: String::new(),
+            line: String::new(),
+            progress,
+        })
+    }
+
+    /// Fills the batch, and commits it. Returns whether the snapshot is complete.
+    pub fn read(
+        &mut self,
+        batch: &mut Batch,
+        progress: &mut Progress,
+        control: &mut Connection,
+    ) -> Result<bool> {
+        loop {
+            let next = self.next_row(progress.ledger(), control)?;
+            let row = std::mem::replace(&mut self.held, next);
+            std::mem::swap(&mut self.line, &mut self.held_line);
+            if let Some(Held { scan, mark }) = &row {
+                let mark = match &self.held {
+                    None => SnapshotMark::Last,
+                    Some(next) if next.scan.oid != scan.oid && *mark != SnapshotMark::First => {
+                        SnapshotMark::LastOfTable
+                    }
+                    Some(_) => *mark,
+                };
+                self.deliver(scan, mark, batch)?;
+            }
+            if self.held.is_none() || batch.is_full() {
+                self.record_progress(row.as_ref().map(|row| &*row.scan), progress.edit());
+                self.progress.finished = self.held.is_none();
+                batch.progress = Some(self.progress.clone());
+                batch.commit(progress.mark());
+                return Ok(self.progress.finished);
+            }
+        }
+    }
+
+    /// Reads into `self.line`, from whichever table has the next row.
+    fn next_row(&mut self, ledger: &Ledger, control: &mut Connection) -> Result<Option<Held>> {
+        loop {
+            if let Some(scan) = &self.copying {
+                let about =
+                    |error: Error| error.context(format!("snapshot of `{}`", scan.shape.table));
+                if self.connection.copy_row(&mut self.line).map_err(about)? {
+                    let mark = std::mem::replace(&mut self.next_mark, SnapshotMark::Within);
+                    return Ok(Some(Held { scan: scan.clone(), mark }));
+                }
+                self.finished.push(scan.oid);
+                self.next_mark = SnapshotMark::FirstOfTable;
+                // Lets go of the table, so that its DDL need not wait for the others.
+                self.connection.query("ROLLBACK TO unlocked")?;
+            }
+            self.copying = None;
+            let Some((table, carried)) = self.waiting.pop_front() else { return Ok(None) };
+            let pending = ledger.snapshot.get(&table.oid).cloned().unwrap_or_default();
+            let scan = self.start_copy(&table, &carried, &pending, control);
+            self.copying = Some(Arc::new(
+                scan.map_err(|error| error.context(format!("snapshot of `{table}`")))?,
+            ));
+            self.progress.table = table.to_string();
+        }
+    }
+
+    fn start_copy(
+        &mut self,
+        table: &Captured,
+        carried: &Carried,
+        pending: &Pending,
+        control: &mut Connection,
+    ) -> Result<Scan> {
+        // An inheritance child's changes are published as its own, and a partition's as its root's.
+        let from = format!("{} {}", if table.partitioned { "" } else { "ONLY" }, table.qualified());
+        self.run(&format!("SELECT FROM {from} LIMIT 0"), table)?;
+        // A rewrite or a TRUNCATE makes a table look empty to an older snapshot.
+        let storage = storage_query(table);
+        if self.connection.query(&storage)? != control.query(&storage)? {
+            return Err(altered());
+        }
+        let definition = Definition::of(&mut self.connection, table.oid)?;
+        let relation = definition.as_relation(table, carried.columns.as_deref(), control.version);
+        let shape = definition.shape(
+            &relation,
+            table.insert_only,
+            &self.origin,
+            &mut self.types,
+            control,
+        )?;
+        let order = definition.order(&relation);
+
+        let resumed = order
+            .as_ref()
+            .zip(pending.after.as_ref())
+            .filter(|(order, after)| order.signature == after.order);
+        let starts_over = pending.after.is_some() && resumed.is_none();
+        let repeats = pending.repeats || starts_over || (pending.streamed && order.is_none());
+        if repeats {
+            tracing::warn!(
+                "rows of `{table}` may be sent a second time; they carry the header `waybill.repeat`"
+            );
+        } else if resumed.is_some() {
+            tracing::info!("resuming the snapshot of `{table}`");
+        }
+        let columns: Vec<_> =
+            relation.columns.iter().map(|column| identifier(&column.name)).collect();
+        let copy = format!(
+            "COPY (SELECT {} FROM {from} WHERE ({}) AND {} {}) TO STDOUT",
+            columns.join(", "),
+            carried.row_filter.as_deref().unwrap_or("true"),
+            resumed.map_or("true".into(), |(order, after)| order.after(&after.key)),
+            order.as_ref().map(|order| format!("ORDER BY {}", order.by())).unwrap_or_default(),
+        );
+        self.run(&copy, table)?;
+        Ok(Scan { oid: table.oid, shape, order, repeats })
+    }
+
+    fn run(&mut self, sql: &str, table: &Captured) -> Result<()> {
+        match self.connection.attempt(sql)? {
+            Ok(_) => Ok(()),
+            Err(refusal) if refusal.is_about_a_missing_name() => Err(altered()),
+            Err(refusal) if refusal.code == INSUFFICIENT_PRIVILEGE => Err(Error::from(refusal).fix(format!(
+                "GRANT SELECT ON {} TO the role; and if the table has row-level security, ALTER ROLE … BYPASSRLS;",
+                table.qualified()
+            ))),
+            Err(refusal) => Err(refusal.into()),
+        }
+    }
+
+    /// Appends `self.line`.
+    fn deliver(&mut self, scan: &Scan, mark: SnapshotMark, batch: &mut Batch) -> Result<()> {
+        let Shape { table, codecs } = &scan.shape;
+        let mut fields = fields(&self.line);
+        for (column, codec) in codecs.iter().enumerate() {
+            let pushed = fields.next().and_then(|field| match field {
+                Some(text) => codec.push(&text, &mut batch.values),
+                None => {
+                    batch.values.push(Value::Null);
+                    Some(())
+                }
+            });
+            pushed.ok_or_else(|| unreadable(table, column))?;
+        }
+        self.progress.rows += 1;
+        let repeat = scan
+            .repeats
+            .then(|| Header { key: "waybill.repeat".into(), value: Some(b"true".into()) });
+        let after = Some(batch.values.end_row());
+        batch.push(Change {
+            table: table.clone(),
+            transaction: self.transaction.clone(),
+            op: Op::Read(mark),
+            ordinal: self.progress.rows,
+            log_position: self.lsn.0,
+            before: None,
+            after,
+            headers: repeat.into_iter().collect(),
+        });
+        Ok(())
+    }
+
+    /// `last` is the table of `self.line`, the last row delivered.
+    fn record_progress(&mut self, last: Option<&Scan>, ledger: &mut Ledger) {
+        if let Some((scan, pending)) =
+            last.and_then(|scan| Some((scan, ledger.snapshot.get_mut(&scan.oid)?)))
+        {
+            let row: Vec<_> = fields(&self.line).map(Option::unwrap_or_default).collect();
+            pending.live = true;
+            pending.repeats = scan.repeats || scan.order.is_none();
+            pending.after = scan.order.as_ref().map(|order| Cursor {
+                order: order.signature.clone(),
+                key: order.indexes.iter().map(|&index| row[index].to_string()).collect(),
+            });
+        }
+        for oid in self.finished.drain(..) {
+            ledger.snapshot.remove(&oid);
+        }
+    }
+}
+
+fn altered() -> Error {
+    Error::retry(
+        "the table was altered, rewritten or truncated after the snapshot was taken, so a new one is needed",
+    )
+}
+
+/// The files and columns of a table and its partitions, as the session's snapshot has them. If its
+/// name is no longer its own, no two sessions get the same answer.
+fn storage_query(table: &Captured) -> String {
+    let oid = table.oid;
+    format!(
+        "WITH RECURSIVE tree AS (
+            SELECT oid, relkind, relfilenode FROM pg_class WHERE oid = {oid}
+            UNION ALL SELECT c.oid, c.relkind, c.relfilenode
+            FROM tree JOIN pg_inherits ON inhparent = tree.oid AND tree.relkind = 'p' JOIN pg_class c ON c.oid = inhrelid)
+         SELECT ARRAY(SELECT (oid, relfilenode) FROM tree ORDER BY oid),
+            (SELECT (relname, relnamespace) FROM pg_class WHERE oid = {oid}),
+            ARRAY(SELECT (attname, atttypid, atttypmod, attcollation) FROM pg_attribute WHERE attrelid = {oid} ORDER BY attnum),
+            CASE WHEN NOT EXISTS (SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+                WHERE c.oid = {oid} AND c.relname = {} AND n.nspname = {}) THEN pg_backend_pid() END",
+        literal(&table.name),
+        literal(&table.schema)
+    )
+}
+
+/// The fields of a line of `COPY`'s text format.
+fn fields(line: &str) -> impl Iterator<Item = Option<Cow<'_, str>>> {
+    let has_escapes = line.as_bytes().contains(&b'\\');
+    let mut start = 0;
+    memchr::memchr_iter(b'\t', line.as_bytes()).chain([line.len()]).map(move |end| {
+        match &line[std::mem::replace(&mut start, end + 1)..end] {
+            r"\N" => None,
+            field if has_escapes && field.contains('\\') => Some(unescape(field).into()),
+            field => Some(field.into()),
+        }
+    })
+}
+
+fn unescape(mut field: &str) -> String {
+    let mut text = String::with_capacity(field.len());
+    while let Some((plain, rest)) = field.split_once('\\') {
+        let mut rest = rest.chars();
+        text.push_str(plain);
+        text.extend(rest.next().map(|escaped| match escaped {
+            'b' => '\x08',
+            'f' => '\x0C',
+            'n' => '\n',
+            'r' => '\r',
+            't' => '\t',
+            'v' => '\x0B',
+            other => other,
+        }));
+        field = rest.as_str();
+    }
+    text + field
+}

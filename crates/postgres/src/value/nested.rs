@@ -1,0 +1,112 @@
+//! Arrays, composites and `hstore`s. Each function consumes its text whole, or fails.
+
+use std::borrow::Cow;
+
+use waybill_core::{Value, Values};
+
+use super::Codec;
+
+/// PostgreSQL's own limit.
+const MOST_DIMENSIONS: usize = 6;
+
+pub fn array(text: &str, element: &Codec, delimiter: char, values: &mut Values) -> Option<()> {
+    // Lower bounds other than 1 come first, as in `[0:1]={7,8}`.
+    let mut rest = if text.starts_with('[') { text.split_once('=')?.1 } else { text };
+    dimension(&mut rest, element, delimiter, MOST_DIMENSIONS, values)?;
+    rest.is_empty().then_some(())
+}
+
+fn dimension(
+    rest: &mut &str,
+    element: &Codec,
+    delimiter: char,
+    depth: usize,
+    values: &mut Values,
+) -> Option<()> {
+    *rest = rest.strip_prefix('{')?;
+    let list = values.begin_list();
+    while !rest.starts_with('}') {
+        if rest.starts_with('{') {
+            dimension(
+                rest,
+                element,
+                delimiter,
+                depth.checked_sub(1).filter(|&left| left > 0)?,
+                values,
+            )?;
+        } else if rest.starts_with('"') {
+            element.push(&quoted(rest)?, values)?;
+        } else {
+            match bare(rest, [delimiter, '}'])? {
+                "NULL" => values.push(Value::Null),
+                text => element.push(text, values)?,
+            }
+        }
+        if !rest.starts_with('}') {
+            *rest = rest.strip_prefix(delimiter)?;
+        }
+    }
+    *rest = &rest[1..];
+    values.end_list(list);
+    Some(())
+}
+
+/// Appends the members to the open list.
+pub fn members(text: &str, members: &[Codec], values: &mut Values) -> Option<()> {
+    let rest = &mut text.strip_prefix('(')?;
+    for (index, member) in members.iter().enumerate() {
+        if index > 0 {
+            *rest = rest.strip_prefix(',')?;
+        }
+        if rest.starts_with('"') {
+            member.push(&quoted(rest)?, values)?;
+        } else {
+            match bare(rest, [',', ')'])? {
+                "" => values.push(Value::Null),
+                text => member.push(text, values)?,
+            }
+        }
+    }
+    (*rest == ")").then_some(())
+}
+
+pub fn hstore(mut text: &str, values: &mut Values) -> Option<()> {
+    let rest = &mut text;
+    let list = values.begin_list();
+    while !rest.is_empty() {
+        values.push(Value::Text(&quoted(rest)?));
+        *rest = rest.strip_prefix("=>")?;
+        match rest.strip_prefix("NULL") {
+            Some(after) => {
+                *rest = after;
+                values.push(Value::Null);
+            }
+            None => values.push(Value::Text(&quoted(rest)?)),
+        }
+        *rest = rest.strip_prefix(", ").unwrap_or(rest);
+    }
+    values.end_list(list);
+    Some(())
+}
+
+fn bare<'a>(rest: &mut &'a str, ends: [char; 2]) -> Option<&'a str> {
+    let (text, after) = rest.split_at(rest.find(ends)?);
+    *rest = after;
+    Some(text)
+}
+
+/// Within quotes, a backslash escapes the next character, and so does a quote ahead of a quote.
+fn quoted<'a>(rest: &mut &'a str) -> Option<Cow<'a, str>> {
+    *rest = rest.strip_prefix('"')?;
+    let mut text = Cow::Borrowed("");
+    loop {
+        text += bare(rest, ['"', '\\'])?;
+        let mut following = rest[1..].chars();
+        if rest.starts_with('"') && !rest[1..].starts_with('"') {
+            *rest = following.as_str();
+            return Some(text);
+        }
+        text.to_mut().push(following.next()?);
+        *rest = following.as_str();
+    }
+}

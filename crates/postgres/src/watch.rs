@@ -1,0 +1,205 @@
+//! Following the tables as they come and go.
+
+use std::collections::{HashMap, HashSet};
+use std::time::{Duration, Instant};
+
+use waybill_core::{Error, Problem, Recovery, Result};
+
+use crate::catalog::{Captured, Survey};
+use crate::ledger::{Pending, Progress};
+use crate::lsn::Lsn;
+use crate::pgoutput::Relation;
+use crate::publication::Publications;
+use crate::slot::START_OVER;
+use crate::wire::Connection;
+use crate::{Settings, SnapshotMode};
+
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
+/// With a large catalog, polls are spaced so that they take this fraction of the time at most.
+const POLL_SHARE: u32 = 50;
+
+pub struct Watch {
+    pub publications: Publications,
+    /// The captured tables at the last poll, by schema and name.
+    pub tables: Vec<Captured>,
+    /// Tables that are no longer captured, each with the position by which the stream is past
+    /// its last change.
+    leaving: HashMap<u32, Lsn>,
+    /// A table is waiting to be published.
+    pub is_behind: bool,
+    next_poll: Instant,
+    said: HashSet<String>,
+}
+
+impl Watch {
+    pub fn new(publications: Publications) -> Self {
+        let (tables, leaving, said) = Default::default();
+        Self { publications, tables, leaving, is_behind: false, next_poll: Instant::now(), said }
+    }
+
+    pub fn is_due(&self) -> bool {
+        Instant::now() >= self.next_poll
+    }
+
+    /// Whether a change to this table is to be delivered.
+    pub fn carries(&self, relation: &Relation, settings: &Settings, progress: &Progress) -> bool {
+        progress.ledger().is_live(relation.oid)
+            && (!self.leaving.contains_key(&relation.oid)
+                || settings.selects(&relation.schema, &relation.name))
+    }
+
+    /// Publishes what the settings select. Returns the survey, and the tables that changed from
+    /// one of waybill's publications to the other, without a gap.
+    pub fn publish(
+        &mut self,
+        control: &mut Connection,
+        settings: &Settings,
+    ) -> Result<(Survey, HashSet<u32>)> {
+        if let Some(problem) = self.publications.problems().into_iter().find(Problem::is_error) {
+            return Err(problem.into());
+        }
+        let mut survey = Survey::take(control, settings, &self.publications)?;
+        let moves = survey
+            .tables
+            .iter()
+            .filter(|table| table.listed.is_some() && !self.publications.lists(table));
+        let moved = moves.map(|table| table.oid).collect();
+        let (changed, failed) = self.publications.align(control, &survey)?;
+        if changed {
+            survey = Survey::take(control, settings, &self.publications)?;
+        }
+        let count = survey.tables.len();
+        survey.tables.retain(|table| table.listed.is_some() || !settings.streams());
+        let denied = failed.iter().filter(|(_, error)| error.recovery != Recovery::Retry).count();
+        self.is_behind = survey.tables.len() + denied < count;
+        for (_, error) in failed {
+            self.say(&error.problem);
+        }
+        self.tables.clone_from(&survey.tables);
+        Ok((survey, moved))
+    }
+
+    /// Brings publications and ledger in line with the catalog. Call only between transactions.
+    pub fn poll(
+        &mut self,
+        control: &mut Connection,
+        settings: &Settings,
+        progress: &mut Progress,
+    ) -> Result<()> {
+        let start = Instant::now();
+        self.publications.refresh(control)?;
+        if self.publications.oids() != progress.ledger().publications {
+            let names = self.publications.names.join("`, `");
+            let message = format!(
+                "the publications that the checkpoint was made with are gone or replaced (now: `{names}`), so changes may have been missed"
+            );
+            return Err(Error::stop(message).fix(format!(
+                "if `publication` was changed in the file, change it back; {START_OVER}"
+            )));
+        }
+        let (survey, moved) = self.publish(control, settings)?;
+        for (table, problem) in &survey.refused {
+            // It has just been unpublished, so the application's writes work.
+            if progress.ledger().tables.contains_key(&table.oid) {
+                return Err(problem.clone().into());
+            }
+            self.say(&Problem {
+                message: format!("{}; it is not captured", problem.message),
+                ..problem.clone()
+            });
+        }
+        for table in &survey.tables {
+            self.leaving.remove(&table.oid);
+            admit(table, moved.contains(&table.oid), settings, progress);
+        }
+        self.retire(control, &survey, progress)?;
+        let spent = start.elapsed().min(Duration::from_secs(1));
+        self.next_poll =
+            Instant::now() + POLL_INTERVAL.max(spent * POLL_SHARE * u32::from(!self.is_behind));
+        Ok(())
+    }
+
+    fn retire(
+        &mut self,
+        control: &mut Connection,
+        survey: &Survey,
+        progress: &mut Progress,
+    ) -> Result<()> {
+        let captured: HashSet<_> = survey.tables.iter().map(|table| table.oid).collect();
+        let gone: Vec<_> = progress
+            .ledger()
+            .tables
+            .keys()
+            .copied()
+            .filter(|oid| !captured.contains(oid))
+            .collect();
+        for oid in gone {
+            if progress.ledger().snapshot.contains_key(&oid) {
+                // With no snapshot, the changes that were being passed over must stay so.
+                let ledger = progress.edit();
+                if ledger.snapshot.remove(&oid).is_some_and(|pending| !pending.live) {
+                    ledger.tables.remove(&oid);
+                    continue;
+                }
+            }
+            match self.leaving.get(&oid) {
+                Some(&lsn) if progress.has_reached(lsn) => {
+                    self.leaving.remove(&oid);
+                    progress.edit().tables.remove(&oid);
+                }
+                Some(_) => {}
+                None => {
+                    let name: String = control.value(&format!(
+                        "SELECT coalesce((SELECT format('`%s`', oid::regclass) FROM pg_class WHERE oid = {oid}), 'with oid {oid}, now dropped,')"
+                    ))?;
+                    tracing::warn!(
+                        "table {name} is no longer captured; its topic keeps what it has"
+                    );
+                    self.leaving.insert(oid, control.value("SELECT pg_current_wal_insert_lsn()")?);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn say(&mut self, problem: &Problem) {
+        if self.said.insert(problem.message.clone()) {
+            tracing::warn!("{problem}");
+        }
+    }
+}
+
+pub fn entry_of(table: &Captured) -> u32 {
+    table.listed.map_or(0, |(_, entry)| entry)
+}
+
+fn admit(table: &Captured, moved: bool, settings: &Settings, progress: &mut Progress) {
+    let (oid, entry) = (table.oid, entry_of(table));
+    let known = progress.ledger().tables.get(&oid).copied();
+    if known == Some(entry) {
+        return;
+    }
+    let ledger = progress.edit();
+    let live = ledger.is_live(oid);
+    ledger.tables.insert(oid, entry);
+    // Even `snapshot: never` reads a table younger than the pipeline: all its rows are changes.
+    let snapshot = settings.snapshot != SnapshotMode::Never || oid > ledger.newest_table;
+    match (known, snapshot) {
+        (Some(_), _) if moved => return,
+        (None, true) => tracing::info!("capturing `{table}`, starting with a snapshot"),
+        (None, false) => {
+            return tracing::warn!(
+                "capturing `{table}` from now on: with `snapshot: never`, its earlier rows are not sent"
+            );
+        }
+        (Some(_), true) => tracing::warn!(
+            "`{table}` was out of its publication for a time, so it is read again; deletes in that time are missed"
+        ),
+        (Some(_), false) => {
+            return tracing::warn!(
+                "`{table}` was out of its publication for a time, and its changes in that time are missed"
+            );
+        }
+    }
+    ledger.snapshot.insert(oid, Pending { live, repeats: known.is_some(), ..Pending::default() });
+}

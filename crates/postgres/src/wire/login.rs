@@ -1,0 +1,205 @@
+//! Reaching a server, proving who we are, and pinning the session's settings.
+
+use std::io;
+
+use bytes::BytesMut;
+use postgres_protocol::authentication::{md5_hash, sasl};
+use postgres_protocol::message::frontend;
+use waybill_core::{Error, Recovery, Result, Stop};
+
+use super::refusal::{NO_HBA_ENTRY, Refusal};
+use super::socket::{Socket, Transport};
+use super::{Bytes, Connection, Purpose, garbled};
+use crate::Url;
+use crate::url::{ChannelBinding, SslMode};
+
+/// Values are read as text, by the snapshot and the stream alike, so every setting that shapes
+/// that text is pinned; and so is every one that could end or filter a long read.
+const SESSION: &str = "SET DateStyle = 'ISO, YMD'; SET IntervalStyle = iso_8601; SET TimeZone = 'UTC'; \
+    SET extra_float_digits = 3; SET bytea_output = hex; SET lc_monetary = 'C'; \
+    SET search_path = pg_catalog; SET quote_all_identifiers = off; SET array_nulls = on; \
+    SET standard_conforming_strings = on; SET row_security = off; SET client_min_messages = warning; \
+    SET statement_timeout = 0; SET lock_timeout = 0; SET idle_in_transaction_session_timeout = 0; \
+    SET idle_session_timeout = 0; SET default_transaction_read_only = off; \
+    SET default_transaction_isolation = 'read committed'; SET jit = off;";
+const OLDEST_VERSION: u32 = 14;
+
+impl Connection {
+    /// Connects to the first of the URL's hosts that is a primary.
+    pub fn open(url: &Url, purpose: Purpose, stop: &Stop) -> Result<Self> {
+        let mut failure = Error::stop("the database URL names no host");
+        for (host, port) in &url.hosts {
+            match Self::open_host(url, host, *port, purpose, stop) {
+                Err(error) if error.recovery != Recovery::Interrupted => {
+                    failure = error.context(format!("cannot use PostgreSQL at {host}:{port}"));
+                }
+                opened => return opened,
+            }
+        }
+        Err(failure)
+    }
+
+    fn open_host(url: &Url, host: &str, port: u16, purpose: Purpose, stop: &Stop) -> Result<Self> {
+        let mut with_tls = url.ssl_mode != SslMode::Disable;
+        loop {
+            let (transport, address) =
+                Transport::open(host, port, url.connect_timeout).map_err(|error| {
+                    Error::retry(error.to_string())
+                        .fix("check the URL's host and port, and that the server is up")
+                })?;
+            let socket = Socket::negotiate(transport, url, host, with_tls)?;
+            let may_fall_back = matches!(socket, Socket::Tls(_)) && url.ssl_mode == SslMode::Prefer;
+            let mut connection = Self::new(socket, address, stop, url.connect_timeout);
+            match connection.log_in(url, purpose)? {
+                None => return connection.set_up(purpose).map(|()| connection),
+                Some(refusal) if may_fall_back && refusal.code == NO_HBA_ENTRY => with_tls = false,
+                Some(refusal) => return Err(refusal.into()),
+            }
+        }
+    }
+
+    fn set_up(&mut self, purpose: Purpose) -> Result<()> {
+        if self.version < OLDEST_VERSION {
+            let message = format!(
+                "it is version {}, and waybill needs {OLDEST_VERSION} or later",
+                self.version
+            );
+            return Err(Error::stop(message).fix("upgrade the server"));
+        }
+        self.query(SESSION)?;
+        if self.version >= 17 {
+            self.query("SET transaction_timeout = 0")?;
+        }
+        if self.value::<String>("SELECT pg_is_in_recovery()")? == "t" {
+            return Err(Error::retry("it is a standby").fix("connect to the primary"));
+        }
+        self.patience = None;
+        if purpose == Purpose::Control {
+            // The stream waits while this connection does.
+            self.query("SET lock_timeout = '1s'")?;
+            self.patience = Some(std::time::Duration::from_secs(120));
+        }
+        Ok(())
+    }
+
+    fn log_in(&mut self, url: &Url, purpose: Purpose) -> Result<Option<Refusal>> {
+        let mut parameters = vec![
+            ("user", url.user.as_str()),
+            ("database", &url.database),
+            ("application_name", &url.application_name),
+            ("client_encoding", "UTF8"),
+        ];
+        parameters.extend(url.options.as_deref().map(|options| ("options", options)));
+        parameters.extend((purpose == Purpose::Replication).then_some(("replication", "database")));
+        self.send(|out| frontend::startup_message(parameters, out))?;
+
+        let mut login = Login { url, scram: None, bound: false, trusted: false };
+        loop {
+            let (tag, body) = self.next()?;
+            let body = body.to_vec();
+            let mut fields = Bytes(&body);
+            match tag {
+                b'R' => {
+                    let certificate_hash = self.socket().certificate_hash();
+                    let mut answer = BytesMut::new();
+                    login.answer(fields, certificate_hash, &mut answer)?;
+                    self.socket().send(&answer)?;
+                }
+                b'K' => self.backend = fields.i32().zip(fields.i32()).ok_or_else(garbled)?,
+                b'S' if fields.text() == Some("server_version") => {
+                    let major =
+                        fields.text().and_then(|v| v.split(|c: char| !c.is_ascii_digit()).next());
+                    self.version =
+                        major.and_then(|major| major.parse().ok()).ok_or_else(garbled)?;
+                }
+                b'S' | b'N' => {}
+                b'E' => return Ok(Some(Refusal::parse(&body))),
+                b'Z' if login.trusted => return Ok(None),
+                _ => return Err(garbled()),
+            }
+        }
+    }
+}
+
+struct Login<'a> {
+    url: &'a Url,
+    /// An exchange in which the server has yet to prove that it knows the password too.
+    scram: Option<sasl::ScramSha256>,
+    bound: bool,
+    trusted: bool,
+}
+
+impl Login<'_> {
+    fn answer(
+        &mut self,
+        mut request: Bytes<'_>,
+        certificate_hash: Option<Vec<u8>>,
+        out: &mut BytesMut,
+    ) -> Result<()> {
+        const DONE: i32 = 0;
+        const CLEAR_TEXT: i32 = 3;
+        const MD5: i32 = 5;
+        const SASL: i32 = 10;
+        const SASL_CONTINUE: i32 = 11;
+        const SASL_FINAL: i32 = 12;
+
+        let url = self.url;
+        let password = || {
+            url.password.as_deref().map(str::as_bytes).ok_or_else(|| {
+                Error::stop(format!("user `{}` needs a password", url.user))
+                    .fix("put it in the URL, or in PGPASSWORD")
+            })
+        };
+        let kind = request.i32().ok_or_else(garbled)?;
+        let certificate_hash =
+            certificate_hash.filter(|_| url.channel_binding != ChannelBinding::Disable);
+        if kind == SASL {
+            let mut offered = std::iter::from_fn(|| request.text());
+            self.bound =
+                certificate_hash.is_some() && offered.any(|name| name == sasl::SCRAM_SHA_256_PLUS);
+        }
+        if url.channel_binding == ChannelBinding::Require && !self.bound {
+            return Err(Error::stop(
+                "the server does not offer the channel binding that the URL requires",
+            )
+            .fix("use TLS, and scram-sha-256 in pg_hba.conf"));
+        }
+        let written: io::Result<()> = match (kind, &mut self.scram) {
+            (DONE, None) => {
+                self.trusted = true;
+                Ok(())
+            }
+            (CLEAR_TEXT, None) => frontend::password_message(password()?, out),
+            (MD5, None) => {
+                let hash = md5_hash(
+                    url.user.as_bytes(),
+                    password()?,
+                    request.array().ok_or_else(garbled)?,
+                );
+                frontend::password_message(hash.as_bytes(), out)
+            }
+            (SASL, None) => {
+                let (mechanism, binding) = match certificate_hash {
+                    Some(hash) if self.bound => {
+                        (sasl::SCRAM_SHA_256_PLUS, sasl::ChannelBinding::tls_server_end_point(hash))
+                    }
+                    Some(_) => (sasl::SCRAM_SHA_256, sasl::ChannelBinding::unrequested()),
+                    None => (sasl::SCRAM_SHA_256, sasl::ChannelBinding::unsupported()),
+                };
+                let scram = self.scram.insert(sasl::ScramSha256::new(password()?, binding));
+                frontend::sasl_initial_response(mechanism, scram.message(), out)
+            }
+            (SASL_CONTINUE, Some(scram)) => {
+                scram.update(request.0).and_then(|()| frontend::sasl_response(scram.message(), out))
+            }
+            (SASL_FINAL, Some(scram)) => scram.finish(request.0).map(|()| self.scram = None),
+            _ => {
+                return Err(Error::stop(
+                    "the server asks for a kind of authentication that waybill lacks",
+                )
+                .fix("use scram-sha-256, md5, password or cert in pg_hba.conf"));
+            }
+        };
+        written.map_err(|error| Error::stop(format!("authentication failed: {error}")))
+    }
+}

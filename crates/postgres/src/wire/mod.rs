@@ -1,0 +1,328 @@
+//! A small blocking client for PostgreSQL's protocol.
+//!
+//! The usual drivers have no replication mode, and the replication crates copy every message and
+//! choose when to read. One client for the catalog, `COPY` and the stream also means one TLS setup
+//! and one set of session settings.
+
+mod login;
+pub mod refusal;
+mod socket;
+
+use std::io;
+use std::str::FromStr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use bytes::BytesMut;
+pub use postgres_protocol::escape::{escape_identifier as identifier, escape_literal as literal};
+use postgres_protocol::message::frontend;
+use serde::de::DeserializeOwned;
+use socket2::SockAddr;
+use waybill_core::{Error, Result, Stop};
+
+use self::refusal::Refusal;
+pub use self::socket::Socket;
+use self::socket::Transport;
+
+const BUFFER_BYTES: usize = 256 << 10;
+const HEADER_BYTES: usize = 5;
+/// The server cannot build a longer message.
+const LONGEST_MESSAGE: usize = 1 << 30;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// Short statements.
+    Control,
+    Snapshot,
+    Replication,
+}
+
+pub type Rows = Vec<Vec<Option<String>>>;
+
+pub struct Connection {
+    socket: Arc<Mutex<Socket>>,
+    address: SockAddr,
+    input: Vec<u8>,
+    /// The part of `input` that has arrived and is not consumed.
+    unread: std::ops::Range<usize>,
+    stop: Stop,
+    /// How long the server may take to answer.
+    patience: Option<Duration>,
+    /// A statement is running.
+    busy: bool,
+    /// The server process's id, and the secret that cancels its statements.
+    backend: (i32, i32),
+    /// The server's major version.
+    pub version: u32,
+}
+
+impl Connection {
+    fn new(socket: Socket, address: SockAddr, stop: &Stop, patience: Duration) -> Self {
+        Self {
+            socket: Arc::new(Mutex::new(socket)),
+            address,
+            input: vec![0; BUFFER_BYTES],
+            unread: 0..0,
+            stop: stop.clone(),
+            patience: Some(patience),
+            busy: false,
+            backend: (0, 0),
+            version: 0,
+        }
+    }
+
+    pub fn backend_pid(&self) -> i32 {
+        self.backend.0
+    }
+
+    pub fn stop(&self) -> &Stop {
+        &self.stop
+    }
+
+    pub fn socket(&self) -> MutexGuard<'_, Socket> {
+        self.socket.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn shared_socket(&self) -> Arc<Mutex<Socket>> {
+        self.socket.clone()
+    }
+
+    fn send(&mut self, write: impl FnOnce(&mut BytesMut) -> io::Result<()>) -> Result<()> {
+        let mut out = BytesMut::new();
+        write(&mut out).map_err(|error| {
+            Error::stop(format!("a request cannot be sent to PostgreSQL: {error}"))
+        })?;
+        self.socket().send(&out)
+    }
+
+    /// Body and all, of the first unread message.
+    #[inline]
+    fn message_length(&self) -> Option<usize> {
+        let mut header = Bytes(&self.input[self.unread.clone()]);
+        header.u8()?;
+        Some((header.u32()? as usize).saturating_add(1).max(HEADER_BYTES))
+    }
+
+    /// The first unread message's tag and body, if all of it has arrived.
+    #[inline]
+    pub fn peek(&self) -> Option<(u8, &[u8])> {
+        let message = self.input[self.unread.clone()].get(..self.message_length()?)?;
+        Some((message[0], &message[HEADER_BYTES..]))
+    }
+
+    /// Drops the message that [`Connection::peek`] gave.
+    #[inline]
+    pub fn consume(&mut self) {
+        self.unread.start += self.message_length().unwrap_or_default();
+    }
+
+    /// Reads once, waiting a moment. Returns whether anything arrived.
+    pub fn fill(&mut self) -> Result<bool> {
+        let needed = self.message_length().unwrap_or_default();
+        if needed > LONGEST_MESSAGE + HEADER_BYTES {
+            return Err(garbled());
+        }
+        if self.unread.start > 0 {
+            self.input.copy_within(self.unread.clone(), 0);
+            self.unread = 0..self.unread.len();
+        }
+        // Grown for a large row as it arrives, and given back afterwards.
+        let size = needed
+            .min(self.unread.end * 2)
+            .max(self.unread.end + BUFFER_BYTES / 2)
+            .max(BUFFER_BYTES);
+        if size > self.input.len() || size < self.input.len() / 8 {
+            self.input.resize(size, 0);
+            self.input.shrink_to_fit();
+        }
+        let mut socket = self.socket.lock().unwrap_or_else(PoisonError::into_inner);
+        let count = socket.receive(&mut self.input[self.unread.end..])?;
+        self.unread.end += count;
+        Ok(count > 0)
+    }
+
+    /// Waits for the next message.
+    pub fn next(&mut self) -> Result<(u8, &[u8])> {
+        let mut silent_since = None;
+        while self.peek().is_none() {
+            if self.fill()? {
+                silent_since = None;
+                continue;
+            }
+            self.stop.check()?;
+            let silence = silent_since.get_or_insert_with(Instant::now).elapsed();
+            if self.patience.is_some_and(|patience| silence > patience) {
+                return Err(Error::retry(format!("PostgreSQL has not answered for {silence:.0?}")));
+            }
+        }
+        let start = self.unread.start;
+        self.consume();
+        Ok((self.input[start], &self.input[start + HEADER_BYTES..self.unread.start]))
+    }
+
+    /// Runs statements, up to their end or the start of a copy. The connection can be used again
+    /// after a refusal.
+    pub fn attempt(&mut self, sql: &str) -> Result<Result<Rows, Refusal>> {
+        self.send(|out| frontend::query(sql, out))?;
+        self.busy = true;
+        let mut outcome = Ok(Rows::new());
+        loop {
+            match (self.next()?, &mut outcome) {
+                ((b'D', body), Ok(rows)) => rows.push(data_row(body).ok_or_else(garbled)?),
+                ((b'E', body), _) => match Refusal::parse(body) {
+                    refusal if refusal.fatal => return Err(refusal.into()),
+                    refusal => outcome = Err(refusal),
+                },
+                ((b'H' | b'W', _), _) => return Ok(outcome),
+                ((b'Z', _), _) => {
+                    self.busy = false;
+                    return Ok(outcome);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub fn query(&mut self, sql: &str) -> Result<Rows> {
+        Ok(self.attempt(sql)??)
+    }
+
+    /// The first column of the first row.
+    pub fn value<T: FromStr>(&mut self, sql: &str) -> Result<T> {
+        cell(&self.query(sql)?, 0)
+    }
+
+    /// Each row of a `SELECT`, with its columns as fields.
+    pub fn select<T: DeserializeOwned>(&mut self, sql: &str) -> Result<Vec<T>> {
+        let rows = self.query(&format!("SELECT row_to_json(selected) FROM ({sql}) selected"))?;
+        let parse = |json: String| {
+            serde_json::from_str(&json).map_err(|error| {
+                Error::retry(format!("the catalog gave an unexpected answer: {error}"))
+            })
+        };
+        rows.into_iter().flatten().flatten().map(parse).collect()
+    }
+
+    pub fn select_one<T: DeserializeOwned>(&mut self, sql: &str) -> Result<Option<T>> {
+        Ok(self.select(sql)?.pop())
+    }
+
+    /// The next row of a `COPY TO STDOUT`, into `line`. Returns false at its end.
+    pub fn copy_row(&mut self, line: &mut String) -> Result<bool> {
+        loop {
+            match self.next()? {
+                (b'd', row) => {
+                    line.clear();
+                    line.push_str(
+                        str::from_utf8(row.strip_suffix(b"\n").unwrap_or(row))
+                            .map_err(|_| garbled())?,
+                    );
+                    return Ok(true);
+                }
+                (b'E', body) => return Err(Refusal::parse(body).into()),
+                (b'Z', _) => {
+                    self.busy = false;
+                    return Ok(false);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Says goodbye and waits briefly for the server to hang up. By then it has read all that was
+    /// sent, and let go of its locks and slot.
+    pub fn close(&mut self) {
+        let mut socket = self.socket();
+        socket.set_paced(false);
+        let start = Instant::now();
+        let mut scrap = vec![0; BUFFER_BYTES];
+        if socket.send(b"X\0\0\0\x04").is_ok() {
+            while start.elapsed() < Duration::from_secs(1) && socket.receive(&mut scrap).is_ok() {}
+        }
+        drop(socket);
+        self.busy = false;
+    }
+}
+
+impl Drop for Connection {
+    /// A server that waits for a lock or a transaction does not notice that its client has gone.
+    fn drop(&mut self) {
+        if !self.busy {
+            return self.close();
+        }
+        if let Ok(transport) = Transport::connect(&self.address, Duration::from_secs(1)) {
+            let mut request = BytesMut::new();
+            frontend::cancel_request(self.backend.0, self.backend.1, &mut request);
+            _ = Socket::Plain(transport).send(&request);
+        }
+    }
+}
+
+/// A column of the first row.
+pub fn cell<T: FromStr>(rows: &Rows, column: usize) -> Result<T> {
+    rows.first().and_then(|row| row.get(column)?.as_ref()?.parse().ok()).ok_or_else(garbled)
+}
+
+pub fn qualified(schema: &str, table: &str) -> String {
+    format!("{}.{}", identifier(schema), identifier(table))
+}
+
+pub fn garbled() -> Error {
+    Error::stop("the server sent a message that waybill cannot read")
+        .fix("connect to PostgreSQL itself, not through a connection pooler")
+}
+
+fn data_row(body: &[u8]) -> Option<Vec<Option<String>>> {
+    let mut body = Bytes(body);
+    (0..body.u16()?)
+        .map(|_| match usize::try_from(body.i32()?) {
+            Ok(length) => Some(Some(String::from_utf8_lossy(body.take(length)?).into_owned())),
+            Err(_) => Some(None),
+        })
+        .collect()
+}
+
+/// Reads big-endian fields off the front of a message.
+#[derive(Debug, Clone, Copy)]
+pub struct Bytes<'a>(pub &'a [u8]);
+
+impl<'a> Bytes<'a> {
+    #[inline]
+    pub fn take(&mut self, count: usize) -> Option<&'a [u8]> {
+        self.0.split_off(..count)
+    }
+
+    #[inline]
+    pub fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
+        self.take(N)?.try_into().ok()
+    }
+
+    #[inline]
+    pub fn u8(&mut self) -> Option<u8> {
+        self.array().map(u8::from_be_bytes)
+    }
+
+    pub fn u16(&mut self) -> Option<u16> {
+        self.array().map(u16::from_be_bytes)
+    }
+
+    #[inline]
+    pub fn u32(&mut self) -> Option<u32> {
+        self.array().map(u32::from_be_bytes)
+    }
+
+    pub fn i32(&mut self) -> Option<i32> {
+        self.array().map(i32::from_be_bytes)
+    }
+
+    pub fn u64(&mut self) -> Option<u64> {
+        self.array().map(u64::from_be_bytes)
+    }
+
+    /// Text that ends in a zero byte.
+    pub fn text(&mut self) -> Option<&'a str> {
+        let text = self.take(memchr::memchr(0, self.0)?)?;
+        self.u8()?;
+        str::from_utf8(text).ok()
+    }
+}

@@ -1,0 +1,170 @@
+//! Getting the programs that the servers need: from the machine if it has them, then from its
+//! package manager, then from conda-forge, which needs no root.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, bail};
+
+use crate::{is_root, output};
+
+const KAFKA_VERSION: &str = "4.4.0";
+pub const DEBEZIUM_VERSION: &str = "3.7.1.Final";
+const OLDEST_POSTGRES: u32 = 14;
+const OLDEST_JAVA: u32 = 17;
+
+/// Makes `name` in the cache once, however many processes ask.
+fn cached(name: &str, make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    let variable = |name| std::env::var_os(name).map(PathBuf::from);
+    let cache = variable("XDG_CACHE_HOME").or(variable("HOME").map(|home| home.join(".cache")));
+    // PostgreSQL does not run as root, and so cannot reach root's home.
+    let cache = if is_root() { "/var/cache".into() } else { cache.context("HOME is not set")? }
+        .join("waybill");
+    fs::create_dir_all(&cache).with_context(|| format!("cannot create {}", cache.display()))?;
+    let lock = fs::File::create(cache.join(format!("{name}.lock")))?;
+    lock.lock()?;
+    let folder = cache.join(name);
+    if !folder.join(".complete").exists() {
+        eprintln!("installing {name} in {}", folder.display());
+        _ = fs::remove_dir_all(&folder);
+        make(&folder).with_context(|| format!("cannot install {name}"))?;
+        fs::write(folder.join(".complete"), "")?;
+    }
+    Ok(folder)
+}
+
+fn on_path(program: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH")?;
+    std::env::split_paths(&path).map(|folder| folder.join(program)).find(|file| file.is_file())
+}
+
+fn apt(packages: &[&str]) -> Result<()> {
+    let has_sudo = || output(Command::new("sudo").args(["-n", "true"])).is_ok();
+    if on_path("apt-get").is_none() || !(is_root() || has_sudo()) {
+        bail!("install these Debian packages, or their like: {}", packages.join(" "));
+    }
+    eprintln!("installing {}", packages.join(" "));
+    let apt_get = || {
+        let mut command = Command::new(if is_root() { "env" } else { "sudo" });
+        command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-y", "-q"]);
+        command
+    };
+    output(apt_get().arg("update"))?;
+    output(apt_get().args(["install", "--no-install-recommends"]).args(packages)).map(drop)
+}
+
+/// The folder of the package's programs.
+fn conda(package: &str) -> Result<PathBuf> {
+    let create = |folder: &Path| {
+        output(
+            Command::new("micromamba")
+                .args(["create", "-y", "-q", "-c", "conda-forge", package, "-p"])
+                .arg(folder),
+        )
+        .map(drop)
+    };
+    Ok(cached(&package.replace('=', "-"), create)?.join("bin"))
+}
+
+/// Finds something, installing it if need be. A failure of both ways names the Debian package.
+fn ensure(
+    find: impl Fn() -> Option<PathBuf>,
+    debian: &str,
+    otherwise: impl FnOnce() -> Result<PathBuf>,
+) -> Result<PathBuf> {
+    find()
+        .map_or_else(|| apt(&[debian]).and_then(|()| find().context("it is too old")), Ok)
+        .or_else(|first| {
+            otherwise().with_context(|| format!("{first:#}; or put micromamba on the PATH"))
+        })
+}
+
+/// What building waybill needs besides Rust.
+pub fn build_tools() -> Result<()> {
+    let has_libraries =
+        output(Command::new("pkg-config").args(["--exists", "openssl", "zlib"])).is_ok();
+    if has_libraries && ["cc", "c++", "make"].iter().all(|program| on_path(program).is_some()) {
+        return Ok(());
+    }
+    apt(&["build-essential", "pkg-config", "libssl-dev", "zlib1g-dev"])
+}
+
+/// The folder of PostgreSQL's programs. `WAYBILL_TEST_POSTGRES` names another, or a major version.
+pub fn postgres() -> Result<PathBuf> {
+    match std::env::var("WAYBILL_TEST_POSTGRES") {
+        Ok(version) if version.parse::<u32>().is_ok() => {
+            return conda(&format!("postgresql={version}"));
+        }
+        Ok(folder) => return Ok(folder.into()),
+        Err(_) => {}
+    }
+    let find = || {
+        let debian = (OLDEST_POSTGRES..40)
+            .rev()
+            .map(|version| format!("/usr/lib/postgresql/{version}/bin/initdb"));
+        let initdb =
+            debian.map(PathBuf::from).find(|file| file.is_file()).or_else(|| on_path("initdb"))?;
+        Some(initdb.canonicalize().ok()?.parent()?.into())
+    };
+    ensure(find, "postgresql", || conda("postgresql=18"))
+}
+
+pub fn java() -> Result<PathBuf> {
+    let find = || {
+        let java = on_path("java")?;
+        let banner = output(Command::new(&java).arg("--version")).ok()?;
+        let version: u32 = banner.split([' ', '.']).nth(1)?.parse().ok()?;
+        (version >= OLDEST_JAVA).then_some(java)
+    };
+    ensure(find, "default-jre-headless", || Ok(conda("openjdk=21")?.join("java")))
+}
+
+/// A folder with Kafka's and Kafka Connect's jars in `lib`.
+pub fn kafka() -> Result<PathBuf> {
+    let kafka = ["kafka_2.13", "kafka-tools", "connect-runtime", "connect-json"]
+        .map(|name| ("org.apache.kafka", name, KAFKA_VERSION));
+    let logging = ["slf4j-api", "slf4j-simple"].map(|name| ("org.slf4j", name, "2.0.20"));
+    cached(&format!("kafka-{KAFKA_VERSION}"), |folder| {
+        jars(folder, &[&kafka[..], &logging].concat(), "")
+    })
+}
+
+/// A folder for Kafka Connect's `plugin.path`.
+pub fn debezium() -> Result<PathBuf> {
+    let connector = ("io.debezium", "debezium-connector-postgres", DEBEZIUM_VERSION);
+    let in_connect = "org.apache.kafka,org.slf4j,org.eclipse.jetty,org.glassfish";
+    cached(&format!("debezium-{DEBEZIUM_VERSION}"), |folder| jars(folder, &[connector], in_connect))
+}
+
+fn jars(folder: &Path, artifacts: &[(&str, &str, &str)], excluded_groups: &str) -> Result<()> {
+    let java = java()?.canonicalize()?;
+    let maven = ensure(|| on_path("mvn"), "maven", || Ok(conda("maven")?.join("mvn")))?;
+    let dependency = |(group, name, version): &(&str, &str, &str)| {
+        format!(
+            "<dependency><groupId>{group}</groupId><artifactId>{name}</artifactId><version>{version}</version></dependency>"
+        )
+    };
+    let dependencies: String = artifacts.iter().map(dependency).collect();
+    fs::create_dir_all(folder)?;
+    fs::write(
+        folder.join("pom.xml"),
+        format!(
+            "<project><modelVersion>4.0.0</modelVersion><groupId>waybill</groupId><artifactId>servers</artifactId>\
+             <version>1</version><dependencies>{dependencies}</dependencies></project>"
+        ),
+    )?;
+    let mut command = Command::new(maven);
+    command.current_dir(folder).envs(java.ancestors().nth(2).map(|home| ("JAVA_HOME", home)));
+    command.args([
+        "-B",
+        "-q",
+        "org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies",
+    ]);
+    command.args([
+        "-DincludeScope=runtime",
+        "-DoutputDirectory=lib",
+        &format!("-DexcludeGroupIds={excluded_groups}"),
+    ]);
+    output(&mut command).map(drop)
+}

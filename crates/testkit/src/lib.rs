@@ -1,0 +1,60 @@
+//! Throwaway real servers, for tests, the demo and benchmarks.
+//!
+//! Each is installed on first use, listens on a free port of 127.0.0.1, and ends with the process
+//! that started it, however that ends.
+
+mod daemon;
+pub mod install;
+mod kafka;
+mod postgres;
+
+use std::net::TcpListener;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+
+pub use self::daemon::Daemon;
+pub use self::kafka::Kafka;
+pub use self::postgres::{Postgres, psql};
+
+/// Polls until `probe` finds something.
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    const PATIENCE: Duration = Duration::from_secs(120);
+    let start = Instant::now();
+    while start.elapsed() < PATIENCE {
+        if let Some(found) = probe().with_context(|| format!("while waiting for {what}"))? {
+            return Ok(found);
+        }
+        std::thread::sleep(Duration::from_millis(10).max(start.elapsed() / 50));
+    }
+    bail!("gave up waiting for {what}")
+}
+
+/// Below the range that the system hands to clients, so that none takes it before the server does.
+pub fn free_port() -> u16 {
+    loop {
+        let port = fastrand::u16(15_000..32_000);
+        if TcpListener::bind(("127.0.0.1", port)).is_ok() {
+            return port;
+        }
+    }
+}
+
+/// The command's standard output, or an error with all that it printed.
+pub fn output(command: &mut Command) -> Result<String> {
+    let program = command.get_program().to_owned();
+    let output =
+        command.stdin(Stdio::null()).output().with_context(|| format!("cannot run {program:?}"))?;
+    let printed = String::from_utf8_lossy(&output.stdout).into_owned();
+    ensure!(
+        output.status.success(),
+        "{program:?} failed:\n{printed}{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    Ok(printed)
+}
+
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}

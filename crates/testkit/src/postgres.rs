@@ -1,0 +1,112 @@
+//! PostgreSQL, set up for logical replication and without `fsync`.
+
+use std::io::Write;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::{Daemon, free_port, install, is_root, output};
+
+const NOBODY: (u32, u32) = (65_534, 65_534);
+/// The server runs under `pg_ctl`, so that a test can restart it; this waits to stop it.
+const KEEPER: &str =
+    r#"trap '"$1" stop -D data -m immediate; kill $!; exit' TERM; sleep 2147483647 & wait"#;
+
+pub struct Postgres {
+    pub port: u16,
+    pub daemon: Daemon,
+    programs: PathBuf,
+}
+
+impl Postgres {
+    /// `settings` are lines for `postgresql.conf`.
+    pub fn start(settings: &str) -> Result<Self> {
+        let folder = Daemon::new_folder("postgres")?;
+        let programs = install::postgres()?;
+        if let Some((uid, gid)) = Self::user() {
+            std::os::unix::fs::chown(folder.path(), Some(uid), Some(gid))?;
+        }
+        let keeper = ["sh", "-c", KEEPER, "keeper"]
+            .map(PathBuf::from)
+            .into_iter()
+            .chain([programs.join("pg_ctl")]);
+        let daemon = Daemon::start(folder, "TERM", Self::user(), keeper)?;
+        let server = Self { port: free_port(), daemon, programs };
+        output(server.command("initdb").args([
+            "-D",
+            "data",
+            "-U",
+            "postgres",
+            "-A",
+            "trust",
+            "-E",
+            "UTF8",
+            "--no-locale",
+            "-N",
+        ]))?;
+        let mut configuration =
+            std::fs::File::options().append(true).open(server.data().join("postgresql.conf"))?;
+        writeln!(
+            configuration,
+            "listen_addresses = '127.0.0.1'\nport = {}\nunix_socket_directories = '{}'\nwal_level = logical\n\
+             max_replication_slots = 200\nmax_wal_senders = 40\nfsync = off\ntimezone = 'UTC'\n{settings}",
+            server.port,
+            server.daemon.folder().display(),
+        )?;
+        server.control(&["start"])?;
+        Ok(server)
+    }
+
+    /// PostgreSQL refuses to run as root.
+    fn user() -> Option<(u32, u32)> {
+        is_root().then_some(NOBODY)
+    }
+
+    pub fn data(&self) -> PathBuf {
+        self.daemon.folder().join("data")
+    }
+
+    /// One of PostgreSQL's programs, run as the server's user in the folder that holds `data`.
+    pub fn command(&self, program: impl AsRef<Path>) -> Command {
+        let mut command = Command::new(self.programs.join(program));
+        command.current_dir(self.daemon.folder()).process_group(0);
+        if let Some((uid, gid)) = Self::user() {
+            command.uid(uid).gid(gid);
+        }
+        command
+    }
+
+    /// Runs `pg_ctl`, and waits for it.
+    pub fn control(&self, arguments: &[&str]) -> Result<()> {
+        let done =
+            output(self.command("pg_ctl").args(["-D", "data", "-l", "log", "-w"]).args(arguments));
+        done.map(drop).with_context(|| self.daemon.log())
+    }
+
+    /// Writes a file in the data folder, as the server's own.
+    pub fn write_file(&self, name: &str, contents: impl AsRef<[u8]>) -> Result<()> {
+        let path = self.data().join(name);
+        std::fs::write(&path, contents)?;
+        std::fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
+        Ok(Self::user()
+            .map_or(Ok(()), |(uid, gid)| std::os::unix::fs::chown(path, Some(uid), Some(gid)))?)
+    }
+
+    /// For the superuser.
+    pub fn url(&self, database: &str) -> String {
+        format!("postgres://postgres@127.0.0.1:{}/{database}", self.port)
+    }
+}
+
+/// Runs a script, and returns its rows with `|` between the columns.
+pub fn psql(url: &str, script: &str) -> Result<String> {
+    let mut input = tempfile::NamedTempFile::new()?;
+    input.write_all(script.as_bytes())?;
+    let mut command = Command::new(install::postgres()?.join("psql"));
+    command.args(["-XqAt", "-v", "ON_ERROR_STOP=1", url]).env("PGCLIENTENCODING", "UTF8");
+    let output = command.stdin(Stdio::from(input.reopen()?)).output().context("cannot run psql")?;
+    ensure!(output.status.success(), "psql failed: {}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8_lossy(&output.stdout).trim_end().into())
+}

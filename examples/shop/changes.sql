@@ -1,0 +1,13 @@
+-- One transaction over two tables.
+BEGIN;
+INSERT INTO orders VALUES (7, 'eu', 19.90, '4111111111111111');
+UPDATE stock SET quantity = 9 WHERE sku = 'tea';
+COMMIT;
+
+-- Rolled back, so never sent.
+BEGIN;
+INSERT INTO orders VALUES (8, 'us', 5.00, NULL);
+ROLLBACK;
+
+INSERT INTO clicks VALUES ('/thanks');
+DELETE FROM orders WHERE id = 7;

@@ -1,0 +1,96 @@
+//! The project's chores. This crate builds with Rust alone, so that it can install the rest.
+
+mod demo;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use waybill_testkit::install;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Run a small pipeline on a throwaway PostgreSQL and Kafka, and show its records
+    Demo {
+        /// Leave everything running, and print how to connect
+        #[arg(long)]
+        keep: bool,
+    },
+    /// Run the lints and all tests
+    Test {
+        /// Run only the tests whose names contain this, and no lints
+        filter: Option<String>,
+    },
+    /// Run waybill beside Debezium, and print the ratios
+    Bench {
+        /// Run only these: bulk, oltp, snapshot, latency
+        #[arg(allow_hyphen_values = true)]
+        workloads: Vec<String>,
+    },
+}
+
+fn main() -> Result<()> {
+    let task = Task::parse();
+    install::build_tools()?;
+    match task {
+        Task::Demo { keep } => {
+            cargo(&["build", "--locked"])?;
+            demo::run(&built("debug/waybill"), keep)
+        }
+        Task::Test { filter } => {
+            if filter.is_none() {
+                cargo(&["fmt", "--all", "--check"])?;
+                cargo(&[
+                    "clippy",
+                    "--locked",
+                    "--workspace",
+                    "--all-targets",
+                    "--",
+                    "-D",
+                    "warnings",
+                ])?;
+            }
+            install::postgres()?;
+            install::kafka()?;
+            cargo(&["test", "--locked", "--workspace", "--", &filter.unwrap_or_default()])
+        }
+        Task::Bench { workloads } => {
+            cargo(&["build", "--locked", "--release", "-p", "waybill-cli", "-p", "waybill-bench"])?;
+            run(Command::new(built("release/waybill-bench"))
+                .arg(built("release/waybill"))
+                .args(workloads))
+        }
+    }
+}
+
+fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("")
+}
+
+fn built(program: &str) -> PathBuf {
+    root().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into())).join(program)
+}
+
+fn cargo(arguments: &[&str]) -> Result<()> {
+    let mut command = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+    // `cargo run` describes this package in variables that some build scripts watch, and they
+    // would run again after every plain `cargo` command.
+    for (name, _) in std::env::vars_os() {
+        if name.to_str().is_some_and(|name| {
+            name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")
+        }) {
+            command.env_remove(name);
+        }
+    }
+    run(command.args(arguments))
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    let line = format!("{:?} {:?}", command.get_program(), command.get_args().collect::<Vec<_>>());
+    let status =
+        command.current_dir(root()).status().with_context(|| format!("cannot run {line}"))?;
+    ensure!(status.success(), "{line} failed");
+    Ok(())
+}
