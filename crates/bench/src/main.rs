@@ -37,7 +37,7 @@ fn main() -> Result<()> {
         workloads = Workload::value_variants().into();
     }
     let postgres = Postgres::start("shared_buffers = 512MB\nmax_wal_size = 8GB\nautovacuum = off")?;
-    let kafka = Kafka::start(|_| "log.segment.delete.delay.ms=0".into())?;
+    let kafka = Kafka::start("log.segment.delete.delay.ms=0")?;
     let mut tools: Vec<Box<dyn Tool>> = vec![Box::new(Waybill::new(waybill))];
     if !alone {
         tools.push(Box::new(Debezium::start(&kafka.brokers)?));

@@ -15,6 +15,8 @@ use crate::spool::{Chunk, Large};
 const LONGEST_OPEN: Duration = Duration::from_millis(250);
 /// How long to wait for a backlog's next chunk before committing without it.
 const BACKLOG_WAIT: Duration = Duration::from_millis(25);
+/// A split goes by size: a sink takes messages long before it has delivered them.
+const PIECES_PER_SPLIT: u64 = 4;
 /// Brokers forget an idle transactional id, after a week by default.
 const HEARTBEAT: Duration = Duration::from_secs(300);
 
@@ -139,9 +141,8 @@ impl Writer<'_> {
         skip: u64,
         pieces: impl Iterator<Item = Result<Outbox>>,
     ) -> Result<()> {
-        let mut since = Instant::now();
         let mut seen = 0;
-        for piece in pieces {
+        for (number, piece) in (1..).zip(pieces) {
             self.stop.check()?;
             let mut marked = Outbox::default();
             for message in piece?.messages() {
@@ -151,11 +152,10 @@ impl Writer<'_> {
                 }
             }
             self.sink.send(&marked)?;
-            if seen > skip && since.elapsed() >= LONGEST_OPEN {
+            if seen > skip && number % PIECES_PER_SPLIT == 0 {
                 let split = Split { transaction: id.into(), messages: seen };
                 self.commit_in_place(Some(split), Tally::default())?;
                 failpoint::reach("within-split");
-                since = Instant::now();
             }
         }
         Ok(())

@@ -20,12 +20,12 @@ impl Kafka {
     pub fn given_or_started() -> Result<Self> {
         match std::env::var("WAYBILL_TEST_BROKERS") {
             Ok(brokers) => Ok(Self { brokers, daemon: None }),
-            Err(_) => Self::start(|_| String::new()),
+            Err(_) => Self::start(""),
         }
     }
 
-    /// `settings` gives lines for `server.properties`, from the port that the broker listens on.
-    pub fn start(settings: impl FnOnce(u16) -> String) -> Result<Self> {
+    /// `settings` are lines for `server.properties`.
+    pub fn start(settings: &str) -> Result<Self> {
         let folder = Daemon::new_folder("kafka")?;
         let port = free_port();
         let controller =
@@ -46,9 +46,8 @@ impl Kafka {
                 transaction.state.log.min.isr=1
                 transaction.state.log.num.partitions=1
                 group.initial.rebalance.delay.ms=0
-                {}",
-                folder.path().join("data").display(),
-                settings(port)
+                {settings}",
+                folder.path().join("data").display()
             ),
         )?;
         let format = Self::java(&["-XX:TieredStopAtLevel=1"], "kafka.tools.StorageTool")?;

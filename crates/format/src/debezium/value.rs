@@ -70,13 +70,20 @@ pub fn write(out: &mut Vec<u8>, ty: &Type, value: Value<'_>, decimals: Decimals)
         (_, Value::List(list)) => {
             let mut fits = true;
             out.separated(*b"[]", list, |out, element| {
-                fits &= write(out, element_of(ty), element, decimals);
+                // A further dimension is a list where the type has an element.
+                let is_dimension = matches!(element, Value::List(_)) && !is_list(element_of(ty));
+                let ty = if is_dimension { ty } else { element_of(ty) };
+                fits &= write(out, ty, element, decimals) && !is_dimension;
             });
             return fits;
         }
         _ => plain::write_value(out, ty, value),
     }
     true
+}
+
+fn is_list(ty: &Type) -> bool {
+    matches!(ty, Type::Array(_) | Type::Map | Type::Composite(_))
 }
 
 /// Whether Debezium's form blurs the value: it has no calendar months, and no leading zero bits.

@@ -1,0 +1,123 @@
+//! The manual's examples, run as written.
+//!
+//! A `yaml` block is a pipeline, and must pass `check`. A block with a file name after its language
+//! is that file. A `records` block is what the page's pipeline delivers for the `sql` block above.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use crate::harness::{KAFKA, Running, Shop, assert_lines, in_source_order};
+
+const WHILE_RUNNING: &str = "-- With waybill running:";
+
+fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+fn pages() -> Vec<(PathBuf, String)> {
+    let manual = std::fs::read_dir(root().join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let paths = manual.chain(["README.md", "ARCHITECTURE.md"].map(|name| root().join(name)));
+    paths.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
+}
+
+/// Each block's first line and its text.
+fn blocks(page: &str) -> impl Iterator<Item = (&str, &str)> {
+    page.split("\n```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap())
+}
+
+/// Examples share a broker, so each pipeline takes its shop's name.
+fn write(shop: &Shop, file: &str, text: &str) {
+    let own = |name: &str| name.replace("shop", &shop.name);
+    shop.write(&own(file), own(text));
+}
+
+/// Runs the pipeline, and compares all that it delivers with records in the manual's form.
+fn check_delivery(shop: &Shop, before: &str, changes: &str, expected: &str) {
+    let mut delivered = 0;
+    for script in [before, changes] {
+        shop.sql(script);
+        delivered += shop.catch_up().delivered();
+    }
+    let topics = expected.lines().filter_map(|line| line.split_whitespace().next());
+    let topics: BTreeSet<_> = topics.map(|topic| topic.replace("shop", &shop.name)).collect();
+    let records = in_source_order(&Vec::from_iter(topics));
+    let lines: Vec<_> = records.iter().map(|r| r.line().replace(&shop.name, "shop")).collect();
+    assert_lines(&lines, expected);
+    assert_eq!(delivered, lines.len());
+}
+
+#[test]
+fn every_example_gives_the_records_shown() {
+    let mut compared = 0;
+    for (_, page) in pages() {
+        let (mut files, mut sql) = (Vec::new(), "");
+        for (heading, text) in blocks(&page) {
+            match heading.split_once(' ').unwrap_or((heading, "")) {
+                ("yaml", "") => files.push(("pipeline.yaml", text)),
+                ("sql", "") => sql = text,
+                ("records", "") => {
+                    let shop = Shop::new("");
+                    files.iter().for_each(|(name, text)| write(&shop, name, text));
+                    let (before, changes) = sql.split_once(WHILE_RUNNING).unwrap_or((sql, ""));
+                    check_delivery(&shop, before, changes, text);
+                    compared += 1;
+                }
+                (_, "") => {}
+                (_, name) => files.push((name, text)),
+            }
+        }
+        let shop = Shop::new("");
+        files.iter().for_each(|(name, text)| write(&shop, name, text));
+        for (name, text) in files.iter().filter(|(name, _)| *name == "pipeline.yaml") {
+            write(&shop, name, text);
+            shop.waybill("check", &[]).succeeded();
+        }
+    }
+    assert!(compared >= 4);
+}
+
+#[test]
+fn the_shop_example_gives_the_record_in_the_readme() {
+    let shop = Shop::new("");
+    let read =
+        |name: &str| std::fs::read_to_string(root().join("examples/shop").join(name)).unwrap();
+    ["pipeline.yaml", "headers.properties"].iter().for_each(|name| write(&shop, name, &read(name)));
+    check_delivery(
+        &shop,
+        &read("schema.sql"),
+        &read("changes.sql"),
+        r#"shop.public.stock {"sku":"tea"} {"sku":"tea","quantity":10} A_ENTTYP=RR
+           shop.public.orders {"id":7} {"id":7,"region":"eu","total":19.90} A_ENTTYP=PT region=eu
+           shop.public.stock {"sku":"tea"} {"sku":"tea","quantity":9} A_ENTTYP=UP
+           shop.public.clicks null {"page":"/thanks"} A_ENTTYP=PT
+           shop.public.orders {"id":7} null A_ENTTYP=DL"#,
+    );
+
+    let mut tail = shop.command(&["tail", &shop.topic("orders"), "--brokers", &KAFKA.brokers]);
+    let shown = Running::spawn(tail.args(["--from-beginning", "--until-caught-up"])).wait();
+    let shown = shown.succeeded().stdout.replace(&shop.name, "shop");
+    let without_numbers = |text: &str| text.replace(|c: char| c.is_ascii_digit(), "");
+    let readme = std::fs::read_to_string(root().join("README.md")).unwrap();
+    let (_, record) = blocks(&readme).find(|(language, _)| *language == "text").unwrap();
+    assert!(without_numbers(&shown).starts_with(&without_numbers(record)), "{shown}");
+}
+
+#[test]
+fn every_link_leads_somewhere() {
+    let anchor = |heading: &str| {
+        let words = heading.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-");
+        words.replace(|c: char| !c.is_alphanumeric() && !"-_".contains(c), "")
+    };
+    for (path, page) in pages() {
+        for link in page.split("](").skip(1).map(|rest| rest.split_once(')').unwrap().0) {
+            let (file, section) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
+            assert!(target.exists(), "{} links to {link}", path.display());
+            if !section.is_empty() {
+                let text = std::fs::read_to_string(target).unwrap();
+                let mut headings = text.lines().filter(|line| line.starts_with('#'));
+                assert!(headings.any(|line| anchor(line) == section), "{link} has no heading");
+            }
+        }
+    }
+}

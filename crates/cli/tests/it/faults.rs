@@ -1,0 +1,126 @@
+//! Servers that go away, and requests that go astray.
+
+use std::sync::{Mutex, mpsc};
+
+use waybill_testkit::Postgres;
+
+use crate::harness::{Proxy, Running, Shop};
+
+const TABLE: &str = "CREATE TABLE t (id serial PRIMARY KEY)";
+const INSERT: &str = "INSERT INTO t DEFAULT VALUES;";
+
+fn start_behind(shop: &Shop, proxy: &Proxy) -> Running {
+    let mut running = shop.spawn(&["--brokers", &proxy.brokers]);
+    running.await_log("streaming from slot");
+    running
+}
+
+fn ids(shop: &Shop) -> Vec<u64> {
+    shop.records().iter().map(|record| record.json()["id"].as_u64().unwrap()).collect()
+}
+
+#[test]
+fn a_stray_commit_request_cannot_end_the_next_transaction() {
+    let (shop, proxy) = (Shop::new(TABLE), Proxy::start());
+    let mut running = start_behind(&shop, &proxy);
+    let (answered, answer) = mpsc::channel();
+    let seen = Mutex::new(Vec::new());
+    // The first is held back and the client repeats it. It is let go once the next transaction
+    // has sent its records.
+    proxy.on_request(move |api, request| {
+        let mut seen = seen.lock().unwrap();
+        seen.extend((api == Proxy::END_TXN).then(|| request.to_vec()));
+        if api == Proxy::END_TXN && seen.len() == 3 {
+            answered.send(Proxy::replay(&seen[0])).unwrap();
+        }
+        api != Proxy::END_TXN || seen.len() != 1
+    });
+    shop.sql(INSERT);
+    shop.await_confirmed(&mut running);
+    shop.sql(INSERT);
+    shop.await_confirmed(&mut running);
+
+    const INVALID_PRODUCER_EPOCH: [u8; 2] = [0, 47];
+    assert_eq!(answer.try_recv().unwrap()[12..14], INVALID_PRODUCER_EPOCH);
+    running.stop().said(&["a commit request had to be repeated"]);
+    assert_eq!(ids(&shop), [1, 2]);
+}
+
+#[test]
+fn a_commit_that_succeeded_unheard_is_not_sent_again() {
+    let (shop, proxy) = (Shop::new(TABLE), Proxy::start());
+    shop.configure("", "client: {transaction.timeout.ms: 3000}");
+    let mut running = start_behind(&shop, &proxy);
+    let has_rows = Mutex::new(false);
+    let topic = shop.topic("t").into_bytes();
+    proxy.on_request(move |api, request| {
+        let mut has_rows = has_rows.lock().unwrap();
+        *has_rows |=
+            api == Proxy::PRODUCE && request.windows(topic.len()).any(|window| window == topic);
+        let unheard = api == Proxy::END_TXN && *has_rows;
+        if unheard {
+            Proxy::replay(request);
+        }
+        !unheard
+    });
+    shop.sql(INSERT);
+    running.await_log("trying again");
+    proxy.on_request(|_, _| true);
+    shop.sql(INSERT);
+    shop.await_confirmed(&mut running);
+    assert_eq!(ids(&shop), [1, 2]);
+}
+
+#[test]
+fn a_broker_outage_is_outlasted_and_the_server_keeps_hearing_from_us() {
+    let (shop, proxy) =
+        (Shop::new("CREATE TABLE t (id serial PRIMARY KEY, pad text)"), Proxy::start());
+    shop.sql("ALTER DATABASE $NAME SET wal_sender_timeout = '2s'");
+    shop.configure("", "client: {delivery.timeout.ms: 8000, buffer.memory: 1000000}");
+    let mut running = start_behind(&shop, &proxy);
+    shop.sql(INSERT);
+    shop.await_confirmed(&mut running);
+
+    proxy.on_request(|_, _| false);
+    // More than every queue holds, so that the reader blocks.
+    shop.sql(
+        &"INSERT INTO t (pad) SELECT repeat('x', 1000) FROM generate_series(1, 1000);".repeat(30),
+    );
+    running.await_log("trying again");
+    proxy.on_request(|_, _| true);
+
+    shop.await_confirmed(&mut running);
+
+    assert!(!running.stop().stderr.contains("PostgreSQL"));
+    assert!(ids(&shop).into_iter().eq(1..=30_001));
+}
+
+#[test]
+fn a_database_restart_is_not_held_up_and_loses_nothing() {
+    let server = Postgres::start("").unwrap();
+    let shop = Shop::on(&server, TABLE);
+    let mut running = shop.start();
+    for mode in ["fast", "immediate"] {
+        shop.sql(INSERT);
+        server.control(&["restart", "-m", mode]).unwrap();
+        shop.sql(INSERT);
+        shop.await_confirmed(&mut running);
+    }
+    assert_eq!(
+        ids(&shop).iter().map(u64::to_string).collect::<Vec<_>>().join("\n"),
+        shop.sql("SELECT id FROM t ORDER BY id")
+    );
+}
+
+#[test]
+fn a_stop_while_waiting_for_the_slot_is_prompt_and_leaves_no_waiter() {
+    let server = Postgres::start("").unwrap();
+    let shop = Shop::on(&server, TABLE);
+    let mut slow = shop.connect();
+    slow.batch_execute(&format!("BEGIN; {INSERT}")).unwrap();
+    let mut running = shop.spawn(&[]);
+    let slots = || shop.sql("SELECT count(*) FROM pg_replication_slots");
+    running.await_that("the slot's creation", |_| slots() == "1");
+    assert!(!running.stop().stderr.contains("leaving without"));
+    crate::harness::until("the creation to be cancelled", || slots() == "0");
+}

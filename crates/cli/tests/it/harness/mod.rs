@@ -1,0 +1,181 @@
+//! A database, a pipeline file and topics of its own for each test.
+
+mod process;
+mod proxy;
+mod topics;
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::LazyLock;
+
+use tempfile::TempDir;
+use waybill_testkit::{Kafka, Postgres, psql, wait_for};
+
+pub use self::process::{Ended, Running};
+pub use self::proxy::Proxy;
+pub use self::topics::{Reader, Record, create_topic, producer, topic_names};
+
+pub static POSTGRES: LazyLock<Postgres> = LazyLock::new(|| Postgres::start("").unwrap());
+pub static KAFKA: LazyLock<Kafka> = LazyLock::new(|| Kafka::given_or_started().unwrap());
+
+pub fn until(what: &str, mut is_so: impl FnMut() -> bool) {
+    wait_for(what, || Ok(is_so().then_some(()))).unwrap();
+}
+
+/// Compares line by line, whatever the indentation.
+#[track_caller]
+pub fn assert_lines(actual: &[String], expected: &str) {
+    let expected: Vec<_> =
+        expected.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+    assert!(
+        actual == expected,
+        "\nactual:\n{}\n\nexpected:\n{}\n",
+        actual.join("\n"),
+        expected.join("\n")
+    );
+}
+
+/// All committed records: snapshot rows by topic, then the rest in the source's order.
+pub fn in_source_order(topics: &[String]) -> Vec<Record> {
+    let mut records = Reader::new(topics).read();
+    records.sort_by_key(|record| {
+        (record.place(), record.topic.clone(), record.partition, record.offset)
+    });
+    records
+}
+
+pub struct Shop {
+    /// Names the database, the pipeline and its topics.
+    pub name: String,
+    pub url: String,
+    pub folder: TempDir,
+}
+
+impl Shop {
+    /// With a pipeline that captures every table.
+    pub fn new(schema: &str) -> Self {
+        Self::on(&POSTGRES, schema)
+    }
+
+    pub fn on(server: &Postgres, schema: &str) -> Self {
+        let name = format!("t{}", String::from_iter((0..7).map(|_| fastrand::lowercase())));
+        psql(&server.url("postgres"), &format!("CREATE DATABASE {name}")).unwrap();
+        let shop = Self { url: server.url(&name), name, folder: TempDir::new().unwrap() };
+        shop.sql(schema);
+        shop.configure("", "");
+        shop
+    }
+
+    /// `source` and `sink` are more settings, in YAML's flow style, with `NAME` for the shop's name.
+    pub fn configure(&self, source: &str, sink: &str) {
+        self.configure_all(source, &format!("kafka: {{brokers: [${{BROKERS}}], {sink}}}"), "");
+    }
+
+    pub fn configure_all(&self, source: &str, sink: &str, top: &str) {
+        let text = format!(
+            "name: NAME\nsource:\n  postgres: {{url: ${{DATABASE_URL}}, {source}}}\nsink:\n  {sink}\n{top}"
+        );
+        self.write("pipeline.yaml", text.replace("NAME", &self.name));
+    }
+
+    pub fn write(&self, file: &str, contents: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.folder.path().join(file);
+        std::fs::write(&path, contents).unwrap();
+        path
+    }
+
+    /// `$NAME` stands for the shop's name.
+    #[track_caller]
+    pub fn sql(&self, script: &str) -> String {
+        psql(&self.url, &script.replace("$NAME", &self.name)).unwrap()
+    }
+
+    pub fn connect(&self) -> postgres::Client {
+        postgres::Client::connect(&self.url, postgres::NoTls).unwrap()
+    }
+
+    pub fn version(&self) -> u32 {
+        self.sql("SHOW server_version_num").parse::<u32>().unwrap() / 10_000
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_waybill"));
+        command.args(arguments).current_dir(self.folder.path());
+        command.env("DATABASE_URL", &self.url).env("BROKERS", &KAFKA.brokers);
+        command
+    }
+
+    /// Runs a command on the pipeline file, to its end.
+    pub fn waybill(&self, command: &str, flags: &[&str]) -> Ended {
+        Running::spawn(self.command(&[command, "pipeline.yaml"]).args(flags)).wait()
+    }
+
+    pub fn try_catch_up(&self) -> Ended {
+        self.waybill("run", &["--until-caught-up"])
+    }
+
+    #[track_caller]
+    pub fn catch_up(&self) -> Ended {
+        self.try_catch_up().succeeded()
+    }
+
+    pub fn spawn(&self, flags: &[&str]) -> Running {
+        Running::spawn(self.command(&["run", "pipeline.yaml"]).args(flags))
+    }
+
+    /// Returns once the snapshot is delivered.
+    pub fn start(&self) -> Running {
+        let mut running = self.spawn(&[]);
+        running.await_log("streaming from slot");
+        running
+    }
+
+    /// Waits until all that is committed so far has been delivered and confirmed.
+    pub fn await_confirmed(&self, running: &mut Running) {
+        let end = self.sql("SELECT pg_current_wal_lsn()");
+        let confirmed = format!(
+            "SELECT confirmed_flush_lsn >= '{end}' FROM pg_replication_slots WHERE slot_name = 'waybill_$NAME'"
+        );
+        running.await_that("the slot to be confirmed", |_| self.sql(&confirmed) == "t");
+    }
+
+    pub fn topic(&self, table: &str) -> String {
+        format!("{}.public.{table}", self.name)
+    }
+
+    pub fn checkpoint_topic(&self) -> String {
+        format!("waybill.{}.checkpoint", self.name)
+    }
+
+    pub fn records(&self) -> Vec<Record> {
+        in_source_order(&topic_names(&self.name))
+    }
+
+    /// Each record as `table key value headers`, without the transaction's id and numbering.
+    pub fn lines(&self) -> Vec<String> {
+        let line = |record: &Record| {
+            record.line().replace(&self.topic(""), "").replace(&self.name, "NAME")
+        };
+        self.records().iter().map(line).collect()
+    }
+}
+
+impl Drop for Shop {
+    /// A server has only so many slots.
+    fn drop(&mut self) {
+        let sql = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE database = current_database() AND NOT active";
+        _ = psql(&self.url, sql);
+    }
+}
+
+/// Snapshots `schema`, streams `changes`, and compares the records.
+#[track_caller]
+pub fn check(sink: &str, schema: &str, changes: &str, expected: &str) -> Ended {
+    let shop = Shop::new(schema);
+    shop.configure("", sink);
+    shop.catch_up();
+    shop.sql(changes);
+    let ended = shop.catch_up();
+    assert_lines(&shop.lines(), expected);
+    ended
+}

@@ -1,0 +1,182 @@
+//! Kafka as any other program sees it, with none of waybill's code.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
+use rdkafka::message::Headers;
+use rdkafka::producer::{BaseProducer, Producer};
+use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
+use serde_json::Value;
+use waybill_testkit::wait_for;
+
+use super::KAFKA;
+
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+static ADMIN: LazyLock<AdminClient<DefaultClientContext>> =
+    LazyLock::new(|| config().create().unwrap());
+
+fn config() -> ClientConfig {
+    let mut config = ClientConfig::new();
+    config.set("bootstrap.servers", &KAFKA.brokers).set("allow.auto.create.topics", "false");
+    config
+}
+
+pub fn topic_names(prefix: &str) -> Vec<String> {
+    let metadata = ADMIN.inner().fetch_metadata(None, TIMEOUT).unwrap();
+    let mut names: Vec<_> = metadata.topics().iter().map(|topic| topic.name().to_owned()).collect();
+    names.retain(|name| name.starts_with(prefix));
+    names.sort();
+    names
+}
+
+pub fn create_topic(name: &str, partitions: i32, settings: &[(&str, &str)]) {
+    let topic = NewTopic::new(name, partitions, TopicReplication::Fixed(1));
+    let topic = settings.iter().fold(topic, |topic, (key, value)| topic.set(key, value));
+    pollster::block_on(ADMIN.create_topics([&topic], &AdminOptions::new()))
+        .unwrap()
+        .remove(0)
+        .unwrap();
+    super::until("the topic", || !topic_names(name).is_empty());
+}
+
+/// With a transaction begun.
+pub fn producer(transactional_id: &str) -> BaseProducer {
+    let producer: BaseProducer =
+        config().set("transactional.id", transactional_id).create().unwrap();
+    producer.init_transactions(TIMEOUT).unwrap();
+    producer.begin_transaction().unwrap();
+    producer
+}
+
+#[derive(Debug, Clone)]
+pub struct Record {
+    pub topic: String,
+    pub partition: i32,
+    pub offset: i64,
+    pub timestamp: i64,
+    pub key: Option<String>,
+    pub value: Option<String>,
+    pub headers: Vec<(String, Option<Vec<u8>>)>,
+}
+
+impl Record {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        let (_, value) = self.headers.iter().find(|(key, _)| key == name)?;
+        Some(str::from_utf8(value.as_ref()?).unwrap())
+    }
+
+    pub fn number(&self, header: &str) -> Option<u64> {
+        self.header(header).map(|text| text.parse().unwrap())
+    }
+
+    /// Its transaction's position in the log, and its own in that.
+    pub fn place(&self) -> Option<(u64, u64)> {
+        let (_, position) = self.header("waybill.txn")?.split_once(':').unwrap();
+        Some((position.parse().unwrap(), self.number("waybill.seq").unwrap()))
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(self.value.as_deref().unwrap_or("null")).unwrap()
+    }
+
+    pub fn line(&self) -> String {
+        let text = |field: &Option<String>| field.clone().unwrap_or("null".into());
+        let mut line = format!("{} {} {}", self.topic, text(&self.key), text(&self.value));
+        for (key, value) in &self.headers {
+            if !["waybill.txn", "waybill.seq", "waybill.count"].contains(&key.as_str()) {
+                let value = value.as_ref().map_or("null".into(), |bytes| {
+                    str::from_utf8(bytes).map_or_else(|_| format!("{bytes:?}"), String::from)
+                });
+                line += &format!(" {key}={value}");
+            }
+        }
+        line
+    }
+}
+
+/// A `read_committed` consumer of whole topics.
+pub struct Reader {
+    consumer: BaseConsumer,
+    /// The next offset of each partition.
+    next: HashMap<(String, i32), i64>,
+}
+
+impl Reader {
+    pub fn new(topics: &[String]) -> Self {
+        let mut config = config();
+        config
+            .set("group.id", "tests")
+            .set("isolation.level", "read_committed")
+            .set("enable.auto.commit", "false");
+        config
+            .set("enable.partition.eof", "true")
+            .set("fetch.wait.max.ms", "10")
+            .set("fetch.queue.backoff.ms", "1");
+        let consumer: BaseConsumer = config.create().unwrap();
+        let mut next = HashMap::new();
+        for topic in topics {
+            let metadata = consumer.fetch_metadata(Some(topic), TIMEOUT).unwrap();
+            for partition in metadata.topics()[0].partitions() {
+                wait_for("a leader", || {
+                    Ok(consumer.fetch_watermarks(topic, partition.id(), TIMEOUT).ok())
+                })
+                .unwrap();
+                next.insert((topic.clone(), partition.id()), 0);
+            }
+        }
+        Self { consumer, next }
+    }
+
+    /// What has been committed since the last call.
+    pub fn read(&mut self) -> Vec<Record> {
+        let mut partitions = TopicPartitionList::new();
+        for ((topic, partition), &offset) in &self.next {
+            partitions.add_partition_offset(topic, *partition, Offset::Offset(offset)).unwrap();
+        }
+        // The ends that the first pass finds must not be older than this call.
+        let end = |(topic, partition): &(String, i32)| {
+            self.consumer.fetch_watermarks(topic, *partition, TIMEOUT).unwrap().1
+        };
+        let ends: HashMap<_, _> = self.next.keys().map(|key| (key.clone(), end(key))).collect();
+        self.consumer.assign(&partitions).unwrap();
+        let mut records = Vec::new();
+        let is_done = |consumer: &BaseConsumer, next: &HashMap<_, i64>| {
+            consumer.position().unwrap().elements().iter().all(|position| {
+                let key = (position.topic().to_owned(), position.partition());
+                position.offset().to_raw().unwrap().max(next[&key]) >= ends[&key]
+            })
+        };
+        let mut at_an_end = true;
+        while !(at_an_end && is_done(&self.consumer, &self.next)) {
+            let polled = self.consumer.poll(TIMEOUT).expect("the topics have no end");
+            at_an_end = matches!(polled, Err(KafkaError::PartitionEOF(_)));
+            if at_an_end {
+                continue;
+            }
+            let message = polled.unwrap();
+            let text =
+                |bytes: Option<&[u8]>| bytes.map(|bytes| String::from_utf8(bytes.into()).unwrap());
+            let headers = message.headers().into_iter().flat_map(|headers| headers.iter());
+            self.next.insert((message.topic().into(), message.partition()), message.offset() + 1);
+            records.push(Record {
+                topic: message.topic().into(),
+                partition: message.partition(),
+                offset: message.offset(),
+                timestamp: message.timestamp().to_millis().unwrap(),
+                key: text(message.key()),
+                value: text(message.payload()),
+                headers: headers
+                    .map(|header| (header.key.into(), header.value.map(Vec::from)))
+                    .collect(),
+            });
+        }
+        self.consumer.unassign().unwrap();
+        records
+    }
+}

@@ -1,0 +1,18 @@
+//! The binary against real servers. One test program, so that there is one link step and the
+//! servers are shared.
+
+mod commands;
+mod crash;
+mod debezium;
+mod docs;
+mod faults;
+mod files;
+mod harness;
+mod headers;
+mod limits;
+mod recovery;
+mod security;
+mod snapshot;
+mod stream;
+mod tables;
+mod types;

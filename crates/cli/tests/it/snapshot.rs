@@ -1,0 +1,125 @@
+//! Snapshots: what they hold, and how they go on after a crash.
+
+use std::collections::HashSet;
+
+use waybill_testkit::Postgres;
+
+use crate::harness::{Running, Shop, assert_lines};
+
+#[test]
+fn never_skips_only_the_rows_older_than_the_pipeline() {
+    let shop = Shop::new("CREATE TABLE a (id int PRIMARY KEY); INSERT INTO a VALUES (1)");
+    shop.configure("snapshot: never", "");
+    shop.catch_up();
+    shop.sql(
+        "INSERT INTO a VALUES (2); CREATE TABLE b (id int PRIMARY KEY); INSERT INTO b VALUES (3)",
+    );
+    shop.catch_up();
+    assert_lines(&shop.lines(), "b {\"id\":3} {\"id\":3}\na {\"id\":2} {\"id\":2}");
+}
+
+#[test]
+fn only_ends_by_itself_runs_once_and_leaves_nothing() {
+    let shop = Shop::new(
+        "CREATE TABLE t (n int); CREATE TABLE bare (); INSERT INTO t VALUES (1); INSERT INTO bare DEFAULT VALUES",
+    );
+    shop.configure("snapshot: only", "");
+    shop.waybill("run", &[]).succeeded();
+    shop.waybill("run", &[]).succeeded();
+    assert_lines(&shop.lines(), "bare null {}\nt null {\"n\":1}");
+    let left = "SELECT pubname FROM pg_publication UNION SELECT slot_name FROM pg_replication_slots WHERE database = '$NAME'";
+    assert_eq!(shop.sql(left), "");
+}
+
+#[test]
+fn it_holds_the_rows_and_columns_that_the_stream_carries() {
+    let shop = Shop::new(
+        "CREATE TABLE g (id int PRIMARY KEY, gone int, twice int GENERATED ALWAYS AS (id * 2) STORED); ALTER TABLE g DROP gone;
+         CREATE TABLE f (id int PRIMARY KEY, hidden int); INSERT INTO g VALUES (1); INSERT INTO f VALUES (1, 0), (2, 0)",
+    );
+    // Row filters and column lists came with version 15.
+    let (narrowing, expected) = match shop.version() {
+        14 => ("", [r#"{"id":1,"hidden":0}"#, r#"{"id":2,"hidden":0}"#, r#"{"id":1}"#].to_vec()),
+        _ => ("(id) WHERE (id > 1)", [r#"{"id":2}"#, r#"{"id":1}"#].to_vec()),
+    };
+    shop.sql(&format!("CREATE PUBLICATION p FOR TABLE g, f {narrowing}"));
+    shop.configure("publication: p", "");
+    shop.catch_up();
+    shop.sql("UPDATE f SET id = id; UPDATE g SET id = id");
+    shop.catch_up();
+    let values: Vec<_> = shop.records().into_iter().map(|record| record.value.unwrap()).collect();
+    assert_eq!(values, expected.repeat(2));
+}
+
+#[test]
+fn generated_columns_break_neither_writes_nor_keys() {
+    let shop = Shop::new(
+        "CREATE TABLE t (n int, id int GENERATED ALWAYS AS (n * 2) STORED PRIMARY KEY); INSERT INTO t VALUES (1)",
+    );
+    if shop.version() < 18 {
+        shop.try_catch_up().exited(1, &["has a generated column, which the log would lack"]);
+    }
+    shop.sql("ALTER TABLE t REPLICA IDENTITY FULL");
+    shop.catch_up();
+    shop.sql("UPDATE t SET n = 1");
+    shop.catch_up();
+    let line =
+        if shop.version() < 18 { r#"t null {"n":1}"# } else { r#"t {"id":2} {"n":1,"id":2}"# };
+    assert_eq!(shop.lines(), [line, line]);
+}
+
+/// Dies just after the first commit of snapshot rows.
+fn crash_within_snapshot(shop: &Shop, rows: usize) -> usize {
+    let mut command = shop.command(&["run", "pipeline.yaml"]);
+    Running::spawn(command.env("WAYBILL_FAILPOINT", "after-commit:3")).wait().said(&["failpoint"]);
+    crate::harness::until("the commit to show", || !shop.records().is_empty());
+    let delivered = shop.records().len();
+    assert!(delivered < rows, "the snapshot was not cut short");
+    delivered
+}
+
+#[test]
+fn it_resumes_after_its_last_key_in_the_keys_own_order() {
+    const ROWS: usize = 150_000;
+    let shop = Shop::new(&format!(
+        "CREATE EXTENSION citext; CREATE TABLE t (a citext, b int, PRIMARY KEY (a, b));
+         INSERT INTO t SELECT chr(65 + n % 26 + n % 2 * 32) || E'''\\\\\\t', n FROM generate_series(1, {ROWS}) n"
+    ));
+    crash_within_snapshot(&shop, ROWS);
+    shop.catch_up().said(&["resuming the snapshot of `public.t`"]);
+    let records = shop.records();
+    assert!(records.iter().all(|record| record.headers.is_empty()));
+    let keys: HashSet<_> = records.iter().map(|record| &record.key).collect();
+    assert_eq!((records.len(), keys.len()), (ROWS, ROWS));
+}
+
+#[test]
+fn a_table_with_no_key_starts_over_and_says_so() {
+    const ROWS: usize = 150_000;
+    let shop = Shop::new(&format!("CREATE TABLE t AS SELECT generate_series(1, {ROWS}) n"));
+    shop.configure("insert_only: [t]", "");
+    let before = crash_within_snapshot(&shop, ROWS);
+    shop.catch_up().said(&["may be sent a second time"]);
+    let records = shop.records();
+    let marked = records.iter().filter(|record| record.header("waybill.repeat") == Some("true"));
+    assert_eq!((records.len(), marked.count()), (before + ROWS, ROWS));
+}
+
+#[test]
+fn a_table_rewritten_after_the_snapshot_was_taken_is_not_read_as_empty() {
+    let server = Postgres::start("").unwrap();
+    let shop = Shop::on(
+        &server,
+        "CREATE TABLE a (id int PRIMARY KEY); INSERT INTO a SELECT generate_series(1, 200000);
+         CREATE TABLE b (id int PRIMARY KEY); INSERT INTO b VALUES (1)",
+    );
+    let mut session = shop.connect();
+    let mut running = shop.spawn(&["--until-caught-up"]);
+    running.await_log("now in `public.a`");
+    running.signal("STOP");
+    session.batch_execute("ALTER TABLE b ALTER id TYPE bigint").unwrap();
+    running.signal("CONT");
+    running.wait().exited(0, &["altered, rewritten or truncated"]);
+    let lines = shop.lines();
+    assert_eq!((lines.len(), &*lines[200_000]), (200_001, r#"b {"id":1} {"id":1}"#));
+}
