@@ -69,7 +69,7 @@ pub fn show(problems: &[Problem]) -> Result<(), Failure> {
 
 fn render(problem: &Problem) -> String {
     let level = if problem.is_error() { Level::ERROR } else { Level::WARNING };
-    let mut group = Group::with_title(level.primary_title(&problem.message));
+    let mut group = Group::with_title(level.primary_title(without_passwords(&problem.message)));
     if let Some(place) = &problem.place {
         let text = &place.file.text;
         let start = text.floor_char_boundary(place.bytes.start);
@@ -96,13 +96,29 @@ fn without_secrets(line: &str, before: &str) -> String {
     let previous = before.trim_end().rsplit(['\n', '\r']).next().unwrap_or_default();
     let continues_secret =
         previous.ends_with(['\\', '|', '>', ':']) && named_secret(previous).is_some();
-    let in_url = line.find("://").and_then(|scheme| {
-        let colon = scheme + 3 + line[scheme + 3..].find(':')?;
-        Some(colon + 1..line.rfind('@').filter(|&at| at > colon)?)
-    });
+
     let whole = continues_secret.then(|| line.len() - line.trim_start().len()..line.len());
-    let mut shown = line.to_owned();
-    for secret in [whole, in_url, named_secret(line)].into_iter().flatten() {
+    starred(line, [whole, password_in_url(line), named_secret(line)])
+}
+
+/// A message may quote a connection string that was written in the wrong place.
+fn without_passwords(message: &str) -> String {
+    let assigned = message.to_ascii_lowercase().find("password=").map(|name| {
+        let start = name + "password=".len();
+        start..message.rfind('`').filter(|&end| end >= start).unwrap_or(message.len())
+    });
+    starred(message, [password_in_url(message), assigned])
+}
+
+fn password_in_url(text: &str) -> Option<Range<usize>> {
+    let authority = text.find("://")? + "://".len();
+    let colon = authority + text[authority..].find(':')?;
+    Some(colon + 1..text.rfind('@').filter(|&at| at > colon)?)
+}
+
+fn starred<const N: usize>(text: &str, secrets: [Option<Range<usize>>; N]) -> String {
+    let mut shown = text.to_owned();
+    for secret in secrets.into_iter().flatten() {
         shown.replace_range(secret.clone(), &"*".repeat(secret.len()));
     }
     shown

@@ -16,7 +16,7 @@ const LONGEST_OPEN: Duration = Duration::from_millis(250);
 /// How long to wait for a backlog's next chunk before committing without it.
 const BACKLOG_WAIT: Duration = Duration::from_millis(25);
 /// A split goes by size: a sink takes messages long before it has delivered them.
-const PIECES_PER_SPLIT: u64 = 4;
+const SPLIT_BYTES: usize = 2 << 20;
 /// Brokers forget an idle transactional id, after a week by default.
 const HEARTBEAT: Duration = Duration::from_secs(300);
 
@@ -141,24 +141,23 @@ impl Writer<'_> {
         skip: u64,
         pieces: impl Iterator<Item = Result<Outbox>>,
     ) -> Result<()> {
-        let mut seen = 0;
-        for (number, piece) in (1..).zip(pieces) {
-            self.stop.check()?;
-            let mut marked = Outbox::default();
+        let (mut seen, mut part) = (0, Outbox::default());
+        for piece in pieces {
             for message in piece?.messages() {
+                if part.as_bytes().len() >= SPLIT_BYTES {
+                    self.stop.check()?;
+                    self.sink.send(&std::mem::take(&mut part))?;
+                    let split = Split { transaction: id.into(), messages: seen };
+                    self.commit_in_place(Some(split), Tally::default())?;
+                    failpoint::reach("within-split");
+                }
                 seen += 1;
                 if seen > skip {
-                    marked.push(&message).header("waybill.split", Some(b"true"));
+                    part.push(&message).header("waybill.split", Some(b"true"));
                 }
             }
-            self.sink.send(&marked)?;
-            if seen > skip && number % PIECES_PER_SPLIT == 0 {
-                let split = Split { transaction: id.into(), messages: seen };
-                self.commit_in_place(Some(split), Tally::default())?;
-                failpoint::reach("within-split");
-            }
         }
-        Ok(())
+        self.sink.send(&part)
     }
 
     fn split(&self) -> Option<Split> {

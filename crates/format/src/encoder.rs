@@ -24,13 +24,15 @@ pub struct RecordEncoder {
 }
 
 impl RecordEncoder {
-    pub fn new(layout: Layout) -> Self {
-        Self {
-            layout,
-            plans: HashMap::new(),
-            taken: TakenTopics::default(),
-            last_is_numbered: false,
-        }
+    /// `tables` are the shapes that the layout was checked against. Those in the log are compared
+    /// with them, so that a rename cannot let an excluded column out.
+    pub fn new(layout: Layout, tables: &[Arc<Table>]) -> Self {
+        let mut taken = TakenTopics::default();
+        let plan = |table: &Arc<Table>| {
+            (table.id, Plan::new(&layout, table, Strictness::Current, &mut taken, &mut Vec::new()))
+        };
+        let plans = tables.iter().map(plan).collect();
+        Self { layout, plans, taken, last_is_numbered: false }
     }
 
     fn plan(&mut self, table: &Arc<Table>) -> Result<Plan> {
@@ -43,7 +45,7 @@ impl RecordEncoder {
             return Err(error.clone().into());
         }
         // The shapes of the start were checked, and their warnings shown, ahead of the run.
-        if previous.is_some_and(|previous| previous.table != *table) {
+        if previous.is_some_and(|previous| previous.table.columns != table.columns) {
             tracing::info!("table `{table}` has changed shape");
             problems.iter().for_each(|warning| tracing::warn!("{warning}"));
         }

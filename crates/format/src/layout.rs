@@ -11,6 +11,9 @@ use crate::plan::{Plan, Strictness};
 use crate::topic::TakenTopics;
 use crate::{DebeziumOptions, Kcop, Naming};
 
+/// Ends the name of an excluded column that only some of a table's shapes have.
+pub(crate) const MAY_BE_ABSENT: char = '?';
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Format {
     #[default]
@@ -86,7 +89,7 @@ impl Layout {
                 let name = pattern.value.to_string();
                 let message = format!("`{name}` is not among the captured tables");
                 // Carrying on could publish the very column that was meant to be left out.
-                let problem = if exclude.is_empty() {
+                let problem = if exclude.iter().all(|name| name.value.ends_with(MAY_BE_ABSENT)) {
                     pattern.warning(message)
                 } else {
                     pattern.error(message)

@@ -7,6 +7,7 @@ use waybill_core::{Column, Located, OldRow, Problem, Severity, Table};
 
 use crate::debezium::Envelope;
 use crate::headers::{HeaderPlan, HeaderValue};
+use crate::layout::MAY_BE_ABSENT;
 use crate::topic::TakenTopics;
 use crate::{Format, Layout, Naming, TableSettings, json, kcop};
 
@@ -71,13 +72,17 @@ impl Plan {
     /// Refuses a new shape that would publish what this one excludes, under another name.
     pub fn check_successor(&self, next: &Plan) -> Option<Problem> {
         let carries = |plan: &Plan, name: &str| plan.value.iter().any(|f| f.column.name == name);
-        let appeared =
-            next.value.iter().find(|field| self.table.column_index(&field.column.name).is_none());
+        let renamed = |column: &Column| {
+            next.value.iter().find(|field| {
+                field.column.ty == column.ty
+                    && self.table.column_index(&field.column.name).is_none()
+            })
+        };
         self.table.columns.iter().filter(|column| !carries(self, &column.name)).find_map(|column| {
             let name = &column.name;
             let now = match next.table.column_index(name) {
                 Some(_) => carries(next, name).then_some(name)?,
-                None => &appeared?.column.name,
+                None => &renamed(column)?.column.name,
             };
             let message = format!(
                 "the excluded column `{name}` of `{}` would now be sent, as `{now}` of `{}`",
@@ -85,7 +90,7 @@ impl Plan {
             );
             Some(
                 Problem::error(message)
-                    .fix("bring the sink's `tables` up to date with the new names"),
+                    .fix("list both names in the sink's `tables`, with `?` after a column that may be absent"),
             )
         })
     }
@@ -116,13 +121,13 @@ impl Resolver<'_> {
     }
 
     fn excluded(&mut self) -> Vec<usize> {
-        let names = self.settings.iter().flat_map(|settings| &settings.exclude);
-        names
-            .cloned()
-            .collect::<Vec<_>>()
-            .iter()
-            .filter_map(|name| self.column(name, false))
-            .collect()
+        let (table, names) =
+            (self.table, self.settings.into_iter().flat_map(|settings| &settings.exclude));
+        let index = |name: &Located<String>| match name.value.strip_suffix(MAY_BE_ABSENT) {
+            Some(bare) => table.column_index(&name.value).or(table.column_index(bare)),
+            None => self.column(name, false),
+        };
+        names.filter_map(index).collect()
     }
 
     fn key(&mut self, excluded: &[usize]) -> Vec<usize> {

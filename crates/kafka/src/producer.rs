@@ -17,7 +17,7 @@ use rdkafka::producer::{
     BaseRecord, DeliveryResult, Producer as _, ProducerContext, ThreadedProducer,
 };
 use rdkafka::types::RDKafkaRespErr;
-use rdkafka::util::Timeout;
+
 use rdkafka::{ClientConfig, ClientContext, Message};
 use waybill_core::{Error, Outgoing, Recovery, Result, Stop, failpoint};
 
@@ -149,7 +149,8 @@ impl Producer {
             )));
         }
         failpoint::reach("before-commit");
-        while let Err(error) = self.inner.commit_transaction(Timeout::Never) {
+        // With no timeout, librdkafka would repeat its request for as long as the brokers are away.
+        while let Err(error) = self.inner.commit_transaction(self.time_limit) {
             if !is_retriable(&error) {
                 return Err(self.explain(&error).context("a commit failed"));
             }

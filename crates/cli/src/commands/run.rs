@@ -52,7 +52,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let pipeline = Pipeline {
         source: Box::new(PostgresSource::new(file.source)),
         steps: Vec::new(),
-        encoder: Box::new(RecordEncoder::new(file.layout)),
+        encoder: Box::new(RecordEncoder::new(file.layout, &inspection.tables)),
         sink,
         policy: file.policy,
         on_progress: Box::new(move |progress| display.show(progress)),

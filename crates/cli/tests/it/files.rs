@@ -93,6 +93,7 @@ fn no_message_shows_a_password() {
             "\n  postgres:\n    url: postgres://app@db/shop",
             " postgres://app:hunter2@db",
         ),
+        format!("{GOOD}    format: host=db password=hunter2\n"),
         format!("{GOOD}    client: {{sasl.password: hunter2, acks: 0}}\n"),
         format!(
             "{GOOD}    client:\n      sasl.jaas.config: >\n        Module required\n        password=\"hunter2\";\n"

@@ -10,7 +10,7 @@ fn transactions_arrive_whole_numbered_and_in_commit_order() {
     shop.catch_up();
     let mut slow = shop.connect();
     slow.batch_execute("BEGIN; INSERT INTO a VALUES (1); INSERT INTO b VALUES (1)").unwrap();
-    shop.sql("BEGIN; INSERT INTO a VALUES (9); ROLLBACK; COPY b FROM STDIN;\n2\n3\n\\.");
+    shop.sql("BEGIN; INSERT INTO a VALUES (9); ROLLBACK; COPY b FROM STDIN;\n2\n3\n\\.\n");
     // A restart between the two commits: the slow one's rows are earlier in the log.
     shop.catch_up();
     slow.batch_execute(

@@ -125,7 +125,7 @@ fn random_values_survive_a_round_trip() {
         format!(
             "SELECT setseed(0.{first});
              INSERT INTO t SELECT n, (random() - 0.5) * 10 ^ (random() * 600 - 300), round((random() * 1e9 - 5e8)::numeric, n % 9),
-                timestamp '0001-01-01' + random() * interval '9998 years', (random() * interval '1 day')::time::timetz AT TIME ZONE (n % 1700 - 850) * interval '1 min',
+                timestamp '0001-01-01' + random() * interval '9998 years', (random() * interval '1 day')::time::timetz AT TIME ZONE make_interval(mins => n % 1700 - 850),
                 make_interval(months => (random() * 99 - 50)::int, days => (random() * 99 - 50)::int, secs => random() * 1e6 - 5e5),
                 (SELECT array_agg((SELECT string_agg(chr((1 + random() ^ 4 * 900)::int), '') FROM generate_series(1, i + n % 3))) FROM generate_series(0, n % 4) i)
              FROM generate_series({first}, {first} + 499) n"
