@@ -14,7 +14,9 @@ use crate::spool::{Chunk, Large};
 /// Under backlog a transaction stays open this long, because each commit has a fixed cost.
 const LONGEST_OPEN: Duration = Duration::from_millis(250);
 /// How long to wait for a backlog's next chunk before committing without it.
-const BACKLOG_WAIT: Duration = Duration::from_millis(25);
+const BACKLOG_WAIT: Duration = Duration::from_millis(60);
+/// A Kafka client sends nothing for a transaction's first millisecond, so more can join for free.
+const GATHER: Duration = Duration::from_micros(700);
 /// A split goes by size: a sink takes messages long before it has delivered them.
 const SPLIT_BYTES: usize = 2 << 20;
 /// Brokers forget an idle transactional id, after a week by default.
@@ -64,7 +66,7 @@ impl Writer<'_> {
             let wait = match &open {
                 None => HEARTBEAT,
                 Some(open) if open.backlog => BACKLOG_WAIT,
-                Some(_) => Duration::ZERO,
+                Some(open) => GATHER.saturating_sub(open.since.elapsed()),
             };
             match queue.pop(wait) {
                 Popped::Chunk(Chunk { large: Some(large), messages, position, tally, .. }) => {
@@ -74,9 +76,9 @@ impl Writer<'_> {
                     }
                 }
                 Popped::Chunk(Chunk { large: None, messages, position, mut tally, backlog }) => {
+                    self.sink.send(&messages)?;
                     let since = open.as_ref().map_or_else(Instant::now, |open| open.since);
                     tally += open.map(|open| open.tally).unwrap_or_default();
-                    self.sink.send(&messages)?;
                     open = Some(Open { since, position, tally, backlog });
                     self.commit_open(open.take_if(|open| open.since.elapsed() >= LONGEST_OPEN))?;
                 }

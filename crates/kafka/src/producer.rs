@@ -26,6 +26,9 @@ use crate::errors::{Connections, REQUEST_TIMEOUT, classify, unreachable};
 
 const DEFAULT_DELIVERY_TIMEOUT_MILLIS: usize = 30_000;
 const SHORTEST_TIME_LIMIT: Duration = Duration::from_secs(1);
+/// Brokers finish a commit after answering it. A transaction that begins sooner is refused, and
+/// librdkafka then waits 20 ms.
+const SETTLE: Duration = Duration::from_micros(400);
 
 pub struct Producer {
     inner: ThreadedProducer<Reports>,
@@ -35,6 +38,7 @@ pub struct Producer {
     began: Option<Instant>,
     sent: u64,
     commits: u64,
+    settled_at: Instant,
     /// Why this producer must not begin another transaction.
     retired: Option<Error>,
 }
@@ -58,6 +62,7 @@ impl Producer {
                 began: None,
                 sent: 0,
                 commits: 0,
+                settled_at: Instant::now(),
                 retired: None,
             };
             if producer.initialise(settings, stop)? {
@@ -116,6 +121,7 @@ impl Producer {
     pub fn produce(&mut self, mut record: BaseRecord<'_, [u8], [u8]>) -> Result<()> {
         if self.began.is_none() {
             self.retired.clone().map_or(Ok(()), Err)?;
+            std::thread::sleep(self.settled_at.saturating_duration_since(Instant::now()));
             self.inner.begin_transaction().map_err(|error| self.explain(&error))?;
             self.began = Some(Instant::now());
         }
@@ -158,6 +164,7 @@ impl Producer {
         }
         self.began = None;
         self.commits += 1;
+        self.settled_at = Instant::now() + SETTLE;
         if !self.reports().ended_cleanly(self.commits) {
             self.retired = Some(Error::retry(
                 "a commit request had to be repeated, so the producer is replaced",

@@ -20,7 +20,10 @@ use crate::url::SslMode;
 /// The longest that a read blocks, and so how soon a stop is noticed.
 const READ_TIMEOUT: Duration = Duration::from_millis(50);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
-const PACE: Duration = Duration::from_millis(2);
+const PACE: Duration = Duration::from_millis(30);
+/// Once this is full the server's kernel joins its small writes, which halves its work for each.
+/// Across a network it would cap the rate, so there the system's own choice stands.
+const LOOPBACK_WINDOW_BYTES: usize = 128 << 10;
 
 /// A socket that can gather its input. The server sends each change on its own, and a reader that
 /// wakes for each doubles the server's work as well as its own.
@@ -29,6 +32,7 @@ pub struct Transport {
     socket: socket2::Socket,
     paced: bool,
     drained: bool,
+    may_narrow: bool,
 }
 
 impl Transport {
@@ -42,7 +46,8 @@ impl Transport {
         }
         socket.set_read_timeout(Some(READ_TIMEOUT))?;
         socket.set_write_timeout(Some(WRITE_TIMEOUT))?;
-        Ok(Self { socket, paced: false, drained: false })
+        let may_narrow = address.as_socket().is_some_and(|peer| peer.ip().is_loopback());
+        Ok(Self { socket, paced: false, drained: false, may_narrow })
     }
 
     /// Connects to the first of the host's addresses that answers.
@@ -139,9 +144,13 @@ impl Socket {
     }
 
     pub fn set_paced(&mut self, paced: bool) {
-        match self {
-            Self::Plain(transport) => transport.paced = paced,
-            Self::Tls(stream) => stream.get_mut().paced = paced,
+        let transport = match self {
+            Self::Plain(transport) => transport,
+            Self::Tls(stream) => stream.get_mut(),
+        };
+        transport.paced = paced;
+        if paced && std::mem::take(&mut transport.may_narrow) {
+            _ = transport.socket.set_recv_buffer_size(LOOPBACK_WINDOW_BYTES);
         }
     }
 
