@@ -121,9 +121,9 @@ impl Producer {
     pub fn produce(&mut self, mut record: BaseRecord<'_, [u8], [u8]>) -> Result<()> {
         if self.began.is_none() {
             self.retired.clone().map_or(Ok(()), Err)?;
-            std::thread::sleep(self.settled_at.saturating_duration_since(Instant::now()));
             self.inner.begin_transaction().map_err(|error| self.explain(&error))?;
             self.began = Some(Instant::now());
+            std::thread::sleep(self.settled_at.saturating_duration_since(Instant::now()));
         }
         loop {
             match self.inner.send(record) {
