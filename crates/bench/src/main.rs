@@ -1,6 +1,7 @@
 //! waybill and a well-tuned Debezium by turns, on the same servers. `docs/benchmarks.md` has the
 //! method.
 
+mod records;
 mod tools;
 mod topics;
 mod workloads;
@@ -12,7 +13,7 @@ use anyhow::Result;
 use clap::{Parser, ValueEnum};
 use waybill_testkit::{Kafka, Postgres, install, psql};
 
-use crate::tools::{Debezium, Tool, Waybill};
+use crate::tools::{Debezium, Encoding, Tool, Waybill};
 use crate::workloads::{Measure, Round, Workload};
 
 /// The JVM needs two whole runs to reach its speed.
@@ -38,23 +39,45 @@ fn main() -> Result<()> {
     }
     let postgres = Postgres::start("shared_buffers = 512MB\nmax_wal_size = 8GB\nautovacuum = off")?;
     let kafka = Kafka::start("log.segment.delete.delay.ms=0")?;
-    let mut tools: Vec<Box<dyn Tool>> = vec![Box::new(Waybill::new(waybill))];
-    if !alone {
-        tools.push(Box::new(Debezium::start(&kafka.brokers)?));
+    let own = |encoding| Box::new(Waybill::new(&waybill, encoding)) as Box<dyn Tool>;
+    let mut with_peer = vec![own(Encoding::Debezium)];
+    if !alone && workloads.iter().any(|&workload| workload < Workload::Script) {
+        with_peer.push(Box::new(Debezium::start(&kafka.brokers)?));
     }
 
-    let mut samples: BTreeMap<(Workload, Measure), Vec<Vec<f64>>> = BTreeMap::new();
+    let mut rows = Vec::new();
     for workload in workloads {
+        let mut encodings = [Encoding::Script, Encoding::Debezium, Encoding::Json].map(own);
+        let tools = match workload {
+            Workload::Script => &mut encodings[..],
+            Workload::Records => &mut with_peer[..1],
+            _ => &mut with_peer[..],
+        };
+        let mut samples: BTreeMap<Measure, Vec<Vec<f64>>> = BTreeMap::new();
         for number in 0..WARM_UP_ROUNDS + ROUNDS {
-            let round = Round { workload, number, postgres: &postgres, brokers: &kafka.brokers };
-            for (index, figures) in round.run(&mut tools)? {
+            let results = match workload {
+                Workload::Records => vec![(0, records::decode(&waybill)?)],
+                _ => Round { workload, number, postgres: &postgres, brokers: &kafka.brokers }
+                    .run(tools)?,
+            };
+            for (index, figures) in results {
                 let kind = if number < WARM_UP_ROUNDS { "warm-up" } else { "round" };
                 eprintln!("{workload:?} {kind} {number}, {}: {figures:.1?}", tools[index].name());
                 for (measure, figure) in figures.into_iter().filter(|_| number >= WARM_UP_ROUNDS) {
-                    let by_tool = samples.entry((workload, measure));
-                    by_tool.or_insert_with(|| vec![Vec::new(); tools.len()])[index].push(figure);
+                    samples.entry(measure).or_insert_with(|| vec![Vec::new(); tools.len()])[index]
+                        .push(figure);
                 }
             }
+        }
+        for (measure, by_tool) in samples {
+            let title = format!("`{}`, {}", format!("{workload:?}").to_lowercase(), measure.unit());
+            let peers = tools
+                .iter()
+                .zip(&by_tool)
+                .skip(1)
+                .map(|(tool, figures)| Some((tool.title(), &figures[..])));
+            let peers = peers.chain((tools.len() == 1).then_some(None));
+            rows.extend(peers.map(|peer| row(&title, measure, &by_tool[0], peer)));
         }
     }
 
@@ -62,37 +85,28 @@ fn main() -> Result<()> {
         "\n{} cores; PostgreSQL {}; Debezium {}. Medians of {ROUNDS}, with ranges.\n",
         std::thread::available_parallelism()?,
         psql(&postgres.url("postgres"), "SHOW server_version")?,
-        install::DEBEZIUM_VERSION,
+        install::DEBEZIUM_VERSION
     );
-    println!("| Measure | waybill | Debezium | Times better |\n|---|---|---|---|");
-    for ((workload, measure), by_tool) in samples {
-        println!("{}", row(workload, measure, by_tool));
-    }
+    println!(
+        "| Measure | waybill | Beside | Its figure | Times better |\n|---|---|---|---|---|\n{}",
+        rows.join("\n")
+    );
     Ok(())
 }
 
-fn row(workload: Workload, measure: Measure, mut by_tool: Vec<Vec<f64>>) -> String {
-    by_tool.iter_mut().for_each(|figures| figures.sort_by(f64::total_cmp));
-    let median = |figures: &[f64]| figures[figures.len() / 2];
-    let cell = |figures: &Vec<f64>| {
-        let digits = usize::from(median(figures) < 100.0);
-        format!(
-            "{:.digits$} ({:.digits$} to {:.digits$})",
-            median(figures),
-            figures[0],
-            figures[figures.len() - 1]
-        )
+fn row(title: &str, measure: Measure, own: &[f64], peer: Option<(&str, &[f64])>) -> String {
+    let summarise = |figures: &[f64]| {
+        let mut sorted = figures.to_vec();
+        sorted.sort_by(f64::total_cmp);
+        let (least, median, most) = (sorted[0], sorted[sorted.len() / 2], sorted[sorted.len() - 1]);
+        let digits = usize::from(median < 100.0);
+        (median, format!("{median:.digits$} ({least:.digits$} to {most:.digits$})"))
     };
-    let ratio = by_tool.get(1).map(|peer| {
-        let ratio = median(&by_tool[0]) / median(peer);
-        format!("{:.1}", if measure == Measure::Rate { ratio } else { 1.0 / ratio })
-    });
-    let (name, peer) = (format!("{workload:?}").to_lowercase(), by_tool.get(1).map(cell));
-    let cells = [
-        format!("`{name}`, {}", measure.unit()),
-        cell(&by_tool[0]),
-        peer.unwrap_or_default(),
-        ratio.unwrap_or_default(),
-    ];
-    format!("| {} |", cells.join(" | "))
+    let (median, cell) = summarise(own);
+    let Some((name, (other, other_cell))) = peer.map(|(name, figures)| (name, summarise(figures)))
+    else {
+        return format!("| {title} | {cell} | | | |");
+    };
+    let ratio = if measure == Measure::Rate { median / other } else { other / median };
+    format!("| {title} | {cell} | {name} | {other_cell} | {ratio:.2} |")
 }

@@ -1,6 +1,6 @@
-//! The two contestants.
+//! The contestants.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -19,6 +19,9 @@ pub struct Job<'a> {
 
 pub trait Tool {
     fn name(&self) -> &'static str;
+    /// In the table of results.
+    fn title(&self) -> &'static str;
+
     /// Starts the job, or starts it again where it stopped.
     fn start(&mut self, job: &Job<'_>) -> Result<()>;
     fn stop(&mut self, job: &Job<'_>) -> Result<()>;
@@ -42,30 +45,69 @@ pub trait Tool {
     }
 }
 
+/// Sets a key and a header, where the plain pipeline has the table's key and none.
+const SCRIPT: &str = "DESCRIPTION TABLE public.events AS EVENTS KEY IS id;
+    DATASTORE cdc://bench OF UTSCDC AS CDCIN DESCRIBED BY EVENTS;
+    DATASTORE kafka:///%(TOPIC)/ OF JSON AS OUT DESCRIBED BY EVENTS;
+    PROCESS INTO OUT SELECT {
+        SETURLKEY(OUT, STRING(customer_id, '-', id))
+        SETHEADER(OUT, 'status', status)
+        REPLICATE(OUT)
+    } FROM CDCIN;";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Encoding {
+    Debezium,
+    Json,
+    Script,
+}
+
 pub struct Waybill {
     program: PathBuf,
+    encoding: Encoding,
     running: Option<Daemon>,
 }
 
 impl Waybill {
-    pub fn new(program: PathBuf) -> Self {
-        Self { program, running: None }
+    pub fn new(program: &Path, encoding: Encoding) -> Self {
+        Self { program: program.into(), encoding, running: None }
     }
 }
 
 impl Tool for Waybill {
     fn name(&self) -> &'static str {
-        "waybill"
+        match self.encoding {
+            Encoding::Debezium => "waybill",
+            Encoding::Json => "json",
+            Encoding::Script => "script",
+        }
+    }
+
+    fn title(&self) -> &'static str {
+        match self.encoding {
+            Encoding::Debezium => "`format: debezium`",
+            Encoding::Json => "`format: json`",
+            Encoding::Script => "a script",
+        }
     }
 
     fn start(&mut self, job: &Job<'_>) -> Result<()> {
         let folder = Daemon::new_folder("bench")?;
         let snapshot = if job.snapshot { "initial" } else { "never" };
-        let pipeline = json!({
+        let mut pipeline = json!({
             "name": job.name,
             "source": {"postgres": {"url": job.postgres.url(job.database), "slot": job.name, "snapshot": snapshot}},
-            "sink": {"kafka": {"brokers": [job.brokers], "format": "debezium"}},
+            "sink": {"kafka": {"brokers": [job.brokers]}},
         });
+        match self.encoding {
+            Encoding::Debezium => pipeline["sink"]["kafka"]["format"] = "debezium".into(),
+            Encoding::Json => {}
+            Encoding::Script => pipeline["steps"] = json!([{"script": "job.sqd"}]),
+        }
+        std::fs::write(
+            folder.path().join("job.sqd"),
+            SCRIPT.replace("%(TOPIC)", &format!("{}.public.events", job.name)),
+        )?;
         std::fs::write(folder.path().join("pipeline.yaml"), pipeline.to_string())?;
         let line = [self.program.clone(), "run".into(), "pipeline.yaml".into()];
         self.running = Some(Daemon::start(folder, "TERM", None, line)?);
@@ -140,6 +182,10 @@ impl Debezium {
 impl Tool for Debezium {
     fn name(&self) -> &'static str {
         "debezium"
+    }
+
+    fn title(&self) -> &'static str {
+        "Debezium"
     }
 
     /// A connector made again under its old name finds its old offsets.

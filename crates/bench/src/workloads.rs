@@ -29,6 +29,10 @@ pub enum Workload {
     Oltp,
     Snapshot,
     Latency,
+    /// `bulk` through a script, beside the plain formats
+    Script,
+    /// A file of EBCDIC records, with no server
+    Records,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,7 +56,7 @@ impl Measure {
     }
 }
 
-type Figures = Vec<(Measure, f64)>;
+pub type Figures = Vec<(Measure, f64)>;
 
 pub struct Round<'a> {
     pub workload: Workload,
@@ -119,7 +123,7 @@ impl Round<'_> {
 
     fn create_tables(&self, sql: &mut Client, database: &str) -> Result<&'static [&'static str]> {
         match self.workload {
-            Workload::Bulk | Workload::Snapshot => {
+            Workload::Bulk | Workload::Script | Workload::Snapshot | Workload::Records => {
                 sql.batch_execute(EVENTS).map(|()| &["events"][..])
             }
             Workload::Latency => sql
@@ -150,13 +154,13 @@ impl Round<'_> {
         turns: &mut [Turn<'_>],
     ) -> Result<(usize, usize)> {
         let counts = match self.workload {
-            Workload::Latency => return Ok((0, 0)),
+            Workload::Latency | Workload::Records => return Ok((0, 0)),
             Workload::Snapshot => {
                 sql.batch_execute(LOAD_EVENTS)?;
                 sql.batch_execute("VACUUM ANALYZE events")?;
                 (0, ROWS)
             }
-            Workload::Bulk => {
+            Workload::Bulk | Workload::Script => {
                 prime(sql, turns, "INSERT INTO events (id) VALUES (0)")?;
                 sql.batch_execute(LOAD_EVENTS)?;
                 (1, ROWS)

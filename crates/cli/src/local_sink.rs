@@ -21,7 +21,8 @@ impl Sink for LocalSink {
         for message in messages.messages() {
             let shown = || Shown {
                 topic: message.topic,
-                stored_at: None,
+                partition: message.partition,
+                offset: None,
                 timestamp_millis: Some(message.timestamp_millis),
                 key: message.key,
                 value: message.value,

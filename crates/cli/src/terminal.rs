@@ -1,15 +1,16 @@
-//! Standard error: the log, and a snapshot's progress.
+//! Standard error: the log, and the progress of long reads.
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use indicatif::{HumanCount, MultiProgress, ProgressBar, ProgressStyle};
+use indicatif::{HumanCount, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use tracing::Level;
-use waybill_core::SnapshotProgress;
+use waybill_core::{ReadProgress, Reading};
 
 const LOG_PROGRESS_EVERY: Duration = Duration::from_secs(5);
-const BAR: &str = "snapshot {bar:30} {human_pos}/{human_len} rows  {eta} left  {wide_msg}";
+const FILE_BAR: &str = "file {bar:30} {bytes}/{total_bytes}  {eta} left  {wide_msg}";
+const SNAPSHOT_BAR: &str = "snapshot {bar:30} {human_pos}/{human_len} rows  {eta} left  {wide_msg}";
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
@@ -47,38 +48,43 @@ pub fn start_logging() {
 
 /// A bar on a terminal, and otherwise a log line now and then.
 #[derive(Default)]
-pub struct SnapshotDisplay {
+pub struct ProgressDisplay {
     bar: Option<ProgressBar>,
     logged: Option<Instant>,
 }
 
-impl SnapshotDisplay {
-    pub fn show(&mut self, progress: &SnapshotProgress) {
-        let SnapshotProgress { table, rows, estimated_rows, finished } = progress;
+impl ProgressDisplay {
+    pub fn show(&mut self, progress: &ReadProgress) {
+        let ReadProgress { reading, name, done, total, finished } = progress;
+        let (title, unit, template) = match reading {
+            Reading::Snapshot => ("snapshot", "rows", SNAPSHOT_BAR),
+            Reading::File => ("file", "bytes", FILE_BAR),
+        };
         if *finished {
             *self = Self::default();
-            tracing::info!("snapshot read: {} rows", HumanCount(*rows));
+            tracing::info!("{title} read: {} {unit}", HumanCount(*done));
         } else if !BARS.is_hidden() {
             let bar = self.bar.get_or_insert_with(|| {
-                let style = ProgressStyle::with_template(BAR)
+                let style = ProgressStyle::with_template(template)
                     .unwrap_or_else(|_| ProgressStyle::default_bar());
                 BARS.add(
-                    ProgressBar::new(0)
-                        .with_style(style)
-                        .with_finish(indicatif::ProgressFinish::AndClear),
+                    ProgressBar::new(0).with_style(style).with_finish(ProgressFinish::AndClear),
                 )
             });
-            bar.set_length(*estimated_rows.max(rows));
-            bar.set_position(*rows);
-            bar.set_message(table.escape_debug().to_string());
-        } else if self.logged.is_none_or(|logged| logged.elapsed() > LOG_PROGRESS_EVERY) {
+            bar.set_length(*total.max(done));
+            bar.set_position(*done);
+            bar.set_message(name.escape_debug().to_string());
+        } else if *done > 0
+            && (total != done || *reading == Reading::Snapshot)
+            && self.logged.is_none_or(|logged| logged.elapsed() > LOG_PROGRESS_EVERY)
+        {
             self.logged = Some(Instant::now());
-            let total = if estimated_rows > rows {
-                format!(" of about {}", HumanCount(*estimated_rows))
+            let total = if total > done {
+                format!(" of about {}", HumanCount(*total))
             } else {
                 String::new()
             };
-            tracing::info!("snapshot: {}{total} rows, now in `{table}`", HumanCount(*rows));
+            tracing::info!("{title}: {}{total} {unit}, now in `{name}`", HumanCount(*done));
         }
     }
 }

@@ -1,8 +1,9 @@
 //! Records, and the batches in which they move from a source through the steps.
 
+use std::fmt;
 use std::sync::Arc;
 
-use crate::{Position, RowRef, Table, Values};
+use crate::{Error, Position, Recovery, RowRef, Table, Values};
 
 /// Headers are ordered and may repeat. A value is bytes or null.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -26,6 +27,34 @@ pub struct Transaction {
     pub time: i64,
     /// The replication origin that it was applied from, and its position there.
     pub replicated_from: Option<(String, u64)>,
+    /// The source's own name for it, where that is text and takes the place of `number`.
+    pub label: Option<String>,
+    pub author: Author,
+}
+
+/// Who made a change, as far as the source says.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Author {
+    pub user: Option<String>,
+    pub job: Option<String>,
+    pub program: Option<String>,
+}
+
+/// Where a record is in a file.
+#[derive(Debug, Clone)]
+pub struct Spot {
+    pub file: Arc<str>,
+    /// What the file is made of: lines, or records.
+    pub unit: &'static str,
+    /// From 1.
+    pub number: u64,
+    pub offset: u64,
+}
+
+impl fmt::Display for Spot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {} of {} (byte offset {})", self.unit, self.number, self.file, self.offset)
+    }
 }
 
 /// Where a snapshot row stands among its fellows.
@@ -76,6 +105,7 @@ pub struct Change {
     pub before: Option<RowRef>,
     pub after: Option<RowRef>,
     pub headers: Vec<Header>,
+    pub spot: Option<Spot>,
 }
 
 /// Bytes that waybill does not look into.
@@ -86,12 +116,73 @@ pub struct Message {
     /// Event time, in microseconds since 1970.
     pub time: i64,
     pub headers: Vec<Header>,
+    pub spot: Option<Spot>,
+}
+
+/// What a source could not read. It keeps its place, so that `on_bad_record` can decide.
+#[derive(Debug, Clone)]
+pub struct BadRecord {
+    pub spot: Spot,
+    pub reason: Error,
+    pub data: Vec<u8>,
+    pub transaction: Option<Arc<Transaction>>,
+}
+
+impl BadRecord {
+    /// Otherwise the settings are at fault, and the pipeline stops here.
+    pub fn is_about_the_data(&self) -> bool {
+        self.reason.recovery == Recovery::RejectRecord
+    }
 }
 
 #[derive(Debug, Clone)]
 pub enum Record {
     Change(Change),
     Message(Message),
+    Bad(Box<BadRecord>),
+}
+
+impl Record {
+    pub fn bad(
+        spot: Spot,
+        reason: Error,
+        data: &[u8],
+        transaction: Option<Arc<Transaction>>,
+    ) -> Self {
+        Self::Bad(Box::new(BadRecord { spot, reason, data: data.into(), transaction }))
+    }
+
+    pub fn spot(&self) -> Option<&Spot> {
+        match self {
+            Self::Change(change) => change.spot.as_ref(),
+            Self::Message(message) => message.spot.as_ref(),
+            Self::Bad(bad) => Some(&bad.spot),
+        }
+    }
+
+    pub fn transaction(&self) -> Option<&Transaction> {
+        match self {
+            Self::Change(change) => Some(&change.transaction),
+            Self::Message(_) => None,
+            Self::Bad(bad) => bad.transaction.as_deref(),
+        }
+    }
+}
+
+/// Says which record it is, and nothing of what it holds.
+impl fmt::Display for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self, self.spot()) {
+            (_, Some(spot)) => spot.fmt(f),
+            (Self::Change(Change { ordinal, op, table, transaction, .. }), None) => write!(
+                f,
+                "record {ordinal} ({} on `{table}`) of transaction {}",
+                op.name(),
+                transaction.id
+            ),
+            _ => f.write_str("a message"),
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -102,14 +193,24 @@ pub enum Entry {
     Commit(Arc<dyn Position>),
 }
 
-/// How far a snapshot has come.
+/// How far a long read has come.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct SnapshotProgress {
-    pub table: String,
-    pub rows: u64,
-    /// From the planner's statistics, so it can be short of `rows`.
-    pub estimated_rows: u64,
+pub struct ReadProgress {
+    pub reading: Reading,
+    /// Of the table or the file.
+    pub name: String,
+    pub done: u64,
+    /// An estimate, so it can be short of `done`.
+    pub total: u64,
     pub finished: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reading {
+    /// Counted in rows.
+    Snapshot,
+    /// Counted in bytes.
+    File,
 }
 
 /// Records and commits, in source order. A large transaction spans several batches.
@@ -117,15 +218,23 @@ pub struct SnapshotProgress {
 pub struct Batch {
     pub entries: Vec<Entry>,
     pub values: Values,
-    pub progress: Option<SnapshotProgress>,
+    pub progress: Option<ReadProgress>,
+    /// What the records hold outside `values`.
+    other_bytes: usize,
 }
 
 impl Batch {
     /// Small enough to stay in the processor's cache between decoding and encoding.
     const FULL_BYTES: usize = 256 << 10;
 
-    pub fn push(&mut self, change: Change) {
-        self.entries.push(Entry::Record(Record::Change(change)));
+    #[inline]
+    pub fn push(&mut self, record: Record) {
+        self.other_bytes += match &record {
+            Record::Change(_) => 0,
+            Record::Message(message) => message.value.as_ref().map_or(0, Vec::len),
+            Record::Bad(bad) => bad.data.len(),
+        };
+        self.entries.push(Entry::Record(record));
     }
 
     pub fn commit(&mut self, position: Arc<dyn Position>) {
@@ -134,12 +243,14 @@ impl Batch {
 
     /// Whether the source should hand this batch over.
     pub fn is_full(&self) -> bool {
-        self.values.size() + self.entries.len() * size_of::<Entry>() >= Self::FULL_BYTES
+        self.values.size() + self.other_bytes + self.entries.len() * size_of::<Entry>()
+            >= Self::FULL_BYTES
     }
 
     pub fn clear(&mut self) {
         self.entries.clear();
         self.values.clear();
         self.progress = None;
+        self.other_bytes = 0;
     }
 }

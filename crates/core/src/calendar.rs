@@ -39,6 +39,85 @@ pub fn now_micros() -> i64 {
     i64::try_from(since_epoch.as_micros()).unwrap_or(i64::MAX)
 }
 
+/// A date, a time of day, or both, read from text.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Moment<'a> {
+    pub days: Option<i32>,
+    pub micros: Option<i64>,
+    /// The digits of the second past the sixth.
+    pub finer: &'a str,
+}
+
+impl<'a> Moment<'a> {
+    pub const YEAR_10000_MICROS: i64 = 2_932_897 * MICROS_PER_DAY;
+
+    /// ISO 8601's forms, and Db2's `2021-08-20-15.12.33.086193`. A timestamp with a zone becomes UTC.
+    pub fn parse(text: &'a str) -> Option<Self> {
+        let mut rest = text;
+        let mut days = None;
+        if text.as_bytes().get(4) == Some(&b'-') {
+            let date =
+                (digits(&mut rest, "", 4)?, digits(&mut rest, "-", 2)?, digits(&mut rest, "-", 2)?);
+            days = Some(days_from_date(date.0, date.1, date.2))
+                .filter(|&days| date_from_days(days) == date);
+            if rest.is_empty() {
+                return Some(Self { days: Some(days? as i32), micros: None, finer: "" });
+            }
+            rest = days.and(rest.strip_prefix(['T', 't', ' ', '-']))?;
+        }
+        let hours = digits(&mut rest, "", 2)?;
+        let mut sixtieths = || digits(&mut rest, ":.", 2).filter(|&count| count < 60);
+        let mut micros = (hours * 3600 + sixtieths()? * 60 + sixtieths()?) * MICROS_PER_SECOND;
+        let mut finer = "";
+        if let Some(fraction) = rest.strip_prefix('.') {
+            let length = fraction.bytes().take_while(u8::is_ascii_digit).count();
+            micros += fraction[..length.min(6)].parse::<i64>().ok()?
+                * 10i64.pow(6 - length.min(6) as u32);
+            (finer, rest) = (&fraction[length.min(6)..length], &fraction[length..]);
+        }
+        (micros <= MICROS_PER_DAY).then_some(())?;
+        let Some(days) = days else {
+            return rest.is_empty().then_some(Self { days: None, micros: Some(micros), finer });
+        };
+
+        rest = rest.trim_start_matches(' ');
+        if !matches!(rest, "" | "Z" | "z") {
+            let sign = if rest.starts_with('-') { -1 } else { 1 };
+            let hours = digits(&mut rest, "+-", 2)?;
+            let minutes = if rest.is_empty() {
+                0
+            } else {
+                digits(&mut rest, ":", 2).or_else(|| digits(&mut rest, "", 2))?
+            };
+            micros -= rest
+                .is_empty()
+                .then_some(sign * (hours * 60 + minutes) * 60 * MICROS_PER_SECOND)?;
+        }
+        let days = days + micros.div_euclid(MICROS_PER_DAY);
+        Some(Self {
+            days: Some(days as i32),
+            micros: Some(micros.rem_euclid(MICROS_PER_DAY)),
+            finer,
+        })
+    }
+
+    /// Since 1970.
+    pub fn epoch_micros(self) -> Option<i64> {
+        Some(i64::from(self.days?) * MICROS_PER_DAY + self.micros.unwrap_or_default())
+    }
+}
+
+/// Takes one of `separators`, if there are any, and then so many digits.
+fn digits(text: &mut &str, separators: &str, count: usize) -> Option<i64> {
+    let rest =
+        if separators.is_empty() { *text } else { text.strip_prefix(|c| separators.contains(c))? };
+    let (digits, rest) = rest
+        .split_at_checked(count)
+        .filter(|(digits, _)| digits.bytes().all(|byte| byte.is_ascii_digit()))?;
+    *text = rest;
+    digits.parse().ok()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

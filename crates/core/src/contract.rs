@@ -40,12 +40,22 @@ pub enum Flow {
     Finished,
 }
 
+/// The right to be the one instance that runs a pipeline.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Lease {
+    Held,
+    /// By another instance.
+    Taken,
+    /// The source has none to give, so the newest instance runs and fences the others.
+    NotOffered,
+}
+
 /// A sequence of transactions, each with a position. After an error the engine calls `close`,
 /// and starts again from `lease`.
 pub trait Source: Send {
     /// Tries to become the one instance that runs this pipeline. Waits end when `stop` is set,
     /// here and in every call until `close`.
-    fn lease(&mut self, stop: &Stop) -> Result<bool>;
+    fn lease(&mut self, stop: &Stop) -> Result<Lease>;
 
     fn open(&mut self, resume: Resume<&RawValue>) -> Result<()>;
 
@@ -65,6 +75,9 @@ pub trait Step: Send {
 /// Turns records into the bytes that a sink sends. `earlier` counts the messages that the source
 /// transaction has produced so far.
 pub trait Encoder: Send {
+    /// Records will come from the checkpoint on, so some may come for a second time.
+    fn start(&mut self) {}
+
     /// Appends any number of messages. After an error the engine takes them out again.
     fn encode(
         &mut self,

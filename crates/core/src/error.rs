@@ -11,6 +11,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Recovery {
     /// Reconnect and resume from the checkpoint.
     Retry,
+    /// Another writer has taken over. Only an instance that holds a lease takes it back.
+    Fenced,
     /// One record is at fault: `on_bad_record` decides.
     RejectRecord,
     /// It would recur, so a person must act.

@@ -4,6 +4,7 @@
 mod batch;
 pub mod calendar;
 mod contract;
+mod decimal;
 mod error;
 pub mod failpoint;
 mod outbox;
@@ -14,9 +15,11 @@ mod table;
 mod value;
 
 pub use batch::{
-    Batch, Change, Entry, Header, Message, Op, Record, SnapshotMark, SnapshotProgress, Transaction,
+    Author, BadRecord, Batch, Change, Entry, Header, Message, Op, ReadProgress, Reading, Record,
+    SnapshotMark, Spot, Transaction,
 };
-pub use contract::{Encoder, Flow, Gate, Opened, Position, Resume, Sink, Source, Step};
+pub use contract::{Encoder, Flow, Gate, Lease, Opened, Position, Resume, Sink, Source, Step};
+pub use decimal::Decimal;
 pub use error::{Error, Recovery, Result};
 pub use outbox::{Draft, Outbox, OutboxMark, Outgoing};
 pub use pattern::TablePattern;

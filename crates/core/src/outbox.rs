@@ -1,11 +1,12 @@
 //! Encoded messages, end to end in one buffer that can go to disk and come back as it is.
 //!
 //! ```text
-//! message = length:u32  timestamp:i64  topic  key  value  (header key, header value)*
-//! field   = length:u32  bytes          a length of u32::MAX is null
+//! message = length:u32  timestamp:i64  partition:i32  topic  key  value  (header key, header value)*
+//! field   = length:u32  bytes          a length of u32::MAX is null, as is a partition of -1
 //! ```
 
 const NULL: u32 = u32::MAX;
+const ANY_PARTITION: i32 = -1;
 const LENGTH_BYTES: usize = size_of::<u32>();
 
 #[derive(Debug, Default)]
@@ -35,6 +36,7 @@ impl Outbox {
         self.last = self.bytes.len();
         self.bytes.extend_from_slice(&[0; LENGTH_BYTES]);
         self.bytes.extend_from_slice(&timestamp_millis.to_le_bytes());
+        self.bytes.extend_from_slice(&ANY_PARTITION.to_le_bytes());
         let mut draft = Draft { outbox: self };
         draft.field(Some(topic.as_bytes()));
         draft
@@ -47,7 +49,8 @@ impl Outbox {
 
     /// Copies a message from another outbox.
     pub fn push(&mut self, message: &Outgoing<'_>) -> Draft<'_> {
-        let mut draft = self.begin(message.topic, message.timestamp_millis);
+        let mut draft =
+            self.begin(message.topic, message.timestamp_millis).in_partition(message.partition);
         draft.field(message.key);
         draft.field(message.value);
         draft.outbox.bytes.extend_from_slice(message.headers);
@@ -109,6 +112,14 @@ pub struct Draft<'a> {
 }
 
 impl Draft<'_> {
+    /// With none, the key decides.
+    pub fn in_partition(self, partition: Option<i32>) -> Self {
+        let at = self.outbox.last + LENGTH_BYTES + size_of::<i64>();
+        self.outbox.bytes[at..at + size_of::<i32>()]
+            .copy_from_slice(&partition.unwrap_or(ANY_PARTITION).to_le_bytes());
+        self
+    }
+
     /// Appends the key or the value.
     #[inline]
     pub fn field(&mut self, bytes: Option<&[u8]>) {
@@ -152,6 +163,7 @@ impl Drop for Draft<'_> {
 pub struct Outgoing<'a> {
     pub topic: &'a str,
     pub timestamp_millis: i64,
+    pub partition: Option<i32>,
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
     headers: &'a [u8],
@@ -160,9 +172,12 @@ pub struct Outgoing<'a> {
 impl<'a> Outgoing<'a> {
     #[inline]
     fn parse(bytes: &'a [u8]) -> Option<Self> {
-        let (timestamp, mut rest) = bytes.split_first_chunk()?;
+        let (timestamp, rest) = bytes.split_first_chunk()?;
+        let (partition, mut rest) = rest.split_first_chunk()?;
         Some(Self {
             timestamp_millis: i64::from_le_bytes(*timestamp),
+            partition: Some(i32::from_le_bytes(*partition))
+                .filter(|&partition| partition != ANY_PARTITION),
             topic: str::from_utf8(take_field(&mut rest)??).ok()?,
             key: take_field(&mut rest)?,
             value: take_field(&mut rest)?,

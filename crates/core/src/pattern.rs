@@ -10,6 +10,7 @@ use std::fmt;
 pub struct TablePattern {
     schema: Part,
     table: Part,
+    names_schema: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -23,14 +24,14 @@ impl TablePattern {
         let unquoted = |text: &str| Part { text: text.into(), quoted: false };
         let text = text.trim();
         if text == "*" {
-            return Some(Self { schema: unquoted("*"), table: unquoted("*") });
+            return Some(Self { schema: unquoted("*"), table: unquoted("*"), names_schema: true });
         }
         let (first, rest) = Part::parse(text, true)?;
         if rest.is_empty() {
-            return Some(Self { schema: unquoted("public"), table: first });
+            return Some(Self { schema: unquoted("public"), table: first, names_schema: false });
         }
         let (table, rest) = Part::parse(rest.strip_prefix('.')?, false)?;
-        rest.is_empty().then_some(Self { schema: first, table })
+        rest.is_empty().then_some(Self { schema: first, table, names_schema: true })
     }
 
     pub fn has_wildcard(&self) -> bool {
@@ -38,7 +39,13 @@ impl TablePattern {
     }
 
     pub fn matches(&self, schema: &str, table: &str) -> bool {
-        self.schema.matches(schema) && self.table.matches(table)
+        (self.schema.matches(schema) || (schema.is_empty() && !self.names_schema))
+            && self.table.matches(table)
+    }
+
+    /// The schema, if one was written, and the table.
+    pub fn parts(&self) -> (Option<&str>, &str) {
+        (self.names_schema.then_some(&self.schema.text), &self.table.text)
     }
 
     /// Whether this is the table's name to the letter.

@@ -20,6 +20,12 @@ impl Place {
     pub fn new(file: &Arc<SourceFile>, bytes: Range<usize>) -> Self {
         Self { file: file.clone(), bytes }
     }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.file, &other.file)
+            && self.bytes.start < other.bytes.end
+            && other.bytes.start < self.bytes.end
+    }
 }
 
 // Written by hand because the file's text may hold passwords.

@@ -21,6 +21,8 @@ pub enum Type {
     Text,
     Uuid,
     Json,
+    /// JSON text that stays JSON in a message, where `Json` becomes a string.
+    Document,
     Xml,
     Enum(Vec<String>),
     Bytes,
@@ -84,12 +86,15 @@ pub struct Table {
     /// The same for every shape of one table, through renames too.
     pub id: u64,
     pub origin: Arc<Origin>,
+    /// Empty if the source has none.
     pub schema: String,
     pub name: String,
     pub columns: Vec<Column>,
     /// Indexes into `columns`, in key order. Empty if the table has no key.
     pub key: Vec<usize>,
     pub old_row: OldRow,
+    /// Its two columns are a record's bytes and its IMS key, for a script to describe.
+    pub holds_records: bool,
 }
 
 impl Table {
@@ -100,6 +105,7 @@ impl Table {
 
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.schema, self.name)
+        let dot = if self.schema.is_empty() { "" } else { "." };
+        write!(f, "{}{dot}{}", self.schema, self.name)
     }
 }

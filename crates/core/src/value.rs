@@ -3,6 +3,8 @@
 use std::fmt;
 use std::ops::Range;
 
+use crate::Decimal;
+
 /// One cell of a row, borrowed from a [`Values`].
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Value<'a> {
@@ -121,6 +123,12 @@ impl Values {
             Value::Infinite { negative } => Slot::Plain(Value::Infinite { negative }),
         };
         self.push_slot(slot);
+    }
+
+    pub fn push_decimal(&mut self, number: Decimal) {
+        let start = self.text.len();
+        number.write(|piece| self.text.push_str(piece));
+        self.push_slot(Slot::Decimal(start..self.text.len()));
     }
 
     /// Appends a cell of an earlier row again, without copying its contents.

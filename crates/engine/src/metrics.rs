@@ -22,6 +22,8 @@ pub struct Metrics {
     pub commits: Counter,
     pub dead_letters: Counter,
     pub truncates: Counter,
+    /// Records that gave no message.
+    pub skipped: Counter,
     pub split_transactions: Counter,
     pub recoveries: Counter,
 }
@@ -32,6 +34,7 @@ pub(crate) struct Tally {
     pub messages: u64,
     pub dead_letters: u64,
     pub truncates: u64,
+    pub skipped: u64,
 }
 
 impl std::ops::AddAssign for Tally {
@@ -39,6 +42,7 @@ impl std::ops::AddAssign for Tally {
         self.messages += other.messages;
         self.dead_letters += other.dead_letters;
         self.truncates += other.truncates;
+        self.skipped += other.skipped;
     }
 }
 
@@ -48,5 +52,6 @@ impl Metrics {
         self.messages.add(tally.messages);
         self.dead_letters.add(tally.dead_letters);
         self.truncates.add(tally.truncates);
+        self.skipped.add(tally.skipped);
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use waybill_core::{
-    Encoder, Error, Recovery, Result, Resume, Sink, SnapshotProgress, Source, Step, Stop,
+    Encoder, Error, Lease, ReadProgress, Recovery, Result, Resume, Sink, Source, Step, Stop,
 };
 
 use crate::checkpoint::Checkpoint;
@@ -42,7 +42,7 @@ pub struct Pipeline {
     pub encoder: Box<dyn Encoder>,
     pub sink: Box<dyn Sink>,
     pub policy: Policy,
-    pub on_progress: Box<dyn FnMut(&SnapshotProgress)>,
+    pub on_progress: Box<dyn FnMut(&ReadProgress)>,
 }
 
 impl Pipeline {
@@ -89,13 +89,35 @@ impl Pipeline {
     ) -> Result<Outcome> {
         let stop_reading = stop.child();
         // Opening the sink fences whoever is running, so the lease comes first.
-        if !self.source.lease(&stop_reading)? {
+        let lease = self.source.lease(&stop_reading)?;
+        if lease == Lease::Taken {
             tracing::info!("another instance is running this pipeline; standing by");
             retries.made_contact();
-            while !self.source.lease(&stop_reading)? {
+            while self.source.lease(&stop_reading)? == Lease::Taken {
                 stop.sleep(LEASE_POLL)?;
             }
         }
+        self.deliver(stop, &stop_reading, metrics, tactic, retries).map_err(|error| {
+            match error.recovery {
+                Recovery::Fenced if lease == Lease::NotOffered => Error::stop(format!(
+                    "a newer instance of this pipeline has fenced this one: {}",
+                    error.problem.message
+                ))
+                .fix("run one instance; nothing was lost or repeated"),
+                Recovery::Fenced => Error { recovery: Recovery::Retry, ..error },
+                _ => error,
+            }
+        })
+    }
+
+    fn deliver(
+        &mut self,
+        stop: &Stop,
+        stop_reading: &Stop,
+        metrics: &Metrics,
+        tactic: Tactic,
+        retries: &mut Retries,
+    ) -> Result<Outcome> {
         let opened = self.sink.open(stop, tactic == Tactic::Patient)?;
         retries.made_contact();
         let mut checkpoint = None;
@@ -106,6 +128,8 @@ impl Pipeline {
             Resume::Fresh => Resume::Fresh,
             Resume::Untracked => Resume::Untracked,
         })?;
+
+        self.encoder.start();
 
         let queue = Queue::default();
         let split = checkpoint.as_ref().and_then(|checkpoint| checkpoint.split.as_ref());
@@ -128,7 +152,7 @@ impl Pipeline {
                 queue.close();
                 outcome
             });
-            let read = reader.run(&stop_reading);
+            let read = reader.run(stop_reading);
             queue.close();
             // The writer goes first: if it failed, what the reader found will be found again.
             match writing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))? {

@@ -1,8 +1,8 @@
 //! The reader thread: from the source, through steps and encoder, into the spool.
 
 use waybill_core::{
-    Batch, Encoder, Entry, Error, Flow, Gate, Op, OutboxMark, Record, Recovery, Result,
-    SnapshotProgress, Source, Step, Stop, Values,
+    Batch, Encoder, Entry, Error, Flow, Gate, Op, OutboxMark, ReadProgress, Record, Recovery,
+    Result, Source, Step, Stop, Values,
 };
 
 use crate::OnBadRecord;
@@ -14,7 +14,7 @@ pub struct Reader<'a> {
     pub encoder: &'a mut dyn Encoder,
     pub gate: Option<Box<dyn Gate>>,
     pub on_bad_record: OnBadRecord,
-    pub on_progress: &'a mut dyn FnMut(&SnapshotProgress),
+    pub on_progress: &'a mut dyn FnMut(&ReadProgress),
     pub spool: Spool<'a>,
 }
 
@@ -76,11 +76,11 @@ impl Reader<'_> {
             other => other?,
         };
         self.spool.open.messages += count;
-        let mut transaction = "";
-        if let Record::Change(change) = record {
-            self.spool.open.truncates += u64::from(change.op == Op::Truncate);
-            transaction = &change.transaction.id;
+        match record {
+            Record::Change(change) if change.op == Op::Truncate => self.spool.open.truncates += 1,
+            _ => self.spool.open.skipped += u64::from(count == 0),
         }
+        let transaction = record.transaction().map_or("", |transaction| &transaction.id);
         if count == 0 { Ok(()) } else { self.spool.spill_if_large(start, transaction) }
     }
 
@@ -101,26 +101,15 @@ impl Reader<'_> {
     }
 
     fn reject(&mut self, record: &Record, values: &Values, reason: Error) -> Result<()> {
-        let subject = match record {
-            Record::Change(change) => format!(
-                "record {} ({} on `{}`) of transaction {}",
-                change.ordinal,
-                change.op.name(),
-                change.table,
-                change.transaction.id
-            ),
-            Record::Message(_) => "a message".into(),
-        };
         if self.on_bad_record == OnBadRecord::Halt {
             let fix =
                 reason.problem.fix.as_ref().map_or(String::new(), |fix| format!("{fix}; or "));
-            return Err(Error::stop(format!(
-                "{subject} cannot be sent: {}",
-                reason.problem.message
-            ))
-            .fix(format!("{fix}set `on_bad_record: dead-letter` to go on without it")));
+            let fix = format!("{fix}set `on_bad_record: dead-letter` to go on without it");
+            return Err(Error { recovery: Recovery::Stop, ..reason }
+                .context(format!("{record} cannot be sent"))
+                .fix(fix));
         }
-        tracing::warn!("{subject} becomes a dead letter: {reason}");
+        tracing::warn!("{record} becomes a dead letter: {reason}");
         let earlier = self.spool.open.messages;
         self.encoder.dead_letter(record, values, &reason, earlier, &mut self.spool.outbox);
         self.spool.open.dead_letters += 1;

@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::value::RawValue;
 use waybill_core::{
-    Batch, Encoder, Entry, Error, Flow, Message, Opened, Outbox, Position, Record, Result, Resume,
-    Sink, Source, Step, Stop, Values,
+    Batch, Encoder, Entry, Error, Flow, Lease, Message, Opened, Outbox, Position, Record, Result,
+    Resume, Sink, Source, Step, Stop, Values,
 };
 
 use crate::{Metrics, Pipeline, Policy};
@@ -33,8 +33,8 @@ struct Counter {
 }
 
 impl Source for Counter {
-    fn lease(&mut self, _: &Stop) -> Result<bool> {
-        Ok(true)
+    fn lease(&mut self, _: &Stop) -> Result<Lease> {
+        Ok(Lease::Held)
     }
 
     fn open(&mut self, resume: Resume<&RawValue>) -> Result<()> {

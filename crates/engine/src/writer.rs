@@ -61,7 +61,7 @@ struct Open {
 
 impl Writer<'_> {
     pub fn run(mut self, queue: &Queue) -> Result<Outcome> {
-        let mut open: Option<Open> = None;
+        let (mut open, delivered) = (None::<Open>, self.metrics.messages.get());
         loop {
             let wait = match &open {
                 None => HEARTBEAT,
@@ -84,7 +84,15 @@ impl Writer<'_> {
                 }
                 Popped::Empty if open.is_some() => self.commit_open(open.take())?,
                 Popped::Empty => self.commit_in_place(self.split(), Tally::default())?,
-                Popped::Closed => return self.commit_open(open).map(|()| Outcome::Drained),
+                Popped::Closed => {
+                    self.commit_open(open)?;
+                    // Readers see a commit a moment after it succeeds, and at the latest when the next one
+                    // has. So whoever runs after this process sees all that it delivered.
+                    if self.metrics.messages.get() > delivered {
+                        self.commit_in_place(self.split(), Tally::default())?;
+                    }
+                    return Ok(Outcome::Drained);
+                }
             }
         }
     }

@@ -1,24 +1,30 @@
 //! From a record to the messages that tell it.
 
-use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use waybill_core::calendar::now_micros;
 use waybill_core::{
-    Change, Draft, Encoder, Error, Header, Message, Op, Outbox, Record, Result, Row, Table, Value,
-    Values,
+    Change, Draft, Encoder, Error, Header, Message, Op, Outbox, Record, Result, Row, Table,
+    Transaction, Value, Values,
 };
 
 use crate::debezium::Event;
+use crate::headers::{Described, HeaderValue};
 use crate::json::{JsonBuffer, render};
 use crate::plan::{Plan, Strictness, replica_identity_fix};
 use crate::topic::TakenTopics;
 use crate::{Format, Layout, OnTruncate, plain};
 
+const MOST_WARNINGS: usize = 10_000;
+
 pub struct RecordEncoder {
     layout: Layout,
     plans: HashMap<u64, Plan>,
     taken: TakenTopics,
+    /// The warnings that have been shown.
+    said: HashSet<String>,
     /// Whether the newest message has transaction headers, and so can take the count.
     last_is_numbered: bool,
 }
@@ -27,29 +33,37 @@ impl RecordEncoder {
     /// `tables` are the shapes that the layout was checked against. Those in the log are compared
     /// with them, so that a rename cannot let an excluded column out.
     pub fn new(layout: Layout, tables: &[Arc<Table>]) -> Self {
-        let mut taken = TakenTopics::default();
+        let (mut taken, mut problems) = (TakenTopics::default(), Vec::new());
         let plan = |table: &Arc<Table>| {
-            (table.id, Plan::new(&layout, table, Strictness::Current, &mut taken, &mut Vec::new()))
+            (table.id, Plan::new(&layout, table, Strictness::Current, &mut taken, &mut problems))
         };
         let plans = tables.iter().map(plan).collect();
-        Self { layout, plans, taken, last_is_numbered: false }
+        let said = problems.into_iter().map(|problem| problem.message).collect();
+        Self { layout, plans, taken, said, last_is_numbered: false }
     }
 
-    fn plan(&mut self, table: &Arc<Table>) -> Result<Plan> {
+    fn plan(&mut self, table: &Arc<Table>) -> Result<(&Layout, &mut Plan)> {
+        let previous = match self.plans.entry(table.id) {
+            Entry::Occupied(known) if Arc::ptr_eq(&known.get().table, table) => {
+                return Ok((&self.layout, known.into_mut()));
+            }
+            other => other,
+        };
         let mut problems = Vec::new();
         let plan =
             Plan::new(&self.layout, table, Strictness::Logged, &mut self.taken, &mut problems);
-        let previous = self.plans.get(&table.id);
-        problems.extend(previous.and_then(|previous| previous.check_successor(&plan)));
+        if let Entry::Occupied(previous) = &previous {
+            problems.extend(previous.get().check_successor(&plan));
+        }
         if let Some(error) = problems.iter().find(|problem| problem.is_error()) {
             return Err(error.clone().into());
         }
-        // The shapes of the start were checked, and their warnings shown, ahead of the run.
-        if previous.is_some_and(|previous| previous.table.columns != table.columns) {
-            tracing::info!("table `{table}` has changed shape");
-            problems.iter().for_each(|warning| tracing::warn!("{warning}"));
+        for warning in problems {
+            if self.said.len() < MOST_WARNINGS && self.said.insert(warning.message.clone()) {
+                tracing::warn!("{warning}");
+            }
         }
-        Ok(plan)
+        Ok((&self.layout, previous.insert_entry(plan).into_mut()))
     }
 
     fn encode_change(
@@ -59,15 +73,7 @@ impl RecordEncoder {
         earlier: u64,
         outbox: &mut Outbox,
     ) -> Result<()> {
-        let table = &change.table;
-        let plan = match self.plans.get_mut(&table.id) {
-            Some(plan) if Arc::ptr_eq(&plan.table, table) => plan,
-            _ => {
-                let plan = self.plan(table)?;
-                self.plans.entry(table.id).insert_entry(plan).into_mut()
-            }
-        };
-        let layout = &self.layout;
+        let (layout, plan) = self.plan(&change.table)?;
         let mut teller = Teller { layout, plan, change, outbox, told: earlier };
         let image = |row: Option<_>| row.map(|row| values.row(row));
         teller.tell(image(change.before), image(change.after))?;
@@ -75,6 +81,61 @@ impl RecordEncoder {
             self.last_is_numbered = is_numbered(layout, change);
         }
         Ok(())
+    }
+
+    /// The fields that [`RecordEncoder::write_headers`] needs of a table that holds records.
+    pub fn header_fields(&mut self, table: &Arc<Table>) -> Result<Vec<String>> {
+        let name = |(_, value): &(_, HeaderValue)| {
+            if let HeaderValue::Described(name) = value { Some(name.clone()) } else { None }
+        };
+        Ok(self.plan(table)?.1.headers.headers.iter().filter_map(name).collect())
+    }
+
+    /// Adds the source's headers and the sink's to a message that a script wrote.
+    pub fn write_headers(
+        &mut self,
+        draft: &mut Draft<'_>,
+        change: &Change,
+        values: &Values,
+        described: &Described,
+    ) -> Result<()> {
+        copy_headers(draft, &change.headers);
+        let row = change.after.or(change.before).map(|row| values.row(row));
+        self.plan(&change.table)?.1.headers.write(
+            draft,
+            change,
+            entry_type(change.op),
+            row,
+            described,
+        );
+        Ok(())
+    }
+
+    /// Adds the transaction headers, if the change is to have them.
+    pub fn number_change(&mut self, draft: &mut Draft<'_>, change: &Change, sequence: u64) {
+        self.number_in(
+            draft,
+            Some(&*change.transaction).filter(|_| !change.op.is_snapshot()),
+            sequence,
+        );
+    }
+
+    pub fn number(&mut self, draft: &mut Draft<'_>, record: &Record, sequence: u64) {
+        match record {
+            Record::Change(change) => self.number_change(draft, change, sequence),
+            other => self.number_in(draft, other.transaction(), sequence),
+        }
+    }
+
+    fn number_in(
+        &mut self,
+        draft: &mut Draft<'_>,
+        transaction: Option<&Transaction>,
+        sequence: u64,
+    ) {
+        let transaction = transaction.filter(|_| self.layout.transaction_headers);
+        self.last_is_numbered = transaction.is_some();
+        transaction.into_iter().for_each(|transaction| number(draft, transaction, sequence));
     }
 
     fn encode_message(&mut self, message: &Message, outbox: &mut Outbox) -> Result<()> {
@@ -101,6 +162,8 @@ impl Encoder for RecordEncoder {
         match record {
             Record::Change(change) => self.encode_change(change, values, earlier, outbox),
             Record::Message(message) => self.encode_message(message, outbox),
+            Record::Bad(bad) if bad.is_about_the_data() => Err(bad.reason.clone()),
+            Record::Bad(bad) => Err(bad.reason.clone().context(record)),
         }
     }
 
@@ -114,31 +177,34 @@ impl Encoder for RecordEncoder {
     ) {
         const LONGEST_TEXT: usize = 1024;
         let clip = |text: &str| text[..text.floor_char_boundary(LONGEST_TEXT)].to_owned();
-        let reason = clip(&reason.problem.message);
-        let mut draft = outbox.begin(&self.layout.dead_letter_topic, now_micros() / 1000);
-        self.last_is_numbered = false;
-        let Record::Change(change) = record else {
-            draft.field(Some(b"message"));
-            return draft.field(Some(serde_json::json!({"reason": reason}).to_string().as_bytes()));
-        };
-        let fields = self.plans.get(&change.table.id).map(|plan| &plan.key);
-        let key = fields.filter(|fields| !fields.is_empty()).zip(change.after.or(change.before));
-        let key = key.map(|(fields, row)| {
-            clip(&render(|out| plain::write_row(out, fields, values.row(row), false)))
-        });
-        let letter = serde_json::json!({
-            "table": change.table.to_string(),
-            "op": change.op.name(),
-            "key": key,
-            "position": {"transaction": change.transaction.id, "ordinal": change.ordinal},
-            "reason": reason,
-        });
-        draft.field(Some(change.table.to_string().as_bytes()));
-        draft.field(Some(letter.to_string().as_bytes()));
-        if is_numbered(&self.layout, change) {
-            number(&mut draft, change, earlier + 1);
-            self.last_is_numbered = true;
+        let mut letter =
+            serde_json::json!({"reason": clip(&reason.problem.message), "position": {}});
+        let mut key = "message".into();
+        if let Some(spot) = record.spot() {
+            letter["position"] = serde_json::json!({"file": &*spot.file, spot.unit: spot.number, "offset": spot.offset});
+            key = spot.file.to_string();
         }
+        if let Some(transaction) = record.transaction() {
+            letter["position"]["transaction"] = transaction.id.as_str().into();
+        }
+        if let Record::Change(change) = record {
+            key = change.table.to_string();
+            let fields = self
+                .plans
+                .get(&change.table.id)
+                .map(|plan| &plan.key)
+                .filter(|fields| !fields.is_empty());
+            let row_key = fields.zip(change.after.or(change.before)).map(|(fields, row)| {
+                clip(&render(|out| plain::write_row(out, fields, values.row(row), false)))
+            });
+            (letter["table"], letter["op"], letter["key"]) =
+                (key.as_str().into(), change.op.name().into(), row_key.into());
+            letter["position"]["ordinal"] = change.ordinal.into();
+        }
+        let mut draft = outbox.begin(&self.layout.dead_letter_topic, now_micros() / 1000);
+        draft.field(Some(key.as_bytes()));
+        draft.field(Some(letter.to_string().as_bytes()));
+        self.number(&mut draft, record, earlier + 1);
     }
 
     fn end_transaction(&mut self, count: u64, outbox: &mut Outbox) {
@@ -152,8 +218,18 @@ fn is_numbered(layout: &Layout, change: &Change) -> bool {
     layout.transaction_headers && !change.op.is_snapshot()
 }
 
-fn number(draft: &mut Draft<'_>, change: &Change, sequence: u64) {
-    draft.header("waybill.txn", Some(change.transaction.id.as_bytes()));
+fn entry_type(op: Op) -> &'static str {
+    match op {
+        Op::Insert => "PT",
+        Op::Update => "UP",
+        Op::Delete => "DL",
+        Op::Truncate => "CR",
+        Op::Read(_) => "RR",
+    }
+}
+
+fn number(draft: &mut Draft<'_>, transaction: &Transaction, sequence: u64) {
+    draft.header("waybill.txn", Some(transaction.id.as_bytes()));
     draft.header_with("waybill.seq", |out| out.int(sequence));
 }
 
@@ -185,11 +261,9 @@ impl<'a> Teller<'a> {
                 let delete = Event { op: Op::Delete, after: None, ..event };
                 self.delete(delete, Some(("__debezium.newkey", new)))?;
                 let insert = Event { op: Op::Insert, before: None, ..event };
-                self.message(insert, "UP", true, Some(("__debezium.oldkey", old)))
+                self.message(insert, true, Some(("__debezium.oldkey", old)))
             }
-            (Op::Update, ..) => self.message(event, "UP", true, None),
-            (Op::Insert, ..) => self.message(event, "PT", true, None),
-            (Op::Read(_), ..) => self.message(event, "RR", true, None),
+            (Op::Update | Op::Insert | Op::Read(_), ..) => self.message(event, true, None),
         }
     }
 
@@ -207,9 +281,9 @@ impl<'a> Teller<'a> {
 
     fn delete(&mut self, event: Event<'a>, other_key: OtherKey<'a>) -> Result<()> {
         if self.plan.envelope.is_some() {
-            self.message(event, "DL", true, other_key)?;
+            self.message(event, true, other_key)?;
         }
-        if self.plan.key.is_empty() { Ok(()) } else { self.message(event, "DL", false, other_key) }
+        if self.plan.key.is_empty() { Ok(()) } else { self.message(event, false, other_key) }
     }
 
     fn truncate(&mut self, event: Event<'a>) -> Result<()> {
@@ -226,14 +300,13 @@ impl<'a> Teller<'a> {
                 Err(Error::stop(format!("{what}, and the sink has `truncate: halt`"))
                     .fix("see to the consumers, then set `truncate: log` or `truncate: record`"))
             }
-            OnTruncate::Record => self.message(event, "CR", self.plan.envelope.is_some(), None),
+            OnTruncate::Record => self.message(event, self.plan.envelope.is_some(), None),
         }
     }
 
     fn message(
         &mut self,
         event: Event<'a>,
-        entry_type: &str,
         has_value: bool,
         other_key: OtherKey<'a>,
     ) -> Result<()> {
@@ -269,7 +342,9 @@ impl<'a> Teller<'a> {
         }
 
         copy_headers(&mut draft, &change.headers);
-        headers.write(&mut draft, change, entry_type, row);
+        // The new row of a key change is an insert in the envelope, and an update here.
+        let entry_type = entry_type(if event.op == Op::Insert { change.op } else { event.op });
+        headers.write(&mut draft, change, entry_type, row, &[]);
         if let Some(envelope) = envelope {
             if let Some((name, other)) = other_key {
                 draft.header_with(name, |out| envelope.write_header_key(out, other));
@@ -290,7 +365,7 @@ impl<'a> Teller<'a> {
         }
         self.told += 1;
         if is_numbered(layout, change) {
-            number(&mut draft, change, self.told);
+            number(&mut draft, &change.transaction, self.told);
         }
         Ok(())
     }

@@ -21,7 +21,10 @@ pub enum JournalField {
     Table,
     Journal,
     Host,
-    /// The log does not say who made a change.
+    User,
+    Job,
+    Program,
+    /// No source has it.
     Empty,
 }
 
@@ -38,11 +41,11 @@ const JOURNAL_FIELDS: [(&str, JournalField); 17] = [
     ("MEMBER", JournalField::Table),
     ("JOURNAL", JournalField::Journal),
     ("SYSTEM", JournalField::Host),
-    ("USER", JournalField::Empty),
-    ("JOB", JournalField::Empty),
+    ("USER", JournalField::User),
+    ("JOB", JournalField::Job),
     ("JOBUSER", JournalField::Empty),
     ("JOBNO", JournalField::Empty),
-    ("PROGRAM", JournalField::Empty),
+    ("PROGRAM", JournalField::Program),
 ];
 
 impl JournalField {
@@ -65,7 +68,10 @@ impl JournalField {
                 text::journal_timestamp(out, transaction.time.saturating_add(offset));
             }
             Self::UtcTime => text::journal_timestamp(out, transaction.time),
-            Self::TransactionNumber => out.int(transaction.number),
+            Self::TransactionNumber => match &transaction.label {
+                Some(label) => out.raw(label),
+                None => out.int(transaction.number),
+            },
             Self::LogPosition => out.int(transaction.log_position),
             Self::Ordinal => out.int(change.ordinal),
             Self::Code => out.raw(if change.op.is_snapshot() { "U" } else { "R" }),
@@ -73,6 +79,9 @@ impl JournalField {
             Self::Table => out.raw(&table.name),
             Self::Journal => out.raw(&table.origin.journal),
             Self::Host => out.raw(&table.origin.host),
+            Self::User => out.raw(transaction.author.user.as_deref().unwrap_or_default()),
+            Self::Job => out.raw(transaction.author.job.as_deref().unwrap_or_default()),
+            Self::Program => out.raw(transaction.author.program.as_deref().unwrap_or_default()),
             Self::Empty => {}
         }
     }
@@ -81,8 +90,13 @@ impl JournalField {
 pub enum HeaderValue {
     Journal(JournalField),
     Column(usize),
+    /// A field of a record that only a script can read.
+    Described(String),
     Fixed(String),
 }
+
+/// The values of [`HeaderValue::Described`] headers, by name.
+pub type Described = [(String, Option<Vec<u8>>)];
 
 /// One table's headers, in order.
 pub struct HeaderPlan {
@@ -98,6 +112,7 @@ impl HeaderPlan {
         change: &Change,
         entry_type: &str,
         row: Option<Row<'_>>,
+        described: &Described,
     ) {
         let Table { columns, .. } = &*change.table;
         for (key, source) in &self.headers {
@@ -105,6 +120,10 @@ impl HeaderPlan {
                 HeaderValue::Journal(field) => draft
                     .header_with(key, |out| field.write(out, change, entry_type, &self.time_zone)),
                 HeaderValue::Fixed(text) => draft.header(key, Some(text.as_bytes())),
+                HeaderValue::Described(name) => {
+                    let value = described.iter().find(|(field, _)| field == name);
+                    value.into_iter().for_each(|(_, value)| draft.header(key, value.as_deref()));
+                }
                 &HeaderValue::Column(index) => {
                     match row.map_or(Value::Absent, |row| row.get(index)) {
                         Value::Absent | Value::Unchanged => {}

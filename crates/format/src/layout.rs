@@ -54,6 +54,8 @@ pub struct Layout {
     pub truncate: OnTruncate,
     /// For `TIMSTAMP`.
     pub time_zone: TimeZone,
+    /// A script chooses topics, keys and values, so only headers are the sink's.
+    pub is_scripted: bool,
 }
 
 impl Layout {
@@ -70,6 +72,7 @@ impl Layout {
             transaction_headers: true,
             truncate: OnTruncate::default(),
             time_zone: TimeZone::UTC,
+            is_scripted: false,
         }
     }
 
@@ -85,7 +88,10 @@ impl Layout {
             Plan::new(self, table, Strictness::Current, &mut taken, &mut problems);
         }
         for TableSettings { table: pattern, exclude, .. } in &self.tables {
-            if !tables.iter().any(|table| pattern.value.matches(&table.schema, &table.name)) {
+            if !tables
+                .iter()
+                .any(|table| matches_in_any_case(&pattern.value, &table.schema, &table.name))
+            {
                 let name = pattern.value.to_string();
                 let message = format!("`{name}` is not among the captured tables");
                 // Carrying on could publish the very column that was meant to be left out.
@@ -124,6 +130,11 @@ impl Layout {
         let find = |test: fn(&TablePattern, &str, &str) -> bool| {
             self.tables.iter().find(|entry| test(&entry.table.value, &table.schema, &table.name))
         };
-        find(TablePattern::spells).or_else(|| find(TablePattern::matches))
+
+        find(TablePattern::spells).or_else(|| find(matches_in_any_case))
     }
+}
+
+fn matches_in_any_case(pattern: &TablePattern, schema: &str, name: &str) -> bool {
+    pattern.matches(schema, name) || pattern.matches(&schema.to_lowercase(), &name.to_lowercase())
 }

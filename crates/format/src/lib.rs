@@ -6,20 +6,20 @@
 mod debezium;
 mod encoder;
 mod headers;
-mod json;
+pub mod json;
 mod kcop;
 mod layout;
 pub mod line;
-mod plain;
+pub mod plain;
 mod plan;
 pub mod properties;
 #[cfg(test)]
 mod tests;
-mod text;
+pub mod text;
 mod topic;
 
 pub use debezium::{DebeziumOptions, Decimals};
 pub use encoder::RecordEncoder;
 pub use kcop::Kcop;
 pub use layout::{Format, Layout, OnTruncate, TableSettings};
-pub use topic::{Naming, check_topic_name};
+pub use topic::{Naming, check_topic_name, topic_fault};

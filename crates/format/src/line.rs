@@ -7,8 +7,8 @@ use crate::json::JsonBuffer;
 /// A message on its way to a topic, or read back from one.
 pub struct Shown<'a> {
     pub topic: &'a str,
-    /// Partition and offset.
-    pub stored_at: Option<(i32, i64)>,
+    pub partition: Option<i32>,
+    pub offset: Option<i64>,
     pub timestamp_millis: Option<i64>,
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
@@ -21,8 +21,8 @@ impl Shown<'_> {
         out.raw(r#"{"topic":"#);
         out.string(self.topic);
         for (label, number) in [
-            (r#","partition":"#, self.stored_at.map(|(partition, _)| partition.into())),
-            (r#","offset":"#, self.stored_at.map(|(_, offset)| offset)),
+            (r#","partition":"#, self.partition.map(i64::from)),
+            (r#","offset":"#, self.offset),
             (r#","timestamp":"#, self.timestamp_millis),
         ] {
             out.raw(label);
@@ -67,7 +67,7 @@ impl Shown<'_> {
     /// A few lines for a terminal.
     pub fn write_block(&self, out: &mut Vec<u8>) {
         out.raw(self.topic);
-        if let Some((partition, offset)) = self.stored_at {
+        if let Some((partition, offset)) = self.partition.zip(self.offset) {
             out.raw(&format!("  partition {partition}  offset {offset}"));
         }
         if let Some(Ok(time)) = self.timestamp_millis.map(jiff::Timestamp::from_millisecond) {

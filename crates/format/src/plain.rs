@@ -8,7 +8,7 @@ use crate::text;
 
 /// Leaves out the columns that the source did not send. With `unions`, a nullable column's value
 /// is wrapped as Avro's JSON encoding wraps it.
-pub fn write_row(out: &mut Vec<u8>, fields: &[Field], row: Row<'_>, unions: bool) {
+pub(crate) fn write_row(out: &mut Vec<u8>, fields: &[Field], row: Row<'_>, unions: bool) {
     let values = fields.iter().map(|field| (field, row.get(field.index)));
     out.separated(*b"{}", values.filter(|(_, value)| value.is_known()), |out, (field, value)| {
         out.raw(&field.label);
@@ -50,9 +50,10 @@ pub fn write_value(out: &mut Vec<u8>, ty: &Type, value: Value<'_>) {
             out.raw(zmij::Buffer::new().format_finite(float));
         }
         Value::Decimal(digits) if is_finite(digits) => out.raw(digits),
+        Value::Text(json) if matches!(ty, Type::Document) => out.raw(json),
         Value::Text(text) => out.string(text),
         Value::Bytes(bytes) => out.base64(bytes),
-        Value::List(list) => write_list(out, ty, list),
+        Value::List(list) => write_list(out, ty, list, write_value),
         _ => out.quoted(|out| text::write(out, ty, value)),
     }
 }
@@ -61,7 +62,12 @@ pub fn is_finite(decimal: &str) -> bool {
     decimal.as_bytes().last().is_some_and(u8::is_ascii_digit)
 }
 
-fn write_list(out: &mut Vec<u8>, ty: &Type, mut list: List<'_>) {
+pub fn write_list(
+    out: &mut Vec<u8>,
+    ty: &Type,
+    mut list: List<'_>,
+    write_value: fn(&mut Vec<u8>, &Type, Value<'_>),
+) {
     match ty {
         Type::Composite(members) => {
             out.separated(*b"{}", members.iter().zip(list), |out, ((name, ty), value)| {

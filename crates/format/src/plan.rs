@@ -47,11 +47,13 @@ impl Plan {
         problems: &mut Vec<Problem>,
     ) -> Self {
         let topic = layout.topic_for(table);
-        problems.extend(taken.take(layout, table, &topic));
+        if !layout.is_scripted {
+            problems.extend(taken.take(layout, table, &topic));
+        }
         let settings = layout.settings_for(table);
         let mut resolver = Resolver { layout, table, settings, strictness, problems };
         let excluded = resolver.excluded();
-        let key = resolver.key(&excluded);
+        let key = if layout.is_scripted { Vec::new() } else { resolver.key(&excluded) };
         let headers = resolver.headers();
 
         let field = |index: usize| {
@@ -123,9 +125,17 @@ impl Resolver<'_> {
     fn excluded(&mut self) -> Vec<usize> {
         let (table, names) =
             (self.table, self.settings.into_iter().flat_map(|settings| &settings.exclude));
-        let index = |name: &Located<String>| match name.value.strip_suffix(MAY_BE_ABSENT) {
-            Some(bare) => table.column_index(&name.value).or(table.column_index(bare)),
-            None => self.column(name, false),
+        // A file's columns cannot be checked beforehand, so their letter case must not matter.
+        let find = |name: &str| {
+            table.column_index(name).or_else(|| {
+                table.columns.iter().position(|column| column.name.eq_ignore_ascii_case(name))
+            })
+        };
+        let index = |name: &Located<String>| {
+            find(&name.value).or_else(|| match name.value.strip_suffix(MAY_BE_ABSENT) {
+                Some(bare) => find(bare),
+                None => self.column(name, false),
+            })
         };
         names.filter_map(index).collect()
     }
@@ -183,7 +193,9 @@ impl Resolver<'_> {
         let from_kcop = kcop::for_table(&kcop.header_columns, &layout.generated_name(table));
         let from_tables = self.settings.map(|settings| &settings.headers);
         for name in from_kcop.into_iter().chain(from_tables).flatten() {
-            if let Some(index) = self.column(name, false) {
+            if table.holds_records {
+                add(&name.value, HeaderValue::Described(name.value.clone()));
+            } else if let Some(index) = self.column(name, false) {
                 add(&name.value, HeaderValue::Column(index));
             }
         }

@@ -79,7 +79,8 @@ fn text_forms_at_the_edges() {
 fn stray_bytes_and_control_characters_are_shown_safely() {
     let shown = Shown {
         topic: "t",
-        stored_at: None,
+        partition: None,
+        offset: None,
         timestamp_millis: Some(1),
         key: Some(b"\xff"),
         value: Some(b"\x1b[2J"),

@@ -50,7 +50,7 @@ fn float(out: &mut Vec<u8>, value: impl Display) {
     out.raw(&value.to_string().replace("inf", "Infinity"));
 }
 
-fn date(out: &mut Vec<u8>, days: i64) {
+pub fn date(out: &mut Vec<u8>, days: i64) {
     let (year, month, day) = date_from_days(days);
     match year {
         ..0 => out.push(b'-'),

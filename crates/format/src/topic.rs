@@ -30,16 +30,20 @@ fn is_legal(character: char) -> bool {
 
 /// A name that the user wrote is never repaired.
 pub fn check_topic_name(name: &Located<String>) -> Result<(), Problem> {
-    let text = name.value.as_str();
+    topic_fault(&name.value).map_or(Ok(()), |problem| Err(problem.at(&name.place)))
+}
+
+pub fn topic_fault(text: &str) -> Option<Problem> {
     let fault = match text.chars().find(|&character| !is_legal(character)) {
         Some(character) => format!("hold {character:?}"),
         None if text.len() > LONGEST_NAME => format!("be {} characters long", text.len()),
         None if matches!(text, "" | "." | "..") => format!("be {text:?}"),
-        None => return Ok(()),
+        None => return None,
     };
-    Err(name
-        .error(format!("a Kafka topic name cannot {fault}"))
-        .fix(format!("use 1 to {LONGEST_NAME} letters, digits, dots, underscores and hyphens")))
+    Some(
+        Problem::error(format!("a Kafka topic name cannot {fault}"))
+            .fix(format!("use 1 to {LONGEST_NAME} letters, digits, dots, underscores and hyphens")),
+    )
 }
 
 impl Layout {

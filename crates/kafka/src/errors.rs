@@ -8,7 +8,7 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::metadata::Metadata;
-use waybill_core::{Error, Result};
+use waybill_core::{Error, Recovery, Result};
 
 /// For one request to a broker.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -29,8 +29,7 @@ pub fn classify(error: &KafkaError) -> Error {
     }
 }
 
-/// Whatever is not known to recur is retried, fencing included: a transaction that timed out
-/// looks the same, and the lease decides who goes on.
+/// Whatever is not known to recur is retried.
 pub fn from_code(code: Code, text: String) -> Error {
     let fix = match code {
         Code::Authentication | Code::SaslAuthenticationFailed => {
@@ -65,6 +64,9 @@ pub fn from_code(code: Code, text: String) -> Error {
         | Code::UnsupportedCompressionType
         | Code::UnsupportedForMessageFormat => {
             "use brokers that support transactions and record headers"
+        }
+        Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch => {
+            return Error::new(Recovery::Fenced, text);
         }
         _ => return Error::retry(text),
     };

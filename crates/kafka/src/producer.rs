@@ -22,7 +22,7 @@ use rdkafka::{ClientConfig, ClientContext, Message};
 use waybill_core::{Error, Outgoing, Recovery, Result, Stop, failpoint};
 
 use crate::SinkSettings;
-use crate::errors::{Connections, REQUEST_TIMEOUT, classify, unreachable};
+use crate::errors::{Connections, REQUEST_TIMEOUT, classify, from_code, unreachable};
 
 const DEFAULT_DELIVERY_TIMEOUT_MILLIS: usize = 30_000;
 const SHORTEST_TIME_LIMIT: Duration = Duration::from_secs(1);
@@ -108,7 +108,7 @@ impl Producer {
         }
         self.produce(BaseRecord {
             topic: message.topic,
-            partition: None,
+            partition: message.partition,
             key: message.key,
             payload: message.value,
             timestamp: Some(message.timestamp_millis),
@@ -146,7 +146,7 @@ impl Producer {
         while !self.flush(100) {
             self.check_health()?;
         }
-        self.reports().lock().failure.clone().map_or(Ok(()), Err)?;
+        self.failure().map_or(Ok(()), Err)?;
         let acknowledged = self.reports().acknowledged.load(Ordering::Acquire);
         if acknowledged != self.sent {
             return Err(Error::retry(format!(
@@ -173,6 +173,16 @@ impl Producer {
         Ok(())
     }
 
+    /// A transaction that timed out is fenced too, and that is no sign of another writer.
+    pub fn interpret(&self, error: Error) -> Error {
+        let is_overdue = self.began.is_some_and(|began| began.elapsed() > self.time_limit);
+        if error.recovery == Recovery::Fenced && is_overdue {
+            Error { recovery: Recovery::Retry, ..error }
+        } else {
+            error
+        }
+    }
+
     /// Frees `read_committed` readers at once, if the brokers can be reached. Otherwise the next
     /// producer, or the time limit, does.
     pub fn abandon(self) {
@@ -195,7 +205,7 @@ impl Producer {
     }
 
     fn check_health(&self) -> Result<()> {
-        self.reports().lock().failure.clone().map_or(Ok(()), Err)?;
+        self.failure().map_or(Ok(()), Err)?;
         if self.began.is_some_and(|began| began.elapsed() > self.time_limit) {
             return Err(Error::retry(format!(
                 "a Kafka transaction took over {:?}",
@@ -207,10 +217,17 @@ impl Producer {
 
     /// Once a transaction has failed, calls only say so: the cause was reported earlier.
     fn explain(&self, error: &KafkaError) -> Error {
-        let fatal = self.inner.client().fatal_error();
-        (self.reports().lock().failure.clone())
-            .or(fatal.map(|(code, text)| crate::errors::from_code(code, text)))
-            .unwrap_or_else(|| classify(error))
+        self.failure().unwrap_or_else(|| classify(error))
+    }
+
+    /// A fatal error purges the records, whose reports then say no more than that.
+    fn failure(&self) -> Option<Error> {
+        let fatal = self.inner.client().fatal_error().map(|(code, text)| from_code(code, text));
+        let reported = self.reports().lock().failure.clone();
+        [reported, fatal]
+            .into_iter()
+            .flatten()
+            .min_by_key(|error| error.recovery == Recovery::Retry)
     }
 
     fn reports(&self) -> &Reports {
@@ -319,7 +336,7 @@ impl ProducerContext for Reports {
             .context(format!("Kafka did not take a record for topic `{}`", record.topic()));
         // One failure purges the rest, so keep the first, unless a later one needs a person.
         let failure = &mut self.lock().failure;
-        if failure.is_none() || error.recovery == Recovery::Stop {
+        if failure.is_none() || error.recovery != Recovery::Retry {
             *failure = Some(error);
         }
     }

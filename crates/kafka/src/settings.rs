@@ -44,6 +44,11 @@ impl Client {
         self.properties.insert("bootstrap.servers".into(), brokers.join(","));
     }
 
+    /// Unless the user's settings name one.
+    pub fn default_id(&mut self, id: &str) {
+        self.properties.entry("client.id".into()).or_insert_with(|| id.into());
+    }
+
     pub fn brokers(&self) -> &str {
         self.properties.get("bootstrap.servers").map_or("", String::as_str)
     }

@@ -105,16 +105,16 @@ impl Sink for KafkaSink {
                 "a topic takes at most {allowed} bytes at once, so the producer is replaced"
             )));
         }
-        messages.messages().try_for_each(|message| producer.send(&message))
+        let sent = messages.messages().try_for_each(|message| producer.send(&message));
+        sent.map_err(|error| producer.interpret(error))
     }
 
     fn commit(&mut self, checkpoint: &[u8]) -> Result<()> {
         let producer = self.producer.as_mut().ok_or_else(closed)?;
         let topic = CheckpointTopic::of(&self.settings);
-        producer.produce(
-            BaseRecord::to(&topic.name).partition(0).key(topic.key()).payload(checkpoint),
-        )?;
-        producer.commit()
+        let record = BaseRecord::to(&topic.name).partition(0).key(topic.key()).payload(checkpoint);
+        let committed = producer.produce(record).and_then(|()| producer.commit());
+        committed.map_err(|error| producer.interpret(error))
     }
 
     fn close(&mut self) {

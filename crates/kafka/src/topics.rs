@@ -9,6 +9,7 @@ use pollster::block_on;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::metadata::Metadata;
+use waybill_core::calendar::now_micros;
 use waybill_core::{Error, Gate, Outgoing, Result};
 
 use crate::errors::{Connections, REQUEST_TIMEOUT, classify, from_code};
@@ -130,6 +131,9 @@ struct Limits {
     /// The setting that `max_bytes` comes from.
     set_by: &'static str,
     compacted: bool,
+    partitions: usize,
+    /// A record with an earlier timestamp is past the topic's retention already.
+    kept_from_millis: i64,
 }
 
 /// Makes sure that each message's topic exists and will take it.
@@ -158,10 +162,19 @@ impl TopicGate {
                 "`max.request.size` in `client`",
             ))
             .min((client.queue_kib() << 10, "`buffer.memory` in `client`"));
+        let expires = topic.setting("cleanup.policy").contains("delete")
+            && topic.setting("message.timestamp.type") == "CreateTime";
+        let retention = topic
+            .setting("retention.ms")
+            .parse()
+            .ok()
+            .filter(|&millis: &i64| expires && millis >= 0);
         Ok(Limits {
             max_bytes,
             set_by,
             compacted: topic.setting("cleanup.policy").contains("compact"),
+            partitions: topic.partitions,
+            kept_from_millis: retention.map_or(i64::MIN, |millis| now_micros() / 1000 - millis),
         })
     }
 }
@@ -169,12 +182,28 @@ impl TopicGate {
 impl Gate for TopicGate {
     fn admit(&mut self, message: &Outgoing<'_>) -> Result<()> {
         let topic = message.topic;
-        let Some(Limits { max_bytes, set_by, compacted }) = self.known.get(topic) else {
+        let Some(Limits { max_bytes, set_by, compacted, partitions, kept_from_millis }) =
+            self.known.get_mut(topic)
+        else {
             let limits =
                 self.look_up(topic).map_err(|error| error.context(format!("topic `{topic}`")))?;
             self.known.insert(topic.into(), limits);
             return self.admit(message);
         };
+        if let Some(partition) =
+            message.partition.filter(|&partition| partition as usize >= *partitions)
+        {
+            return Err(Error::bad_record(format!(
+                "it is for partition {partition} of topic `{topic}`, which has {partitions}"
+            ))
+            .fix("add partitions to the topic, or choose one from 0 up"));
+        }
+        if message.timestamp_millis < *kept_from_millis {
+            *kept_from_millis = i64::MIN;
+            tracing::warn!(
+                "records for topic `{topic}` bear times older than its `retention.ms`, so Kafka may delete them at once (fix: raise it, or set the topic's `message.timestamp.type=LogAppendTime`)"
+            );
+        }
         let size = message.size() + OVERHEAD_BYTES;
         if size > *max_bytes {
             let message = format!(

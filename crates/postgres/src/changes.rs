@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use waybill_core::{
-    Batch, Change, Error, Op, Origin, Result, RowRef, Transaction, Type, Value, Values,
+    Batch, Change, Error, Op, Origin, Record, Result, RowRef, Transaction, Type, Value, Values,
 };
 
 use crate::catalog::{Definition, Shape, Types};
@@ -76,7 +76,7 @@ impl Decoder {
                     log_position: commit_lsn.0,
                     previous_end: self.previous_end,
                     time,
-                    replicated_from: None,
+                    ..Transaction::default()
                 }));
             }
             Message::Origin { lsn, name } => {
@@ -167,7 +167,7 @@ impl Decoder {
             known.misfits = true;
         }
         self.ordinal += 1;
-        context.batch.push(Change {
+        context.batch.push(Record::Change(Change {
             table: shape.table.clone(),
             transaction: transaction.clone(),
             op,
@@ -176,7 +176,8 @@ impl Decoder {
             before,
             after,
             headers: Vec::new(),
-        });
+            spot: None,
+        }));
         Ok(())
     }
 }

@@ -19,8 +19,8 @@ use std::sync::Arc;
 
 use waybill_core::calendar::now_micros;
 use waybill_core::{
-    Batch, Change, Error, Header, Op, Origin, Result, SnapshotMark, SnapshotProgress, Transaction,
-    Value,
+    Batch, Change, Error, Header, Op, Origin, ReadProgress, Reading, Record, Result, SnapshotMark,
+    Transaction, Value,
 };
 
 use crate::Url;
@@ -63,7 +63,7 @@ pub struct Snapshot {
     held: Option<Held>,
     held_line: String,
     line: String,
-    progress: SnapshotProgress,
+    progress: ReadProgress,
 }
 
 impl Snapshot {
@@ -86,10 +86,11 @@ impl Snapshot {
             None => connection.value("SELECT pg_current_wal_lsn()")?,
         };
         connection.query("SAVEPOINT unlocked")?;
-        let progress = SnapshotProgress {
-            table: String::new(),
-            rows: 0,
-            estimated_rows: tables.iter().map(|table| table.estimated_rows).sum(),
+        let progress = ReadProgress {
+            reading: Reading::Snapshot,
+            name: String::new(),
+            done: 0,
+            total: tables.iter().map(|table| table.estimated_rows).sum(),
             finished: false,
         };
         let with_carried = |table: Captured| {
@@ -171,7 +172,7 @@ impl Snapshot {
             self.copying = Some(Arc::new(
                 scan.map_err(|error| error.context(format!("snapshot of `{table}`")))?,
             ));
-            self.progress.table = table.to_string();
+            self.progress.name = table.to_string();
         }
     }
 
@@ -253,21 +254,22 @@ impl Snapshot {
             });
             pushed.ok_or_else(|| unreadable(table, column))?;
         }
-        self.progress.rows += 1;
+        self.progress.done += 1;
         let repeat = scan
             .repeats
             .then(|| Header { key: "waybill.repeat".into(), value: Some(b"true".into()) });
         let after = Some(batch.values.end_row());
-        batch.push(Change {
+        batch.push(Record::Change(Change {
             table: table.clone(),
             transaction: self.transaction.clone(),
             op: Op::Read(mark),
-            ordinal: self.progress.rows,
+            ordinal: self.progress.done,
             log_position: self.lsn.0,
             before: None,
             after,
             headers: repeat.into_iter().collect(),
-        });
+            spot: None,
+        }));
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::value::RawValue;
-use waybill_core::{Batch, Error, Flow, Result, Resume, Source, Stop};
+use waybill_core::{Batch, Error, Flow, Lease, Result, Resume, Source, Stop};
 
 use crate::ledger::{self, Ledger, Pending, Progress};
 use crate::lsn::Lsn;
@@ -39,12 +39,13 @@ impl PostgresSource {
 }
 
 impl Source for PostgresSource {
-    fn lease(&mut self, stop: &Stop) -> Result<bool> {
+    fn lease(&mut self, stop: &Stop) -> Result<Lease> {
         let control = match &mut self.control {
             Some(control) => control,
             none => none.insert(Connection::open(&self.settings.url, Purpose::Control, stop)?),
         };
-        Ok(self.settings.dry_run || take_lease(control, &self.settings)?)
+        let is_held = self.settings.dry_run || take_lease(control, &self.settings)?;
+        Ok(if is_held { Lease::Held } else { Lease::Taken })
     }
 
     fn open(&mut self, resume: Resume<&RawValue>) -> Result<()> {

@@ -6,7 +6,7 @@ use waybill_core::{Error, Problem, Stop};
 use waybill_kafka::KafkaSink;
 
 use super::FileArguments;
-use crate::config::Destination;
+use crate::config::{Destination, Source};
 use crate::report::{self, Failure};
 use crate::terminal;
 
@@ -22,7 +22,7 @@ pub struct Arguments {
 pub fn reset(arguments: &Arguments) -> Result<(), Failure> {
     let pipeline = arguments.file.load(true)?;
     if !arguments.yes {
-        confirm(&pipeline.name)?;
+        confirm(&pipeline.name, &pipeline.source)?;
     }
     let sink = match pipeline.destination {
         Destination::Kafka(settings) => Some(KafkaSink::new(settings)),
@@ -30,10 +30,16 @@ pub fn reset(arguments: &Arguments) -> Result<(), Failure> {
     };
     // Both servers must answer before either loses anything.
     let delete_checkpoint = sink.as_ref().map(KafkaSink::prepare_reset).transpose()?;
-    let dropped = waybill_postgres::reset(&pipeline.source, &Stop::default(), || {
+    let drop_checkpoint = || {
         let deleted = delete_checkpoint.map_or(Ok(None), |delete| delete())?;
         Ok(deleted.map(|topic| format!("checkpoint topic `{topic}`")))
-    })?;
+    };
+    let dropped = match &pipeline.source {
+        Source::Postgres(settings) => {
+            waybill_postgres::reset(settings, &Stop::default(), drop_checkpoint)?
+        }
+        Source::File(_) => Vec::from_iter(drop_checkpoint()?),
+    };
     dropped.iter().for_each(|object| terminal::say(&format!("dropped {object}")));
     terminal::say(&format!(
         "pipeline `{}` starts over at its next run; its data topics are untouched",
@@ -42,10 +48,14 @@ pub fn reset(arguments: &Arguments) -> Result<(), Failure> {
     Ok(())
 }
 
-fn confirm(name: &str) -> Result<(), Failure> {
-    let warning = format!(
-        "resetting `{name}` drops its slot, its publications and its checkpoint, and changes not yet delivered are lost"
-    );
+fn confirm(name: &str, source: &Source) -> Result<(), Failure> {
+    let loss = match source {
+        Source::Postgres(_) => {
+            "its slot, its publications and its checkpoint, and changes not yet delivered are lost"
+        }
+        Source::File(_) => "its checkpoint, so its file is delivered again from the start",
+    };
+    let warning = format!("resetting `{name}` drops {loss}");
     if !io::stdin().is_terminal() {
         _ = report::show(&[Problem::error(warning).fix("to go ahead, add --yes")]);
         return Err(Failure::Mistakes);

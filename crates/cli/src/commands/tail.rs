@@ -50,7 +50,8 @@ pub fn tail(arguments: Arguments) -> Result<(), Failure> {
         {
             let shown = Shown {
                 topic,
-                stored_at: Some((partition, offset)),
+                partition: Some(partition),
+                offset: Some(offset),
                 timestamp_millis,
                 key,
                 value,

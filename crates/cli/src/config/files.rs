@@ -6,24 +6,31 @@ use std::sync::Arc;
 
 use waybill_core::{Problem, SourceFile};
 
-const LARGEST_FILE: usize = 1 << 20;
+/// For pipelines and properties.
+pub const SETTINGS_MIB: usize = 1;
+/// For what a script names. An export of a whole database's DDL is large.
+pub const DESCRIPTION_MIB: usize = 16;
 
 /// What to make of bytes that are not UTF-8.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Otherwise {
     Refuse,
-    /// As Java reads a `.properties` file.
+    /// As Java reads a `.properties` file, and as a transfer from z/OS leaves one.
     Latin1,
 }
 
-pub fn read(path: &Path, otherwise: Otherwise) -> Result<Arc<SourceFile>, Problem> {
+pub fn read(
+    path: &Path,
+    otherwise: Otherwise,
+    limit_mib: usize,
+) -> Result<Arc<SourceFile>, Problem> {
     let shown = path.display().to_string();
     let mut bytes = Vec::new();
     std::fs::File::open(path)
-        .and_then(|file| file.take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes))
+        .and_then(|file| file.take((limit_mib << 20) as u64 + 1).read_to_end(&mut bytes))
         .map_err(|error| Problem::error(format!("{shown} cannot be read: {error}")))?;
-    if bytes.len() > LARGEST_FILE {
-        return Err(Problem::error(format!("{shown} is larger than the limit of 1 MiB")));
+    if bytes.len() > limit_mib << 20 {
+        return Err(Problem::error(format!("{shown} is larger than the limit of {limit_mib} MiB")));
     }
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, []) = bytes.as_chunks() else { return None };
@@ -32,6 +39,8 @@ pub fn read(path: &Path, otherwise: Otherwise) -> Result<Arc<SourceFile>, Proble
     let text = match bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&bytes) {
         [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
         [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        bytes @ [1..=255, 0, ..] => utf16(bytes, u16::from_le_bytes),
+        bytes @ [0, 1..=255, ..] => utf16(bytes, u16::from_be_bytes),
         bytes => str::from_utf8(bytes).map(String::from).ok().or_else(|| {
             (otherwise == Otherwise::Latin1)
                 .then(|| bytes.iter().copied().map(char::from).collect())

@@ -28,8 +28,13 @@ pub const KEYS: [&str; 13] = [
 const TABLE_KEYS: [&str; 4] = ["topic", "key", "headers", "exclude"];
 const IBM_PACKAGE: &str = "com.datamirror.ts.target.publication.userexit.sample.kafka.";
 
-pub fn read(reader: &mut Reader<'_>, section: &Section, pipeline: &str) -> Layout {
-    let mut layout = Layout::new(pipeline);
+pub fn read(
+    reader: &mut Reader<'_>,
+    section: &Section,
+    pipeline: &str,
+    is_scripted: bool,
+) -> Layout {
+    let mut layout = Layout { is_scripted, ..Layout::new(pipeline) };
     layout.format = format(reader, section);
     naming(reader, section, &mut layout);
     layout.topic = topic_name(reader, section.get("topic"));
@@ -48,7 +53,35 @@ pub fn read(reader: &mut Reader<'_>, section: &Section, pipeline: &str) -> Layou
         layout.time_zone =
             reader.note(TimeZone::get(&name.value).map_err(unknown)).unwrap_or(TimeZone::UTC);
     }
+    if is_scripted {
+        leave_to_script(reader, section, &mut layout);
+    }
     layout
+}
+
+/// Topics, keys and values are a script's to choose.
+fn leave_to_script(reader: &mut Reader<'_>, section: &Section, layout: &mut Layout) {
+    let places = ["format", "topic"].map(|key| Some((key, section.entry(key)?.0)));
+    for (key, place) in places.into_iter().flatten() {
+        reader.problems.push(
+            Problem::warning(format!("`{key}` has no effect: the script's targets decide"))
+                .at(place),
+        );
+    }
+    layout.format = Format::Json;
+    for settings in &layout.tables {
+        if settings.topic.is_some() || settings.key.is_some() || !settings.exclude.is_empty() {
+            let problem = settings.table.error("with a script, `tables` takes only `headers`");
+            reader.problems.push(problem.fix("choose topic, key and columns in the script"));
+        }
+    }
+    if let (OnTruncate::Record, Some((place, _))) = (layout.truncate, section.entry("truncate")) {
+        reader.problems.push(
+            Problem::error("a script has no message for a truncate")
+                .at(place)
+                .fix("write `log` or `halt`"),
+        );
+    }
 }
 
 fn format(reader: &mut Reader<'_>, section: &Section) -> Format {

@@ -218,7 +218,7 @@ impl Reader<'_> {
     }
 
     pub fn properties_file(&mut self, path: &Path, named_at: Option<&Place>) -> Vec<Property> {
-        let file = files::read(path, Otherwise::Latin1)
+        let file = files::read(path, Otherwise::Latin1, files::SETTINGS_MIB)
             .map_err(|problem| Problem { place: named_at.cloned(), ..problem });
         self.note(file).map(|file| properties::parse(&file, self.problems)).unwrap_or_default()
     }

@@ -5,14 +5,16 @@ use std::time::Duration;
 use waybill_format::Layout;
 use waybill_format::properties::Property;
 use waybill_kafka::{Client, SinkSettings};
+use waybill_script::Script;
 
 use super::reader::{Reader, Section};
+use super::steps::Steps;
 use super::yaml::Node;
 use super::{Overrides, layout};
 
 const KAFKA_KEYS: [&str; 4] = ["brokers", "client", "partitions", "max_transaction_timeout_ms"];
 /// What brokers allow by default.
-const DEFAULT_MAX_TRANSACTION_TIMEOUT_MILLIS: i32 = 900_000;
+const DEFAULT_MAX_TRANSACTION_TIMEOUT_MILLIS: u64 = 900_000;
 
 pub enum Destination {
     Kafka(SinkSettings),
@@ -25,16 +27,36 @@ pub fn read(
     node: &Node,
     pipeline: &str,
     overrides: &Overrides,
+    steps: &Steps,
 ) -> Option<(Layout, Destination)> {
     let (kind, node) = reader.variant(node, &["kafka", "log", "blackhole"])?;
     let own_keys = if kind.value == "kafka" { &KAFKA_KEYS[..] } else { &[] };
     let section = reader.section(&kind.place, &node, &[own_keys, &layout::KEYS].concat());
-    let destination = match kind.value {
+    let mut destination = match kind.value {
         "kafka" => Destination::Kafka(kafka(reader, &section, pipeline, overrides)),
         "log" => Destination::Log,
         _ => Destination::Blackhole,
     };
-    Some((layout::read(reader, &section, pipeline), destination))
+    if let (Destination::Kafka(settings), Steps::Script(script)) = (&mut destination, steps) {
+        suit_script(settings, script);
+    }
+    Some((layout::read(reader, &section, pipeline, !matches!(steps, Steps::None)), destination))
+}
+
+pub fn defaults(pipeline: &str, client: Client) -> SinkSettings {
+    let max_transaction_timeout = Duration::from_millis(DEFAULT_MAX_TRANSACTION_TIMEOUT_MILLIS);
+    SinkSettings { pipeline: pipeline.into(), client, partitions: None, max_transaction_timeout }
+}
+
+/// Takes what the script's URLs say, where the settings are silent.
+pub fn suit_script(settings: &mut SinkSettings, script: &Script) {
+    let highest = script.target_urls().filter_map(|url| url.value.partition()).max();
+    settings.partitions =
+        settings.partitions.or(highest.filter(|&highest| highest > 0).map(|highest| highest + 1));
+    script
+        .target_urls()
+        .filter_map(|url| url.value.client_id.as_ref())
+        .for_each(|id| settings.client.default_id(id));
 }
 
 fn kafka(
@@ -54,14 +76,12 @@ fn kafka(
         ),
     }
     let longest = reader.number(section.get("max_transaction_timeout_ms"), 1000..=i32::MAX);
-    SinkSettings {
-        pipeline: pipeline.into(),
-        client,
-        partitions: reader.number(section.get("partitions"), 1..=100_000),
-        max_transaction_timeout: Duration::from_millis(
-            longest.unwrap_or(DEFAULT_MAX_TRANSACTION_TIMEOUT_MILLIS) as u64,
-        ),
-    }
+    let mut settings = defaults(pipeline, client);
+    settings.partitions = reader.number(section.get("partitions"), 1..=100_000);
+    longest
+        .into_iter()
+        .for_each(|millis| settings.max_transaction_timeout = Duration::from_millis(millis as u64));
+    settings
 }
 
 fn brokers(reader: &mut Reader<'_>, node: &Node) -> Vec<String> {

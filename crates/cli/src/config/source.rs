@@ -1,8 +1,11 @@
 //! The `source` section.
 
+use waybill_core::Place;
 use waybill_postgres::{Settings, SnapshotMode, Url};
 
+use super::file_source;
 use super::reader::Reader;
+use super::steps::Steps;
 use super::yaml::Node;
 
 const POSTGRES_KEYS: [&str; 6] =
@@ -10,9 +13,27 @@ const POSTGRES_KEYS: [&str; 6] =
 /// PostgreSQL's limit, in bytes.
 const LONGEST_NAME: usize = 63;
 
-pub fn read(reader: &mut Reader<'_>, node: &Node, pipeline: &str) -> Option<Settings> {
-    let (kind, node) = reader.variant(node, &["postgres"])?;
-    let section = reader.section(&kind.place, &node, &POSTGRES_KEYS);
+pub enum Source {
+    Postgres(Box<Settings>),
+    File(waybill_file::Settings),
+}
+
+pub fn read(reader: &mut Reader<'_>, node: &Node, pipeline: &str, steps: &Steps) -> Option<Source> {
+    let (kind, node) = reader.variant(node, &["postgres", "file"])?;
+    match kind.value {
+        "file" => file_source::read(reader, &kind.place, &node, steps).map(Source::File),
+        _ => postgres(reader, &kind.place, &node, pipeline)
+            .map(|settings| Source::Postgres(settings.into())),
+    }
+}
+
+fn postgres(
+    reader: &mut Reader<'_>,
+    place: &Place,
+    node: &Node,
+    pipeline: &str,
+) -> Option<Settings> {
+    let section = reader.section(place, node, &POSTGRES_KEYS);
 
     let url = reader.required(&section, "url", "postgres://user:password@host/database").and_then(
         |node| {

@@ -4,15 +4,11 @@
 //! is that file. A `records` block is what the page's pipeline delivers for the `sql` block above.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use crate::harness::{KAFKA, Running, Shop, assert_lines, in_source_order};
+use crate::harness::{KAFKA, Running, Shop, assert_lines, in_source_order, root};
 
 const WHILE_RUNNING: &str = "-- With waybill running:";
-
-fn root() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
-}
 
 fn pages() -> Vec<(PathBuf, String)> {
     let manual = std::fs::read_dir(root().join("docs")).unwrap().map(|entry| entry.unwrap().path());
@@ -25,12 +21,6 @@ fn blocks(page: &str) -> impl Iterator<Item = (&str, &str)> {
     page.split("\n```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap())
 }
 
-/// Examples share a broker, so each pipeline takes its shop's name.
-fn write(shop: &Shop, file: &str, text: &str) {
-    let own = |name: &str| name.replace("shop", &shop.name);
-    shop.write(&own(file), own(text));
-}
-
 /// Runs the pipeline, and compares all that it delivers with records in the manual's form.
 fn check_delivery(shop: &Shop, before: &str, changes: &str, expected: &str) {
     let mut delivered = 0;
@@ -41,7 +31,8 @@ fn check_delivery(shop: &Shop, before: &str, changes: &str, expected: &str) {
     let topics = expected.lines().filter_map(|line| line.split_whitespace().next());
     let topics: BTreeSet<_> = topics.map(|topic| topic.replace("shop", &shop.name)).collect();
     let records = in_source_order(&Vec::from_iter(topics));
-    let lines: Vec<_> = records.iter().map(|r| r.line().replace(&shop.name, "shop")).collect();
+    let lines: Vec<_> =
+        records.iter().map(|r| r.line().replace(&shop.name, "shop").replace('\0', r"\0")).collect();
     assert_lines(&lines, expected);
     assert_eq!(delivered, lines.len());
 }
@@ -57,7 +48,7 @@ fn every_example_gives_the_records_shown() {
                 ("sql", "") => sql = text,
                 ("records", "") => {
                     let shop = Shop::new("");
-                    files.iter().for_each(|(name, text)| write(&shop, name, text));
+                    files.iter().for_each(|(name, text)| shop.write_example(name, text));
                     let (before, changes) = sql.split_once(WHILE_RUNNING).unwrap_or((sql, ""));
                     check_delivery(&shop, before, changes, text);
                     compared += 1;
@@ -67,9 +58,9 @@ fn every_example_gives_the_records_shown() {
             }
         }
         let shop = Shop::new("");
-        files.iter().for_each(|(name, text)| write(&shop, name, text));
+        files.iter().for_each(|(name, text)| shop.write_example(name, text));
         for (name, text) in files.iter().filter(|(name, _)| *name == "pipeline.yaml") {
-            write(&shop, name, text);
+            shop.write_example(name, text);
             shop.waybill("check", &[]).succeeded();
         }
     }
@@ -79,9 +70,7 @@ fn every_example_gives_the_records_shown() {
 #[test]
 fn the_shop_example_gives_the_record_in_the_readme() {
     let shop = Shop::new("");
-    let read =
-        |name: &str| std::fs::read_to_string(root().join("examples/shop").join(name)).unwrap();
-    ["pipeline.yaml", "headers.properties"].iter().for_each(|name| write(&shop, name, &read(name)));
+    let read = shop.copy_example("shop");
     check_delivery(
         &shop,
         &read("schema.sql"),

@@ -86,7 +86,9 @@ impl Schema {
             &Type::Decimal { precision, scale } => Self::decimal(precision, scale, decimals),
             Type::Text | Type::Composite(_) => Self::of("string"),
             Type::Uuid => Self::logical("string", "io.debezium.data.Uuid"),
-            Type::Json | Type::Map => Self::logical("string", "io.debezium.data.Json"),
+            Type::Json | Type::Document | Type::Map => {
+                Self::logical("string", "io.debezium.data.Json")
+            }
             Type::Xml => Self::logical("string", "io.debezium.data.Xml"),
             Type::Enum(members) => Self::enumeration(&members.join(",")),
             Type::Bytes => Self::of("bytes"),

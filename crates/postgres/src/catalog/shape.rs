@@ -133,6 +133,7 @@ impl Definition {
                 (false, true) => OldRow::Whole,
                 (false, false) => OldRow::Key,
             },
+            holds_records: false,
         };
         Ok(Shape { table: Arc::new(table), codecs })
     }

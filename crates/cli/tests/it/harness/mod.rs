@@ -4,7 +4,8 @@ mod process;
 mod proxy;
 mod topics;
 
-use std::path::PathBuf;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
@@ -17,6 +18,22 @@ pub use self::topics::{Reader, Record, create_topic, producer, topic_names};
 
 pub static POSTGRES: LazyLock<Postgres> = LazyLock::new(|| Postgres::start("").unwrap());
 pub static KAFKA: LazyLock<Kafka> = LazyLock::new(|| Kafka::given_or_started().unwrap());
+
+pub fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+/// The same text, as different editors and systems save it.
+pub fn savings(text: &str) -> [Vec<u8>; 5] {
+    let windows = format!("\u{FEFF}{}", text.replace('\n', "\r\n"));
+    [
+        windows.clone().into_bytes(),
+        windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        format!("\n{}", text.replace('\n', "\n \n")).into_bytes(),
+        text.trim_end().into(),
+    ]
+}
 
 pub fn until(what: &str, mut is_so: impl FnMut() -> bool) {
     wait_for(what, || Ok(is_so().then_some(()))).unwrap();
@@ -76,6 +93,40 @@ impl Shop {
             "name: NAME\nsource:\n  postgres: {{url: ${{DATABASE_URL}}, {source}}}\nsink:\n  {sink}\n{top}"
         );
         self.write("pipeline.yaml", text.replace("NAME", &self.name));
+    }
+
+    /// The same, with a file source.
+    pub fn configure_file(&self, source: &str, sink: &str, top: &str) {
+        let text = format!(
+            "name: NAME\nsource:\n  file: {{{source}}}\nsink:\n  kafka: {{brokers: [${{BROKERS}}], {sink}}}\n{top}"
+        );
+        self.write("pipeline.yaml", text.replace("NAME", &self.name));
+    }
+
+    /// Examples share a broker, so the word `shop` in each becomes this shop's name.
+    pub fn write_example(&self, file: &str, text: &str) {
+        self.write(&file.replace("shop", &self.name), text.replace("shop", &self.name));
+    }
+
+    /// Copies a folder of `examples`. Returns a way to read its files.
+    pub fn copy_example(&self, name: &str) -> impl Fn(&str) -> String {
+        let folder = root().join("examples").join(name);
+        let files = std::fs::read_dir(&folder).unwrap();
+        let read = move |file: &str| std::fs::read_to_string(folder.join(file)).unwrap();
+        for file in files.map(|entry| entry.unwrap().file_name().into_string().unwrap()) {
+            self.write_example(&file, &read(&file));
+        }
+        read
+    }
+
+    pub fn append(&self, file: &str, contents: impl AsRef<[u8]>) {
+        let mut file =
+            std::fs::File::options().append(true).open(self.folder.path().join(file)).unwrap();
+        file.write_all(contents.as_ref()).unwrap();
+    }
+
+    pub fn run(&self, arguments: &[&str]) -> Ended {
+        Running::spawn(&mut self.command(arguments)).wait()
     }
 
     pub fn write(&self, file: &str, contents: impl AsRef<[u8]>) -> PathBuf {
@@ -154,7 +205,11 @@ impl Shop {
     /// Each record as `table key value headers`, without the transaction's id and numbering.
     pub fn lines(&self) -> Vec<String> {
         let line = |record: &Record| {
-            record.line().replace(&self.topic(""), "").replace(&self.name, "NAME")
+            record
+                .line()
+                .replace(&self.topic(""), "")
+                .replace(&self.name, "NAME")
+                .replace('\0', r"\0")
         };
         self.records().iter().map(line).collect()
     }

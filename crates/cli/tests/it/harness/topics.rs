@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
@@ -18,8 +18,10 @@ use super::KAFKA;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
+const LONGEST_COMMIT: Duration = Duration::from_secs(1);
+
 static ADMIN: LazyLock<AdminClient<DefaultClientContext>> =
-    LazyLock::new(|| config().create().unwrap());
+    LazyLock::new(|| config().set("isolation.level", "read_uncommitted").create().unwrap());
 
 fn config() -> ClientConfig {
     let mut config = ClientConfig::new();
@@ -77,7 +79,7 @@ impl Record {
 
     /// Its transaction's position in the log, and its own in that.
     pub fn place(&self) -> Option<(u64, u64)> {
-        let (_, position) = self.header("waybill.txn")?.split_once(':').unwrap();
+        let (_, position) = self.header("waybill.txn")?.split_once(':')?;
         Some((position.parse().unwrap(), self.number("waybill.seq").unwrap()))
     }
 
@@ -139,9 +141,15 @@ impl Reader {
         for ((topic, partition), &offset) in &self.next {
             partitions.add_partition_offset(topic, *partition, Offset::Offset(offset)).unwrap();
         }
-        // The ends that the first pass finds must not be older than this call.
+        // A commit shows a moment after it has succeeded; a transaction left open never does.
+        let start = Instant::now();
         let end = |(topic, partition): &(String, i32)| {
-            self.consumer.fetch_watermarks(topic, *partition, TIMEOUT).unwrap().1
+            let (_, written) = ADMIN.inner().fetch_watermarks(topic, *partition, TIMEOUT).unwrap();
+            let settled = || {
+                let (_, stable) = self.consumer.fetch_watermarks(topic, *partition, TIMEOUT)?;
+                Ok((stable >= written || start.elapsed() > LONGEST_COMMIT).then_some(stable))
+            };
+            wait_for("a commit to show", settled).unwrap()
         };
         let ends: HashMap<_, _> = self.next.keys().map(|key| (key.clone(), end(key))).collect();
         self.consumer.assign(&partitions).unwrap();

@@ -1,0 +1,117 @@
+//! The pipeline of a script that runs by itself.
+
+use std::path::Path;
+
+use waybill_core::{Located, Problem};
+use waybill_engine::Policy;
+use waybill_format::Layout;
+use waybill_kafka::Client;
+use waybill_script::Script;
+
+use super::reader::Reader;
+use super::steps::{self, Steps};
+use super::yaml::{Node, Yaml};
+use super::{Destination, Loaded, Overrides, Pipeline, Source, checked_name, file_source, sink};
+
+/// Where the vendor's engine takes its librdkafka settings from.
+const CLIENT_FILE: &str = "sqdata_kafka_producer.conf";
+
+pub fn load(reader: &mut Reader<'_>, path: &Path, overrides: &Overrides) -> Option<Loaded> {
+    let script = steps::script(reader, path, None, overrides)?;
+    let url = script.source_url().clone();
+    let Some(settings) = source_settings(&script, overrides) else {
+        let file = path.file_name().unwrap_or_default().display();
+        let fix = format!(
+            "name it in a pipeline file, whose source takes this one's place: `steps: [{{script: {file}}}]`"
+        );
+        return Some(Loaded::Step(
+            url.error("the script reads no file, so it cannot run by itself").fix(fix),
+        ));
+    };
+    let name = script
+        .job_name()
+        .cloned()
+        .unwrap_or_else(|| url.with(path.file_stem().unwrap_or_default().to_string_lossy().into()));
+    let name = checked_name(name.with(name.value.replace(['#', '$', '@', ' '], "_")))
+        .map_err(|problem| problem.fix("give the script a JOBNAME of letters and digits"));
+    let name = reader.note(name)?;
+    let mut sink = sink::defaults(&name, client(reader, &script, overrides));
+    sink::suit_script(&mut sink, &script);
+    let lacks_brokers = script
+        .target_urls()
+        .next()
+        .filter(|_| overrides.needs_brokers && sink.client.brokers().is_empty())
+        .map(|url| {
+            url.error("the script names no broker, so it cannot run by itself")
+                .fix("write kafka://host:port/…, or pass --brokers")
+        });
+
+    let steps = Steps::Script(script.into());
+    let source = Source::File(file_source::read(reader, &url.place, &settings, &steps)?);
+    let layout = Layout { is_scripted: true, ..Layout::new(&name) };
+    let (script, destination) = (steps.into_script(), Destination::Kafka(sink));
+    let pipeline =
+        Pipeline { name, source, script, layout, destination, policy: Policy::default() };
+    Some(lacks_brokers.map_or(Loaded::Pipeline(pipeline.into()), Loaded::Step))
+}
+
+/// The `file` section that `file://path?key=value&…` stands for. None if it is no file's URL.
+fn source_settings(script: &Script, overrides: &Overrides) -> Option<Node> {
+    let url = script.source_url();
+    let rest = match url.value.split_once("://") {
+        Some((scheme, rest)) => scheme.eq_ignore_ascii_case("file").then_some(rest)?,
+        None => &url.value,
+    };
+    let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
+    let mapped = || {
+        overrides
+            .variables
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(path))
+            .map(|(_, file)| file.as_str())
+    };
+    let path = if path.to_ascii_uppercase().starts_with("DD:") { mapped()? } else { path };
+
+    let mut pairs: Vec<_> = query
+        .split('&')
+        .filter(|pair| !pair.is_empty())
+        .map(|pair| pair.split_once('=').unwrap_or((pair, "true")))
+        .collect();
+    pairs.push(("path", path));
+    if pairs.iter().all(|(key, _)| !key.eq_ignore_ascii_case("decode")) {
+        pairs.push(("decode", if script.record_size().is_some() { "records" } else { "journal" }));
+    }
+    let scalar = |text: &str| url.with(Yaml::Scalar(Ok(text.into())).into());
+    Some(
+        url.with(
+            Yaml::Map(pairs.into_iter().map(|(key, value)| (scalar(key), scalar(value))).collect())
+                .into(),
+        ),
+    )
+}
+
+fn client(reader: &mut Reader<'_>, script: &Script, overrides: &Overrides) -> Client {
+    let file = reader.folder.join(CLIENT_FILE);
+    let properties = if file.exists() { reader.properties_file(&file, None) } else { Vec::new() };
+    let mut client = sink::client(reader, &properties);
+    let mut named = script
+        .target_urls()
+        .map(|url| url.with(&url.value.brokers))
+        .filter(|brokers| !brokers.value.is_empty());
+    match (&overrides.brokers, named.next()) {
+        (Some(brokers), _) => client.set_brokers(brokers),
+        (None, Some(first)) => {
+            client.set_brokers(std::slice::from_ref(first.value));
+            reader.problems.extend(misnamed(&first));
+            let other = named.find(|other| !other.value.eq_ignore_ascii_case(first.value));
+            reader.problems.extend(other.map(|other| other.error("this names other brokers than the first target, and a transaction is on one cluster").fix("name the same, or none")));
+        }
+        (None, None) => {}
+    }
+    client
+}
+
+fn misnamed(brokers: &Located<&String>) -> Option<Problem> {
+    (!brokers.value.split(',').all(sink::is_broker))
+        .then(|| brokers.error("this has no broker's address").fix("write kafka://host:port/…"))
+}

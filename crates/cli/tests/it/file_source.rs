@@ -1,0 +1,273 @@
+//! The file source, without a script.
+
+use std::collections::HashMap;
+
+use crate::harness::{Reader, Running, Shop, assert_lines, create_topic, savings, topic_names};
+
+fn values(shop: &Shop) -> Vec<String> {
+    shop.records().into_iter().map(|record| record.value.unwrap_or_default()).collect()
+}
+
+#[test]
+fn lines_are_messages_however_they_are_saved() {
+    let shop = Shop::new("");
+    shop.configure_file("path: in.txt", "", "");
+    shop.waybill("check", &[]).exited(2, &["the lines of a file need a topic"]);
+    shop.configure_file("path: in.txt", "topic: NAME.lines", "");
+    shop.try_catch_up().exited(1, &["in.txt cannot be read"]);
+    for saved in savings("één\n two \n") {
+        shop.write("in.txt", saved);
+        let printed = shop.waybill("run", &["--dry-run"]).succeeded().stdout;
+        let value = |line| {
+            serde_json::from_str::<serde_json::Value>(line).unwrap()["value"]
+                .as_str()
+                .unwrap()
+                .trim_end()
+                .to_owned()
+        };
+        assert_eq!(printed.lines().map(value).collect::<Vec<_>>(), ["één", " two"]);
+    }
+    shop.catch_up();
+    shop.append("in.txt", "more\n");
+    shop.try_catch_up().exited(1, &["line 2 of in.txt was delivered when it had no line end"]);
+    assert_eq!(values(&shop), ["één", " two"]);
+}
+
+#[test]
+fn a_file_that_was_replaced_or_cut_short_is_noticed_and_a_copy_is_not() {
+    let shop = Shop::new("");
+    shop.configure_file("path: in.txt, follow: true", "topic: NAME.lines", "");
+    let path = shop.write("in.txt", "a\nb\nc");
+    assert_eq!(shop.catch_up().delivered(), 2);
+    for (contents, said) in [("a\n", "cut short"), ("a\nB\nc\nd\n", "replaced or changed")] {
+        shop.write("in.txt", contents);
+        shop.try_catch_up().exited(1, &[said, "waybill reset"]);
+    }
+
+    let replace = |contents: &str| std::fs::rename(shop.write("new", contents), &path).unwrap();
+    let follow = |delivered: usize, contents: &str| {
+        let mut running = shop.spawn(&[]);
+        running.await_log("file read");
+        replace(contents);
+        running.await_that("the new line", |_| values(&shop).len() == delivered);
+        running
+    };
+    replace("a\nb\nc");
+    let running = follow(3, "a\nb\ncd\n");
+    replace("x\ny\nzz\nlonger\n");
+    running.wait().exited(1, &["replaced or changed"]);
+    replace("a\nb\ncd\n");
+    let running = follow(4, "a\nb\ncd\ne\n");
+    shop.write("in.txt", "rewritten in place\n");
+    running.wait().exited(1, &["in.txt has been"]);
+    assert_eq!(values(&shop), ["a", "b", "cd", "e"]);
+}
+
+#[test]
+fn a_journal_is_delivered_at_its_commits() {
+    let shop = Shop::new("");
+    shop.configure_file(
+        "path: in.jsonl, decode: journal",
+        "topic: NAME.all, kcop: {header.jcfs: 'ENTTYP,CCID,USER,UTC_TIMESTAMP'}",
+        "",
+    );
+    create_topic(&format!("{}.all", shop.name), 1, &[("retention.ms", "-1")]);
+    shop.write(
+        "in.jsonl",
+        r#"{"txn":"A","op":"insert","table":"T","key":["ID"],"after":{"ID":1,"N":1.50e1,"DOC":{"a":[1]}}}
+           {"txn":"B","op":"UPDATE","table":"T","key":["ID"],"before":{"ID":2},"after":{"ID":3},"user":"OWN"}
+           {"txn":"B","op":"commit","time":1629472353086,"user":"BATCH"}
+           {"txn":"A","op":"delete","table":"T","key":["ID"],"before":{"ID":4}}
+        "#,
+    );
+    shop.try_catch_up().exited(1, &["no commit for transaction `A`", "line 1 of in.jsonl"]);
+    assert_eq!(shop.records().len(), 2);
+    shop.append("in.jsonl", r#"{"txn":"A","op":"commit","time":"2021-08-21T00:00:00+02:00"}"#);
+    shop.catch_up();
+    let [b, a] = [
+        "B A_USER=OWN A_UTC_TIMESTAMP=2021-08-20 15:12:33.086000000000",
+        "A A_USER= A_UTC_TIMESTAMP=2021-08-20 22:00:00.000000000000",
+    ];
+    assert_lines(
+        &shop.lines(),
+        &format!(
+            r#"NAME.all {{"ID":2}} null A_ENTTYP=DL A_CCID={b}
+               NAME.all {{"ID":3}} {{"ID":3}} A_ENTTYP=UP A_CCID={b}
+               NAME.all {{"ID":1}} {{"ID":1,"N":15.0,"DOC":{{"a":[1]}}}} A_ENTTYP=PT A_CCID={a}
+               NAME.all {{"ID":4}} null A_ENTTYP=DL A_CCID={a}"#
+        ),
+    );
+}
+
+#[test]
+fn a_bad_journal_line_halts_its_transaction_or_becomes_a_dead_letter() {
+    let shop = Shop::new("");
+    shop.configure_file("path: in.jsonl, decode: journal", "", "");
+    let lines = [
+        r#"{"op":"insert","schema":"s","table":"t","after":{"id":1},"time":0}"#,
+        r#"{"txn":7,"op":"insert","schema":"s","table":"t","after":{"id":2}}"#,
+        r#"{"txn":7,"op":"insert","schema":"s","table":"t","after":[]}"#,
+        r#"{"txn":7,"op":"commit"}"#,
+        r#"{"op":"ins"#,
+    ];
+    shop.write("in.jsonl", lines.join("\n"));
+    create_topic(&format!("{}.s.t", shop.name), 1, &[("retention.ms", "-1")]);
+    shop.try_catch_up()
+        .exited(1, &["line 3 of in.jsonl (byte offset 133)", "field `after` is not an object"]);
+    assert_eq!(values(&shop), [r#"{"id":1}"#]);
+
+    shop.configure_file("path: in.jsonl, decode: journal", "", "on_bad_record: dead-letter");
+    shop.catch_up().said(&["dead letters: 2"]);
+    assert_lines(
+        &values(&shop),
+        r#"{"position":{"file":"in.jsonl","line":3,"offset":133,"transaction":"7"},"reason":"its field `after` is not an object"}
+           {"position":{"file":"in.jsonl","line":5,"offset":217},"reason":"it is not valid JSON, at column 10"}
+           {"id":2}
+           {"id":1}"#,
+    );
+}
+
+#[test]
+fn old_times_that_retention_would_delete_are_warned_of() {
+    let shop = Shop::new("");
+    shop.configure_file("path: in.jsonl, decode: journal", "", "");
+    shop.write("in.jsonl", r#"{"op":"insert","table":"t","after":{"id":1},"time":"2001-01-01"}"#);
+    shop.catch_up().said(&["older than its `retention.ms`"]);
+}
+
+#[test]
+fn debezium_s_json_gives_back_what_postgresql_gives() {
+    let shop = Shop::new(
+        r"CREATE TABLE t (id int PRIMARY KEY, n numeric(6,2), v numeric, d date, at timestamp, tm time(3), b bytea, s text)",
+    );
+    let dry_run = |sink: &str| {
+        shop.configure_all("", &format!("log: {{{sink}}}"), "");
+        shop.waybill("run", &["--dry-run", "--until-caught-up"]).succeeded().stdout
+    };
+    shop.sql(r"INSERT INTO t VALUES (1, -0.5, 12.340, '1969-12-31', '2024-02-29 01:02:03.4', '23:59:59.5', '\x00ff', 'é'), (2, NULL, NULL, NULL, NULL, NULL, NULL, NULL)");
+    let direct = dry_run("format: json");
+    shop.write("in.jsonl", dry_run("format: debezium, schemas: true") + "null\n");
+
+    shop.configure_file("path: in.jsonl, decode: debezium", "", "");
+    shop.catch_up();
+    let line = |line| {
+        let record: serde_json::Value = serde_json::from_str(line).unwrap();
+        format!("t {} {}", record["key"].as_str().unwrap(), record["value"].as_str().unwrap())
+    };
+    assert_eq!(shop.lines(), direct.lines().map(line).collect::<Vec<_>>());
+    assert_eq!(shop.lines().len(), 2);
+}
+
+#[test]
+fn records_in_each_framing() {
+    let records: [&[u8]; 3] = [b"\xF1\x4A\x01\x5C", b"\xF2\xC1\x00\x0D", b"\xF3\xC1\x0B\x0C"];
+    let word = |body: &[u8]| [&[0, body.len() as u8 + 4, 0, 0], body].concat();
+    let variable = records.map(word);
+    for (settings, file, third) in [
+        ("", records.concat(), 8),
+        ("record_length: 5", records.map(|record| [record, b"\n"].concat()).concat(), 10),
+        ("framing: rdw", variable.concat(), 20),
+        (
+            "framing: rdw, rdw_counts_itself: false, rdw_byte_order: little",
+            records.map(|record| [&[0, 0, 4, 0], record].concat()).concat(),
+            20,
+        ),
+        ("framing: blocked", [word(&variable[0]), word(&variable[1..].concat())].concat(), 28),
+    ] {
+        let shop = Shop::new("");
+        shop.write("item.cpy", "       01 ITEM.\n          05 ID PIC 9.\n          05 MARK PIC X.\n          05 PRICE PIC S99V9 COMP-3.\n");
+        shop.configure_file(
+            &format!("path: in.bin, decode: records, copybook: item.cpy, ccsid: 273, {settings}"),
+            "tables: {ITEM: {key: [ID]}}",
+            "",
+        );
+        shop.write("in.bin", &file);
+        let said = [
+            &format!("record 3 of in.bin (byte offset {third})"),
+            &*format!(
+                "field `PRICE`, at byte 2 of the record and {} of the file, is not a packed decimal: X'0B0C'",
+                third + 2
+            ),
+        ];
+        shop.try_catch_up().exited(1, &said);
+        shop.write(
+            "in.bin",
+            file.iter().map(|&byte| if byte == 0x0B { 0x09 } else { byte }).collect::<Vec<_>>(),
+        );
+        shop.catch_up();
+        assert_lines(
+            &shop.lines(),
+            r#"NAME.ITEM {"ID":1} {"ID":1,"MARK":"Ä","PRICE":1.5}
+               NAME.ITEM {"ID":2} {"ID":2,"MARK":"A","PRICE":0.0}
+               NAME.ITEM {"ID":3} {"ID":3,"MARK":"A","PRICE":9.0}"#,
+        );
+    }
+}
+
+#[test]
+fn a_growing_journal_arrives_whole_and_once_through_crashes() {
+    const OPEN: usize = 5;
+    let shop = Shop::new("");
+    shop.configure_file("path: in.jsonl, decode: journal, follow: true", "topic: NAME.all", "");
+    shop.write("in.jsonl", "");
+    create_topic(&format!("{}.all", shop.name), 3, &[]);
+    let mut random = fastrand::Rng::with_seed(1);
+    let (mut open, mut next_id, mut committed) =
+        (Vec::from_iter((0..OPEN).map(|txn| (txn, Vec::new()))), 0, HashMap::new());
+    let (mut reader, mut seen) =
+        (Reader::new(&topic_names(&shop.name)), HashMap::<_, Vec<_>>::new());
+
+    for round in 0..12 {
+        let mut text = String::new();
+        for _ in 0..2000 {
+            let (txn, ids) = &mut open[random.usize(..OPEN)];
+            next_id += 1;
+            if !ids.is_empty() && random.u8(..20) == 0 {
+                text += &format!("{{\"txn\":{txn},\"op\":\"commit\"}}\n");
+                committed.insert(
+                    std::mem::replace(txn, OPEN + next_id).to_string(),
+                    std::mem::take(ids),
+                );
+            } else {
+                text += &format!(
+                    "{{\"txn\":{txn},\"op\":\"insert\",\"table\":\"t\",\"key\":[\"id\"],\"after\":{{\"id\":{next_id}}}}}\n"
+                );
+                ids.push(next_id as u64);
+            }
+        }
+        let (first, rest) = text.split_at(random.usize(200 * 60..text.len() - 200 * 60));
+        shop.append("in.jsonl", first);
+        let failpoint = ["before-commit:1", "after-commit:1"][round % 2];
+        let running = Running::spawn(
+            shop.command(&["run", "pipeline.yaml"]).env("WAYBILL_FAILPOINT", failpoint),
+        );
+        running.wait().said(&["failpoint"]);
+        shop.append("in.jsonl", rest);
+    }
+    shop.catch_up();
+    let mut records = reader.read();
+    records.sort_by_key(|record| record.number("waybill.seq"));
+    for record in records {
+        seen.entry(record.header("waybill.txn").unwrap().to_owned())
+            .or_default()
+            .push(record.json()["id"].as_u64().unwrap());
+    }
+    assert!(seen == committed && committed.len() > 500);
+}
+
+#[test]
+fn a_newer_instance_fences_the_older_which_exits() {
+    let shop = Shop::new("");
+    shop.configure_file("path: in.txt, follow: true", "topic: NAME.lines", "");
+    shop.write("in.txt", "");
+    let [older, mut newer] = [(); 2].map(|()| {
+        let mut running = shop.spawn(&[]);
+        running.await_log("file read");
+        running
+    });
+    shop.append("in.txt", "once\n");
+    older.wait().exited(1, &["a newer instance of this pipeline has fenced this one"]);
+    newer.await_that("the line", |_| !values(&shop).is_empty());
+    newer.stop();
+    assert_eq!(values(&shop), ["once"]);
+}

@@ -1,0 +1,50 @@
+//! The source's part of the checkpoint. It is stored data: every later release must read it.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use waybill_core::{Error, Position, Result};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Point {
+    pub offset: u64,
+    /// The lines or records ahead of it.
+    pub count: u64,
+}
+
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Mark {
+    /// Every transaction that ends by here is delivered.
+    pub end: Point,
+    /// The CRC-32 of all the bytes ahead of `end`.
+    pub checksum: u32,
+    /// The first line of the oldest journal transaction that is open at `end`.
+    pub oldest_open: Option<Point>,
+    /// What remains of the block that `end` is in.
+    pub block_left: u64,
+    /// The last line had no line end.
+    pub is_mid_line: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    file: Mark,
+}
+
+impl Mark {
+    pub fn parse(json: &RawValue) -> Result<Self> {
+        serde_json::from_str(json.get()).map(|Stored { file }| file).map_err(|error| {
+            Error::stop(format!("the checkpoint is not that of a file source: {error}"))
+                .fix("give this pipeline a `name` of its own")
+        })
+    }
+}
+
+impl Position for Mark {
+    fn to_json(&self) -> serde_json::Result<Box<RawValue>> {
+        serde_json::value::to_raw_value(&Stored { file: *self })
+    }
+
+    fn confirm(self: Arc<Self>) {}
+}

@@ -1,0 +1,81 @@
+//! Record files. Each record is an insert, and a transaction of its own.
+
+use std::sync::Arc;
+
+use waybill_core::calendar::now_micros;
+use waybill_core::{Batch, Error, Op, Record, Result, Spot};
+use waybill_mainframe::{Frame, Framing};
+
+use crate::input::Input;
+use crate::mark::Mark;
+use crate::tables::{Tables, lone_transaction};
+
+pub struct Records {
+    pub framing: Framing,
+    pub block_left: u64,
+}
+
+impl Records {
+    pub fn decode(
+        &mut self,
+        input: &mut Input,
+        tables: &mut Tables,
+        is_final: bool,
+        batch: &mut Batch,
+    ) -> Result<()> {
+        let time = now_micros();
+        while !batch.is_full() {
+            let (bytes, spot) = (input.window.unread(), input.spot("record", input.window.at));
+            let (length, record) = match self.framing.next(bytes, self.block_left) {
+                Frame::Record { skip, length, is_spanned, block_left }
+                    if skip + length <= bytes.len() =>
+                {
+                    self.block_left = block_left;
+                    let (data, spot) = (
+                        &bytes[skip..skip + length],
+                        Spot { offset: spot.offset + skip as u64, ..spot },
+                    );
+                    let images = match is_spanned {
+                        true => Err(Error::bad_record("it is part of a spanned record")
+                            .fix("copy the data set to one with RECFM=VB")),
+                        false => tables.of_record(data, spot.offset, &mut batch.values),
+                    };
+
+                    let record = match images {
+                        Ok(images) => images.into_change(
+                            Op::Insert,
+                            lone_transaction(&spot, time).into(),
+                            1,
+                            spot,
+                        ),
+                        Err(error) => Record::bad(spot, error, data, None),
+                    };
+                    (skip + length, record)
+                }
+                Frame::Broken(why) => {
+                    return Err(Error::stop(format!("{spot} cannot be found: {why}"))
+                        .fix("check `framing`, and that the transfer was binary and kept the descriptor words"));
+                }
+                _ if !is_final || (bytes.is_empty() && self.block_left == 0) => return Ok(()),
+                frame => {
+                    let needed = match frame {
+                        Frame::Record { skip, length, .. } => skip + length,
+                        _ => bytes.len() + 1,
+                    };
+                    let message = format!(
+                        "it is short: the file ends after {} of at least {needed} bytes",
+                        bytes.len()
+                    );
+                    let error = Error::bad_record(message)
+                        .fix("check the record length, and that the whole file has arrived");
+                    self.block_left = 0;
+                    (bytes.len(), Record::bad(spot, error, bytes, None))
+                }
+            };
+            batch.push(record);
+            input.consume(length);
+            batch.commit(Arc::new(Mark { block_left: self.block_left, ..input.mark() }));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,210 @@
+//! One run over a file: reading on, waiting for more, and ending.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::value::RawValue;
+use waybill_core::calendar::now_micros;
+use waybill_core::{
+    Batch, Error, Flow, Lease, Message, ReadProgress, Reading, Record, Result, Resume, Source,
+    Spot, Stop, Table,
+};
+
+use crate::debezium::Envelopes;
+use crate::input::Input;
+use crate::journal::Journal;
+use crate::lines::{LONGEST_LINE, Line, Lines, not_text};
+use crate::mark::Mark;
+use crate::records::Records;
+use crate::tables::Tables;
+use crate::{Decode, RecordLayout, Settings, cells};
+
+const FOLLOW_POLL: Duration = Duration::from_millis(20);
+
+pub struct FileSource {
+    settings: Settings,
+    stop: Stop,
+    run: Option<Run>,
+    /// Where `--until-caught-up` ends. Recovery does not move it.
+    finish_at: Option<u64>,
+}
+
+struct Run {
+    input: Input,
+    tables: Tables,
+    decoder: Decoder,
+    /// Nothing more was found at the last read.
+    is_at_end: bool,
+    has_caught_up: bool,
+}
+
+enum Decoder {
+    Messages { is_mid_line: bool },
+    Journal(Box<Journal>),
+    Debezium(Envelopes),
+    Records(Records),
+}
+
+impl FileSource {
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, stop: Stop::default(), run: None, finish_at: None }
+    }
+
+    /// Fails if the file cannot be read. Otherwise returns its table, if that is known beforehand.
+    pub fn inspect(settings: &Settings) -> Result<Option<Arc<Table>>> {
+        let input = Input::open(&settings.path, &Mark::default(), &Stop::default())?;
+        let is_known = matches!(
+            (settings.decode, &settings.layout),
+            (Decode::Records(_), RecordLayout::Copybook(_))
+        );
+        is_known.then(|| Tables::new(settings, &input.name).only()).transpose()
+    }
+}
+
+impl Source for FileSource {
+    fn lease(&mut self, stop: &Stop) -> Result<Lease> {
+        self.stop = stop.clone();
+        Ok(Lease::NotOffered)
+    }
+
+    fn open(&mut self, resume: Resume<&RawValue>) -> Result<()> {
+        let mark = match resume {
+            Resume::From(json) => Mark::parse(json)?,
+            Resume::Fresh | Resume::Untracked => Mark::default(),
+        };
+        let mut input = Input::open(&self.settings.path, &mark, &self.stop)?;
+        if self.settings.until_caught_up && self.settings.follow {
+            let size = input.size()?;
+            input.end_at(*self.finish_at.get_or_insert(size));
+        }
+        match resume {
+            Resume::Untracked => {
+                tracing::info!("reading {} from its start, as no checkpoint is kept", input.name)
+            }
+            _ => tracing::info!("reading {} from byte {}", input.name, mark.end.offset),
+        }
+        let decoder = match self.settings.decode {
+            Decode::None => Decoder::Messages { is_mid_line: mark.is_mid_line },
+            Decode::Journal => Decoder::Journal(Box::default()),
+            Decode::Debezium => Decoder::Debezium(Envelopes::default()),
+            Decode::Records(framing) => {
+                Decoder::Records(Records { framing, block_left: mark.block_left })
+            }
+        };
+        let tables = Tables::new(&self.settings, &input.name);
+        self.run = Some(Run { input, tables, decoder, is_at_end: false, has_caught_up: false });
+        Ok(())
+    }
+
+    fn read(&mut self, batch: &mut Batch) -> Result<Flow> {
+        let run = self.run.as_mut().ok_or_else(|| Error::retry("the file is not open"))?;
+        let is_final = run.is_at_end && !self.settings.follow;
+        run.decode(is_final, batch)?;
+        let is_drained = run.is_at_end && !batch.is_full();
+        if !run.has_caught_up {
+            run.has_caught_up = is_drained;
+            let (name, done) = (run.input.name.to_string(), run.input.window.at.offset);
+            let total = run.input.size()?;
+            batch.progress = Some(ReadProgress {
+                reading: Reading::File,
+                name,
+                done,
+                total,
+                finished: is_drained,
+            });
+        }
+        if batch.is_full() {
+            return Ok(Flow::Backlog);
+        } else if is_drained && (is_final || self.settings.until_caught_up) {
+            if let (Decoder::Journal(journal), true) = (&run.decoder, is_final) {
+                journal.check_finished(&run.input)?;
+            }
+            return Ok(Flow::Finished);
+        } else if is_drained && batch.entries.is_empty() {
+            self.stop.sleep(FOLLOW_POLL)?;
+            run.input.follow_name(&self.stop)?;
+        }
+        run.is_at_end = !run.input.fill()?;
+        Ok(if run.is_at_end { Flow::Live } else { Flow::Backlog })
+    }
+
+    fn close(&mut self) {
+        self.run = None;
+    }
+}
+
+impl Run {
+    /// Decodes what has been read, until the batch is full. With `is_final`, no more will come.
+    fn decode(&mut self, is_final: bool, batch: &mut Batch) -> Result<()> {
+        let Self { input, tables, decoder, is_at_end, .. } = self;
+        if let Decoder::Records(records) = decoder {
+            return records.decode(input, tables, is_final, batch);
+        }
+        let is_json = !matches!(decoder, Decoder::Messages { .. });
+        let lines = Lines::of(input, is_json)?;
+        loop {
+            if let Decoder::Journal(journal) = decoder {
+                journal.deliver(input, lines, tables, batch)?;
+            }
+            let line = lines.next(&input.window);
+            let spot = input.spot("line", input.window.at);
+            if line.length > LONGEST_LINE {
+                return Err(Error::stop(format!("{spot} is longer than the limit of 16 MiB"))
+                    .fix("shorten the line; if the file holds records, set `decode: records`"));
+            }
+            // A writer may leave the line end off its last line, and a JSON object shows its own end.
+            let is_whole = line.is_ended
+                || is_final
+                || (*is_at_end && is_json && line.as_str().and_then(cells::Object::parse).is_ok());
+            if batch.is_full() || !is_whole || line.length == 0 {
+                return Ok(());
+            }
+
+            let (length, is_ended, entries) = (line.length, line.is_ended, batch.entries.len());
+            match decoder {
+                Decoder::Messages { is_mid_line } => {
+                    if std::mem::take(is_mid_line) && !line.is_blank() {
+                        return Err(Error::stop(format!(
+                            "line {} of {} was delivered when it had no line end, and has grown since",
+                            spot.number - 1, spot.file
+                        ))
+                        .fix("put a line end after what was delivered; for a file that grows, set `follow: true`"));
+                    }
+                    message(line, spot).into_iter().for_each(|record| batch.push(record));
+                }
+                _ if line.is_blank() => {}
+                Decoder::Debezium(envelopes) => envelopes.decode(&line, spot, tables, batch),
+                Decoder::Journal(journal) => journal.scan(&line, input, tables, batch)?,
+                Decoder::Records(_) => {}
+            }
+            input.consume(length);
+            if batch.entries.len() > entries {
+                let oldest_open = if let Decoder::Journal(journal) = decoder {
+                    journal.oldest_open()
+                } else {
+                    None
+                };
+                batch.commit(Arc::new(Mark {
+                    oldest_open,
+                    is_mid_line: !is_ended,
+                    ..input.mark()
+                }));
+            }
+        }
+    }
+}
+
+fn message(line: Line<'_>, spot: Spot) -> Option<Record> {
+    if line.is_blank() {
+        return None;
+    }
+    Some(match line.text {
+        Some(text) => Record::Message(Message {
+            value: Some(text.into()),
+            time: now_micros(),
+            spot: Some(spot),
+            ..Message::default()
+        }),
+        None => Record::bad(spot, not_text(), &[], None),
+    })
+}

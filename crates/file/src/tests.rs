@@ -1,0 +1,116 @@
+//! Resuming from every position, and the codecs. Whole pipelines are tested in `cli`.
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::RngSeed;
+use serde_json::value::RawValue;
+use waybill_core::{Batch, Entry, Flow, Record, Resume, Source};
+
+use super::*;
+use crate::cells::without_exponent;
+
+/// Each transaction's line numbers, negative for bad ones, and the position after it.
+fn read(
+    path: &std::path::Path,
+    decode: Decode,
+    from: Option<&RawValue>,
+) -> Vec<(Vec<i64>, Box<RawValue>)> {
+    let (layout, encoding) = (RecordLayout::Script, Encoding::default());
+    let mut source = FileSource::new(Settings {
+        path: path.into(),
+        follow: true,
+        decode,
+        layout,
+        encoding,
+        until_caught_up: true,
+    });
+    source.open(from.map_or(Resume::Fresh, Resume::From)).unwrap();
+    let (mut transactions, mut lines, mut flow) = (Vec::new(), Vec::new(), Flow::Live);
+    while flow != Flow::Finished {
+        let mut batch = Batch::default();
+        flow = source.read(&mut batch).unwrap();
+        for entry in batch.entries {
+            match entry {
+                Entry::Record(record) => {
+                    let sign = if matches!(record, Record::Bad(_)) { -1 } else { 1 };
+                    lines.push(sign * record.spot().unwrap().number as i64);
+                }
+                Entry::Commit(position) => {
+                    transactions.push((std::mem::take(&mut lines), position.to_json().unwrap()))
+                }
+            }
+        }
+    }
+    transactions
+}
+
+const PIECES: [&str; 20] = [
+    r#"{"op":"insert","table":"t","after":{"#,
+    r#"{"op":"c","source":{"table":"t"},"after":{"#,
+    r#""a":"#,
+    r#""b":"#,
+    "1e9",
+    "-0.5",
+    "[1]",
+    r#""\ud800""#,
+    r#""é""#,
+    "null",
+    ",",
+    "}",
+    "}}\n",
+    "}}\n",
+    "\r",
+    "\0",
+    r#"{"value":"#,
+    r#"},"key":["a"]}"#,
+    "\u{FEFF}",
+    "\n",
+];
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+    #[test]
+    fn a_journal_resumes_from_any_commit(
+        script in vec((0..3usize, 0..6), 0..25),
+        end in select(&["\n", "\r\n", "\r"][..]),
+        is_utf16: bool,
+    ) {
+        let (mut text, mut open, mut expected) = ("\u{FEFF}".to_owned(), [vec![], vec![], vec![]], Vec::new());
+        for (number, &(txn, kind)) in (1..).zip(&script) {
+            let change = r#""op":"insert","table":"t","after":{"a":"😀"}"#;
+            text += &match kind {
+                0 => (expected.push(std::mem::take(&mut open[txn])), format!(r#"{{"txn":{txn},"op":"commit"}}"#)),
+                1 => (expected.push(vec![number]), format!("{{{change}}}")),
+                2 => (expected.push(vec![-number]), "{".into()),
+                3 => ((), " ".into()),
+                _ => (open[txn].push(number), format!(r#"{{"txn":{txn},{change}}}"#)),
+            }.1;
+            text += end;
+        }
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, if is_utf16 { text.encode_utf16().flat_map(u16::to_be_bytes).collect() } else { text.into_bytes() }).unwrap();
+
+        let whole = read(file.path(), Decode::Journal, None);
+        let lines = |read: &[(Vec<i64>, _)]| read.iter().map(|(lines, _)| lines.clone()).collect::<Vec<_>>();
+        prop_assert_eq!(lines(&whole), &expected[..]);
+        for (index, (_, position)) in whole.iter().enumerate() {
+            prop_assert_eq!(lines(&read(file.path(), Decode::Journal, Some(position))), &expected[index + 1..]);
+        }
+    }
+
+    #[test]
+    fn any_line_is_a_change_or_a_bad_record(pieces in vec(select(&PIECES[..]), 0..12), is_journal: bool) {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, pieces.concat()).unwrap();
+        let transactions = read(file.path(), if is_journal { Decode::Journal } else { Decode::Debezium }, None);
+        prop_assert!(transactions.iter().all(|(lines, _)| lines.len() == 1));
+    }
+
+    #[test]
+    fn an_exponent_only_moves_the_point(number in r"-?(0|[1-9][0-9]{0,4})(\.[0-9]{1,4})?[eE][-+]?[0-9]{1,2}") {
+        let plain = without_exponent(&number).unwrap();
+        prop_assert_eq!(serde_json::from_str::<&RawValue>(&plain).unwrap().get().parse::<f64>(), number.parse());
+    }
+}

@@ -1,0 +1,26 @@
+//! Text as punched cards, in which a character's column matters.
+
+/// A character, and its offset in the file.
+pub type Char = (usize, char);
+
+/// Each line and its offset. Transfers leave any line end, and some a Ctrl-Z after the last.
+pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    const ENDS: [char; 4] = ['\r', '\n', '\u{85}', '\x1A'];
+    let pieces = text.split_inclusive(ENDS).scan(0, |start, piece| {
+        *start += piece.len();
+        Some((*start - piece.len(), piece.trim_end_matches(ENDS)))
+    });
+    pieces.filter(|(_, line)| !line.trim().is_empty())
+}
+
+/// One character a column. A tab advances to the next multiple of 8.
+pub fn columns(start: usize, line: &str) -> Vec<Char> {
+    let mut columns = Vec::with_capacity(line.len());
+    for (at, character) in line.char_indices() {
+        match character {
+            '\t' => columns.resize((columns.len() + 1).next_multiple_of(8), (start + at, ' ')),
+            _ => columns.push((start + at, character)),
+        }
+    }
+    columns
+}

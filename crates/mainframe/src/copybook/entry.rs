@@ -1,0 +1,248 @@
+//! One entry of a copybook: a level, a name and clauses.
+
+use waybill_core::{Located, Place, Problem};
+
+use super::picture::{self, Picture};
+use super::words::PERIOD;
+use super::{MOST_ITEMS, MOST_OCCURRENCES};
+use crate::number::Sign;
+
+type Word = Located<String>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Usage {
+    Display,
+    National,
+    Packed,
+    Binary,
+    Float(usize),
+    Pointer,
+}
+
+const CLAUSES: [&str; 21] = [
+    "PIC",
+    "PICTURE",
+    "USAGE",
+    "SIGN",
+    "LEADING",
+    "TRAILING",
+    "OCCURS",
+    "REDEFINES",
+    "VALUE",
+    "VALUES",
+    "SYNC",
+    "SYNCHRONIZED",
+    "JUST",
+    "JUSTIFIED",
+    "BLANK",
+    "INDEXED",
+    "ASCENDING",
+    "DESCENDING",
+    "IS",
+    "GLOBAL",
+    "EXTERNAL",
+];
+
+pub struct Entry {
+    pub level: u8,
+    /// Of its name, or else its level.
+    pub place: Place,
+    pub name: Option<String>,
+    pub picture: Option<Picture>,
+    pub usage: Option<Usage>,
+    pub sign: Option<Sign>,
+    /// The least and the most.
+    pub occurs: Option<(usize, usize)>,
+    /// A name, then the groups that it is in.
+    pub depending_on: Vec<Word>,
+    pub redefines: Option<Word>,
+    pub synchronized: bool,
+    pub blank_when_zero: bool,
+}
+
+pub fn parse(words: &[Word], problems: &mut Vec<Problem>) -> Vec<Entry> {
+    let mut entries = Vec::new();
+    for sentence in words.split(|word| word.value == PERIOD) {
+        match Clauses(sentence).entry() {
+            Ok(entry) => entries.extend(entry),
+            Err(problem) => problems.push(problem),
+        }
+        if let Some(extra) = entries.get(MOST_ITEMS) {
+            let message = format!("the copybook passes the limit of {MOST_ITEMS} items");
+            problems.push(Problem::error(message).at(&extra.place));
+            break;
+        }
+    }
+    entries
+}
+
+fn usage(word: &str) -> Option<Usage> {
+    Some(match word.to_ascii_uppercase().replace("COMPUTATIONAL", "COMP").as_str() {
+        "DISPLAY" => Usage::Display,
+        "NATIONAL" => Usage::National,
+        "COMP-3" | "PACKED-DECIMAL" => Usage::Packed,
+        "COMP" | "COMP-0" | "COMP-4" | "COMP-5" | "BINARY" => Usage::Binary,
+        "COMP-1" => Usage::Float(4),
+        "COMP-2" => Usage::Float(8),
+        "POINTER" | "INDEX" => Usage::Pointer,
+        _ => return None,
+    })
+}
+
+fn is(word: &Word, keywords: &[&str]) -> bool {
+    keywords.iter().any(|keyword| word.value.eq_ignore_ascii_case(keyword))
+}
+
+fn is_name(word: &Word) -> bool {
+    let is_number = word.value.bytes().all(|byte| byte.is_ascii_digit());
+    let is_legal = word.value.chars().all(|c| c.is_alphanumeric() || "-_#$@:".contains(c));
+    is_legal && !is_number && !is(word, &CLAUSES) && usage(&word.value).is_none()
+}
+
+/// The words of an entry that are yet to be read.
+struct Clauses<'a>(&'a [Word]);
+
+impl<'a> Clauses<'a> {
+    fn take_if(&mut self, test: impl Fn(&Word) -> bool) -> Option<&'a Word> {
+        self.0.first().filter(|word| test(word))?;
+        self.0.split_off_first()
+    }
+
+    fn skip(&mut self, keywords: &[&str]) -> bool {
+        self.take_if(|word| is(word, keywords)).is_some()
+    }
+
+    fn after(&mut self, keyword: &Word, wanted: &str) -> Result<&'a Word, Problem> {
+        let missing = || keyword.error(format!("`{}` must be followed by {wanted}", keyword.value));
+        self.0.split_off_first().ok_or_else(missing)
+    }
+
+    /// None for one that takes no space.
+    fn entry(&mut self) -> Result<Option<Entry>, Problem> {
+        while self.skip(&["EJECT", "SKIP1", "SKIP2", "SKIP3"]) {}
+        if self.skip(&["EXEC"]) {
+            // A table's declaration, ahead of its host variables.
+            while self.take_if(|word| !is(word, &["END-EXEC"])).is_some() {}
+            self.skip(&["END-EXEC"]);
+        }
+        let Some(first) = self.0.split_off_first() else { return Ok(None) };
+        let level = match first.value.parse::<u8>() {
+            Ok(level @ 1..=49) => level,
+            Ok(77) => 1,
+            Ok(66 | 88) => {
+                let picture = self.0.iter().find(|word| is(word, &["PIC", "PICTURE"]));
+                return picture.map_or(Ok(None), |_| Err(lacks_period(first)));
+            }
+            _ if is(first, &["COPY"]) => {
+                return Err(first
+                    .error("`COPY` is not supported")
+                    .fix("put that copybook's text here"));
+            }
+            _ => {
+                return Err(first
+                    .error(format!("expected a level number, not `{}`", first.value))
+                    .fix("start each entry with a level from 01 to 49, and end it with a period"));
+            }
+        };
+        let name = self.take_if(is_name);
+        let mut entry = Entry {
+            level,
+            place: name.unwrap_or(first).place.clone(),
+            name: name.filter(|name| !is(name, &["FILLER"])).map(|name| name.value.clone()),
+            picture: None,
+            usage: None,
+            sign: None,
+            occurs: None,
+            depending_on: Vec::new(),
+            redefines: None,
+            synchronized: false,
+            blank_when_zero: false,
+        };
+        while let Some(keyword) = self.0.split_off_first() {
+            if keyword.value.parse::<u8>().is_ok() {
+                return Err(lacks_period(name.unwrap_or(first)));
+            }
+            self.clause(keyword, &mut entry)?;
+        }
+        Ok(Some(entry))
+    }
+
+    fn clause(&mut self, keyword: &Word, entry: &mut Entry) -> Result<(), Problem> {
+        self.skip(&["IS", "ARE"]);
+        match keyword.value.to_ascii_uppercase().as_str() {
+            "USAGE" | "SIGN" | "IS" | "GLOBAL" | "EXTERNAL" => {}
+            "PIC" | "PICTURE" => {
+                entry.picture = Some(picture::parse(self.after(keyword, "a picture")?)?)
+            }
+            "REDEFINES" => entry.redefines = Some(self.after(keyword, "a name")?.clone()),
+            "OCCURS" => self.occurs(keyword, entry)?,
+            position @ ("LEADING" | "TRAILING") => {
+                let separate = self.skip(&["SEPARATE"]);
+                self.skip(&["CHARACTER"]);
+                entry.sign = Some(Sign { leading: position == "LEADING", separate });
+            }
+            "VALUE" | "VALUES" => {
+                self.skip(&["ALL"]);
+                self.after(keyword, "a value")?;
+            }
+            "SYNC" | "SYNCHRONIZED" => {
+                self.skip(&["LEFT", "RIGHT"]);
+                entry.synchronized = true;
+            }
+            "JUST" | "JUSTIFIED" => _ = self.skip(&["RIGHT"]),
+            "BLANK" => {
+                self.skip(&["WHEN"]);
+                entry.blank_when_zero = self.skip(&["ZERO", "ZEROS", "ZEROES"]);
+            }
+            "INDEXED" | "ASCENDING" | "DESCENDING" => {
+                while self.skip(&["IS"]) || self.take_if(is_name).is_some() {}
+            }
+            other => {
+                let unknown = || {
+                    let known = CLAUSES.iter().chain(&["COMP", "COMP-3", "BINARY", "DISPLAY"]);
+                    keyword
+                        .error(format!("unknown clause `{}`", keyword.value))
+                        .suggest(other, known)
+                };
+                entry.usage = Some(usage(other).ok_or_else(unknown)?);
+            }
+        }
+        Ok(())
+    }
+
+    fn occurs(&mut self, keyword: &Word, entry: &mut Entry) -> Result<(), Problem> {
+        let count = |word: &Word| {
+            let count = word.value.parse().ok().filter(|&count| count <= MOST_OCCURRENCES);
+            count.ok_or_else(|| {
+                word.error(format!("expected a count within the limit of {MOST_OCCURRENCES}"))
+            })
+        };
+        let first = count(self.after(keyword, "a count")?)?;
+        let second =
+            self.skip(&["TO"]).then(|| count(self.after(keyword, "a count")?)).transpose()?;
+        self.skip(&["TIMES"]);
+        if self.skip(&["DEPENDING"]) {
+            self.skip(&["ON"]);
+            while entry.depending_on.is_empty() || self.skip(&["OF", "IN"]) {
+                entry.depending_on.push(self.after(keyword, "the name of its count")?.clone());
+            }
+        }
+        let (least, most) = match (second, entry.depending_on.is_empty()) {
+            (None, true) => (first, first),
+            (None, false) => (0, first),
+            (Some(most), false) => (first, most),
+            (Some(_), true) => return Err(keyword.error("a range of counts needs `DEPENDING ON`")),
+        };
+        if most < least.max(1) {
+            return Err(
+                keyword.error("the largest count must be at least 1, and not below the smallest")
+            );
+        }
+        entry.occurs = Some((least, most));
+        Ok(())
+    }
+}
+
+fn lacks_period(word: &Word) -> Problem {
+    word.error("this entry runs on into the next").fix("end it with a period, by column 72")
+}

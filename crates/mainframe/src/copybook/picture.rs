@@ -1,0 +1,70 @@
+//! `PICTURE` strings.
+
+use waybill_core::{Decimal, Located, Problem};
+
+use super::{LONGEST_RECORD, Number};
+
+#[derive(Debug, Clone, Copy)]
+pub enum Picture {
+    /// Edited numbers too.
+    Text(usize),
+    National(usize),
+    Number(Number),
+}
+
+pub fn parse(word: &Located<String>) -> Result<Picture, Problem> {
+    let runs = runs(&word.value.to_ascii_uppercase().replace("CR", "--").replace("DB", "--"));
+    let runs = runs.ok_or_else(|| {
+        word.error(format!("`{}` is not a picture", word.value))
+            .fix("use X, A, N, 9, S, V, P and editing symbols; X(n) repeats one, from 1 up")
+    })?;
+    let count = |symbols: &str| {
+        let counts = runs.iter().filter(|(symbol, _)| symbols.contains(*symbol));
+        counts.fold(0usize, |sum, &(_, count)| sum.saturating_add(count))
+    };
+    let size = count("XAN9Z,.+-*$B0/E");
+    if size == 0 || size > LONGEST_RECORD {
+        return Err(word.error(format!("a picture must take 1 to {LONGEST_RECORD} bytes")));
+    } else if count("N") > 0 {
+        return Ok(Picture::National(size));
+    } else if count("9") < size {
+        return Ok(Picture::Text(size));
+    }
+
+    let shape: String = runs.iter().map(|&(symbol, _)| symbol).collect();
+    let (digits, zeros) = (size, count("P"));
+    let signed = shape.starts_with('S') && count("S") == 1;
+    if digits.saturating_add(zeros) > Decimal::MOST_DIGITS.into() {
+        return Err(word.error(format!("a number has at most {} digits", Decimal::MOST_DIGITS)));
+    }
+    let scale = match &shape[usize::from(signed)..] {
+        _ if count("V") > 1 => None,
+        "9" | "9V" => Some(0),
+        "V9" | "9V9" => runs.last().map(|&(_, fraction)| fraction as i32),
+        "P9" | "VP9" => Some((zeros + digits) as i32),
+        "9P" | "9PV" => Some(-(zeros as i32)),
+        _ => None,
+    };
+    let misplaced =
+        || word.error("`S` must come first, `V` once, and `P` at one end of the digits");
+    Ok(Picture::Number(Number { digits, scale: scale.ok_or_else(misplaced)?, signed }))
+}
+
+/// Each run of one symbol, and its length.
+fn runs(mut text: &str) -> Option<Vec<(char, usize)>> {
+    let mut runs: Vec<(char, usize)> = Vec::new();
+    while let Some(symbol) = text.chars().next() {
+        "XAN9SVPZ,.+-*$B0/E".find(symbol)?;
+        let count;
+        (count, text) = match text[1..].strip_prefix('(') {
+            Some(rest) => rest.split_once(')')?,
+            None => ("1", &text[1..]),
+        };
+        let count = count.parse().ok().filter(|&count| count > 0)?;
+        match runs.last_mut().filter(|(last, _)| *last == symbol) {
+            Some((_, length)) => *length = length.saturating_add(count),
+            None => runs.push((symbol, count)),
+        }
+    }
+    Some(runs)
+}

@@ -1,0 +1,203 @@
+//! Nesting entries by their levels, and settling what each inherits and refers to.
+
+use std::collections::HashSet;
+
+use waybill_core::{Located, Place, Problem};
+
+use super::entry::{Entry, Usage};
+use super::picture::Picture;
+use super::{Copybook, Form, Item, LONGEST_RECORD, MOST_DIMENSIONS, Member, Number, Occurs};
+use crate::number::Sign;
+use crate::record::place_longest;
+
+/// A group that later entries may belong to, and what it passes down.
+#[derive(Clone, Copy, Default)]
+struct Open {
+    item: usize,
+    level: u8,
+    usage: Option<Usage>,
+    sign: Option<Sign>,
+    synchronized: bool,
+}
+
+pub fn build(entries: Vec<Entry>, start: &Place, problems: &mut Vec<Problem>) -> Option<Copybook> {
+    let mut items = vec![Item::default()];
+    let mut open = vec![Open::default()];
+    for (index, entry) in entries.iter().enumerate() {
+        open.retain(|group| group.level < entry.level);
+        let around = *open.last()?;
+        let own = Open {
+            item: items.len(),
+            level: entry.level,
+            usage: entry.usage.or(around.usage),
+            sign: entry.sign.or(around.sign),
+            synchronized: entry.synchronized || around.synchronized,
+        };
+        let is_group = entries.get(index + 1).is_some_and(|next| next.level > entry.level);
+        let item = item(entry, &own, is_group, around.item, &items).unwrap_or_else(|problem| {
+            problems
+                .push(Problem { place: problem.place.or(Some(entry.place.clone())), ..problem });
+            Item { name: entry.name.clone(), ..Item::default() }
+        });
+        items[around.item].children.push(own.item);
+        items.push(item);
+        open.push(own);
+    }
+    for index in (0..items.len()).rev() {
+        let inner = items[index].children.iter().map(|&child| items[child].alignment);
+        items[index].alignment = inner.fold(items[index].alignment.max(1), usize::max);
+        items[index].members = members(index, &items, &entries, problems);
+    }
+
+    let longest = place_longest(&items);
+    let fault = match longest[0].size {
+        _ if problems.iter().any(Problem::is_error) => return None,
+        0 => "the copybook describes no data".into(),
+        1..=LONGEST_RECORD => {
+            let is_variable =
+                items.iter().any(|item| item.occurs.is_some_and(|o| o.depending_on.is_some()));
+            return Some(Copybook { items, longest, is_variable });
+        }
+        _ => format!("the record passes the limit of {LONGEST_RECORD} bytes"),
+    };
+    problems.push(Problem::error(fault).at(entries.first().map_or(start, |entry| &entry.place)));
+    None
+}
+
+fn item(
+    entry: &Entry,
+    own: &Open,
+    is_group: bool,
+    parent: usize,
+    items: &[Item],
+) -> Result<Item, Problem> {
+    let form = match (is_group, entry.picture) {
+        (true, None) => Form::Group,
+        (true, Some(_)) => {
+            return Err(Problem::error("an item with a picture cannot have items under it")
+                .fix("correct the next entry's level"));
+        }
+        (false, _) => form(entry, own)?,
+    };
+    let mut dimensions = items[parent].dimensions.clone();
+    dimensions.extend(entry.occurs.map(|_| own.item));
+    if dimensions.len() > MOST_DIMENSIONS {
+        return Err(Problem::error(format!(
+            "`OCCURS` passes the limit of {MOST_DIMENSIONS} levels"
+        )));
+    }
+    if let Some(name) = &entry.redefines {
+        check_redefines(name, parent, items)?;
+    }
+    let depending_on = count_item(&entry.depending_on, items)?;
+    Ok(Item {
+        name: entry.name.clone(),
+        form,
+        occurs: entry.occurs.map(|(least, most)| Occurs { least, most, depending_on }),
+        parent: Some(parent),
+        dimensions,
+        members: Vec::new(),
+        children: Vec::new(),
+        redefines: entry.redefines.is_some() || (entry.level == 1 && own.item > 1),
+        alignment: match form {
+            Form::Binary(_) if own.synchronized => form.size().min(4),
+            Form::Float(size) if own.synchronized => size,
+            _ => 1,
+        },
+    })
+}
+
+fn form(entry: &Entry, own: &Open) -> Result<Form, Problem> {
+    Ok(match (entry.picture, own.usage.unwrap_or(Usage::Display)) {
+        (None, Usage::Float(size)) => Form::Float(size),
+        (None, Usage::Pointer) => Form::Binary(Number { digits: 9, scale: 0, signed: false }),
+        (None, _) => {
+            return Err(Problem::error("this item has neither a picture nor items under it")
+                .fix("add `PIC`"));
+        }
+        (Some(Picture::National(units)), Usage::Display | Usage::National) => Form::National(units),
+        (Some(Picture::Text(size)), Usage::Display) => Form::Text(size),
+        (Some(Picture::Number(number)), Usage::Display) if entry.blank_when_zero => {
+            Form::Text(number.digits)
+        }
+        (Some(Picture::Number(number)), Usage::Display) => {
+            // A group's clause applies only to the signed items in it.
+            let sign = entry.sign.or(own.sign.filter(|_| number.signed));
+            Form::Zoned(
+                Number { signed: number.signed || sign.is_some(), ..number },
+                sign.unwrap_or_default(),
+            )
+        }
+        (Some(Picture::Number(number)), Usage::Packed) => Form::Packed(number),
+        (Some(Picture::Number(number)), Usage::Binary) => Form::Binary(number),
+        (Some(_), _) => return Err(Problem::error("this picture does not go with its usage")),
+    })
+}
+
+fn is_named(item: &Item, name: &Located<String>) -> bool {
+    item.name.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(&name.value))
+}
+
+fn check_redefines(name: &Located<String>, parent: usize, items: &[Item]) -> Result<(), Problem> {
+    let siblings = || items[parent].children.iter().rev().map(|&child| &items[child]);
+    let alternatives = || siblings().take(1 + siblings().take_while(|item| item.redefines).count());
+    if alternatives().any(|item| is_named(item, name)) {
+        return Ok(());
+    }
+    Err(name
+        .error(format!("`{}` is not the item just before, at this level", name.value))
+        .suggest(&name.value, alternatives().filter_map(|item| item.name.as_ref())))
+}
+
+/// The nearest earlier item of this qualified name.
+fn count_item(path: &[Located<String>], items: &[Item]) -> Result<Option<usize>, Problem> {
+    let Some((name, groups)) = path.split_first() else { return Ok(None) };
+    let found = items.iter().rposition(|item| {
+        let mut around = std::iter::successors(item.parent, |&group| items[group].parent);
+        is_named(item, name)
+            && groups.iter().all(|name| around.any(|group| is_named(&items[group], name)))
+    });
+    let Some(item) = found.map(|index| &items[index]) else {
+        let names = items.iter().filter_map(|item| item.name.as_ref());
+        return Err(name
+            .error(format!("no earlier item is named `{}`", name.value))
+            .suggest(&name.value, names));
+    };
+    if item.form.number().is_none_or(|number| number.scale != 0) || !item.dimensions.is_empty() {
+        return Err(name.error("a count must be a whole number, outside any `OCCURS`"));
+    }
+    Ok(found)
+}
+
+/// The members of its children are settled already.
+fn members(
+    group: usize,
+    items: &[Item],
+    entries: &[Entry],
+    problems: &mut Vec<Problem>,
+) -> Vec<Member> {
+    let mut members = Vec::new();
+    for &child in items[group].children.iter().filter(|&&child| !items[child].redefines) {
+        let item = &items[child];
+        let is_record =
+            entries[child - 1].level == 1 && item.form == Form::Group && item.occurs.is_none();
+        match item.name.clone().filter(|_| !is_record) {
+            Some(name) => members.push(Member { name, item: child }),
+            None => members.extend(item.members.iter().cloned()),
+        }
+    }
+    let mut taken = HashSet::new();
+    for member in &mut members {
+        if !taken.insert(member.name.to_ascii_uppercase()) {
+            let name = format!("{}-{}", member.name, taken.len() + 1);
+            let message = format!(
+                "`{}` is in its group twice, so messages call this one `{name}`",
+                member.name
+            );
+            problems.push(Problem::warning(message).at(&entries[member.item - 1].place));
+            taken.insert(name.to_ascii_uppercase());
+            member.name = name;
+        }
+    }
+    members
+}

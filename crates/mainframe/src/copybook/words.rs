@@ -1,0 +1,95 @@
+//! A copybook's words, without its comments, sequence numbers and remarks.
+
+use std::sync::Arc;
+
+use waybill_core::{Located, Place, SourceFile};
+
+use crate::columns::{Char, columns, lines};
+
+/// Ends an entry.
+pub const PERIOD: &str = ".";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    /// Columns 1 to 6 hold a sequence number, 7 an indicator, and 8 to 72 the text.
+    Fixed,
+    Free,
+}
+
+pub struct Words {
+    pub words: Vec<Located<String>>,
+    pub ends_in_period: bool,
+}
+
+/// None if the text cannot be in this format.
+pub fn read(file: &Arc<SourceFile>, format: Format) -> Option<Words> {
+    let mut joined: Vec<Vec<Char>> = Vec::new();
+    for (start, line) in lines(&file.text) {
+        let line = columns(start, line);
+        let is_comment = |text: &[Char]| matches!(skip_blanks(text), [(_, '*'), ..]);
+        if format == Format::Free {
+            joined.extend((!is_comment(&line)).then_some(line));
+            continue;
+        }
+        let (sequence, rest) = line.split_at(line.len().min(6));
+        let text = rest.get(1..rest.len().min(66)).unwrap_or_default();
+        match rest.first().map_or(' ', |&(_, indicator)| indicator) {
+            _ if starts_an_entry(sequence) => return None,
+            _ if is_comment(sequence) => {}
+            '*' | '/' | 'D' | 'd' => {}
+            ' ' => joined.push(text.into()),
+            '-' => continue_line(joined.last_mut()?, skip_blanks(text)),
+            _ => return None,
+        }
+    }
+    let words: Vec<_> = joined.iter().flat_map(|line| split(file, line)).collect();
+    Some(Words { ends_in_period: words.last().is_some_and(|word| word.value == PERIOD), words })
+}
+
+fn skip_blanks(text: &[Char]) -> &[Char] {
+    &text[text.iter().take_while(|(_, c)| c.is_whitespace()).count()..]
+}
+
+/// A level and the start of a name, where a sequence number should be.
+fn starts_an_entry(sequence: &[Char]) -> bool {
+    let text: String = skip_blanks(sequence).iter().map(|&(_, c)| c).collect();
+    text.split_once(' ').is_some_and(|(level, name)| {
+        level.len() <= 2 && level.parse::<u8>().is_ok() && name.contains(char::is_alphabetic)
+    })
+}
+
+fn continue_line(line: &mut Vec<Char>, text: &[Char]) {
+    while line.pop_if(|(_, c)| c.is_whitespace()).is_some() {}
+    // A continued literal repeats its quote.
+    line.extend(if let [(_, '\'' | '"'), rest @ ..] = text { rest } else { text });
+}
+
+fn split(file: &Arc<SourceFile>, mut line: &[Char]) -> Vec<Located<String>> {
+    let mut words = Vec::new();
+    let mut push = |chars: &[Char]| {
+        if let Some((&(start, _), &(last, c))) = chars.first().zip(chars.last()) {
+            let value = chars.iter().map(|&(_, c)| c).collect();
+            words.push(Located { value, place: Place::new(file, start..last + c.len_utf8()) });
+        }
+    };
+    loop {
+        line = skip_blanks(line);
+        if matches!(line, [] | [(_, '*'), (_, '>'), ..]) {
+            return words;
+        }
+        let mut quote = None;
+        let length = line.iter().position(|&(_, c)| {
+            if matches!(c, '\'' | '"') && quote.take_if(|open| *open == c).is_none() {
+                quote.get_or_insert(c);
+            }
+            quote.is_none() && c.is_whitespace()
+        });
+        let word;
+        (word, line) = line.split_at(length.unwrap_or(line.len()));
+        match word {
+            [rest @ .., (_, ',' | ';')] => push(rest),
+            [rest @ .., (_, '.')] => [rest, &word[rest.len()..]].into_iter().for_each(&mut push),
+            _ => push(word),
+        }
+    }
+}

@@ -1,0 +1,282 @@
+//! IMS database descriptions: each segment's parent, length and key.
+
+use std::sync::Arc;
+
+use waybill_core::{Located, Place, Problem, SourceFile};
+
+use crate::columns::{Char, columns, lines};
+
+/// IMS's own limits.
+const MOST_SEGMENTS: usize = 255;
+const LONGEST_SEGMENT: usize = 65_535;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Database {
+    pub name: String,
+    pub segments: Vec<Segment>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Segment {
+    pub name: String,
+    pub parent: Option<usize>,
+    pub longest: Option<usize>,
+    /// It opens with two bytes of length, which count themselves.
+    pub is_variable: bool,
+    pub key: Option<SequenceField>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct SequenceField {
+    pub name: String,
+    /// From 0.
+    pub offset: usize,
+    pub length: usize,
+    /// `C` is text, and `P` a packed decimal.
+    pub ty: char,
+}
+
+impl Database {
+    /// Nothing is returned if an error was added to `problems`.
+    pub fn parse(file: &Arc<SourceFile>, problems: &mut Vec<Problem>) -> Option<Self> {
+        let (mut database, noted) = (Self::default(), problems.len());
+        for statement in statements(file) {
+            problems.extend(database.apply(&statement).err());
+        }
+        if database.name.is_empty() && problems.len() == noted {
+            problems.push(
+                Problem::error("this has no `DBD NAME=` statement")
+                    .at(&Place::new(file, 0..0))
+                    .fix("give the DBD's source, with a blank ahead of each macro"),
+            );
+        }
+        (problems.len() == noted).then_some(database)
+    }
+
+    pub fn segment(&self, name: &str) -> Option<usize> {
+        self.segments.iter().position(|segment| segment.name.eq_ignore_ascii_case(name))
+    }
+
+    /// The segments from the root down to this one.
+    pub fn path(&self, segment: usize) -> Vec<&Segment> {
+        let upwards = std::iter::successors(Some(segment), |&index| self.segments[index].parent);
+        let mut path: Vec<_> = upwards.map(|index| &self.segments[index]).collect();
+        path.reverse();
+        path
+    }
+
+    fn apply(&mut self, statement: &Statement) -> Result<(), Problem> {
+        let operation = &statement.operation;
+        match operation.value.to_ascii_uppercase().as_str() {
+            "DBD" => self.name = statement.required("NAME")?.into(),
+            "SEGM" if self.segments.len() == MOST_SEGMENTS => {
+                return Err(
+                    operation.error(format!("a database has at most {MOST_SEGMENTS} segments"))
+                );
+            }
+            "SEGM" => {
+                let parent = statement.values("PARENT").next().filter(|&name| name != "0");
+                let unknown = |name: &str| {
+                    let names = self.segments.iter().map(|segment| &segment.name);
+                    operation
+                        .error(format!("its parent `{name}` is not an earlier segment"))
+                        .suggest(name, names)
+                };
+                let has_length = statement.values("BYTES").next().is_some();
+                self.segments.push(Segment {
+                    name: statement.required("NAME")?.into(),
+                    parent: parent
+                        .map(|name| self.segment(name).ok_or_else(|| unknown(name)))
+                        .transpose()?,
+                    longest: has_length.then(|| statement.number("BYTES")).transpose()?,
+                    is_variable: statement.values("BYTES").count() > 1,
+                    key: None,
+                });
+            }
+            "FIELD"
+                if statement
+                    .values("NAME")
+                    .nth(1)
+                    .is_some_and(|word| word.eq_ignore_ascii_case("SEQ")) =>
+            {
+                let orphan = || operation.error("this field comes before any `SEGM`");
+                let segment = self.segments.last_mut().ok_or_else(orphan)?;
+                let ty =
+                    match (statement.values("TYPE").next(), statement.values("DATATYPE").next()) {
+                        (Some(letter), _) => {
+                            letter.chars().next().unwrap_or('X').to_ascii_uppercase()
+                        }
+                        (None, None | Some("CHAR")) => 'C',
+                        (None, Some("DECIMAL")) => 'P',
+                        (None, Some(_)) => 'X',
+                    };
+                let name = statement.required("NAME")?.into();
+                let (offset, length) = (statement.number("START")? - 1, statement.number("BYTES")?);
+                segment.key.get_or_insert(SequenceField { name, offset, length, ty });
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+struct Statement {
+    operation: Located<String>,
+    operands: String,
+}
+
+impl Statement {
+    /// The words of a keyword's value, whatever their parentheses.
+    fn values(&self, keyword: &str) -> impl Iterator<Item = &str> {
+        let (mut depth, mut quoted) = (0i32, false);
+        let mut operands = self.operands.split(move |c| {
+            quoted ^= c == '\'';
+            depth += if quoted { 0 } else { i32::from(c == '(') - i32::from(c == ')') };
+            c == ',' && depth == 0 && !quoted
+        });
+        let value = operands.find_map(|operand| {
+            operand.split_once('=').filter(|(key, _)| key.eq_ignore_ascii_case(keyword))
+        });
+        value.unwrap_or_default().1.split(['(', ')', ',']).filter(|word| !word.is_empty())
+    }
+
+    fn required(&self, keyword: &str) -> Result<&str, Problem> {
+        self.values(keyword).next().ok_or_else(|| {
+            self.operation
+                .error(format!("this statement lacks `{keyword}=`"))
+                .fix("add it; operands go on only after a character in column 72")
+        })
+    }
+
+    fn number(&self, keyword: &str) -> Result<usize, Problem> {
+        let number =
+            self.required(keyword)?.parse().ok().filter(|n| (1..=LONGEST_SEGMENT).contains(n));
+        number.ok_or_else(|| {
+            self.operation.error(format!("`{keyword}=` must be from 1 to {LONGEST_SEGMENT}"))
+        })
+    }
+}
+
+fn statements(file: &Arc<SourceFile>) -> Vec<Statement> {
+    let mut statements: Vec<Statement> = Vec::new();
+    // Of the line before: whether it had a mark in column 72, and whether its operands go on.
+    let (mut is_continued, mut wants_operands) = (false, false);
+    for (start, line) in lines(&file.text) {
+        let line = columns(start, line);
+        let mut text = &line[..line.len().min(71)];
+        if !is_continued {
+            if matches!(text, [(_, '*'), ..] | [(_, '.'), (_, '*'), ..]) {
+                continue;
+            }
+            let first = word(&mut text, false);
+            // A macro that was typed in column 1 is no label.
+            let is_macro =
+                ["DBD", "SEGM", "FIELD"].contains(&spell(first).to_ascii_uppercase().as_str());
+            skip_blanks(&mut text);
+            let operation = if is_macro { first } else { word(&mut text, false) };
+            let span =
+                operation.first().map_or(start..start, |&(at, _)| at..at + spell(operation).len());
+            let operation = Located { value: spell(operation), place: Place::new(file, span) };
+            statements.push(Statement { operation, operands: String::new() });
+            wants_operands = true;
+        }
+        if let Some(Statement { operands, .. }) = statements.last_mut().filter(|_| wants_operands) {
+            skip_blanks(&mut text);
+            *operands += &spell(word(&mut text, operands.matches('\'').count() % 2 == 1));
+            wants_operands = operands.is_empty() || operands.ends_with(',') || text.is_empty();
+        }
+        is_continued = line.get(71).is_some_and(|&(_, c)| c != ' ');
+    }
+    statements
+}
+
+fn skip_blanks(text: &mut &[Char]) {
+    *text = &text[text.iter().take_while(|&&(_, c)| c == ' ').count()..];
+}
+
+/// Takes the text up to the first blank outside quotes.
+fn word<'a>(text: &mut &'a [Char], mut quoted: bool) -> &'a [Char] {
+    let length = text.iter().take_while(|&&(_, c)| {
+        quoted ^= c == '\'';
+        quoted || c != ' '
+    });
+    text.split_off(..length.count()).unwrap_or_default()
+}
+
+fn spell(word: &[Char]) -> String {
+    word.iter().map(|&(_, c)| c).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::sample::select;
+
+    use super::*;
+    use crate::testing::{file, seeded};
+
+    fn parse(lines: &[&str]) -> Result<Database, String> {
+        let card = |line: &&str| match line.strip_suffix('+') {
+            Some(text) => format!("{text:71}X00000010\r\n"),
+            None => format!("{line}\r\n"),
+        };
+        let mut problems = Vec::new();
+        let database =
+            Database::parse(&file(&lines.iter().map(card).collect::<String>()), &mut problems);
+        database.ok_or_else(|| problems[0].to_string())
+    }
+
+    #[test]
+    fn segments_have_their_parents_and_keys() {
+        let database = parse(&[
+            "         TITLE 'SEGM NAME=NO, X'",
+            "* SEGM NAME=NO",
+            "L1       DBD   ACCESS=(HDAM,VSAM),VERSION=,   a remark+",
+            "               NAME=SHOP",
+            "         SEGM  NAME=STORE,PARENT=0,BYTES=20 PARENT=NO",
+            "         FIELD NAME=(STORENO,SEQ,U),+",
+            "               START=3,BYTES=4,TYPE=P",
+            "         FIELD EXTERNALNAME=CITY,START=7,BYTES=9",
+            "         SEGM  NAME=NOTE,PARENT=((STORE,SNGL),(L,P,DB)),BYTES=(90,8)",
+            "         DBDGEN",
+        ])
+        .unwrap();
+        let path = database.path(database.segment("note").unwrap());
+        let key = SequenceField { name: "STORENO".into(), offset: 2, length: 4, ty: 'P' };
+        assert_eq!((database.name.as_str(), path.len(), &path[0].key), ("SHOP", 2, &Some(key)));
+        assert_eq!((path[1].is_variable, path[1].longest, &path[1].key), (true, Some(90), &None));
+    }
+
+    #[test]
+    fn mistakes() {
+        let second = |line| parse(&[" DBD NAME=D", " SEGM NAME=ROOT", line]).unwrap_err();
+        assert!(second(" SEGM NAME=B,PARENT=ROT").contains("did you mean `ROOT`?"));
+        assert!(second(" FIELD NAME=(K,SEQ),BYTES=2").contains("lacks `START=`"));
+        assert!(second(" FIELD NAME=(K,SEQ),BYTES=2,START=0").contains("from 1 to"));
+    }
+
+    const PIECES: [&str; 10] = [
+        " DBD NAME=D",
+        " SEGM NAME=A",
+        ",PARENT=((A",
+        " FIELD NAME=(K,SEQ)",
+        ",START=1,BYTES=1",
+        "'",
+        "é",
+        "\t",
+        "\n",
+        "\n",
+    ];
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn every_segment_of_any_text_leads_to_a_root(pieces in vec(select(&PIECES[..]), 0..16)) {
+            if let Ok(database) = parse(&[&pieces.concat()]) {
+                prop_assert!((0..database.segments.len()).all(|index| database.path(index)[0].parent.is_none()));
+            }
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! A column's definition.
+
+use waybill_core::{Decimal, Problem};
+
+use super::Tokens;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct SqlColumn {
+    pub name: String,
+    pub ty: SqlType,
+    pub nullable: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SqlType {
+    Text,
+    Bytes,
+    /// With no scale, each value has its own.
+    Decimal {
+        scale: Option<u8>,
+    },
+    Float,
+    Date,
+    Time,
+    Timestamp,
+    /// Values are taken as the source sends them.
+    Other,
+}
+
+/// The column, and whether it is the primary key.
+pub fn parse(mut tokens: Tokens<'_>, problems: &mut Vec<Problem>) -> Option<(SqlColumn, bool)> {
+    let name = tokens.0.split_off_first()?;
+    let written = tokens.0.first();
+    let Some((_, type_name)) = tokens.name().filter(|_| name.is_name()) else {
+        problems.push(name.error("expected a column's name and type"));
+        return None;
+    };
+    let arguments = tokens.list().unwrap_or_default();
+    let declared_scale = match arguments.get(1).map(|argument| argument.0) {
+        Some([scale]) => scale.text.parse().ok().filter(|&scale| scale <= Decimal::MOST_DIGITS),
+        Some(_) => None,
+        None => Some(0),
+    };
+    let has = |words: &[&str]| {
+        let mut depth = 0;
+        tokens.0.iter().enumerate().any(|(index, token)| {
+            depth += i32::from(token.is("(")) - i32::from(token.is(")"));
+            depth == 0 && Tokens(&tokens.0[index..]).skip(words)
+        })
+    };
+    let ty = match type_name.to_ascii_uppercase().as_str() {
+        _ if has(&["FOR", "BIT", "DATA"]) => SqlType::Bytes,
+        "LONG" if has(&["RAW"]) => SqlType::Bytes,
+        "CHAR" | "CHARACTER" | "VARCHAR" | "LONG" | "GRAPHIC" | "VARGRAPHIC" | "CLOB"
+        | "DBCLOB" | "XML" | "NATIONAL" | "NCHAR" | "NVARCHAR" | "NCLOB" | "VARCHAR2"
+        | "NVARCHAR2" | "TEXT" | "NTEXT" => SqlType::Text,
+        "BINARY" | "VARBINARY" | "BLOB" | "ROWID" | "RAW" | "BYTEA" | "IMAGE" => SqlType::Bytes,
+        "SMALLINT" | "INT" | "INTEGER" | "BIGINT" | "TINYINT" => {
+            SqlType::Decimal { scale: Some(0) }
+        }
+        "NUMBER" if arguments.is_empty() => SqlType::Decimal { scale: None },
+        "DEC" | "DECIMAL" | "NUM" | "NUMERIC" | "NUMBER" => {
+            SqlType::Decimal { scale: declared_scale }
+        }
+        "DECFLOAT" | "MONEY" | "SMALLMONEY" => SqlType::Decimal { scale: None },
+        "REAL" | "FLOAT" | "DOUBLE" | "BINARY_FLOAT" | "BINARY_DOUBLE" => SqlType::Float,
+        "DATE" => SqlType::Date,
+        "TIME" => SqlType::Time,
+        "TIMESTAMP" | "TIMESTMP" | "DATETIME" | "DATETIME2" | "SMALLDATETIME"
+        | "DATETIMEOFFSET" => SqlType::Timestamp,
+        "BOOLEAN" | "BIT" => SqlType::Other,
+        _ => {
+            let message = format!(
+                "type `{type_name}` is not known, so values are taken as the source sends them"
+            );
+            problems.push(Problem::warning(message).at(&written.unwrap_or(name).place));
+            SqlType::Other
+        }
+    };
+    let is_key = has(&["PRIMARY", "KEY"]);
+    Some((
+        SqlColumn { name: name.text.clone(), ty, nullable: !is_key && !has(&["NOT", "NULL"]) },
+        is_key,
+    ))
+}

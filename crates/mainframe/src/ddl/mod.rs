@@ -1,0 +1,243 @@
+//! Tables from DDL as DBAs export it, with everything else in the file passed over.
+
+mod column;
+#[cfg(test)]
+mod tests;
+mod tokens;
+
+use std::sync::Arc;
+
+use waybill_core::{Problem, SourceFile};
+
+pub use self::column::{SqlColumn, SqlType};
+use self::tokens::Token;
+
+const CONSTRAINTS: [&str; 6] = ["CONSTRAINT", "PRIMARY", "UNIQUE", "FOREIGN", "CHECK", "LIKE"];
+
+#[derive(Debug, Clone, Default)]
+pub struct SqlTable {
+    pub schema: Option<String>,
+    pub name: String,
+    pub columns: Vec<SqlColumn>,
+    primary_key: Vec<usize>,
+    unique_index: Vec<usize>,
+    /// What is amiss in its statements. It matters only if the table is used.
+    pub problems: Vec<Problem>,
+}
+
+/// Fails only if the text cannot be split into statements.
+pub fn parse_ddl(file: &Arc<SourceFile>) -> Result<Vec<SqlTable>, Problem> {
+    let mut tables = Vec::new();
+    for statement in tokens::statements(file)? {
+        let starts = |token: &Token| token.is_any(&["CREATE", "ALTER", "DECLARE"]);
+        let is_routine = statement
+            .iter()
+            .take(4)
+            .any(|token| token.is_any(&["PROCEDURE", "FUNCTION", "TRIGGER"]));
+        // Looking all along it finds what follows `EXEC SQL`, `GO` or a forgotten terminator.
+        for start in (0..statement.len()).filter(|&index| !is_routine && starts(&statement[index]))
+        {
+            apply(Tokens(&statement[start..]), &mut tables);
+        }
+    }
+    Ok(tables)
+}
+
+/// Gives nothing for a statement that says nothing of a table.
+fn apply(mut tokens: Tokens<'_>, tables: &mut Vec<SqlTable>) -> Option<()> {
+    let first = tokens.0.first()?;
+    let (schema, name) = if tokens.skip(&["CREATE", "TABLE"]) {
+        tokens.skip(&["IF", "NOT", "EXISTS"]);
+        tokens.name()?
+    } else if tokens.skip(&["DECLARE"]) {
+        tokens.name().filter(|_| tokens.skip(&["TABLE"]))?
+    } else if tokens.skip(&["ALTER", "TABLE"]) {
+        tokens.skip(&["ONLY"]);
+        find(tables, tokens.name()?)?.alter(tokens);
+        return Some(());
+    } else {
+        tokens.skip(&["CREATE", "UNIQUE"]).then_some(())?;
+        tokens.0 = &tokens.0[tokens.0.iter().take(10).position(|token| token.is("ON"))? + 1..];
+        let table = find(tables, tokens.name()?)?;
+        // An index on an expression is no key.
+        let key = table.indexes(&mut tokens).ok().filter(|_| table.unique_index.is_empty())?;
+        table.unique_index = key;
+        return Some(());
+    };
+
+    tokens.0.first().filter(|token| token.is("("))?;
+    let mut table = SqlTable { schema, name, ..SqlTable::default() };
+    match tokens.list() {
+        Some(mut elements) => {
+            // A constraint may come ahead of its columns.
+            elements.sort_by_key(|element| element.0[0].is_any(&CONSTRAINTS));
+            elements.into_iter().for_each(|element| table.add(element));
+        }
+        None => table
+            .problems
+            .push(first.error("this table's list of columns is not closed").fix("add `)`")),
+    }
+    tables.push(table);
+    Some(())
+}
+
+fn find(
+    tables: &mut [SqlTable],
+    (schema, name): (Option<String>, String),
+) -> Option<&mut SqlTable> {
+    tables.iter_mut().rfind(|table| {
+        let schemas = table.schema.as_ref().zip(schema.as_ref());
+        table.name.eq_ignore_ascii_case(&name)
+            && schemas.is_none_or(|(a, b)| a.eq_ignore_ascii_case(b))
+    })
+}
+
+impl SqlTable {
+    const MOST_COLUMNS: usize = 4096;
+
+    /// Indexes into `columns`: the primary key, or else the first unique index.
+    pub fn key(&self) -> &[usize] {
+        if self.primary_key.is_empty() { &self.unique_index } else { &self.primary_key }
+    }
+
+    fn position(&self, name: &str) -> Option<usize> {
+        let exact = self.columns.iter().position(|column| column.name == name);
+        exact.or_else(|| {
+            self.columns.iter().position(|column| column.name.eq_ignore_ascii_case(name))
+        })
+    }
+
+    fn alter(&mut self, mut tokens: Tokens<'_>) {
+        while let Some(verb) = tokens.0.split_off_first() {
+            let next = tokens.0.first();
+            if verb.is("CREATE") || (verb.is("ALTER") && next.is_some_and(|next| next.is("TABLE")))
+            {
+                return;
+            } else if verb.is("ADD") {
+                let is_column = tokens.skip(&["COLUMN"]);
+                let others = [
+                    "PARTITION",
+                    "RESTRICT",
+                    "VERSIONING",
+                    "MATERIALIZED",
+                    "CLONE",
+                    "ORGANIZE",
+                    "SYSTEM",
+                ];
+                let is_other = !is_column && next.is_none_or(|next| next.is_any(&others));
+                let length =
+                    tokens.0.iter().position(|token| token.is_any(&["ADD", "ALTER", "CREATE"]));
+                let mut element = Tokens(&tokens.0[..length.unwrap_or(tokens.0.len())]);
+                let elements = element.list().unwrap_or(vec![element]);
+                elements.into_iter().filter(|_| !is_other).for_each(|element| self.add(element));
+            } else if verb.is("PRIMARY") && self.primary_key.is_empty() && tokens.skip(&["KEY"]) {
+                self.set_primary_key(tokens);
+            } else if (verb.is_any(&["DROP", "RENAME"])
+                && next.is_some_and(|next| next.is("COLUMN")))
+                || (verb.is("DATA") && next.is_some_and(|next| next.is("TYPE")))
+            {
+                let warning =
+                    Problem::warning("this change to a column is not applied").at(&verb.place);
+                self.problems.push(warning.fix("make it in the `CREATE TABLE`"));
+            }
+        }
+    }
+
+    /// Adds a column or a constraint.
+    fn add(&mut self, mut element: Tokens<'_>) {
+        let Some(first) = element.0.first() else { return };
+        if element.skip(&["CONSTRAINT"]) {
+            element.0.split_off_first();
+        }
+        let is_period = first.is("PERIOD")
+            && element.0.get(2).is_some_and(|token| token.is("("))
+            && element.0[1].is_any(&["SYSTEM_TIME", "BUSINESS_TIME"]);
+        if element.skip(&["PRIMARY", "KEY"]) {
+            return self.set_primary_key(element);
+        } else if first.is("LIKE") {
+            return self
+                .problems
+                .push(first.error("`LIKE` is not supported").fix("list the columns"));
+        } else if first.is_any(&CONSTRAINTS) || is_period {
+            return;
+        }
+        match column::parse(element, &mut self.problems) {
+            Some(_) if self.columns.len() == Self::MOST_COLUMNS => {
+                self.problems.push(first.error(format!(
+                    "the table passes the limit of {} columns",
+                    Self::MOST_COLUMNS
+                )));
+            }
+            Some((column, _)) if self.columns.iter().any(|other| other.name == column.name) => {
+                self.problems
+                    .push(first.error(format!("column `{}` is declared twice", column.name)));
+            }
+            Some((column, is_key)) => {
+                self.primary_key.extend(is_key.then_some(self.columns.len()));
+                self.columns.push(column);
+            }
+            None => {}
+        }
+    }
+
+    fn set_primary_key(&mut self, mut tokens: Tokens<'_>) {
+        _ = tokens.skip(&["CLUSTERED"]) || tokens.skip(&["NONCLUSTERED"]);
+        match self.indexes(&mut tokens) {
+            Ok(key) => self.primary_key = key,
+            Err(problem) => self.problems.push(problem),
+        }
+    }
+
+    fn indexes(&self, tokens: &mut Tokens<'_>) -> Result<Vec<usize>, Problem> {
+        let names = tokens.list().unwrap_or_default().into_iter().map(|part| &part.0[0]);
+        let index = |name: &Token| {
+            self.position(&name.text).ok_or_else(|| {
+                name.error(format!("table `{}` has no column `{}`", self.name, name.text))
+                    .suggest(&name.text, self.columns.iter().map(|column| &column.name))
+            })
+        };
+        names.filter(|name| !name.is("BUSINESS_TIME")).map(index).collect()
+    }
+}
+
+/// The tokens of a statement that are yet to be read.
+#[derive(Clone, Copy)]
+struct Tokens<'a>(&'a [Token]);
+
+impl<'a> Tokens<'a> {
+    /// Takes all of these words, or none.
+    fn skip(&mut self, words: &[&str]) -> bool {
+        let next = self.0.get(..words.len());
+        let found =
+            next.is_some_and(|next| next.iter().zip(words).all(|(token, word)| token.is(word)));
+        found && self.0.split_off(..words.len()).is_some()
+    }
+
+    /// A table's schema and name.
+    fn name(&mut self) -> Option<(Option<String>, String)> {
+        let mut parts = Vec::new();
+        while parts.is_empty() || self.skip(&["."]) {
+            parts.push(self.0.split_off_first().filter(|token| token.is_name())?.text.clone());
+        }
+        let name = parts.pop()?;
+        Some((parts.pop(), name))
+    }
+
+    /// What is between the commas in parentheses. No part is empty.
+    fn list(&mut self) -> Option<Vec<Tokens<'a>>> {
+        self.0.first().filter(|token| token.is("("))?;
+        let (mut parts, mut start, mut depth) = (Vec::new(), 1, 0);
+        for (index, token) in self.0.iter().enumerate() {
+            depth += i32::from(token.is("(")) - i32::from(token.is(")"));
+            if depth == 0 || (depth == 1 && token.is(",")) {
+                parts.extend((start < index).then(|| Tokens(&self.0[start..index])));
+                start = index + 1;
+            }
+            if depth == 0 {
+                self.0 = &self.0[start..];
+                return Some(parts);
+            }
+        }
+        None
+    }
+}

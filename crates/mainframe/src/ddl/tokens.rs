@@ -1,0 +1,129 @@
+//! DDL as statements of tokens.
+
+use std::sync::Arc;
+
+use waybill_core::{Place, Problem, SourceFile};
+
+use crate::columns::lines;
+
+#[derive(Debug, Clone)]
+pub struct Token {
+    pub text: String,
+    pub is_quoted: bool,
+    pub place: Place,
+}
+
+impl Token {
+    pub fn is(&self, word: &str) -> bool {
+        !self.is_quoted && self.text.eq_ignore_ascii_case(word)
+    }
+
+    pub fn is_any(&self, words: &[&str]) -> bool {
+        words.iter().any(|word| self.is(word))
+    }
+
+    pub fn is_name(&self) -> bool {
+        self.is_quoted || self.text.starts_with(is_word)
+    }
+
+    pub fn error(&self, message: impl Into<String>) -> Problem {
+        Problem::error(message).at(&self.place)
+    }
+}
+
+fn is_word(character: char) -> bool {
+    character.is_alphanumeric() || "_#$@".contains(character)
+}
+
+pub fn statements(file: &Arc<SourceFile>) -> Result<Vec<Vec<Token>>, Problem> {
+    let text = without_margins(&file.text);
+    let (mut statements, mut tokens) = (Vec::new(), Vec::new());
+    let (mut rest, mut terminator) = (text.as_str(), ';');
+    loop {
+        rest = rest.trim_start_matches(|c: char| c.is_whitespace() || c == '\x1A');
+        let start = text.len() - rest.len();
+        let unclosed = |what| {
+            Problem::error(format!("this {what} is not closed"))
+                .at(&Place::new(file, start..start + 1))
+        };
+        let Some(first) = rest.chars().next() else { break };
+        let length = match first {
+            '-' if rest.starts_with("--") => {
+                let comment;
+                (comment, rest) = rest.split_at(rest.find(['\r', '\n']).unwrap_or(rest.len()));
+                let words: Vec<_> = comment[2..].split_whitespace().collect();
+                if let [set, name, value] = words[..]
+                    && format!("{set} {name}").eq_ignore_ascii_case("#SET TERMINATOR")
+                {
+                    terminator = value.chars().next().unwrap_or(terminator);
+                }
+                continue;
+            }
+            '/' if rest.starts_with("/*") => {
+                rest = rest[2..].split_once("*/").ok_or_else(|| unclosed("comment"))?.1;
+                continue;
+            }
+            '\'' | '"' | '`' => quoted_length(rest, first).ok_or_else(|| unclosed("quote"))?,
+            '[' => quoted_length(rest, ']').ok_or_else(|| unclosed("bracket"))?,
+            _ if is_word(first) && first != terminator => {
+                rest.find(|c| !is_word(c) || c == terminator).unwrap_or(rest.len())
+            }
+            _ => first.len_utf8(),
+        };
+        let written;
+        (written, rest) = rest.split_at(length);
+        if first == terminator {
+            statements.push(std::mem::take(&mut tokens));
+            continue;
+        }
+        let is_quoted = matches!(first, '"' | '`' | '[');
+        // db2look pads a schema's name inside its quotes.
+        let text = if is_quoted {
+            written[1..length - 1].trim_end().replace("\"\"", "\"")
+        } else {
+            written.into()
+        };
+        tokens.push(Token { text, is_quoted, place: Place::new(file, start..start + length) });
+    }
+    statements.push(tokens);
+    Ok(statements)
+}
+
+fn quoted_length(text: &str, close: char) -> Option<usize> {
+    let mut length = 1;
+    loop {
+        length += text[length..].find(close)? + 1;
+        if !text[length..].starts_with(close) {
+            return Some(length);
+        }
+        length += 1;
+    }
+}
+
+/// Blanks sequence numbers, and the comments of a DCLGEN's COBOL. Every byte stays where it was.
+fn without_margins(text: &str) -> String {
+    let column = |line: &str, index| line.char_indices().nth(index).map(|(at, _)| at);
+    let tail = |line| {
+        column(line, 72).map(|at| line[at..].trim_end()).filter(|tail: &&str| !tail.is_empty())
+    };
+    let mut tails = lines(text).filter_map(|(_, line)| tail(line));
+    let is_numbered =
+        tails.all(|tail| tail.len() == 8 && tail.bytes().all(|byte| byte.is_ascii_digit()));
+    let is_cobol = text.to_ascii_uppercase().contains("END-EXEC");
+
+    let mut blanked = text.to_owned();
+    for (start, line) in lines(text) {
+        let mut blank = |from: usize, to: usize| {
+            blanked.replace_range(start + from..start + to, &" ".repeat(to - from))
+        };
+        if let Some(at) = column(line, 72).filter(|_| is_numbered) {
+            blank(at, line.len());
+        }
+        match line.as_bytes().split_at_checked(6).filter(|_| is_cobol) {
+            Some((_, [b'*', ..])) => blank(0, line.len()),
+            Some((sequence, _)) if sequence.iter().all(u8::is_ascii_digit) => blank(0, 6),
+            _ => {}
+        }
+    }
+    blanked
+}

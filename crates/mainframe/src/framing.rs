@@ -1,0 +1,128 @@
+//! Where one record of a file ends and the next begins.
+
+const PREFIX_BYTES: usize = 4;
+/// A block with the extended descriptor can be longer than any record.
+const EXTENDED_BLOCK: u32 = 1 << 31;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Framing {
+    Fixed(usize),
+    /// Each record follows a record descriptor word.
+    Rdw(Prefix),
+    /// Such records, in blocks that follow a block descriptor word.
+    Blocked(Prefix),
+}
+
+/// How a descriptor word holds its length. File transfers differ.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Prefix {
+    pub counts_itself: bool,
+    /// In the last two bytes. IBM's is big-endian, in the first two.
+    pub little_endian: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Frame {
+    /// Its data is `length` bytes, after `skip`.
+    Record { skip: usize, length: usize, is_spanned: bool, block_left: u64 },
+    /// This many bytes are needed to tell.
+    Needs(usize),
+    /// No later record can be found either.
+    Broken(String),
+}
+
+impl Prefix {
+    /// The length of what follows the word, and its other two bytes.
+    fn read(self, [a, b, c, d]: [u8; PREFIX_BYTES]) -> (Option<usize>, [u8; 2]) {
+        let (length, rest) = match self.little_endian {
+            true => (u16::from_le_bytes([c, d]), [a, b]),
+            false => (u16::from_be_bytes([a, b]), [c, d]),
+        };
+        let own = if self.counts_itself { PREFIX_BYTES } else { 0 };
+        (usize::from(length).checked_sub(own), rest)
+    }
+
+    fn record(self, bytes: &[u8], skip: usize, block_left: Option<u64>) -> Frame {
+        let Some(&word) = bytes.get(skip..).and_then(<[u8]>::first_chunk) else {
+            return Frame::Needs(skip + PREFIX_BYTES);
+        };
+        let (Some(length), [segment @ 0..=3, 0]) = self.read(word) else {
+            return Frame::Broken(format!("{word:02X?} is not a record descriptor word"));
+        };
+        let left = block_left.map(|left| left.checked_sub((PREFIX_BYTES + length) as u64));
+        let Some(block_left) = left.unwrap_or(Some(0)) else {
+            return Frame::Broken(format!("a record of {length} bytes overruns its block"));
+        };
+        Frame::Record { skip: skip + PREFIX_BYTES, length, is_spanned: segment != 0, block_left }
+    }
+}
+
+impl Framing {
+    /// The record at the start of `bytes`. `block_left` is from the record before, or zero.
+    pub fn next(self, bytes: &[u8], block_left: u64) -> Frame {
+        match self {
+            Self::Fixed(length) => Frame::Record { skip: 0, length, is_spanned: false, block_left },
+            Self::Rdw(prefix) => prefix.record(bytes, 0, None),
+            Self::Blocked(prefix) if block_left > 0 => prefix.record(bytes, 0, Some(block_left)),
+            Self::Blocked(prefix) => {
+                let Some(&word) = bytes.first_chunk() else { return Frame::Needs(PREFIX_BYTES) };
+                let extended = u32::from_be_bytes(word).checked_sub(EXTENDED_BLOCK);
+                let length = match (extended.filter(|_| !prefix.little_endian), prefix.read(word)) {
+                    (Some(length), _) => (length as usize).checked_sub(PREFIX_BYTES),
+                    (None, (length, rest)) => length.filter(|_| rest == [0, 0]),
+                };
+                match length {
+                    Some(length) => prefix.record(bytes, PREFIX_BYTES, Some(length as u64)),
+                    None => Frame::Broken(format!("{word:02X?} is not a block descriptor word")),
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::{hex, seeded};
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn blocks_give_their_records_back(
+            blocks in vec(vec(vec(any::<u8>(), 0..300), 1..4), 0..4),
+            counts_itself: bool,
+            little_endian: bool,
+        ) {
+            let framed = |body: Vec<u8>| {
+                let [high, low] = (body.len() as u16 + 4 * u16::from(counts_itself)).to_be_bytes();
+                [if little_endian { vec![0, 0, low, high] } else { vec![high, low, 0, 0] }, body].concat()
+            };
+            let block = |records: &Vec<_>| framed(records.iter().cloned().flat_map(framed).collect());
+            let file: Vec<u8> = blocks.iter().flat_map(block).collect();
+
+            let framing = Framing::Blocked(Prefix { counts_itself, little_endian });
+            let (mut rest, mut left, mut records) = (&file[..], 0, Vec::new());
+            while let Frame::Record { skip, length, block_left, .. } = framing.next(rest, left) {
+                records.push(rest[skip..][..length].to_vec());
+                (rest, left) = (&rest[skip + length..], block_left);
+            }
+            prop_assert_eq!((records, left), (blocks.concat(), 0));
+        }
+    }
+
+    #[test]
+    fn words_that_are_not_plain() {
+        let ibm = Prefix { counts_itself: true, little_endian: false };
+        let (rdw, blocked) = (Framing::Rdw(ibm), Framing::Blocked(ibm));
+        assert!(matches!(rdw.next(&hex("0009 0100"), 0), Frame::Record { is_spanned: true, .. }));
+        assert!(matches!(rdw.next(&hex("0003 0000"), 0), Frame::Broken(_)));
+        assert!(matches!(rdw.next(&hex("C1C2 C3C4"), 0), Frame::Broken(_)));
+        assert!(matches!(blocked.next(&hex("000C 0000 0009 0000"), 0), Frame::Broken(_)));
+        let extended = blocked.next(&hex("8001 0008 0004 0000"), 0);
+        assert!(matches!(extended, Frame::Record { block_left: 0x1_0000, .. }));
+    }
+}

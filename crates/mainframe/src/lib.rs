@@ -1,0 +1,41 @@
+//! What mainframes describe their data with, and how they store it. Nothing here does I/O.
+
+mod code_page;
+mod columns;
+mod copybook;
+mod dbd;
+mod ddl;
+mod framing;
+mod number;
+mod record;
+mod rows;
+
+pub use code_page::CodePage;
+pub use copybook::{Copybook, Form, Item, MOST_DIMENSIONS, Member, Number, Occurs};
+pub use dbd::{Database, Segment, SequenceField};
+pub use ddl::{SqlColumn, SqlTable, SqlType, parse_ddl};
+pub use framing::{Frame, Framing, Prefix};
+pub use number::packed;
+pub use record::{Encoding, Fault, RawRecord, Scalar};
+
+#[cfg(test)]
+mod testing {
+    use std::sync::Arc;
+
+    use proptest::test_runner::{Config, RngSeed};
+    use waybill_core::SourceFile;
+
+    pub fn seeded() -> Config {
+        Config { rng_seed: RngSeed::Fixed(1), cases: 1000, ..Config::default() }
+    }
+
+    pub fn file(text: &str) -> Arc<SourceFile> {
+        Arc::new(SourceFile { path: "test".into(), text: text.into() })
+    }
+
+    /// Pairs of hexadecimal digits, with any spaces.
+    pub fn hex(text: &str) -> Vec<u8> {
+        let digits: Vec<_> = text.chars().filter_map(|digit| digit.to_digit(16)).collect();
+        digits.chunks(2).map(|pair| (pair[0] << 4 | pair[1]) as u8).collect()
+    }
+}

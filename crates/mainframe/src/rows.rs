@@ -1,0 +1,114 @@
+//! Records as the rows of a table: groups become composites, and `OCCURS` arrays.
+
+use waybill_core::{Column, Decimal, RowRef, Type, Value, Values};
+
+use crate::{Copybook, Fault, Form, Member, RawRecord, Scalar};
+
+impl Copybook {
+    pub fn columns(&self) -> Vec<Column> {
+        let column = |(name, ty)| Column { name, ty, nullable: false, computed_default: false };
+        self.members_of(0).map(column).collect()
+    }
+
+    fn members_of(&self, group: usize) -> impl Iterator<Item = (String, Type)> {
+        self.items[group].members.iter().map(move |Member { name, item }| {
+            let ty = self.type_of(*item);
+            let repeats = !self.dimensions_within(group, *item).is_empty();
+            (name.clone(), if repeats { Type::Array(ty.into()) } else { ty })
+        })
+    }
+
+    /// More than one only under a `FILLER` that repeats.
+    fn dimensions_within(&self, group: usize, member: usize) -> &[usize] {
+        &self.items[member].dimensions[self.items[group].dimensions.len()..]
+    }
+
+    fn type_of(&self, item: usize) -> Type {
+        let form = self.items[item].form;
+        match (form, form.number()) {
+            (Form::Group, _) => Type::Composite(self.members_of(item).collect()),
+            (Form::Float(_), _) => Type::Float64,
+            (_, None) => Type::Text,
+            (_, Some(_)) if is_integer(form) => Type::Int64,
+            (_, Some(number)) => {
+                let precision = stored_digits(form).max(number.scale) - number.scale.min(0);
+                let precision = Some(precision.min(Decimal::MOST_DIGITS.into()) as u32);
+                Type::Decimal { precision, scale: Some(number.scale.max(0)) }
+            }
+        }
+    }
+}
+
+/// What the bytes can hold, which may be more than the picture says.
+fn stored_digits(form: Form) -> i32 {
+    let size = form.size() as i32;
+    match form {
+        Form::Packed(_) => size * 2 - 1,
+        Form::Binary(_) => size * 5 / 2,
+        _ => form.number().map_or(0, |number| number.digits as i32),
+    }
+}
+
+fn is_integer(form: Form) -> bool {
+    let fits = |signed| {
+        stored_digits(form) <= 18 || (signed && matches!(form, Form::Binary(_)) && form.size() == 8)
+    };
+    form.number().is_some_and(|number| number.scale == 0 && fits(number.signed))
+}
+
+impl RawRecord<'_> {
+    /// Appends a value for each of [`Copybook::columns`], or nothing if the data is invalid.
+    /// `buffer` is reused for text.
+    pub fn push_row(&self, values: &mut Values, buffer: &mut Vec<u8>) -> Result<RowRef, Fault> {
+        let pushed = self.push_members(0, 0, values, buffer);
+        let row = values.end_row();
+        pushed.map(|()| row)
+    }
+
+    fn push_members(
+        &self,
+        group: usize,
+        shift: usize,
+        values: &mut Values,
+        buffer: &mut Vec<u8>,
+    ) -> Result<(), Fault> {
+        self.copybook.items[group].members.iter().try_for_each(|member| {
+            let dimensions = self.copybook.dimensions_within(group, member.item);
+            self.push(member.item, dimensions, shift, values, buffer)
+        })
+    }
+
+    fn push(
+        &self,
+        item: usize,
+        dimensions: &[usize],
+        shift: usize,
+        values: &mut Values,
+        buffer: &mut Vec<u8>,
+    ) -> Result<(), Fault> {
+        let form = self.copybook.items[item].form;
+        if form == Form::Group || !dimensions.is_empty() {
+            let list = values.begin_list();
+            let pushed = match dimensions {
+                [] => self.push_members(item, shift, values, buffer),
+                [outer, inner @ ..] => self.count(*outer).and_then(|count| {
+                    let shifts = (0..count).map(|index| shift + index * self.stride(*outer));
+                    { shifts }.try_for_each(|shift| self.push(item, inner, shift, values, buffer))
+                }),
+            };
+            values.end_list(list);
+            return pushed;
+        }
+        match self.read(item, shift, buffer)? {
+            Scalar::Null => values.push(Value::Null),
+            Scalar::Text(text) => values.push(Value::Text(text)),
+            Scalar::Float32(float) => values.push(Value::Float32(float)),
+            Scalar::Float64(float) => values.push(Value::Float64(float)),
+            Scalar::Number(number) if is_integer(form) => {
+                values.push(Value::Int(number.unscaled() as i64))
+            }
+            Scalar::Number(number) => values.push_decimal(number),
+        }
+        Ok(())
+    }
+}

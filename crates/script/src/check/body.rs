@@ -1,0 +1,352 @@
+//! Statements and expressions.
+
+use waybill_core::{Located, Place, near_miss};
+
+use super::names::{Found, Side};
+use super::{Checker, DEEPEST_NESTING, MOST_NAMES, Occasion, too_deep};
+use crate::description::{Kind, Shape};
+use crate::functions::Type;
+use crate::program::{Block, Expression, FieldRef, Statement, Variable};
+use crate::syntax::{self, Name, Operator, Reference, Term};
+use crate::value::Val;
+
+/// What stands in for an expression that has a mistake.
+pub const SPOILED: (Expression, Type) = (Expression::Missing(String::new()), Type::Any);
+
+impl Checker<'_> {
+    /// An assignment to an unknown bare name declares it.
+    pub(super) fn declare_implicitly(&mut self, block: &syntax::Block) {
+        for statement in block {
+            let name = match statement {
+                syntax::Statement::Assign(Reference { qualifiers, name, .. }, _)
+                    if qualifiers.is_empty() =>
+                {
+                    Some(name)
+                        .filter(|name| self.variable(name).is_none() && self.may_be_variable(name))
+                }
+                syntax::Statement::For { variable, body, .. } => {
+                    self.declare(variable, false);
+                    self.declare_implicitly(body);
+                    None
+                }
+                syntax::Statement::Choice { branches, otherwise, .. } => {
+                    branches
+                        .iter()
+                        .map(|(_, block)| block)
+                        .chain([otherwise])
+                        .for_each(|block| self.declare_implicitly(block));
+                    None
+                }
+                _ => None,
+            };
+            name.into_iter().for_each(|name| self.declare(name, true));
+        }
+    }
+
+    /// A column that has been renamed must not pass for one.
+    fn may_be_variable(&self, name: &Name) -> bool {
+        let was_field = |earlier: &[Variable]| {
+            earlier.iter().all(|it| !it.name.eq_ignore_ascii_case(&name.value))
+        };
+        !self.is_target_field(name)
+            && !matches!(self.occasion, Occasion::NewShape(earlier) if was_field(earlier))
+    }
+
+    fn declare(&mut self, name: &Name, warns: bool) {
+        if self.variable(name).is_some() || self.variables.len() > MOST_NAMES {
+            return;
+        } else if self.variables.len() == MOST_NAMES {
+            self.problems
+                .push(name.error(format!("the script passes the limit of {MOST_NAMES} variables")));
+        }
+        let layouts = || {
+            self.targets
+                .iter()
+                .flat_map(|target| &target.layouts)
+                .map(|layout| &self.descriptions[layout.description])
+        };
+        // It may yet turn out to be a table's column.
+        if warns
+            && !layouts()
+                .any(|description| matches!(description.form, Shape::Table(None) | Shape::Spoiled))
+        {
+            let known = layouts()
+                .flat_map(|description| description.names())
+                .chain(self.variables.iter().map(|it| it.name.as_str()));
+            let meant = near_miss(&name.value, known)
+                .map(|meant| format!("did you mean `{meant}`? If not, "))
+                .unwrap_or_default();
+            let warning = name.warning(format!(
+                "`{}` is not declared, so it is taken to be a variable",
+                name.value
+            ));
+            self.problems.push(warning.fix(format!("{meant}add DECLARE {};", name.value)));
+            self.unread.insert(self.variables.len(), name.clone());
+        }
+        self.variables.push(Variable {
+            name: name.value.clone(),
+            length: None,
+            initial: String::new().into(),
+        });
+    }
+
+    /// Where a target follows a table, such a name was more likely a column, meant to be hidden.
+    pub(super) fn refuse_unread(&mut self) {
+        let mut layouts = self.targets.iter().flat_map(|target| &target.layouts);
+        if layouts
+            .any(|layout| matches!(self.descriptions[layout.description].form, Shape::Table(_)))
+        {
+            for name in std::mem::take(&mut self.unread).into_values() {
+                let problem = name.error(format!(
+                    "`{}` is no column of a target, and as a variable it has no use",
+                    name.value
+                ));
+                self.note_absent(problem.fix("if the column was renamed, use its new name"));
+            }
+        }
+    }
+
+    fn nested<T>(&mut self, place: &Place, check: impl FnOnce(&mut Self) -> T) -> Option<T> {
+        if self.depth == DEEPEST_NESTING {
+            let is_said =
+                self.problems.last().is_some_and(|last| last.message == too_deep(place).message);
+            self.problems.extend((!is_said).then(|| too_deep(place)));
+            return None;
+        }
+        self.depth += 1;
+        self.usage.height = self.usage.height.max(self.depth);
+        let checked = check(self);
+        self.depth -= 1;
+        Some(checked)
+    }
+
+    pub(super) fn block(&mut self, block: &syntax::Block) -> Block {
+        let statement = |statement: &syntax::Statement| {
+            let place = match statement {
+                syntax::Statement::Assign(Reference { name, .. }, _)
+                | syntax::Statement::Call(name, _)
+                | syntax::Statement::For { variable: name, .. } => &name.place,
+                syntax::Statement::Choice { subject, branches, .. } => {
+                    &subject.as_ref().or(branches.first().map(|(test, _)| test))?.place
+                }
+            };
+            let value = self.nested(place, |checker| checker.statement(statement))??;
+            Some(Located { value, place: place.clone() })
+        };
+        block.iter().filter_map(statement).collect()
+    }
+
+    fn statement(&mut self, statement: &syntax::Statement) -> Option<Statement> {
+        Some(match statement {
+            syntax::Statement::Assign(reference, value) => self.assignment(reference, value)?,
+            syntax::Statement::Call(name, arguments) => {
+                let (call, _) = self.call(name, arguments);
+                if matches!(&call, Expression::Call(function, _) if function.is_pure()) {
+                    self.problems.push(
+                        name.warning("this value is not used")
+                            .fix("assign it to a variable or a field"),
+                    );
+                }
+                Statement::Evaluate(call)
+            }
+            syntax::Statement::Choice { subject, branches, otherwise } => {
+                let checked = subject.as_ref().map(|subject| self.value(subject));
+                let branch = |(test, block): &(_, _)| {
+                    let test = match checked.as_ref().map(|(_, ty)| *ty) {
+                        None | Some(Type::Number) => self.number(test),
+                        Some(_) => self.value(test).0,
+                    };
+                    (test, self.block(block))
+                };
+                let branches = branches.iter().map(branch).collect();
+                Statement::Choice {
+                    subject: checked.map(|(subject, _)| subject),
+                    branches,
+                    otherwise: self.block(otherwise),
+                }
+            }
+            syntax::Statement::For { variable, first, last, body } => {
+                let (first, last, body) = (self.number(first), self.number(last), self.block(body));
+                Statement::For { variable: self.variable(variable)?, first, last, body }
+            }
+        })
+    }
+
+    fn assignment(
+        &mut self,
+        reference: &Reference,
+        written: &syntax::Expression,
+    ) -> Option<Statement> {
+        let name = &reference.name;
+        self.setting = self.variable(name);
+        let (value, ty) = self.value(written);
+        self.setting = None;
+        if reference.is_before {
+            self.problems.push(name.error("`@BEFORE` is only for reading").fix("remove it"));
+        }
+        if let Some(variable) = self.bare_variable(reference) {
+            return Some(Statement::SetVariable(variable, value));
+        }
+        let Found::Field { description, field, targets } = self.field(Side::Targets, reference)?
+        else {
+            return Some(Statement::SetMissing(name.value.clone()));
+        };
+        let kind = self.kind(description, field);
+        if !self.descriptions[description].leaves(0).contains(&field) {
+            let what = if kind == Kind::Group {
+                "a group"
+            } else {
+                "in a `REDEFINES`, which messages do not carry"
+            };
+            self.problems.push(
+                name.error(format!("`{}` is {what}", name.value))
+                    .fix("assign to the fields that messages carry"),
+            );
+        } else if matches!(&value, Expression::Constant(constant) if constant.borrowed().into_kind(kind).is_none())
+            || (ty == Type::Bytes && kind.is_numeric())
+        {
+            self.problems.push(written.error(format!(
+                "`{}` holds {}, which this is not",
+                name.value,
+                kind.noun()
+            )));
+        }
+        Some(Statement::SetField {
+            targets,
+            field: self.field_ref(description, field, reference, 0),
+            value,
+        })
+    }
+
+    fn bare_variable(&mut self, reference: &Reference) -> Option<usize> {
+        let variable =
+            self.variable(&reference.name).filter(|_| reference.qualifiers.is_empty())?;
+        if !reference.subscripts.is_empty() || reference.is_before {
+            self.problems
+                .push(reference.name.error("a variable has no subscripts, and no value before"));
+        }
+        Some(variable)
+    }
+
+    /// The innermost `open` dimensions take no subscript.
+    pub(super) fn field_ref(
+        &mut self,
+        description: usize,
+        field: usize,
+        reference: &Reference,
+        open: usize,
+    ) -> FieldRef {
+        let (described, name) = (&self.descriptions[description], &reference.name);
+        let dimensions = &described.fields[field].dimensions;
+        let dimensions = &dimensions[..dimensions.len().saturating_sub(open)];
+        let count = format!("`{}` takes {} subscript(s)", name.value, dimensions.len());
+        let Some(outer) = dimensions.len().checked_sub(reference.subscripts.len()) else {
+            self.problems.push(name.error(count));
+            return FieldRef { description, field, subscripts: Vec::new(), open, is_before: false };
+        };
+        for &table in &dimensions[..outer] {
+            let fix = format!(
+                "write {}[n], or run this under NORM for `{}`",
+                name.value,
+                described.name_of(table)
+            );
+            self.unsubscripted.push(((description, table), name.error(&count).fix(fix)));
+        }
+        let mut subscripts = Vec::new();
+        for (written, &table) in reference.subscripts.iter().zip(&dimensions[outer..]) {
+            let most = described.fields[table].occurs.map_or(0, |occurs| occurs.most as i64);
+            let subscript = self.number(written);
+            if matches!(&subscript, Expression::Constant(index) if !index.int().is_ok_and(|index| (1..=most).contains(&index)))
+            {
+                self.problems
+                    .push(written.error(format!("this subscript must be from 1 to {most}")));
+            }
+            subscripts.push(subscript);
+        }
+        FieldRef { description, field, subscripts, open, is_before: reference.is_before }
+    }
+
+    pub(super) fn value(&mut self, written: &syntax::Expression) -> (Expression, Type) {
+        let checked =
+            self.nested(&written.place, |checker| checker.term(written)).unwrap_or(SPOILED);
+        if checked.1 == Type::Nothing {
+            self.problems.push(
+                written.error("this call gives no value").fix("make it a statement of its own"),
+            );
+            return SPOILED;
+        }
+        checked
+    }
+
+    /// Text that holds a number will do, and is known only when the script runs.
+    pub(super) fn number(&mut self, written: &syntax::Expression) -> Expression {
+        let checked = self.value(written);
+        self.require_number(&checked, written);
+        checked.0
+    }
+
+    fn require_number(&mut self, (value, ty): &(Expression, Type), written: &syntax::Expression) {
+        if *ty == Type::Bytes
+            || matches!(value, Expression::Constant(constant) if constant.decimal().is_err())
+        {
+            self.problems.push(
+                written
+                    .error("expected a number here")
+                    .fix("to join text, use STRING; to test it, compare it with text"),
+            );
+        }
+    }
+
+    fn term(&mut self, written: &syntax::Expression) -> (Expression, Type) {
+        let condition = match &*written.value {
+            Term::Literal(literal) => {
+                let constant = Val::from(literal.clone());
+                let ty = Type::of(&constant);
+                return (Expression::Constant(constant), ty);
+            }
+            Term::Reference(reference) => return self.read(reference),
+            Term::Call(name, arguments) => return self.call(name, arguments),
+            Term::Binary(Operator::Arithmetic(name), left, right) => {
+                let operands = vec![self.number(left), self.number(right)];
+                return crate::functions::named(name).map_or(SPOILED, |function| {
+                    (Expression::Call(function, operands), Type::Number)
+                });
+            }
+            Term::Not(operand) => Expression::Not(self.number(operand).into()),
+            Term::Binary(Operator::Compare(outcomes), left, right) => {
+                let operands = [self.value(left), self.value(right)];
+                if operands.iter().any(|(_, ty)| *ty == Type::Number) {
+                    operands
+                        .iter()
+                        .zip([left, right])
+                        .for_each(|(checked, written)| self.require_number(checked, written));
+                }
+                Expression::Compare(*outcomes, operands.map(|(operand, _)| operand).into())
+            }
+            Term::Binary(operator, left, right) => Expression::Either {
+                decisive: *operator == Operator::Or,
+                operands: [self.number(left), self.number(right)].into(),
+            },
+        };
+        (condition, Type::Number)
+    }
+
+    fn read(&mut self, reference: &Reference) -> (Expression, Type) {
+        if let Some(variable) = self.bare_variable(reference) {
+            if self.setting != Some(variable) {
+                self.unread.remove(&variable);
+            }
+            return (Expression::Variable(variable), Type::Any);
+        }
+        let Some(Found::Field { description, field, .. }) = self.field(Side::Source, reference)
+        else {
+            return (Expression::Missing(reference.name.value.clone()), Type::Any);
+        };
+        let ty = match self.kind(description, field) {
+            Kind::Bytes => Type::Bytes,
+            kind if kind.is_numeric() => Type::Number,
+            _ => Type::Any,
+        };
+        (Expression::Field(self.field_ref(description, field, reference, 0)), ty)
+    }
+}

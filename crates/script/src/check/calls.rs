@@ -1,0 +1,189 @@
+//! Calls of built-in functions, against their parameters.
+
+use super::Checker;
+use super::body::SPOILED;
+use super::names::{Found, Side, is_named};
+use crate::description::Shape;
+use crate::functions::{self, Parameter, Type};
+use crate::program::Expression;
+use crate::syntax::{self, Literal, Name, Term};
+use crate::url::Suffix;
+
+impl Checker<'_> {
+    pub(super) fn call(
+        &mut self,
+        name: &Name,
+        arguments: &[syntax::Expression],
+    ) -> (Expression, Type) {
+        let Some(function) = functions::named(&name.value) else {
+            let problem = name.error(format!("there is no function named `{}`", name.value));
+            self.problems.push(
+                match self.syntax.procedures.iter().any(|procedure| is_named(&procedure.name, name))
+                {
+                    true => problem.fix(format!("write CALLPROC({})", name.value)),
+                    false => problem
+                        .suggest(&name.value, functions::all().map(|function| function.name())),
+                },
+            );
+            return SPOILED;
+        };
+        let parameters = function.parameters;
+        let most = if matches!(parameters, [.., Parameter::Values]) {
+            usize::MAX
+        } else {
+            parameters.len()
+        };
+        if !(function.required()..=most).contains(&arguments.len()) {
+            let message =
+                format!("`{}` cannot take {} argument(s)", function.name(), arguments.len());
+            self.problems.push(name.error(message).fix(format!("write {}", function.signature)));
+            return SPOILED;
+        }
+
+        let (mut checked, mut is_whole) = (Vec::new(), true);
+        for (position, written) in arguments.iter().enumerate() {
+            let target = checked.first().filter(|_| is_whole).map(Expression::index);
+            let argument =
+                self.argument(parameters[position.min(parameters.len() - 1)], written, target);
+            is_whole &= argument.is_some();
+            checked.extend(argument);
+        }
+        (if is_whole { Expression::Call(function, checked) } else { SPOILED.0 }, function.returns)
+    }
+
+    /// `target` is the first argument, if that has no mistake.
+    fn argument(
+        &mut self,
+        parameter: Parameter,
+        written: &syntax::Expression,
+        target: Option<usize>,
+    ) -> Option<Expression> {
+        Some(Expression::Index(match parameter {
+            Parameter::Value | Parameter::Values => return Some(self.value(written).0),
+            Parameter::Number => return Some(self.number(written)),
+            Parameter::Checked(check) => {
+                let (value, _) = self.value(written);
+                if let Expression::Constant(constant) = &value {
+                    self.note(check(constant).map_err(|error| error.problem.at(&written.place)));
+                }
+                return Some(value);
+            }
+            Parameter::Field => match self.value(written).0 {
+                Expression::Field(field) => return Some(Expression::Field(field)),
+                missing @ Expression::Missing(_) => return Some(missing),
+                _ => self.note(Err(written.error("expected a field here")))?,
+            },
+            Parameter::Repeating => return self.repeating(written),
+            Parameter::Word(words) => {
+                let word = self.word(written, "a word")?;
+                let found = words.iter().position(|known| known.eq_ignore_ascii_case(&word.value));
+                self.note(found.ok_or_else(|| {
+                    word.error(format!("`{}` is not one of the choices here", word.value))
+                        .suggest(&word.value, words)
+                }))?
+            }
+            Parameter::Source => self
+                .word(written, "the source's alias")
+                .map(|name| self.source_named(&name))
+                .map(|()| 0)?,
+            Parameter::Target => self.written_target(written)?,
+            Parameter::UrlTarget => {
+                self.written_target(written).inspect(|&target| _ = self.keyed.insert(target))?
+            }
+            Parameter::KeyTarget => self
+                .written_target(written)
+                .inspect(|&target| self.check_takes_key(target, written))?,
+            Parameter::TargetDescription => {
+                let name = self.word(written, "a description's alias")?;
+                let layouts = target.map(|target| &self.targets[target].layouts);
+                let among = layouts.map_or((0..self.descriptions.len()).collect(), |all| {
+                    Vec::from_iter(all.iter().map(|it| it.description))
+                });
+                let found = self.description(&name, &among, "this target")?;
+                among.iter().position(|&index| index == found)?
+            }
+            Parameter::SourceCopybook => {
+                let name = self.word(written, "a description's alias")?;
+                let found =
+                    self.description(&name, &self.source.descriptions.clone(), "the source")?;
+                let is_layout =
+                    matches!(self.descriptions[found].form, Shape::Copybook(_) | Shape::Spoiled);
+                self.note(
+                    is_layout
+                        .then_some(found)
+                        .ok_or_else(|| name.error("only a COBOL description can read bytes")),
+                )?
+            }
+            Parameter::Procedure => {
+                let (name, procedures) =
+                    (self.word(written, "a procedure's name")?, &self.syntax.procedures);
+                let Some(found) =
+                    procedures.iter().position(|procedure| is_named(&procedure.name, &name))
+                else {
+                    self.unknown(
+                        &name,
+                        "procedure",
+                        procedures.iter().map(|procedure| &*procedure.name.value).collect(),
+                    );
+                    return None;
+                };
+                self.usage.calls.push((found, name.place));
+                found
+            }
+        }))
+    }
+
+    /// A bare name, or one in quotes.
+    fn word(&mut self, written: &syntax::Expression, wanted: &str) -> Option<Name> {
+        self.note(match &*written.value {
+            Term::Literal(Literal::Text(text)) => Ok(written.with(text.clone())),
+            Term::Reference(it)
+                if it.qualifiers.is_empty() && it.subscripts.is_empty() && !it.is_before =>
+            {
+                Ok(it.name.clone())
+            }
+            _ => Err(written.error(format!("expected {wanted} here"))),
+        })
+    }
+
+    fn written_target(&mut self, written: &syntax::Expression) -> Option<usize> {
+        let name = self.word(written, "a target's alias")?;
+        let target = self.target(&name)?;
+        let refusal = || name.error("a binary datastore takes only records with invalid data");
+        self.note((!self.targets[target].is_binary).then_some(target).ok_or_else(refusal))
+    }
+
+    fn check_takes_key(&mut self, index: usize, written: &syntax::Expression) {
+        let target = &self.targets[index];
+        let (url, alias) = (&target.url.value, &target.alias);
+        let is_first = self.keyed.insert(index);
+        if url.is_generic() {
+            let problem = written.error(format!("SETURLKEY cannot be used on `{alias}`, whose URL is generic: it has `*` or no topic"));
+            self.problems.push(
+                problem.fix("give each topic a datastore of its own, with a URL that ends in `/`"),
+            );
+        } else if url.suffix != Suffix::SetKey {
+            let problem = written.error(format!(
+                "SETURLKEY cannot be used on `{alias}`, whose URL does not end in `/`"
+            ));
+            self.problems.push(problem.fix(format!("end the URL with `/{}/`", url.topic)));
+        } else if is_first && !target.layouts.iter().any(|layout| layout.is_key_declared) {
+            let warning = written.warning(format!("`{alias}` has no `KEY IS`; waybill sends this key, but the vendor's engine would not"));
+            self.problems.push(warning.fix("add `KEY IS` to the description or the target"));
+        }
+    }
+
+    fn repeating(&mut self, written: &syntax::Expression) -> Option<Expression> {
+        let refusal = || written.error("expected a field with `OCCURS` here");
+        let Term::Reference(reference) = &*written.value else { return self.note(Err(refusal())) };
+        match self.field(Side::Source, reference)? {
+            Found::Field { description, field, .. }
+                if self.descriptions[description].fields[field].occurs.is_some() =>
+            {
+                self.normalised.insert((description, field));
+                Some(Expression::Field(self.field_ref(description, field, reference, 1)))
+            }
+            _ => self.note(Err(refusal())),
+        }
+    }
+}

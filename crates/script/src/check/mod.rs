@@ -1,0 +1,307 @@
+//! Checking names and types, and turning the syntax tree into a program.
+
+mod body;
+mod calls;
+mod datastores;
+mod names;
+mod options;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use waybill_core::{Place, Problem};
+
+use self::names::{Found, Side};
+use crate::description::{Description, Kind};
+use crate::program::{Block, Program, Source, Target, Variable};
+use crate::syntax::{Name, Remedy, Syntax};
+use crate::url::Suffix;
+use crate::value::Val;
+
+/// Of blocks, operations and calls together, so that running needs only so much stack.
+const DEEPEST_NESTING: usize = 200;
+const MOST_NAMES: usize = 2000;
+
+struct Checker<'a> {
+    syntax: &'a Syntax,
+    descriptions: &'a [Arc<Description>],
+    problems: &'a mut Vec<Problem>,
+    occasion: Occasion<'a>,
+    source_alias: Option<&'a Name>,
+    source: Source,
+    targets: Vec<Target>,
+    variables: Vec<Variable>,
+    /// The variables that were never declared, until each is read other than to set itself.
+    unread: BTreeMap<usize, Name>,
+    /// The variable that is being set.
+    setting: Option<usize>,
+    /// Of the procedure being checked.
+    usage: Usage,
+    depth: usize,
+    /// The targets that `SETURLKEY` or `SETURL` is called for.
+    keyed: HashSet<usize>,
+    /// By description and field: the repeating fields that `NORM` runs through, and those that
+    /// references leave without a subscript.
+    normalised: HashSet<(usize, usize)>,
+    unsubscripted: Vec<((usize, usize), Problem)>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Occasion<'a> {
+    /// A column that a table lacks is a mistake in the script.
+    Start,
+    /// A table has a shape that may be older or newer than the script, so a column that it lacks
+    /// matters only to the records that need it. These were the variables until now.
+    NewShape(&'a [Variable]),
+}
+
+#[derive(Default)]
+struct Usage {
+    height: usize,
+    calls: Vec<(usize, Place)>,
+}
+
+/// The program must not be run if an error was added to `problems`. `start` is where to report
+/// what is missing.
+pub fn program(
+    syntax: &Syntax,
+    descriptions: &[Arc<Description>],
+    start: &Place,
+    occasion: Occasion<'_>,
+    problems: &mut Vec<Problem>,
+) -> Program {
+    let url = Name { value: String::new(), place: start.clone() };
+    let mut checker = Checker {
+        syntax,
+        descriptions,
+        problems,
+        occasion,
+        source_alias: None,
+        source: Source {
+            url,
+            descriptions: Vec::new(),
+            takes_any_table: false,
+            is_record_file: false,
+            exception: None,
+        },
+        targets: Vec::new(),
+        variables: Vec::new(),
+        unread: BTreeMap::new(),
+        setting: None,
+        usage: Usage::default(),
+        depth: 0,
+        keyed: HashSet::new(),
+        normalised: HashSet::new(),
+        unsubscripted: Vec::new(),
+    };
+    let options = checker.options();
+    let (mut remedies, mut bodies) = (HashMap::new(), Vec::new());
+    if [syntax.datastores.len(), syntax.procedures.len(), syntax.variables.len()]
+        .iter()
+        .any(|&count| count > MOST_NAMES)
+    {
+        let message = format!(
+            "the script passes the limit of {MOST_NAMES} datastores, procedures or variables"
+        );
+        checker.problems.push(Problem::error(message).at(start));
+    } else {
+        checker.datastores(start);
+        checker.declare_variables();
+        remedies = checker.remedies();
+        bodies = checker.bodies();
+    }
+    let labels = checker.labels(&options);
+    let Checker { source, targets, variables, .. } = checker;
+    let main = bodies.pop().unwrap_or_default();
+    Program { options, source, targets, variables, remedies, labels, procedures: bodies, main }
+}
+
+impl Checker<'_> {
+    fn note<T>(&mut self, result: Result<T, Problem>) -> Option<T> {
+        result.map_err(|problem| self.problems.push(problem)).ok()
+    }
+
+    /// For a name that a table may have in another shape.
+    fn note_absent(&mut self, problem: Problem) {
+        if matches!(self.occasion, Occasion::Start) {
+            self.problems.push(problem);
+        }
+    }
+
+    fn refuse_repeats<'n>(&mut self, what: &str, names: impl Iterator<Item = &'n Name>) {
+        let mut seen = HashSet::new();
+        for name in names.filter(|name| !seen.insert(name.value.to_ascii_uppercase())) {
+            self.problems.push(
+                name.error(format!("there is already {what} named `{}`", name.value))
+                    .fix("rename one"),
+            );
+        }
+    }
+
+    fn declare_variables(&mut self) {
+        self.refuse_repeats(
+            "a variable",
+            self.syntax.variables.iter().map(|declaration| &declaration.name),
+        );
+        for declaration in &self.syntax.variables {
+            let (name, length) = (&declaration.name, declaration.length);
+            let initial = declaration.initial.clone().map_or(String::new().into(), Val::from);
+            if length.is_some_and(|length| initial.length() > length) {
+                self.problems
+                    .push(name.error(format!("`{}` starts longer than its length", name.value)));
+            }
+            self.variables.push(Variable { name: name.value.clone(), length, initial });
+        }
+        for body in self
+            .syntax
+            .procedures
+            .iter()
+            .map(|it| &it.body)
+            .chain(self.syntax.processes.iter().map(|it| &it.body))
+        {
+            self.declare_implicitly(body);
+        }
+    }
+
+    fn remedies(&mut self) -> HashMap<(usize, usize), Remedy> {
+        let (mut by_class, mut by_name) = (HashMap::new(), HashMap::new());
+        for (reference, remedy) in &self.syntax.remedies {
+            if remedy.value == Remedy::Exception && self.source.exception.is_none() {
+                let problem = remedy.error("the source has no exception datastore");
+                self.problems.push(problem.fix("add `EXCEPTION alias` to the source's DATASTORE"));
+            }
+            let class = ["ALLCHAR", "ALLNUM"]
+                .iter()
+                .position(|class| class.eq_ignore_ascii_case(&reference.name.value));
+            let fields: Vec<_> = match class {
+                Some(class) => {
+                    let scope = self.scope(Side::Source, &reference.qualifiers).into_iter();
+                    let all = scope.flat_map(|(index, _)| {
+                        (0..self.descriptions[index].fields.len()).map(move |field| (index, field))
+                    });
+                    all.filter(|&(index, field)| {
+                        self.kind(index, field).is_numeric() == (class == 1)
+                    })
+                    .collect()
+                }
+                None => match self.field(Side::Source, reference) {
+                    Some(Found::Field { description, field, .. }) => {
+                        let within = self.descriptions[description].leaves(field);
+                        within
+                            .into_iter()
+                            .chain([field])
+                            .map(|field| (description, field))
+                            .collect()
+                    }
+                    _ => Vec::new(),
+                },
+            };
+            if let Remedy::Text(text) = &remedy.value {
+                let kinds =
+                    fields.iter().map(|&(description, field)| self.kind(description, field));
+                let misfit = kinds
+                    .filter(|kind| kind.is_numeric())
+                    .find(|&kind| Val::from(text.clone()).into_kind(kind).is_none());
+                self.problems.extend(
+                    misfit.map(|kind| remedy.error(format!("this text is not {}", kind.noun()))),
+                );
+            }
+            let remedies = if class.is_some() { &mut by_class } else { &mut by_name };
+            remedies.extend(fields.into_iter().map(|field| (field, remedy.value.clone())));
+        }
+        by_class.extend(by_name);
+        by_class
+    }
+
+    fn kind(&self, description: usize, field: usize) -> Kind {
+        self.descriptions[description].fields[field].kind
+    }
+
+    /// Those of the procedures, and last that of `PROCESS INTO`.
+    fn bodies(&mut self) -> Vec<Block> {
+        let Syntax { procedures, processes, .. } = self.syntax;
+        self.refuse_repeats("a procedure", procedures.iter().map(|procedure| &procedure.name));
+        for process in processes.iter().skip(1) {
+            self.problems.push(
+                Problem::error("a script has one `PROCESS INTO`")
+                    .at(&process.place)
+                    .fix("join them"),
+            );
+        }
+        processes
+            .iter()
+            .flat_map(|process| &process.targets)
+            .for_each(|name| _ = self.target(name));
+
+        let (mut bodies, mut usages) = (Vec::new(), Vec::new());
+        let parts = procedures
+            .iter()
+            .map(|it| (&it.body, &it.source))
+            .chain(processes.iter().map(|it| (&it.body, &it.source)));
+        for (body, source) in parts {
+            source.iter().for_each(|name| self.source_named(name));
+            bodies.push(self.block(body));
+            usages.push(std::mem::take(&mut self.usage));
+        }
+        let mut heights = vec![None; usages.len()];
+        for caller in 0..usages.len() {
+            if let Err(problem) = height(caller, &usages, &mut heights, &mut Vec::new()) {
+                self.problems.push(problem);
+                break;
+            }
+        }
+
+        self.refuse_unread();
+        let lacking = std::mem::take(&mut self.unsubscripted)
+            .into_iter()
+            .filter(|(table, _)| !self.normalised.contains(table));
+        self.problems.extend(lacking.map(|(_, problem)| problem));
+        for (index, Target { url, .. }) in self.targets.iter().enumerate() {
+            if url.value.suffix == Suffix::SetKey
+                && !self.keyed.contains(&index)
+                && self.source.exception != Some(index)
+            {
+                let warning = url.warning("this URL ends in `/`, but no SETURLKEY gives it a key");
+                self.problems.push(
+                    warning.fix("call SETURLKEY ahead of each write, or end the URL with /key"),
+                );
+            }
+        }
+        bodies
+    }
+}
+
+/// How deep a procedure nests, with those that it calls. `callers` led to it.
+fn height(
+    procedure: usize,
+    usages: &[Usage],
+    known: &mut [Option<usize>],
+    callers: &mut Vec<usize>,
+) -> Result<usize, Problem> {
+    if let Some(height) = known[procedure] {
+        return Ok(height);
+    }
+    callers.push(procedure);
+    let mut total = usages[procedure].height;
+    for (callee, place) in &usages[procedure].calls {
+        if callers.contains(callee) {
+            return Err(Problem::error("this call makes a procedure call itself")
+                .at(place)
+                .fix("repeat with FOR or NORM"));
+        } else if callers.len() <= DEEPEST_NESTING {
+            total = total.max(usages[procedure].height + height(*callee, usages, known, callers)?);
+        }
+        if callers.len().max(total) > DEEPEST_NESTING {
+            return Err(too_deep(place));
+        }
+    }
+    callers.pop();
+    Ok(*known[procedure].insert(total))
+}
+
+fn too_deep(place: &Place) -> Problem {
+    Problem::error(format!(
+        "blocks, operations and calls here pass the limit of {DEEPEST_NESTING} levels"
+    ))
+    .at(place)
+}

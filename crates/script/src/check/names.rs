@@ -1,0 +1,232 @@
+//! What a name refers to.
+
+use waybill_core::Problem;
+
+use super::Checker;
+use crate::description::{Description, Shape};
+use crate::syntax::{Name, Reference};
+
+/// A read resolves against the source, and an assignment against the targets.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Side {
+    Source,
+    Targets,
+}
+
+pub enum Found {
+    Field {
+        description: usize,
+        field: usize,
+        targets: Vec<usize>,
+    },
+    /// It may be a column of a table that has not been seen, or was one in another shape.
+    Missing,
+}
+
+pub fn is_named(a: &Name, b: &Name) -> bool {
+    a.value.eq_ignore_ascii_case(&b.value)
+}
+
+pub fn lacks_field(description: &Description, name: &Name) -> Problem {
+    let message = format!("`{}` has no field `{}`", description.alias.value, name.value);
+    name.error(message).suggest(&name.value, description.names())
+}
+
+impl Checker<'_> {
+    pub(super) fn unknown(&mut self, name: &Name, what: &str, known: Vec<&str>) {
+        if !self.syntax.spoiled.iter().any(|spoiled| spoiled.eq_ignore_ascii_case(&name.value)) {
+            let problem = name.error(format!("there is no {what} named `{}`", name.value));
+            // An alias is often cut short.
+            let longer = known.iter().find(|known| {
+                known.to_ascii_uppercase().starts_with(&name.value.to_ascii_uppercase())
+            });
+            self.problems.push(
+                problem.suggest(longer.unwrap_or(&name.value.as_str()), known.iter().copied()),
+            );
+        }
+    }
+
+    pub(super) fn variable(&self, name: &Name) -> Option<usize> {
+        self.variables.iter().position(|variable| variable.name.eq_ignore_ascii_case(&name.value))
+    }
+
+    pub(super) fn target(&mut self, name: &Name) -> Option<usize> {
+        let found =
+            self.targets.iter().position(|target| target.alias.eq_ignore_ascii_case(&name.value));
+        if found.is_none() {
+            let aliases: Vec<_> = self.targets.iter().map(|target| target.alias.clone()).collect();
+            self.unknown(name, "target datastore", aliases.iter().map(String::as_str).collect());
+        }
+        found
+    }
+
+    /// With no source at all, that has been said.
+    pub(super) fn source_named(&mut self, name: &Name) {
+        if let Some(alias) = self.source_alias.filter(|alias| !is_named(alias, name)) {
+            self.unknown(name, "source datastore", vec![&alias.value]);
+        }
+    }
+
+    /// The one of these descriptions that has this alias.
+    pub(super) fn description(&mut self, name: &Name, among: &[usize], of: &str) -> Option<usize> {
+        let descriptions = self.descriptions;
+        let found = among.iter().copied().find(|&index| is_named(&descriptions[index].alias, name));
+        if found.is_none() {
+            self.unknown(
+                name,
+                &format!("description of {of}"),
+                among.iter().map(|&index| &*descriptions[index].alias.value).collect(),
+            );
+        }
+        found
+    }
+
+    /// Each description on a side, with the targets that have it.
+    fn described(&self, side: Side, datastore: Option<&Name>) -> Vec<(usize, Vec<usize>)> {
+        if side == Side::Source {
+            return self.source.descriptions.iter().map(|&index| (index, Vec::new())).collect();
+        }
+        let mut users = std::collections::BTreeMap::<_, Vec<_>>::new();
+        for (index, target) in self.targets.iter().enumerate() {
+            if datastore.is_none_or(|name| target.alias.eq_ignore_ascii_case(&name.value)) {
+                target
+                    .layouts
+                    .iter()
+                    .for_each(|layout| users.entry(layout.description).or_default().push(index));
+            }
+        }
+        users.into_iter().collect()
+    }
+
+    /// The descriptions that qualifiers leave, and the qualifiers that must be groups.
+    fn narrow<'q>(
+        &self,
+        side: Side,
+        mut qualifiers: &'q [Name],
+    ) -> (Vec<(usize, Vec<usize>)>, &'q [Name]) {
+        let is_datastore = |name: &&Name| match side {
+            Side::Source => self.source_alias.is_some_and(|alias| is_named(alias, name)),
+            Side::Targets => {
+                self.targets.iter().any(|target| target.alias.eq_ignore_ascii_case(&name.value))
+            }
+        };
+        let datastore = qualifiers.first().filter(is_datastore);
+        qualifiers = &qualifiers[usize::from(datastore.is_some())..];
+        let mut scope = self.described(side, datastore);
+        if let Some((alias, groups)) = qualifiers.split_first() {
+            let is_meant =
+                |(index, _): &(usize, _)| is_named(&self.descriptions[*index].alias, alias);
+            if scope.iter().any(is_meant) {
+                scope.retain(is_meant);
+                qualifiers = groups;
+            }
+        }
+        (scope, qualifiers)
+    }
+
+    /// The same, where no group may follow.
+    pub(super) fn scope(&mut self, side: Side, qualifiers: &[Name]) -> Vec<(usize, Vec<usize>)> {
+        let (scope, groups) = self.narrow(side, qualifiers);
+        groups.first().into_iter().for_each(|stray| self.unknown_qualifier(side, stray, &scope));
+        scope
+    }
+
+    fn unknown_qualifier(&mut self, side: Side, name: &Name, scope: &[(usize, Vec<usize>)]) {
+        let descriptions = self.descriptions;
+        let what = if side == Side::Source {
+            "description of the source"
+        } else {
+            "description of a target"
+        };
+        self.unknown(
+            name,
+            what,
+            scope.iter().map(|(index, _)| &*descriptions[*index].alias.value).collect(),
+        );
+    }
+
+    /// Whether an assignment to this bare name is one to a field.
+    pub(super) fn is_target_field(&self, name: &Name) -> bool {
+        self.described(Side::Targets, None)
+            .iter()
+            .any(|(index, _)| !self.descriptions[*index].find(&[], &name.value).is_empty())
+    }
+
+    /// None if a mistake has been noted.
+    pub(super) fn field(&mut self, side: Side, reference: &Reference) -> Option<Found> {
+        let (descriptions, name) = (self.descriptions, &reference.name);
+        let (scope, groups) = self.narrow(side, &reference.qualifiers);
+        let in_scope = || scope.iter().map(|(index, _)| &descriptions[*index]);
+        let mut found = scope.iter().flat_map(|(index, targets)| {
+            descriptions[*index]
+                .find(groups, &name.value)
+                .into_iter()
+                .map(move |field| (*index, field, targets))
+        });
+        match (found.next(), found.next()) {
+            (Some((description, field, targets)), None) => {
+                return Some(Found::Field { description, field, targets: targets.clone() });
+            }
+            (Some(first), Some(second)) => {
+                let spell = |(index, field, targets): (usize, usize, &Vec<usize>)| {
+                    let description = &descriptions[index];
+                    let parent = description.fields[field]
+                        .parent
+                        .and_then(|parent| description.fields[parent].name.as_deref());
+                    let qualifier = match targets.first() {
+                        _ if first.0 == second.0 => parent.unwrap_or(&description.alias.value),
+                        Some(&target)
+                            if is_named(
+                                &descriptions[first.0].alias,
+                                &descriptions[second.0].alias,
+                            ) =>
+                        {
+                            &self.targets[target].alias
+                        }
+                        _ => &description.alias.value,
+                    };
+                    format!("{qualifier}.{}", description.name_of(field))
+                };
+                let fix = format!("write {} or {}", spell(first), spell(second));
+                self.problems.push(
+                    name.error(format!("several fields are named `{}`", name.value)).fix(fix),
+                );
+                return None;
+            }
+            (None, _) => {}
+        }
+
+        let is_group = |group: &&Name| {
+            in_scope().any(|description| !description.find(&[], &group.value).is_empty())
+        };
+        if in_scope().any(|description| matches!(description.form, Shape::Spoiled)) {
+            return None;
+        } else if let Some(stray) = groups.first().filter(|group| !is_group(group)) {
+            self.unknown_qualifier(side, stray, &scope);
+            return None;
+        } else if in_scope().any(|description| matches!(description.form, Shape::Table(None)))
+            || (scope.is_empty() && self.source.takes_any_table)
+        {
+            return Some(Found::Missing);
+        }
+        let problem = match in_scope()
+            .next()
+            .filter(|_| scope.len() == 1 && !reference.qualifiers.is_empty())
+        {
+            Some(only) => lacks_field(only, name),
+            None => {
+                let variables = self.variables.iter().map(|variable| variable.name.as_str());
+                let message = format!("there is no variable or field named `{}`", name.value);
+                name.error(message).suggest(
+                    &name.value,
+                    in_scope().flat_map(|description| description.names()).chain(variables),
+                )
+            }
+        };
+        if in_scope().any(|description| matches!(description.form, Shape::Table(_))) {
+            self.note_absent(problem);
+            return Some(Found::Missing);
+        }
+        self.note(Err(problem))
+    }
+}

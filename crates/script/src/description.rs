@@ -1,0 +1,248 @@
+//! Descriptions, whatever they were written in, as one kind of tree.
+
+use std::sync::Arc;
+
+use waybill_core::{Table, Type};
+use waybill_mainframe::{Copybook, Form, Member, Occurs, SequenceField, SqlTable, SqlType};
+
+use crate::syntax::Name;
+
+#[derive(Clone)]
+pub struct Description {
+    pub alias: Name,
+    /// The `alias` member of its messages.
+    pub message_alias: Option<String>,
+    /// What stands for `*` in a URL.
+    pub topic: String,
+    /// The table or segment that it describes.
+    pub object: Option<Object>,
+    pub form: Shape,
+    /// The first is the record itself.
+    pub fields: Vec<Field>,
+    pub primary_key: Vec<usize>,
+    pub segment: Option<Segment>,
+}
+
+#[derive(Clone)]
+pub struct Object {
+    /// Or its database.
+    pub schema: Option<String>,
+    pub name: String,
+}
+
+#[derive(Clone)]
+pub enum Shape {
+    Columns,
+    Copybook(Arc<Copybook>),
+    /// It follows the source's table, once that has been seen.
+    Table(Option<Arc<Table>>),
+    /// It only says how segments are related.
+    Database,
+    /// A mistake has been reported for it.
+    Spoiled,
+}
+
+#[derive(Clone, Default)]
+pub struct Segment {
+    /// As its DBD names it.
+    pub database: String,
+    pub ancestors: Vec<KeyPart>,
+    pub own: Option<KeyPart>,
+    pub is_variable: bool,
+    /// The bytes of length ahead of where the copybook starts.
+    pub skip: usize,
+}
+
+/// One segment's part of a concatenated key.
+#[derive(Clone)]
+pub struct KeyPart {
+    pub field: SequenceField,
+    /// Reads the part's bytes, put at `offset` of a record: these items of this layout.
+    pub layout: Option<(Arc<Copybook>, usize, Vec<usize>)>,
+}
+
+#[derive(Clone)]
+pub struct Field {
+    pub name: Option<String>,
+    pub kind: Kind,
+    pub parent: Option<usize>,
+    pub occurs: Option<Occurs>,
+    /// The repeating fields that it takes subscripts for, outermost first.
+    pub dimensions: Vec<usize>,
+    pub members: Vec<Member>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Group,
+    Text,
+    Bytes,
+    /// The text form has at least `width` digits.
+    Number {
+        scale: Option<u8>,
+        width: u8,
+    },
+    Float,
+    Bool,
+    Date,
+    Time,
+    Timestamp,
+    AsSent,
+}
+
+impl Kind {
+    pub fn of_item(form: Form) -> Self {
+        match (form, form.number()) {
+            (Form::Group, _) => Self::Group,
+            (Form::Float(_), _) => Self::Float,
+            (_, None) => Self::Text,
+            (_, Some(number)) => {
+                let keeps_zeros =
+                    matches!(form, Form::Zoned(..)) && !number.signed && number.scale == 0;
+                Self::Number {
+                    scale: Some(number.scale.max(0) as u8),
+                    width: if keeps_zeros { number.digits as u8 } else { 0 },
+                }
+            }
+        }
+    }
+
+    pub fn is_numeric(self) -> bool {
+        matches!(self, Self::Number { .. } | Self::Float | Self::Bool)
+    }
+
+    /// For a message about a value that is not.
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Number { .. } => "a number of up to 38 digits",
+            Self::Float | Self::Bool => "a number",
+            Self::Date => "a date",
+            Self::Time => "a time",
+            Self::Timestamp => "a timestamp",
+            Self::Bytes => "Base64",
+            Self::Group | Self::Text | Self::AsSent => "text",
+        }
+    }
+}
+
+/// Letter case aside, a hyphen and an underscore are the same between COBOL and SQL.
+pub fn are_alike(a: &str, b: &str) -> bool {
+    let fold = |byte: u8| if byte == b'-' { b'_' } else { byte.to_ascii_uppercase() };
+    a.bytes().map(fold).eq(b.bytes().map(fold))
+}
+
+impl Description {
+    pub fn new(alias: Name, form: Shape) -> Self {
+        let mut description = Self {
+            message_alias: Some(alias.value.clone()),
+            topic: alias.value.clone(),
+            alias,
+            object: None,
+            fields: Vec::new(),
+            primary_key: Vec::new(),
+            segment: None,
+            form,
+        };
+        description.set_columns([]);
+        description
+    }
+
+    pub fn of_copybook(alias: Name, copybook: Copybook) -> Self {
+        let fields = copybook.items.iter().map(|item| Field {
+            name: item.name.clone(),
+            kind: Kind::of_item(item.form),
+            parent: item.parent,
+            occurs: item.occurs,
+            dimensions: item.dimensions.clone(),
+            members: item.members.clone(),
+        });
+        Self { fields: fields.collect(), ..Self::new(alias, Shape::Copybook(copybook.into())) }
+    }
+
+    pub fn of_ddl(alias: Name, table: &SqlTable) -> Self {
+        let mut description = Self::new(alias, Shape::Columns);
+        description.object =
+            Some(Object { schema: table.schema.clone(), name: table.name.clone() });
+        description.primary_key = table.key().iter().map(|index| index + 1).collect();
+        description.set_columns(table.columns.iter().map(|column| {
+            let kind = match column.ty {
+                SqlType::Text => Kind::Text,
+                SqlType::Bytes => Kind::Bytes,
+                SqlType::Decimal { scale } => Kind::Number { scale, width: 0 },
+                SqlType::Float => Kind::Float,
+                SqlType::Date => Kind::Date,
+                SqlType::Time => Kind::Time,
+                SqlType::Timestamp => Kind::Timestamp,
+                SqlType::Other => Kind::AsSent,
+            };
+            (&column.name, kind)
+        }));
+        description
+    }
+
+    /// Takes the table's columns and key.
+    pub fn follow(&mut self, table: &Arc<Table>) {
+        let kind = |ty: &Type| if *ty == Type::Bool { Kind::Bool } else { Kind::AsSent };
+        self.set_columns(table.columns.iter().map(|column| (&column.name, kind(&column.ty))));
+        self.primary_key = table.key.iter().map(|index| index + 1).collect();
+        self.form = Shape::Table(Some(table.clone()));
+    }
+
+    fn set_columns<'a>(&mut self, columns: impl IntoIterator<Item = (&'a String, Kind)>) {
+        let field = |name, kind, parent| Field {
+            name,
+            kind,
+            parent,
+            occurs: None,
+            dimensions: Vec::new(),
+            members: Vec::new(),
+        };
+        self.fields = vec![field(None, Kind::Group, None)];
+        for (item, (name, kind)) in (1..).zip(columns) {
+            self.fields[0].members.push(Member { name: name.clone(), item });
+            self.fields.push(field(Some(name.clone()), kind, Some(0)));
+        }
+    }
+
+    pub fn copybook(&self) -> Option<&Arc<Copybook>> {
+        if let Shape::Copybook(copybook) = &self.form { Some(copybook) } else { None }
+    }
+
+    pub fn name_of(&self, field: usize) -> &str {
+        self.fields[field].name.as_deref().unwrap_or("FILLER")
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.fields.iter().filter_map(|field| field.name.as_deref())
+    }
+
+    /// The fields of this name within these groups. Where only letter case tells them apart, the
+    /// one that is spelled the same.
+    pub fn find(&self, groups: &[Name], name: &str) -> Vec<usize> {
+        let is_named = |field: usize, name: &str| {
+            self.fields[field].name.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(name))
+        };
+        let is_within = |field: usize| {
+            let mut around = std::iter::successors(self.fields[field].parent, |&group| {
+                self.fields[group].parent
+            });
+            groups.iter().rev().all(|group| around.any(|found| is_named(found, &group.value)))
+        };
+        let mut found: Vec<_> = (0..self.fields.len())
+            .filter(|&field| is_named(field, name) && is_within(field))
+            .collect();
+        if found.iter().any(|&field| self.name_of(field) == name) {
+            found.retain(|&field| self.name_of(field) == name);
+        }
+        found
+    }
+
+    /// The fields that a message carries and that hold values, in order.
+    pub fn leaves(&self, group: usize) -> Vec<usize> {
+        let expand = |member: &Member| match self.fields[member.item].kind {
+            Kind::Group => self.leaves(member.item),
+            _ => vec![member.item],
+        };
+        self.fields[group].members.iter().flat_map(expand).collect()
+    }
+}

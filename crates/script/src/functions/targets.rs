@@ -1,0 +1,268 @@
+//! Writing to targets, steering what is written, and calling procedures.
+
+use waybill_core::{Error, Result};
+use waybill_format::topic_fault;
+
+use super::Body::InContext;
+use super::Parameter::{
+    Checked, KeyTarget, Number, Procedure, Repeating, Target, TargetDescription, UrlTarget, Value,
+    Word,
+};
+use super::{Function, Type};
+use crate::program::{Expression, Layout};
+use crate::run::{Data, Outcome, Run};
+use crate::url::{FORM, KafkaUrl};
+use crate::value::Val;
+
+const MOST_HEADERS: usize = 1000;
+const LONGEST_HEADER_NAME: usize = 1024;
+
+pub const FUNCTIONS: &[Function] = &[
+    Function {
+        signature: "REPLICATE(target [, description])",
+        about: "Writes the whole record, with both images of an update. Fields pair up by name, or by position if no name \
+                matches. A field that was assigned keeps that value, in both images.",
+        example: ("REPLICATE(OUT)", r#""before_image":{"ID":42,"STATE":"NJ","#),
+        parameters: &[Target, TargetDescription],
+        returns: Type::Nothing,
+        body: InContext(|run, arguments| {
+            let (target, layout) = layout(run, arguments)?;
+            let current = run.paired(&run.current.clone(), layout.description, true);
+            let before = run
+                .before
+                .clone()
+                .filter(|image| !matches!(image.data, Data::Row(row) if row.is_key_only));
+            let before = before.map(|image| [run.paired(&image, layout.description, true)]);
+            run.write(target, layout, &[current], before.as_ref().map(|before| &before[..]))
+                .map(|()| Val::Null)
+        }),
+    },
+    Function {
+        signature: "APPLY(target [, description])",
+        about: "Writes the fields that were assigned or filled by `AUTOMAP`, and null for the rest, as one image.",
+        example: ("EMP.STATE = 'CA' APPLY(OUT, EMP)", r#""after_image":{"ID":null,"STATE":"CA","#),
+        parameters: &[Target, TargetDescription],
+        returns: Type::Nothing,
+        body: InContext(|run, arguments| {
+            let (target, layout) = layout(run, arguments)?;
+            let filled =
+                run.automapped.iter().find(|(record, _)| *record == (target, layout.description));
+            let sources = filled.map(|(_, sources)| sources.clone()).unwrap_or_default();
+            run.write(target, layout, &sources, None).map(|()| Val::Null)
+        }),
+    },
+    Function {
+        signature: "AUTOMAP(target [, description])",
+        about: "Fills the fields that are not assigned from the source's fields of the same names.",
+        example: (
+            "EMP.STATE = 'CA' AUTOMAP(OUT) APPLY(OUT)",
+            r#""after_image":{"ID":42,"STATE":"CA","#,
+        ),
+        parameters: &[Target, TargetDescription],
+        returns: Type::Nothing,
+        body: InContext(|run, arguments| {
+            let (target, layout) = layout(run, arguments)?;
+            let image = run
+                .before
+                .clone()
+                .filter(|_| run.reads_before)
+                .unwrap_or_else(|| run.current.clone());
+            let (record, paired) =
+                ((target, layout.description), run.paired(&image, layout.description, false));
+            match run.automapped.iter_mut().find(|(other, _)| *other == record) {
+                Some((_, sources))
+                    if sources.iter().any(|(other, _)| other.index == image.index) => {}
+                Some((_, sources)) => sources.push(paired),
+                None => run.automapped.push((record, vec![paired])),
+            }
+            Ok(Val::Null)
+        }),
+    },
+    Function {
+        signature: "CLEAR_RECORD(target [, description])",
+        about: "Forgets what was assigned and filled.",
+        example: ("AUTOMAP(OUT) CLEAR_RECORD(OUT, EMP) APPLY(OUT)", r#"{"ID":null,"STATE":null,"#),
+        parameters: &[Target, TargetDescription],
+        returns: Type::Nothing,
+        body: InContext(|run, arguments| {
+            let (target, layout) = layout(run, arguments)?;
+            run.assigned.retain(|&(other, description, ..), _| {
+                (other, description) != (target, layout.description)
+            });
+            run.automapped.retain(|(record, _)| *record != (target, layout.description));
+            Ok(Val::Null)
+        }),
+    },
+    Function {
+        signature: "SETURLKEY(target, key)",
+        about: "Sets the key for the rest of the record: text as UTF-8, bytes as they are, and nothing added. The target's URL \
+                must end in `/` and have no `*`.",
+        example: ("SETURLKEY(KEYED, STRING(STATE, ID)) REPLICATE(KEYED)", "keyed NY0042 {"),
+        parameters: &[KeyTarget, Value],
+        returns: Type::Nothing,
+        body: InContext(|run, arguments| {
+            run.route(arguments[0].index()).key = Some(run.known(&arguments[1])?);
+            Ok(Val::Null)
+        }),
+    },
+    Function {
+        signature: "SETURL(target, url)",
+        about: "Sets topic and suffix for the rest of the record. A bare word sets only the topic. Another host is an error.",
+        example: (
+            "SETURL(OUT, STRING('kafka:///emp.', LOWER(STATE))) REPLICATE(OUT)",
+            "emp.ny null {",
+        ),
+        parameters: &[UrlTarget, Checked(|url| parse_url(url, &KafkaUrl::default()).map(drop))],
+        returns: Type::Nothing,
+        body: InContext(|run, arguments| {
+            let (target, written) = (arguments[0].index(), run.known(&arguments[1])?);
+            let declared = &run.script.program.targets[target].url.value;
+            let route = run.route(target);
+            let url = parse_url(&written, route.url.as_ref().unwrap_or(declared))?;
+            if !url.brokers.is_empty() && !url.brokers.eq_ignore_ascii_case(&declared.brokers) {
+                let error = Error::bad_record(
+                    "SETURL names another host than its target's, and a transaction is on one cluster",
+                );
+                return Err(error.fix("leave the host out").into());
+            }
+            route.url = Some(url);
+            Ok(Val::Null)
+        }),
+    },
+    Function {
+        signature: "SETHEADER(target, name, value)",
+        about: "Sets a header for the rest of the record, in place of any that the script set under that name. It is waybill's \
+                own function.",
+        example: ("SETHEADER(OUT, 'state', STATE) REPLICATE(OUT)", "} state=NY"),
+        parameters: &[Target, Checked(|name| header_name(name).map(drop)), Value],
+        returns: Type::Nothing,
+        body: InContext(|run, arguments| {
+            let name = match run.known(&arguments[1])? {
+                Val::Text(name) if matches!(arguments[1], Expression::Constant(_)) => name,
+                name => header_name(&name)?.into(),
+            };
+            let value = run.evaluate(&arguments[2])?;
+            run.spend(value.size())?;
+            let headers = &mut run.route(arguments[0].index()).headers;
+            match headers.iter().position(|(other, _)| *other == name) {
+                Some(index) => headers[index].1 = value,
+                None if headers.len() < MOST_HEADERS => headers.push((name, value)),
+                None => {
+                    return Err(Error::bad_record(format!(
+                        "it passes the limit of {MOST_HEADERS} headers"
+                    ))
+                    .into());
+                }
+            }
+            Ok(Val::Null)
+        }),
+    },
+    Function {
+        signature: "CALLPROC(procedure)",
+        about: "Runs a procedure. None may call itself.",
+        example: ("CALLPROC(SEND)", "out null {"),
+        parameters: &[Procedure],
+        returns: Type::Nothing,
+        body: InContext(|run, arguments| {
+            run.block(&run.script.program.procedures[arguments[0].index()]).map(|()| Val::Null)
+        }),
+    },
+    Function {
+        signature: "NORM(procedure, field [, 'STOPINIT' or 'NOSTOP'])",
+        about: "Runs a procedure for each occurrence of a repeating field, whose fields then need no subscript. `STOPINIT` stops \
+                at one that holds only spaces and binary zeros.",
+        example: ("NORM(SEND_PHONE, PHONE, 'STOPINIT')", "} phone=555"),
+        parameters: &[Procedure, Repeating, Word(&["NOSTOP", "STOPINIT"])],
+        returns: Type::Nothing,
+        body: InContext(normalise),
+    },
+    Function {
+        signature: "OUTMSG(code, text)",
+        about: "Logs the text. A code of 8 or more stops the job, with nothing of the record's transaction delivered.",
+        example: ("OUTMSG(0, 'on its way') REPLICATE(OUT)", "out null {"),
+        parameters: &[Number, Value],
+        returns: Type::Nothing,
+        body: InContext(|run, arguments| {
+            let (code, text) = (run.known(&arguments[0])?.int()?, run.evaluate(&arguments[1])?);
+            let text = String::from_utf8_lossy(&text.bytes()).replace(char::is_control, " ");
+            match code {
+                8.. => {
+                    return Err(
+                        Error::stop(format!("the script stops with code {code}: {text}")).into()
+                    );
+                }
+                4.. => tracing::warn!("{text}"),
+                _ => tracing::info!("{text}"),
+            }
+            Ok(Val::Null)
+        }),
+    },
+];
+
+fn layout<'a>(run: &Run<'a>, arguments: &[Expression]) -> Outcome<(usize, &'a Layout)> {
+    let target = arguments[0].index();
+    Ok((target, run.layout(target, arguments.get(1).map(Expression::index))?))
+}
+
+pub fn check_topic(name: &str) -> Result<()> {
+    topic_fault(name).map_or(Ok(()), |fault| {
+        Err(Error::bad_record(fault.message).fix(fault.fix.unwrap_or_default()))
+    })
+}
+
+fn parse_url(written: &Val<'_>, current: &KafkaUrl) -> Result<KafkaUrl> {
+    let text = written.text()?;
+    let url = match KafkaUrl::has_scheme(&text) {
+        true => KafkaUrl::parse(&text)
+            .ok_or_else(|| Error::bad_record("SETURL's value is not a Kafka URL").fix(FORM))?,
+        false => {
+            return check_topic(&text).map(|()| KafkaUrl { topic: text.into(), ..current.clone() });
+        }
+    };
+    check_topic(&url.topic_for("topic")).map(|()| url)
+}
+
+fn header_name(name: &Val<'_>) -> Result<String> {
+    match name.text()? {
+        name if name.starts_with("waybill.") => {
+            Err(Error::bad_record("headers that start with `waybill.` are waybill's own")
+                .fix("rename it"))
+        }
+        name if name.is_empty() || name.len() > LONGEST_HEADER_NAME || name.contains('\0') => {
+            Err(Error::bad_record(format!(
+                "a header's name has 1 to {LONGEST_HEADER_NAME} bytes, none of them zero"
+            )))
+        }
+        name => Ok(name.into()),
+    }
+}
+
+fn normalise<'a>(run: &mut Run<'a>, arguments: &'a [Expression]) -> Outcome<Val<'a>> {
+    let Expression::Field(table) = &arguments[1] else { return Ok(Val::Null) };
+    let Some((image, mut at)) = run.locate(table, table.is_before)? else {
+        return Ok(Val::Unknown(run.current.description.name_of(table.field).into()).known()?);
+    };
+    let count = image.count(table.field)?.ok_or_else(|| {
+        Error::bad_record("NORM needs a record's bytes, and the source sends columns")
+    })?;
+    let (dimensions, outside) =
+        (&image.description.fields[table.field].dimensions, run.occurrences.len());
+    let stops = arguments.get(2).is_some_and(|word| word.index() == 1);
+    let blanks = [0, run.state.input.encoding.code_page.space()];
+    for index in 0..count as u32 {
+        at[dimensions.len() - 1] = index;
+        if stops
+            && image
+                .bytes(table.field, &at)?
+                .is_some_and(|bytes| bytes.iter().all(|byte| blanks.contains(byte)))
+        {
+            break;
+        }
+        run.occurrences.extend(
+            dimensions.iter().zip(at).map(|(&field, index)| (table.description, field, index)),
+        );
+        run.block(&run.script.program.procedures[arguments[0].index()])?;
+        run.occurrences.truncate(outside);
+    }
+    Ok(Val::Null)
+}

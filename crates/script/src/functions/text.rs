@@ -1,0 +1,260 @@
+//! Text and bytes. Positions start at 1, and count characters in text and bytes in bytes.
+
+use waybill_core::{Error, Result};
+use waybill_format::json::render;
+use waybill_mainframe::CodePage;
+
+use super::Body::{InContext, Pure, WithNulls};
+use super::Parameter::{Checked, Number, Value, Values, Word};
+use super::{Function, Parameter, Type};
+use crate::program::Expression;
+use crate::run::{Outcome, Run};
+use crate::value::{LONGEST_VALUE, Val, from_hex, write_hex};
+
+const TRIMMING: &[Parameter] = &[Value, Value, Word(&["ANY", "MATCH"])];
+const CCSID: Parameter = Checked(|ccsid| code_page(ccsid).map(drop));
+
+pub const FUNCTIONS: &[Function] = &[
+    Function {
+        signature: "STRING(a [, b, …])",
+        about: "Joins text forms, with no trimming. A null is empty. If any argument is bytes, so is the result.",
+        example: ("STRING(STATE, '-', ID, '-', 1.50)", "NY-0042-1.50"),
+        parameters: &[Values],
+        returns: Type::Any,
+        body: WithNulls(|values| {
+            let mut joined = Vec::with_capacity(32);
+            for value in values {
+                // Past the limit, the caller refuses it.
+                if joined.len() <= LONGEST_VALUE {
+                    value.write(&mut joined);
+                }
+            }
+            like(values.iter().any(|value| matches!(value, Val::Bytes(_))), joined)
+        }),
+    },
+    Function {
+        signature: "LEFT(s, n)",
+        about: "The first `n`, never padded. A negative `n` is an error.",
+        example: ("LEFT('Zürich', 2)", "Zü"),
+        parameters: &[Value, Number],
+        returns: Type::Any,
+        body: Pure(|values| part(&values[0], 0, count(&values[1])?)),
+    },
+    Function {
+        signature: "RIGHT(s, n)",
+        about: "The last `n`.",
+        example: ("RIGHT(ID, 3)", "042"),
+        parameters: &[Value, Number],
+        returns: Type::Any,
+        body: Pure(|values| {
+            part(&values[0], values[0].length().saturating_sub(count(&values[1])?), usize::MAX)
+        }),
+    },
+    Function {
+        signature: "SUBSTR(s, start [, n])",
+        about: "From `start`, for `n` or to the end.",
+        example: ("SUBSTR('ABCDE', 4, 9)", "DE"),
+        parameters: &[Value, Number, Number],
+        returns: Type::Any,
+        body: Pure(|values| {
+            let skip = count(&values[1])?
+                .checked_sub(1)
+                .ok_or_else(|| Error::bad_record("positions start at 1"))?;
+            part(&values[0], skip, values.get(2).map_or(Ok(usize::MAX), count)?)
+        }),
+    },
+    Function {
+        signature: "TRIM(s [, chars [, 'ANY' or 'MATCH']])",
+        about: "Strips both ends of any of `chars`, by default a space; or with `MATCH`, of whole repeats of `chars`.",
+        example: ("TRIM('abaXbab', 'ab', 'MATCH')", "aXb"),
+        parameters: TRIMMING,
+        returns: Type::Any,
+        body: Pure(|values| trim(values, true, true)),
+    },
+    Function {
+        signature: "LTRIM(s [, chars [, 'ANY' or 'MATCH']])",
+        about: "The same, at the start.",
+        example: ("LTRIM('00420', '0')", "420"),
+        parameters: TRIMMING,
+        returns: Type::Any,
+        body: Pure(|values| trim(values, true, false)),
+    },
+    Function {
+        signature: "RTRIM(s [, chars [, 'ANY' or 'MATCH']])",
+        about: "The same, at the end.",
+        example: ("STRING(RTRIM(' a  '), '.')", " a."),
+        parameters: TRIMMING,
+        returns: Type::Any,
+        body: Pure(|values| trim(values, false, true)),
+    },
+    Function {
+        signature: "TRANSLATE(s, from, to)",
+        about: "Replaces each character of `from` by the one at its position in `to`, or by nothing if `to` is shorter.",
+        example: ("TRANSLATE('a-b c', '- ', '_')", "a_bc"),
+        parameters: &[Value, Value, Value],
+        returns: Type::Any,
+        body: Pure(|values| {
+            let [text, from, to] =
+                [&values[0], &values[1], &values[2]].map(|value| units(value, &values[0]));
+            let (from, to) = (from?, to?);
+            let replace = |unit| {
+                from.iter()
+                    .position(|&other| other == unit)
+                    .map_or(Some(unit), |index| to.get(index).copied())
+            };
+            from_units(text?.into_iter().filter_map(replace), &values[0])
+        }),
+    },
+    Function {
+        signature: "LENGTH(s)",
+        about: "How many characters or bytes it has.",
+        example: ("LENGTH('Zürich')", "6"),
+        parameters: &[Value],
+        returns: Type::Number,
+        body: Pure(|values| Ok((values[0].length() as i64).into())),
+    },
+    Function {
+        signature: "UPPER(s)",
+        about: "In upper case.",
+        example: ("UPPER('Zürich')", "ZÜRICH"),
+        parameters: &[Value],
+        returns: Type::Any,
+        body: Pure(|values| Ok(values[0].text()?.to_uppercase().into())),
+    },
+    Function {
+        signature: "LOWER(s)",
+        about: "In lower case.",
+        example: ("LOWER(STATE)", "ny"),
+        parameters: &[Value],
+        returns: Type::Any,
+        body: Pure(|values| Ok(values[0].text()?.to_lowercase().into())),
+    },
+    Function {
+        signature: "X2C(hex)",
+        about: "The bytes of hexadecimal digits, unconverted. An odd count gets a leading 0.",
+        example: ("C2X(X2C('c1f'))", "0C1F"),
+        parameters: &[Checked(|digits| unhex(digits).map(drop))],
+        returns: Type::Bytes,
+        body: Pure(|values| unhex(&values[0])),
+    },
+    Function {
+        signature: "C2X(x)",
+        about: "Upper-case hexadecimal digits of bytes, or of text as UTF-8.",
+        example: ("C2X('é')", "C3A9"),
+        parameters: &[Value],
+        returns: Type::Any,
+        body: Pure(|values| Ok(render(|out| write_hex(out, &values[0].bytes())).into())),
+    },
+    Function {
+        signature: "CONVERT_CCSID(x, to, from)",
+        about: "Converts between code pages, target first. Of a record's field it takes the raw bytes. Converting to 1208 gives \
+                text, and to any other page bytes. A character that cannot be converted is an error.",
+        example: ("CONVERT_CCSID(X2C(LEFT(CDCUOW(CDCIN), 8)), 1208, 1047)", "IMSU"),
+        parameters: &[Value, CCSID, CCSID],
+        returns: Type::Any,
+        body: InContext(convert),
+    },
+    Function {
+        signature: "ISNULL(x)",
+        about: "1 if it is null, and otherwise 0. Blanks are not null.",
+        example: ("ISNULL(' ')", "0"),
+        parameters: &[Value],
+        returns: Type::Number,
+        body: WithNulls(|values| Ok((values[0] == Val::Null).into())),
+    },
+];
+
+fn like(is_bytes: bool, bytes: Vec<u8>) -> Result<Val<'static>> {
+    let bytes = Val::Bytes(bytes.into());
+    if is_bytes { Ok(bytes) } else { Ok(bytes.text()?.into_owned().into()) }
+}
+
+fn count(value: &Val<'_>) -> Result<usize> {
+    value.int()?.try_into().map_err(|_| Error::bad_record("a length or a position is negative"))
+}
+
+fn part(value: &Val<'_>, skip: usize, take: usize) -> Result<Val<'static>> {
+    Ok(match value {
+        Val::Bytes(bytes) => Val::Bytes(bytes.iter().skip(skip).take(take).copied().collect()),
+        other => other.text()?.chars().skip(skip).take(take).collect::<String>().into(),
+    })
+}
+
+/// The value's characters; or, if `subject` is bytes, its bytes as characters.
+fn units(value: &Val<'_>, subject: &Val<'_>) -> Result<Vec<char>> {
+    Ok(match subject {
+        Val::Bytes(_) => value.bytes().iter().copied().map(char::from).collect(),
+        _ => value.text()?.chars().collect(),
+    })
+}
+
+fn from_units(units: impl Iterator<Item = char>, subject: &Val<'_>) -> Result<Val<'static>> {
+    Ok(match subject {
+        Val::Bytes(_) => Val::Bytes(units.map(|unit| unit as u8).collect()),
+        _ => units.collect::<String>().into(),
+    })
+}
+
+fn trim(values: &[Val<'_>], at_start: bool, at_end: bool) -> Result<Val<'static>> {
+    let subject = &values[0];
+    let (text, strip) = (
+        units(subject, subject)?,
+        values.get(1).map_or(Ok(vec![' ']), |strip| units(strip, subject))?,
+    );
+    let is_whole = values.get(2).is_some_and(|word| *word == 1i64.into());
+    let pieces: Vec<_> = strip.chunks(if is_whole { strip.len().max(1) } else { 1 }).collect();
+    let mut rest = &text[..];
+    while let Some(shorter) =
+        pieces.iter().find_map(|&piece| rest.strip_prefix(piece)).filter(|_| at_start)
+    {
+        rest = shorter;
+    }
+    while let Some(shorter) =
+        pieces.iter().find_map(|&piece| rest.strip_suffix(piece)).filter(|_| at_end)
+    {
+        rest = shorter;
+    }
+    from_units(rest.iter().copied(), subject)
+}
+
+fn unhex(digits: &Val<'_>) -> Result<Val<'static>> {
+    let bytes = from_hex(&digits.text()?)
+        .ok_or_else(|| Error::bad_record("a value is not hexadecimal digits"))?;
+    Ok(Val::Bytes(bytes.into()))
+}
+
+fn code_page(ccsid: &Val<'_>) -> Result<CodePage> {
+    let ccsid = ccsid.int()?;
+    CodePage::of(ccsid).ok_or_else(|| {
+        Error::bad_record(format!("code page {ccsid} is not known")).fix(CodePage::choices())
+    })
+}
+
+fn convert<'a>(run: &mut Run<'a>, arguments: &'a [Expression]) -> Outcome<Val<'a>> {
+    let (to, from) =
+        (code_page(&run.known(&arguments[1])?)?, code_page(&run.known(&arguments[2])?)?);
+    let mut raw = None;
+    if let Expression::Field(field) = &arguments[0]
+        && let Some((image, at)) = run.locate(field, field.is_before)?
+    {
+        raw = image.bytes(field.field, &at)?.map(|bytes| Val::Bytes(bytes.to_vec().into()));
+    }
+    let value = raw.map_or_else(|| run.evaluate(&arguments[0]), Ok)?;
+    if matches!(value, Val::Null | Val::Unknown(_)) {
+        return Ok(value);
+    }
+    let mut buffer = Vec::new();
+    let text = match &value {
+        Val::Bytes(bytes) => from.decode(bytes, &mut buffer).map(Into::into),
+        // It has been converted on its way here.
+        text => Some(text.text()?),
+    };
+    let fault = |what, page: CodePage| {
+        Error::bad_record(format!("CONVERT_CCSID: a value {what} code page {}", page.ccsid()))
+    };
+    let text = text.ok_or_else(|| fault("is not text in", from))?;
+    Ok(like(
+        to != CodePage::UTF_8,
+        to.encode(&text).map_err(|_| fault("has a character that is not in", to))?,
+    )?)
+}

@@ -1,0 +1,121 @@
+//! When the change was made, and the time now. All are in UTC.
+
+use waybill_core::Error;
+use waybill_core::calendar::{MICROS_PER_DAY, MICROS_PER_SECOND, Moment, now_micros};
+use waybill_format::json::render;
+
+use super::Body::{InContext, Pure};
+use super::Parameter::{Source, Value};
+use super::{Function, Type};
+use crate::value::{self, Val, write_hex};
+
+/// Ahead of the time of day in a timestamp's text form.
+const DATE_LENGTH: usize = "2021-08-20 ".len();
+
+pub const FUNCTIONS: &[Function] = &[
+    Function {
+        signature: "CDCSTCK(source)",
+        about: "The time of the change as a store clock: microseconds since 1900, shifted left by 12 bits.",
+        example: ("CDCSTCK(CDCIN)", "DA30F61838AF1000"),
+        parameters: &[Source],
+        returns: Type::Any,
+        body: InContext(|run, _| {
+            Ok(render(|out| write_hex(out, &store_clock(run.change.transaction.time))).into())
+        }),
+    },
+    Function {
+        signature: "CDCTSTMP(source)",
+        about: "The time of the change.",
+        example: ("CDCTSTMP(CDCIN)", "2021-08-20-15:12:33.086193"),
+        parameters: &[Source],
+        returns: Type::Any,
+        body: InContext(|run, _| {
+            Ok(timestamp(run.change.transaction.time).replace(' ', "-").into())
+        }),
+    },
+    Function {
+        signature: "CDCTSTMPPK(source)",
+        about: "Its digits alone.",
+        example: ("CDCTSTMPPK(CDCIN)", "20210820151233086193"),
+        parameters: &[Source],
+        returns: Type::Any,
+        body: InContext(|run, _| {
+            Ok(timestamp(run.change.transaction.time).replace(['-', ' ', ':', '.'], "").into())
+        }),
+    },
+    Function {
+        signature: "CDCEPOCH([source])",
+        about: "The same in whole seconds since 1970.",
+        example: ("CDCEPOCH(CDCIN)", "1629472353"),
+        parameters: &[Source],
+        returns: Type::Number,
+        body: InContext(|run, _| {
+            Ok(run.change.transaction.time.div_euclid(MICROS_PER_SECOND).into())
+        }),
+    },
+    Function {
+        signature: "DAYOFWEEK([date])",
+        about: "From 1 for Monday to 7 for Sunday, by default of today.",
+        example: ("DAYOFWEEK('2021-08-20')", "5"),
+        parameters: &[Value],
+        returns: Type::Number,
+        body: Pure(|values| {
+            let days = match values.first() {
+                Some(date) => {
+                    Moment::parse(date.text()?.trim()).and_then(|moment| moment.days).map(i64::from)
+                }
+                None => Some(now_micros() / MICROS_PER_DAY),
+            };
+            // 1970 began on a Thursday.
+            Ok(((days.ok_or_else(|| Error::bad_record("a value is not a date"))? + 3)
+                .rem_euclid(7)
+                + 1)
+            .into())
+        }),
+    },
+    Function {
+        signature: "DATE()",
+        about: "Today, as `YYYY-MM-DD`.",
+        example: ("DATE() > '2021-08-20' AND LENGTH(DATE()) = 10", "1"),
+        parameters: &[],
+        returns: Type::Any,
+        body: Pure(|_| Ok(timestamp(now_micros())[..DATE_LENGTH - 1].to_owned().into())),
+    },
+    Function {
+        signature: "TIME()",
+        about: "Now, as `HH:MM:SS`.",
+        example: ("TRANSLATE(TIME(), '0123456789', '##########')", "##:##:##"),
+        parameters: &[],
+        returns: Type::Any,
+        body: Pure(|_| {
+            Ok(timestamp(now_micros())[DATE_LENGTH..][.."00:00:00".len()].to_owned().into())
+        }),
+    },
+    Function {
+        signature: "TIMESTAMP()",
+        about: "Now, with the date and microseconds.",
+        example: (
+            "TRANSLATE(TIMESTAMP(), '0123456789', '##########')",
+            "####-##-## ##:##:##.######",
+        ),
+        parameters: &[],
+        returns: Type::Any,
+        body: Pure(|_| Ok(Val::from(timestamp(now_micros())))),
+    },
+];
+
+/// It wraps in 2042, as the hardware's does.
+pub fn store_clock(epoch_micros: i64) -> [u8; 8] {
+    const MICROS_FROM_1900_TO_1970: i64 = 25_567 * MICROS_PER_DAY;
+    (epoch_micros.wrapping_add(MICROS_FROM_1900_TO_1970) << 12).to_be_bytes()
+}
+
+fn timestamp(epoch_micros: i64) -> String {
+    render(|out| {
+        value::timestamp(
+            out,
+            epoch_micros.div_euclid(MICROS_PER_DAY) as i32,
+            epoch_micros.rem_euclid(MICROS_PER_DAY),
+        )
+    })
+}

@@ -1,0 +1,305 @@
+//! Reading the descriptions that a script names.
+
+use std::sync::Arc;
+
+use waybill_core::{Located, Problem, SourceFile, TablePattern};
+use waybill_mainframe::{Copybook, Database, SequenceField, SqlTable, parse_ddl};
+
+use crate::Surroundings;
+use crate::description::{Description, KeyPart, Object, Segment, Shape};
+use crate::syntax::{
+    DatastoreCommand, DescribedBy, DescriptionCommand, Mapping, Name, Origin, Process, Reference,
+    Statement, Syntax, Term,
+};
+
+const KINDS: [&str; 7] = ["DB2SQL", "SQLDDL", "ORASQL", "MSSQL", "COBOL", "IMSDBD", "TABLE"];
+const MOST_DESCRIPTIONS: usize = 2000;
+
+/// One for each command, and then one for each mapping.
+pub fn descriptions(
+    syntax: &Syntax,
+    surroundings: &Surroundings<'_>,
+    script: &str,
+    problems: &mut Vec<Problem>,
+) -> Vec<Arc<Description>> {
+    let mut loader =
+        Loader { surroundings, script, databases: Vec::new(), last_ddl: None, problems };
+    let mut descriptions = Vec::new();
+    for (index, command) in syntax.descriptions.iter().enumerate() {
+        let loaded = match index {
+            ..MOST_DESCRIPTIONS => loader.description(command),
+            MOST_DESCRIPTIONS => Err(command
+                .alias
+                .error(format!("the script passes the limit of {MOST_DESCRIPTIONS} descriptions"))),
+            _ => Ok(None),
+        };
+        let loaded = loaded.map_err(|problem| loader.problems.push(problem)).ok().flatten();
+        let mut description =
+            loaded.unwrap_or_else(|| Description::new(command.alias.clone(), Shape::Spoiled));
+        if let Some((segment, database)) = &command.segment {
+            description.object =
+                Some(Object { schema: Some(database.value.clone()), name: segment.value.clone() });
+        }
+        description.topic = command.topic.as_ref().unwrap_or(&command.alias).value.clone();
+        description.message_alias =
+            Some(command.message_alias.as_ref().unwrap_or(&command.alias).value.clone());
+        descriptions.push(description);
+    }
+    for (index, command) in syntax.descriptions.iter().enumerate() {
+        if let Some((segment, database)) = &command.segment {
+            let found = loader.segment(segment, database, &descriptions[index], &descriptions);
+            descriptions[index].segment =
+                found.map_err(|problem| loader.problems.push(problem)).ok().flatten();
+        }
+    }
+    let mappings = syntax.replicator.iter().flat_map(|replicator| &replicator.mappings);
+    descriptions.extend(
+        mappings
+            .filter_map(|mapping| mapped(mapping).map_err(|problem| problems.push(problem)).ok()),
+    );
+    descriptions.into_iter().map(Arc::new).collect()
+}
+
+struct Loader<'a> {
+    surroundings: &'a Surroundings<'a>,
+    script: &'a str,
+    /// With their aliases. None for one that has a mistake.
+    databases: Vec<(String, Option<Database>)>,
+    /// One export often describes every table.
+    last_ddl: Option<(Arc<SourceFile>, Vec<SqlTable>)>,
+    problems: &'a mut Vec<Problem>,
+}
+
+impl Loader<'_> {
+    /// None if its file has mistakes.
+    fn description(
+        &mut self,
+        command: &DescriptionCommand,
+    ) -> Result<Option<Description>, Problem> {
+        let (alias, kind) = (command.alias.clone(), &command.kind);
+        match (kind.value.to_ascii_uppercase().as_str(), &command.origin) {
+            ("DB2SQL" | "SQLDDL" | "ORASQL" | "MSSQL", origin) => {
+                self.ddl(alias, &self.text(origin)?).map(Some)
+            }
+            ("COBOL", origin) => Ok(Copybook::parse(&self.text(origin)?, self.problems)
+                .map(|copybook| Description::of_copybook(alias, copybook))),
+            ("IMSDBD", origin) => {
+                self.databases.push((alias.value.clone(), None));
+                let database = Database::parse(&self.text(origin)?, self.problems);
+                self.databases
+                    .last_mut()
+                    .into_iter()
+                    .for_each(|(_, slot)| slot.clone_from(&database));
+                Ok(Some(Description::new(alias, Shape::Database)))
+            }
+            ("TABLE", Origin::Named(name) | Origin::Inline(name)) => Ok(Some(Description {
+                object: Some(object(name)?),
+                ..Description::new(alias, Shape::Table(None))
+            })),
+            (refused @ ("CSTRUCT" | "PL1" | "XMLDTD"), _) => Err(kind
+                .error(format!("`{refused}` descriptions are not supported"))
+                .fix("describe the record in COBOL")),
+            (other, _) => Err(kind
+                .error(format!("unknown kind of description `{}`", kind.value))
+                .suggest(other, KINDS)),
+        }
+    }
+
+    fn text(&self, origin: &Origin) -> Result<Arc<SourceFile>, Problem> {
+        match origin {
+            Origin::Named(path) => self.surroundings.read(path, self.script),
+            Origin::Inline(Located { value, place }) => {
+                // Blank lines ahead of it give its lines their numbers in the script.
+                let lines = place.file.text[..place.bytes.start].matches('\n').count();
+                Ok(Arc::new(SourceFile {
+                    path: place.file.path.clone(),
+                    text: "\n".repeat(lines) + value,
+                }))
+            }
+        }
+    }
+
+    fn ddl(&mut self, alias: Name, file: &Arc<SourceFile>) -> Result<Description, Problem> {
+        let known = self
+            .last_ddl
+            .take()
+            .filter(|(last, _)| (&last.path, &last.text) == (&file.path, &file.text));
+        let (_, tables) = &*self.last_ddl.insert(
+            known.map_or_else(|| parse_ddl(file).map(|tables| (file.clone(), tables)), Ok)?,
+        );
+        let mut named = tables
+            .iter()
+            .filter(|table| tables.len() == 1 || table.name.eq_ignore_ascii_case(&alias.value));
+        let table = match (named.next(), named.next()) {
+            (Some(table), None) => table,
+            (None, _) if tables.is_empty() => {
+                return Err(
+                    alias.error(format!("{} has no `CREATE TABLE` with columns", file.path))
+                );
+            }
+            (found, _) => {
+                let count = if found.is_some() { "more than one" } else { "none" };
+                let message = format!(
+                    "{} has several tables, and {count} is named `{}`",
+                    file.path, alias.value
+                );
+                return Err(alias
+                    .error(message)
+                    .suggest(&alias.value, tables.iter().map(|table| &table.name)));
+            }
+        };
+        self.problems.extend(table.problems.iter().cloned());
+        let is_spoiled = table.problems.iter().any(Problem::is_error);
+        Ok(if is_spoiled {
+            Description::new(alias, Shape::Spoiled)
+        } else {
+            Description::of_ddl(alias, table)
+        })
+    }
+
+    fn segment(
+        &self,
+        segment: &Name,
+        database: &Name,
+        own: &Description,
+        all: &[Description],
+    ) -> Result<Option<Segment>, Problem> {
+        let names = |(alias, found): &(String, Option<Database>)| {
+            [Some(alias.clone()), found.as_ref().map(|found| found.name.clone())]
+        };
+        let is_named = |entry: &&_| {
+            names(entry).iter().flatten().any(|name| name.eq_ignore_ascii_case(&database.value))
+        };
+        let Some(entry @ (_, found)) = self.databases.iter().find(is_named) else {
+            let problem = database
+                .error(format!("no `IMSDBD` description is of database `{}`", database.value));
+            return match self.databases.iter().any(|(_, found)| found.is_none()) {
+                true => Ok(None),
+                false if self.databases.is_empty() => {
+                    Err(problem.fix("add DESCRIPTION IMSDBD path AS alias;"))
+                }
+                false => Err(problem
+                    .suggest(&database.value, self.databases.iter().flat_map(names).flatten())),
+            };
+        };
+        let Some(found) = found else { return Ok(None) };
+        let index = found.segment(&segment.value).ok_or_else(|| {
+            let problem = segment
+                .error(format!("database `{}` has no segment `{}`", found.name, segment.value));
+            problem.suggest(&segment.value, found.segments.iter().map(|segment| &segment.name))
+        })?;
+
+        // A copybook may leave out a varying segment's two bytes of length.
+        let skip = |segment: &waybill_mainframe::Segment, copybook: &Copybook| {
+            2 * usize::from(segment.is_variable && segment.longest == Some(copybook.size() + 2))
+        };
+        let part = |segment: &waybill_mainframe::Segment| {
+            let field = segment.key.clone()?;
+            let describes = |description: &&Description| {
+                description.object.as_ref().is_some_and(|Object { schema, name }| {
+                    let is_here = names(entry)
+                        .iter()
+                        .flatten()
+                        .any(|own| schema.as_ref().is_some_and(|s| s.eq_ignore_ascii_case(own)));
+                    is_here && name.eq_ignore_ascii_case(&segment.name)
+                })
+            };
+            let layout = all.iter().filter(describes).find_map(|description| {
+                let copybook = description.copybook()?;
+                let offset = field.offset.checked_sub(skip(segment, copybook))?;
+                Some((copybook.clone(), offset, copybook.items_at(offset, field.length)?))
+            });
+            Some(KeyPart { field, layout })
+        };
+        let mut path = found.path(index);
+        let last = path.pop().unwrap_or(&found.segments[index]);
+        Ok(Some(Segment {
+            database: found.name.clone(),
+            ancestors: path.into_iter().filter_map(part).collect(),
+            own: part(last),
+            is_variable: last.is_variable,
+            skip: own.copybook().map_or(0, |copybook| skip(last, copybook)),
+        }))
+    }
+}
+
+fn object(name: &Name) -> Result<Object, Problem> {
+    let pattern = TablePattern::parse(&name.value).filter(|pattern| !pattern.has_wildcard());
+    let pattern = pattern
+        .ok_or_else(|| name.error("this is not one table's name").fix("write schema.table"))?;
+    let (schema, table) = pattern.parts();
+    Ok(Object { schema: schema.map(String::from), name: table.into() })
+}
+
+fn mapped(mapping: &Mapping) -> Result<Description, Problem> {
+    let root_key = |length| KeyPart {
+        field: SequenceField { name: "root_key".into(), offset: 0, length, ty: 'X' },
+        layout: None,
+    };
+    Ok(Description {
+        object: Some(object(&mapping.table)?),
+        topic: mapping
+            .topic
+            .as_ref()
+            .or(mapping.alias.as_ref())
+            .unwrap_or(&mapping.table)
+            .value
+            .clone(),
+        message_alias: mapping.alias.as_ref().map(|alias| alias.value.clone()),
+        segment: mapping
+            .root_key_length
+            .map(|length| Segment { own: Some(root_key(length)), ..Segment::default() }),
+        ..Description::new(mapping.table.clone(), Shape::Table(None))
+    })
+}
+
+/// Writes out the apply script that a replicator script stands for.
+pub fn expand_replicator(syntax: &mut Syntax, problems: &mut Vec<Problem>) {
+    let Some(replicator) = &syntax.replicator else { return };
+    let others = syntax.descriptions.len()
+        + syntax.datastores.len()
+        + syntax.procedures.len()
+        + syntax.processes.len();
+    if others > 0 {
+        problems.push(
+            replicator
+                .source
+                .error("a replicator script has no descriptions, datastores or procedures")
+                .fix("remove them, or this command"),
+        );
+        return;
+    }
+    let word = |text: &str| replicator.target.with(text.to_owned());
+    for (url, kind, alias) in [
+        (&replicator.source, word("UTSCDC"), "SOURCE"),
+        (&replicator.target, replicator.nature.clone(), "TARGET"),
+    ] {
+        syntax.datastores.push(DatastoreCommand {
+            url: url.clone(),
+            kind: Some(kind),
+            format: Vec::new(),
+            alias: Some(word(alias)),
+            described_by: Some(DescribedBy::Dummy),
+            key: None,
+            exception: None,
+            descriptions_before: 0,
+        });
+    }
+    let target = Reference {
+        qualifiers: Vec::new(),
+        name: word("TARGET"),
+        subscripts: Vec::new(),
+        is_before: false,
+    };
+    let call = Statement::Call(
+        word("REPLICATE"),
+        vec![replicator.target.with(Term::Reference(target).into())],
+    );
+    let place = replicator.target.place.clone();
+    syntax.processes.push(Process {
+        place,
+        targets: vec![word("TARGET")],
+        body: vec![call],
+        source: Some(word("SOURCE")),
+    });
+}

@@ -1,0 +1,148 @@
+//! A script that has been checked. Every name has become an index.
+
+use std::collections::HashMap;
+
+use waybill_core::Located;
+
+use crate::functions::Function;
+use crate::syntax::{Name, Remedy};
+use crate::url::KafkaUrl;
+use crate::value::Val;
+
+pub struct Program {
+    pub options: Options,
+    pub source: Source,
+    pub targets: Vec<Target>,
+    pub variables: Vec<Variable>,
+    /// By description and field.
+    pub remedies: HashMap<(usize, usize), Remedy>,
+    /// For each description that a target has, each field's `"name":`.
+    pub labels: Vec<Vec<String>>,
+    pub procedures: Vec<Block>,
+    pub main: Block,
+}
+
+pub struct Options {
+    /// For an insert, an update and a delete.
+    pub letters: [String; 3],
+    pub has_compatible_names: bool,
+    pub strips_spaces: bool,
+    pub precision: u8,
+    pub ignores_unmapped: bool,
+    /// What a message has ahead of its images, each with its `"name":`.
+    pub metadata: Vec<(Metadata, String)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Metadata {
+    ObjectName,
+    Alias,
+    Clock,
+    Timestamp,
+    Operation,
+    Sequence,
+    ParentKey,
+    Key,
+}
+
+pub struct Source {
+    pub url: Name,
+    pub descriptions: Vec<usize>,
+    /// `DESCRIBED BY DUMMY`: a table that nothing describes is taken as it comes.
+    pub takes_any_table: bool,
+    pub is_record_file: bool,
+    /// The target for records with invalid data.
+    pub exception: Option<usize>,
+}
+
+pub struct Target {
+    pub alias: String,
+    pub url: Located<KafkaUrl>,
+    pub is_binary: bool,
+    pub has_tombstones: bool,
+    pub layouts: Vec<Layout>,
+}
+
+/// One of a target's descriptions.
+pub struct Layout {
+    pub description: usize,
+    pub topic: String,
+    pub key: Vec<Operand>,
+    /// The key is from a `KEY IS`, which goes ahead of IMS's concatenated key.
+    pub is_key_declared: bool,
+}
+
+/// A field of a description.
+#[derive(Clone)]
+pub enum Operand {
+    Field(usize),
+    /// The table lacks it for now.
+    Missing(String),
+}
+
+pub struct Variable {
+    pub name: String,
+    pub length: Option<usize>,
+    pub initial: Val<'static>,
+}
+
+pub type Block = Vec<Located<Statement>>;
+
+pub enum Statement {
+    SetVariable(usize, Expression),
+    /// Of each of these targets.
+    SetField {
+        targets: Vec<usize>,
+        field: FieldRef,
+        value: Expression,
+    },
+    /// Of a field that its table lacks for now. Passing over it could send what was to be hidden.
+    SetMissing(String),
+    Evaluate(Expression),
+    Choice {
+        subject: Option<Expression>,
+        branches: Vec<(Expression, Block)>,
+        otherwise: Block,
+    },
+    For {
+        variable: usize,
+        first: Expression,
+        last: Expression,
+        body: Block,
+    },
+}
+
+pub enum Expression {
+    Constant(Val<'static>),
+    Variable(usize),
+    Field(FieldRef),
+    /// A field that its table lacks for now.
+    Missing(String),
+    Call(&'static Function, Vec<Expression>),
+    Not(Box<Expression>),
+    /// The first operand decides if it is this; otherwise the second does.
+    Either {
+        decisive: bool,
+        operands: Box<[Expression; 2]>,
+    },
+    Compare([bool; 3], Box<[Expression; 2]>),
+    /// An argument that names a target, a description, a procedure or one of some words.
+    Index(usize),
+}
+
+pub struct FieldRef {
+    pub description: usize,
+    pub field: usize,
+    /// For its innermost dimensions. `NORM` supplies the rest.
+    pub subscripts: Vec<Expression>,
+    /// So many dimensions within those are not subscripted at all.
+    pub open: usize,
+    pub is_before: bool,
+}
+
+impl Expression {
+    /// What the checker made of an argument that is no value.
+    pub fn index(&self) -> usize {
+        if let Self::Index(index) = self { *index } else { 0 }
+    }
+}

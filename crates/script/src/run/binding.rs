@@ -1,0 +1,222 @@
+//! Which description a source table goes to, and which of its columns each field is.
+
+use std::sync::Arc;
+
+use waybill_core::{Problem, Result, Table};
+
+use crate::Script;
+use crate::check::Occasion;
+use crate::description::{Description, Object, Shape, are_alike};
+
+pub struct Binding {
+    pub table: Arc<Table>,
+    /// None if its records are skipped.
+    pub description: Option<usize>,
+    /// By field.
+    pub columns: Vec<Option<usize>>,
+    pub object_name: String,
+}
+
+impl Script {
+    /// By name, and then by alias; and first those that are spelled the same.
+    fn description_of(&self, table: &Table) -> Option<usize> {
+        let source = &self.program.source;
+        if source.is_record_file && table.holds_records {
+            return source.descriptions.first().copied();
+        }
+        let rank = |index: usize| {
+            let description = &self.descriptions[index];
+            let database = description.segment.as_ref().map(|segment| &segment.database);
+            let by_name = description.object.as_ref().filter(|Object { schema, name }| {
+                let is_same = |schema: &String| {
+                    table.schema.is_empty() || schema.eq_ignore_ascii_case(&table.schema)
+                };
+                name.eq_ignore_ascii_case(&table.name)
+                    && (schema.as_ref().is_none_or(is_same) || database.is_some_and(is_same))
+            });
+            match by_name {
+                Some(object) => Some(
+                    usize::from(object.name != table.name)
+                        + 2 * usize::from(object.schema.is_none()),
+                ),
+                None if matches!(description.form, Shape::Table(_)) => None,
+                None => description.alias.value.eq_ignore_ascii_case(&table.name).then_some(4),
+            }
+        };
+        let undescribed = (self.syntax.descriptions.len()..self.descriptions.len())
+            .filter(|_| source.takes_any_table);
+        let ranked = source
+            .descriptions
+            .iter()
+            .copied()
+            .chain(undescribed)
+            .filter_map(|index| Some((rank(index)?, index)));
+        ranked.min().map(|(_, index)| index)
+    }
+
+    /// Brings the descriptions that follow this table up to date. Returns whether any changed.
+    fn follow(&mut self, table: &Arc<Table>) -> bool {
+        let source = &self.program.source;
+        let found = self.description_of(table).or_else(|| {
+            (source.takes_any_table && !self.program.options.ignores_unmapped).then(|| {
+                let legal =
+                    |c: char| if c.is_ascii_alphanumeric() || ".-".contains(c) { c } else { '_' };
+                let schema = Some(table.schema.clone()).filter(|schema| !schema.is_empty());
+                self.descriptions.push(Arc::new(Description {
+                    message_alias: None,
+                    topic: table.to_string().chars().map(legal).collect(),
+                    object: Some(Object { schema, name: table.name.clone() }),
+                    ..Description::new(source.url.with(table.to_string()), Shape::Table(None))
+                }));
+                self.descriptions.len() - 1
+            })
+        });
+        let mut has_changed = false;
+        // A target's description may follow a table that the source's describes otherwise.
+        for index in (0..self.syntax.descriptions.len())
+            .filter(|index| !source.descriptions.contains(index))
+            .chain(found)
+        {
+            let description = &mut self.descriptions[index];
+            let is_of_table = |Object { schema, name }: &Object| {
+                name.eq_ignore_ascii_case(&table.name)
+                    && schema.as_ref().is_none_or(|it| it.eq_ignore_ascii_case(&table.schema))
+            };
+            if let Shape::Table(known) = &description.form
+                && (Some(index) == found || description.object.as_ref().is_some_and(is_of_table))
+                && known.as_ref().is_none_or(|known| {
+                    (&known.columns, &known.key) != (&table.columns, &table.key)
+                })
+            {
+                Arc::make_mut(description).follow(table);
+                has_changed = true;
+            }
+        }
+        has_changed
+    }
+
+    /// Returns whether the program is a new one.
+    pub(super) fn meet(&mut self, table: &Arc<Table>) -> Result<bool> {
+        if !self.follow(table) {
+            return Ok(false);
+        }
+        let earlier = std::mem::take(&mut self.program.variables);
+        let error =
+            self.check_again(Occasion::NewShape(&earlier)).into_iter().find(Problem::is_error);
+        error.map_or(Ok(true), |error| {
+            Err(waybill_core::Error::from(error)
+                .context(format!("the script does not fit `{table}`")))
+        })
+    }
+
+    pub(super) fn bind(&self, table: &Arc<Table>) -> Binding {
+        let index = self.description_of(table);
+        let mut binding = Binding {
+            table: table.clone(),
+            description: index,
+            columns: Vec::new(),
+            object_name: table.to_string(),
+        };
+        let Some(description) = index.map(|index| &self.descriptions[index]) else {
+            return binding;
+        };
+        binding.columns = (description.fields.iter())
+            .map(|field| {
+                let name = field
+                    .name
+                    .as_ref()
+                    .filter(|_| field.dimensions.is_empty() && field.members.is_empty())?;
+                table.column_index(name).or_else(|| {
+                    table.columns.iter().position(|column| are_alike(&column.name, name))
+                })
+            })
+            .collect();
+        let declared = description
+            .object
+            .as_ref()
+            .filter(|object| object.name.eq_ignore_ascii_case(&table.name));
+        match (declared, &description.form) {
+            _ if self.program.source.is_record_file => {
+                binding.object_name.clone_from(&description.alias.value)
+            }
+            (None, _) | (_, Shape::Table(_)) => {}
+            (Some(Object { schema, name }), _) => {
+                let database = description.segment.as_ref().map(|segment| &segment.database);
+                let schema = database.or(schema.as_ref()).filter(|it| {
+                    table.schema.is_empty()
+                        || database.is_some()
+                        || it.eq_ignore_ascii_case(&table.schema)
+                });
+                let schema = schema.unwrap_or(&table.schema);
+                binding.object_name =
+                    if schema.is_empty() { name.clone() } else { format!("{schema}.{name}") };
+            }
+        }
+        binding
+    }
+
+    /// What the binding leaves out.
+    pub(super) fn omission(&self, binding: &Binding) -> Option<Problem> {
+        let table = &binding.table;
+        let Some(description) = binding.description.map(|index| &self.descriptions[index]) else {
+            let warning = Problem::warning(format!(
+                "the script has no description of `{table}`, so its records are skipped"
+            ));
+            return (!self.program.options.ignores_unmapped).then_some(warning);
+        };
+        let unbound = table
+            .columns
+            .iter()
+            .enumerate()
+            .filter(|&(index, _)| !binding.columns.contains(&Some(index)));
+        let names: Vec<_> = unbound.map(|(_, column)| column.name.as_str()).take(20).collect();
+        (!names.is_empty() && !table.holds_records).then(|| {
+            description.alias.warning(format!(
+                "`{}` leaves out these columns of `{table}`: {}",
+                description.alias.value,
+                names.join(", ")
+            ))
+        })
+    }
+}
+
+pub fn adopt(script: &mut Script, tables: &[Arc<Table>]) -> Vec<Problem> {
+    let said: Vec<_> =
+        script.check_again(Occasion::Start).into_iter().map(|problem| problem.message).collect();
+    tables.iter().for_each(|table| _ = script.follow(table));
+    let mut problems = script.check_again(Occasion::Start);
+    problems.retain(|problem| !said.contains(&problem.message));
+
+    let bindings: Vec<_> = tables.iter().map(|table| script.bind(table)).collect();
+    for binding in &bindings {
+        problems.extend(script.omission(binding));
+        let (Some(index), table) = (binding.description, &binding.table) else { continue };
+        let description = &script.descriptions[index];
+        for field in
+            description.leaves(0).into_iter().filter(|&field| binding.columns[field].is_none())
+        {
+            let name = description.name_of(field);
+            let warning = description.alias.warning(format!(
+                "table `{table}` has no column `{name}`, so messages leave it out"
+            ));
+            problems.push(warning.suggest(name, table.columns.iter().map(|column| &column.name)));
+        }
+    }
+    let is_unused =
+        |index: &&usize| bindings.iter().all(|binding| binding.description != Some(**index));
+    for description in script
+        .program
+        .source
+        .descriptions
+        .iter()
+        .filter(is_unused)
+        .map(|&index| &script.descriptions[index])
+    {
+        let Some(Object { schema, name }) = &description.object else { continue };
+        let name = schema.iter().chain([name]).cloned().collect::<Vec<_>>().join(".");
+        let warning =
+            description.alias.warning(format!("`{name}` is not among the captured tables"));
+        problems.push(warning.suggest(&name, tables.iter().map(ToString::to_string)));
+    }
+    problems
+}

@@ -1,0 +1,386 @@
+//! Writing a target's message: topic, key, JSON and headers.
+
+use waybill_core::calendar::{MICROS_PER_DAY, MICROS_PER_SECOND};
+use waybill_core::{Error, Op, Type, Value};
+use waybill_format::json::JsonBuffer;
+use waybill_format::plain;
+use waybill_format::text::{self, Fraction};
+
+use super::evaluate::Route;
+use super::image::Subscripts;
+use super::mapping::{Mapped, Paired};
+use super::{Outcome, Run};
+use crate::description::{Kind, Segment, are_alike};
+use crate::functions::store_clock;
+use crate::program::{Layout, Metadata, Operand, Options};
+use crate::url::Suffix;
+use crate::value::{self, Val, write_hex};
+
+const FIRST: Subscripts = [0; _];
+
+impl<'a> Run<'a> {
+    /// The target's description at `position`, or else the one that suits the record.
+    pub fn layout(&self, target: usize, position: Option<usize>) -> Outcome<&'a Layout> {
+        let (script, current) = (self.script, &self.current);
+        let target = &script.program.targets[target];
+        let alias = |layout: &Layout| &script.descriptions[layout.description].alias.value;
+        let own = &current.description.alias.value;
+        let layouts = || target.layouts.iter();
+        let found = (position.map(|position| &target.layouts[position]))
+            .or_else(|| layouts().find(|layout| layout.description == current.index))
+            .or_else(|| layouts().find(|layout| alias(layout).eq_ignore_ascii_case(own)))
+            .or_else(|| layouts().next().filter(|_| target.layouts.len() == 1));
+        let error = || {
+            Error::bad_record(format!("`{}` has no description `{own}`", target.alias))
+                .fix("name one as the second argument")
+        };
+        Ok(found.ok_or_else(error)?)
+    }
+
+    /// `current` supplies the new row, or the old one of a delete.
+    pub fn write(
+        &mut self,
+        target: usize,
+        layout: &'a Layout,
+        current: &[Paired<'a>],
+        before: Option<&[Paired<'a>]>,
+    ) -> Outcome<()> {
+        let described = self.described_columns()?;
+        let (script, change, no_route) = (self.script, self.change, Route::default());
+        let route = self.routes.iter().find(|route| route.target == target).unwrap_or(&no_route);
+        let (index, declared) = (layout.description, &script.program.targets[target]);
+        let mapped = |sources| Mapped {
+            target,
+            index,
+            description: &script.descriptions[index],
+            assigned: &self.assigned,
+            sources,
+        };
+        let writer = Writer {
+            run: self,
+            layout,
+            options: &script.program.options,
+            labels: &script.program.labels[index],
+            current: mapped(current),
+        };
+
+        let url = route.url.as_ref().unwrap_or(&declared.url.value);
+        let key = writer.key(url.suffix, route)?;
+        let mut value = self.state.buffer.take();
+        value.clear();
+        let is_tombstone = declared.has_tombstones && change.op == Op::Delete;
+        if is_tombstone && key.is_none() {
+            return Err(Error::bad_record("its tombstone would have no key")
+                .fix("add `KEY IS`")
+                .into());
+        } else if !is_tombstone {
+            writer.message(&mut value, before.map(mapped))?;
+        }
+        let unchanged = writer.unchanged();
+
+        let start = self.outbox.mark();
+        let own_topic =
+            route.url.as_ref().map(|url| url.topic_for(&script.descriptions[index].topic));
+        own_topic.iter().try_for_each(|topic| crate::functions::check_topic(topic))?;
+        let topic = own_topic.as_ref().unwrap_or(&layout.topic);
+        let mut draft = self
+            .outbox
+            .begin(topic, change.transaction.time.div_euclid(1000))
+            .in_partition(url.partition());
+        draft.field(key.as_deref());
+        draft.field((!is_tombstone).then_some(&value[..]));
+        self.state.sink.write_headers(&mut draft, change, self.values, &described)?;
+        for (name, value) in &route.headers {
+            match value {
+                Val::Unknown(_) => {}
+                Val::Null => draft.header(name, None),
+                value => draft.header_with(name, |out| value.write(out)),
+            }
+        }
+        unchanged
+            .iter()
+            .for_each(|names| draft.header("waybill.unchanged", Some(names.as_bytes())));
+        self.written += 1;
+        self.state.sink.number_change(&mut draft, change, self.written);
+        drop(draft);
+        self.state.buffer.replace(value);
+        self.spend(self.outbox.mark().offset() - start.offset())
+    }
+
+    /// The fields that the sink wants as headers, where only the script can read them.
+    fn described_columns(&mut self) -> Outcome<Vec<(String, Option<Vec<u8>>)>> {
+        let names = self
+            .change
+            .table
+            .holds_records
+            .then(|| self.state.sink.header_fields(&self.change.table))
+            .transpose()?;
+        let description = self.current.description;
+        let read = |name: String| {
+            let is_it = |&field: &usize| {
+                are_alike(description.name_of(field), &name)
+                    && description.fields[field].dimensions.is_empty()
+            };
+            let field = (1..description.fields.len()).find(is_it).ok_or_else(|| {
+                Error::stop(format!(
+                    "`{}` has no field `{name}` for the sink's header",
+                    description.alias.value
+                ))
+                .fix("correct `kcop` or `headers`")
+            })?;
+            let value = self.current.read(field, &FIRST)?;
+            Ok((name, (value != Val::Null).then(|| value.bytes().into())))
+        };
+        names.into_iter().flatten().map(read).collect()
+    }
+}
+
+struct Writer<'r, 'a> {
+    run: &'r Run<'a>,
+    layout: &'a Layout,
+    options: &'a Options,
+    labels: &'a [String],
+    current: Mapped<'r, 'a>,
+}
+
+impl<'r, 'a> Writer<'r, 'a> {
+    fn segment(&self) -> Option<&'a Segment> {
+        self.run.script.descriptions[self.run.binding.description?].segment.as_ref()
+    }
+
+    fn key(&self, suffix: Suffix, route: &Route<'_>) -> Outcome<Option<Vec<u8>>> {
+        let parts: Vec<Val<'_>> = match (suffix, self.segment()) {
+            (Suffix::None | Suffix::Partition(_), _) => return Ok(None),
+            (Suffix::SetKey, _) => {
+                let unset = || {
+                    Error::bad_record("its target's URL ends in `/`, and no key is set")
+                        .fix("call SETURLKEY first, with a value that is not null")
+                };
+                return Ok(Some(
+                    route
+                        .key
+                        .as_ref()
+                        .filter(|key| **key != Val::Null)
+                        .ok_or_else(unset)?
+                        .bytes()
+                        .into(),
+                ));
+            }
+            (_, Some(segment))
+                if suffix == Suffix::RootKey
+                    || (!self.layout.is_key_declared && self.layout.key.is_empty()) =>
+            {
+                let parts = self.run.concatenated_key(
+                    segment,
+                    suffix == Suffix::Key || segment.ancestors.is_empty(),
+                )?;
+                parts
+                    .into_iter()
+                    .map(|(_, part)| part)
+                    .take(if suffix == Suffix::Key { usize::MAX } else { 1 })
+                    .collect()
+            }
+            _ => (self.layout.key.iter())
+                .map(|part| match part {
+                    Operand::Field(field) => self.current.value(*field, &FIRST),
+                    Operand::Missing(name) => Ok(Val::Unknown(name.into())),
+                })
+                .collect::<Outcome<_>>()?,
+        };
+        let mut key = Vec::new();
+        for part in parts {
+            part.known()?.write(&mut key);
+            key.push(0);
+        }
+        Ok(Some(key).filter(|key| !key.is_empty()))
+    }
+
+    fn unchanged(&self) -> Option<String> {
+        let members = self.current.description.fields[0]
+            .members
+            .iter()
+            .filter(|_| self.run.change.op == Op::Update);
+        let unchanged = members.filter(|member| {
+            self.current
+                .supplier(member.item, &FIRST)
+                .and_then(|(image, field)| image.cell(field))
+                .is_some_and(|(_, value)| matches!(value, Value::Unchanged))
+        });
+        let names: Vec<_> = unchanged.map(|member| self.options.json_name(&member.name)).collect();
+        (!names.is_empty()).then(|| names.join(","))
+    }
+
+    fn message(&self, out: &mut Vec<u8>, before: Option<Mapped<'r, 'a>>) -> Outcome<()> {
+        out.push(b'{');
+        for (member, label) in &self.options.metadata {
+            member_if_any(out, label, |out| self.metadata(out, *member))?;
+        }
+        let label = if self.run.change.op == Op::Delete {
+            r#""before_image":"#
+        } else {
+            r#""after_image":"#
+        };
+        for (label, image) in [(label, &self.current)]
+            .into_iter()
+            .chain(before.as_ref().map(|image| (r#""before_image":"#, image)))
+        {
+            member_if_any(out, label, |out| self.field(out, image, 0, 0, FIRST))?;
+        }
+        out.push(b'}');
+        Ok(())
+    }
+
+    fn metadata(&self, out: &mut Vec<u8>, member: Metadata) -> Outcome<()> {
+        let change = self.run.change;
+        match member {
+            Metadata::ObjectName => out.string(&self.run.binding.object_name),
+            Metadata::Alias => {
+                self.current.description.message_alias.iter().for_each(|alias| out.string(alias))
+            }
+            Metadata::Clock => {
+                out.quoted(|out| write_hex(out, &store_clock(change.transaction.time)))
+            }
+            Metadata::Timestamp => out
+                .quoted(|out| write_instant(out, change.transaction.time, self.options.precision)),
+            Metadata::Operation => out.string(self.run.operation_letter()),
+            Metadata::Sequence => out.int(change.ordinal),
+            Metadata::ParentKey | Metadata::Key => {
+                let start = out.len();
+                out.push(b'{');
+                self.key_members(out, member)?;
+                if out.len() == start + 1 { out.truncate(start) } else { out.push(b'}') }
+            }
+        }
+        Ok(())
+    }
+
+    fn key_members(&self, out: &mut Vec<u8>, member: Metadata) -> Outcome<()> {
+        let is_own = member == Metadata::Key;
+        for part in self.layout.key.iter().filter(|_| is_own) {
+            if let Operand::Field(field) = *part {
+                member_if_any(out, &self.labels[field], |out| {
+                    self.field(out, &self.current, field, 0, FIRST)
+                })?;
+            }
+        }
+        let segment = self.segment().filter(|_| !is_own || self.layout.key.is_empty());
+        for (name, value) in segment
+            .map(|segment| self.run.concatenated_key(segment, is_own))
+            .transpose()?
+            .unwrap_or_default()
+        {
+            member_if_any(
+                out,
+                &waybill_format::json::label(&self.options.json_name(name)),
+                |out| {
+                    self.value(out, Kind::AsSent, &value);
+                    Ok(())
+                },
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Writes nothing for a field that the source did not send. `depth` dimensions are fixed.
+    fn field(
+        &self,
+        out: &mut Vec<u8>,
+        image: &Mapped<'r, 'a>,
+        index: usize,
+        depth: usize,
+        mut at: Subscripts,
+    ) -> Outcome<()> {
+        let field = &image.description.fields[index];
+        if let Some(&table) = field.dimensions.get(depth) {
+            let Some(count) = image.count(table)? else { return Ok(()) };
+            out.push(b'[');
+            for occurrence in 0..count {
+                at[depth] = occurrence as u32;
+                out.raw(if occurrence > 0 { "," } else { "" });
+                let start = out.len();
+                self.field(out, image, index, depth + 1, at)?;
+                out.raw(if out.len() == start { "null" } else { "" });
+            }
+            out.push(b']');
+        } else if field.kind == Kind::Group {
+            out.push(b'{');
+            for member in &field.members {
+                member_if_any(out, &self.labels[member.item], |out| {
+                    self.field(out, image, member.item, depth, at)
+                })?;
+            }
+            out.push(b'}');
+        } else {
+            let supplier = image.supplier(index, &at).filter(|(source, other)| {
+                field.kind == Kind::AsSent
+                    && matches!(source.description.fields[*other].kind, Kind::AsSent | Kind::Bool)
+            });
+            match supplier.and_then(|(source, other)| source.cell(other)) {
+                Some((_, Value::Absent | Value::Unchanged)) => {}
+                Some((Type::Text, Value::Text(text))) => self.text(out, text),
+                Some((ty, value)) => write_sent(out, ty, value),
+                None => self.value(out, field.kind, &image.value(index, &at)?),
+            }
+        }
+        Ok(())
+    }
+
+    fn value(&self, out: &mut Vec<u8>, kind: Kind, value: &Val<'_>) {
+        match value {
+            Val::Unknown(_) => {}
+            Val::Null => out.raw("null"),
+            Val::Text(text) => self.text(out, text),
+            Val::Bytes(bytes) => out.quoted(|out| write_hex(out, bytes)),
+            Val::Number(number, _) if kind == Kind::Bool => {
+                out.raw(if number.unscaled() == 0 { "false" } else { "true" })
+            }
+            Val::Number(number, _) => number.write(|piece| out.raw(piece)),
+            Val::Float(float) => plain::write_value(out, &Type::Float64, Value::Float64(*float)),
+        }
+    }
+
+    fn text(&self, out: &mut Vec<u8>, text: &str) {
+        out.string(if self.options.strips_spaces { text.trim_end_matches(' ') } else { text });
+    }
+}
+
+/// Appends a member to the open object, unless `write` has nothing for it.
+#[inline]
+fn member_if_any(
+    out: &mut Vec<u8>,
+    label: &str,
+    write: impl FnOnce(&mut Vec<u8>) -> Outcome<()>,
+) -> Outcome<()> {
+    let start = out.len();
+    if out.last() != Some(&b'{') {
+        out.push(b',');
+    }
+    out.raw(label);
+    let labelled = out.len();
+    write(out)?;
+    out.truncate(if out.len() == labelled { start } else { out.len() });
+    Ok(())
+}
+
+/// A source's value, in a script's forms.
+pub fn write_sent(out: &mut Vec<u8>, ty: &Type, value: Value<'_>) {
+    match value {
+        Value::Bytes(bytes) => out.quoted(|out| write_hex(out, bytes)),
+        Value::Timestamp { days, micros } => out.quoted(|out| value::timestamp(out, days, micros)),
+        Value::List(list) => plain::write_list(out, ty, list, write_sent),
+        _ => plain::write_value(out, ty, value),
+    }
+}
+
+fn write_instant(out: &mut Vec<u8>, epoch_micros: i64, precision: u8) {
+    let unit = 10i64.pow(6u32.saturating_sub(precision.into())).min(MICROS_PER_SECOND);
+    text::date(out, epoch_micros.div_euclid(MICROS_PER_DAY));
+    out.push(b'T');
+    text::time(
+        out,
+        epoch_micros.rem_euclid(MICROS_PER_DAY) / unit * unit,
+        Fraction::Digits(precision),
+    );
+    out.extend((6..precision).map(|_| b'0'));
+    out.push(b'Z');
+}

@@ -1,0 +1,195 @@
+//! Running a script: from each record to the messages that it writes.
+//!
+//! A script is the pipeline's encoder. It writes straight into the outbox, so a record that fails
+//! half-way is taken out again like any other bad one.
+
+pub mod binding;
+mod evaluate;
+mod exception;
+mod image;
+mod ims;
+mod mapping;
+mod message;
+
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use waybill_core::{Change, Encoder, Error, Op, Outbox, Record, Result, Table, Values};
+use waybill_format::RecordEncoder;
+use waybill_mainframe::Encoding;
+
+use self::binding::Binding;
+pub use self::evaluate::Run;
+pub use self::image::{Data, Image};
+use self::mapping::Pairing;
+use crate::Script;
+use crate::value::Val;
+
+const MOST_WARNINGS: usize = 10_000;
+
+/// What the script must know of the source that it is bound to.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Input {
+    pub encoding: Encoding,
+    /// Its rows are JSON objects: an insert leaves nulls out, and bytes are in Base64.
+    pub is_json: bool,
+}
+
+/// Why a record cannot be processed.
+pub enum Trouble {
+    /// The source's data is at fault, which an exception datastore covers.
+    Invalid(String),
+    Other(Error),
+}
+
+impl From<Error> for Trouble {
+    fn from(error: Error) -> Self {
+        Self::Other(error)
+    }
+}
+
+pub type Outcome<T> = Result<T, Trouble>;
+
+pub struct ScriptEncoder {
+    script: Script,
+    bindings: HashMap<u64, Binding>,
+    said: HashSet<String>,
+    state: State,
+}
+
+/// What lasts from one record to the next.
+pub struct State {
+    pub input: Input,
+    variables: Vec<Val<'static>>,
+    /// By source and target description, and whether position may decide.
+    pairings: HashMap<(usize, usize, bool), Arc<Pairing>>,
+    /// Reused for each message's value.
+    buffer: RefCell<Vec<u8>>,
+    /// Adds the sink's headers, and writes dead letters.
+    sink: RecordEncoder,
+}
+
+impl ScriptEncoder {
+    /// Nothing is said again of the `tables` that the script has adopted.
+    pub fn new(script: Script, input: Input, sink: RecordEncoder, tables: &[Arc<Table>]) -> Self {
+        let said = tables
+            .iter()
+            .filter_map(|table| Some(script.omission(&script.bind(table))?.message))
+            .collect();
+        let state = State {
+            input,
+            variables: Vec::new(),
+            pairings: HashMap::new(),
+            buffer: RefCell::default(),
+            sink,
+        };
+        let mut encoder = Self { script, bindings: HashMap::new(), said, state };
+        encoder.start();
+        encoder
+    }
+
+    fn bind(&mut self, table: &Arc<Table>) -> Result<()> {
+        let names: Vec<_> =
+            self.script.program.variables.iter().map(|variable| variable.name.clone()).collect();
+        if self.script.meet(table)? {
+            self.bindings.clear();
+            self.state.pairings.clear();
+            let mut kept: HashMap<_, _> =
+                names.into_iter().zip(self.state.variables.drain(..)).collect();
+            let variables = self.script.program.variables.iter();
+            self.state.variables = variables
+                .map(|it| kept.remove(&it.name).unwrap_or_else(|| it.initial.clone()))
+                .collect();
+        }
+        let binding = self.script.bind(table);
+        if let Some(omission) = self.script.omission(&binding)
+            && self.said.len() < MOST_WARNINGS
+            && self.said.insert(omission.message.clone())
+        {
+            tracing::warn!("{omission}");
+        }
+        self.bindings.insert(table.id, binding);
+        Ok(())
+    }
+
+    fn run(
+        &mut self,
+        change: &Change,
+        values: &Values,
+        earlier: u64,
+        outbox: &mut Outbox,
+    ) -> Outcome<()> {
+        let binding = match self.bindings.get(&change.table.id) {
+            Some(binding) if Arc::ptr_eq(&binding.table, &change.table) => binding,
+            _ => self.bind(&change.table).map(|()| &self.bindings[&change.table.id])?,
+        };
+        let Some(description) = binding.description else { return Ok(()) };
+        let mut run = Run::new(
+            &self.script,
+            &mut self.state,
+            binding,
+            description,
+            change,
+            values,
+            outbox,
+            earlier,
+        )?;
+        run.block(&self.script.program.main)
+    }
+}
+
+impl Encoder for ScriptEncoder {
+    fn start(&mut self) {
+        self.state.variables =
+            self.script.program.variables.iter().map(|variable| variable.initial.clone()).collect();
+    }
+
+    fn encode(
+        &mut self,
+        record: &Record,
+        values: &Values,
+        earlier: u64,
+        outbox: &mut Outbox,
+    ) -> Result<()> {
+        let start = outbox.mark();
+        let exception = self.script.program.source.exception;
+        let reason = match record {
+            Record::Change(change) if change.op != Op::Truncate => {
+                match self.run(change, values, earlier, outbox) {
+                    Ok(()) => return Ok(()),
+                    Err(Trouble::Other(error)) => return Err(error),
+                    Err(Trouble::Invalid(reason)) => reason,
+                }
+            }
+            Record::Bad(bad) if exception.is_some() && bad.is_about_the_data() => {
+                bad.reason.problem.message.clone()
+            }
+            _ => return self.state.sink.encode(record, values, earlier, outbox),
+        };
+        let Some(target) = exception.map(|index| &self.script.program.targets[index]) else {
+            return Err(Error::bad_record(reason)
+                .fix("say what to do with INVALID, or give the source an EXCEPTION datastore"));
+        };
+        tracing::warn!("{record} goes to the exception datastore: {reason}");
+        outbox.rewind(start);
+        let mut draft = exception::write(target, record, values, &reason, outbox);
+        self.state.sink.number(&mut draft, record, earlier + 1);
+        Ok(())
+    }
+
+    fn dead_letter(
+        &mut self,
+        record: &Record,
+        values: &Values,
+        reason: &Error,
+        earlier: u64,
+        outbox: &mut Outbox,
+    ) {
+        self.state.sink.dead_letter(record, values, reason, earlier, outbox);
+    }
+
+    fn end_transaction(&mut self, count: u64, outbox: &mut Outbox) {
+        self.state.sink.end_transaction(count, outbox);
+    }
+}

@@ -1,0 +1,425 @@
+//! The commands that a script is made of.
+
+use waybill_core::{Decimal, Located, Problem, near_miss};
+
+use super::parser::{Parsed, Parser};
+use super::scanner::Token;
+use super::{
+    DatastoreCommand, Declaration, DescribedBy, DescriptionCommand, Literal, Mapping, Name, Origin,
+    Procedure, Process, Reference, Remedy, Replicator,
+};
+
+const COMMANDS: [&str; 14] = [
+    "JOBNAME",
+    "REPORT",
+    "COMMIT",
+    "OPTIONS",
+    "BEGIN",
+    "END",
+    "DESCRIPTION",
+    "DATASTORE",
+    "DECLARE",
+    "INVALID",
+    "CREATE",
+    "PROCESS",
+    "REPLICATE",
+    "MAPPINGS",
+];
+const UNSUPPORTED: [&str; 7] =
+    ["UNION", "CURSOR", "DATEFORMAT", "EXTTYPE", "INITIALIZE", "LABEL", "RETYPE"];
+const DATASTORE_CLAUSES: [&str; 8] =
+    ["OF", "FORMAT", "AS", "DESCRIBED", "KEY", "FOR", "ACCEPT", "EXCEPTION"];
+const DESCRIPTION_CLAUSES: [&str; 5] = ["KEY", "FOR", "TOPIC", "SUBJECT", "ALIAS"];
+
+pub fn unsupported(what: &Located<impl Sized>, name: &str) -> Problem {
+    what.error(format!("{name} is not supported")).fix("remove it")
+}
+
+impl Parser<'_> {
+    pub fn commands(&mut self) {
+        let mut group = None;
+        while self.token != Token::End {
+            if self.skip(";") {
+                continue;
+            }
+            if let Err(problem) = self.command(&mut group) {
+                self.problems.push(problem);
+                self.pass_command();
+            }
+        }
+        let open = group.map(|index| &self.syntax.groups[index]);
+        self.problems.extend(
+            open.map(|name| name.error("this group is not closed").fix("add `END GROUP;`")),
+        );
+    }
+
+    fn is_at_command(&self) -> bool {
+        self.token == Token::End || (self.is_any(&COMMANDS) && self.starts_a_line())
+    }
+
+    /// Passes the rest of a command that has a mistake.
+    fn pass_command(&mut self) {
+        let mut depth = 0usize;
+        while self.token != Token::End && !(depth == 0 && (self.is(";") || self.is_at_command())) {
+            depth = (depth + usize::from(self.is("{"))).saturating_sub(self.is("}").into());
+            let names = self.is("AS");
+            self.advance();
+            if let (true, Token::Word(alias)) = (names, &self.token) {
+                self.syntax.spoiled.push(alias.clone());
+            }
+        }
+    }
+
+    /// A command that lacks only its `;` still counts.
+    fn end(&mut self, clauses: &[&str]) {
+        if self.skip(";") {
+            return;
+        }
+        let problem = match &self.token {
+            _ if self.is_at_command() || self.is_any(&COMMANDS) => {
+                self.problems.push(
+                    Problem::error("expected `;` after this")
+                        .at(&self.previous)
+                        .fix("end each command with `;`"),
+                );
+                return;
+            }
+            Token::Word(word) if self.is_any(&UNSUPPORTED) => {
+                Problem::error(format!("`{word}` is not supported")).fix("remove it")
+            }
+            Token::Word(word) if !clauses.is_empty() => {
+                Problem::error(format!("unknown clause `{word}`")).suggest(word, clauses)
+            }
+            _ => self.unexpected("`;`"),
+        };
+        self.problems.push(problem.at(&self.place()));
+        self.pass_command();
+    }
+
+    fn command(&mut self, group: &mut Option<usize>) -> Parsed<()> {
+        let keyword = self.name("a command").inspect_err(|_| self.advance())?;
+        match keyword.value.to_ascii_uppercase().as_str() {
+            "JOBNAME" => self.syntax.job_name = Some(self.bare("a name", &[';'])?),
+            "REPORT" | "COMMIT" => {
+                self.skip("EVERY");
+                self.count()?;
+            }
+            "OPTIONS" => self.options()?,
+            "BEGIN" => {
+                self.expect("GROUP")?;
+                let name = self.name("a name")?;
+                if group.replace(self.syntax.groups.len()).is_some() {
+                    self.problems.push(
+                        name.error("the group before this is not closed").fix("add `END GROUP;`"),
+                    );
+                }
+                self.syntax.groups.push(name);
+            }
+            "END" => {
+                self.expect("GROUP")?;
+                group.take().ok_or_else(|| keyword.error("no group is open"))?;
+            }
+            "DESCRIPTION" => return self.description(*group),
+            "DATASTORE" => return self.datastore(),
+            "DECLARE" => self.declaration()?,
+            "INVALID" => self.remedy()?,
+            "CREATE" => return self.procedure(),
+            "PROCESS" => self.process(&keyword)?,
+            "REPLICATE" => self.replicator(&keyword)?,
+            "MAPPINGS" => self.mappings(&keyword)?,
+            word if UNSUPPORTED.contains(&word) => {
+                return Err(unsupported(&keyword, &format!("`{word}`")));
+            }
+            word => {
+                let problem = keyword.error(format!("unknown command `{}`", keyword.value));
+                return Err(match near_miss(word, COMMANDS) {
+                    Some(_) => problem.suggest(word, COMMANDS),
+                    None => problem.fix(format!("use one of: {}; or if this is the rest of a comment, start its line with `--`", COMMANDS.join(", "))),
+                });
+            }
+        }
+        self.end(&[]);
+        Ok(())
+    }
+
+    fn key(&mut self) -> Parsed<Option<Vec<Reference>>> {
+        self.expect("IS")?;
+        self.list(|parser| parser.name("a field").and_then(|name| parser.reference(name))).map(Some)
+    }
+
+    fn word(&mut self) -> Parsed<Name> {
+        self.bare("a name", &[';', ','])
+    }
+
+    fn description(&mut self, group: Option<usize>) -> Parsed<()> {
+        let kind = self.name("a kind of description")?;
+        let origin = match self.token.clone() {
+            Token::Inline(text) => Origin::Inline(self.take(text)),
+            Token::Invalid(_) if self.place().bytes.len() > 3 => {
+                return Err(self.unexpected("a path"));
+            }
+            _ => Origin::Named(self.bare("a path", &[';'])?),
+        };
+        self.expect("AS")?;
+        let alias = self.name("an alias")?;
+        let mut command = DescriptionCommand {
+            kind,
+            origin,
+            alias,
+            group,
+            key: None,
+            segment: None,
+            topic: None,
+            message_alias: None,
+        };
+        let clauses = self.description_clauses(&mut command);
+        self.syntax.descriptions.push(command);
+        clauses.map(|()| self.end(&DESCRIPTION_CLAUSES))
+    }
+
+    fn description_clauses(&mut self, command: &mut DescriptionCommand) -> Parsed<()> {
+        loop {
+            if self.skip("KEY") {
+                command.key = self.key()?;
+            } else if self.skip("FOR") {
+                self.expect("SEGMENT")?;
+                let segment = self.word()?;
+                self.expect("IN DATABASE")?;
+                command.segment = Some((segment, self.word()?));
+            } else if self.skip("TOPIC") {
+                command.topic = Some(self.word()?);
+            } else if self.skip("ALIAS") {
+                command.message_alias = Some(self.word()?);
+            } else if self.skip("SUBJECT") {
+                self.word()?;
+            } else {
+                return Ok(());
+            }
+        }
+    }
+
+    fn datastore(&mut self) -> Parsed<()> {
+        let mut command = DatastoreCommand {
+            url: self.bare("a URL", &[';'])?,
+            kind: None,
+            format: Vec::new(),
+            alias: None,
+            described_by: None,
+            key: None,
+            exception: None,
+            descriptions_before: self.syntax.descriptions.len(),
+        };
+        let clauses = self.datastore_clauses(&mut command);
+        let lacking = [
+            ("`OF`", command.kind.is_none()),
+            ("`AS`", command.alias.is_none()),
+            ("`DESCRIBED BY`", command.described_by.is_none()),
+        ];
+        let lacking: Vec<_> =
+            lacking.iter().filter(|(_, lacks)| *lacks).map(|(clause, _)| *clause).collect();
+        if clauses.is_ok() && !lacking.is_empty() && (self.is(";") || self.is_at_command()) {
+            let problem = command.url.error(format!("this datastore lacks {}", lacking.join(", ")));
+            self.problems.push(
+                problem.fix("write DATASTORE url OF JSON AS alias DESCRIBED BY descriptions;"),
+            );
+        }
+        self.syntax.datastores.push(command);
+        clauses.map(|()| self.end(&DATASTORE_CLAUSES))
+    }
+
+    fn datastore_clauses(&mut self, command: &mut DatastoreCommand) -> Parsed<()> {
+        loop {
+            if self.skip("OF") {
+                command.kind = Some(self.name("a type, such as JSON")?);
+            } else if self.skip("FORMAT") {
+                while command.format.is_empty() || self.is("TOMBSTONE") {
+                    command.format.push(self.name("a format")?);
+                }
+            } else if self.skip("AS") {
+                command.alias = Some(self.name("an alias")?);
+            } else if self.skip("DESCRIBED") {
+                self.expect("BY")?;
+                command.described_by = Some(self.described_by()?);
+            } else if self.skip("KEY") {
+                command.key = self.key()?;
+            } else if self.skip("FOR") {
+                if !(self.skip("INSERT") || self.skip("CHANGE")) {
+                    return Err(self.unexpected("`INSERT` or `CHANGE`"));
+                }
+            } else if self.skip("ACCEPT") {
+                self.expect("ALL")?;
+            } else if self.skip("EXCEPTION") {
+                command.exception = Some(self.name("a datastore")?);
+            } else {
+                return Ok(());
+            }
+        }
+    }
+
+    fn described_by(&mut self) -> Parsed<DescribedBy> {
+        if self.skip("GROUP") {
+            return self.name("a group").map(DescribedBy::Group);
+        } else if self.skip("DUMMY") {
+            return Ok(DescribedBy::Dummy);
+        }
+        let mut aliases = vec![self.name("a description")?];
+        while self.skip(",")
+            || (matches!(self.token, Token::Word(_))
+                && !self.is_any(&DATASTORE_CLAUSES)
+                && !self.is_any(&COMMANDS))
+        {
+            aliases.push(self.name("a description")?);
+        }
+        Ok(DescribedBy::Aliases(aliases))
+    }
+
+    fn declaration(&mut self) -> Parsed<()> {
+        let name = self.name("a variable")?;
+        if self.is("CURSOR") {
+            return Err(unsupported(&name, "a cursor"));
+        }
+        let length = self.count().ok().map(|length| length.value);
+        let is_negative = self.skip("-");
+        let initial = match self.token.clone() {
+            Token::Literal(Literal::Number(number)) if is_negative => {
+                Decimal::new(-number.unscaled(), number.scale().into())
+                    .map(|number| self.take(Literal::Number(number)).value)
+            }
+            _ if is_negative => return Err(self.unexpected("a number")),
+            Token::Literal(literal) => Some(self.take(literal).value),
+            _ => None,
+        };
+        if length == Some(0) {
+            return Err(name
+                .error("a variable's length cannot be 0")
+                .fix(format!("to start at 0, write DECLARE {} 38 0;", name.value)));
+        }
+        self.syntax.variables.push(Declaration { name, length, initial });
+        Ok(())
+    }
+
+    fn remedy(&mut self) -> Parsed<()> {
+        let field = self.name("a field").and_then(|name| self.reference(name))?;
+        let word = self.name("a remedy")?;
+        let remedy = match word.value.to_ascii_uppercase().as_str() {
+            "SETNULL" => Remedy::Null,
+            "SETSPACE" => Remedy::Space,
+            "SETZERO" | "SETFZERO" => Remedy::Zero,
+            "SET" => Remedy::Text(self.text()?.value),
+            "EXCEPTION" => Remedy::Exception,
+            refused @ ("SETEXP" | "KEEP") => {
+                return Err(unsupported(&word, &format!("`{refused}`")));
+            }
+            other => {
+                let known = ["SETNULL", "SETSPACE", "SETZERO", "SETFZERO", "SET", "EXCEPTION"];
+                return Err(word
+                    .error(format!("unknown remedy `{}`", word.value))
+                    .suggest(other, known));
+            }
+        };
+        self.syntax.remedies.push((field, word.with(remedy)));
+        Ok(())
+    }
+
+    fn procedure(&mut self) -> Parsed<()> {
+        if self.is("CURSOR") {
+            return Err(unsupported(&self.take(()), "a cursor"));
+        } else if !self.skip("PROCEDURE") {
+            self.expect("PROC")?;
+        }
+        let name = self.name("a name")?;
+        let body = match self.is("(") {
+            true => Err(unsupported(&name, "a procedure with parameters")),
+            false => self.expect("AS SELECT").and_then(|()| self.block()),
+        };
+        let body = body.inspect_err(|_| self.syntax.spoiled.push(name.value.clone()))?;
+        let source = self.skip("FROM").then(|| self.name("the source datastore")).transpose()?;
+        let lacks_end = !self.is(";") && (self.is_at_command() || self.is_any(&COMMANDS));
+        if source.is_none() || lacks_end {
+            let lacking = [("`FROM`", source.is_none()), ("`;`", lacks_end)]
+                .into_iter()
+                .filter(|&(_, lacks)| lacks);
+            let lacking: Vec<_> = lacking.map(|(part, _)| part).collect();
+            let warning =
+                name.warning(format!("procedure `{}` lacks {}", name.value, lacking.join(" and ")));
+            self.problems.push(warning.fix("end it with `} FROM source;`"));
+        }
+        self.syntax.procedures.push(Procedure { name, body, source });
+        if !lacks_end {
+            self.end(&[]);
+        }
+        Ok(())
+    }
+
+    fn process(&mut self, keyword: &Name) -> Parsed<()> {
+        let mut process = Process {
+            place: keyword.place.clone(),
+            targets: Vec::new(),
+            body: Vec::new(),
+            source: None,
+        };
+        let mut parse = || {
+            self.expect("INTO")?;
+            process.targets = self.list(|parser| parser.name("a target datastore"))?;
+            self.expect("SELECT")?;
+            process.body = if self.is("{") { self.block()? } else { self.statements() };
+            self.expect("FROM")?;
+            self.name("the source datastore").map(|source| process.source = Some(source))
+        };
+        let parsed = parse();
+        self.syntax.processes.push(process);
+        parsed
+    }
+
+    fn replicator(&mut self, keyword: &Name) -> Parsed<()> {
+        if self.syntax.replicator.is_some() || self.is("(") {
+            return Err(keyword
+                .error("`REPLICATE` cannot stand here")
+                .fix("call it within a procedure or PROCESS INTO"));
+        }
+        self.name("the source's nature, such as DB2")?;
+        let source = self.bare("a URL", &[';'])?;
+        self.expect("TO")?;
+        let nature = self.name("`JSON`")?;
+        while self.skip("CONFLUENT") || self.skip("TOMBSTONE") {}
+        let target = self.bare("a URL", &[';'])?;
+        self.syntax.replicator = Some(Replicator { source, nature, target, mappings: Vec::new() });
+        if self.skip("WITH") {
+            self.count()?;
+            if !self.skip("WORKER") {
+                self.expect("WORKERS")?;
+            }
+        }
+        Ok(())
+    }
+
+    fn mappings(&mut self, keyword: &Name) -> Parsed<()> {
+        if self.is("EXIT") {
+            return Err(unsupported(keyword, "`MAPPINGS EXIT`, which runs a program,"));
+        }
+        let mappings = self.list(Self::mapping)?;
+        let misplaced =
+            || keyword.error("`MAPPINGS` belongs in a script that starts with `REPLICATE`");
+        self.syntax.replicator.as_mut().ok_or_else(misplaced)?.mappings.extend(mappings);
+        Ok(())
+    }
+
+    fn mapping(&mut self) -> Parsed<Mapping> {
+        self.expect("SOURCE")?;
+        let mut mapping =
+            Mapping { table: self.word()?, topic: None, alias: None, root_key_length: None };
+        loop {
+            if self.skip("TOPIC") {
+                mapping.topic = Some(self.word()?);
+            } else if self.skip("ALIAS") {
+                mapping.alias = Some(self.word()?);
+            } else if self.skip("ROOTKEYLEN") {
+                mapping.root_key_length = Some(self.count()?.value);
+            } else if self.skip("SUBJECT") || self.skip("NAMESPACE") {
+                self.word()?;
+            } else {
+                return Ok(mapping);
+            }
+        }
+    }
+}

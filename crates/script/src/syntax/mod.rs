@@ -1,0 +1,177 @@
+//! From text to a syntax tree, and every mistake on the way.
+
+mod commands;
+mod options;
+mod parameters;
+mod parser;
+mod scanner;
+mod statements;
+
+use waybill_core::{Decimal, Located, Place};
+
+pub use self::parser::parse;
+
+pub type Name = Located<String>;
+
+/// A script's commands, by kind.
+#[derive(Default)]
+pub struct Syntax {
+    pub job_name: Option<Name>,
+    pub options: Vec<Located<Setting>>,
+    pub descriptions: Vec<DescriptionCommand>,
+    pub groups: Vec<Name>,
+    pub datastores: Vec<DatastoreCommand>,
+    pub variables: Vec<Declaration>,
+    pub remedies: Vec<(Reference, Located<Remedy>)>,
+    pub procedures: Vec<Procedure>,
+    pub processes: Vec<Process>,
+    pub replicator: Option<Replicator>,
+    /// Names that a command with a mistake in it would have defined.
+    pub spoiled: Vec<String>,
+    /// Parameters with no value. What is said of the text around them would be noise.
+    pub unfilled: Vec<Place>,
+}
+
+pub enum Setting {
+    /// For an insert, an update and a delete.
+    Letters([String; 3]),
+    CompatibleNames,
+    StripSpaces,
+    Precision(u8),
+    IgnoreUnmapped,
+    /// Each member, and its new name.
+    Metadata(Vec<(Name, Option<Name>)>),
+}
+
+pub struct DescriptionCommand {
+    pub kind: Name,
+    pub origin: Origin,
+    pub alias: Name,
+    /// An index into the groups.
+    pub group: Option<usize>,
+    pub key: Option<Vec<Reference>>,
+    /// And its database.
+    pub segment: Option<(Name, Name)>,
+    pub topic: Option<Name>,
+    pub message_alias: Option<Name>,
+}
+
+pub enum Origin {
+    /// A path, or a table's name.
+    Named(Name),
+    Inline(Name),
+}
+
+pub struct DatastoreCommand {
+    pub url: Name,
+    pub kind: Option<Name>,
+    pub format: Vec<Name>,
+    pub alias: Option<Name>,
+    pub described_by: Option<DescribedBy>,
+    pub key: Option<Vec<Reference>>,
+    pub exception: Option<Name>,
+    /// How many descriptions come before it.
+    pub descriptions_before: usize,
+}
+
+pub enum DescribedBy {
+    Group(Name),
+    Aliases(Vec<Name>),
+    Dummy,
+}
+
+pub struct Declaration {
+    pub name: Name,
+    pub length: Option<usize>,
+    pub initial: Option<Literal>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Remedy {
+    Null,
+    Space,
+    Zero,
+    Text(String),
+    Exception,
+}
+
+pub struct Procedure {
+    pub name: Name,
+    pub body: Block,
+    pub source: Option<Name>,
+}
+
+pub struct Process {
+    pub place: Place,
+    pub targets: Vec<Name>,
+    pub body: Block,
+    pub source: Option<Name>,
+}
+
+pub struct Replicator {
+    pub source: Name,
+    pub nature: Name,
+    pub target: Name,
+    pub mappings: Vec<Mapping>,
+}
+
+pub struct Mapping {
+    pub table: Name,
+    pub topic: Option<Name>,
+    pub alias: Option<Name>,
+    pub root_key_length: Option<usize>,
+}
+
+pub type Block = Vec<Statement>;
+
+pub enum Statement {
+    Assign(Reference, Expression),
+    Call(Name, Vec<Expression>),
+    /// `IF`, `CASE` and `WHERE`. With a subject, each test is a value to compare it with.
+    Choice {
+        subject: Option<Expression>,
+        branches: Vec<(Expression, Block)>,
+        otherwise: Block,
+    },
+    For {
+        variable: Name,
+        first: Expression,
+        last: Expression,
+        body: Block,
+    },
+}
+
+pub type Expression = Located<Box<Term>>;
+
+pub enum Term {
+    Literal(Literal),
+    Reference(Reference),
+    Call(Name, Vec<Expression>),
+    Not(Expression),
+    Binary(Operator, Expression, Expression),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Literal {
+    Text(String),
+    Number(Decimal),
+    Bytes(Vec<u8>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Operator {
+    Or,
+    And,
+    /// True for each of less, equal and greater.
+    Compare([bool; 3]),
+    /// The built-in function that it stands for.
+    Arithmetic(&'static str),
+}
+
+pub struct Reference {
+    /// What it is qualified by, outermost first.
+    pub qualifiers: Vec<Name>,
+    pub name: Name,
+    pub subscripts: Vec<Expression>,
+    pub is_before: bool,
+}

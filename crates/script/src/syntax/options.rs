@@ -1,0 +1,121 @@
+//! The `OPTIONS` command.
+
+use waybill_core::Located;
+
+use super::Setting;
+use super::commands::unsupported;
+use super::parser::{Parsed, Parser};
+use super::scanner::Token;
+
+/// By their first words.
+const OPTIONS: [&str; 14] = [
+    "CDCOP",
+    "USE",
+    "AVRO",
+    "CONFLUENT",
+    "NAMESPACE",
+    "APPLICATION",
+    "PSEUDO",
+    "STRIP",
+    "ISO8601",
+    "LOGICAL",
+    "IGNORE",
+    "METADATA",
+    "MAX",
+    "ROTATE",
+];
+
+impl Parser<'_> {
+    pub fn options(&mut self) -> Parsed<()> {
+        loop {
+            let start = self.place();
+            let setting = self.option()?.map(|value| Located { value, place: self.since(&start) });
+            self.syntax.options.extend(setting);
+            if !self.skip(",") && !self.is_any(&OPTIONS) {
+                return Ok(());
+            }
+        }
+    }
+
+    /// None for one that has no effect on JSON.
+    fn option(&mut self) -> Parsed<Option<Setting>> {
+        self.skip("USE");
+        let word = self.name("an option")?;
+        Ok(match word.value.to_ascii_uppercase().as_str() {
+            "CDCOP" => {
+                let letters = self
+                    .parenthesised(|parser| parser.text().map(|letter| letter.value))?
+                    .try_into();
+                let wrong =
+                    |_| word.error("`CDCOP` takes three letters").fix("write CDCOP('I','U','D')");
+                Some(Setting::Letters(letters.map_err(wrong)?))
+            }
+            "AVRO" => self.expect("COMPATIBLE NAMES").map(|()| Some(Setting::CompatibleNames))?,
+            "STRIP" => self.expect("TRAILING SPACES").map(|()| Some(Setting::StripSpaces))?,
+            "IGNORE" => self.expect("NOMAPPING").map(|()| Some(Setting::IgnoreUnmapped))?,
+            "LOGICAL" => self.expect("DECIMAL TYPE").map(|()| None)?,
+            "NAMESPACE" => self.bare("a namespace", &[';', ',']).map(|_| None)?,
+            "CONFLUENT" => {
+                self.expect("REPOSITORY")?;
+                self.bare("a URL", &[';', ',']).map(|_| None)?
+            }
+            "ISO8601" => {
+                self.expect("PRECISION")?;
+                match self.count()? {
+                    Located { value: digits @ 0..=12, .. } => {
+                        Some(Setting::Precision(digits as u8))
+                    }
+                    digits => return Err(digits.error("expected 0 to 12 digits")),
+                }
+            }
+            "METADATA" => Some(Setting::Metadata(self.parenthesised(|parser| {
+                Ok((
+                    parser.name("a member")?,
+                    parser.skip("AS").then(|| parser.name("a name")).transpose()?,
+                ))
+            })?)),
+            "APPLICATION" => {
+                self.expect("ENCODING SCHEME =")?;
+                match self.count()? {
+                    Located { value: 1208, .. } => None,
+                    other => {
+                        return Err(other.error("messages are always in UTF-8").fix("write 1208"));
+                    }
+                }
+            }
+            "PSEUDO" => {
+                self.expect("NULL =")?;
+                if self.is("YES") {
+                    return Err(unsupported(&word, "`PSEUDO NULL = YES`"));
+                }
+                self.expect("NO").map(|()| None)?
+            }
+            "MAX" | "ROTATE" => {
+                if !self.skip("DELAY") && !self.skip("SIZE") {
+                    self.expect("IN FLIGHT")?;
+                }
+                self.bare("an amount", &[';', ','])?;
+                // Its unit.
+                if matches!(self.token, Token::Word(_))
+                    && !self.is_any(&OPTIONS)
+                    && !self.starts_a_line()
+                {
+                    self.advance();
+                }
+                self.problems.push(word.warning("this option has no effect in waybill"));
+                None
+            }
+            other => {
+                return Err(word
+                    .error(format!("unknown option `{}`", word.value))
+                    .suggest(other, OPTIONS));
+            }
+        })
+    }
+
+    fn parenthesised<T>(&mut self, item: impl FnMut(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
+        self.expect("(")?;
+        let items = self.list(item)?;
+        self.expect(")").map(|()| items)
+    }
+}

@@ -1,0 +1,101 @@
+//! `%(NAME)` and `%00`, filled in one pass before the text is scanned.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use waybill_core::{Place, Problem, SourceFile};
+
+/// A file with its parameters filled. Places still point into the file as it was written.
+pub struct Filled {
+    pub file: Arc<SourceFile>,
+    pub text: String,
+    parameters: Vec<Parameter>,
+}
+
+struct Parameter {
+    written: Range<usize>,
+    filled: Range<usize>,
+    /// It matters only outside a comment, which the scanner alone can tell.
+    fault: Option<Problem>,
+}
+
+impl Filled {
+    /// None if the text would pass `limit`.
+    pub fn new(
+        file: Arc<SourceFile>,
+        values: &HashMap<String, String>,
+        limit: usize,
+    ) -> Option<Self> {
+        let (mut text, mut parameters, mut copied) = (String::new(), Vec::new(), 0);
+        for (start, _) in file.text.match_indices('%') {
+            let Some((name, length)) = parameter(&file.text[start..]) else { continue };
+            let written = start..start + length;
+            let loosely = || {
+                values
+                    .iter()
+                    .find(|(known, _)| known.eq_ignore_ascii_case(name))
+                    .map(|(_, value)| value)
+            };
+            let value =
+                values.get(name).or_else(loosely).filter(|value| !value.contains(['\n', '\r']));
+            let fault = value.is_none().then(|| {
+                Problem::error(format!("parameter `{name}` has no value"))
+                    .at(&Place::new(&file, written.clone()))
+                    .fix(format!("pass --set {name}=… with a value of one line"))
+            });
+            text += &file.text[std::mem::replace(&mut copied, written.end)..start];
+            let filled_start = text.len();
+            text += value.map_or("0", String::as_str);
+            parameters.push(Parameter { written, filled: filled_start..text.len(), fault });
+            (text.len() <= limit).then_some(())?;
+        }
+        text += &file.text[copied..];
+        (text.len() <= limit).then_some(Self { file, text, parameters })
+    }
+
+    fn at_or_before(&self, offset: usize) -> Option<&Parameter> {
+        self.parameters[..self.parameters.partition_point(|found| found.filled.start <= offset)]
+            .last()
+    }
+
+    /// Whether the byte at `offset` came from a value that starts after `start`. Such a byte cannot
+    /// end a literal or a comment that opened at `start`.
+    pub fn is_inert(&self, offset: usize, start: usize) -> bool {
+        self.at_or_before(offset)
+            .is_some_and(|found| found.filled.contains(&offset) && found.filled.start > start)
+    }
+
+    pub fn place(&self, filled: Range<usize>) -> Place {
+        let written = |offset: usize, is_end: bool| match self
+            .at_or_before(offset.saturating_sub(is_end.into()))
+        {
+            None => offset,
+            Some(found) if offset >= found.filled.end => {
+                found.written.end + offset - found.filled.end
+            }
+            Some(found) if is_end => found.written.end,
+            Some(found) => found.written.start,
+        };
+        let start = written(filled.start, false);
+        Place::new(&self.file, start..written(filled.end, true).max(start))
+    }
+
+    pub fn faults(&self, filled: &Range<usize>) -> impl Iterator<Item = &Problem> {
+        let [first, last] = [filled.start, filled.end]
+            .map(|at| self.parameters.partition_point(|found| found.filled.start < at));
+        self.parameters[first..last].iter().filter_map(|found| found.fault.as_ref())
+    }
+}
+
+/// The name and length of the parameter that starts the text.
+fn parameter(text: &str) -> Option<(&str, usize)> {
+    let Some(rest) = text.strip_prefix("%(") else {
+        return text
+            .get(1..3)
+            .filter(|digits| digits.bytes().all(|byte| byte.is_ascii_digit()))
+            .map(|name| (name, 3));
+    };
+    let length = rest.find(|c: char| !c.is_alphanumeric() && !"_-.#$".contains(c))?;
+    (length > 0 && rest[length..].starts_with(')')).then(|| (&rest[..length], length + 3))
+}

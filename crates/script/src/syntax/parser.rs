@@ -1,0 +1,277 @@
+//! The parser's view of the tokens: one of look-ahead, through included files.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use waybill_core::{Located, Place, Problem, SourceFile};
+
+use super::parameters::Filled;
+use super::scanner::{Scanner, Token};
+use super::{Literal, Name, Syntax};
+use crate::Surroundings;
+
+const DEEPEST_INCLUDE: usize = 16;
+const MOST_INCLUDES: usize = 1000;
+/// With its includes and parameters.
+const LONGEST_SCRIPT: usize = 4 << 20;
+const DEEPEST_NESTING: usize = 64;
+const MOST_PROBLEMS: usize = 200;
+
+pub type Parsed<T> = Result<T, Problem>;
+
+pub struct Parser<'a> {
+    surroundings: &'a Surroundings<'a>,
+    /// The script, then each file that is being included.
+    scanners: Vec<Scanner>,
+    pub token: Token,
+    span: Range<usize>,
+    /// Of the token before.
+    pub previous: Place,
+    bytes_left: usize,
+    includes: usize,
+    depth: usize,
+    pub syntax: Syntax,
+    pub problems: Vec<Problem>,
+}
+
+pub fn parse(
+    file: &Arc<SourceFile>,
+    surroundings: &Surroundings<'_>,
+    problems: &mut Vec<Problem>,
+) -> Syntax {
+    let mut parser = Parser {
+        surroundings,
+        scanners: Vec::new(),
+        token: Token::End,
+        span: 0..0,
+        previous: Place::new(file, 0..0),
+        bytes_left: LONGEST_SCRIPT,
+        includes: 0,
+        depth: 0,
+        syntax: Syntax::default(),
+        problems: Vec::new(),
+    };
+    match parser.enter(file.clone()) {
+        Ok(()) => parser.scan(),
+        Err(problem) => parser.problems.push(problem.at(&parser.previous)),
+    }
+    parser.commands();
+    problems.append(&mut parser.problems);
+    parser.syntax
+}
+
+impl Parser<'_> {
+    fn enter(&mut self, file: Arc<SourceFile>) -> Parsed<()> {
+        let source = Filled::new(file, self.surroundings.parameters, self.bytes_left);
+        let source = source.ok_or_else(|| {
+            Problem::error("with its includes, the script passes the limit of 4 MiB")
+        })?;
+        self.bytes_left -= source.text.len();
+        self.scanners.push(Scanner::new(source));
+        Ok(())
+    }
+
+    fn scan_here(&mut self) {
+        if let Some(scanner) = self.scanners.last_mut() {
+            (self.token, self.span) = scanner.next();
+        }
+    }
+
+    /// Finds the next token, in whichever file has it.
+    fn scan(&mut self) {
+        self.scan_here();
+        loop {
+            if self.problems.len() >= MOST_PROBLEMS {
+                self.token = Token::End;
+                return;
+            } else if self.token == Token::End && self.scanners.len() > 1 {
+                self.scanners.pop();
+            } else if self.is("#INCLUDE") {
+                let included = self.include();
+                self.problems.extend(included.err());
+            } else {
+                return;
+            }
+            self.scan_here();
+        }
+    }
+
+    fn include(&mut self) -> Parsed<()> {
+        self.scan_here();
+        let path = self.take_bare("a path", &[';'])?;
+        // A `;` after it is read once the included file has ended, as an empty command.
+        let including = self.scanners.last().map(|scanner| scanner.source.file.path.as_str());
+        let file = self.surroundings.read(&path, including.unwrap_or_default())?;
+        self.includes += 1;
+        if self.scanners.iter().any(|scanner| scanner.source.file.path == file.path) {
+            return Err(path
+                .error(format!("{} includes itself", file.path))
+                .fix("remove this line"));
+        } else if self.scanners.len() > DEEPEST_INCLUDE || self.includes > MOST_INCLUDES {
+            return Err(path.error(format!(
+                "includes pass the limit of {DEEPEST_INCLUDE} levels or {MOST_INCLUDES} files"
+            )));
+        }
+        self.enter(file).map_err(|problem| problem.at(&path.place))
+    }
+
+    /// Of the token. At the end, of the last one.
+    pub fn place(&self) -> Place {
+        match self.scanners.last().filter(|_| self.token != Token::End) {
+            Some(scanner) => scanner.source.place(self.span.clone()),
+            None => self.previous.clone(),
+        }
+    }
+
+    fn pass(&mut self) {
+        self.previous = self.place();
+        for fault in
+            self.scanners.last().into_iter().flat_map(|scanner| scanner.source.faults(&self.span))
+        {
+            self.problems.push(fault.clone());
+            self.syntax.unfilled.push(self.previous.clone());
+        }
+    }
+
+    pub fn advance(&mut self) {
+        if self.token != Token::End {
+            self.pass();
+            self.scan();
+        }
+    }
+
+    /// A keyword in any case, or a symbol.
+    pub fn is(&self, expected: &str) -> bool {
+        match &self.token {
+            Token::Word(word) => word.eq_ignore_ascii_case(expected),
+            Token::Symbol(symbol) => *symbol == expected,
+            _ => false,
+        }
+    }
+
+    pub fn is_any(&self, choices: &[&str]) -> bool {
+        choices.iter().any(|choice| self.is(choice))
+    }
+
+    pub fn skip(&mut self, expected: &str) -> bool {
+        let found = self.is(expected);
+        if found {
+            self.advance();
+        }
+        found
+    }
+
+    /// Each of the words in `phrase`.
+    pub fn expect(&mut self, phrase: &str) -> Parsed<()> {
+        phrase.split(' ').try_for_each(|word| {
+            self.skip(word).then_some(()).ok_or_else(|| self.unexpected(&format!("`{word}`")))
+        })
+    }
+
+    pub fn unexpected(&self, wanted: &str) -> Problem {
+        let message = match &self.token {
+            Token::Invalid(message) => (*message).into(),
+            Token::End => format!("expected {wanted}, but the script ends"),
+            Token::Word(word) => format!("expected {wanted}, not `{word}`"),
+            Token::Symbol(symbol) => format!("expected {wanted}, not `{symbol}`"),
+            _ => format!("expected {wanted}"),
+        };
+        Problem::error(message).at(&self.place())
+    }
+
+    /// Passes the token, which stands for `value`.
+    pub fn take<T>(&mut self, value: T) -> Located<T> {
+        self.advance();
+        Located { value, place: self.previous.clone() }
+    }
+
+    pub fn name(&mut self, wanted: &str) -> Parsed<Name> {
+        match self.token.clone() {
+            Token::Word(name) | Token::Quoted(name) => Ok(self.take(name)),
+            _ => Err(self.unexpected(wanted)),
+        }
+    }
+
+    pub fn text(&mut self) -> Parsed<Name> {
+        match self.token.clone() {
+            Token::Literal(Literal::Text(text)) => Ok(self.take(text)),
+            _ => Err(self.unexpected("text in single quotes")),
+        }
+    }
+
+    pub fn count(&mut self) -> Parsed<Located<usize>> {
+        let count = match &self.token {
+            Token::Literal(Literal::Number(number)) => {
+                number.to_int().and_then(|count| count.try_into().ok())
+            }
+            _ => None,
+        };
+        count.map(|count| self.take(count)).ok_or_else(|| self.unexpected("a whole number"))
+    }
+
+    /// A path, a URL or a topic: in quotes, or up to white space or one of `ends`.
+    pub fn bare(&mut self, wanted: &str, ends: &[char]) -> Parsed<Name> {
+        self.take_bare(wanted, ends).inspect(|_| self.scan())
+    }
+
+    fn take_bare(&mut self, wanted: &str, ends: &[char]) -> Parsed<Name> {
+        let value = match (&self.token, self.scanners.last_mut()) {
+            (Token::Literal(Literal::Text(text)), _) => text.clone(),
+            (Token::Quoted(text), Some(scanner))
+                if !scanner.source.text[self.span.end..].starts_with('.') =>
+            {
+                text.clone()
+            }
+            (Token::End | Token::Symbol(";"), _) | (_, None) => return Err(self.unexpected(wanted)),
+            (_, Some(scanner)) => {
+                self.span = scanner.bare(self.span.start, ends);
+                scanner.source.text[self.span.clone()].into()
+            }
+        };
+        self.pass();
+        Ok(Located { value, place: self.previous.clone() })
+    }
+
+    /// One or more, with commas between.
+    pub fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
+        let mut items = vec![item(self)?];
+        while self.skip(",") {
+            items.push(item(self)?);
+        }
+        Ok(items)
+    }
+
+    pub fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {
+        if self.depth == DEEPEST_NESTING {
+            let problem = Problem::error(format!(
+                "this passes the limit of {DEEPEST_NESTING} levels of nesting"
+            ));
+            return Err(problem
+                .at(&self.place())
+                .fix("use a variable or a procedure for a part of it"));
+        }
+        self.depth += 1;
+        let parsed = parse(self);
+        self.depth -= 1;
+        parsed
+    }
+
+    /// From `start` to the end of the last token passed.
+    pub fn since(&self, start: &Place) -> Place {
+        let is_same_file = Arc::ptr_eq(&start.file, &self.previous.file);
+        let end = if is_same_file {
+            self.previous.bytes.end.max(start.bytes.end)
+        } else {
+            start.bytes.end
+        };
+        Place::new(&start.file, start.bytes.start..end)
+    }
+
+    /// Whether the token is the first on its line. Line ends mean nothing, but they show where to
+    /// go on after a mistake.
+    pub fn starts_a_line(&self) -> bool {
+        let Place { file, bytes } = self.place();
+        let before = file.text.get(..bytes.start).unwrap_or_default().trim_end_matches([' ', '\t']);
+        before.is_empty() || before.ends_with(['\n', '\r'])
+    }
+}

@@ -1,0 +1,240 @@
+//! Statements and expressions.
+
+use waybill_core::{Decimal, Located, Problem};
+
+use super::parser::{Parsed, Parser};
+use super::scanner::Token;
+use super::{Block, Expression, Literal, Name, Operator, Reference, Statement, Term};
+
+/// From the loosest to the tightest. `NOT` comes after `AND`.
+const OPERATORS: [&[(&str, Operator)]; 5] = [
+    &[("OR", Operator::Or)],
+    &[("AND", Operator::And)],
+    &[
+        ("=", Operator::Compare([false, true, false])),
+        ("<>", Operator::Compare([true, false, true])),
+        ("!=", Operator::Compare([true, false, true])),
+        ("<", Operator::Compare([true, false, false])),
+        ("<=", Operator::Compare([true, true, false])),
+        (">", Operator::Compare([false, false, true])),
+        (">=", Operator::Compare([false, true, true])),
+    ],
+    &[("+", Operator::Arithmetic("ADD")), ("-", Operator::Arithmetic("SUBTRACT"))],
+    &[("*", Operator::Arithmetic("MULTIPLY")), ("/", Operator::Arithmetic("DIVIDE"))],
+];
+const COMPARISONS: usize = 2;
+const LONGEST_CHAIN: usize = 64;
+
+impl Parser<'_> {
+    pub fn block(&mut self) -> Parsed<Block> {
+        let open = self.place();
+        self.nested(|parser| {
+            parser.expect("{")?;
+            let block = parser.statements();
+            if !parser.skip("}") {
+                parser
+                    .problems
+                    .push(Problem::error("this `{` is not closed").at(&open).fix("add `}`"));
+            }
+            Ok(block)
+        })
+    }
+
+    fn ends_statements(&self) -> bool {
+        self.token == Token::End
+            || self.is_any(&["}", "FROM"])
+            || (self.is_any(&["CREATE", "PROCESS"]) && self.starts_a_line())
+    }
+
+    pub fn statements(&mut self) -> Block {
+        let mut block = Block::new();
+        while !self.ends_statements() {
+            if self.skip(";") || self.skip(",") {
+                continue;
+            }
+            let start = self.place();
+            match self.statement() {
+                Ok(statement) => block.push(statement),
+                Err(problem) => {
+                    self.problems.push(problem);
+                    self.recover(self.place().bytes == start.bytes);
+                }
+            }
+        }
+        block
+    }
+
+    /// Passes the rest of the line, and any block that opens on it.
+    fn recover(&mut self, mut must_move: bool) {
+        let mut depth = 0usize;
+        while self.token != Token::End {
+            let continues = self.is_any(&["{", "ELSE", "WHEN", "OTHERWISE"]);
+            if depth == 0
+                && !must_move
+                && (self.ends_statements() || self.is(";") || (self.starts_a_line() && !continues))
+            {
+                return;
+            }
+            depth = (depth + usize::from(self.is("{"))).saturating_sub(self.is("}").into());
+            must_move = false;
+            self.advance();
+        }
+    }
+
+    fn statement(&mut self) -> Parsed<Statement> {
+        if self.skip("IF") {
+            return self.conditional();
+        } else if self.skip("WHERE") {
+            let branches = vec![(self.expression()?, self.block()?)];
+            return Ok(Statement::Choice { subject: None, branches, otherwise: Block::new() });
+        } else if self.skip("CASE") {
+            return self.case();
+        } else if self.skip("FOR") {
+            let variable = self.name("a variable")?;
+            self.expect("=")?;
+            let first = self.expression()?;
+            self.expect("TO")?;
+            return Ok(Statement::For {
+                variable,
+                first,
+                last: self.expression()?,
+                body: self.block()?,
+            });
+        }
+        let name = self.name("a statement")?;
+        if self.is("(") {
+            return Ok(Statement::Call(name, self.arguments()?));
+        }
+        let reference = self.reference(name)?;
+        if !self.skip("=") {
+            let word = &reference.name;
+            return Err(word
+                .error(format!("expected `=` or `(` after `{}`", word.value))
+                .fix("if this is the rest of a comment, start its line with `--`"));
+        }
+        Ok(Statement::Assign(reference, self.expression()?))
+    }
+
+    fn conditional(&mut self) -> Parsed<Statement> {
+        let (mut branches, mut otherwise) = (Vec::new(), Block::new());
+        loop {
+            let condition = self.expression()?;
+            self.skip(",");
+            branches.push((condition, self.block()?));
+            self.skip(";");
+            if !self.skip("ELSE") {
+                break;
+            } else if !self.skip("IF") {
+                otherwise = self.block()?;
+                break;
+            }
+        }
+        Ok(Statement::Choice { subject: None, branches, otherwise })
+    }
+
+    fn case(&mut self) -> Parsed<Statement> {
+        let subject = (!self.is("WHEN")).then(|| self.expression()).transpose()?;
+        let mut branches = Vec::new();
+        while branches.is_empty() || self.is("WHEN") {
+            self.expect("WHEN")?;
+            branches.push((self.expression()?, self.block()?));
+            self.skip(";");
+        }
+        let otherwise = if self.skip("OTHERWISE") { self.block()? } else { Block::new() };
+        Ok(Statement::Choice { subject, branches, otherwise })
+    }
+
+    fn arguments(&mut self) -> Parsed<Vec<Expression>> {
+        self.expect("(")?;
+        let arguments = if self.is(")") { Vec::new() } else { self.list(Self::expression)? };
+        self.close(")").map(|()| arguments)
+    }
+
+    fn close(&mut self, symbol: &str) -> Parsed<()> {
+        match self.expect(symbol) {
+            Err(_) if self.starts_a_line() => {
+                Err(Problem::error(format!("expected `{symbol}` after this")).at(&self.previous))
+            }
+            other => other,
+        }
+    }
+
+    /// The rest of one that starts with `name`.
+    pub fn reference(&mut self, mut name: Name) -> Parsed<Reference> {
+        let (mut qualifiers, mut subscripts) = (Vec::new(), Vec::new());
+        loop {
+            if self.skip(".") {
+                qualifiers.push(std::mem::replace(&mut name, self.name("a field's name")?));
+            } else if self.skip("[") {
+                subscripts.extend(self.list(Self::expression)?);
+                self.close("]")?;
+            } else {
+                let is_before = self.skip("@") && self.expect("BEFORE").map(|()| true)?;
+                return Ok(Reference { qualifiers, name, subscripts, is_before });
+            }
+        }
+    }
+
+    fn expression(&mut self) -> Parsed<Expression> {
+        self.nested(|parser| parser.operation(0))
+    }
+
+    fn operation(&mut self, level: usize) -> Parsed<Expression> {
+        let start = self.place();
+        let Some(operators) = OPERATORS.get(level) else { return self.operand() };
+        if level == COMPARISONS && self.skip("NOT") {
+            let negated = self.nested(|parser| parser.operation(level))?;
+            return Ok(Located { value: Term::Not(negated).into(), place: self.since(&start) });
+        }
+        let mut operands = vec![self.operation(level + 1)?];
+        let mut between = Vec::new();
+        while let Some(&(_, operator)) = operators.iter().find(|(symbol, _)| self.is(symbol)) {
+            self.advance();
+            between.push(operator);
+            operands.push(self.operation(level + 1)?);
+        }
+        let join = |operator, left: Expression, right| Located {
+            value: Term::Binary(operator, left, right).into(),
+            place: self.since(&start),
+        };
+        // A long list of alternatives is common, so it is joined in pairs, which keeps it shallow.
+        while level < COMPARISONS && operands.len() > 1 {
+            let mut rest = std::mem::take(&mut operands).into_iter();
+            while let Some(left) = rest.next() {
+                operands.push(match rest.next() {
+                    Some(right) => join(operators[0].1, left, right),
+                    None => left,
+                });
+            }
+        }
+        if operands.len() > LONGEST_CHAIN {
+            let message = format!("this passes the limit of {LONGEST_CHAIN} operands in a row");
+            return Err(Problem::error(message).at(&start).fix("use a variable for a part of it"));
+        }
+        let first = operands.remove(0);
+        Ok(between
+            .into_iter()
+            .zip(operands)
+            .fold(first, |left, (operator, right)| join(operator, left, right)))
+    }
+
+    fn operand(&mut self) -> Parsed<Expression> {
+        let start = self.place();
+        let term = match self.token.clone() {
+            Token::Literal(literal) => Term::Literal(self.take(literal).value),
+            Token::Symbol("(") => {
+                self.advance();
+                return self.expression().and_then(|inner| self.close(")").map(|()| inner));
+            }
+            Token::Symbol("-") => {
+                let zero = self.take(Box::new(Term::Literal(Literal::Number(Decimal::default()))));
+                Term::Binary(Operator::Arithmetic("SUBTRACT"), zero, self.nested(Self::operand)?)
+            }
+            _ => match self.name("a value")? {
+                name if self.is("(") => Term::Call(name, self.arguments()?),
+                name => Term::Reference(self.reference(name)?),
+            },
+        };
+        Ok(Located { value: term.into(), place: self.since(&start) })
+    }
+}

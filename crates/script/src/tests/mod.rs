@@ -1,0 +1,134 @@
+//! Scripts over journals, with no server. Files and Kafka are tested in `cli`.
+
+mod functions;
+mod messages;
+mod mistakes;
+mod records;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use waybill_core::{Batch, Encoder, Entry, Flow, Outbox, Resume, Source};
+use waybill_file::{Decode, FileSource, RecordLayout};
+use waybill_format::{Layout, RecordEncoder};
+use waybill_mainframe::CodePage;
+
+use super::*;
+
+/// Files by their paths.
+impl<const N: usize> Files for [(&str, &str); N] {
+    fn read(&self, path: &str, _: &str) -> Result<Arc<SourceFile>, Problem> {
+        let (_, text) = self
+            .iter()
+            .find(|(name, _)| *name == path)
+            .ok_or_else(|| Problem::error("no such file"))?;
+        Ok(Arc::new(SourceFile { path: path.into(), text: (*text).into() }))
+    }
+
+    fn read_member(
+        &self,
+        folder: &str,
+        member: &str,
+        beside: &str,
+    ) -> Result<Arc<SourceFile>, Problem> {
+        self.read(&format!("{folder}/{member}"), beside)
+    }
+}
+
+/// The script, and each problem as `what it points at: what it says`.
+fn load(text: &str) -> (Option<Script>, Vec<String>) {
+    let files = [
+        ("job", text),
+        ("copy/BOOK", "01 R. 05 A PIC X."),
+        ("send", "REPLICATE(OUT)"),
+        ("loop", "#INCLUDE loop"),
+    ];
+    let parameters = [("WORD", "it's */ --"), ("01", "out"), ("DD:LIB", "copy")];
+    let parameters = parameters.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+    let mut problems = Vec::new();
+    let script = Script::load(
+        &files.read("job", "").unwrap(),
+        &Surroundings { parameters: &parameters, files: &files },
+        &mut problems,
+    );
+    let show = |problem: &Problem| {
+        let place = problem.place.as_ref().unwrap();
+        let severity = if problem.is_error() { "" } else { "warning: " };
+        format!("{}: {severity}{problem}", &place.file.text[place.bytes.clone()])
+    };
+    problems.sort_by_key(|problem| problem.place.as_ref().unwrap().bytes.start);
+    (script, problems.iter().map(show).collect())
+}
+
+/// Each message as `topic key value headers`, and each error as `error: …`.
+fn run(text: &str, journal: &str) -> Vec<String> {
+    let (script, problems) = load(text);
+    let layout = Layout { is_scripted: true, transaction_headers: false, ..Layout::new("test") };
+    let input = Input { is_json: true, ..Input::default() };
+    let mut encoder = ScriptEncoder::new(
+        script.unwrap_or_else(|| panic!("{problems:#?}")),
+        input,
+        RecordEncoder::new(layout, &[]),
+        &[],
+    );
+
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, journal).unwrap();
+    let (path, decode, layout) = (file.path().into(), Decode::Journal, RecordLayout::Script);
+    let settings = waybill_file::Settings {
+        path,
+        follow: false,
+        decode,
+        layout,
+        encoding: input.encoding,
+        until_caught_up: false,
+    };
+    let (mut source, mut batch) = (FileSource::new(settings), Batch::default());
+    source.open(Resume::Fresh).unwrap();
+    while source.read(&mut batch).unwrap() != Flow::Finished {}
+
+    let mut lines = Vec::new();
+    for entry in &batch.entries {
+        let (Entry::Record(record), mut outbox) = (entry, Outbox::default()) else { continue };
+        if let Err(error) = encoder.encode(record, &batch.values, 0, &mut outbox) {
+            lines.push(format!("error: {}", error.problem.message));
+            continue;
+        }
+        let text = |bytes: Option<&[u8]>| {
+            bytes.map_or("null".into(), |bytes| String::from_utf8_lossy(bytes).replace('\0', r"\0"))
+        };
+        lines.extend(outbox.messages().map(|message| {
+            let headers: String =
+                message.headers().map(|(name, value)| format!(" {name}={}", text(value))).collect();
+            let partition =
+                message.partition.map(|partition| format!("/{partition}")).unwrap_or_default();
+            format!(
+                "{}{partition} {} {}{headers}",
+                message.topic,
+                text(message.key),
+                text(message.value)
+            )
+        }));
+    }
+    lines.iter().map(|line| line.replace(file.path().to_str().unwrap(), "FILE")).collect()
+}
+
+#[track_caller]
+fn assert_lines(actual: &[String], expected: &str) {
+    let expected: Vec<_> =
+        expected.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+    assert!(
+        actual == expected,
+        "\nactual:\n{}\n\nexpected:\n{}\n",
+        actual.join("\n"),
+        expected.join("\n")
+    );
+}
+
+/// Base64 of EBCDIC text, with hexadecimal bytes between bars.
+fn raw(pieces: &str) -> String {
+    let piece = |(index, piece): (usize, &str)| match index % 2 {
+        0 => CodePage::default().encode(piece).unwrap(),
+        _ => value::from_hex(piece).unwrap(),
+    };
+    STANDARD.encode(pieces.split('|').enumerate().flat_map(piece).collect::<Vec<_>>())
+}

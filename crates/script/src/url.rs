@@ -1,0 +1,81 @@
+//! `kafka://[host[:port]]/[topic][ /<partition> | /key | /root_key | / ]`
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct KafkaUrl {
+    /// Empty if it names none.
+    pub brokers: String,
+    pub client_id: Option<String>,
+    pub(crate) topic: String,
+    pub(crate) suffix: Suffix,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Suffix {
+    #[default]
+    None,
+    Partition(i32),
+    Key,
+    RootKey,
+    /// `/`: the key comes from `SETURLKEY`.
+    SetKey,
+}
+
+pub const FORM: &str =
+    "write kafka://[host:port]/topic, then nothing, /key, /root_key, /<partition> or /";
+
+impl KafkaUrl {
+    pub(crate) fn has_scheme(text: &str) -> bool {
+        text.get(..6).is_some_and(|scheme| scheme.eq_ignore_ascii_case("kafka:"))
+    }
+
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let rest = Self::has_scheme(text).then(|| text[6..].strip_prefix("//"))??;
+        let segments: Vec<_> = rest.split('/').collect();
+        let (client_id, topic, suffix) = match segments[1..] {
+            [] => (None, "", Suffix::None),
+            [topic] => (None, topic, Suffix::None),
+            [first, second] => match suffix(second) {
+                Some(suffix) => (None, first, suffix),
+                None if second.parse::<i128>().is_ok() => return None,
+                None => (Some(first), second, Suffix::None),
+            },
+            [id, topic, last] if topic.is_empty() || suffix(topic).is_none() => {
+                (Some(id), topic, suffix(last)?)
+            }
+            _ => return None,
+        };
+        let (brokers, topic) =
+            (segments[0].into(), if topic.is_empty() { "*" } else { topic }.into());
+        Some(Self {
+            brokers,
+            client_id: client_id.filter(|id| !id.is_empty()).map(String::from),
+            topic,
+            suffix,
+        })
+    }
+
+    pub fn partition(&self) -> Option<i32> {
+        if let Suffix::Partition(partition) = self.suffix { Some(partition) } else { None }
+    }
+
+    pub(crate) fn is_generic(&self) -> bool {
+        self.topic.contains('*')
+    }
+
+    pub(crate) fn topic_for(&self, description_topic: &str) -> String {
+        self.topic.replace('*', description_topic)
+    }
+}
+
+fn suffix(segment: &str) -> Option<Suffix> {
+    match segment.to_ascii_lowercase().as_str() {
+        "" => Some(Suffix::SetKey),
+        "key" => Some(Suffix::Key),
+        "root_key" => Some(Suffix::RootKey),
+        digits => digits
+            .parse()
+            .ok()
+            .filter(|partition| (0..100_000).contains(partition))
+            .map(Suffix::Partition),
+    }
+}

@@ -1,0 +1,296 @@
+//! The values that scripts compute with, and their text forms.
+
+use std::borrow::Cow;
+use std::cmp::Ordering;
+
+use waybill_core::calendar::Moment;
+use waybill_core::{Decimal, Error, Result, Type, Value};
+use waybill_format::json::{JsonBuffer, render};
+use waybill_format::text::{self, Fraction};
+
+use crate::description::Kind;
+use crate::syntax::Literal;
+
+pub const LONGEST_VALUE: usize = 16 << 20;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub enum Val<'a> {
+    #[default]
+    Null,
+    /// The source did not send the field of this name. It spreads as a null does, and is an error
+    /// wherever it would decide something.
+    Unknown(Cow<'a, str>),
+    Text(Cow<'a, str>),
+    Bytes(Cow<'a, [u8]>),
+    /// Its text has at least this many digits.
+    Number(Decimal, u8),
+    Float(f64),
+}
+
+impl From<String> for Val<'_> {
+    fn from(text: String) -> Self {
+        Self::Text(text.into())
+    }
+}
+
+impl From<Decimal> for Val<'_> {
+    fn from(number: Decimal) -> Self {
+        Self::Number(number, 0)
+    }
+}
+
+impl From<i64> for Val<'_> {
+    fn from(number: i64) -> Self {
+        Decimal::from(number).into()
+    }
+}
+
+impl From<bool> for Val<'_> {
+    fn from(truth: bool) -> Self {
+        i64::from(truth).into()
+    }
+}
+
+impl From<f32> for Val<'_> {
+    /// By way of its text, so that 0.1 stays 0.1.
+    fn from(float: f32) -> Self {
+        Self::Float(float.to_string().parse().unwrap_or(float.into()))
+    }
+}
+
+impl From<Literal> for Val<'_> {
+    fn from(literal: Literal) -> Self {
+        match literal {
+            Literal::Text(text) => text.into(),
+            Literal::Number(number) => number.into(),
+            Literal::Bytes(bytes) => Self::Bytes(bytes.into()),
+        }
+    }
+}
+
+impl<'a> Val<'a> {
+    /// `value` must be known.
+    pub fn of(ty: &Type, value: Value<'a>) -> Self {
+        match value {
+            Value::Null => Self::Null,
+            Value::Bool(truth) => truth.into(),
+            Value::Int(number) => number.into(),
+            Value::Float32(float) => float.into(),
+            Value::Float64(float) => Self::Float(float),
+            Value::Decimal(digits) => {
+                Decimal::parse(digits).map_or(Self::Text(digits.into()), Self::from)
+            }
+            Value::Text(text) => Self::Text(text.into()),
+            Value::Bytes(bytes) => Self::Bytes(bytes.into()),
+            Value::Timestamp { days, micros } => render(|out| timestamp(out, days, micros)).into(),
+            _ => render(|out| text::write(out, ty, value)).into(),
+        }
+    }
+
+    pub fn borrowed(&self) -> Val<'_> {
+        match self {
+            Self::Text(text) => Val::Text(Cow::Borrowed(text)),
+            Self::Bytes(bytes) => Val::Bytes(Cow::Borrowed(bytes)),
+            other => other.clone(),
+        }
+    }
+
+    pub fn into_owned(self) -> Val<'static> {
+        match self {
+            Self::Null => Val::Null,
+            Self::Unknown(name) => Val::Unknown(name.into_owned().into()),
+            Self::Text(text) => text.into_owned().into(),
+            Self::Bytes(bytes) => Val::Bytes(bytes.into_owned().into()),
+            Self::Number(number, width) => Val::Number(number, width),
+            Self::Float(float) => Val::Float(float),
+        }
+    }
+
+    pub fn known(self) -> Result<Self> {
+        let Self::Unknown(name) = self else { return Ok(self) };
+        Err(Error::bad_record(format!("the source did not send field `{name}`"))
+            .fix("test CDCOP first, or have the source log whole rows (in PostgreSQL: REPLICA IDENTITY FULL)"))
+    }
+
+    /// Appends its text form, or its bytes. A null is empty.
+    pub fn write(&self, out: &mut Vec<u8>) {
+        match self {
+            Self::Null | Self::Unknown(_) => {}
+            Self::Text(text) => out.raw(text),
+            Self::Bytes(bytes) => out.extend_from_slice(bytes),
+            &Self::Number(number, 0) => number.write(|piece| out.raw(piece)),
+            &Self::Number(number, width) => {
+                out.raw(&format!("{:01$}", number.unscaled(), width.into()))
+            }
+            &Self::Float(float) => text::write(out, &Type::Float64, Value::Float64(float)),
+        }
+    }
+
+    pub fn bytes(&self) -> Cow<'_, [u8]> {
+        match self {
+            Self::Text(text) => text.as_bytes().into(),
+            Self::Bytes(bytes) => Cow::Borrowed(bytes),
+            other => render(|out| other.write(out)).into_bytes().into(),
+        }
+    }
+
+    pub fn text(&self) -> Result<Cow<'_, str>> {
+        match self {
+            Self::Text(text) => Ok(Cow::Borrowed(text)),
+            Self::Bytes(bytes) => str::from_utf8(bytes).map(Cow::from).map_err(|_| {
+                Error::bad_record("bytes that are not UTF-8 are used as text")
+                    .fix("use CONVERT_CCSID or C2X")
+            }),
+            other => Ok(render(|out| other.write(out)).into()),
+        }
+    }
+
+    /// What it holds in memory, besides itself.
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Text(text) => text.len(),
+            Self::Bytes(bytes) => bytes.len(),
+            _ => 0,
+        }
+    }
+
+    /// In characters, or for bytes in bytes.
+    pub fn length(&self) -> usize {
+        match self {
+            Self::Text(text) => text.chars().count(),
+            other => other.bytes().len(),
+        }
+    }
+
+    pub fn decimal(&self) -> Result<Decimal> {
+        let number = match self {
+            Self::Number(number, _) => Some(*number),
+            Self::Text(text) => Decimal::parse(text.trim()),
+            Self::Float(float) => Decimal::parse(&format!("{float:e}")),
+            _ => None,
+        };
+        // The value is left out, as it may be private.
+        number.ok_or_else(|| Error::bad_record("a value is not a number of up to 38 digits"))
+    }
+
+    pub fn float(&self) -> Result<f64> {
+        match self {
+            Self::Float(float) => Ok(*float),
+            other => other
+                .text()?
+                .trim()
+                .parse()
+                .map_err(|_| Error::bad_record("a value is not a number")),
+        }
+    }
+
+    pub fn int(&self) -> Result<i64> {
+        self.decimal()?
+            .to_int()
+            .ok_or_else(|| Error::bad_record("a value is not a whole number of up to 18 digits"))
+    }
+
+    pub fn into_truth(self) -> Result<bool> {
+        match self.known()? {
+            Self::Null => Ok(false),
+            Self::Float(float) => Ok(float != 0.0),
+            other => Ok(other.decimal()?.unscaled() != 0),
+        }
+    }
+
+    /// None if either is null.
+    pub fn compare(&self, other: &Val<'_>) -> Result<Option<Ordering>> {
+        Ok(match (self, other) {
+            (Val::Null, _) | (_, Val::Null) => None,
+            (Val::Float(_), _) | (_, Val::Float(_)) => self.float()?.partial_cmp(&other.float()?),
+            (Val::Number(..), _) | (_, Val::Number(..)) => {
+                let [left, right] = [self.decimal()?, other.decimal()?];
+                let scale = left.scale().max(right.scale());
+                // Whole parts first, since a common scale may not fit.
+                let parts = |number: Decimal| {
+                    let unit = 10i128.pow(number.scale().into());
+                    (
+                        number.unscaled() / unit,
+                        number.unscaled() % unit * 10i128.pow((scale - number.scale()).into()),
+                    )
+                };
+                Some(parts(left).cmp(&parts(right)))
+            }
+            // UTF-8 sorts as its code points do.
+            _ => {
+                let [left, right] = [self.bytes(), other.bytes()];
+                let length = left.len().max(right.len());
+                let [left, right] = [&left, &right]
+                    .map(|side| side.iter().chain(std::iter::repeat(&b' ')).take(length));
+                Some(left.cmp(right))
+            }
+        })
+    }
+
+    /// As a field of this kind holds it, if one can. Nothing is rounded or cut.
+    pub fn into_kind(self, kind: Kind) -> Option<Self> {
+        Some(match (kind, &self) {
+            (_, Self::Null | Self::Unknown(_)) | (Kind::AsSent | Kind::Group, _) => self,
+            (Kind::Text, Self::Text(_)) | (Kind::Bytes, Self::Bytes(_)) => self,
+            (Kind::Text, _) => self.text().ok()?.into_owned().into(),
+            (Kind::Bytes, _) => Self::Bytes(self.bytes().into_owned().into()),
+            (Kind::Float, _) => Self::Float(self.float().ok()?),
+            (Kind::Bool, _) => self.into_truth().ok()?.into(),
+            (Kind::Number { scale, width }, _) => {
+                let number = self.decimal().ok()?;
+                let number = scale.map_or(Some(number), |scale| number.with_scale(scale))?;
+                Self::Number(
+                    number,
+                    if number.scale() == 0 && number.unscaled() >= 0 { width } else { 0 },
+                )
+            }
+            (Kind::Date | Kind::Time | Kind::Timestamp, _) => {
+                moment_text(&Moment::parse(self.text().ok()?.trim())?, kind)?.into()
+            }
+        })
+    }
+}
+
+pub fn timestamp(out: &mut Vec<u8>, days: i32, micros: i64) {
+    text::date(out, days.into());
+    out.push(b' ');
+    text::time(out, micros, Fraction::Digits(6));
+}
+
+fn moment_text(moment: &Moment<'_>, kind: Kind) -> Option<String> {
+    let mut out = Vec::new();
+    match (kind, moment.days, moment.micros) {
+        (Kind::Time, None, Some(micros)) if moment.finer.is_empty() => {
+            text::time(&mut out, micros, Fraction::SixIfAny)
+        }
+        (Kind::Time, None, Some(micros)) => text::time(&mut out, micros, Fraction::Digits(6)),
+        (Kind::Date, Some(days), None | Some(0)) if moment.finer.is_empty() => {
+            text::date(&mut out, days.into())
+        }
+        // Oracle's dates have a time.
+        (Kind::Date | Kind::Timestamp, Some(days), micros) => {
+            timestamp(&mut out, days, micros.unwrap_or_default())
+        }
+        _ => return None,
+    }
+    out.raw(moment.finer);
+    String::from_utf8(out).ok()
+}
+
+pub fn write_hex(out: &mut Vec<u8>, bytes: &[u8]) {
+    out.extend(
+        bytes
+            .iter()
+            .flat_map(|byte| [byte >> 4, byte & 15])
+            .map(|digit| b"0123456789ABCDEF"[usize::from(digit)]),
+    );
+}
+
+/// An odd count of digits gets a leading 0.
+pub fn from_hex(digits: &str) -> Option<Vec<u8>> {
+    let byte = |pair: &[u8]| {
+        pair.iter()
+            .try_fold(0, |byte, &digit| Some(byte << 4 | char::from(digit).to_digit(16)? as u8))
+    };
+    digits.as_bytes().rchunks(2).rev().map(byte).collect()
+}
