@@ -62,6 +62,7 @@ impl Decimal {
     }
 
     /// Gives `append` its text in pieces. Quicker than `Display`.
+    #[inline]
     pub fn write(self, mut append: impl FnMut(&str)) {
         let mut buffer = itoa::Buffer::new();
         let magnitude = self.unscaled.unsigned_abs();
@@ -70,7 +71,9 @@ impl Decimal {
             Err(_) => buffer.format(magnitude),
         };
         let (whole, fraction) = digits.split_at(digits.len().saturating_sub(self.scale.into()));
-        append(if self.unscaled < 0 { "-" } else { "" });
+        if self.unscaled < 0 {
+            append("-");
+        }
         append(if whole.is_empty() { "0" } else { whole });
         if self.scale > 0 {
             append(".");

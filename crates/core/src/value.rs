@@ -45,6 +45,7 @@ pub enum Value<'a> {
 
 impl Value<'_> {
     /// Whether the source sent this value, be it a null.
+    #[inline]
     pub fn is_known(&self) -> bool {
         !matches!(self, Value::Absent | Value::Unchanged)
     }
@@ -61,6 +62,8 @@ pub struct Interval {
 enum Slot {
     /// A value that borrows nothing.
     Plain(Value<'static>),
+    /// The commonest of those, which is quicker to read on its own.
+    Int(i64),
     Decimal(Range<usize>),
     Text(Range<usize>),
     Bytes(Range<usize>),
@@ -95,6 +98,7 @@ pub struct ListMark {
 }
 
 impl Values {
+    #[inline(always)]
     pub fn push(&mut self, value: Value<'_>) {
         let slot = match value {
             Value::Decimal(text) => Slot::Decimal(self.store_text(text)),
@@ -103,16 +107,12 @@ impl Values {
                 self.bytes.extend_from_slice(bytes);
                 Slot::Bytes(self.bytes.len() - bytes.len()..self.bytes.len())
             }
-            Value::List(list) => {
-                let mark = self.begin_list();
-                list.for_each(|element| self.push(element));
-                return self.end_list(mark);
-            }
+            Value::List(list) => return self.push_list(list),
             Value::Null => Slot::Plain(Value::Null),
             Value::Absent => Slot::Plain(Value::Absent),
             Value::Unchanged => Slot::Plain(Value::Unchanged),
             Value::Bool(value) => Slot::Plain(Value::Bool(value)),
-            Value::Int(value) => Slot::Plain(Value::Int(value)),
+            Value::Int(value) => Slot::Int(value),
             Value::Float32(value) => Slot::Plain(Value::Float32(value)),
             Value::Float64(value) => Slot::Plain(Value::Float64(value)),
             Value::Date(days) => Slot::Plain(Value::Date(days)),
@@ -125,6 +125,13 @@ impl Values {
         self.push_slot(slot);
     }
 
+    fn push_list(&mut self, list: List<'_>) {
+        let mark = self.begin_list();
+        list.for_each(|element| self.push(element));
+        self.end_list(mark);
+    }
+
+    #[inline]
     pub fn push_decimal(&mut self, number: Decimal) {
         let start = self.text.len();
         number.write(|piece| self.text.push_str(piece));
@@ -193,18 +200,21 @@ impl Values {
         self.open_lists = 0;
     }
 
+    #[inline]
     fn store_text(&mut self, text: &str) -> Range<usize> {
         self.text.push_str(text);
         self.text.len() - text.len()..self.text.len()
     }
 
+    #[inline(always)]
     fn push_slot(&mut self, slot: Slot) {
         if self.open_lists == 0 { self.cells.push(slot) } else { self.nested.push(slot) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn view(&self, slot: &Slot) -> Value<'_> {
         match slot {
+            Slot::Int(number) => Value::Int(*number),
             Slot::Plain(value) => *value,
             Slot::Decimal(range) => Value::Decimal(&self.text[range.clone()]),
             Slot::Text(range) => Value::Text(&self.text[range.clone()]),
@@ -224,9 +234,12 @@ pub struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, column: usize) -> Value<'a> {
-        self.cells.get(column).map_or(Value::Absent, |slot| self.values.view(slot))
+        match self.cells.get(column) {
+            Some(slot) => self.values.view(slot),
+            None => Value::Absent,
+        }
     }
 }
 

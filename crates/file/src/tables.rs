@@ -75,7 +75,8 @@ impl Images {
 pub fn lone_transaction(spot: &Spot, time: i64) -> Transaction {
     let (number, log_position) = (spot.number, spot.offset);
     Transaction {
-        id: format!("{number}:{log_position}"),
+        id: [itoa::Buffer::new().format(number), ":", itoa::Buffer::new().format(log_position)]
+            .concat(),
         number,
         log_position,
         time,

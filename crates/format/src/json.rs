@@ -31,9 +31,7 @@ impl JsonBuffer for Vec<u8> {
     }
 
     fn string(&mut self, text: &str) {
-        // No early exit, so that the compiler checks many bytes at a time.
-        let suspect = |byte: u8| !(0x20..0xF0).contains(&byte) | (byte == b'"') | (byte == b'\\');
-        let plain = !text.bytes().fold(false, |found, byte| found | suspect(byte));
+        let plain = is_plain(text.as_bytes());
         self.quoted(|out| if plain { out.raw(text) } else { escape(out, text) });
     }
 
@@ -67,6 +65,23 @@ impl JsonBuffer for Vec<u8> {
             write(self, item);
         }
         self.push(close);
+    }
+}
+
+/// Whether nothing needs escaping. The checks have a fixed width and no early exit, so that the
+/// compiler makes each of them at once; the last may overlap the one before.
+#[inline]
+fn is_plain(text: &[u8]) -> bool {
+    fn has_none(bytes: &[u8]) -> bool {
+        let suspect = |byte: u8| !(0x20..0xF0).contains(&byte) | (byte == b'"') | (byte == b'\\');
+        !bytes.iter().fold(false, |found, &byte| found | suspect(byte))
+    }
+    match (text.last_chunk::<16>(), text.first_chunk::<8>().zip(text.last_chunk::<8>())) {
+        (Some(last), _) => {
+            has_none(last) && text.as_chunks::<16>().0.iter().all(|chunk| has_none(chunk))
+        }
+        (None, Some((first, last))) => has_none(first) & has_none(last),
+        (None, None) => has_none(text),
     }
 }
 

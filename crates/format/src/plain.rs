@@ -9,11 +9,17 @@ use crate::text;
 /// Leaves out the columns that the source did not send. With `unions`, a nullable column's value
 /// is wrapped as Avro's JSON encoding wraps it.
 pub(crate) fn write_row(out: &mut Vec<u8>, fields: &[Field], row: Row<'_>, unions: bool) {
-    let values = fields.iter().map(|field| (field, row.get(field.index)));
-    out.separated(*b"{}", values.filter(|(_, value)| value.is_known()), |out, (field, value)| {
+    out.push(b'{');
+    let start = out.len();
+    for field in fields {
+        let (ty, value) = (&field.column.ty, row.get(field.index));
+        if !value.is_known() {
+            continue;
+        } else if out.len() > start {
+            out.push(b',');
+        }
         out.raw(&field.label);
-        let ty = &field.column.ty;
-        if unions && field.column.nullable && value != Value::Null {
+        if unions && field.column.nullable && !matches!(value, Value::Null) {
             out.push(b'{');
             out.string(union_branch(ty));
             out.push(b':');
@@ -22,7 +28,8 @@ pub(crate) fn write_row(out: &mut Vec<u8>, fields: &[Field], row: Row<'_>, union
         } else {
             write_value(out, ty, value);
         }
-    });
+    }
+    out.push(b'}');
 }
 
 fn union_branch(ty: &Type) -> &'static str {
@@ -39,25 +46,35 @@ fn union_branch(ty: &Type) -> &'static str {
     }
 }
 
+/// The common values are written in line: passing one to a function costs more than writing it.
+#[inline(always)]
 pub fn write_value(out: &mut Vec<u8>, ty: &Type, value: Value<'_>) {
     match value {
+        Value::Int(number) => out.int(number),
+        Value::Decimal(digits) if is_finite(digits) => out.raw(digits),
+        Value::Text(text) if !matches!(ty, Type::Document) => out.string(text),
+        _ => write_other(out, ty, &value),
+    }
+}
+
+fn write_other(out: &mut Vec<u8>, ty: &Type, &value: &Value<'_>) {
+    match value {
         Value::Null | Value::Absent | Value::Unchanged => out.raw("null"),
-        Value::Bool(_) | Value::Int(_) => text::write(out, ty, value),
+        Value::Bool(_) => text::write(out, ty, value),
         Value::Float32(float) if float.is_finite() => {
             out.raw(zmij::Buffer::new().format_finite(float));
         }
         Value::Float64(float) if float.is_finite() => {
             out.raw(zmij::Buffer::new().format_finite(float));
         }
-        Value::Decimal(digits) if is_finite(digits) => out.raw(digits),
-        Value::Text(json) if matches!(ty, Type::Document) => out.raw(json),
-        Value::Text(text) => out.string(text),
+        Value::Text(json) => out.raw(json),
         Value::Bytes(bytes) => out.base64(bytes),
         Value::List(list) => write_list(out, ty, list, write_value),
         _ => out.quoted(|out| text::write(out, ty, value)),
     }
 }
 
+#[inline]
 pub fn is_finite(decimal: &str) -> bool {
     decimal.as_bytes().last().is_some_and(u8::is_ascii_digit)
 }

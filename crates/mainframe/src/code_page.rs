@@ -21,8 +21,9 @@ const CP37: &[u8; 256] = b"\
     \x5C\xF7\x53\x54\x55\x56\x57\x58\x59\x5A\xB2\xD4\xD6\xD2\xD3\xD5\
     \x30\x31\x32\x33\x34\x35\x36\x37\x38\x39\xB3\xDB\xDC\xD9\xDA\x9F";
 
+const PAGE_COUNT: usize = 9;
 /// Each page's number, and for a page of single bytes, how it differs from its family's first.
-const PAGES: [(u16, Family); 9] = [
+static PAGES: [(u16, Family); PAGE_COUNT] = [
     (37, Family::Ebcdic(b"", "")),
     (
         273,
@@ -94,8 +95,9 @@ impl CodePage {
         if self.is_ebcdic() { 0x40 } else { b' ' }
     }
 
+    #[inline]
     fn characters(self) -> &'static Characters {
-        static BUILT: [OnceLock<Characters>; PAGES.len()] = [const { OnceLock::new() }; _];
+        static BUILT: [OnceLock<Characters>; PAGE_COUNT] = [const { OnceLock::new() }; _];
         BUILT[self.index].get_or_init(|| {
             let mut of_byte = std::array::from_fn(|byte| char::from(byte as u8));
             match PAGES[self.index].1 {
@@ -116,23 +118,38 @@ impl CodePage {
     }
 
     /// None if the bytes are not text in this page. `buffer` is reused to hold the text.
+    #[inline]
     pub fn decode<'a>(self, bytes: &[u8], buffer: &'a mut Vec<u8>) -> Option<&'a str> {
+        if self.is_ebcdic() {
+            // Nearly all of it is ASCII once it is converted.
+            let ascii = &self.characters().ascii;
+            buffer.resize(buffer.len().max(bytes.len()), 0);
+            let mut all_bits = 0;
+            for (converted, &byte) in buffer.iter_mut().zip(bytes) {
+                *converted = ascii[usize::from(byte)];
+                all_bits |= *converted;
+            }
+            if all_bits.is_ascii() {
+                return str::from_utf8(&buffer[..bytes.len()]).ok();
+            }
+        }
+        self.decode_any(bytes, buffer)
+    }
+
+    fn decode_any<'a>(self, bytes: &[u8], buffer: &'a mut Vec<u8>) -> Option<&'a str> {
         buffer.clear();
         match PAGES[self.index].1 {
-            Family::Utf8 => buffer.extend_from_slice(bytes),
             Family::Utf16 => {
                 let (pairs, []) = bytes.as_chunks() else { return None };
                 for character in char::decode_utf16(pairs.iter().copied().map(u16::from_be_bytes)) {
                     push(buffer, character.ok()?);
                 }
             }
+            Family::Utf8 => buffer.extend_from_slice(bytes),
+            Family::Latin1(_) if bytes.is_ascii() => buffer.extend_from_slice(bytes),
             Family::Ebcdic(..) | Family::Latin1(_) => {
-                let Characters { of_byte, ascii } = self.characters();
-                buffer.extend(bytes.iter().map(|&byte| ascii[usize::from(byte)]));
-                if !buffer.is_ascii() {
-                    buffer.clear();
-                    bytes.iter().for_each(|&byte| push(buffer, of_byte[usize::from(byte)]));
-                }
+                let of_byte = &self.characters().of_byte;
+                bytes.iter().for_each(|&byte| push(buffer, of_byte[usize::from(byte)]));
             }
         }
         str::from_utf8(buffer).ok()

@@ -69,8 +69,10 @@ pub fn zoned(mut bytes: &[u8], sign: Sign, is_ebcdic: bool) -> Option<i128> {
         return None;
     }
     let mut digits = Digits::default();
-    let plain = bytes.iter().map(|byte| byte.wrapping_sub(zero));
-    first.into_iter().chain(plain).chain(last).try_for_each(|digit| digits.push(digit))?;
+
+    first.map_or(Some(()), |digit| digits.push(digit))?;
+    bytes.iter().try_for_each(|byte| digits.push(byte.wrapping_sub(zero)))?;
+    last.map_or(Some(()), |digit| digits.push(digit))?;
     digits.finish(negative)
 }
 

@@ -144,21 +144,19 @@ impl<'a> RawRecord<'a> {
     }
 
     /// As far as the record goes.
+    #[inline(always)]
     pub fn bytes_of(&self, item: usize, shift: usize) -> Result<&[u8], Fault> {
         let place = self.placement(item)?;
         let rest = self.bytes.get(place.offset + shift..).unwrap_or_default();
         match rest.get(..place.size) {
             Some(bytes) => Ok(bytes),
             None if self.may_end_early => Ok(rest),
-            None => {
-                let what =
-                    format!("is cut off: the record is short, with {} bytes", self.bytes.len());
-                Err(self.fault(item, shift, what))
-            }
+            None => Err(self.cut_off(item, shift)),
         }
     }
 
     /// `buffer` is reused to hold text. A group is read as text too.
+    #[inline(always)]
     pub fn read<'t>(
         &self,
         item: usize,
@@ -196,25 +194,46 @@ impl<'a> RawRecord<'a> {
                 (read.map(Scalar::Number), expected)
             }
         };
-        scalar.ok_or_else(|| {
-            let shown: String = bytes.iter().take(20).map(|byte| format!("{byte:02X}")).collect();
-            self.fault(item, shift, format!("is not {expected}: X'{shown}'"))
-        })
+        match scalar {
+            Some(scalar) => Ok(scalar),
+            None => Err(self.misread(item, shift, bytes, expected)),
+        }
     }
 
-    #[inline]
-    fn placement(&self, item: usize) -> Result<Placement, Fault> {
-        let Some(table) = self.places[item].lost_after else { return Ok(self.places[item]) };
+    #[inline(always)]
+    fn placement(&self, item: usize) -> Result<&Placement, Fault> {
+        match &self.places[item] {
+            Placement { lost_after: Some(table), .. } => Err(self.miscounted(*table)),
+            place => Ok(place),
+        }
+    }
+
+    #[cold]
+    fn cut_off(&self, item: usize, shift: usize) -> Fault {
+        self.fault(
+            item,
+            shift,
+            format!("is cut off: the record is short, with {} bytes", self.bytes.len()),
+        )
+    }
+
+    #[cold]
+    fn misread(&self, item: usize, shift: usize, bytes: &[u8], expected: &str) -> Fault {
+        let shown: String = bytes.iter().take(20).map(|byte| format!("{byte:02X}")).collect();
+        self.fault(item, shift, format!("is not {expected}: X'{shown}'"))
+    }
+
+    #[cold]
+    fn miscounted(&self, table: usize) -> Fault {
         let Item { occurs, name, .. } = &self.copybook.items[table];
         let (least, most) = occurs.map_or((0, 0), |occurs| (occurs.least, occurs.most));
         let what = format!(
             "is not a count from {least} to {most}, for `{}`",
             name.as_deref().unwrap_or("FILLER")
         );
-        Err(self.fault(occurs.and_then(|occurs| occurs.depending_on).unwrap_or(table), 0, what))
+        self.fault(occurs.and_then(|occurs| occurs.depending_on).unwrap_or(table), 0, what)
     }
 
-    #[cold]
     fn fault(&self, item: usize, shift: usize, what: String) -> Fault {
         let field = self.copybook.items[item].name.clone().unwrap_or("FILLER".into());
         Fault {
@@ -226,7 +245,7 @@ impl<'a> RawRecord<'a> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn digits(form: Form, bytes: &[u8], encoding: Encoding) -> Option<i128> {
     match form {
         Form::Zoned(_, sign) => number::zoned(bytes, sign, encoding.code_page.is_ebcdic()),

@@ -49,6 +49,7 @@ fn stored_digits(form: Form) -> i32 {
     }
 }
 
+#[inline]
 fn is_integer(form: Form) -> bool {
     let fits = |signed| {
         stored_digits(form) <= 18 || (signed && matches!(form, Form::Binary(_)) && form.size() == 8)
@@ -72,13 +73,22 @@ impl RawRecord<'_> {
         values: &mut Values,
         buffer: &mut Vec<u8>,
     ) -> Result<(), Fault> {
-        self.copybook.items[group].members.iter().try_for_each(|member| {
-            let dimensions = self.copybook.dimensions_within(group, member.item);
-            self.push(member.item, dimensions, shift, values, buffer)
-        })
+        for member in &self.copybook.items[group].members {
+            match (
+                self.copybook.items[member.item].form,
+                self.copybook.dimensions_within(group, member.item),
+            ) {
+                (Form::Group, dimensions) | (_, dimensions @ [_, ..]) => {
+                    self.push_list(member.item, dimensions, shift, values, buffer)?
+                }
+                _ => self.push_scalar(member.item, shift, values, buffer)?,
+            }
+        }
+        Ok(())
     }
 
-    fn push(
+    /// A group, or a repeating item.
+    fn push_list(
         &self,
         item: usize,
         dimensions: &[usize],
@@ -86,25 +96,36 @@ impl RawRecord<'_> {
         values: &mut Values,
         buffer: &mut Vec<u8>,
     ) -> Result<(), Fault> {
-        let form = self.copybook.items[item].form;
-        if form == Form::Group || !dimensions.is_empty() {
-            let list = values.begin_list();
-            let pushed = match dimensions {
-                [] => self.push_members(item, shift, values, buffer),
-                [outer, inner @ ..] => self.count(*outer).and_then(|count| {
-                    let shifts = (0..count).map(|index| shift + index * self.stride(*outer));
-                    { shifts }.try_for_each(|shift| self.push(item, inner, shift, values, buffer))
-                }),
-            };
-            values.end_list(list);
-            return pushed;
+        if dimensions.is_empty() && self.copybook.items[item].form != Form::Group {
+            return self.push_scalar(item, shift, values, buffer);
         }
+        let list = values.begin_list();
+        let pushed = match dimensions {
+            [] => self.push_members(item, shift, values, buffer),
+            [outer, inner @ ..] => self.count(*outer).and_then(|count| {
+                (0..count).try_for_each(|index| {
+                    self.push_list(item, inner, shift + index * self.stride(*outer), values, buffer)
+                })
+            }),
+        };
+        values.end_list(list);
+        pushed
+    }
+
+    #[inline(always)]
+    fn push_scalar(
+        &self,
+        item: usize,
+        shift: usize,
+        values: &mut Values,
+        buffer: &mut Vec<u8>,
+    ) -> Result<(), Fault> {
         match self.read(item, shift, buffer)? {
             Scalar::Null => values.push(Value::Null),
             Scalar::Text(text) => values.push(Value::Text(text)),
             Scalar::Float32(float) => values.push(Value::Float32(float)),
             Scalar::Float64(float) => values.push(Value::Float64(float)),
-            Scalar::Number(number) if is_integer(form) => {
+            Scalar::Number(number) if is_integer(self.copybook.items[item].form) => {
                 values.push(Value::Int(number.unscaled() as i64))
             }
             Scalar::Number(number) => values.push_decimal(number),
