@@ -1,7 +1,7 @@
 //! The manual's examples, run as written.
 //!
 //! A `yaml` block is a pipeline, and must pass `check`. A block with a file name after its language
-//! is that file. A `records` block is what the page's pipeline delivers for the `sql` block above.
+//! is that file, and a script must pass `check` too. A `records` block is what the page's pipeline delivers for the `sql` block above.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -18,7 +18,7 @@ fn pages() -> Vec<(PathBuf, String)> {
 
 /// Each block's first line and its text.
 fn blocks(page: &str) -> impl Iterator<Item = (&str, &str)> {
-    page.split("\n```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap())
+    page.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap())
 }
 
 /// Runs the pipeline, and compares all that it delivers with records in the manual's form.
@@ -63,8 +63,11 @@ fn every_example_gives_the_records_shown() {
             shop.write_example(name, text);
             shop.waybill("check", &[]).succeeded();
         }
+        for (name, _) in files.iter().filter(|(name, _)| name.ends_with(".sqd")) {
+            shop.run(&["check", name]).succeeded();
+        }
     }
-    assert!(compared >= 4);
+    assert!(compared >= 7);
 }
 
 #[test]
