@@ -53,7 +53,10 @@ impl Envelopes {
         let (key, value) = match text.trim() {
             "null" => return Ok(None),
             text => match Object::parse(text)? {
-                line if line.0.iter().any(|(name, _)| name == "value") => {
+                line if ["key", "value"]
+                    .iter()
+                    .all(|part| line.0.iter().any(|(name, _)| name == part)) =>
+                {
                     (embedded(&line, "key")?, embedded(&line, "value")?)
                 }
                 _ => (None, Some(text.into())),

@@ -173,7 +173,10 @@ impl Input {
                 .map(|found| (found.dev(), found.ino()))
                 .map_err(|error| unreadable(&self.name, &error))
         };
-        if identity(std::fs::metadata(&self.path))? != identity(self.file.metadata())? {
+        // An editor may take the name away for a moment.
+        if self.path.exists()
+            && identity(std::fs::metadata(&self.path))? != identity(self.file.metadata())?
+        {
             *self = Self::open(&self.path, &self.mark(), stop)?;
         }
         Ok(())

@@ -23,8 +23,8 @@ pub struct Mark {
     pub oldest_open: Option<Point>,
     /// What remains of the block that `end` is in.
     pub block_left: u64,
-    /// The last line had no line end.
-    pub is_mid_line: bool,
+    /// The file ended within its last line or record.
+    pub is_cut: bool,
 }
 
 #[derive(Serialize, Deserialize)]

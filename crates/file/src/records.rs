@@ -13,6 +13,7 @@ use crate::tables::{Tables, lone_transaction};
 pub struct Records {
     pub framing: Framing,
     pub block_left: u64,
+    pub is_cut: bool,
 }
 
 impl Records {
@@ -26,6 +27,9 @@ impl Records {
         let time = now_micros();
         while !batch.is_full() {
             let (bytes, spot) = (input.window.unread(), input.spot("record", input.window.at));
+            if self.is_cut && !bytes.is_empty() {
+                return Err(Error::stop(format!("{} ended within record {}, which was passed over, and has grown since", spot.file, spot.number - 1)).fix("put the rest, from that record on, in a new file for a new pipeline; for a file that grows, set `follow: true`"));
+            }
             let (length, record) = match self.framing.next(bytes, self.block_left) {
                 Frame::Record { skip, length, is_spanned, block_left }
                     if skip + length <= bytes.len() =>
@@ -68,13 +72,17 @@ impl Records {
                     );
                     let error = Error::bad_record(message)
                         .fix("check the record length, and that the whole file has arrived");
-                    self.block_left = 0;
+                    (self.block_left, self.is_cut) = (0, true);
                     (bytes.len(), Record::bad(spot, error, bytes, None))
                 }
             };
             batch.push(record);
             input.consume(length);
-            batch.commit(Arc::new(Mark { block_left: self.block_left, ..input.mark() }));
+            batch.commit(Arc::new(Mark {
+                block_left: self.block_left,
+                is_cut: self.is_cut,
+                ..input.mark()
+            }));
         }
         Ok(())
     }

@@ -39,7 +39,7 @@ struct Run {
 }
 
 enum Decoder {
-    Messages { is_mid_line: bool },
+    Messages { is_cut: bool },
     Journal(Box<Journal>),
     Debezium(Envelopes),
     Records(Records),
@@ -84,12 +84,14 @@ impl Source for FileSource {
             _ => tracing::info!("reading {} from byte {}", input.name, mark.end.offset),
         }
         let decoder = match self.settings.decode {
-            Decode::None => Decoder::Messages { is_mid_line: mark.is_mid_line },
+            Decode::None => Decoder::Messages { is_cut: mark.is_cut },
             Decode::Journal => Decoder::Journal(Box::default()),
             Decode::Debezium => Decoder::Debezium(Envelopes::default()),
-            Decode::Records(framing) => {
-                Decoder::Records(Records { framing, block_left: mark.block_left })
-            }
+            Decode::Records(framing) => Decoder::Records(Records {
+                framing,
+                block_left: mark.block_left,
+                is_cut: mark.is_cut,
+            }),
         };
         let tables = Tables::new(&self.settings, &input.name);
         self.run = Some(Run { input, tables, decoder, is_at_end: false, has_caught_up: false });
@@ -162,8 +164,8 @@ impl Run {
 
             let (length, is_ended, entries) = (line.length, line.is_ended, batch.entries.len());
             match decoder {
-                Decoder::Messages { is_mid_line } => {
-                    if std::mem::take(is_mid_line) && !line.is_blank() {
+                Decoder::Messages { is_cut } => {
+                    if std::mem::take(is_cut) && !line.is_blank() {
                         return Err(Error::stop(format!(
                             "line {} of {} was delivered when it had no line end, and has grown since",
                             spot.number - 1, spot.file
@@ -184,11 +186,7 @@ impl Run {
                 } else {
                     None
                 };
-                batch.commit(Arc::new(Mark {
-                    oldest_open,
-                    is_mid_line: !is_ended,
-                    ..input.mark()
-                }));
+                batch.commit(Arc::new(Mark { oldest_open, is_cut: !is_ended, ..input.mark() }));
             }
         }
     }

@@ -318,6 +318,12 @@ impl<'a> Teller<'a> {
         if let Some(field) =
             key_row.and_then(|row| key.iter().find(|f| !row.get(f.index).is_known()))
         {
+            if change.spot.is_some() {
+                return Err(Error::bad_record(format!(
+                    "it lacks its key column `{}`",
+                    field.column.name
+                )));
+            }
             let message = format!("the log does not hold its key column `{}`", field.column.name);
             return Err(Error::bad_record(message).fix(format!(
                 "choose a `key` that the log holds (for later changes: {})",

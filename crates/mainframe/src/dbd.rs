@@ -68,6 +68,17 @@ impl Database {
     fn apply(&mut self, statement: &Statement) -> Result<(), Problem> {
         let operation = &statement.operation;
         match operation.value.to_ascii_uppercase().as_str() {
+            "DBD" | "SEGM" | "FIELD" if statement.operands.ends_with(',') => {
+                return Err(operation
+                    .error("this statement's operands end in a comma")
+                    .fix("remove any blank after it; to go on, put a character in column 72"));
+            }
+            _ if statement.runs_on => {
+                return Err(operation.error("this statement has a character in column 72, but the next line does not continue it").fix("shorten its remark, or start the next line in column 16"));
+            }
+            "DBD" if !self.name.is_empty() => {
+                return Err(operation.error("this is a second DBD").fix("keep one to a file"));
+            }
             "DBD" => self.name = statement.required("NAME")?.into(),
             "SEGM" if self.segments.len() == MOST_SEGMENTS => {
                 return Err(
@@ -76,6 +87,11 @@ impl Database {
             }
             "SEGM" => {
                 let parent = statement.values("PARENT").next().filter(|&name| name != "0");
+                if parent.is_none() && !self.segments.is_empty() {
+                    return Err(operation
+                        .error("this is a second root segment")
+                        .fix("give it `PARENT=`"));
+                }
                 let unknown = |name: &str| {
                     let names = self.segments.iter().map(|segment| &segment.name);
                     operation
@@ -123,6 +139,8 @@ impl Database {
 struct Statement {
     operation: Located<String>,
     operands: String,
+    /// It has taken in what looks like another statement.
+    runs_on: bool,
 }
 
 impl Statement {
@@ -177,8 +195,11 @@ fn statements(file: &Arc<SourceFile>) -> Vec<Statement> {
             let span =
                 operation.first().map_or(start..start, |&(at, _)| at..at + spell(operation).len());
             let operation = Located { value: spell(operation), place: Place::new(file, span) };
-            statements.push(Statement { operation, operands: String::new() });
+            statements.push(Statement { operation, operands: String::new(), runs_on: false });
             wants_operands = true;
+        } else if let Some(statement) = statements.last_mut() {
+            statement.runs_on |=
+                matches!(spell(text).split_whitespace().next(), Some("SEGM" | "FIELD"));
         }
         if let Some(Statement { operands, .. }) = statements.last_mut().filter(|_| wants_operands) {
             skip_blanks(&mut text);
@@ -252,6 +273,13 @@ mod tests {
     fn mistakes() {
         let second = |line| parse(&[" DBD NAME=D", " SEGM NAME=ROOT", line]).unwrap_err();
         assert!(second(" SEGM NAME=B,PARENT=ROT").contains("did you mean `ROOT`?"));
+        assert!(second(" SEGM NAME=B, PARENT=ROOT").contains("end in a comma"));
+        assert!(second(" SEGM NAME=B").contains("second root"));
+        assert!(
+            parse(&[" DBD NAME=D a long remark+", " SEGM NAME=ROOT"])
+                .unwrap_err()
+                .contains("column 72")
+        );
         assert!(second(" FIELD NAME=(K,SEQ),BYTES=2").contains("lacks `START=`"));
         assert!(second(" FIELD NAME=(K,SEQ),BYTES=2,START=0").contains("from 1 to"));
     }

@@ -212,6 +212,13 @@ impl Description {
         self.fields[field].name.as_deref().unwrap_or("FILLER")
     }
 
+    /// The names of the groups that a field is in, innermost first.
+    pub fn groups_around(&self, field: usize) -> impl Iterator<Item = &str> {
+        let around =
+            std::iter::successors(self.fields[field].parent, |&group| self.fields[group].parent);
+        around.filter_map(|group| self.fields[group].name.as_deref())
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.fields.iter().filter_map(|field| field.name.as_deref())
     }
@@ -223,10 +230,11 @@ impl Description {
             self.fields[field].name.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(name))
         };
         let is_within = |field: usize| {
-            let mut around = std::iter::successors(self.fields[field].parent, |&group| {
-                self.fields[group].parent
-            });
-            groups.iter().rev().all(|group| around.any(|found| is_named(found, &group.value)))
+            let mut around = self.groups_around(field);
+            groups
+                .iter()
+                .rev()
+                .all(|group| around.any(|found| found.eq_ignore_ascii_case(&group.value)))
         };
         let mut found: Vec<_> = (0..self.fields.len())
             .filter(|&field| is_named(field, name) && is_within(field))

@@ -137,15 +137,19 @@ impl Loader<'_> {
                     alias.error(format!("{} has no `CREATE TABLE` with columns", file.path))
                 );
             }
-            (found, _) => {
-                let count = if found.is_some() { "more than one" } else { "none" };
+            (None, _) => {
                 let message = format!(
-                    "{} has several tables, and {count} is named `{}`",
+                    "{} has several tables, and none is named `{}`",
                     file.path, alias.value
                 );
                 return Err(alias
                     .error(message)
                     .suggest(&alias.value, tables.iter().map(|table| &table.name)));
+            }
+            (Some(_), Some(_)) => {
+                return Err(alias
+                    .error(format!("{} has more than one table named `{}`", file.path, alias.value))
+                    .fix("put the one that is meant in a file of its own"));
             }
         };
         self.problems.extend(table.problems.iter().cloned());

@@ -170,7 +170,13 @@ impl<'a> Val<'a> {
             _ => None,
         };
         // The value is left out, as it may be private.
-        number.ok_or_else(|| Error::bad_record("a value is not a number of up to 38 digits"))
+        number.ok_or_else(|| match self {
+            Self::Text(text) if text.is_empty() => {
+                Error::bad_record("empty text is used as a number")
+                    .fix("a variable starts empty; to start it at 0, write DECLARE name 38 0")
+            }
+            _ => Error::bad_record("a value is not a number of up to 38 digits"),
+        })
     }
 
     pub fn float(&self) -> Result<f64> {

@@ -205,6 +205,22 @@ fn records_in_each_framing() {
 }
 
 #[test]
+fn a_record_that_was_cut_off_does_not_put_later_ones_out_of_step() {
+    let shop = Shop::new("");
+    shop.write("r.cpy", "01 R. 05 A PIC X(4).");
+    shop.configure_file(
+        "path: in.bin, decode: records, copybook: r.cpy, ccsid: 819",
+        "",
+        "on_bad_record: dead-letter",
+    );
+    shop.write("in.bin", "aaaabb");
+    shop.catch_up().said(&["dead letters: 1"]);
+    shop.append("in.bin", "bbcccc");
+    shop.try_catch_up().exited(1, &["in.bin ended within record 2"]);
+    assert_eq!(shop.records().len(), 2);
+}
+
+#[test]
 fn a_growing_journal_arrives_whole_and_once_through_crashes() {
     const OPEN: usize = 5;
     let shop = Shop::new("");

@@ -55,8 +55,14 @@ impl Head {
             return Err(not_a("txn", "text of up to 256 bytes"));
         }
         // Any other fault is left to the second reading, so that it stays in its transaction.
-        let is_commit =
-            matches!(object.text("op"), Ok(Some(op)) if op.eq_ignore_ascii_case("commit"));
+        let op = object.text("op").ok().flatten().unwrap_or_default();
+        if op.eq_ignore_ascii_case("rollback") {
+            return Err(Error::bad_record(
+                "it is a rollback, and a journal holds only what commits",
+            )
+            .fix("remove it, and the lines of its transaction"));
+        }
+        let is_commit = op.eq_ignore_ascii_case("commit");
         Ok(Self { txn, commit: is_commit.then(|| Circumstances::of(&object)).transpose()? })
     }
 }

@@ -164,6 +164,6 @@ impl Journal {
             "the file ends with no commit for transaction `{txn}`, which starts at {}; none of it was delivered",
             input.spot("line", start)
         ))
-        .fix("add its `commit` line; if the file is still being written, set `follow: true`"))
+        .fix("add its `commit` line, or remove its lines if it was rolled back; if the file is still being written, set `follow: true`"))
     }
 }

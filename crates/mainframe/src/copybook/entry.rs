@@ -120,6 +120,9 @@ impl<'a> Clauses<'a> {
     /// None for one that takes no space.
     fn entry(&mut self) -> Result<Option<Entry>, Problem> {
         while self.skip(&["EJECT", "SKIP1", "SKIP2", "SKIP3"]) {}
+        if self.skip(&["TITLE"]) {
+            self.0.split_off_first();
+        }
         if self.skip(&["EXEC"]) {
             // A table's declaration, ahead of its host variables.
             while self.take_if(|word| !is(word, &["END-EXEC"])).is_some() {}
@@ -128,9 +131,13 @@ impl<'a> Clauses<'a> {
         let Some(first) = self.0.split_off_first() else { return Ok(None) };
         let level = match first.value.parse::<u8>() {
             Ok(level @ 1..=49) => level,
-            Ok(77) => 1,
+            // It stands outside any record.
+            Ok(77) => return Ok(None),
             Ok(66 | 88) => {
-                let picture = self.0.iter().find(|word| is(word, &["PIC", "PICTURE"]));
+                let picture = self
+                    .0
+                    .iter()
+                    .find(|word| is(word, &["PIC", "PICTURE"]) || usage(&word.value).is_some());
                 return picture.map_or(Ok(None), |_| Err(lacks_period(first)));
             }
             _ if is(first, &["COPY"]) => {
@@ -196,6 +203,11 @@ impl<'a> Clauses<'a> {
             }
             "INDEXED" | "ASCENDING" | "DESCENDING" => {
                 while self.skip(&["IS"]) || self.take_if(is_name).is_some() {}
+            }
+            other if other.starts_with("COMP-") && usage(other).is_none() => {
+                return Err(keyword
+                    .error(format!("`{other}` is not an IBM usage, and is not supported"))
+                    .fix("describe these bytes with PIC X"));
             }
             other => {
                 let unknown = || {

@@ -147,6 +147,15 @@ fn the_format_does_not_change_the_layout() {
 }
 
 #[test]
+fn margins_are_told_from_entries() {
+    assert_eq!(layout("   05 DAY PIC X.\n       05 B PIC X."), "DAY@0+1 B@1+1");
+    assert_eq!(
+        layout("1 JK   77 W PIC X.\n    10D    05 NO PIC X.\n       01 R REDEFINES AREA PIC XX."),
+        "R@0+2"
+    );
+}
+
+#[test]
 fn mistakes_and_limits() {
     for (text, expected) in [
         ("05 A PIC X 05 B PIC X.", "A: this entry runs on"),

@@ -86,7 +86,8 @@ fn item(
             "`OCCURS` passes the limit of {MOST_DIMENSIONS} levels"
         )));
     }
-    if let Some(name) = &entry.redefines {
+    // A whole record may redefine an area of the program that copies it.
+    if let Some(name) = entry.redefines.as_ref().filter(|_| entry.level > 1) {
         check_redefines(name, parent, items)?;
     }
     let depending_on = count_item(&entry.depending_on, items)?;
@@ -98,7 +99,7 @@ fn item(
         dimensions,
         members: Vec::new(),
         children: Vec::new(),
-        redefines: entry.redefines.is_some() || (entry.level == 1 && own.item > 1),
+        redefines: own.item > 1 && (entry.redefines.is_some() || entry.level == 1),
         alignment: match form {
             Form::Binary(_) if own.synchronized => form.size().min(4),
             Form::Float(size) if own.synchronized => size,

@@ -34,7 +34,7 @@ pub fn read(file: &Arc<SourceFile>, format: Format) -> Option<Words> {
         let (sequence, rest) = line.split_at(line.len().min(6));
         let text = rest.get(1..rest.len().min(66)).unwrap_or_default();
         match rest.first().map_or(' ', |&(_, indicator)| indicator) {
-            _ if starts_an_entry(sequence) => return None,
+            _ if starts_an_entry(&line) => return None,
             _ if is_comment(sequence) => {}
             '*' | '/' | 'D' | 'd' => {}
             ' ' => joined.push(text.into()),
@@ -50,11 +50,14 @@ fn skip_blanks(text: &[Char]) -> &[Char] {
     &text[text.iter().take_while(|(_, c)| c.is_whitespace()).count()..]
 }
 
-/// A level and the start of a name, where a sequence number should be.
-fn starts_an_entry(sequence: &[Char]) -> bool {
-    let text: String = skip_blanks(sequence).iter().map(|&(_, c)| c).collect();
-    text.split_once(' ').is_some_and(|(level, name)| {
-        level.len() <= 2 && level.parse::<u8>().is_ok() && name.contains(char::is_alphabetic)
+/// Whether a level and the start of a name are where the sequence number and indicator should be.
+fn starts_an_entry(line: &[Char]) -> bool {
+    let column = |index: usize| line.get(index).map_or(' ', |&(_, c)| c);
+    // A lone `D` marks a debugging line.
+    let margin: String = (0..if column(7) == ' ' { 6 } else { 7 }).map(column).collect();
+    margin.trim_start().split_once(' ').is_some_and(|(level, name)| {
+        let is_level = level.parse::<u8>().is_ok() && (level.len() == 2 || column(6) != ' ');
+        is_level && name.contains(char::is_alphabetic)
     })
 }
 

@@ -30,8 +30,13 @@ pub enum SqlType {
 /// The column, and whether it is the primary key.
 pub fn parse(mut tokens: Tokens<'_>, problems: &mut Vec<Problem>) -> Option<(SqlColumn, bool)> {
     let name = tokens.0.split_off_first()?;
+    // Db2 for i gives it a short name too.
+    tokens.skip(&["FOR", "COLUMN"]).then(|| tokens.name());
     let written = tokens.0.first();
-    let Some((_, type_name)) = tokens.name().filter(|_| name.is_name()) else {
+    let Some((_, type_name)) = tokens
+        .name()
+        .filter(|_| name.is_name() && (name.is_quoted || name.text.parse::<u64>().is_err()))
+    else {
         problems.push(name.error("expected a column's name and type"));
         return None;
     };

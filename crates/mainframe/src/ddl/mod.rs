@@ -46,9 +46,13 @@ pub fn parse_ddl(file: &Arc<SourceFile>) -> Result<Vec<SqlTable>, Problem> {
 /// Gives nothing for a statement that says nothing of a table.
 fn apply(mut tokens: Tokens<'_>, tables: &mut Vec<SqlTable>) -> Option<()> {
     let first = tokens.0.first()?;
-    let (schema, name) = if tokens.skip(&["CREATE", "TABLE"]) {
+    let (schema, name) = if tokens.skip(&["CREATE", "TABLE"])
+        || tokens.skip(&["CREATE", "OR", "REPLACE", "TABLE"])
+    {
         tokens.skip(&["IF", "NOT", "EXISTS"]);
-        tokens.name()?
+        let name = tokens.name()?;
+        tokens.skip(&["FOR", "SYSTEM", "NAME"]).then(|| tokens.name());
+        name
     } else if tokens.skip(&["DECLARE"]) {
         tokens.name().filter(|_| tokens.skip(&["TABLE"]))?
     } else if tokens.skip(&["ALTER", "TABLE"]) {
@@ -123,6 +127,11 @@ impl SqlTable {
                     "CLONE",
                     "ORGANIZE",
                     "SYSTEM",
+                    "SUPPLEMENTAL",
+                    "SECURITY",
+                    "DISTRIBUTE",
+                    "DEFAULT",
+                    "OVERFLOW",
                 ];
                 let is_other = !is_column && next.is_none_or(|next| next.is_any(&others));
                 let length =
@@ -132,8 +141,10 @@ impl SqlTable {
                 elements.into_iter().filter(|_| !is_other).for_each(|element| self.add(element));
             } else if verb.is("PRIMARY") && self.primary_key.is_empty() && tokens.skip(&["KEY"]) {
                 self.set_primary_key(tokens);
-            } else if (verb.is_any(&["DROP", "RENAME"])
-                && next.is_some_and(|next| next.is("COLUMN")))
+            } else if (verb.is_any(&["DROP", "RENAME", "MODIFY"])
+                && next.is_some_and(|next| {
+                    next.is_any(&["COLUMN", "("]) || self.position(&next.text).is_some()
+                }))
                 || (verb.is("DATA") && next.is_some_and(|next| next.is("TYPE")))
             {
                 let warning =
@@ -152,13 +163,20 @@ impl SqlTable {
         let is_period = first.is("PERIOD")
             && element.0.get(2).is_some_and(|token| token.is("("))
             && element.0[1].is_any(&["SYSTEM_TIME", "BUSINESS_TIME"]);
+        // MySQL's, where a column of that name would have a length.
+        let is_index = first.is_any(&["KEY", "INDEX"])
+            && element
+                .0
+                .windows(2)
+                .take(3)
+                .any(|pair| pair[0].is("(") && pair[1].text.parse::<u32>().is_err());
         if element.skip(&["PRIMARY", "KEY"]) {
             return self.set_primary_key(element);
         } else if first.is("LIKE") {
             return self
                 .problems
                 .push(first.error("`LIKE` is not supported").fix("list the columns"));
-        } else if first.is_any(&CONSTRAINTS) || is_period {
+        } else if first.is_any(&CONSTRAINTS) || is_period || is_index {
             return;
         }
         match column::parse(element, &mut self.problems) {
@@ -216,7 +234,7 @@ impl<'a> Tokens<'a> {
     /// A table's schema and name.
     fn name(&mut self) -> Option<(Option<String>, String)> {
         let mut parts = Vec::new();
-        while parts.is_empty() || self.skip(&["."]) {
+        while parts.is_empty() || self.skip(&["."]) || self.skip(&["/"]) {
             parts.push(self.0.split_off_first().filter(|token| token.is_name())?.text.clone());
         }
         let name = parts.pop()?;

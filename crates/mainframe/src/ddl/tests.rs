@@ -70,6 +70,21 @@ fn other_databases() {
 }
 
 #[test]
+fn what_is_no_column_does_not_become_one() {
+    let numbered = format!(
+        "{:72}EMP00010\n-- {}\n",
+        "CREATE OR REPLACE TABLE L/T FOR SYSTEM NAME T1",
+        "long ".repeat(16)
+    );
+    let rest = "(A FOR COLUMN A1 INT, KEY CHAR(2), KEY IX (A));
+        ALTER TABLE T ADD SUPPLEMENTAL LOG DATA (ALL) COLUMNS; ALTER TABLE T ADD DEFAULT ((0)) FOR A;\n/*";
+    assert_eq!(read(&(numbered + rest)), "L.T(A Some(0), KEY Text) []");
+    assert!(
+        read("CREATE TABLE T (A INT); ALTER TABLE T MODIFY (A DATE)").contains("is not applied")
+    );
+}
+
+#[test]
 fn mistakes() {
     for (ddl, expected) in [
         ("CREATE TABLE T (NAME INT, PRIMARY KEY (NAM))", "did you mean `NAME`?"),

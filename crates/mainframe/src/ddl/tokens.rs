@@ -59,6 +59,8 @@ pub fn statements(file: &Arc<SourceFile>) -> Result<Vec<Vec<Token>>, Problem> {
                 }
                 continue;
             }
+            // It ends a job's input in JCL.
+            '/' if rest.trim_end() == "/*" => break,
             '/' if rest.starts_with("/*") => {
                 rest = rest[2..].split_once("*/").ok_or_else(|| unclosed("comment"))?.1;
                 continue;
@@ -106,9 +108,12 @@ fn without_margins(text: &str) -> String {
     let tail = |line| {
         column(line, 72).map(|at| line[at..].trim_end()).filter(|tail: &&str| !tail.is_empty())
     };
-    let mut tails = lines(text).filter_map(|(_, line)| tail(line));
-    let is_numbered =
-        tails.all(|tail| tail.len() == 8 && tail.bytes().all(|byte| byte.is_ascii_digit()));
+    let is_sequence = |tail: &str| {
+        tail.len() == 8
+            && tail.bytes().all(|byte| byte.is_ascii_alphanumeric())
+            && tail[4..].parse::<u16>().is_ok()
+    };
+    let are_all_numbered = lines(text).filter_map(|(_, line)| tail(line)).all(is_sequence);
     let is_cobol = text.to_ascii_uppercase().contains("END-EXEC");
 
     let mut blanked = text.to_owned();
@@ -116,7 +121,10 @@ fn without_margins(text: &str) -> String {
         let mut blank = |from: usize, to: usize| {
             blanked.replace_range(start + from..start + to, &" ".repeat(to - from))
         };
-        if let Some(at) = column(line, 72).filter(|_| is_numbered) {
+        let is_numbered = |&at: &usize| {
+            are_all_numbered || (line[..at].ends_with("  ") && tail(line).is_some_and(is_sequence))
+        };
+        if let Some(at) = column(line, 72).filter(is_numbered) {
             blank(at, line.len());
         }
         match line.as_bytes().split_at_checked(6).filter(|_| is_cobol) {

@@ -7,7 +7,7 @@ use super::{Checker, DEEPEST_NESTING, MOST_NAMES, Occasion, too_deep};
 use crate::description::{Kind, Shape};
 use crate::functions::Type;
 use crate::program::{Block, Expression, FieldRef, Statement, Variable};
-use crate::syntax::{self, Name, Operator, Reference, Term};
+use crate::syntax::{self, Literal, Name, Operator, Reference, Term};
 use crate::value::Val;
 
 /// What stands in for an expression that has a mistake.
@@ -152,6 +152,7 @@ impl Checker<'_> {
             syntax::Statement::Choice { subject, branches, otherwise } => {
                 let checked = subject.as_ref().map(|subject| self.value(subject));
                 let branch = |(test, block): &(_, _)| {
+                    checked.iter().for_each(|(subject, _)| self.warn_if_never_equal(subject, test));
                     let test = match checked.as_ref().map(|(_, ty)| *ty) {
                         None | Some(Type::Number) => self.number(test),
                         Some(_) => self.value(test).0,
@@ -297,6 +298,32 @@ impl Checker<'_> {
         }
     }
 
+    /// Such a test would drop records without a word.
+    fn warn_if_never_equal(&mut self, value: &Expression, written: &syntax::Expression) {
+        let (Expression::Call(function, _), Term::Literal(Literal::Text(text))) =
+            (value, &*written.value)
+        else {
+            return;
+        };
+        let possible: Vec<_> = match function.name() {
+            "CDCOP" => self.letters.iter().collect(),
+            "RECNAME" if !self.source.takes_any_table => self
+                .source
+                .descriptions
+                .iter()
+                .map(|&index| &self.descriptions[index].alias.value)
+                .collect(),
+            _ => return,
+        };
+        if possible.iter().all(|known| known.trim_end() != text.trim_end()) {
+            let listed: Vec<_> =
+                possible.iter().take(20).map(|known| format!("'{known}'")).collect();
+            let warning = written.warning(format!("`{}` never gives this", function.name()));
+            self.problems
+                .push(warning.fix(format!("compare it with one of: {}", listed.join(", "))));
+        }
+    }
+
     fn term(&mut self, written: &syntax::Expression) -> (Expression, Type) {
         let condition = match &*written.value {
             Term::Literal(literal) => {
@@ -315,6 +342,8 @@ impl Checker<'_> {
             Term::Not(operand) => Expression::Not(self.number(operand).into()),
             Term::Binary(Operator::Compare(outcomes), left, right) => {
                 let operands = [self.value(left), self.value(right)];
+                self.warn_if_never_equal(&operands[0].0, right);
+                self.warn_if_never_equal(&operands[1].0, left);
                 if operands.iter().any(|(_, ty)| *ty == Type::Number) {
                     operands
                         .iter()
@@ -337,6 +366,12 @@ impl Checker<'_> {
                 self.unread.remove(&variable);
             }
             return (Expression::Variable(variable), Type::Any);
+        }
+        let name = &reference.name;
+        if reference.qualifiers.is_empty()
+            && ["CDCEPOCH", "CDCUID"].iter().any(|bare| bare.eq_ignore_ascii_case(&name.value))
+        {
+            return self.call(name, &[]);
         }
         let Some(Found::Field { description, field, .. }) = self.field(Side::Source, reference)
         else {

@@ -27,6 +27,7 @@ impl Checker<'_> {
             );
             return SPOILED;
         };
+        self.writes |= matches!(function.name(), "REPLICATE" | "APPLY");
         let parameters = function.parameters;
         let most = if matches!(parameters, [.., Parameter::Values]) {
             usize::MAX

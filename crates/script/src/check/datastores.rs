@@ -1,6 +1,6 @@
 //! The source, the targets, and the key of each.
 
-use waybill_core::{Located, Place, Problem};
+use waybill_core::{Located, Place, Problem, near_miss};
 use waybill_format::check_topic_name;
 
 use super::Checker;
@@ -267,6 +267,20 @@ impl<'a> Checker<'a> {
         } else if is_exception && url.value.is_generic() {
             self.problems.push(
                 url.error("an exception datastore needs one topic").fix("name it, with no `*`"),
+            );
+        }
+        if let Some(meant) = url
+            .value
+            .client_id
+            .as_ref()
+            .and_then(|_| near_miss(&url.value.topic, ["key", "root_key"]))
+        {
+            self.problems.push(
+                url.warning(format!(
+                    "this URL's topic is `{}`, and it has no key",
+                    url.value.topic
+                ))
+                .fix(format!("did you mean `/{meant}`?")),
             );
         }
         let any_topic = url.with(url.value.topic_for("topic"));

@@ -31,6 +31,10 @@ struct Checker<'a> {
     source: Source,
     targets: Vec<Target>,
     variables: Vec<Variable>,
+    /// What `CDCOP` gives.
+    letters: [String; 3],
+    /// Whether any call writes a message.
+    writes: bool,
     /// The variables that were never declared, until each is read other than to set itself.
     unread: BTreeMap<usize, Name>,
     /// The variable that is being set.
@@ -86,6 +90,8 @@ pub fn program(
         },
         targets: Vec::new(),
         variables: Vec::new(),
+        letters: Default::default(),
+        writes: false,
         unread: BTreeMap::new(),
         setting: None,
         usage: Usage::default(),
@@ -95,6 +101,7 @@ pub fn program(
         unsubscripted: Vec::new(),
     };
     let options = checker.options();
+    checker.letters.clone_from(&options.letters);
     let (mut remedies, mut bodies) = (HashMap::new(), Vec::new());
     if [syntax.datastores.len(), syntax.procedures.len(), syntax.variables.len()]
         .iter()
@@ -200,7 +207,7 @@ impl Checker<'_> {
                 let kinds =
                     fields.iter().map(|&(description, field)| self.kind(description, field));
                 let misfit = kinds
-                    .filter(|kind| kind.is_numeric())
+                    .filter(|kind| class.is_none() || kind.is_numeric())
                     .find(|&kind| Val::from(text.clone()).into_kind(kind).is_none());
                 self.problems.extend(
                     misfit.map(|kind| remedy.error(format!("this text is not {}", kind.noun()))),
@@ -252,6 +259,16 @@ impl Checker<'_> {
         }
 
         self.refuse_unread();
+        if let Some(process) = processes
+            .first()
+            .filter(|_| !self.writes && !self.problems.iter().any(Problem::is_error))
+        {
+            self.problems.push(
+                Problem::warning("the script writes nothing")
+                    .at(&process.place)
+                    .fix("call REPLICATE or APPLY"),
+            );
+        }
         let lacking = std::mem::take(&mut self.unsubscripted)
             .into_iter()
             .filter(|(table, _)| !self.normalised.contains(table));

@@ -217,10 +217,17 @@ impl Checker<'_> {
             None => {
                 let variables = self.variables.iter().map(|variable| variable.name.as_str());
                 let message = format!("there is no variable or field named `{}`", name.value);
-                name.error(message).suggest(
-                    &name.value,
-                    in_scope().flat_map(|description| description.names()).chain(variables),
-                )
+                let known = || {
+                    in_scope().flat_map(|description| description.names()).chain(variables.clone())
+                };
+                match name.value.rsplit_once('-') {
+                    Some((left, right))
+                        if known().any(|known| known.eq_ignore_ascii_case(left)) =>
+                    {
+                        name.error(message).fix(format!("to subtract, write {left} - {right}"))
+                    }
+                    _ => name.error(message).suggest(&name.value, known()),
+                }
             }
         };
         if in_scope().any(|description| matches!(description.form, Shape::Table(_))) {

@@ -27,13 +27,14 @@ pub const FUNCTIONS: &[Function] = &[
         returns: Type::Nothing,
         body: InContext(|run, arguments| {
             let (target, layout) = layout(run, arguments)?;
-            let current = run.paired(&run.current.clone(), layout.description, true);
+            let current = run.paired(&run.current.clone(), layout.description, true)?;
             let before = run
                 .before
                 .clone()
                 .filter(|image| !matches!(image.data, Data::Row(row) if row.is_key_only));
-            let before = before.map(|image| [run.paired(&image, layout.description, true)]);
-            run.write(target, layout, &[current], before.as_ref().map(|before| &before[..]))
+            let before =
+                before.map(|image| run.paired(&image, layout.description, true)).transpose()?;
+            run.write(target, layout, &[current], before.as_ref().map(std::slice::from_ref))
                 .map(|()| Val::Null)
         }),
     },
@@ -53,7 +54,7 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "AUTOMAP(target [, description])",
-        about: "Fills the fields that are not assigned from the source's fields of the same names.",
+        about: "Fills the fields that are not assigned from the source's fields of the same names, in the image and occurrence that reads use now.",
         example: (
             "EMP.STATE = 'CA' AUTOMAP(OUT) APPLY(OUT)",
             r#""after_image":{"ID":42,"STATE":"CA","#,
@@ -68,11 +69,14 @@ pub const FUNCTIONS: &[Function] = &[
                 .filter(|_| run.reads_before)
                 .unwrap_or_else(|| run.current.clone());
             let (record, paired) =
-                ((target, layout.description), run.paired(&image, layout.description, false));
+                ((target, layout.description), run.paired(&image, layout.description, false)?);
             match run.automapped.iter_mut().find(|(other, _)| *other == record) {
-                Some((_, sources))
-                    if sources.iter().any(|(other, _)| other.index == image.index) => {}
-                Some((_, sources)) => sources.push(paired),
+                Some((_, sources)) => {
+                    match sources.iter_mut().find(|other| other.image.index == image.index) {
+                        Some(earlier) => *earlier = paired,
+                        None => sources.push(paired),
+                    }
+                }
                 None => run.automapped.push((record, vec![paired])),
             }
             Ok(Val::Null)

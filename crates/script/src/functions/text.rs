@@ -233,13 +233,7 @@ fn code_page(ccsid: &Val<'_>) -> Result<CodePage> {
 fn convert<'a>(run: &mut Run<'a>, arguments: &'a [Expression]) -> Outcome<Val<'a>> {
     let (to, from) =
         (code_page(&run.known(&arguments[1])?)?, code_page(&run.known(&arguments[2])?)?);
-    let mut raw = None;
-    if let Expression::Field(field) = &arguments[0]
-        && let Some((image, at)) = run.locate(field, field.is_before)?
-    {
-        raw = image.bytes(field.field, &at)?.map(|bytes| Val::Bytes(bytes.to_vec().into()));
-    }
-    let value = raw.map_or_else(|| run.evaluate(&arguments[0]), Ok)?;
+    let value = run.raw_bytes(&arguments[0])?.map_or_else(|| run.evaluate(&arguments[0]), Ok)?;
     if matches!(value, Val::Null | Val::Unknown(_)) {
         return Ok(value);
     }

@@ -17,6 +17,16 @@ pub struct Binding {
     pub object_name: String,
 }
 
+impl Description {
+    fn is_of_another_schema(&self, table: &Table) -> bool {
+        let is_same =
+            |schema: &String| table.schema.is_empty() || schema.eq_ignore_ascii_case(&table.schema);
+        let database = self.segment.as_ref().map(|segment| &segment.database);
+        let schema = self.object.as_ref().and_then(|object| object.schema.as_ref());
+        !(schema.is_none_or(is_same) || database.is_some_and(is_same))
+    }
+}
+
 impl Script {
     /// By name, and then by alias; and first those that are spelled the same.
     fn description_of(&self, table: &Table) -> Option<usize> {
@@ -26,13 +36,9 @@ impl Script {
         }
         let rank = |index: usize| {
             let description = &self.descriptions[index];
-            let database = description.segment.as_ref().map(|segment| &segment.database);
-            let by_name = description.object.as_ref().filter(|Object { schema, name }| {
-                let is_same = |schema: &String| {
-                    table.schema.is_empty() || schema.eq_ignore_ascii_case(&table.schema)
-                };
-                name.eq_ignore_ascii_case(&table.name)
-                    && (schema.as_ref().is_none_or(is_same) || database.is_some_and(is_same))
+            let by_name = description.object.as_ref().filter(|object| {
+                object.name.eq_ignore_ascii_case(&table.name)
+                    && !description.is_of_another_schema(table)
             });
             match by_name {
                 Some(object) => Some(
@@ -142,12 +148,10 @@ impl Script {
             (None, _) | (_, Shape::Table(_)) => {}
             (Some(Object { schema, name }), _) => {
                 let database = description.segment.as_ref().map(|segment| &segment.database);
-                let schema = database.or(schema.as_ref()).filter(|it| {
-                    table.schema.is_empty()
-                        || database.is_some()
-                        || it.eq_ignore_ascii_case(&table.schema)
-                });
-                let schema = schema.unwrap_or(&table.schema);
+                let declared = database
+                    .or(schema.as_ref())
+                    .filter(|_| !description.is_of_another_schema(table));
+                let schema = declared.unwrap_or(&table.schema);
                 binding.object_name =
                     if schema.is_empty() { name.clone() } else { format!("{schema}.{name}") };
             }
@@ -155,7 +159,7 @@ impl Script {
         binding
     }
 
-    /// What the binding leaves out.
+    /// What the binding leaves out, or takes on trust.
     pub(super) fn omission(&self, binding: &Binding) -> Option<Problem> {
         let table = &binding.table;
         let Some(description) = binding.description.map(|index| &self.descriptions[index]) else {
@@ -164,6 +168,10 @@ impl Script {
             ));
             return (!self.program.options.ignores_unmapped).then_some(warning);
         };
+        if description.is_of_another_schema(table) {
+            let warning = description.alias.warning(format!("`{table}` goes to `{}` by its alias alone, as that describes another schema's table", description.alias.value));
+            return Some(warning.fix("if it should not, give the description another alias"));
+        }
         let unbound = table
             .columns
             .iter()

@@ -240,7 +240,8 @@ impl<'a> Run<'a> {
                     .into()
             }
             Expression::Compare(outcomes, operands) => {
-                let order = self.known(&operands[0])?.compare(&self.known(&operands[1])?)?;
+                let [left, right] = &**operands;
+                let order = self.operand(left, right)?.compare(&self.operand(right, left)?)?;
                 order.is_some_and(|order| outcomes[(order as i8 + 1) as usize]).into()
             }
             Expression::Call(function, arguments) => {
@@ -272,6 +273,19 @@ impl<'a> Run<'a> {
                 value
             }
         })
+    }
+
+    /// Beside a hexadecimal literal, a record's field is its raw bytes.
+    fn operand(&mut self, own: &'a Expression, other: &Expression) -> Outcome<Val<'a>> {
+        let raw = matches!(other, Expression::Constant(Val::Bytes(_))).then(|| self.raw_bytes(own));
+        raw.transpose()?.flatten().map_or_else(|| self.known(own), Ok)
+    }
+
+    /// None unless it is a field of a record's bytes.
+    pub fn raw_bytes(&mut self, expression: &'a Expression) -> Outcome<Option<Val<'a>>> {
+        let Expression::Field(field) = expression else { return Ok(None) };
+        let Some((image, at)) = self.locate(field, field.is_before)? else { return Ok(None) };
+        Ok(image.bytes(field.field, &at)?.map(|bytes| Val::Bytes(bytes.to_vec().into())))
     }
 
     /// The image that reads of this field use, and the occurrence.

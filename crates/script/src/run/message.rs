@@ -26,10 +26,18 @@ impl<'a> Run<'a> {
         let alias = |layout: &Layout| &script.descriptions[layout.description].alias.value;
         let own = &current.description.alias.value;
         let layouts = || target.layouts.iter();
+        let is_of_source = |layout: &Layout| {
+            script.program.source.descriptions.iter().any(|&index| {
+                script.descriptions[index].alias.value.eq_ignore_ascii_case(alias(layout))
+            })
+        };
         let found = (position.map(|position| &target.layouts[position]))
             .or_else(|| layouts().find(|layout| layout.description == current.index))
             .or_else(|| layouts().find(|layout| alias(layout).eq_ignore_ascii_case(own)))
-            .or_else(|| layouts().next().filter(|_| target.layouts.len() == 1));
+            // The only one suits any record, unless it is that of another kind of source record.
+            .or_else(|| {
+                layouts().next().filter(|only| target.layouts.len() == 1 && !is_of_source(only))
+            });
         let error = || {
             Error::bad_record(format!("`{}` has no description `{own}`", target.alias))
                 .fix("name one as the second argument")
@@ -150,6 +158,13 @@ impl<'r, 'a> Writer<'r, 'a> {
 
     fn key(&self, suffix: Suffix, route: &Route<'_>) -> Outcome<Option<Vec<u8>>> {
         let parts: Vec<Val<'_>> = match (suffix, self.segment()) {
+            (suffix, _) if suffix != Suffix::SetKey && route.key.is_some() => {
+                return Err(Error::bad_record(
+                    "SETURLKEY set a key, and SETURL a URL that does not end in `/`",
+                )
+                .fix("end it with `/`")
+                .into());
+            }
             (Suffix::None | Suffix::Partition(_), _) => return Ok(None),
             (Suffix::SetKey, _) => {
                 let unset = || {
@@ -203,7 +218,7 @@ impl<'r, 'a> Writer<'r, 'a> {
         let unchanged = members.filter(|member| {
             self.current
                 .supplier(member.item, &FIRST)
-                .and_then(|(image, field)| image.cell(field))
+                .and_then(|(source, field)| source.image.cell(field))
                 .is_some_and(|(_, value)| matches!(value, Value::Unchanged))
         });
         let names: Vec<_> = unchanged.map(|member| self.options.json_name(&member.name)).collect();
@@ -313,9 +328,12 @@ impl<'r, 'a> Writer<'r, 'a> {
         } else {
             let supplier = image.supplier(index, &at).filter(|(source, other)| {
                 field.kind == Kind::AsSent
-                    && matches!(source.description.fields[*other].kind, Kind::AsSent | Kind::Bool)
+                    && matches!(
+                        source.image.description.fields[*other].kind,
+                        Kind::AsSent | Kind::Bool
+                    )
             });
-            match supplier.and_then(|(source, other)| source.cell(other)) {
+            match supplier.and_then(|(source, other)| source.image.cell(other)) {
                 Some((_, Value::Absent | Value::Unchanged)) => {}
                 Some((Type::Text, Value::Text(text))) => self.text(out, text),
                 Some((ty, value)) => write_sent(out, ty, value),

@@ -169,7 +169,7 @@ impl Encoder for ScriptEncoder {
         };
         let Some(target) = exception.map(|index| &self.script.program.targets[index]) else {
             return Err(Error::bad_record(reason)
-                .fix("say what to do with INVALID, or give the source an EXCEPTION datastore"));
+                .fix("give the field an INVALID remedy, if it is no count or key; or give the source an EXCEPTION datastore"));
         };
         tracing::warn!("{record} goes to the exception datastore: {reason}");
         outbox.rewind(start);

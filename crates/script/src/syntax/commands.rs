@@ -290,9 +290,10 @@ impl Parser<'_> {
             _ => None,
         };
         if length == Some(0) {
-            return Err(name
-                .error("a variable's length cannot be 0")
-                .fix(format!("to start at 0, write DECLARE {} 38 0;", name.value)));
+            self.problems.push(
+                name.error("a variable's length cannot be 0")
+                    .fix(format!("to start at 0, write DECLARE {} 38 0;", name.value)),
+            );
         }
         self.syntax.variables.push(Declaration { name, length, initial });
         Ok(())

@@ -121,7 +121,7 @@ impl Parser<'_> {
             let condition = self.expression()?;
             self.skip(",");
             branches.push((condition, self.block()?));
-            self.skip(";");
+            _ = self.skip(";") || self.skip(",");
             if !self.skip("ELSE") {
                 break;
             } else if !self.skip("IF") {
@@ -138,7 +138,7 @@ impl Parser<'_> {
         while branches.is_empty() || self.is("WHEN") {
             self.expect("WHEN")?;
             branches.push((self.expression()?, self.block()?));
-            self.skip(";");
+            _ = self.skip(";") || self.skip(",");
         }
         let otherwise = if self.skip("OTHERWISE") { self.block()? } else { Block::new() };
         Ok(Statement::Choice { subject, branches, otherwise })

@@ -91,6 +91,7 @@ fn edges() {
     for (expression, expected) in [
         ("1 + 2 * -3 - 4 / 8", "-5.5000000000"),
         ("5-2", "3"),
+        ("STRING(CDCUID, STATE = X'D5E8', X'4E59' = STATE)", "PAYROLL10"),
         ("NOT 1 = 2 AND 0 OR 2 >= 1", "1"),
         (
             "STRING('A' = 'A  ', 'a' > 'B', '10' < '9', 10 < '9', 1.50 = 1.5, -0.5 < -0.25)",

@@ -66,10 +66,22 @@ fn in_statements() {
             "STAT = 1",
             "STAT: warning: `STAT` is not declared, so it is taken to be a variable (fix: did you mean `STATE`?",
         ),
+        (
+            "IF CDCOP(CDCIN) = 'U' { }, ELSE { }",
+            "'U': warning: `CDCOP` never gives this (fix: compare it with one of: 'I', 'R', 'D')",
+        ),
+        (
+            "CASE RECNAME(CDCIN) WHEN 'employee' { }",
+            "'employee': warning: `RECNAME` never gives this",
+        ),
+        (
+            "EMP_NO = EMP_NO-1",
+            "EMP_NO-1: there is no variable or field named `EMP_NO-1` (fix: to subtract, write EMP_NO - 1)",
+        ),
         ("UPPER(STATE)", "UPPER: warning: this value is not used"),
         ("\n#INCLUDE loop\n", "loop: loop includes itself"),
     ] {
-        check("REPLICATE(OUT)", statement, expected);
+        check("REPLICATE(OUT)", &format!("REPLICATE(OUT)\n{statement}"), expected);
     }
 }
 
@@ -106,6 +118,8 @@ fn in_commands() {
             "AS BOOK FOR SEGMENT S IN DATABASE D",
             "D: no `IMSDBD` description is of database `D`",
         ),
+        ("REPLICATE(OUT)", "", "PROCESS: warning: the script writes nothing"),
+        ("/t/key", "/t/keys", "kafka:///t/keys: warning: this URL's topic is `keys`"),
         ("OF JSON", "OF AVRO", "AVRO: this release writes no targets `OF AVRO`"),
         ("kafka:///t/key", "kafka:///t/key/x", "kafka:///t/key/x: this is not a Kafka URL"),
         ("kafka:///t/key", "file://out.json", "file://out.json: this is not a Kafka URL"),

@@ -87,6 +87,27 @@ fn repeating_fields_are_arrays_and_can_be_walked() {
 }
 
 #[test]
+fn fields_pair_by_their_groups_and_by_the_occurrence_at_hand() {
+    let pairing = |from: &str, to: &str, body: &str| {
+        let script = format!("OPTIONS METADATA (seq);
+             DESCRIPTION COBOL /+ {from} +/ AS FROM1; DESCRIPTION COBOL /+ {to} +/ AS TO1;
+             DATASTORE cdc://h OF VSAMCDC AS S DESCRIBED BY FROM1; DATASTORE kafka:///t OF JSON AS OUT DESCRIBED BY TO1;
+             CREATE PROC P AS SELECT {{ AUTOMAP(OUT) APPLY(OUT) }} FROM S; PROCESS INTO OUT SELECT {body} FROM S;");
+        run(&script, &insert("FROM1", "ab", ""))
+            .join(" ")
+            .replace(r#"t null {"seq":1,"after_image":"#, "")
+            .replace('"', "")
+    };
+    let twice = "05 H. 10 A. 15 C PIC X. 05 W. 10 A. 15 C PIC X.";
+    assert_eq!(pairing(twice, twice, "REPLICATE(OUT)"), "{H:{A:{C:a}},W:{A:{C:b}}}}");
+    assert_eq!(pairing("05 N PIC X OCCURS 2.", "05 N PIC X.", "NORM(P, N)"), "{N:a}} {N:b}}");
+    assert!(
+        pairing("05 N PIC X OCCURS 2.", "05 M PIC X.", "REPLICATE(OUT)")
+            .contains("do not pair up by position")
+    );
+}
+
+#[test]
 fn invalid_data_matters_when_it_is_read() {
     let (records, send) = (["XY0Z", "|001C|1A"], "REPLICATE(OUT)");
     assert_lines(
