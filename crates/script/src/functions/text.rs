@@ -165,8 +165,10 @@ pub const FUNCTIONS: &[Function] = &[
 ];
 
 fn like(is_bytes: bool, bytes: Vec<u8>) -> Result<Val<'static>> {
-    let bytes = Val::Bytes(bytes.into());
-    if is_bytes { Ok(bytes) } else { Ok(bytes.text()?.into_owned().into()) }
+    if is_bytes {
+        return Ok(Val::Bytes(bytes.into()));
+    }
+    String::from_utf8(bytes).map(Val::from).map_err(|_| Error::bad_record("a value is not text"))
 }
 
 fn count(value: &Val<'_>) -> Result<usize> {

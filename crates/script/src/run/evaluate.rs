@@ -248,12 +248,12 @@ impl<'a> Run<'a> {
                 let value = match function.body {
                     Body::InContext(body) => body(self, arguments),
                     Body::Pure(body) | Body::WithNulls(body) => {
-                        let mut values = arguments
-                            .iter()
-                            .map(|argument| self.evaluate(argument))
-                            .collect::<Outcome<Vec<_>>>()?;
+                        let mut values = Vec::with_capacity(arguments.len());
+                        for argument in arguments {
+                            values.push(self.evaluate(argument)?);
+                        }
                         let is_null = |value: &Val<'_>| {
-                            *value == Val::Null && matches!(function.body, Body::Pure(_))
+                            matches!(value, Val::Null) && matches!(function.body, Body::Pure(_))
                         };
                         let unknown =
                             values.iter().position(|value| matches!(value, Val::Unknown(_)));
@@ -313,6 +313,11 @@ impl<'a> Run<'a> {
     }
 
     pub fn read(&mut self, field: &'a FieldRef, is_before: bool) -> Outcome<Val<'a>> {
+        let is_plain = field.description == self.current.index
+            && self.current.description.fields[field.field].dimensions.is_empty();
+        if is_plain && !is_before && !self.reads_before {
+            return self.current.read(field.field, &Subscripts::default());
+        }
         match self.locate(field, is_before)? {
             Some((image, at)) => image.read(field.field, &at),
             None => Ok(Val::Unknown(self.current.description.name_of(field.field).into())),

@@ -85,16 +85,19 @@ impl<'a> Data<'a> {
 
 impl<'a> Image<'a> {
     /// The field's cell, if the source sends columns.
+    #[inline(always)]
     pub fn cell(&self, field: usize) -> Option<(&'a Type, Value<'a>)> {
         let Data::Row(RowImage { row, binding, is_whole, is_key_only, .. }) = self.data else {
             return None;
         };
         let column = binding.columns[field]
             .filter(|column| !is_key_only || binding.table.key.contains(column));
-        Some(match column.map(|column| (&binding.table.columns[column].ty, row.get(column))) {
-            None | Some((_, Value::Absent)) if is_whole => (&Type::Text, Value::Null),
-            cell => cell.unwrap_or((&Type::Text, Value::Absent)),
-        })
+        let lacking = if is_whole { Value::Null } else { Value::Absent };
+        let Some(column) = column else { return Some((&Type::Text, lacking)) };
+        match row.get(column) {
+            Value::Absent => Some((&Type::Text, lacking)),
+            value => Some((&binding.table.columns[column].ty, value)),
+        }
     }
 
     pub fn read(&self, field: usize, subscripts: &Subscripts) -> Outcome<Val<'a>> {
@@ -114,15 +117,21 @@ impl<'a> Image<'a> {
             }
             Data::Row(image) => self.read_cell(field, kind, image.is_json),
         };
-        read.or_else(|trouble| self.remedy(field, trouble))
+        match read {
+            Err(trouble) => self.remedy(field, trouble),
+            read => read,
+        }
     }
 
+    #[inline(always)]
     fn read_cell(&self, field: usize, kind: Kind, is_json: bool) -> Outcome<Val<'a>> {
         let name = self.description.name_of(field);
         let Some((ty, value)) = self.cell(field).filter(|(_, value)| value.is_known()) else {
             return Ok(Val::Unknown(name.into()));
         };
         let read = match (kind, value) {
+            (Kind::AsSent | Kind::Text, Value::Text(text)) => return Ok(Val::Text(text.into())),
+            (Kind::AsSent, Value::Int(number)) => return Ok(number.into()),
             (Kind::Bytes, Value::Text(text)) if is_json => {
                 STANDARD.decode(text).ok().map(|bytes| Val::Bytes(bytes.into()))
             }

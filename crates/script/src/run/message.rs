@@ -239,7 +239,7 @@ impl<'r, 'a> Writer<'r, 'a> {
             .into_iter()
             .chain(before.as_ref().map(|image| (r#""before_image":"#, image)))
         {
-            member_if_any(out, label, |out| self.field(out, image, 0, 0, FIRST))?;
+            member_if_any(out, label, |out| self.field(out, image, 0, 0, &FIRST))?;
         }
         out.push(b'}');
         Ok(())
@@ -274,7 +274,7 @@ impl<'r, 'a> Writer<'r, 'a> {
         for part in self.layout.key.iter().filter(|_| is_own) {
             if let Operand::Field(field) = *part {
                 member_if_any(out, &self.labels[field], |out| {
-                    self.field(out, &self.current, field, 0, FIRST)
+                    self.field(out, &self.current, field, 0, &FIRST)
                 })?;
             }
         }
@@ -297,7 +297,37 @@ impl<'r, 'a> Writer<'r, 'a> {
     }
 
     /// Writes nothing for a field that the source did not send. `depth` dimensions are fixed.
+    #[inline(always)]
     fn field(
+        &self,
+        out: &mut Vec<u8>,
+        image: &Mapped<'r, 'a>,
+        index: usize,
+        depth: usize,
+        at: &Subscripts,
+    ) -> Outcome<()> {
+        let field = &image.description.fields[index];
+        if field.kind == Kind::Group || depth < field.dimensions.len() {
+            return self.compound(out, image, index, depth, *at);
+        }
+        if field.kind == Kind::AsSent
+            && let Some((source, other)) = image.supplier(index, at)
+            && matches!(source.image.description.fields[other].kind, Kind::AsSent | Kind::Bool)
+            && let Some((ty, value)) = source.image.cell(other)
+        {
+            match value {
+                Value::Absent | Value::Unchanged => {}
+                Value::Int(number) => out.int(number),
+                Value::Text(text) if matches!(ty, Type::Text) => self.text(out, text),
+                _ => write_sent(out, ty, value),
+            }
+            return Ok(());
+        }
+        image.value(index, at).map(|value| self.value(out, field.kind, &value))
+    }
+
+    /// An array, or an object.
+    fn compound(
         &self,
         out: &mut Vec<u8>,
         image: &Mapped<'r, 'a>,
@@ -306,40 +336,26 @@ impl<'r, 'a> Writer<'r, 'a> {
         mut at: Subscripts,
     ) -> Outcome<()> {
         let field = &image.description.fields[index];
-        if let Some(&table) = field.dimensions.get(depth) {
-            let Some(count) = image.count(table)? else { return Ok(()) };
-            out.push(b'[');
-            for occurrence in 0..count {
-                at[depth] = occurrence as u32;
-                out.raw(if occurrence > 0 { "," } else { "" });
-                let start = out.len();
-                self.field(out, image, index, depth + 1, at)?;
-                out.raw(if out.len() == start { "null" } else { "" });
-            }
-            out.push(b']');
-        } else if field.kind == Kind::Group {
+        let Some(&table) = field.dimensions.get(depth) else {
             out.push(b'{');
             for member in &field.members {
                 member_if_any(out, &self.labels[member.item], |out| {
-                    self.field(out, image, member.item, depth, at)
+                    self.field(out, image, member.item, depth, &at)
                 })?;
             }
             out.push(b'}');
-        } else {
-            let supplier = image.supplier(index, &at).filter(|(source, other)| {
-                field.kind == Kind::AsSent
-                    && matches!(
-                        source.image.description.fields[*other].kind,
-                        Kind::AsSent | Kind::Bool
-                    )
-            });
-            match supplier.and_then(|(source, other)| source.image.cell(other)) {
-                Some((_, Value::Absent | Value::Unchanged)) => {}
-                Some((Type::Text, Value::Text(text))) => self.text(out, text),
-                Some((ty, value)) => write_sent(out, ty, value),
-                None => self.value(out, field.kind, &image.value(index, &at)?),
-            }
+            return Ok(());
+        };
+        let Some(count) = image.count(table)? else { return Ok(()) };
+        out.push(b'[');
+        for occurrence in 0..count {
+            at[depth] = occurrence as u32;
+            out.raw(if occurrence > 0 { "," } else { "" });
+            let start = out.len();
+            self.field(out, image, index, depth + 1, &at)?;
+            out.raw(if out.len() == start { "null" } else { "" });
         }
+        out.push(b']');
         Ok(())
     }
 
@@ -381,6 +397,7 @@ fn member_if_any(
 }
 
 /// A source's value, in a script's forms.
+#[inline(always)]
 pub fn write_sent(out: &mut Vec<u8>, ty: &Type, value: Value<'_>) {
     match value {
         Value::Bytes(bytes) => out.quoted(|out| write_hex(out, bytes)),
