@@ -49,3 +49,10 @@ impl Checkpoint {
         serde_json::from_slice(bytes).map_err(unreadable)
     }
 }
+
+#[test]
+fn what_version_1_stored_opens_whole() {
+    let stored = r#"{"version":1,"batch":9,"source":{"any":[1]},"split":{"transaction":"7:8","messages":5}}"#;
+    let checkpoint = Checkpoint::parse(stored.as_bytes()).unwrap();
+    assert_eq!(serde_json::to_string(&checkpoint).unwrap(), stored);
+}

@@ -48,3 +48,10 @@ impl Position for Mark {
 
     fn confirm(self: Arc<Self>) {}
 }
+
+#[test]
+fn what_version_1_stored_opens_whole() {
+    let stored = r#"{"file":{"end":{"offset":90,"count":3},"checksum":7,"oldest_open":{"offset":30,"count":1},"block_left":4,"is_cut":true}}"#;
+    let mark = Mark::parse(serde_json::from_str(stored).unwrap()).unwrap();
+    assert_eq!(mark.to_json().unwrap().get(), stored);
+}

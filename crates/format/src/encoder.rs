@@ -1,4 +1,4 @@
-//! From a record to the messages that tell it.
+//! The sink's encoder: a plan for each table shape, dead letters, and transaction headers.
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
@@ -6,16 +6,15 @@ use std::sync::Arc;
 
 use waybill_core::calendar::now_micros;
 use waybill_core::{
-    Change, Draft, Encoder, Error, Header, Message, Op, Outbox, Record, Result, Row, Table,
-    Transaction, Value, Values,
+    Change, Draft, Encoder, Error, Message, Outbox, Record, Result, Table, Transaction, Values,
 };
 
-use crate::debezium::Event;
 use crate::headers::{Described, HeaderValue};
 use crate::json::{JsonBuffer, render};
-use crate::plan::{Plan, Strictness, replica_identity_fix};
+use crate::plan::{Plan, Strictness};
+use crate::teller::{Teller, copy_headers, entry_type, is_numbered, number};
 use crate::topic::TakenTopics;
-use crate::{Format, Layout, OnTruncate, plain};
+use crate::{Layout, plain};
 
 const MOST_WARNINGS: usize = 10_000;
 
@@ -211,168 +210,5 @@ impl Encoder for RecordEncoder {
         if let Some(mut draft) = outbox.amend_last().filter(|_| self.last_is_numbered) {
             draft.header_with("waybill.count", |out| out.int(count));
         }
-    }
-}
-
-fn is_numbered(layout: &Layout, change: &Change) -> bool {
-    layout.transaction_headers && !change.op.is_snapshot()
-}
-
-fn entry_type(op: Op) -> &'static str {
-    match op {
-        Op::Insert => "PT",
-        Op::Update => "UP",
-        Op::Delete => "DL",
-        Op::Truncate => "CR",
-        Op::Read(_) => "RR",
-    }
-}
-
-fn number(draft: &mut Draft<'_>, transaction: &Transaction, sequence: u64) {
-    draft.header("waybill.txn", Some(transaction.id.as_bytes()));
-    draft.header_with("waybill.seq", |out| out.int(sequence));
-}
-
-fn copy_headers(draft: &mut Draft<'_>, headers: &[Header]) {
-    headers.iter().for_each(|header| draft.header(&header.key, header.value.as_deref()));
-}
-
-/// Writes the one to three messages of one change.
-struct Teller<'a> {
-    layout: &'a Layout,
-    plan: &'a mut Plan,
-    change: &'a Change,
-    outbox: &'a mut Outbox,
-    /// Messages of the transaction so far.
-    told: u64,
-}
-
-/// In a key change, the header that names the other key, and the row that has it.
-type OtherKey<'a> = Option<(&'static str, Row<'a>)>;
-
-impl<'a> Teller<'a> {
-    fn tell(&mut self, before: Option<Row<'a>>, after: Option<Row<'a>>) -> Result<()> {
-        let change = self.change;
-        let event = Event { change, op: change.op, before, after };
-        match (change.op, before, after) {
-            (Op::Truncate, ..) => self.truncate(event),
-            (Op::Delete, ..) => self.delete(event, None),
-            (Op::Update, Some(old), Some(new)) if self.changes_key(old, new) => {
-                let delete = Event { op: Op::Delete, after: None, ..event };
-                self.delete(delete, Some(("__debezium.newkey", new)))?;
-                let insert = Event { op: Op::Insert, before: None, ..event };
-                self.message(insert, true, Some(("__debezium.oldkey", old)))
-            }
-            (Op::Update | Op::Insert | Op::Read(_), ..) => self.message(event, true, None),
-        }
-    }
-
-    /// Compares what would be written: 0.0 and -0.0 are equal but differ, and NaN is the reverse.
-    fn changes_key(&self, old: Row<'_>, new: Row<'_>) -> bool {
-        self.plan.key.iter().any(|field| match (old.get(field.index), new.get(field.index)) {
-            (old, _) if !old.is_known() => false,
-            (old @ (Value::Float32(_) | Value::Float64(_) | Value::List(_)), new) => {
-                let json = |value| render(|out| plain::write_value(out, &field.column.ty, value));
-                json(old) != json(new)
-            }
-            (old, new) => old != new,
-        })
-    }
-
-    fn delete(&mut self, event: Event<'a>, other_key: OtherKey<'a>) -> Result<()> {
-        if self.plan.envelope.is_some() {
-            self.message(event, true, other_key)?;
-        }
-        if self.plan.key.is_empty() { Ok(()) } else { self.message(event, false, other_key) }
-    }
-
-    fn truncate(&mut self, event: Event<'a>) -> Result<()> {
-        let Change { table, transaction, .. } = self.change;
-        let what = format!("table `{table}` was truncated in transaction {}", transaction.id);
-        match self.layout.truncate {
-            OnTruncate::Log => {
-                tracing::warn!(
-                    "{what}; its topic keeps the old rows (`truncate: record` tells consumers)"
-                );
-                Ok(())
-            }
-            OnTruncate::Halt => {
-                Err(Error::stop(format!("{what}, and the sink has `truncate: halt`"))
-                    .fix("see to the consumers, then set `truncate: log` or `truncate: record`"))
-            }
-            OnTruncate::Record => self.message(event, self.plan.envelope.is_some(), None),
-        }
-    }
-
-    fn message(
-        &mut self,
-        event: Event<'a>,
-        has_value: bool,
-        other_key: OtherKey<'a>,
-    ) -> Result<()> {
-        let Self { layout, change, .. } = *self;
-        let Plan { topic, key, value, headers, envelope, table } = &mut *self.plan;
-        let unions = layout.format == Format::IbmJson;
-        let row = event.after.or(event.before);
-        let key_row = row.filter(|_| !key.is_empty());
-        if let Some(field) =
-            key_row.and_then(|row| key.iter().find(|f| !row.get(f.index).is_known()))
-        {
-            if change.spot.is_some() {
-                return Err(Error::bad_record(format!(
-                    "it lacks its key column `{}`",
-                    field.column.name
-                )));
-            }
-            let message = format!("the log does not hold its key column `{}`", field.column.name);
-            return Err(Error::bad_record(message).fix(format!(
-                "choose a `key` that the log holds (for later changes: {})",
-                replica_identity_fix(table)
-            )));
-        }
-
-        let mut draft = self.outbox.begin(topic, change.transaction.time.div_euclid(1000));
-        match (key_row, &*envelope) {
-            (Some(row), Some(envelope)) => draft.field_with(|out| envelope.write_key(out, row)),
-            (Some(row), None) => draft.field_with(|out| plain::write_row(out, key, row, unions)),
-            (None, _) => draft.field(None),
-        }
-        match (&mut *envelope, row) {
-            (Some(envelope), _) if has_value => {
-                draft.field_with(|out| envelope.write_value(out, event, now_micros()));
-            }
-            (None, Some(row)) if has_value => {
-                draft.field_with(|out| plain::write_row(out, value, row, unions));
-            }
-            _ => draft.field(None),
-        }
-
-        copy_headers(&mut draft, &change.headers);
-        // The new row of a key change is an insert in the envelope, and an update here.
-        let entry_type = entry_type(if event.op == Op::Insert { change.op } else { event.op });
-        headers.write(&mut draft, change, entry_type, row, &[]);
-        if let Some(envelope) = envelope {
-            if let Some((name, other)) = other_key {
-                draft.header_with(name, |out| envelope.write_header_key(out, other));
-            }
-            if let Some(row) = row.filter(|_| has_value) {
-                envelope.write_exact_header(&mut draft, row);
-            }
-        } else if event.op == Op::Truncate && !headers.has_entry_type() {
-            // Nothing else would tell this message from a stray null.
-            draft.header(&format!("{}A_ENTTYP", layout.kcop.prefix), Some(entry_type.as_bytes()));
-        }
-        if let Some(after) = event.after.filter(|_| change.op == Op::Update) {
-            let unchanged = value.iter().filter(|f| matches!(after.get(f.index), Value::Unchanged));
-            let names: Vec<_> = unchanged.map(|field| field.column.name.as_str()).collect();
-            if !names.is_empty() {
-                draft.header("waybill.unchanged", Some(names.join(",").as_bytes()));
-            }
-        }
-        self.told += 1;
-        if is_numbered(layout, change) {
-            number(&mut draft, &change.transaction, self.told);
-        }
-        Ok(())
     }
 }

@@ -13,6 +13,7 @@ pub mod line;
 pub mod plain;
 mod plan;
 pub mod properties;
+mod teller;
 #[cfg(test)]
 mod tests;
 pub mod text;

@@ -194,3 +194,14 @@ mod tests {
         assert_eq!(Progress::new(ledger, lsn).mark().to_json().unwrap().get(), stored);
     }
 }
+
+#[test]
+fn what_version_1_stored_opens_whole() {
+    let stored = concat!(
+        r#"{"lsn":"1/2A","postgres":{"system":"7001","timeline":2,"database":"shop","slot":"waybill_shop","#,
+        r#""publications":[16400,16401],"newest_table":16390,"tables":{"16390":16402},"snapshot":{"16390":"#,
+        r#"{"live":true,"streamed":true,"repeats":false,"after":{"order":"id:23:0","key":["7"]}}}}}"#
+    );
+    let (ledger, lsn) = parse(serde_json::from_str(stored).unwrap()).unwrap();
+    assert_eq!(Progress::new(ledger, lsn).to_json().unwrap(), stored);
+}

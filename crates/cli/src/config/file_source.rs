@@ -36,6 +36,12 @@ pub fn read(
     let follow = reader.boolean(section.get("follow")).unwrap_or_default();
     let encoding = encoding(reader, &section);
     let layout = match (section.get("copybook"), steps) {
+        (Some(node), Steps::Script(script)) if script.record_size().is_some() => {
+            reader
+                .problems
+                .push(node.warning("this has no effect: the script describes the records"));
+            RecordLayout::Script
+        }
         (Some(node), _) => RecordLayout::Copybook(copybook(reader, node)?),
         (None, Steps::None) => RecordLayout::Nothing,
         (None, _) => RecordLayout::Script,

@@ -1,13 +1,13 @@
 //! The source, the targets, and the key of each.
 
-use waybill_core::{Located, Place, Problem, near_miss};
+use waybill_core::{Place, Problem, near_miss};
 use waybill_format::check_topic_name;
 
 use super::Checker;
-use super::names::{is_named, lacks_field};
-use crate::description::{Description, Shape};
-use crate::program::{Layout, Operand, Target};
-use crate::syntax::{DatastoreCommand, DescribedBy, Name, Reference};
+use super::names::is_named;
+use crate::description::Shape;
+use crate::program::Target;
+use crate::syntax::{DatastoreCommand, DescribedBy, Name};
 use crate::url::{FORM, KafkaUrl, Suffix};
 
 const SOURCE_KINDS: [&str; 6] = ["UTSCDC", "IMSCDC", "VSAMCDC", "ORACLECDC", "BINARY", "JSON"];
@@ -294,143 +294,5 @@ impl<'a> Checker<'a> {
             has_tombstones,
             layouts,
         });
-    }
-
-    fn layout(
-        &mut self,
-        target: &DatastoreCommand,
-        url: Option<&Located<KafkaUrl>>,
-        index: usize,
-    ) -> Layout {
-        let description = &self.descriptions[index];
-        let own = self.syntax.descriptions.get(index).and_then(|command| command.key.as_ref());
-        let declared =
-            target.key.as_ref().and_then(|key| self.target_key(key, index)).or_else(|| {
-                // Its mistakes have been reported.
-                Some(own?.iter().filter_map(|part| key_part(description, part).ok()).collect())
-            });
-        let is_key_declared = declared.is_some();
-        let key = declared.unwrap_or_else(|| {
-            description.primary_key.iter().copied().map(Operand::Field).collect()
-        });
-
-        let Some(url) = url else {
-            return Layout { description: index, topic: String::new(), key, is_key_declared };
-        };
-        if url.value.is_generic() {
-            let fix =
-                "give the description a `TOPIC` of letters, digits, dots, underscores and hyphens";
-            self.note(
-                check_topic_name(&description.alias.with(description.topic.clone()))
-                    .map_err(|problem| problem.fix(fix)),
-            );
-        }
-        let from_segments = self
-            .source
-            .descriptions
-            .iter()
-            .any(|&index| self.descriptions[index].segment.is_some());
-        let is_settled =
-            matches!(description.form, Shape::Columns | Shape::Copybook(_) | Shape::Table(Some(_)));
-        if matches!(url.value.suffix, Suffix::Key | Suffix::RootKey)
-            && key.is_empty()
-            && !is_key_declared
-            && is_settled
-            && !from_segments
-        {
-            let warning = url.warning(format!(
-                "`{}` has no key, so its messages get none",
-                description.alias.value
-            ));
-            self.problems.push(warning.fix("add `KEY IS` to the description or the target"));
-        }
-        Layout {
-            description: index,
-            topic: url.value.topic_for(&description.topic),
-            key,
-            is_key_declared,
-        }
-    }
-
-    /// What a datastore's `KEY IS` says of one of its descriptions, if anything.
-    fn target_key(&mut self, key: &[Reference], index: usize) -> Option<Vec<Operand>> {
-        let description = &self.descriptions[index];
-        let is_for_another = |part: &&Reference| {
-            part.qualifiers.first().is_some_and(|first| {
-                !is_named(first, &description.alias)
-                    && self.descriptions.iter().any(|other| is_named(first, &other.alias))
-            })
-        };
-        let parts: Vec<_> = key.iter().filter(|part| !is_for_another(part)).collect();
-        parts.iter().any(|part| key_part(description, part).is_ok()).then(|| {
-            // A name that no description has is reported once, for the datastore.
-            let exists = |part: &&Reference| {
-                self.descriptions.iter().any(|other| key_part(other, part).is_ok())
-            };
-            let parts: Vec<_> = parts.into_iter().filter(exists).collect();
-            parts.into_iter().filter_map(|part| self.key_part(description, part)).collect()
-        })
-    }
-
-    /// Reports the parts of a key that none of these descriptions has.
-    fn refuse_strangers(&mut self, key: &[Reference], descriptions: &[usize]) {
-        let all = || descriptions.iter().map(|&index| &self.descriptions[index]);
-        for part in
-            key.iter().filter(|part| all().all(|description| key_part(description, part).is_err()))
-        {
-            self.problems.push(match descriptions {
-                [] if self.source.takes_any_table => continue,
-                &[only] => key_part(&self.descriptions[only], part)
-                    .err()
-                    .unwrap_or_else(|| part.name.error("unknown field")),
-                _ => {
-                    let problem = part.name.error(format!(
-                        "no description of this datastore has a field `{}`",
-                        part.name.value
-                    ));
-                    problem.suggest(
-                        &part.name.value,
-                        all().flat_map(|description| description.names()),
-                    )
-                }
-            });
-        }
-    }
-
-    fn key_part(&mut self, description: &Description, part: &Reference) -> Option<Operand> {
-        let operand = self.note(key_part(description, part))?;
-        if matches!((&operand, &description.form), (Operand::Missing(_), Shape::Table(Some(_)))) {
-            self.note_absent(lacks_field(description, &part.name));
-        }
-        Some(operand)
-    }
-}
-
-fn key_part(description: &Description, part: &Reference) -> Result<Operand, Problem> {
-    let name = &part.name;
-    let groups = match part.qualifiers.split_first() {
-        Some((first, groups)) if is_named(first, &description.alias) => groups,
-        _ => &part.qualifiers,
-    };
-    match (&description.find(groups, &name.value)[..], &description.form) {
-        ([], Shape::Spoiled) => Ok(Operand::Missing(name.value.clone())),
-        ([], Shape::Table(_)) if groups.is_empty() => Ok(Operand::Missing(name.value.clone())),
-        ([], _) => Err(lacks_field(description, name)),
-        (&[field], _)
-            if description.fields[field].dimensions.is_empty()
-                && part.subscripts.is_empty()
-                && !part.is_before =>
-        {
-            Ok(Operand::Field(field))
-        }
-        ([_], _) => Err(name
-            .error("a key's field cannot repeat, or have a subscript or @BEFORE")
-            .fix("build this key with SETURLKEY")),
-        _ => Err(name
-            .error(format!(
-                "`{}` has several fields named `{}`",
-                description.alias.value, name.value
-            ))
-            .fix("write group.field")),
     }
 }

@@ -3,6 +3,7 @@
 mod body;
 mod calls;
 mod datastores;
+mod keys;
 mod names;
 mod options;
 

@@ -1,4 +1,4 @@
-//! Writing a target's message: topic, key, JSON and headers.
+//! A message's key and its JSON.
 
 use waybill_core::calendar::{MICROS_PER_DAY, MICROS_PER_SECOND};
 use waybill_core::{Error, Op, Type, Value};
@@ -8,147 +8,22 @@ use waybill_format::text::{self, Fraction};
 
 use super::evaluate::Route;
 use super::image::Subscripts;
-use super::mapping::{Mapped, Paired};
+use super::mapping::Mapped;
 use super::{Outcome, Run};
-use crate::description::{Kind, Segment, are_alike};
+use crate::description::{Kind, Segment};
 use crate::functions::store_clock;
 use crate::program::{Layout, Metadata, Operand, Options};
 use crate::url::Suffix;
 use crate::value::{self, Val, write_hex};
 
-const FIRST: Subscripts = [0; _];
+pub const FIRST: Subscripts = [0; _];
 
-impl<'a> Run<'a> {
-    /// The target's description at `position`, or else the one that suits the record.
-    pub fn layout(&self, target: usize, position: Option<usize>) -> Outcome<&'a Layout> {
-        let (script, current) = (self.script, &self.current);
-        let target = &script.program.targets[target];
-        let alias = |layout: &Layout| &script.descriptions[layout.description].alias.value;
-        let own = &current.description.alias.value;
-        let layouts = || target.layouts.iter();
-        let is_of_source = |layout: &Layout| {
-            script.program.source.descriptions.iter().any(|&index| {
-                script.descriptions[index].alias.value.eq_ignore_ascii_case(alias(layout))
-            })
-        };
-        let found = (position.map(|position| &target.layouts[position]))
-            .or_else(|| layouts().find(|layout| layout.description == current.index))
-            .or_else(|| layouts().find(|layout| alias(layout).eq_ignore_ascii_case(own)))
-            // The only one suits any record, unless it is that of another kind of source record.
-            .or_else(|| {
-                layouts().next().filter(|only| target.layouts.len() == 1 && !is_of_source(only))
-            });
-        let error = || {
-            Error::bad_record(format!("`{}` has no description `{own}`", target.alias))
-                .fix("name one as the second argument")
-        };
-        Ok(found.ok_or_else(error)?)
-    }
-
-    /// `current` supplies the new row, or the old one of a delete.
-    pub fn write(
-        &mut self,
-        target: usize,
-        layout: &'a Layout,
-        current: &[Paired<'a>],
-        before: Option<&[Paired<'a>]>,
-    ) -> Outcome<()> {
-        let described = self.described_columns()?;
-        let (script, change, no_route) = (self.script, self.change, Route::default());
-        let route = self.routes.iter().find(|route| route.target == target).unwrap_or(&no_route);
-        let (index, declared) = (layout.description, &script.program.targets[target]);
-        let mapped = |sources| Mapped {
-            target,
-            index,
-            description: &script.descriptions[index],
-            assigned: &self.assigned,
-            sources,
-        };
-        let writer = Writer {
-            run: self,
-            layout,
-            options: &script.program.options,
-            labels: &script.program.labels[index],
-            current: mapped(current),
-        };
-
-        let url = route.url.as_ref().unwrap_or(&declared.url.value);
-        let key = writer.key(url.suffix, route)?;
-        let mut value = self.state.buffer.take();
-        value.clear();
-        let is_tombstone = declared.has_tombstones && change.op == Op::Delete;
-        if is_tombstone && key.is_none() {
-            return Err(Error::bad_record("its tombstone would have no key")
-                .fix("add `KEY IS`")
-                .into());
-        } else if !is_tombstone {
-            writer.message(&mut value, before.map(mapped))?;
-        }
-        let unchanged = writer.unchanged();
-
-        let start = self.outbox.mark();
-        let own_topic =
-            route.url.as_ref().map(|url| url.topic_for(&script.descriptions[index].topic));
-        own_topic.iter().try_for_each(|topic| crate::functions::check_topic(topic))?;
-        let topic = own_topic.as_ref().unwrap_or(&layout.topic);
-        let mut draft = self
-            .outbox
-            .begin(topic, change.transaction.time.div_euclid(1000))
-            .in_partition(url.partition());
-        draft.field(key.as_deref());
-        draft.field((!is_tombstone).then_some(&value[..]));
-        self.state.sink.write_headers(&mut draft, change, self.values, &described)?;
-        for (name, value) in &route.headers {
-            match value {
-                Val::Unknown(_) => {}
-                Val::Null => draft.header(name, None),
-                value => draft.header_with(name, |out| value.write(out)),
-            }
-        }
-        unchanged
-            .iter()
-            .for_each(|names| draft.header("waybill.unchanged", Some(names.as_bytes())));
-        self.written += 1;
-        self.state.sink.number_change(&mut draft, change, self.written);
-        drop(draft);
-        self.state.buffer.replace(value);
-        self.spend(self.outbox.mark().offset() - start.offset())
-    }
-
-    /// The fields that the sink wants as headers, where only the script can read them.
-    fn described_columns(&mut self) -> Outcome<Vec<(String, Option<Vec<u8>>)>> {
-        let names = self
-            .change
-            .table
-            .holds_records
-            .then(|| self.state.sink.header_fields(&self.change.table))
-            .transpose()?;
-        let description = self.current.description;
-        let read = |name: String| {
-            let is_it = |&field: &usize| {
-                are_alike(description.name_of(field), &name)
-                    && description.fields[field].dimensions.is_empty()
-            };
-            let field = (1..description.fields.len()).find(is_it).ok_or_else(|| {
-                Error::stop(format!(
-                    "`{}` has no field `{name}` for the sink's header",
-                    description.alias.value
-                ))
-                .fix("correct `kcop` or `headers`")
-            })?;
-            let value = self.current.read(field, &FIRST)?;
-            Ok((name, (value != Val::Null).then(|| value.bytes().into())))
-        };
-        names.into_iter().flatten().map(read).collect()
-    }
-}
-
-struct Writer<'r, 'a> {
-    run: &'r Run<'a>,
-    layout: &'a Layout,
-    options: &'a Options,
-    labels: &'a [String],
-    current: Mapped<'r, 'a>,
+pub struct Writer<'r, 'a> {
+    pub run: &'r Run<'a>,
+    pub layout: &'a Layout,
+    pub options: &'a Options,
+    pub labels: &'a [String],
+    pub current: Mapped<'r, 'a>,
 }
 
 impl<'r, 'a> Writer<'r, 'a> {
@@ -156,7 +31,7 @@ impl<'r, 'a> Writer<'r, 'a> {
         self.run.script.descriptions[self.run.binding.description?].segment.as_ref()
     }
 
-    fn key(&self, suffix: Suffix, route: &Route<'_>) -> Outcome<Option<Vec<u8>>> {
+    pub fn key(&self, suffix: Suffix, route: &Route<'_>) -> Outcome<Option<Vec<u8>>> {
         let parts: Vec<Val<'_>> = match (suffix, self.segment()) {
             (suffix, _) if suffix != Suffix::SetKey && route.key.is_some() => {
                 return Err(Error::bad_record(
@@ -210,7 +85,7 @@ impl<'r, 'a> Writer<'r, 'a> {
         Ok(Some(key).filter(|key| !key.is_empty()))
     }
 
-    fn unchanged(&self) -> Option<String> {
+    pub fn unchanged(&self) -> Option<String> {
         let members = self.current.description.fields[0]
             .members
             .iter()
@@ -225,7 +100,7 @@ impl<'r, 'a> Writer<'r, 'a> {
         (!names.is_empty()).then(|| names.join(","))
     }
 
-    fn message(&self, out: &mut Vec<u8>, before: Option<Mapped<'r, 'a>>) -> Outcome<()> {
+    pub fn message(&self, out: &mut Vec<u8>, before: Option<Mapped<'r, 'a>>) -> Outcome<()> {
         out.push(b'{');
         for (member, label) in &self.options.metadata {
             member_if_any(out, label, |out| self.metadata(out, *member))?;

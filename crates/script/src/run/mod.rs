@@ -10,6 +10,7 @@ mod image;
 mod ims;
 mod mapping;
 mod message;
+mod send;
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};

@@ -6,6 +6,7 @@ mod parameters;
 mod parser;
 mod scanner;
 mod statements;
+mod stores;
 
 use waybill_core::{Decimal, Located, Place};
 
