@@ -6,7 +6,7 @@
 //! commit that succeeded after a doubtful request also retires the producer: the new epoch of its
 //! successor voids the stray copy.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -26,9 +26,11 @@ use crate::errors::{Connections, REQUEST_TIMEOUT, classify, from_code, unreachab
 
 const DEFAULT_DELIVERY_TIMEOUT_MILLIS: usize = 30_000;
 const SHORTEST_TIME_LIMIT: Duration = Duration::from_secs(1);
-/// Brokers finish a commit after answering it. A transaction that begins sooner is refused, and
-/// librdkafka then waits 20 ms.
-const SETTLE: Duration = Duration::from_micros(400);
+/// How long librdkafka waits when the brokers refuse a transaction for beginning too soon.
+const REFUSAL_BACKOFF: Duration = Duration::from_millis(20);
+const SETTLE_POLL: Duration = Duration::from_micros(200);
+/// Marks the checkpoint's delivery report.
+const CHECKPOINT: usize = 1;
 
 pub struct Producer {
     inner: ThreadedProducer<Reports>,
@@ -38,7 +40,8 @@ pub struct Producer {
     began: Option<Instant>,
     sent: u64,
     commits: u64,
-    settled_at: Instant,
+    /// The checkpoint topic, and when the last commit succeeded.
+    last_commit: Option<(String, Instant)>,
     /// Why this producer must not begin another transaction.
     retired: Option<Error>,
 }
@@ -62,7 +65,7 @@ impl Producer {
                 began: None,
                 sent: 0,
                 commits: 0,
-                settled_at: Instant::now(),
+                last_commit: None,
                 retired: None,
             };
             if producer.initialise(settings, stop)? {
@@ -113,17 +116,17 @@ impl Producer {
             payload: message.value,
             timestamp: Some(message.timestamp_millis),
             headers,
-            delivery_opaque: (),
+            delivery_opaque: 0,
         })
     }
 
     /// A refused record does not fail the transaction by itself, so every refusal is handled here.
-    pub fn produce(&mut self, mut record: BaseRecord<'_, [u8], [u8]>) -> Result<()> {
+    fn produce(&mut self, mut record: BaseRecord<'_, [u8], [u8], usize>) -> Result<()> {
         if self.began.is_none() {
             self.retired.clone().map_or(Ok(()), Err)?;
             self.inner.begin_transaction().map_err(|error| self.explain(&error))?;
             self.began = Some(Instant::now());
-            std::thread::sleep(self.settled_at.saturating_duration_since(Instant::now()));
+            self.await_last_commit();
         }
         loop {
             match self.inner.send(record) {
@@ -142,7 +145,24 @@ impl Producer {
         Ok(())
     }
 
-    pub fn commit(&mut self) -> Result<()> {
+    /// Brokers finish a commit after answering it, and refuse the next transaction until they have.
+    /// Watching the checkpoint become stable takes a fraction of the wait that a refusal costs.
+    fn await_last_commit(&self) {
+        let Some((topic, committed)) = &self.last_commit else { return };
+        let checkpoint = self.reports().checkpoint_offset.load(Ordering::Acquire);
+        while let Some(left) = REFUSAL_BACKOFF.checked_sub(committed.elapsed()) {
+            match self.inner.client().fetch_watermarks(topic, 0, left) {
+                Ok((_, stable)) if stable <= checkpoint => std::thread::sleep(SETTLE_POLL),
+                _ => return,
+            }
+        }
+    }
+
+    /// Commits what was sent, together with a checkpoint.
+    pub fn commit(&mut self, topic: &str, key: &[u8], checkpoint: &[u8]) -> Result<()> {
+        self.produce(
+            BaseRecord::with_opaque_to(topic, CHECKPOINT).partition(0).key(key).payload(checkpoint),
+        )?;
         while !self.flush(100) {
             self.check_health()?;
         }
@@ -164,7 +184,7 @@ impl Producer {
         }
         self.began = None;
         self.commits += 1;
-        self.settled_at = Instant::now() + SETTLE;
+        self.last_commit = Some((topic.into(), Instant::now()));
         if !self.reports().ended_cleanly(self.commits) {
             self.retired = Some(Error::retry(
                 "a commit request had to be repeated, so the producer is replaced",
@@ -274,6 +294,7 @@ fn config(settings: &SinkSettings, time_limit: Duration, batch_bytes: usize) -> 
 struct Reports {
     connections: Connections,
     acknowledged: AtomicU64,
+    checkpoint_offset: AtomicI64,
     outcomes: Mutex<Outcomes>,
     transaction_ended: Condvar,
 }
@@ -325,12 +346,18 @@ impl ClientContext for Reports {
 }
 
 impl ProducerContext for Reports {
-    type DeliveryOpaque = ();
+    type DeliveryOpaque = usize;
 
-    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
-        let Err((error, record)) = result else {
-            self.acknowledged.fetch_add(1, Ordering::Release);
-            return;
+    fn delivery(&self, result: &DeliveryResult<'_>, mark: usize) {
+        let (error, record) = match result {
+            Ok(record) => {
+                if mark == CHECKPOINT {
+                    self.checkpoint_offset.store(record.offset(), Ordering::Release);
+                }
+                self.acknowledged.fetch_add(1, Ordering::Release);
+                return;
+            }
+            Err(failure) => failure,
         };
         let error = classify(error)
             .context(format!("Kafka did not take a record for topic `{}`", record.topic()));

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use rdkafka::producer::BaseRecord;
 use waybill_core::{Error, Opened, Outbox, Problem, Result, Resume, Sink, Stop};
 
 use crate::SinkSettings;
@@ -112,8 +111,7 @@ impl Sink for KafkaSink {
     fn commit(&mut self, checkpoint: &[u8]) -> Result<()> {
         let producer = self.producer.as_mut().ok_or_else(closed)?;
         let topic = CheckpointTopic::of(&self.settings);
-        let record = BaseRecord::to(&topic.name).partition(0).key(topic.key()).payload(checkpoint);
-        let committed = producer.produce(record).and_then(|()| producer.commit());
+        let committed = producer.commit(&topic.name, topic.key(), checkpoint);
         committed.map_err(|error| producer.interpret(error))
     }
 
