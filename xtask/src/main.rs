@@ -51,6 +51,7 @@ fn main() -> Result<()> {
                     "-D",
                     "warnings",
                 ])?;
+                lint_python()?;
             }
             install::postgres()?;
             install::kafka()?;
@@ -63,6 +64,17 @@ fn main() -> Result<()> {
                 .args(workloads))
         }
     }
+}
+
+fn lint_python() -> Result<()> {
+    let tools = install::python()?;
+    run(Command::new(tools.join("ruff")).args(["check", "--no-cache"]))?;
+    run(Command::new(tools.join("ruff")).args(["format", "--no-cache", "--check"]))?;
+    let source = ["examples", "crates/function/src"];
+    run(Command::new(tools.join("mypy"))
+        .args(["--strict", "--ignore-missing-imports", "--cache-dir"])
+        .arg(built("mypy"))
+        .args(source))
 }
 
 fn root() -> PathBuf {

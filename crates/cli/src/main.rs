@@ -1,22 +1,26 @@
 //! The `waybill` command: files in, wiring, and terminal output.
 
+mod admin;
+mod assembly;
 mod commands;
 mod config;
-mod local_sink;
+mod generator;
+mod inspection;
 mod report;
 mod signals;
+mod sinks;
 mod terminal;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{check, reset, run, tail};
+use crate::commands::{check, control, reset, run, tail};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Carries database changes into Kafka: each source transaction whole, and once.
+/// Carries database changes and events into Kafka: each source transaction whole, and once.
 #[derive(Parser)]
 #[command(name = "waybill", version)]
 #[command(
@@ -35,11 +39,14 @@ enum Command {
     Check(check::Arguments),
     /// Show the committed records of topics
     Tail(tail::Arguments),
+    /// Change what a running Kafka source reads
+    Control(control::Arguments),
     /// Drop a pipeline's slot, publications and checkpoint, so that it starts over
     Reset(reset::Arguments),
 }
 
 fn main() -> ExitCode {
+    waybill_function::run_helper_if_asked();
     let arguments = Arguments::parse();
     terminal::start_logging();
     // A thread that died must not leave the others running: a crash is always safe to resume from.
@@ -52,6 +59,7 @@ fn main() -> ExitCode {
         Command::Run(arguments) => run::run(&arguments),
         Command::Check(arguments) => check::check(&arguments),
         Command::Tail(arguments) => tail::tail(arguments),
+        Command::Control(arguments) => control::control(&arguments),
         Command::Reset(arguments) => reset::reset(&arguments),
     };
     outcome.map_or_else(report::Failure::report, |()| ExitCode::SUCCESS)

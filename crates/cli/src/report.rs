@@ -67,6 +67,12 @@ pub fn show(problems: &[Problem]) -> Result<(), Failure> {
     }
 }
 
+/// Shows a mistake in the arguments.
+pub fn mistake(problem: Problem) -> Failure {
+    terminal::say(&render(&problem));
+    Failure::Mistakes
+}
+
 fn render(problem: &Problem) -> String {
     let level = if problem.is_error() { Level::ERROR } else { Level::WARNING };
     let mut group = Group::with_title(level.primary_title(without_passwords(&problem.message)));

@@ -3,14 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Error, Position, Recovery, RowRef, Table, Values};
-
-/// Headers are ordered and may repeat. A value is bytes or null.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Header {
-    pub key: String,
-    pub value: Option<Vec<u8>>,
-}
+use crate::{Error, Header, Message, Position, Recovery, RowRef, Spot, Table, Values};
 
 /// What the changes of one source transaction, or of one snapshot, have in common.
 #[derive(Debug, Clone, Default)]
@@ -38,23 +31,6 @@ pub struct Author {
     pub user: Option<String>,
     pub job: Option<String>,
     pub program: Option<String>,
-}
-
-/// Where a record is in a file.
-#[derive(Debug, Clone)]
-pub struct Spot {
-    pub file: Arc<str>,
-    /// What the file is made of: lines, or records.
-    pub unit: &'static str,
-    /// From 1.
-    pub number: u64,
-    pub offset: u64,
-}
-
-impl fmt::Display for Spot {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} of {} (byte offset {})", self.unit, self.number, self.file, self.offset)
-    }
 }
 
 /// Where a snapshot row stands among its fellows.
@@ -108,17 +84,6 @@ pub struct Change {
     pub spot: Option<Spot>,
 }
 
-/// Bytes that waybill does not look into.
-#[derive(Debug, Clone, Default)]
-pub struct Message {
-    pub key: Option<Vec<u8>>,
-    pub value: Option<Vec<u8>>,
-    /// Event time, in microseconds since 1970.
-    pub time: i64,
-    pub headers: Vec<Header>,
-    pub spot: Option<Spot>,
-}
-
 /// What a source could not read. It keeps its place, so that `on_bad_record` can decide.
 #[derive(Debug, Clone)]
 pub struct BadRecord {
@@ -163,8 +128,16 @@ impl Record {
     pub fn transaction(&self) -> Option<&Transaction> {
         match self {
             Self::Change(change) => Some(&change.transaction),
-            Self::Message(_) => None,
+            Self::Message(message) => message.told()?.transaction.as_deref(),
             Self::Bad(bad) => bad.transaction.as_deref(),
+        }
+    }
+
+    pub fn headers(&self) -> &[Header] {
+        match self {
+            Self::Change(change) => &change.headers,
+            Self::Message(message) => &message.headers,
+            Self::Bad(_) => &[],
         }
     }
 }
@@ -216,6 +189,8 @@ pub enum Reading {
 /// Records and commits, in source order. A large transaction spans several batches.
 #[derive(Default)]
 pub struct Batch {
+    /// Which of the pipeline's sources it is from.
+    pub source: usize,
     pub entries: Vec<Entry>,
     pub values: Values,
     pub progress: Option<ReadProgress>,
@@ -230,8 +205,8 @@ impl Batch {
     #[inline]
     pub fn push(&mut self, record: Record) {
         self.other_bytes += match &record {
-            Record::Change(_) => 0,
-            Record::Message(message) => message.value.as_ref().map_or(0, Vec::len),
+            Record::Change(change) => change.headers.iter().map(Header::size).sum(),
+            Record::Message(message) => message.size(),
             Record::Bad(bad) => bad.data.len(),
         };
         self.entries.push(Entry::Record(record));
@@ -245,6 +220,17 @@ impl Batch {
     pub fn is_full(&self) -> bool {
         self.values.size() + self.other_bytes + self.entries.len() * size_of::<Entry>()
             >= Self::FULL_BYTES
+    }
+
+    /// Takes what follows the last commit, if there is a commit and something follows it.
+    pub fn split_off_open(&mut self) -> Option<Self> {
+        let whole = 1 + self.entries.iter().rposition(|entry| matches!(entry, Entry::Commit(_)))?;
+        (whole < self.entries.len()).then(|| Self {
+            source: self.source,
+            entries: self.entries.split_off(whole),
+            values: self.values.clone(),
+            ..Self::default()
+        })
     }
 
     pub fn clear(&mut self) {

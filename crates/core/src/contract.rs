@@ -3,12 +3,13 @@
 //! Every call blocks. A source, its steps and the encoder share one thread and the sink has
 //! another, so the next commit is prepared while the last one completes.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::value::RawValue;
 
-use crate::{Batch, Error, Outbox, Outgoing, Record, Result, Stop, Values};
+use crate::{Batch, Error, Message, Outbox, Outgoing, Record, Result, Stop, Values};
 
 /// A point between two source transactions. One is made for each, so making it must be cheap.
 pub trait Position: Send + Sync {
@@ -18,7 +19,29 @@ pub trait Position: Send + Sync {
     /// The sink has committed everything up to here, so the source may let go of it. Called on
     /// the sink's thread, only for the last position of a commit, and must not block.
     fn confirm(self: Arc<Self>);
+
+    /// Adds what is to be committed along with this position. Called as `confirm` is, ahead of it.
+    fn attach(&self, _: &mut Commit) {}
+
+    /// Turns down the transaction that ends here, if whoever sent it is waiting to hear why. It
+    /// must lie within one batch.
+    fn refuse(&self, _reason: &Error) -> bool {
+        false
+    }
 }
+
+/// What a sink's transaction holds besides messages.
+#[derive(Default)]
+pub struct Commit {
+    pub checkpoint: Vec<u8>,
+    /// State that is too large to write with every checkpoint. Each replaces the last of its name.
+    pub memos: Vec<(String, Vec<u8>)>,
+    /// Positions in a form that only a sink for the source's own system knows.
+    pub native: Vec<Box<dyn Any>>,
+}
+
+/// Gives the committed memos whose names start with a prefix.
+pub type Recall<'a> = &'a mut dyn FnMut(&str) -> Result<Vec<Vec<u8>>>;
 
 /// Where a source starts.
 #[derive(Debug, Clone, Copy)]
@@ -57,6 +80,11 @@ pub trait Source: Send {
     /// here and in every call until `close`.
     fn lease(&mut self, stop: &Stop) -> Result<Lease>;
 
+    /// Called ahead of `open`, if the sink keeps checkpoints.
+    fn recall(&mut self, _memos: Recall<'_>) -> Result<()> {
+        Ok(())
+    }
+
     fn open(&mut self, resume: Resume<&RawValue>) -> Result<()>;
 
     /// Appends what has arrived, waiting a moment if nothing has. What was appended ahead of an
@@ -67,9 +95,28 @@ pub trait Source: Send {
     fn close(&mut self);
 }
 
-/// Turns records into other records. Every commit must pass through, in its place.
+/// Finds row changes in the messages of a source that has none of its own.
+pub trait Decoder: Send {
+    /// Appends the changes that `message` completes, as one transaction named `id`. Those that await
+    /// a later message of the same `stream` are held. With no stream, none may.
+    fn decode(
+        &mut self,
+        stream: Option<usize>,
+        id: &str,
+        message: &Message,
+        batch: &mut Batch,
+    ) -> Result<()>;
+
+    /// The offset of the oldest message that is held in part.
+    fn oldest_held(&self, stream: usize) -> Option<u64>;
+
+    fn forget(&mut self, stream: usize);
+}
+
+/// Turns each message into any number of others.
 pub trait Step: Send {
-    fn apply(&mut self, input: &Batch, output: &mut Batch) -> Result<()>;
+    /// Returns an outcome for each message, in order. An error in one makes that a bad record.
+    fn apply(&mut self, messages: &[&Message], stop: &Stop) -> Result<Vec<Result<Vec<Message>>>>;
 }
 
 /// Turns records into the bytes that a sink sends. `earlier` counts the messages that the source
@@ -120,12 +167,17 @@ pub trait Sink: Send {
     /// Fences any earlier writer. A `patient` sink allows transactions as much time as it can.
     fn open(&mut self, stop: &Stop, patient: bool) -> Result<Opened>;
 
+    /// Answers a [`Recall`].
+    fn memos(&mut self, _prefix: &str, _: &Stop) -> Result<Vec<Vec<u8>>> {
+        Ok(Vec::new())
+    }
+
     /// Adds messages to the open transaction, beginning one if need be.
-    fn send(&mut self, messages: &Outbox) -> Result<()>;
+    fn send(&mut self, messages: &mut dyn Iterator<Item = Outgoing<'_>>) -> Result<()>;
 
     /// Commits what was sent together with the checkpoint. After an error nobody knows whether
     /// it did: only the checkpoint that the next `open` reads can tell.
-    fn commit(&mut self, checkpoint: &[u8]) -> Result<()>;
+    fn commit(&mut self, commit: &Commit) -> Result<()>;
 
     /// Discards what is not committed.
     fn close(&mut self);

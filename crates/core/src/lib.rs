@@ -7,23 +7,30 @@ mod contract;
 mod decimal;
 mod error;
 pub mod failpoint;
+mod message;
 mod outbox;
 mod pattern;
 mod problem;
+mod spot;
 mod stop;
 mod table;
 mod value;
 
 pub use batch::{
-    Author, BadRecord, Batch, Change, Entry, Header, Message, Op, ReadProgress, Reading, Record,
-    SnapshotMark, Spot, Transaction,
+    Author, BadRecord, Batch, Change, Entry, Op, ReadProgress, Reading, Record, SnapshotMark,
+    Transaction,
 };
-pub use contract::{Encoder, Flow, Gate, Lease, Opened, Position, Resume, Sink, Source, Step};
+pub use contract::{
+    Commit, Decoder, Encoder, Flow, Gate, Lease, Opened, Position, Recall, Resume, Sink, Source,
+    Step,
+};
 pub use decimal::Decimal;
 pub use error::{Error, Recovery, Result};
+pub use message::{Header, Message, Metadata, Notes, Told};
 pub use outbox::{Draft, Outbox, OutboxMark, Outgoing};
 pub use pattern::TablePattern;
 pub use problem::{Located, Place, Problem, Severity, SourceFile, near_miss};
+pub use spot::{Spot, Unit};
 pub use stop::Stop;
 pub use table::{Column, OldRow, Origin, Table, Type};
 pub use value::{Interval, List, ListMark, Row, RowRef, Value, Values};

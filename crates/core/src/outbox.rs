@@ -1,7 +1,7 @@
 //! Encoded messages, end to end in one buffer that can go to disk and come back as it is.
 //!
 //! ```text
-//! message = length:u32  timestamp:i64  partition:i32  topic  key  value  (header key, header value)*
+//! message = length:u32  timestamp:i64  partition:i32  outlet:u16  topic  key  value  (header key, header value)*
 //! field   = length:u32  bytes          a length of u32::MAX is null, as is a partition of -1
 //! ```
 
@@ -14,6 +14,8 @@ pub struct Outbox {
     bytes: Vec<u8>,
     /// Where the newest message starts.
     last: usize,
+    /// Which of the pipeline's sinks the next messages are for.
+    pub outlet: u16,
 }
 
 /// A point between two messages.
@@ -37,6 +39,7 @@ impl Outbox {
         self.bytes.extend_from_slice(&[0; LENGTH_BYTES]);
         self.bytes.extend_from_slice(&timestamp_millis.to_le_bytes());
         self.bytes.extend_from_slice(&ANY_PARTITION.to_le_bytes());
+        self.bytes.extend_from_slice(&self.outlet.to_le_bytes());
         let mut draft = Draft { outbox: self };
         draft.field(Some(topic.as_bytes()));
         draft
@@ -49,6 +52,7 @@ impl Outbox {
 
     /// Copies a message from another outbox.
     pub fn push(&mut self, message: &Outgoing<'_>) -> Draft<'_> {
+        self.outlet = message.outlet;
         let mut draft =
             self.begin(message.topic, message.timestamp_millis).in_partition(message.partition);
         draft.field(message.key);
@@ -70,7 +74,8 @@ impl Outbox {
     pub fn take_until(&mut self, mark: OutboxMark) -> Outbox {
         let mut rest = Vec::with_capacity(mark.end.max(self.bytes.len() - mark.end).min(1 << 20));
         rest.extend_from_slice(&self.bytes[mark.end..]);
-        let rest = Outbox { bytes: rest, last: self.last.saturating_sub(mark.end) };
+        let rest =
+            Outbox { bytes: rest, last: self.last.saturating_sub(mark.end), outlet: self.outlet };
         let mut taken = std::mem::replace(self, rest);
         taken.rewind(mark);
         taken
@@ -91,7 +96,7 @@ impl Outbox {
 
     /// Takes back what [`Outbox::as_bytes`] gave.
     pub fn from_bytes(bytes: Vec<u8>) -> Self {
-        Self { last: bytes.len(), bytes }
+        Self { last: bytes.len(), bytes, outlet: 0 }
     }
 
     /// Bytes of memory held, used or not.
@@ -161,6 +166,7 @@ impl Drop for Draft<'_> {
 /// One message of an [`Outbox`].
 #[derive(Debug, Clone, Copy)]
 pub struct Outgoing<'a> {
+    pub outlet: u16,
     pub topic: &'a str,
     pub timestamp_millis: i64,
     pub partition: Option<i32>,
@@ -173,8 +179,10 @@ impl<'a> Outgoing<'a> {
     #[inline]
     fn parse(bytes: &'a [u8]) -> Option<Self> {
         let (timestamp, rest) = bytes.split_first_chunk()?;
-        let (partition, mut rest) = rest.split_first_chunk()?;
+        let (partition, rest) = rest.split_first_chunk()?;
+        let (outlet, mut rest) = rest.split_first_chunk()?;
         Some(Self {
+            outlet: u16::from_le_bytes(*outlet),
             timestamp_millis: i64::from_le_bytes(*timestamp),
             partition: Some(i32::from_le_bytes(*partition))
                 .filter(|&partition| partition != ANY_PARTITION),

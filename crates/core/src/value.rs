@@ -72,7 +72,7 @@ enum Slot {
 }
 
 /// Storage for rows. A source appends the cells of a row, then calls [`Values::end_row`].
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Values {
     cells: Vec<Slot>,
     nested: Vec<Slot>,

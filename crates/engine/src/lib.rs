@@ -2,7 +2,7 @@
 //!
 //! ```text
 //!  reader thread                                    writer thread
-//!  source ─► steps ─► encoder ─► spool ─► queue ─►  sink.send … sink.commit(checkpoint)
+//!  source ─► graph ─► outlets ─► spool ─► queue ─►  sink.send … sink.commit(checkpoint)
 //!     ▲                                                               │
 //!     └──────────────────────── position.confirm ─────────────────────┘
 //! ```
@@ -18,7 +18,11 @@
 //! from memory looks cheaper, but an error from a commit does not prove that it failed.
 
 mod checkpoint;
+mod condition;
+mod graph;
+mod merge;
 mod metrics;
+mod outlet;
 mod pipeline;
 mod queue;
 mod reader;
@@ -28,6 +32,10 @@ mod spool;
 mod tests;
 mod writer;
 
+pub use condition::{Condition, TagTest};
+pub use graph::{Graph, Target, Vertex};
+pub use merge::Merged;
 pub use metrics::{Counter, Metrics};
+pub use outlet::{OnRefusal, Outlet};
 pub use pipeline::{OnBadRecord, OnLargeTransaction, Pipeline, Policy};
 pub use retry::Retries;

@@ -2,16 +2,15 @@
 
 use std::time::Duration;
 
-use waybill_core::{
-    Encoder, Error, Lease, ReadProgress, Recovery, Result, Resume, Sink, Source, Step, Stop,
-};
+use waybill_core::{Error, Lease, ReadProgress, Recovery, Result, Resume, Sink, Source, Stop};
 
 use crate::checkpoint::Checkpoint;
+use crate::outlet::Outlets;
 use crate::queue::Queue;
 use crate::reader::Reader;
 use crate::spool::Spool;
 use crate::writer::{Outcome, Tactic, Writer};
-use crate::{Metrics, Retries};
+use crate::{Graph, Metrics, Outlet, Retries};
 
 const LEASE_POLL: Duration = Duration::from_millis(250);
 
@@ -38,8 +37,8 @@ pub struct Policy {
 
 pub struct Pipeline {
     pub source: Box<dyn Source>,
-    pub steps: Vec<Box<dyn Step>>,
-    pub encoder: Box<dyn Encoder>,
+    pub graph: Graph,
+    pub outlets: Vec<Outlet>,
     pub sink: Box<dyn Sink>,
     pub policy: Policy,
     pub on_progress: Box<dyn FnMut(&ReadProgress)>,
@@ -120,6 +119,9 @@ impl Pipeline {
     ) -> Result<Outcome> {
         let opened = self.sink.open(stop, tactic == Tactic::Patient)?;
         retries.made_contact();
+        if !matches!(opened.checkpoint, Resume::Untracked) {
+            self.source.recall(&mut |prefix| self.sink.memos(prefix, stop))?;
+        }
         let mut checkpoint = None;
         self.source.open(match &opened.checkpoint {
             Resume::From(bytes) => {
@@ -129,18 +131,21 @@ impl Pipeline {
             Resume::Untracked => Resume::Untracked,
         })?;
 
-        self.encoder.start();
+        let encoders = self.graph.vertices.iter_mut().filter_map(|vertex| vertex.encoder.as_mut());
+        encoders
+            .chain(self.outlets.iter_mut().map(|outlet| &mut outlet.encoder))
+            .for_each(|encoder| encoder.start());
 
         let queue = Queue::default();
         let split = checkpoint.as_ref().and_then(|checkpoint| checkpoint.split.as_ref());
+        let spool = Spool::new(&queue, split.map(|split| split.transaction.clone()));
         let reader = Reader {
             source: &mut *self.source,
-            steps: &mut self.steps,
-            encoder: &mut *self.encoder,
-            gate: opened.gate,
+            graph: &mut self.graph,
+            outlets: Outlets::new(&mut self.outlets, opened.gate, spool),
             on_bad_record: self.policy.on_bad_record,
             on_progress: &mut *self.on_progress,
-            spool: Spool::new(&queue, split.map(|split| split.transaction.clone())),
+            stop: stop_reading,
         };
         let time_limit = opened.time_limit;
         let writer =
@@ -152,7 +157,7 @@ impl Pipeline {
                 queue.close();
                 outcome
             });
-            let read = reader.run(stop_reading);
+            let read = reader.run();
             queue.close();
             // The writer goes first: if it failed, what the reader found will be found again.
             match writing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))? {

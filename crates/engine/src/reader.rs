@@ -1,106 +1,139 @@
-//! The reader thread: from the source, through steps and encoder, into the spool.
+//! The reader thread: from the source, through the graph, into the spool.
 
 use waybill_core::{
-    Batch, Encoder, Entry, Error, Flow, Gate, Op, OutboxMark, ReadProgress, Record, Recovery,
-    Result, Source, Step, Stop, Values,
+    Batch, Entry, Error, Flow, Op, ReadProgress, Record, Recovery, Result, Source, Stop,
 };
 
-use crate::OnBadRecord;
-use crate::spool::Spool;
+use crate::graph::{Fate, Item};
+use crate::outlet::Outlets;
+use crate::{Graph, OnBadRecord, OnRefusal};
 
 pub struct Reader<'a> {
     pub source: &'a mut dyn Source,
-    pub steps: &'a mut [Box<dyn Step>],
-    pub encoder: &'a mut dyn Encoder,
-    pub gate: Option<Box<dyn Gate>>,
+    pub graph: &'a mut Graph,
+    pub outlets: Outlets<'a>,
     pub on_bad_record: OnBadRecord,
     pub on_progress: &'a mut dyn FnMut(&ReadProgress),
-    pub spool: Spool<'a>,
+    pub stop: &'a Stop,
+}
+
+/// What became of a source transaction so far.
+#[derive(PartialEq, Eq)]
+enum Standing {
+    Accepted,
+    /// Its sender has been told why.
+    Refused,
 }
 
 impl Reader<'_> {
     /// Reads until the source has finished. However it ends, what is whole goes to the writer.
-    pub fn run(mut self, stop: &Stop) -> Result<()> {
-        let read = self.read(stop);
-        read.and(self.spool.release(false))
+    pub fn run(mut self) -> Result<()> {
+        let read = self.read();
+        read.and(self.outlets.spool.release(false))
     }
 
-    fn read(&mut self, stop: &Stop) -> Result<()> {
-        let (mut batch, mut stepped) = (Batch::default(), Batch::default());
+    fn read(&mut self) -> Result<()> {
+        let mut batch = Batch::default();
         loop {
-            stop.check()?;
+            self.stop.check()?;
             batch.clear();
             let flow = self.source.read(&mut batch);
             if let Some(progress) = &batch.progress {
                 (self.on_progress)(progress);
             }
-            for step in self.steps.iter_mut() {
-                stepped.clear();
-                step.apply(&batch, &mut stepped)?;
-                std::mem::swap(&mut batch, &mut stepped);
-            }
-            self.encode(&batch)?;
+            self.spool(&batch)?;
             match flow? {
                 Flow::Finished => return Ok(()),
-                flow => self.spool.release(flow == Flow::Backlog)?,
+                flow => self.outlets.spool.release(flow == Flow::Backlog)?,
             }
         }
     }
 
-    fn encode(&mut self, batch: &Batch) -> Result<()> {
-        for entry in &batch.entries {
+    fn spool(&mut self, batch: &Batch) -> Result<()> {
+        let mut arrivals = self.graph.carry(batch, self.stop)?.into_iter().peekable();
+        let mut standing = Standing::Accepted;
+        for (index, entry) in batch.entries.iter().enumerate() {
+            while let Some((item, fate)) = arrivals.next_if(|(item, _)| item.entry == index) {
+                if standing == Standing::Accepted {
+                    standing = self.settle(item, fate, batch)?;
+                }
+            }
             match entry {
-                Entry::Record(record) => self.encode_record(record, &batch.values)?,
+                Entry::Record(Record::Change(change)) => {
+                    self.outlets.spool.open.truncates += u64::from(change.op == Op::Truncate)
+                }
+                Entry::Record(_) => {}
                 Entry::Commit(position) => {
-                    if self.spool.open.messages > 0 {
-                        let count = self.spool.open.messages;
-                        self.encoder.end_transaction(count, &mut self.spool.outbox);
+                    if std::mem::replace(&mut standing, Standing::Accepted) == Standing::Refused {
+                        self.outlets.discard_transaction();
                     }
-                    self.spool.commit(position.clone())?;
+                    self.outlets.end_transaction();
+                    self.outlets.spool.commit(position.clone())?;
                 }
             }
         }
         Ok(())
     }
 
-    fn encode_record(&mut self, record: &Record, values: &Values) -> Result<()> {
-        let start = self.spool.outbox.mark();
-        let earlier = self.spool.open.messages;
-        let encoded = self.encoder.encode(record, values, earlier, &mut self.spool.outbox);
-        let count = match encoded.and_then(|()| self.admit(start)) {
-            Err(error) if error.recovery == Recovery::RejectRecord => {
-                self.spool.outbox.rewind(start);
-                self.reject(record, values, error)?;
-                self.admit(start).map_err(|error| error.context("a dead letter"))?
+    fn settle<'b>(&mut self, item: Item<'b>, fate: Fate, batch: &'b Batch) -> Result<Standing> {
+        let is_truncate =
+            matches!(&*item.record, Record::Change(change) if change.op == Op::Truncate);
+        match fate {
+            Fate::Delivered => self.outlets.spool.open.messages += 1,
+            Fate::Skipped => self.outlets.spool.open.skipped += u64::from(!is_truncate),
+            Fate::Failed(error) => return self.reject(&item, error, batch),
+            Fate::Outlet(index) => {
+                match self.outlets.write(index, &item.record, &batch.values, None) {
+                    Ok(0) => return self.settle(item, Fate::Skipped, batch),
+                    Ok(_) => {}
+                    Err(error) => return self.fall_back(index, item, error, batch),
+                }
             }
-            other => other?,
-        };
-        self.spool.open.messages += count;
-        match record {
-            Record::Change(change) if change.op == Op::Truncate => self.spool.open.truncates += 1,
-            _ => self.spool.open.skipped += u64::from(count == 0),
         }
-        let transaction = record.transaction().map_or("", |transaction| &transaction.id);
-        if count == 0 { Ok(()) } else { self.spool.spill_if_large(start, transaction) }
+        Ok(Standing::Accepted)
     }
 
-    /// Checks and counts the messages from `start`.
-    fn admit(&mut self, start: OutboxMark) -> Result<u64> {
-        let mut count = 0;
-        for message in self.spool.outbox.messages_from(start) {
-            if let Some(gate) = &mut self.gate {
-                gate.admit(&message)?;
+    fn fall_back<'b>(
+        &mut self,
+        outlet: usize,
+        item: Item<'b>,
+        error: Error,
+        batch: &'b Batch,
+    ) -> Result<Standing> {
+        let is_refusal =
+            error.recovery == Recovery::RejectRecord && !matches!(*item.record, Record::Bad(_));
+        match self.outlets.list[outlet].on_refusal {
+            OnRefusal::Drop if is_refusal => {
+                tracing::warn!("{} is dropped: {error}", *item.record);
+                self.settle(item, Fate::Skipped, batch)
             }
-            count += 1;
+            OnRefusal::Fallback(target) if is_refusal => {
+                tracing::warn!("{} goes to the fallback sink: {error}", *item.record);
+                for (item, fate) in self.graph.divert(item, target, batch, self.stop)? {
+                    if self.settle(item, fate, batch)? == Standing::Refused {
+                        return Ok(Standing::Refused);
+                    }
+                }
+                Ok(Standing::Accepted)
+            }
+            _ => self.reject(&item, error, batch),
         }
-        // A length that overflowed its field reads as the end of the outbox.
-        if self.spool.outbox.mark().offset() - start.offset() >= u32::MAX as usize {
-            return Err(Error::bad_record("it takes more than 4 GiB").fix("exclude the column"));
-        }
-        Ok(count)
     }
 
-    fn reject(&mut self, record: &Record, values: &Values, reason: Error) -> Result<()> {
+    fn reject(&mut self, item: &Item<'_>, reason: Error, batch: &Batch) -> Result<Standing> {
+        if reason.recovery != Recovery::RejectRecord {
+            return Err(reason);
+        }
+        let mut rest = batch.entries[item.entry..].iter();
+        let Some(Entry::Record(record)) = rest.next() else { return Err(reason) };
+        let end =
+            rest.find_map(
+                |entry| if let Entry::Commit(position) = entry { Some(position) } else { None },
+            );
+        if end.is_some_and(|position| position.refuse(&reason)) {
+            tracing::warn!("{record} is refused: {reason}");
+            return Ok(Standing::Refused);
+        }
         if self.on_bad_record == OnBadRecord::Halt {
             let fix =
                 reason.problem.fix.as_ref().map_or(String::new(), |fix| format!("{fix}; or "));
@@ -110,9 +143,9 @@ impl Reader<'_> {
                 .fix(fix));
         }
         tracing::warn!("{record} becomes a dead letter: {reason}");
-        let earlier = self.spool.open.messages;
-        self.encoder.dead_letter(record, values, &reason, earlier, &mut self.spool.outbox);
-        self.spool.open.dead_letters += 1;
-        Ok(())
+        let written = self.outlets.write(self.graph.rejects, record, &batch.values, Some(&reason));
+        written.map_err(|error| error.context("a dead letter"))?;
+        self.outlets.spool.open.dead_letters += 1;
+        Ok(Standing::Accepted)
     }
 }

@@ -116,6 +116,12 @@ impl<'a> Spool<'a> {
         Ok(())
     }
 
+    /// The open transaction is to be empty after all.
+    pub fn discard_open(&mut self) {
+        (self.open, self.large) = Default::default();
+        self.outbox.rewind(self.whole.as_ref().map(|whole| whole.end).unwrap_or_default());
+    }
+
     /// Hands the whole transactions to the writer.
     pub fn release(&mut self, backlog: bool) -> Result<()> {
         let mut outbox = take(&mut self.outbox);

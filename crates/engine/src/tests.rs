@@ -5,11 +5,13 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::value::RawValue;
 use waybill_core::{
-    Batch, Encoder, Entry, Error, Flow, Lease, Message, Opened, Outbox, Position, Record, Result,
-    Resume, Sink, Source, Step, Stop, Values,
+    Batch, Commit, Encoder, Entry, Error, Flow, Lease, Message, Opened, Outbox, Outgoing, Position,
+    Record, Result, Resume, Sink, Source, Step, Stop, Values,
 };
 
-use crate::{Metrics, Pipeline, Policy};
+use crate::{
+    Condition, Graph, Merged, Metrics, OnRefusal, Outlet, Pipeline, Policy, Target, Vertex,
+};
 
 const TRANSACTIONS: u8 = 50;
 
@@ -27,6 +29,7 @@ impl Position for Count {
 /// connection breaks between them.
 #[derive(Default)]
 struct Counter {
+    name: u8,
     next: u8,
     is_within: bool,
     reads: usize,
@@ -50,7 +53,7 @@ impl Source for Counter {
         } else if self.reads.is_multiple_of(40) {
             return Err(Error::retry("broken"));
         }
-        let value = Some(vec![self.next, self.is_within.into()]);
+        let value = Some(vec![self.next, self.is_within.into(), self.name]);
         batch.entries.push(Entry::Record(Record::Message(Message { value, ..Message::default() })));
         self.is_within = !self.is_within;
         if !self.is_within {
@@ -66,10 +69,12 @@ impl Source for Counter {
 struct KeepEven;
 
 impl Step for KeepEven {
-    fn apply(&mut self, input: &Batch, output: &mut Batch) -> Result<()> {
-        let is_odd = |entry: &Entry| matches!(entry, Entry::Record(Record::Message(m)) if m.value.as_ref().unwrap()[0] % 2 == 1);
-        output.entries.extend(input.entries.iter().filter(|entry| !is_odd(entry)).cloned());
-        Ok(())
+    fn apply(&mut self, messages: &[&Message], _: &Stop) -> Result<Vec<Result<Vec<Message>>>> {
+        let is_even = |message: &Message| message.value.as_ref().unwrap()[0].is_multiple_of(2);
+        Ok(messages
+            .iter()
+            .map(|&message| Ok(Vec::from_iter(Some(message.clone()).filter(is_even))))
+            .collect())
     }
 }
 
@@ -108,17 +113,17 @@ impl Sink for Doubtful {
         Ok(Opened { checkpoint, gate: None, time_limit: None })
     }
 
-    fn send(&mut self, messages: &Outbox) -> Result<()> {
-        self.open.extend(messages.messages().map(|message| message.value.unwrap().to_vec()));
+    fn send(&mut self, messages: &mut dyn Iterator<Item = Outgoing<'_>>) -> Result<()> {
+        self.open.extend(messages.map(|message| message.value.unwrap().to_vec()));
         Ok(())
     }
 
-    fn commit(&mut self, checkpoint: &[u8]) -> Result<()> {
+    fn commit(&mut self, commit: &Commit) -> Result<()> {
         assert!(self.open.len().is_multiple_of(2), "a commit cuts a transaction in two");
         self.commits += 1;
         if self.commits > 1 {
             self.committed.lock().unwrap().append(&mut self.open);
-            self.checkpoint = Some(checkpoint.into());
+            self.checkpoint = Some(commit.checkpoint.clone());
         }
         if self.commits <= 2 { Err(Error::retry("unknown")) } else { Ok(()) }
     }
@@ -128,19 +133,45 @@ impl Sink for Doubtful {
     }
 }
 
-#[test]
-fn messages_pass_a_step_whole_and_once_through_failures_on_both_sides() {
+/// Every source goes through the step. Returns what was committed.
+fn run(source: Box<dyn Source>, sources: usize) -> Vec<Vec<u8>> {
     let sink = Doubtful::default();
     let committed = sink.committed.clone();
+    let leading_to =
+        |target| Vertex { edges: vec![(Condition::default(), target)], ..Vertex::default() };
+    let mut vertices: Vec<_> = (0..sources).map(|_| leading_to(Target::Vertex(sources))).collect();
+    vertices.push(Vertex { step: Some(Box::new(KeepEven)), ..leading_to(Target::Outlet(0)) });
     let pipeline = Pipeline {
-        source: Box::new(Counter::default()),
-        steps: vec![Box::new(KeepEven)],
-        encoder: Box::new(AsItIs),
+        source,
+        graph: Graph { vertices, rejects: 0 },
+        outlets: vec![Outlet { encoder: Box::new(AsItIs), on_refusal: OnRefusal::BadRecord }],
         sink: Box::new(sink),
         policy: Policy::default(),
         on_progress: Box::new(|_| {}),
     };
     pipeline.run(&Stop::default(), &Metrics::default()).unwrap();
-    let expected: Vec<_> = (0..TRANSACTIONS).step_by(2).flat_map(|n| [[n, 0], [n, 1]]).collect();
-    assert_eq!(*committed.lock().unwrap(), expected);
+    committed.lock().unwrap().clone()
+}
+
+fn expected(name: u8) -> Vec<[u8; 3]> {
+    (0..TRANSACTIONS).step_by(2).flat_map(|n| [[n, 0, name], [n, 1, name]]).collect()
+}
+
+#[test]
+fn messages_pass_a_step_whole_and_once_through_failures_on_both_sides() {
+    assert_eq!(run(Box::new(Counter::default()), 1), expected(0));
+}
+
+#[test]
+fn several_sources_take_turns_only_between_transactions() {
+    let counter =
+        |name: u8| (name.to_string(), Box::new(Counter { name, ..Counter::default() }) as _);
+    let committed = run(Box::new(Merged::new((0..3).map(counter).collect())), 3);
+    assert!(committed.chunks(2).all(|pair| pair[0][2] == pair[1][2]));
+    for name in 0..3 {
+        assert_eq!(
+            Vec::from_iter(committed.iter().filter(|value| value[2] == name).cloned()),
+            expected(name)
+        );
+    }
 }

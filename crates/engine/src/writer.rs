@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use waybill_core::{Error, Outbox, Position, Recovery, Result, Sink, Stop, failpoint};
+use waybill_core::{Commit, Error, Outbox, Position, Recovery, Result, Sink, Stop, failpoint};
 
 use crate::Metrics;
 use crate::checkpoint::{Checkpoint, Split};
@@ -76,7 +76,7 @@ impl Writer<'_> {
                     }
                 }
                 Popped::Chunk(Chunk { large: None, messages, position, mut tally, backlog }) => {
-                    self.sink.send(&messages)?;
+                    self.sink.send(&mut messages.messages())?;
                     let since = open.as_ref().map_or_else(Instant::now, |open| open.since);
                     tally += open.map(|open| open.tally).unwrap_or_default();
                     open = Some(Open { since, position, tally, backlog });
@@ -139,7 +139,7 @@ impl Writer<'_> {
             if overdue() {
                 return Err(Error::retry("the transaction's time is up"));
             }
-            self.sink.send(&piece?)?;
+            self.sink.send(&mut piece?.messages())?;
         }
         Ok(())
     }
@@ -156,7 +156,7 @@ impl Writer<'_> {
             for message in piece?.messages() {
                 if part.as_bytes().len() >= SPLIT_BYTES {
                     self.stop.check()?;
-                    self.sink.send(&std::mem::take(&mut part))?;
+                    self.sink.send(&mut std::mem::take(&mut part).messages())?;
                     let split = Split { transaction: id.into(), messages: seen };
                     self.commit_in_place(Some(split), Tally::default())?;
                     failpoint::reach("within-split");
@@ -167,7 +167,7 @@ impl Writer<'_> {
                 }
             }
         }
-        self.sink.send(&part)
+        self.sink.send(&mut part.messages())
     }
 
     fn split(&self) -> Option<Split> {
@@ -185,7 +185,13 @@ impl Writer<'_> {
         tally: Tally,
     ) -> Result<()> {
         let batch = self.checkpoint.as_ref().map_or(1, |last| last.batch + 1);
-        self.store(Checkpoint::new(batch, position.to_json().map_err(unwritable)?, split), tally)?;
+        let mut commit = Commit::default();
+        position.attach(&mut commit);
+        self.store(
+            Checkpoint::new(batch, position.to_json().map_err(unwritable)?, split),
+            commit,
+            tally,
+        )?;
         position.confirm();
         failpoint::reach("after-confirm");
         Ok(())
@@ -194,11 +200,16 @@ impl Writer<'_> {
     /// Commits without moving the source's position.
     fn commit_in_place(&mut self, split: Option<Split>, tally: Tally) -> Result<()> {
         let Some(last) = &self.checkpoint else { return Ok(()) };
-        self.store(Checkpoint::new(last.batch + 1, last.source.clone(), split), tally)
+        self.store(
+            Checkpoint::new(last.batch + 1, last.source.clone(), split),
+            Commit::default(),
+            tally,
+        )
     }
 
-    fn store(&mut self, checkpoint: Checkpoint, tally: Tally) -> Result<()> {
-        self.sink.commit(&serde_json::to_vec(&checkpoint).map_err(unwritable)?)?;
+    fn store(&mut self, checkpoint: Checkpoint, mut commit: Commit, tally: Tally) -> Result<()> {
+        commit.checkpoint = serde_json::to_vec(&checkpoint).map_err(unwritable)?;
+        self.sink.commit(&commit)?;
         failpoint::reach("after-commit");
         self.checkpoint = Some(checkpoint);
         self.metrics.committed(tally);

@@ -1,22 +1,20 @@
 //! The file source: lines, journals, Debezium's JSON and record files.
 
-mod cells;
-mod debezium;
 mod input;
 mod journal;
 mod lines;
 mod mark;
 mod records;
 mod source;
-mod tables;
+
 #[cfg(test)]
 mod tests;
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 pub use source::FileSource;
-use waybill_mainframe::{Copybook, Encoding, Framing};
+pub use waybill_decode::RecordLayout;
+use waybill_mainframe::{Encoding, Framing};
 
 #[derive(Clone)]
 pub struct Settings {
@@ -36,13 +34,4 @@ pub enum Decode {
     Journal,
     Debezium,
     Records(Framing),
-}
-
-/// What describes the bytes of records.
-#[derive(Clone)]
-pub enum RecordLayout {
-    Copybook(Arc<Copybook>),
-    /// They are passed on as they are.
-    Script,
-    Nothing,
 }

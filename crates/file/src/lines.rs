@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use waybill_core::{Error, Result};
+use waybill_core::Result;
 
 use crate::input::{Input, Window};
 
@@ -38,14 +38,10 @@ impl Line<'_> {
             .is_some_and(|text| text.iter().all(|&byte| byte.is_ascii_whitespace() || byte == 0x1A))
     }
 
-    pub fn as_str(&self) -> Result<&str> {
-        let text = self.text.as_ref().and_then(|text| str::from_utf8(text).ok());
-        text.ok_or_else(not_text)
+    /// In UTF-8, as far as it is valid.
+    pub fn bytes(&self) -> &[u8] {
+        self.text.as_deref().unwrap_or(&[0xFF])
     }
-}
-
-pub fn not_text() -> Error {
-    Error::bad_record("it is not valid text").fix("save the file as UTF-8")
 }
 
 impl Lines {

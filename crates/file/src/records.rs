@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use waybill_core::calendar::now_micros;
-use waybill_core::{Batch, Error, Op, Record, Result, Spot};
+use waybill_core::{Batch, Error, Op, Record, Result, Spot, Unit};
+use waybill_decode::{Tables, lone_transaction};
 use waybill_mainframe::{Frame, Framing};
 
 use crate::input::Input;
 use crate::mark::Mark;
-use crate::tables::{Tables, lone_transaction};
 
 pub struct Records {
     pub framing: Framing,
@@ -26,9 +26,9 @@ impl Records {
     ) -> Result<()> {
         let time = now_micros();
         while !batch.is_full() {
-            let (bytes, spot) = (input.window.unread(), input.spot("record", input.window.at));
+            let (bytes, spot) = (input.window.unread(), input.spot(Unit::Record, input.window.at));
             if self.is_cut && !bytes.is_empty() {
-                return Err(Error::stop(format!("{} ended within record {}, which was passed over, and has grown since", spot.file, spot.number - 1)).fix("put the rest, from that record on, in a new file for a new pipeline; for a file that grows, set `follow: true`"));
+                return Err(Error::stop(format!("{} ended within record {}, which was passed over, and has grown since", spot.name, spot.number - 1)).fix("put the rest, from that record on, in a new file for a new pipeline; for a file that grows, set `follow: true`"));
             }
             let (length, record) = match self.framing.next(bytes, self.block_left) {
                 Frame::Record { skip, length, is_spanned, block_left }

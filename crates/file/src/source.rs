@@ -7,17 +7,17 @@ use serde_json::value::RawValue;
 use waybill_core::calendar::now_micros;
 use waybill_core::{
     Batch, Error, Flow, Lease, Message, ReadProgress, Reading, Record, Result, Resume, Source,
-    Spot, Stop, Table,
+    Spot, Stop, Table, Unit,
 };
+use waybill_decode::{Envelopes, Tables, is_whole_object, not_text};
 
-use crate::debezium::Envelopes;
 use crate::input::Input;
 use crate::journal::Journal;
-use crate::lines::{LONGEST_LINE, Line, Lines, not_text};
+use crate::lines::{LONGEST_LINE, Line, Lines};
 use crate::mark::Mark;
 use crate::records::Records;
-use crate::tables::Tables;
-use crate::{Decode, RecordLayout, Settings, cells};
+
+use crate::{Decode, RecordLayout, Settings};
 
 const FOLLOW_POLL: Duration = Duration::from_millis(20);
 
@@ -57,7 +57,9 @@ impl FileSource {
             (settings.decode, &settings.layout),
             (Decode::Records(_), RecordLayout::Copybook(_))
         );
-        is_known.then(|| Tables::new(settings, &input.name).only()).transpose()
+        is_known
+            .then(|| Tables::new(&input.name, settings.layout.clone(), settings.encoding).only())
+            .transpose()
     }
 }
 
@@ -93,7 +95,7 @@ impl Source for FileSource {
                 is_cut: mark.is_cut,
             }),
         };
-        let tables = Tables::new(&self.settings, &input.name);
+        let tables = Tables::new(&input.name, self.settings.layout.clone(), self.settings.encoding);
         self.run = Some(Run { input, tables, decoder, is_at_end: false, has_caught_up: false });
         Ok(())
     }
@@ -149,7 +151,7 @@ impl Run {
                 journal.deliver(input, lines, tables, batch)?;
             }
             let line = lines.next(&input.window);
-            let spot = input.spot("line", input.window.at);
+            let spot = input.spot(Unit::Line, input.window.at);
             if line.length > LONGEST_LINE {
                 return Err(Error::stop(format!("{spot} is longer than the limit of 16 MiB"))
                     .fix("shorten the line; if the file holds records, set `decode: records`"));
@@ -157,7 +159,7 @@ impl Run {
             // A writer may leave the line end off its last line, and a JSON object shows its own end.
             let is_whole = line.is_ended
                 || is_final
-                || (*is_at_end && is_json && line.as_str().and_then(cells::Object::parse).is_ok());
+                || (*is_at_end && is_json && is_whole_object(line.bytes()));
             if batch.is_full() || !is_whole || line.length == 0 {
                 return Ok(());
             }
@@ -168,14 +170,18 @@ impl Run {
                     if std::mem::take(is_cut) && !line.is_blank() {
                         return Err(Error::stop(format!(
                             "line {} of {} was delivered when it had no line end, and has grown since",
-                            spot.number - 1, spot.file
+                            spot.number - 1, spot.name
                         ))
                         .fix("put a line end after what was delivered; for a file that grows, set `follow: true`"));
                     }
                     message(line, spot).into_iter().for_each(|record| batch.push(record));
                 }
                 _ if line.is_blank() => {}
-                Decoder::Debezium(envelopes) => envelopes.decode(&line, spot, tables, batch),
+                Decoder::Debezium(envelopes) => {
+                    let record =
+                        envelopes.decode(None, line.bytes(), spot, tables, &mut batch.values);
+                    record.into_iter().for_each(|record| batch.push(record));
+                }
                 Decoder::Journal(journal) => journal.scan(&line, input, tables, batch)?,
                 Decoder::Records(_) => {}
             }

@@ -1,4 +1,4 @@
-//! Resuming from every position, and the codecs. Whole pipelines are tested in `cli`.
+//! Resuming from every position. Whole pipelines are tested in `cli`.
 
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -8,7 +8,6 @@ use serde_json::value::RawValue;
 use waybill_core::{Batch, Entry, Flow, Record, Resume, Source};
 
 use super::*;
-use crate::cells::without_exponent;
 
 /// Each transaction's line numbers, negative for bad ones, and the position after it.
 fn read(
@@ -106,11 +105,5 @@ proptest! {
         std::fs::write(&file, pieces.concat()).unwrap();
         let transactions = read(file.path(), if is_journal { Decode::Journal } else { Decode::Debezium }, None);
         prop_assert!(transactions.iter().all(|(lines, _)| lines.len() == 1));
-    }
-
-    #[test]
-    fn an_exponent_only_moves_the_point(number in r"-?(0|[1-9][0-9]{0,4})(\.[0-9]{1,4})?[eE][-+]?[0-9]{1,2}") {
-        let plain = without_exponent(&number).unwrap();
-        prop_assert_eq!(serde_json::from_str::<&RawValue>(&plain).unwrap().get().parse::<f64>(), number.parse());
     }
 }

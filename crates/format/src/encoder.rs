@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use waybill_core::calendar::now_micros;
 use waybill_core::{
-    Change, Draft, Encoder, Error, Message, Outbox, Record, Result, Table, Transaction, Values,
+    Change, Draft, Encoder, Error, Outbox, Record, Result, Table, Transaction, Values,
 };
 
 use crate::headers::{Described, HeaderValue};
@@ -14,7 +14,7 @@ use crate::json::{JsonBuffer, render};
 use crate::plan::{Plan, Strictness};
 use crate::teller::{Teller, copy_headers, entry_type, is_numbered, number};
 use crate::topic::TakenTopics;
-use crate::{Layout, plain};
+use crate::{Layout, letter, plain};
 
 const MOST_WARNINGS: usize = 10_000;
 
@@ -136,18 +136,6 @@ impl RecordEncoder {
         self.last_is_numbered = transaction.is_some();
         transaction.into_iter().for_each(|transaction| number(draft, transaction, sequence));
     }
-
-    fn encode_message(&mut self, message: &Message, outbox: &mut Outbox) -> Result<()> {
-        let Some(topic) = &self.layout.topic else {
-            return Err(Error::stop("a message has no topic").fix("set `topic` on the sink"));
-        };
-        let mut draft = outbox.begin(topic, message.time.div_euclid(1000));
-        draft.field(message.key.as_deref());
-        draft.field(message.value.as_deref());
-        copy_headers(&mut draft, &message.headers);
-        self.last_is_numbered = false;
-        Ok(())
-    }
 }
 
 impl Encoder for RecordEncoder {
@@ -160,7 +148,12 @@ impl Encoder for RecordEncoder {
     ) -> Result<()> {
         match record {
             Record::Change(change) => self.encode_change(change, values, earlier, outbox),
-            Record::Message(message) => self.encode_message(message, outbox),
+            Record::Message(message) => {
+                let mut draft =
+                    self.layout.passing.write(message, self.layout.topic.as_deref(), outbox)?;
+                self.number(&mut draft, record, earlier + 1);
+                Ok(())
+            }
             Record::Bad(bad) if bad.is_about_the_data() => Err(bad.reason.clone()),
             Record::Bad(bad) => Err(bad.reason.clone().context(record)),
         }
@@ -174,35 +167,17 @@ impl Encoder for RecordEncoder {
         earlier: u64,
         outbox: &mut Outbox,
     ) {
-        const LONGEST_TEXT: usize = 1024;
-        let clip = |text: &str| text[..text.floor_char_boundary(LONGEST_TEXT)].to_owned();
-        let mut letter =
-            serde_json::json!({"reason": clip(&reason.problem.message), "position": {}});
-        let mut key = "message".into();
-        if let Some(spot) = record.spot() {
-            letter["position"] = serde_json::json!({"file": &*spot.file, spot.unit: spot.number, "offset": spot.offset});
-            key = spot.file.to_string();
-        }
-        if let Some(transaction) = record.transaction() {
-            letter["position"]["transaction"] = transaction.id.as_str().into();
-        }
-        if let Record::Change(change) = record {
-            key = change.table.to_string();
-            let fields = self
-                .plans
-                .get(&change.table.id)
-                .map(|plan| &plan.key)
-                .filter(|fields| !fields.is_empty());
-            let row_key = fields.zip(change.after.or(change.before)).map(|(fields, row)| {
-                clip(&render(|out| plain::write_row(out, fields, values.row(row), false)))
-            });
-            (letter["table"], letter["op"], letter["key"]) =
-                (key.as_str().into(), change.op.name().into(), row_key.into());
-            letter["position"]["ordinal"] = change.ordinal.into();
-        }
+        let row_key = |change: &Change| {
+            let fields =
+                Some(&self.plans.get(&change.table.id)?.key).filter(|fields| !fields.is_empty())?;
+            let row = values.row(change.after.or(change.before)?);
+            Some(render(|out| plain::write_row(out, fields, row, false)))
+        };
+        let row_key = if let Record::Change(change) = record { row_key(change) } else { None };
+        let (key, letter) = letter::write(record, row_key, reason);
         let mut draft = outbox.begin(&self.layout.dead_letter_topic, now_micros() / 1000);
         draft.field(Some(key.as_bytes()));
-        draft.field(Some(letter.to_string().as_bytes()));
+        draft.field(Some(letter.as_bytes()));
         self.number(&mut draft, record, earlier + 1);
     }
 

@@ -9,7 +9,7 @@ use waybill_core::{Located, Problem, Table, TablePattern};
 use crate::kcop::{HEADER_COLUMNS, MAP_TABLE};
 use crate::plan::{Plan, Strictness};
 use crate::topic::TakenTopics;
-use crate::{DebeziumOptions, Kcop, Naming};
+use crate::{DebeziumOptions, Kcop, Naming, Passing};
 
 /// Ends the name of an excluded column that only some of a table's shapes have.
 pub(crate) const MAY_BE_ABSENT: char = '?';
@@ -56,6 +56,7 @@ pub struct Layout {
     pub time_zone: TimeZone,
     /// A script chooses topics, keys and values, so only headers are the sink's.
     pub is_scripted: bool,
+    pub passing: Passing,
 }
 
 impl Layout {
@@ -73,6 +74,7 @@ impl Layout {
             truncate: OnTruncate::default(),
             time_zone: TimeZone::UTC,
             is_scripted: false,
+            passing: Passing::default(),
         }
     }
 

@@ -1,5 +1,6 @@
 //! The checkpoint topic: how it must be set up, and how to read its newest record.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use rdkafka::admin::{NewTopic, TopicReplication};
@@ -21,16 +22,21 @@ const POLL: Duration = Duration::from_millis(50);
 
 pub struct CheckpointTopic<'a> {
     pub name: String,
+    pub key: String,
     settings: &'a SinkSettings,
 }
 
 impl<'a> CheckpointTopic<'a> {
     pub fn of(settings: &'a SinkSettings) -> Self {
-        Self { name: format!("waybill.{}.checkpoint", settings.pipeline), settings }
+        Self {
+            name: format!("waybill.{}.checkpoint", settings.pipeline),
+            key: settings.checkpoint_key(),
+            settings,
+        }
     }
 
-    pub fn key(&self) -> &[u8] {
-        self.settings.pipeline.as_bytes()
+    pub fn memo_key(&self, name: &str) -> String {
+        format!("{} {name}", self.key)
     }
 
     pub fn explain(&self, error: Error) -> Error {
@@ -128,10 +134,34 @@ impl<'a> CheckpointTopic<'a> {
             stop.sleep(POLL)?;
         }
         let tail = start.max(end - TAIL_RECORDS);
-        match self.last_value(&reader, tail, stop)? {
-            None if tail > start => Ok(self.last_value(&reader, start, stop)?.flatten()),
+        let newest = |from| {
+            let mut last = None;
+            self.scan(&reader, from, stop, |key, value| {
+                if key == self.key.as_bytes() {
+                    last = Some(value.map(Vec::from));
+                }
+            })
+            .map(|()| last)
+        };
+        match newest(tail)? {
+            None if tail > start => Ok(newest(start)?.flatten()),
             found => Ok(found.flatten()),
         }
+    }
+
+    /// Call after [`CheckpointTopic::read`], which waits until all of them are stable.
+    pub fn memos(&self, prefix: &str, stop: &Stop) -> Result<Vec<Vec<u8>>> {
+        let (reader, prefix, mut memos) =
+            (self.reader("read_committed")?, self.memo_key(prefix), HashMap::new());
+        let (start, end) = self.offsets(&reader, stop)?;
+        if start < end {
+            self.scan(&reader, start, stop, |key, value| {
+                if key.starts_with(prefix.as_bytes()) {
+                    memos.insert(key.to_vec(), value.map(Vec::from));
+                }
+            })?;
+        }
+        Ok(memos.into_values().flatten().collect())
     }
 
     fn offsets(&self, reader: &Reader, stop: &Stop) -> Result<(i64, i64)> {
@@ -146,30 +176,28 @@ impl<'a> CheckpointTopic<'a> {
         }
     }
 
-    /// The value of this pipeline's last record from `offset` on, if there is such a record.
-    fn last_value(
+    /// Shows `see` each key and value from `offset` on.
+    fn scan(
         &self,
         reader: &Reader,
         offset: i64,
         stop: &Stop,
-    ) -> Result<Option<Option<Vec<u8>>>> {
+        mut see: impl FnMut(&[u8], Option<&[u8]>),
+    ) -> Result<()> {
         let mut partitions = TopicPartitionList::new();
         partitions
             .add_partition_offset(&self.name, 0, Offset::Offset(offset))
             .and_then(|()| reader.assign(&partitions))
             .map_err(|error| classify(&error))?;
-        let mut last = None;
         let mut heard = Instant::now();
         while heard.elapsed() < REQUEST_TIMEOUT {
             stop.check()?;
             match reader.poll(POLL) {
                 Some(Ok(record)) => {
                     heard = Instant::now();
-                    if record.key() == Some(self.key()) {
-                        last = Some(record.payload().map(<[u8]>::to_vec));
-                    }
+                    see(record.key().unwrap_or_default(), record.payload());
                 }
-                Some(Err(KafkaError::PartitionEOF(_))) => return Ok(last),
+                Some(Err(KafkaError::PartitionEOF(_))) => return Ok(()),
                 // The group is named only because the client insists, and is never joined.
                 None
                 | Some(Err(KafkaError::MessageConsumption(Code::GroupAuthorizationFailed))) => {}

@@ -39,8 +39,11 @@ pub fn from_code(code: Code, text: String) -> Error {
             "grant Write and Describe on the transactional id, with kafka-acls.sh --transactional-id"
         }
         Code::TopicAuthorizationFailed => {
-            "grant Write, Describe and DescribeConfigs on the topic (and Read on the checkpoint's), \
+            "grant Write, Describe and DescribeConfigs on the topic (and Read on the checkpoint's and the source's), \
              with kafka-acls.sh --topic; if it does not exist, create it or grant Create"
+        }
+        Code::GroupAuthorizationFailed => {
+            "grant Read on the source's group, with kafka-acls.sh --group"
         }
         Code::ClusterAuthorizationFailed => "grant this client access to the cluster",
         Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => {
@@ -65,7 +68,10 @@ pub fn from_code(code: Code, text: String) -> Error {
         | Code::UnsupportedForMessageFormat => {
             "use brokers that support transactions and record headers"
         }
-        Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch => {
+        Code::Fenced
+        | Code::FencedInstanceId
+        | Code::ProducerFenced
+        | Code::InvalidProducerEpoch => {
             return Error::new(Recovery::Fenced, text);
         }
         _ => return Error::retry(text),

@@ -1,10 +1,12 @@
-//! Kafka: the transactional sink, and a reader of committed records.
+//! Kafka: the source, the transactional sink, and a reader of committed records.
 
 mod checkpoint;
 mod errors;
+mod headers;
 mod producer;
 mod settings;
 mod sink;
+pub mod source;
 mod tail;
 mod topics;
 

@@ -19,10 +19,12 @@ use rdkafka::producer::{
 use rdkafka::types::RDKafkaRespErr;
 
 use rdkafka::{ClientConfig, ClientContext, Message};
-use waybill_core::{Error, Outgoing, Recovery, Result, Stop, failpoint};
+use waybill_core::{Commit, Error, Outgoing, Recovery, Result, Stop, failpoint};
 
 use crate::SinkSettings;
+use crate::checkpoint::CheckpointTopic;
 use crate::errors::{Connections, REQUEST_TIMEOUT, classify, from_code, unreachable};
+use crate::source::GroupOffsets;
 
 const DEFAULT_DELIVERY_TIMEOUT_MILLIS: usize = 30_000;
 const SHORTEST_TIME_LIMIT: Duration = Duration::from_secs(1);
@@ -159,10 +161,26 @@ impl Producer {
     }
 
     /// Commits what was sent, together with a checkpoint.
-    pub fn commit(&mut self, topic: &str, key: &[u8], checkpoint: &[u8]) -> Result<()> {
-        self.produce(
-            BaseRecord::with_opaque_to(topic, CHECKPOINT).partition(0).key(key).payload(checkpoint),
-        )?;
+    pub fn commit(&mut self, topic: &CheckpointTopic<'_>, commit: &Commit) -> Result<()> {
+        let record = |mark| BaseRecord::with_opaque_to(&topic.name, mark).partition(0);
+        for (name, memo) in &commit.memos {
+            self.produce(record(0).key(topic.memo_key(name).as_bytes()).payload(&memo[..]))?;
+        }
+        self.produce(record(CHECKPOINT).key(topic.key.as_bytes()).payload(&commit.checkpoint[..]))?;
+        for GroupOffsets { offsets, group } in
+            commit.native.iter().filter_map(|native| native.downcast_ref())
+        {
+            while let Err(error) =
+                self.inner.send_offsets_to_transaction(offsets, group, REQUEST_TIMEOUT)
+            {
+                if !is_retriable(&error) {
+                    return Err(self
+                        .explain(&error)
+                        .context("the source's offsets cannot be committed"));
+                }
+                self.check_health()?;
+            }
+        }
         while !self.flush(100) {
             self.check_health()?;
         }
@@ -184,7 +202,7 @@ impl Producer {
         }
         self.began = None;
         self.commits += 1;
-        self.last_commit = Some((topic.into(), Instant::now()));
+        self.last_commit = Some((topic.name.clone(), Instant::now()));
         if !self.reports().ended_cleanly(self.commits) {
             self.retired = Some(Error::retry(
                 "a commit request had to be repeated, so the producer is replaced",

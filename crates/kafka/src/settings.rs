@@ -15,15 +15,22 @@ const DEFAULT_QUEUE_KIB: usize = 32 << 10;
 #[derive(Clone)]
 pub struct SinkSettings {
     pub pipeline: String,
+    /// Names one of several replicas.
+    pub instance: Option<String>,
     pub client: Client,
-    /// For the topics that waybill creates.
-    pub partitions: Option<i32>,
+    /// For the topics that waybill creates, by outlet.
+    pub partitions: Vec<Option<i32>>,
     pub max_transaction_timeout: Duration,
 }
 
 impl SinkSettings {
     pub(crate) fn transactional_id(&self) -> String {
-        format!("waybill.{}", self.pipeline)
+        format!("waybill.{}", self.checkpoint_key())
+    }
+
+    pub(crate) fn checkpoint_key(&self) -> String {
+        let instance = self.instance.iter().flat_map(|instance| ["/", instance]);
+        std::iter::once(&*self.pipeline).chain(instance).collect()
     }
 
     pub(crate) fn transaction_timeout(&self, patient: bool) -> Duration {
@@ -34,7 +41,7 @@ impl SinkSettings {
 }
 
 /// How to reach a cluster, in librdkafka's terms. Not `Debug`: it may hold passwords.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub struct Client {
     properties: BTreeMap<String, String>,
 }
@@ -77,8 +84,12 @@ impl Client {
         }
     }
 
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.properties.get(name).map(String::as_str)
+    }
+
     pub(crate) fn number(&self, name: &str) -> Option<usize> {
-        self.properties.get(name)?.parse().ok()
+        self.get(name)?.parse().ok()
     }
 
     /// The producer's queue, which no record can be larger than.
@@ -159,10 +170,8 @@ fn translate<'a>(
         | "value.serializer"
         | "key.deserializer"
         | "value.deserializer"
-        | "group.id"
         | "group.instance.id"
         | "partition.assignment.strategy"
-        | "auto.offset.reset"
         | "max.poll.records"
         | "max.block.ms" => return Ok(None),
         "sasl.jaas.config" => {
@@ -175,6 +184,16 @@ fn translate<'a>(
                 .error("this release does not read Java trust stores")
                 .fix("export the certificates as PEM, and name the file in `ssl.ca.location`"));
         }
+        "auto.offset.reset" => match text.to_ascii_lowercase().as_str() {
+            "earliest" | "smallest" | "beginning" => (name, "earliest".into()),
+            "latest" | "largest" | "end" => (name, "latest".into()),
+            "none" | "error" => (name, "error".into()),
+            _ => {
+                return Err(value
+                    .warning("this `auto.offset.reset` is not known, and is ignored")
+                    .fix("write earliest, latest or none"));
+            }
+        },
         "ssl.endpoint.identification.algorithm" if text.is_empty() => (name, "none".into()),
         // Each pair below is one setting, which must be stored under one name.
         "metadata.broker.list" => ("bootstrap.servers", text.into()),
@@ -182,6 +201,7 @@ fn translate<'a>(
         "queue.buffering.max.ms" => ("linger.ms", text.into()),
         "compression.codec" => ("compression.type", text.into()),
         "max.request.size" => ("message.max.bytes", text.into()),
+        "fetch.max.wait.ms" => ("fetch.wait.max.ms", text.into()),
         "metadata.max.age.ms" => ("topic.metadata.refresh.interval.ms", text.into()),
         "buffer.memory" => (
             "queue.buffering.max.kbytes",

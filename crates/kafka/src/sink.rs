@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use waybill_core::{Error, Opened, Outbox, Problem, Result, Resume, Sink, Stop};
+use waybill_core::{Commit, Error, Opened, Outgoing, Problem, Result, Resume, Sink, Stop};
 
 use crate::SinkSettings;
 use crate::checkpoint::CheckpointTopic;
@@ -37,7 +37,12 @@ impl KafkaSink {
             Err(error) => vec![*checkpoint.explain(error).problem],
         };
         for name in topics {
-            let error = admin.find_or_rehearse(&data_topic(name, &self.settings)).err();
+            let error = admin
+                .find_or_rehearse(&data_topic(
+                    name,
+                    self.settings.partitions.iter().copied().max().flatten(),
+                ))
+                .err();
             problems.extend(error.map(|error| *error.context(format!("topic `{name}`")).problem));
         }
         Ok(problems)
@@ -95,7 +100,12 @@ impl Sink for KafkaSink {
         })
     }
 
-    fn send(&mut self, messages: &Outbox) -> Result<()> {
+    fn memos(&mut self, prefix: &str, stop: &Stop) -> Result<Vec<Vec<u8>>> {
+        let checkpoint = CheckpointTopic::of(&self.settings);
+        checkpoint.memos(prefix, stop).map_err(|error| checkpoint.explain(error))
+    }
+
+    fn send(&mut self, messages: &mut dyn Iterator<Item = Outgoing<'_>>) -> Result<()> {
         let producer = self.producer.as_mut().ok_or_else(closed)?;
         // A broker refuses a whole batch that is over its topic's limit.
         let allowed = self.batch_bytes.load(Ordering::Relaxed);
@@ -104,14 +114,15 @@ impl Sink for KafkaSink {
                 "a topic takes at most {allowed} bytes at once, so the producer is replaced"
             )));
         }
-        let sent = messages.messages().try_for_each(|message| producer.send(&message));
-        sent.map_err(|error| producer.interpret(error))
+        for message in messages {
+            producer.send(&message).map_err(|error| producer.interpret(error))?;
+        }
+        Ok(())
     }
 
-    fn commit(&mut self, checkpoint: &[u8]) -> Result<()> {
+    fn commit(&mut self, commit: &Commit) -> Result<()> {
         let producer = self.producer.as_mut().ok_or_else(closed)?;
-        let topic = CheckpointTopic::of(&self.settings);
-        let committed = producer.commit(&topic.name, topic.key(), checkpoint);
+        let committed = producer.commit(&CheckpointTopic::of(&self.settings), commit);
         committed.map_err(|error| producer.interpret(error))
     }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::message::{BorrowedMessage, Headers};
+use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset, TopicPartitionList};
 use waybill_core::{Error, Recovery, Result, Stop};
 
@@ -35,7 +35,7 @@ pub struct Stored<'a> {
 
 impl<'a> Stored<'a> {
     fn of(record: &'a BorrowedMessage<'_>) -> Self {
-        let headers = record.headers().into_iter().flat_map(|headers| headers.iter());
+        let headers = crate::headers::of(record).into_iter().flatten();
         Self {
             topic: record.topic(),
             partition: record.partition(),
@@ -43,7 +43,9 @@ impl<'a> Stored<'a> {
             timestamp_millis: record.timestamp().to_millis(),
             key: record.key(),
             value: record.payload(),
-            headers: headers.map(|header| (header.key, header.value)).collect(),
+            headers: headers
+                .map(|(key, value)| (str::from_utf8(key).unwrap_or("\u{FFFD}"), value))
+                .collect(),
         }
     }
 }

@@ -103,6 +103,17 @@ impl Admin {
         }
     }
 
+    /// Returns whether the group existed.
+    pub fn delete_group(&self, name: &str) -> Result<bool> {
+        let results = block_on(self.client.delete_groups(&[name], &options()));
+        match results.map_err(|error| classify(&error))?.pop() {
+            None | Some(Ok(_)) => Ok(true),
+            Some(Err((_, Code::GroupIdNotFound))) => Ok(false),
+            Some(Err((_, code))) => Err(Error::stop(format!("it cannot be deleted: {code}"))
+                .fix("stop every instance of the pipeline, and grant Delete on the group")),
+        }
+    }
+
     /// Returns whether the topic existed.
     pub fn delete(&self, name: &str) -> Result<bool> {
         let results = block_on(self.client.delete_topics(&[name], &options()));
@@ -121,8 +132,8 @@ fn options() -> AdminOptions {
         .operation_timeout(Some(REQUEST_TIMEOUT / 2))
 }
 
-pub fn data_topic<'a>(name: &'a str, settings: &SinkSettings) -> NewTopic<'a> {
-    let partitions = settings.partitions.unwrap_or(BROKERS_DEFAULT);
+pub fn data_topic(name: &str, partitions: Option<i32>) -> NewTopic<'_> {
+    let partitions = partitions.unwrap_or(BROKERS_DEFAULT);
     NewTopic::new(name, partitions, TopicReplication::Fixed(BROKERS_DEFAULT))
 }
 
@@ -134,6 +145,9 @@ struct Limits {
     partitions: usize,
     /// A record with an earlier timestamp is past the topic's retention already.
     kept_from_millis: i64,
+    /// How far behind and ahead of the broker's clock a timestamp may be.
+    skew_millis: [i64; 2],
+    looked_up: Instant,
 }
 
 /// Makes sure that each message's topic exists and will take it.
@@ -150,8 +164,9 @@ impl TopicGate {
         Self { admin, settings, known: HashMap::new(), smallest_limit }
     }
 
-    fn look_up(&self, name: &str) -> Result<Limits> {
-        let topic = self.admin.find_or_create(&data_topic(name, &self.settings))?;
+    fn look_up(&self, name: &str, outlet: u16) -> Result<Limits> {
+        let partitions = self.settings.partitions.get(usize::from(outlet)).copied().flatten();
+        let topic = self.admin.find_or_create(&data_topic(name, partitions))?;
         let topic_bytes =
             topic.setting("max.message.bytes").parse().unwrap_or(DEFAULT_MAX_MESSAGE_BYTES);
         self.smallest_limit.fetch_min(topic_bytes, Ordering::Relaxed);
@@ -162,8 +177,16 @@ impl TopicGate {
                 "`max.request.size` in `client`",
             ))
             .min((client.queue_kib() << 10, "`buffer.memory` in `client`"));
-        let expires = topic.setting("cleanup.policy").contains("delete")
-            && topic.setting("message.timestamp.type") == "CreateTime";
+        let keeps_times = topic.setting("message.timestamp.type") == "CreateTime";
+        let expires = keeps_times && topic.setting("cleanup.policy").contains("delete");
+        let skew = |side| {
+            topic
+                .setting(&format!("message.timestamp.{side}.max.ms"))
+                .parse()
+                .ok()
+                .filter(|_| keeps_times)
+                .unwrap_or(i64::MAX)
+        };
         let retention = topic
             .setting("retention.ms")
             .parse()
@@ -174,6 +197,8 @@ impl TopicGate {
             set_by,
             compacted: topic.setting("cleanup.policy").contains("compact"),
             partitions: topic.partitions,
+            skew_millis: ["before", "after"].map(skew),
+            looked_up: Instant::now(),
             kept_from_millis: retention.map_or(i64::MIN, |millis| now_micros() / 1000 - millis),
         })
     }
@@ -182,21 +207,39 @@ impl TopicGate {
 impl Gate for TopicGate {
     fn admit(&mut self, message: &Outgoing<'_>) -> Result<()> {
         let topic = message.topic;
-        let Some(Limits { max_bytes, set_by, compacted, partitions, kept_from_millis }) =
-            self.known.get_mut(topic)
+        let Some(Limits {
+            max_bytes,
+            set_by,
+            compacted,
+            partitions,
+            kept_from_millis,
+            skew_millis,
+            looked_up,
+        }) = self.known.get_mut(topic)
         else {
-            let limits =
-                self.look_up(topic).map_err(|error| error.context(format!("topic `{topic}`")))?;
+            let limits = self
+                .look_up(topic, message.outlet)
+                .map_err(|error| error.context(format!("topic `{topic}`")))?;
             self.known.insert(topic.into(), limits);
             return self.admit(message);
         };
         if let Some(partition) =
             message.partition.filter(|&partition| partition as usize >= *partitions)
         {
+            // Partitions may have been added since.
+            if looked_up.elapsed() > Duration::from_secs(1) {
+                self.known.remove(topic);
+                return self.admit(message);
+            }
             return Err(Error::bad_record(format!(
                 "it is for partition {partition} of topic `{topic}`, which has {partitions}"
             ))
             .fix("add partitions to the topic, or choose one from 0 up"));
+        }
+        let ahead = message.timestamp_millis.saturating_sub(now_micros() / 1000);
+        if message.timestamp_millis < 0 || ahead < -skew_millis[0] || ahead > skew_millis[1] {
+            return Err(Error::bad_record(format!("topic `{topic}` does not take its timestamp, {}", message.timestamp_millis))
+.fix("check the clocks, and the topic's `message.timestamp.*` limits; for events, `keep: []` on the sink gives each the time of sending"));
         }
         if message.timestamp_millis < *kept_from_millis {
             *kept_from_millis = i64::MIN;

@@ -11,6 +11,8 @@ use crate::{is_root, output};
 
 const KAFKA_VERSION: &str = "4.4.0";
 pub const DEBEZIUM_VERSION: &str = "3.7.1.Final";
+/// Numaflow's SDK, and the linters.
+const PYTHON_PACKAGES: [&str; 3] = ["pynumaflow==0.14.0", "ruff==0.17.8", "mypy==2.5.0"];
 const OLDEST_POSTGRES: u32 = 14;
 const OLDEST_JAVA: u32 = 17;
 
@@ -118,6 +120,35 @@ pub fn java() -> Result<PathBuf> {
         (version >= OLDEST_JAVA).then_some(java)
     };
     ensure(find, "default-jre-headless", || Ok(conda("openjdk=21")?.join("java")))
+}
+
+/// The folder of programs of a Python environment with all that the tests and lints need.
+pub fn python() -> Result<PathBuf> {
+    let find = || {
+        let python = on_path("python3")?;
+        let probe = "import sys, ensurepip; assert sys.version_info >= (3, 10)";
+        output(Command::new(&python).args(["-c", probe])).ok().map(|_| python)
+    };
+    let make = |folder: &Path| {
+        let python = ensure(find, "python3-venv", || Ok(conda("python=3.12")?.join("python3")))?;
+        output(Command::new(python).args(["-m", "venv"]).arg(folder))?;
+        output(Command::new(folder.join("bin/pip")).args(["install", "-q"]).args(PYTHON_PACKAGES))
+            .map(drop)
+    };
+    Ok(cached(
+        &format!("python-{:08x}", crc32fast::hash(PYTHON_PACKAGES.concat().as_bytes())),
+        make,
+    )?
+    .join("bin"))
+}
+
+pub fn curl() -> Result<PathBuf> {
+    ensure(|| on_path("curl"), "curl", || Ok(conda("curl")?.join("curl")))
+}
+
+/// Debian's is too old for Numaflow's SDK.
+pub fn go() -> Result<PathBuf> {
+    on_path("go").map_or_else(|| Ok(conda("go-nocgo")?.join("go")), Ok)
 }
 
 /// A folder with Kafka's and Kafka Connect's jars in `lib`.

@@ -3,10 +3,10 @@
 use waybill_core::{Problem, Stop};
 use waybill_engine::OnBadRecord;
 use waybill_kafka::KafkaSink;
-use waybill_script::Script;
 
-use super::{FileArguments, inspect};
-use crate::config::{Destination, Loaded, Pipeline};
+use super::FileArguments;
+use crate::config::{Loaded, Pipeline, Purpose};
+use crate::inspection::inspect;
 use crate::report::{self, Failure};
 use crate::terminal;
 
@@ -20,7 +20,7 @@ pub struct Arguments {
 }
 
 pub fn check(arguments: &Arguments) -> Result<(), Failure> {
-    let mut pipeline = match arguments.file.load_any(true)? {
+    let mut pipeline = match arguments.file.load_any(Purpose::default())? {
         Loaded::Pipeline(pipeline) => *pipeline,
         Loaded::Step(reason) if arguments.connect => return report::show(&[reason]),
         Loaded::Step(reason) => {
@@ -37,7 +37,7 @@ pub fn check(arguments: &Arguments) -> Result<(), Failure> {
     }
     report::show(&server_problems(&mut pipeline))?;
     terminal::say(&format!("ok: pipeline `{}` and its servers are ready", pipeline.name));
-    if matches!(pipeline.destination, Destination::Kafka(_)) {
+    if pipeline.kafka.is_some() {
         terminal::say(
             "not checked: the right to write to Kafka, since trying it would fence a running pipeline",
         );
@@ -50,20 +50,23 @@ fn server_problems(pipeline: &mut Pipeline) -> Vec<Problem> {
         Ok(inspection) => (inspection.tables, inspection.problems),
         Err(error) => (Vec::new(), vec![*error.problem]),
     };
-    if let Destination::Kafka(settings) = &pipeline.destination {
-        let mut topics = pipeline
-            .script
-            .as_ref()
-            .map_or_else(|| pipeline.layout.topics(&tables), Script::topics);
-        topics.extend(pipeline.layout.topic.clone().filter(|_| topics.is_empty()));
-        if pipeline.policy.on_bad_record == OnBadRecord::DeadLetter {
-            topics.push(pipeline.layout.dead_letter_topic.clone());
-        }
-        problems.extend(
-            KafkaSink::new(settings.clone())
-                .check(&topics)
-                .unwrap_or_else(|error| vec![*error.problem]),
-        );
+    let Some(settings) = pipeline.kafka.clone() else { return problems };
+    let mut topics = Vec::new();
+    for writing in pipeline.writings().filter(|writing| writing.is_for_kafka) {
+        let named = match &writing.script {
+            Some((script, _)) => script.topics(),
+            None => writing.layout.topics(if writing.takes_rows { &tables } else { &[] }),
+        };
+        topics.extend(writing.layout.topic.clone().filter(|_| named.is_empty()));
+        topics.extend(named);
     }
+    if pipeline.policy.on_bad_record == OnBadRecord::DeadLetter {
+        topics.push(pipeline.outlets[pipeline.rejects()].writing.layout.dead_letter_topic.clone());
+    }
+    topics.sort();
+    topics.dedup();
+    problems.extend(
+        KafkaSink::new(settings).check(&topics).unwrap_or_else(|error| vec![*error.problem]),
+    );
     problems
 }

@@ -1,17 +1,17 @@
 //! One module a command, and what they share.
 
 pub mod check;
+pub mod control;
 pub mod reset;
 pub mod run;
 pub mod tail;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
-use waybill_core::{Result, Stop};
-use waybill_file::FileSource;
-use waybill_postgres::Inspection;
+use waybill_core::Problem;
 
-use crate::config::{self, Loaded, Overrides, Pipeline, Source};
+use crate::config::{self, Address, Loaded, Mapping, Overrides, Pipeline, Purpose};
 use crate::report::{self, Failure};
 
 #[derive(clap::Args)]
@@ -24,28 +24,58 @@ pub struct FileArguments {
     /// Use these brokers in place of the file's
     #[arg(long, value_name = "HOST:PORT,…", value_delimiter = ',', value_parser = broker)]
     brokers: Option<Vec<String>>,
+    /// Run this shell command for the vertex or the image of that name; or, with sidecar:DIR, use
+    /// the function whose sockets are in DIR
+    #[arg(long = "function", value_name = "NAME=COMMAND")]
+    functions: Vec<String>,
+    /// Restart a function that owes an answer and is silent for this long [default: 60s]
+    #[arg(long, value_name = "DURATION", value_parser = config::parse_duration)]
+    function_timeout: Option<Duration>,
+    /// Name one of several replicas of a Kafka or HTTP pipeline
+    #[arg(long, value_name = "ID", value_parser = instance)]
+    instance: Option<String>,
+    /// Have HTTP sources listen here
+    #[arg(long, value_name = "HOST[:PORT]")]
+    listen: Option<Address>,
+    /// Read a Numaflow file's secrets from DIR/<name>/<key>
+    #[arg(long, value_name = "DIR")]
+    secrets: Option<PathBuf>,
 }
 
 impl FileArguments {
     /// Shows every problem in the files.
-    fn load(&self, needs_brokers: bool) -> Result<Pipeline, Failure> {
-        match self.load_any(needs_brokers)? {
+    fn load(&self, purpose: Purpose) -> Result<Pipeline, Failure> {
+        match self.load_any(purpose)? {
             Loaded::Pipeline(pipeline) => Ok(*pipeline),
-            Loaded::Step(reason) => report::show(&[reason]).and(Err(Failure::Mistakes)),
+            Loaded::Step(reason) => Err(report::mistake(reason)),
         }
     }
 
-    fn load_any(&self, needs_brokers: bool) -> Result<Loaded, Failure> {
+    fn load_any(&self, purpose: Purpose) -> Result<Loaded, Failure> {
         let mut problems = Vec::new();
-        let mut overrides =
-            Overrides { brokers: self.brokers.clone(), needs_brokers, ..Overrides::default() };
         // Not left to the argument parser, whose message would repeat what may be a password.
-        for variable in &self.variables {
-            match variable.split_once('=') {
-                Some((name, value)) => _ = overrides.variables.insert(name.into(), value.into()),
-                None => problems.push(waybill_core::Problem::error("--set takes NAME=VALUE")),
-            }
-        }
+        let mut pairs = |given: &[String], usage: &str| {
+            let pairs = Vec::from_iter(
+                given
+                    .iter()
+                    .filter_map(|text| text.split_once('='))
+                    .map(|(name, value)| (name.to_owned(), value.to_owned())),
+            );
+            problems.extend((pairs.len() < given.len()).then(|| Problem::error(usage)));
+            pairs.into_iter()
+        };
+        let overrides = Overrides {
+            variables: pairs(&self.variables, "--set takes NAME=VALUE").collect(),
+            functions: pairs(&self.functions, "--function takes NAME=COMMAND")
+                .map(|(name, command)| Mapping { name, command })
+                .collect(),
+            brokers: self.brokers.clone(),
+            function_timeout: self.function_timeout.filter(|timeout| !timeout.is_zero()),
+            instance: self.instance.clone(),
+            listen: self.listen.clone(),
+            secrets: self.secrets.clone(),
+            purpose,
+        };
         let pipeline = config::load(&self.file, &overrides, &mut problems);
         report::show(&problems).ok().and(pipeline).ok_or(Failure::Mistakes)
     }
@@ -55,19 +85,6 @@ fn broker(text: &str) -> Result<String, &'static str> {
     config::is_broker(text.trim()).then(|| text.trim().into()).ok_or("write host:port")
 }
 
-/// The source's tables, as far as they can be known beforehand; and what is amiss in the source, and
-/// between those and the script or the sink's settings.
-fn inspect(pipeline: &mut Pipeline, stop: &Stop) -> Result<Inspection> {
-    let mut inspection = match &pipeline.source {
-        Source::Postgres(settings) => waybill_postgres::inspect(settings, stop)?,
-        Source::File(settings) => match FileSource::inspect(settings)? {
-            Some(table) => Inspection { tables: vec![table], problems: Vec::new() },
-            None => return Ok(Inspection { tables: Vec::new(), problems: Vec::new() }),
-        },
-    };
-    inspection.problems.extend(pipeline.layout.check(&inspection.tables));
-    inspection
-        .problems
-        .extend(pipeline.script.iter_mut().flat_map(|script| script.adopt(&inspection.tables)));
-    Ok(inspection)
+fn instance(text: &str) -> Result<String, String> {
+    config::is_name(text).then(|| text.into()).ok_or_else(config::name_rule)
 }

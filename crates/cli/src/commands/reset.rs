@@ -4,9 +4,10 @@ use std::io::{self, IsTerminal};
 
 use waybill_core::{Error, Problem, Stop};
 use waybill_kafka::KafkaSink;
+use waybill_kafka::source::KafkaSource;
 
 use super::FileArguments;
-use crate::config::{Destination, Source};
+use crate::config::{Pipeline, Purpose, Source};
 use crate::report::{self, Failure};
 use crate::terminal;
 
@@ -20,26 +21,37 @@ pub struct Arguments {
 }
 
 pub fn reset(arguments: &Arguments) -> Result<(), Failure> {
-    let pipeline = arguments.file.load(true)?;
+    let pipeline = arguments.file.load(Purpose { is_upkeep: true, ..Purpose::default() })?;
     if !arguments.yes {
-        confirm(&pipeline.name, &pipeline.source)?;
+        confirm(&pipeline)?;
     }
-    let sink = match pipeline.destination {
-        Destination::Kafka(settings) => Some(KafkaSink::new(settings)),
-        Destination::Log | Destination::Blackhole => None,
-    };
+    let sink = pipeline.kafka.clone().map(KafkaSink::new);
     // Both servers must answer before either loses anything.
     let delete_checkpoint = sink.as_ref().map(KafkaSink::prepare_reset).transpose()?;
     let drop_checkpoint = || {
         let deleted = delete_checkpoint.map_or(Ok(None), |delete| delete())?;
         Ok(deleted.map(|topic| format!("checkpoint topic `{topic}`")))
     };
-    let dropped = match &pipeline.source {
-        Source::Postgres(settings) => {
-            waybill_postgres::reset(settings, &Stop::default(), drop_checkpoint)?
+    let (mut dropped, mut database) = (Vec::new(), None);
+    for source in pipeline.sources() {
+        match source {
+            Source::Postgres(settings) => database = Some(settings),
+            Source::Kafka { settings, owns_group: true, .. } => dropped.extend(
+                KafkaSource::reset(settings)?.then(|| format!("group `{}`", settings.group)),
+            ),
+            Source::Kafka { settings, .. } => terminal::say(&format!(
+                "group `{}` keeps its offsets, as others may use it; `start` overrides them",
+                settings.group
+            )),
+            _ => {}
         }
-        Source::File(_) => Vec::from_iter(drop_checkpoint()?),
-    };
+    }
+    match database {
+        Some(settings) => {
+            dropped.extend(waybill_postgres::reset(settings, &Stop::default(), drop_checkpoint)?)
+        }
+        None => dropped.extend(drop_checkpoint()?),
+    }
     dropped.iter().for_each(|object| terminal::say(&format!("dropped {object}")));
     terminal::say(&format!(
         "pipeline `{}` starts over at its next run; its data topics are untouched",
@@ -48,14 +60,21 @@ pub fn reset(arguments: &Arguments) -> Result<(), Failure> {
     Ok(())
 }
 
-fn confirm(name: &str, source: &Source) -> Result<(), Failure> {
-    let loss = match source {
+fn confirm(pipeline: &Pipeline) -> Result<(), Failure> {
+    let loss = |source: &Source| match source {
         Source::Postgres(_) => {
             "its slot, its publications and its checkpoint, and changes not yet delivered are lost"
         }
         Source::File(_) => "its checkpoint, so its file is delivered again from the start",
+        Source::Kafka { .. } => "its offsets, so its topics are read from `start` again",
+        Source::Http(..) => "its idempotency keys",
+        Source::Generator(_) | Source::Function(_) => "its checkpoint",
     };
-    let warning = format!("resetting `{name}` drops {loss}");
+    let name = &pipeline.name;
+    let warning = format!(
+        "resetting `{name}` drops {}",
+        Vec::from_iter(pipeline.sources().map(loss)).join("; and ")
+    );
     if !io::stdin().is_terminal() {
         _ = report::show(&[Problem::error(warning).fix("to go ahead, add --yes")]);
         return Err(Failure::Mistakes);

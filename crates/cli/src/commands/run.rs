@@ -1,19 +1,16 @@
 //! `waybill run`
 
-use waybill_core::{Encoder, Sink};
-use waybill_engine::{Metrics, Pipeline, Retries};
-use waybill_file::{Decode, FileSource};
-use waybill_format::RecordEncoder;
-use waybill_kafka::KafkaSink;
-use waybill_postgres::PostgresSource;
-use waybill_script::{Input, ScriptEncoder};
+use std::sync::Arc;
 
-use super::{FileArguments, inspect};
-use crate::config::{Destination, Source};
-use crate::local_sink::LocalSink;
+use waybill_engine::{Metrics, Retries};
+
+use super::FileArguments;
+use crate::admin;
+use crate::assembly::{Assembly, assemble};
+use crate::config::{Address, Purpose};
+use crate::inspection::inspect;
 use crate::report::{self, Failure};
 use crate::signals::stop_on_signal;
-use crate::terminal::ProgressDisplay;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -26,19 +23,26 @@ pub struct Arguments {
     /// nothing behind in the database
     #[arg(long)]
     dry_run: bool,
+    /// Serve /healthz and POST /control here. A bare port is on loopback; any other address needs a
+    /// token in WAYBILL_ADMIN_TOKEN
+    #[arg(long, value_name = "ADDRESS", value_parser = admin::address)]
+    admin: Option<Address>,
 }
 
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
-    let mut file = arguments.file.load(!arguments.dry_run)?;
-    match &mut file.source {
-        Source::Postgres(settings) => {
-            (settings.until_caught_up, settings.dry_run) =
-                (arguments.until_caught_up, arguments.dry_run)
-        }
-        Source::File(settings) => settings.until_caught_up = arguments.until_caught_up,
+    let purpose = Purpose {
+        until_caught_up: arguments.until_caught_up,
+        dry_run: arguments.dry_run,
+        is_upkeep: false,
+    };
+    let mut file = arguments.file.load(purpose)?;
+    if let Some(objection) = arguments.admin.as_ref().and_then(admin::objection) {
+        return Err(report::mistake(objection));
     }
     let stop = stop_on_signal()?;
-
+    let state = Arc::<admin::State>::default();
+    let _admin =
+        arguments.admin.as_ref().map(|address| admin::serve(address, &state)).transpose()?;
     let mut retries = Retries::default();
     let inspection = loop {
         match inspect(&mut file, &stop) {
@@ -47,41 +51,15 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         }
     };
     report::show(&inspection.problems)?;
-    let tables = &inspection.tables;
-    let (source, input): (Box<dyn waybill_core::Source>, _) = match file.source {
-        Source::Postgres(settings) => {
-            tracing::info!("pipeline `{}` captures {} table(s)", file.name, tables.len());
-            (Box::new(PostgresSource::new(*settings)), Input::default())
-        }
-        Source::File(settings) => {
-            let input = Input {
-                encoding: settings.encoding,
-                is_json: !matches!(settings.decode, Decode::Records(_)),
-            };
-            (Box::new(FileSource::new(settings)), input)
-        }
-    };
-    let plain = RecordEncoder::new(file.layout, tables);
-    let encoder: Box<dyn Encoder> = match file.script {
-        Some(script) => Box::new(ScriptEncoder::new(script, input, plain, tables)),
-        None => Box::new(plain),
-    };
-
-    let sink: Box<dyn Sink> = match file.destination {
-        _ if arguments.dry_run => Box::new(LocalSink::RecordLines),
-        Destination::Kafka(settings) => Box::new(KafkaSink::new(settings)),
-        Destination::Log => Box::new(LocalSink::Log { lines: 0 }),
-        Destination::Blackhole => Box::new(LocalSink::Blackhole),
-    };
-    let mut display = ProgressDisplay::default();
-    let pipeline = Pipeline {
-        source,
-        steps: Vec::new(),
-        encoder,
-        sink,
-        policy: file.policy,
-        on_progress: Box::new(move |progress| display.show(progress)),
-    };
+    if file.sources().any(|source| matches!(source, crate::config::Source::Postgres(_))) {
+        tracing::info!("pipeline `{}` captures {} table(s)", file.name, inspection.tables.len());
+    }
+    let Assembly { pipeline, servers: _servers, controller } =
+        assemble(file, &inspection.tables, purpose, &stop)?;
+    if controller.is_some() && arguments.admin.is_none() {
+        tracing::warn!("no control message can reach the source without --admin");
+    }
+    _ = state.controller.set(controller);
     let metrics = Metrics::default();
     let outcome = pipeline.run(&stop, &metrics);
     tracing::info!("{}", summary(&metrics));

@@ -6,9 +6,9 @@ use waybill_format::line::Shown;
 use waybill_kafka::{Client, Stored, Tail};
 
 use crate::config;
-use crate::local_sink::print;
 use crate::report::{self, Failure};
 use crate::signals::stop_on_signal;
+use crate::sinks::print;
 
 const PRINT_BYTES: usize = 64 << 10;
 

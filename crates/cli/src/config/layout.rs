@@ -61,13 +61,9 @@ pub fn read(
 
 /// Topics, keys and values are a script's to choose.
 fn leave_to_script(reader: &mut Reader<'_>, section: &Section, layout: &mut Layout) {
-    let places = ["format", "topic"].map(|key| Some((key, section.entry(key)?.0)));
-    for (key, place) in places.into_iter().flatten() {
-        reader.problems.push(
-            Problem::warning(format!("`{key}` has no effect: the script's targets decide"))
-                .at(place),
-        );
-    }
+    reader.refuse(section, &["format", "topic"], |key| {
+        Problem::warning(format!("`{key}` has no effect: the script's targets decide"))
+    });
     layout.format = Format::Json;
     for settings in &layout.tables {
         if settings.topic.is_some() || settings.key.is_some() || !settings.exclude.is_empty() {
@@ -136,10 +132,10 @@ fn naming(reader: &mut Reader<'_>, section: &Section, layout: &mut Layout) {
 }
 
 fn only_with(reader: &mut Reader<'_>, section: &Section, keys: &[&str], needed: &str) {
-    for (key, (place, _)) in keys.iter().filter_map(|key| Some((key, section.entry(key)?))) {
-        let problem = Problem::error(format!("`{key}` has no effect without `{needed}`"));
-        reader.problems.push(problem.at(place).fix(format!("remove it, or set `{needed}`")));
-    }
+    reader.refuse(section, keys, |key| {
+        Problem::error(format!("`{key}` has no effect without `{needed}`"))
+            .fix(format!("remove it, or set `{needed}`"))
+    });
 }
 
 fn topic_name(reader: &mut Reader<'_>, node: Option<&Node>) -> Option<String> {

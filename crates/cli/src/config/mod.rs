@@ -1,36 +1,51 @@
 //! The pipeline file: from text to settings that have been checked.
+//!
+//! ```text
+//! short form ──┐
+//!              ├─► outline (parts and edges) ─► each part's settings ─► wiring ─► Pipeline
+//! graph forms ─┘
+//! ```
 
-mod file_source;
+mod client;
 mod files;
+mod function;
+mod graph_form;
 mod layout;
+mod measures;
+mod outline;
+mod parts;
+mod pipeline;
 mod reader;
+mod script;
+mod secrets;
+mod short_form;
 mod sink;
 mod source;
 mod standalone;
-mod steps;
 #[cfg(test)]
 mod tests;
 mod variables;
+mod wiring;
 mod yaml;
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
-use waybill_core::{Located, Place, Problem, SourceFile};
+use waybill_core::{Located, Problem, SourceFile};
 use waybill_engine::{OnBadRecord, OnLargeTransaction, Policy};
-use waybill_format::Layout;
 use waybill_kafka::Client;
-use waybill_script::Script;
 
+pub use self::client::is_broker;
 use self::files::Otherwise;
-use self::reader::Reader;
-pub use self::sink::{Destination, is_broker};
-pub use self::source::Source;
-use self::steps::Steps;
+pub use self::function::Mapping;
+pub use self::measures::{Address, parse_duration};
+pub use self::pipeline::{Destination, Outlet, Pipeline, Vertex, Work, Writing};
+use self::reader::{Reader, Section};
+pub use self::source::{Decoding, Source};
 
-const KEYS: [&str; 6] =
-    ["name", "source", "steps", "sink", "on_bad_record", "on_large_transaction"];
+const POLICY_KEYS: [&str; 2] = ["on_bad_record", "on_large_transaction"];
 const LONGEST_NAME: usize = 100;
 
 /// What the command line changes.
@@ -38,16 +53,35 @@ const LONGEST_NAME: usize = 100;
 pub struct Overrides {
     pub variables: HashMap<String, String>,
     pub brokers: Option<Vec<String>>,
-    pub needs_brokers: bool,
+    pub functions: Vec<Mapping>,
+    pub function_timeout: Option<Duration>,
+    pub instance: Option<String>,
+    pub listen: Option<Address>,
+    pub secrets: Option<PathBuf>,
+    pub purpose: Purpose,
 }
 
-pub struct Pipeline {
-    pub name: String,
-    pub source: Source,
-    pub script: Option<Script>,
-    pub layout: Layout,
-    pub destination: Destination,
-    pub policy: Policy,
+#[derive(Default, Clone, Copy)]
+pub struct Purpose {
+    pub until_caught_up: bool,
+    /// No sink is reached.
+    pub dry_run: bool,
+    /// No function is started.
+    pub is_upkeep: bool,
+}
+
+/// What every part of a pipeline is read against.
+struct Context<'a> {
+    name: String,
+    form: Form,
+    overrides: &'a Overrides,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Form {
+    Short,
+    Pipeline,
+    MonoVertex,
 }
 
 pub enum Loaded {
@@ -71,7 +105,7 @@ pub fn load(path: &Path, overrides: &Overrides, problems: &mut Vec<Problem>) -> 
 pub fn load_client(path: &Path, problems: &mut Vec<Problem>) -> Client {
     let mut reader = Reader { problems, folder: path.parent().unwrap_or(path).into() };
     let properties = reader.properties_file(path, None);
-    sink::client(&mut reader, &properties)
+    client::from_properties(&mut reader, &properties)
 }
 
 fn read(
@@ -80,52 +114,52 @@ fn read(
     overrides: &Overrides,
 ) -> Option<Pipeline> {
     let root = reader.note(yaml::parse(file, &overrides.variables))?;
-    let top = reader.section(&Place::new(file, 0..0), &root, &KEYS);
-    let name = reader.required(&top, "name", "shop").and_then(|node| reader.text(node));
-    let name =
-        name.and_then(|name| reader.note(checked_name(name))).unwrap_or_else(|| "unnamed".into());
+    let start = waybill_core::Place::new(file, 0..0);
+    let read = if graph_form::is_meant(&root) { graph_form::read } else { short_form::read };
+    let outline = read(reader, &start, &root)?;
+    let context = Context { name: outline.name.clone(), form: outline.form, overrides };
+    let outline = outline.in_order(reader);
+    let pipeline = wiring::wire(reader, &context, &outline);
+    function::report_unused(reader, &outline, overrides);
+    pipeline
+}
 
-    let steps = steps::read(reader, top.get("steps"), overrides);
-    let source = reader
-        .required(&top, "source", "{postgres: {url: …}}")
-        .and_then(|node| source::read(reader, node, &name, &steps));
-    let sink = reader
-        .required(&top, "sink", "{kafka: {brokers: […]}}")
-        .and_then(|node| sink::read(reader, node, &name, overrides, &steps));
+fn policy(reader: &mut Reader<'_>, section: &Section) -> Policy {
     let on_bad_record = [("halt", OnBadRecord::Halt), ("dead-letter", OnBadRecord::DeadLetter)];
     let on_large = [("halt", OnLargeTransaction::Halt), ("split", OnLargeTransaction::Split)];
-    let policy = Policy {
-        on_bad_record: reader.choice(top.get("on_bad_record"), &on_bad_record).unwrap_or_default(),
-        on_large_transaction: reader
-            .choice(top.get("on_large_transaction"), &on_large)
+    Policy {
+        on_bad_record: reader
+            .choice(section.get("on_bad_record"), &on_bad_record)
             .unwrap_or_default(),
-    };
-    let (mut layout, destination) = sink?;
-    let source = source?;
-    if let (Source::File(file), Some(node)) = (&source, top.get("sink"))
-        && file.decode == waybill_file::Decode::None
-        && layout.topic.is_none()
-        && matches!(steps, Steps::None)
-    {
-        match destination {
-            Destination::Kafka(_) => reader.problems.push(
-                node.error("the lines of a file need a topic")
-                    .fix("add `topic: NAME` to the sink, or `decode` to the source"),
-            ),
-            _ => layout.topic = Some(name.clone()),
-        }
+        on_large_transaction: reader
+            .choice(section.get("on_large_transaction"), &on_large)
+            .unwrap_or_default(),
     }
-    Some(Pipeline { name, source, script: steps.into_script(), layout, destination, policy })
+}
+
+fn pipeline_name(reader: &mut Reader<'_>, section: &Section) -> String {
+    let name = reader.required(section, "name", "shop").and_then(|node| reader.text(node));
+    name.and_then(|name| reader.note(checked_name(name))).unwrap_or_else(|| "unnamed".into())
+}
+
+/// For pipelines, vertices and instances, whose names become parts of names in the servers.
+pub fn is_name(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+        && text.len() <= LONGEST_NAME
+}
+
+pub fn name_rule() -> String {
+    format!(
+        "use up to {LONGEST_NAME} letters, digits, dots, underscores and hyphens, starting with a letter or digit"
+    )
 }
 
 fn checked_name(name: Located<String>) -> Result<String, Problem> {
-    let text = &name.value;
-    let is_legal = text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
-    if is_legal && text.len() <= LONGEST_NAME {
+    if is_name(&name.value) {
         return Ok(name.value);
     }
-    Err(name.error("this cannot name a pipeline, because topics and the slot are named after it").fix(format!(
-        "use up to {LONGEST_NAME} letters, digits, dots, underscores and hyphens, starting with a letter or digit"
-    )))
+    Err(name
+        .error("this cannot name a pipeline, because topics and the slot are named after it")
+        .fix(name_rule()))
 }

@@ -3,8 +3,10 @@
 //! A method that returns nothing has noted why, so callers carry on and the next mistake is found.
 
 use std::collections::HashSet;
+use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 use waybill_core::{Located, Place, Problem, TablePattern, near_miss};
 use waybill_format::properties::{self, Property};
@@ -35,6 +37,15 @@ impl Section {
     pub fn entry(&self, name: &str) -> Option<(&Place, Option<&Node>)> {
         let (_, place, node) = self.entries.iter().find(|(known, ..)| *known == name)?;
         Some((place, node.as_ref()))
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = (&'static str, &Place)> {
+        self.entries.iter().map(|(name, place, _)| (*name, place))
+    }
+
+    /// The first of several names for one setting that is present.
+    pub fn either(&self, names: [&str; 2]) -> Option<&Node> {
+        names.iter().find_map(|name| self.get(name))
     }
 
     pub fn missing(&self, name: &str, example: &str) -> Option<Problem> {
@@ -113,6 +124,32 @@ impl Reader<'_> {
         section
     }
 
+    /// Takes these keys out of a map, and returns the rest of it.
+    pub fn split(&mut self, node: &Node, keys: &[&'static str]) -> (Section, Node) {
+        let Yaml::Map(pairs) = &*node.value else {
+            return (Section { place: node.place.clone(), entries: Vec::new() }, node.clone());
+        };
+        let (taken, rest) = pairs
+            .iter()
+            .cloned()
+            .partition(|(key, _)| keys.iter().any(|name| key.value.is_word(name)));
+        (
+            self.section(&node.place, &node.with(Yaml::Map(taken).into()), keys),
+            node.with(Yaml::Map(rest).into()),
+        )
+    }
+
+    /// Those of a list; or the node itself.
+    pub fn items(node: &Node) -> &[Node] {
+        if let Yaml::List(items) = &*node.value { items } else { std::slice::from_ref(node) }
+    }
+
+    /// Reports each of these keys that is present.
+    pub fn refuse(&mut self, section: &Section, keys: &[&str], problem: impl Fn(&str) -> Problem) {
+        let present = section.keys().filter(|(key, _)| keys.contains(key));
+        self.problems.extend(present.map(|(key, place)| problem(key).at(place)));
+    }
+
     pub fn required<'s>(
         &mut self,
         section: &'s Section,
@@ -162,10 +199,7 @@ impl Reader<'_> {
 
     /// A list, or its only item.
     pub fn texts(&mut self, node: &Node) -> Vec<Located<String>> {
-        match &*node.value {
-            Yaml::List(items) => items.iter().filter_map(|item| self.text(item)).collect(),
-            _ => self.text(node).into_iter().collect(),
-        }
+        Self::items(node).iter().filter_map(|item| self.text(item)).collect()
     }
 
     pub fn choice<T: Copy>(&mut self, node: Option<&Node>, choices: &[(&str, T)]) -> Option<T> {
@@ -185,7 +219,11 @@ impl Reader<'_> {
         self.choice(node, &[("true", true), ("false", false)])
     }
 
-    pub fn number(&mut self, node: Option<&Node>, range: RangeInclusive<i32>) -> Option<i32> {
+    pub fn number<T: FromStr + PartialOrd + Display>(
+        &mut self,
+        node: Option<&Node>,
+        range: RangeInclusive<T>,
+    ) -> Option<T> {
         let text = self.text(node?)?;
         let number = text.value.trim().parse().ok().filter(|number| range.contains(number));
         self.note(number.ok_or_else(|| {

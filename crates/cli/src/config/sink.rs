@@ -1,121 +1,130 @@
-//! The `sink` section: where messages go.
+//! The sinks: where messages go.
 
 use std::time::Duration;
 
-use waybill_format::Layout;
-use waybill_format::properties::Property;
+use waybill_core::Problem;
+use waybill_format::{Keep, Keys, Layout, TopicRank};
 use waybill_kafka::{Client, SinkSettings};
 use waybill_script::Script;
 
+use super::outline::{Part, Role};
 use super::reader::{Reader, Section};
-use super::steps::Steps;
-use super::yaml::Node;
-use super::{Overrides, layout};
+use super::{Context, Destination, Form, client, layout};
 
-const KAFKA_KEYS: [&str; 4] = ["brokers", "client", "partitions", "max_transaction_timeout_ms"];
+pub const KINDS: [&str; 4] = ["kafka", "log", "blackhole", "udsink"];
+const KAFKA_KEYS: [&str; 4] = ["partitions", "max_transaction_timeout_ms", "setKey", "key_headers"];
 /// What brokers allow by default.
-const DEFAULT_MAX_TRANSACTION_TIMEOUT_MILLIS: u64 = 900_000;
+const DEFAULT_MAX_TRANSACTION_TIMEOUT: Duration = Duration::from_secs(900);
 
-pub enum Destination {
-    Kafka(SinkSettings),
-    Log,
-    Blackhole,
+pub struct Sink {
+    /// None for a user's sink.
+    pub destination: Option<Destination>,
+    pub section: Section,
+    pub layout: Layout,
+    pub kafka: Option<SinkSettings>,
 }
 
 pub fn read(
     reader: &mut Reader<'_>,
-    node: &Node,
-    pipeline: &str,
-    overrides: &Overrides,
-    steps: &Steps,
-) -> Option<(Layout, Destination)> {
-    let (kind, node) = reader.variant(node, &["kafka", "log", "blackhole"])?;
-    let own_keys = if kind.value == "kafka" { &KAFKA_KEYS[..] } else { &[] };
-    let section = reader.section(&kind.place, &node, &[own_keys, &layout::KEYS].concat());
-    let mut destination = match kind.value {
-        "kafka" => Destination::Kafka(kafka(reader, &section, pipeline, overrides)),
-        "log" => Destination::Log,
-        _ => Destination::Blackhole,
+    context: &Context<'_>,
+    part: &Part,
+    is_scripted: bool,
+) -> Sink {
+    let Part { kind, node, .. } = part;
+    let (destination, section) = match kind.value {
+        "kafka" => (
+            Some(Destination::Kafka),
+            reader.section(
+                &kind.place,
+                node,
+                &[&client::KEYS[..2], &KAFKA_KEYS, &layout::KEYS, &["keep"], &client::KEYS[2..]]
+                    .concat(),
+            ),
+        ),
+        Part::FUNCTION => (None, reader.split(node, &layout::KEYS).0),
+        word => (
+            Some(if word == "log" { Destination::Log } else { Destination::Blackhole }),
+            reader.section(&kind.place, node, &[&layout::KEYS[..], &["keep"]].concat()),
+        ),
     };
-    if let (Destination::Kafka(settings), Steps::Script(script)) = (&mut destination, steps) {
-        suit_script(settings, script);
+    let mut layout = layout::read(reader, &section, &context.name, is_scripted);
+    layout.passing.keep = keep(reader, &section);
+    if part.role == Role::Fallback {
+        layout.passing.topic_rank = TopicRank::Highest;
     }
-    Some((layout::read(reader, &section, pipeline, !matches!(steps, Steps::None)), destination))
+    let kafka = (destination == Some(Destination::Kafka)).then(|| kafka(reader, &section, context));
+    if kafka.is_some() {
+        layout.passing.keys = keys(reader, &section, context.form);
+    } else {
+        let is_only_one = context.form == Form::Short && part.role == Role::Sink;
+        layout.passing.label =
+            Some(if is_only_one { &context.name } else { &part.name.value }.clone());
+        layout.passing.keys = Keys::Listed;
+    }
+    let destination = if context.overrides.purpose.dry_run {
+        Some(Destination::RecordLines)
+    } else {
+        destination
+    };
+    Sink { destination, section, layout, kafka }
 }
 
 pub fn defaults(pipeline: &str, client: Client) -> SinkSettings {
-    let max_transaction_timeout = Duration::from_millis(DEFAULT_MAX_TRANSACTION_TIMEOUT_MILLIS);
-    SinkSettings { pipeline: pipeline.into(), client, partitions: None, max_transaction_timeout }
+    SinkSettings {
+        pipeline: pipeline.into(),
+        instance: None,
+        client,
+        partitions: vec![None],
+        max_transaction_timeout: DEFAULT_MAX_TRANSACTION_TIMEOUT,
+    }
 }
 
 /// Takes what the script's URLs say, where the settings are silent.
 pub fn suit_script(settings: &mut SinkSettings, script: &Script) {
     let highest = script.target_urls().filter_map(|url| url.value.partition()).max();
-    settings.partitions =
-        settings.partitions.or(highest.filter(|&highest| highest > 0).map(|highest| highest + 1));
+    let needed = highest.filter(|&highest| highest > 0).map(|highest| highest + 1);
+    settings.partitions.iter_mut().for_each(|partitions| *partitions = partitions.or(needed));
     script
         .target_urls()
         .filter_map(|url| url.value.client_id.as_ref())
         .for_each(|id| settings.client.default_id(id));
 }
 
-fn kafka(
-    reader: &mut Reader<'_>,
-    section: &Section,
-    pipeline: &str,
-    overrides: &Overrides,
-) -> SinkSettings {
-    let properties = reader.properties(section.get("client"));
-    let mut client = client(reader, &properties);
-    match (&overrides.brokers, section.get("brokers")) {
-        (Some(brokers), _) => client.set_brokers(brokers),
-        _ if !overrides.needs_brokers => {}
-        (None, Some(node)) => client.set_brokers(&brokers(reader, node)),
-        (None, None) => reader.problems.extend(
-            section.missing("brokers", "[localhost:9092]").filter(|_| client.brokers().is_empty()),
-        ),
+fn kafka(reader: &mut Reader<'_>, section: &Section, context: &Context<'_>) -> SinkSettings {
+    let client =
+        client::read(reader, section, context.overrides, !context.overrides.purpose.dry_run);
+    let longest = reader.number(section.get("max_transaction_timeout_ms"), 1000..=i32::MAX as u64);
+    SinkSettings {
+        instance: context.overrides.instance.clone(),
+        partitions: vec![reader.number(section.get("partitions"), 1..=100_000)],
+        max_transaction_timeout: longest
+            .map_or(DEFAULT_MAX_TRANSACTION_TIMEOUT, Duration::from_millis),
+        ..defaults(&context.name, client)
     }
-    let longest = reader.number(section.get("max_transaction_timeout_ms"), 1000..=i32::MAX);
-    let mut settings = defaults(pipeline, client);
-    settings.partitions = reader.number(section.get("partitions"), 1..=100_000);
-    longest
-        .into_iter()
-        .for_each(|millis| settings.max_transaction_timeout = Duration::from_millis(millis as u64));
-    settings
 }
 
-fn brokers(reader: &mut Reader<'_>, node: &Node) -> Vec<String> {
-    let noted = reader.problems.len();
-    let mut brokers = Vec::new();
-    for list in reader.texts(node) {
-        brokers.extend(list.value.split(',').map(|broker| broker.trim().to_owned()));
-        if !list.value.split(',').all(|broker| is_broker(broker.trim())) {
-            reader
-                .problems
-                .push(list.error("this is not a broker's address").fix("write host:port"));
-        }
+fn keep(reader: &mut Reader<'_>, section: &Section) -> Keep {
+    let Some(node) = section.get("keep") else { return Keep::default() };
+    let choices = ["topic", "partition", "timestamp"].map(|word| (word, word));
+    let kept =
+        Vec::from_iter(reader.texts(node).iter().filter_map(|text| reader.pick(text, &choices)));
+    Keep {
+        topic: kept.contains(&"topic"),
+        partition: kept.contains(&"partition"),
+        timestamp: kept.contains(&"timestamp"),
     }
-    if brokers.is_empty() && reader.problems.len() == noted {
-        reader.problems.push(node.error("the list of brokers is empty").fix("write [host:port]"));
-    }
-    brokers
 }
 
-pub fn is_broker(address: &str) -> bool {
-    let address = address.split_once("://").map_or(address, |(_, rest)| rest);
-    let (host, port) = address.rsplit_once(':').unwrap_or((address, "9092"));
-    !host.is_empty() && !host.contains([' ', '@', '/']) && port.parse::<u16>().is_ok()
-}
-
-pub fn client(reader: &mut Reader<'_>, properties: &[Property]) -> Client {
-    let mut client = Client::default();
-    for Property { key, value } in properties {
-        let is_path = key.value.starts_with("ssl.")
-            && key.value.ends_with(".location")
-            && value.value != "probe";
-        let path = || value.with(reader.folder.join(value.value.trim()).display().to_string());
-        let value = if is_path { path() } else { value.clone() };
-        reader.note(client.set(key, &value));
+fn keys(reader: &mut Reader<'_>, section: &Section, form: Form) -> Keys {
+    let set_key = reader.boolean(section.get("setKey"));
+    if reader.boolean(section.get("key_headers")).unwrap_or(form != Form::Short) {
+        return Keys::InHeaders { set_key: set_key.unwrap_or(form == Form::Short) };
     }
-    client
+    if set_key == Some(false) {
+        reader.refuse(section, &["setKey"], |_| {
+            Problem::error("with no key and no key headers, keys would be lost")
+                .fix("remove `setKey`, or set `key_headers: true`")
+        });
+    }
+    Keys::AsTheyAre
 }

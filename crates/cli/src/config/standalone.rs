@@ -3,21 +3,24 @@
 use std::path::Path;
 
 use waybill_core::{Located, Problem};
-use waybill_engine::Policy;
+use waybill_engine::{Condition, OnRefusal, Policy, Target};
 use waybill_format::Layout;
 use waybill_kafka::Client;
 use waybill_script::Script;
 
 use super::reader::Reader;
-use super::steps::{self, Steps};
+use super::script::{self, Fed};
 use super::yaml::{Node, Yaml};
-use super::{Destination, Loaded, Overrides, Pipeline, Source, checked_name, file_source, sink};
+use super::{
+    Destination, Loaded, Outlet, Overrides, Pipeline, Source, Vertex, Work, Writing, checked_name,
+    client, sink, source,
+};
 
 /// Where the vendor's engine takes its librdkafka settings from.
 const CLIENT_FILE: &str = "sqdata_kafka_producer.conf";
 
 pub fn load(reader: &mut Reader<'_>, path: &Path, overrides: &Overrides) -> Option<Loaded> {
-    let script = steps::script(reader, path, None, overrides)?;
+    let script = script::load(reader, path, None, overrides)?;
     let url = script.source_url().clone();
     let Some(settings) = source_settings(&script, overrides) else {
         let file = path.file_name().unwrap_or_default().display();
@@ -40,18 +43,44 @@ pub fn load(reader: &mut Reader<'_>, path: &Path, overrides: &Overrides) -> Opti
     let lacks_brokers = script
         .target_urls()
         .next()
-        .filter(|_| overrides.needs_brokers && sink.client.brokers().is_empty())
+        .filter(|_| !overrides.purpose.dry_run && sink.client.brokers().is_empty())
         .map(|url| {
             url.error("the script names no broker, so it cannot run by itself")
                 .fix("write kafka://host:port/…, or pass --brokers")
         });
 
-    let steps = Steps::Script(script.into());
-    let source = Source::File(file_source::read(reader, &url.place, &settings, &steps)?);
+    let source = Source::File(source::file::read(
+        reader,
+        &url.place,
+        &settings,
+        Fed::Script(&script),
+        overrides,
+    )?);
+    let edges = vec![(Condition::default(), Target::Outlet(0))];
+    let vertex = Vertex {
+        name: "in".into(),
+        work: Work::Source(source),
+        writing: None,
+        edges,
+        unreadable: None,
+    };
     let layout = Layout { is_scripted: true, ..Layout::new(&name) };
-    let (script, destination) = (steps.into_script(), Destination::Kafka(sink));
-    let pipeline =
-        Pipeline { name, source, script, layout, destination, policy: Policy::default() };
+    let writing =
+        Writing { layout, script: Some((script, 0)), takes_rows: true, is_for_kafka: true };
+    let (destination, kafka) = if overrides.purpose.dry_run {
+        (Destination::RecordLines, None)
+    } else {
+        (Destination::Kafka, Some(sink))
+    };
+    let outlet =
+        Outlet { name: "out".into(), destination, writing, on_refusal: OnRefusal::BadRecord };
+    let pipeline = Pipeline {
+        name,
+        policy: Policy::default(),
+        vertices: vec![vertex],
+        outlets: vec![outlet],
+        kafka,
+    };
     Some(lacks_brokers.map_or(Loaded::Pipeline(pipeline.into()), Loaded::Step))
 }
 
@@ -93,7 +122,7 @@ fn source_settings(script: &Script, overrides: &Overrides) -> Option<Node> {
 fn client(reader: &mut Reader<'_>, script: &Script, overrides: &Overrides) -> Client {
     let file = reader.folder.join(CLIENT_FILE);
     let properties = if file.exists() { reader.properties_file(&file, None) } else { Vec::new() };
-    let mut client = sink::client(reader, &properties);
+    let mut client = client::from_properties(reader, &properties);
     let mut named = script
         .target_urls()
         .map(|url| url.with(&url.value.brokers))
@@ -112,6 +141,6 @@ fn client(reader: &mut Reader<'_>, script: &Script, overrides: &Overrides) -> Cl
 }
 
 fn misnamed(brokers: &Located<&String>) -> Option<Problem> {
-    (!brokers.value.split(',').all(sink::is_broker))
+    (!brokers.value.split(',').all(client::is_broker))
         .then(|| brokers.error("this has no broker's address").fix("write kafka://host:port/…"))
 }

@@ -5,12 +5,14 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
+use waybill_engine::Target;
+
 use super::*;
 
 fn load_text(text: &str, value: &str) -> (Option<Pipeline>, Vec<Problem>) {
     let file = Arc::new(SourceFile { path: "p.yaml".into(), text: text.into() });
     let variables = HashMap::from([("V".into(), value.into())]);
-    let overrides = Overrides { variables, brokers: None, needs_brokers: true };
+    let overrides = Overrides { variables, ..Overrides::default() };
     let mut problems = Vec::new();
     let pipeline =
         read(&mut Reader { problems: &mut problems, folder: "absent".into() }, &file, &overrides);
@@ -21,6 +23,15 @@ const PIECES: [&str; 28] = [
     "name", "source", "postgres", "url", "sink", "kafka", "log", "tables", "kcop", ": ", ": ",
     "\n", "\n  ", "\r\n    ", "[", "]", "{", "}", ", ", "${V}", "${", "$", "&a ", "*a", "é", "\"",
     "- ", "---",
+];
+
+const VERTICES: [&str; 6] = [
+    "source: {http: {decode: journal}, transformer: {function: t}}",
+    "source: generator",
+    "function: f",
+    "udf: {container: {command: [g]}}",
+    "sink: {log: {}, fallback: {udsink: {function: h}}}",
+    "function: i",
 ];
 
 proptest! {
@@ -37,10 +48,33 @@ proptest! {
     }
 
     #[test]
+    fn a_graph_that_loads_has_its_sources_first_and_no_edge_to_nowhere(
+        kinds in vec(select(&VERTICES[..]), 0..4),
+        edges in vec((0..6usize, 0..6usize), 0..3),
+    ) {
+        let kinds = [&VERTICES[..1], &kinds, &["sink: log"]].concat();
+        let vertices = kinds.iter().enumerate().map(|(name, kind)| format!("{{name: {name}, {kind}}},"));
+        let edges = (1..kinds.len()).map(|to| (to - 1, to)).chain(edges).map(|(from, to)| format!("{{from: {from}, to: {to}}},"));
+        let (vertices, edges) = (String::from_iter(vertices), String::from_iter(edges));
+        let text = format!("{{kind: Pipeline, metadata: {{name: p}}, spec: {{vertices: [{vertices}], edges: [{edges}]}}}}");
+        let (pipeline, problems) = load_text(&text, "x");
+        prop_assert_eq!(pipeline.is_none(), problems.iter().any(Problem::is_error));
+        let Some(pipeline) = pipeline else { return Ok(()) };
+        prop_assert_eq!(pipeline.sources().count(), kinds.iter().filter(|kind| kind.starts_with("source")).count());
+        for (_, target) in pipeline.vertices.iter().flat_map(|vertex| &vertex.edges) {
+            let exists = match *target {
+                Target::Vertex(index) => (pipeline.sources().count()..pipeline.vertices.len()).contains(&index),
+                Target::Outlet(index) => index < pipeline.outlets.len(),
+            };
+            prop_assert!(exists);
+        }
+    }
+
+    #[test]
     fn a_variable_stays_text(value in r#"[a:#,'"${}\[\]\n é]{1,8}"#) {
         let text = "name: a # ${UNSET}\nsource: {postgres: {url: 'postgres://u@h'}}\nsink: {log: {source_id: é${V}_${W:-w}$${V}}}";
         let (pipeline, problems) = load_text(text, &value);
         prop_assert!(problems.is_empty(), "{problems:?}");
-        prop_assert_eq!(pipeline.unwrap().layout.source_id, format!("é{value}_w${{V}}"));
+        prop_assert_eq!(&pipeline.unwrap().outlets[0].writing.layout.source_id, &format!("é{value}_w${{V}}"));
     }
 }

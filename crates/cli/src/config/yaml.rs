@@ -26,6 +26,12 @@ pub enum Yaml {
     Map(Vec<(Node, Node)>),
 }
 
+impl Yaml {
+    pub fn is_word(&self, word: &str) -> bool {
+        matches!(self, Self::Scalar(Ok(text)) if text.eq_ignore_ascii_case(word))
+    }
+}
+
 pub fn parse(file: &Arc<SourceFile>, set: &HashMap<String, String>) -> Result<Node, Problem> {
     let variables = Variables::find(file, set);
     let masked = variables.masked();

@@ -2,14 +2,19 @@
 //! servers are shared.
 
 mod commands;
+mod control;
 mod crash;
 mod debezium;
 mod docs;
 mod faults;
 mod file_source;
 mod files;
+mod functions;
+mod graphs;
 mod harness;
 mod headers;
+mod http;
+mod kafka_source;
 mod limits;
 mod recovery;
 mod scripts;

@@ -1,5 +1,6 @@
 //! A database, a pipeline file and topics of its own for each test.
 
+mod http;
 mod process;
 mod proxy;
 mod topics;
@@ -12,9 +13,10 @@ use std::sync::LazyLock;
 use tempfile::TempDir;
 use waybill_testkit::{Kafka, Postgres, psql, wait_for};
 
+pub use self::http::post;
 pub use self::process::{Ended, Running};
 pub use self::proxy::Proxy;
-pub use self::topics::{Reader, Record, create_topic, producer, topic_names};
+pub use self::topics::{Reader, Record, Writer, create_topic, producer, topic_names};
 
 pub static POSTGRES: LazyLock<Postgres> = LazyLock::new(|| Postgres::start("").unwrap());
 pub static KAFKA: LazyLock<Kafka> = LazyLock::new(|| Kafka::given_or_started().unwrap());
@@ -86,6 +88,36 @@ impl Shop {
     /// `source` and `sink` are more settings, in YAML's flow style, with `NAME` for the shop's name.
     pub fn configure(&self, source: &str, sink: &str) {
         self.configure_all(source, &format!("kafka: {{brokers: [${{BROKERS}}], {sink}}}"), "");
+    }
+
+    pub fn configure_text(&self, text: &str) {
+        self.write(
+            "pipeline.yaml",
+            text.replace("NAME", &self.name).replace("KAFKA", "brokers: [${BROKERS}]"),
+        );
+    }
+
+    /// A pipeline that needs no database. `KAFKA` stands for the brokers' setting.
+    pub fn with(text: &str) -> Self {
+        let shop = Self::new("");
+        shop.configure_text(text);
+        shop
+    }
+
+    /// `NAME.suffix`
+    pub fn named(&self, suffix: &str) -> String {
+        format!("{}.{suffix}", self.name)
+    }
+
+    /// The values in the topic `NAME.suffix`, which need not exist.
+    pub fn values(&self, suffix: &str) -> Vec<String> {
+        let topics = Vec::from_iter(
+            topic_names(&self.name).into_iter().filter(|name| *name == self.named(suffix)),
+        );
+        in_source_order(&topics)
+            .into_iter()
+            .map(|record| record.value.unwrap_or("null".into()))
+            .collect()
     }
 
     pub fn configure_all(&self, source: &str, sink: &str, top: &str) {

@@ -108,6 +108,12 @@ impl Ended {
         self
     }
 
+    /// Of each line of a log sink, the topic and the value.
+    pub fn logged(&self) -> Vec<String> {
+        let lines = self.stdout.lines().filter_map(|line| line.split_once(" Keys - "));
+        lines.map(|(start, _)| start.replacen(" Payload - ", " ", 1)).collect()
+    }
+
     /// How many records its summary reports.
     pub fn delivered(&self) -> usize {
         let (_, summary) = self.stderr.rsplit_once("delivered ").unwrap();

@@ -8,8 +8,8 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
-use rdkafka::message::Headers;
-use rdkafka::producer::{BaseProducer, Producer};
+use rdkafka::message::{Header, Headers, OwnedHeaders};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use serde_json::Value;
 use waybill_testkit::wait_for;
@@ -56,6 +56,57 @@ pub fn producer(transactional_id: &str) -> BaseProducer {
     producer
 }
 
+/// A plain producer for one topic.
+pub struct Writer {
+    pub topic: String,
+    producer: BaseProducer,
+}
+
+impl Writer {
+    /// Creates the topic.
+    pub fn new(topic: String, partitions: i32) -> Self {
+        create_topic(&topic, partitions, &[("retention.ms", "-1")]);
+        Self { topic, producer: config().set("enable.idempotence", "true").create().unwrap() }
+    }
+
+    pub fn values(&self, partition: i32, values: impl IntoIterator<Item: AsRef<[u8]>>) {
+        for value in values {
+            self.producer
+                .send(
+                    BaseRecord::<(), _>::to(&self.topic)
+                        .partition(partition)
+                        .payload(value.as_ref()),
+                )
+                .map_err(|(error, _)| error)
+                .unwrap();
+        }
+        self.producer.flush(TIMEOUT).unwrap();
+    }
+
+    pub fn record(
+        &self,
+        partition: i32,
+        timestamp: i64,
+        [key, payload]: [Option<&[u8]>; 2],
+        headers: &[(&str, Option<&[u8]>)],
+    ) {
+        let headers = headers
+            .iter()
+            .fold(OwnedHeaders::new(), |all, &(key, value)| all.insert(Header { key, value }));
+        let record = BaseRecord { key, payload, ..BaseRecord::to(&self.topic) };
+        self.producer
+            .send(record.partition(partition).timestamp(timestamp).headers(headers))
+            .map_err(|(error, _)| error)
+            .unwrap();
+        self.producer.flush(TIMEOUT).unwrap();
+    }
+}
+
+/// Text as it is, and other bytes as a list.
+fn readable(bytes: &[u8]) -> String {
+    str::from_utf8(bytes).map_or_else(|_| format!("{bytes:?}"), String::from)
+}
+
 #[derive(Debug, Clone)]
 pub struct Record {
     pub topic: String,
@@ -80,7 +131,7 @@ impl Record {
     /// Its transaction's position in the log, and its own in that.
     pub fn place(&self) -> Option<(u64, u64)> {
         let (_, position) = self.header("waybill.txn")?.split_once(':')?;
-        Some((position.parse().unwrap(), self.number("waybill.seq").unwrap()))
+        Some((position.parse().ok()?, self.number("waybill.seq").unwrap()))
     }
 
     pub fn json(&self) -> Value {
@@ -92,9 +143,7 @@ impl Record {
         let mut line = format!("{} {} {}", self.topic, text(&self.key), text(&self.value));
         for (key, value) in &self.headers {
             if !["waybill.txn", "waybill.seq", "waybill.count"].contains(&key.as_str()) {
-                let value = value.as_ref().map_or("null".into(), |bytes| {
-                    str::from_utf8(bytes).map_or_else(|_| format!("{bytes:?}"), String::from)
-                });
+                let value = value.as_deref().map_or("null".into(), readable);
                 line += &format!(" {key}={value}");
             }
         }
@@ -168,8 +217,7 @@ impl Reader {
                 continue;
             }
             let message = polled.unwrap();
-            let text =
-                |bytes: Option<&[u8]>| bytes.map(|bytes| String::from_utf8(bytes.into()).unwrap());
+            let text = |bytes: Option<&[u8]>| bytes.map(readable);
             let headers = message.headers().into_iter().flat_map(|headers| headers.iter());
             self.next.insert((message.topic().into(), message.partition()), message.offset() + 1);
             records.push(Record {

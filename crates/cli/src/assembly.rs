@@ -1,0 +1,115 @@
+//! From settings to running parts: functions are started and ports are opened.
+
+use std::sync::Arc;
+
+use waybill_core::{Decoder, Encoder, Result, Step, Stop, Table};
+use waybill_decode::{MessageDecoder, Tables};
+use waybill_engine::{Graph, Merged, Outlet, Pipeline, Vertex};
+use waybill_file::FileSource;
+use waybill_format::RecordEncoder;
+use waybill_function::{Function, UserSource};
+use waybill_http::{Doors, Server};
+use waybill_kafka::KafkaSink;
+use waybill_kafka::source::{Controller, KafkaSource, Selection};
+use waybill_postgres::PostgresSource;
+use waybill_script::ScriptEncoder;
+
+use crate::config::{self, Decoding, Purpose, Source, Work, Writing};
+use crate::generator::Generator;
+use crate::sinks::{End, Sinks};
+use crate::terminal::ProgressDisplay;
+
+pub struct Assembly {
+    pub pipeline: Pipeline,
+    /// They must outlast the pipeline, to give its last answers.
+    pub servers: Vec<Server>,
+    pub controller: Option<Controller>,
+}
+
+pub fn assemble(
+    file: config::Pipeline,
+    tables: &[Arc<Table>],
+    purpose: Purpose,
+    stop: &Stop,
+) -> Result<Assembly> {
+    let inputs = Vec::from_iter(file.sources().map(|source| source.rows().unwrap_or_default()));
+    let encoder = |Writing { layout, script, .. }| -> Box<dyn Encoder> {
+        let plain = RecordEncoder::new(layout, tables);
+        match script {
+            Some((script, source)) => {
+                Box::new(ScriptEncoder::new(script, inputs[source], plain, tables))
+            }
+            None => Box::new(plain),
+        }
+    };
+    let mut graph = Graph { vertices: Vec::new(), rejects: file.rejects() };
+    let mut sources = Sources { list: Vec::new(), doors: Doors::default(), controller: None };
+    for config::Vertex { name, work, writing, edges, unreadable } in file.vertices {
+        let mut vertex =
+            Vertex { name, encoder: writing.map(encoder), edges, unreadable, ..Vertex::default() };
+        match work {
+            Work::Source(source) => sources.add(&vertex.name, source, purpose, stop)?,
+            Work::Function(settings) => {
+                vertex.is_sink = settings.role.is_sink();
+                vertex.step = Some(Box::new(Function::start(settings, stop)?) as Box<dyn Step>);
+            }
+            Work::Nothing => {}
+        }
+        graph.vertices.push(vertex);
+    }
+    let split = |config::Outlet { name, destination, writing, on_refusal }| {
+        (End { destination, name, lines: 0 }, Outlet { encoder: encoder(writing), on_refusal })
+    };
+    let (ends, outlets) = file.outlets.into_iter().map(split).unzip();
+    let source = match <[_; 1]>::try_from(sources.list) {
+        Ok([(_, only)]) => only,
+        Err(several) => Box::new(Merged::new(several)),
+    };
+    let mut display = ProgressDisplay::default();
+    let pipeline = Pipeline {
+        source,
+        graph,
+        outlets,
+        sink: Box::new(Sinks { kafka: file.kafka.map(KafkaSink::new), ends }),
+        policy: file.policy,
+        on_progress: Box::new(move |progress| display.show(progress)),
+    };
+    Ok(Assembly { pipeline, servers: sources.doors.open()?, controller: sources.controller })
+}
+
+struct Sources {
+    list: Vec<(String, Box<dyn waybill_core::Source>)>,
+    doors: Doors,
+    controller: Option<Controller>,
+}
+
+impl Sources {
+    fn add(&mut self, name: &str, source: Source, purpose: Purpose, stop: &Stop) -> Result<()> {
+        let decoder = |Decoding { notation, layout, encoding }| {
+            Box::new(MessageDecoder::new(notation, Tables::new(name, layout, encoding)))
+                as Box<dyn Decoder>
+        };
+        let source: Box<dyn waybill_core::Source> = match source {
+            Source::Postgres(settings) => Box::new(PostgresSource::new(*settings)),
+            Source::File(settings) => Box::new(FileSource::new(settings)),
+            Source::Kafka { settings, decoding, .. } => {
+                let is_controlled = matches!(settings.selection, Selection::Control);
+                let (source, controller) = KafkaSource::new(*settings, decoding.map(decoder));
+                self.controller = self.controller.take().or(is_controlled.then_some(controller));
+                Box::new(source)
+            }
+            Source::Http(settings, decoding) => {
+                Box::new(self.doors.add(settings, decoding.map(decoder)))
+            }
+            Source::Generator(settings) => Box::new(Generator::new(settings)),
+            Source::Function(settings) => Box::new(UserSource::start(
+                settings,
+                purpose.until_caught_up,
+                purpose.dry_run,
+                stop,
+            )?),
+        };
+        self.list.push((name.into(), source));
+        Ok(())
+    }
+}

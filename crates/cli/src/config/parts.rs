@@ -1,0 +1,157 @@
+//! Telling what kind of source, step or sink a vertex is, and passing over what only Kubernetes or
+//! Numaflow has a use for.
+
+use waybill_core::{Located, Problem};
+
+use super::outline::{Limits, MOST_PARTS, Outline, Part, Role};
+use super::reader::Reader;
+use super::yaml::{Node, Yaml};
+use super::{Form, sink, source};
+
+const IGNORED: &str = "scale replicas partitions updateStrategy lifecycle watermark templates daemonTemplate \
+    containerTemplate initContainerTemplate interStepBuffer interStepBufferServiceName metadata status \
+    nodeSelector tolerations affinity serviceAccountName imagePullSecrets priority priorityClassName \
+    runtimeClassName automountServiceAccountToken dnsPolicy dnsConfig resourceClaims topologySpreadConstraints \
+    resources securityContext imagePullPolicy ports readinessProbe livenessProbe startupProbe \
+    bufferMaxLength bufferUsageLimit sideInputsContainerTemplate";
+/// A function may rely on them.
+const MISSED: &str = "volumes volumeMounts initContainers sidecars";
+const REFUSED: &str = "groupBy sideInputs bypass onSuccess ordered rateLimit builtin nats jetstream pulsar sqs serving serve";
+
+/// Where a vertex is entered and left.
+#[derive(Clone, Copy)]
+pub struct Span {
+    pub first: usize,
+    pub last: usize,
+}
+
+/// The map without the keys that have no bearing here. Some are reported.
+pub fn sift(reader: &mut Reader<'_>, node: &Node) -> Node {
+    let keys = |list: &'static str| Vec::from_iter(list.split_whitespace());
+    let (_, rest) = reader.split(node, &keys(IGNORED));
+    let (missed, rest) = reader.split(&rest, &keys(MISSED));
+    let (refused, rest) = reader.split(&rest, &keys(REFUSED));
+    for (key, place) in missed.keys() {
+        let warning = Problem::warning(format!("`{key}` is ignored, as there is no pod here"));
+        reader
+            .problems
+            .push(warning.at(place).fix("give the function what it needs on this machine"));
+    }
+    for (key, place) in refused.keys() {
+        reader.problems.push(
+            Problem::error(format!("waybill does not run `{key}`"))
+                .at(place)
+                .fix("remove it, or run this pipeline on Numaflow"),
+        );
+    }
+    rest
+}
+
+/// One vertex, as it is added to an outline.
+pub struct Adding<'r, 'p> {
+    pub reader: &'r mut Reader<'p>,
+    pub outline: &'r mut Outline,
+    pub name: Located<String>,
+    pub limits: Limits,
+}
+
+impl Adding<'_, '_> {
+    pub fn source(&mut self, node: &Node) -> Option<Span> {
+        let (beside, node) = self.reader.split(node, &["transformer"]);
+        let first = self.part(Role::Source, &node, &source::KINDS, None)?;
+        let Some(transformer) = beside.get("transformer") else {
+            return Some(Span { first, last: first });
+        };
+        let last = self.function(Role::Transformer, transformer)?;
+        self.outline.join(first, last);
+        Some(Span { first, last })
+    }
+
+    pub fn step(&mut self, node: &Node) -> Option<Span> {
+        self.function(Role::Step, node).map(|first| Span { first, last: first })
+    }
+
+    pub fn sink(&mut self, node: &Node) -> Option<Span> {
+        let (beside, node) = self.reader.split(node, &["fallback", "retryStrategy"]);
+        let first = self.part(Role::Sink, &node, &sink::KINDS, beside.get("retryStrategy"))?;
+        if let Some(fallback) = beside.get("fallback") {
+            let fallback = self.part(Role::Fallback, fallback, &sink::KINDS, None)?;
+            self.outline.join(first, fallback);
+        }
+        Some(Span { first, last: first })
+    }
+
+    fn function(&mut self, role: Role, node: &Node) -> Option<usize> {
+        let (beside, node) = self.reader.split(node, &["retryStrategy"]);
+        let kinds = ["function", "container", "script"];
+        self.part(
+            role,
+            &node,
+            &kinds[..if role == Role::Step { 3 } else { 2 }],
+            beside.get("retryStrategy"),
+        )
+    }
+
+    fn part(
+        &mut self,
+        role: Role,
+        node: &Node,
+        kinds: &[&'static str],
+        retry: Option<&Node>,
+    ) -> Option<usize> {
+        let found = self.kind(node, kinds).filter(|(kind, _)| {
+            let has_room = self.outline.parts.len() < MOST_PARTS;
+            if !has_room && self.outline.is_whole {
+                self.reader.problems.push(
+                    kind.error(format!("the pipeline passes the limit of {MOST_PARTS} vertices")),
+                );
+            }
+            has_room
+        });
+        self.outline.is_whole &= found.is_some();
+        let (kind, node) = found?;
+        let is_mono = self.outline.form == Form::MonoVertex;
+        let name = match role {
+            Role::Transformer if is_mono => "transformer".into(),
+            Role::Fallback if is_mono => "fallback".into(),
+            Role::Transformer => format!("{}.transformer", self.name.value),
+            Role::Fallback => format!("{}.fallback", self.name.value),
+            _ => self.name.value.clone(),
+        };
+        let vertex = if is_mono { &self.outline.name } else { &self.name.value }.clone();
+        self.outline.parts.push(Part {
+            name: self.name.with(name),
+            vertex,
+            role,
+            kind,
+            node,
+            retry: retry.cloned(),
+            limits: self.limits,
+        });
+        Some(self.outline.parts.len() - 1)
+    }
+
+    fn kind(
+        &mut self,
+        node: &Node,
+        kinds: &[&'static str],
+    ) -> Option<(Located<&'static str>, Node)> {
+        let noted = self.reader.problems.len();
+        let node =
+            if self.outline.form == Form::Short { node.clone() } else { sift(self.reader, node) };
+        if self.reader.problems.len() > noted
+            && matches!(&*node.value, Yaml::Map(pairs) if pairs.is_empty())
+        {
+            return None;
+        }
+        let (kind, node) = self.reader.variant(&node, kinds)?;
+        match kind.value {
+            "udsource" | "udsink" => {
+                let (_, container) = self.kind(&node, &["container", "function"])?;
+                Some((kind.with(Part::FUNCTION), container))
+            }
+            "container" => Some((kind.with(Part::FUNCTION), sift(self.reader, &node))),
+            _ => Some((kind, node)),
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Scripts, and the files that they name.
+
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use waybill_core::{Place, Problem, SourceFile};
+use waybill_script::{Files, Script, Surroundings};
+
+use super::Overrides;
+use super::files::{self, DESCRIPTION_MIB, Otherwise};
+use super::reader::Reader;
+use super::yaml::Node;
+
+/// The script that a source feeds.
+#[derive(Clone, Copy)]
+pub enum Fed<'a> {
+    None,
+    Script(&'a Script),
+    /// A mistake has been noted.
+    Spoiled,
+}
+
+pub fn read(reader: &mut Reader<'_>, node: &Node, overrides: &Overrides) -> Option<Script> {
+    let path = reader.text(node)?;
+    load(reader, &reader.folder.join(&path.value), Some(&path.place), overrides)
+}
+
+pub fn load(
+    reader: &mut Reader<'_>,
+    path: &Path,
+    named_at: Option<&Place>,
+    overrides: &Overrides,
+) -> Option<Script> {
+    let file = reader.note(
+        description(path).map_err(|problem| Problem { place: named_at.cloned(), ..problem }),
+    )?;
+    Script::load(
+        &file,
+        &Surroundings { parameters: &overrides.variables, files: &Disk },
+        reader.problems,
+    )
+}
+
+/// A script, or a file that describes data.
+pub fn description(path: &Path) -> Result<Arc<SourceFile>, Problem> {
+    let tidy: PathBuf = path.components().filter(|part| *part != Component::CurDir).collect();
+    files::read(&tidy, Otherwise::Latin1, DESCRIPTION_MIB)
+}
+
+struct Disk;
+
+impl Files for Disk {
+    fn read(&self, path: &str, beside: &str) -> Result<Arc<SourceFile>, Problem> {
+        description(&Path::new(beside).with_file_name("").join(path))
+    }
+
+    fn read_member(
+        &self,
+        folder: &str,
+        member: &str,
+        beside: &str,
+    ) -> Result<Arc<SourceFile>, Problem> {
+        let folder = Path::new(beside).with_file_name("").join(folder);
+        let paths =
+            std::fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        let mut found = paths
+            .filter(|path| path.file_stem().is_some_and(|stem| stem.eq_ignore_ascii_case(member)));
+        match (found.next(), found.next()) {
+            (Some(path), None) => description(&path),
+            (found, _) => {
+                let count = if found.is_some() { "several files" } else { "no file" };
+                Err(Problem::error(format!(
+                    "{} has {count} named `{member}`, with any extension",
+                    folder.display()
+                )))
+            }
+        }
+    }
+}

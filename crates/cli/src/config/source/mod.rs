@@ -1,0 +1,75 @@
+//! The sources.
+
+mod decoding;
+pub mod file;
+mod generator;
+mod http;
+mod kafka;
+mod postgres;
+
+use waybill_file::Decode;
+use waybill_script::Input;
+
+pub use self::decoding::Decoding;
+use super::outline::Part;
+use super::reader::Reader;
+use super::script::Fed;
+use super::{Context, function};
+
+pub const KINDS: [&str; 6] = ["postgres", "kafka", "http", "file", "generator", "udsource"];
+
+pub enum Source {
+    Postgres(Box<waybill_postgres::Settings>),
+    File(waybill_file::Settings),
+    Kafka {
+        settings: Box<waybill_kafka::source::Settings>,
+        decoding: Option<Decoding>,
+        /// The user did not name its group, so nothing else is in it.
+        owns_group: bool,
+    },
+    Http(waybill_http::Settings, Option<Decoding>),
+    Generator(crate::generator::Settings),
+    Function(waybill_function::Settings),
+}
+
+impl Source {
+    /// What its row changes are like, if it gives any.
+    pub fn rows(&self) -> Option<Input> {
+        match self {
+            Self::Postgres(_) => Some(Input::default()),
+            Self::File(file) if file.decode != Decode::None => Some(Input {
+                encoding: file.encoding,
+                is_json: !matches!(file.decode, Decode::Records(_)),
+            }),
+            Self::Kafka { decoding, .. } | Self::Http(_, decoding) => {
+                decoding.as_ref().map(|it| Input { encoding: it.encoding, is_json: true })
+            }
+            Self::File(_) | Self::Generator(_) | Self::Function(_) => None,
+        }
+    }
+}
+
+pub(super) fn read(
+    reader: &mut Reader<'_>,
+    context: &Context<'_>,
+    part: &Part,
+    fed: Fed<'_>,
+) -> Option<Source> {
+    let Part { kind, node, .. } = part;
+    if context.overrides.instance.is_some() && matches!(kind.value, "postgres" | "file") {
+        let error = kind.error(format!(
+            "each replica would deliver all that the `{}` source gives",
+            kind.value
+        ));
+        reader.problems.push(error.fix("leave `--instance` out"));
+    }
+    match kind.value {
+        "postgres" => postgres::read(reader, &kind.place, node, context)
+            .map(|settings| Source::Postgres(settings.into())),
+        "file" => file::read(reader, &kind.place, node, fed, context.overrides).map(Source::File),
+        "kafka" => kafka::read(reader, context, part, fed),
+        "http" => http::read(reader, context, part, fed),
+        "generator" => Some(Source::Generator(generator::read(reader, context, part))),
+        _ => function::read(reader, context, part, false).map(Source::Function),
+    }
+}

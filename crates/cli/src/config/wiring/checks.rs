@@ -1,0 +1,157 @@
+//! Parts that are each in order, but do not go together.
+
+use waybill_core::Problem;
+use waybill_format::Layout;
+use waybill_kafka::source::Selection;
+
+use super::Parts;
+use crate::config::outline::Role;
+use crate::config::reader::Reader;
+use crate::config::sink::Sink;
+use crate::config::{Source, layout};
+
+impl Parts<'_> {
+    pub(super) fn check_sources(&self, reader: &mut Reader<'_>) {
+        let parts = &self.outline.parts;
+        let mut at_most_one = |what: &str, is_one: fn(&Source) -> bool| {
+            let second = (0..parts.len())
+                .filter(|&index| self.sources[index].as_ref().is_some_and(is_one))
+                .nth(1);
+            reader.problems.extend(second.map(|index| {
+                parts[index]
+                    .kind
+                    .error(format!("a pipeline has at most one {what}"))
+                    .fix("give this one a pipeline of its own")
+            }));
+        };
+        at_most_one("database", |source| matches!(source, Source::Postgres(_)));
+        at_most_one(
+            "source with `control`",
+            |source| matches!(source, Source::Kafka { settings, .. } if matches!(settings.selection, Selection::Control)),
+        );
+        for (index, part) in parts.iter().enumerate().filter(|(_, part)| part.is_script()) {
+            let problem = match Vec::from_iter(self.outline.feeders(index))[..] {
+                [] => continue,
+                [feeder] if parts[feeder].role == Role::Source => match &self.sources[feeder] {
+                    Some(Source::File(_)) if !self.gives_rows(feeder) => parts[feeder]
+                        .kind
+                        .error("a script needs row changes, and this source gives plain lines")
+                        .fix("set `decode` to journal, debezium or records"),
+                    Some(_) if !self.gives_rows(feeder) => parts[feeder]
+                        .kind
+                        .error("a script needs row changes, and this source gives plain messages")
+                        .fix("set `decode` to journal or debezium, or use a function"),
+                    _ => continue,
+                },
+                _ => part
+                    .kind
+                    .error("a script takes row changes straight from one source")
+                    .fix("make it the first step, and join several scripts into one"),
+            };
+            reader.problems.push(problem);
+        }
+    }
+
+    fn gives_rows(&self, part: usize) -> bool {
+        self.sources[part].as_ref().is_some_and(|source| source.rows().is_some())
+    }
+
+    pub(super) fn check_sinks(&self, reader: &mut Reader<'_>) {
+        for (index, sink) in
+            self.sinks.iter().enumerate().filter_map(|(index, sink)| Some((index, sink.as_ref()?)))
+        {
+            let part = &self.outline.parts[index];
+            let mut written =
+                (0..self.authors.len()).filter(|&other| self.authors[other] == Some(index));
+            if sink.layout.is_scripted
+                && written.any(|other| !self.outline.parts[other].is_script())
+            {
+                let error = part.kind.error(
+                    "this sink takes a script's messages, and also rows that it must write itself",
+                );
+                reader.problems.push(
+                    error.fix("give each a sink of its own; Kafka sinks share one transaction"),
+                );
+            }
+            self.check_row_settings(reader, index, sink);
+            if sink.kafka.is_some() {
+                self.check_topic(reader, index, sink);
+            }
+        }
+    }
+
+    /// Rows that another sink's settings have written cannot be written again.
+    fn check_row_settings(&self, reader: &mut Reader<'_>, index: usize, sink: &Sink) {
+        let excluded = |layout: &Layout| {
+            let columns = layout.tables.iter().flat_map(|it| {
+                it.exclude.iter().map(|column| (it.table.value.to_string(), column.value.clone()))
+            });
+            columns.collect::<Vec<_>>()
+        };
+        let upstream =
+            (0..self.authors.len()).filter(|&other| self.outline.reach(&[other]).contains(&index));
+        for author in
+            upstream.filter_map(|other| self.authors[other]).filter(|&author| author != index)
+        {
+            let Some(other) = &self.sinks[author] else { continue };
+            let reason = format!(
+                "rows are written once, with the settings of sink `{}`",
+                self.outline.parts[author].name.value
+            );
+            if excluded(&sink.layout).iter().any(|column| !excluded(&other.layout).contains(column))
+            {
+                reader.refuse(&sink.section, &["tables"], |_| {
+                    Problem::error(format!("columns cannot be excluded here: {reason}"))
+                        .fix("exclude them there")
+                });
+            } else if !self.authors.contains(&Some(index)) {
+                let keys = Vec::from_iter(
+                    layout::KEYS
+                        .into_iter()
+                        .filter(|key| !["topic", "transaction_headers"].contains(key)),
+                );
+                reader.refuse(&sink.section, &keys, |key| {
+                    Problem::warning(format!("`{key}` has no effect: {reason}"))
+                });
+            }
+        }
+    }
+
+    fn check_topic(&self, reader: &mut Reader<'_>, index: usize, sink: &Sink) {
+        let (part, layout) = (&self.outline.parts[index], &sink.layout);
+        for source in self
+            .outline
+            .feeders(index)
+            .filter(|&feeder| !self.gives_rows(feeder))
+            .filter_map(|feeder| self.sources[feeder].as_ref())
+        {
+            let problem = match (source, &layout.topic) {
+                (Source::Kafka { settings, .. }, topic)
+                    if layout.passing.keep.topic || topic.is_some() =>
+                {
+                    let is_read = layout.passing.keep.topic
+                        || topic.as_ref().is_some_and(|topic| settings.selection.covers(topic));
+                    if !is_read
+                        || sink
+                            .kafka
+                            .as_ref()
+                            .is_some_and(|own| own.client.brokers() != settings.client.brokers())
+                    {
+                        continue;
+                    }
+                    part.kind.error("this sink writes to a topic that its source reads, which would never end").fix("choose another topic")
+                }
+                (Source::File(_), None) => part
+                    .kind
+                    .error("the lines of a file need a topic")
+                    .fix("add `topic: NAME` to the sink, or `decode` to the source"),
+                (_, None) => part
+                    .kind
+                    .error("these messages need a topic")
+                    .fix("add `topic: NAME` to the sink"),
+                (_, Some(_)) => continue,
+            };
+            reader.problems.push(problem);
+        }
+    }
+}

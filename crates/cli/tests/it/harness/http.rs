@@ -1,0 +1,52 @@
+//! A client of the ports that waybill opens.
+
+use super::Running;
+
+#[derive(Debug)]
+pub struct Answer {
+    pub status: u16,
+    pub body: String,
+}
+
+/// With no answer, the status is 0.
+pub fn post(url: &str, headers: &[(&str, &str)], body: impl AsRef<[u8]>) -> Answer {
+    let agent = ureq::Agent::config_builder()
+        .proxy(None)
+        .http_status_as_error(false)
+        .user_agent("")
+        .accept("")
+        .build()
+        .new_agent();
+    let request =
+        headers.iter().fold(agent.post(url), |request, &(name, value)| request.header(name, value));
+    match request.send(body.as_ref()) {
+        Ok(mut response) => Answer {
+            status: response.status().as_u16(),
+            body: response.body_mut().read_to_string().unwrap_or_default(),
+        },
+        Err(error) => Answer { status: 0, body: error.to_string() },
+    }
+}
+
+impl Answer {
+    #[track_caller]
+    pub fn is(&self, status: u16, text: &str) {
+        assert!(self.status == status && self.body.contains(text), "{self:?}");
+    }
+}
+
+impl Running {
+    /// That of its first HTTP source.
+    pub fn url(&mut self) -> String {
+        self.logged_after("listening at ")
+    }
+
+    pub fn admin(&mut self) -> String {
+        self.logged_after("admin port at ")
+    }
+
+    fn logged_after(&mut self, text: &str) -> String {
+        self.await_log(text);
+        self.log().split_once(text).unwrap().1.lines().next().unwrap().into()
+    }
+}

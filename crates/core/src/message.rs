@@ -1,0 +1,116 @@
+//! Messages, and what they pick up on the way through a graph.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::{Spot, Transaction};
+
+/// Headers are ordered and may repeat. A value is bytes or null.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Header {
+    pub key: String,
+    pub value: Option<Vec<u8>>,
+}
+
+impl Header {
+    pub fn new(key: impl Into<String>, value: impl Into<Vec<u8>>) -> Self {
+        Self { key: key.into(), value: Some(value.into()) }
+    }
+
+    /// Bytes of memory held.
+    pub fn size(&self) -> usize {
+        size_of::<Self>() + self.key.len() + self.value.as_ref().map_or(0, Vec::len)
+    }
+}
+
+/// Bytes that waybill does not look into.
+#[derive(Debug, Clone, Default)]
+pub struct Message {
+    pub key: Option<Vec<u8>>,
+    pub value: Option<Vec<u8>>,
+    /// Event time, in microseconds since 1970.
+    pub time: i64,
+    /// The source's. No step changes them.
+    pub headers: Vec<Header>,
+    pub spot: Option<Spot>,
+    pub notes: Option<Box<Notes>>,
+}
+
+/// User metadata: named groups of named values.
+pub type Metadata = BTreeMap<String, BTreeMap<String, Vec<u8>>>;
+
+/// What most messages lack.
+#[derive(Debug, Clone, Default)]
+pub struct Notes {
+    /// The parts of the key, if it has several.
+    pub keys: Vec<String>,
+    /// From the last function, for the conditions of its edges.
+    pub tags: Vec<String>,
+    pub metadata: Metadata,
+    pub told: Option<Told>,
+}
+
+/// What an encoder decided for a message that tells a row change.
+#[derive(Debug, Clone)]
+pub struct Told {
+    pub topic: String,
+    pub partition: Option<i32>,
+    /// None for a snapshot's row.
+    pub transaction: Option<Arc<Transaction>>,
+}
+
+impl Message {
+    /// The group of user metadata in which a function sets `topic` and `partition`.
+    pub const ROUTE: &str = "waybill";
+    /// The group of user metadata that holds outgoing headers.
+    pub const HEADERS: &str = "waybill.headers";
+
+    /// The key becomes the parts, joined by colons.
+    pub fn set_keys(&mut self, keys: Vec<String>) {
+        self.key = (!keys.is_empty()).then(|| keys.join(":").into_bytes());
+        if keys.len() > 1 {
+            self.notes.get_or_insert_default().keys = keys;
+        } else if let Some(notes) = &mut self.notes {
+            notes.keys.clear();
+        }
+    }
+
+    /// The parts of the key.
+    pub fn keys(&self) -> impl Iterator<Item = &[u8]> {
+        let parts = self.notes.as_ref().map_or(&[][..], |notes| &notes.keys);
+        parts.iter().map(String::as_bytes).chain(self.key.as_deref().filter(|_| parts.is_empty()))
+    }
+
+    pub fn tags(&self) -> &[String] {
+        self.notes.as_ref().map_or(&[], |notes| &notes.tags)
+    }
+
+    pub fn told(&self) -> Option<&Told> {
+        self.notes.as_ref()?.told.as_ref()
+    }
+
+    pub fn metadata(&self, group: &str) -> Option<&BTreeMap<String, Vec<u8>>> {
+        self.notes.as_ref()?.metadata.get(group)
+    }
+
+    /// The headers that functions have added, but for any that would hide another.
+    pub fn added_headers(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        let added = self.metadata(Self::HEADERS).into_iter().flatten();
+        added.filter(|(key, _)| self.may_add(key)).map(|(key, value)| (&**key, &**value))
+    }
+
+    /// Consumers mostly take the last header of a name, so adding one would replace it.
+    pub fn may_add(&self, key: &str) -> bool {
+        const OWN: &str = "waybill.";
+        let is_own = key.get(..OWN.len()).is_some_and(|start| start.eq_ignore_ascii_case(OWN));
+        !is_own && !self.headers.iter().any(|header| header.key.eq_ignore_ascii_case(key))
+    }
+
+    /// Bytes of key, value and headers.
+    pub fn size(&self) -> usize {
+        let length = |field: &Option<Vec<u8>>| field.as_ref().map_or(0, Vec::len);
+        length(&self.key)
+            + length(&self.value)
+            + self.headers.iter().map(Header::size).sum::<usize>()
+    }
+}

@@ -1,0 +1,57 @@
+//! Where a record was read, for sources that are no database.
+
+use std::fmt;
+use std::sync::Arc;
+
+#[derive(Debug, Clone)]
+pub struct Spot {
+    /// Of the file, the topic or the source.
+    pub name: Arc<str>,
+    pub unit: Unit,
+    /// From 1; in Kafka, the offset.
+    pub number: u64,
+    /// In a file, of its first byte. Otherwise the number.
+    pub offset: u64,
+}
+
+/// What the input is made of.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Unit {
+    Line,
+    Record,
+    Kafka { partition: i32, timestamp_millis: Option<i64> },
+    Request,
+    Message,
+}
+
+impl Unit {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Line => "line",
+            Self::Record | Self::Kafka { .. } => "record",
+            Self::Request => "request",
+            Self::Message => "message",
+        }
+    }
+}
+
+impl Spot {
+    pub fn new(name: &Arc<str>, unit: Unit, number: u64) -> Self {
+        Self { name: name.clone(), unit, number, offset: number }
+    }
+}
+
+impl fmt::Display for Spot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { name, unit, number, offset } = self;
+        match unit {
+            Unit::Line | Unit::Record => {
+                write!(f, "{} {number} of {name} (byte offset {offset})", unit.name())
+            }
+            Unit::Kafka { partition, .. } => {
+                write!(f, "offset {offset} of topic `{name}`, partition {partition}")
+            }
+            Unit::Request | Unit::Message => write!(f, "{} {number} of `{name}`", unit.name()),
+        }
+    }
+}

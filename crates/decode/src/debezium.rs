@@ -1,0 +1,218 @@
+//! Debezium's JSON, one record a line: an envelope alone, or under `value` beside its `key`.
+
+use std::collections::HashMap;
+
+use num_bigint::BigInt;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use waybill_core::calendar::{MICROS_PER_DAY, Moment, now_micros};
+use waybill_core::{Error, Op, Record, Result, SnapshotMark, Spot, Type, Value, Values};
+
+use crate::cells::{Cell, Cells, Object, base64, not_a, without_exponent};
+
+use crate::tables::{Name, Tables, keep_images, lone_transaction};
+
+const UNAVAILABLE: &str = "__debezium_unavailable_value";
+/// PostgreSQL's widest number takes about as many.
+const LONGEST_DECIMAL_BYTES: usize = 64 << 10;
+
+#[derive(Default)]
+pub struct Envelopes {
+    /// The last schema's text, and its columns. Neighbouring lines mostly share it.
+    schema: (String, HashMap<String, Schema>),
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Schema {
+    r#type: String,
+    name: String,
+    field: String,
+    fields: Vec<Schema>,
+    parameters: HashMap<String, String>,
+}
+
+impl Envelopes {
+    /// None for a tombstone. `key` is the Kafka record's, if the line is a record's value.
+    pub fn decode(
+        &mut self,
+        key: Option<&[u8]>,
+        line: &[u8],
+        spot: Spot,
+        tables: &mut Tables,
+        values: &mut Values,
+    ) -> Option<Record> {
+        let key = key.and_then(|key| str::from_utf8(key).ok()).filter(|key| key.starts_with('{'));
+        let change =
+            crate::text(line).and_then(|text| self.change(key, text, spot.clone(), tables, values));
+        change.unwrap_or_else(|error| Some(Record::bad(spot, error, line, None)))
+    }
+
+    fn change(
+        &mut self,
+        key: Option<&str>,
+        text: &str,
+        spot: Spot,
+        tables: &mut Tables,
+        values: &mut Values,
+    ) -> Result<Option<Record>> {
+        let (key, value) = match text.trim() {
+            "null" => return Ok(None),
+            text => match Object::parse(text)? {
+                line if ["key", "value"]
+                    .iter()
+                    .all(|part| line.0.iter().any(|(name, _)| name == part)) =>
+                {
+                    (embedded(&line, "key")?, embedded(&line, "value")?)
+                }
+                _ => (key.map(String::from), Some(text.into())),
+            },
+        };
+        let Some((schema, Some(envelope))) = value.as_deref().map(unwrap).transpose()? else {
+            return Ok(None);
+        };
+        let key =
+            key.as_deref().map(unwrap).transpose()?.and_then(|(_, key)| key).unwrap_or_default();
+        let key: Vec<_> = key.0.into_iter().map(|(name, _)| name.into_owned()).collect();
+        self.use_schema(schema)?;
+
+        let op = match envelope.text("op")?.as_deref() {
+            Some("c") => Op::Insert,
+            Some("u") => Op::Update,
+            Some("d") => Op::Delete,
+            Some("t") => Op::Truncate,
+            Some("r") => Op::Read(SnapshotMark::Within),
+            _ => {
+                return Err(
+                    not_a("op", "c, u, d, r or t").fix("give only the records of tables' topics")
+                );
+            }
+        };
+        let source = envelope.object("source")?.unwrap_or_default();
+        let table = source
+            .text("table")?
+            .ok_or_else(|| Error::bad_record("it has no field `source.table`"))?;
+        let schema = source.text("schema")?.or(source.text("db")?).unwrap_or_default();
+        let [before, after] = ["before", "after"]
+            .map(|name| envelope.object(name)?.map(|row| self.cells(row)).transpose());
+        let name = Name { schema: &schema, table: &table, key: &key };
+        let images = tables.of_objects(&name, keep_images(op, [before?, after?])?, values)?;
+
+        let number = |name| source.member::<i64>(name, "a whole number");
+        let time = number("ts_us")?.or(number("ts_ms")?.map(|millis| millis.saturating_mul(1000)));
+        let time = time.filter(|time| (0..Moment::YEAR_10000_MICROS).contains(time));
+        let mut transaction = lone_transaction(&spot, time.unwrap_or_else(now_micros));
+        // Oracle's is text.
+        transaction.label = source.text("txId").ok().flatten().map(String::from);
+        transaction.number = source.member("txId", "").ok().flatten().unwrap_or(transaction.number);
+        Ok(Some(images.into_change(op, transaction.into(), 1, spot)))
+    }
+
+    fn use_schema(&mut self, schema: Option<&RawValue>) -> Result<()> {
+        let text = schema.map_or("{}", RawValue::get);
+        if self.schema.0 != text {
+            let envelope: Schema = serde_json::from_str(text)
+                .map_err(|_| not_a("schema", "a Kafka Connect schema"))?;
+            let row = envelope
+                .fields
+                .into_iter()
+                .find(|field| field.field == "after")
+                .unwrap_or_default();
+            self.schema = (
+                text.into(),
+                row.fields.into_iter().map(|column| (column.field.clone(), column)).collect(),
+            );
+        }
+        Ok(())
+    }
+
+    fn cells<'a>(&self, row: Object<'a>) -> Result<Cells<'a>> {
+        let mut cells = row.into_cells()?;
+        for (name, cell) in &mut cells {
+            if matches!(cell, Cell::Text(text) if text == UNAVAILABLE) {
+                *cell = Cell::Plain(None, Value::Unchanged);
+            } else if let Some(typed) =
+                self.schema.1.get(&**name).map(|schema| schema.read(cell)).transpose()?.flatten()
+            {
+                *cell = typed;
+            }
+        }
+        Ok(cells)
+    }
+}
+
+/// A member that holds JSON, as it is or in a string.
+fn embedded(line: &Object<'_>, name: &str) -> Result<Option<String>> {
+    let as_it_is = |_| line.get(name).map(|json| json.map(|json| json.get().into()));
+    line.text(name).map(|text| text.map(String::from)).or_else(as_it_is)
+}
+
+/// The schema, if there is one, and the payload.
+fn unwrap(json: &str) -> Result<(Option<&RawValue>, Option<Object<'_>>)> {
+    match Object::parse(json)? {
+        outer
+            if outer.0.len() == 2
+                && outer.0.iter().all(|(name, _)| name == "schema" || name == "payload") =>
+        {
+            Ok((outer.get("schema")?, outer.object("payload")?))
+        }
+        payload => Ok((None, Some(payload))),
+    }
+}
+
+impl Schema {
+    /// The value that the cell stands for, if that is not the cell itself.
+    fn read(&self, cell: &Cell<'_>) -> Result<Option<Cell<'static>>> {
+        let plain = |ty, value| Some(Cell::Plain(Some(ty), value));
+        let timestamp = |micros: i64| {
+            let (days, micros) =
+                (micros.div_euclid(MICROS_PER_DAY) as i32, micros.rem_euclid(MICROS_PER_DAY));
+            plain(Type::Timestamp { precision: 6 }, Value::Timestamp { days, micros })
+        };
+        let time = |micros| (0..=MICROS_PER_DAY).contains(&micros).then_some(micros);
+        let time = |micros| plain(Type::Time { precision: 6 }, Value::Time(time(micros)?));
+        Ok(match (self.name.rsplit('.').next().unwrap_or_default(), cell) {
+            ("Decimal", Cell::Text(text)) => {
+                let scale = self.parameters.get("scale").and_then(|scale| scale.parse().ok());
+                Some(Cell::Decimal(scale, self.decimal(text, scale)?.into()))
+            }
+            ("VariableScaleDecimal", Cell::Document(json)) => {
+                let parts = Object::parse(json)?;
+                let digits = self.decimal(
+                    &parts.text("value")?.unwrap_or_default(),
+                    parts.member("scale", "a number")?,
+                )?;
+                Some(Cell::Decimal(None, digits.into()))
+            }
+            ("Date", &Cell::Plain(_, Value::Int(days))) => {
+                days.try_into().ok().and_then(|days| plain(Type::Date, Value::Date(days)))
+            }
+            ("Time", &Cell::Plain(_, Value::Int(millis))) => {
+                millis.checked_mul(1000).and_then(time)
+            }
+            ("MicroTime", &Cell::Plain(_, Value::Int(micros))) => time(micros),
+            ("Timestamp", &Cell::Plain(_, Value::Int(millis))) => {
+                millis.checked_mul(1000).and_then(timestamp)
+            }
+            ("MicroTimestamp", &Cell::Plain(_, Value::Int(micros))) => timestamp(micros),
+            (_, Cell::Text(text)) if self.r#type == "bytes" => {
+                Some(match base64(&self.field, text)? {
+                    bytes if bytes == UNAVAILABLE.as_bytes() => Cell::Plain(None, Value::Unchanged),
+                    bytes => Cell::Bytes(bytes),
+                })
+            }
+            _ => None,
+        })
+    }
+
+    fn decimal(&self, text: &str, scale: Option<i32>) -> Result<String> {
+        let bytes = Some(base64(&self.field, text)?)
+            .filter(|bytes| (1..=LONGEST_DECIMAL_BYTES).contains(&bytes.len()));
+        let digits = bytes.zip(scale).and_then(|(bytes, scale)| {
+            let number =
+                format!("{}e{}", BigInt::from_signed_bytes_be(&bytes), scale.checked_neg()?);
+            without_exponent(&number).map(String::from)
+        });
+        digits.ok_or_else(|| not_a(&self.field, "a decimal with a scale up to 400"))
+    }
+}

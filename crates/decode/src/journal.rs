@@ -1,0 +1,156 @@
+//! One line of a journal.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use waybill_core::calendar::Moment;
+use waybill_core::{Author, Error, Op, Record, Result, SnapshotMark, Spot, Transaction, Values};
+
+use crate::cells::{Object, not_a};
+
+use crate::tables::{Name, Tables, keep_images};
+
+const FIELDS: [&str; 14] = [
+    "op",
+    "txn",
+    "schema",
+    "table",
+    "key",
+    "before",
+    "after",
+    "before_raw",
+    "after_raw",
+    "key_raw",
+    "time",
+    "user",
+    "job",
+    "program",
+];
+const LONGEST_TXN: usize = 256;
+const MOST_WARNINGS: usize = 16;
+
+/// What the first reading needs.
+pub struct Head {
+    pub txn: Option<String>,
+    pub commit: Option<Circumstances>,
+}
+
+impl Head {
+    /// `unknown` holds the names that have been warned of.
+    pub fn parse(line: &[u8], unknown: &mut HashSet<String>) -> Result<Self> {
+        let object = Object::parse(crate::text(line)?)?;
+        for (name, _) in &object.0 {
+            let is_known = FIELDS.iter().any(|field| field.eq_ignore_ascii_case(name));
+            if !is_known && unknown.len() < MOST_WARNINGS && unknown.insert(name.to_string()) {
+                tracing::warn!(
+                    "the journal's field {name:.64?} is not one that waybill knows, and is ignored"
+                );
+            }
+        }
+        let txn = match object.member::<u64>("txn", "") {
+            Ok(number) => number.map(|number| number.to_string()),
+            Err(_) => object.text("txn")?.map(String::from),
+        };
+        if txn.as_ref().is_some_and(|txn| txn.len() > LONGEST_TXN) {
+            return Err(not_a("txn", "text of up to 256 bytes"));
+        }
+        // Any other fault is left to the second reading, so that it stays in its transaction.
+        let op = object.text("op").ok().flatten().unwrap_or_default();
+        if op.eq_ignore_ascii_case("rollback") {
+            return Err(Error::bad_record(
+                "it is a rollback, and a journal holds only what commits",
+            )
+            .fix("remove it, and the lines of its transaction"));
+        }
+        let is_commit = op.eq_ignore_ascii_case("commit");
+        Ok(Self { txn, commit: is_commit.then(|| Circumstances::of(&object)).transpose()? })
+    }
+}
+
+/// When and by whom. A change's own take the place of its commit's.
+#[derive(Default, PartialEq)]
+pub struct Circumstances {
+    time: Option<i64>,
+    author: Author,
+}
+
+impl Circumstances {
+    fn of(object: &Object<'_>) -> Result<Self> {
+        let time = match object.member::<i64>("time", "") {
+            Ok(millis) => millis.map(|millis| millis.checked_mul(1000)),
+            Err(_) => object.text("time")?.map(|text| Moment::parse(&text)?.epoch_micros()),
+        };
+        let in_range = |micros: &i64| (0..Moment::YEAR_10000_MICROS).contains(micros);
+        let invalid = || {
+            not_a("time", "a time from 1970 to 9999")
+                .fix("write ISO 8601, or milliseconds since 1970")
+        };
+        let text = |name| object.text(name).map(|text| text.map(String::from));
+        Ok(Self {
+            time: time.map(|time| time.filter(in_range).ok_or_else(invalid)).transpose()?,
+            author: Author { user: text("user")?, job: text("job")?, program: text("program")? },
+        })
+    }
+
+    pub fn apply(self, transaction: Transaction) -> Transaction {
+        let (own, inherited) = (self.author, transaction.author);
+        let author = Author {
+            user: own.user.or(inherited.user),
+            job: own.job.or(inherited.job),
+            program: own.program.or(inherited.program),
+        };
+        Transaction { time: self.time.unwrap_or(transaction.time), author, ..transaction }
+    }
+}
+
+/// The line's change, or else a bad record.
+pub fn record(
+    line: &[u8],
+    spot: Spot,
+    transaction: &Arc<Transaction>,
+    ordinal: u64,
+    tables: &mut Tables,
+    values: &mut Values,
+) -> Record {
+    let mut change = |spot| {
+        let object = Object::parse(crate::text(line)?)?;
+        let required = |name| {
+            object.text(name)?.ok_or_else(|| Error::bad_record(format!("it has no field `{name}`")))
+        };
+        let op = match required("op")?.to_ascii_lowercase().as_str() {
+            "insert" => Op::Insert,
+            "update" => Op::Update,
+            "delete" => Op::Delete,
+            "read" => Op::Read(SnapshotMark::Within),
+            "commit" => return Err(Error::bad_record("it is a commit with no field `txn`")),
+            _ => return Err(not_a("op", "insert, update, delete, read or commit")),
+        };
+        let (schema, table) = (object.text("schema")?.unwrap_or_default(), required("table")?);
+        let key: Vec<String> = object.member("key", "a list of names")?.unwrap_or_default();
+        let name = Name { schema: &schema, table: &table, key: &key };
+
+        let cells = |name| object.object(name)?.map(Object::into_cells).transpose();
+        let images = match (
+            [cells("before")?, cells("after")?],
+            [object.bytes("before_raw")?, object.bytes("after_raw")?],
+        ) {
+            (objects, [None, None]) => {
+                tables.of_objects(&name, keep_images(op, objects)?, values)?
+            }
+            ([None, None], raw) => tables.of_bytes(
+                &name,
+                keep_images(op, raw)?,
+                object.bytes("key_raw")?.as_deref(),
+                values,
+            )?,
+            _ => return Err(Error::bad_record("it has images both as objects and as bytes")),
+        };
+        let transaction = match Circumstances::of(&object)? {
+            own if own == Circumstances::default() => transaction.clone(),
+            own => Arc::new(own.apply(Transaction::clone(transaction))),
+        };
+        Ok(images.into_change(op, transaction, ordinal, spot))
+    };
+    change(spot.clone())
+        .unwrap_or_else(|error| Record::bad(spot, error, line, Some(transaction.clone())))
+}

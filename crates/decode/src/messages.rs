@@ -1,0 +1,190 @@
+//! Row changes in the values of messages: a request's body, or a Kafka record.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use waybill_core::calendar::now_micros;
+use waybill_core::{
+    Batch, Decoder, Error, Header, Message, Record, Result, Spot, Transaction, Values,
+};
+
+use crate::journal::{self, Head};
+use crate::{Envelopes, Tables, is_whole_object, lone_transaction};
+
+const MOST_HELD_MIB: usize = 256;
+const TRANSACTION_HEADERS: [&str; 4] =
+    ["waybill.txn", "waybill.seq", "waybill.count", "waybill.split"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Notation {
+    Journal,
+    Debezium,
+}
+
+pub struct MessageDecoder {
+    notation: Notation,
+    tables: Tables,
+    envelopes: Envelopes,
+    unknown_fields: HashSet<String>,
+    /// For each stream, the journal transactions that await their commit.
+    open: HashMap<Option<usize>, HashMap<String, Vec<Line>>>,
+    held_bytes: usize,
+}
+
+struct Line {
+    text: Vec<u8>,
+    spot: Spot,
+    headers: Arc<[Header]>,
+}
+
+impl Line {
+    fn size(&self) -> usize {
+        size_of::<Self>() + self.text.len() + self.headers.iter().map(Header::size).sum::<usize>()
+    }
+}
+
+/// A record, and the headers of the message that it was in.
+type Found = (Record, Arc<[Header]>);
+
+impl MessageDecoder {
+    pub fn new(notation: Notation, tables: Tables) -> Self {
+        let (envelopes, unknown_fields, open) = Default::default();
+        Self { notation, tables, envelopes, unknown_fields, open, held_bytes: 0 }
+    }
+
+    fn read_journal(
+        &mut self,
+        stream: Option<usize>,
+        line: Line,
+        values: &mut Values,
+        found: &mut Vec<Found>,
+    ) {
+        let mut transaction = lone_transaction(&line.spot, now_micros());
+        let lines = match Head::parse(&line.text, &mut self.unknown_fields) {
+            Err(error) => {
+                return found.push((Record::bad(line.spot, error, &line.text, None), line.headers));
+            }
+            Ok(Head { txn: None, .. }) => vec![line],
+            Ok(Head { txn: Some(txn), commit: None }) => {
+                self.held_bytes += line.size();
+                return self.open.entry(stream).or_default().entry(txn).or_default().push(line);
+            }
+            Ok(Head { txn: Some(txn), commit: Some(commit) }) => {
+                let lines = self.open.entry(stream).or_default().remove(&txn).unwrap_or_default();
+                self.held_bytes -= lines.iter().map(Line::size).sum::<usize>();
+                transaction = commit.apply(Transaction { label: Some(txn), ..transaction });
+                lines
+            }
+        };
+        let transaction = Arc::new(transaction);
+        for Line { text, spot, headers } in lines {
+            found.push((
+                journal::record(&text, spot, &transaction, 1, &mut self.tables, values),
+                headers,
+            ));
+        }
+    }
+
+    fn take_open(&mut self, stream: Option<usize>) -> HashMap<String, Vec<Line>> {
+        let open = self.open.remove(&stream).unwrap_or_default();
+        self.held_bytes -= open.values().flatten().map(Line::size).sum::<usize>();
+        open
+    }
+}
+
+impl Decoder for MessageDecoder {
+    fn decode(
+        &mut self,
+        stream: Option<usize>,
+        id: &str,
+        message: &Message,
+        batch: &mut Batch,
+    ) -> Result<()> {
+        let (Some(value), Some(spot)) = (&message.value, &message.spot) else { return Ok(()) };
+        // The changes are numbered afresh.
+        let headers =
+            message.headers.iter().filter(|header| !TRANSACTION_HEADERS.contains(&&*header.key));
+        let headers: Arc<[Header]> = headers.cloned().collect();
+        let mut found = Vec::new();
+        for text in lines(value) {
+            let (spot, headers) = (spot.clone(), headers.clone());
+            match self.notation {
+                Notation::Journal => self.read_journal(
+                    stream,
+                    Line { text: text.into(), spot, headers },
+                    &mut batch.values,
+                    &mut found,
+                ),
+                Notation::Debezium => {
+                    let record = self.envelopes.decode(
+                        message.key.as_deref(),
+                        text,
+                        spot,
+                        &mut self.tables,
+                        &mut batch.values,
+                    );
+                    found.extend(record.map(|record| (record, headers)));
+                }
+            }
+        }
+        if let Some(txn) = self.take_open(None).keys().min() {
+            let error = Error::bad_record(format!("it has no commit for transaction `{txn}`"))
+                .fix("add the `commit` line, or leave `txn` out");
+            found = vec![(Record::bad(spot.clone(), error, value, None), headers)];
+        } else if self.held_bytes > MOST_HELD_MIB << 20 {
+            return Err(Error::stop(format!(
+                "at {spot}, open transactions pass the limit of {MOST_HELD_MIB} MiB"
+            ))
+            .fix("check that each has its `commit` line, in the same partition"));
+        }
+        // A journal's transaction keeps its name, if it is all there is. In Debezium's JSON that name
+        // is shared with other messages.
+        let mut names = found.iter().map(|(record, _)| record.transaction()?.label.as_deref());
+        let first = names.next().flatten().filter(|_| self.notation == Notation::Journal);
+        let id = first.filter(|_| names.all(|name| name == first)).unwrap_or(id).to_owned();
+        join(found, &id, batch);
+        Ok(())
+    }
+
+    fn oldest_held(&self, stream: usize) -> Option<u64> {
+        self.open
+            .get(&Some(stream))?
+            .values()
+            .filter_map(|lines| Some(lines.first()?.spot.offset))
+            .min()
+    }
+
+    fn forget(&mut self, stream: usize) {
+        self.take_open(Some(stream));
+    }
+}
+
+/// Lines that are not blank; or the whole, if that is one object laid out over several.
+fn lines(value: &[u8]) -> Vec<&[u8]> {
+    let value = value.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(value);
+    let lines =
+        value.split(|byte| b"\r\n".contains(byte)).filter(|line| !line.trim_ascii().is_empty());
+    let lines: Vec<_> = lines.collect();
+    if lines.len() > 1 && !is_whole_object(lines[0]) && is_whole_object(value) {
+        vec![value]
+    } else {
+        lines
+    }
+}
+
+/// Makes the records one transaction.
+fn join(found: Vec<Found>, id: &str, batch: &mut Batch) {
+    for (ordinal, (mut record, headers)) in (1..).zip(found) {
+        match &mut record {
+            Record::Change(change) => {
+                Arc::make_mut(&mut change.transaction).id = id.into();
+                (change.ordinal, change.headers) = (ordinal, headers.to_vec());
+            }
+            Record::Bad(bad) => {
+                Arc::make_mut(bad.transaction.get_or_insert_default()).id = id.into()
+            }
+            Record::Message(_) => {}
+        }
+        batch.push(record);
+    }
+}

@@ -1,0 +1,308 @@
+//! The tables of an input with no catalog, where a table's shape grows with the rows that are seen.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::path::Path;
+use std::sync::Arc;
+
+use waybill_core::{
+    Change, Column, Error, OldRow, Op, Origin, Record, Result, RowRef, Spot, Table, Transaction,
+    Type, Value, Values,
+};
+use waybill_mainframe::{Encoding, RawRecord};
+
+use crate::RecordLayout;
+use crate::cells::Cells;
+
+const MOST_TABLES: usize = 10_000;
+const MOST_COLUMNS: usize = 4096;
+const LONGEST_NAME: usize = 512;
+
+pub struct Tables {
+    origin: Arc<Origin>,
+    layout: RecordLayout,
+    encoding: Encoding,
+    /// By schema, name, and whether the rows come as bytes.
+    known: HashMap<(String, String, bool), Shape>,
+    /// A record file's.
+    only: Option<Arc<Table>>,
+    file_stem: String,
+    buffer: Vec<u8>,
+}
+
+struct Shape {
+    table: Arc<Table>,
+    indexes: HashMap<String, usize>,
+    /// For each column, whether a value has shown its type.
+    is_typed: Vec<bool>,
+}
+
+pub struct Name<'a> {
+    pub schema: &'a str,
+    pub table: &'a str,
+    pub key: &'a [String],
+}
+
+pub struct Images {
+    table: Arc<Table>,
+    /// Before, and after.
+    rows: [Option<RowRef>; 2],
+}
+
+impl Images {
+    pub fn into_change(
+        self,
+        op: Op,
+        transaction: Arc<Transaction>,
+        ordinal: u64,
+        spot: Spot,
+    ) -> Record {
+        let Self { table, rows: [before, after] } = self;
+        let (log_position, headers) = (spot.offset, Vec::new());
+        Record::Change(Change {
+            table,
+            transaction,
+            op,
+            ordinal,
+            log_position,
+            before,
+            after,
+            headers,
+            spot: Some(spot),
+        })
+    }
+}
+
+/// For a change that commits alone.
+pub fn lone_transaction(spot: &Spot, time: i64) -> Transaction {
+    let (number, log_position) = (spot.number, spot.offset);
+    Transaction {
+        id: [itoa::Buffer::new().format(number), ":", itoa::Buffer::new().format(log_position)]
+            .concat(),
+        number,
+        log_position,
+        time,
+        ..Transaction::default()
+    }
+}
+
+/// Which of the images before and after an operation has. The last of them is required.
+pub fn keep_images<T>(op: Op, [before, after]: [Option<T>; 2]) -> Result<[Option<T>; 2]> {
+    let lacks = |image| {
+        Err(Error::bad_record(format!(
+            "it is an operation `{}` with no field `{image}`",
+            op.name()
+        )))
+    };
+    match op {
+        Op::Truncate => Ok([None, None]),
+        Op::Delete if before.is_none() => lacks("before"),
+        Op::Delete => Ok([before, None]),
+        _ if after.is_none() => lacks("after"),
+        _ => Ok([before.filter(|_| op == Op::Update), after]),
+    }
+}
+
+impl Tables {
+    pub fn new(file: &str, layout: RecordLayout, encoding: Encoding) -> Self {
+        Self {
+            origin: Arc::new(Origin { journal: file.into(), ..Origin::default() }),
+            layout,
+            encoding,
+            known: HashMap::new(),
+            only: None,
+            file_stem: Path::new(file).file_stem().unwrap_or_default().to_string_lossy().into(),
+            buffer: Vec::new(),
+        }
+    }
+
+    pub fn of_objects(
+        &mut self,
+        name: &Name<'_>,
+        images: [Option<Cells<'_>>; 2],
+        values: &mut Values,
+    ) -> Result<Images> {
+        let shape = self.shape(name, false)?;
+        for (column, cell) in images.iter().flatten().flatten() {
+            shape.admit(column, cell.ty())?;
+        }
+        if images.iter().any(Option::is_some) {
+            shape.set_key(name.key)?;
+        }
+        let mut push = |cells: &Cells<'_>| {
+            let mut ordered = vec![None; shape.table.columns.len()];
+            for (column, cell) in cells {
+                if ordered[shape.indexes[&**column]].replace(cell).is_some() {
+                    return Err(Error::bad_record(format!("it has field `{column}` twice")));
+                }
+            }
+            for (column, cell) in shape.table.columns.iter().zip(ordered) {
+                match cell {
+                    Some(cell) => cell.push(&column.ty, values),
+                    None => values.push(Value::Absent),
+                }
+            }
+            Ok(values.end_row())
+        };
+        let [before, after] =
+            images.each_ref().map(|cells| cells.as_ref().map(&mut push).transpose());
+        Ok(Images { table: shape.table.clone(), rows: [before?, after?] })
+    }
+
+    /// `key` is IMS's concatenated key.
+    pub fn of_bytes(
+        &mut self,
+        name: &Name<'_>,
+        images: [Option<Vec<u8>>; 2],
+        key: Option<&[u8]>,
+        values: &mut Values,
+    ) -> Result<Images> {
+        let is_decoded = matches!(self.layout, RecordLayout::Copybook(_));
+        let shape = self.shape(name, true)?;
+        shape.set_key(if is_decoded { name.key } else { &[] })?;
+        let table = shape.table.clone();
+        let [before, after] =
+            images.map(|bytes| bytes.map(|bytes| self.push(&bytes, key, None, values)).transpose());
+        Ok(Images { table, rows: [before?, after?] })
+    }
+
+    /// A record file's table, named by its copybook's 01 level or else by the file.
+    pub fn only(&mut self) -> Result<Arc<Table>> {
+        if let Some(table) = &self.only {
+            return Ok(table.clone());
+        }
+        let named = if let RecordLayout::Copybook(copybook) = &self.layout {
+            copybook.name()
+        } else {
+            None
+        };
+        let name = named.unwrap_or(&self.file_stem).to_owned();
+        let shape = self.shape(&Name { schema: "", table: &name, key: &[] }, true)?;
+        shape.edit().old_row = OldRow::Never;
+        let table = shape.table.clone();
+        Ok(self.only.insert(table).clone())
+    }
+
+    pub fn of_record(&mut self, bytes: &[u8], offset: u64, values: &mut Values) -> Result<Images> {
+        Ok(Images {
+            table: self.only()?,
+            rows: [None, Some(self.push(bytes, None, Some(offset), values)?)],
+        })
+    }
+
+    fn push(
+        &mut self,
+        bytes: &[u8],
+        key: Option<&[u8]>,
+        offset: Option<u64>,
+        values: &mut Values,
+    ) -> Result<RowRef> {
+        let RecordLayout::Copybook(copybook) = &self.layout else {
+            values.push(Value::Bytes(bytes));
+            values.push(key.map_or(Value::Null, Value::Bytes));
+            return Ok(values.end_row());
+        };
+        let mut record = RawRecord::new(copybook, bytes, self.encoding);
+        record.offset_in_file = offset;
+        record.push_row(values, &mut self.buffer).map_err(|fault| {
+            Error::bad_record(fault.to_string()).fix(
+                "check the copybook, `ccsid` and `framing`, or mend it in a script with INVALID",
+            )
+        })
+    }
+
+    fn shape(&mut self, name: &Name<'_>, is_raw: bool) -> Result<&mut Shape> {
+        let key = (name.schema.into(), name.table.into(), is_raw);
+        if name.schema.len().max(name.table.len()) > LONGEST_NAME {
+            return Err(Error::bad_record(format!(
+                "its table's name passes the limit of {LONGEST_NAME} bytes"
+            )));
+        } else if self.known.len() == MOST_TABLES && !self.known.contains_key(&key) {
+            return Err(Error::bad_record(format!("it passes the limit of {MOST_TABLES} tables")));
+        } else if is_raw && matches!(self.layout, RecordLayout::Nothing) {
+            return Err(Error::stop("it holds a record's bytes, and nothing describes them")
+                .fix("set `copybook` on the source, or add a script that describes them"));
+        }
+        Ok(self.known.entry(key).or_insert_with_key(|key| {
+            let (columns, holds_records) = match &self.layout {
+                _ if !is_raw => (Vec::new(), false),
+                RecordLayout::Copybook(copybook) => (copybook.columns(), false),
+                _ => (["record", "key"].map(|name| column(name, Type::Bytes)).into(), true),
+            };
+            Shape {
+                indexes: columns.iter().map(|column| column.name.clone()).zip(0..).collect(),
+                is_typed: vec![true; columns.len()],
+                table: Arc::new(Table {
+                    // The same after a recovery, and apart from those of another source.
+                    id: BuildHasherDefault::<DefaultHasher>::new()
+                        .hash_one((&self.origin.journal, key)),
+                    origin: self.origin.clone(),
+                    schema: name.schema.into(),
+                    name: name.table.into(),
+                    columns,
+                    key: Vec::new(),
+                    old_row: OldRow::Whole,
+                    holds_records,
+                }),
+            }
+        }))
+    }
+}
+
+fn column(name: &str, ty: Type) -> Column {
+    Column { name: name.into(), ty, nullable: true, computed_default: false }
+}
+
+impl Shape {
+    /// Changes already made keep the shape as it was.
+    fn edit(&mut self) -> &mut Table {
+        Arc::make_mut(&mut self.table)
+    }
+
+    fn admit(&mut self, name: &str, ty: Option<Type>) -> Result<()> {
+        let index = match self.indexes.get(name) {
+            Some(&index) => index,
+            None if self.indexes.len() == MOST_COLUMNS || name.len() > LONGEST_NAME => {
+                let limits = format!("{MOST_COLUMNS} columns, with names of {LONGEST_NAME} bytes");
+                return Err(Error::bad_record(format!(
+                    "table `{}` passes the limit of {limits}",
+                    self.table
+                )));
+            }
+            None => {
+                self.edit().columns.push(column(name, Type::Text));
+                self.is_typed.push(false);
+                *self.indexes.entry(name.into()).or_insert(self.is_typed.len() - 1)
+            }
+        };
+        let Some(ty) = ty else { return Ok(()) };
+        let known = &self.table.columns[index].ty;
+        let wider = match (std::mem::replace(&mut self.is_typed[index], true), known, ty) {
+            (true, Type::Document, _) | (true, Type::Decimal { .. }, Type::Int64) => return Ok(()),
+            // Values speak for themselves, and a change to text would lose the scale of numbers.
+            (true, _, Type::Text) => return Ok(()),
+            (_, _, ty) => ty,
+        };
+        if wider != *known {
+            self.edit().columns[index].ty = wider;
+        }
+        Ok(())
+    }
+
+    fn set_key(&mut self, names: &[String]) -> Result<()> {
+        let index = |name: &String| {
+            let loosely = || {
+                self.table.columns.iter().position(|column| column.name.eq_ignore_ascii_case(name))
+            };
+            let found = self.indexes.get(name).copied().or_else(loosely);
+            found.ok_or_else(|| {
+                Error::bad_record(format!("its `key` names field `{name}`, which it lacks"))
+            })
+        };
+        let key = names.iter().map(index).collect::<Result<Vec<_>>>()?;
+        if key != self.table.key {
+            self.edit().key = key;
+        }
+        Ok(())
+    }
+}

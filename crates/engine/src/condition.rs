@@ -1,0 +1,46 @@
+//! What a record must have to take an edge.
+
+use waybill_core::Record;
+
+/// All of its parts must hold.
+#[derive(Debug, Clone, Default)]
+pub struct Condition {
+    pub tags: Option<(TagTest, Vec<String>)>,
+    /// Names in any letter case, each with the values that it may have.
+    pub headers: Vec<(String, Vec<String>)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TagTest {
+    Any,
+    All,
+    None,
+}
+
+impl Condition {
+    pub fn takes_all(&self) -> bool {
+        self.tags.is_none() && self.headers.is_empty()
+    }
+
+    #[inline]
+    pub(crate) fn takes(&self, record: &Record) -> bool {
+        let message = if let Record::Message(message) = record { Some(message) } else { None };
+        let has_tag = |tag| message.is_some_and(|message| message.tags().contains(tag));
+        let has_header = |(name, wanted): &(String, Vec<String>)| {
+            let own =
+                record.headers().iter().filter_map(|it| Some((&*it.key, it.value.as_deref()?)));
+            own.chain(message.into_iter().flat_map(|message| message.added_headers())).any(
+                |(key, value)| {
+                    key.eq_ignore_ascii_case(name)
+                        && wanted.iter().any(|text| text.as_bytes() == value)
+                },
+            )
+        };
+        self.headers.iter().all(has_header)
+            && self.tags.as_ref().is_none_or(|(test, tags)| match test {
+                TagTest::Any => tags.iter().any(has_tag),
+                TagTest::All => tags.iter().all(has_tag),
+                TagTest::None => !tags.iter().any(has_tag),
+            })
+    }
+}

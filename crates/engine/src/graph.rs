@@ -1,0 +1,275 @@
+//! The way from the sources to the sinks.
+//!
+//! A batch goes through the whole graph before the next one enters, and whatever comes of a record
+//! remembers its place in the batch. Sorting by that place restores the source's order after any
+//! fork, join or cycle, and puts every result back between the commits that its record lay between.
+
+use std::ops::Deref;
+use std::rc::Rc;
+
+use waybill_core::{
+    Batch, Encoder, Entry, Error, Message, Notes, Outbox, Record, Result, Step, Stop, Told, Values,
+};
+
+use crate::Condition;
+
+/// How many times all that comes of one record may go back along a cycle.
+const MOST_RETURNS: u32 = 1000;
+
+/// Its first vertices are the sources, in order. An edge to the same or an earlier vertex counts as
+/// closing a cycle.
+pub struct Graph {
+    pub vertices: Vec<Vertex>,
+    /// The outlet that takes dead letters.
+    pub rejects: usize,
+}
+
+#[derive(Default)]
+pub struct Vertex {
+    pub name: String,
+    /// Turns the row changes that arrive into messages.
+    pub encoder: Option<Box<dyn Encoder>>,
+    pub step: Option<Box<dyn Step>>,
+    /// Its step delivers each message that it gives nothing back for.
+    pub is_sink: bool,
+    pub edges: Vec<(Condition, Target)>,
+    /// For a source, the script that has a use for what it could not read.
+    pub unreadable: Option<Target>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Target {
+    Vertex(usize),
+    Outlet(usize),
+}
+
+#[derive(Clone)]
+pub(crate) enum Held<'b> {
+    Read(&'b Record),
+    Made(Rc<Record>),
+}
+
+impl Deref for Held<'_> {
+    type Target = Record;
+
+    fn deref(&self) -> &Record {
+        match self {
+            Self::Read(record) => record,
+            Self::Made(record) => record,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Item<'b> {
+    /// The batch's entry that it comes of.
+    pub entry: usize,
+    pub record: Held<'b>,
+}
+
+pub(crate) enum Fate {
+    Outlet(usize),
+    Failed(Error),
+    /// A user's sink has taken it.
+    Delivered,
+    /// It was dropped, or no edge took it.
+    Skipped,
+}
+
+/// Items in the order of their entries, each with what became of it.
+pub(crate) type Arrivals<'b> = Vec<(Item<'b>, Fate)>;
+
+/// One batch's way through the graph.
+struct Passage<'b> {
+    batch: &'b Batch,
+    inboxes: Vec<Vec<Item<'b>>>,
+    arrivals: Arrivals<'b>,
+    /// By entry.
+    returns: Vec<u32>,
+}
+
+impl Graph {
+    pub(crate) fn carry<'b>(&mut self, batch: &'b Batch, stop: &Stop) -> Result<Arrivals<'b>> {
+        let mut passage = Passage::new(self, batch);
+        passage.arrivals.reserve(batch.entries.len());
+        let source = &self.vertices[batch.source];
+        for (entry, record) in batch.entries.iter().enumerate() {
+            let Entry::Record(record) = record else { continue };
+            let item = Item { entry, record: Held::Read(record) };
+            match record {
+                Record::Bad(_) => {
+                    passage.put(item, source.unreadable.unwrap_or(Target::Outlet(self.rejects)))
+                }
+                _ => passage.forward(item, batch.source, source),
+            }
+        }
+        self.drain(passage, stop)
+    }
+
+    /// Takes one item on from `target`.
+    pub(crate) fn divert<'b>(
+        &mut self,
+        item: Item<'b>,
+        target: Target,
+        batch: &'b Batch,
+        stop: &Stop,
+    ) -> Result<Arrivals<'b>> {
+        let mut passage = Passage::new(self, batch);
+        passage.put(item, target);
+        self.drain(passage, stop)
+    }
+
+    fn drain<'b>(&mut self, mut passage: Passage<'b>, stop: &Stop) -> Result<Arrivals<'b>> {
+        while let Some(index) = passage.inboxes.iter().position(|inbox| !inbox.is_empty()) {
+            let vertex = &mut self.vertices[index];
+            let mut items = std::mem::take(&mut passage.inboxes[index]);
+            items.sort_by_key(|item| item.entry);
+            if let Some(encoder) = &mut vertex.encoder {
+                items = passage.encode(items, &mut **encoder);
+            }
+            if let Some(step) = &mut vertex.step {
+                let outcomes =
+                    step.apply(&Vec::from_iter(items.iter().filter_map(Item::message)), stop)?;
+                let mut results = Vec::with_capacity(items.len());
+                for (item, outcome) in items.into_iter().zip(outcomes) {
+                    passage.settle(item, outcome, vertex.is_sink, &mut results);
+                }
+                items = results;
+            }
+            items.into_iter().for_each(|item| passage.forward(item, index, vertex));
+        }
+        if !passage.arrivals.is_sorted_by_key(|(item, _)| item.entry) {
+            passage.arrivals.sort_by_key(|(item, _)| item.entry);
+        }
+        Ok(passage.arrivals)
+    }
+}
+
+impl Item<'_> {
+    fn message(&self) -> Option<&Message> {
+        if let Record::Message(message) = &*self.record { Some(message) } else { None }
+    }
+}
+
+impl<'b> Passage<'b> {
+    fn new(graph: &Graph, batch: &'b Batch) -> Self {
+        Self {
+            batch,
+            inboxes: vec![Vec::new(); graph.vertices.len()],
+            arrivals: Vec::new(),
+            returns: Vec::new(),
+        }
+    }
+
+    #[inline]
+    fn put(&mut self, item: Item<'b>, target: Target) {
+        match target {
+            Target::Vertex(index) => self.inboxes[index].push(item),
+            Target::Outlet(index) => self.arrivals.push((item, Fate::Outlet(index))),
+        }
+    }
+
+    #[inline]
+    fn forward(&mut self, item: Item<'b>, index: usize, vertex: &Vertex) {
+        let mut is_taken = false;
+        for &(_, target) in
+            vertex.edges.iter().filter(|(condition, _)| condition.takes(&item.record))
+        {
+            is_taken = true;
+            if !matches!(target, Target::Vertex(next) if next <= index)
+                || self.may_return(&item, vertex)
+            {
+                self.put(item.clone(), target);
+            }
+        }
+        if !is_taken {
+            self.arrivals.push((item, Fate::Skipped));
+        }
+    }
+
+    /// The bound is on a record's descendants together, so a cycle that multiplies them ends too.
+    fn may_return(&mut self, item: &Item<'b>, vertex: &Vertex) -> bool {
+        self.returns.resize(self.batch.entries.len(), 0);
+        self.returns[item.entry] += 1;
+        if self.returns[item.entry] == MOST_RETURNS + 1 {
+            let error = Error::bad_record(format!(
+                "it has gone round the cycle through `{}` {MOST_RETURNS} times, which is the limit",
+                vertex.name
+            ))
+            .fix("have the function stop sending it back");
+            self.arrivals.push((item.clone(), Fate::Failed(error)));
+        }
+        self.returns[item.entry] <= MOST_RETURNS
+    }
+
+    fn encode(&mut self, items: Vec<Item<'b>>, encoder: &mut dyn Encoder) -> Vec<Item<'b>> {
+        let (mut messages, mut outbox) = (Vec::with_capacity(items.len()), Outbox::default());
+        for item in items {
+            if item.message().is_some() {
+                messages.push(item);
+            } else {
+                let outcome = tell(&item.record, &self.batch.values, encoder, &mut outbox);
+                self.settle(item, outcome, false, &mut messages);
+            }
+        }
+        messages
+    }
+
+    fn settle(
+        &mut self,
+        item: Item<'b>,
+        outcome: Result<Vec<Message>>,
+        is_sink: bool,
+        results: &mut Vec<Item<'b>>,
+    ) {
+        let made = |message| Item {
+            entry: item.entry,
+            record: Held::Made(Record::Message(message).into()),
+        };
+        let fate = match outcome {
+            Ok(messages) if !messages.is_empty() => {
+                return results.extend(messages.into_iter().map(made));
+            }
+            Ok(_) if is_sink => Fate::Delivered,
+            Ok(_) => Fate::Skipped,
+            Err(error) => Fate::Failed(error),
+        };
+        self.arrivals.push((item, fate));
+    }
+}
+
+/// The messages that tell a row change.
+fn tell(
+    record: &Record,
+    values: &Values,
+    encoder: &mut dyn Encoder,
+    outbox: &mut Outbox,
+) -> Result<Vec<Message>> {
+    outbox.rewind(Default::default());
+    encoder.encode(record, values, 0, outbox)?;
+    let transaction = match record {
+        Record::Change(change) if !change.op.is_snapshot() => Some(&change.transaction),
+        Record::Bad(bad) => bad.transaction.as_ref(),
+        _ => None,
+    };
+    let messages = outbox.messages().map(|message| {
+        let told = Told {
+            topic: message.topic.into(),
+            partition: message.partition,
+            transaction: transaction.cloned(),
+        };
+        let header = |(key, value): (&str, Option<&[u8]>)| waybill_core::Header {
+            key: key.into(),
+            value: value.map(Vec::from),
+        };
+        Message {
+            key: message.key.map(Vec::from),
+            value: message.value.map(Vec::from),
+            time: message.timestamp_millis.saturating_mul(1000),
+            headers: message.headers().map(header).collect(),
+            spot: record.spot().cloned(),
+            notes: Some(Box::new(Notes { told: Some(told), ..Notes::default() })),
+        }
+    });
+    Ok(messages.collect())
+}

@@ -1,0 +1,258 @@
+//! Several sources as one. Each reads on its own thread, and they take turns between transactions.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use waybill_core::{
+    Batch, Commit, Entry, Error, Flow, Lease, Position, Recall, Result, Resume, Source, Stop,
+};
+
+const WAIT: Duration = Duration::from_millis(50);
+
+/// The sources' part of the checkpoint. It is stored data: every later release must read it.
+#[derive(Default, Clone, Serialize, Deserialize)]
+struct Stored {
+    sources: BTreeMap<String, Box<RawValue>>,
+}
+
+pub struct Merged {
+    names: Vec<String>,
+    /// Empty while the threads have them.
+    idle: Vec<Box<dyn Source>>,
+    threads: Vec<JoinHandle<Box<dyn Source>>>,
+    stop: Stop,
+    run: Option<Run>,
+}
+
+struct Run {
+    shared: Arc<Shared>,
+    newest: Vec<Option<Arc<dyn Position>>>,
+    /// The source that was read last.
+    turn: usize,
+    /// It is in mid-transaction, so no other may be read.
+    is_within: bool,
+    unfinished: usize,
+}
+
+type Lane = VecDeque<(Batch, Result<Flow>)>;
+
+struct Shared {
+    names: Vec<String>,
+    resumed: Stored,
+    lanes: Mutex<Vec<Lane>>,
+    changed: Condvar,
+    confirmed: Mutex<Vec<Option<Arc<dyn Position>>>>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Merged {
+    pub fn new(sources: Vec<(String, Box<dyn Source>)>) -> Self {
+        let (names, idle) = sources.into_iter().unzip();
+        Self { names, idle, threads: Vec::new(), stop: Stop::default(), run: None }
+    }
+}
+
+impl Source for Merged {
+    fn lease(&mut self, stop: &Stop) -> Result<Lease> {
+        let leases =
+            self.idle.iter_mut().map(|source| source.lease(stop)).collect::<Result<Vec<_>>>()?;
+        self.stop = stop.clone();
+        Ok([Lease::Taken, Lease::Held]
+            .into_iter()
+            .find(|lease| leases.contains(lease))
+            .unwrap_or(Lease::NotOffered))
+    }
+
+    fn recall(&mut self, memos: Recall<'_>) -> Result<()> {
+        self.idle.iter_mut().try_for_each(|source| source.recall(memos))
+    }
+
+    fn open(&mut self, resume: Resume<&RawValue>) -> Result<()> {
+        let resumed: Stored = match resume {
+            Resume::From(json) => serde_json::from_str(json.get()).map_err(|_| {
+                Error::stop("the checkpoint is that of a pipeline with one source, and this one has several")
+                    .fix("give this pipeline a `name` of its own, or start over with `waybill reset`")
+            })?,
+            Resume::Fresh | Resume::Untracked => Stored::default(),
+        };
+        for (name, source) in self.names.iter().zip(&mut self.idle) {
+            let own = match (resumed.sources.get(name), resume) {
+                (Some(json), _) => Resume::From(&**json),
+                (None, Resume::Untracked) => Resume::Untracked,
+                (None, _) => Resume::Fresh,
+            };
+            source.open(own).map_err(|error| error.context(format!("source `{name}`")))?;
+        }
+        let count = self.names.len();
+        let shared = Arc::new(Shared {
+            names: self.names.clone(),
+            resumed,
+            lanes: Mutex::new((0..count).map(|_| Lane::new()).collect()),
+            changed: Condvar::new(),
+            confirmed: Mutex::new(vec![None; count]),
+        });
+        for (index, mut source) in self.idle.drain(..).enumerate() {
+            let (shared, stop) = (shared.clone(), self.stop.clone());
+            self.threads.push(std::thread::spawn(move || {
+                shared.feed(index, &mut *source, &stop);
+                source
+            }));
+        }
+        self.run = Some(Run {
+            shared,
+            newest: vec![None; count],
+            turn: 0,
+            is_within: false,
+            unfinished: count,
+        });
+        Ok(())
+    }
+
+    fn read(&mut self, batch: &mut Batch) -> Result<Flow> {
+        let run = self.run.as_mut().ok_or_else(|| Error::retry("the sources are not open"))?;
+        let Some((next, flow)) = run.next() else { return Ok(Flow::Live) };
+        *batch = next;
+        for entry in &mut batch.entries {
+            run.is_within = matches!(entry, Entry::Record(_));
+            if let Entry::Commit(position) = entry {
+                run.newest[run.turn] = Some(position.clone());
+                *position = Arc::new(Joint {
+                    shared: run.shared.clone(),
+                    parts: run.newest.clone(),
+                    own: run.turn,
+                });
+            }
+        }
+        let flow =
+            flow.map_err(|error| error.context(format!("source `{}`", self.names[run.turn])))?;
+        if flow != Flow::Finished {
+            return Ok(flow);
+        }
+        run.unfinished -= 1;
+        Ok(if run.unfinished == 0 { Flow::Finished } else { Flow::Live })
+    }
+
+    fn close(&mut self) {
+        self.stop.request();
+        self.run = None;
+        let join = |thread: JoinHandle<_>| {
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        };
+        self.idle.extend(self.threads.drain(..).map(join));
+        self.idle.iter_mut().for_each(|source| source.close());
+    }
+}
+
+impl Run {
+    fn next(&mut self) -> Option<(Batch, Result<Flow>)> {
+        let count = self.newest.len();
+        let turns = if self.is_within {
+            self.turn..self.turn + 1
+        } else {
+            self.turn + 1..self.turn + 1 + count
+        };
+        let ready = |lanes: &[Lane]| {
+            turns.clone().map(|turn| turn % count).find(|&turn| !lanes[turn].is_empty())
+        };
+        let (mut lanes, _) = (self.shared.changed)
+            .wait_timeout_while(lock(&self.shared.lanes), WAIT, |lanes| ready(lanes).is_none())
+            .unwrap_or_else(PoisonError::into_inner);
+        self.turn = ready(&lanes)?;
+        self.shared.changed.notify_all();
+        lanes[self.turn].pop_front()
+    }
+}
+
+impl Shared {
+    fn feed(&self, index: usize, source: &mut dyn Source, stop: &Stop) {
+        let mut was_backlog = false;
+        while !stop.is_requested() {
+            let (lanes, waited) = (self.changed)
+                .wait_timeout_while(lock(&self.lanes), WAIT, |lanes| !lanes[index].is_empty())
+                .unwrap_or_else(PoisonError::into_inner);
+            drop(lanes);
+            if waited.timed_out() {
+                continue;
+            }
+            let mut batch = Batch::default();
+            batch.source = index;
+            let flow = source.read(&mut batch);
+            let is_over = !matches!(flow, Ok(Flow::Live | Flow::Backlog));
+            let is_backlog = matches!(flow, Ok(Flow::Backlog));
+            let is_news = std::mem::replace(&mut was_backlog, is_backlog) != is_backlog
+                || batch.progress.is_some();
+            if is_over || is_news || !batch.entries.is_empty() {
+                // Cut at a commit, or a busy source would never let another have its turn.
+                let parts = match batch.split_off_open() {
+                    Some(open) => vec![(batch, Ok(Flow::Backlog)), (open, flow)],
+                    None => vec![(batch, flow)],
+                };
+                lock(&self.lanes)[index].extend(parts);
+                self.changed.notify_all();
+            }
+            if is_over {
+                return;
+            }
+        }
+    }
+}
+
+/// Where every source stands.
+struct Joint {
+    shared: Arc<Shared>,
+    parts: Vec<Option<Arc<dyn Position>>>,
+    /// The source whose transaction ends here.
+    own: usize,
+}
+
+impl Joint {
+    /// The parts that have moved since the last commit.
+    fn moved(&self) -> Vec<Arc<dyn Position>> {
+        let confirmed = lock(&self.shared.confirmed);
+        let moved = self.parts.iter().zip(&*confirmed).filter_map(|(part, confirmed)| {
+            part.clone().filter(|part| confirmed.as_ref().is_none_or(|old| !Arc::ptr_eq(old, part)))
+        });
+        moved.collect()
+    }
+}
+
+impl Position for Joint {
+    fn to_json(&self) -> serde_json::Result<Box<RawValue>> {
+        let mut stored = self.shared.resumed.clone();
+        for (name, part) in self.shared.names.iter().zip(&self.parts) {
+            if let Some(part) = part {
+                stored.sources.insert(name.clone(), part.to_json()?);
+            }
+        }
+        serde_json::value::to_raw_value(&stored)
+    }
+
+    fn confirm(self: Arc<Self>) {
+        self.moved().into_iter().for_each(Position::confirm);
+        lock(&self.shared.confirmed).clone_from(&self.parts);
+    }
+
+    fn attach(&self, commit: &mut Commit) {
+        self.moved().iter().for_each(|part| part.attach(commit));
+    }
+
+    fn refuse(&self, reason: &Error) -> bool {
+        self.parts[self.own].as_ref().is_some_and(|part| part.refuse(reason))
+    }
+}
+
+#[test]
+fn what_version_1_stored_opens_whole() {
+    let stored = r#"{"sources":{"a":{"any":1},"b":null}}"#;
+    assert_eq!(
+        serde_json::to_string(&serde_json::from_str::<Stored>(stored).unwrap()).unwrap(),
+        stored
+    );
+}

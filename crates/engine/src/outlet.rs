@@ -1,0 +1,123 @@
+//! The ends of the graph: where records become a sink's messages, in the spool.
+
+use waybill_core::{Encoder, Error, Gate, Outbox, OutboxMark, Record, Result, Values};
+
+use crate::Target;
+use crate::spool::Spool;
+
+pub struct Outlet {
+    pub encoder: Box<dyn Encoder>,
+    pub on_refusal: OnRefusal,
+}
+
+/// What becomes of a record that an outlet cannot send.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum OnRefusal {
+    BadRecord,
+    Drop,
+    Fallback(Target),
+}
+
+pub(crate) struct Outlets<'a> {
+    pub list: &'a mut [Outlet],
+    gate: Option<Box<dyn Gate>>,
+    pub spool: Spool<'a>,
+    parts: Vec<Part>,
+    scratch: Outbox,
+}
+
+/// One outlet's part of the open transaction, which is numbered by itself.
+#[derive(Default)]
+struct Part {
+    count: u64,
+    /// With several outlets, the messages of its newest record, since the last is yet to be marked
+    /// as such. With one, they are simply the end of the spool.
+    held: Outbox,
+}
+
+impl<'a> Outlets<'a> {
+    pub fn new(list: &'a mut [Outlet], gate: Option<Box<dyn Gate>>, spool: Spool<'a>) -> Self {
+        let parts = list.iter().map(|_| Part::default()).collect();
+        Self { list, gate, spool, parts, scratch: Outbox::default() }
+    }
+
+    /// Returns how many messages it gave. With a `reason`, it gives a dead letter.
+    pub fn write(
+        &mut self,
+        index: usize,
+        record: &Record,
+        values: &Values,
+        reason: Option<&Error>,
+    ) -> Result<u64> {
+        let is_alone = self.list.len() == 1;
+        let (encoder, part) = (&mut self.list[index].encoder, &mut self.parts[index]);
+        let spooled = self.spool.outbox.mark();
+        let outbox = if is_alone { &mut self.spool.outbox } else { &mut self.scratch };
+        let start = outbox.mark();
+        outbox.outlet = index as u16;
+        let encoded = match reason {
+            None => encoder.encode(record, values, part.count, outbox),
+            Some(reason) => {
+                encoder.dead_letter(record, values, reason, part.count, outbox);
+                Ok(())
+            }
+        };
+        let count = encoded
+            .and_then(|()| admit(&mut self.gate, outbox, start))
+            .inspect_err(|_| outbox.rewind(start))?;
+        if count == 0 {
+            return Ok(0);
+        }
+        part.count += count;
+        self.spool.open.messages += count;
+        if !is_alone {
+            part.release(&mut self.spool.outbox);
+            std::mem::swap(&mut part.held, &mut self.scratch);
+        }
+        let transaction = record.transaction().map_or("", |transaction| &transaction.id);
+        self.spool.spill_if_large(spooled, transaction).map(|()| count)
+    }
+
+    pub fn end_transaction(&mut self) {
+        let is_alone = self.list.len() == 1;
+        for (outlet, part) in
+            self.list.iter_mut().zip(&mut self.parts).filter(|(_, part)| part.count > 0)
+        {
+            let count = std::mem::take(&mut part.count);
+            if is_alone {
+                outlet.encoder.end_transaction(count, &mut self.spool.outbox);
+            } else {
+                outlet.encoder.end_transaction(count, &mut part.held);
+                part.release(&mut self.spool.outbox);
+            }
+        }
+    }
+
+    pub fn discard_transaction(&mut self) {
+        self.parts.fill_with(Part::default);
+        self.spool.discard_open();
+    }
+}
+
+impl Part {
+    fn release(&mut self, outbox: &mut Outbox) {
+        self.held.messages().for_each(|message| _ = outbox.push(&message));
+        self.held.rewind(OutboxMark::default());
+    }
+}
+
+/// Checks and counts the messages from `start`.
+fn admit(gate: &mut Option<Box<dyn Gate>>, outbox: &Outbox, start: OutboxMark) -> Result<u64> {
+    let mut count = 0;
+    for message in outbox.messages_from(start) {
+        if let Some(gate) = gate {
+            gate.admit(&message)?;
+        }
+        count += 1;
+    }
+    // A length that overflowed its field reads as the end of the outbox.
+    if outbox.mark().offset() - start.offset() >= u32::MAX as usize {
+        return Err(Error::bad_record("it takes more than 4 GiB").fix("exclude the column"));
+    }
+    Ok(count)
+}

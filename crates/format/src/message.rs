@@ -1,0 +1,153 @@
+//! Messages on their way out: which topic, partition, time, key and headers they get.
+
+use waybill_core::calendar::now_micros;
+use waybill_core::{Draft, Error, Message, Outbox, Result, Unit};
+
+use crate::json::JsonBuffer;
+use crate::teller::copy_headers;
+use crate::topic_fault;
+
+const KEY_HEADER: &str = "__key_";
+
+/// A sink's settings for messages.
+#[derive(Debug, Clone, Default)]
+pub struct Passing {
+    pub keep: Keep,
+    pub keys: Keys,
+    /// What the sink's `topic` gives way to.
+    pub topic_rank: TopicRank,
+    /// For a sink that needs no topic, what stands in for one.
+    pub label: Option<String>,
+}
+
+/// What a message keeps from its source.
+#[derive(Debug, Clone, Copy)]
+pub struct Keep {
+    pub topic: bool,
+    pub partition: bool,
+    pub timestamp: bool,
+}
+
+impl Default for Keep {
+    fn default() -> Self {
+        Self { topic: false, partition: false, timestamp: true }
+    }
+}
+
+/// For events. A row change always has its key as it is.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Keys {
+    #[default]
+    AsTheyAre,
+    /// Their parts go in `__key_*` headers, as from Numaflow's Kafka sink.
+    InHeaders { set_key: bool },
+    /// Their parts are joined by commas, as in Numaflow's log.
+    Listed,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum TopicRank {
+    #[default]
+    Lowest,
+    /// Row changes reach it under topics that another sink's settings named.
+    AboveTables,
+    /// It is a fallback, where the chosen topic may be the very trouble.
+    Highest,
+}
+
+impl Passing {
+    pub(crate) fn write<'o>(
+        &self,
+        message: &Message,
+        own_topic: Option<&str>,
+        outbox: &'o mut Outbox,
+    ) -> Result<Draft<'o>> {
+        let (topic, partition) = self.destination(message, own_topic)?;
+        let time = if self.keep.timestamp { message.time } else { now_micros() };
+        let mut draft = outbox.begin(topic, time.div_euclid(1000)).in_partition(partition);
+        let keys = if message.told().is_some() { Keys::AsTheyAre } else { self.keys };
+        match keys {
+            Keys::InHeaders { set_key: false } => draft.field(None),
+            Keys::Listed if message.key.is_some() => {
+                draft.field(Some(&Vec::from_iter(message.keys()).join(&b',')))
+            }
+            _ => draft.field(message.key.as_deref()),
+        }
+        draft.field(message.value.as_deref());
+        if matches!(keys, Keys::InHeaders { .. }) {
+            write_with_key_headers(&mut draft, message);
+        } else {
+            copy_headers(&mut draft, &message.headers);
+        }
+        message.added_headers().for_each(|(key, value)| draft.header(key, Some(value)));
+        Ok(draft)
+    }
+
+    fn destination<'a>(
+        &'a self,
+        message: &'a Message,
+        own: Option<&'a str>,
+    ) -> Result<(&'a str, Option<i32>)> {
+        let told = message.told();
+        match (self.topic_rank, own) {
+            (TopicRank::Highest, Some(own)) => return Ok((own, None)),
+            (TopicRank::Highest, None) if let Some(label) = &self.label => {
+                return Ok((label, None));
+            }
+            _ => {}
+        }
+        let told = told.filter(|_| self.topic_rank == TopicRank::Lowest || own.is_none());
+        let (read_topic, read_partition) = match &message.spot {
+            Some(spot) if let Unit::Kafka { partition, .. } = spot.unit => {
+                (self.keep.topic.then_some(&*spot.name), self.keep.partition.then_some(partition))
+            }
+            _ => (None, None),
+        };
+        let (topic, partition) = chosen(message)?;
+        let topic = topic
+            .or(told.map(|told| &*told.topic))
+            .or(read_topic)
+            .or(own)
+            .or(self.label.as_deref());
+        let topic = topic.ok_or_else(|| {
+            Error::bad_record("it has no topic")
+                .fix("set `topic` on the sink, or have the function choose one")
+        })?;
+        Ok((topic, partition.or(told.and_then(|told| told.partition)).or(read_partition)))
+    }
+}
+
+/// The topic and the partition that a function chose.
+fn chosen(message: &Message) -> Result<(Option<&str>, Option<i32>)> {
+    let Some(route) = message.metadata(Message::ROUTE) else { return Ok((None, None)) };
+    let text = |name| route.get(name).map(|bytes| str::from_utf8(bytes).unwrap_or("\u{FFFD}"));
+    if let Some(problem) = text("topic").and_then(topic_fault) {
+        return Err(Error::bad_record(format!(
+            "a function chose its topic, and {}",
+            problem.message
+        ))
+        .fix(problem.fix.unwrap_or_default()));
+    }
+    let partition = text("partition").map(|text| {
+        text.parse().ok().filter(|&partition| partition >= 0).ok_or_else(|| {
+            Error::bad_record("a function chose a partition for it that is no number from 0 up")
+                .fix("write the number in decimal digits")
+        })
+    });
+    Ok((text("topic"), partition.transpose()?))
+}
+
+/// Those that an earlier pipeline wrote give way.
+fn write_with_key_headers(draft: &mut Draft<'_>, message: &Message) {
+    let is_of_key = |name: &str| {
+        name.strip_prefix(KEY_HEADER)
+            .is_some_and(|rest| rest == "len" || rest.parse::<u32>().is_ok())
+    };
+    for header in message.headers.iter().filter(|header| !is_of_key(&header.key)) {
+        draft.header(&header.key, header.value.as_deref());
+    }
+    draft.header_with("__key_len", |out| out.int(message.keys().count()));
+    for (index, key) in message.keys().enumerate() {
+        draft.header(&format!("{KEY_HEADER}{index}"), Some(key));
+    }
+}

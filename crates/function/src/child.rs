@@ -1,0 +1,100 @@
+//! A function's process, with all that it starts.
+
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{self, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+
+use crate::isolation::{self, ISOLATION, Isolation, Turn};
+use crate::link::RUNTIME;
+use crate::{Settings, helper};
+
+const GRACE: Duration = Duration::from_secs(2);
+/// A socket's path has at most 107 bytes.
+const LONGEST_TEMP_DIR: usize = 60;
+
+pub struct Child {
+    function: process::Child,
+    watcher: Option<process::Child>,
+    pub folder: PathBuf,
+    /// Held until its sockets are renamed.
+    pub turn: Option<Turn>,
+}
+
+impl Child {
+    pub fn spawn(settings: &Settings, line: &[String], working_folder: &Path) -> io::Result<Self> {
+        let temp = std::path::absolute(std::env::temp_dir())?;
+        let temp = if temp.as_os_str().len() > LONGEST_TEMP_DIR { "/tmp".into() } else { temp };
+        let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+        let folder = tempfile::Builder::new()
+            .prefix("waybill-function-")
+            .permissions(private)
+            .tempdir_in(temp)?;
+        let mut command = helper::launcher(
+            Some(folder.path()).filter(|_| *ISOLATION == Isolation::Namespace),
+            line,
+        );
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        command
+            .current_dir(Path::new(".").join(working_folder))
+            .process_group(0)
+            .stdin(Stdio::null())
+            .env_remove("WAYBILL_ADMIN_TOKEN")
+            .env("PYTHONUNBUFFERED", "1")
+            // Without these two, Java's SDK listens on TCP.
+            .env("NUMAFLOW_POD", &settings.name)
+            .env("NUMAFLOW_UD_CONTAINER_TYPE", settings.role.container_type())
+            .env("NUMAFLOW_REPLICA", "0")
+            .env("NUMAFLOW_CPU_LIMIT", cores.to_string())
+            .envs(settings.environment.iter().cloned());
+        // Standard output is for data, which only a sink has to print.
+        if !settings.role.is_sink() {
+            command.stdout(io::stderr());
+        }
+        if *ISOLATION == Isolation::PythonHook {
+            isolation::add_python_hook(&mut command, folder.path())?;
+        }
+        let turn = (*ISOLATION == Isolation::Turns).then(Turn::take).transpose()?;
+        // The launcher dies with the thread that started it, and the runtime's never ends.
+        let function = RUNTIME.block_on(RUNTIME.spawn(async move { command.spawn() }))??;
+        let mut child = Self { function, watcher: None, folder: folder.keep(), turn };
+        let mut watcher = helper::watcher(&child.folder);
+        watcher
+            .process_group(child.group().as_raw())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        child.watcher = Some(watcher.spawn()?);
+        Ok(child)
+    }
+
+    pub fn ending(&mut self) -> Option<ExitStatus> {
+        self.function.try_wait().ok().flatten()
+    }
+
+    fn group(&self) -> Pid {
+        Pid::from_raw(self.function.id() as i32)
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        // A function that ends in good order removes its socket, under a name that may be another's.
+        let _turn = (*ISOLATION == Isolation::Turns && self.turn.is_none()).then(Turn::take);
+        // The watcher is reaped last, so the group's number cannot have passed to a stranger.
+        _ = killpg(self.group(), Signal::SIGTERM);
+        let start = Instant::now();
+        while self.ending().is_none() && start.elapsed() < GRACE {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        _ = killpg(self.group(), Signal::SIGKILL);
+        _ = self.function.kill();
+        _ = self.function.wait();
+        _ = self.watcher.as_mut().map(process::Child::wait);
+        isolation::clean_up(&self.folder);
+    }
+}

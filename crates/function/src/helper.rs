@@ -1,0 +1,80 @@
+//! Two small programs, which are this one under other names.
+//!
+//! The launcher sets a function's process up and then becomes it. The watcher sits in the function's
+//! process group, and ends that group when its own input closes: when waybill ends, in whatever way.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use nix::sys::signal::{Signal, killpg};
+
+use crate::isolation;
+
+const LAUNCHER: &str = "function-launcher";
+const WATCHER: &str = "function-watcher";
+
+fn helper(name: &str) -> Command {
+    // The link stays good when the file is replaced by an upgrade.
+    let own = if cfg!(target_os = "linux") {
+        Ok("/proc/self/exe".into())
+    } else {
+        std::env::current_exe()
+    };
+    let mut command = Command::new::<PathBuf>(own.unwrap_or_default());
+    command.arg0(name);
+    command
+}
+
+/// With a `folder`, the program finds that in place of the shared one.
+pub fn launcher(folder: Option<&Path>, line: &[String]) -> Command {
+    let mut command = helper(LAUNCHER);
+    command.arg(folder.unwrap_or(Path::new(""))).args(line);
+    command
+}
+
+/// Succeeds if a launcher can enter a namespace.
+pub fn probe() -> Command {
+    launcher(Some(&std::env::temp_dir()), &[])
+}
+
+pub fn watcher(folder: &Path) -> Command {
+    let mut command = helper(WATCHER);
+    command.arg(folder);
+    command
+}
+
+/// Call first thing in `main`.
+pub fn run_if_asked() -> Option<ExitCode> {
+    let arguments: Vec<_> = std::env::args_os().collect();
+    let outcome = match &arguments[..] {
+        [name, folder, line @ ..] if name == LAUNCHER => launch(Path::new(folder), line),
+        [name, folder] if name == WATCHER => watch(Path::new(folder)),
+        _ => return None,
+    };
+    Some(
+        outcome
+            .inspect_err(|error| eprintln!("{error}"))
+            .map_or(ExitCode::from(127), |()| ExitCode::SUCCESS),
+    )
+}
+
+fn launch(folder: &Path, line: &[OsString]) -> io::Result<()> {
+    if folder != Path::new("") {
+        isolation::enter_namespace(folder)?;
+    }
+    // In case the watcher is killed along with waybill.
+    #[cfg(target_os = "linux")]
+    nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
+    let Some((program, arguments)) = line.split_first() else { return Ok(()) };
+    let error = Command::new(program).args(arguments).exec();
+    Err(io::Error::other(format!("{} cannot be run: {error}", program.display())))
+}
+
+fn watch(folder: &Path) -> io::Result<()> {
+    _ = io::copy(&mut io::stdin(), &mut io::sink());
+    isolation::clean_up(folder);
+    Ok(killpg(nix::unistd::getpgrp(), Signal::SIGKILL)?)
+}

@@ -1,0 +1,228 @@
+//! Starting a function, finding it, and waiting for it.
+
+use std::path::{Path, PathBuf};
+use std::pin::pin;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Response, Status, Streaming};
+use waybill_core::{Error, Recovery, Result, Stop};
+
+use crate::child::Child;
+use crate::isolation::{ISOLATION, Isolation, SHARED};
+use crate::server_info::{self, ServerInfo};
+use crate::{Launch, Settings};
+
+pub const LONGEST_MESSAGE: usize = 64 << 20;
+/// Enough for a command that compiles the function first.
+const LONGEST_START: Duration = Duration::from_secs(180);
+const POLL: Duration = Duration::from_millis(20);
+/// What a function gets to finish in, once the pipeline is stopping.
+const LAST_CALL: Duration = Duration::from_secs(2);
+
+/// Drives every function's connection, also while nobody is waiting for it.
+pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+    Builder::new_multi_thread()
+        .worker_threads(1)
+        .enable_all()
+        .build()
+        .expect("a thread can be started")
+});
+
+/// A function that is running and ready.
+pub struct Link {
+    pub info: ServerInfo,
+    /// One for each of its processes.
+    pub channels: Vec<Channel>,
+    child: Option<Child>,
+}
+
+impl Link {
+    /// `is_ready` makes the role's `IsReady` call.
+    pub fn start(
+        settings: &Settings,
+        stop: &Stop,
+        is_ready: impl AsyncFn(Channel) -> Result<bool, Status>,
+    ) -> Result<Self> {
+        let (mut child, folder) = match &settings.launch {
+            Launch::Sidecar(folder) => (None, folder.clone()),
+            Launch::Command { line, folder } => {
+                let child = Child::spawn(settings, line, folder)
+                    .map_err(|error| Error::stop(format!("it cannot be started: {error}")))?;
+                let folder = child.folder.clone();
+                (Some(child), folder)
+            }
+        };
+        let (start, mut has_said) = (Instant::now(), false);
+        loop {
+            if let Some(child) = &mut child {
+                check_starting(child, settings, start)?;
+            }
+            if let Some(info) = ServerInfo::read(&folder, settings.role)? {
+                let connect = |socket: String| {
+                    Wait { timeout: LAST_CALL, stop }
+                        .on(connect(folder.join(socket), &is_ready))
+                        .ok()
+                        .flatten()
+                };
+                if let Some(channels) =
+                    info.sockets(settings.role).into_iter().map(connect).collect()
+                {
+                    info.check(&settings.name)?;
+                    return Ok(Self { info, channels, child });
+                }
+            }
+            if start.elapsed() > Duration::from_secs(5) && !std::mem::replace(&mut has_said, true) {
+                tracing::info!(
+                    "waiting for function `{}` to be ready in {}",
+                    settings.name,
+                    folder.display()
+                );
+            }
+            stop.sleep(POLL)?;
+        }
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.child.as_mut().is_some_and(|child| child.ending().is_some())
+    }
+}
+
+/// Fails if the function will never be ready. If it shares the folder, ends its turn once it has bound.
+fn check_starting(child: &mut Child, settings: &Settings, start: Instant) -> Result<()> {
+    let (role, is_hooked) = (settings.role, *ISOLATION == Isolation::PythonHook);
+    let fix = |usual: &str| match is_hooked {
+        false => usual.into(),
+        true => format!(
+            "{usual}; this machine allows no mount namespaces, so any but a Python function also needs a writable {SHARED}"
+        ),
+    };
+    let folder = if child.turn.is_some() { Path::new(SHARED) } else { &child.folder };
+    if let Some(other) = server_info::other_role(folder, role) {
+        return Err(Error::stop(
+            format!("it is of the kind {other:?}, where a {role:?} is needed").to_lowercase(),
+        )
+        .fix("give it the command of such a function"));
+    }
+    if child.turn.is_some()
+        && let Some(info) = ServerInfo::read(folder, role)?
+    {
+        let sockets = info.sockets(role);
+        if let Some(turn) = child
+            .turn
+            .take_if(|_| sockets.iter().all(|socket| Path::new(SHARED).join(socket).exists()))
+        {
+            let finished = turn.finish(server_info::file_name(role), &sockets, &child.folder);
+            finished.map_err(|error| {
+                Error::stop(format!("its socket in {SHARED} cannot be renamed: {error}"))
+            })?;
+        }
+    }
+    if let Some(status) = child.ending() {
+        return Err(Error::stop(format!("it ended before it was ready, with {status}"))
+            .fix(fix("see what it printed above, and check its command")));
+    } else if start.elapsed() > LONGEST_START {
+        return Err(Error::stop(format!("it was not ready within {LONGEST_START:?}"))
+            .fix(fix("check that it starts a server of Numaflow's SDK, on the default socket")));
+    }
+    Ok(())
+}
+
+async fn connect(
+    socket: PathBuf,
+    is_ready: &impl AsyncFn(Channel) -> Result<bool, Status>,
+) -> Option<Channel> {
+    let endpoint =
+        Endpoint::from_shared(format!("unix://{}", std::path::absolute(socket).ok()?.to_str()?));
+    let channel = endpoint.ok()?.connect().await.ok()?;
+    is_ready(channel.clone()).await.ok()?.then_some(channel)
+}
+
+/// Starts a function that has run before, for as long as it takes.
+pub fn restart<T>(name: &str, stop: &Stop, mut start: impl FnMut() -> Result<T>) -> Result<T> {
+    let mut pause = Duration::from_millis(100);
+    loop {
+        match start() {
+            Err(error) if error.recovery != Recovery::Interrupted => {
+                tracing::warn!("function `{name}`: {error}; trying again in {pause:?}")
+            }
+            outcome => return outcome,
+        }
+        stop.sleep(pause)?;
+        pause = (pause * 2).min(Duration::from_secs(5));
+    }
+}
+
+/// How long to wait for a function. An error that says to retry means that its stream is broken.
+#[derive(Clone, Copy)]
+pub struct Wait<'a> {
+    pub timeout: Duration,
+    pub stop: &'a Stop,
+}
+
+impl Wait<'_> {
+    pub fn on<T>(self, future: impl Future<Output = T>) -> Result<T> {
+        RUNTIME.block_on(async {
+            let (mut future, start) = (pin!(future), Instant::now());
+            loop {
+                if let Ok(output) = tokio::time::timeout(POLL * 5, &mut future).await {
+                    return Ok(output);
+                } else if start.elapsed() > self.timeout {
+                    return Err(Error::retry(format!("it gave no answer for {:?}", self.timeout)));
+                } else if start.elapsed() > LAST_CALL {
+                    self.stop.check()?;
+                }
+            }
+        })
+    }
+
+    pub fn call<T>(self, future: impl Future<Output = Result<T, Status>>) -> Result<T> {
+        const LONGEST_TEXT: usize = 500;
+        self.on(future)?.map_err(|status| {
+            let text = status.message();
+            Error::retry(format!(
+                "its stream broke: {}",
+                text[..text.floor_char_boundary(LONGEST_TEXT)].escape_debug()
+            ))
+        })
+    }
+}
+
+/// A two-way stream.
+pub struct Duplex<Q, A> {
+    requests: UnboundedSender<Q>,
+    answers: Streaming<A>,
+}
+
+impl<Q, A> Duplex<Q, A> {
+    /// `is_handshake` recognises the answer to `handshake`.
+    pub fn open(
+        handshake: Q,
+        call: impl AsyncFnOnce(UnboundedReceiverStream<Q>) -> Result<Response<Streaming<A>>, Status>,
+        is_handshake: impl Fn(&A) -> bool,
+        wait: Wait<'_>,
+    ) -> Result<Self> {
+        let (requests, receiver) = unbounded_channel();
+        // Some servers send nothing, not even their headers, until they have it.
+        _ = requests.send(handshake);
+        let mut duplex = Self { requests, answers: wait.call(call(receiver.into()))?.into_inner() };
+        if is_handshake(&duplex.next(wait)?) {
+            Ok(duplex)
+        } else {
+            Err(Error::retry("it did not answer the handshake"))
+        }
+    }
+
+    /// A broken stream shows when its answer is awaited.
+    pub fn send(&self, request: Q) {
+        _ = self.requests.send(request);
+    }
+
+    pub fn next(&mut self, wait: Wait<'_>) -> Result<A> {
+        wait.call(self.answers.message())?.ok_or_else(|| Error::retry("it closed its stream"))
+    }
+}

@@ -1,0 +1,67 @@
+//! Numaflow's `retryStrategy`: what to do when a function reports a failure.
+
+use std::time::Duration;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Retry {
+    pub interval: Duration,
+    /// How many retries come ahead of `on_failure`.
+    pub steps: Option<u32>,
+    pub factor: f64,
+    pub cap: Option<Duration>,
+    /// The share by which a pause may be longer or shorter.
+    pub jitter: f64,
+    pub on_failure: OnFailure,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum OnFailure {
+    Retry,
+    Fallback,
+    Drop,
+}
+
+impl Default for Retry {
+    fn default() -> Self {
+        Self {
+            interval: Duration::from_millis(1),
+            steps: None,
+            factor: 1.0,
+            cap: None,
+            jitter: 0.0,
+            on_failure: OnFailure::Retry,
+        }
+    }
+}
+
+impl Retry {
+    pub(crate) fn after(&self, retries: u32) -> OnFailure {
+        if self.steps.is_some_and(|steps| retries >= steps) {
+            self.on_failure
+        } else {
+            OnFailure::Retry
+        }
+    }
+
+    pub(crate) fn pause(&self, retries: u32) -> Duration {
+        const LONGEST: Duration = Duration::from_secs(3600);
+        let spread = 1.0 + self.jitter * (2.0 * fastrand::f64() - 1.0);
+        let grown = self.factor.powf(retries.min(self.steps.unwrap_or(u32::MAX)).into());
+        let pause = Duration::try_from_secs_f64(self.interval.as_secs_f64() * grown * spread);
+        pause.unwrap_or(LONGEST).min(self.cap.unwrap_or(LONGEST))
+    }
+}
+
+#[test]
+fn pauses_grow_up_to_the_cap() {
+    let retry = Retry {
+        interval: Duration::from_secs(1),
+        factor: 2.0,
+        cap: Some(Duration::from_secs(5)),
+        ..Retry::default()
+    };
+    assert_eq!(
+        [0, 1, 2, 3, u32::MAX].map(|retries| retry.pause(retries).as_secs()),
+        [1, 2, 4, 5, 5]
+    );
+}

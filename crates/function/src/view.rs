@@ -1,0 +1,137 @@
+//! A message as a function sees it, and what becomes of its answer.
+//!
+//! The protocols have only text for keys and headers, one value a header, and no nulls. Only the view
+//! is that poor: what a function hands back unchanged goes on as the bytes that it was.
+
+use std::collections::{BTreeMap, HashMap};
+
+use numaflow::proto::metadata::{self as proto, KeyValueGroup};
+use prost_types::Timestamp;
+use waybill_core::calendar::Moment;
+use waybill_core::{Message, Metadata, Unit};
+
+pub struct View {
+    pub keys: Vec<String>,
+    pub value: Vec<u8>,
+    pub event_time: Option<Timestamp>,
+    /// waybill keeps none. This is how Numaflow says so.
+    pub watermark: Option<Timestamp>,
+    pub headers: HashMap<String, String>,
+    pub metadata: Option<proto::Metadata>,
+}
+
+/// One of a function's results.
+pub struct Reply {
+    pub keys: Vec<String>,
+    pub value: Vec<u8>,
+    pub tags: Vec<String>,
+    pub event_time: Option<Timestamp>,
+    pub metadata: Option<proto::Metadata>,
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into()
+}
+
+fn timestamp(micros: i64) -> Timestamp {
+    Timestamp {
+        seconds: micros.div_euclid(1_000_000),
+        nanos: (micros.rem_euclid(1_000_000) * 1000) as i32,
+    }
+}
+
+pub fn micros(Timestamp { seconds, nanos }: Timestamp) -> i64 {
+    seconds.saturating_mul(1_000_000).saturating_add((nanos / 1000).into())
+}
+
+pub fn user_metadata(metadata: proto::Metadata) -> Metadata {
+    metadata
+        .user_metadata
+        .into_iter()
+        .map(|(name, group)| (name, BTreeMap::from_iter(group.key_value)))
+        .collect()
+}
+
+fn group<'a>(entries: impl IntoIterator<Item = (&'a str, String)>) -> KeyValueGroup {
+    KeyValueGroup {
+        key_value: entries.into_iter().map(|(key, value)| (key.into(), value.into())).collect(),
+    }
+}
+
+impl View {
+    /// `retries` counts how often a sink has failed on it.
+    pub fn of(message: &Message, retries: u32) -> Self {
+        let mut headers: HashMap<_, _> = message
+            .headers
+            .iter()
+            .map(|header| (header.key.clone(), text(header.value.as_deref().unwrap_or_default())))
+            .collect();
+        let transaction = message.told().and_then(|told| told.transaction.as_ref());
+        headers
+            .extend(transaction.map(|transaction| ("waybill.txn".into(), transaction.id.clone())));
+        let mut metadata = proto::Metadata::default();
+        for (name, entries) in message.notes.iter().flat_map(|notes| &notes.metadata) {
+            metadata.user_metadata.insert(
+                name.clone(),
+                KeyValueGroup { key_value: HashMap::from_iter(entries.clone()) },
+            );
+        }
+        if let Some(spot) = &message.spot
+            && let Unit::Kafka { partition, timestamp_millis } = spot.unit
+        {
+            let origin = [
+                ("topic", spot.name.to_string()),
+                ("partition", partition.to_string()),
+                ("offset", spot.offset.to_string()),
+                ("messageTimestamp", timestamp_millis.unwrap_or(-1).to_string()),
+            ];
+            metadata.sys_metadata.insert("kafka".into(), group(origin));
+        }
+        if retries > 0 {
+            metadata
+                .sys_metadata
+                .insert("sink".into(), group([("retry_count", retries.to_string())]));
+        }
+        Self {
+            keys: message.keys().map(text).collect(),
+            value: message.value.clone().unwrap_or_default(),
+            event_time: Some(timestamp(shown_time(message))),
+            watermark: Some(timestamp(-1000)),
+            headers,
+            metadata: Some(metadata),
+        }
+    }
+}
+
+/// Python's SDK fails on a time that its calendar lacks.
+fn shown_time(message: &Message) -> i64 {
+    message.time.clamp(-1000, Moment::YEAR_10000_MICROS - 1)
+}
+
+impl Reply {
+    pub fn into_message(self, input: &Message) -> Message {
+        let Self { keys, value, tags, event_time, metadata } = self;
+        let mut message = Message {
+            key: input.key.clone(),
+            value: Some(value).filter(|value| input.value.is_some() || !value.is_empty()),
+            time: event_time
+                .map(micros)
+                .filter(|&time| time != shown_time(input))
+                .unwrap_or(input.time),
+            headers: input.headers.clone(),
+            spot: input.spot.clone(),
+            notes: input.notes.clone(),
+        };
+        // A row without its key would lose its order, and could never be deleted.
+        let keeps_row_key = keys.is_empty() && input.told().is_some();
+        if !keeps_row_key && !input.keys().map(text).eq(keys.iter().map(String::as_str)) {
+            message.set_keys(keys);
+        }
+        let notes = message.notes.get_or_insert_default();
+        notes.tags = tags;
+        if let Some(metadata) = metadata {
+            notes.metadata = user_metadata(metadata);
+        }
+        message
+    }
+}

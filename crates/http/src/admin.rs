@@ -1,0 +1,79 @@
+//! A plain port whose routes are ordinary blocking functions.
+
+use std::sync::Arc;
+
+use hyper::StatusCode;
+use hyper::body::Incoming;
+use hyper::header::ORIGIN;
+use hyper::http::request::Parts;
+use waybill_core::Result;
+
+use crate::server::{Handler, Refusal, Request, Response, answer, read_body, refuse};
+use crate::{Listener, Server, Tls, Token};
+
+const LONGEST_BODY: usize = 1 << 20;
+
+pub struct Route {
+    pub method: &'static str,
+    pub path: &'static str,
+    /// It needs no token.
+    pub is_open: bool,
+    pub answer: Arc<Answerer>,
+}
+
+/// From the request's body.
+pub type Answerer = dyn Fn(&[u8]) -> Answer + Send + Sync;
+
+pub struct Answer {
+    pub status: u16,
+    pub content_type: &'static str,
+    pub body: String,
+}
+
+pub fn serve(address: &str, token: Option<Token>, routes: Vec<Route>) -> Result<Server> {
+    Server::start(&Listener { address: address.into(), tls: Tls::Off }, Admin { token, routes })
+}
+
+struct Admin {
+    token: Option<Token>,
+    routes: Vec<Route>,
+}
+
+impl Handler for Admin {
+    async fn handle(&self, request: Request) -> Response {
+        let (head, mut body) = request.into_parts();
+        match self.answer(&head, &mut body).await {
+            Ok(response) => response,
+            Err(refusal) => refuse(refusal, &head.headers, body).await,
+        }
+    }
+}
+
+impl Admin {
+    async fn answer(&self, head: &Parts, body: &mut Incoming) -> Result<Response, Refusal> {
+        let route = self.routes.iter().find(|route| route.path == head.uri.path());
+        let route = route.ok_or_else(|| {
+            Refusal(StatusCode::NOT_FOUND, "there is nothing at this path".into())
+        })?;
+        if head.method != route.method && (route.method, head.method.as_str()) != ("GET", "HEAD") {
+            return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, format!("use {}", route.method)));
+        }
+        // Otherwise any page open in a browser on this machine could post to loopback.
+        if route.method == "POST" && head.headers.contains_key(ORIGIN) {
+            return Err(Refusal(
+                StatusCode::FORBIDDEN,
+                "requests from web pages are refused".into(),
+            ));
+        }
+        self.token
+            .iter()
+            .filter(|_| !route.is_open)
+            .try_for_each(|token| token.check(&head.headers))?;
+        let (body, function) =
+            (read_body(body, LONGEST_BODY, |_| Ok(())).await?, route.answer.clone());
+        let answered = tokio::task::spawn_blocking(move || function(&body)).await;
+        let Answer { status, content_type, body } = answered
+            .map_err(|_| Refusal(StatusCode::SERVICE_UNAVAILABLE, "waybill is stopping".into()))?;
+        Ok(answer(StatusCode::from_u16(status).unwrap_or_default(), content_type, body))
+    }
+}

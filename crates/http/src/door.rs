@@ -1,0 +1,91 @@
+//! The routes of HTTP sources. Those with the same address share a listener.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::body::Incoming;
+use hyper::http::request::Parts;
+use hyper::{Method, StatusCode};
+use serde_json::json;
+use waybill_core::{Decoder, Result};
+
+use crate::inbox::{Inbox, Verdict, unknown};
+use crate::request::Head;
+use crate::server::{Handler, Refusal, Request, Response, answer, read_body, refuse};
+use crate::{HttpSource, Listener, Server, Settings, Tls};
+
+const LONGEST_WAIT: Duration = Duration::from_secs(120);
+
+#[derive(Default)]
+pub struct Doors(Vec<(Listener, Door)>);
+
+impl Doors {
+    pub fn add(&mut self, settings: Settings, decoder: Option<Box<dyn Decoder>>) -> HttpSource {
+        let source = HttpSource::new(settings, decoder);
+        for listener in &source.inbox.settings.listeners {
+            match self.0.iter_mut().find(|(known, _)| known == listener) {
+                Some((_, door)) => door.0.push(source.inbox.clone()),
+                None => self.0.push((listener.clone(), Door(vec![source.inbox.clone()]))),
+            }
+        }
+        source
+    }
+
+    pub fn open(self) -> Result<Vec<Server>> {
+        let open = |(listener, door): (Listener, Door)| {
+            let names = Vec::from_iter(door.0.iter().map(|inbox| inbox.settings.name.clone()));
+            let server = Server::start(&listener, door)?;
+            let scheme = if listener.tls == Tls::Off { "http" } else { "https" };
+            names.iter().for_each(|name| {
+                tracing::info!("listening at {scheme}://{}/vertices/{name}", server.address)
+            });
+            Ok(server)
+        };
+        self.0.into_iter().map(open).collect()
+    }
+}
+
+struct Door(Vec<Arc<Inbox>>);
+
+impl Handler for Door {
+    async fn handle(&self, request: Request) -> Response {
+        let (head, mut body) = request.into_parts();
+        if head.uri.path() == "/health" {
+            return answer(StatusCode::OK, "text/plain", "ok\n".into());
+        }
+        match self.deliver(&head, &mut body).await {
+            Ok(response) => response,
+            Err(refusal) => refuse(refusal, &head.headers, body).await,
+        }
+    }
+}
+
+impl Door {
+    async fn deliver(&self, head: &Parts, body: &mut Incoming) -> Result<Response, Refusal> {
+        let name = head.uri.path().strip_prefix("/vertices/");
+        let inbox = self.0.iter().find(|inbox| Some(&*inbox.settings.name) == name);
+        let inbox = inbox.ok_or_else(|| {
+            Refusal(StatusCode::NOT_FOUND, "there is no source at this path".into())
+        })?;
+        let settings = &inbox.settings;
+        settings.token.iter().try_for_each(|token| token.check(&head.headers))?;
+        if head.method != Method::POST {
+            return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "use POST".into()));
+        }
+        let Head { mut message, id, idempotency_key } =
+            Head::read(&head.headers, settings.lower_case)?;
+        let mut ticket = inbox.admit(idempotency_key)?;
+        ticket.grow(message.size())?;
+        message.value = Some(read_body(body, settings.max_body, |bytes| ticket.grow(bytes)).await?);
+        let verdict =
+            tokio::time::timeout(LONGEST_WAIT, inbox.submit(message, id.clone(), ticket)?).await;
+        let body = match verdict.map_err(|_| unknown())?.map_err(|_| unknown())? {
+            Verdict::Committed => json!({"message": "committed", "id": id}),
+            Verdict::Repeated => {
+                json!({"message": "committed earlier", "id": id, "duplicate": true})
+            }
+            Verdict::Refused(reason) => return Err(Refusal(StatusCode::BAD_REQUEST, reason)),
+        };
+        Ok(answer(StatusCode::OK, "application/json", body.to_string()))
+    }
+}

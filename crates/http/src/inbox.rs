@@ -1,0 +1,176 @@
+//! Requests on their way from the server's thread to the pipeline, and the limits on them.
+
+use std::collections::{HashSet, VecDeque};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use hyper::StatusCode;
+use tokio::sync::oneshot;
+use waybill_core::Message;
+
+use crate::Settings;
+use crate::server::Refusal;
+use crate::window::Key;
+
+const MOST_WAITING: usize = 500;
+const MOST_UNANSWERED: usize = 2000;
+const MOST_BYTES: usize = 64 << 20;
+
+pub enum Verdict {
+    Committed,
+    /// Its idempotency key was committed before.
+    Repeated,
+    Refused(String),
+}
+
+pub struct Inbox {
+    pub settings: Settings,
+    /// None once the pipeline has ended.
+    waiting: Mutex<Option<VecDeque<Waiting>>>,
+    arrived: Condvar,
+    load: Arc<Mutex<Load>>,
+}
+
+pub struct Waiting {
+    pub message: Message,
+    pub id: String,
+    pub caller: Caller,
+}
+
+/// Dropping it tells the client that the outcome is unknown.
+pub struct Caller {
+    pub ticket: Ticket,
+    reply: oneshot::Sender<Verdict>,
+}
+
+#[derive(Default)]
+struct Load {
+    requests: usize,
+    bytes: usize,
+    keys: HashSet<Key>,
+}
+
+/// A request's share of the limits, and its hold on its idempotency key.
+pub struct Ticket {
+    load: Arc<Mutex<Load>>,
+    most_bytes: usize,
+    bytes: usize,
+    pub key: Option<Key>,
+}
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn unknown() -> Refusal {
+    Refusal(
+        StatusCode::INTERNAL_SERVER_ERROR,
+        "it may or may not have been committed; send it again, with the same Idempotency-Key"
+            .into(),
+    )
+}
+
+fn busy() -> Refusal {
+    Refusal(
+        StatusCode::TOO_MANY_REQUESTS,
+        "too many requests are waiting; send it again in a moment".into(),
+    )
+}
+
+impl Inbox {
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            settings,
+            waiting: Mutex::new(Some(VecDeque::new())),
+            arrived: Condvar::new(),
+            load: Arc::default(),
+        }
+    }
+
+    pub fn admit(&self, key: Option<Key>) -> Result<Ticket, Refusal> {
+        let mut load = lock(&self.load);
+        if load.requests >= MOST_UNANSWERED {
+            return Err(busy());
+        } else if key.is_some_and(|key| !load.keys.insert(key)) {
+            return Err(Refusal(
+                StatusCode::CONFLICT,
+                "a request with the same key is still under way".into(),
+            ));
+        }
+        load.requests += 1;
+        Ok(Ticket {
+            load: self.load.clone(),
+            most_bytes: MOST_BYTES.max(self.settings.max_body * 2),
+            bytes: 0,
+            key,
+        })
+    }
+
+    pub fn submit(
+        &self,
+        message: Message,
+        id: String,
+        ticket: Ticket,
+    ) -> Result<oneshot::Receiver<Verdict>, Refusal> {
+        let (reply, verdict) = oneshot::channel();
+        match &mut *lock(&self.waiting) {
+            None => return Err(unknown()),
+            Some(waiting) if waiting.len() >= MOST_WAITING => return Err(busy()),
+            Some(waiting) => {
+                waiting.push_back(Waiting { message, id, caller: Caller { ticket, reply } })
+            }
+        }
+        self.arrived.notify_one();
+        Ok(verdict)
+    }
+
+    pub fn take(&self, wait: Duration) -> Option<Waiting> {
+        let is_empty =
+            |waiting: &mut Option<VecDeque<_>>| waiting.as_ref().is_none_or(VecDeque::is_empty);
+        let mut waiting = lock(&self.waiting);
+        if !wait.is_zero() {
+            (waiting, _) = self
+                .arrived
+                .wait_timeout_while(waiting, wait, is_empty)
+                .unwrap_or_else(PoisonError::into_inner);
+        }
+        waiting.as_mut()?.pop_front()
+    }
+
+    pub fn close(&self) {
+        lock(&self.waiting).take();
+    }
+}
+
+impl Caller {
+    pub fn has_left(&self) -> bool {
+        self.reply.is_closed()
+    }
+
+    pub fn tell(self, verdict: Verdict) {
+        // First, so that a client which repeats the request at once finds its key free.
+        drop(self.ticket);
+        _ = self.reply.send(verdict);
+    }
+}
+
+impl Ticket {
+    pub fn grow(&mut self, bytes: usize) -> Result<(), Refusal> {
+        let mut load = lock(&self.load);
+        if load.bytes + bytes > self.most_bytes {
+            return Err(busy());
+        }
+        load.bytes += bytes;
+        self.bytes += bytes;
+        Ok(())
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let mut load = lock(&self.load);
+        load.requests -= 1;
+        load.bytes -= self.bytes;
+        self.key.map(|key| load.keys.remove(&key));
+    }
+}

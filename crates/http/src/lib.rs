@@ -1,0 +1,34 @@
+//! The HTTP source, and the server under the admin port. Each server has a thread of its own.
+
+pub mod admin;
+mod door;
+mod inbox;
+mod request;
+mod server;
+mod source;
+mod tls;
+mod window;
+
+pub use door::Doors;
+pub use server::{Server, Token};
+pub use source::HttpSource;
+pub use tls::Tls;
+
+#[derive(Clone)]
+pub struct Settings {
+    /// It answers at `/vertices/<name>`.
+    pub name: String,
+    pub listeners: Vec<Listener>,
+    pub token: Option<Token>,
+    pub max_body: usize,
+    /// Header names are in lower case, where they would be as in `Content-Type`.
+    pub lower_case: bool,
+    pub until_caught_up: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Listener {
+    /// `host:port`
+    pub address: String,
+    pub tls: Tls,
+}

@@ -1,0 +1,249 @@
+//! Accepting connections, and what every handler needs.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::body::{Body, Incoming};
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE, EXPECT, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{HeaderMap, StatusCode};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::server::graceful::{GracefulShutdown, Watcher};
+use openssl::sha::sha256;
+use openssl::ssl::{Ssl, SslAcceptor};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::{Semaphore, oneshot};
+use tokio::time::timeout;
+use tokio_openssl::SslStream;
+use waybill_core::{Error, Result};
+
+use crate::Listener;
+
+const MOST_CONNECTIONS: usize = 4096;
+const LONGEST_HEAD: usize = 64 << 10;
+/// For a handshake, for a request's head, and for its body.
+const PATIENCE: Duration = Duration::from_secs(30);
+const LAST_ANSWERS: Duration = Duration::from_secs(1);
+
+pub type Request = hyper::Request<Incoming>;
+pub type Response = hyper::Response<Full<Bytes>>;
+
+pub(crate) trait Handler: Send + Sync + 'static {
+    fn handle(&self, request: Request) -> impl Future<Output = Response> + Send;
+}
+
+/// Serves until it is dropped, and then finishes the answers that are under way.
+pub struct Server {
+    pub address: SocketAddr,
+    running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+}
+
+impl Server {
+    pub(crate) fn start(
+        Listener { address, tls }: &Listener,
+        handler: impl Handler,
+    ) -> Result<Self> {
+        let failed = |error| {
+            Error::stop(format!("cannot listen on {address}: {error}"))
+                .fix("end the program that has this port, or choose another address")
+        };
+        let acceptor = tls.acceptor()?;
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
+        let listener = runtime.block_on(bind(address)).map_err(failed)?;
+        let address = listener.local_addr().map_err(failed)?;
+        let (ender, ended) = oneshot::channel();
+        let thread = std::thread::spawn(move || {
+            runtime.block_on(async {
+                let connections = GracefulShutdown::new();
+                tokio::select! {
+                    _ = accept(listener, acceptor, Arc::new(handler), &connections) => {}
+                    _ = ended => {}
+                }
+                _ = timeout(LAST_ANSWERS, connections.shutdown()).await;
+            });
+            runtime.shutdown_background();
+        });
+        Ok(Self { address, running: Some((ender, thread)) })
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if let Some((ender, thread)) = self.running.take() {
+            drop(ender);
+            _ = thread.join();
+        }
+    }
+}
+
+async fn bind(address: &str) -> std::io::Result<TcpListener> {
+    let found = tokio::net::lookup_host(address).await?.min_by_key(SocketAddr::is_ipv6);
+    let address = found.ok_or(std::io::ErrorKind::AddrNotAvailable)?;
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(MOST_CONNECTIONS as u32)
+}
+
+async fn accept(
+    listener: TcpListener,
+    acceptor: Option<SslAcceptor>,
+    handler: Arc<impl Handler>,
+    connections: &GracefulShutdown,
+) {
+    let room = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    while let Ok(place) = room.clone().acquire_owned().await {
+        let stream = match listener.accept().await {
+            Ok((stream, _)) => stream,
+            Err(error) => {
+                tracing::warn!("a connection cannot be accepted: {error}");
+                tokio::time::sleep(Duration::from_millis(500)).await;
+                continue;
+            }
+        };
+        _ = stream.set_nodelay(true);
+        let (acceptor, handler, watcher) =
+            (acceptor.clone(), handler.clone(), connections.watcher());
+        tokio::spawn(async move {
+            match acceptor {
+                None => serve(stream, handler, watcher).await,
+                Some(acceptor) => {
+                    if let Some(stream) = secure(&acceptor, stream).await {
+                        serve(stream, handler, watcher).await;
+                    }
+                }
+            }
+            drop(place);
+        });
+    }
+}
+
+async fn secure(acceptor: &SslAcceptor, stream: TcpStream) -> Option<SslStream<TcpStream>> {
+    let mut stream = SslStream::new(Ssl::new(acceptor.context()).ok()?, stream).ok()?;
+    timeout(PATIENCE, Pin::new(&mut stream).accept()).await.ok()?.ok()?;
+    Some(stream)
+}
+
+async fn serve(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    handler: Arc<impl Handler>,
+    watcher: Watcher,
+) {
+    let service = service_fn(move |request| {
+        let handler = handler.clone();
+        async move { Ok::<_, Infallible>(handler.handle(request).await) }
+    });
+    let mut builder = http1::Builder::new();
+    builder
+        .timer(TokioTimer::new())
+        .header_read_timeout(PATIENCE)
+        .max_buf_size(LONGEST_HEAD)
+        .half_close(true);
+    _ = watcher.watch(builder.serve_connection(TokioIo::new(stream), service)).await;
+}
+
+/// An answer other than success.
+#[derive(Debug)]
+pub(crate) struct Refusal(pub StatusCode, pub String);
+
+impl From<Refusal> for Response {
+    fn from(Refusal(status, reason): Refusal) -> Self {
+        let mut response =
+            answer(status, "application/json", serde_json::json!({"error": reason}).to_string());
+        let advice = match status {
+            StatusCode::UNAUTHORIZED => Some(("www-authenticate", "Bearer")),
+            StatusCode::TOO_MANY_REQUESTS => Some(("retry-after", "1")),
+            _ => None,
+        };
+        advice.map(|(name, value)| {
+            response.headers_mut().insert(name, HeaderValue::from_static(value))
+        });
+        response
+    }
+}
+
+pub(crate) fn answer(status: StatusCode, content_type: &'static str, body: String) -> Response {
+    let mut response = Response::new(body.into());
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}
+
+/// `grow` is asked for each further stretch of bytes.
+pub(crate) async fn read_body(
+    body: &mut Incoming,
+    limit: usize,
+    mut grow: impl FnMut(usize) -> Result<(), Refusal>,
+) -> Result<Vec<u8>, Refusal> {
+    let too_large = || {
+        Refusal(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("the body is over the limit of {limit} bytes"),
+        )
+    };
+    if body.size_hint().lower() > limit as u64 {
+        return Err(too_large());
+    }
+    let read = async {
+        let mut bytes = Vec::new();
+        while let Some(frame) = body.frame().await {
+            let frame = frame
+                .map_err(|_| Refusal(StatusCode::BAD_REQUEST, "the body is cut short".into()))?;
+            let data = frame.into_data().unwrap_or_default();
+            if bytes.len() + data.len() > limit {
+                return Err(too_large());
+            }
+            grow(data.len())?;
+            bytes.extend_from_slice(&data);
+        }
+        Ok(bytes)
+    };
+    timeout(PATIENCE, read).await.map_err(|_| {
+        Refusal(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time".into())
+    })?
+}
+
+/// A client that is cut off while it is still sending never sees the answer.
+pub(crate) async fn refuse(refusal: Refusal, headers: &HeaderMap, mut body: Incoming) -> Response {
+    if !headers.contains_key(EXPECT) {
+        _ = timeout(LAST_ANSWERS, async { while let Some(Ok(_)) = body.frame().await {} }).await;
+    }
+    refusal.into()
+}
+
+/// A bearer token. Only its digest is kept, so that a comparison's time tells nothing.
+#[derive(Clone)]
+pub struct Token([u8; 32]);
+
+impl Token {
+    pub fn new(secret: &str) -> Self {
+        Self(sha256(secret.trim().as_bytes()))
+    }
+
+    pub(crate) fn check(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+        let given = headers
+            .get(AUTHORIZATION)
+            .and_then(|value| value.as_bytes().split_at_checked("Bearer ".len()));
+        match given {
+            Some((scheme, secret))
+                if scheme.eq_ignore_ascii_case(b"Bearer ")
+                    && sha256(secret.trim_ascii()) == self.0 =>
+            {
+                Ok(())
+            }
+            _ => Err(Refusal(
+                StatusCode::UNAUTHORIZED,
+                "the bearer token is missing or wrong".into(),
+            )),
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! The idempotency keys of recent requests.
+//!
+//! They are committed with their requests, in pages. A page is stored under its number in a ring, so
+//! the newest ones replace the oldest and nothing ever has to be deleted. A page is stored data:
+//! every later release must read it.
+//!
+//! ```text
+//! page = version:u8  serial of its first key:u64  (key:[u8; 16]  seconds since 1970:u32)*
+//! ```
+//!
+//! Numbers are big-endian, and a key is the start of the header value's SHA-256.
+
+use std::collections::{HashSet, VecDeque};
+
+use waybill_core::{Error, Result};
+
+const VERSION: u8 = 1;
+const KEPT_SECONDS: u32 = 24 * 3600;
+const KEPT_KEYS: usize = 1_000_000;
+const PAGE_KEYS: u64 = 64;
+const PAGES: u64 = 16_384;
+
+pub type Key = [u8; 16];
+
+pub fn key_of(text: &str) -> Key {
+    let digest = openssl::sha::sha256(text.as_bytes());
+    std::array::from_fn(|index| digest[index])
+}
+
+/// A key, and when it came.
+pub type Entry = (Key, u32);
+
+#[derive(Default)]
+pub struct Window {
+    /// Oldest first.
+    entries: VecDeque<Entry>,
+    keys: HashSet<Key>,
+    /// The serial of the next entry.
+    next: u64,
+}
+
+impl Window {
+    pub fn from_pages(pages: &[Vec<u8>], now: u32) -> Result<Self> {
+        let mut pages =
+            pages.iter().map(|page| parse(page)).collect::<Option<Vec<_>>>().ok_or_else(|| {
+                Error::stop("the stored idempotency keys cannot be read")
+                    .fix("run the release of waybill that wrote them, or a later one")
+            })?;
+        pages.sort_by_key(|&(first, _)| first);
+        let mut window = Self::default();
+        for (first, entries) in pages {
+            // What lies ahead of a gap had expired when the gap was left.
+            if first != window.next {
+                window.entries.clear();
+            }
+            window.next = first.saturating_add(entries.len() as u64);
+            window.entries.extend(entries);
+        }
+        window.expire(now);
+        window.keys = window.entries.iter().map(|&(key, _)| key).collect();
+        Ok(window)
+    }
+
+    pub fn holds(&mut self, key: &Key, now: u32) -> bool {
+        self.expire(now);
+        self.keys.contains(key)
+    }
+
+    pub fn push(&mut self, entry: Entry) {
+        self.keys.insert(entry.0);
+        self.entries.push_back(entry);
+        self.next += 1;
+    }
+
+    /// The pages that change if these are pushed, each with its place in the ring.
+    pub fn pages_with(&self, added: impl Iterator<Item = Entry>) -> Vec<(u64, Vec<u8>)> {
+        let mut added = added.peekable();
+        let earlier = if added.peek().is_some() {
+            self.entries.len().min((self.next % PAGE_KEYS) as usize)
+        } else {
+            0
+        };
+        let entries = self.entries.range(self.entries.len() - earlier..).copied().chain(added);
+        let mut pages: Vec<(u64, Vec<u8>)> = Vec::new();
+        for (serial, (key, time)) in (self.next - earlier as u64..).zip(entries) {
+            if pages.is_empty() || serial % PAGE_KEYS == 0 {
+                pages.push((
+                    serial / PAGE_KEYS % PAGES,
+                    [&[VERSION][..], &serial.to_be_bytes()].concat(),
+                ));
+            }
+            pages
+                .last_mut()
+                .into_iter()
+                .for_each(|(_, page)| page.extend(key.into_iter().chain(time.to_be_bytes())));
+        }
+        pages
+    }
+
+    fn expire(&mut self, now: u32) {
+        while let Some(&(key, time)) = self.entries.front()
+            && (self.entries.len() > KEPT_KEYS || now.saturating_sub(time) > KEPT_SECONDS)
+        {
+            self.entries.pop_front();
+            self.keys.remove(&key);
+        }
+    }
+}
+
+fn parse(page: &[u8]) -> Option<(u64, Vec<Entry>)> {
+    let (first, rest) = page.strip_prefix(&[VERSION])?.split_first_chunk()?;
+    let (entries, []) = rest.as_chunks::<20>() else { return None };
+    let entries = entries
+        .iter()
+        .map(|entry| Some((*entry.first_chunk()?, u32::from_be_bytes(*entry.last_chunk()?))));
+    Some((u64::from_be_bytes(*first), entries.collect::<Option<_>>()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    /// Commits entries as the source does, to a store that keeps the last page in each place.
+    fn commit(window: &mut Window, store: &mut HashMap<u64, Vec<u8>>, entries: &[Entry]) {
+        store.extend(window.pages_with(entries.iter().copied()));
+        entries.iter().for_each(|&entry| window.push(entry));
+    }
+
+    fn reopen(store: &HashMap<u64, Vec<u8>>, now: u32) -> Window {
+        Window::from_pages(&Vec::from_iter(store.values().cloned()), now).unwrap()
+    }
+
+    #[test]
+    fn what_version_1_stored_opens_whole() {
+        let page = b"\x01\0\0\0\0\0\0\0\x40\xba\x78\x16\xbf\x8f\x01\xcf\xea\x41\x41\x40\xde\x5d\xae\x22\x23\0\0\x01\0";
+        let mut window = Window::from_pages(&[page.into()], 256).unwrap();
+        assert!(window.holds(&key_of("abc"), 256 + KEPT_SECONDS));
+        let (place, next) = window.pages_with([([0; 16], 0)].into_iter()).remove(0);
+        assert!(place == 1 && next.starts_with(page));
+        assert!(!window.holds(&key_of("abc"), 257 + KEPT_SECONDS));
+    }
+
+    #[test]
+    fn the_ring_keeps_the_newest_keys() {
+        let (mut window, mut store) = (Window::default(), HashMap::new());
+        let entries = Vec::from_iter((0..1_100_000u128).map(|number| (number.to_be_bytes(), 0)));
+        entries.chunks(1999).for_each(|entries| commit(&mut window, &mut store, entries));
+        assert_eq!(store.len() as u64, PAGES);
+        assert!(reopen(&store, 0).entries.iter().eq(&entries[100_000..]));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..Default::default() })]
+
+        #[test]
+        fn a_restart_changes_no_answer(commits in vec((0..KEPT_SECONDS * 3 / 2, vec(any::<u8>(), 0..90), any::<bool>()), 1..12)) {
+            let (mut window, mut store, mut now) = (Window::default(), HashMap::new(), 0);
+            let mut model = HashMap::new();
+            for (pause, mut keys, restarts) in commits {
+                now += pause;
+                if restarts {
+                    window = reopen(&store, now);
+                }
+                keys.sort();
+                keys.dedup();
+                let mut entries = Vec::new();
+                for key in keys.into_iter().map(|key| [key; 16]) {
+                    let is_held = model.get(&key).is_some_and(|time| now - time <= KEPT_SECONDS);
+                    prop_assert_eq!(window.holds(&key, now), is_held);
+                    entries.extend((!is_held).then_some((key, now)));
+                }
+                model.extend(entries.iter().copied());
+                commit(&mut window, &mut store, &entries);
+            }
+        }
+    }
+}

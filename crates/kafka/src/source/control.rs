@@ -1,0 +1,212 @@
+//! Control messages, in the JSON of the IBM Streams Kafka toolkit.
+
+use std::collections::BTreeMap;
+use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
+use std::time::Duration;
+
+use serde_json::Value;
+use waybill_core::{Error, Result};
+use waybill_sender::OFFSET_NO_SEEK;
+
+use super::ledger::{Partition, Wanted};
+
+const MOST_ENTRIES: usize = 10_000;
+const MOST_WAITING: usize = 16;
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+enum Command {
+    Topics { add: bool, topics: Vec<String> },
+    Partitions { add: bool, offsets: Vec<(Partition, i64)> },
+}
+
+/// The messages of one request, which take effect together or not at all.
+pub struct Order {
+    commands: Vec<Command>,
+    pub reply: Sender<Result<()>>,
+}
+
+/// The way to a running source.
+#[derive(Clone)]
+pub struct Controller(SyncSender<Order>);
+
+impl Controller {
+    pub(crate) fn new() -> (Self, Receiver<Order>) {
+        let (sender, receiver) = mpsc::sync_channel(MOST_WAITING);
+        (Self(sender), receiver)
+    }
+
+    /// Returns once the change is stored. After an error that rejects the record, nothing has
+    /// changed; after any other, that is unknown.
+    pub fn submit(&self, json: &[u8]) -> Result<()> {
+        let (reply, answer) = mpsc::channel();
+        let order = Order { commands: parse(json).map_err(Error::bad_record)?, reply };
+        self.0
+            .try_send(order)
+            .map_err(|_| Error::retry("the source is not taking control messages now"))?;
+        answer
+            .recv_timeout(PATIENCE)
+            .map_err(|_| Error::retry("the change is not confirmed, and may yet take effect"))?
+    }
+}
+
+impl Order {
+    /// What is wanted afterwards, and which partitions are to be read from which offsets.
+    pub fn apply(&self, mut wanted: Wanted) -> Result<(Wanted, BTreeMap<Partition, i64>)> {
+        let mut seeks = BTreeMap::new();
+        for command in &self.commands {
+            wanted = match (wanted, command) {
+                (Wanted::Nothing, Command::Topics { .. }) => Wanted::Topics([].into()),
+                (Wanted::Nothing, Command::Partitions { .. }) => Wanted::Partitions([].into()),
+                (wanted, _) => wanted,
+            };
+            let is_empty = match (&mut wanted, command) {
+                (Wanted::Topics(held), Command::Topics { add, topics }) => {
+                    topics.iter().for_each(|topic| {
+                        _ = if *add { held.insert(topic.clone()) } else { held.remove(topic) }
+                    });
+                    held.is_empty()
+                }
+                (Wanted::Partitions(held), Command::Partitions { add, offsets }) => {
+                    for (partition, offset) in offsets.iter().cloned().collect::<BTreeMap<_, _>>() {
+                        if !add {
+                            held.remove(&partition);
+                            seeks.remove(&partition);
+                            continue;
+                        }
+                        seeks.extend(
+                            (offset != OFFSET_NO_SEEK).then(|| (partition.clone(), offset)),
+                        );
+                        held.insert(partition);
+                    }
+                    held.is_empty()
+                }
+                (held, _) => {
+                    let (now, asked) = if matches!(held, Wanted::Topics(_)) {
+                        ("whole topics", "partitions")
+                    } else {
+                        ("single partitions", "topics")
+                    };
+                    return Err(Error::bad_record(format!(
+                        "the source reads {now}, and this message names {asked}"
+                    ))
+                    .fix("remove all that it reads first"));
+                }
+            };
+            if is_empty {
+                wanted = Wanted::Nothing;
+            }
+        }
+        Ok((wanted, seeks))
+    }
+}
+
+/// Real messages span lines, so this reads a stream of values.
+fn parse(json: &[u8]) -> Result<Vec<Command>, String> {
+    let json = json.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(json);
+    let commands = serde_json::Deserializer::from_slice(json)
+        .into_iter()
+        .map(|value| command(&value.map_err(|error| format!("it is not valid JSON: {error}"))?))
+        .collect::<Result<Vec<_>, _>>()?;
+    if commands.is_empty() { Err("it is empty".into()) } else { Ok(commands) }
+}
+
+fn command(message: &Value) -> Result<Command, String> {
+    let add = match message["action"].as_str().map(str::to_ascii_uppercase).as_deref() {
+        Some("ADD") => true,
+        Some("REMOVE") => false,
+        _ => return Err("`action` must be ADD or REMOVE".into()),
+    };
+    let list = |name: &str| match &message[name] {
+        Value::Array(entries) if entries.len() <= MOST_ENTRIES => Ok(entries.iter()),
+        _ => Err(format!("`{name}` must be a list of up to {MOST_ENTRIES} objects")),
+    };
+    match (message["topics"].is_null(), message["topicPartitionOffsets"].is_null()) {
+        (false, true) => Ok(Command::Topics {
+            add,
+            topics: list("topics")?.map(topic).collect::<Result<_, _>>()?,
+        }),
+        (true, false) => Ok(Command::Partitions {
+            add,
+            offsets: list("topicPartitionOffsets")?.map(partition).collect::<Result<_, _>>()?,
+        }),
+        _ => Err("it must have either `topics` or `topicPartitionOffsets`".into()),
+    }
+}
+
+fn topic(entry: &Value) -> Result<String, String> {
+    let is_legal = |name: &&str| {
+        (1..=249).contains(&name.len())
+            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+    };
+    let name = entry["topic"].as_str().filter(is_legal);
+    name.map(String::from)
+        .ok_or("each entry must be an object whose `topic` is a topic's name".into())
+}
+
+fn partition(entry: &Value) -> Result<(Partition, i64), String> {
+    let whole = |value: &Value| value.as_i64().or_else(|| value.as_str()?.trim().parse().ok());
+    let topic = topic(entry)?;
+    let number = whole(&entry["partition"])
+        .and_then(|number| i32::try_from(number).ok())
+        .filter(|&number| number >= 0);
+    let offset =
+        if entry["offset"].is_null() { Some(OFFSET_NO_SEEK) } else { whole(&entry["offset"]) };
+    Ok((
+        (topic, number.ok_or("`partition` must be a whole number from 0 up")?),
+        offset.filter(|&offset| offset >= OFFSET_NO_SEEK).ok_or(
+            "`offset` must be a whole number from 0 up, -1 for the end, or -2 for the beginning",
+        )?,
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::sample::select;
+    use proptest::test_runner::RngSeed;
+    use waybill_sender::*;
+
+    use super::*;
+
+    const PIECES: [&str; 14] = [
+        r#"{"action":"add","#,
+        r#""topics":"#,
+        r#""topicPartitionOffsets":"#,
+        r#"[{"topic":"t""#,
+        r#","partition":"#,
+        r#","offset":"#,
+        "0",
+        "-4",
+        "1.5",
+        r#""7""#,
+        "}]}",
+        "}]}",
+        "[",
+        "null",
+    ];
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn what_the_builders_write_is_read_back(offsets in vec((("[a-z._-]{1,5}", 0..i32::MAX), -3..5i64), 0..4)) {
+            let topics = Vec::from_iter(offsets.iter().map(|((topic, _), _)| topic.clone()));
+            let entries = offsets.iter().cloned().map(|((topic, partition), offset)| TopicPartitionOffset { topic, partition, offset });
+            let json = create_message_add_topic_partitions(entries) + "\r\n" + &create_message_remove_topics(&topics);
+            let expected = vec![Command::Partitions { add: true, offsets }, Command::Topics { add: false, topics }];
+            prop_assert_eq!(parse(json.as_bytes()), Ok(expected));
+        }
+
+        #[test]
+        fn no_negative_partition_or_unknown_offset_gets_through(pieces in vec(select(&PIECES[..]), 0..9)) {
+            let json = [PIECES[0], PIECES[2], PIECES[3], &pieces.concat()].concat();
+            for command in parse(json.as_bytes()).unwrap_or_default() {
+                if let Command::Partitions { offsets, .. } = command {
+                    prop_assert!(offsets.iter().all(|&((_, partition), offset)| partition >= 0 && offset >= -3));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! The source's part of the checkpoint, and its note beside each of the group's offsets. Both are
+//! stored data: every later release must read them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use waybill_core::{Error, Result};
+
+pub type Partition = (String, i32);
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Wanted {
+    #[default]
+    Nothing,
+    Topics(BTreeSet<String>),
+    Partitions(BTreeSet<Partition>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mark {
+    /// Everything that is whole ahead of this offset is delivered.
+    pub next: i64,
+    /// Where the oldest journal transaction starts that is open at `next`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub oldest_open: Option<i64>,
+}
+
+impl Mark {
+    pub fn at(next: i64) -> Self {
+        Self { next, oldest_open: None }
+    }
+
+    /// Where reading resumes.
+    pub fn offset(self) -> i64 {
+        self.oldest_open.unwrap_or(self.next)
+    }
+
+    /// For the group's offset: it says whose offset it is, and what the offset alone cannot.
+    pub fn note(self, pipeline: &str) -> String {
+        format!("waybill.{pipeline} {}", self.next)
+    }
+
+    /// None if the offset is not this pipeline's.
+    pub fn from_note(offset: i64, note: &str, pipeline: &str) -> Option<Self> {
+        let next = note
+            .strip_prefix("waybill.")?
+            .strip_prefix(pipeline)?
+            .strip_prefix(' ')?
+            .parse()
+            .ok()?;
+        Some(Self { next, oldest_open: (offset < next).then_some(offset) })
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Ledger {
+    /// Offsets mean nothing on another.
+    pub cluster: String,
+    pub wanted: Wanted,
+    /// `wanted` is the work of control messages.
+    pub is_controlled: bool,
+    marks: BTreeMap<String, BTreeMap<i32, Mark>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    kafka: Ledger,
+}
+
+impl Ledger {
+    pub fn parse(json: &RawValue) -> Result<Self> {
+        serde_json::from_str(json.get()).map(|Stored { kafka }| kafka).map_err(|error| {
+            Error::stop(format!("the checkpoint is not that of a Kafka source: {error}"))
+                .fix("give this pipeline a `name` of its own")
+        })
+    }
+
+    pub fn into_json(self) -> serde_json::Result<Box<RawValue>> {
+        serde_json::value::to_raw_value(&Stored { kafka: self })
+    }
+
+    pub fn mark(&self, (topic, partition): &Partition) -> Option<Mark> {
+        self.marks.get(topic)?.get(partition).copied()
+    }
+
+    pub fn set(&mut self, (topic, partition): &Partition, mark: Mark) {
+        self.marks.entry(topic.clone()).or_default().insert(*partition, mark);
+    }
+
+    pub fn keep_topics(&mut self, keep: impl Fn(&str) -> bool) {
+        self.marks.retain(|topic, _| keep(topic));
+    }
+}
+
+#[test]
+fn what_version_1_stored_opens_whole() {
+    for wanted in [r#""nothing""#, r#"{"topics":["t"]}"#, r#"{"partitions":[["t",0]]}"#] {
+        let stored = r#"{"kafka":{"cluster":"c","wanted":W,"is_controlled":true,"marks":{"t":{"0":{"next":5},"1":{"next":9,"oldest_open":7}}}}}"#.replace('W', wanted);
+        let ledger = Ledger::parse(serde_json::from_str(&stored).unwrap()).unwrap();
+        assert_eq!(ledger.into_json().unwrap().get(), stored);
+    }
+    let mark = Mark { next: 9, oldest_open: Some(7) };
+    assert_eq!((mark.offset(), &*mark.note("shop")), (7, "waybill.shop 9"));
+    assert_eq!(Mark::from_note(7, "waybill.shop 9", "shop"), Some(mark));
+    assert_eq!(Mark::from_note(7, "waybill.shop2 9", "shop"), None);
+}

@@ -1,0 +1,168 @@
+//! The Kafka source.
+//!
+//! Its offsets move exactly when its records are delivered, because they are committed in the sink's
+//! transaction: as the group's offsets where both are on one cluster, and otherwise in the
+//! checkpoint. Only the first way lets replicas take partitions over from each other.
+
+mod consumer;
+mod control;
+mod feed;
+mod ledger;
+mod position;
+mod session;
+mod settings;
+mod start;
+mod survey;
+
+use rdkafka::consumer::Consumer as _;
+use serde_json::value::RawValue;
+use waybill_core::{Batch, Decoder, Error, Flow, Lease, Problem, Result, Resume, Source, Stop};
+
+use self::consumer::Consumer;
+pub use self::control::Controller;
+use self::ledger::Ledger;
+pub(crate) use self::position::GroupOffsets;
+use self::session::{Context, Session};
+pub use self::settings::{Pattern, Selection, Settings, Start};
+use crate::Client;
+use crate::errors::{Connections, REQUEST_TIMEOUT, Reader, classify, first_contact};
+use crate::topics::Admin;
+
+/// What holds the offsets.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Keeper {
+    /// The group, through the sink's transaction.
+    Transaction,
+    /// The sink is on another cluster. The group is told afterwards, for those who watch its lag.
+    Checkpoint,
+    /// The group, after delivery: there is no Kafka sink.
+    Group,
+    Nothing,
+}
+
+pub struct KafkaSource {
+    context: Context,
+    session: Option<Session>,
+}
+
+impl KafkaSource {
+    pub fn new(settings: Settings, decoder: Option<Box<dyn Decoder>>) -> (Self, Controller) {
+        let (controller, orders) = Controller::new();
+        (
+            Self {
+                context: Context {
+                    settings,
+                    decoder,
+                    orders,
+                    stop: Stop::default(),
+                    finish_at: None,
+                },
+                session: None,
+            },
+            controller,
+        )
+    }
+
+    /// Fails if the cluster cannot be reached. Changes nothing.
+    pub fn inspect(settings: &Settings) -> Result<Vec<Problem>> {
+        cluster_id(&settings.client)?;
+        let consumer = Consumer::new(settings, false, &Stop::default())?;
+        let (topics, numbers) = match &settings.selection {
+            Selection::Topics(topics) => (&topics[..], &[][..]),
+            Selection::Partitions(topics, numbers) => (&topics[..], &numbers[..]),
+            Selection::Pattern(pattern)
+                if !consumer.topics(None)?.keys().any(|topic| pattern.matches(topic)) =>
+            {
+                return Ok(vec![Problem::warning("no topic matches the source's `pattern` yet")]);
+            }
+            Selection::Pattern(_) | Selection::Control => return Ok(Vec::new()),
+        };
+        let mut problems = Vec::new();
+        for topic in topics {
+            problems.extend(match consumer.topics(Some(topic))?.get(topic) {
+                None => Some(
+                    Problem::warning(format!("topic `{topic}` does not exist yet"))
+                        .fix("check its name; it will be read from its beginning once it does"),
+                ),
+                Some(count) => numbers.iter().find(|number| *number >= count).map(|number| {
+                    Problem::error(format!("topic `{topic}` has no partition {number}"))
+                        .fix(format!("choose `partitions` below {count}"))
+                }),
+            });
+        }
+        Ok(problems)
+    }
+
+    /// Deletes the group. Returns whether it existed.
+    pub fn reset(settings: &Settings) -> Result<bool> {
+        Admin::new(&settings.client)?
+            .delete_group(&settings.group)
+            .map_err(|error| error.context(format!("group `{}`", settings.group)))
+    }
+}
+
+fn cluster_id(client: &Client) -> Result<String> {
+    let reader: Reader = client
+        .config(&[])
+        .remove("group.id")
+        .create_with_context(Connections::default())
+        .map_err(|error| classify(&error))?;
+    first_contact(&reader, client.brokers(), "__consumer_offsets")?;
+    reader.client().fetch_cluster_id(REQUEST_TIMEOUT).ok_or_else(|| {
+        Error::retry(format!("Kafka at {} does not give its cluster's id", client.brokers()))
+    })
+}
+
+impl Source for KafkaSource {
+    fn lease(&mut self, stop: &Stop) -> Result<Lease> {
+        self.context.stop = stop.clone();
+        Ok(Lease::NotOffered)
+    }
+
+    fn open(&mut self, resume: Resume<&RawValue>) -> Result<()> {
+        let settings = &self.context.settings;
+        let cluster = cluster_id(&settings.client)?;
+        let keeper = match &settings.sink {
+            _ if settings.dry_run => Keeper::Nothing,
+            None => Keeper::Group,
+            Some(sink) if cluster_id(sink)? == cluster => Keeper::Transaction,
+            Some(_) => Keeper::Checkpoint,
+        };
+        if keeper == Keeper::Checkpoint
+            && settings.has_replicas
+            && matches!(settings.selection, Selection::Topics(_) | Selection::Pattern(_))
+        {
+            return Err(Error::stop("replicas cannot share a group when the source and the sink are on different clusters")
+                .fix("leave `--instance` out, or give each replica `partitions` of its own"));
+        }
+        let stored = match resume {
+            Resume::From(json) => Some(Ledger::parse(json)?),
+            Resume::Fresh | Resume::Untracked => None,
+        };
+        if let Some(stored) = stored.as_ref().filter(|stored| stored.cluster != cluster) {
+            return Err(Error::stop(format!(
+                "the checkpoint holds offsets of cluster {}, and the source is cluster {cluster}",
+                stored.cluster
+            ))
+            .fix("correct the source's `brokers`, or start over with `waybill reset`"));
+        }
+        if matches!((resume, &settings.selection), (Resume::Untracked, Selection::Control)) {
+            tracing::info!("the source starts with nothing to read, as no checkpoint is kept");
+        }
+        self.session = Some(Session::open(&mut self.context, keeper, cluster, stored)?);
+        Ok(())
+    }
+
+    fn read(&mut self, batch: &mut Batch) -> Result<Flow> {
+        self.session
+            .as_mut()
+            .ok_or_else(|| Error::retry("the Kafka source is not open"))?
+            .read(&mut self.context, batch)
+    }
+
+    fn close(&mut self) {
+        if let Some(session) = self.session.take() {
+            session.close(&mut self.context);
+        }
+    }
+}

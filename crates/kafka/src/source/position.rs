@@ -1,0 +1,105 @@
+//! Positions. There is one after each record, so those of one read share all that they can.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use rdkafka::consumer::ConsumerGroupMetadata;
+use rdkafka::{Offset, TopicPartitionList};
+use serde_json::value::RawValue;
+use waybill_core::{Commit, Position};
+
+use super::ledger::{Ledger, Mark, Partition};
+
+/// For the sink to commit in its transaction. The brokers refuse them once the group has moved on
+/// from the generation in which their records were read.
+pub struct GroupOffsets {
+    pub offsets: TopicPartitionList,
+    pub group: Arc<ConsumerGroupMetadata>,
+}
+
+/// What holds from one assignment to the next.
+#[derive(Default)]
+pub struct Assignment {
+    pub pipeline: String,
+    pub ledger: Ledger,
+    pub partitions: Vec<Partition>,
+    /// Present if the sink is to commit the offsets.
+    pub group: Option<Arc<ConsumerGroupMetadata>>,
+}
+
+/// What the sink has committed.
+#[derive(Default)]
+pub struct Confirmed {
+    pub serial: AtomicU64,
+    /// The newest that the sink left to the source, and whether the group is yet to be told of them.
+    offsets: Mutex<(Option<TopicPartitionList>, bool)>,
+}
+
+impl Confirmed {
+    /// Gives the same offsets only once, unless asked for them `again`.
+    pub fn offsets(&self, again: bool) -> Option<TopicPartitionList> {
+        let (offsets, is_news) = &mut *self.offsets.lock().unwrap_or_else(PoisonError::into_inner);
+        if std::mem::take(is_news) || again { offsets.clone() } else { None }
+    }
+}
+
+/// One read.
+pub struct Run {
+    pub assignment: Arc<Assignment>,
+    pub confirmed: Arc<Confirmed>,
+    /// Of the assignment's partitions, at its start.
+    pub marks: Vec<Mark>,
+    /// Each partition's index, and its new mark. Set when the read ends.
+    pub moves: OnceLock<Vec<(usize, Mark)>>,
+}
+
+pub struct Cursor {
+    pub run: Arc<Run>,
+    pub moves: usize,
+    pub serial: u64,
+}
+
+impl Cursor {
+    fn marks(&self) -> impl Iterator<Item = (&Partition, Mark)> {
+        let mut marks = self.run.marks.clone();
+        for &(index, mark) in self.run.moves.get().into_iter().flatten().take(self.moves) {
+            marks[index] = mark;
+        }
+        self.run.assignment.partitions.iter().zip(marks)
+    }
+
+    fn offsets(&self) -> Option<TopicPartitionList> {
+        let mut list = TopicPartitionList::new();
+        for ((topic, partition), mark) in self.marks() {
+            let mut entry = list.add_partition(topic, *partition);
+            entry.set_offset(Offset::Offset(mark.offset())).ok()?;
+            entry.set_metadata(mark.note(&self.run.assignment.pipeline));
+        }
+        (list.count() > 0).then_some(list)
+    }
+}
+
+impl Position for Cursor {
+    fn to_json(&self) -> serde_json::Result<Box<RawValue>> {
+        let mut ledger = self.run.assignment.ledger.clone();
+        self.marks().for_each(|(partition, mark)| ledger.set(partition, mark));
+        ledger.into_json()
+    }
+
+    fn attach(&self, commit: &mut Commit) {
+        if let Some(group) = self.run.assignment.group.clone()
+            && let Some(offsets) = self.offsets()
+        {
+            commit.native.push(Box::new(GroupOffsets { offsets, group }));
+        }
+    }
+
+    fn confirm(self: Arc<Self>) {
+        let Run { assignment, confirmed, .. } = &*self.run;
+        if assignment.group.is_none() {
+            *confirmed.offsets.lock().unwrap_or_else(PoisonError::into_inner) =
+                (self.offsets(), true);
+        }
+        confirmed.serial.store(self.serial, Ordering::Release);
+    }
+}

@@ -1,0 +1,144 @@
+//! Where each partition is read from.
+
+use rdkafka::Offset;
+use waybill_core::{Error, Result};
+use waybill_sender::{OFFSET_BEGINNING, OFFSET_END};
+
+use super::consumer::{Consumer, describe};
+use super::ledger::{Ledger, Mark, Partition};
+use super::{Keeper, Settings, Start};
+
+pub struct Finder<'a> {
+    pub consumer: &'a Consumer,
+    pub settings: &'a Settings,
+    pub keeper: Keeper,
+    /// The pipeline has a checkpoint, so offsets that another program set are an operator's doing.
+    pub has_run: bool,
+}
+
+impl Finder<'_> {
+    /// Gives each partition its mark in the ledger. `is_new` says whether one has appeared since the
+    /// pipeline began to want it: then all its records are news, whatever `start` says.
+    pub fn find(
+        &self,
+        partitions: &[Partition],
+        ledger: &mut Ledger,
+        is_new: impl Fn(&Partition) -> bool,
+    ) -> Result<()> {
+        let Settings { pipeline, start, .. } = self.settings;
+        let (mut new, mut unread) = (Vec::new(), Vec::new());
+        for (partition, committed) in partitions.iter().zip(self.consumer.committed(partitions)?) {
+            let committed = committed.and_then(|(offset, note)| {
+                let counts = self.has_run || *start == Start::Default;
+                Mark::from_note(offset, &note, pipeline).or(counts.then_some(Mark::at(offset)))
+            });
+            let known = ledger.mark(partition);
+            let found = match self.keeper {
+                Keeper::Checkpoint | Keeper::Nothing => known.or(committed),
+                Keeper::Transaction | Keeper::Group => committed.or(known),
+            };
+            match found {
+                Some(mark) => ledger.set(partition, mark),
+                None if is_new(partition) => new.push(partition.clone()),
+                None => unread.push(partition.clone()),
+            }
+        }
+        for (partitions, start) in [(new, &Start::Beginning), (unread, start)] {
+            for (partition, offset) in partitions.iter().zip(self.offsets(&partitions, start)?) {
+                ledger.set(partition, Mark::at(offset));
+            }
+        }
+        Ok(())
+    }
+
+    /// The offset that a control message means.
+    pub fn seek(&self, partition: &Partition, offset: i64) -> Result<i64> {
+        let one =
+            |start| self.offsets(std::slice::from_ref(partition), start).map(|found| found[0]);
+        let (first, end) = (one(&Start::Beginning)?, one(&Start::End)?);
+        match offset {
+            OFFSET_BEGINNING => Ok(first),
+            OFFSET_END => Ok(end),
+            _ if (first..=end).contains(&offset) => Ok(offset),
+            _ if self.reset() == "error" => Err(out_of_range(partition, offset, first, end)),
+            _ => {
+                let fault = out_of_range(partition, offset, first, end).problem.message;
+                tracing::warn!("{fault}; `auto.offset.reset` is {}", self.reset());
+                one(&Start::Default)
+            }
+        }
+    }
+
+    pub fn offsets(&self, partitions: &[Partition], start: &Start) -> Result<Vec<i64>> {
+        let at = |offset| {
+            let found =
+                self.consumer.offsets(partitions, offset)?.into_iter().collect::<Option<Vec<_>>>();
+            found.ok_or_else(|| Error::retry("the brokers gave no offset for a partition"))
+        };
+        match start {
+            Start::Beginning => at(Offset::Beginning),
+            Start::End => at(Offset::End),
+            Start::Default => match (self.reset(), partitions.first()) {
+                ("error", Some(partition)) => Err(Error::stop(format!(
+                    "the group has no offset for {}, and `auto.offset.reset` is none",
+                    describe(partition)
+                ))
+                .fix("set `start` on the source")),
+                ("earliest", _) => at(Offset::Beginning),
+                _ => at(Offset::End),
+            },
+            &Start::TimeMillis(time) => {
+                // Asked first, so that a record which arrives in between is not passed over.
+                let ends = at(Offset::End)?;
+                let found = self.consumer.offsets(partitions, Offset::Offset(time))?;
+                Ok(found.into_iter().zip(ends).map(|(found, end)| found.unwrap_or(end)).collect())
+            }
+            Start::Offsets(offsets) => {
+                let given = |(_, number): &Partition| {
+                    offsets.iter().find(|(it, _)| it == number).map_or(0, |&(_, offset)| offset)
+                };
+                let ranges = at(Offset::Beginning)?.into_iter().zip(at(Offset::End)?);
+                let resolve = |(partition, (first, end))| match given(partition) {
+                    OFFSET_BEGINNING => Ok(first),
+                    OFFSET_END => Ok(end),
+                    offset if (first..=end).contains(&offset) => Ok(offset),
+                    offset => {
+                        Err(out_of_range(partition, offset, first, end).fix("correct `start`"))
+                    }
+                };
+                partitions.iter().zip(ranges).map(resolve).collect()
+            }
+        }
+    }
+
+    /// Why the brokers refuse one of these offsets.
+    pub fn explain_refusal(&self, partitions: &[Partition], marks: &[Mark]) -> Result<Error> {
+        let ranges = self
+            .offsets(partitions, &Start::Beginning)?
+            .into_iter()
+            .zip(self.offsets(partitions, &Start::End)?);
+        let lost = partitions
+            .iter()
+            .zip(marks)
+            .zip(ranges)
+            .find(|((_, mark), (first, end))| !(first..=end).contains(&&mark.offset()));
+        Ok(match lost {
+            Some(((partition, mark), (first, end))) => out_of_range(partition, mark.offset(), first, end).fix(format!(
+                "records were deleted before they were read, or the topic was made anew; to go on, move group `{}` with kafka-consumer-groups.sh --reset-offsets, or start over with `waybill reset`",
+                self.settings.group
+            )),
+            None => Error::retry("the brokers have refused an offset"),
+        })
+    }
+
+    fn reset(&self) -> &str {
+        self.settings.client.get("auto.offset.reset").unwrap_or("latest")
+    }
+}
+
+fn out_of_range(partition: &Partition, offset: i64, first: i64, end: i64) -> Error {
+    Error::stop(format!(
+        "offset {offset} is out of range for {}, which reaches from {first} to {end}",
+        describe(partition)
+    ))
+}
