@@ -1,6 +1,7 @@
 //! waybill and a well-tuned Debezium by turns, on the same servers. `docs/benchmarks.md` has the
 //! method.
 
+mod events;
 mod records;
 mod tools;
 mod topics;
@@ -13,6 +14,7 @@ use anyhow::Result;
 use clap::{Parser, ValueEnum};
 use waybill_testkit::{Kafka, Postgres, install, psql};
 
+use crate::events::Copying;
 use crate::tools::{Debezium, Encoding, Tool, Waybill};
 use crate::workloads::{Measure, Round, Workload};
 
@@ -50,33 +52,40 @@ fn main() -> Result<()> {
         let mut encodings = [Encoding::Script, Encoding::Debezium, Encoding::Json].map(own);
         let tools = match workload {
             Workload::Script => &mut encodings[..],
-            Workload::Records => &mut with_peer[..1],
+            Workload::Records | Workload::Copy | Workload::Http => &mut with_peer[..1],
             _ => &mut with_peer[..],
         };
+        let copying =
+            (workload == Workload::Copy).then(|| Copying::prepare(&kafka.brokers)).transpose()?;
+        let titles = Vec::from_iter(
+            tools.iter().map(|tool| tool.title()).chain(copying.as_ref().map(|_| "a loop in Java")),
+        );
         let mut samples: BTreeMap<Measure, Vec<Vec<f64>>> = BTreeMap::new();
         for number in 0..WARM_UP_ROUNDS + ROUNDS {
             let results = match workload {
                 Workload::Records => vec![(0, records::decode(&waybill)?)],
+                Workload::Http => vec![(0, events::http(&waybill, &kafka.brokers, number)?)],
+                _ if let Some(copying) = &copying => copying.round(&waybill, number)?,
                 _ => Round { workload, number, postgres: &postgres, brokers: &kafka.brokers }
                     .run(tools)?,
             };
             for (index, figures) in results {
                 let kind = if number < WARM_UP_ROUNDS { "warm-up" } else { "round" };
-                eprintln!("{workload:?} {kind} {number}, {}: {figures:.1?}", tools[index].name());
+                eprintln!("{workload:?} {kind} {number}, {}: {figures:.1?}", titles[index]);
                 for (measure, figure) in figures.into_iter().filter(|_| number >= WARM_UP_ROUNDS) {
-                    samples.entry(measure).or_insert_with(|| vec![Vec::new(); tools.len()])[index]
+                    samples.entry(measure).or_insert_with(|| vec![Vec::new(); titles.len()])[index]
                         .push(figure);
                 }
             }
         }
         for (measure, by_tool) in samples {
             let title = format!("`{}`, {}", format!("{workload:?}").to_lowercase(), measure.unit());
-            let peers = tools
+            let peers = titles
                 .iter()
                 .zip(&by_tool)
                 .skip(1)
-                .map(|(tool, figures)| Some((tool.title(), &figures[..])));
-            let peers = peers.chain((tools.len() == 1).then_some(None));
+                .map(|(&title, figures)| Some((title, &figures[..])));
+            let peers = peers.chain((titles.len() == 1).then_some(None));
             rows.extend(peers.map(|peer| row(&title, measure, &by_tool[0], peer)));
         }
     }

@@ -34,15 +34,26 @@ pub trait Tool {
             stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2);
         Ok(TICK * user_and_system.map(str::parse::<u32>).sum::<Result<u32, _>>()?)
     }
+}
 
-    fn peak_memory_mib(&self) -> Result<f64> {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process()?.pid()?))?;
-        let line = status
-            .lines()
-            .find_map(|line| line.strip_prefix("VmHWM:"))
-            .context("no peak memory")?;
-        Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
+pub fn peak_memory_mib(process: &Daemon) -> Result<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.pid()?))?;
+    let line =
+        status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no peak memory")?;
+    Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
+}
+
+/// `files` are written beside the pipeline's.
+pub fn start_waybill(
+    program: &Path,
+    pipeline: &serde_json::Value,
+    files: &[(&str, &str)],
+) -> Result<Daemon> {
+    let folder = Daemon::new_folder("bench")?;
+    for (name, text) in [("pipeline.yaml", &*pipeline.to_string())].iter().chain(files) {
+        std::fs::write(folder.path().join(name), text)?;
     }
+    Daemon::start(folder, "TERM", None, [program, "run".as_ref(), "pipeline.yaml".as_ref()])
 }
 
 /// Sets a key and a header, where the plain pipeline has the table's key and none.
@@ -92,7 +103,6 @@ impl Tool for Waybill {
     }
 
     fn start(&mut self, job: &Job<'_>) -> Result<()> {
-        let folder = Daemon::new_folder("bench")?;
         let snapshot = if job.snapshot { "initial" } else { "never" };
         let mut pipeline = json!({
             "name": job.name,
@@ -104,13 +114,8 @@ impl Tool for Waybill {
             Encoding::Json => {}
             Encoding::Script => pipeline["steps"] = json!([{"script": "job.sqd"}]),
         }
-        std::fs::write(
-            folder.path().join("job.sqd"),
-            SCRIPT.replace("%(TOPIC)", &format!("{}.public.events", job.name)),
-        )?;
-        std::fs::write(folder.path().join("pipeline.yaml"), pipeline.to_string())?;
-        let line = [self.program.clone(), "run".into(), "pipeline.yaml".into()];
-        self.running = Some(Daemon::start(folder, "TERM", None, line)?);
+        let script = SCRIPT.replace("%(TOPIC)", &format!("{}.public.events", job.name));
+        self.running = Some(start_waybill(&self.program, &pipeline, &[("job.sqd", &script)])?);
         Ok(())
     }
 

@@ -58,6 +58,14 @@ impl Topics {
         Ok(offsets.sum::<Result<_, _>>()?)
     }
 
+    /// When the first commit showed, and about how many records there were then.
+    pub fn first_commit(&self) -> Result<(Instant, usize)> {
+        let offsets = wait_for("a commit", || {
+            Ok(Some(self.stable_offsets()?).filter(|&offsets| offsets > 0))
+        })?;
+        Ok((Instant::now(), offsets as usize))
+    }
+
     /// When the last stable offsets stopped moving, having passed `records`. They are polled,
     /// since a consumer would take a share of the cores.
     pub fn settled(&self, records: usize) -> Result<Instant> {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use postgres::{Client, NoTls};
 use waybill_testkit::{Postgres, output, psql, wait_for};
 
-use crate::tools::{Job, Tool};
+use crate::tools::{Job, Tool, peak_memory_mib};
 use crate::topics::Topics;
 
 const ROWS: usize = 1_000_000;
@@ -33,6 +33,10 @@ pub enum Workload {
     Script,
     /// A file of EBCDIC records, with no server
     Records,
+    /// From one topic to another, beside a loop in Java
+    Copy,
+    /// Requests from 256 connections
+    Http,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -123,9 +127,6 @@ impl Round<'_> {
 
     fn create_tables(&self, sql: &mut Client, database: &str) -> Result<&'static [&'static str]> {
         match self.workload {
-            Workload::Bulk | Workload::Script | Workload::Snapshot | Workload::Records => {
-                sql.batch_execute(EVENTS).map(|()| &["events"][..])
-            }
             Workload::Latency => sql
                 .batch_execute("CREATE TABLE pings (id bigserial PRIMARY KEY, sent bigint)")
                 .map(|()| &["pings"][..]),
@@ -142,6 +143,7 @@ impl Round<'_> {
                     },
                 )
             }
+            _ => sql.batch_execute(EVENTS).map(|()| &["events"][..]),
         }
         .map_err(Into::into)
     }
@@ -154,7 +156,6 @@ impl Round<'_> {
         turns: &mut [Turn<'_>],
     ) -> Result<(usize, usize)> {
         let counts = match self.workload {
-            Workload::Latency | Workload::Records => return Ok((0, 0)),
             Workload::Snapshot => {
                 sql.batch_execute(LOAD_EVENTS)?;
                 sql.batch_execute("VACUUM ANALYZE events")?;
@@ -174,6 +175,7 @@ impl Round<'_> {
                 )?;
                 (1, OLTP_TRANSACTIONS * 4)
             }
+            _ => return Ok((0, 0)),
         };
         sql.batch_execute("CHECKPOINT")?;
         Ok(counts)
@@ -242,7 +244,7 @@ impl Turn<'_> {
         let mut figures = vec![(Measure::Rate, records as f64 / elapsed.as_secs_f64())];
         if workload == Workload::Bulk {
             figures.push((Measure::Cpu, cpu.as_secs_f64() * 1e6 / records as f64));
-            figures.push((Measure::Memory, self.tool.peak_memory_mib()?));
+            figures.push((Measure::Memory, peak_memory_mib(self.tool.process()?)?));
         }
         let found = self.topics.count()?;
         ensure!(

@@ -115,11 +115,12 @@ pub fn postgres() -> Result<PathBuf> {
 pub fn java() -> Result<PathBuf> {
     let find = || {
         let java = on_path("java")?;
-        let banner = output(Command::new(&java).arg("--version")).ok()?;
-        let version: u32 = banner.split([' ', '.']).nth(1)?.parse().ok()?;
+        let modules = output(Command::new(&java).arg("--list-modules")).ok()?;
+        let version: u32 =
+            modules.split_once("jdk.compiler@")?.1.split(['.', '\n', '-']).next()?.parse().ok()?;
         (version >= OLDEST_JAVA).then_some(java)
     };
-    ensure(find, "default-jre-headless", || Ok(conda("openjdk=21")?.join("java")))
+    ensure(find, "default-jdk-headless", || Ok(conda("openjdk=21")?.join("java")))
 }
 
 /// The folder of programs of a Python environment with all that the tests and lints need.
@@ -142,8 +143,9 @@ pub fn python() -> Result<PathBuf> {
     .join("bin"))
 }
 
-pub fn curl() -> Result<PathBuf> {
-    ensure(|| on_path("curl"), "curl", || Ok(conda("curl")?.join("curl")))
+/// One that has the same name as its package.
+pub fn program(name: &str) -> Result<PathBuf> {
+    ensure(|| on_path(name), name, || Ok(conda(name)?.join(name)))
 }
 
 /// Debian's is too old for Numaflow's SDK.

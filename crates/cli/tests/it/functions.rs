@@ -32,7 +32,7 @@ fn run_numaflow_example(command: &str) {
         shop.spawn(&["--listen", "127.0.0.1:0", "--function", &format!("map-headers={command}")]);
     let curl =
         ["--noproxy", "*", "-sSfk", "-H", "X-My-Header: test-value", "-d", "hello", &running.url()];
-    output(Command::new(install::curl().unwrap()).args(curl)).unwrap();
+    output(Command::new(install::program("curl").unwrap()).args(curl)).unwrap();
     let ended = running.stop();
     assert_eq!(ended.logged(), ["out hello, with test-value"]);
     assert!(ended.stdout.contains("X-My-Header: test-value, "), "{}", ended.stdout);
@@ -183,7 +183,7 @@ fn row_changes_keep_their_transaction_key_and_topic_through_a_function() {
         &shop.lines(),
         r#"t {"id":1} {"id":1,"note":"crash"} note=crash
            t {"id":2} {"id":2,"note":"b"} note=b
-           t {"id":1} null note=null"#,
+           t {"id":1} null"#,
     );
 }
 

@@ -57,10 +57,16 @@ fn a_certificate_of_ones_own_is_served_and_an_empty_token_is_refused() {
         Shop::with("{name: NAME, source: {http: {tls: {cert: c.pem, key: k.pem}}}, sink: log}");
     shop.waybill("check", &[]).exited(2, &["c.pem cannot be read"]);
     let request = "req -x509 -newkey rsa:2048 -nodes -keyout k.pem -out c.pem -subj /CN=x -addext subjectAltName=IP:127.0.0.1";
-    output(Command::new("openssl").args(request.split(' ')).current_dir(&shop.folder)).unwrap();
+    output(
+        Command::new(install::program("openssl").unwrap())
+            .args(request.split(' '))
+            .current_dir(&shop.folder),
+    )
+    .unwrap();
     let mut running = shop.spawn(&["--listen", "127.0.0.1:0"]);
     let curl = ["--noproxy", "*", "-sSf", "--cacert", "c.pem", "-d", "hello", &running.url()];
-    output(Command::new(install::curl().unwrap()).args(curl).current_dir(&shop.folder)).unwrap();
+    output(Command::new(install::program("curl").unwrap()).args(curl).current_dir(&shop.folder))
+        .unwrap();
     assert_eq!(running.stop().logged(), [format!("{} hello", shop.name)]);
     for token in ["token: '${UNSET:-}'", "token: ", "auth: {}"] {
         shop.configure_text(&format!("{{name: NAME, source: {{http: {{{token}}}}}, sink: log}}"));
