@@ -25,7 +25,7 @@ enum Task {
     },
     /// Run waybill beside Debezium, and print the ratios
     Bench {
-        /// Run only these: bulk, oltp, snapshot, latency, script, records, copy, http
+        /// Run only these: bulk, oltp, snapshot, latency, script, avro, records, copy, http
         #[arg(allow_hyphen_values = true)]
         workloads: Vec<String>,
     },

@@ -49,9 +49,13 @@ fn main() -> Result<()> {
 
     let mut rows = Vec::new();
     for workload in workloads {
-        let mut encodings = [Encoding::Script, Encoding::Debezium, Encoding::Json].map(own);
+        let mut encodings = match workload {
+            Workload::Avro => [Encoding::Avro, Encoding::Json, Encoding::AvroWithHeaders],
+            _ => [Encoding::Script, Encoding::Debezium, Encoding::Json],
+        }
+        .map(own);
         let tools = match workload {
-            Workload::Script => &mut encodings[..],
+            Workload::Script | Workload::Avro => &mut encodings[..],
             Workload::Records | Workload::Copy | Workload::Http => &mut with_peer[..1],
             _ => &mut with_peer[..],
         };

@@ -1,11 +1,14 @@
 //! The contestants.
 
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::json;
-use waybill_testkit::{Daemon, Kafka, Postgres, free_port, install, wait_for};
+use waybill_testkit::{Daemon, Kafka, Postgres, Registry, free_port, install, wait_for};
+
+static REGISTRY: LazyLock<Result<Registry>> = LazyLock::new(|| Registry::start(""));
 
 /// One capture of one database. `name` is its topic prefix and its slot.
 pub struct Job<'a> {
@@ -71,6 +74,8 @@ pub enum Encoding {
     Debezium,
     Json,
     Script,
+    Avro,
+    AvroWithHeaders,
 }
 
 pub struct Waybill {
@@ -91,6 +96,8 @@ impl Tool for Waybill {
             Encoding::Debezium => "waybill",
             Encoding::Json => "json",
             Encoding::Script => "script",
+            Encoding::Avro => "avro",
+            Encoding::AvroWithHeaders => "headers",
         }
     }
 
@@ -99,6 +106,8 @@ impl Tool for Waybill {
             Encoding::Debezium => "`format: debezium`",
             Encoding::Json => "`format: json`",
             Encoding::Script => "a script",
+            Encoding::Avro => "`format: avro`",
+            Encoding::AvroWithHeaders => "`avro` with eight more headers",
         }
     }
 
@@ -112,6 +121,18 @@ impl Tool for Waybill {
         match self.encoding {
             Encoding::Debezium => pipeline["sink"]["kafka"]["format"] = "debezium".into(),
             Encoding::Json => {}
+            Encoding::Avro | Encoding::AvroWithHeaders => {
+                let sink = &mut pipeline["sink"]["kafka"];
+                (sink["format"], sink["schema_registry"]) = (
+                    "avro".into(),
+                    REGISTRY.as_ref().map_err(|error| anyhow!("{error:#}"))?.url.clone().into(),
+                );
+                if self.encoding == Encoding::AvroWithHeaders {
+                    sink["kcop"] = json!({"header.jcfs": "ENTTYP,TIMSTAMP,CCID,SEQNO", "headers.include.table.name": true, "headers.include.table.schema": true});
+                    sink["tables"] =
+                        json!({"public.events": {"headers": ["customer_id", "status"]}});
+                }
+            }
             Encoding::Script => pipeline["steps"] = json!([{"script": "job.sqd"}]),
         }
         let script = SCRIPT.replace("%(TOPIC)", &format!("{}.public.events", job.name));

@@ -31,6 +31,8 @@ pub enum Workload {
     Latency,
     /// `bulk` through a script, beside the plain formats
     Script,
+    /// `bulk` in Avro, beside JSON, and beside itself with more headers
+    Avro,
     /// A file of EBCDIC records, with no server
     Records,
     /// From one topic to another, beside a loop in Java
@@ -161,7 +163,7 @@ impl Round<'_> {
                 sql.batch_execute("VACUUM ANALYZE events")?;
                 (0, ROWS)
             }
-            Workload::Bulk | Workload::Script => {
+            Workload::Bulk | Workload::Script | Workload::Avro => {
                 prime(sql, turns, "INSERT INTO events (id) VALUES (0)")?;
                 sql.batch_execute(LOAD_EVENTS)?;
                 (1, ROWS)

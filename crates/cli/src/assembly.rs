@@ -7,6 +7,7 @@ use waybill_decode::{MessageDecoder, Tables};
 use waybill_engine::{Graph, Merged, Outlet, Pipeline, Vertex};
 use waybill_file::FileSource;
 use waybill_format::RecordEncoder;
+use waybill_format::avro::Viewer;
 use waybill_function::{Function, UserSource};
 use waybill_http::{Doors, Server};
 use waybill_kafka::KafkaSink;
@@ -14,7 +15,7 @@ use waybill_kafka::source::{Controller, KafkaSource, Selection};
 use waybill_postgres::PostgresSource;
 use waybill_script::ScriptEncoder;
 
-use crate::config::{self, Decoding, Purpose, Source, Work, Writing};
+use crate::config::{self, Decoding, Destination, Purpose, Source, Work, Writing};
 use crate::generator::Generator;
 use crate::sinks::{End, Sinks};
 use crate::terminal::ProgressDisplay;
@@ -42,6 +43,9 @@ pub fn assemble(
             None => Box::new(plain),
         }
     };
+    let mut printed = file.outlets.iter().filter(|outlet| outlet.destination != Destination::Kafka);
+    let viewer =
+        Viewer::new(printed.find_map(|outlet| outlet.writing.layout.registration.registry.clone()));
     let mut graph = Graph { vertices: Vec::new(), rejects: file.rejects() };
     let mut sources = Sources { list: Vec::new(), doors: Doors::default(), controller: None };
     for config::Vertex { name, work, writing, edges, unreadable } in file.vertices {
@@ -70,7 +74,7 @@ pub fn assemble(
         source,
         graph,
         outlets,
-        sink: Box::new(Sinks { kafka: file.kafka.map(KafkaSink::new), ends }),
+        sink: Box::new(Sinks { kafka: file.kafka.map(KafkaSink::new), ends, viewer }),
         policy: file.policy,
         on_progress: Box::new(move |progress| display.show(progress)),
     };

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use waybill_core::{Commit, Error, Gate, Opened, Outgoing, Result, Resume, Sink, Stop};
+use waybill_format::avro::Viewer;
 use waybill_format::line::Shown;
 use waybill_kafka::KafkaSink;
 
@@ -12,6 +13,7 @@ pub struct Sinks {
     pub kafka: Option<KafkaSink>,
     /// By outlet.
     pub ends: Vec<End>,
+    pub viewer: Viewer,
 }
 
 pub struct End {
@@ -21,23 +23,26 @@ pub struct End {
 }
 
 impl End {
-    fn show(&mut self, message: &Outgoing<'_>, text: &mut Vec<u8>) {
-        let shown = || Shown {
+    fn show(&mut self, message: &Outgoing<'_>, viewer: &mut Viewer, text: &mut Vec<u8>) {
+        if matches!(self.destination, Destination::Kafka | Destination::Blackhole) {
+            return;
+        }
+        let headers = Vec::from_iter(message.headers());
+        let [key, value] = viewer.show([message.key, message.value], &headers).unwrap_or_default();
+        let shown = Shown {
             topic: message.topic,
             partition: message.partition,
             offset: None,
             timestamp_millis: Some(message.timestamp_millis),
-            key: message.key,
-            value: message.value,
-            headers: message.headers().collect(),
+            key: key.as_deref().or(message.key),
+            value: value.as_deref().or(message.value),
+            headers,
         };
-        match self.destination {
-            Destination::RecordLines => shown().write_record_line(text),
-            Destination::Log => {
-                shown().write_log_line(text, &format!("{}-{}-0", self.name, self.lines));
-                self.lines += 1;
-            }
-            Destination::Kafka | Destination::Blackhole => {}
+        if self.destination == Destination::Log {
+            shown.write_log_line(text, &format!("{}-{}-0", self.name, self.lines));
+            self.lines += 1;
+        } else {
+            shown.write_record_line(text);
         }
     }
 }
@@ -64,7 +69,7 @@ impl Sink for Sinks {
         let mut text = Vec::new();
         let mut for_kafka = messages.filter(|message| {
             let end = &mut self.ends[usize::from(message.outlet)];
-            end.show(message, &mut text);
+            end.show(message, &mut self.viewer, &mut text);
             end.destination == Destination::Kafka
         });
         match &mut self.kafka {

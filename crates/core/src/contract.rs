@@ -148,6 +148,17 @@ pub trait Encoder: Send {
     fn end_transaction(&mut self, count: u64, outbox: &mut Outbox);
 }
 
+/// Gives Avro schemas the ids by which data name them.
+pub trait Registry: Send + Sync {
+    /// Registers the schema if need be.
+    fn id_of(&self, subject: &str, schema: &str) -> Result<u32>;
+
+    /// Fails as `id_of` would, and changes nothing.
+    fn check(&self, subject: &str, schema: &str) -> Result<()>;
+
+    fn schema(&self, id: u32) -> Result<Option<String>>;
+}
+
 /// Checks a message ahead of sending, while its record can still be rejected on its own.
 pub trait Gate: Send {
     fn admit(&mut self, message: &Outgoing<'_>) -> Result<()>;

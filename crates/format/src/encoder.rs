@@ -9,7 +9,7 @@ use waybill_core::{
     Change, Draft, Encoder, Error, Outbox, Record, Result, Table, Transaction, Values,
 };
 
-use crate::headers::{Described, HeaderValue};
+use crate::headers::{HeaderValue, Particulars};
 use crate::json::{JsonBuffer, render};
 use crate::plan::{Plan, Strictness};
 use crate::teller::{Teller, copy_headers, entry_type, is_numbered, number};
@@ -32,13 +32,17 @@ impl RecordEncoder {
     /// `tables` are the shapes that the layout was checked against. Those in the log are compared
     /// with them, so that a rename cannot let an excluded column out.
     pub fn new(layout: Layout, tables: &[Arc<Table>]) -> Self {
-        let (mut taken, mut problems) = (TakenTopics::default(), Vec::new());
+        let (mut taken, mut problems) = (TakenTopics::new(&layout, tables), Vec::new());
         let plan = |table: &Arc<Table>| {
             (table.id, Plan::new(&layout, table, Strictness::Current, &mut taken, &mut problems))
         };
         let plans = tables.iter().map(plan).collect();
         let said = problems.into_iter().map(|problem| problem.message).collect();
         Self { layout, plans, taken, said, last_is_numbered: false }
+    }
+
+    pub fn layout(&self) -> &Layout {
+        &self.layout
     }
 
     fn plan(&mut self, table: &Arc<Table>) -> Result<(&Layout, &mut Plan)> {
@@ -96,7 +100,7 @@ impl RecordEncoder {
         draft: &mut Draft<'_>,
         change: &Change,
         values: &Values,
-        described: &Described,
+        particulars: &Particulars<'_>,
     ) -> Result<()> {
         copy_headers(draft, &change.headers);
         let row = change.after.or(change.before).map(|row| values.row(row));
@@ -105,7 +109,7 @@ impl RecordEncoder {
             change,
             entry_type(change.op),
             row,
-            described,
+            particulars,
         );
         Ok(())
     }

@@ -49,6 +49,9 @@ const JOURNAL_FIELDS: [(&str, JournalField); 17] = [
 ];
 
 impl JournalField {
+    pub const AUDITED: [(&str, Self); 3] =
+        [JOURNAL_FIELDS[0], JOURNAL_FIELDS[1], JOURNAL_FIELDS[3]];
+
     pub fn named(name: &Located<String>) -> Result<(&'static str, Self), Problem> {
         let found =
             JOURNAL_FIELDS.iter().find(|(known, _)| known.eq_ignore_ascii_case(&name.value));
@@ -58,7 +61,7 @@ impl JournalField {
         })
     }
 
-    fn write(self, out: &mut Vec<u8>, change: &Change, entry_type: &str, zone: &TimeZone) {
+    pub fn write(self, out: &mut Vec<u8>, change: &Change, entry_type: &str, zone: &TimeZone) {
         let Change { table, transaction, .. } = change;
         match self {
             Self::EntryType => out.raw(entry_type),
@@ -93,10 +96,17 @@ pub enum HeaderValue {
     /// A field of a record that only a script can read.
     Described(String),
     Fixed(String),
+    /// The key's at 0, and the value's at 1.
+    Schema(usize),
 }
 
-/// The values of [`HeaderValue::Described`] headers, by name.
-pub type Described = [(String, Option<Vec<u8>>)];
+/// What only the writer of a message knows.
+#[derive(Default)]
+pub struct Particulars<'a> {
+    /// The values of [`HeaderValue::Described`] headers, by name.
+    pub described: &'a [(String, Option<Vec<u8>>)],
+    pub schemas: [Option<&'a str>; 2],
+}
 
 /// One table's headers, in order.
 pub struct HeaderPlan {
@@ -112,7 +122,7 @@ impl HeaderPlan {
         change: &Change,
         entry_type: &str,
         row: Option<Row<'_>>,
-        described: &Described,
+        Particulars { described, schemas }: &Particulars<'_>,
     ) {
         let Table { columns, .. } = &*change.table;
         for (key, source) in &self.headers {
@@ -120,6 +130,7 @@ impl HeaderPlan {
                 HeaderValue::Journal(field) => draft
                     .header_with(key, |out| field.write(out, change, entry_type, &self.time_zone)),
                 HeaderValue::Fixed(text) => draft.header(key, Some(text.as_bytes())),
+                &HeaderValue::Schema(part) => draft.header(key, schemas[part].map(str::as_bytes)),
                 HeaderValue::Described(name) => {
                     let value = described.iter().find(|(field, _)| field == name);
                     value.into_iter().for_each(|(_, value)| draft.header(key, value.as_deref()));

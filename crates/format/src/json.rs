@@ -121,7 +121,11 @@ pub fn render(write: impl FnOnce(&mut Vec<u8>)) -> String {
     String::from_utf8_lossy(&out).into_owned()
 }
 
+pub fn quote(text: &str) -> String {
+    render(|out| out.string(text))
+}
+
 /// `"name":`
 pub fn label(name: &str) -> String {
-    render(|out| out.string(name)) + ":"
+    quote(name) + ":"
 }

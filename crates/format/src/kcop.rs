@@ -9,7 +9,10 @@ use crate::properties::Property;
 pub const HEADER_COLUMNS: &str = "HEADER_COLUMNS_";
 pub const MAP_TABLE: &str = "MAP_TABLE_";
 
-const KEYS: [&str; 10] = [
+const KEYS: [&str; 13] = [
+    "audit.jcfs",
+    "before.image.prefix",
+    "schema.registry.url",
     "header.jcfs",
     "header.prefix",
     "headers.include.schema",
@@ -29,6 +32,10 @@ pub type PerTable<T> = Vec<(Located<String>, T)>;
 pub struct Kcop {
     pub(crate) journal_fields: Vec<(&'static str, JournalField)>,
     pub(crate) header_columns: PerTable<Vec<Located<String>>>,
+    pub(crate) audit_fields: Option<Vec<(&'static str, JournalField)>>,
+    pub(crate) before_prefix: Option<String>,
+    pub registry_url: Option<Located<String>>,
+    pub schema_headers: bool,
     pub(crate) table_name: bool,
     pub(crate) table_schema: bool,
     pub(crate) source_id: bool,
@@ -62,21 +69,12 @@ impl Kcop {
             return Ok(());
         }
         match key.value.as_str() {
-            "header.jcfs" => {
-                for name in list(value) {
-                    match JournalField::named(&name) {
-                        Ok(field) => self.journal_fields.push(field),
-                        Err(problem) => problems.push(problem),
-                    }
-                }
-            }
+            "header.jcfs" => self.journal_fields.extend(journal_fields(value, problems)),
+            "audit.jcfs" => self.audit_fields = Some(journal_fields(value, problems)),
+            "before.image.prefix" => self.before_prefix = Some(value.value.trim().into()),
+            "schema.registry.url" => self.registry_url = Some(value.clone()),
             "header.prefix" => self.prefix = own_header(value)?,
-            "headers.include.schema" if boolean(value)? => {
-                return Err(key
-                    .error("schema headers need Avro, which this release does not write")
-                    .fix("remove this line, or set it to false"));
-            }
-            "headers.include.schema" => {}
+            "headers.include.schema" => self.schema_headers = boolean(value)?,
             "headers.include.table.name" => self.table_name = boolean(value)?,
             "headers.include.table.schema" => self.table_schema = boolean(value)?,
             "headers.include.sourceid" => self.source_id = boolean(value)?,
@@ -111,6 +109,16 @@ pub fn for_table<'a, T>(settings: &'a PerTable<T>, generated: &str) -> Option<&'
     let generated = generated.to_lowercase();
     let setting = settings.iter().rfind(|(key, _)| key.value.to_lowercase() == generated);
     setting.map(|(_, value)| value)
+}
+
+fn journal_fields(
+    value: &Located<String>,
+    problems: &mut Vec<Problem>,
+) -> Vec<(&'static str, JournalField)> {
+    list(value)
+        .iter()
+        .filter_map(|name| JournalField::named(name).map_err(|problem| problems.push(problem)).ok())
+        .collect()
 }
 
 fn closest_key(name: &str) -> Option<String> {

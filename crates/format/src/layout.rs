@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jiff::tz::TimeZone;
 use waybill_core::{Located, Problem, Table, TablePattern};
 
+use crate::avro::Registration;
 use crate::kcop::{HEADER_COLUMNS, MAP_TABLE};
 use crate::plan::{Plan, Strictness};
 use crate::topic::TakenTopics;
@@ -20,7 +21,31 @@ pub enum Format {
     Json,
     /// `json` with nullable values wrapped, in topics that end in `-json`.
     IbmJson,
+    JsonAudit,
     Debezium(DebeziumOptions),
+    Avro,
+    AvroAudit,
+    AvroAuditRows,
+    DebeziumAvro(DebeziumOptions),
+}
+
+impl Format {
+    pub fn is_avro(self) -> bool {
+        matches!(self, Self::Avro | Self::AvroAudit | Self::AvroAuditRows | Self::DebeziumAvro(_))
+    }
+
+    /// It tells old rows, and has no tombstones.
+    pub(crate) fn is_audit(self) -> bool {
+        matches!(self, Self::JsonAudit | Self::AvroAudit | Self::AvroAuditRows)
+    }
+
+    pub fn debezium(self) -> Option<DebeziumOptions> {
+        if let Self::Debezium(options) | Self::DebeziumAvro(options) = self {
+            Some(options)
+        } else {
+            None
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -38,9 +63,13 @@ pub struct TableSettings {
     pub key: Option<Vec<Located<String>>>,
     pub headers: Vec<Located<String>>,
     pub exclude: Vec<Located<String>>,
+    /// In Avro, whatever their types.
+    pub as_string: Vec<Located<String>>,
+    /// In Avro, whatever the catalog says.
+    pub as_nullable: Vec<Located<String>>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Layout {
     pub format: Format,
     pub naming: Naming,
@@ -57,6 +86,7 @@ pub struct Layout {
     /// A script chooses topics, keys and values, so only headers are the sink's.
     pub is_scripted: bool,
     pub passing: Passing,
+    pub registration: Registration,
 }
 
 impl Layout {
@@ -75,6 +105,7 @@ impl Layout {
             time_zone: TimeZone::UTC,
             is_scripted: false,
             passing: Passing::default(),
+            registration: Registration::default(),
         }
     }
 
@@ -85,7 +116,7 @@ impl Layout {
     /// Everything that is amiss between these settings and the tables as they are now.
     pub fn check(&self, tables: &[Arc<Table>]) -> Vec<Problem> {
         let mut problems = Vec::new();
-        let mut taken = TakenTopics::default();
+        let mut taken = TakenTopics::new(self, tables);
         for table in tables {
             Plan::new(self, table, Strictness::Current, &mut taken, &mut problems);
         }
@@ -125,6 +156,19 @@ impl Layout {
     pub fn topics(&self, tables: &[Arc<Table>]) -> Vec<String> {
         let names: BTreeSet<_> = tables.iter().map(|table| self.topic_for(table).name).collect();
         names.into_iter().collect()
+    }
+
+    /// Each subject that these tables' records need, with its schema.
+    pub fn schemas(&self, tables: &[Arc<Table>]) -> Vec<(String, String)> {
+        let mut taken = TakenTopics::new(self, tables);
+        let plans = tables
+            .iter()
+            .filter(|_| self.format.is_avro())
+            .map(|table| Plan::new(self, table, Strictness::Current, &mut taken, &mut Vec::new()));
+        let published = plans
+            .filter_map(|plan| plan.schemas)
+            .flat_map(|schemas| schemas.key.into_iter().chain([schemas.value]));
+        published.map(|it| (it.subject, it.json)).collect()
     }
 
     /// The entry that spells the table's name, or else the first that matches it.

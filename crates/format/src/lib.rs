@@ -3,6 +3,8 @@
 //! A [`Layout`] holds the user's settings. It is resolved once for each table shape, into a plan
 //! of column indexes and ready-made bytes, which the [`RecordEncoder`] runs for each row.
 
+pub mod avro;
+mod body;
 mod debezium;
 mod encoder;
 mod headers;
@@ -21,8 +23,9 @@ mod tests;
 pub mod text;
 mod topic;
 
-pub use debezium::{DebeziumOptions, Decimals};
+pub use debezium::{DebeziumOptions, Decimals, UNAVAILABLE};
 pub use encoder::RecordEncoder;
+pub use headers::Particulars;
 pub use kcop::Kcop;
 pub use layout::{Format, Layout, OnTruncate, TableSettings};
 pub use message::{Keep, Keys, Passing, TopicRank};

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use waybill_core::{Column, Located, OldRow, Problem, Severity, Table};
 
+use crate::body::{Audit, Schemas};
 use crate::debezium::Envelope;
 use crate::headers::{HeaderPlan, HeaderValue};
 use crate::layout::MAY_BE_ABSENT;
 use crate::topic::TakenTopics;
-use crate::{Format, Layout, Naming, TableSettings, json, kcop};
+use crate::{Layout, Naming, TableSettings, json, kcop};
 
 #[derive(Clone)]
 pub struct Field {
@@ -17,6 +18,7 @@ pub struct Field {
     pub column: Column,
     /// `"name":`
     pub label: String,
+    pub as_string: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,8 +35,11 @@ pub struct Plan {
     pub key: Vec<Field>,
     pub value: Vec<Field>,
     pub headers: HeaderPlan,
-    /// Present in the `debezium` format.
+    /// Present in Debezium's formats.
     pub envelope: Option<Envelope>,
+    pub audit: Audit,
+    /// Present for Avro, or for schema headers.
+    pub schemas: Option<Schemas>,
 }
 
 impl Plan {
@@ -52,23 +57,53 @@ impl Plan {
         }
         let settings = layout.settings_for(table);
         let mut resolver = Resolver { layout, table, settings, strictness, problems };
-        let excluded = resolver.excluded();
+        let excluded = resolver.listed(settings.map(|settings| &settings.exclude));
         let key = if layout.is_scripted { Vec::new() } else { resolver.key(&excluded) };
         let headers = resolver.headers();
 
+        let [as_string, as_nullable] =
+            [settings.map(|it| &it.as_string), settings.map(|it| &it.as_nullable)]
+                .map(|names| resolver.listed(names));
+        resolver.check_old_rows();
         let field = |index: usize| {
-            let column = table.columns[index].clone();
-            Field { index, label: json::label(&column.name), column }
+            let mut column = table.columns[index].clone();
+            column.nullable |= as_nullable.contains(&index);
+            Field {
+                index,
+                label: json::label(&column.name),
+                column,
+                as_string: as_string.contains(&index),
+            }
         };
         let key: Vec<_> = key.into_iter().map(field).collect();
         let kept = (0..table.columns.len()).filter(|index| !excluded.contains(index));
         let value: Vec<_> = kept.map(field).collect();
         let (Naming::Prefix(server) | Naming::Instance(server)) = &layout.naming;
-        let envelope = match layout.format {
-            Format::Debezium(options) => Some(Envelope::new(options, server, table, &key, &value)),
-            Format::Json | Format::IbmJson => None,
+        let envelope = layout
+            .format
+            .debezium()
+            .map(|options| Envelope::new(options, server, table, &key, &value));
+        let audit = Audit::new(layout, &value);
+        let is_shared = taken.is_shared(table, &topic);
+        let mut plan = Self {
+            table: table.clone(),
+            topic: topic.name,
+            key,
+            value,
+            headers,
+            envelope,
+            audit,
+            schemas: None,
         };
-        Self { table: table.clone(), topic: topic.name, key, value, headers, envelope }
+        let has_schemas =
+            !layout.is_scripted && (layout.format.is_avro() || layout.kcop.schema_headers);
+        plan.schemas = has_schemas
+            .then(|| Schemas::new(layout, &plan, &format!("{server}.{table}"), is_shared));
+        problems.extend(plan.clash(layout).map(|clash| {
+            Problem::error(format!("in `{table}`, {clash}"))
+                .fix("exclude one in the sink's `tables`, or rename it")
+        }));
+        plan
     }
 
     /// Refuses a new shape that would publish what this one excludes, under another name.
@@ -122,9 +157,21 @@ impl Resolver<'_> {
         index
     }
 
-    fn excluded(&mut self) -> Vec<usize> {
-        let (table, names) =
-            (self.table, self.settings.into_iter().flat_map(|settings| &settings.exclude));
+    fn check_old_rows(&mut self) {
+        let table = self.table;
+        if self.layout.format.is_audit()
+            && table.old_row == OldRow::Key
+            && self.strictness == Strictness::Current
+        {
+            let message = format!(
+                "an audit format needs the old rows of `{table}`, and the log holds only their keys"
+            );
+            self.problems.push(Problem::error(message).fix(replica_identity_fix(table)));
+        }
+    }
+
+    fn listed(&mut self, names: Option<&Vec<Located<String>>>) -> Vec<usize> {
+        let (table, names) = (self.table, names.into_iter().flatten());
         // A file's columns cannot be checked beforehand, so their letter case must not matter.
         let find = |name: &str| {
             table.column_index(name).or_else(|| {
@@ -154,14 +201,13 @@ impl Resolver<'_> {
             }
             if table.key.is_empty() && table.old_row != OldRow::Never {
                 let loss = match self.layout.format {
-                    Format::Debezium(_) => "no tombstones",
-                    Format::Json | Format::IbmJson => "nothing for a delete",
+                    format if format.is_audit() => "",
+                    format if format.debezium().is_some() => " and no tombstones",
+                    _ => " and nothing for a delete",
                 };
                 self.problems.push(
-                    Problem::warning(format!(
-                        "`{table}` has no key, so it gets null keys and {loss}"
-                    ))
-                    .fix("give it a primary key, or a `key` in the sink's `tables`"),
+                    Problem::warning(format!("`{table}` has no key, so it gets null keys{loss}"))
+                        .fix("give it a primary key, or a `key` in the sink's `tables`"),
                 );
             }
             return table.key.clone();
@@ -198,6 +244,13 @@ impl Resolver<'_> {
             } else if let Some(index) = self.column(name, false) {
                 add(&name.value, HeaderValue::Column(index));
             }
+        }
+        for (part, key) in ["KeyRecordSchema", "ValueRecordSchema"]
+            .into_iter()
+            .enumerate()
+            .filter(|_| kcop.schema_headers)
+        {
+            add(key, HeaderValue::Schema(part));
         }
         for (wanted, key, text) in [
             (kcop.table_name, "TableName", &table.name),

@@ -1,9 +1,11 @@
 //! The messages that tell one change, in the sink's format.
 
-use waybill_core::calendar::now_micros;
-use waybill_core::{Change, Draft, Error, Header, Op, Outbox, Result, Row, Transaction, Value};
+use waybill_core::{
+    Change, Draft, Error, Header, OldRow, Op, Outbox, Result, Row, Transaction, Value,
+};
 
 use crate::debezium::Event;
+use crate::headers::Particulars;
 use crate::json::{JsonBuffer, render};
 use crate::plan::{Plan, replica_identity_fix};
 use crate::{Format, Layout, OnTruncate, plain};
@@ -50,6 +52,7 @@ impl<'a> Teller<'a> {
         let event = Event { change, op: change.op, before, after };
         match (change.op, before, after) {
             (Op::Truncate, ..) => self.truncate(event),
+            (Op::Update | Op::Delete, ..) if self.layout.format.is_audit() => self.audit(event),
             (Op::Delete, ..) => self.delete(event, None),
             (Op::Update, Some(old), Some(new)) if self.changes_key(old, new) => {
                 let delete = Event { op: Op::Delete, after: None, ..event };
@@ -80,6 +83,27 @@ impl<'a> Teller<'a> {
         if self.plan.key.is_empty() { Ok(()) } else { self.message(event, false, other_key) }
     }
 
+    fn audit(&mut self, event: Event<'a>) -> Result<()> {
+        let table = &self.change.table;
+        if event.before.is_none() || table.old_row == OldRow::Key {
+            let fix = match self.change.spot {
+                Some(_) => "have the capture send `before`".into(),
+                None => format!(
+                    "deliver it in another format (for later changes: {})",
+                    replica_identity_fix(table)
+                ),
+            };
+            return Err(Error::bad_record(
+                "an audit format needs its old row, which the source did not send",
+            )
+            .fix(fix));
+        }
+        if self.layout.format == Format::AvroAuditRows && event.op == Op::Update {
+            self.message(Event { after: None, ..event }, true, None)?;
+        }
+        self.message(event, true, None)
+    }
+
     fn truncate(&mut self, event: Event<'a>) -> Result<()> {
         let Change { table, transaction, .. } = self.change;
         let what = format!("table `{table}` was truncated in transaction {}", transaction.id);
@@ -105,8 +129,7 @@ impl<'a> Teller<'a> {
         other_key: OtherKey<'a>,
     ) -> Result<()> {
         let Self { layout, change, .. } = *self;
-        let Plan { topic, key, value, headers, envelope, table } = &mut *self.plan;
-        let unions = layout.format == Format::IbmJson;
+        let Plan { topic, key, table, .. } = &*self.plan;
         let row = event.after.or(event.before);
         let key_row = row.filter(|_| !key.is_empty());
         if let Some(field) =
@@ -126,25 +149,31 @@ impl<'a> Teller<'a> {
         }
 
         let mut draft = self.outbox.begin(topic, change.transaction.time.div_euclid(1000));
-        match (key_row, &*envelope) {
-            (Some(row), Some(envelope)) => draft.field_with(|out| envelope.write_key(out, row)),
-            (Some(row), None) => draft.field_with(|out| plain::write_row(out, key, row, unions)),
-            (None, _) => draft.field(None),
+        let entry_type = match event.op {
+            // The new row of a key change is an insert in the envelope, and an update here.
+            Op::Insert => entry_type(change.op),
+            Op::Update if event.after.is_none() => "UB",
+            op => entry_type(op),
+        };
+        match key_row {
+            Some(row) => draft.field_with(|out| self.plan.write_key(out, layout, row))?,
+            None => draft.field(None),
         }
-        match (&mut *envelope, row) {
-            (Some(envelope), _) if has_value => {
-                draft.field_with(|out| envelope.write_value(out, event, now_micros()));
-            }
-            (None, Some(row)) if has_value => {
-                draft.field_with(|out| plain::write_row(out, value, row, unions));
-            }
-            _ => draft.field(None),
+        match has_value {
+            true => draft
+                .field_with(|out| self.plan.write_value(out, layout, event, row, entry_type))?,
+            false => draft.field(None),
         }
-
+        let Plan { value, headers, envelope, schemas, .. } = &*self.plan;
         copy_headers(&mut draft, &change.headers);
-        // The new row of a key change is an insert in the envelope, and an update here.
-        let entry_type = entry_type(if event.op == Op::Insert { change.op } else { event.op });
-        headers.write(&mut draft, change, entry_type, row, &[]);
+        let schemas = schemas.as_ref().map(|schemas| schemas.json()).unwrap_or_default();
+        headers.write(
+            &mut draft,
+            change,
+            entry_type,
+            row,
+            &Particulars { described: &[], schemas },
+        );
         if let Some(envelope) = envelope {
             if let Some((name, other)) = other_key {
                 draft.header_with(name, |out| envelope.write_header_key(out, other));

@@ -1,6 +1,7 @@
 //! Topic names: how they are generated and mapped, and which ones Kafka allows.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use waybill_core::{Located, Problem, Table};
 
@@ -22,6 +23,8 @@ pub struct Topic {
     /// The user did not write this name.
     generated: bool,
     repaired: bool,
+    /// A setting for all tables names it.
+    is_for_all: bool,
 }
 
 fn is_legal(character: char) -> bool {
@@ -65,24 +68,41 @@ impl Layout {
             .or(kcop::for_table(&self.kcop.map_table, &generated))
             .or(self.kcop.map_default.as_ref());
         if let Some(name) = mapped {
-            return Topic { name: name.clone(), generated: false, repaired: false };
+            let is_for_all = [&self.topic, &self.kcop.map_all, &self.kcop.map_default]
+                .iter()
+                .any(|all| all.as_ref() == Some(name));
+            return Topic { name: name.clone(), generated: false, repaired: false, is_for_all };
         }
         let usual_suffix = if self.format == Format::IbmJson { "-json" } else { "" };
         let legal: String = generated.chars().map(|c| if is_legal(c) { c } else { '_' }).collect();
         let repaired = legal != generated;
         let name = legal + self.kcop.topic_suffix.as_deref().unwrap_or(usual_suffix);
-        Topic { name, generated: true, repaired }
+        Topic { name, generated: true, repaired, is_for_all: false }
     }
 }
 
 /// The generated names in use, so that two tables do not share one by accident.
-#[derive(Default)]
 pub struct TakenTopics {
+    /// By topic, the tables that were known at the start.
+    users: HashMap<String, Vec<u64>>,
     /// Topic and table, by the topic's name with `.` as `_`: Kafka holds those to be the same.
     by_likeness: HashMap<String, (String, String)>,
 }
 
 impl TakenTopics {
+    pub fn new(layout: &Layout, tables: &[Arc<Table>]) -> Self {
+        let mut users = HashMap::<_, Vec<_>>::new();
+        tables.iter().for_each(|table| {
+            users.entry(layout.topic_for(table).name).or_default().push(table.id)
+        });
+        Self { users, by_likeness: HashMap::new() }
+    }
+
+    /// The answer must not hang on the order in which tables appear.
+    pub fn is_shared(&self, table: &Table, topic: &Topic) -> bool {
+        self.users.get(&topic.name).map_or(topic.is_for_all, |users| users != &[table.id])
+    }
+
     pub fn take(&mut self, layout: &Layout, table: &Table, topic: &Topic) -> Option<Problem> {
         if !topic.generated {
             return None;
@@ -102,7 +122,7 @@ impl TakenTopics {
             let message =
                 format!("Kafka does not allow the name of `{table}`, so its topic is `{name}`");
             topic.repaired.then(|| Problem::warning(message))?
-        } else if taken == name && matches!(layout.format, Format::Debezium(_)) {
+        } else if taken == name && layout.format.debezium().is_some() {
             Problem::warning(format!(
                 "`{owner}` and `{table}` share the topic `{name}`, as in Debezium"
             ))

@@ -6,7 +6,6 @@
 //! commit that succeeded after a doubtful request also retires the producer: the new epoch of its
 //! successor voids the stray copy.
 
-use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -31,8 +30,6 @@ const SHORTEST_TIME_LIMIT: Duration = Duration::from_secs(1);
 /// How long librdkafka waits when the brokers refuse a transaction for beginning too soon.
 const REFUSAL_BACKOFF: Duration = Duration::from_millis(20);
 const SETTLE_POLL: Duration = Duration::from_micros(200);
-/// Marks the checkpoint's delivery report.
-const CHECKPOINT: usize = 1;
 
 pub struct Producer {
     inner: ThreadedProducer<Reports>,
@@ -40,10 +37,11 @@ pub struct Producer {
     pub batch_bytes: usize,
     /// When the open transaction began.
     began: Option<Instant>,
-    sent: u64,
     commits: u64,
     /// The checkpoint topic, and when the last commit succeeded.
     last_commit: Option<(String, Instant)>,
+    /// The checkpoint topic reaches at least this far once the last commit shows.
+    checkpoint_end: i64,
     /// Why this producer must not begin another transaction.
     retired: Option<Error>,
 }
@@ -65,8 +63,8 @@ impl Producer {
                 time_limit,
                 batch_bytes,
                 began: None,
-                sent: 0,
                 commits: 0,
+                checkpoint_end: 0,
                 last_commit: None,
                 retired: None,
             };
@@ -118,12 +116,12 @@ impl Producer {
             payload: message.value,
             timestamp: Some(message.timestamp_millis),
             headers,
-            delivery_opaque: 0,
+            delivery_opaque: (),
         })
     }
 
     /// A refused record does not fail the transaction by itself, so every refusal is handled here.
-    fn produce(&mut self, mut record: BaseRecord<'_, [u8], [u8], usize>) -> Result<()> {
+    fn produce(&mut self, mut record: BaseRecord<'_, [u8], [u8]>) -> Result<()> {
         if self.began.is_none() {
             self.retired.clone().map_or(Ok(()), Err)?;
             self.inner.begin_transaction().map_err(|error| self.explain(&error))?;
@@ -143,30 +141,30 @@ impl Producer {
                 }
             }
         }
-        self.sent += 1;
+
         Ok(())
     }
 
     /// Brokers finish a commit after answering it, and refuse the next transaction until they have.
     /// Watching the checkpoint become stable takes a fraction of the wait that a refusal costs.
-    fn await_last_commit(&self) {
+    fn await_last_commit(&mut self) {
         let Some((topic, committed)) = &self.last_commit else { return };
-        let checkpoint = self.reports().checkpoint_offset.load(Ordering::Acquire);
         while let Some(left) = REFUSAL_BACKOFF.checked_sub(committed.elapsed()) {
             match self.inner.client().fetch_watermarks(topic, 0, left) {
-                Ok((_, stable)) if stable <= checkpoint => std::thread::sleep(SETTLE_POLL),
-                _ => return,
+                Ok((_, stable)) if stable < self.checkpoint_end => std::thread::sleep(SETTLE_POLL),
+                Ok((_, stable)) => return self.checkpoint_end = stable,
+                Err(_) => return,
             }
         }
     }
 
     /// Commits what was sent, together with a checkpoint.
     pub fn commit(&mut self, topic: &CheckpointTopic<'_>, commit: &Commit) -> Result<()> {
-        let record = |mark| BaseRecord::with_opaque_to(&topic.name, mark).partition(0);
+        let record = || BaseRecord::to(&topic.name).partition(0);
         for (name, memo) in &commit.memos {
-            self.produce(record(0).key(topic.memo_key(name).as_bytes()).payload(&memo[..]))?;
+            self.produce(record().key(topic.memo_key(name).as_bytes()).payload(&memo[..]))?;
         }
-        self.produce(record(CHECKPOINT).key(topic.key.as_bytes()).payload(&commit.checkpoint[..]))?;
+        self.produce(record().key(topic.key.as_bytes()).payload(&commit.checkpoint[..]))?;
         for GroupOffsets { offsets, group } in
             commit.native.iter().filter_map(|native| native.downcast_ref())
         {
@@ -184,14 +182,8 @@ impl Producer {
         while !self.flush(100) {
             self.check_health()?;
         }
+        // Each record has now been acknowledged, or else reported as failed.
         self.failure().map_or(Ok(()), Err)?;
-        let acknowledged = self.reports().acknowledged.load(Ordering::Acquire);
-        if acknowledged != self.sent {
-            return Err(Error::retry(format!(
-                "Kafka acknowledged {acknowledged} of {} records",
-                self.sent
-            )));
-        }
         failpoint::reach("before-commit");
         // With no timeout, librdkafka would repeat its request for as long as the brokers are away.
         while let Err(error) = self.inner.commit_transaction(self.time_limit) {
@@ -202,6 +194,8 @@ impl Producer {
         }
         self.began = None;
         self.commits += 1;
+        // The checkpoint and the commit's marker take an offset each.
+        self.checkpoint_end += commit.memos.len() as i64 + 2;
         self.last_commit = Some((topic.name.clone(), Instant::now()));
         if !self.reports().ended_cleanly(self.commits) {
             self.retired = Some(Error::retry(
@@ -229,7 +223,7 @@ impl Producer {
         }
     }
 
-    /// Returns whether every record has had its delivery report.
+    /// Returns whether every record has been acknowledged, or has had its failure reported.
     ///
     /// The safe `flush` polls for a full 100 ms whenever a record is in flight, which makes a
     /// small commit take 100 ms in place of about 3.
@@ -301,6 +295,8 @@ fn config(settings: &SinkSettings, time_limit: Duration, batch_bytes: usize) -> 
         )
         .set("queue.buffering.max.kbytes", client.queue_kib().to_string())
         .set("batch.size", batch_bytes.to_string())
+        // Reports of success would cost a tenth of all the work, and say nothing more.
+        .set("delivery.report.only.error", "true")
         .set("debug", debug)
         .set("log.thread.name", "false")
         .set_log_level(RDKafkaLogLevel::Debug);
@@ -311,8 +307,7 @@ fn config(settings: &SinkSettings, time_limit: Duration, batch_bytes: usize) -> 
 #[derive(Default)]
 struct Reports {
     connections: Connections,
-    acknowledged: AtomicU64,
-    checkpoint_offset: AtomicI64,
+
     outcomes: Mutex<Outcomes>,
     transaction_ended: Condvar,
 }
@@ -364,19 +359,10 @@ impl ClientContext for Reports {
 }
 
 impl ProducerContext for Reports {
-    type DeliveryOpaque = usize;
+    type DeliveryOpaque = ();
 
-    fn delivery(&self, result: &DeliveryResult<'_>, mark: usize) {
-        let (error, record) = match result {
-            Ok(record) => {
-                if mark == CHECKPOINT {
-                    self.checkpoint_offset.store(record.offset(), Ordering::Release);
-                }
-                self.acknowledged.fetch_add(1, Ordering::Release);
-                return;
-            }
-            Err(failure) => failure,
-        };
+    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
+        let Err((error, record)) = result else { return };
         let error = classify(error)
             .context(format!("Kafka did not take a record for topic `{}`", record.topic()));
         // One failure purges the rest, so keep the first, unless a later one needs a person.

@@ -159,7 +159,6 @@ fn translate<'a>(
             guard(number.is_some_and(|n| (1..=5).contains(&n)))?;
             (name, text.into())
         }
-        "delivery.report.only.error" => return guard(text.eq_ignore_ascii_case("false")),
         "partitioner.class" if text.ends_with(".DefaultPartitioner") => return Ok(None),
         "partitioner.class" | "interceptor.classes" if !text.is_empty() => {
             return Err(key

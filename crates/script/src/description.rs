@@ -5,7 +5,7 @@ use std::sync::Arc;
 use waybill_core::{Table, Type};
 use waybill_mainframe::{Copybook, Form, Member, Occurs, SequenceField, SqlTable, SqlType};
 
-use crate::syntax::Name;
+use crate::syntax::{AvroNames, Name};
 
 #[derive(Clone)]
 pub struct Description {
@@ -14,6 +14,7 @@ pub struct Description {
     pub message_alias: Option<String>,
     /// What stands for `*` in a URL.
     pub topic: String,
+    pub avro: AvroNames,
     /// The table or segment that it describes.
     pub object: Option<Object>,
     pub form: Shape,
@@ -79,6 +80,7 @@ pub enum Kind {
     Bytes,
     /// The text form has at least `width` digits.
     Number {
+        digits: Option<u8>,
         scale: Option<u8>,
         width: u8,
     },
@@ -91,6 +93,9 @@ pub enum Kind {
 }
 
 impl Kind {
+    /// So many always fit Avro's `long`, as do SQL's integers.
+    pub const LONG_DIGITS: u8 = 18;
+
     pub fn of_item(form: Form) -> Self {
         match (form, form.number()) {
             (Form::Group, _) => Self::Group,
@@ -100,6 +105,8 @@ impl Kind {
                 let keeps_zeros =
                     matches!(form, Form::Zoned(..)) && !number.signed && number.scale == 0;
                 Self::Number {
+                    digits: u8::try_from(number.digits as i64 - i64::from(number.scale.min(0)))
+                        .ok(),
                     scale: Some(number.scale.max(0) as u8),
                     width: if keeps_zeros { number.digits as u8 } else { 0 },
                 }
@@ -136,6 +143,7 @@ impl Description {
         let mut description = Self {
             message_alias: Some(alias.value.clone()),
             topic: alias.value.clone(),
+            avro: AvroNames::default(),
             alias,
             object: None,
             fields: Vec::new(),
@@ -168,7 +176,10 @@ impl Description {
             let kind = match column.ty {
                 SqlType::Text => Kind::Text,
                 SqlType::Bytes => Kind::Bytes,
-                SqlType::Decimal { scale } => Kind::Number { scale, width: 0 },
+                SqlType::Integer => {
+                    Kind::Number { digits: Some(Kind::LONG_DIGITS), scale: Some(0), width: 0 }
+                }
+                SqlType::Decimal { digits, scale } => Kind::Number { digits, scale, width: 0 },
                 SqlType::Float => Kind::Float,
                 SqlType::Date => Kind::Date,
                 SqlType::Time => Kind::Time,
@@ -206,6 +217,12 @@ impl Description {
 
     pub fn copybook(&self) -> Option<&Arc<Copybook>> {
         if let Shape::Copybook(copybook) = &self.form { Some(copybook) } else { None }
+    }
+
+    /// If it follows a table.
+    pub fn column_type(&self, field: usize) -> Option<&Type> {
+        let Shape::Table(Some(table)) = &self.form else { return None };
+        Some(&table.columns.get(field.checked_sub(1)?)?.ty)
     }
 
     pub fn name_of(&self, field: usize) -> &str {

@@ -9,6 +9,7 @@
 //! The program holds indexes and no names. A description that follows a table is part of what it
 //! was checked against, so when that table's shape changes the script is checked again.
 
+mod avro;
 mod check;
 mod description;
 mod functions;

@@ -43,6 +43,7 @@ pub fn descriptions(
         description.topic = command.topic.as_ref().unwrap_or(&command.alias).value.clone();
         description.message_alias =
             Some(command.message_alias.as_ref().unwrap_or(&command.alias).value.clone());
+        description.avro = command.avro.clone();
         descriptions.push(description);
     }
     for (index, command) in syntax.descriptions.iter().enumerate() {
@@ -242,6 +243,7 @@ fn mapped(mapping: &Mapping) -> Result<Description, Problem> {
     };
     Ok(Description {
         object: Some(object(&mapping.table)?),
+        avro: mapping.avro.clone(),
         topic: mapping
             .topic
             .as_ref()
@@ -274,14 +276,14 @@ pub fn expand_replicator(syntax: &mut Syntax, problems: &mut Vec<Problem>) {
         return;
     }
     let word = |text: &str| replicator.target.with(text.to_owned());
-    for (url, kind, alias) in [
-        (&replicator.source, word("UTSCDC"), "SOURCE"),
-        (&replicator.target, replicator.nature.clone(), "TARGET"),
+    for (url, kind, format, alias) in [
+        (&replicator.source, word("UTSCDC"), Vec::new(), "SOURCE"),
+        (&replicator.target, replicator.nature.clone(), replicator.format.clone(), "TARGET"),
     ] {
         syntax.datastores.push(DatastoreCommand {
             url: url.clone(),
             kind: Some(kind),
-            format: Vec::new(),
+            format,
             alias: Some(word(alias)),
             described_by: Some(DescribedBy::Dummy),
             key: None,

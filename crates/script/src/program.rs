@@ -29,8 +29,11 @@ pub struct Options {
     pub strips_spaces: bool,
     pub precision: u8,
     pub ignores_unmapped: bool,
-    /// What a message has ahead of its images, each with its `"name":`.
-    pub metadata: Vec<(Metadata, String)>,
+    pub has_logical_decimals: bool,
+    pub namespace: Option<String>,
+    pub registry: Option<Name>,
+    /// What a message has ahead of its images, each with its name and its `"name":`.
+    pub metadata: Vec<(Metadata, String, String)>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -59,8 +62,18 @@ pub struct Target {
     pub alias: String,
     pub url: Located<KafkaUrl>,
     pub is_binary: bool,
+    pub notation: Notation,
     pub has_tombstones: bool,
     pub layouts: Vec<Layout>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Notation {
+    Json,
+    /// With Confluent's framing, if there is a registry.
+    Avro,
+    ConfluentAvro,
+    PlainAvro,
 }
 
 /// One of a target's descriptions.

@@ -242,7 +242,7 @@ impl<'a> Val<'a> {
             (Kind::Bytes, _) => Self::Bytes(self.bytes().into_owned().into()),
             (Kind::Float, _) => Self::Float(self.float().ok()?),
             (Kind::Bool, _) => self.into_truth().ok()?.into(),
-            (Kind::Number { scale, width }, _) => {
+            (Kind::Number { scale, width, .. }, _) => {
                 let number = self.decimal().ok()?;
                 let number = scale.map_or(Some(number), |scale| number.with_scale(scale))?;
                 Self::Number(

@@ -11,8 +11,15 @@ use crate::{is_root, output};
 
 const KAFKA_VERSION: &str = "4.4.0";
 pub const DEBEZIUM_VERSION: &str = "3.7.1.Final";
-/// Numaflow's SDK, and the linters.
-const PYTHON_PACKAGES: [&str; 3] = ["pynumaflow==0.14.0", "ruff==0.17.8", "mypy==2.5.0"];
+/// Confluent's client, Numaflow's SDK, and the linters.
+const PYTHON_PACKAGES: [&str; 4] = [
+    "confluent-kafka[avro,schemaregistry]==2.16.2",
+    "pynumaflow==0.14.0",
+    "ruff==0.17.8",
+    "mypy==2.5.0",
+];
+const APICURIO_VERSION: &str = "2.3.1.Final";
+const AVRO_VERSION: &str = "1.12.2";
 const OLDEST_POSTGRES: u32 = 14;
 const OLDEST_JAVA: u32 = 17;
 
@@ -170,16 +177,49 @@ pub fn debezium() -> Result<PathBuf> {
     cached(&format!("debezium-{DEBEZIUM_VERSION}"), |folder| jars(folder, &[connector], in_connect))
 }
 
-fn jars(folder: &Path, artifacts: &[(&str, &str, &str)], excluded_groups: &str) -> Result<()> {
+/// A folder with Apache Avro's jars in `lib`.
+pub fn avro() -> Result<PathBuf> {
+    cached(&format!("avro-{AVRO_VERSION}"), |folder| {
+        jars(folder, &[("org.apache.avro", "avro", AVRO_VERSION)], "")
+    })
+}
+
+/// The jar that runs Apicurio's registry.
+pub fn apicurio() -> Result<PathBuf> {
+    let name = format!("apicurio-registry-app-{APICURIO_VERSION}");
+    let folder = cached(&name, |folder| {
+        let artifact =
+            format!("-Dartifact=io.apicurio:apicurio-registry-app:{APICURIO_VERSION}:tar.gz:all");
+        output(maven(folder, "copy")?.args(["-DoutputDirectory=.", &artifact]))?;
+        output(Command::new("tar").args(["xzf", &format!("{name}-all.tar.gz")]).current_dir(folder))
+            .map(drop)
+    })?;
+    Ok(folder.join(format!("{name}-runner.jar")))
+}
+
+/// A goal of the dependency plugin, run in a folder that this makes.
+fn maven(folder: &Path, goal: &str) -> Result<Command> {
     let java = java()?.canonicalize()?;
-    let maven = ensure(|| on_path("mvn"), "maven", || Ok(conda("maven")?.join("mvn")))?;
+    let mut command =
+        Command::new(ensure(|| on_path("mvn"), "maven", || Ok(conda("maven")?.join("mvn")))?);
+    fs::create_dir_all(folder)?;
+    command.current_dir(folder).envs(java.ancestors().nth(2).map(|home| ("JAVA_HOME", home)));
+    command.args([
+        "-B",
+        "-q",
+        &format!("org.apache.maven.plugins:maven-dependency-plugin:3.11.0:{goal}"),
+    ]);
+    Ok(command)
+}
+
+fn jars(folder: &Path, artifacts: &[(&str, &str, &str)], excluded_groups: &str) -> Result<()> {
+    let mut command = maven(folder, "copy-dependencies")?;
     let dependency = |(group, name, version): &(&str, &str, &str)| {
         format!(
             "<dependency><groupId>{group}</groupId><artifactId>{name}</artifactId><version>{version}</version></dependency>"
         )
     };
     let dependencies: String = artifacts.iter().map(dependency).collect();
-    fs::create_dir_all(folder)?;
     fs::write(
         folder.join("pom.xml"),
         format!(
@@ -187,13 +227,6 @@ fn jars(folder: &Path, artifacts: &[(&str, &str, &str)], excluded_groups: &str) 
              <version>1</version><dependencies>{dependencies}</dependencies></project>"
         ),
     )?;
-    let mut command = Command::new(maven);
-    command.current_dir(folder).envs(java.ancestors().nth(2).map(|home| ("JAVA_HOME", home)));
-    command.args([
-        "-B",
-        "-q",
-        "org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies",
-    ]);
     command.args([
         "-DincludeScope=runtime",
         "-DoutputDirectory=lib",

@@ -7,6 +7,7 @@ mod daemon;
 pub mod install;
 mod kafka;
 mod postgres;
+mod registry;
 
 use std::net::TcpListener;
 use std::process::{Command, Stdio};
@@ -17,6 +18,7 @@ use anyhow::{Context, Result, bail, ensure};
 pub use self::daemon::Daemon;
 pub use self::kafka::Kafka;
 pub use self::postgres::{Postgres, psql};
+pub use self::registry::Registry;
 
 /// Polls until `probe` finds something.
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Result<Option<T>>) -> Result<T> {

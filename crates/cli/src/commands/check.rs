@@ -1,11 +1,13 @@
 //! `waybill check`
 
-use waybill_core::{Problem, Stop};
+use std::sync::Arc;
+
+use waybill_core::{Problem, Stop, Table};
 use waybill_engine::OnBadRecord;
 use waybill_kafka::KafkaSink;
 
 use super::FileArguments;
-use crate::config::{Loaded, Pipeline, Purpose};
+use crate::config::{Loaded, Pipeline, Purpose, Writing};
 use crate::inspection::inspect;
 use crate::report::{self, Failure};
 use crate::terminal;
@@ -59,6 +61,7 @@ fn server_problems(pipeline: &mut Pipeline) -> Vec<Problem> {
         };
         topics.extend(writing.layout.topic.clone().filter(|_| named.is_empty()));
         topics.extend(named);
+        problems.extend(schema_problems(writing, &tables));
     }
     if pipeline.policy.on_bad_record == OnBadRecord::DeadLetter {
         topics.push(pipeline.outlets[pipeline.rejects()].writing.layout.dead_letter_topic.clone());
@@ -68,5 +71,28 @@ fn server_problems(pipeline: &mut Pipeline) -> Vec<Problem> {
     problems.extend(
         KafkaSink::new(settings).check(&topics).unwrap_or_else(|error| vec![*error.problem]),
     );
+    problems
+}
+
+fn schema_problems(
+    Writing { layout, script, takes_rows, .. }: &Writing,
+    tables: &[Arc<Table>],
+) -> Vec<Problem> {
+    let Some(registry) = layout.registration.registry.as_ref().filter(|_| *takes_rows) else {
+        return Vec::new();
+    };
+    let schemas = script
+        .as_ref()
+        .map_or_else(|| layout.schemas(tables), |(script, _)| script.schemas(&layout.registration));
+    let mut problems = Vec::<Problem>::new();
+    for error in
+        schemas.iter().filter_map(|(subject, schema)| registry.check(subject, schema).err())
+    {
+        // It is about the registry, and would be said of every subject.
+        if problems.last().is_some_and(|last| last.message == error.problem.message) {
+            break;
+        }
+        problems.push(*error.problem);
+    }
     problems
 }

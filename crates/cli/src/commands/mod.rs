@@ -75,6 +75,7 @@ impl FileArguments {
             listen: self.listen.clone(),
             secrets: self.secrets.clone(),
             purpose,
+            rehearsal: Default::default(),
         };
         let pipeline = config::load(&self.file, &overrides, &mut problems);
         report::show(&problems).ok().and(pipeline).ok_or(Failure::Mistakes)

@@ -1,9 +1,13 @@
 //! `waybill tail`
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use waybill_core::Problem;
+use waybill_format::avro::Viewer;
 use waybill_format::line::Shown;
 use waybill_kafka::{Client, Stored, Tail};
+use waybill_registry::Settings;
 
 use crate::config;
 use crate::report::{self, Failure};
@@ -22,6 +26,9 @@ pub struct Arguments {
     /// A .properties file of Kafka client settings
     #[arg(long, value_name = "FILE")]
     client: Option<PathBuf>,
+    /// Show Avro as JSON, with the schemas of this registry. Schema headers need none
+    #[arg(long, value_name = "URL")]
+    schema_registry: Option<String>,
     /// Print one JSON object a line
     #[arg(long)]
     json: bool,
@@ -34,13 +41,31 @@ pub struct Arguments {
 }
 
 pub fn tail(arguments: Arguments) -> Result<(), Failure> {
-    let Arguments { topics, brokers, client, json, from_beginning, until_caught_up } = arguments;
+    let Arguments {
+        topics,
+        brokers,
+        client,
+        schema_registry,
+        json,
+        from_beginning,
+        until_caught_up,
+    } = arguments;
     let mut problems = Vec::new();
     let mut client =
         client.map_or_else(Client::default, |path| config::load_client(&path, &mut problems));
     report::show(&problems).map_err(|_| Failure::Mistakes)?;
     client.set_brokers(&brokers);
 
+    let unusable = || {
+        report::mistake(Problem::error(
+            "--schema-registry takes a URL that starts with http:// or https://",
+        ))
+    };
+    let registry =
+        schema_registry.map(|url| Settings::new(&url).ok_or_else(unusable)).transpose()?;
+    let mut viewer = Viewer::new(
+        registry.map(|settings| Arc::new(waybill_registry::Client::new(settings)) as _),
+    );
     let mut text = Vec::new();
     let tail = Tail { client, topics, from_beginning, until_caught_up };
     let outcome = tail.run(&stop_on_signal()?, |record| {
@@ -48,6 +73,8 @@ pub fn tail(arguments: Arguments) -> Result<(), Failure> {
         if let Some(Stored { topic, partition, offset, timestamp_millis, key, value, headers }) =
             record
         {
+            let [shown_key, shown_value] = viewer.show([key, value], &headers)?;
+            let (key, value) = (shown_key.as_deref().or(key), shown_value.as_deref().or(value));
             let shown = Shown {
                 topic,
                 partition: Some(partition),

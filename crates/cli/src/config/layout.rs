@@ -10,8 +10,9 @@ use waybill_format::{
 use super::reader::{Reader, Section};
 use super::yaml::Node;
 
-pub const KEYS: [&str; 13] = [
+pub const KEYS: [&str; 14] = [
     "format",
+    "schema_registry",
     "schemas",
     "decimals",
     "topic",
@@ -25,7 +26,7 @@ pub const KEYS: [&str; 13] = [
     "truncate",
     "time_zone",
 ];
-const TABLE_KEYS: [&str; 4] = ["topic", "key", "headers", "exclude"];
+const TABLE_KEYS: [&str; 6] = ["topic", "key", "headers", "exclude", "as_string", "as_nullable"];
 const IBM_PACKAGE: &str = "com.datamirror.ts.target.publication.userexit.sample.kafka.";
 
 pub fn read(
@@ -40,7 +41,8 @@ pub fn read(
     layout.topic = topic_name(reader, section.get("topic"));
     layout.kcop = Kcop::from_properties(&reader.properties(section.get("kcop")), reader.problems);
     let tables = section.get("tables").map(|node| reader.entries(node)).unwrap_or_default();
-    layout.tables = tables.iter().filter_map(|(name, node)| table(reader, name, node)).collect();
+    layout.tables =
+        tables.iter().filter_map(|(name, node)| table(reader, name, node, layout.format)).collect();
     layout.transaction_headers = reader.boolean(section.get("transaction_headers")).unwrap_or(true);
     let on_truncate =
         [("log", OnTruncate::Log), ("halt", OnTruncate::Halt), ("record", OnTruncate::Record)];
@@ -81,6 +83,7 @@ fn leave_to_script(reader: &mut Reader<'_>, section: &Section, layout: &mut Layo
 }
 
 fn format(reader: &mut Reader<'_>, section: &Section) -> Format {
+    const DEPRECATED: &str = "KcopSingleRowAvroAuditHeadersIntegrated";
     let decimals = [
         ("precise", Decimals::Precise),
         ("string", Decimals::String),
@@ -93,14 +96,36 @@ fn format(reader: &mut Reader<'_>, section: &Section) -> Format {
     let formats = [
         ("json", Format::Json),
         ("debezium", Format::Debezium(options)),
+        ("avro", Format::Avro),
+        ("debezium-avro", Format::DebeziumAvro(DebeziumOptions { schemas: false, ..options })),
+        ("avro-audit", Format::AvroAudit),
+        ("avro-audit-rows", Format::AvroAuditRows),
+        ("json-audit", Format::JsonAudit),
         ("KcopJsonFormatIntegrated", Format::IbmJson),
+        ("KcopDefaultBehaviorIntegrated", Format::Avro),
+        ("KcopTopicMappingIntegrated", Format::Avro),
+        ("KcopMultiRowAvroLiveAuditIntegrated", Format::AvroAuditRows),
+        ("KcopSingleRowAvroAuditIntegrated", Format::AvroAudit),
+        (DEPRECATED, Format::AvroAudit),
+        ("KcopJsonSingleRowAuditFormatIntegrated", Format::JsonAudit),
     ];
     let format = section.get("format").map_or(Some(Format::Json), |node| {
         let name = reader.text(node)?;
-        reader.pick(&name.with(name.value.trim_start_matches(IBM_PACKAGE).into()), &formats)
+        let name = name.with(name.value.trim_start_matches(IBM_PACKAGE).to_owned());
+        if name.value.eq_ignore_ascii_case(DEPRECATED) {
+            reader.problems.push(
+                name.warning("IBM has deprecated this class")
+                    .fix("write avro-audit; header properties work with every format"),
+            );
+        }
+        reader.pick(&name, &formats)
     });
-    if matches!(format, Some(Format::Json | Format::IbmJson)) {
-        only_with(reader, section, &["schemas", "decimals"], "format: debezium");
+    match format {
+        Some(Format::Debezium(_)) | None => {}
+        Some(Format::DebeziumAvro(_)) => {
+            only_with(reader, section, &["schemas"], "format: debezium")
+        }
+        Some(_) => only_with(reader, section, &["schemas", "decimals"], "format: debezium"),
     }
     format.unwrap_or_default()
 }
@@ -143,7 +168,12 @@ fn topic_name(reader: &mut Reader<'_>, node: Option<&Node>) -> Option<String> {
     reader.note(check_topic_name(&name)).map(|()| name.value)
 }
 
-fn table(reader: &mut Reader<'_>, name: &Located<String>, node: &Node) -> Option<TableSettings> {
+fn table(
+    reader: &mut Reader<'_>,
+    name: &Located<String>,
+    node: &Node,
+    format: Format,
+) -> Option<TableSettings> {
     let section = reader.section(&name.place, node, &TABLE_KEYS);
     let mut columns = |key| {
         let names = reader.texts(section.get(key)?);
@@ -164,6 +194,19 @@ fn table(reader: &mut Reader<'_>, name: &Located<String>, node: &Node) -> Option
         columns("headers").unwrap_or_default(),
         columns("exclude").unwrap_or_default(),
     );
+    let [as_string, as_nullable] =
+        ["as_string", "as_nullable"].map(|key| columns(key).unwrap_or_default());
+    if !format.is_avro() {
+        only_with(reader, &section, &["as_string", "as_nullable"], "format: avro");
+    }
     let topic = topic_name(reader, section.get("topic"));
-    Some(TableSettings { table: reader.table(name)?, topic, key, headers, exclude })
+    Some(TableSettings {
+        table: reader.table(name)?,
+        topic,
+        key,
+        headers,
+        exclude,
+        as_string,
+        as_nullable,
+    })
 }

@@ -16,6 +16,7 @@ mod outline;
 mod parts;
 mod pipeline;
 mod reader;
+mod registry;
 mod script;
 mod secrets;
 mod short_form;
@@ -59,6 +60,8 @@ pub struct Overrides {
     pub listen: Option<Address>,
     pub secrets: Option<PathBuf>,
     pub purpose: Purpose,
+    /// The registry of sinks that print.
+    pub rehearsal: Arc<waybill_registry::Rehearsal>,
 }
 
 #[derive(Default, Clone, Copy)]

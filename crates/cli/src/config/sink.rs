@@ -9,7 +9,7 @@ use waybill_script::Script;
 
 use super::outline::{Part, Role};
 use super::reader::{Reader, Section};
-use super::{Context, Destination, Form, client, layout};
+use super::{Context, Destination, Form, client, layout, registry};
 
 pub const KINDS: [&str; 4] = ["kafka", "log", "blackhole", "udsink"];
 const KAFKA_KEYS: [&str; 4] = ["partitions", "max_transaction_timeout_ms", "setKey", "key_headers"];
@@ -24,11 +24,12 @@ pub struct Sink {
     pub kafka: Option<SinkSettings>,
 }
 
+/// `scripts` are those that write its messages, unless it writes them itself.
 pub fn read(
     reader: &mut Reader<'_>,
     context: &Context<'_>,
     part: &Part,
-    is_scripted: bool,
+    scripts: Option<&[&Script]>,
 ) -> Sink {
     let Part { kind, node, .. } = part;
     let (destination, section) = match kind.value {
@@ -47,7 +48,7 @@ pub fn read(
             reader.section(&kind.place, node, &[&layout::KEYS[..], &["keep"]].concat()),
         ),
     };
-    let mut layout = layout::read(reader, &section, &context.name, is_scripted);
+    let mut layout = layout::read(reader, &section, &context.name, scripts.is_some());
     layout.passing.keep = keep(reader, &section);
     if part.role == Role::Fallback {
         layout.passing.topic_rank = TopicRank::Highest;
@@ -66,6 +67,16 @@ pub fn read(
     } else {
         destination
     };
+    let is_printed = !matches!(destination, None | Some(Destination::Kafka));
+    registry::settle(
+        reader,
+        &mut layout,
+        section.get("schema_registry"),
+        scripts.unwrap_or_default(),
+        context.overrides,
+        is_printed,
+    );
+    registry::require_for_avro(reader, &section, &layout);
     Sink { destination, section, layout, kafka }
 }
 

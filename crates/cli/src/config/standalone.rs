@@ -13,7 +13,7 @@ use super::script::{self, Fed};
 use super::yaml::{Node, Yaml};
 use super::{
     Destination, Loaded, Outlet, Overrides, Pipeline, Source, Vertex, Work, Writing, checked_name,
-    client, sink, source,
+    client, registry, sink, source,
 };
 
 /// Where the vendor's engine takes its librdkafka settings from.
@@ -64,7 +64,8 @@ pub fn load(reader: &mut Reader<'_>, path: &Path, overrides: &Overrides) -> Opti
         edges,
         unreadable: None,
     };
-    let layout = Layout { is_scripted: true, ..Layout::new(&name) };
+    let mut layout = Layout { is_scripted: true, ..Layout::new(&name) };
+    registry::settle(reader, &mut layout, None, &[&script], overrides, overrides.purpose.dry_run);
     let writing =
         Writing { layout, script: Some((script, 0)), takes_rows: true, is_for_kafka: true };
     let (destination, kafka) = if overrides.purpose.dry_run {

@@ -1,6 +1,7 @@
 //! The binary against real servers. One test program, so that there is one link step and the
 //! servers are shared.
 
+mod avro;
 mod commands;
 mod control;
 mod crash;
@@ -17,6 +18,7 @@ mod http;
 mod kafka_source;
 mod limits;
 mod recovery;
+mod registry;
 mod scripts;
 mod security;
 mod snapshot;

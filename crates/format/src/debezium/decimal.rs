@@ -8,9 +8,12 @@ pub fn scale_of(decimal: &str) -> i32 {
     decimal.split_once('.').map_or(0, |(_, fraction)| fraction.len() as i32)
 }
 
-/// Writes `decimal` × 10^`scale` in Base64. Returns false, having written nothing, if that is
-/// not a whole number.
 pub fn write_unscaled(out: &mut Vec<u8>, decimal: &str, scale: i32) -> bool {
+    with_unscaled(decimal, scale, |bytes| out.base64(bytes))
+}
+
+/// Gives `write` the bytes of `decimal` × 10^`scale`, unless that is not a whole number.
+pub fn with_unscaled(decimal: &str, scale: i32, write: impl FnOnce(&[u8])) -> bool {
     const MOST_DIGITS_IN_I128: usize = 38;
     let magnitude = decimal.strip_prefix('-').unwrap_or(decimal);
     let negative = magnitude.len() < decimal.len();
@@ -18,7 +21,10 @@ pub fn write_unscaled(out: &mut Vec<u8>, decimal: &str, scale: i32) -> bool {
     let Some(count) =
         digits.clone().count().checked_add_signed((scale - scale_of(decimal)) as isize)
     else {
-        return digits.clone().all(|digit| digit == 0) && write_unscaled(out, "0", 0);
+        return digits.clone().all(|digit| digit == 0) && {
+            write(&[0]);
+            true
+        };
     };
     if digits.clone().any(|digit| digit > 9) || digits.clone().skip(count).any(|digit| digit != 0) {
         return false;
@@ -28,11 +34,11 @@ pub fn write_unscaled(out: &mut Vec<u8>, decimal: &str, scale: i32) -> bool {
         let number = digits.fold(0, |number, digit| number * 10 + i128::from(digit));
         let number = if negative { -number } else { number };
         let sign_bits = if number < 0 { number.leading_ones() } else { number.leading_zeros() };
-        out.base64(&number.to_be_bytes()[(sign_bits as usize - 1) / 8..]);
+        write(&number.to_be_bytes()[(sign_bits as usize - 1) / 8..]);
     } else {
         let number = BigUint::from_radix_be(&digits.collect::<Vec<_>>(), 10).unwrap_or_default();
         let sign = if negative { Sign::Minus } else { Sign::Plus };
-        out.base64(&BigInt::from_biguint(sign, number).to_signed_bytes_be());
+        write(&BigInt::from_biguint(sign, number).to_signed_bytes_be());
     }
     true
 }

@@ -5,10 +5,12 @@ pub(crate) mod decimal;
 mod schema;
 mod value;
 
-use waybill_core::{Change, Draft, Op, Row, SnapshotMark, Table, Value};
+use waybill_core::{Change, Draft, OldRow, Op, Row, SnapshotMark, Table, Value};
 
 use self::schema::{Declared, Schema};
-use crate::json::{JsonBuffer, render};
+pub use self::value::{UNAVAILABLE, is_dimension};
+use crate::avro::{self, IS_OTHER, IS_UNCHANGED, Unfit};
+use crate::json::{JsonBuffer, quote};
 use crate::plain;
 use crate::plan::Field;
 
@@ -63,7 +65,6 @@ impl Envelope {
         key: &[Field],
         value: &[Field],
     ) -> Self {
-        let quote = |text: &str| render(|out| out.string(text));
         let mut envelope = Self {
             decimals: options.decimals,
             key: key.to_vec(),
@@ -92,7 +93,8 @@ impl Envelope {
 
     pub fn write_key(&self, out: &mut Vec<u8>, row: Row<'_>) {
         let Some(schemas) = &self.schemas else {
-            return self.write_row(out, &self.key, &[], Some(row));
+            self.write_row(out, &self.key, &[], Some(row));
+            return;
         };
         let declared = self.declare(&self.key, [Some(row), None]);
         if declared.iter().all(|&declared| declared == Declared::AsUsual) {
@@ -119,10 +121,57 @@ impl Envelope {
 
     pub fn write_value(&mut self, out: &mut Vec<u8>, event: Event<'_>, now_micros: i64) {
         let declared = self.write_envelope_schema(out, event);
+        self.write_payload(out, event, &declared, now_micros);
+        out.raw(if self.schemas.is_some() { "}" } else { "" });
+    }
+
+    /// For Avro, whose schema cannot change from one record to the next.
+    pub fn write_fixed_value(
+        &self,
+        out: &mut Vec<u8>,
+        event: Event<'_>,
+        now_micros: i64,
+    ) -> Result<(), Unfit> {
+        self.write_payload(out, event, &[], now_micros).map_or(Ok(()), Err)
+    }
+
+    pub fn write_fixed_key(&self, out: &mut Vec<u8>, row: Row<'_>) -> Result<(), Unfit> {
+        self.write_row(out, &self.key, &[], Some(row)).map_or(Ok(()), Err)
+    }
+
+    /// Those of the key and of the envelope, as Confluent's converter would make them.
+    pub fn avro_schemas(&self, name: &str, table: &Table) -> (avro::Schema, avro::Schema) {
+        let columns = |fields: &[Field], may_lack: bool| {
+            let column = |field: &Field| {
+                let mut column = field.column.clone();
+                column.nullable |= may_lack && !table.key.contains(&field.index);
+                if field.as_string {
+                    column.ty = waybill_core::Type::Text;
+                }
+                Schema::column(&column, Declared::AsUsual, false, self.decimals)
+            };
+            fields.iter().map(column).collect()
+        };
+        let envelope =
+            Schema::envelope(name, || columns(&self.value, table.old_row == OldRow::Key));
+        (
+            Schema::record(format!("{name}.Key"), columns(&self.key, false)).to_avro(),
+            envelope.to_avro(),
+        )
+    }
+
+    /// Returns a misfit, if it wrote any.
+    fn write_payload(
+        &self,
+        out: &mut Vec<u8>,
+        event: Event<'_>,
+        declared: &[Declared],
+        now_micros: i64,
+    ) -> Option<Unfit> {
         out.raw(r#"{"before":"#);
-        self.write_row(out, &self.value, &declared, event.before);
+        let old_misfit = self.write_row(out, &self.value, declared, event.before);
         out.raw(r#","after":"#);
-        self.write_row(out, &self.value, &declared, event.after);
+        let misfit = self.write_row(out, &self.value, declared, event.after);
         self.write_source(out, event.change);
         out.raw(match event.op {
             Op::Insert => r#","transaction":null,"op":"c","ts_ms":"#,
@@ -133,7 +182,8 @@ impl Envelope {
         });
         out.int(now_micros / 1000);
         write_finer_times(out, now_micros);
-        out.raw(if self.schemas.is_some() { "}}" } else { "}" });
+        out.push(b'}');
+        misfit.or(old_misfit)
     }
 
     /// Adds the exact form of the values that Debezium's form blurs.
@@ -151,17 +201,23 @@ impl Envelope {
         fields: &[Field],
         declared: &[Declared],
         row: Option<Row<'_>>,
-    ) {
-        let Some(row) = row else { return out.raw("null") };
+    ) -> Option<Unfit> {
+        let Some(row) = row else {
+            out.raw("null");
+            return None;
+        };
+        let mut misfit = None;
         out.separated(*b"{}", fields.iter().enumerate(), |out, (position, field)| {
             out.raw(&field.label);
             let (ty, value) = (&field.column.ty, row.get(field.index));
-            if declared.get(position) == Some(&Declared::String) {
+            if field.as_string || declared.get(position) == Some(&Declared::String) {
                 value::write_as_string(out, ty, value);
-            } else {
-                value::write(out, ty, value, self.decimals);
+            } else if !value::write(out, ty, value, self.decimals) {
+                let reason = if value.is_known() { IS_OTHER } else { IS_UNCHANGED };
+                misfit = Some(Unfit { path: vec![field.column.name.clone()], reason });
             }
         });
+        misfit
     }
 
     fn write_source(&self, out: &mut Vec<u8>, change: &Change) {

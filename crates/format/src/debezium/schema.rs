@@ -4,7 +4,8 @@
 use waybill_core::{Column, Type};
 
 use super::Decimals;
-use crate::json::{JsonBuffer, render};
+use crate::avro;
+use crate::json::{JsonBuffer, quote, render};
 
 /// How a column is declared in one record. A record never contradicts its own schema, because
 /// Connect's converter would refuse it.
@@ -193,6 +194,58 @@ impl Schema {
         Self { version: Some(2), ..Self::record(format!("{name}.Envelope"), fields) }
     }
 
+    pub fn to_avro(&self) -> avro::Schema {
+        let plain = match (self.ty, &self.items) {
+            (_, Some(items)) => avro::Schema::Array(items.to_avro().into()),
+            ("boolean", _) => avro::Schema::Boolean,
+            ("int16" | "int32", _) => avro::Schema::Int,
+            ("int64", _) => avro::Schema::Long,
+            ("float", _) => avro::Schema::Float,
+            ("double", _) => avro::Schema::Double,
+            ("bytes", _) => avro::Schema::Bytes,
+            ("struct", _) => {
+                let fields = self.fields.iter().map(|it| {
+                    avro::Field::new(it.field.as_deref().unwrap_or_default(), it.to_avro())
+                });
+                avro::Schema::record(self.name.as_deref().unwrap_or_default(), fields.collect())
+            }
+            _ => avro::Schema::String,
+        };
+        let marks = self.avro_marks(
+            Some(plain.name()).filter(|name| !name.is_empty()).or(self.name.as_deref()),
+        );
+        let marked = avro::Schema::Marked(plain.into(), marks);
+        if self.optional { marked.optional() } else { marked }
+    }
+
+    /// What lets Connect's Avro converter make this schema again.
+    fn avro_marks(&self, name: Option<&str>) -> String {
+        let number =
+            |name| self.parameters.iter().find(|(known, _)| *known == name)?.1.parse::<u32>().ok();
+        let mut marks = String::new();
+        if let Some(scale) = number("scale") {
+            let precision = number("connect.decimal.precision").unwrap_or(64).max(scale);
+            marks +=
+                &format!(r#","logicalType":"decimal","precision":{precision},"scale":{scale}"#);
+        }
+        for (property, json) in [
+            ("type", (self.ty == "int16").then(|| quote(self.ty))),
+            ("version", self.version.map(|version| version.to_string())),
+            ("parameters", self.parameters_json()),
+            ("name", name.map(quote)),
+        ] {
+            marks.extend(json.map(|json| format!(r#","connect.{property}":{json}"#)));
+        }
+        marks
+    }
+
+    fn parameters_json(&self) -> Option<String> {
+        let pairs = Vec::from_iter(
+            self.parameters.iter().map(|(name, value)| format!("{}:{}", quote(name), quote(value))),
+        );
+        (!pairs.is_empty()).then(|| format!("{{{}}}", pairs.join(",")))
+    }
+
     /// What goes ahead of the payload.
     pub fn preamble(&self) -> String {
         render(|out| {
@@ -213,18 +266,12 @@ impl Schema {
             out.raw(r#","items":"#);
             items.write(out);
         }
-        let quote = |text: &str| render(|out| out.string(text));
-        let parameters = render(|out| {
-            out.separated(*b"{}", &self.parameters, |out, (name, value)| {
-                out.raw(&format!("{}:{}", quote(name), quote(value)));
-            });
-        });
         for (property, json) in [
             ("optional", Some(self.optional.to_string())),
             ("name", self.name.as_deref().map(quote)),
             ("version", self.version.map(|version| version.to_string())),
             ("doc", self.doc.map(quote)),
-            ("parameters", (!self.parameters.is_empty()).then_some(parameters)),
+            ("parameters", self.parameters_json()),
             ("default", self.default.map(String::from)),
             ("field", self.field.as_deref().map(quote)),
         ] {

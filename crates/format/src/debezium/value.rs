@@ -11,7 +11,8 @@ use crate::json::{JsonBuffer, render};
 use crate::plain::{self, element_of};
 use crate::text::{self, Fraction};
 
-const UNAVAILABLE: &str = "__debezium_unavailable_value";
+/// Stands for a large value that an update left alone.
+pub const UNAVAILABLE: &str = "__debezium_unavailable_value";
 /// Debezium's average month: 30.4375 days.
 const MICROS_PER_MONTH: i128 = 2_629_800_000_000;
 
@@ -70,8 +71,7 @@ pub fn write(out: &mut Vec<u8>, ty: &Type, value: Value<'_>, decimals: Decimals)
         (_, Value::List(list)) => {
             let mut fits = true;
             out.separated(*b"[]", list, |out, element| {
-                // A further dimension is a list where the type has an element.
-                let is_dimension = matches!(element, Value::List(_)) && !is_list(element_of(ty));
+                let is_dimension = is_dimension(ty, element);
                 let ty = if is_dimension { ty } else { element_of(ty) };
                 fits &= write(out, ty, element, decimals) && !is_dimension;
             });
@@ -82,8 +82,10 @@ pub fn write(out: &mut Vec<u8>, ty: &Type, value: Value<'_>, decimals: Decimals)
     true
 }
 
-fn is_list(ty: &Type) -> bool {
-    matches!(ty, Type::Array(_) | Type::Map | Type::Composite(_))
+/// A further dimension is a list where the array's type has an element.
+pub fn is_dimension(array: &Type, element: Value<'_>) -> bool {
+    matches!(element, Value::List(_))
+        && !matches!(element_of(array), Type::Array(_) | Type::Map | Type::Composite(_))
 }
 
 /// Whether Debezium's form blurs the value: it has no calendar months, and no leading zero bits.
@@ -110,6 +112,7 @@ pub fn write_as_string(out: &mut Vec<u8>, ty: &Type, value: Value<'_>) {
     match value {
         Value::Null | Value::Absent => out.raw("null"),
         Value::Unchanged => out.string(UNAVAILABLE),
+        Value::Bytes(bytes) => out.base64(bytes),
         _ => out.string(&render(|out| text::write(out, ty, value))),
     }
 }

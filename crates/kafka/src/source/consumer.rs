@@ -75,7 +75,8 @@ pub struct Consumer {
 impl Consumer {
     pub fn new(settings: &Settings, joins: bool, stop: &Stop) -> Result<Self> {
         let mut config = settings.client.config(&[
-            ("queued.max.messages.kbytes", "4096"),
+            ("queued.max.messages.kbytes", "1024"),
+            ("max.partition.fetch.bytes", "262144"),
             ("fetch.queue.backoff.ms", "1"),
             ("fetch.wait.max.ms", "100"),
             ("session.timeout.ms", "10000"),

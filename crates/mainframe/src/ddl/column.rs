@@ -15,8 +15,10 @@ pub struct SqlColumn {
 pub enum SqlType {
     Text,
     Bytes,
+    Integer,
     /// With no scale, each value has its own.
     Decimal {
+        digits: Option<u8>,
         scale: Option<u8>,
     },
     Float,
@@ -60,14 +62,15 @@ pub fn parse(mut tokens: Tokens<'_>, problems: &mut Vec<Problem>) -> Option<(Sql
         | "DBCLOB" | "XML" | "NATIONAL" | "NCHAR" | "NVARCHAR" | "NCLOB" | "VARCHAR2"
         | "NVARCHAR2" | "TEXT" | "NTEXT" => SqlType::Text,
         "BINARY" | "VARBINARY" | "BLOB" | "ROWID" | "RAW" | "BYTEA" | "IMAGE" => SqlType::Bytes,
-        "SMALLINT" | "INT" | "INTEGER" | "BIGINT" | "TINYINT" => {
-            SqlType::Decimal { scale: Some(0) }
-        }
-        "NUMBER" if arguments.is_empty() => SqlType::Decimal { scale: None },
+        "SMALLINT" | "INT" | "INTEGER" | "BIGINT" | "TINYINT" => SqlType::Integer,
+        "NUMBER" if arguments.is_empty() => SqlType::Decimal { digits: None, scale: None },
         "DEC" | "DECIMAL" | "NUM" | "NUMERIC" | "NUMBER" => {
-            SqlType::Decimal { scale: declared_scale }
+            // Db2's default.
+            let digits =
+                arguments.first().map_or(Some(5), |argument| argument.0.first()?.text.parse().ok());
+            SqlType::Decimal { digits, scale: declared_scale }
         }
-        "DECFLOAT" | "MONEY" | "SMALLMONEY" => SqlType::Decimal { scale: None },
+        "DECFLOAT" | "MONEY" | "SMALLMONEY" => SqlType::Decimal { digits: None, scale: None },
         "REAL" | "FLOAT" | "DOUBLE" | "BINARY_FLOAT" | "BINARY_DOUBLE" => SqlType::Float,
         "DATE" => SqlType::Date,
         "TIME" => SqlType::Time,

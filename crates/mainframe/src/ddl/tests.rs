@@ -9,7 +9,8 @@ use crate::testing::{file, seeded};
 fn read(text: &str) -> String {
     let column = |column: &SqlColumn| {
         let ty = match column.ty {
-            SqlType::Decimal { scale } => format!("{scale:?}"),
+            SqlType::Integer => "Some(0)".into(),
+            SqlType::Decimal { scale, .. } => format!("{scale:?}"),
             other => format!("{other:?}"),
         };
         format!("{} {ty}{}", column.name, if column.nullable { "" } else { "!" })

@@ -6,7 +6,7 @@ use waybill_format::check_topic_name;
 use super::Checker;
 use super::names::is_named;
 use crate::description::Shape;
-use crate::program::Target;
+use crate::program::{Notation, Target};
 use crate::syntax::{DatastoreCommand, DescribedBy, Name};
 use crate::url::{FORM, KafkaUrl, Suffix};
 
@@ -211,6 +211,38 @@ impl<'a> Checker<'a> {
         found
     }
 
+    fn notation(&mut self, command: &DatastoreCommand, is_exception: bool) -> Notation {
+        let mut notation = Notation::Json;
+        match command.kind.as_ref().map(|kind| (kind, kind.value.to_ascii_uppercase())) {
+            Some((_, name)) if name == "AVRO" && !is_exception => notation = Notation::Avro,
+            Some((kind, name)) if name != "JSON" && !(name == "BINARY" && is_exception) => {
+                let (what, fix) = if is_exception {
+                    ("exceptions", "write JSON or BINARY")
+                } else {
+                    ("targets", "write JSON or AVRO")
+                };
+                self.problems
+                    .push(kind.error(format!("waybill writes no {what} `OF {name}`")).fix(fix));
+            }
+            _ => {}
+        }
+        for word in &command.format {
+            match word.value.to_ascii_uppercase().as_str() {
+                "TOMBSTONE" => {}
+                "CONFLUENT" | "PLAIN" if notation == Notation::Json => self
+                    .problems
+                    .push(word.error("this format is Avro's").fix("remove it, or write `OF AVRO`")),
+                "CONFLUENT" => notation = Notation::ConfluentAvro,
+                "PLAIN" => notation = Notation::PlainAvro,
+                other => self.problems.push(
+                    word.error(format!("unknown format `{}`", word.value))
+                        .suggest(other, ["CONFLUENT", "PLAIN", "TOMBSTONE"]),
+                ),
+            }
+        }
+        notation
+    }
+
     fn add_target(&mut self, command: &DatastoreCommand, exception: Option<&Name>) {
         let Some(alias) = &command.alias else { return };
         let is_exception = exception.is_some_and(|name| is_named(name, alias));
@@ -219,27 +251,7 @@ impl<'a> Checker<'a> {
         let url = self.note(url).map(|url| command.url.with(url));
         let is_binary = is_exception
             && command.kind.as_ref().is_some_and(|kind| kind.value.eq_ignore_ascii_case("BINARY"));
-        if let Some(kind) = command
-            .kind
-            .as_ref()
-            .filter(|kind| !is_binary && !kind.value.eq_ignore_ascii_case("JSON"))
-        {
-            let message =
-                format!("this release writes no targets `OF {}`", kind.value.to_ascii_uppercase());
-            self.problems.push(kind.error(message).fix("write JSON"));
-        }
-        for word in
-            command.format.iter().filter(|word| !word.value.eq_ignore_ascii_case("TOMBSTONE"))
-        {
-            self.problems.push(match word.value.to_ascii_uppercase().as_str() {
-                "CONFLUENT" | "PLAIN" => word
-                    .error("this format is Avro's, which this release does not write")
-                    .fix("remove it"),
-                other => word
-                    .error(format!("unknown format `{}`", word.value))
-                    .suggest(other, ["TOMBSTONE"]),
-            });
-        }
+        let notation = self.notation(command, is_exception);
         if let Some(name) = &command.exception {
             self.problems.push(
                 name.error("only the source has an exception datastore")
@@ -257,7 +269,8 @@ impl<'a> Checker<'a> {
         let url = url.unwrap_or_else(|| {
             command.url.with(KafkaUrl { suffix: Suffix::SetKey, ..KafkaUrl::default() })
         });
-        let has_tombstones = !command.format.is_empty();
+        let has_tombstones =
+            command.format.iter().any(|word| word.value.eq_ignore_ascii_case("TOMBSTONE"));
         if url.value.topic.is_empty() {
             self.keyed.insert(self.targets.len());
         } else if has_tombstones && matches!(url.value.suffix, Suffix::None | Suffix::Partition(_))
@@ -291,6 +304,7 @@ impl<'a> Checker<'a> {
             alias: alias.value.clone(),
             url,
             is_binary,
+            notation,
             has_tombstones,
             layouts,
         });

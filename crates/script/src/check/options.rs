@@ -6,7 +6,8 @@ use waybill_core::Problem;
 use waybill_format::json::label;
 
 use super::Checker;
-use crate::program::{Metadata, Options};
+use crate::avro::compatible;
+use crate::program::{Metadata, Notation, Options};
 use crate::syntax::{Name, Setting};
 
 const METADATA: [(&str, Metadata); 8] = [
@@ -22,16 +23,7 @@ const METADATA: [(&str, Metadata); 8] = [
 
 impl Options {
     pub fn json_name(&self, name: &str) -> String {
-        if !self.has_compatible_names {
-            return name.into();
-        }
-        let lead = if name.starts_with(|c: char| c.is_ascii_digit()) { "_" } else { "" };
-        lead.chars()
-            .chain(
-                name.chars()
-                    .map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '_' }),
-            )
-            .collect()
+        if self.has_compatible_names { compatible(name) } else { name.into() }
     }
 }
 
@@ -43,12 +35,18 @@ impl Checker<'_> {
             strips_spaces: false,
             precision: 6,
             ignores_unmapped: false,
-            metadata: METADATA.map(|(name, member)| (member, label(name))).into(),
+            has_logical_decimals: false,
+            namespace: None,
+            registry: None,
+            metadata: METADATA.map(|(name, member)| (member, name.into(), label(name))).into(),
         };
         for setting in &self.syntax.options {
             match &setting.value {
                 Setting::Letters(letters) => options.letters.clone_from(letters),
                 Setting::CompatibleNames => options.has_compatible_names = true,
+                Setting::LogicalDecimals => options.has_logical_decimals = true,
+                Setting::Namespace(name) => options.namespace = Some(name.clone()),
+                Setting::Registry(url) => options.registry = Some(url.clone()),
                 Setting::StripSpaces => options.strips_spaces = true,
                 Setting::Precision(digits) => options.precision = *digits,
                 Setting::IgnoreUnmapped => options.ignores_unmapped = true,
@@ -68,6 +66,12 @@ impl Checker<'_> {
 
     pub(super) fn labels(&mut self, options: &Options) -> Vec<Vec<String>> {
         let mut labels = vec![Vec::new(); self.descriptions.len()];
+        let avro = self
+            .targets
+            .iter()
+            .filter(|target| target.notation != Notation::Json)
+            .flat_map(|target| &target.layouts);
+        let in_avro = Vec::from_iter(avro.map(|layout| layout.description));
         for index in
             self.targets.iter().flat_map(|target| &target.layouts).map(|layout| layout.description)
         {
@@ -87,15 +91,17 @@ impl Checker<'_> {
                 for member in &group.members {
                     let name = options.json_name(&member.name);
                     labels[index][member.item] = label(&name);
+                    let name = if in_avro.contains(&index) { compatible(&name) } else { name };
                     if let Some(other) = taken.insert(name.clone(), &member.name) {
                         let message =
                             format!("`{other}` and `{}` would both be named `{name}`", member.name);
-                        self.problems.push(
-                            description
-                                .alias
-                                .error(message)
-                                .fix("rename one, or remove AVRO COMPATIBLE NAMES"),
-                        );
+                        self.problems.push(description.alias.error(message).fix(
+                            if in_avro.contains(&index) {
+                                "rename one"
+                            } else {
+                                "rename one, or remove AVRO COMPATIBLE NAMES"
+                            },
+                        ));
                     }
                 }
             }
@@ -104,11 +110,12 @@ impl Checker<'_> {
     }
 }
 
-fn member((name, renamed): &(Name, Option<Name>)) -> Result<(Metadata, String), Problem> {
+fn member((name, renamed): &(Name, Option<Name>)) -> Result<(Metadata, String, String), Problem> {
     let found = METADATA.iter().find(|(known, _)| known.eq_ignore_ascii_case(&name.value));
     let &(known, member) = found.ok_or_else(|| {
         name.error(format!("messages have no member `{}`", name.value))
             .suggest(&name.value, METADATA.map(|(known, _)| known))
     })?;
-    Ok((member, label(renamed.as_ref().map_or(known, |renamed| &renamed.value))))
+    let name = renamed.as_ref().map_or(known, |renamed| &renamed.value);
+    Ok((member, name.into(), label(name)))
 }

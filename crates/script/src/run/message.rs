@@ -3,8 +3,8 @@
 use waybill_core::calendar::{MICROS_PER_DAY, MICROS_PER_SECOND};
 use waybill_core::{Error, Op, Type, Value};
 use waybill_format::json::JsonBuffer;
-use waybill_format::plain;
 use waybill_format::text::{self, Fraction};
+use waybill_format::{UNAVAILABLE, plain};
 
 use super::evaluate::Route;
 use super::image::Subscripts;
@@ -24,6 +24,8 @@ pub struct Writer<'r, 'a> {
     pub options: &'a Options,
     pub labels: &'a [String],
     pub current: Mapped<'r, 'a>,
+    /// It cannot leave a member out, and null would be untrue.
+    pub is_for_avro: bool,
 }
 
 impl<'r, 'a> Writer<'r, 'a> {
@@ -90,19 +92,14 @@ impl<'r, 'a> Writer<'r, 'a> {
             .members
             .iter()
             .filter(|_| self.run.change.op == Op::Update);
-        let unchanged = members.filter(|member| {
-            self.current
-                .supplier(member.item, &FIRST)
-                .and_then(|(source, field)| source.image.cell(field))
-                .is_some_and(|(_, value)| matches!(value, Value::Unchanged))
-        });
+        let unchanged = members.filter(|member| is_unchanged(&self.current, member.item, &FIRST));
         let names: Vec<_> = unchanged.map(|member| self.options.json_name(&member.name)).collect();
         (!names.is_empty()).then(|| names.join(","))
     }
 
     pub fn message(&self, out: &mut Vec<u8>, before: Option<Mapped<'r, 'a>>) -> Outcome<()> {
         out.push(b'{');
-        for (member, label) in &self.options.metadata {
+        for (member, _, label) in &self.options.metadata {
             member_if_any(out, label, |out| self.metadata(out, *member))?;
         }
         let label = if self.run.change.op == Op::Delete {
@@ -185,6 +182,20 @@ impl<'r, 'a> Writer<'r, 'a> {
         if field.kind == Kind::Group || depth < field.dimensions.len() {
             return self.compound(out, image, index, depth, *at);
         }
+        if self.is_for_avro && is_unchanged(image, index, at) {
+            let is_bytes = field.kind == Kind::Bytes
+                || image.description.column_type(index) == Some(&Type::Bytes);
+            self.value(
+                out,
+                Kind::AsSent,
+                &if is_bytes {
+                    Val::Bytes(UNAVAILABLE.as_bytes().into())
+                } else {
+                    Val::Text(UNAVAILABLE.into())
+                },
+            );
+            return Ok(());
+        }
         if field.kind == Kind::AsSent
             && let Some((source, other)) = image.supplier(index, at)
             && matches!(source.image.description.fields[other].kind, Kind::AsSent | Kind::Bool)
@@ -251,6 +262,11 @@ impl<'r, 'a> Writer<'r, 'a> {
     fn text(&self, out: &mut Vec<u8>, text: &str) {
         out.string(if self.options.strips_spaces { text.trim_end_matches(' ') } else { text });
     }
+}
+
+fn is_unchanged(image: &Mapped<'_, '_>, field: usize, at: &Subscripts) -> bool {
+    let cell = image.supplier(field, at).and_then(|(source, field)| source.image.cell(field));
+    matches!(cell, Some((_, Value::Unchanged)))
 }
 
 /// Appends a member to the open object, unless `write` has nothing for it.

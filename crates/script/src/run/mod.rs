@@ -18,6 +18,7 @@ use std::sync::Arc;
 
 use waybill_core::{Change, Encoder, Error, Op, Outbox, Record, Result, Table, Values};
 use waybill_format::RecordEncoder;
+use waybill_format::avro::Published;
 use waybill_mainframe::Encoding;
 
 use self::binding::Binding;
@@ -59,12 +60,16 @@ pub struct ScriptEncoder {
     state: State,
 }
 
+/// A target, its description and the source's; and a topic.
+type SchemaUse = ([usize; 3], String);
+
 /// What lasts from one record to the next.
 pub struct State {
     pub input: Input,
     variables: Vec<Val<'static>>,
     /// By source and target description, and whether position may decide.
     pairings: HashMap<(usize, usize, bool), Arc<Pairing>>,
+    schemas: RefCell<HashMap<SchemaUse, Arc<Published>>>,
     /// Reused for each message's value.
     buffer: RefCell<Vec<u8>>,
     /// Adds the sink's headers, and writes dead letters.
@@ -82,6 +87,7 @@ impl ScriptEncoder {
             input,
             variables: Vec::new(),
             pairings: HashMap::new(),
+            schemas: RefCell::default(),
             buffer: RefCell::default(),
             sink,
         };
@@ -96,6 +102,7 @@ impl ScriptEncoder {
         if self.script.meet(table)? {
             self.bindings.clear();
             self.state.pairings.clear();
+            self.state.schemas.take();
             let mut kept: HashMap<_, _> =
                 names.into_iter().zip(self.state.variables.drain(..)).collect();
             let variables = self.script.program.variables.iter();

@@ -1,13 +1,17 @@
 //! Sending one message to a target: its description, topic and headers.
 
+use std::sync::Arc;
+
 use waybill_core::{Error, Op};
+use waybill_format::Particulars;
+use waybill_format::avro::{BytesAs, Published, Unfit, transcode};
 
 use super::evaluate::Route;
 use super::mapping::{Mapped, Paired};
 use super::message::{FIRST, Writer};
 use super::{Outcome, Run};
 use crate::description::are_alike;
-use crate::program::Layout;
+use crate::program::{Layout, Notation};
 use crate::value::Val;
 
 impl<'a> Run<'a> {
@@ -62,6 +66,7 @@ impl<'a> Run<'a> {
             options: &script.program.options,
             labels: &script.program.labels[index],
             current: mapped(current),
+            is_for_avro: declared.notation != Notation::Json,
         };
 
         let url = route.url.as_ref().unwrap_or(&declared.url.value);
@@ -83,13 +88,23 @@ impl<'a> Run<'a> {
             route.url.as_ref().map(|url| url.topic_for(&script.descriptions[index].topic));
         own_topic.iter().try_for_each(|topic| crate::functions::check_topic(topic))?;
         let topic = own_topic.as_ref().unwrap_or(&layout.topic);
+        let published = self.published(target, layout, topic);
+        if let Some(published) =
+            published.as_ref().filter(|_| !is_tombstone && declared.notation != Notation::Json)
+        {
+            value = self.in_avro(&value, published, declared.notation)?;
+        }
         let mut draft = self
             .outbox
             .begin(topic, change.transaction.time.div_euclid(1000))
             .in_partition(url.partition());
         draft.field(key.as_deref());
         draft.field((!is_tombstone).then_some(&value[..]));
-        self.state.sink.write_headers(&mut draft, change, self.values, &described)?;
+        let particulars = Particulars {
+            described: &described,
+            schemas: [None, published.as_ref().map(|it| &*it.json)],
+        };
+        self.state.sink.write_headers(&mut draft, change, self.values, &particulars)?;
         for (name, value) in &route.headers {
             match value {
                 Val::Unknown(_) => {}
@@ -105,6 +120,41 @@ impl<'a> Run<'a> {
         drop(draft);
         self.state.buffer.replace(value);
         self.spend(self.outbox.mark().offset() - start.offset())
+    }
+
+    /// The message's schema, if its value or its headers need one.
+    fn published(&self, target: usize, layout: &Layout, topic: &str) -> Option<Arc<Published>> {
+        const MOST_KEPT: usize = 10_000;
+        let (declared, sink) = (&self.script.program.targets[target], self.state.sink.layout());
+        if declared.notation == Notation::Json && !sink.kcop.schema_headers {
+            return None;
+        }
+        let mut schemas = self.state.schemas.borrow_mut();
+        if schemas.len() > MOST_KEPT {
+            schemas.clear();
+        }
+        let source = self.current.index;
+        let make =
+            || self.script.publish(declared, layout, source, topic, &sink.registration).into();
+        Some(
+            schemas
+                .entry(([target, layout.description, source], topic.into()))
+                .or_insert_with(make)
+                .clone(),
+        )
+    }
+
+    fn in_avro(&self, json: &[u8], published: &Published, notation: Notation) -> Outcome<Vec<u8>> {
+        let registry = self.state.sink.layout().registration.registry.as_deref();
+        let mut datum = Vec::with_capacity(json.len());
+        published.frame(&mut datum, registry.filter(|_| notation != Notation::PlainAvro))?;
+        transcode(&mut datum, &published.schema, json, BytesAs::Hex).map_err(
+            |Unfit { path, reason }| {
+                Error::bad_record(format!("field `{}` {reason}", path.join(".")))
+                    .fix("give the target a description in which that field is text")
+            },
+        )?;
+        Ok(datum)
     }
 
     /// The fields that the sink wants as headers, where only the script can read them.

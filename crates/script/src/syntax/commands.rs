@@ -244,10 +244,14 @@ impl Parser<'_> {
         self.name("the source's nature, such as DB2")?;
         let source = self.bare("a URL", &[';'])?;
         self.expect("TO")?;
-        let nature = self.name("`JSON`")?;
-        while self.skip("CONFLUENT") || self.skip("TOMBSTONE") {}
+        let nature = self.name("`JSON` or `AVRO`")?;
+        let mut format = Vec::new();
+        while self.is_any(&["CONFLUENT", "TOMBSTONE"]) {
+            format.push(self.name("a format")?);
+        }
         let target = self.bare("a URL", &[';'])?;
-        self.syntax.replicator = Some(Replicator { source, nature, target, mappings: Vec::new() });
+        self.syntax.replicator =
+            Some(Replicator { source, nature, format, target, mappings: Vec::new() });
         if self.skip("WITH") {
             self.count()?;
             if !self.skip("WORKER") {
@@ -270,8 +274,13 @@ impl Parser<'_> {
 
     fn mapping(&mut self) -> Parsed<Mapping> {
         self.expect("SOURCE")?;
-        let mut mapping =
-            Mapping { table: self.word()?, topic: None, alias: None, root_key_length: None };
+        let mut mapping = Mapping {
+            table: self.word()?,
+            topic: None,
+            alias: None,
+            root_key_length: None,
+            avro: Default::default(),
+        };
         loop {
             if self.skip("TOPIC") {
                 mapping.topic = Some(self.word()?);
@@ -279,8 +288,10 @@ impl Parser<'_> {
                 mapping.alias = Some(self.word()?);
             } else if self.skip("ROOTKEYLEN") {
                 mapping.root_key_length = Some(self.count()?.value);
-            } else if self.skip("SUBJECT") || self.skip("NAMESPACE") {
-                self.word()?;
+            } else if self.skip("SUBJECT") {
+                mapping.avro.subject = Some(self.word()?.value);
+            } else if self.skip("NAMESPACE") {
+                mapping.avro.namespace = Some(self.word()?.value);
             } else {
                 return Ok(mapping);
             }

@@ -40,6 +40,9 @@ pub enum Setting {
     StripSpaces,
     Precision(u8),
     IgnoreUnmapped,
+    LogicalDecimals,
+    Namespace(String),
+    Registry(Name),
     /// Each member, and its new name.
     Metadata(Vec<(Name, Option<Name>)>),
 }
@@ -55,6 +58,13 @@ pub struct DescriptionCommand {
     pub segment: Option<(Name, Name)>,
     pub topic: Option<Name>,
     pub message_alias: Option<Name>,
+    pub avro: AvroNames,
+}
+
+#[derive(Clone, Default)]
+pub struct AvroNames {
+    pub subject: Option<String>,
+    pub namespace: Option<String>,
 }
 
 pub enum Origin {
@@ -112,6 +122,7 @@ pub struct Process {
 pub struct Replicator {
     pub source: Name,
     pub nature: Name,
+    pub format: Vec<Name>,
     pub target: Name,
     pub mappings: Vec<Mapping>,
 }
@@ -121,6 +132,7 @@ pub struct Mapping {
     pub topic: Option<Name>,
     pub alias: Option<Name>,
     pub root_key_length: Option<usize>,
+    pub avro: AvroNames,
 }
 
 pub type Block = Vec<Statement>;

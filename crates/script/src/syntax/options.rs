@@ -37,7 +37,7 @@ impl Parser<'_> {
         }
     }
 
-    /// None for one that has no effect on JSON.
+    /// None for one that has no effect.
     fn option(&mut self) -> Parsed<Option<Setting>> {
         self.skip("USE");
         let word = self.name("an option")?;
@@ -53,11 +53,11 @@ impl Parser<'_> {
             "AVRO" => self.expect("COMPATIBLE NAMES").map(|()| Some(Setting::CompatibleNames))?,
             "STRIP" => self.expect("TRAILING SPACES").map(|()| Some(Setting::StripSpaces))?,
             "IGNORE" => self.expect("NOMAPPING").map(|()| Some(Setting::IgnoreUnmapped))?,
-            "LOGICAL" => self.expect("DECIMAL TYPE").map(|()| None)?,
-            "NAMESPACE" => self.bare("a namespace", &[';', ',']).map(|_| None)?,
+            "LOGICAL" => self.expect("DECIMAL TYPE").map(|()| Some(Setting::LogicalDecimals))?,
+            "NAMESPACE" => Some(Setting::Namespace(self.bare("a namespace", &[';', ','])?.value)),
             "CONFLUENT" => {
                 self.expect("REPOSITORY")?;
-                self.bare("a URL", &[';', ',']).map(|_| None)?
+                Some(Setting::Registry(self.bare("a URL", &[';', ','])?))
             }
             "ISO8601" => {
                 self.expect("PRECISION")?;

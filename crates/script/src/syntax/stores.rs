@@ -7,7 +7,7 @@ use super::{DatastoreCommand, DescribedBy, DescriptionCommand, Name, Origin, Ref
 
 const DATASTORE_CLAUSES: [&str; 8] =
     ["OF", "FORMAT", "AS", "DESCRIBED", "KEY", "FOR", "ACCEPT", "EXCEPTION"];
-const DESCRIPTION_CLAUSES: [&str; 5] = ["KEY", "FOR", "TOPIC", "SUBJECT", "ALIAS"];
+const DESCRIPTION_CLAUSES: [&str; 6] = ["NAMESPACE", "KEY", "FOR", "TOPIC", "SUBJECT", "ALIAS"];
 
 impl Parser<'_> {
     fn key(&mut self) -> Parsed<Option<Vec<Reference>>> {
@@ -39,6 +39,7 @@ impl Parser<'_> {
             segment: None,
             topic: None,
             message_alias: None,
+            avro: Default::default(),
         };
         let clauses = self.description_clauses(&mut command);
         self.syntax.descriptions.push(command);
@@ -59,7 +60,9 @@ impl Parser<'_> {
             } else if self.skip("ALIAS") {
                 command.message_alias = Some(self.word()?);
             } else if self.skip("SUBJECT") {
-                self.word()?;
+                command.avro.subject = Some(self.word()?.value);
+            } else if self.skip("NAMESPACE") {
+                command.avro.namespace = Some(self.word()?.value);
             } else {
                 return Ok(());
             }

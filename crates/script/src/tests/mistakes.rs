@@ -120,7 +120,7 @@ fn in_commands() {
         ),
         ("REPLICATE(OUT)", "", "PROCESS: warning: the script writes nothing"),
         ("/t/key", "/t/keys", "kafka:///t/keys: warning: this URL's topic is `keys`"),
-        ("OF JSON", "OF AVRO", "AVRO: this release writes no targets `OF AVRO`"),
+        ("OF JSON", "OF DELIMITED", "DELIMITED: waybill writes no targets `OF DELIMITED`"),
         ("kafka:///t/key", "kafka:///t/key/x", "kafka:///t/key/x: this is not a Kafka URL"),
         ("kafka:///t/key", "file://out.json", "file://out.json: this is not a Kafka URL"),
         ("kafka:///t/key", "kafka:///t FORMAT TOMBSTONE", "kafka:///t: a tombstone needs a key"),

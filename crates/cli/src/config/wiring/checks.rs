@@ -73,6 +73,16 @@ impl Parts<'_> {
                     error.fix("give each a sink of its own; Kafka sinks share one transaction"),
                 );
             }
+            if sink.layout.format.is_avro()
+                && written.any(|other| self.outline.parts[other].is_function())
+            {
+                reader.refuse(&sink.section, &["format"], |_| {
+                    Problem::error(
+                        "a function sees rows as JSON, and its results are not turned into Avro",
+                    )
+                    .fix("choose a JSON format, or use a script with a target `OF AVRO`")
+                });
+            }
             self.check_row_settings(reader, index, sink);
             if sink.kafka.is_some() {
                 self.check_topic(reader, index, sink);

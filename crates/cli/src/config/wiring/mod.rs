@@ -67,13 +67,18 @@ impl<'a> Parts<'a> {
         let (mut functions, mut sinks, mut drops) = (Vec::new(), Vec::new(), Vec::new());
         for (index, part) in all() {
             let has_fallback = part.role == Role::Sink && outline.leaving(index).next().is_some();
-            let is_scripted =
-                all().any(|(other, part)| part.is_script() && authors[other] == Some(index));
+            let scripted = Vec::from_iter(
+                all().filter(|(other, part)| part.is_script() && authors[*other] == Some(index)),
+            );
+            let own_scripts =
+                Vec::from_iter(scripted.iter().filter_map(|(other, _)| scripts[*other].as_ref()));
             let is_function = part.is_function() && part.role != Role::Source;
             functions.push(
                 is_function.then(|| function::read(reader, context, part, has_fallback)).flatten(),
             );
-            sinks.push(part.role.is_sink().then(|| sink::read(reader, context, part, is_scripted)));
+            sinks.push(part.role.is_sink().then(|| {
+                sink::read(reader, context, part, (!scripted.is_empty()).then_some(&own_scripts))
+            }));
             drops.push(
                 !is_function
                     && function::retry(reader, part.retry.as_ref(), has_fallback).on_failure

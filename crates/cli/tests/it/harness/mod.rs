@@ -11,7 +11,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use tempfile::TempDir;
-use waybill_testkit::{Kafka, Postgres, psql, wait_for};
+use waybill_testkit::{Kafka, Postgres, Registry, psql, wait_for};
 
 pub use self::http::post;
 pub use self::process::{Ended, Running};
@@ -20,6 +20,8 @@ pub use self::topics::{Reader, Record, Writer, create_topic, producer, topic_nam
 
 pub static POSTGRES: LazyLock<Postgres> = LazyLock::new(|| Postgres::start("").unwrap());
 pub static KAFKA: LazyLock<Kafka> = LazyLock::new(|| Kafka::given_or_started().unwrap());
+
+pub static REGISTRY: LazyLock<Registry> = LazyLock::new(|| Registry::start("").unwrap());
 
 pub fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
@@ -185,6 +187,11 @@ impl Shop {
         let mut command = Command::new(env!("CARGO_BIN_EXE_waybill"));
         command.args(arguments).current_dir(self.folder.path());
         command.env("DATABASE_URL", &self.url).env("BROKERS", &KAFKA.brokers);
+        if std::fs::read_to_string(self.folder.path().join("pipeline.yaml"))
+            .is_ok_and(|text| text.contains("${REGISTRY}"))
+        {
+            command.env("REGISTRY", &REGISTRY.url);
+        }
         command
     }
 

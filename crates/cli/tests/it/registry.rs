@@ -1,0 +1,168 @@
+//! The schema registry: a real one, and a gateway in front of it for outages and passwords.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+use waybill_testkit::{install, output};
+
+use crate::avro::{FRAMED, in_python};
+use crate::harness::{REGISTRY, Running, Shop, assert_lines, root};
+
+fn agent() -> ureq::Agent {
+    ureq::Agent::config_builder().proxy(None).build().new_agent()
+}
+
+pub fn get(path: &str) -> Value {
+    serde_json::from_reader(
+        agent().get(format!("{}/{path}", REGISTRY.url)).call().unwrap().into_body().into_reader(),
+    )
+    .unwrap()
+}
+
+fn set_rule(subject: &str, rule: &str) {
+    let request =
+        agent().put(format!("{}/config/{subject}", REGISTRY.url)).content_type("application/json");
+    request.send(json!({"compatibility": rule}).to_string()).unwrap();
+}
+
+pub fn subjects(shop: &Shop) -> Vec<String> {
+    let all: Vec<String> = serde_json::from_value(get("subjects")).unwrap();
+    let mut own = Vec::from_iter(
+        all.iter().filter(|it| it.contains(&shop.name)).map(|it| it.replace(&shop.name, "NAME")),
+    );
+    own.sort();
+    own
+}
+
+fn shop(sink: &str) -> Shop {
+    let shop = Shop::new("CREATE TABLE t (id int PRIMARY KEY, v int); INSERT INTO t VALUES (1, 1)");
+    shop.configure("", &format!("format: avro, {sink}"));
+    shop
+}
+
+#[test]
+fn nullable_columns_come_and_go_and_an_incompatible_change_waits_to_be_mended() {
+    let shop = shop(FRAMED);
+    shop.waybill("check", &["--connect"]).succeeded();
+    shop.waybill("run", &["--dry-run", "--until-caught-up"]).succeeded();
+    assert_eq!(subjects(&shop), [""; 0]);
+    let mut running = shop.start();
+    let subject = format!("{}-value", shop.topic("t"));
+    set_rule(&subject, "BACKWARD");
+    shop.sql("ALTER TABLE t ADD note text; INSERT INTO t VALUES (2, 2, 'x'); ALTER TABLE t DROP note; INSERT INTO t VALUES (3, 3)");
+    shop.await_confirmed(&mut running);
+    shop.sql("BEGIN; INSERT INTO t VALUES (4, 4); ALTER TABLE t ALTER v TYPE text; INSERT INTO t VALUES (5, 'five'); COMMIT");
+    let said = [&*subject, "column `v` was null or int and is null or string"];
+    running.wait().exited(1, &said);
+    shop.waybill("check", &["--connect"]).exited(1, &said);
+    assert_eq!(shop.records().len(), 3);
+    set_rule(&subject, "NONE");
+    shop.catch_up();
+    assert_lines(
+        &in_python(&shop.topic("t"), &REGISTRY.url),
+        r#"[{"id":1},{"id":1,"v":1}]
+           [{"id":2},{"id":2,"v":2,"note":"x"}]
+           [{"id":3},{"id":3,"v":3}]
+           [{"id":4},{"id":4,"v":4}]
+           [{"id":5},{"id":5,"v":"five"}]"#,
+    );
+}
+
+#[test]
+fn subjects_follow_their_strategy() {
+    for (sink, strategy, expected) in [
+        ("topic: NAME.all", "subjects: topic", "NAME.all-key NAME.all-value"),
+        (
+            "topic: NAME.all",
+            "subjects: RecordNameStrategy",
+            "NAME.public.t.Key NAME.public.t.Value",
+        ),
+        (
+            "topic: NAME.all",
+            "subjects: topic-record",
+            "NAME.all-NAME.public.t.Key NAME.all-NAME.public.t.Value",
+        ),
+    ] {
+        let shop = shop(&format!("schema_registry: {{url: '${{REGISTRY}}', {strategy}}}, {sink}"));
+        shop.catch_up();
+        assert_eq!(subjects(&shop).join(" "), expected);
+    }
+    let shared = shop("kcop: {schema.registry.url: '${REGISTRY}', MAP_ALL: NAME.all}");
+    shared.sql("CREATE TABLE u (id int PRIMARY KEY)");
+    shared.catch_up();
+    assert_eq!(subjects(&shared), ["NAME.all-NAME.public.t.Key", "NAME.all-NAME.public.t.Value"]);
+}
+
+#[test]
+fn without_auto_register_the_printed_schemas_mend_it() {
+    let shop = shop("schema_registry: {url: '${REGISTRY}', auto_register: false}");
+    shop.try_catch_up().exited(1, &["`auto_register` is false"]);
+    assert_eq!(subjects(&shop), [""; 0]);
+    let said = shop.waybill("check", &["--connect"]).exited(1, &[]).stderr;
+    for (line, part) in
+        said.lines().filter_map(|line| line.split_once("register this: ")).zip(["key", "value"])
+    {
+        let request =
+            agent().post(format!("{}/subjects/{}-{part}/versions", REGISTRY.url, shop.topic("t")));
+        request
+            .content_type("application/json")
+            .send(json!({"schema": line.1}).to_string())
+            .unwrap();
+    }
+    assert_eq!(shop.catch_up().delivered(), 1);
+}
+
+#[test]
+fn an_outage_is_waited_out_and_a_wrong_password_or_certificate_is_not() {
+    let shop = shop("");
+    let request = "req -x509 -newkey rsa:2048 -nodes -keyout k.pem -out c.pem -subj /CN=x -addext subjectAltName=IP:127.0.0.1";
+    output(
+        Command::new(install::program("openssl").unwrap())
+            .args(request.split(' '))
+            .current_dir(&shop.folder),
+    )
+    .unwrap();
+    let mut python = Command::new(install::python().unwrap().join("python"));
+    let mut gateway = Running::spawn(
+        python
+            .arg(root().join("crates/cli/tests/gateway.py"))
+            .arg(&REGISTRY.url)
+            .current_dir(&shop.folder),
+    );
+    let url = gateway.url();
+    let configure = |settings: &str| {
+        shop.configure_all(
+            "",
+            &format!(
+                "kafka: {{brokers: ${{BROKERS}}, format: avro, schema_registry: {{{settings}}}}}"
+            ),
+            "on_bad_record: dead-letter",
+        )
+    };
+    configure(&format!("url: '{url}', token: hush"));
+    shop.try_catch_up().exited(1, &["certificate is not trusted"]);
+    configure(&format!("url: '{}', ca: c.pem", url.replace("://", "://app:husk@")));
+    assert!(!shop.try_catch_up().exited(1, &["HTTP status 401"]).stderr.contains("husk"));
+    configure(&format!("url: '{url}', ca: c.pem, token: hush, cert: c.pem, key: k.pem"));
+    shop.waybill("check", &["--connect"]).succeeded();
+    configure(&format!(
+        "url: 'https://127.0.0.1:1,{url}', ca: c.pem, username: app, password: hush"
+    ));
+    let outage = shop.write("down", "");
+    let mut running = shop.spawn(&["--until-caught-up"]);
+    running.await_that("retries", |running| running.log().matches("HTTP status 503").count() > 1);
+    std::fs::remove_file(outage).unwrap();
+    running.wait().succeeded();
+    assert_eq!(in_python(&shop.topic("t"), &REGISTRY.url).len(), shop.records().len());
+    assert_eq!(shop.records().len(), 1);
+}
+
+#[test]
+fn a_registry_that_sorts_fields_is_found_out() {
+    let sorting =
+        waybill_testkit::Registry::start("-Dregistry.ccompat.use-canonical-hash=true").unwrap();
+    let shop = shop(&format!("schema_registry: '{}'", sorting.url));
+    shop.sql("ALTER TABLE t ADD first int");
+    shop.try_catch_up().exited(1, &["fields in another order"]);
+    assert!(shop.records().is_empty());
+}

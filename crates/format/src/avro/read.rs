@@ -1,0 +1,276 @@
+//! Showing Avro as the `json` format would have it, whoever wrote it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use num_bigint::BigInt;
+use serde_json::Value as Json;
+use waybill_core::calendar::MICROS_PER_DAY;
+use waybill_core::{Registry, Result, Type, Value};
+
+use crate::json::JsonBuffer;
+use crate::plain;
+
+const DEEPEST_NESTING: usize = 100;
+/// Items of no size can be many for few bytes.
+const LONGEST_JSON: usize = 256 << 20;
+const MOST_SCHEMAS: usize = 1000;
+const LONGEST_DECIMAL: usize = 1 << 16;
+
+#[derive(Default)]
+pub struct Viewer {
+    registry: Option<Arc<dyn Registry>>,
+    by_id: HashMap<u32, Option<Parsed>>,
+    by_text: HashMap<Vec<u8>, Option<Parsed>>,
+}
+
+impl Viewer {
+    pub fn new(registry: Option<Arc<dyn Registry>>) -> Self {
+        Self { registry, ..Self::default() }
+    }
+
+    /// Key and value as JSON, each if it is Avro and its schema can be found.
+    pub fn show(
+        &mut self,
+        [key, value]: [Option<&[u8]>; 2],
+        headers: &[(&str, Option<&[u8]>)],
+    ) -> Result<[Option<Vec<u8>>; 2]> {
+        let mut show = |data: Option<&[u8]>, header: &str| {
+            let schema = headers
+                .iter()
+                .rfind(|(name, _)| name.ends_with(header))
+                .and_then(|(_, schema)| *schema);
+            data.map_or(Ok(None), |data| self.datum(data, schema))
+        };
+        Ok([show(key, "KeyRecordSchema")?, show(value, "ValueRecordSchema")?])
+    }
+
+    fn datum(&mut self, data: &[u8], schema: Option<&[u8]>) -> Result<Option<Vec<u8>>> {
+        if self.by_id.len() + self.by_text.len() > MOST_SCHEMAS {
+            *self = Self::new(self.registry.take());
+        }
+        let framed = data.strip_prefix(&[0]).and_then(|rest| rest.split_first_chunk());
+        if let Some((&id, datum)) = framed
+            && let Some(json) =
+                self.registered(u32::from_be_bytes(id))?.and_then(|schema| schema.read(datum))
+        {
+            return Ok(Some(json));
+        }
+        // The JSON formats have schema headers too.
+        let Some(schema) = schema.filter(|_| {
+            !data.starts_with(b"{")
+                || serde_json::from_slice::<serde::de::IgnoredAny>(data).is_err()
+        }) else {
+            return Ok(None);
+        };
+        let schema = self.by_text.entry(schema.into()).or_insert_with(|| Parsed::new(schema));
+        Ok(schema.as_ref().and_then(|schema| schema.read(data).or_else(|| schema.read(framed?.1))))
+    }
+
+    fn registered(&mut self, id: u32) -> Result<Option<&Parsed>> {
+        if !self.by_id.contains_key(&id) {
+            let text = self.registry.as_ref().map_or(Ok(None), |registry| registry.schema(id))?;
+            self.by_id.insert(id, text.and_then(|text| Parsed::new(text.as_bytes())));
+        }
+        Ok(self.by_id[&id].as_ref())
+    }
+}
+
+pub(super) struct Parsed {
+    root: Json,
+    /// By full name.
+    named: HashMap<String, Json>,
+}
+
+fn full_name(name: &str, namespace: &str) -> String {
+    if name.contains('.') || namespace.is_empty() {
+        name.into()
+    } else {
+        format!("{namespace}.{name}")
+    }
+}
+
+impl Parsed {
+    pub(super) fn new(text: &[u8]) -> Option<Self> {
+        let mut parsed = Self { root: Json::Null, named: HashMap::new() };
+        let mut root = serde_json::from_slice(text).ok()?;
+        parsed.resolve(&mut root, "");
+        Some(Self { root, ..parsed })
+    }
+
+    /// Moves each named type out, and leaves its full name in its place.
+    fn resolve(&mut self, schema: &mut Json, namespace: &str) {
+        match schema {
+            Json::String(name) if self.named.contains_key(&full_name(name, namespace)) => {
+                *name = full_name(name, namespace)
+            }
+            Json::Array(branches) => {
+                branches.iter_mut().for_each(|branch| self.resolve(branch, namespace))
+            }
+            Json::Object(members) => {
+                let text = |key| members.get(key).and_then(Json::as_str);
+                let is_named = matches!(text("type"), Some("record" | "enum" | "fixed"));
+                let name = text("name")
+                    .filter(|_| is_named)
+                    .map(|name| full_name(name, text("namespace").unwrap_or(namespace)));
+                let inner = name.as_ref().map_or(namespace, |name| {
+                    name.rsplit_once('.').map_or("", |(namespace, _)| namespace)
+                });
+                self.named.extend(name.clone().map(|name| (name, Json::Null)));
+                let parts = members.iter_mut().filter(|(key, _)| {
+                    matches!(key.as_str(), "type" | "items" | "values" | "fields")
+                });
+                parts.for_each(|(_, part)| self.resolve(part, inner));
+                if let Some(name) = name {
+                    self.named.insert(name.clone(), std::mem::replace(schema, name.into()));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// None unless it is exactly one datum.
+    pub(super) fn read(&self, datum: &[u8]) -> Option<Vec<u8>> {
+        let mut reading = Reading { named: &self.named, rest: datum, out: Vec::new() };
+        reading.value(&self.root, 0)?;
+        reading.rest.is_empty().then_some(reading.out)
+    }
+}
+
+struct Reading<'a> {
+    named: &'a HashMap<String, Json>,
+    rest: &'a [u8],
+    out: Vec<u8>,
+}
+
+impl<'a> Reading<'a> {
+    fn long(&mut self) -> Option<i64> {
+        let length = 1 + self.rest.iter().take(10).position(|byte| byte & 0x80 == 0)?;
+        let zigzag =
+            self.take(length)?.iter().rfold(0u64, |sum, byte| sum << 7 | u64::from(byte & 0x7F));
+        Some((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
+    }
+
+    fn take(&mut self, length: usize) -> Option<&'a [u8]> {
+        self.rest.split_off(..length)
+    }
+
+    fn index(&mut self) -> Option<usize> {
+        self.long()?.try_into().ok()
+    }
+
+    fn bytes(&mut self) -> Option<&'a [u8]> {
+        self.index().and_then(|length| self.take(length))
+    }
+
+    fn value(&mut self, schema: &'a Json, depth: usize) -> Option<()> {
+        if depth > DEEPEST_NESTING || self.out.len() > LONGEST_JSON {
+            return None;
+        } else if let Json::Array(branches) = schema {
+            return self.index().and_then(|index| self.value(branches.get(index)?, depth + 1));
+        }
+        let kind = schema.get("type").unwrap_or(schema);
+        let Some(word) = kind.as_str() else { return self.value(kind, depth + 1) };
+        let mut ty = Type::Text;
+        let value = match word {
+            "null" => Value::Null,
+            "boolean" => Value::Bool(*self.take(1)?.first().filter(|&&byte| byte < 2)? == 1),
+            "int" | "long" => {
+                moment(self.long()?, schema["logicalType"].as_str().unwrap_or_default(), &mut ty)
+            }
+            "float" => Value::Float32(f32::from_le_bytes(self.take(4)?.try_into().ok()?)),
+            "double" => Value::Float64(f64::from_le_bytes(self.take(8)?.try_into().ok()?)),
+            "string" => Value::Text(str::from_utf8(self.bytes()?).ok()?),
+            "enum" => Value::Text(schema["symbols"].get(self.index()?)?.as_str()?),
+            "bytes" | "fixed" => {
+                let bytes = if word == "fixed" {
+                    self.take(schema["size"].as_u64()?.try_into().ok()?)
+                } else {
+                    self.bytes()
+                }?;
+                if schema["logicalType"] == "decimal" {
+                    return decimal(bytes, schema["scale"].as_u64().unwrap_or_default())
+                        .map(|digits| self.out.raw(&digits));
+                }
+                Value::Bytes(bytes)
+            }
+            "record" => return self.record(schema["fields"].as_array()?, depth),
+            "array" => return self.items(*b"[]", &schema["items"], depth),
+            "map" => return self.items(*b"{}", &schema["values"], depth),
+            name => return self.value(self.named.get(name)?, depth + 1),
+        };
+        plain::write_value(&mut self.out, &ty, value);
+        Some(())
+    }
+
+    fn record(&mut self, fields: &'a [Json], depth: usize) -> Option<()> {
+        self.out.push(b'{');
+        for (index, field) in fields.iter().enumerate() {
+            self.out.raw(if index > 0 { "," } else { "" });
+            self.out.string(field["name"].as_str()?);
+            self.out.push(b':');
+            self.value(&field["type"], depth + 1)?;
+        }
+        self.out.push(b'}');
+        Some(())
+    }
+
+    fn items(&mut self, [open, close]: [u8; 2], schema: &'a Json, depth: usize) -> Option<()> {
+        self.out.push(open);
+        let start = self.out.len();
+        while let Some(count) = Some(self.long()?).filter(|&count| count != 0) {
+            // A negative count is followed by the block's size.
+            if count < 0 {
+                self.long()?;
+            }
+            for _ in 0..count.unsigned_abs() {
+                self.out.raw(if self.out.len() > start { "," } else { "" });
+                if open == b'{' {
+                    let key = str::from_utf8(self.bytes()?).ok()?;
+                    self.out.string(key);
+                    self.out.push(b':');
+                }
+                self.value(schema, depth + 1)?;
+            }
+        }
+        self.out.push(close);
+        Some(())
+    }
+}
+
+/// The number as its logical type has it, if it is one.
+fn moment(number: i64, logical: &str, ty: &mut Type) -> Value<'static> {
+    let micros = number.checked_mul(if logical.ends_with("-millis") { 1000 } else { 1 });
+    match (logical.trim_end_matches("-millis").trim_end_matches("-micros"), micros) {
+        ("date", _) => number.try_into().map_or(Value::Int(number), Value::Date),
+        ("time", Some(micros @ 0..MICROS_PER_DAY)) => Value::Time(micros),
+        (kind @ ("timestamp" | "local-timestamp"), Some(micros)) => {
+            if kind == "timestamp" {
+                *ty = Type::TimestampTz { precision: 6 };
+            }
+            Value::Timestamp {
+                days: micros.div_euclid(MICROS_PER_DAY) as i32,
+                micros: micros.rem_euclid(MICROS_PER_DAY),
+            }
+        }
+        _ => Value::Int(number),
+    }
+}
+
+fn decimal(bytes: &[u8], scale: u64) -> Option<String> {
+    let scale = usize::try_from(scale)
+        .ok()
+        .filter(|&scale| scale.max(bytes.len()) < LONGEST_DECIMAL - 1)?;
+    let number = BigInt::from_signed_bytes_be(bytes);
+    let digits = format!("{:0>1$}", number.magnitude().to_string(), scale + 1);
+    let (whole, fraction) = digits.split_at(digits.len() - scale);
+    Some(
+        [
+            if number < BigInt::ZERO { "-" } else { "" },
+            whole,
+            if scale > 0 { "." } else { "" },
+            fraction,
+        ]
+        .concat(),
+    )
+}

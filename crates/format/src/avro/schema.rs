@@ -1,0 +1,169 @@
+//! The schemas that waybill writes, and their JSON.
+
+use std::collections::{HashMap, HashSet};
+
+use crate::json::{JsonBuffer, label, render};
+
+#[derive(Debug, Clone)]
+pub enum Schema {
+    Boolean,
+    Int,
+    Long,
+    Float,
+    Double,
+    Bytes,
+    String,
+    Decimal {
+        precision: u32,
+        scale: u32,
+    },
+    Array(Box<Schema>),
+    Map(Box<Schema>),
+    /// A union with null, which comes first.
+    Optional(Box<Schema>),
+    /// With its full name.
+    Record(String, Vec<Field>),
+    /// With more JSON members, each after a comma.
+    Marked(Box<Schema>, String),
+}
+
+#[derive(Debug, Clone)]
+pub struct Field {
+    pub name: String,
+    /// Its name in the source, or in JSON.
+    pub source: String,
+    /// `"source":`
+    pub(super) label: String,
+    pub schema: Schema,
+}
+
+impl Field {
+    pub fn new(source: &str, schema: Schema) -> Self {
+        Self { name: legal_name(source), source: source.into(), label: label(source), schema }
+    }
+}
+
+pub fn legal_name(name: &str) -> String {
+    let lead = if name.starts_with(|c: char| !c.is_ascii_digit()) { "" } else { "_" };
+    lead.chars()
+        .chain(name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }))
+        .collect()
+}
+
+impl Schema {
+    /// Each part of the dotted name is made legal.
+    pub fn record(name: &str, fields: Vec<Field>) -> Self {
+        Self::Record(
+            Vec::from_iter(name.split('.').filter(|part| !part.is_empty()).map(legal_name))
+                .join("."),
+            fields,
+        )
+    }
+
+    pub fn optional(self) -> Self {
+        Self::Optional(self.into())
+    }
+
+    pub fn logical(self, name: &str) -> Self {
+        Self::Marked(self.into(), format!(r#","logicalType":"{name}""#))
+    }
+
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Record(name, _) => name,
+            Self::Marked(inner, _) => inner.name(),
+            _ => "",
+        }
+    }
+
+    /// Two fields of one record that have come to the same name, if there are any.
+    pub fn clash(&self) -> Option<String> {
+        match self {
+            Self::Array(inner)
+            | Self::Map(inner)
+            | Self::Optional(inner)
+            | Self::Marked(inner, _) => inner.clash(),
+            Self::Record(_, fields) => {
+                let mut taken = HashMap::new();
+                fields.iter().find_map(|Field { name, source, schema, .. }| {
+                    match taken.insert(name, source) {
+                        Some(other) => {
+                            Some(format!("`{other}` and `{source}` would both be named `{name}`"))
+                        }
+                        None => schema.clash(),
+                    }
+                })
+            }
+            _ => None,
+        }
+    }
+
+    pub fn to_json(&self) -> String {
+        render(|out| self.write(out, "", &mut HashSet::new()))
+    }
+
+    /// A record is defined once, and named after that.
+    fn write<'a>(&'a self, out: &mut Vec<u8>, marks: &str, defined: &mut HashSet<&'a str>) {
+        let word = match self {
+            Self::Marked(inner, marks) => return inner.write(out, marks, defined),
+            Self::Record(name, _) if !defined.insert(name) => return out.string(name),
+            Self::Optional(inner) => {
+                out.raw(r#"["null","#);
+                inner.write(out, "", defined);
+                return out.push(b']');
+            }
+            Self::Boolean => "boolean",
+            Self::Int => "int",
+            Self::Long => "long",
+            Self::Float => "float",
+            Self::Double => "double",
+            Self::Bytes | Self::Decimal { .. } => "bytes",
+            Self::String => "string",
+            Self::Array(_) => "array",
+            Self::Map(_) => "map",
+            Self::Record(..) => "record",
+        };
+        let start = out.len();
+        out.raw(&format!(r#"{{"type":"{word}""#));
+        match self {
+            Self::Decimal { precision, scale } => out.raw(&format!(
+                r#","logicalType":"decimal","precision":{precision},"scale":{scale}"#
+            )),
+            Self::Array(inner) | Self::Map(inner) => {
+                out.raw(if word == "array" { r#","items":"# } else { r#","values":"# });
+                inner.write(out, "", defined);
+            }
+            Self::Record(name, fields) => write_record(out, name, fields, defined),
+            _ if marks.is_empty() => {
+                out.truncate(start);
+                return out.string(word);
+            }
+            _ => {}
+        }
+        out.raw(marks);
+        out.push(b'}');
+    }
+}
+
+fn write_record<'a>(
+    out: &mut Vec<u8>,
+    name: &str,
+    fields: &'a [Field],
+    defined: &mut HashSet<&'a str>,
+) {
+    match name.rsplit_once('.') {
+        Some((namespace, name)) => {
+            out.raw(&format!(r#","name":"{name}","namespace":"{namespace}","fields":"#))
+        }
+        None => out.raw(&format!(r#","name":"{name}","fields":"#)),
+    }
+    out.separated(*b"[]", fields, |out, field| {
+        out.raw(&format!(r#"{{"name":"{}","type":"#, field.name));
+        field.schema.write(out, "", defined);
+        out.raw(if matches!(field.schema, Schema::Optional(_)) {
+            r#","default":null}"#
+        } else {
+            "}"
+        });
+    });
+}

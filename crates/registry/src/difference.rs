@@ -1,0 +1,58 @@
+//! Which columns two versions of a schema differ in.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+const MOST_LISTED: usize = 10;
+
+pub fn between(old: &str, new: &str) -> Option<String> {
+    let [old, new] = [old, new].map(|text| {
+        let mut fields = BTreeMap::new();
+        flatten(&serde_json::from_str(text).unwrap_or_default(), &mut fields);
+        fields
+    });
+    let changed = new.iter().filter_map(|(name, now)| match old.get(name) {
+        None => Some(format!("column `{name}` is new, as {now}")),
+        Some(before) => {
+            (before != now).then(|| format!("column `{name}` was {before} and is {now}"))
+        }
+    });
+    let gone = old
+        .keys()
+        .filter(|name| !new.contains_key(*name))
+        .map(|name| format!("column `{name}` is gone"));
+    Some(Vec::from_iter(changed.chain(gone).take(MOST_LISTED)).join("; "))
+        .filter(|text| !text.is_empty())
+}
+
+pub fn is_reordered(stored: &str, sent: &str) -> bool {
+    let [stored, sent] = [stored, sent].map(|text| {
+        let schema: Value = serde_json::from_str(text).unwrap_or_default();
+        Vec::from_iter(
+            schema["fields"].as_array().into_iter().flatten().map(|field| field["name"].clone()),
+        )
+    });
+    !stored.is_empty() && stored != sent
+}
+
+/// Notes the fields of every record in the schema, and returns its own type in words.
+fn flatten(schema: &Value, fields: &mut BTreeMap<String, String>) -> String {
+    for field in schema["fields"].as_array().into_iter().flatten() {
+        let ty = flatten(&field["type"], fields);
+        fields.insert(field["name"].as_str().unwrap_or_default().into(), ty);
+    }
+    match schema {
+        Value::Array(branches) => {
+            Vec::from_iter(branches.iter().map(|branch| flatten(branch, fields))).join(" or ")
+        }
+        Value::Object(_) if !schema["items"].is_null() => {
+            format!("array of {}", flatten(&schema["items"], fields))
+        }
+        Value::Object(_) if schema["logicalType"] == "decimal" => {
+            format!("decimal({},{})", schema["precision"], schema["scale"])
+        }
+        Value::Object(_) => flatten(schema.get("logicalType").unwrap_or(&schema["type"]), fields),
+        other => other.as_str().unwrap_or_default().into(),
+    }
+}

@@ -1,0 +1,31 @@
+//! A registry in memory.
+
+use std::sync::{Mutex, PoisonError};
+
+use waybill_core::{Registry, Result};
+
+/// Far from the ids of a real registry, which records that pass through may bear.
+const FIRST_ID: u32 = 1 << 30;
+
+#[derive(Default)]
+pub struct Rehearsal(Mutex<Vec<String>>);
+
+impl Registry for Rehearsal {
+    fn id_of(&self, _: &str, schema: &str) -> Result<u32> {
+        let mut schemas = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let index = schemas.iter().position(|known| known == schema).unwrap_or_else(|| {
+            schemas.push(schema.into());
+            schemas.len() - 1
+        });
+        Ok(FIRST_ID + index as u32)
+    }
+
+    fn check(&self, _: &str, _: &str) -> Result<()> {
+        Ok(())
+    }
+
+    fn schema(&self, id: u32) -> Result<Option<String>> {
+        let schemas = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        Ok(id.checked_sub(FIRST_ID).and_then(|index| schemas.get(index as usize)).cloned())
+    }
+}

@@ -1,0 +1,94 @@
+//! Where a registry is, and how to be let in.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use percent_encoding::percent_decode_str;
+use ureq::http::Uri;
+use ureq::tls::{
+    Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig, TlsProvider, parse_pem,
+};
+
+/// Not `Debug`: it holds secrets.
+pub struct Settings {
+    /// Tried in turn. None has a password in it, or a slash at its end.
+    pub(crate) urls: Vec<String>,
+    pub login: Option<Login>,
+    roots: RootCerts,
+    identity: Option<ClientCert>,
+    pub auto_register: bool,
+}
+
+pub enum Login {
+    Basic { user: String, password: String },
+    Bearer(String),
+}
+
+impl Login {
+    pub(crate) fn header(&self) -> String {
+        match self {
+            Self::Basic { user, password } => {
+                format!("Basic {}", STANDARD.encode(format!("{user}:{password}")))
+            }
+            Self::Bearer(token) => format!("Bearer {token}"),
+        }
+    }
+}
+
+impl Settings {
+    /// From URLs separated by commas, which may hold a user and a password.
+    pub fn new(urls: &str) -> Option<Self> {
+        let mut settings = Self {
+            urls: Vec::new(),
+            login: None,
+            roots: RootCerts::PlatformVerifier,
+            identity: None,
+            auto_register: true,
+        };
+        for url in urls.split(',') {
+            let (scheme, rest) = url.trim().split_once("://")?;
+            let (login, rest) =
+                rest.rsplit_once('@').map_or((None, rest), |(login, rest)| (Some(login), rest));
+            if let Some((user, password)) =
+                login.map(|login| login.split_once(':').unwrap_or((login, "")))
+            {
+                let [user, password] = [user, password]
+                    .map(|part| percent_decode_str(part).decode_utf8_lossy().into());
+                settings.login = Some(Login::Basic { user, password });
+            }
+            let url = format!("{}://{}", scheme.to_ascii_lowercase(), rest.trim_end_matches('/'));
+            url.parse().ok().filter(|uri: &Uri| {
+                matches!(uri.scheme_str(), Some("http" | "https")) && uri.query().is_none()
+            })?;
+            settings.urls.push(url);
+        }
+        Some(settings)
+    }
+
+    /// Trusts these certificates, in place of the system's.
+    pub fn trust(&mut self, pem: &[u8]) -> Option<()> {
+        certificates(pem).map(|roots| self.roots = roots.into())
+    }
+
+    pub fn identify(&mut self, certificate_pem: &[u8], key_pem: &[u8]) -> Option<()> {
+        self.identity = Some(ClientCert::new_with_certs(
+            &certificates(certificate_pem)?,
+            PrivateKey::from_pem(key_pem).ok()?,
+        ));
+        Some(())
+    }
+
+    pub(crate) fn tls(&self) -> TlsConfig {
+        TlsConfig::builder()
+            .provider(TlsProvider::NativeTls)
+            .root_certs(self.roots.clone())
+            .client_cert(self.identity.clone())
+            .build()
+    }
+}
+
+fn certificates(pem: &[u8]) -> Option<Vec<Certificate<'static>>> {
+    let found = parse_pem(pem)
+        .flatten()
+        .filter_map(|item| if let PemItem::Certificate(it) = item { Some(it) } else { None });
+    Some(Vec::from_iter(found)).filter(|found| !found.is_empty())
+}
