@@ -43,7 +43,7 @@ fn show(waybill: &Path, keep: bool, step: impl Fn(&str) -> Result<()>) -> Result
     let url = postgres.url("shop");
     psql(&url, &read("schema.sql")?)?;
     step("Starting a throwaway Kafka")?;
-    let Kafka { brokers, daemon: kafka } = Kafka::start("")?;
+    let Kafka { brokers, daemon: kafka, .. } = Kafka::start("")?;
 
     step("Running examples/shop/pipeline.yaml")?;
     print!("{}", read("pipeline.yaml")?);

@@ -15,8 +15,9 @@ use waybill_kafka::source::{Controller, KafkaSource, Selection};
 use waybill_postgres::PostgresSource;
 use waybill_script::ScriptEncoder;
 
-use crate::config::{self, Decoding, Destination, Purpose, Source, Work, Writing};
+use crate::config::{self, Database, Decoding, Destination, Purpose, Source, Work, Writing};
 use crate::generator::Generator;
+use crate::outbox_source::WithOutbox;
 use crate::sinks::{End, Sinks};
 use crate::terminal::ProgressDisplay;
 
@@ -94,7 +95,15 @@ impl Sources {
                 as Box<dyn Decoder>
         };
         let source: Box<dyn waybill_core::Source> = match source {
-            Source::Postgres(settings) => Box::new(PostgresSource::new(*settings)),
+            Source::Database(database, outbox) => {
+                let source: Box<dyn waybill_core::Source> = match database {
+                    Database::Postgres(settings) => Box::new(PostgresSource::new(*settings)),
+                };
+                match outbox {
+                    Some(outbox) => Box::new(WithOutbox(source, *outbox)),
+                    None => source,
+                }
+            }
             Source::File(settings) => Box::new(FileSource::new(settings)),
             Source::Kafka { settings, decoding, .. } => {
                 let is_controlled = matches!(settings.selection, Selection::Control);

@@ -7,7 +7,7 @@ use waybill_core::{Problem, Result, Stop, Table};
 use waybill_file::FileSource;
 use waybill_kafka::source::KafkaSource;
 
-use crate::config::{Pipeline, Source};
+use crate::config::{Database, Pipeline, Source};
 
 #[derive(Default)]
 pub struct Inspection {
@@ -52,8 +52,18 @@ fn tables_of(
     problems: &mut Vec<Problem>,
 ) -> Result<Option<Vec<Arc<Table>>>> {
     match source {
-        Source::Postgres(settings) => {
-            let found = waybill_postgres::inspect(settings, stop)?;
+        Source::Database(database, outbox) => {
+            let mut found = match database {
+                Database::Postgres(settings) => waybill_postgres::inspect(settings, stop)?,
+            };
+            if let Some(outbox) = outbox {
+                problems.extend(
+                    found
+                        .tables
+                        .extract_if(.., |table| outbox.is(table))
+                        .flat_map(|table| outbox.check(&table)),
+                );
+            }
             problems.extend(found.problems);
             return Ok(Some(found.tables));
         }

@@ -6,6 +6,7 @@ mod commands;
 mod config;
 mod generator;
 mod inspection;
+mod outbox_source;
 mod report;
 mod signals;
 mod sinks;
@@ -15,7 +16,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{check, control, reset, run, tail};
+use crate::commands::{check, control, reset, run, sql, tail};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -43,10 +44,14 @@ enum Command {
     Control(control::Arguments),
     /// Drop a pipeline's slot, publications and checkpoint, so that it starts over
     Reset(reset::Arguments),
+    /// Print the definition of waybill.send, for a PostgreSQL migration
+    Sql(sql::Arguments),
 }
 
 fn main() -> ExitCode {
-    waybill_function::run_helper_if_asked();
+    if let Some(status) = waybill_function::run_helper_if_asked() {
+        return status;
+    }
     let arguments = Arguments::parse();
     terminal::start_logging();
     // A thread that died must not leave the others running: a crash is always safe to resume from.
@@ -60,6 +65,7 @@ fn main() -> ExitCode {
         Command::Check(arguments) => check::check(&arguments),
         Command::Tail(arguments) => tail::tail(arguments),
         Command::Control(arguments) => control::control(&arguments),
+        Command::Sql(arguments) => sql::sql(&arguments),
         Command::Reset(arguments) => reset::reset(&arguments),
     };
     outcome.map_or_else(report::Failure::report, |()| ExitCode::SUCCESS)

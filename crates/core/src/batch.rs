@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Error, Header, Message, Position, Recovery, RowRef, Spot, Table, Values};
+use crate::{Error, Header, Message, Position, Recovery, RowRef, Spot, Table, Unit, Values};
 
 /// What the changes of one source transaction, or of one snapshot, have in common.
 #[derive(Debug, Clone, Default)]
@@ -131,6 +131,21 @@ impl Record {
             Self::Message(message) => message.told()?.transaction.as_deref(),
             Self::Bad(bad) => bad.transaction.as_deref(),
         }
+    }
+
+    /// A request that cannot be encoded is refused, and the others go on.
+    pub fn contain(&self, error: Error) -> Error {
+        let is_request = self.spot().is_some_and(|spot| spot.unit == Unit::Request);
+        if is_request && error.recovery == Recovery::Stop {
+            Error { recovery: Recovery::RejectRecord, ..error }
+        } else {
+            error
+        }
+    }
+
+    /// Whoever wrote it must not be able to stop the pipeline.
+    pub fn is_untrusted(&self) -> bool {
+        self.spot().is_some_and(|spot| spot.unit == Unit::Emitted)
     }
 
     pub fn headers(&self) -> &[Header] {

@@ -1,5 +1,5 @@
 //! What every part of waybill agrees on: values, table shapes, records, and the contracts
-//! between sources, steps and sinks. Nothing here does I/O.
+//! between sources, steps and sinks. The only I/O here is reading a file of settings.
 
 mod batch;
 pub mod calendar;
@@ -11,9 +11,11 @@ mod message;
 mod outbox;
 mod pattern;
 mod problem;
+pub mod properties;
 mod spot;
 mod stop;
 mod table;
+pub mod text_file;
 mod value;
 
 pub use batch::{
@@ -28,7 +30,7 @@ pub use decimal::Decimal;
 pub use error::{Error, Recovery, Result};
 pub use message::{Header, Message, Metadata, Notes, Told};
 pub use outbox::{Draft, Outbox, OutboxMark, Outgoing};
-pub use pattern::TablePattern;
+pub use pattern::{TablePattern, glob};
 pub use problem::{Located, Place, Problem, Severity, SourceFile, near_miss};
 pub use spot::{Spot, Unit};
 pub use stop::Stop;

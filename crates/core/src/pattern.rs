@@ -87,7 +87,8 @@ impl Part {
     }
 }
 
-fn glob(pattern: &str, name: &str) -> bool {
+/// `*` stands for any text.
+pub fn glob(pattern: &str, name: &str) -> bool {
     let Some((head, tail)) = pattern.split_once('*') else { return pattern == name };
     let (middle, last) = tail.rsplit_once('*').unwrap_or(("", tail));
     name.strip_prefix(head)

@@ -19,9 +19,14 @@ pub struct Spot {
 pub enum Unit {
     Line,
     Record,
-    Kafka { partition: i32, timestamp_millis: Option<i64> },
+    Kafka {
+        partition: i32,
+        timestamp_millis: Option<i64>,
+    },
     Request,
     Message,
+    /// Written to a database's log, as any of its users may.
+    Emitted,
 }
 
 impl Unit {
@@ -30,7 +35,7 @@ impl Unit {
             Self::Line => "line",
             Self::Record | Self::Kafka { .. } => "record",
             Self::Request => "request",
-            Self::Message => "message",
+            Self::Message | Self::Emitted => "message",
         }
     }
 }
@@ -51,6 +56,12 @@ impl fmt::Display for Spot {
             Unit::Kafka { partition, .. } => {
                 write!(f, "offset {offset} of topic `{name}`, partition {partition}")
             }
+            Unit::Emitted => write!(
+                f,
+                "the message at {:X}/{:X} in the log of `{name}`",
+                offset >> 32,
+                *offset as u32
+            ),
             Unit::Request | Unit::Message => write!(f, "{} {number} of `{name}`", unit.name()),
         }
     }

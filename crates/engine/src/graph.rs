@@ -246,7 +246,7 @@ fn tell(
     outbox: &mut Outbox,
 ) -> Result<Vec<Message>> {
     outbox.rewind(Default::default());
-    encoder.encode(record, values, 0, outbox)?;
+    encoder.encode(record, values, 0, outbox).map_err(|error| record.contain(error))?;
     let transaction = match record {
         Record::Change(change) if !change.op.is_snapshot() => Some(&change.transaction),
         Record::Bad(bad) => bad.transaction.as_ref(),

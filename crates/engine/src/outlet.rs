@@ -56,7 +56,9 @@ impl<'a> Outlets<'a> {
         let start = outbox.mark();
         outbox.outlet = index as u16;
         let encoded = match reason {
-            None => encoder.encode(record, values, part.count, outbox),
+            None => encoder
+                .encode(record, values, part.count, outbox)
+                .map_err(|error| record.contain(error)),
             Some(reason) => {
                 encoder.dead_letter(record, values, reason, part.count, outbox);
                 Ok(())

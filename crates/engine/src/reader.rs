@@ -86,6 +86,16 @@ impl Reader<'_> {
                 match self.outlets.write(index, &item.record, &batch.values, None) {
                     Ok(0) => return self.settle(item, Fate::Skipped, batch),
                     Ok(_) => {}
+                    // A topic that cannot be made or written is of its choosing.
+                    Err(error)
+                        if error.recovery == Recovery::Stop && item.record.is_untrusted() =>
+                    {
+                        return self.reject(
+                            &item,
+                            Error { recovery: Recovery::RejectRecord, ..error },
+                            batch,
+                        );
+                    }
                     Err(error) => return self.fall_back(index, item, error, batch),
                 }
             }
@@ -134,7 +144,7 @@ impl Reader<'_> {
             tracing::warn!("{record} is refused: {reason}");
             return Ok(Standing::Refused);
         }
-        if self.on_bad_record == OnBadRecord::Halt {
+        if self.on_bad_record == OnBadRecord::Halt && !record.is_untrusted() {
             let fix =
                 reason.problem.fix.as_ref().map_or(String::new(), |fix| format!("{fix}; or "));
             let fix = format!("{fix}set `on_bad_record: dead-letter` to go on without it");

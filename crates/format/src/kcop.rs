@@ -1,10 +1,10 @@
 //! IBM CDC's header and topic-mapping properties.
 
+use waybill_core::properties::Property;
 use waybill_core::{Located, Problem, near_miss};
 
 use crate::check_topic_name;
 use crate::headers::JournalField;
-use crate::properties::Property;
 
 pub const HEADER_COLUMNS: &str = "HEADER_COLUMNS_";
 pub const MAP_TABLE: &str = "MAP_TABLE_";

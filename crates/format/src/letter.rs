@@ -27,15 +27,22 @@ pub fn write(record: &Record, row_key: Option<String>, reason: &Error) -> (Strin
             letter["position"]["ordinal"] = change.ordinal.into();
         }
         // Nothing can read such a message again.
-        Record::Message(message)
-            if message.spot.as_ref().is_some_and(|spot| spot.unit == Unit::Message) =>
-        {
-            let value = message.value.as_deref().unwrap_or_default();
-            letter["value"] = json!({"base64": STANDARD.encode(&value[..value.len().min(LONGEST_VALUE)]), "length": value.len()});
+        _ if record
+            .spot()
+            .is_none_or(|spot| !matches!(spot.unit, Unit::Message | Unit::Emitted)) => {}
+        Record::Message(message) => {
+            letter["topic"] = message.told().map(|told| clip(&told.topic)).into();
+            letter["key"] =
+                message.key.as_deref().map(|key| clip(&String::from_utf8_lossy(key))).into();
+            letter["value"] = message.value.as_deref().map(excerpt).into();
         }
-        _ => {}
+        Record::Bad(bad) => letter["value"] = excerpt(&bad.data),
     }
     (key, letter.to_string())
+}
+
+fn excerpt(value: &[u8]) -> serde_json::Value {
+    json!({"base64": STANDARD.encode(&value[..value.len().min(LONGEST_VALUE)]), "length": value.len()})
 }
 
 fn position(Spot { name, unit, number, offset }: &Spot) -> serde_json::Value {
@@ -46,6 +53,8 @@ fn position(Spot { name, unit, number, offset }: &Spot) -> serde_json::Value {
         Unit::Kafka { partition, .. } => {
             json!({"topic": &**name, "partition": partition, "offset": offset})
         }
-        Unit::Request | Unit::Message => json!({"source": &**name, unit.name(): number}),
+        Unit::Request | Unit::Message | Unit::Emitted => {
+            json!({"source": &**name, unit.name(): number})
+        }
     }
 }

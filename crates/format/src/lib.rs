@@ -14,9 +14,10 @@ mod layout;
 mod letter;
 pub mod line;
 mod message;
+mod outbox_table;
 pub mod plain;
 mod plan;
-pub mod properties;
+
 mod teller;
 #[cfg(test)]
 mod tests;
@@ -29,4 +30,5 @@ pub use headers::Particulars;
 pub use kcop::Kcop;
 pub use layout::{Format, Layout, OnTruncate, TableSettings};
 pub use message::{Keep, Keys, Passing, TopicRank};
+pub use outbox_table::OutboxTable;
 pub use topic::{Naming, check_topic_name, topic_fault};

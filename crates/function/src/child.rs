@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
+use waybill_core::Stop;
 
 use crate::isolation::{self, ISOLATION, Isolation, Turn};
 use crate::link::RUNTIME;
@@ -26,7 +27,12 @@ pub struct Child {
 }
 
 impl Child {
-    pub fn spawn(settings: &Settings, line: &[String], working_folder: &Path) -> io::Result<Self> {
+    pub fn spawn(
+        settings: &Settings,
+        line: &[String],
+        working_folder: &Path,
+        stop: &Stop,
+    ) -> io::Result<Self> {
         let temp = std::path::absolute(std::env::temp_dir())?;
         let temp = if temp.as_os_str().len() > LONGEST_TEMP_DIR { "/tmp".into() } else { temp };
         let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
@@ -58,7 +64,17 @@ impl Child {
         if *ISOLATION == Isolation::PythonHook {
             isolation::add_python_hook(&mut command, folder.path())?;
         }
-        let turn = (*ISOLATION == Isolation::Turns).then(Turn::take).transpose()?;
+        let mut has_said = false;
+        let gives_up = |waited| {
+            if waited > GRACE && !std::mem::replace(&mut has_said, true) {
+                tracing::info!(
+                    "function `{}` waits for another on this machine to finish starting",
+                    settings.name
+                );
+            }
+            stop.is_requested()
+        };
+        let turn = (*ISOLATION == Isolation::Turns).then(|| Turn::take(gives_up)).transpose()?;
         // The launcher dies with the thread that started it, and the runtime's never ends.
         let function = RUNTIME.block_on(RUNTIME.spawn(async move { command.spawn() }))??;
         let mut child = Self { function, watcher: None, folder: folder.keep(), turn };
@@ -84,9 +100,11 @@ impl Child {
 impl Drop for Child {
     fn drop(&mut self) {
         // A function that ends in good order removes its socket, under a name that may be another's.
-        let _turn = (*ISOLATION == Isolation::Turns && self.turn.is_none()).then(Turn::take);
+        let turn = (*ISOLATION == Isolation::Turns && self.turn.is_none())
+            .then(|| Turn::take(|waited| waited > GRACE));
+        let signal = if matches!(turn, Some(Err(_))) { Signal::SIGKILL } else { Signal::SIGTERM };
         // The watcher is reaped last, so the group's number cannot have passed to a stranger.
-        _ = killpg(self.group(), Signal::SIGTERM);
+        _ = killpg(self.group(), signal);
         let start = Instant::now();
         while self.ending().is_none() && start.elapsed() < GRACE {
             std::thread::sleep(Duration::from_millis(5));

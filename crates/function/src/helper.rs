@@ -47,6 +47,7 @@ pub fn watcher(folder: &Path) -> Command {
 }
 
 /// Call first thing in `main`.
+#[must_use]
 pub fn run_if_asked() -> Option<ExitCode> {
     let arguments: Vec<_> = std::env::args_os().collect();
     let outcome = match &arguments[..] {
@@ -70,7 +71,13 @@ fn launch(folder: &Path, line: &[OsString]) -> io::Result<()> {
     nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
     let Some((program, arguments)) = line.split_first() else { return Ok(()) };
     let error = Command::new(program).args(arguments).exec();
-    Err(io::Error::other(format!("{} cannot be run: {error}", program.display())))
+    let is_script = error.kind() == io::ErrorKind::NotFound && Path::new(program).is_file();
+    let hint = if is_script {
+        "; check the interpreter in its first line, and that its lines end in LF"
+    } else {
+        ""
+    };
+    Err(io::Error::other(format!("{} cannot be run: {error}{hint}", program.display())))
 }
 
 fn watch(folder: &Path) -> io::Result<()> {

@@ -8,6 +8,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 use crate::helper;
 
@@ -57,9 +58,15 @@ pub fn add_python_hook(command: &mut Command, folder: &Path) -> io::Result<()> {
 pub struct Turn(#[expect(dead_code, reason = "it holds the lock")] File);
 
 impl Turn {
-    pub fn take() -> io::Result<Self> {
-        let folder = File::open(SHARED)?;
-        folder.lock()?;
+    /// `gives_up` is asked while it waits.
+    pub fn take(mut gives_up: impl FnMut(Duration) -> bool) -> io::Result<Self> {
+        let (folder, start) = (File::open(SHARED)?, Instant::now());
+        while let Err(error) = folder.try_lock() {
+            if !matches!(error, fs::TryLockError::WouldBlock) || gives_up(start.elapsed()) {
+                return Err(error.into());
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
         for path in entries(Path::new(SHARED))
             .filter(|path| path.to_string_lossy().ends_with("-server-info"))
         {

@@ -51,8 +51,10 @@ impl Link {
         let (mut child, folder) = match &settings.launch {
             Launch::Sidecar(folder) => (None, folder.clone()),
             Launch::Command { line, folder } => {
-                let child = Child::spawn(settings, line, folder)
-                    .map_err(|error| Error::stop(format!("it cannot be started: {error}")))?;
+                let child = Child::spawn(settings, line, folder, stop);
+                stop.check()?;
+                let child =
+                    child.map_err(|error| Error::stop(format!("it cannot be started: {error}")))?;
                 let folder = child.folder.clone();
                 (Some(child), folder)
             }

@@ -10,8 +10,8 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use waybill_core::{Error, Problem, Result, Stop};
 
 use crate::SinkSettings;
-use crate::errors::{Connections, REQUEST_TIMEOUT, Reader, classify};
 use crate::topics::{Admin, Topic};
+use waybill_client::{Connections, Grant, REQUEST_TIMEOUT, Reader, Resource, classify};
 
 const SAFE_REPLICAS: usize = 3;
 const SAFE_IN_SYNC: usize = 2;
@@ -46,7 +46,7 @@ impl<'a> CheckpointTopic<'a> {
     pub fn reader(&self, isolation: &str) -> Result<Reader> {
         let config =
             self.settings.client.reader_config(&self.settings.transactional_id(), isolation);
-        config.create_with_context(Connections::default()).map_err(|error| classify(&error))
+        self.settings.client.create(&config, Connections::default())
     }
 
     pub fn wanted(&self, admin: &Admin) -> Result<NewTopic<'_>> {
@@ -67,9 +67,10 @@ impl<'a> CheckpointTopic<'a> {
             )
         };
         if topic.settings.is_empty() {
+            let grant = Grant { resource: Resource::Topic(name), operations: &["DescribeConfigs"] };
             return vec![
                 Problem::error(about("does not show its settings"))
-                    .fix("grant DescribeConfigs on it"),
+                    .fix(self.settings.client.command(grant)),
             ];
         }
         let mut problems = Vec::new();

@@ -1,7 +1,7 @@
 //! Kafka: the source, the transactional sink, and a reader of committed records.
 
 mod checkpoint;
-mod errors;
+mod grants;
 mod headers;
 mod producer;
 mod settings;
@@ -10,6 +10,7 @@ pub mod source;
 mod tail;
 mod topics;
 
-pub use settings::{Client, SinkSettings};
+pub use settings::SinkSettings;
 pub use sink::KafkaSink;
 pub use tail::{Stored, Tail};
+pub use waybill_client::{Client, Origin};

@@ -1,12 +1,9 @@
 //! One transactional producer, from its birth to its first error.
 //!
-//! It is never repaired. librdkafka speaks Kafka's older transaction protocol, in which every
-//! transaction of a producer shares one epoch, and it resends `EndTxn` silently. A first copy that
-//! arrives late would commit whatever part of the *next* transaction had been sent by then. So a
-//! commit that succeeded after a doubtful request also retires the producer: the new epoch of its
-//! successor voids the stray copy.
+//! It is never repaired: an error from a commit does not prove that it failed. A commit that
+//! succeeded after a doubtful request retires it too, for the reason that [`Endings`] gives.
 
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use rdkafka::config::RDKafkaLogLevel;
@@ -22,8 +19,11 @@ use waybill_core::{Commit, Error, Outgoing, Recovery, Result, Stop, failpoint};
 
 use crate::SinkSettings;
 use crate::checkpoint::CheckpointTopic;
-use crate::errors::{Connections, REQUEST_TIMEOUT, classify, from_code, unreachable};
+use crate::grants::WRITING;
 use crate::source::GroupOffsets;
+use waybill_client::{
+    Connections, Endings, Grant, REQUEST_TIMEOUT, Resource, classify, from_code, unreachable,
+};
 
 const DEFAULT_DELIVERY_TIMEOUT_MILLIS: usize = 30_000;
 const SHORTEST_TIME_LIMIT: Duration = Duration::from_secs(1);
@@ -32,7 +32,7 @@ const REFUSAL_BACKOFF: Duration = Duration::from_millis(20);
 const SETTLE_POLL: Duration = Duration::from_micros(200);
 
 pub struct Producer {
-    inner: ThreadedProducer<Reports>,
+    inner: Arc<ThreadedProducer<Reports>>,
     pub time_limit: Duration,
     pub batch_bytes: usize,
     /// When the open transaction began.
@@ -56,24 +56,35 @@ impl Producer {
         stop: &Stop,
     ) -> Result<Self> {
         loop {
-            let config = config(settings, time_limit, batch_bytes);
-            let inner = config.create_with_context(Reports::default()).map_err(|e| classify(&e))?;
-            let producer = Self {
-                inner,
-                time_limit,
-                batch_bytes,
-                began: None,
-                commits: 0,
-                checkpoint_end: 0,
-                last_commit: None,
-                retired: None,
-            };
+            let producer = Self::new(settings, time_limit, batch_bytes)?;
             if producer.initialise(settings, stop)? {
                 return Ok(producer);
             }
             tracing::debug!("the brokers refuse a transaction timeout of {time_limit:?}");
             time_limit = (time_limit / 2).max(SHORTEST_TIME_LIMIT);
         }
+    }
+
+    /// Asks with a time limit that brokers refuse, which they do only after checking the grant.
+    pub fn try_id(settings: &SinkSettings) -> Result<()> {
+        const NEVER_ALLOWED: Duration = Duration::from_millis(i32::MAX as u64);
+        Self::new(settings, NEVER_ALLOWED, 1)?.initialise(settings, &Stop::default()).map(drop)
+    }
+
+    fn new(settings: &SinkSettings, time_limit: Duration, batch_bytes: usize) -> Result<Self> {
+        let inner = settings
+            .client
+            .create(&config(settings, time_limit, batch_bytes), Reports::default())?;
+        Ok(Self {
+            inner,
+            time_limit,
+            batch_bytes,
+            began: None,
+            commits: 0,
+            checkpoint_end: 0,
+            last_commit: None,
+            retired: None,
+        })
     }
 
     /// Returns false if the brokers want a shorter time limit.
@@ -89,8 +100,13 @@ impl Producer {
             {
                 return Ok(false);
             }
-            if !is_retriable(&error) {
-                let id = settings.transactional_id();
+            let id = settings.transactional_id();
+            if error.rdkafka_error_code() == Some(Code::TransactionalIdAuthorizationFailed) {
+                return Err(settings.client.refusal(Grant {
+                    resource: Resource::TransactionalId(&id),
+                    operations: WRITING,
+                }));
+            } else if !is_retriable(&error) {
                 return Err(classify(&error).context(format!("transactional id `{id}`")));
             }
             let cause = match self.reports().connections.last_failure() {
@@ -197,7 +213,7 @@ impl Producer {
         // The checkpoint and the commit's marker take an offset each.
         self.checkpoint_end += commit.memos.len() as i64 + 2;
         self.last_commit = Some((topic.name.clone(), Instant::now()));
-        if !self.reports().ended_cleanly(self.commits) {
+        if !self.reports().endings.are_clean(self.commits) {
             self.retired = Some(Error::retry(
                 "a commit request had to be repeated, so the producer is replaced",
             ));
@@ -255,7 +271,7 @@ impl Producer {
     /// A fatal error purges the records, whose reports then say no more than that.
     fn failure(&self) -> Option<Error> {
         let fatal = self.inner.client().fatal_error().map(|(code, text)| from_code(code, text));
-        let reported = self.reports().lock().failure.clone();
+        let reported = self.reports().failure().clone();
         [reported, fatal]
             .into_iter()
             .flatten()
@@ -272,34 +288,24 @@ fn is_retriable(error: &KafkaError) -> bool {
 }
 
 fn config(settings: &SinkSettings, time_limit: Duration, batch_bytes: usize) -> ClientConfig {
-    let client = &settings.client;
-    let mut config = client.config(&[
-        // Java's partitioner. librdkafka's own would put the same key elsewhere.
-        ("partitioner", "murmur2_random"),
+    let defaults = [
         ("compression.type", "lz4"),
         ("linger.ms", "5"),
-        ("socket.nagle.disable", "true"),
         ("queue.buffering.max.messages", "16384"),
         // Each topic's own limit is checked ahead of sending.
         ("message.max.bytes", "1000000000"),
-    ]);
-    let limit = time_limit.as_millis() as usize;
-    let delivery_timeout = client.number("message.timeout.ms").filter(|&millis| millis > 0);
-    let debug = config.get("debug").map_or("eos".into(), |others| format!("eos,{others}"));
+    ];
+    let transaction = (&*settings.transactional_id(), time_limit.as_millis() as usize);
+    let mut config = settings.client.producer_config(
+        &defaults,
+        Some(transaction),
+        DEFAULT_DELIVERY_TIMEOUT_MILLIS,
+    );
     config
-        .set("transactional.id", settings.transactional_id())
-        .set("transaction.timeout.ms", limit.to_string())
-        .set(
-            "message.timeout.ms",
-            delivery_timeout.unwrap_or(DEFAULT_DELIVERY_TIMEOUT_MILLIS).min(limit).to_string(),
-        )
-        .set("queue.buffering.max.kbytes", client.queue_kib().to_string())
+        .set("queue.buffering.max.kbytes", settings.client.queue_kib().to_string())
         .set("batch.size", batch_bytes.to_string())
         // Reports of success would cost a tenth of all the work, and say nothing more.
-        .set("delivery.report.only.error", "true")
-        .set("debug", debug)
-        .set("log.thread.name", "false")
-        .set_log_level(RDKafkaLogLevel::Debug);
+        .set("delivery.report.only.error", "true");
     config
 }
 
@@ -307,50 +313,20 @@ fn config(settings: &SinkSettings, time_limit: Duration, batch_bytes: usize) -> 
 #[derive(Default)]
 struct Reports {
     connections: Connections,
-
-    outcomes: Mutex<Outcomes>,
-    transaction_ended: Condvar,
-}
-
-#[derive(Default)]
-struct Outcomes {
-    failure: Option<Error>,
-    clean_ends: u64,
-    doubtful_end: bool,
+    endings: Endings,
+    failure: Mutex<Option<Error>>,
 }
 
 impl Reports {
-    fn lock(&self) -> MutexGuard<'_, Outcomes> {
-        self.outcomes.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Whether all of `commits` ended at the first request. No news counts as doubt.
-    fn ended_cleanly(&self, commits: u64) -> bool {
-        let (outcomes, _) = (self.transaction_ended)
-            .wait_timeout_while(self.lock(), REQUEST_TIMEOUT, |outcomes| {
-                outcomes.clean_ends < commits
-            })
-            .unwrap_or_else(PoisonError::into_inner);
-        outcomes.clean_ends == commits && !outcomes.doubtful_end
+    fn failure(&self) -> MutexGuard<'_, Option<Error>> {
+        self.failure.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl ClientContext for Reports {
-    /// The `eos` debug log has one line for the outcome of each `EndTxn` request. It is the only
-    /// view of them that the Rust bindings leave open: they cannot install an interceptor.
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         self.connections.log(level, facility, message);
-        if let Some((_, outcome)) = message.split_once("EndTxn returned ") {
-            let mut outcomes = self.lock();
-            match outcome.split(' ').next() {
-                Some("NO_ERROR") => outcomes.clean_ends += 1,
-                // The broker answered, so no copy is left on the way.
-                Some("CONCURRENT_TRANSACTIONS") => {}
-                _ => outcomes.doubtful_end = true,
-            }
-            drop(outcomes);
-            self.transaction_ended.notify_one();
-        }
+        self.endings.read(message);
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
@@ -366,7 +342,7 @@ impl ProducerContext for Reports {
         let error = classify(error)
             .context(format!("Kafka did not take a record for topic `{}`", record.topic()));
         // One failure purges the rest, so keep the first, unless a later one needs a person.
-        let failure = &mut self.lock().failure;
+        let mut failure = self.failure();
         if failure.is_none() || error.recovery != Recovery::Retry {
             *failure = Some(error);
         }

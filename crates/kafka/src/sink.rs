@@ -7,9 +7,10 @@ use waybill_core::{Commit, Error, Opened, Outgoing, Problem, Result, Resume, Sin
 
 use crate::SinkSettings;
 use crate::checkpoint::CheckpointTopic;
-use crate::errors::first_contact;
+use crate::grants::{CHECKPOINTING, WRITING};
 use crate::producer::Producer;
 use crate::topics::{Admin, TopicGate, data_topic};
+use waybill_client::{Grant, Resource, first_contact};
 
 const DEFAULT_BATCH_BYTES: usize = 1_000_000;
 
@@ -27,22 +28,35 @@ impl KafkaSink {
         Self { settings, producer: None, batch_bytes: Arc::new(batch_bytes.into()), warned: false }
     }
 
-    /// What would stop the pipeline from writing to these topics. Changes nothing, and so cannot
-    /// try the transactional id: that would fence a running pipeline.
+    /// What would stop the pipeline from writing to these topics. It changes nothing.
     pub fn check(&self, topics: &[String]) -> Result<Vec<Problem>> {
         let checkpoint = CheckpointTopic::of(&self.settings);
         let admin = self.reach(&checkpoint)?;
-        let mut problems = match admin.find_or_rehearse(&checkpoint.wanted(&admin)?) {
-            Ok(found) => found.map(|topic| checkpoint.problems(&topic)).unwrap_or_default(),
-            Err(error) => vec![*checkpoint.explain(error).problem],
+        let (client, id) = (&self.settings.client, self.settings.transactional_id());
+        let found = admin.find_or_rehearse(&checkpoint.wanted(&admin)?, CHECKPOINTING);
+        let mut problems = match &found {
+            Ok(found) => found.as_ref().map(|topic| checkpoint.problems(topic)).unwrap_or_default(),
+            Err(error) => vec![*checkpoint.explain(error.clone()).problem],
         };
+        // With no checkpoint topic, there is no running pipeline to fence.
+        if matches!(admin.find(&checkpoint.name, &[]), Ok(None)) {
+            problems.extend(Producer::try_id(&self.settings).err().map(|error| *error.problem));
+        } else if client.get("security.protocol").is_some_and(|protocol| protocol != "plaintext")
+            || found.is_err()
+        {
+            let warning = Problem::warning(format!(
+                "not checked: the grant on transactional id `{id}`, since trying it could fence a running pipeline"
+            ));
+            problems.push(warning.fix(
+                client.command(Grant {
+                    resource: Resource::TransactionalId(&id),
+                    operations: WRITING,
+                }),
+            ));
+        }
+        let partitions = self.settings.partitions.iter().copied().max().flatten();
         for name in topics {
-            let error = admin
-                .find_or_rehearse(&data_topic(
-                    name,
-                    self.settings.partitions.iter().copied().max().flatten(),
-                ))
-                .err();
+            let error = admin.find_or_rehearse(&data_topic(name, partitions), WRITING).err();
             problems.extend(error.map(|error| *error.context(format!("topic `{name}`")).problem));
         }
         Ok(problems)
@@ -80,7 +94,9 @@ impl Sink for KafkaSink {
 
         let admin = Admin::new(&settings.client)?;
         let checkpoint = CheckpointTopic::of(settings);
-        let topic = checkpoint.wanted(&admin).and_then(|wanted| admin.find_or_create(&wanted));
+        let topic = checkpoint
+            .wanted(&admin)
+            .and_then(|wanted| admin.find_or_create(&wanted, CHECKPOINTING));
         for problem in checkpoint.problems(&topic.map_err(|error| checkpoint.explain(error))?) {
             if problem.is_error() {
                 return Err(problem.into());

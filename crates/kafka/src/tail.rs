@@ -10,7 +10,8 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use waybill_core::{Error, Recovery, Result, Stop};
 
 use crate::Client;
-use crate::errors::{Connections, REQUEST_TIMEOUT, Reader, classify, first_contact, from_code};
+use crate::topics::Admin;
+use waybill_client::{Connections, REQUEST_TIMEOUT, Reader, classify, first_contact, from_code};
 
 const POLL: Duration = Duration::from_millis(50);
 const LOOK_FOR_TOPICS_EVERY: Duration = Duration::from_secs(1);
@@ -61,8 +62,9 @@ impl Tail {
         mut show: impl FnMut(Option<Stored<'_>>) -> Result<()>,
     ) -> Result<()> {
         let config = self.client.reader_config("waybill.tail", "read_committed");
-        let reader: Reader =
-            config.create_with_context(Connections::default()).map_err(|e| classify(&e))?;
+        let reader: Reader = self.client.create(&config, Connections::default())?;
+        first_contact(&reader, self.client.brokers(), &self.topics[0])?;
+        Admin::new(&self.client)?.require_reading(self.topics.iter().map(String::as_str))?;
         let mut ends = Ends::new();
         for topic in self.topics.iter().collect::<HashSet<_>>() {
             if self.assign(&reader, topic, self.from_beginning, &mut ends)? {

@@ -12,8 +12,9 @@ use rdkafka::metadata::Metadata;
 use waybill_core::calendar::now_micros;
 use waybill_core::{Error, Gate, Outgoing, Result};
 
-use crate::errors::{Connections, REQUEST_TIMEOUT, classify, from_code};
+use crate::grants::WRITING;
 use crate::{Client, SinkSettings};
+use waybill_client::{Connections, Grant, REQUEST_TIMEOUT, Resource, classify, from_code};
 
 const BROKERS_DEFAULT: i32 = -1;
 const DEFAULT_MAX_MESSAGE_BYTES: usize = 1_048_588;
@@ -34,13 +35,16 @@ impl Topic {
 }
 
 pub struct Admin {
-    client: AdminClient<Connections>,
+    pub client: Arc<AdminClient<Connections>>,
+    pub settings: Client,
 }
 
 impl Admin {
     pub fn new(client: &Client) -> Result<Self> {
-        let client = client.config(&[]).create_with_context(Connections::default());
-        Ok(Self { client: client.map_err(|error| classify(&error))? })
+        Ok(Self {
+            client: client.create(&client.config(&[]), Connections::default())?,
+            settings: client.clone(),
+        })
     }
 
     pub fn metadata(&self, topic: &str) -> Result<Metadata> {
@@ -50,14 +54,20 @@ impl Admin {
             .map_err(|error| classify(&error))
     }
 
-    pub fn find(&self, name: &str) -> Result<Option<Topic>> {
+    /// Fails unless this client is allowed the `operations` on it.
+    pub fn find(&self, name: &str, operations: &[&str]) -> Result<Option<Topic>> {
         let metadata = self.metadata(name)?;
         let Some(topic) = metadata.topics().first() else { return Ok(None) };
         match topic.error().map(Code::from) {
             Some(Code::UnknownTopicOrPartition | Code::LeaderNotAvailable) => return Ok(None),
+            // Whether it exists is then a secret too.
+            Some(Code::TopicAuthorizationFailed) => {
+                return Err(self.refusal_to_create(name, operations));
+            }
             Some(code) => return Err(from_code(code, code.to_string())),
             None => {}
         }
+        self.require(Resource::Topic(name), operations)?;
         let resource = ResourceSpecifier::Topic(name);
         let described = self.client.describe_configs([&resource], &options());
         let resources = block_on(described).map_err(|error| classify(&error))?;
@@ -69,17 +79,28 @@ impl Admin {
         }))
     }
 
-    pub fn find_or_create(&self, wanted: &NewTopic<'_>) -> Result<Topic> {
-        if let Some(topic) = self.find(wanted.name)? {
+    fn refusal_to_create(&self, name: &str, operations: &[&str]) -> Error {
+        let operations = &Vec::from_iter(
+            operations
+                .iter()
+                .copied()
+                .filter(|&it| it != "DescribeConfigs")
+                .chain(["DescribeConfigs", "Create"]),
+        );
+        self.settings.refusal(Grant { resource: Resource::Topic(name), operations })
+    }
+
+    pub fn find_or_create(&self, wanted: &NewTopic<'_>, operations: &[&str]) -> Result<Topic> {
+        if let Some(topic) = self.find(wanted.name, operations)? {
             return Ok(topic);
         }
-        self.create(wanted, options())?;
+        self.create(wanted, operations, options())?;
         tracing::info!("created topic `{}`", wanted.name);
         // Brokers learn of a new topic one by one.
         let start = Instant::now();
         loop {
             let late = start.elapsed() > REQUEST_TIMEOUT / 2;
-            match self.find(wanted.name)? {
+            match self.find(wanted.name, operations)? {
                 Some(topic) if late || !topic.settings.is_empty() => return Ok(topic),
                 None if late => return Err(Error::retry("it was created, but has not appeared")),
                 _ => std::thread::sleep(Duration::from_millis(10)),
@@ -88,17 +109,33 @@ impl Admin {
     }
 
     /// Finds the topic, or asks whether it could be created, without creating it.
-    pub fn find_or_rehearse(&self, wanted: &NewTopic<'_>) -> Result<Option<Topic>> {
-        match self.find(wanted.name)? {
-            None => self.create(wanted, options().validate_only(true)).map(|()| None),
+    pub fn find_or_rehearse(
+        &self,
+        wanted: &NewTopic<'_>,
+        operations: &[&str],
+    ) -> Result<Option<Topic>> {
+        match self.find(wanted.name, operations)? {
+            None => self.create(wanted, operations, options().validate_only(true)).map(|()| None),
             found => Ok(found),
         }
     }
 
-    fn create(&self, topic: &NewTopic<'_>, options: AdminOptions) -> Result<()> {
+    fn create(
+        &self,
+        topic: &NewTopic<'_>,
+        operations: &[&str],
+        options: AdminOptions,
+    ) -> Result<()> {
         let results = block_on(self.client.create_topics([topic], &options));
         match results.map_err(|error| classify(&error))?.pop() {
             None | Some(Ok(_) | Err((_, Code::TopicAlreadyExists))) => Ok(()),
+            Some(Err((_, Code::InvalidTopic))) => Err(Error::bad_record(
+                "its name is not allowed, or differs from another's only in `.` and `_`",
+            )
+            .fix("choose another")),
+            Some(Err((_, Code::TopicAuthorizationFailed))) => {
+                Err(self.refusal_to_create(topic.name, operations))
+            }
             Some(Err((_, code))) => Err(from_code(code, format!("it cannot be created: {code}"))),
         }
     }
@@ -166,7 +203,7 @@ impl TopicGate {
 
     fn look_up(&self, name: &str, outlet: u16) -> Result<Limits> {
         let partitions = self.settings.partitions.get(usize::from(outlet)).copied().flatten();
-        let topic = self.admin.find_or_create(&data_topic(name, partitions))?;
+        let topic = self.admin.find_or_create(&data_topic(name, partitions), WRITING)?;
         let topic_bytes =
             topic.setting("max.message.bytes").parse().unwrap_or(DEFAULT_MAX_MESSAGE_BYTES);
         self.smallest_limit.fetch_min(topic_bytes, Ordering::Relaxed);
@@ -217,6 +254,10 @@ impl Gate for TopicGate {
             looked_up,
         }) = self.known.get_mut(topic)
         else {
+            if topic.starts_with("waybill.") && topic.ends_with(".checkpoint") {
+                return Err(Error::bad_record(format!("topic `{topic}` is for checkpoints alone"))
+                    .fix("choose another topic"));
+            }
             let limits = self
                 .look_up(topic, message.outlet)
                 .map_err(|error| error.context(format!("topic `{topic}`")))?;

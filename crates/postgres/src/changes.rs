@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use waybill_core::{
-    Batch, Change, Error, Op, Origin, Record, Result, RowRef, Transaction, Type, Value, Values,
+    Batch, Change, Error, Op, Origin, Record, Result, RowRef, Spot, Transaction, Type, Unit, Value,
+    Values,
 };
 
 use crate::catalog::{Definition, Shape, Types};
+use crate::emitted;
 use crate::lsn::Lsn;
 use crate::pgoutput::{Datum, Message, Relation, Tuple};
 use crate::value::unreadable;
@@ -30,6 +32,7 @@ struct Known {
 
 pub struct Decoder {
     origin: Arc<Origin>,
+    message_topics: Vec<String>,
     relations: HashMap<u32, Known>,
     types: Types,
     transaction: Option<Arc<Transaction>>,
@@ -53,9 +56,17 @@ pub struct Committed {
 }
 
 impl Decoder {
-    pub fn new(origin: Arc<Origin>) -> Self {
+    pub fn new(origin: Arc<Origin>, message_topics: Vec<String>) -> Self {
         let (relations, types) = Default::default();
-        Self { origin, relations, types, transaction: None, ordinal: 0, previous_end: None }
+        Self {
+            origin,
+            message_topics,
+            relations,
+            types,
+            transaction: None,
+            ordinal: 0,
+            previous_end: None,
+        }
     }
 
     pub fn is_in_transaction(&self) -> bool {
@@ -95,6 +106,24 @@ impl Decoder {
                 );
             }
             Message::Type => {}
+            Message::Emitted { end_lsn, prefix, content } => {
+                let changes = u64::from(prefix == emitted::PREFIX);
+                if changes > 0 {
+                    let spot =
+                        Spot::new(&self.origin.database.as_str().into(), Unit::Emitted, end_lsn.0);
+                    context.batch.push(emitted::record(
+                        content,
+                        &self.message_topics,
+                        spot,
+                        self.transaction.clone(),
+                    ));
+                }
+                self.ordinal += changes;
+                return Ok(self
+                    .transaction
+                    .is_none()
+                    .then_some(Committed { end: end_lsn, changes }));
+            }
             Message::Row { relation, old, new, is_update } => {
                 let op = match (is_update, new) {
                     (true, _) => Op::Update,

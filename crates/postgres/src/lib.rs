@@ -2,6 +2,7 @@
 
 mod catalog;
 mod changes;
+mod emitted;
 mod inspect;
 mod ledger;
 mod lsn;
@@ -18,6 +19,7 @@ mod value;
 mod watch;
 mod wire;
 
+pub use emitted::send_definition;
 pub use inspect::{Inspection, inspect};
 pub use settings::{Settings, SnapshotMode};
 pub use source::{PostgresSource, reset};

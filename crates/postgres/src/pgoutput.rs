@@ -39,6 +39,12 @@ pub enum Message<'a> {
     Truncate {
         relations: Vec<u32>,
     },
+    /// From `pg_logical_emit_message`. One that is not transactional comes between transactions.
+    Emitted {
+        end_lsn: Lsn,
+        prefix: &'a [u8],
+        content: &'a [u8],
+    },
 }
 
 /// A table as it was at this point of the log.
@@ -128,6 +134,12 @@ pub fn parse(message: &[u8]) -> Option<Message<'_>> {
             let new = if kind == b'D' { None } else { Some(Tuple::parse(bytes, b"N")?) };
             Message::Row { relation, old, new, is_update: kind == b'U' }
         }
+        b'M' => {
+            let (_flags, end_lsn) = (bytes.u8()?, Lsn(bytes.u64()?));
+            let (prefix, _, length) =
+                (bytes.take(memchr::memchr(0, bytes.0)?)?, bytes.u8()?, bytes.u32()?);
+            Message::Emitted { end_lsn, prefix, content: bytes.take(length as usize)? }
+        }
         b'T' => {
             let (count, _options) = (bytes.u32()?, bytes.u8()?);
             Message::Truncate { relations: (0..count).map(|_| bytes.u32()).collect::<Option<_>>()? }
@@ -192,7 +204,7 @@ mod tests {
         }
 
         #[test]
-        fn noise_is_refused_or_consistent(kind in "[BCORIUDT]", noise in vec(prop_oneof![Just(0u8), Just(b'N'), any::<u8>()], 0..30)) {
+        fn noise_is_refused_or_consistent(kind in "[BCORIUDTM]", noise in vec(prop_oneof![Just(0u8), Just(b'N'), any::<u8>()], 0..30)) {
             if let Some(Message::Row { new: Some(new), .. }) = parse(&[kind.as_bytes(), &noise].concat()) {
                 prop_assert_eq!(new.data().count(), new.width);
             }

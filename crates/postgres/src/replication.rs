@@ -66,6 +66,7 @@ impl Replication {
         slot: &str,
         from: Lsn,
         publications: &[String],
+        with_messages: bool,
         confirmed: Arc<Confirmed>,
     ) -> Result<()> {
         let timeout = "SELECT setting FROM pg_settings WHERE name = 'wal_sender_timeout'";
@@ -77,7 +78,7 @@ impl Replication {
         let names = publications.iter().map(|name| identifier(name)).collect::<Vec<_>>().join(",");
         // The replication grammar has no backslash escapes, so `literal` does not suit it.
         let command = format!(
-            "START_REPLICATION SLOT {} LOGICAL {from} (proto_version '1', publication_names '{}')",
+            "START_REPLICATION SLOT {} LOGICAL {from} (proto_version '1', messages '{with_messages}', publication_names '{}')",
             identifier(slot),
             names.replace('\'', "''")
         );

@@ -74,9 +74,9 @@ impl Session {
             snapshot: None,
             replication,
             control,
+            decoder: Decoder::new(origin.clone(), settings.message_topics.clone()),
             settings,
             keeper,
-            decoder: Decoder::new(origin.clone()),
             origin,
             watch,
             progress,
@@ -257,7 +257,13 @@ impl Session {
                 self.temporary_slot.as_ref().unwrap_or(&self.origin.journal),
                 progress.lsn.unwrap_or_default(),
             );
-            replication.start(slot, from, &watch.publications.names, progress.confirmed.clone())?;
+            replication.start(
+                slot,
+                from,
+                &watch.publications.names,
+                !settings.message_topics.is_empty(),
+                progress.confirmed.clone(),
+            )?;
             // Again, now that nobody else can move it.
             slot::check_covers(control, slot, &self.origin.database, from)?;
             tracing::info!("streaming from slot `{slot}` at {from}");
@@ -284,6 +290,10 @@ impl Session {
                             break;
                         }
                         self.backlog = sent_at.saturating_sub(time) > BACKLOG_MICROS;
+                    } else if matches!(message, Message::Emitted { end_lsn, .. } if end_lsn > limit)
+                    {
+                        progress.advance(limit);
+                        break;
                     }
                     let carries = |relation: &Relation| {
                         let carried = watch.carries(relation, settings, progress);

@@ -26,6 +26,8 @@ pub struct Settings {
     pub publication: Option<String>,
     pub slot: Option<String>,
     pub snapshot: SnapshotMode,
+    /// Patterns of the topics that `waybill.send` may write to. With none, its messages are not read.
+    pub message_topics: Vec<String>,
     pub until_caught_up: bool,
     /// Take no lease, and leave nothing behind.
     pub dry_run: bool,

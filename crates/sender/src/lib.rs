@@ -1,7 +1,37 @@
-//! Types for programs that work with waybill, under the names that the IBM Streams Kafka toolkit
-//! gives them.
+//! Sends to Kafka as part of a parent transaction, such as a database's.
 //!
-//! The `create_message_*` functions build the JSON that a pipeline's `POST /control` takes.
+//! ```no_run
+//! use waybill_sender::{Config, Error, Message, Senders, Transaction};
+//!
+//! async fn place_order(senders: &Senders, transaction: impl Transaction) -> Result<(), Error> {
+//!     let config = Config::from_file("client.properties")?;
+//!     let mut parent = senders.begin(transaction);
+//!     // … write the order through parent.transaction() …
+//!     let sender = parent.sender(&config).await?;
+//!     sender.send(Message::to("orders").key("7").value("created")).await?;
+//!     parent.commit().await
+//! }
+//! ```
+//!
+//! # Two routes
+//!
+//! **Straight to Kafka**, the default. [`Parent::commit`] waits until Kafka holds every message,
+//! commits the database, and then commits Kafka. That is *not* atomic: if the process dies or Kafka
+//! fails between the two commits, the database has committed and the messages are lost. Where the
+//! process lives to see it, it gets [`Error::OnlyParentCommitted`].
+//!
+//! **Through the database**, with [`Config::through_database`]. The messages are written to
+//! PostgreSQL's log in the parent itself, and a waybill pipeline delivers them. That is atomic.
+//!
+//! # Features
+//!
+//! `tokio-postgres` and `sqlx` make those crates' transactions parents; any other type can
+//! implement [`Transaction`]. `kerberos` adds GSSAPI, and needs libsasl2. A Tokio runtime is needed.
+//!
+//! # Control messages
+//!
+//! The `create_message_*` functions build the JSON that a pipeline's `POST /control` takes. They and
+//! the message types have the names that the IBM Streams Kafka toolkit gives them.
 //!
 //! ```
 //! use waybill_sender::{OFFSET_BEGINNING, create_message_add_topic_partition};
@@ -11,11 +41,29 @@
 //!     r#"{"action":"ADD","topicPartitionOffsets":[{"topic":"orders","partition":0,"offset":-2}]}"#,
 //! );
 //! ```
-
 #![warn(missing_docs)]
 
+mod config;
 mod control;
+mod error;
 mod message;
+mod parent;
+mod pool;
+mod producer;
+mod record;
+mod sender;
+mod transaction;
 
+pub use config::Config;
 pub use control::*;
+pub use error::Error;
 pub use message::*;
+pub use parent::Parent;
+pub use pool::{Senders, TRANSACTIONAL_ID_PREFIX};
+pub use record::Message;
+pub use sender::Sender;
+pub use transaction::{Call, Transaction};
+
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -6,30 +6,42 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::{Daemon, free_port, install, output};
+use crate::{Daemon, Security, free_port, install, output};
 
 pub struct Kafka {
     /// `host:port`
     pub brokers: String,
     /// None if the user's own cluster stands in.
     pub daemon: Option<Daemon>,
+    pub security: Option<Security>,
 }
 
 impl Kafka {
-    /// The cluster that `WAYBILL_TEST_BROKERS` names, or else a new one.
+    /// The cluster that `WAYBILL_TEST_BROKERS` names, or else a new one that also has secured listeners.
     pub fn given_or_started() -> Result<Self> {
         match std::env::var("WAYBILL_TEST_BROKERS") {
-            Ok(brokers) => Ok(Self { brokers, daemon: None }),
-            Err(_) => Self::start(""),
+            Ok(brokers) => Ok(Self { brokers, daemon: None, security: None }),
+            Err(_) => {
+                let security = Security::prepare()?;
+                let kafka = Self::start_with(&security.settings(), &Security::FORMAT_OPTIONS)?;
+                Ok(Self { security: Some(security), ..kafka })
+            }
         }
     }
 
     /// `settings` are lines for `server.properties`.
     pub fn start(settings: &str) -> Result<Self> {
+        Self::start_with(settings, &[])
+    }
+
+    /// In `settings`, `LISTENERS` stands for the two that every broker has.
+    fn start_with(settings: &str, format_options: &[&str]) -> Result<Self> {
         let folder = Daemon::new_folder("kafka")?;
         let port = free_port();
         let controller =
             std::iter::repeat_with(free_port).find(|&other| other != port).unwrap_or(port);
+        let listeners = format!("PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}");
+        let settings = settings.replace("LISTENERS", &listeners);
         let properties = folder.path().join("server.properties");
         std::fs::write(
             &properties,
@@ -37,7 +49,7 @@ impl Kafka {
                 "process.roles=broker,controller
                 node.id=1
                 log.dirs={}
-                listeners=PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}
+                listeners={listeners}
                 controller.listener.names=CONTROLLER
                 controller.quorum.voters=1@127.0.0.1:{controller}
                 offsets.topic.replication.factor=1
@@ -55,14 +67,15 @@ impl Kafka {
             Command::new(&format[0])
                 .args(&format[1..])
                 .args(["format", "-t", "waybill-throwaway-AAAA", "-c"])
-                .arg(&properties),
+                .arg(&properties)
+                .args(format_options),
         )?;
 
         let mut broker = Self::java(&["-Xmx1g"], "kafka.Kafka")?;
         broker.push(properties.into());
         let daemon = Daemon::start(folder, "KILL", None, broker)?;
         daemon.wait_until("Kafka to start", || TcpStream::connect(("127.0.0.1", port)).is_ok())?;
-        Ok(Self { brokers: format!("127.0.0.1:{port}"), daemon: Some(daemon) })
+        Ok(Self { brokers: format!("127.0.0.1:{port}"), daemon: Some(daemon), security: None })
     }
 
     /// The command line that runs one of Kafka's classes.

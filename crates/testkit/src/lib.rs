@@ -8,6 +8,7 @@ pub mod install;
 mod kafka;
 mod postgres;
 mod registry;
+mod security;
 
 use std::net::TcpListener;
 use std::process::{Command, Stdio};
@@ -19,6 +20,7 @@ pub use self::daemon::Daemon;
 pub use self::kafka::Kafka;
 pub use self::postgres::{Postgres, psql};
 pub use self::registry::Registry;
+pub use self::security::Security;
 
 /// Polls until `probe` finds something.
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Result<Option<T>>) -> Result<T> {

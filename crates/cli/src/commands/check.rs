@@ -7,7 +7,7 @@ use waybill_engine::OnBadRecord;
 use waybill_kafka::KafkaSink;
 
 use super::FileArguments;
-use crate::config::{Loaded, Pipeline, Purpose, Writing};
+use crate::config::{Loaded, Pipeline, Purpose, Source, Writing};
 use crate::inspection::inspect;
 use crate::report::{self, Failure};
 use crate::terminal;
@@ -41,7 +41,7 @@ pub fn check(arguments: &Arguments) -> Result<(), Failure> {
     terminal::say(&format!("ok: pipeline `{}` and its servers are ready", pipeline.name));
     if pipeline.kafka.is_some() {
         terminal::say(
-            "not checked: the right to write to Kafka, since trying it would fence a running pipeline",
+            "not checked: the grants on topics that do not exist yet; and once the pipeline has run, that on its transactional id, since trying it would fence it",
         );
     }
     Ok(())
@@ -63,7 +63,9 @@ fn server_problems(pipeline: &mut Pipeline) -> Vec<Problem> {
         topics.extend(named);
         problems.extend(schema_problems(writing, &tables));
     }
-    if pipeline.policy.on_bad_record == OnBadRecord::DeadLetter {
+    if pipeline.policy.on_bad_record == OnBadRecord::DeadLetter
+        || pipeline.sources().any(Source::has_messages)
+    {
         topics.push(pipeline.outlets[pipeline.rejects()].writing.layout.dead_letter_topic.clone());
     }
     topics.sort();

@@ -4,6 +4,7 @@ pub mod check;
 pub mod control;
 pub mod reset;
 pub mod run;
+pub mod sql;
 pub mod tail;
 
 use std::path::PathBuf;

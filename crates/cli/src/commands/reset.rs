@@ -7,7 +7,7 @@ use waybill_kafka::KafkaSink;
 use waybill_kafka::source::KafkaSource;
 
 use super::FileArguments;
-use crate::config::{Pipeline, Purpose, Source};
+use crate::config::{Database, Pipeline, Purpose, Source};
 use crate::report::{self, Failure};
 use crate::terminal;
 
@@ -35,7 +35,7 @@ pub fn reset(arguments: &Arguments) -> Result<(), Failure> {
     let (mut dropped, mut database) = (Vec::new(), None);
     for source in pipeline.sources() {
         match source {
-            Source::Postgres(settings) => database = Some(settings),
+            Source::Database(Database::Postgres(settings), _) => database = Some(settings),
             Source::Kafka { settings, owns_group: true, .. } => dropped.extend(
                 KafkaSource::reset(settings)?.then(|| format!("group `{}`", settings.group)),
             ),
@@ -62,7 +62,7 @@ pub fn reset(arguments: &Arguments) -> Result<(), Failure> {
 
 fn confirm(pipeline: &Pipeline) -> Result<(), Failure> {
     let loss = |source: &Source| match source {
-        Source::Postgres(_) => {
+        Source::Database(..) => {
             "its slot, its publications and its checkpoint, and changes not yet delivered are lost"
         }
         Source::File(_) => "its checkpoint, so its file is delivered again from the start",

@@ -51,7 +51,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         }
     };
     report::show(&inspection.problems)?;
-    if file.sources().any(|source| matches!(source, crate::config::Source::Postgres(_))) {
+    if file.sources().any(|source| matches!(source, crate::config::Source::Database(..))) {
         tracing::info!("pipeline `{}` captures {} table(s)", file.name, inspection.tables.len());
     }
     let Assembly { pipeline, servers: _servers, controller } =

@@ -1,11 +1,13 @@
 //! How a source or a sink reaches its Kafka cluster.
 
+use std::path::Path;
 use waybill_core::{Located, Problem};
-use waybill_format::properties::Property;
-use waybill_kafka::Client;
+
+use waybill_core::properties::Property;
+use waybill_kafka::{Client, Origin};
 
 use super::reader::{Reader, Section};
-use super::yaml::Node;
+use super::yaml::{Node, Yaml};
 use super::{Overrides, secrets};
 
 /// All but the first two are Numaflow's.
@@ -43,7 +45,13 @@ pub fn read(
     }
     properties.extend(tls_node.map(|node| tls(reader, node, overrides)).unwrap_or_default());
     properties.extend(sasl_node.and_then(|node| sasl(reader, node, overrides)).unwrap_or_default());
-    let mut client = from_properties(reader, &properties);
+    let is_file = section.get("client").is_some_and(|node| matches!(*node.value, Yaml::Scalar(_)));
+    let mut client = Client::new(
+        &properties,
+        if is_file { Origin::Shared } else { Origin::Own },
+        &reader.folder,
+        reader.problems,
+    );
     match (&overrides.brokers, section.get("brokers")) {
         (Some(brokers), _) => client.set_brokers(brokers),
         _ if !is_needed => {}
@@ -147,15 +155,7 @@ pub fn is_broker(address: &str) -> bool {
     !host.is_empty() && !host.contains([' ', '@', '/']) && port.parse::<u16>().is_ok()
 }
 
-pub fn from_properties(reader: &mut Reader<'_>, properties: &[Property]) -> Client {
-    let mut client = Client::default();
-    for Property { key, value } in properties {
-        let is_path = key.value.starts_with("ssl.")
-            && key.value.ends_with(".location")
-            && value.value != "probe";
-        let path = || value.with(reader.folder.join(value.value.trim()).display().to_string());
-        let value = if is_path { path() } else { value.clone() };
-        reader.note(client.set(key, &value));
-    }
-    client
+pub fn from_file(reader: &mut Reader<'_>, path: &Path) -> Client {
+    let properties = reader.properties_file(path, None);
+    Client::new(&properties, Origin::Shared, &reader.folder, reader.problems)
 }

@@ -64,7 +64,9 @@ pub fn read(
 /// Topics, keys and values are a script's to choose.
 fn leave_to_script(reader: &mut Reader<'_>, section: &Section, layout: &mut Layout) {
     reader.refuse(section, &["format", "topic"], |key| {
-        Problem::warning(format!("`{key}` has no effect: the script's targets decide"))
+        Problem::warning(format!(
+            "`{key}` has no effect on a script's messages: its targets decide"
+        ))
     });
     layout.format = Format::Json;
     for settings in &layout.tables {

@@ -7,7 +7,6 @@
 //! ```
 
 mod client;
-mod files;
 mod function;
 mod graph_form;
 mod layout;
@@ -39,12 +38,12 @@ use waybill_engine::{OnBadRecord, OnLargeTransaction, Policy};
 use waybill_kafka::Client;
 
 pub use self::client::is_broker;
-use self::files::Otherwise;
 pub use self::function::Mapping;
 pub use self::measures::{Address, parse_duration};
 pub use self::pipeline::{Destination, Outlet, Pipeline, Vertex, Work, Writing};
 use self::reader::{Reader, Section};
-pub use self::source::{Decoding, Source};
+pub use self::source::{Database, Decoding, Source};
+use waybill_core::text_file::{self, Otherwise};
 
 const POLICY_KEYS: [&str; 2] = ["on_bad_record", "on_large_transaction"];
 const LONGEST_NAME: usize = 100;
@@ -101,14 +100,13 @@ pub fn load(path: &Path, overrides: &Overrides, problems: &mut Vec<Problem>) -> 
     }) {
         return standalone::load(&mut reader, path, overrides);
     }
-    let file = reader.note(files::read(path, Otherwise::Refuse, files::SETTINGS_MIB))?;
+    let file = reader.note(text_file::read(path, Otherwise::Refuse, text_file::SETTINGS_MIB))?;
     read(&mut reader, &file, overrides).map(|pipeline| Loaded::Pipeline(pipeline.into()))
 }
 
 pub fn load_client(path: &Path, problems: &mut Vec<Problem>) -> Client {
     let mut reader = Reader { problems, folder: path.parent().unwrap_or(path).into() };
-    let properties = reader.properties_file(path, None);
-    client::from_properties(&mut reader, &properties)
+    client::from_file(&mut reader, path)
 }
 
 fn read(

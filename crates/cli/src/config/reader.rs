@@ -8,11 +8,11 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use waybill_core::properties::{self, Property};
 use waybill_core::{Located, Place, Problem, TablePattern, near_miss};
-use waybill_format::properties::{self, Property};
 
-use super::files::{self, Otherwise};
 use super::yaml::{Node, Yaml};
+use waybill_core::text_file::{self, Otherwise};
 
 pub struct Reader<'a> {
     pub problems: &'a mut Vec<Problem>,
@@ -256,7 +256,7 @@ impl Reader<'_> {
     }
 
     pub fn properties_file(&mut self, path: &Path, named_at: Option<&Place>) -> Vec<Property> {
-        let file = files::read(path, Otherwise::Latin1, files::SETTINGS_MIB)
+        let file = text_file::read(path, Otherwise::Latin1, text_file::SETTINGS_MIB)
             .map_err(|problem| Problem { place: named_at.cloned(), ..problem });
         self.note(file).map(|file| properties::parse(&file, self.problems)).unwrap_or_default()
     }

@@ -9,9 +9,9 @@ use waybill_registry::{Client, Login, Settings};
 use waybill_script::Script;
 
 use super::Overrides;
-use super::files::{self, Otherwise};
 use super::reader::{Reader, Section};
 use super::yaml::{Node, Yaml};
+use waybill_core::text_file::{self, Otherwise};
 
 const KEYS: [&str; 9] =
     ["url", "username", "password", "token", "ca", "cert", "key", "subjects", "auto_register"];
@@ -85,8 +85,11 @@ fn read(reader: &mut Reader<'_>, node: &Node, subjects: &mut Option<Subjects>) -
         ["username", "password", "token"].map(|key| Some(reader.text(section.get(key)?)?.value));
     let [authority, certificate, key] = ["ca", "cert", "key"].map(|key| {
         let path = reader.text(section.get(key)?)?;
-        let file =
-            files::read(&reader.folder.join(&path.value), Otherwise::Refuse, files::SETTINGS_MIB);
+        let file = text_file::read(
+            &reader.folder.join(&path.value),
+            Otherwise::Refuse,
+            text_file::SETTINGS_MIB,
+        );
         reader
             .note(file.map_err(|problem| problem.at(&path.place)))
             .map(|file| path.with(file.text.clone()))

@@ -7,9 +7,9 @@ use waybill_core::{Place, Problem, SourceFile};
 use waybill_script::{Files, Script, Surroundings};
 
 use super::Overrides;
-use super::files::{self, DESCRIPTION_MIB, Otherwise};
 use super::reader::Reader;
 use super::yaml::Node;
+use waybill_core::text_file::{self, DESCRIPTION_MIB, Otherwise};
 
 /// The script that a source feeds.
 #[derive(Clone, Copy)]
@@ -44,7 +44,7 @@ pub fn load(
 /// A script, or a file that describes data.
 pub fn description(path: &Path) -> Result<Arc<SourceFile>, Problem> {
     let tidy: PathBuf = path.components().filter(|part| *part != Component::CurDir).collect();
-    files::read(&tidy, Otherwise::Latin1, DESCRIPTION_MIB)
+    text_file::read(&tidy, Otherwise::Latin1, DESCRIPTION_MIB)
 }
 
 struct Disk;

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use waybill_core::{Located, Problem};
 
 use super::Overrides;
-use super::files::{self, Otherwise};
 use super::reader::{Reader, Section};
 use super::yaml::Node;
+use waybill_core::text_file::{self, Otherwise};
 
 const DEFAULT_FOLDER: &str = "/var/numaflow/secrets";
 
@@ -67,7 +67,7 @@ fn file_name(reader: &mut Reader<'_>, section: &Section, key: &str) -> Option<St
 }
 
 fn read(reader: &mut Reader<'_>, node: &Node, path: PathBuf) -> Option<String> {
-    let file = files::read(&path, Otherwise::Refuse, files::SETTINGS_MIB)
+    let file = text_file::read(&path, Otherwise::Refuse, text_file::SETTINGS_MIB)
         .map_err(|problem| absent(node, problem));
     Some(reader.note(file)?.text.trim().into())
 }

@@ -98,7 +98,7 @@ pub fn suit_script(settings: &mut SinkSettings, script: &Script) {
     script
         .target_urls()
         .filter_map(|url| url.value.client_id.as_ref())
-        .for_each(|id| settings.client.default_id(id));
+        .for_each(|id| settings.client.set_default("client.id", id));
 }
 
 fn kafka(reader: &mut Reader<'_>, section: &Section, context: &Context<'_>) -> SinkSettings {

@@ -122,8 +122,8 @@ fn source_settings(script: &Script, overrides: &Overrides) -> Option<Node> {
 
 fn client(reader: &mut Reader<'_>, script: &Script, overrides: &Overrides) -> Client {
     let file = reader.folder.join(CLIENT_FILE);
-    let properties = if file.exists() { reader.properties_file(&file, None) } else { Vec::new() };
-    let mut client = client::from_properties(reader, &properties);
+    let mut client =
+        if file.exists() { client::from_file(reader, &file) } else { Client::default() };
     let mut named = script
         .target_urls()
         .map(|url| url.with(&url.value.brokers))

@@ -71,6 +71,7 @@ fn the_control_example_reads_exactly_what_it_is_told_to_across_restarts() {
 fn a_bad_message_changes_nothing_and_whole_topics_survive_a_restart() {
     let (shop, input) = example();
     let mut running = start(&shop);
+    crate::harness::create_topic(&shop.named("replayed"), 1, &[]);
     let url = format!("{}/control", running.admin());
     let good = waybill_sender::create_message_add_topic_partition(&input.topic, 0, -2);
     for (bad, reason) in [
@@ -78,6 +79,7 @@ fn a_bad_message_changes_nothing_and_whole_topics_survive_a_restart() {
         (r#"{"action":"KEEP","topics":[]}"#, "`action`"),
         (&good.replace("-2", "-4"), "`offset`"),
         (&good.replace(":0", ":9"), "does not exist"),
+        (&good.replace("orders", "replayed"), "would never end"),
         (&waybill_sender::create_message_add_topic(&input.topic), "single partitions"),
     ] {
         post(&url, &[], format!("{good}\n{bad}")).is(400, reason);

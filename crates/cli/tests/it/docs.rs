@@ -49,7 +49,9 @@ fn every_example_gives_the_records_shown() {
                 ("records", "") => {
                     let shop = Shop::new("");
                     files.iter().for_each(|(name, text)| shop.write_example(name, text));
-                    let (before, changes) = sql.split_once(WHILE_RUNNING).unwrap_or((sql, ""));
+                    shop.sql(&shop.run(&["sql"]).stdout);
+                    let sql = sql.replace("'shop.", "'$NAME.");
+                    let (before, changes) = sql.split_once(WHILE_RUNNING).unwrap_or((&sql, ""));
                     check_delivery(&shop, before, changes, text);
                     compared += 1;
                 }

@@ -77,7 +77,8 @@ fn all_kinds_of_map_run_side_by_side_and_keep_the_order() {
         &format!("{{name: NAME, source: LINES, steps: {steps}, sink: log}}"),
         "slow|twice|drop|last",
     );
-    for isolation in ["", "python"] {
+    for isolation in ["", "python"].into_iter().chain(waybill_testkit::is_root().then_some("turns"))
+    {
         let mut command = shop.command(&["run", "pipeline.yaml"]);
         let ended =
             Running::spawn(command.env("WAYBILL_FUNCTION_ISOLATION", isolation)).wait().succeeded();
@@ -104,7 +105,7 @@ fn a_function_that_crashes_or_hangs_is_restarted_with_nothing_lost_or_repeated()
 fn a_function_that_cannot_start_stops_the_run() {
     shop("{name: NAME, source: LINES, steps: {function: [no-such-program]}, sink: log}", "a")
         .try_catch_up()
-        .exited(1, &["function `step-1`", "no-such-program"]);
+        .exited(1, &["function `step-1`", "no-such-program", "exit status: 127"]);
 }
 
 #[test]
@@ -162,6 +163,15 @@ fn a_function_reads_the_origin_and_chooses_topic_partition_and_added_headers() {
         "NAME.out k NAME.in 0 1 6\nNAME.out k null\nNAME.routed [255] route NAME.routed 2 own=[254] added=yes",
     );
     assert_eq!(shop.records()[5].partition, 2);
+}
+
+#[test]
+fn no_function_can_write_a_checkpoint() {
+    let shop = shop(
+        "{name: NAME, source: LINES, steps: {function: RUN unary}, sink: {kafka: {KAFKA}}}",
+        "route waybill.NAME.checkpoint 0",
+    );
+    shop.try_catch_up().exited(1, &["for checkpoints alone"]);
 }
 
 #[test]

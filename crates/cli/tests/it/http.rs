@@ -165,6 +165,14 @@ fn a_body_of_journal_lines_is_one_transaction_or_is_refused_whole() {
         .is(400, "nothing was committed");
     post(
         &running.url(),
+        &[],
+        ["x y", "x_y"]
+            .map(|name| line("insert", 0).replace(r#""t""#, &format!("{name:?}")))
+            .join("\n"),
+    )
+    .is(400, "collide");
+    post(
+        &running.url(),
         &[("X-Trace", "7")],
         format!("\u{FEFF}{}\r\n\r\n{}", line("insert", 1), line("update", 2)),
     )

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use rdkafka::config::RDKafkaLogLevel;
@@ -18,7 +18,7 @@ use waybill_core::{Recovery, Result, Stop};
 
 use super::Settings;
 use super::ledger::Partition;
-use crate::errors::{Connections, REQUEST_TIMEOUT, classify, from_code};
+use waybill_client::{Connections, REQUEST_TIMEOUT, classify, from_code};
 
 const BRIEF: Duration = Duration::from_millis(50);
 
@@ -67,7 +67,7 @@ impl ConsumerContext for Membership {
 }
 
 pub struct Consumer {
-    pub inner: BaseConsumer<Membership>,
+    pub inner: Arc<BaseConsumer<Membership>>,
     pub joins: bool,
     stop: Stop,
 }
@@ -97,8 +97,7 @@ impl Consumer {
             // So that a restart after a crash need not wait for the old session to expire.
             config.set("group.instance.id", &settings.member);
         }
-        let inner =
-            config.create_with_context(Membership::default()).map_err(|error| classify(&error))?;
+        let inner = settings.client.create(&config, Membership::default())?;
         Ok(Self { inner, joins, stop: stop.clone() })
     }
 

@@ -16,7 +16,9 @@ mod survey;
 
 use rdkafka::consumer::Consumer as _;
 use serde_json::value::RawValue;
-use waybill_core::{Batch, Decoder, Error, Flow, Lease, Problem, Result, Resume, Source, Stop};
+use waybill_core::{
+    Batch, Decoder, Error, Flow, Lease, Problem, Recovery, Result, Resume, Source, Stop,
+};
 
 use self::consumer::Consumer;
 pub use self::control::Controller;
@@ -25,8 +27,9 @@ pub(crate) use self::position::GroupOffsets;
 use self::session::{Context, Session};
 pub use self::settings::{Pattern, Selection, Settings, Start};
 use crate::Client;
-use crate::errors::{Connections, REQUEST_TIMEOUT, Reader, classify, first_contact};
+use crate::grants::READING;
 use crate::topics::Admin;
+use waybill_client::{Connections, REQUEST_TIMEOUT, Reader, Resource, first_contact};
 
 /// What holds the offsets.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -67,12 +70,29 @@ impl KafkaSource {
     pub fn inspect(settings: &Settings) -> Result<Vec<Problem>> {
         cluster_id(&settings.client)?;
         let consumer = Consumer::new(settings, false, &Stop::default())?;
+        let named = match &settings.selection {
+            Selection::Topics(topics) | Selection::Partitions(topics, _) => topics.clone(),
+            Selection::Pattern(pattern) => {
+                consumer.topics(None)?.into_keys().filter(|topic| pattern.matches(topic)).collect()
+            }
+            Selection::Control => Vec::new(),
+        };
+        let admin = Admin::new(&settings.client)?;
+        let resources = named
+            .iter()
+            .map(|topic| Resource::Topic(topic))
+            .chain([Resource::Group(&settings.group)]);
+        let refusals =
+            Vec::from_iter(resources.filter_map(|resource| admin.require(resource, READING).err()));
+        if let Some(error) = refusals.iter().find(|error| error.recovery != Recovery::Stop) {
+            return Err(error.clone());
+        } else if !refusals.is_empty() {
+            return Ok(refusals.into_iter().map(|error| *error.problem).collect());
+        }
         let (topics, numbers) = match &settings.selection {
             Selection::Topics(topics) => (&topics[..], &[][..]),
             Selection::Partitions(topics, numbers) => (&topics[..], &numbers[..]),
-            Selection::Pattern(pattern)
-                if !consumer.topics(None)?.keys().any(|topic| pattern.matches(topic)) =>
-            {
+            Selection::Pattern(_) if named.is_empty() => {
                 return Ok(vec![Problem::warning("no topic matches the source's `pattern` yet")]);
             }
             Selection::Pattern(_) | Selection::Control => return Ok(Vec::new()),
@@ -102,11 +122,8 @@ impl KafkaSource {
 }
 
 fn cluster_id(client: &Client) -> Result<String> {
-    let reader: Reader = client
-        .config(&[])
-        .remove("group.id")
-        .create_with_context(Connections::default())
-        .map_err(|error| classify(&error))?;
+    let reader: Reader =
+        client.create(client.config(&[]).remove("group.id"), Connections::default())?;
     first_contact(&reader, client.brokers(), "__consumer_offsets")?;
     reader.client().fetch_cluster_id(REQUEST_TIMEOUT).ok_or_else(|| {
         Error::retry(format!("Kafka at {} does not give its cluster's id", client.brokers()))

@@ -21,7 +21,8 @@ use super::position::Assignment;
 use super::start::Finder;
 use super::survey::{newly_absent, survey, topics_of};
 use super::{Keeper, Selection, Settings, Start};
-use crate::errors::classify;
+use crate::topics::Admin;
+use waybill_client::classify;
 
 const LOOK_FOR_TOPICS_EVERY: Duration = Duration::from_secs(3);
 const DRAIN_POLL: Duration = Duration::from_millis(2);
@@ -126,6 +127,10 @@ impl Session {
                 return Err(self
                     .finder(context)
                     .explain_refusal(&self.feed.assignment.partitions, &self.feed.marks)?);
+            }
+            Some(error) if error.rdkafka_error_code() == Some(Code::TopicAuthorizationFailed) => {
+                Admin::new(&context.settings.client)?.require_reading(topics_of(&self.listed))?;
+                return Err(classify(&error));
             }
             Some(error) => {
                 self.consumer.tolerate(&error).map_err(|error| error.context("the Kafka source"))?
@@ -236,6 +241,13 @@ impl Session {
         if let Some(absent) = newly_absent(&ledger.wanted, &wanted, &listed) {
             return Err(Error::bad_record(format!("{absent} does not exist")));
         }
+        if let Some((topic, _)) =
+            listed.iter().find(|(topic, _)| context.settings.fed_topics.contains(topic))
+        {
+            return Err(Error::bad_record(format!(
+                "the sink writes to topic `{topic}`, so reading it would never end"
+            )));
+        }
         let finder = self.finder(context);
         let refuse = |error: Error| {
             if error.recovery == Recovery::Stop {
@@ -244,6 +256,9 @@ impl Session {
                 error
             }
         };
+        Admin::new(&context.settings.client)?
+            .require_reading(topics_of(&listed))
+            .map_err(refuse)?;
         let added = listed.iter().filter(|partition| {
             self.listed.binary_search(partition).is_err() && !seeks.contains_key(partition)
         });

@@ -21,6 +21,8 @@ pub struct Settings {
     pub names_topic: bool,
     /// The Kafka sink's client, if there is one.
     pub sink: Option<Client>,
+    /// The topics that its records go straight to, on its own cluster.
+    pub fed_topics: Vec<String>,
     pub until_caught_up: bool,
     pub dry_run: bool,
 }

@@ -38,13 +38,8 @@ pub fn read(
     let Context { name, form, overrides } = context;
     let mut client = client::read(reader, &section, overrides, true);
     let is_numaflow = section.get("topic").is_some() && *form != Form::Short;
-    if is_numaflow && client.get("auto.offset.reset").is_none() {
-        reader.note(
-            client.set(
-                &part.kind.with("auto.offset.reset".into()),
-                &part.kind.with("earliest".into()),
-            ),
-        );
+    if is_numaflow {
+        client.set_default("auto.offset.reset", "earliest");
     }
     let group = section.either(["group", "consumerGroup"]).and_then(|node| reader.text(node));
     let group = group
@@ -77,6 +72,7 @@ pub fn read(
         is_text: is_text.unwrap_or_default(),
         names_topic: is_numaflow,
         sink: None,
+        fed_topics: Vec::new(),
         until_caught_up: overrides.purpose.until_caught_up,
         dry_run: overrides.purpose.dry_run,
     };

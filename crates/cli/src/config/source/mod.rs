@@ -5,6 +5,7 @@ pub mod file;
 mod generator;
 mod http;
 mod kafka;
+mod outbox;
 mod postgres;
 
 use waybill_file::Decode;
@@ -19,7 +20,7 @@ use super::{Context, function};
 pub const KINDS: [&str; 6] = ["postgres", "kafka", "http", "file", "generator", "udsource"];
 
 pub enum Source {
-    Postgres(Box<waybill_postgres::Settings>),
+    Database(Database, Option<Box<waybill_format::OutboxTable>>),
     File(waybill_file::Settings),
     Kafka {
         settings: Box<waybill_kafka::source::Settings>,
@@ -32,11 +33,20 @@ pub enum Source {
     Function(waybill_function::Settings),
 }
 
+pub enum Database {
+    Postgres(Box<waybill_postgres::Settings>),
+}
+
 impl Source {
+    /// It makes dead letters whatever `on_bad_record` says.
+    pub fn has_messages(&self) -> bool {
+        matches!(self, Self::Database(Database::Postgres(settings), _) if !settings.message_topics.is_empty())
+    }
+
     /// What its row changes are like, if it gives any.
     pub fn rows(&self) -> Option<Input> {
         match self {
-            Self::Postgres(_) => Some(Input::default()),
+            Self::Database(..) => Some(Input::default()),
             Self::File(file) if file.decode != Decode::None => Some(Input {
                 encoding: file.encoding,
                 is_json: !matches!(file.decode, Decode::Records(_)),
@@ -64,8 +74,7 @@ pub(super) fn read(
         reader.problems.push(error.fix("leave `--instance` out"));
     }
     match kind.value {
-        "postgres" => postgres::read(reader, &kind.place, node, context)
-            .map(|settings| Source::Postgres(settings.into())),
+        "postgres" => postgres::read(reader, &kind.place, node, context),
         "file" => file::read(reader, &kind.place, node, fed, context.overrides).map(Source::File),
         "kafka" => kafka::read(reader, context, part, fed),
         "http" => http::read(reader, context, part, fed),

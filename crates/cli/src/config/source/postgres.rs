@@ -1,13 +1,16 @@
 //! The settings of the `postgres` source.
 
-use waybill_core::Place;
+use waybill_core::{Place, Problem};
+use waybill_format::check_topic_name;
 use waybill_postgres::{Settings, SnapshotMode, Url};
 
+use super::{Database, Source, outbox};
 use crate::config::Context;
 use crate::config::reader::Reader;
 use crate::config::yaml::Node;
 
-const KEYS: [&str; 6] = ["url", "tables", "insert_only", "publication", "slot", "snapshot"];
+const KEYS: [&str; 8] =
+    ["url", "tables", "insert_only", "publication", "slot", "snapshot", "messages", "outbox"];
 /// PostgreSQL's limit, in bytes.
 const LONGEST_NAME: usize = 63;
 
@@ -16,7 +19,7 @@ pub fn read(
     place: &Place,
     node: &Node,
     context: &Context<'_>,
-) -> Option<Settings> {
+) -> Option<Source> {
     let section = reader.section(place, node, &KEYS);
 
     let url = reader.required(&section, "url", "postgres://user:password@host/database").and_then(
@@ -36,7 +39,8 @@ pub fn read(
         let names = reader.texts(section.get(key)?);
         Some(names.iter().filter_map(|name| reader.table(name)).collect::<Vec<_>>())
     };
-    let (tables, insert_only) = (patterns("tables"), patterns("insert_only").unwrap_or_default());
+    let (mut tables, mut insert_only) =
+        (patterns("tables"), patterns("insert_only").unwrap_or_default());
 
     let publication = section.get("publication").and_then(|node| reader.text(node));
     if let Some(name) = &publication {
@@ -68,7 +72,19 @@ pub fn read(
         ("only", SnapshotMode::Only),
     ];
     let snapshot = reader.choice(section.get("snapshot"), &modes).unwrap_or_default();
-    Some(Settings {
+    let outbox = section.get("outbox").and_then(|node| outbox::read(reader, node));
+    // Only its inserts matter, so it needs no replica identity.
+    let listed = if publication.is_none() { Some(&mut insert_only) } else { tables.as_mut() };
+    listed.into_iter().zip(&outbox).for_each(|(listed, outbox)| listed.push(outbox.table.clone()));
+    let message_topics =
+        section.get("messages").map(|node| message_topics(reader, node)).unwrap_or_default();
+    if snapshot == SnapshotMode::Only {
+        reader.refuse(&section, &["messages"], |_| {
+            Problem::error("messages are in the log, which `snapshot: only` does not read")
+        });
+    }
+    let settings = Settings {
+        message_topics,
         pipeline: context.name.clone(),
         url: url?,
         tables,
@@ -78,5 +94,22 @@ pub fn read(
         snapshot,
         until_caught_up: context.overrides.purpose.until_caught_up,
         dry_run: context.overrides.purpose.dry_run,
-    })
+    };
+    Some(Source::Database(Database::Postgres(settings.into()), outbox.map(Box::new)))
+}
+
+fn message_topics(reader: &mut Reader<'_>, node: &Node) -> Vec<String> {
+    let section = reader.section(&node.place, node, &["topics"]);
+    let Some(listed) = reader.required(&section, "topics", r#"["orders.*"]"#) else {
+        return Vec::new();
+    };
+    if Reader::items(listed).is_empty() {
+        reader.problems.push(listed.error("this list is empty, so every message would be refused"));
+    }
+    let patterns = reader.texts(listed).into_iter();
+    patterns
+        .filter_map(|it| {
+            reader.note(check_topic_name(&it.with(it.value.replace('*', "x")))).map(|()| it.value)
+        })
+        .collect()
 }

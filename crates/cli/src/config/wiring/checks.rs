@@ -24,7 +24,7 @@ impl Parts<'_> {
                     .fix("give this one a pipeline of its own")
             }));
         };
-        at_most_one("database", |source| matches!(source, Source::Postgres(_)));
+        at_most_one("database", |source| matches!(source, Source::Database(..)));
         at_most_one(
             "source with `control`",
             |source| matches!(source, Source::Kafka { settings, .. } if matches!(settings.selection, Selection::Control)),

@@ -230,9 +230,17 @@ impl<'a> Parts<'a> {
 
     fn into_pipeline(mut self, mut kafka: Option<SinkSettings>) -> Pipeline {
         let Outline { name, policy, parts, .. } = self.outline;
-        for source in self.sources.iter_mut().flatten() {
-            if let Source::Kafka { settings, .. } = source {
+        for (index, source) in self.sources.iter_mut().enumerate() {
+            if let Some(Source::Kafka { settings, .. }) = source {
                 settings.sink = kafka.as_ref().map(|sink| sink.client.clone());
+                let fed =
+                    self.outline.leaving(index).filter_map(|edge| self.sinks[edge.to].as_ref());
+                let fed = fed.filter(|sink| {
+                    sink.kafka
+                        .as_ref()
+                        .is_some_and(|own| own.client.brokers() == settings.client.brokers())
+                });
+                settings.fed_topics = fed.filter_map(|sink| sink.layout.topic.clone()).collect();
             }
         }
         if let Some(kafka) = &mut kafka {

@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use waybill_core::{Problem, SourceFile};
+use crate::{Problem, SourceFile};
 
 /// For pipelines and properties.
 pub const SETTINGS_MIB: usize = 1;

@@ -1,6 +1,6 @@
 //! What to do about each of Kafka's errors.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use rdkafka::ClientContext;
@@ -33,17 +33,25 @@ pub fn classify(error: &KafkaError) -> Error {
 pub fn from_code(code: Code, text: String) -> Error {
     let fix = match code {
         Code::Authentication | Code::SaslAuthenticationFailed => {
-            "correct the SASL mechanism, user name and password in `client`"
+            return Error::stop(format!("authentication failed: {text}"))
+                .fix("correct the user name, the password or the SASL mechanism");
         }
-        Code::TransactionalIdAuthorizationFailed => {
-            "grant Write and Describe on the transactional id, with kafka-acls.sh --transactional-id"
+        // OpenSSL's reason is only in the text.
+        Code::SSL if text.contains("certificate verify failed") => {
+            return Error::stop(format!("the broker's certificate is not trusted, or is for another host: {text}")).fix("add its authority to `ssl.truststore.location`, and use the host name that it was issued for");
         }
-        Code::TopicAuthorizationFailed => {
-            "grant Write, Describe and DescribeConfigs on the topic (and Read on the checkpoint's and the source's), \
-             with kafka-acls.sh --topic; if it does not exist, create it or grant Create"
+        Code::SSL | Code::BrokerTransportFailure
+            if ["alert bad certificate", "alert certificate", "alert unknown ca"]
+                .iter()
+                .any(|alert| text.contains(alert)) =>
+        {
+            return Error::stop(format!("the broker refuses this client's certificate: {text}"))
+                .fix("name one that it trusts in `ssl.keystore.location`");
         }
-        Code::GroupAuthorizationFailed => {
-            "grant Read on the source's group, with kafka-acls.sh --group"
+        Code::TransactionalIdAuthorizationFailed
+        | Code::TopicAuthorizationFailed
+        | Code::GroupAuthorizationFailed => {
+            "a grant has been taken away; starting again prints the command that restores it"
         }
         Code::ClusterAuthorizationFailed => "grant this client access to the cluster",
         Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => {
@@ -100,8 +108,16 @@ impl ClientContext for Connections {
         match error.rdkafka_error_code() {
             None | Some(Code::AllBrokersDown | Code::PartitionEOF) => {}
             Some(code) => {
-                let failure = Some(from_code(code, reason.into()));
-                *self.last_failure.lock().unwrap_or_else(PoisonError::into_inner) = failure;
+                let (failure, mut last) = (
+                    from_code(code, reason.into()),
+                    self.last_failure.lock().unwrap_or_else(PoisonError::into_inner),
+                );
+                // A refusal is followed by a disconnection, which says less.
+                if failure.recovery == Recovery::Stop
+                    || last.as_ref().is_none_or(|last| last.recovery != Recovery::Stop)
+                {
+                    *last = Some(failure);
+                }
             }
         }
     }
@@ -109,7 +125,7 @@ impl ClientContext for Connections {
 
 impl ConsumerContext for Connections {}
 
-pub type Reader = BaseConsumer<Connections>;
+pub type Reader = Arc<BaseConsumer<Connections>>;
 
 pub fn unreachable(brokers: &str, cause: Error) -> Error {
     let error = cause.context(format!("cannot use Kafka at {brokers}"));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use waybill_core::{Located, Place, Problem, SourceFile};
+use crate::{Located, Place, Problem, SourceFile};
 
 #[derive(Debug, Clone)]
 pub struct Property {
@@ -123,7 +123,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::tests::seeded;
 
     fn read(text: &str) -> (Vec<(String, String)>, Vec<Problem>) {
         let file = Arc::new(SourceFile { path: "p".into(), text: text.into() });
@@ -159,7 +158,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(seeded())]
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
         fn any_escaped_pair_reads_back(key in "(?s).{1,8}", value in "(?s).{0,8}") {

@@ -1,0 +1,248 @@
+//! How to reach a cluster.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
+use rdkafka::error::KafkaError;
+use rdkafka::types::RDKafkaConfRes;
+use rdkafka::{ClientConfig, ClientContext};
+use waybill_core::properties::Property;
+use waybill_core::{Located, Problem, Result};
+
+use crate::oidc::{self, Handle, Issuer};
+use crate::translate::translate;
+use crate::{classify, jaas, stores};
+
+const DEFAULT_QUEUE_KIB: usize = 32 << 10;
+
+/// In librdkafka's terms. Not `Debug`: it may hold passwords.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Client {
+    properties: BTreeMap<String, String>,
+    issuer: Option<Arc<Issuer>>,
+}
+
+/// Whom settings were written for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    Own,
+    /// Other programs too, so what waybill cannot apply may have to stay in the file.
+    Shared,
+}
+
+/// The properties that are yet to be dealt with.
+pub(crate) struct Pending(Vec<Property>);
+
+impl Pending {
+    pub fn get(&self, name: &str) -> Option<&Located<String>> {
+        self.0
+            .iter()
+            .rfind(|property| property.key.value == name)
+            .map(|property| &property.value)
+            .filter(|value| !value.value.is_empty())
+    }
+
+    pub fn take(&mut self, name: &str) -> Option<Located<String>> {
+        let value = self.get(name).cloned();
+        self.0.retain(|property| property.key.value != name);
+        value
+    }
+
+    pub fn put(&mut self, name: &str, value: Located<String>) {
+        self.0.push(Property { key: value.with(name.into()), value });
+    }
+}
+
+impl Client {
+    /// Relative paths start at `folder`.
+    pub fn new(
+        properties: &[Property],
+        origin: Origin,
+        folder: &Path,
+        problems: &mut Vec<Problem>,
+    ) -> Self {
+        let folder = std::path::absolute(folder.join(".")).unwrap_or_default();
+        let settle = |Property { key, value }: &Property| {
+            let text = value.value.trim().replace("{applicationDir}", &folder.to_string_lossy());
+            let is_path = key.value.starts_with("ssl.")
+                && key.value.ends_with(".location")
+                && !matches!(&*text, "" | "probe");
+            Property {
+                key: key.clone(),
+                value: value.with(if is_path {
+                    folder.join(text).display().to_string()
+                } else {
+                    text
+                }),
+            }
+        };
+        let (mut pending, mut client) =
+            (Pending(properties.iter().map(settle).collect()), Self::default());
+        let extensions = jaas::apply(&mut pending).map_err(|problem| problems.push(problem));
+        problems.extend(stores::apply(&mut pending));
+        if let Ok(extensions) = extensions {
+            client.issuer = oidc::settings(&mut pending, extensions).unwrap_or_else(|problem| {
+                problems.push(problem);
+                None
+            });
+            problems.extend(lack_of_kerberos(&pending));
+        }
+        problems.extend(pending.0.iter().filter_map(|property| client.set(property, origin).err()));
+        client
+    }
+
+    pub fn set_brokers(&mut self, brokers: &[String]) {
+        self.properties.insert("bootstrap.servers".into(), brokers.join(","));
+    }
+
+    /// Unless the user's settings have it.
+    pub fn set_default(&mut self, name: &str, value: &str) {
+        self.properties.entry(name.into()).or_insert_with(|| value.into());
+    }
+
+    pub fn brokers(&self) -> &str {
+        self.get("bootstrap.servers").unwrap_or_default()
+    }
+
+    fn set(&mut self, Property { key, value }: &Property, origin: Origin) -> Result<(), Problem> {
+        let Some((name, text)) = translate(key, value, origin)? else { return Ok(()) };
+        match ClientConfig::new().set(name, &text).create_native_config() {
+            Ok(_) => {
+                self.properties.insert(name.into(), text);
+                Ok(())
+            }
+            Err(KafkaError::ClientConfig(RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN, ..)) => Err(key
+                .warning(format!(
+                    "the Kafka client has no setting `{}`; it is ignored",
+                    key.value
+                ))),
+            Err(error) => {
+                let reason = match error {
+                    KafkaError::ClientConfig(_, reason, ..) if !is_secret(name) => reason,
+                    _ => "the value is not valid".into(),
+                };
+                Err(value.error(format!("the Kafka client refuses `{}`: {reason}", key.value)))
+            }
+        }
+    }
+
+    /// A producer, a consumer or an admin client, which is kept supplied with any token it needs.
+    pub fn create<C: ClientContext, T: FromClientConfigAndContext<C> + Handle>(
+        &self,
+        config: &ClientConfig,
+        context: C,
+    ) -> Result<Arc<T>> {
+        let handle = Arc::new(
+            config.create_with_context::<C, T>(context).map_err(|error| classify(&error))?,
+        );
+        self.issuer.iter().try_for_each(|issuer| issuer.supply(handle.clone()))?;
+        Ok(handle)
+    }
+
+    /// Whom brokers take this client for, unless they have rules that map names.
+    pub fn principal(&self) -> String {
+        let name = match (self.get("security.protocol").unwrap_or_default(), &self.issuer) {
+            ("ssl", _) => stores::subject(self),
+            ("sasl_ssl" | "sasl_plaintext", Some(issuer)) => issuer.subject(),
+            ("sasl_ssl" | "sasl_plaintext", None) => {
+                let kerberos = || self.get("sasl.kerberos.principal")?.split(['/', '@']).next();
+                self.get("sasl.username").or_else(kerberos).map(String::from)
+            }
+            _ => None,
+        };
+        format!("User:{}", name.as_deref().unwrap_or("ANONYMOUS"))
+    }
+
+    /// `transaction` is an id and a time limit. Its producer logs what [`crate::Endings`] reads.
+    pub fn producer_config(
+        &self,
+        defaults: &[(&str, &str)],
+        transaction: Option<(&str, usize)>,
+        delivery_millis: usize,
+    ) -> ClientConfig {
+        // Java's partitioner. librdkafka's own would put the same key elsewhere.
+        let mut config = self.config(
+            &[&[("partitioner", "murmur2_random"), ("socket.nagle.disable", "true")], defaults]
+                .concat(),
+        );
+        let mut delivery_millis = self
+            .number("message.timeout.ms")
+            .filter(|&millis| millis > 0)
+            .unwrap_or(delivery_millis);
+        if let Some((id, millis)) = transaction {
+            let debug = config.get("debug").map_or("eos".into(), |others| format!("eos,{others}"));
+            config.set("transactional.id", id).set("transaction.timeout.ms", millis.to_string());
+            config
+                .set("debug", debug)
+                .set("log.thread.name", "false")
+                .set_log_level(RDKafkaLogLevel::Debug);
+            delivery_millis = delivery_millis.min(millis);
+        }
+        config
+            .set("enable.idempotence", "true")
+            .set("message.timeout.ms", delivery_millis.to_string());
+        config
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.properties.get(name).map(String::as_str)
+    }
+
+    pub fn number(&self, name: &str) -> Option<usize> {
+        self.get(name)?.parse().ok()
+    }
+
+    /// The producer's queue, which no record can be larger than.
+    pub fn queue_kib(&self) -> usize {
+        self.number("queue.buffering.max.kbytes").unwrap_or(DEFAULT_QUEUE_KIB)
+    }
+
+    /// `defaults` give way to the user's settings.
+    pub fn config(&self, defaults: &[(&str, &str)]) -> ClientConfig {
+        let mut config = ClientConfig::new();
+        config.set("client.id", "waybill").set("socket.keepalive.enable", "true");
+        for &(name, value) in defaults {
+            config.set(name, value);
+        }
+        config.extend(self.properties.clone());
+        // A topic made as a side effect would have the wrong partitions and clean-up policy.
+        config.set("allow.auto.create.topics", "false").set_log_level(RDKafkaLogLevel::Error);
+        config
+    }
+
+    /// For a consumer that assigns its own partitions and commits no offsets.
+    pub fn reader_config(&self, group: &str, isolation: &str) -> ClientConfig {
+        let mut config = self.config(&[("queued.max.messages.kbytes", "8192")]);
+        config
+            .set("group.id", group)
+            .set("isolation.level", isolation)
+            .set("enable.auto.commit", "false")
+            .set("enable.partition.eof", "true")
+            .set("auto.offset.reset", "earliest")
+            .set("fetch.wait.max.ms", "20")
+            .set("fetch.queue.backoff.ms", "10")
+            // A nearby follower can lag behind the last commit.
+            .remove("client.rack")
+            .remove("message.max.bytes");
+        config
+    }
+}
+
+fn is_secret(name: &str) -> bool {
+    ["password", "secret", "key", "sasl"].iter().any(|word| name.contains(word))
+}
+
+fn lack_of_kerberos(pending: &Pending) -> Option<Problem> {
+    let protocol = pending
+        .get("security.protocol")
+        .filter(|it| it.value.to_ascii_lowercase().starts_with("sasl"))?;
+    let mechanism = pending.get("sasl.mechanism").or(pending.get("sasl.mechanisms"));
+    let is_lacking = !cfg!(feature = "kerberos")
+        && mechanism.is_none_or(|it| it.value.eq_ignore_ascii_case("GSSAPI"));
+    is_lacking.then(|| {
+        let error = mechanism.unwrap_or(protocol).error("this asks for Kerberos (GSSAPI, the default mechanism), which this build lacks");
+        error.fix("choose another `sasl.mechanism`; or build with `--features kerberos`, which needs libsasl2")
+    })
+}

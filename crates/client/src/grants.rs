@@ -1,0 +1,71 @@
+//! Missing grants, each with the command that makes it.
+
+use waybill_core::Error;
+
+use crate::Client;
+
+#[derive(Clone, Copy)]
+pub enum Resource<'a> {
+    Topic(&'a str),
+    Group(&'a str),
+    TransactionalId(&'a str),
+    /// Every transactional id that starts with this.
+    TransactionalIds(&'a str),
+}
+
+#[derive(Clone, Copy)]
+pub struct Grant<'a> {
+    pub resource: Resource<'a>,
+    pub operations: &'a [&'a str],
+}
+
+impl Client {
+    pub fn refusal(&self, grant: Grant<'_>) -> Error {
+        let (kind, name) = match grant.resource {
+            Resource::Topic(name) => ("topic", name),
+            Resource::Group(name) => ("group", name),
+            Resource::TransactionalId(name) => ("transactional id", name),
+            Resource::TransactionalIds(name) => ("transactional ids that start with", name),
+        };
+        let mut fix = self.command(grant);
+        if matches!(grant.resource, Resource::TransactionalId(_) | Resource::TransactionalIds(_)) {
+            fix += &format!(
+                "\nor, for every id, which lets it fence any other producer:\n{}",
+                self.command(Grant { resource: Resource::TransactionalId("*"), ..grant })
+            );
+        }
+        Error::stop(format!(
+            "authorization failed: `{}` needs {} on {kind} `{name}`",
+            self.principal(),
+            grant.operations.join(", ")
+        ))
+        .fix(fix)
+    }
+
+    pub fn command(&self, Grant { resource, operations }: Grant<'_>) -> String {
+        let resource = match resource {
+            Resource::Topic(name) => format!("--topic {}", quoted(name)),
+            Resource::Group(name) => format!("--group {}", quoted(name)),
+            Resource::TransactionalId("*") => r#"--transactional-id "*""#.into(),
+            Resource::TransactionalId(name) => format!("--transactional-id {}", quoted(name)),
+            Resource::TransactionalIds(name) => {
+                format!("--transactional-id {} --resource-pattern-type prefixed", quoted(name))
+            }
+        };
+        let is_secured =
+            self.get("security.protocol").is_some_and(|protocol| protocol != "plaintext");
+        format!(
+            "kafka-acls.sh --bootstrap-server {}{} --add --allow-principal {} --operation {} {resource}",
+            quoted(self.brokers()),
+            if is_secured { " --command-config admin.properties" } else { "" },
+            quoted(&self.principal()),
+            operations.join(" --operation "),
+        )
+    }
+}
+
+/// For a shell.
+fn quoted(word: &str) -> String {
+    let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "._-:,=/".contains(c));
+    if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}

@@ -1,0 +1,149 @@
+//! `sasl.jaas.config`: a class, a flag, `name=value` pairs and a semicolon.
+
+use waybill_core::Problem;
+
+use crate::client::Pending;
+
+#[derive(Debug, PartialEq, Eq)]
+struct Module {
+    class: String,
+    options: Vec<(String, String)>,
+}
+
+/// Replaces it with librdkafka's properties. Returns any SASL extensions.
+pub(crate) fn apply(pending: &mut Pending) -> Result<Vec<(String, String)>, Problem> {
+    let Some(text) = pending.take("sasl.jaas.config") else { return Ok(Vec::new()) };
+    let malformed = || {
+        text.error("this is not a JAAS setting")
+            .fix(r#"write CLASS required name="value" …; and put quotes around each value"#)
+    };
+    let Module { class, options } = parse(&text.value).ok_or_else(malformed)?;
+    let login: &[_] = &[("username", "sasl.username"), ("password", "sasl.password")];
+    let (mechanism, names): (_, &[_]) = match class.rsplit('.').next().unwrap_or_default() {
+        "PlainLoginModule" => (Some("PLAIN"), login),
+        "ScramLoginModule" => (None, login),
+        "Krb5LoginModule" => (
+            Some("GSSAPI"),
+            &[
+                ("principal", "sasl.kerberos.principal"),
+                ("keyTab", "sasl.kerberos.keytab"),
+                ("useKeytab", "sasl.kerberos.keytab"),
+            ],
+        ),
+        "OAuthBearerLoginModule" => (
+            Some("OAUTHBEARER"),
+            &[
+                ("clientId", "sasl.oauthbearer.client.id"),
+                ("clientSecret", "sasl.oauthbearer.client.secret"),
+                ("scope", "sasl.oauthbearer.scope"),
+                ("ssl.truststore.location", "https.ca.location"),
+                ("ssl.truststore.password", "https.ca.password"),
+            ],
+        ),
+        _ => {
+            return Err(text
+                .error("this login module is Java code, which cannot run here")
+                .fix("use Kafka's Plain, Scram or OAuthBearer module, or Krb5LoginModule"));
+        }
+    };
+    if let Some(mechanism) = mechanism.filter(|_| pending.get("sasl.mechanism").is_none()) {
+        pending.put("sasl.mechanism", text.with(mechanism.into()));
+    }
+    for (name, value) in &options {
+        // IBM's JDK takes a path or a URL in `useKeytab`, where others take true.
+        let is_keytab = name.eq_ignore_ascii_case("useKeytab") || name == "keyTab";
+        let value = if is_keytab {
+            value.trim_start_matches("file:").replacen("///", "/", 1)
+        } else {
+            value.clone()
+        };
+        let property =
+            names.iter().find(|(known, _)| known == name).filter(|_| !is_keytab || value != "true");
+        property
+            .into_iter()
+            .for_each(|(_, property)| pending.put(property, text.with(value.clone())));
+    }
+    Ok(options
+        .into_iter()
+        .filter_map(|(name, value)| Some((name.strip_prefix("extension_")?.into(), value)))
+        .collect())
+}
+
+fn parse(text: &str) -> Option<Module> {
+    let rest = &mut { text };
+    let class = word(rest)?;
+    let flag = word(rest)?.to_ascii_lowercase();
+    ["required", "requisite", "sufficient", "optional"].contains(&&*flag).then_some(())?;
+    let mut options = Vec::new();
+    while !skip(rest, ";") {
+        let name = word(rest)?;
+        skip(rest, "=").then_some(())?;
+        options.push((name, word(rest)?));
+    }
+    skip(rest, "");
+    rest.is_empty().then_some(Module { class, options })
+}
+
+/// Passes over white space and comments, and then over `sign` if it is there.
+fn skip(rest: &mut &str, sign: &str) -> bool {
+    loop {
+        *rest = rest.trim_start();
+        let Some((start, end)) =
+            [("//", "\n"), ("/*", "*/")].into_iter().find(|(start, _)| rest.starts_with(start))
+        else {
+            break;
+        };
+        *rest = rest[start.len()..].split_once(end).map_or("", |(_, after)| after);
+    }
+    rest.strip_prefix(sign).map(|after| *rest = after).is_some()
+}
+
+fn word(rest: &mut &str) -> Option<String> {
+    let Some(quote) = ['"', '\''].into_iter().find(|quote| skip(rest, &quote.to_string())) else {
+        let (word, after) = rest.split_at(
+            rest.find(|c: char| c.is_whitespace() || "=;\"'/".contains(c)).unwrap_or(rest.len()),
+        );
+        *rest = after;
+        return (!word.is_empty()).then(|| word.into());
+    };
+    let (mut word, mut characters) = (String::new(), rest.chars());
+    loop {
+        word.push(match characters.next()? {
+            '\\' => characters.next().map(|escaped| {
+                [('n', '\n'), ('t', '\t'), ('r', '\r')]
+                    .into_iter()
+                    .find(|(letter, _)| *letter == escaped)
+                    .map_or(escaped, |(_, it)| it)
+            })?,
+            character if character == quote => break,
+            character => character,
+        });
+    }
+    *rest = characters.as_str();
+    Some(word)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_quoted_password_reads_back(password in r#"[;=/*"'\\ é$a]{0,12}"#, gap in r"| |/\* ; \*/|// x\n") {
+            let quoted = password.replace('\\', r"\\").replace('"', "\\\"");
+            let text = format!(r#"a.B REQUIRED username='$ConnectionString'{gap}password = "{quoted}"{gap}debug=true;{gap}"#);
+            let options = [("username", "$ConnectionString"), ("password", &password), ("debug", "true")].map(|(name, value)| (name.into(), value.into()));
+            prop_assert_eq!(parse(&text), Some(Module { class: "a.B".into(), options: options.into() }));
+        }
+
+        #[test]
+        fn what_has_no_semicolon_is_refused(text in r#"a required [=/*"'\\ éa]{0,12}"#) {
+            prop_assert_eq!(parse(&text), None);
+        }
+    }
+}

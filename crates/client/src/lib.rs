@@ -1,0 +1,18 @@
+//! What the Kafka connector and the `sender` library share: from Java's properties to a client that
+//! is let in, and what to do about each error.
+
+mod client;
+mod endings;
+mod errors;
+mod grants;
+mod jaas;
+mod oidc;
+mod stores;
+mod translate;
+
+pub use client::{Client, Origin};
+pub use endings::Endings;
+pub use errors::{
+    Connections, REQUEST_TIMEOUT, Reader, classify, first_contact, from_code, unreachable,
+};
+pub use grants::{Grant, Resource};

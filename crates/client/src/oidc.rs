@@ -1,0 +1,292 @@
+//! OAUTHBEARER tokens, from an OIDC provider's client credentials grant.
+//!
+//! librdkafka's own way needs libcurl. The bindings' way serves only a client that is being polled,
+//! and cannot carry extensions. So a thread hands each new token to every living client.
+
+use std::ffi::CString;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
+use rdkafka::ClientContext;
+use rdkafka::admin::AdminClient;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::producer::{Producer, ProducerContext, ThreadedProducer};
+use rdkafka::types::{RDKafka, RDKafkaRespErr};
+use serde_json::Value;
+use ureq::tls::{PemItem, RootCerts, TlsConfig, TlsProvider, parse_pem};
+use waybill_core::calendar::now_micros;
+use waybill_core::{Error, Problem, Result};
+
+use crate::REQUEST_TIMEOUT;
+use crate::client::Pending;
+
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+const ASSUMED_LIFE_SECONDS: i64 = 300;
+
+pub trait Handle: Send + Sync + 'static {
+    fn native(&self) -> *mut RDKafka;
+}
+
+impl<C: ConsumerContext + 'static> Handle for BaseConsumer<C> {
+    fn native(&self) -> *mut RDKafka {
+        self.client().native_ptr()
+    }
+}
+
+impl<C: ProducerContext + 'static> Handle for ThreadedProducer<C> {
+    fn native(&self) -> *mut RDKafka {
+        self.client().native_ptr()
+    }
+}
+
+impl<C: ClientContext + 'static> Handle for AdminClient<C> {
+    fn native(&self) -> *mut RDKafka {
+        self.inner().native_ptr()
+    }
+}
+
+pub(crate) struct Issuer {
+    request: Request,
+    state: Mutex<State>,
+}
+
+#[derive(PartialEq, Eq)]
+struct Request {
+    url: String,
+    login: [String; 2],
+    scope: Option<String>,
+    authority_pem: Option<String>,
+    extensions: Vec<(String, String)>,
+}
+
+#[derive(Default)]
+struct State {
+    token: Option<Token>,
+    /// The thread runs while there are any.
+    handles: Vec<Weak<dyn Handle>>,
+}
+
+#[derive(Clone)]
+struct Token {
+    text: String,
+    subject: String,
+    /// In milliseconds since 1970.
+    expires: i64,
+    renew_at: i64,
+}
+
+impl PartialEq for Issuer {
+    fn eq(&self, other: &Self) -> bool {
+        self.request == other.request
+    }
+}
+
+impl Eq for Issuer {}
+
+/// Takes its properties out.
+pub(crate) fn settings(
+    pending: &mut Pending,
+    mut extensions: Vec<(String, String)>,
+) -> Result<Option<Arc<Issuer>>, Problem> {
+    let mut take = |names: &[&str]| {
+        names
+            .iter()
+            .filter_map(|name| pending.take(&format!("sasl.oauthbearer.{name}")))
+            .last()
+            .map(|it| it.value)
+    };
+    let (url, scope) = (take(&["token.endpoint.url"]), take(&["scope"]));
+    let login = [
+        take(&["client.id", "client.credentials.client.id"]),
+        take(&["client.secret", "client.credentials.client.secret"]),
+    ];
+    let listed = take(&["extensions"]).unwrap_or_default();
+    extensions.extend(
+        listed
+            .split(',')
+            .filter_map(|pair| pair.split_once('='))
+            .map(|(name, value)| (name.trim().into(), value.trim().into())),
+    );
+    let authority_pem = pending.take("https.ca.pem").map(|it| it.value);
+    let mechanism = pending.get("sasl.mechanism").or(pending.get("sasl.mechanisms"));
+    let Some(mechanism) = mechanism.filter(|it| it.value.eq_ignore_ascii_case("OAUTHBEARER"))
+    else {
+        return Ok(None);
+    };
+    let url = url.filter(|url| url.starts_with("file:") || login.iter().all(Option::is_some)).ok_or_else(|| {
+        mechanism.error("OAUTHBEARER needs a source of tokens").fix("set `sasl.oauthbearer.token.endpoint.url`, and `clientId` and `clientSecret` in `sasl.jaas.config`")
+    })?;
+    let request = Request {
+        url,
+        login: login.map(Option::unwrap_or_default),
+        scope,
+        authority_pem,
+        extensions,
+    };
+    Ok(Some(Issuer { request, state: Mutex::default() }.into()))
+}
+
+impl Issuer {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn subject(&self) -> Option<String> {
+        Some(self.lock().token.as_ref()?.subject.clone())
+    }
+
+    pub fn supply(self: &Arc<Self>, handle: Arc<dyn Handle>) -> Result<()> {
+        let mut state = self.lock();
+        let token = match self.renew(&mut state) {
+            Ok(token) => token,
+            Err(error) => state
+                .token
+                .clone()
+                .filter(|token| token.expires > now_micros() / 1000)
+                .ok_or(error)?,
+        };
+        self.hand(&token, &*handle)?;
+        state.handles.push(Arc::downgrade(&handle));
+        if state.handles.len() == 1 {
+            let issuer = self.clone();
+            std::thread::spawn(move || issuer.keep_fresh());
+        }
+        Ok(())
+    }
+
+    fn keep_fresh(&self) {
+        let mut pause = LOOK_EVERY;
+        loop {
+            std::thread::sleep(pause);
+            let mut state = self.lock();
+            state.handles.retain(|handle| handle.strong_count() > 0);
+            if state.handles.is_empty() {
+                return;
+            }
+            pause = self
+                .renew(&mut state)
+                .inspect_err(|error| tracing::warn!("{error}"))
+                .map_or(LOOK_EVERY * 10, |_| LOOK_EVERY);
+        }
+    }
+
+    fn renew(&self, state: &mut State) -> Result<Token> {
+        if let Some(token) =
+            state.token.clone().filter(|token| token.renew_at > now_micros() / 1000)
+        {
+            return Ok(token);
+        }
+        let token =
+            self.request.fetch().map_err(|error| error.context("no OAuth token can be had"))?;
+        state
+            .handles
+            .iter()
+            .filter_map(Weak::upgrade)
+            .try_for_each(|handle| self.hand(&token, &*handle))?;
+        Ok(state.token.insert(token).clone())
+    }
+
+    #[expect(unsafe_code)]
+    fn hand(&self, token: &Token, handle: &dyn Handle) -> Result<()> {
+        let extensions = self.request.extensions.iter().flat_map(|(name, value)| [name, value]);
+        let texts = Vec::from_iter(
+            [&token.text, &token.subject]
+                .into_iter()
+                .chain(extensions)
+                .map(|text| CString::new(&**text).unwrap_or_default()),
+        );
+        let (mut pointers, mut reason) =
+            (Vec::from_iter(texts.iter().map(|text| text.as_ptr())), [0; 256]);
+        // SAFETY: the handle is alive, the pointers are to C strings that outlive the call and are
+        // copied by it, and each count is that of its array.
+        let result = unsafe {
+            rdkafka::bindings::rd_kafka_oauthbearer_set_token(
+                handle.native(),
+                pointers[0],
+                token.expires,
+                pointers[1],
+                pointers[2..].as_mut_ptr(),
+                texts.len() - 2,
+                reason.as_mut_ptr(),
+                reason.len(),
+            )
+        };
+        // Its reason may quote the token.
+        let refused = || {
+            Error::stop("the OAuth token has expired, or it or an extension is malformed")
+                .fix("check the provider, the clocks and the `extension_*` options")
+        };
+        (result == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR).then_some(()).ok_or_else(refused)
+    }
+}
+
+impl Request {
+    fn fetch(&self) -> Result<Token> {
+        let answer = match self.url.strip_prefix("file:") {
+            Some(path) => {
+                serde_json::json!({"access_token": std::fs::read_to_string(path).map_err(|error| Error::retry(format!("{path}: {error}")))?.trim()})
+            }
+            None => self.ask()?,
+        };
+        let text = answer["access_token"].as_str().ok_or_else(|| {
+            Error::stop("the provider's answer has no `access_token`")
+                .fix("correct `sasl.oauthbearer.token.endpoint.url`")
+        })?;
+        let claims = text.split('.').nth(1).and_then(|part| URL_SAFE_NO_PAD.decode(part).ok());
+        let claims: Value =
+            claims.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
+        let now = now_micros() / 1000;
+        let seconds = claims["exp"]
+            .as_f64()
+            .map(|at| at as i64 - now / 1000)
+            .or(answer["expires_in"].as_i64());
+        let life = seconds.unwrap_or(ASSUMED_LIFE_SECONDS).clamp(0, 1 << 31) * 1000;
+        Ok(Token {
+            text: text.into(),
+            subject: claims["sub"].as_str().unwrap_or(&self.login[0]).into(),
+            expires: now + life,
+            renew_at: now + life / 2,
+        })
+    }
+
+    fn ask(&self) -> Result<Value> {
+        let items = self.authority_pem.iter().flat_map(|pem| parse_pem(pem.as_bytes())).flatten();
+        let roots =
+            Vec::from_iter(items.filter_map(|item| {
+                if let PemItem::Certificate(it) = item { Some(it) } else { None }
+            }));
+        let tls = TlsConfig::builder()
+            .provider(TlsProvider::NativeTls)
+            .root_certs(if roots.is_empty() { RootCerts::PlatformVerifier } else { roots.into() });
+        let config = ureq::Agent::config_builder()
+            .proxy(None)
+            .max_redirects(0)
+            .http_status_as_error(false)
+            .timeout_global(Some(REQUEST_TIMEOUT));
+        let request =
+            config.tls_config(tls.build()).build().new_agent().post(&self.url).header(
+                "Authorization",
+                format!("Basic {}", STANDARD.encode(self.login.join(":"))),
+            );
+        let form = [("grant_type", "client_credentials")]
+            .into_iter()
+            .chain(self.scope.as_deref().map(|scope| ("scope", scope)));
+        let mut response =
+            request.send_form(form).map_err(|error| Error::retry(error.to_string()))?;
+        match response.status().as_u16() {
+            200 => Ok(serde_json::from_reader(
+                response.body_mut().with_config().limit(1 << 20).reader(),
+            )
+            .unwrap_or_default()),
+            status @ (408 | 429 | 500..) => {
+                Err(Error::retry(format!("the provider answers with HTTP status {status}")))
+            }
+            status => Err(Error::stop(format!(
+                "the provider refuses this client, with HTTP status {status}"
+            ))
+            .fix("correct the client's id, secret and scope")),
+        }
+    }
+}

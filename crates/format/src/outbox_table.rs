@@ -1,0 +1,124 @@
+//! An outbox table, each of whose new rows is a message. The defaults are Debezium's.
+
+use std::sync::Arc;
+
+use waybill_core::{
+    Batch, Change, Entry, Error, Header, Located, Message, Notes, Op, Problem, Record, Row, Spot,
+    Table, TablePattern, Told, Unit, Value,
+};
+
+use crate::{text, topic_fault};
+
+#[derive(Clone)]
+pub struct OutboxTable {
+    pub table: Located<TablePattern>,
+    pub topic_prefix: String,
+    /// These name columns.
+    pub topic: Located<String>,
+    pub key: Located<String>,
+    pub value: Located<String>,
+    pub partition: Option<Located<String>>,
+    pub headers: Vec<Located<String>>,
+}
+
+impl OutboxTable {
+    pub fn is(&self, table: &Table) -> bool {
+        self.table.value.matches(&table.schema, &table.name)
+    }
+
+    pub fn check(&self, table: &Table) -> Vec<Problem> {
+        let names = [&self.topic, &self.key, &self.value]
+            .into_iter()
+            .chain(&self.partition)
+            .chain(&self.headers);
+        names.filter_map(|name| column(table, name).err()).collect()
+    }
+
+    /// Puts messages in the place of its inserts, and takes its other changes out.
+    pub fn convert(&self, batch: &mut Batch) {
+        let values = &batch.values;
+        batch.entries.retain_mut(|entry| {
+            let Entry::Record(Record::Change(change)) = entry else { return true };
+            match (change.op, change.after) {
+                _ if !self.is(&change.table) => return true,
+                (Op::Insert | Op::Read(_), Some(row)) => {
+                    *entry = Entry::Record(self.record(change, values.row(row)))
+                }
+                (op, _) => {
+                    tracing::debug!("the {} of a row of the outbox sends nothing", op.name());
+                    return false;
+                }
+            }
+            true
+        });
+    }
+
+    fn record(&self, change: &Change, row: Row<'_>) -> Record {
+        let spot =
+            Spot::new(&Arc::from(change.table.to_string()), Unit::Message, change.log_position);
+        let transaction = (!change.op.is_snapshot()).then(|| change.transaction.clone());
+        let read = |name: &Located<String>| {
+            let (index, mut bytes) = (column(&change.table, name)?, Vec::new());
+            text::write(&mut bytes, &change.table.columns[index].ty, row.get(index));
+            Ok::<_, Error>(
+                (row.get(index) != Value::Null && row.get(index).is_known()).then_some(bytes),
+            )
+        };
+        let message = || {
+            let route = read(&self.topic)?
+                .ok_or_else(|| Error::bad_record(format!("its `{}` is null", self.topic.value)))?;
+            let topic = format!("{}{}", self.topic_prefix, String::from_utf8_lossy(&route));
+            topic_fault(&topic)
+                .map_or(Ok(()), |problem| Err(Error::bad_record(problem.message)))?;
+            let number = |digits: Vec<u8>| {
+                str::from_utf8(&digits).ok()?.parse().ok().filter(|&number: &i32| number >= 0)
+            };
+            let partition = self.partition.as_ref().map(read).transpose()?.flatten();
+            let partition = partition
+                .map(|digits| {
+                    number(digits)
+                        .ok_or_else(|| Error::bad_record("its partition is no number from 0 up"))
+                })
+                .transpose()?;
+            let headers = self
+                .headers
+                .iter()
+                .map(|name| Ok(Header { key: name.value.clone(), value: read(name)? }));
+            Ok(Message {
+                key: read(&self.key)?,
+                value: read(&self.value)?,
+                time: change.transaction.time,
+                headers: headers.collect::<Result<_, Error>>()?,
+                spot: Some(spot.clone()),
+                notes: Some(
+                    Notes {
+                        told: Some(Told { topic, partition, transaction: transaction.clone() }),
+                        ..Notes::default()
+                    }
+                    .into(),
+                ),
+            })
+        };
+        message().map_or_else(
+            |error| {
+                Record::bad(
+                    spot.clone(),
+                    error,
+                    &read(&self.value).ok().flatten().unwrap_or_default(),
+                    transaction.clone(),
+                )
+            },
+            Record::Message,
+        )
+    }
+}
+
+fn column(table: &Table, name: &Located<String>) -> Result<usize, Problem> {
+    let found = table
+        .column_index(&name.value)
+        .or_else(|| table.columns.iter().position(|it| it.name.eq_ignore_ascii_case(&name.value)));
+    found.ok_or_else(|| {
+        name.error(format!("the outbox `{table}` has no column `{}`", name.value))
+            .fix("name its columns under `outbox`: `topic`, `key`, `value` and `headers`")
+    })
+}

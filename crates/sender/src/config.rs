@@ -1,0 +1,89 @@
+//! Where messages go.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use waybill_client::{Client, Origin};
+use waybill_core::properties::{self, Property};
+use waybill_core::text_file::{self, Otherwise};
+use waybill_core::{Located, Place, Problem, SourceFile};
+
+use crate::Error;
+
+/// Client settings, under Java's names or librdkafka's. Equal settings are the same configuration.
+///
+/// `transactional.id` is an error. `transaction.timeout.ms` is 10 seconds unless it is set: after a
+/// crash, `read_committed` consumers wait that long.
+///
+/// ```
+/// use waybill_sender::Config;
+///
+/// let config = Config::new([("bootstrap.servers", "localhost:9092")])?;
+/// assert!(Config::new([("bootstrap.servers", "localhost:9092"), ("transactional.id", "mine")]).is_err());
+/// # Ok::<(), waybill_sender::Error>(())
+/// ```
+#[derive(Clone, PartialEq, Eq)]
+pub struct Config(pub(crate) Option<Arc<Client>>);
+
+impl Config {
+    /// From names and values, which must include `bootstrap.servers`.
+    pub fn new(
+        settings: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
+    ) -> Result<Self, Error> {
+        let place =
+            Place::new(&Arc::new(SourceFile { path: String::new(), text: String::new() }), 0..0);
+        let located = |value| Located { value, place: place.clone() };
+        let properties = Vec::from_iter(settings.into_iter().map(|(key, value)| Property {
+            key: located(key.into()),
+            value: located(value.into()),
+        }));
+        Self::checked(&properties, Origin::Own, Path::new(""), Vec::new())
+    }
+
+    /// From a Java client's `.properties` file. Paths in it are relative to it.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let (path, mut problems) = (path.as_ref(), Vec::new());
+        let file = text_file::read(path, Otherwise::Latin1, text_file::SETTINGS_MIB)
+            .map_err(|problem| Error::Config(problem.to_string()))?;
+        let properties = properties::parse(&file, &mut problems);
+        Self::checked(&properties, Origin::Shared, path.parent().unwrap_or(path), problems)
+    }
+
+    /// Messages go into the parent, a PostgreSQL transaction, as calls of `waybill.send` just ahead
+    /// of its commit. That needs the function from `waybill sql`, and a pipeline with `messages`.
+    pub fn through_database() -> Self {
+        Self(None)
+    }
+
+    fn checked(
+        properties: &[Property],
+        origin: Origin,
+        folder: &Path,
+        mut problems: Vec<Problem>,
+    ) -> Result<Self, Error> {
+        let client = Client::new(properties, origin, folder, &mut problems);
+        problems.extend(
+            client.brokers().is_empty().then(|| Problem::error("`bootstrap.servers` is missing")),
+        );
+        problems
+            .iter()
+            .filter(|problem| !problem.is_error())
+            .for_each(|warning| tracing::warn!("{warning}"));
+        match Vec::from_iter(
+            problems.iter().filter(|problem| problem.is_error()).map(Problem::to_string),
+        ) {
+            errors if errors.is_empty() => Ok(Self(Some(client.into()))),
+            errors => Err(Error::Config(errors.join("; "))),
+        }
+    }
+}
+
+/// Shows only the brokers.
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Config")
+            .field(&self.0.as_ref().map_or("through the database", |client| client.brokers()))
+            .finish()
+    }
+}

@@ -1,0 +1,44 @@
+//! What can go wrong, by what became of the transaction.
+
+use std::fmt;
+
+/// No text in one holds a password.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Error {
+    /// The settings cannot be used.
+    Config(String),
+    /// Kafka cannot be reached, or did not take a message. From [`Parent::commit`](crate::Parent::commit),
+    /// it means that the parent was rolled back, and nothing that depends on it is published.
+    Kafka(String),
+    /// The parent's own commit or rollback failed, and Kafka's transactions were aborted. If the
+    /// connection was lost during the commit, the parent may have committed all the same.
+    Parent(Box<dyn std::error::Error + Send + Sync>),
+    /// **The parent has committed**, and Kafka has not, or has not said so. Its messages may be lost.
+    OnlyParentCommitted(String),
+    /// The sender's parent has ended.
+    Ended,
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Config(reason) | Self::Kafka(reason) => f.write_str(reason),
+            Self::Parent(_) => f.write_str("the parent transaction failed"),
+            Self::OnlyParentCommitted(reason) => {
+                write!(f, "the parent has committed, but its messages may be lost: {reason}")
+            }
+            Self::Ended => f.write_str("the sender's parent transaction has ended"),
+        }
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        if let Self::Parent(error) = self { Some(&**error) } else { None }
+    }
+}
+
+pub(crate) fn kafka(error: impl fmt::Display) -> Error {
+    Error::Kafka(error.to_string())
+}

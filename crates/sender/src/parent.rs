@@ -1,0 +1,162 @@
+//! A transaction with senders, and the order in which they end.
+
+use std::sync::{Arc, Mutex};
+
+use crate::error::kafka;
+use crate::pool::Pool;
+use crate::sender::{Branch, Family, Route, Work};
+use crate::{Call, Config, Error, Sender, Transaction, lock};
+
+/// From [`Senders::begin`](crate::Senders::begin). Dropping it, as an error or a panic does, aborts
+/// all that depends on it.
+#[must_use = "dropping it rolls it back"]
+pub struct Parent<T: Transaction> {
+    transaction: T,
+    pool: Arc<Pool>,
+    family: Head,
+}
+
+/// Ends the family, though its senders may live on.
+struct Head(Arc<Family>);
+
+impl Head {
+    fn take(&self) -> Work {
+        lock(&self.0.work).take().unwrap_or_default()
+    }
+}
+
+impl Drop for Head {
+    fn drop(&mut self) {
+        self.take();
+    }
+}
+
+impl<T: Transaction> Parent<T> {
+    pub(crate) fn new(pool: Arc<Pool>, transaction: T) -> Self {
+        let family = Family {
+            id: uuid::Uuid::now_v7().to_string(),
+            work: Mutex::new(Some(Work::default())),
+            standing: Arc::default(),
+        };
+        Self { transaction, pool, family: Head(family.into()) }
+    }
+
+    /// The `waybill.txn` header of what it sends straight to Kafka.
+    pub fn id(&self) -> &str {
+        &self.family.0.id
+    }
+
+    /// For its own work. A rollback to a savepoint does not take messages back.
+    pub fn transaction(&mut self) -> &mut T {
+        &mut self.transaction
+    }
+
+    /// A sender whose messages are published only if this commits. The first call for a
+    /// configuration begins a Kafka transaction, and later ones share it. A failure fails the parent.
+    pub async fn sender(&mut self, config: &Config) -> Result<Sender, Error> {
+        let family = self.family.0.clone();
+        let Some(client) = config.0.clone() else { return Ok(Sender(Route::Database(family))) };
+        let is_it =
+            |branch: &Branch| branch.pooled.as_ref().is_some_and(|pooled| pooled.client == client);
+        let known =
+            lock(&family.work).as_ref().and_then(|work| work.branches.iter().position(is_it));
+        if let Some(index) = known {
+            return Ok(Sender(Route::Kafka(family, index)));
+        }
+        let pool = self.pool.clone();
+        let taken = blocking(move || {
+            pool.take(&client).map(|pooled| Branch { pool, pooled: Some(pooled), first_sent: None })
+        })
+        .await;
+        let branch = taken.map_err(|error| family.fail(kafka(error)))?;
+        let index = lock(&family.work).as_mut().map(|work| {
+            work.branches.push(branch);
+            work.branches.len() - 1
+        });
+        Ok(Sender(Route::Kafka(family, index.ok_or(Error::Ended)?)))
+    }
+
+    /// A regular, idempotent sender. Its messages are published at once, and survive a rollback.
+    pub async fn independent_sender(&mut self, config: &Config) -> Result<Sender, Error> {
+        let client = config.0.clone().ok_or_else(|| {
+            Error::Config("a sender through the database depends on its parent".into())
+        })?;
+        let pool = self.pool.clone();
+        blocking(move || pool.plain(&client))
+            .await
+            .map(|producer| Sender(Route::Plain(producer)))
+            .map_err(kafka)
+    }
+
+    /// Waits until Kafka holds every message, commits the parent, and then commits Kafka.
+    ///
+    /// Do not cancel it: if it is dropped while the parent commits, Kafka is aborted regardless.
+    pub async fn commit(self) -> Result<(), Error> {
+        let Self { mut transaction, family, .. } = self;
+        let Work { branches, for_database } = family.take();
+        let prepared = async {
+            for call in for_database.into_iter().map(Call::of) {
+                let sent = transaction.send(&call).await.ok_or_else(|| {
+                    Error::Config("this parent cannot send through the database".into())
+                })?;
+                sent.map_err(|error| Error::Parent(error.into()))?;
+            }
+            let mut standing = family.0.standing.subscribe();
+            let settled = standing
+                .wait_for(|standing| standing.unanswered == 0 || standing.failure.is_some())
+                .await;
+            let overdue = || {
+                branches
+                    .iter()
+                    .any(Branch::is_overdue)
+                    .then(|| "the parent has taken too long for `transaction.timeout.ms`".into())
+            };
+            settled
+                .map_err(kafka)?
+                .failure
+                .clone()
+                .or_else(overdue)
+                .map_or(Ok(()), |reason| Err(Error::Kafka(reason)))
+        };
+        let committed = match prepared.await {
+            Ok(()) => transaction.commit().await.map_err(|error| Error::Parent(error.into())),
+            Err(error) => {
+                _ = transaction.rollback().await;
+                Err(error)
+            }
+        };
+        if let Err(error) = committed {
+            blocking(move || branches.into_iter().for_each(Branch::abort)).await;
+            return Err(error);
+        }
+        // One failure must not keep the others from committing.
+        let failures = blocking(move || {
+            Vec::from_iter(branches.into_iter().filter_map(|branch| branch.commit().err()))
+        })
+        .await;
+        failures.first().map_or(Ok(()), |error| Err(Error::OnlyParentCommitted(error.to_string())))
+    }
+
+    /// Aborts its Kafka transactions, and rolls the parent back.
+    pub async fn rollback(self) -> Result<(), Error> {
+        let branches = self.family.take().branches;
+        blocking(move || branches.into_iter().for_each(Branch::abort)).await;
+        self.transaction.rollback().await.map_err(|error| Error::Parent(error.into()))
+    }
+}
+
+impl<T: Transaction> std::fmt::Debug for Parent<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Parent").field("id", &self.id()).finish_non_exhaustive()
+    }
+}
+
+/// Once begun, the work runs to its end even if this is dropped.
+async fn blocking<R: Send + 'static>(work: impl FnOnce() -> R + Send + 'static) -> R {
+    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(result) => result,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and this task with it.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}

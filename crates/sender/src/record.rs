@@ -1,0 +1,76 @@
+//! A message to send.
+
+use crate::{BlobMessage, TopicPartition};
+
+/// A message, and where it goes. With no value it is a tombstone.
+///
+/// ```
+/// use waybill_sender::{Message, TopicPartition};
+///
+/// let by_key = Message::to("orders").key("7").value("created").header("trace", "abc");
+/// let placed = Message::to_partition(TopicPartition { topic: "orders".into(), partition: 2 });
+/// ```
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[must_use]
+pub struct Message {
+    pub(crate) topic: String,
+    pub(crate) partition: Option<i32>,
+    pub(crate) key: Option<Vec<u8>>,
+    pub(crate) value: Option<Vec<u8>>,
+    pub(crate) headers: Vec<(String, Vec<u8>)>,
+}
+
+impl Message {
+    /// Its key chooses the partition, as in Java's client.
+    pub fn to(topic: impl Into<String>) -> Self {
+        Self { topic: topic.into(), partition: None, key: None, value: None, headers: Vec::new() }
+    }
+
+    /// To this very partition.
+    pub fn to_partition(TopicPartition { topic, partition }: TopicPartition) -> Self {
+        Self { partition: Some(partition), ..Self::to(topic) }
+    }
+
+    /// Sets the key.
+    pub fn key(self, key: impl Into<Vec<u8>>) -> Self {
+        Self { key: Some(key.into()), ..self }
+    }
+
+    /// Sets the value.
+    pub fn value(self, value: impl Into<Vec<u8>>) -> Self {
+        Self { value: Some(value.into()), ..self }
+    }
+
+    /// Sets both from a [`BlobMessage`] or a [`StringMessage`](crate::StringMessage).
+    pub fn content(self, content: impl Into<BlobMessage>) -> Self {
+        let BlobMessage { message, key } = content.into();
+        Self { key: key.map(String::into_bytes), value: message, ..self }
+    }
+
+    /// Adds a header. Names may repeat, and must not start with `waybill.`.
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<Vec<u8>>) -> Self {
+        self.headers.push((name.into(), value.into()));
+        self
+    }
+
+    pub(crate) fn fault(&self) -> Option<&'static str> {
+        if self.topic.is_empty()
+            || !self
+                .topic
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+        {
+            Some("a topic's name has letters, digits, dots, underscores and hyphens")
+        } else if self.partition.is_some_and(|partition| partition < 0) {
+            Some("a partition cannot be negative")
+        } else {
+            let is_taken = |name: &String| {
+                name.contains('\0') || name.to_ascii_lowercase().starts_with("waybill.")
+            };
+            self.headers
+                .iter()
+                .any(|(name, _)| is_taken(name))
+                .then_some("a header's name cannot start with `waybill.`, or hold a zero byte")
+        }
+    }
+}

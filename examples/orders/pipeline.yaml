@@ -1,0 +1,9 @@
+# Delivers what the service sends through the database. First: waybill sql | psql "$DATABASE_URL"
+name: shop
+source:
+  postgres:
+    url: ${DATABASE_URL}
+    tables: []
+    messages: {topics: ["shop.*"]}
+sink:
+  kafka: {brokers: ["${BROKERS:-localhost:9092}"]}
