@@ -23,6 +23,16 @@ enum Task {
         /// Run only the tests whose names contain this, and no lints
         filter: Option<String>,
     },
+    /// Inflict faults on a pipeline under load, and audit what it delivers
+    Torture {
+        #[arg(long, default_value_t = 300)]
+        faults: u32,
+        /// Fixes their order and lengths
+        #[arg(long, default_value_t = 1)]
+        seed: u64,
+    },
+    /// Run the long tests of bounded memory, on a release build
+    Soak,
     /// Run waybill beside Debezium, and print the ratios
     Bench {
         /// Run only these: bulk, oltp, snapshot, latency, script, avro, records, copy, http
@@ -30,6 +40,9 @@ enum Task {
         workloads: Vec<String>,
     },
 }
+
+const INTEGRATION_TESTS: [&str; 7] =
+    ["test", "--locked", "--workspace", "--test", "it", "--", "--nocapture"];
 
 fn main() -> Result<()> {
     let task = Task::parse();
@@ -56,6 +69,16 @@ fn main() -> Result<()> {
             install::postgres()?;
             install::kafka()?;
             cargo(&["test", "--locked", "--workspace", "--", &filter.unwrap_or_default()])
+        }
+        Task::Torture { faults, seed } => run(cargo_command(&INTEGRATION_TESTS)
+            .arg("torture::")
+            .env("WAYBILL_TORTURE_FAULTS", faults.to_string())
+            .env("WAYBILL_TORTURE_SEED", seed.to_string())),
+        Task::Soak => {
+            cargo(&["build", "--locked", "--release"])?;
+            run(cargo_command(&INTEGRATION_TESTS)
+                .args(["--ignored", "soak::"])
+                .env("WAYBILL_TEST_PROGRAM", built("release/waybill")))
         }
         Task::Bench { workloads } => {
             cargo(&["build", "--locked", "--release", "-p", "waybill-cli", "-p", "waybill-bench"])?;
@@ -86,6 +109,10 @@ fn built(program: &str) -> PathBuf {
 }
 
 fn cargo(arguments: &[&str]) -> Result<()> {
+    run(&mut cargo_command(arguments))
+}
+
+fn cargo_command(arguments: &[&str]) -> Command {
     let mut command = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
     // `cargo run` describes this package in variables that some build scripts watch, and they
     // would run again after every plain `cargo` command.
@@ -96,7 +123,8 @@ fn cargo(arguments: &[&str]) -> Result<()> {
             command.env_remove(name);
         }
     }
-    run(command.args(arguments))
+    command.args(arguments);
+    command
 }
 
 fn run(command: &mut Command) -> Result<()> {

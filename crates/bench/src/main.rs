@@ -12,7 +12,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
-use waybill_testkit::{Kafka, Postgres, install, psql};
+use waybill_testkit::{Connect, Kafka, Postgres, install, psql};
 
 use crate::events::Copying;
 use crate::tools::{Debezium, Encoding, Tool, Waybill};
@@ -44,7 +44,7 @@ fn main() -> Result<()> {
     let own = |encoding| Box::new(Waybill::new(&waybill, encoding)) as Box<dyn Tool>;
     let mut with_peer = vec![own(Encoding::Debezium)];
     if !alone && workloads.iter().any(|&workload| workload < Workload::Script) {
-        with_peer.push(Box::new(Debezium::start(&kafka.brokers)?));
+        with_peer.push(Box::new(Debezium(Connect::start(&kafka.brokers)?)));
     }
 
     let mut rows = Vec::new();

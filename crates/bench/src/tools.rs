@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use serde_json::json;
-use waybill_testkit::{Daemon, Kafka, Postgres, Registry, free_port, install, wait_for};
+use waybill_testkit::{Connect, Daemon, Postgres, Registry};
 
 static REGISTRY: LazyLock<Result<Registry>> = LazyLock::new(|| Registry::start(""));
 
@@ -151,59 +151,7 @@ impl Tool for Waybill {
 }
 
 /// One Kafka Connect worker for all rounds, so that it stays warm.
-pub struct Debezium {
-    worker: Daemon,
-    url: String,
-}
-
-impl Debezium {
-    pub fn start(brokers: &str) -> Result<Self> {
-        let folder = Daemon::new_folder("connect")?;
-        let url = format!("http://127.0.0.1:{}", free_port());
-        let mut properties = format!(
-            "bootstrap.servers={brokers}\ngroup.id=connect\nlisteners={url}\nplugin.path={}\n\
-             plugin.discovery=service_load\nexactly.once.source.support=enabled\n\
-             offset.storage.partitions=1\nstatus.storage.partitions=1\n",
-            install::debezium()?.display()
-        );
-        for part in ["key", "value"] {
-            properties += &format!(
-                "{part}.converter=org.apache.kafka.connect.json.JsonConverter\n{part}.converter.schemas.enable=false\n"
-            );
-        }
-        for store in ["config", "offset", "status"] {
-            properties += &format!(
-                "{store}.storage.topic=connect-{store}\n{store}.storage.replication.factor=1\n"
-            );
-        }
-        std::fs::write(folder.path().join("worker.properties"), properties)?;
-        let mut line = Kafka::java(
-            &["-Xmx2g", "-XX:+UseParallelGC"],
-            "org.apache.kafka.connect.cli.ConnectDistributed",
-        )?;
-        line.push("worker.properties".into());
-        let debezium = Self { worker: Daemon::start(folder, "KILL", None, line)?, url };
-        debezium
-            .worker
-            .wait_until("Kafka Connect", || debezium.call("GET", "health", "").is_ok())?;
-        Ok(debezium)
-    }
-
-    fn call(&self, method: &str, path: &str, body: &str) -> Result<String> {
-        let agent = ureq::Agent::config_builder()
-            .proxy(None)
-            .http_status_as_error(false)
-            .build()
-            .new_agent();
-        let request =
-            ureq::http::Request::builder().method(method).uri(format!("{}/{path}", self.url));
-        let mut response =
-            agent.run(request.header("Content-Type", "application/json").body(body)?)?;
-        let text = response.body_mut().read_to_string()?;
-        ensure!(response.status().is_success(), "{method} {path}: {text}");
-        Ok(text)
-    }
-}
+pub struct Debezium(pub Connect);
 
 impl Tool for Debezium {
     fn name(&self) -> &'static str {
@@ -214,7 +162,6 @@ impl Tool for Debezium {
         "Debezium"
     }
 
-    /// A connector made again under its old name finds its old offsets.
     fn start(&mut self, job: &Job<'_>) -> Result<()> {
         let config = json!({
             "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
@@ -235,18 +182,14 @@ impl Tool for Debezium {
             "producer.override.linger.ms": if job.for_latency { 0 } else { 5 },
             "producer.override.compression.type": "lz4",
         });
-        self.call("PUT", &format!("connectors/{}/config", job.name), &config.to_string()).map(drop)
+        self.0.put(&job.name, &config.to_string())
     }
 
     fn stop(&mut self, job: &Job<'_>) -> Result<()> {
-        // Refused while the worker is rebalancing.
-        wait_for("the connector to be deleted", || {
-            Ok(self.call("DELETE", &format!("connectors/{}", job.name), "").ok())
-        })
-        .map(drop)
+        self.0.delete(&job.name)
     }
 
     fn process(&self) -> Result<&Daemon> {
-        Ok(&self.worker)
+        Ok(&self.0.worker)
     }
 }

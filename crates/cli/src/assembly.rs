@@ -12,10 +12,11 @@ use waybill_function::{Function, UserSource};
 use waybill_http::{Doors, Server};
 use waybill_kafka::KafkaSink;
 use waybill_kafka::source::{Controller, KafkaSource, Selection};
-use waybill_postgres::PostgresSource;
+
 use waybill_script::ScriptEncoder;
 
-use crate::config::{self, Database, Decoding, Destination, Purpose, Source, Work, Writing};
+use crate::admin::State;
+use crate::config::{self, Decoding, Destination, Purpose, Source, Work, Writing};
 use crate::generator::Generator;
 use crate::outbox_source::WithOutbox;
 use crate::sinks::{End, Sinks};
@@ -32,6 +33,7 @@ pub fn assemble(
     file: config::Pipeline,
     tables: &[Arc<Table>],
     purpose: Purpose,
+    state: Arc<State>,
     stop: &Stop,
 ) -> Result<Assembly> {
     let inputs = Vec::from_iter(file.sources().map(|source| source.rows().unwrap_or_default()));
@@ -63,7 +65,10 @@ pub fn assemble(
         graph.vertices.push(vertex);
     }
     let split = |config::Outlet { name, destination, writing, on_refusal }| {
-        (End { destination, name, lines: 0 }, Outlet { encoder: encoder(writing), on_refusal })
+        (
+            End { destination, name, lines: 0 },
+            Outlet { encoder: encoder(writing), on_refusal, seen: Arc::default() },
+        )
     };
     let (ends, outlets) = file.outlets.into_iter().map(split).unzip();
     let source = match <[_; 1]>::try_from(sources.list) {
@@ -77,7 +82,10 @@ pub fn assemble(
         outlets,
         sink: Box::new(Sinks { kafka: file.kafka.map(KafkaSink::new), ends, viewer }),
         policy: file.policy,
-        on_progress: Box::new(move |progress| display.show(progress)),
+        on_progress: Box::new(move |progress| {
+            display.show(progress);
+            state.note_progress(progress);
+        }),
     };
     Ok(Assembly { pipeline, servers: sources.doors.open()?, controller: sources.controller })
 }
@@ -95,14 +103,9 @@ impl Sources {
                 as Box<dyn Decoder>
         };
         let source: Box<dyn waybill_core::Source> = match source {
-            Source::Database(database, outbox) => {
-                let source: Box<dyn waybill_core::Source> = match database {
-                    Database::Postgres(settings) => Box::new(PostgresSource::new(*settings)),
-                };
-                match outbox {
-                    Some(outbox) => Box::new(WithOutbox(source, *outbox)),
-                    None => source,
-                }
+            Source::Database(database, None) => database.source(),
+            Source::Database(database, Some(outbox)) => {
+                Box::new(WithOutbox(database.source(), *outbox))
             }
             Source::File(settings) => Box::new(FileSource::new(settings)),
             Source::Kafka { settings, decoding, .. } => {

@@ -7,7 +7,7 @@ use waybill_core::{Problem, Result, Stop, Table};
 use waybill_file::FileSource;
 use waybill_kafka::source::KafkaSource;
 
-use crate::config::{Database, Pipeline, Source};
+use crate::config::{Pipeline, Source};
 
 #[derive(Default)]
 pub struct Inspection {
@@ -53,19 +53,16 @@ fn tables_of(
 ) -> Result<Option<Vec<Arc<Table>>>> {
     match source {
         Source::Database(database, outbox) => {
-            let mut found = match database {
-                Database::Postgres(settings) => waybill_postgres::inspect(settings, stop)?,
-            };
+            let (mut tables, found) = database.inspect(stop)?;
             if let Some(outbox) = outbox {
                 problems.extend(
-                    found
-                        .tables
+                    tables
                         .extract_if(.., |table| outbox.is(table))
                         .flat_map(|table| outbox.check(&table)),
                 );
             }
-            problems.extend(found.problems);
-            return Ok(Some(found.tables));
+            problems.extend(found);
+            return Ok(Some(tables));
         }
         Source::File(settings) if let Some(table) = FileSource::inspect(settings)? => {
             return Ok(Some(vec![table]));

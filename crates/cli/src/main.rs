@@ -4,6 +4,7 @@ mod admin;
 mod assembly;
 mod commands;
 mod config;
+mod database;
 mod generator;
 mod inspection;
 mod outbox_source;
@@ -14,9 +15,11 @@ mod terminal;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{check, control, reset, run, sql, tail};
+use crate::commands::{
+    adopt, check, control, init, reset, run, snapshot, sql, status, tail, verify,
+};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -30,22 +33,39 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 struct Arguments {
     #[command(subcommand)]
     command: Command,
+    /// How to write standard error
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "text", value_parser = ["text", "json"])]
+    log_format: String,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    /// Print a first pipeline, from a database's URL or a Debezium connector's JSON
+    Init(init::Arguments),
     /// Run a pipeline until SIGINT or SIGTERM
     Run(run::Arguments),
     /// Report every problem in a pipeline's files, changing nothing
     Check(check::Arguments),
     /// Show the committed records of topics
     Tail(tail::Arguments),
+    /// Show a pipeline's position and lag
+    Status(status::Arguments),
+    /// Compare the topics with the tables, and list what is missing, extra or different
+    Verify(verify::Arguments),
+    /// Have a pipeline send one table again
+    Snapshot(snapshot::Arguments),
+    /// Write the first checkpoint from a slot that another reader has left
+    Adopt(commands::FileArguments),
     /// Change what a running Kafka source reads
     Control(control::Arguments),
     /// Drop a pipeline's slot, publications and checkpoint, so that it starts over
     Reset(reset::Arguments),
     /// Print the definition of waybill.send, for a PostgreSQL migration
     Sql(sql::Arguments),
+    /// Print the JSON Schema of the pipeline file
+    Schema,
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
@@ -53,7 +73,7 @@ fn main() -> ExitCode {
         return status;
     }
     let arguments = Arguments::parse();
-    terminal::start_logging();
+    terminal::start_logging(arguments.log_format == "json");
     // A thread that died must not leave the others running: a crash is always safe to resume from.
     let print_panic = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -66,6 +86,19 @@ fn main() -> ExitCode {
         Command::Tail(arguments) => tail::tail(arguments),
         Command::Control(arguments) => control::control(&arguments),
         Command::Sql(arguments) => sql::sql(&arguments),
+        Command::Init(arguments) => init::init(&arguments),
+        Command::Status(arguments) => status::status(&arguments),
+        Command::Verify(arguments) => verify::verify(&arguments),
+        Command::Snapshot(arguments) => snapshot::snapshot(&arguments),
+        Command::Adopt(arguments) => adopt::adopt(&arguments),
+        Command::Schema => {
+            sinks::print(format!("{:#}\n", config::schema()).as_bytes()).map_err(Into::into)
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "waybill", &mut script);
+            sinks::print(&script).map_err(Into::into)
+        }
         Command::Reset(arguments) => reset::reset(&arguments),
     };
     outcome.map_or_else(report::Failure::report, |()| ExitCode::SUCCESS)

@@ -33,7 +33,7 @@ impl Failure {
             Self::Unready => ExitCode::FAILURE,
             Self::Stopped(error) if error.recovery == Recovery::Interrupted => ExitCode::SUCCESS,
             Self::Stopped(error) => {
-                terminal::say(&render(&error.problem));
+                tell(&error.problem, "");
                 ExitCode::FAILURE
             }
         }
@@ -50,7 +50,7 @@ pub fn show(problems: &[Problem]) -> Result<(), Failure> {
         )
     });
     for problem in ordered.iter().take(MOST_SHOWN) {
-        terminal::say(&(render(problem) + "\n"));
+        tell(problem, "\n");
     }
     if problems.len() > MOST_SHOWN {
         terminal::say(&format!("and {} more", problems.len() - MOST_SHOWN));
@@ -69,8 +69,21 @@ pub fn show(problems: &[Problem]) -> Result<(), Failure> {
 
 /// Shows a mistake in the arguments.
 pub fn mistake(problem: Problem) -> Failure {
-    terminal::say(&render(&problem));
+    tell(&problem, "");
     Failure::Mistakes
+}
+
+fn tell(problem: &Problem, gap: &str) {
+    let (message, fix, file) = (
+        without_passwords(&problem.message),
+        problem.fix.as_deref(),
+        problem.place.as_ref().map(|place| &*place.file.path),
+    );
+    match (terminal::is_json(), problem.is_error()) {
+        (true, true) => tracing::error!(fix, file, "{message}"),
+        (true, false) => tracing::warn!(fix, file, "{message}"),
+        (false, _) => terminal::say(&(render(problem) + gap)),
+    }
 }
 
 fn render(problem: &Problem) -> String {

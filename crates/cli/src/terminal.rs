@@ -1,7 +1,7 @@
 //! Standard error: the log, and the progress of long reads.
 
 use std::io::{self, IsTerminal, Write};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanCount, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
@@ -14,12 +14,17 @@ const SNAPSHOT_BAR: &str = "snapshot {bar:30} {human_pos}/{human_len} rows  {eta
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
+static IS_JSON: OnceLock<()> = OnceLock::new();
+
 pub fn has_colour() -> bool {
     io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
 /// Writes above the progress bar. A closed standard error is no reason to stop.
 pub fn say(text: &str) {
+    if is_json() {
+        return tracing::info!("{text}");
+    }
     _ = AboveBars.write_all(format!("{text}\n").as_bytes());
 }
 
@@ -35,15 +40,24 @@ impl Write for AboveBars {
     }
 }
 
-pub fn start_logging() {
+pub fn start_logging(is_json: bool) {
     let level = std::env::var("WAYBILL_LOG").ok().and_then(|level| level.parse().ok());
-    tracing_subscriber::fmt()
+    let logger = tracing_subscriber::fmt()
         .with_max_level(level.unwrap_or(Level::INFO))
         .with_target(false)
-        .with_ansi(has_colour())
         .with_writer(|| AboveBars)
-        .log_internal_errors(false)
-        .init();
+        .log_internal_errors(false);
+    if is_json {
+        _ = IS_JSON.set(());
+        BARS.set_draw_target(indicatif::ProgressDrawTarget::hidden());
+        logger.json().flatten_event(true).init();
+    } else {
+        logger.with_ansi(has_colour()).init();
+    }
+}
+
+pub fn is_json() -> bool {
+    IS_JSON.get().is_some()
 }
 
 /// A bar on a terminal, and otherwise a log line now and then.

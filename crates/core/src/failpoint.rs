@@ -24,3 +24,10 @@ pub fn reach(name: &str) {
 
 #[cfg(not(debug_assertions))]
 pub fn reach(_name: &str) {}
+
+/// Whether `WAYBILL_PLANTED_BUG` names this bug, which shows that the torture run's checker can fail.
+/// Never in a release build.
+pub fn is_planted(name: &str) -> bool {
+    cfg!(debug_assertions)
+        && std::env::var_os("WAYBILL_PLANTED_BUG").is_some_and(|planted| planted == name)
+}

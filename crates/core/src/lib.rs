@@ -23,8 +23,8 @@ pub use batch::{
     Transaction,
 };
 pub use contract::{
-    Commit, Decoder, Encoder, Flow, Gate, Lease, Opened, Position, Recall, Registry, Resume, Sink,
-    Source, Step,
+    Commit, Decoder, Encoder, Flow, Gate, Lease, Opened, Position, Recall, Registry, Resume,
+    SNAPSHOT_REQUESTS, Sink, Source, Standing, Step,
 };
 pub use decimal::Decimal;
 pub use error::{Error, Recovery, Result};

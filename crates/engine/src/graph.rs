@@ -6,12 +6,13 @@
 
 use std::ops::Deref;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use waybill_core::{
     Batch, Encoder, Entry, Error, Message, Notes, Outbox, Record, Result, Step, Stop, Told, Values,
 };
 
-use crate::Condition;
+use crate::{Condition, Counter};
 
 /// How many times all that comes of one record may go back along a cycle.
 const MOST_RETURNS: u32 = 1000;
@@ -35,6 +36,8 @@ pub struct Vertex {
     pub edges: Vec<(Condition, Target)>,
     /// For a source, the script that has a use for what it could not read.
     pub unreadable: Option<Target>,
+    /// Records that have entered, committed or not.
+    pub seen: Arc<Counter>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -93,6 +96,10 @@ impl Graph {
         let mut passage = Passage::new(self, batch);
         passage.arrivals.reserve(batch.entries.len());
         let source = &self.vertices[batch.source];
+        source
+            .seen
+            .add(batch.entries.iter().filter(|entry| matches!(entry, Entry::Record(_))).count()
+                as u64);
         for (entry, record) in batch.entries.iter().enumerate() {
             let Entry::Record(record) = record else { continue };
             let item = Item { entry, record: Held::Read(record) };
@@ -124,6 +131,7 @@ impl Graph {
             let vertex = &mut self.vertices[index];
             let mut items = std::mem::take(&mut passage.inboxes[index]);
             items.sort_by_key(|item| item.entry);
+            vertex.seen.add(items.len() as u64);
             if let Some(encoder) = &mut vertex.encoder {
                 items = passage.encode(items, &mut **encoder);
             }

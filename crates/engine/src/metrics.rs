@@ -1,6 +1,9 @@
 //! Running totals.
 
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use crate::Pulse;
 
 #[derive(Debug, Default)]
 pub struct Counter(AtomicU64);
@@ -26,6 +29,12 @@ pub struct Metrics {
     pub skipped: Counter,
     pub split_transactions: Counter,
     pub recoveries: Counter,
+    /// Of keys, values, headers and topic names.
+    pub bytes: Counter,
+    /// How many commits took no longer than each of [`Metrics::COMMIT_MILLIS`].
+    pub commits_within: [Counter; Self::COMMIT_MILLIS.len()],
+    pub commit_micros: Counter,
+    pub pulse: Pulse,
 }
 
 /// What some source transactions hold. It reaches [`Metrics`] once they are committed.
@@ -35,6 +44,7 @@ pub(crate) struct Tally {
     pub dead_letters: u64,
     pub truncates: u64,
     pub skipped: u64,
+    pub bytes: u64,
 }
 
 impl std::ops::AddAssign for Tally {
@@ -43,11 +53,21 @@ impl std::ops::AddAssign for Tally {
         self.dead_letters += other.dead_letters;
         self.truncates += other.truncates;
         self.skipped += other.skipped;
+        self.bytes += other.bytes;
     }
 }
 
 impl Metrics {
-    pub(crate) fn committed(&self, tally: Tally) {
+    pub const COMMIT_MILLIS: [u64; 10] = [2, 5, 10, 25, 50, 100, 250, 1000, 5000, 30_000];
+
+    pub(crate) fn committed(&self, tally: Tally, took: Duration) {
+        self.pulse.committed();
+        self.bytes.add(tally.bytes);
+        self.commit_micros.add(took.as_micros() as u64);
+        let buckets = self.commits_within.iter().zip(Self::COMMIT_MILLIS);
+        buckets
+            .filter(|&(_, millis)| took <= Duration::from_millis(millis))
+            .for_each(|(bucket, _)| bucket.add(1));
         self.commits.add(1);
         self.messages.add(tally.messages);
         self.dead_letters.add(tally.dead_letters);

@@ -1,13 +1,17 @@
 //! The ends of the graph: where records become a sink's messages, in the spool.
 
+use std::sync::Arc;
+
 use waybill_core::{Encoder, Error, Gate, Outbox, OutboxMark, Record, Result, Values};
 
-use crate::Target;
 use crate::spool::Spool;
+use crate::{Counter, Target};
 
 pub struct Outlet {
     pub encoder: Box<dyn Encoder>,
     pub on_refusal: OnRefusal,
+    /// Messages written, committed or not.
+    pub seen: Arc<Counter>,
 }
 
 /// What becomes of a record that an outlet cannot send.
@@ -70,6 +74,8 @@ impl<'a> Outlets<'a> {
         if count == 0 {
             return Ok(0);
         }
+        let bytes = outbox.mark().offset() - start.offset();
+        self.spool.open.bytes += bytes as u64;
         part.count += count;
         self.spool.open.messages += count;
         if !is_alone {
@@ -86,6 +92,7 @@ impl<'a> Outlets<'a> {
             self.list.iter_mut().zip(&mut self.parts).filter(|(_, part)| part.count > 0)
         {
             let count = std::mem::take(&mut part.count);
+            outlet.seen.add(count);
             if is_alone {
                 outlet.encoder.end_transaction(count, &mut self.spool.outbox);
             } else {

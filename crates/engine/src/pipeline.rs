@@ -72,6 +72,9 @@ impl Pipeline {
                     tactic = self.escalate(tactic, &transaction)?
                 }
                 Err(error) => {
+                    if error.recovery != Recovery::Interrupted {
+                        metrics.pulse.failed(&error);
+                    }
                     retries.pause_after(error, stop)?;
                     metrics.recoveries.add(1);
                 }
@@ -93,8 +96,10 @@ impl Pipeline {
             tracing::info!("another instance is running this pipeline; standing by");
             retries.made_contact();
             while self.source.lease(&stop_reading)? == Lease::Taken {
+                metrics.pulse.stood_by();
                 stop.sleep(LEASE_POLL)?;
             }
+            tracing::info!("taking over");
         }
         self.deliver(stop, &stop_reading, metrics, tactic, retries).map_err(|error| {
             match error.recovery {
@@ -103,7 +108,8 @@ impl Pipeline {
                     error.problem.message
                 ))
                 .fix("run one instance; nothing was lost or repeated"),
-                Recovery::Fenced => Error { recovery: Recovery::Retry, ..error },
+                Recovery::Fenced => Error { recovery: Recovery::Retry, ..error }
+ .fix("none is needed: `waybill snapshot`, a takeover and a timed-out transaction each cause this"),
                 _ => error,
             }
         })
@@ -146,7 +152,9 @@ impl Pipeline {
             on_bad_record: self.policy.on_bad_record,
             on_progress: &mut *self.on_progress,
             stop: stop_reading,
+            pulse: &metrics.pulse,
         };
+        metrics.pulse.opened();
         let time_limit = opened.time_limit;
         let writer =
             Writer { sink: &mut *self.sink, metrics, stop, tactic, time_limit, checkpoint };

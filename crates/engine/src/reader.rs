@@ -6,7 +6,7 @@ use waybill_core::{
 
 use crate::graph::{Fate, Item};
 use crate::outlet::Outlets;
-use crate::{Graph, OnBadRecord, OnRefusal};
+use crate::{Graph, OnBadRecord, OnRefusal, Pulse};
 
 pub struct Reader<'a> {
     pub source: &'a mut dyn Source,
@@ -15,6 +15,7 @@ pub struct Reader<'a> {
     pub on_bad_record: OnBadRecord,
     pub on_progress: &'a mut dyn FnMut(&ReadProgress),
     pub stop: &'a Stop,
+    pub pulse: &'a Pulse,
 }
 
 /// What became of a source transaction so far.
@@ -42,7 +43,7 @@ impl Reader<'_> {
                 (self.on_progress)(progress);
             }
             self.spool(&batch)?;
-            match flow? {
+            match flow.inspect(|_| self.pulse.read())? {
                 Flow::Finished => return Ok(()),
                 flow => self.outlets.spool.release(flow == Flow::Backlog)?,
             }

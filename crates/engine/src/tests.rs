@@ -144,7 +144,11 @@ fn run(source: Box<dyn Source>, sources: usize) -> Vec<Vec<u8>> {
     let pipeline = Pipeline {
         source,
         graph: Graph { vertices, rejects: 0 },
-        outlets: vec![Outlet { encoder: Box::new(AsItIs), on_refusal: OnRefusal::BadRecord }],
+        outlets: vec![Outlet {
+            encoder: Box::new(AsItIs),
+            on_refusal: OnRefusal::BadRecord,
+            seen: Default::default(),
+        }],
         sink: Box::new(sink),
         policy: Policy::default(),
         on_progress: Box::new(|_| {}),

@@ -76,7 +76,7 @@ impl Writer<'_> {
                     }
                 }
                 Popped::Chunk(Chunk { large: None, messages, position, mut tally, backlog }) => {
-                    self.sink.send(&mut messages.messages())?;
+                    self.send(&messages, false)?;
                     let since = open.as_ref().map_or_else(Instant::now, |open| open.since);
                     tally += open.map(|open| open.tally).unwrap_or_default();
                     open = Some(Open { since, position, tally, backlog });
@@ -139,7 +139,7 @@ impl Writer<'_> {
             if overdue() {
                 return Err(Error::retry("the transaction's time is up"));
             }
-            self.sink.send(&mut piece?.messages())?;
+            self.send(&piece?, true)?;
         }
         Ok(())
     }
@@ -156,7 +156,7 @@ impl Writer<'_> {
             for message in piece?.messages() {
                 if part.as_bytes().len() >= SPLIT_BYTES {
                     self.stop.check()?;
-                    self.sink.send(&mut std::mem::take(&mut part).messages())?;
+                    self.send(&std::mem::take(&mut part), true)?;
                     let split = Split { transaction: id.into(), messages: seen };
                     self.commit_in_place(Some(split), Tally::default())?;
                     failpoint::reach("within-split");
@@ -167,7 +167,14 @@ impl Writer<'_> {
                 }
             }
         }
-        self.sink.send(&mut part.messages())
+        self.send(&part, true)
+    }
+
+    fn send(&mut self, messages: &Outbox, is_large: bool) -> Result<()> {
+        if let Some(first) = messages.messages().next() {
+            self.metrics.pulse.sending(first.timestamp_millis, is_large);
+        }
+        self.sink.send(&mut messages.messages())
     }
 
     fn split(&self) -> Option<Split> {
@@ -184,6 +191,9 @@ impl Writer<'_> {
         split: Option<Split>,
         tally: Tally,
     ) -> Result<()> {
+        if failpoint::is_planted("stale-checkpoint") && tally.messages > 0 {
+            return self.commit_in_place(split, tally);
+        }
         let batch = self.checkpoint.as_ref().map_or(1, |last| last.batch + 1);
         let mut commit = Commit::default();
         position.attach(&mut commit);
@@ -209,10 +219,12 @@ impl Writer<'_> {
 
     fn store(&mut self, checkpoint: Checkpoint, mut commit: Commit, tally: Tally) -> Result<()> {
         commit.checkpoint = serde_json::to_vec(&checkpoint).map_err(unwritable)?;
+        let start = Instant::now();
+        self.metrics.pulse.committing();
         self.sink.commit(&commit)?;
         failpoint::reach("after-commit");
         self.checkpoint = Some(checkpoint);
-        self.metrics.committed(tally);
+        self.metrics.committed(tally, start.elapsed());
         Ok(())
     }
 }

@@ -158,6 +158,12 @@ impl Layout {
         names.into_iter().collect()
     }
 
+    pub fn gives_keys(&self, table: &Table) -> bool {
+        self.settings_for(table)
+            .and_then(|settings| settings.key.as_ref())
+            .map_or(!table.key.is_empty(), |key| !key.is_empty())
+    }
+
     /// Each subject that these tables' records need, with its schema.
     pub fn schemas(&self, tables: &[Arc<Table>]) -> Vec<(String, String)> {
         let mut taken = TakenTopics::new(self, tables);

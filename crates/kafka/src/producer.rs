@@ -180,7 +180,9 @@ impl Producer {
         for (name, memo) in &commit.memos {
             self.produce(record().key(topic.memo_key(name).as_bytes()).payload(&memo[..]))?;
         }
-        self.produce(record().key(topic.key.as_bytes()).payload(&commit.checkpoint[..]))?;
+        if !commit.checkpoint.is_empty() {
+            self.produce(record().key(topic.key.as_bytes()).payload(&commit.checkpoint[..]))?;
+        }
         for GroupOffsets { offsets, group } in
             commit.native.iter().filter_map(|native| native.downcast_ref())
         {

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use waybill_core::{Commit, Error, Opened, Outgoing, Problem, Result, Resume, Sink, Stop};
+use waybill_core::{
+    Commit, Error, Opened, Outgoing, Problem, Recovery, Result, Resume, Sink, Stop,
+};
 
 use crate::SinkSettings;
 use crate::checkpoint::CheckpointTopic;
-use crate::grants::{CHECKPOINTING, WRITING};
+use crate::grants::{CHECKPOINTING, READING, WRITING};
 use crate::producer::Producer;
 use crate::topics::{Admin, TopicGate, data_topic};
 use waybill_client::{Grant, Resource, first_contact};
@@ -60,6 +62,36 @@ impl KafkaSink {
             problems.extend(error.map(|error| *error.context(format!("topic `{name}`")).problem));
         }
         Ok(problems)
+    }
+
+    /// The newest checkpoint, with nobody fenced.
+    pub fn peek(&self, stop: &Stop) -> Result<Option<Vec<u8>>> {
+        let checkpoint = CheckpointTopic::of(&self.settings);
+        let found = self.reach(&checkpoint)?.find(&checkpoint.name, READING);
+        found
+            .and_then(|found| found.map_or(Ok(None), |_| checkpoint.read(stop)))
+            .map_err(|error| checkpoint.explain(error))
+    }
+
+    /// That fences a running pipeline, which recovers if it holds a lease, and so finds the memo.
+    pub fn leave_memo(&self, name: String, value: Vec<u8>, stop: &Stop) -> Result<()> {
+        let mut producer = Producer::start(
+            &self.settings,
+            self.settings.transaction_timeout(false),
+            DEFAULT_BATCH_BYTES,
+            stop,
+        )?;
+        let committed = producer.commit(
+            &CheckpointTopic::of(&self.settings),
+            &Commit { memos: vec![(name, value)], ..Commit::default() },
+        );
+        committed.map_err(|error| {
+            if error.recovery == Recovery::Fenced {
+                Error { recovery: Recovery::Retry, ..error }
+            } else {
+                error
+            }
+        })
     }
 
     /// Fails if the cluster cannot be reached. Otherwise returns an action that deletes the

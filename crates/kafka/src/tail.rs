@@ -52,9 +52,22 @@ impl<'a> Stored<'a> {
 }
 
 /// For each partition being read, the end that it had at the start.
-type Ends = HashMap<(String, i32), i64>;
+pub type Ends = HashMap<(String, i32), i64>;
 
 impl Tail {
+    /// Where each partition ends now, of the topics that exist.
+    pub fn ends(&self) -> Result<Ends> {
+        let reader: Reader = self.client.create(
+            &self.client.reader_config("waybill.tail", "read_committed"),
+            Connections::default(),
+        )?;
+        let mut ends = Ends::new();
+        self.topics
+            .iter()
+            .try_for_each(|topic| self.assign(&reader, topic, false, &mut ends).map(drop))
+            .map(|()| ends)
+    }
+
     /// Calls `show` with each record, and with none whenever there is a lull.
     pub fn run(
         &self,

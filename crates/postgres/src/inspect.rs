@@ -73,7 +73,9 @@ pub fn inspect(settings: &Settings, stop: &Stop) -> Result<Inspection> {
             control.version,
         );
         let shape = definition.shape(&relation, table.insert_only, &origin, &mut types, control)?;
-        problems.extend(server.ownership_problem(table).filter(|_| !publications.lists(table)));
+        problems.extend(
+            server.ownership_problem(control, table)?.filter(|_| !publications.lists(table)),
+        );
         if settings.snapshot != SnapshotMode::Never {
             problems.extend(server.reading_problems(control, table, &shape.table)?);
         }
@@ -133,15 +135,30 @@ impl Server {
         create.into_iter().chain(alter).collect()
     }
 
-    fn ownership_problem(&self, table: &Captured) -> Option<Problem> {
-        let role = identifier(&self.role);
-        (!table.owned).then(|| {
-            Problem::error(format!("role `{}` may not publish `{table}`, which belongs to `{}`", self.role, table.owner))
-                .fix(format!(
-                    "ALTER TABLE {} OWNER TO {role}; or have its owner make a publication, and name it in `publication`",
-                    table.qualified()
-                ))
-        })
+    fn ownership_problem(
+        &self,
+        control: &mut Connection,
+        table: &Captured,
+    ) -> Result<Option<Problem>> {
+        if table.owned {
+            return Ok(None);
+        }
+        let (role, name) = (identifier(&self.role), table.qualified());
+        let is_superuser =
+            format!("SELECT rolsuper FROM pg_roles WHERE rolname = {}", literal(&table.owner));
+        // Any other owner would lose its own table, and is likely the application.
+        let statement = if control.value::<String>(&is_superuser)? == "t" {
+            format!("ALTER TABLE {name} OWNER TO {role}")
+        } else {
+            format!("GRANT {} TO {role}", identifier(&table.owner))
+        };
+        let message = format!(
+            "role `{}` may not publish `{table}`, which belongs to `{}`",
+            self.role, table.owner
+        );
+        Ok(Some(Problem::error(message).fix(format!(
+            "{statement}; or, for fewer rights, have its owner run CREATE PUBLICATION, and name that in `publication`"
+        ))))
     }
 
     fn reading_problems(

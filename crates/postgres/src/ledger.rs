@@ -1,12 +1,12 @@
 //! The source's part of the checkpoint. It is stored data: every later release must read it.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use waybill_core::{Error, Position, Result};
+use waybill_core::{Commit, Error, Position, Result};
 
 use crate::lsn::Lsn;
 
@@ -77,6 +77,8 @@ pub fn parse(json: &RawValue) -> Result<(Ledger, Option<Lsn>)> {
 pub struct Confirmed {
     lsn: AtomicU64,
     serial: AtomicU64,
+    /// For snapshots. The first commit takes them on.
+    pub requests: OnceLock<Vec<String>>,
 }
 
 impl Confirmed {
@@ -98,7 +100,7 @@ pub struct Progress {
 
 impl Progress {
     pub fn new(ledger: Ledger, lsn: Option<Lsn>) -> Self {
-        let confirmed = Confirmed { lsn: lsn.unwrap_or_default().0.into(), serial: 0.into() };
+        let confirmed = Confirmed { lsn: lsn.unwrap_or_default().0.into(), ..Confirmed::default() };
         Self {
             ledger: Arc::new(ledger),
             lsn,
@@ -170,6 +172,12 @@ struct Mark {
 impl Position for Mark {
     fn to_json(&self) -> serde_json::Result<Box<RawValue>> {
         serde_json::value::to_raw_value(&Stored { lsn: self.lsn, postgres: &*self.ledger })
+    }
+
+    fn attach(&self, commit: &mut Commit) {
+        if self.confirmed.serial.load(Ordering::Acquire) == 0 {
+            commit.take_on_snapshots(self.confirmed.requests.get().into_iter().flatten());
+        }
     }
 
     fn confirm(self: Arc<Self>) {

@@ -4,6 +4,7 @@ mod catalog;
 mod changes;
 mod emitted;
 mod inspect;
+mod lease;
 mod ledger;
 mod lsn;
 mod pgoutput;
@@ -14,6 +15,7 @@ mod settings;
 mod slot;
 mod snapshot;
 mod source;
+mod upkeep;
 mod url;
 mod value;
 mod watch;
@@ -22,7 +24,8 @@ mod wire;
 pub use emitted::send_definition;
 pub use inspect::{Inspection, inspect};
 pub use settings::{Settings, SnapshotMode};
-pub use source::{PostgresSource, reset};
+pub use source::PostgresSource;
+pub use upkeep::{adopt, milestone, reset, standing};
 pub use url::Url;
 
 #[cfg(test)]

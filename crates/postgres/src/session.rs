@@ -32,7 +32,6 @@ pub enum Keeper {
 }
 
 pub struct Session {
-    // Fields drop in this order: the lease goes last.
     snapshot: Option<Snapshot>,
     replication: Option<Replication>,
     control: Connection,

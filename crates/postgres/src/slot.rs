@@ -86,11 +86,14 @@ pub struct Created {
 /// Waits for the transactions that are writing to end.
 pub fn create(replication: &mut Connection, name: &str, temporary: bool) -> Result<Created> {
     let kind = if temporary { "TEMPORARY LOGICAL" } else { "LOGICAL" };
+    // Standbys with `sync_replication_slots` then keep a copy of it.
+    let options = if replication.version >= 17 && !temporary {
+        "(SNAPSHOT 'export', FAILOVER true)"
+    } else {
+        "EXPORT_SNAPSHOT"
+    };
     let rows = replication
-        .query(&format!(
-            "CREATE_REPLICATION_SLOT {} {kind} pgoutput EXPORT_SNAPSHOT",
-            identifier(name)
-        ))
+        .query(&format!("CREATE_REPLICATION_SLOT {} {kind} pgoutput {options}", identifier(name)))
         .map_err(|error| error.context(format!("slot `{name}` cannot be created")))?;
     Ok(Created { lsn: cell(&rows, 1)?, snapshot: cell(&rows, 2)? })
 }

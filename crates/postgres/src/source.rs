@@ -3,8 +3,11 @@
 use std::sync::Arc;
 
 use serde_json::value::RawValue;
-use waybill_core::{Batch, Error, Flow, Lease, Result, Resume, Source, Stop};
+use waybill_core::{
+    Batch, Error, Flow, Lease, Recall, Result, Resume, SNAPSHOT_REQUESTS, Source, Stop,
+};
 
+use crate::lease;
 use crate::ledger::{self, Ledger, Pending, Progress};
 use crate::lsn::Lsn;
 use crate::publication::{self, Publications};
@@ -12,14 +15,18 @@ use crate::replication::Replication;
 use crate::session::{Keeper, Session, Start};
 use crate::slot::{self, Identity, START_OVER, Slot};
 use crate::watch::{Watch, entry_of};
-use crate::wire::{Connection, Purpose, literal};
+use crate::wire::{Connection, Purpose};
 use crate::{Settings, SnapshotMode};
 
 pub struct PostgresSource {
     settings: Arc<Settings>,
-    /// Holds the lease, until the session takes it over.
-    control: Option<Connection>,
+    stop: Stop,
+    /// While standing by.
+    asker: Option<Connection>,
+    /// Tables to send again.
+    requests: Vec<String>,
     session: Option<Session>,
+    lease: Option<lease::Lease>,
     /// Where `--until-caught-up` ends. Recovery does not move it.
     finish_at: Option<Lsn>,
     /// The server process that a dry run's publications are named after.
@@ -30,7 +37,10 @@ impl PostgresSource {
     pub fn new(settings: Settings) -> Self {
         Self {
             settings: Arc::new(settings),
-            control: None,
+            stop: Stop::default(),
+            asker: None,
+            requests: Vec::new(),
+            lease: None,
             session: None,
             finish_at: None,
             dry_run_pid: None,
@@ -40,17 +50,23 @@ impl PostgresSource {
 
 impl Source for PostgresSource {
     fn lease(&mut self, stop: &Stop) -> Result<Lease> {
-        let control = match &mut self.control {
-            Some(control) => control,
-            none => none.insert(Connection::open(&self.settings.url, Purpose::Control, stop)?),
-        };
-        let is_held = self.settings.dry_run || take_lease(control, &self.settings)?;
-        Ok(if is_held { Lease::Held } else { Lease::Taken })
+        self.stop = stop.clone();
+        if !self.settings.dry_run {
+            self.lease = lease::Lease::take(&mut self.asker, &self.settings, stop)?;
+        }
+        Ok(if self.settings.dry_run || self.lease.is_some() { Lease::Held } else { Lease::Taken })
+    }
+
+    fn recall(&mut self, memos: Recall<'_>) -> Result<()> {
+        let names = memos(SNAPSHOT_REQUESTS)?.into_iter().filter(|name| !name.is_empty());
+        self.requests = names.map(|name| String::from_utf8_lossy(&name).into()).collect();
+        Ok(())
     }
 
     fn open(&mut self, resume: Resume<&RawValue>) -> Result<()> {
         let settings = &*self.settings;
-        let mut control = self.control.take().ok_or_else(closed)?;
+        self.lease.iter().try_for_each(|lease| lease.evict(&settings.slot_name()))?;
+        let mut control = Connection::open(&settings.url, Purpose::Control, &self.stop)?;
         self.dry_run_pid = settings.dry_run.then(|| control.backend_pid());
         publication::drop_dry_runs(&mut control, self.dry_run_pid)?;
         if settings.until_caught_up && settings.streams() && self.finish_at.is_none() {
@@ -71,7 +87,8 @@ impl Source for PostgresSource {
             replication: replication.as_mut(),
             watch: &mut watch,
         };
-        let progress = starter.find_start(resume)?;
+        let mut progress = starter.find_start(resume)?;
+        watch.send_again(std::mem::take(&mut self.requests), &mut progress);
         let replication = replication.map(Replication::new);
         let start =
             Start { replication, control, keeper, watch, progress, finish_at: self.finish_at };
@@ -80,12 +97,14 @@ impl Source for PostgresSource {
     }
 
     fn read(&mut self, batch: &mut Batch) -> Result<Flow> {
+        self.lease.iter().try_for_each(lease::Lease::check)?;
         self.session.as_mut().ok_or_else(closed)?.read(batch)
     }
 
     fn close(&mut self) {
         self.session = None;
-        self.control = None;
+        self.lease = None;
+        self.asker = None;
         // On a new connection, since the old one may have been left in mid-statement.
         if let ended @ Some(_) = self.dry_run_pid.take()
             && let Err(error) =
@@ -101,18 +120,11 @@ fn closed() -> Error {
     Error::retry("the PostgreSQL source is not open")
 }
 
-/// The lease is an advisory lock, held until the connection ends.
-fn take_lease(control: &mut Connection, settings: &Settings) -> Result<bool> {
-    let taken: String =
-        control.value(&format!("SELECT pg_try_advisory_lock('{}'::int8)", settings.lease_key()))?;
-    Ok(taken == "t")
-}
-
-struct Starter<'a> {
-    settings: &'a Settings,
-    control: &'a mut Connection,
-    replication: Option<&'a mut Connection>,
-    watch: &'a mut Watch,
+pub(crate) struct Starter<'a> {
+    pub settings: &'a Settings,
+    pub control: &'a mut Connection,
+    pub replication: Option<&'a mut Connection>,
+    pub watch: &'a mut Watch,
 }
 
 impl Starter<'_> {
@@ -126,7 +138,7 @@ impl Starter<'_> {
                 "slot `{name}` exists, but the pipeline has no checkpoint, so what was delivered from it is unknown"
             ))
             .fix("if this is the wrong cluster, correct `brokers`; if the slot is another reader's, \
-                  choose another `slot`; to drop it and start over, run `waybill reset`")),
+                  choose another `slot`; to go on from it, run `waybill adopt`; to drop it and start over, run `waybill reset`")),
             (Resume::Untracked, Some(slot)) => self.at_slot(&slot),
             (Resume::From(checkpoint), slot) => match (ledger::parse(checkpoint)?, slot) {
                 ((ledger, Some(lsn)), _) => self.at_checkpoint(ledger, lsn),
@@ -150,7 +162,7 @@ impl Starter<'_> {
         Ok(Progress::new(ledger, None))
     }
 
-    fn ledger_of_now(&mut self) -> Result<Ledger> {
+    pub fn ledger_of_now(&mut self) -> Result<Ledger> {
         let (survey, _) = self.watch.publish(self.control, self.settings)?;
         if self.watch.is_behind {
             return Err(Error::retry("not every table is published yet"));
@@ -213,41 +225,4 @@ impl Starter<'_> {
         let lsn = slot.start(&ledger.database)?;
         self.at_checkpoint(ledger, lsn)
     }
-}
-
-/// Drops the pipeline's slot and waybill's own publications, then calls `then` while still holding
-/// the lease. Returns what was dropped.
-pub fn reset(
-    settings: &Settings,
-    stop: &Stop,
-    then: impl FnOnce() -> Result<Option<String>>,
-) -> Result<Vec<String>> {
-    let control = &mut Connection::open(&settings.url, Purpose::Control, stop)?;
-    if !take_lease(control, settings)? {
-        return Err(Error::stop(format!("pipeline `{}` is running", settings.pipeline))
-            .fix("stop it first"));
-    }
-    let mut dropped = Vec::new();
-    let name = settings.slot_name();
-    if let Some(slot) = Slot::find(control, &name)? {
-        if slot.database != Some(control.value("SELECT current_database()")?) {
-            return Err(Error::stop(format!("slot `{name}` belongs to another database"))
-                .fix("correct the URL, or choose another `slot`"));
-        }
-        if let Some(pid) = slot.active_pid {
-            return Err(Error::stop(format!("slot `{name}` is in use by server process {pid}"))
-                .fix("stop that reader first"));
-        }
-        control.query(&format!("SELECT pg_drop_replication_slot({})", literal(&name)))?;
-        dropped.push(format!("slot `{name}`"));
-    }
-    // Whatever the file says now, waybill's own may be left from what it said before.
-    let own = Settings { publication: None, snapshot: SnapshotMode::Initial, ..settings.clone() };
-    if settings.publication != Some(own.publication_stem()) {
-        let publications = Publications::find(control, &own)?.drop_own(control)?;
-        dropped.extend(publications.iter().map(|name| format!("publication `{name}`")));
-    }
-    publication::drop_dry_runs(control, None)?;
-    dropped.extend(then()?);
-    Ok(dropped)
 }

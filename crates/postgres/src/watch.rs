@@ -119,6 +119,19 @@ impl Watch {
         Ok(())
     }
 
+    /// Takes on requests for snapshots, which name their tables.
+    pub fn send_again(&self, requests: Vec<String>, progress: &mut Progress) {
+        for table in self.tables.iter().filter(|table| requests.contains(&table.to_string())) {
+            tracing::info!("sending `{table}` again, as was asked");
+            let live = progress.ledger().is_live(table.oid);
+            progress
+                .edit()
+                .snapshot
+                .insert(table.oid, Pending { live, repeats: true, ..Pending::default() });
+        }
+        _ = progress.confirmed.requests.set(requests);
+    }
+
     fn retire(
         &mut self,
         control: &mut Connection,

@@ -11,8 +11,9 @@ use crate::{is_root, output};
 
 const KAFKA_VERSION: &str = "4.4.0";
 pub const DEBEZIUM_VERSION: &str = "3.7.1.Final";
-/// Confluent's client, Numaflow's SDK, and the linters.
-const PYTHON_PACKAGES: [&str; 4] = [
+/// Confluent's client, Numaflow's SDK, a schema validator, and the linters.
+const PYTHON_PACKAGES: [&str; 5] = [
+    "check-jsonschema==0.33.0",
     "confluent-kafka[avro,schemaregistry]==2.16.2",
     "pynumaflow==0.14.0",
     "ruff==0.17.8",
@@ -21,6 +22,7 @@ const PYTHON_PACKAGES: [&str; 4] = [
 const APICURIO_VERSION: &str = "2.3.1.Final";
 const AVRO_VERSION: &str = "1.12.2";
 const OLDEST_POSTGRES: u32 = 14;
+pub const NEWEST_POSTGRES: u32 = 18;
 const OLDEST_JAVA: u32 = 17;
 
 /// Makes `name` in the cache once, however many processes ask.
@@ -102,9 +104,7 @@ pub fn build_tools() -> Result<()> {
 /// The folder of PostgreSQL's programs. `WAYBILL_TEST_POSTGRES` names another, or a major version.
 pub fn postgres() -> Result<PathBuf> {
     match std::env::var("WAYBILL_TEST_POSTGRES") {
-        Ok(version) if version.parse::<u32>().is_ok() => {
-            return conda(&format!("postgresql={version}"));
-        }
+        Ok(version) if let Ok(version) = version.parse() => return postgres_of(version),
         Ok(folder) => return Ok(folder.into()),
         Err(_) => {}
     }
@@ -116,7 +116,11 @@ pub fn postgres() -> Result<PathBuf> {
             debian.map(PathBuf::from).find(|file| file.is_file()).or_else(|| on_path("initdb"))?;
         Some(initdb.canonicalize().ok()?.parent()?.into())
     };
-    ensure(find, "postgresql", || conda("postgresql=18"))
+    ensure(find, "postgresql", || postgres_of(NEWEST_POSTGRES))
+}
+
+pub fn postgres_of(version: u32) -> Result<PathBuf> {
+    conda(&format!("postgresql={version}"))
 }
 
 pub fn java() -> Result<PathBuf> {
@@ -153,6 +157,25 @@ pub fn python() -> Result<PathBuf> {
 /// One that has the same name as its package.
 pub fn program(name: &str) -> Result<PathBuf> {
     ensure(|| on_path(name), name, || Ok(conda(name)?.join(name)))
+}
+
+pub fn chromium() -> Result<PathBuf> {
+    let find = || ["chromium", "chromium-browser", "google-chrome"].into_iter().find_map(on_path);
+    find().map_or_else(
+        || apt(&["chromium"]).and_then(|()| find().context("it is not on the PATH")),
+        Ok,
+    )
+}
+
+pub fn promtool() -> Result<PathBuf> {
+    // Unpacked only, since installing the package would start a server.
+    let unpack = |folder: &Path| {
+        fs::create_dir_all(folder.join("lists/partial"))?;
+        let script = r#"apt() { apt-get -q -o Dir::State::Lists="$PWD/lists" -o Dir::Cache="$PWD" "$@"; }
+            apt update && apt download prometheus && dpkg-deb -x prometheus*.deb ."#;
+        output(Command::new("sh").args(["-c", script]).current_dir(folder)).map(drop)
+    };
+    on_path("promtool").map_or_else(|| Ok(cached("promtool", unpack)?.join("usr/bin/promtool")), Ok)
 }
 
 /// Debian's is too old for Numaflow's SDK.

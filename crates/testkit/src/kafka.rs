@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::net::TcpStream;
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
@@ -42,40 +43,48 @@ impl Kafka {
             std::iter::repeat_with(free_port).find(|&other| other != port).unwrap_or(port);
         let listeners = format!("PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}");
         let settings = settings.replace("LISTENERS", &listeners);
-        let properties = folder.path().join("server.properties");
+        let settings = format!(
+            "node.id=1
+listeners={listeners}
+controller.quorum.voters=1@127.0.0.1:{controller}
+offsets.topic.replication.factor=1
+transaction.state.log.replication.factor=1
+transaction.state.log.min.isr=1
+{settings}"
+        );
+        Self::format(folder.path(), &settings, format_options)?;
+        let line = Self::broker(folder.path(), &["-Xmx1g"])?;
+        let daemon = Daemon::start(folder, "KILL", None, line)?;
+        daemon.wait_until("Kafka to start", || TcpStream::connect(("127.0.0.1", port)).is_ok())?;
+        Ok(Self { brokers: format!("127.0.0.1:{port}"), daemon: Some(daemon), security: None })
+    }
+
+    /// Makes `folder` the home of a broker.
+    pub(crate) fn format(folder: &Path, settings: &str, options: &[&str]) -> Result<()> {
+        let properties = folder.join("server.properties");
         std::fs::write(
             &properties,
             format!(
                 "process.roles=broker,controller
-                node.id=1
-                log.dirs={}
-                listeners={listeners}
-                controller.listener.names=CONTROLLER
-                controller.quorum.voters=1@127.0.0.1:{controller}
-                offsets.topic.replication.factor=1
-                offsets.topic.num.partitions=1
-                transaction.state.log.replication.factor=1
-                transaction.state.log.min.isr=1
-                transaction.state.log.num.partitions=1
-                group.initial.rebalance.delay.ms=0
-                {settings}",
-                folder.path().join("data").display()
+log.dirs={}
+controller.listener.names=CONTROLLER
+offsets.topic.num.partitions=1
+transaction.state.log.num.partitions=1
+group.initial.rebalance.delay.ms=0
+{settings}",
+                folder.join("data").display()
             ),
         )?;
-        let format = Self::java(&["-XX:TieredStopAtLevel=1"], "kafka.tools.StorageTool")?;
-        output(
-            Command::new(&format[0])
-                .args(&format[1..])
-                .args(["format", "-t", "waybill-throwaway-AAAA", "-c"])
-                .arg(&properties)
-                .args(format_options),
-        )?;
+        let tool = Self::java(&["-XX:TieredStopAtLevel=1"], "kafka.tools.StorageTool")?;
+        let mut command = Command::new(&tool[0]);
+        command.args(&tool[1..]).args(["format", "-t", "waybill-throwaway-AAAA", "-c"]);
+        output(command.arg(&properties).args(options)).map(drop)
+    }
 
-        let mut broker = Self::java(&["-Xmx1g"], "kafka.Kafka")?;
-        broker.push(properties.into());
-        let daemon = Daemon::start(folder, "KILL", None, broker)?;
-        daemon.wait_until("Kafka to start", || TcpStream::connect(("127.0.0.1", port)).is_ok())?;
-        Ok(Self { brokers: format!("127.0.0.1:{port}"), daemon: Some(daemon), security: None })
+    pub(crate) fn broker(home: &Path, options: &[&str]) -> Result<Vec<OsString>> {
+        let mut line = Self::java(options, "kafka.Kafka")?;
+        line.push(home.join("server.properties").into());
+        Ok(line)
     }
 
     /// The command line that runs one of Kafka's classes.

@@ -3,6 +3,8 @@
 //! Each is installed on first use, listens on a free port of 127.0.0.1, and ends with the process
 //! that started it, however that ends.
 
+mod cluster;
+mod connect;
 mod daemon;
 pub mod install;
 mod kafka;
@@ -16,6 +18,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 
+pub use self::cluster::Cluster;
+pub use self::connect::Connect;
 pub use self::daemon::Daemon;
 pub use self::kafka::Kafka;
 pub use self::postgres::{Postgres, psql};

@@ -23,8 +23,28 @@ pub struct Postgres {
 impl Postgres {
     /// `settings` are lines for `postgresql.conf`.
     pub fn start(settings: &str) -> Result<Self> {
+        Self::start_from(install::postgres()?, settings)
+    }
+
+    pub fn start_from(programs: PathBuf, settings: &str) -> Result<Self> {
+        let initdb = ["initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "-N"];
+        Self::make(programs, &initdb, settings)
+    }
+
+    /// A streaming standby of this server, which keeps copies of its failover slots.
+    pub fn standby(&self) -> Result<Self> {
+        let url = self.url("postgres");
+        let copy = ["pg_basebackup", "-d", &url, "-R", "-C", "-S", "standby", "-c", "fast", "-N"];
+        Self::make(
+            self.programs.clone(),
+            &copy,
+            "hot_standby_feedback = on\nsync_replication_slots = on",
+        )
+    }
+
+    /// `fill` is the command that makes the data folder.
+    fn make(programs: PathBuf, fill: &[&str], settings: &str) -> Result<Self> {
         let folder = Daemon::new_folder("postgres")?;
-        let programs = install::postgres()?;
         if let Some((uid, gid)) = Self::user() {
             std::os::unix::fs::chown(folder.path(), Some(uid), Some(gid))?;
         }
@@ -34,18 +54,7 @@ impl Postgres {
             .chain([programs.join("pg_ctl")]);
         let daemon = Daemon::start(folder, "TERM", Self::user(), keeper)?;
         let server = Self { port: free_port(), daemon, programs };
-        output(server.command("initdb").args([
-            "-D",
-            "data",
-            "-U",
-            "postgres",
-            "-A",
-            "trust",
-            "-E",
-            "UTF8",
-            "--no-locale",
-            "-N",
-        ]))?;
+        output(server.command(fill[0]).args(&fill[1..]).args(["-D", "data"]))?;
         let mut configuration =
             std::fs::File::options().append(true).open(server.data().join("postgresql.conf"))?;
         writeln!(

@@ -1,11 +1,17 @@
 //! One module a command, and what they share.
 
+pub mod adopt;
 pub mod check;
 pub mod control;
+pub mod init;
 pub mod reset;
 pub mod run;
+pub mod snapshot;
 pub mod sql;
+pub mod status;
+mod stored;
 pub mod tail;
+pub mod verify;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -50,6 +56,11 @@ impl FileArguments {
             Loaded::Pipeline(pipeline) => Ok(*pipeline),
             Loaded::Step(reason) => Err(report::mistake(reason)),
         }
+    }
+
+    /// For a command that starts no function.
+    fn load_for_upkeep(&self) -> Result<Pipeline, Failure> {
+        self.load(Purpose { is_upkeep: true, ..Purpose::default() })
     }
 
     fn load_any(&self, purpose: Purpose) -> Result<Loaded, Failure> {

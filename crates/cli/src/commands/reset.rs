@@ -7,7 +7,7 @@ use waybill_kafka::KafkaSink;
 use waybill_kafka::source::KafkaSource;
 
 use super::FileArguments;
-use crate::config::{Database, Pipeline, Purpose, Source};
+use crate::config::{Pipeline, Source};
 use crate::report::{self, Failure};
 use crate::terminal;
 
@@ -21,7 +21,7 @@ pub struct Arguments {
 }
 
 pub fn reset(arguments: &Arguments) -> Result<(), Failure> {
-    let pipeline = arguments.file.load(Purpose { is_upkeep: true, ..Purpose::default() })?;
+    let pipeline = arguments.file.load_for_upkeep()?;
     if !arguments.yes {
         confirm(&pipeline)?;
     }
@@ -35,7 +35,7 @@ pub fn reset(arguments: &Arguments) -> Result<(), Failure> {
     let (mut dropped, mut database) = (Vec::new(), None);
     for source in pipeline.sources() {
         match source {
-            Source::Database(Database::Postgres(settings), _) => database = Some(settings),
+            Source::Database(found, _) => database = Some(found),
             Source::Kafka { settings, owns_group: true, .. } => dropped.extend(
                 KafkaSource::reset(settings)?.then(|| format!("group `{}`", settings.group)),
             ),
@@ -47,9 +47,7 @@ pub fn reset(arguments: &Arguments) -> Result<(), Failure> {
         }
     }
     match database {
-        Some(settings) => {
-            dropped.extend(waybill_postgres::reset(settings, &Stop::default(), drop_checkpoint)?)
-        }
+        Some(database) => dropped.extend(database.reset(&Stop::default(), drop_checkpoint)?),
         None => dropped.extend(drop_checkpoint()?),
     }
     dropped.iter().for_each(|object| terminal::say(&format!("dropped {object}")));

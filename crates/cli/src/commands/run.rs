@@ -23,10 +23,14 @@ pub struct Arguments {
     /// nothing behind in the database
     #[arg(long)]
     dry_run: bool,
-    /// Serve /healthz and POST /control here. A bare port is on loopback; any other address needs a
+    /// Serve the status page, /healthz, /readyz, /metrics, /status and POST /control here.
+    /// A bare port is on loopback; any other address needs a
     /// token in WAYBILL_ADMIN_TOKEN
     #[arg(long, value_name = "ADDRESS", value_parser = admin::address)]
     admin: Option<Address>,
+    /// Have /healthz fail after this long without progress
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = crate::config::parse_duration)]
+    unhealthy_after: std::time::Duration,
 }
 
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
@@ -40,29 +44,36 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         return Err(report::mistake(objection));
     }
     let stop = stop_on_signal()?;
-    let state = Arc::<admin::State>::default();
+    let state = Arc::new(admin::State::new(&file.name, arguments.unhealthy_after));
     let _admin =
         arguments.admin.as_ref().map(|address| admin::serve(address, &state)).transpose()?;
+    if let Some((_, database)) = file.database().filter(|_| arguments.admin.is_some()) {
+        state.clone().watch(database.clone(), stop.clone());
+    }
     let mut retries = Retries::default();
     let inspection = loop {
         match inspect(&mut file, &stop) {
             Ok(inspection) => break inspection,
-            Err(error) => retries.pause_after(error, &stop)?,
+            Err(error) => {
+                state.metrics.pulse.failed(&error);
+                retries.pause_after(error, &stop)?;
+            }
         }
     };
     report::show(&inspection.problems)?;
-    if file.sources().any(|source| matches!(source, crate::config::Source::Database(..))) {
+    if file.database().is_some() {
         tracing::info!("pipeline `{}` captures {} table(s)", file.name, inspection.tables.len());
     }
+    let diagram = admin::Diagram::of(&file);
     let Assembly { pipeline, servers: _servers, controller } =
-        assemble(file, &inspection.tables, purpose, &stop)?;
+        assemble(file, &inspection.tables, purpose, state.clone(), &stop)?;
     if controller.is_some() && arguments.admin.is_none() {
         tracing::warn!("no control message can reach the source without --admin");
     }
     _ = state.controller.set(controller);
-    let metrics = Metrics::default();
-    let outcome = pipeline.run(&stop, &metrics);
-    tracing::info!("{}", summary(&metrics));
+    _ = state.diagram.set(diagram.counting(&pipeline));
+    let outcome = pipeline.run(&stop, &state.metrics);
+    tracing::info!("{}", summary(&state.metrics));
     Ok(outcome?)
 }
 

@@ -10,7 +10,7 @@ use super::reader::{Reader, Section};
 use super::yaml::{Node, Yaml};
 use super::{Context, Form, Overrides, layout, secrets};
 
-const KEYS: [&str; 9] = [
+pub const KEYS: [&str; 9] = [
     "command",
     "args",
     "env",

@@ -26,7 +26,8 @@ pub const KEYS: [&str; 14] = [
     "truncate",
     "time_zone",
 ];
-const TABLE_KEYS: [&str; 6] = ["topic", "key", "headers", "exclude", "as_string", "as_nullable"];
+pub const TABLE_KEYS: [&str; 6] =
+    ["topic", "key", "headers", "exclude", "as_string", "as_nullable"];
 const IBM_PACKAGE: &str = "com.datamirror.ts.target.publication.userexit.sample.kafka.";
 
 pub fn read(

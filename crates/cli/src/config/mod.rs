@@ -16,6 +16,7 @@ mod parts;
 mod pipeline;
 mod reader;
 mod registry;
+mod schema;
 mod script;
 mod secrets;
 mod short_form;
@@ -42,7 +43,8 @@ pub use self::function::Mapping;
 pub use self::measures::{Address, parse_duration};
 pub use self::pipeline::{Destination, Outlet, Pipeline, Vertex, Work, Writing};
 use self::reader::{Reader, Section};
-pub use self::source::{Database, Decoding, Source};
+pub use self::schema::schema;
+pub use self::source::{Decoding, Source};
 use waybill_core::text_file::{self, Otherwise};
 
 const POLICY_KEYS: [&str; 2] = ["on_bad_record", "on_large_transaction"];
@@ -102,6 +104,18 @@ pub fn load(path: &Path, overrides: &Overrides, problems: &mut Vec<Problem>) -> 
     }
     let file = reader.note(text_file::read(path, Otherwise::Refuse, text_file::SETTINGS_MIB))?;
     read(&mut reader, &file, overrides).map(|pipeline| Loaded::Pipeline(pipeline.into()))
+}
+
+pub fn load_text(
+    text: &str,
+    overrides: &Overrides,
+    problems: &mut Vec<Problem>,
+) -> Option<Pipeline> {
+    read(
+        &mut Reader { problems, folder: PathBuf::new() },
+        &Arc::new(SourceFile { path: String::new(), text: text.into() }),
+        overrides,
+    )
 }
 
 pub fn load_client(path: &Path, problems: &mut Vec<Problem>) -> Client {

@@ -6,6 +6,7 @@ use waybill_kafka::SinkSettings;
 use waybill_script::Script;
 
 use super::Source;
+use crate::database::Database;
 
 pub struct Pipeline {
     pub name: String,
@@ -62,6 +63,13 @@ impl Pipeline {
     pub fn sources(&self) -> impl Iterator<Item = &Source> {
         self.vertices.iter().map_while(|vertex| {
             if let Work::Source(source) = &vertex.work { Some(source) } else { None }
+        })
+    }
+
+    /// With the index of its source.
+    pub fn database(&self) -> Option<(usize, &Database)> {
+        self.sources().enumerate().find_map(|(index, source)| {
+            if let Source::Database(database, _) = source { Some((index, database)) } else { None }
         })
     }
 

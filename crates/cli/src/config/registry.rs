@@ -13,7 +13,7 @@ use super::reader::{Reader, Section};
 use super::yaml::{Node, Yaml};
 use waybill_core::text_file::{self, Otherwise};
 
-const KEYS: [&str; 9] =
+pub const KEYS: [&str; 9] =
     ["url", "username", "password", "token", "ca", "cert", "key", "subjects", "auto_register"];
 
 /// Gives the layout its registry: the one in `node`, or else that of its properties or its script.

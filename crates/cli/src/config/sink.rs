@@ -12,7 +12,8 @@ use super::reader::{Reader, Section};
 use super::{Context, Destination, Form, client, layout, registry};
 
 pub const KINDS: [&str; 4] = ["kafka", "log", "blackhole", "udsink"];
-const KAFKA_KEYS: [&str; 4] = ["partitions", "max_transaction_timeout_ms", "setKey", "key_headers"];
+pub const KAFKA_KEYS: [&str; 4] =
+    ["partitions", "max_transaction_timeout_ms", "setKey", "key_headers"];
 /// What brokers allow by default.
 const DEFAULT_MAX_TRANSACTION_TIMEOUT: Duration = Duration::from_secs(900);
 

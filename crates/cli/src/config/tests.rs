@@ -10,12 +10,10 @@ use waybill_engine::Target;
 use super::*;
 
 fn load_text(text: &str, value: &str) -> (Option<Pipeline>, Vec<Problem>) {
-    let file = Arc::new(SourceFile { path: "p.yaml".into(), text: text.into() });
     let variables = HashMap::from([("V".into(), value.into())]);
     let overrides = Overrides { variables, ..Overrides::default() };
     let mut problems = Vec::new();
-    let pipeline =
-        read(&mut Reader { problems: &mut problems, folder: "absent".into() }, &file, &overrides);
+    let pipeline = super::load_text(text, &overrides, &mut problems);
     (pipeline, problems)
 }
 

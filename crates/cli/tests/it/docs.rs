@@ -10,14 +10,14 @@ use crate::harness::{KAFKA, Running, Shop, assert_lines, in_source_order, root};
 
 const WHILE_RUNNING: &str = "-- With waybill running:";
 
-fn pages() -> Vec<(PathBuf, String)> {
+pub fn pages() -> Vec<(PathBuf, String)> {
     let manual = std::fs::read_dir(root().join("docs")).unwrap().map(|entry| entry.unwrap().path());
     let paths = manual.chain(["README.md", "ARCHITECTURE.md"].map(|name| root().join(name)));
     paths.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
 }
 
 /// Each block's first line and its text.
-fn blocks(page: &str) -> impl Iterator<Item = (&str, &str)> {
+pub fn blocks(page: &str) -> impl Iterator<Item = (&str, &str)> {
     page.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap())
 }
 

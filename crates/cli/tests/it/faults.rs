@@ -1,10 +1,11 @@
 //! Servers that go away, and requests that go astray.
 
-use std::sync::{Mutex, mpsc};
+use std::process::Command;
+use std::sync::Mutex;
 
-use waybill_testkit::Postgres;
+use waybill_testkit::{Kafka, Postgres, output};
 
-use crate::harness::{Proxy, Running, Shop};
+use crate::harness::{KAFKA, POSTGRES, Proxy, Reader, Relay, Running, Shop, until};
 
 const TABLE: &str = "CREATE TABLE t (id serial PRIMARY KEY)";
 const INSERT: &str = "INSERT INTO t DEFAULT VALUES;";
@@ -23,25 +24,14 @@ fn ids(shop: &Shop) -> Vec<u64> {
 fn a_stray_commit_request_cannot_end_the_next_transaction() {
     let (shop, proxy) = (Shop::new(TABLE), Proxy::start());
     let mut running = start_behind(&shop, &proxy);
-    let (answered, answer) = mpsc::channel();
-    let seen = Mutex::new(Vec::new());
-    // The first is held back and the client repeats it. It is let go once the next transaction
-    // has sent its records.
-    proxy.on_request(move |api, request| {
-        let mut seen = seen.lock().unwrap();
-        seen.extend((api == Proxy::END_TXN).then(|| request.to_vec()));
-        if api == Proxy::END_TXN && seen.len() == 3 {
-            answered.send(Proxy::replay(&seen[0])).unwrap();
-        }
-        api != Proxy::END_TXN || seen.len() != 1
-    });
+    let answer = proxy.delay_a_commit();
     shop.sql(INSERT);
     shop.await_confirmed(&mut running);
     shop.sql(INSERT);
     shop.await_confirmed(&mut running);
 
     const INVALID_PRODUCER_EPOCH: [u8; 2] = [0, 47];
-    assert_eq!(answer.try_recv().unwrap()[12..14], INVALID_PRODUCER_EPOCH);
+    assert_eq!(answer.try_recv().unwrap(), INVALID_PRODUCER_EPOCH);
     running.stop().said(&["a commit request had to be repeated"]);
     assert_eq!(ids(&shop), [1, 2]);
 }
@@ -59,7 +49,7 @@ fn a_commit_that_succeeded_unheard_is_not_sent_again() {
             api == Proxy::PRODUCE && request.windows(topic.len()).any(|window| window == topic);
         let unheard = api == Proxy::END_TXN && *has_rows;
         if unheard {
-            Proxy::replay(request);
+            Proxy::replay(&KAFKA.brokers, request);
         }
         !unheard
     });
@@ -122,5 +112,39 @@ fn a_stop_while_waiting_for_the_slot_is_prompt_and_leaves_no_waiter() {
     let slots = || shop.sql("SELECT count(*) FROM pg_replication_slots");
     running.await_that("the slot's creation", |_| slots() == "1");
     assert!(!running.stop().stderr.contains("leaving without"));
-    crate::harness::until("the creation to be cancelled", || slots() == "0");
+    until("the creation to be cancelled", || slots() == "0");
+}
+
+#[test]
+fn a_stream_that_dies_quietly_is_noticed() {
+    let (shop, relay) = (Shop::new(TABLE), Relay::before(POSTGRES.port));
+    shop.sql("ALTER DATABASE $NAME SET wal_sender_timeout = '2s'");
+    let mut running = shop.spawn(&["--set", &relay.variable(&shop)]);
+    running.await_log("streaming from slot");
+    relay.silence_streams();
+    shop.sql(INSERT);
+    shop.await_confirmed(&mut running);
+    running.stop().said(&["recoveries: "]);
+    assert_eq!(ids(&shop), [1]);
+}
+
+#[test]
+fn a_producer_whose_id_expired_starts_again_from_the_checkpoint() {
+    let expiry = "transactional.id.expiration.ms=500\ntransaction.remove.expired.transaction.cleanup.interval.ms=200";
+    let (kafka, server) = (Kafka::start(expiry).unwrap(), Postgres::start("").unwrap());
+    let shop = Shop::on(&server, TABLE);
+    let mut running = shop.spawn(&["--brokers", &kafka.brokers]);
+    running.await_log("streaming from slot");
+    let list =
+        Kafka::java(&["-XX:TieredStopAtLevel=1"], "org.apache.kafka.tools.TransactionsCommand")
+            .unwrap();
+    until("the id to expire", || {
+        let mut command = Command::new(&list[0]);
+        command.args(&list[1..]).args(["--bootstrap-server", &kafka.brokers, "list"]);
+        !output(&mut command).unwrap().contains(&shop.name)
+    });
+    shop.sql(INSERT);
+    shop.await_confirmed(&mut running);
+    running.stop().said(&["recoveries: "]);
+    assert_eq!(Reader::on(&kafka.brokers, &[shop.topic("t")]).read().len(), 1);
 }

@@ -1,6 +1,7 @@
 //! The binary against real servers. One test program, so that there is one link step and the
 //! servers are shared.
 
+mod admin;
 mod avro;
 mod commands;
 mod control;
@@ -24,7 +25,13 @@ mod scripts;
 mod secured_kafka;
 mod security;
 mod sender;
+mod shipping;
 mod snapshot;
+mod soak;
+mod standby;
 mod stream;
+mod switching;
 mod tables;
+mod torture;
 mod types;
+mod verify;

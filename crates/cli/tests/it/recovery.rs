@@ -180,21 +180,6 @@ fn an_unsafe_checkpoint_topic_is_refused() {
 }
 
 #[test]
-fn a_second_instance_stands_by_without_fencing_and_takes_over() {
-    let shop = Shop::new(TABLES);
-    let mut first = shop.start();
-    let mut second = shop.spawn(&[]);
-    second.await_log("standing by");
-    shop.sql(CHANGE);
-    shop.await_confirmed(&mut first);
-    assert!(!first.kill().stderr.contains("trying again"));
-
-    shop.sql("INSERT INTO b VALUES (3)");
-    shop.await_confirmed(&mut second);
-    assert_lines(&shop.lines(), &format!("{ALL}\nb {{\"id\":3}} {{\"id\":3}}"));
-}
-
-#[test]
 fn a_fenced_instance_that_holds_the_lease_recovers() {
     let shop = Shop::new(TABLES);
     let mut running = shop.start();

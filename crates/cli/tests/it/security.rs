@@ -63,6 +63,7 @@ fn the_printed_statements_mend_every_setting_and_grant() {
     let shop = Shop::on(
         &server,
         "CREATE ROLE \"an app\" LOGIN; CREATE SCHEMA s; CREATE TABLE s.t (id int PRIMARY KEY); INSERT INTO s.t VALUES (1);
+         CREATE ROLE shop; CREATE TABLE s.u (id int PRIMARY KEY); ALTER TABLE s.u OWNER TO shop;
          ALTER TABLE s.t ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY",
     );
     let url = format!(
@@ -82,7 +83,10 @@ fn the_printed_statements_mend_every_setting_and_grant() {
                ALTER TABLE "s"."t" OWNER TO "an app";
                GRANT USAGE ON SCHEMA "s" TO "an app";
                GRANT SELECT ON "s"."t" TO "an app";
-               ALTER ROLE "an app" BYPASSRLS;"#,
+               ALTER ROLE "an app" BYPASSRLS;
+               GRANT "shop" TO "an app";
+               GRANT USAGE ON SCHEMA "s" TO "an app";
+               GRANT SELECT ON "s"."u" TO "an app";"#,
             shop.name
         ),
     );

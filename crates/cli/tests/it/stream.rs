@@ -201,11 +201,19 @@ fn keys_go_to_the_partitions_that_java_chooses() {
 
 #[test]
 fn an_idle_slot_follows_the_log_and_so_does_the_checkpoint() {
-    let shop = Shop::new("CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE busy (n int)");
+    let server = waybill_testkit::Postgres::start("").unwrap();
+    let shop = Shop::on(&server, "CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE busy (n int)");
     shop.configure("tables: [t]", "");
     let mut running = shop.start();
     shop.sql("INSERT INTO busy SELECT generate_series(1, 10000)");
     shop.await_confirmed(&mut running);
+    // What the server keeps is set by `restart_lsn`, which moves at its own checkpoints.
+    let (other, start) =
+        (Shop::on(&server, "CREATE TABLE busy (n int)"), shop.sql("SELECT pg_current_wal_lsn()"));
+    running.await_that("the log to be let go", |_| {
+        other.sql("INSERT INTO busy SELECT generate_series(1, 10000); CHECKPOINT");
+        shop.sql(&format!("SELECT restart_lsn > '{start}' FROM pg_replication_slots")) == "t"
+    });
     running.kill();
     // This would stop if the slot had been confirmed past the checkpoint.
     shop.catch_up();
@@ -220,4 +228,21 @@ fn catching_up_includes_commits_that_are_not_flushed_yet() {
         "SET synchronous_commit = off; INSERT INTO t VALUES (1)",
         r#"t {"id":1} {"id":1}"#,
     );
+}
+
+#[test]
+fn a_savepoint_is_undone_in_a_transaction_that_the_server_spills() {
+    let shop = Shop::new(
+        "CREATE TABLE t (id int PRIMARY KEY); ALTER DATABASE $NAME SET logical_decoding_work_mem = '64kB'",
+    );
+    shop.catch_up();
+    let insert = |from, to| format!("INSERT INTO t SELECT generate_series({from}, {to})");
+    shop.sql(&format!(
+        "BEGIN; {}; SAVEPOINT s; {}; ROLLBACK TO s; {}; COMMIT",
+        insert(1, 2000),
+        insert(-3000, 0),
+        insert(2001, 4000)
+    ));
+    shop.catch_up();
+    assert!(shop.records().iter().map(|record| record.json()["id"].as_i64().unwrap()).eq(1..=4000));
 }

@@ -137,7 +137,7 @@ fn the_users_publication_is_read_and_left_as_it_is() {
     );
 
     shop.configure("publication: It's", "");
-    shop.catch_up();
+    shop.catch_up().said(&["`public.keyless` has no replica identity"]);
     shop.sql("INSERT INTO b VALUES (2); INSERT INTO p VALUES (2); INSERT INTO keyless VALUES (2); ALTER PUBLICATION \"It's\" ADD TABLE b");
     shop.catch_up();
     shop.waybill("reset", &["--yes"]).succeeded();

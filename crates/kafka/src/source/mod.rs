@@ -113,6 +113,24 @@ impl KafkaSource {
         Ok(problems)
     }
 
+    /// How many offsets the group has yet to read, of the partitions that it has begun.
+    pub fn lag(settings: &Settings) -> Result<i64> {
+        let consumer = Consumer::new(settings, false, &Stop::default())?;
+        let topics = consumer.topics(None)?.into_iter().filter(|(topic, _)| {
+            settings.selection.covers(topic) || matches!(settings.selection, Selection::Control)
+        });
+        let partitions = Vec::from_iter(
+            topics.flat_map(|(topic, count)| (0..count).map(move |number| (topic.clone(), number))),
+        );
+        let ends = consumer.offsets(&partitions, rdkafka::Offset::End)?;
+        Ok(consumer
+            .committed(&partitions)?
+            .into_iter()
+            .zip(ends)
+            .filter_map(|(committed, end)| Some((end? - committed?.0).max(0)))
+            .sum())
+    }
+
     /// Deletes the group. Returns whether it existed.
     pub fn reset(settings: &Settings) -> Result<bool> {
         Admin::new(&settings.client)?

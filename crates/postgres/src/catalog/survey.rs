@@ -118,6 +118,7 @@ impl Survey {
             });
             match wanted.map(|table| (tree.objection(&table, settings), table)) {
                 Some((None, table)) => {
+                    survey.warnings.extend(foreign.and_then(|it| broken_writes(it, &table)));
                     survey.tables.push(table);
                     continue;
                 }
@@ -173,6 +174,18 @@ impl Survey {
         }
         found
     }
+}
+
+/// Of the user's own publication, in which only a table with no identity is `insert_only`.
+fn broken_writes(publication: &Publication, table: &Captured) -> Option<Problem> {
+    let publishes_more = ["update", "delete"].iter().any(|it| publication.operations.contains(it));
+    (table.insert_only && publishes_more).then(|| {
+        Problem::warning(format!(
+            "`{table}` has no replica identity, so publication `{}` makes its UPDATE and DELETE fail",
+            publication.name
+        ))
+        .fix("give it a primary key or REPLICA IDENTITY FULL, or take it out of the publication")
+    })
 }
 
 /// The tables, with their partitions.

@@ -10,7 +10,7 @@ use crate::config::reader::{Reader, Section};
 use crate::config::script::Fed;
 use crate::config::yaml::Node;
 
-const KEYS: [&str; 10] = [
+pub const KEYS: [&str; 10] = [
     "path",
     "follow",
     "decode",

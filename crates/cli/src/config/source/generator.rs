@@ -10,7 +10,8 @@ use crate::config::outline::Part;
 use crate::config::reader::Reader;
 use crate::generator::Settings;
 
-const KEYS: [&str; 7] = ["rpu", "duration", "msgSize", "keyCount", "value", "valueBlob", "jitter"];
+pub const KEYS: [&str; 7] =
+    ["rpu", "duration", "msgSize", "keyCount", "value", "valueBlob", "jitter"];
 
 pub fn read(reader: &mut Reader<'_>, context: &Context<'_>, part: &Part) -> Settings {
     let section = reader.section(&part.kind.place, &part.node, &KEYS);

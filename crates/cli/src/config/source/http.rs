@@ -10,7 +10,7 @@ use crate::config::yaml::{Node, Yaml};
 use crate::config::{Address, Context, Overrides, secrets};
 
 /// The last three are Numaflow's.
-const KEYS: [&str; 8] =
+pub const KEYS: [&str; 8] =
     ["listen", "tls", "token", "max_body", "header_case", "auth", "ports", "service"];
 const DEFAULT_PORT: u16 = 8443;
 const DEFAULT_MAX_BODY: usize = 2 << 20;

@@ -12,7 +12,7 @@ use crate::config::yaml::{Node, Yaml};
 use crate::config::{Context, Form, client};
 
 /// The last two are Numaflow's.
-const KEYS: [&str; 9] = [
+pub const KEYS: [&str; 9] = [
     "group",
     "topics",
     "pattern",

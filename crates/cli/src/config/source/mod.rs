@@ -1,12 +1,12 @@
 //! The sources.
 
-mod decoding;
+pub(super) mod decoding;
 pub mod file;
-mod generator;
-mod http;
-mod kafka;
+pub(super) mod generator;
+pub(super) mod http;
+pub(super) mod kafka;
 mod outbox;
-mod postgres;
+pub(super) mod postgres;
 
 use waybill_file::Decode;
 use waybill_script::Input;
@@ -16,6 +16,7 @@ use super::outline::Part;
 use super::reader::Reader;
 use super::script::Fed;
 use super::{Context, function};
+use crate::database::Database;
 
 pub const KINDS: [&str; 6] = ["postgres", "kafka", "http", "file", "generator", "udsource"];
 
@@ -31,10 +32,6 @@ pub enum Source {
     Http(waybill_http::Settings, Option<Decoding>),
     Generator(crate::generator::Settings),
     Function(waybill_function::Settings),
-}
-
-pub enum Database {
-    Postgres(Box<waybill_postgres::Settings>),
 }
 
 impl Source {

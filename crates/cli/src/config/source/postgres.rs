@@ -4,12 +4,13 @@ use waybill_core::{Place, Problem};
 use waybill_format::check_topic_name;
 use waybill_postgres::{Settings, SnapshotMode, Url};
 
-use super::{Database, Source, outbox};
+use super::{Source, outbox};
 use crate::config::Context;
 use crate::config::reader::Reader;
 use crate::config::yaml::Node;
+use crate::database::Database;
 
-const KEYS: [&str; 8] =
+pub const KEYS: [&str; 8] =
     ["url", "tables", "insert_only", "publication", "slot", "snapshot", "messages", "outbox"];
 /// PostgreSQL's limit, in bytes.
 const LONGEST_NAME: usize = 63;

@@ -8,18 +8,25 @@ pub struct Answer {
     pub body: String,
 }
 
-/// With no answer, the status is 0.
+fn agent() -> ureq::Agent {
+    let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
+    config.user_agent("").accept("").build().new_agent()
+}
+
+pub fn get(url: &str) -> Answer {
+    answer(agent().get(url).call())
+}
+
 pub fn post(url: &str, headers: &[(&str, &str)], body: impl AsRef<[u8]>) -> Answer {
-    let agent = ureq::Agent::config_builder()
-        .proxy(None)
-        .http_status_as_error(false)
-        .user_agent("")
-        .accept("")
-        .build()
-        .new_agent();
-    let request =
-        headers.iter().fold(agent.post(url), |request, &(name, value)| request.header(name, value));
-    match request.send(body.as_ref()) {
+    let request = headers
+        .iter()
+        .fold(agent().post(url), |request, &(name, value)| request.header(name, value));
+    answer(request.send(body.as_ref()))
+}
+
+/// With no answer, the status is 0.
+fn answer(outcome: Result<ureq::http::Response<ureq::Body>, ureq::Error>) -> Answer {
+    match outcome {
         Ok(mut response) => Answer {
             status: response.status().as_u16(),
             body: response.body_mut().read_to_string().unwrap_or_default(),

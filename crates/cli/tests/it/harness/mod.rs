@@ -1,8 +1,10 @@
 //! A database, a pipeline file and topics of its own for each test.
 
+pub mod bank;
 mod http;
 mod process;
 mod proxy;
+mod relay;
 mod topics;
 
 use std::io::Write;
@@ -13,15 +15,21 @@ use std::sync::LazyLock;
 use tempfile::TempDir;
 use waybill_testkit::{Kafka, Postgres, Registry, psql, wait_for};
 
-pub use self::http::post;
+pub use self::http::{get, post};
 pub use self::process::{Ended, Running};
 pub use self::proxy::Proxy;
+pub use self::relay::Relay;
 pub use self::topics::{Reader, Record, Writer, create_topic, producer, topic_names};
 
 pub static POSTGRES: LazyLock<Postgres> = LazyLock::new(|| Postgres::start("").unwrap());
 pub static KAFKA: LazyLock<Kafka> = LazyLock::new(|| Kafka::given_or_started().unwrap());
 
 pub static REGISTRY: LazyLock<Registry> = LazyLock::new(|| Registry::start("").unwrap());
+
+/// The soaks measure a release build.
+pub fn program() -> PathBuf {
+    std::env::var_os("WAYBILL_TEST_PROGRAM").unwrap_or(env!("CARGO_BIN_EXE_waybill").into()).into()
+}
 
 pub fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
@@ -184,7 +192,7 @@ impl Shop {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_waybill"));
+        let mut command = Command::new(program());
         command.args(arguments).current_dir(self.folder.path());
         command.env("DATABASE_URL", &self.url).env("BROKERS", &KAFKA.brokers);
         if std::fs::read_to_string(self.folder.path().join("pipeline.yaml"))

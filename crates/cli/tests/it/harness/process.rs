@@ -55,6 +55,16 @@ impl Running {
         self.await_that(text, |running| running.log().contains(text));
     }
 
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
+    pub fn peak_memory_mib(&self) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        line.trim_end_matches("kB").trim().parse::<u64>().unwrap() / 1024
+    }
+
     pub fn signal(&self, name: &str) {
         let sent = Command::new("sh")
             .args(["-c", r#"kill -s "$0" "$1""#, name, &self.child.id().to_string()])

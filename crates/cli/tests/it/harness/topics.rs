@@ -1,13 +1,14 @@
 //! Kafka as any other program sees it, with none of waybill's code.
 
 use std::collections::HashMap;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
-use rdkafka::client::DefaultClientContext;
+use rdkafka::client::{Client, ClientContext, DefaultClientContext};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
+use rdkafka::error::RDKafkaErrorCode::{AllBrokersDown, BrokerTransportFailure};
 use rdkafka::message::{Header, Headers, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
@@ -20,12 +21,17 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 
 const LONGEST_COMMIT: Duration = Duration::from_secs(1);
 
-static ADMIN: LazyLock<AdminClient<DefaultClientContext>> =
-    LazyLock::new(|| config().set("isolation.level", "read_uncommitted").create().unwrap());
+static ADMIN: LazyLock<Arc<Admin>> = LazyLock::new(|| admin(&KAFKA.brokers));
 
-fn config() -> ClientConfig {
+type Admin = AdminClient<DefaultClientContext>;
+
+fn admin(brokers: &str) -> Arc<Admin> {
+    Arc::new(config(brokers).set("isolation.level", "read_uncommitted").create().unwrap())
+}
+
+fn config(brokers: &str) -> ClientConfig {
     let mut config = ClientConfig::new();
-    config.set("bootstrap.servers", &KAFKA.brokers).set("allow.auto.create.topics", "false");
+    config.set("bootstrap.servers", brokers).set("allow.auto.create.topics", "false");
     config
 }
 
@@ -50,7 +56,7 @@ pub fn create_topic(name: &str, partitions: i32, settings: &[(&str, &str)]) {
 /// With a transaction begun.
 pub fn producer(transactional_id: &str) -> BaseProducer {
     let producer: BaseProducer =
-        config().set("transactional.id", transactional_id).create().unwrap();
+        config(&KAFKA.brokers).set("transactional.id", transactional_id).create().unwrap();
     producer.init_transactions(TIMEOUT).unwrap();
     producer.begin_transaction().unwrap();
     producer
@@ -66,7 +72,10 @@ impl Writer {
     /// Creates the topic.
     pub fn new(topic: String, partitions: i32) -> Self {
         create_topic(&topic, partitions, &[("retention.ms", "-1")]);
-        Self { topic, producer: config().set("enable.idempotence", "true").create().unwrap() }
+        Self {
+            topic,
+            producer: config(&KAFKA.brokers).set("enable.idempotence", "true").create().unwrap(),
+        }
     }
 
     pub fn values(&self, partition: i32, values: impl IntoIterator<Item: AsRef<[u8]>>) {
@@ -151,16 +160,35 @@ impl Record {
     }
 }
 
+/// As this client sees it, once the partition has a leader.
+fn end_of(client: &Client<impl ClientContext>, topic: &str, partition: i32) -> i64 {
+    let ask = || {
+        let marks = client.fetch_watermarks(topic, partition, LONGEST_COMMIT);
+        // It would go on asking a leader that is gone.
+        Ok(marks.inspect_err(|_| _ = client.fetch_metadata(Some(topic), LONGEST_COMMIT)).ok())
+    };
+    wait_for("a leader", ask).unwrap().1
+}
+
 /// A `read_committed` consumer of whole topics.
 pub struct Reader {
     consumer: BaseConsumer,
+    admin: Arc<Admin>,
     /// The next offset of each partition.
     next: HashMap<(String, i32), i64>,
 }
 
 impl Reader {
     pub fn new(topics: &[String]) -> Self {
-        let mut config = config();
+        Self::with(&KAFKA.brokers, ADMIN.clone(), topics)
+    }
+
+    pub fn on(brokers: &str, topics: &[String]) -> Self {
+        Self::with(brokers, admin(brokers), topics)
+    }
+
+    fn with(brokers: &str, admin: Arc<Admin>, topics: &[String]) -> Self {
+        let mut config = config(brokers);
         config
             .set("group.id", "tests")
             .set("isolation.level", "read_committed")
@@ -174,14 +202,18 @@ impl Reader {
         for topic in topics {
             let metadata = consumer.fetch_metadata(Some(topic), TIMEOUT).unwrap();
             for partition in metadata.topics()[0].partitions() {
-                wait_for("a leader", || {
-                    Ok(consumer.fetch_watermarks(topic, partition.id(), TIMEOUT).ok())
-                })
-                .unwrap();
                 next.insert((topic.clone(), partition.id()), 0);
             }
         }
-        Self { consumer, next }
+        Self { consumer, admin, next }
+    }
+
+    /// Whether every replica of every partition in the cluster is in sync.
+    pub fn is_replicated(&self) -> bool {
+        self.admin.inner().fetch_metadata(None, LONGEST_COMMIT).is_ok_and(|metadata| {
+            let mut partitions = metadata.topics().iter().flat_map(|topic| topic.partitions());
+            partitions.all(|partition| partition.isr().len() == partition.replicas().len())
+        })
     }
 
     /// What has been committed since the last call.
@@ -193,9 +225,9 @@ impl Reader {
         // A commit shows a moment after it has succeeded; a transaction left open never does.
         let start = Instant::now();
         let end = |(topic, partition): &(String, i32)| {
-            let (_, written) = ADMIN.inner().fetch_watermarks(topic, *partition, TIMEOUT).unwrap();
+            let written = end_of(self.admin.inner(), topic, *partition);
             let settled = || {
-                let (_, stable) = self.consumer.fetch_watermarks(topic, *partition, TIMEOUT)?;
+                let stable = end_of(self.consumer.client(), topic, *partition);
                 Ok((stable >= written || start.elapsed() > LONGEST_COMMIT).then_some(stable))
             };
             wait_for("a commit to show", settled).unwrap()
@@ -213,7 +245,11 @@ impl Reader {
         while !(at_an_end && is_done(&self.consumer, &self.next)) {
             let polled = self.consumer.poll(TIMEOUT).expect("the topics have no end");
             at_an_end = matches!(polled, Err(KafkaError::PartitionEOF(_)));
-            if at_an_end {
+            let is_outage = matches!(
+                polled,
+                Err(KafkaError::MessageConsumption(BrokerTransportFailure | AllBrokersDown))
+            );
+            if at_an_end || is_outage {
                 continue;
             }
             let message = polled.unwrap();

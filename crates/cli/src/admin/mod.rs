@@ -1,24 +1,22 @@
 //! The `--admin` port.
 
+mod prometheus;
+mod state;
+
 use std::net::ToSocketAddrs;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::json;
 use waybill_core::{Problem, Recovery, Result};
+use waybill_engine::Phase;
 use waybill_http::admin::{Answer, Route};
 use waybill_http::{Server, Token};
-use waybill_kafka::source::Controller;
 
+pub use self::state::{Diagram, State};
 use crate::config::Address;
 
 pub const TOKEN_VARIABLE: &str = "WAYBILL_ADMIN_TOKEN";
-
-/// What the routes know of the pipeline.
-#[derive(Default)]
-pub struct State {
-    /// Set once the pipeline has been put together.
-    pub controller: OnceLock<Option<Controller>>,
-}
 
 pub fn token() -> Option<String> {
     std::env::var(TOKEN_VARIABLE)
@@ -49,16 +47,24 @@ pub fn objection(address: &Address) -> Option<Problem> {
 }
 
 pub fn serve(address: &Address, state: &Arc<State>) -> Result<Server> {
-    let state = state.clone();
-    let health = |_: &[u8]| Answer { status: 200, content_type: "text/plain", body: "ok\n".into() };
+    let route = |method, path, is_open, answer: fn(&State, &[u8]) -> Answer| {
+        let state = state.clone();
+        Route { method, path, is_open, answer: Arc::new(move |body| answer(&state, body)) }
+    };
     let routes = vec![
-        Route { method: "GET", path: "/healthz", is_open: true, answer: Arc::new(health) },
-        Route {
-            method: "POST",
-            path: "/control",
-            is_open: false,
-            answer: Arc::new(move |body| control(&state, body)),
-        },
+        route("GET", "/healthz", true, |state, _| health(state)),
+        route("GET", "/readyz", true, |state, _| readiness(state)),
+        route("GET", "/metrics", false, |state, _| {
+            ok("text/plain; version=0.0.4", prometheus::render(state))
+        }),
+        route("GET", "/status", false, |state, _| {
+            ok("application/json", state.to_json().to_string())
+        }),
+        // It holds nothing until it has fetched /status.
+        route("GET", "/", true, |_, _| {
+            ok("text/html; charset=utf-8", include_str!("page.html").into())
+        }),
+        route("POST", "/control", false, control),
     ];
     let server = waybill_http::admin::serve(
         &address.to_string(),
@@ -67,6 +73,36 @@ pub fn serve(address: &Address, state: &Arc<State>) -> Result<Server> {
     )?;
     tracing::info!("admin port at http://{}", server.address);
     Ok(server)
+}
+
+fn ok(content_type: &'static str, body: String) -> Answer {
+    Answer { status: 200, content_type, body }
+}
+
+fn verdict(is_good: bool, text: &str) -> Answer {
+    Answer {
+        status: if is_good { 200 } else { 503 },
+        content_type: "text/plain",
+        body: format!("{text}\n"),
+    }
+}
+
+fn health(state: &State) -> Answer {
+    let stall = Duration::from_secs(state.metrics.pulse.vitals().stall().as_secs());
+    if state.is_healthy() {
+        verdict(true, "ok")
+    } else {
+        verdict(false, &format!("no progress for {stall:?}"))
+    }
+}
+
+/// A standby is ready, or no rollout of two could finish.
+fn readiness(state: &State) -> Answer {
+    let phase = state.metrics.pulse.vitals().phase;
+    verdict(
+        matches!(phase, Phase::Running | Phase::Standby) && state.is_healthy(),
+        &state::name_of(phase),
+    )
 }
 
 fn control(state: &State, body: &[u8]) -> Answer {

@@ -1,0 +1,167 @@
+//! What the admin port knows of the pipeline. None of it is row data.
+
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use waybill_core::{ReadProgress, Reading, Standing, Stop};
+use waybill_engine::{Counter, Metrics, OnRefusal, Phase, Target};
+use waybill_kafka::source::Controller;
+
+use crate::config::{self, Source, Work};
+use crate::database::Database;
+
+const ASK_DATABASE_EVERY: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub struct State {
+    pub name: String,
+    pub longest_stall: Duration,
+    pub metrics: Metrics,
+    /// These are set once the pipeline has been put together.
+    pub controller: OnceLock<Option<Controller>>,
+    pub diagram: OnceLock<Diagram>,
+    progress: Mutex<Option<ReadProgress>>,
+    standing: Mutex<Standing>,
+}
+
+/// The vertices, and then the outlets.
+pub struct Diagram {
+    /// Name and kind.
+    nodes: Vec<(String, String)>,
+    edges: Vec<[usize; 2]>,
+    seen: Vec<Arc<Counter>>,
+}
+
+impl Diagram {
+    pub fn of(file: &config::Pipeline) -> Self {
+        let kind = |work: &Work| match work {
+            Work::Source(Source::Database(database, _)) => database.kind(),
+            Work::Source(Source::File(_)) => "file",
+            Work::Source(Source::Kafka { .. }) => "kafka",
+            Work::Source(Source::Http(..)) => "http",
+            Work::Source(Source::Generator(_)) => "generator",
+            Work::Source(Source::Function(_)) | Work::Function(_) => "function",
+            Work::Nothing => "format",
+        };
+        let vertices = file.vertices.iter().map(|it| {
+            (
+                it.name.clone(),
+                if it.writing.as_ref().is_some_and(|it| it.script.is_some()) {
+                    "script"
+                } else {
+                    kind(&it.work)
+                }
+                .into(),
+            )
+        });
+        let outlets = file.outlets.iter().map(|it| {
+            (
+                it.name.clone(),
+                format!(
+                    "{}{:?}",
+                    if it.writing.script.is_some() { "script, " } else { "" },
+                    it.destination
+                )
+                .to_lowercase(),
+            )
+        });
+        let index = |target| match target {
+            Target::Vertex(index) => index,
+            Target::Outlet(index) => file.vertices.len() + index,
+        };
+        let edges =
+            file.vertices.iter().enumerate().flat_map(|(from, vertex)| {
+                vertex.edges.iter().map(move |&(_, to)| [from, index(to)])
+            });
+        let fallbacks =
+            file.outlets.iter().enumerate().filter_map(|(from, outlet)| match outlet.on_refusal {
+                OnRefusal::Fallback(to) => Some([index(Target::Outlet(from)), index(to)]),
+                _ => None,
+            });
+        Self {
+            nodes: vertices.chain(outlets).collect(),
+            edges: edges.chain(fallbacks).collect(),
+            seen: Vec::new(),
+        }
+    }
+
+    pub fn counting(self, running: &waybill_engine::Pipeline) -> Self {
+        let vertices = running.graph.vertices.iter().map(|vertex| vertex.seen.clone());
+        Self {
+            seen: vertices
+                .chain(running.outlets.iter().map(|outlet| outlet.seen.clone()))
+                .collect(),
+            ..self
+        }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn name_of(phase: Phase) -> String {
+    format!("{phase:?}").to_lowercase()
+}
+
+impl State {
+    pub fn new(name: &str, longest_stall: Duration) -> Self {
+        Self { name: name.into(), longest_stall, ..Self::default() }
+    }
+
+    pub fn note_progress(&self, progress: &ReadProgress) {
+        *lock(&self.progress) = Some(progress.clone()).filter(|progress| !progress.finished);
+    }
+
+    /// On a connection of its own, since the log piles up fastest while the pipeline is down.
+    pub fn watch(self: Arc<Self>, database: Database, stop: Stop) {
+        std::thread::spawn(move || {
+            while !stop.is_requested() {
+                let standing = database.standing(None, &stop).unwrap_or_default();
+                *lock(&self.standing) = standing;
+                _ = stop.sleep(ASK_DATABASE_EVERY);
+            }
+        });
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        self.metrics.pulse.vitals().stall() <= self.longest_stall
+    }
+
+    pub fn to_json(&self) -> Value {
+        let (metrics, vitals, standing) =
+            (&self.metrics, self.metrics.pulse.vitals(), lock(&self.standing).clone());
+        let progress = lock(&self.progress).clone().map(|ReadProgress { reading, name, done, total, .. }| {
+            json!({"of": if reading == Reading::Snapshot { "snapshot" } else { "file" }, "name": name, "done": done, "total": total.max(done)})
+        });
+        let nodes = self
+            .diagram
+            .get()
+            .into_iter()
+            .flat_map(|diagram| diagram.nodes.iter().zip(&diagram.seen));
+        json!({
+            "name": self.name,
+            "version": env!("CARGO_PKG_VERSION"),
+            "state": name_of(vitals.phase),
+            "healthy": self.is_healthy(),
+            "records": metrics.messages.get(),
+            "bytes": metrics.bytes.get(),
+            "commits": metrics.commits.get(),
+            "commit_seconds": metrics.commit_micros.get() as f64 / 1e6,
+            "recoveries": metrics.recoveries.get(),
+            "dead_letters": metrics.dead_letters.get(),
+            "skipped": metrics.skipped.get(),
+            "truncates": metrics.truncates.get(),
+            "split_transactions": metrics.split_transactions.get(),
+            "stall_seconds": vitals.stall().as_secs(),
+            "lag_seconds": vitals.lag().as_millis() as f64 / 1e3,
+            "lag_bytes": standing.lag_bytes,
+            "retained_wal_bytes": standing.retained_bytes,
+            "progress": progress,
+            "last_error": vitals.last_error.map(|(problem, micros)| json!({"message": problem.message, "fix": problem.fix, "time": micros / 1000})),
+            "vertices": Value::from_iter(nodes.map(|((name, kind), seen)| json!({"name": name, "kind": kind, "records": seen.get()}))),
+            "edges": self.diagram.get().map_or(&[][..], |diagram| &diagram.edges),
+        })
+    }
+}

@@ -1,0 +1,52 @@
+//! `waybill snapshot`
+
+use waybill_core::{Error, Problem, SNAPSHOT_REQUESTS, Stop, TablePattern};
+use waybill_engine::Retries;
+
+use super::{FileArguments, stored};
+use crate::report::{self, Failure};
+use crate::terminal;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    file: FileArguments,
+    /// A captured table, as in the source's `tables`
+    table: String,
+}
+
+pub fn snapshot(Arguments { file, table }: &Arguments) -> Result<(), Failure> {
+    let (pipeline, stop) = (file.load_for_upkeep()?, Stop::default());
+    let (index, database, sink) = stored::ends(&pipeline)?;
+    // A request cannot be withdrawn, and one that cannot be met would stop the pipeline.
+    let (tables, problems) = database.clone().with_snapshots().inspect(&stop)?;
+    report::show(&problems)?;
+    let pattern = TablePattern::parse(table);
+    let named = tables
+        .iter()
+        .filter(|it| pattern.as_ref().is_some_and(|pattern| pattern.matches(&it.schema, &it.name)));
+    let names = Vec::from_iter(named.map(ToString::to_string));
+    if names.is_empty() {
+        return Err(report::mistake(
+            Problem::error(format!("`{table}` is not among the captured tables"))
+                .suggest(table, tables.iter().map(ToString::to_string)),
+        ));
+    }
+    stored::position(&pipeline, index, &stop)?
+        .ok_or_else(|| Error::stop("the pipeline has not run yet").fix("run it"))?;
+    for name in &names {
+        let mut retries = Retries::default();
+        while let Err(error) =
+            sink.leave_memo(format!("{SNAPSHOT_REQUESTS}{name}"), name.clone().into(), &stop)
+        {
+            retries.pause_after(error, &stop)?;
+        }
+    }
+    // A pipeline finds the request at its next commit, which this brings on.
+    _ = database.milestone(&stop)?;
+    terminal::say(&format!(
+        "ok: the pipeline sends `{}` again, at once or when it next runs",
+        names.join("`, `")
+    ));
+    Ok(())
+}

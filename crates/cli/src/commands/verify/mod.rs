@@ -1,0 +1,216 @@
+//! `waybill verify`
+//!
+//! Writes go on meanwhile, so there is no one moment at which tables and topics can be read. But the
+//! tables are read between two moments of the topics: their ends beforehand, and their ends once the
+//! pipeline has caught up afterwards. A row is right if its key had that value at any time in between.
+
+mod row;
+mod tally;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use waybill_core::{
+    Batch, Encoder, Entry, Error, Flow, OldRow, Outbox, Problem, Record, Result, Resume, Stop,
+    Table,
+};
+use waybill_format::avro::Viewer;
+use waybill_format::{Format, Layout, RecordEncoder};
+use waybill_kafka::Tail;
+use waybill_registry::Rehearsal;
+
+use self::row::Rows;
+use self::tally::{Seen, Tally};
+use super::{FileArguments, stored};
+use crate::config::Pipeline;
+use crate::database::Database;
+use crate::inspection::inspect;
+use crate::report::{self, Failure};
+use crate::sinks::print;
+use crate::terminal::{self, ProgressDisplay};
+
+const POLL: Duration = Duration::from_millis(500);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    file: FileArguments,
+}
+
+pub fn verify(arguments: &Arguments) -> Result<(), Failure> {
+    let (mut pipeline, stop) = (arguments.file.load_for_upkeep()?, Stop::default());
+    let (index, database, _) = stored::ends(&pipeline)?;
+    let layout = layout_of(&pipeline).map_err(report::mistake)?;
+    let inspection = inspect(&mut pipeline, &stop)?;
+    report::show(&inspection.problems)?;
+    let (tables, topics) = comparable(&layout, inspection.tables)?;
+    let client = pipeline.kafka.as_ref().map(|kafka| kafka.client.clone()).unwrap_or_default();
+    let mut tail = Tail { client, topics, from_beginning: true, until_caught_up: true };
+
+    let (earlier_ends, mut tally) = (tail.ends()?, Tally::default());
+    let rows = read_tables(&database, &layout, &tables, &mut tally, &stop)?;
+    catch_up(&pipeline, index, &database, &stop)?;
+    tail.topics = Vec::from_iter(HashSet::<String>::from_iter(
+        tail.ends()?.into_keys().map(|(topic, _)| topic),
+    ));
+    let mut reader =
+        Rows { format: layout.format, viewer: Viewer::new(layout.registration.registry.clone()) };
+    if !tail.topics.is_empty() {
+        tail.run(&stop, |record| {
+            let Some(record) = record else { return Ok(()) };
+            let is_earlier = earlier_ends
+                .get(&(record.topic.into(), record.partition))
+                .is_some_and(|&end| record.offset < end);
+            let row = reader.read(record.topic, [record.key, record.value], &record.headers)?;
+            row.map_or(Ok(()), |row| {
+                tally.add(if is_earlier { Seen::Earlier } else { Seen::Meanwhile }, &row)
+            })
+        })?;
+    }
+
+    let names = HashMap::from_iter(
+        tables
+            .iter()
+            .flat_map(|table| &table.columns)
+            .flat_map(|column| row::names_of(&column.name)),
+    );
+    let (mut count, mut shared) = (0, 0);
+    tally.compare(&mut |difference| {
+        if difference.is_shared {
+            shared += 1;
+            return Ok(());
+        }
+        count += 1;
+        print(difference.describe(&names).as_bytes())
+    })?;
+    if shared > 0 {
+        tracing::warn!("{shared} key(s) are not compared: each is that of several rows");
+    }
+    if count > 0 {
+        return Err(Error::stop(format!("{count} key(s) differ between {rows} rows and their topics")).fix("`waybill snapshot FILE TABLE` sends missing and different rows again; an extra key needs a tombstone from any producer").into());
+    }
+    terminal::say(&format!("ok: {rows} rows of {} table(s) match their topics", tables.len()));
+    Ok(())
+}
+
+/// That of the first Kafka sink that takes the rows as they are.
+fn layout_of(pipeline: &Pipeline) -> Result<Layout, Problem> {
+    let plain = pipeline
+        .outlets
+        .iter()
+        .map(|outlet| &outlet.writing)
+        .filter(|it| it.takes_rows && it.is_for_kafka && it.script.is_none());
+    let mut states = plain.filter(|it| {
+        !matches!(it.layout.format, Format::JsonAudit | Format::AvroAudit | Format::AvroAuditRows)
+    });
+    states.next().map(|it| it.layout.clone()).ok_or_else(|| {
+        Problem::error(
+            "topics cannot be compared with tables through a script, a function or an audit format",
+        )
+    })
+}
+
+/// The tables whose topics tell their rows by key, and those topics.
+fn comparable(
+    layout: &Layout,
+    mut tables: Vec<Arc<Table>>,
+) -> Result<(Vec<Arc<Table>>, Vec<String>)> {
+    let topic_of = |table: &Arc<Table>| layout.topics(std::slice::from_ref(table)).concat();
+    let all = Vec::from_iter(tables.iter().map(topic_of));
+    tables.retain(|table| {
+        let reason = if !layout.gives_keys(table) {
+            "it has no key"
+        } else if table.old_row == OldRow::Never {
+            "only its inserts are captured"
+        } else if all.iter().filter(|&topic| *topic == topic_of(table)).count() > 1 {
+            "it shares its topic"
+        } else {
+            return true;
+        };
+        tracing::warn!("`{table}` is not compared: {reason}");
+        false
+    });
+    let topics = layout.topics(&tables);
+    if tables.is_empty() {
+        Err(Error::stop("no table can be compared"))
+    } else {
+        Ok((tables, topics))
+    }
+}
+
+/// Writes each row as the pipeline would, and returns how many there are.
+fn read_tables(
+    database: &Database,
+    layout: &Layout,
+    tables: &[Arc<Table>],
+    tally: &mut Tally,
+    stop: &Stop,
+) -> Result<u64> {
+    let (mut layout, registry) = (layout.clone(), Arc::new(Rehearsal::default()));
+    layout.registration.registry = Some(registry.clone());
+    let mut reader = Rows { format: layout.format, viewer: Viewer::new(Some(registry)) };
+    let (mut encoder, wanted) = (
+        RecordEncoder::new(layout, tables),
+        HashSet::<u64>::from_iter(tables.iter().map(|table| table.id)),
+    );
+    let (mut source, mut batch, mut display, mut count) =
+        (database.clone().scan(), Batch::default(), ProgressDisplay::default(), 0);
+    source.lease(stop)?;
+    source.open(Resume::Untracked)?;
+    loop {
+        batch.clear();
+        let (flow, mut outbox) = (source.read(&mut batch)?, Outbox::default());
+        batch.progress.iter().for_each(|progress| display.show(progress));
+        for entry in &batch.entries {
+            match entry {
+                Entry::Record(record @ Record::Change(change))
+                    if wanted.contains(&change.table.id) =>
+                {
+                    encoder
+                        .encode(record, &batch.values, 0, &mut outbox)
+                        .map_err(|error| error.context(record))?
+                }
+                Entry::Record(_) => {}
+                Entry::Commit(position) => position.clone().confirm(),
+            }
+        }
+        for message in outbox.messages() {
+            count += 1;
+            let row = reader.read(
+                message.topic,
+                [message.key, message.value],
+                &Vec::from_iter(message.headers()),
+            )?;
+            row.map_or(Ok(()), |row| tally.add(Seen::InTable, &row))?;
+        }
+        if flow == Flow::Finished {
+            source.close();
+            return Ok(count);
+        }
+    }
+}
+
+fn catch_up(pipeline: &Pipeline, index: usize, database: &Database, stop: &Stop) -> Result<()> {
+    let is_reached = database.milestone(stop)?;
+    // It gives up its lease for a moment whenever it recovers.
+    let mut absences = 0;
+    for round in 0_u64.. {
+        if stored::position(pipeline, index, stop)?
+            .is_some_and(|(_, position)| is_reached(&position))
+        {
+            break;
+        }
+        absences = if database.standing(None, stop)?.is_running { 0 } else { absences + 1 };
+        if absences > 10 {
+            tracing::warn!(
+                "the pipeline is not running, so changes since it stopped show as differences"
+            );
+            break;
+        } else if round == 10 {
+            tracing::info!("waiting for the pipeline to catch up");
+        }
+        stop.sleep(POLL)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,75 @@
+//! The pipeline file's JSON Schema, for editors. Its keys are the loader's own lists.
+
+use serde_json::{Map, Value, json};
+
+use super::source::{decoding, file, generator, http, kafka, postgres};
+use super::{POLICY_KEYS, client, function, layout, registry, sink};
+
+const CHOICES: [(&str, &str); 13] = [
+    ("on_bad_record", "halt dead-letter"),
+    ("on_large_transaction", "halt split"),
+    ("snapshot", "initial never only"),
+    ("decode", "none journal debezium records"),
+    ("framing", "fixed rdw blocked"),
+    ("floats", "hex ieee"),
+    ("message_type", "blob string"),
+    ("header_case", "canonical lower"),
+    ("format", "json debezium avro debezium-avro avro-audit avro-audit-rows json-audit"),
+    ("decimals", "precise string double"),
+    ("truncate", "log halt record"),
+    ("subjects", "topic record topic-record"),
+    ("rdw_byte_order", "big little"),
+];
+
+fn object(lists: &[&[&str]], special: &[(&str, Value)]) -> Value {
+    let of_key = |key: &str| match CHOICES.iter().find(|(name, _)| *name == key) {
+        // Or a variable, or a Java class.
+        Some((_, words)) => {
+            json!({"anyOf": [{"enum": Vec::from_iter(words.split(' '))}, {"type": "string", "pattern": r"\$\{|Kcop|Strategy$"}]})
+        }
+        None => json!({}),
+    };
+    let mut properties =
+        Map::from_iter(lists.concat().into_iter().map(|key| (key.into(), of_key(key))));
+    properties.extend(special.iter().map(|(key, schema)| (key.to_string(), schema.clone())));
+    json!({"properties": properties, "additionalProperties": false})
+}
+
+pub fn schema() -> Value {
+    let sources = [
+        ("postgres", object(&[&postgres::KEYS], &[])),
+        ("kafka", object(&[&kafka::KEYS, &decoding::KEYS, &client::KEYS], &[])),
+        ("http", object(&[&http::KEYS, &decoding::KEYS], &[])),
+        ("file", object(&[&file::KEYS], &[])),
+        ("generator", object(&[&generator::KEYS], &[])),
+    ];
+    let nested = [
+        ("tables", json!({"additionalProperties": object(&[&layout::TABLE_KEYS], &[])})),
+        ("schema_registry", object(&[&registry::KEYS], &[])),
+    ];
+    let local = object(&[&layout::KEYS, &["keep"]], &nested);
+    let sinks = [
+        ("kafka", object(&[&client::KEYS, &sink::KAFKA_KEYS, &layout::KEYS, &["keep"]], &nested)),
+        ("log", local.clone()),
+        ("blackhole", local),
+        ("fallback", json!({"$ref": "#/$defs/sink"})),
+    ];
+    let mut step = object(
+        &[&["script", "container", "retryStrategy"]],
+        &[("function", object(&[&function::KEYS], &[]))],
+    );
+    step["items"] = json!({"$ref": "#/$defs/step"});
+    let parts = [("source", "source"), ("steps", "step"), ("sink", "sink")]
+        .map(|(key, name)| (key, json!({"$ref": format!("#/$defs/{name}")})));
+    let mut short = object(&[&["name"], &POLICY_KEYS], &parts);
+    short["required"] = json!(["name", "source", "sink"]);
+    json!({
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "A waybill pipeline",
+        "type": "object",
+        "if": {"required": ["kind"]},
+        "then": {"properties": {"kind": {"enum": ["Pipeline", "MonoVertex"]}}, "required": ["metadata", "spec"]},
+        "else": short,
+        "$defs": {"source": object(&[&["udsource", "transformer"]], &sources), "step": step, "sink": object(&[&["udsink", "retryStrategy"]], &sinks)},
+    })
+}

@@ -1,0 +1,142 @@
+//! What an operator sees: health, metrics, the status page, logs and `status`.
+
+use std::process::Command;
+
+use serde_json::Value;
+use waybill_testkit::{install, is_root, output};
+
+use crate::harness::{Proxy, Shop, get, root};
+
+const TABLE: &str = "CREATE TABLE t (id serial PRIMARY KEY, secret text); INSERT INTO t (secret) VALUES ('private')";
+
+fn metric(admin: &str, name: &str) -> f64 {
+    let metrics = get(&format!("{admin}/metrics")).body;
+    let line = metrics.lines().find(|line| line.starts_with(&format!("waybill_{name}{{")));
+    line.map_or(f64::NAN, |line| line.rsplit(' ').next().unwrap().parse().unwrap())
+}
+
+/// The document, once its script has run.
+fn page(shop: &Shop, admin: &str) -> String {
+    let mut browser = Command::new(install::chromium().unwrap());
+    browser.args([
+        "--headless",
+        "--disable-gpu",
+        "--disable-background-networking",
+        "--virtual-time-budget=1500",
+    ]);
+    browser.args(["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]);
+    browser.arg(format!("--user-data-dir={}", shop.folder.path().join("browser").display()));
+    // It cannot make its sandbox as root.
+    browser.args(is_root().then_some("--no-sandbox")).args(["--dump-dom", admin]);
+    output(&mut browser).unwrap().split_once("<script>").unwrap().0.into()
+}
+
+#[test]
+fn health_and_metrics_follow_progress() {
+    let (shop, proxy) = (Shop::new(TABLE), Proxy::start());
+    let mut running =
+        shop.spawn(&["--admin", "0", "--unhealthy-after", "3s", "--brokers", &proxy.brokers]);
+    let admin = running.admin();
+    let status = |path| get(&format!("{admin}/{path}")).status;
+    running.await_that("the first row", |_| {
+        metric(&admin, "records_total") == 1.0 && status("readyz") == 200
+    });
+    running.await_that("the slot's figures", |_| metric(&admin, "retained_wal_bytes") >= 0.0);
+    assert!(metric(&admin, "bytes_total") > 20.0 && metric(&admin, "commit_seconds_count") > 1.0);
+
+    let mut lint = Command::new("sh");
+    lint.args(["-c", r#""$0" check metrics <"$1""#]).arg(install::promtool().unwrap());
+    output(lint.arg(shop.write("metrics", get(&format!("{admin}/metrics")).body))).unwrap();
+    let rules = std::fs::read_to_string(root().join("deploy/alerts.yaml")).unwrap();
+    for name in rules.split("waybill_").skip(1) {
+        let name = name.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap();
+        assert!(metric(&admin, name) >= 0.0, "the alerts use {name}");
+    }
+
+    // First with nothing to deliver but a checkpoint.
+    proxy.on_request(|_, _| false);
+    shop.sql("SELECT pg_current_xact_id()");
+    running.await_that("the stall to show", |_| status("healthz") == 503);
+    assert_eq!(metric(&admin, "recoveries_total"), 0.0);
+    proxy.on_request(|_, _| true);
+    running.await_that("health", |_| status("readyz") == 200);
+
+    proxy.on_request(|_, _| false);
+    shop.sql("INSERT INTO t DEFAULT VALUES");
+    running.await_that("the stall to show", |_| {
+        [status("healthz"), status("readyz")] == [503; 2]
+            && metric(&admin, "lag_seconds") > 2.0
+            && metric(&admin, "lag_bytes") > 0.0
+    });
+    proxy.on_request(|_, _| true);
+    running.await_that("health", |_| {
+        status("healthz") == 200 && metric(&admin, "records_total") == 2.0
+    });
+}
+
+#[test]
+fn the_page_draws_the_graph_and_shows_an_error_as_text() {
+    let shop = Shop::new(TABLE);
+    let mut running = shop.spawn(&["--admin", "0"]);
+    let admin = running.admin();
+    running.await_that("the first row", |_| metric(&admin, "records_total") == 1.0);
+    let shown = page(&shop, &admin);
+    for text in [
+        &format!(">{}</h1>", shop.name),
+        ">running<",
+        ">postgres</text>",
+        "<path d=",
+        "Records committed</dt><dd>1<",
+    ] {
+        assert!(shown.contains(text), "{text} is not in {shown}");
+    }
+    assert!(!shown.contains("private"));
+    running.stop();
+
+    // A server that does not answer is retried, and its error is on the page meanwhile.
+    let nowhere =
+        format!("DATABASE_URL=postgres://nobody@/x?host={}/<img>", shop.folder.path().display());
+    let mut running = shop.spawn(&["--admin", "0", "--set", &nowhere]);
+    let admin = running.admin();
+    running.await_log("trying again");
+    let shown = page(&shop, &admin);
+    assert!(
+        shown.contains("&lt;img&gt;") && shown.contains("Fix: ") && !shown.contains("<img"),
+        "{shown}"
+    );
+}
+
+#[test]
+fn json_logs_are_json_to_the_last_error() {
+    let shop = Shop::new(TABLE);
+    let flags = ["--until-caught-up", "--log-format", "json"];
+    let first = shop.waybill("run", &flags).succeeded();
+    shop.sql("SELECT pg_drop_replication_slot('waybill_$NAME')");
+    let log = first.stderr + &shop.waybill("run", &flags).exited(1, &[]).stderr;
+    let lines =
+        Vec::from_iter(log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()));
+    assert!(lines.iter().all(|line| line["timestamp"].is_string() && line["message"].is_string()));
+    let last = lines.last().unwrap();
+    assert!(
+        last["level"] == "ERROR" && last["fix"].as_str().unwrap().contains("waybill reset"),
+        "{last}"
+    );
+}
+
+#[test]
+fn status_tells_whether_it_runs_and_how_far_behind_it_is() {
+    let shop = Shop::new(TABLE);
+    let status = || {
+        serde_json::from_str::<Value>(&shop.waybill("status", &["--json"]).succeeded().stdout)
+            .unwrap()
+    };
+    assert!(status()["commits"] == 0 && status()["position"].is_null());
+    let running = shop.start();
+    assert!(status()["running"] == true && status()["position"].is_string());
+    running.stop();
+    shop.sql("INSERT INTO t SELECT generate_series(2, 10000)");
+    assert!(status()["running"] == false && status()["lag_bytes"].as_u64() > Some(500_000));
+    assert!(shop.waybill("status", &[]).stdout.contains("running             no\n"));
+    shop.sql("SELECT pg_drop_replication_slot('waybill_$NAME')");
+    shop.waybill("status", &[]).exited(1, &["is gone"]);
+}

@@ -1,0 +1,131 @@
+//! Transfers between accounts, and an audit of what Kafka shows of them.
+//!
+//! The rows themselves say which transaction wrote them, how many rows that wrote, and which version
+//! of an account they are. So the audit trusts waybill's headers only for order across keys.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::{Reader, Record, Shop};
+
+const BUSY_ACCOUNTS: u64 = 50;
+const WRITERS: u64 = 3;
+pub const TABLES: [&str; 2] = ["accounts", "transfers"];
+
+pub fn schema(accounts: u64) -> String {
+    let unit = "unit int8 DEFAULT txid_current(), parts int DEFAULT 3";
+    format!(
+        "CREATE TABLE accounts (id int PRIMARY KEY, balance int DEFAULT 0, version int DEFAULT 0, {unit});
+         CREATE TABLE transfers (id serial PRIMARY KEY, memo text, {unit});
+         INSERT INTO accounts SELECT generate_series(1, {accounts})"
+    )
+}
+
+/// Runs `work` while transfers go on, through any restart of the server.
+pub fn under_load<T>(shop: &Shop, accounts: u64, work: impl FnOnce() -> T) -> T {
+    struct SetOnDrop<'a>(&'a AtomicBool);
+    impl Drop for SetOnDrop<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, Ordering::Relaxed);
+        }
+    }
+    let done = &AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        let _also_on_failure = SetOnDrop(done);
+        (0..WRITERS)
+            .for_each(|seed| _ = scope.spawn(move || transfer_until(shop, accounts, seed, done)));
+        work()
+    })
+}
+
+fn transfer_until(shop: &Shop, accounts: u64, seed: u64, done: &AtomicBool) {
+    let (mut client, mut random) = (shop.connect(), fastrand::Rng::with_seed(seed));
+    while !done.load(Ordering::Relaxed) {
+        // Spread over the table, so that some are ahead of a snapshot and some behind it.
+        let mut pair =
+            [(); 2].map(|()| 1 + random.u64(..BUSY_ACCOUNTS) * (accounts / BUSY_ACCOUNTS));
+        pair.sort();
+        let ([from, to], amount) = (pair, random.u8(..));
+        let end = if random.u8(..10) == 0 { "ROLLBACK" } else { "COMMIT" };
+        let update = "UPDATE accounts SET version = version + 1, unit = DEFAULT, balance = balance";
+        let transfer = format!(
+            "BEGIN; {update} - {amount} WHERE id = {from}; INSERT INTO transfers DEFAULT VALUES;
+             {update} + {amount} WHERE id = {to}; SELECT pg_sleep(0.01); {end}"
+        );
+        if client.batch_execute(&transfer).is_err() {
+            let connect = || Ok(postgres::Client::connect(&shop.url, postgres::NoTls).ok());
+            client = waybill_testkit::wait_for("the server to be back", connect).unwrap();
+        }
+    }
+}
+
+/// Follows the topics, and notes each record that breaks the promise.
+#[derive(Default)]
+pub struct Audit {
+    pub findings: Vec<String>,
+    pub snapshotted: HashSet<u64>,
+    pub transfers: HashSet<u64>,
+    /// Each account's newest version and balance. Every update adds one to the version.
+    accounts: HashMap<u64, (u64, i64)>,
+    /// How many rows are still to come, of each transaction that has shown some.
+    partial: BTreeMap<u64, u64>,
+    last_place: HashMap<(String, i32), (u64, u64)>,
+}
+
+impl Audit {
+    pub fn read(&mut self, reader: &mut Reader) {
+        reader.read().iter().for_each(|record| self.take(record));
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.partial.is_empty()
+    }
+
+    pub fn take(&mut self, record: &Record) {
+        let (row, place) = (record.json(), record.place());
+        let [id, unit, parts] = ["id", "unit", "parts"].map(|name| row[name].as_u64().unwrap());
+        let mut find = |is_so, what| {
+            self.findings.extend(bool::then(is_so, || format!("{what}: {}", record.line())))
+        };
+        if let Some(version) = row["version"].as_u64() {
+            let seen = self.accounts.insert(id, (version, row["balance"].as_i64().unwrap()));
+            let due = seen.unwrap_or_default().0 + u64::from(place.is_some());
+            find(version > due, "lost, or yet to come");
+            find(
+                version < due || (place.is_none() && !self.snapshotted.insert(id)),
+                "repeated, or late",
+            );
+        } else {
+            find(place.is_some() && !self.transfers.insert(id), "repeated");
+        }
+        let Some(place) = place else { return };
+        let earlier = self.last_place.insert((record.topic.clone(), record.partition), place);
+        find(earlier >= Some(place), "out of commit order");
+        let left = self.partial.remove(&unit).unwrap_or(parts) - 1;
+        self.partial.extend((left > 0).then_some((unit, left)));
+    }
+
+    /// Once all is delivered: every finding, with what differs from the tables.
+    pub fn close(mut self, shop: &Shop) -> Vec<String> {
+        self.findings
+            .extend(self.partial.keys().map(|unit| format!("partial: transaction {unit}")));
+        let ids = shop.sql("SELECT id FROM transfers");
+        let transfers = HashSet::from_iter(ids.lines().map(|id| id.parse().unwrap()));
+        self.findings
+            .extend(transfers.difference(&self.transfers).map(|id| format!("lost: transfer {id}")));
+        self.findings.extend(
+            self.transfers.difference(&transfers).map(|id| format!("invented: transfer {id}")),
+        );
+        for row in shop.sql("SELECT id, version, balance FROM accounts").lines() {
+            let id = row.split('|').next().unwrap().parse().unwrap();
+            let shown = self
+                .accounts
+                .get(&id)
+                .map(|(version, balance)| format!("{id}|{version}|{balance}"));
+            if shown.as_deref() != Some(row) || !self.snapshotted.contains(&id) {
+                self.findings.push(format!("lost: account {row}"));
+            }
+        }
+        self.findings
+    }
+}

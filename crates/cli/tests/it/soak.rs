@@ -1,0 +1,70 @@
+//! Long runs on a release build, for `cargo xtask soak`.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use waybill_testkit::Postgres;
+
+use crate::harness::{Proxy, Running, Shop, Writer};
+
+const MOST_MIB: u64 = 150;
+const TABLE: &str =
+    "CREATE TABLE t (id serial PRIMARY KEY, pad text DEFAULT repeat(md5(random()::text), 4))";
+
+fn insert(rows: u64) -> String {
+    format!("INSERT INTO t SELECT FROM generate_series(1, {rows})")
+}
+
+/// `verify` finds what is lost, and the count what is repeated.
+fn conclude(title: &str, shop: &Shop, running: Running) {
+    let rows: usize = shop.sql("SELECT count(*) FROM t").parse().unwrap();
+    let mut verify = Running::spawn(&mut shop.command(&["verify", "pipeline.yaml"]));
+    // It can take longer than the harness waits.
+    while !verify.has_ended() {
+        std::thread::sleep(Duration::from_secs(1));
+    }
+    verify.wait().succeeded();
+    let peak = running.peak_memory_mib();
+    println!("{title}: {rows} rows, peak memory {peak} MiB");
+    assert_eq!(running.stop().delivered(), rows);
+    assert!(peak < MOST_MIB);
+}
+
+#[test]
+#[ignore = "a soak"]
+fn one_transaction_of_five_million_rows() {
+    let server = Postgres::start("").unwrap();
+    let shop = Shop::on(&server, TABLE);
+    let running = shop.start();
+    shop.sql(&insert(5_000_000));
+    conclude("one transaction", &shop, running);
+}
+
+#[test]
+#[ignore = "a soak"]
+fn ten_minutes_without_a_broker() {
+    static IS_DOWN: AtomicBool = AtomicBool::new(false);
+    let (server, proxy) = (Postgres::start("").unwrap(), Proxy::start());
+    let shop = Shop::on(&server, TABLE);
+    proxy.on_request(|_, _| !IS_DOWN.load(Ordering::Relaxed));
+    let mut running = shop.spawn(&["--brokers", &proxy.brokers]);
+    running.await_log("streaming from slot");
+    shop.sql(&insert(1));
+    shop.await_confirmed(&mut running);
+    IS_DOWN.store(true, Ordering::Relaxed);
+    let (start, mut client) = (Instant::now(), shop.connect());
+    while start.elapsed() < Duration::from_secs(600) {
+        client.batch_execute(&format!("{}; SELECT pg_sleep(0.05)", insert(200))).unwrap();
+    }
+    IS_DOWN.store(false, Ordering::Relaxed);
+    conclude("an outage", &shop, running);
+}
+
+#[test]
+#[ignore = "a soak"]
+fn three_wrong_rows_among_a_million() {
+    let shop = Shop::new(&format!("{TABLE}; {}", insert(1_000_000)));
+    let topic = Writer::new(shop.topic("t"), 1);
+    shop.catch_up();
+    crate::verify::plant_and_find(&shop, &topic);
+}

@@ -1,0 +1,249 @@
+//! Faults of every kind in a seeded order, on three brokers, under concurrent transfers.
+//!
+//! The seed fixes which faults come and how long they last, but not what the servers are doing at
+//! that moment. `cargo xtask torture` runs more of them.
+
+use std::collections::BTreeMap;
+use std::process::Command;
+use std::sync::{Arc, RwLock};
+use std::time::{Duration, Instant};
+
+use waybill_testkit::{Cluster, Postgres};
+
+use self::Fault::*;
+use crate::harness::bank::{self, Audit};
+use crate::harness::{Proxy, Reader, Relay, Running, Shop, assert_lines, program, until};
+
+const ACCOUNTS: u64 = 200;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Fault {
+    Kill,
+    Pause,
+    FreezeWithStandby,
+    KillWithStandby,
+    BrokerLoss,
+    CoordinatorLoss,
+    KafkaCut,
+    KafkaStall,
+    DatabaseCut,
+    DatabaseStall,
+    DelayedCommit,
+    DatabaseRestart,
+    FullDisk,
+}
+
+/// How often each comes in a long run. The slow ones are rarer.
+const SHARES: [(Fault, usize); 13] = [
+    (Kill, 14),
+    (Pause, 4),
+    (FreezeWithStandby, 2),
+    (KillWithStandby, 5),
+    (BrokerLoss, 1),
+    (CoordinatorLoss, 1),
+    (KafkaCut, 5),
+    (KafkaStall, 3),
+    (DatabaseCut, 5),
+    (DatabaseStall, 2),
+    (DelayedCommit, 5),
+    (DatabaseRestart, 2),
+    (FullDisk, 1),
+];
+
+struct Trial<'a> {
+    shop: &'a Shop,
+    server: &'a Postgres,
+    cluster: &'a mut Cluster,
+    proxy: Proxy,
+    relay: Relay,
+    planted_bug: &'a str,
+    reader: Reader,
+    audit: Audit,
+    random: fastrand::Rng,
+}
+
+impl Trial<'_> {
+    /// `limits` is shell code to run first.
+    fn spawn(&self, limits: &str) -> Running {
+        let mut command = Command::new("sh");
+        command.args(["-c", &format!(r#"{limits} exec "$0" "$@""#)]).arg(program());
+        command.args(["run", "pipeline.yaml", "--set", &self.relay.variable(self.shop)]);
+        command
+            .args(["--brokers", &self.proxy.brokers])
+            .env("BROKERS", &self.cluster.brokers[0])
+            .env("WAYBILL_PLANTED_BUG", self.planted_bug);
+        Running::spawn(command.current_dir(self.shop.folder.path()))
+    }
+
+    /// Not a wait for anything: this chooses when a fault comes, or how long it lasts.
+    fn linger(&mut self, most_millis: u64) {
+        std::thread::sleep(Duration::from_millis(self.random.u64(..most_millis)));
+    }
+
+    /// Waits for a transfer that is made from now on.
+    fn await_delivery(&mut self, running: &mut Running) {
+        let id =
+            self.shop.sql("INSERT INTO transfers (parts) VALUES (1) RETURNING id").parse().unwrap();
+        running.await_that("delivery to go on", |_| {
+            self.audit.read(&mut self.reader);
+            self.audit.transfers.contains(&id)
+        });
+    }
+
+    /// Partitions show a commit at different moments, but with waybill gone nothing can mend one.
+    fn await_whole(&mut self) {
+        until("every transaction to be whole", || {
+            self.audit.read(&mut self.reader);
+            self.audit.is_whole() || !self.audit.findings.is_empty()
+        });
+    }
+
+    fn standby(&self) -> Running {
+        let mut standby = self.spawn("");
+        standby.await_log("standing by");
+        standby
+    }
+
+    /// Returns the instance that runs afterwards.
+    fn inflict(&mut self, fault: Fault, mut running: Running) -> Running {
+        match fault {
+            Kill => {
+                assert_eq!(running.kill().code, None);
+                self.await_whole();
+                return self.spawn("");
+            }
+            Pause => {
+                running.signal("STOP");
+                self.linger(1000);
+                running.signal("CONT");
+            }
+            FreezeWithStandby => {
+                let mut standby = self.standby();
+                running.signal("STOP");
+                self.await_delivery(&mut standby);
+                let before = running.log().len();
+                running.signal("CONT");
+                running
+                    .await_that("it to stand by", |it| it.log()[before..].contains("standing by"));
+                standby.kill();
+            }
+            KillWithStandby => {
+                let standby = self.standby();
+                running.kill();
+                return standby;
+            }
+            BrokerLoss | CoordinatorLoss => {
+                let others = if fault == BrokerLoss { self.random.usize(1..3) } else { 0 };
+                self.cluster.kill((self.proxy.coordinator() + others) % 3);
+                self.await_delivery(&mut running);
+                self.cluster.revive().unwrap();
+                until("the broker to catch up", || self.reader.is_replicated());
+            }
+            KafkaCut => {
+                self.proxy.on_request(|_, _| false);
+                self.linger(500);
+                self.proxy.on_request(|_, _| true);
+            }
+            KafkaStall => {
+                let gate = Arc::new(RwLock::new(()));
+                let (_closed, passing) = (gate.write(), gate.clone());
+                self.proxy.on_request(move |_, _| passing.read().is_ok());
+                self.linger(2000);
+            }
+            DatabaseCut => self.relay.cut(),
+            DatabaseStall => {
+                let _stalled = self.relay.stall();
+                // Long enough, at times, for the lease to lapse.
+                std::thread::sleep(Duration::from_millis(self.random.u64(..6000)));
+            }
+            DelayedCommit => {
+                let answer = self.proxy.delay_a_commit();
+                let code = answer.recv_timeout(Duration::from_secs(120)).unwrap();
+                assert_ne!(code, [0, 0], "the broker took a stray commit request");
+            }
+            DatabaseRestart => {
+                let mode = if self.random.bool() { "fast" } else { "immediate" };
+                self.server.control(&["restart", "-m", mode]).unwrap();
+            }
+            FullDisk => {
+                running.stop();
+                let cramped = self.spawn("trap '' XFSZ; ulimit -f 2000;");
+                self.shop.sql("INSERT INTO transfers (memo, parts) SELECT repeat('x', 100000), 120 FROM generate_series(1, 120)");
+                cramped.wait().exited(1, &["a large transaction cannot be held", "TMPDIR"]);
+                self.await_whole();
+                return self.spawn("");
+            }
+        }
+        running
+    }
+}
+
+/// Returns the audit's findings, and how many transfers it saw.
+fn run(
+    cluster: &mut Cluster,
+    faults: &[Fault],
+    seed: u64,
+    planted_bug: &str,
+) -> (Vec<String>, usize) {
+    let server = &Postgres::start("").unwrap();
+    let shop = &Shop::on(server, &bank::schema(ACCOUNTS));
+    let brokers = cluster.brokers.join(",");
+    shop.sql("INSERT INTO transfers DEFAULT VALUES");
+    let catch_up =
+        || shop.waybill("run", &["--until-caught-up", "--brokers", &brokers]).succeeded();
+    // That row has made its topic, and is no transfer.
+    catch_up();
+    shop.sql("TRUNCATE transfers");
+    let mut trial = Trial {
+        proxy: Proxy::before(&cluster.brokers),
+        relay: Relay::before(server.port),
+        reader: Reader::on(&brokers, &bank::TABLES.map(|table| shop.topic(table))),
+        audit: Audit::default(),
+        random: fastrand::Rng::with_seed(seed),
+        shop,
+        server,
+        cluster,
+        planted_bug,
+    };
+    let mut running = trial.spawn("");
+    bank::under_load(shop, ACCOUNTS, || {
+        trial.await_delivery(&mut running);
+        for (number, &fault) in faults.iter().enumerate() {
+            trial.linger(200);
+            let start = Instant::now();
+            running = trial.inflict(fault, running);
+            trial.await_delivery(&mut running);
+            println!("{} {fault:?}: over after {:.1?}", number + 1, start.elapsed());
+        }
+        running.stop();
+    });
+    catch_up();
+    trial.audit.read(&mut trial.reader);
+    let transfers = trial.audit.transfers.len();
+    (trial.audit.close(shop), transfers)
+}
+
+#[test]
+fn no_fault_breaks_the_promise_and_a_planted_bug_does() {
+    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
+    let seed = number("WAYBILL_TORTURE_SEED").unwrap_or(1);
+    let mut faults = match number("WAYBILL_TORTURE_FAULTS") {
+        Some(count) => {
+            let round = SHARES.iter().flat_map(|&(fault, share)| std::iter::repeat_n(fault, share));
+            round.cycle().take(count as usize).collect()
+        }
+        None => Vec::from(SHARES.map(|(fault, _)| fault)),
+    };
+    fastrand::Rng::with_seed(seed).shuffle(&mut faults);
+    let cluster = &mut Cluster::start().unwrap();
+
+    let (findings, _) = run(cluster, &[Kill, Kill], seed, "stale-checkpoint");
+    assert!(findings.iter().any(|finding| finding.starts_with("repeated")), "{findings:?}");
+    println!("with a planted bug: {} findings", findings.len());
+
+    let (findings, transfers) = run(cluster, &faults, seed, "");
+    let mut counts = BTreeMap::<_, usize>::new();
+    faults.iter().for_each(|fault| *counts.entry(fault).or_default() += 1);
+    println!("seed {seed}: {transfers} transfers, {} findings, through {counts:?}", findings.len());
+    assert_lines(&findings, "");
+}

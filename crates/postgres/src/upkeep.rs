@@ -1,0 +1,128 @@
+//! What is done to a pipeline from outside: looking at it, adopting a slot, and starting over.
+
+use serde_json::value::RawValue;
+use waybill_core::{Error, Result, Standing, Stop};
+
+use crate::lease::Lease;
+use crate::ledger::{self, Progress};
+use crate::publication::{self, Publications};
+use crate::slot::{self, Slot};
+use crate::source::Starter;
+use crate::watch::Watch;
+use crate::wire::{Connection, Purpose, identifier, literal};
+use crate::{Settings, SnapshotMode};
+
+fn exclude_others(settings: &Settings, stop: &Stop) -> Result<Lease> {
+    Lease::take(&mut None, settings, stop)?.ok_or_else(|| {
+        Error::stop(format!("pipeline `{}` is running", settings.pipeline)).fix("stop it first")
+    })
+}
+
+pub fn standing(
+    settings: &Settings,
+    checkpoint: Option<&RawValue>,
+    stop: &Stop,
+) -> Result<Standing> {
+    let control = &mut Connection::open(&settings.url, Purpose::Control, stop)?;
+    let distances = format!(
+        "SELECT greatest(pg_current_wal_lsn() - confirmed_flush_lsn, 0)::int8, (pg_current_wal_lsn() - restart_lsn)::int8 FROM pg_replication_slots WHERE slot_name = {}",
+        literal(&settings.slot_name())
+    );
+    let rows = control.query(&distances)?;
+    let (ledger, lsn) = checkpoint.map(ledger::parse).transpose()?.unwrap_or_default();
+    let is_running = Lease::is_held_by_another(control, settings)?;
+    // A running pipeline's slot moves on while its checkpoint is being read.
+    if let Some((slot, lsn)) = ledger.slot.as_ref().zip(lsn).filter(|_| !is_running) {
+        slot::check_covers(control, slot, &ledger.database, lsn)?;
+    }
+    Ok(Standing {
+        is_running,
+        lag_bytes: crate::wire::cell(&rows, 0).ok(),
+        retained_bytes: crate::wire::cell(&rows, 1).ok(),
+        position: lsn.map(|lsn| lsn.to_string()),
+        tables_to_snapshot: ledger.snapshot.len(),
+    })
+}
+
+/// Returns a test of whether a checkpoint holds all that is committed now. It also moves the log on,
+/// so that a running pipeline commits soon.
+pub fn milestone(settings: &Settings, stop: &Stop) -> Result<impl Fn(&RawValue) -> bool + use<>> {
+    let control = &mut Connection::open(&settings.url, Purpose::Control, stop)?;
+    let end = slot::end_of_log(control)?;
+    control.query("SELECT pg_current_xact_id()")?;
+    Ok(move |checkpoint: &RawValue| {
+        ledger::parse(checkpoint)
+            .is_ok_and(|(ledger, lsn)| lsn >= Some(end) && ledger.snapshot.is_empty())
+    })
+}
+
+/// Gives `store` a first position, from which the slot goes on with no snapshot. Returns that.
+pub fn adopt(
+    settings: &Settings,
+    stop: &Stop,
+    store: impl FnOnce(Box<RawValue>) -> Result<()>,
+) -> Result<String> {
+    if settings.slot.is_none() || settings.publication.is_none() || !settings.streams() {
+        return Err(Error::stop("adopting needs the `slot`, and the `publication` that it was read with").fix("set both on the source: a publication that is younger than the slot's position would stop its decoding"));
+    }
+    let _lease = exclude_others(settings, stop)?;
+    let control = &mut Connection::open(&settings.url, Purpose::Control, stop)?;
+    let name = settings.slot_name();
+    let slot = Slot::find(control, &name)?.ok_or_else(|| {
+        Error::stop(format!("slot `{name}` does not exist")).fix("correct `slot`")
+    })?;
+    if let Some(pid) = slot.active_pid {
+        return Err(Error::stop(format!("slot `{name}` is in use by server process {pid}"))
+            .fix("stop that reader first"));
+    }
+    let watch = &mut Watch::new(Publications::find(control, settings)?);
+    let replication = &mut Connection::open(&settings.url, Purpose::Replication, stop)?;
+    let ledger =
+        Starter { settings, control, replication: Some(replication), watch }.ledger_of_now()?;
+    let lsn = slot.start(&ledger.database)?;
+    if replication.version >= 17 {
+        replication
+            .query(&format!("ALTER_REPLICATION_SLOT {} (FAILOVER true)", identifier(&name)))?;
+    }
+    store(
+        Progress::new(ledger, Some(lsn))
+            .mark()
+            .to_json()
+            .map_err(|error| Error::stop(error.to_string()))?,
+    )?;
+    Ok(format!("slot `{name}` at {lsn}"))
+}
+
+/// Drops the pipeline's slot and waybill's own publications, then calls `then` while still holding
+/// the lease. Returns what was dropped.
+pub fn reset(
+    settings: &Settings,
+    stop: &Stop,
+    then: impl FnOnce() -> Result<Option<String>>,
+) -> Result<Vec<String>> {
+    let control = &mut Connection::open(&settings.url, Purpose::Control, stop)?;
+    let _lease = exclude_others(settings, stop)?;
+    let mut dropped = Vec::new();
+    let name = settings.slot_name();
+    if let Some(slot) = Slot::find(control, &name)? {
+        if slot.database != Some(control.value("SELECT current_database()")?) {
+            return Err(Error::stop(format!("slot `{name}` belongs to another database"))
+                .fix("correct the URL, or choose another `slot`"));
+        }
+        if let Some(pid) = slot.active_pid {
+            return Err(Error::stop(format!("slot `{name}` is in use by server process {pid}"))
+                .fix("stop that reader first"));
+        }
+        control.query(&format!("SELECT pg_drop_replication_slot({})", literal(&name)))?;
+        dropped.push(format!("slot `{name}`"));
+    }
+    // Whatever the file says now, waybill's own may be left from what it said before.
+    let own = Settings { publication: None, snapshot: SnapshotMode::Initial, ..settings.clone() };
+    if settings.publication != Some(own.publication_stem()) {
+        let publications = Publications::find(control, &own)?.drop_own(control)?;
+        dropped.extend(publications.iter().map(|name| format!("publication `{name}`")));
+    }
+    publication::drop_dry_runs(control, None)?;
+    dropped.extend(then()?);
+    Ok(dropped)
+}

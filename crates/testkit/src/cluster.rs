@@ -1,0 +1,71 @@
+//! Apache Kafka, as three brokers that can each be killed and started again.
+
+use std::collections::BTreeSet;
+use std::net::TcpStream;
+
+use anyhow::Result;
+
+use crate::{Daemon, Kafka, free_port};
+
+const SIZE: usize = 3;
+
+pub struct Cluster {
+    /// Each as `host:port`.
+    pub brokers: Vec<String>,
+    running: Vec<Option<Daemon>>,
+    /// Idle processes, whose folders outlast the brokers'.
+    homes: Vec<Daemon>,
+}
+
+impl Cluster {
+    pub fn start() -> Result<Self> {
+        let mut ports = BTreeSet::new();
+        while ports.len() < 2 * SIZE {
+            ports.insert(free_port());
+        }
+        let mut brokers = Vec::from_iter(ports.iter().map(|port| format!("127.0.0.1:{port}")));
+        let controllers = brokers.split_off(SIZE);
+        let voters = controllers.iter().enumerate().map(|(id, address)| format!("{id}@{address}"));
+        let voters = Vec::from_iter(voters).join(",");
+        let mut cluster = Self { brokers, running: Vec::new(), homes: Vec::new() };
+        for (id, controller) in controllers.iter().enumerate() {
+            let settings = format!(
+                "node.id={id}
+listeners=PLAINTEXT://{},CONTROLLER://{controller}
+controller.quorum.voters={voters}
+default.replication.factor={SIZE}
+min.insync.replicas=2
+num.partitions=3
+broker.heartbeat.interval.ms=500
+broker.session.timeout.ms=3000",
+                cluster.brokers[id]
+            );
+            let home =
+                Daemon::start(Daemon::new_folder("kafka")?, "KILL", None, ["sleep", "2147483647"])?;
+            Kafka::format(home.folder(), &settings, &[])?;
+            cluster.homes.push(home);
+            cluster.running.push(None);
+        }
+        cluster.revive()?;
+        Ok(cluster)
+    }
+
+    /// With SIGKILL.
+    pub fn kill(&mut self, id: usize) {
+        self.running[id] = None;
+    }
+
+    /// Starts those that are not running.
+    pub fn revive(&mut self) -> Result<()> {
+        for (slot, home) in
+            self.running.iter_mut().zip(&self.homes).filter(|(slot, _)| slot.is_none())
+        {
+            let line = Kafka::broker(home.folder(), &["-Xmx512m", "-XX:TieredStopAtLevel=1"])?;
+            *slot = Some(Daemon::start(Daemon::new_folder("broker")?, "KILL", None, line)?);
+        }
+        let mut all = self.running.iter().flatten().zip(&self.brokers);
+        all.try_for_each(|(daemon, address)| {
+            daemon.wait_until("a broker to start", || TcpStream::connect(address).is_ok())
+        })
+    }
+}

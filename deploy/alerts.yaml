@@ -1,0 +1,22 @@
+# Prometheus rules. They expect the scrape job to be named `waybill`.
+groups:
+  - name: waybill
+    rules:
+      # The slot is filling the database's disk. Set the limit well under `max_slot_wal_keep_size`.
+      - alert: WaybillRetainsLog
+        expr: max by (pipeline) (waybill_retained_wal_bytes) > 10e9
+        for: 5m
+      # Nothing is being delivered.
+      - alert: WaybillStalled
+        expr: min by (pipeline) (waybill_healthy) == 0 or max by (pipeline) (waybill_lag_seconds unless waybill_snapshot_size > 0) > 300
+        for: 2m
+      - alert: WaybillOnlyStandsBy
+        expr: min by (pipeline) (waybill_standby) == 1
+        for: 2m
+      # A stopped pipeline reports nothing, and its slot still keeps the log.
+      - alert: WaybillDown
+        expr: up{job="waybill"} == 0 or absent(up{job="waybill"})
+        for: 2m
+      # Topics and tables may have parted. Read the dead letters, and run `waybill verify`.
+      - alert: WaybillGap
+        expr: sum by (pipeline) (increase(waybill_dead_letters_total[15m]) + increase(waybill_truncates_total[15m])) > 0
