@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use serde_json::Value;
-use waybill_testkit::{install, is_root, output};
+use waybill_testkit::{install, output};
 
 use crate::harness::{Proxy, Shop, get, root};
 
@@ -26,8 +26,8 @@ fn page(shop: &Shop, admin: &str) -> String {
     ]);
     browser.args(["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]);
     browser.arg(format!("--user-data-dir={}", shop.folder.path().join("browser").display()));
-    // It cannot make its sandbox as root.
-    browser.args(is_root().then_some("--no-sandbox")).args(["--dump-dom", admin]);
+    // It cannot make its sandbox as root or in most containers, and sees only our own page.
+    browser.args(["--no-sandbox", "--dump-dom", admin]);
     output(&mut browser).unwrap().split_once("<script>").unwrap().0.into()
 }
 
