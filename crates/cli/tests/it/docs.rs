@@ -12,6 +12,7 @@ const WHILE_RUNNING: &str = "-- With waybill running:";
 
 pub fn pages() -> Vec<(PathBuf, String)> {
     let manual = std::fs::read_dir(root().join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let manual = manual.filter(|path| path.extension().is_some_and(|it| it == "md"));
     let paths = manual.chain(["README.md", "ARCHITECTURE.md"].map(|name| root().join(name)));
     paths.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
 }
