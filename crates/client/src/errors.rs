@@ -13,6 +13,11 @@ use waybill_core::{Error, Recovery, Result};
 /// For one request to a broker.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// Whether a transactional call may simply be made again.
+pub fn is_retriable(error: &KafkaError) -> bool {
+    matches!(error, KafkaError::Transaction(error) if error.is_retriable())
+}
+
 pub fn classify(error: &KafkaError) -> Error {
     match (error, error.rdkafka_error_code()) {
         (KafkaError::ClientCreation(reason), _) => {

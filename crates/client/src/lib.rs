@@ -13,6 +13,7 @@ mod translate;
 pub use client::{Client, Origin};
 pub use endings::Endings;
 pub use errors::{
-    Connections, REQUEST_TIMEOUT, Reader, classify, first_contact, from_code, unreachable,
+    Connections, REQUEST_TIMEOUT, Reader, classify, first_contact, from_code, is_retriable,
+    unreachable,
 };
 pub use grants::{Grant, Resource};

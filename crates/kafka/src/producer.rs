@@ -22,7 +22,8 @@ use crate::checkpoint::CheckpointTopic;
 use crate::grants::WRITING;
 use crate::source::GroupOffsets;
 use waybill_client::{
-    Connections, Endings, Grant, REQUEST_TIMEOUT, Resource, classify, from_code, unreachable,
+    Connections, Endings, Grant, REQUEST_TIMEOUT, Resource, classify, from_code, is_retriable,
+    unreachable,
 };
 
 const DEFAULT_DELIVERY_TIMEOUT_MILLIS: usize = 30_000;
@@ -283,10 +284,6 @@ impl Producer {
     fn reports(&self) -> &Reports {
         self.inner.context()
     }
-}
-
-fn is_retriable(error: &KafkaError) -> bool {
-    matches!(error, KafkaError::Transaction(error) if error.is_retriable())
 }
 
 fn config(settings: &SinkSettings, time_limit: Duration, batch_bytes: usize) -> ClientConfig {

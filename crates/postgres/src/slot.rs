@@ -33,6 +33,12 @@ impl Slot {
         ))
     }
 
+    pub fn check_unused(&self) -> Result<()> {
+        let Some(pid) = self.active_pid else { return Ok(()) };
+        Err(Error::stop(format!("slot `{}` is in use by server process {pid}", self.name))
+            .fix("stop that reader first"))
+    }
+
     /// The position from which the slot can deliver.
     pub fn start(&self, database: &str) -> Result<Lsn> {
         let name = &self.name;

@@ -71,10 +71,7 @@ pub fn adopt(
     let slot = Slot::find(control, &name)?.ok_or_else(|| {
         Error::stop(format!("slot `{name}` does not exist")).fix("correct `slot`")
     })?;
-    if let Some(pid) = slot.active_pid {
-        return Err(Error::stop(format!("slot `{name}` is in use by server process {pid}"))
-            .fix("stop that reader first"));
-    }
+    slot.check_unused()?;
     let watch = &mut Watch::new(Publications::find(control, settings)?);
     let replication = &mut Connection::open(&settings.url, Purpose::Replication, stop)?;
     let ledger =
@@ -109,10 +106,7 @@ pub fn reset(
             return Err(Error::stop(format!("slot `{name}` belongs to another database"))
                 .fix("correct the URL, or choose another `slot`"));
         }
-        if let Some(pid) = slot.active_pid {
-            return Err(Error::stop(format!("slot `{name}` is in use by server process {pid}"))
-                .fix("stop that reader first"));
-        }
+        slot.check_unused()?;
         control.query(&format!("SELECT pg_drop_replication_slot({})", literal(&name)))?;
         dropped.push(format!("slot `{name}`"));
     }

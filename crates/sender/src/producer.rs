@@ -12,7 +12,8 @@ use rdkafka::producer::{
 use rdkafka::{ClientContext, Message as _};
 use tokio::sync::oneshot;
 use waybill_client::{
-    Client, Connections, Endings, Grant, REQUEST_TIMEOUT, Resource, classify, unreachable,
+    Client, Connections, Endings, Grant, REQUEST_TIMEOUT, Resource, classify, is_retriable,
+    unreachable,
 };
 use waybill_core::{Error, Recovery, Result};
 
@@ -136,10 +137,6 @@ impl Producer {
     pub fn is_broken(&self) -> bool {
         self.inner.client().fatal_error().is_some()
     }
-}
-
-fn is_retriable(error: &KafkaError) -> bool {
-    matches!(error, KafkaError::Transaction(error) if error.is_retriable())
 }
 
 struct Reports {

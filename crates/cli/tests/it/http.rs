@@ -56,13 +56,7 @@ fn a_certificate_of_ones_own_is_served_and_an_empty_token_is_refused() {
     let shop =
         Shop::with("{name: NAME, source: {http: {tls: {cert: c.pem, key: k.pem}}}, sink: log}");
     shop.waybill("check", &[]).exited(2, &["c.pem cannot be read"]);
-    let request = "req -x509 -newkey rsa:2048 -nodes -keyout k.pem -out c.pem -subj /CN=x -addext subjectAltName=IP:127.0.0.1";
-    output(
-        Command::new(install::program("openssl").unwrap())
-            .args(request.split(' '))
-            .current_dir(&shop.folder),
-    )
-    .unwrap();
+    shop.make_certificate();
     let mut running = shop.spawn(&["--listen", "127.0.0.1:0"]);
     let curl = ["--noproxy", "*", "-sSf", "--cacert", "c.pem", "-d", "hello", &running.url()];
     output(Command::new(install::program("curl").unwrap()).args(curl).current_dir(&shop.folder))

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use serde_json::{Value, json};
-use waybill_testkit::{install, output};
+use waybill_testkit::install;
 
 use crate::avro::{FRAMED, in_python};
 use crate::harness::{REGISTRY, Running, Shop, assert_lines, root};
@@ -115,13 +115,7 @@ fn without_auto_register_the_printed_schemas_mend_it() {
 #[test]
 fn an_outage_is_waited_out_and_a_wrong_password_or_certificate_is_not() {
     let shop = shop("");
-    let request = "req -x509 -newkey rsa:2048 -nodes -keyout k.pem -out c.pem -subj /CN=x -addext subjectAltName=IP:127.0.0.1";
-    output(
-        Command::new(install::program("openssl").unwrap())
-            .args(request.split(' '))
-            .current_dir(&shop.folder),
-    )
-    .unwrap();
+    shop.make_certificate();
     let mut python = Command::new(install::python().unwrap().join("python"));
     let mut gateway = Running::spawn(
         python

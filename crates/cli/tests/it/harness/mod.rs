@@ -13,7 +13,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use tempfile::TempDir;
-use waybill_testkit::{Kafka, Postgres, Registry, psql, wait_for};
+use waybill_testkit::{Kafka, Postgres, Registry, install, output, psql, wait_for};
 
 pub use self::http::{get, post};
 pub use self::process::{Ended, Running};
@@ -159,6 +159,13 @@ impl Shop {
             self.write_example(&file, &read(&file));
         }
         read
+    }
+
+    /// `c.pem` for 127.0.0.1, and its key `k.pem`.
+    pub fn make_certificate(&self) {
+        let request = "req -x509 -newkey rsa:2048 -nodes -keyout k.pem -out c.pem -subj /CN=x -addext subjectAltName=IP:127.0.0.1";
+        let mut openssl = Command::new(install::program("openssl").unwrap());
+        output(openssl.args(request.split(' ')).current_dir(&self.folder)).unwrap();
     }
 
     pub fn append(&self, file: &str, contents: impl AsRef<[u8]>) {
