@@ -30,12 +30,14 @@ enum Task {
         /// Fixes their order and lengths
         #[arg(long, default_value_t = 1)]
         seed: u64,
+        #[arg(long, default_value = "postgres", value_parser = ["postgres", "mysql", "mariadb"])]
+        source: String,
     },
     /// Run the long tests of bounded memory, on a release build
     Soak,
     /// Run waybill beside Debezium, and print the ratios
     Bench {
-        /// Run only these: bulk, oltp, snapshot, latency, script, avro, records, copy, http
+        /// Run only these: bulk, oltp, snapshot, latency, mysql-bulk, mysql-snapshot, scale, script, avro, records, copy, http
         #[arg(allow_hyphen_values = true)]
         workloads: Vec<String>,
     },
@@ -67,11 +69,13 @@ fn main() -> Result<()> {
                 lint_python()?;
             }
             install::postgres()?;
+            install::mysql()?;
+            install::mariadb()?;
             install::kafka()?;
             cargo(&["test", "--locked", "--workspace", "--", &filter.unwrap_or_default()])
         }
-        Task::Torture { faults, seed } => run(cargo_command(&INTEGRATION_TESTS)
-            .arg("torture::")
+        Task::Torture { faults, seed, source } => run(cargo_command(&INTEGRATION_TESTS)
+            .arg(format!("torture::{source}"))
             .env("WAYBILL_TORTURE_FAULTS", faults.to_string())
             .env("WAYBILL_TORTURE_SEED", seed.to_string())),
         Task::Soak => {

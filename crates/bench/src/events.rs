@@ -9,9 +9,9 @@ use rdkafka::ClientConfig;
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use serde_json::json;
-use waybill_testkit::{Daemon, Kafka, free_port, install, output};
+use waybill_testkit::{Daemon, Kafka, free_port, install, output, peak_memory_mib};
 
-use crate::tools::{peak_memory_mib, start_waybill};
+use crate::tools::start_waybill;
 use crate::topics::Topics;
 use crate::workloads::{Figures, Measure};
 
@@ -77,7 +77,7 @@ impl<'a> Copying<'a> {
             let elapsed = topics.settled(RECORDS)? - start;
             let figures = vec![
                 (Measure::Rate, (RECORDS - early) as f64 / elapsed.as_secs_f64()),
-                (Measure::Memory, peak_memory_mib(process)?),
+                (Measure::Memory, peak_memory_mib(process.pid()?)?),
             ];
             _ = std::fs::remove_file(&job);
             ensure!(topics.count()? == RECORDS, "the copy is not whole");
@@ -126,7 +126,7 @@ pub fn http(waybill: &Path, brokers: &str, number: usize) -> Result<Figures> {
     let (answered, rate) =
         figure("requests in").zip(figure("Requests/sec")).with_context(|| report.clone())?;
     ensure!(!report.contains("Non-2xx") && !report.contains("Socket errors"), "{report}");
-    let memory = peak_memory_mib(&running)?;
+    let memory = peak_memory_mib(running.pid()?)?;
     drop(running);
     topics.settled(answered as usize)?;
     ensure!(

@@ -1,8 +1,10 @@
 //! waybill and a well-tuned Debezium by turns, on the same servers. `docs/benchmarks.md` has the
 //! method.
 
+mod databases;
 mod events;
 mod records;
+mod results;
 mod tools;
 mod topics;
 mod workloads;
@@ -12,15 +14,27 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
-use waybill_testkit::{Connect, Kafka, Postgres, install, psql};
+use waybill_testkit::{Connect, Kafka, install};
 
+use crate::databases::{Load, Server};
 use crate::events::Copying;
+use crate::results::Row;
 use crate::tools::{Debezium, Encoding, Tool, Waybill};
-use crate::workloads::{Measure, Round, Workload};
+use crate::workloads::{Figures, Measure, Round, Workload};
 
 /// The JVM needs two whole runs to reach its speed.
 const WARM_UP_ROUNDS: usize = 2;
 const ROUNDS: usize = 3;
+
+const SCALES: [(&str, Load); 4] = [
+    ("`bulk`", Load::BULK),
+    ("ten times the rows", Load { transactions: 10_000, ..Load::BULK }),
+    ("1,000 tables", Load { tables: 1000, ..Load::BULK }),
+    (
+        "800 rows of 1 MB",
+        Load { transactions: 800, rows_in_each: 1, note_hashes: 31_250, tables: 1 },
+    ),
+];
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask bench")]
@@ -32,94 +46,153 @@ struct Arguments {
     /// Leave Debezium out, for profiling
     #[arg(long)]
     alone: bool,
+    /// Put another build of waybill in Debezium's place, to see what a change does
+    #[arg(long, value_name = "PROGRAM")]
+    beside: Option<PathBuf>,
+    /// Draw the ratios to Debezium in this SVG file
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
 }
 
 fn main() -> Result<()> {
-    let Arguments { waybill, mut workloads, alone } = Arguments::parse();
-    if workloads.is_empty() {
-        workloads = Workload::value_variants().into();
+    let mut arguments = Arguments::parse();
+    if arguments.workloads.is_empty() {
+        arguments.workloads = Workload::value_variants().into();
     }
-    let postgres = Postgres::start("shared_buffers = 512MB\nmax_wal_size = 8GB\nautovacuum = off")?;
     let kafka = Kafka::start("log.segment.delete.delay.ms=0")?;
-    let own = |encoding| Box::new(Waybill::new(&waybill, encoding)) as Box<dyn Tool>;
-    let mut with_peer = vec![own(Encoding::Debezium)];
-    if !alone && workloads.iter().any(|&workload| workload < Workload::Script) {
-        with_peer.push(Box::new(Debezium(Connect::start(&kafka.brokers)?)));
+    let (mut rows, mut versions) = (Vec::new(), String::new());
+    for source in ["postgres", "mysql"] {
+        let workloads = Vec::from_iter(
+            arguments.workloads.iter().copied().filter(|workload| workload.source() == source),
+        );
+        if workloads.is_empty() {
+            continue;
+        }
+        let mut bench = Bench {
+            arguments: &arguments,
+            brokers: &kafka.brokers,
+            server: Server::start(source)?,
+            contestants: Vec::new(),
+        };
+        versions += &format!("{}; ", bench.server.version()?);
+        bench.contestants.push(bench.waybill(Encoding::Debezium));
+        if let Some(program) = &arguments.beside {
+            bench.contestants.push(Box::new(Waybill::new(program, Encoding::OtherBuild)));
+        } else if !arguments.alone && workloads.iter().any(|&workload| workload < Workload::Scale) {
+            bench.contestants.push(Box::new(Debezium(Connect::start(&kafka.brokers, source)?)));
+        }
+        for workload in workloads {
+            rows.extend(bench.run(workload)?);
+        }
+    }
+    let (cores, debezium) = (std::thread::available_parallelism()?, install::DEBEZIUM_VERSION);
+    print!(
+        "\n{cores} cores; {versions}Debezium {debezium}. Medians of {ROUNDS}, with ranges.\n\n{}",
+        results::table(&rows)
+    );
+    arguments.chart.map_or(Ok(()), |path| Ok(std::fs::write(path, results::chart(&rows)?)?))
+}
+
+struct Bench<'a> {
+    arguments: &'a Arguments,
+    brokers: &'a str,
+    server: Server,
+    /// waybill, and its peer.
+    contestants: Vec<Box<dyn Tool>>,
+}
+
+impl Bench<'_> {
+    fn waybill(&self, encoding: Encoding) -> Box<dyn Tool> {
+        Box::new(Waybill::new(&self.arguments.waybill, encoding))
     }
 
-    let mut rows = Vec::new();
-    for workload in workloads {
+    fn run(&mut self, workload: Workload) -> Result<Vec<Row>> {
+        let (program, brokers) = (&self.arguments.waybill, self.brokers);
         let mut encodings = match workload {
             Workload::Avro => [Encoding::Avro, Encoding::Json, Encoding::AvroWithHeaders],
             _ => [Encoding::Script, Encoding::Debezium, Encoding::Json],
         }
-        .map(own);
-        let tools = match workload {
-            Workload::Script | Workload::Avro => &mut encodings[..],
-            Workload::Records | Workload::Copy | Workload::Http => &mut with_peer[..1],
-            _ => &mut with_peer[..],
+        .map(|encoding| self.waybill(encoding));
+        let round = |number, load| Round { workload, number, load, server: &self.server, brokers };
+        let tools = if matches!(workload, Workload::Script | Workload::Avro) {
+            &mut encodings[..]
+        } else {
+            &mut self.contestants[..]
         };
-        let copying =
-            (workload == Workload::Copy).then(|| Copying::prepare(&kafka.brokers)).transpose()?;
-        let titles = Vec::from_iter(
-            tools.iter().map(|tool| tool.title()).chain(copying.as_ref().map(|_| "a loop in Java")),
-        );
-        let mut samples: BTreeMap<Measure, Vec<Vec<f64>>> = BTreeMap::new();
-        for number in 0..WARM_UP_ROUNDS + ROUNDS {
-            let results = match workload {
-                Workload::Records => vec![(0, records::decode(&waybill)?)],
-                Workload::Http => vec![(0, events::http(&waybill, &kafka.brokers, number)?)],
-                _ if let Some(copying) = &copying => copying.round(&waybill, number)?,
-                _ => Round { workload, number, postgres: &postgres, brokers: &kafka.brokers }
-                    .run(tools)?,
-            };
-            for (index, figures) in results {
-                let kind = if number < WARM_UP_ROUNDS { "warm-up" } else { "round" };
-                eprintln!("{workload:?} {kind} {number}, {}: {figures:.1?}", titles[index]);
-                for (measure, figure) in figures.into_iter().filter(|_| number >= WARM_UP_ROUNDS) {
-                    samples.entry(measure).or_insert_with(|| vec![Vec::new(); titles.len()])[index]
-                        .push(figure);
-                }
+        match workload {
+            Workload::Records => {
+                measure(workload, &["waybill"], |_| Ok(vec![(0, records::decode(program)?)]))
             }
-        }
-        for (measure, by_tool) in samples {
-            let title = format!("`{}`, {}", format!("{workload:?}").to_lowercase(), measure.unit());
-            let peers = titles
-                .iter()
-                .zip(&by_tool)
-                .skip(1)
-                .map(|(&title, figures)| Some((title, &figures[..])));
-            let peers = peers.chain((titles.len() == 1).then_some(None));
-            rows.extend(peers.map(|peer| row(&title, measure, &by_tool[0], peer)));
+            Workload::Http => measure(workload, &["waybill"], |number| {
+                Ok(vec![(0, events::http(program, brokers, number)?)])
+            }),
+            Workload::Copy => {
+                let copying = Copying::prepare(brokers)?;
+                measure(workload, &["waybill", "a loop in Java"], |number| {
+                    copying.round(program, number)
+                })
+            }
+            // One round each, after one to warm the broker up.
+            Workload::Scale => {
+                let loads = [Load::BULK].into_iter().chain(SCALES.map(|(_, load)| load));
+                let all = loads
+                    .enumerate()
+                    .map(|(number, load)| Ok(round(number, load).run(&mut tools[..1])?.remove(0).1))
+                    .collect::<Result<Vec<_>>>()?;
+                let scaled =
+                    SCALES.iter().zip(&all[1..]).skip(1).flat_map(|((name, _), figures)| {
+                        figures.iter().zip(&all[1]).map(move |(&(measure, own), &(_, base))| Row {
+                            workload: (*name).into(),
+                            measure,
+                            own: vec![own],
+                            peer: Some((SCALES[0].0, vec![base])),
+                        })
+                    });
+                Ok(scaled.collect())
+            }
+            _ => measure(
+                workload,
+                &Vec::from_iter(tools.iter().map(|tool| tool.title())),
+                |number| round(number, Load::BULK).run(tools),
+            ),
         }
     }
-
-    println!(
-        "\n{} cores; PostgreSQL {}; Debezium {}. Medians of {ROUNDS}, with ranges.\n",
-        std::thread::available_parallelism()?,
-        psql(&postgres.url("postgres"), "SHOW server_version")?,
-        install::DEBEZIUM_VERSION
-    );
-    println!(
-        "| Measure | waybill | Beside | Its figure | Times better |\n|---|---|---|---|---|\n{}",
-        rows.join("\n")
-    );
-    Ok(())
 }
 
-fn row(title: &str, measure: Measure, own: &[f64], peer: Option<(&str, &[f64])>) -> String {
-    let summarise = |figures: &[f64]| {
-        let mut sorted = figures.to_vec();
-        sorted.sort_by(f64::total_cmp);
-        let (least, median, most) = (sorted[0], sorted[sorted.len() / 2], sorted[sorted.len() - 1]);
-        let digits = usize::from(median < 100.0);
-        (median, format!("{median:.digits$} ({least:.digits$} to {most:.digits$})"))
-    };
-    let (median, cell) = summarise(own);
-    let Some((name, (other, other_cell))) = peer.map(|(name, figures)| (name, summarise(figures)))
-    else {
-        return format!("| {title} | {cell} | | | |");
-    };
-    let ratio = if measure == Measure::Rate { median / other } else { other / median };
-    format!("| {title} | {cell} | {name} | {other_cell} | {ratio:.2} |")
+/// `round` gives the figures of each contestant, by its place in `titles`.
+fn measure(
+    workload: Workload,
+    titles: &[&'static str],
+    mut round: impl FnMut(usize) -> Result<Vec<(usize, Figures)>>,
+) -> Result<Vec<Row>> {
+    let name =
+        workload.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
+    let mut samples: BTreeMap<Measure, Vec<Vec<f64>>> = BTreeMap::new();
+    for number in 0..WARM_UP_ROUNDS + ROUNDS {
+        for (index, figures) in round(number)? {
+            let kind = if number < WARM_UP_ROUNDS { "warm-up" } else { "round" };
+            eprintln!("{name} {kind} {number}, {}: {figures:.1?}", titles[index]);
+            for (measure, figure) in figures.into_iter().filter(|_| number >= WARM_UP_ROUNDS) {
+                samples.entry(measure).or_insert_with(|| vec![Vec::new(); titles.len()])[index]
+                    .push(figure);
+            }
+        }
+    }
+    let mut rows = Vec::new();
+    for (measure, by_tool) in samples {
+        let peers = titles
+            .iter()
+            .copied()
+            .zip(by_tool.clone())
+            .skip(1)
+            .map(Some)
+            .chain((titles.len() == 1).then_some(None));
+        rows.extend(peers.map(|peer| Row {
+            workload: name.clone(),
+            measure,
+            own: by_tool[0].clone(),
+            peer,
+        }));
+    }
+    Ok(rows)
 }

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use serde_json::json;
-use waybill_testkit::{Connect, Daemon, Postgres, Registry};
+use waybill_testkit::{Connect, Daemon, Registry};
+
+use crate::databases::Server;
 
 static REGISTRY: LazyLock<Result<Registry>> = LazyLock::new(|| Registry::start(""));
 
@@ -14,7 +16,7 @@ static REGISTRY: LazyLock<Result<Registry>> = LazyLock::new(|| Registry::start("
 pub struct Job<'a> {
     pub name: String,
     pub database: &'a str,
-    pub postgres: &'a Postgres,
+    pub server: &'a Server,
     pub brokers: &'a str,
     pub snapshot: bool,
     pub for_latency: bool,
@@ -37,13 +39,6 @@ pub trait Tool {
             stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2);
         Ok(TICK * user_and_system.map(str::parse::<u32>).sum::<Result<u32, _>>()?)
     }
-}
-
-pub fn peak_memory_mib(process: &Daemon) -> Result<f64> {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", process.pid()?))?;
-    let line =
-        status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no peak memory")?;
-    Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
 }
 
 /// `files` are written beside the pipeline's.
@@ -72,6 +67,8 @@ const SCRIPT: &str = "DESCRIPTION TABLE public.events AS EVENTS KEY IS id;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Encoding {
     Debezium,
+    /// The same, in another build.
+    OtherBuild,
     Json,
     Script,
     Avro,
@@ -94,6 +91,7 @@ impl Tool for Waybill {
     fn name(&self) -> &'static str {
         match self.encoding {
             Encoding::Debezium => "waybill",
+            Encoding::OtherBuild => "other",
             Encoding::Json => "json",
             Encoding::Script => "script",
             Encoding::Avro => "avro",
@@ -104,6 +102,7 @@ impl Tool for Waybill {
     fn title(&self) -> &'static str {
         match self.encoding {
             Encoding::Debezium => "`format: debezium`",
+            Encoding::OtherBuild => "the other build",
             Encoding::Json => "`format: json`",
             Encoding::Script => "a script",
             Encoding::Avro => "`format: avro`",
@@ -113,13 +112,22 @@ impl Tool for Waybill {
 
     fn start(&mut self, job: &Job<'_>) -> Result<()> {
         let snapshot = if job.snapshot { "initial" } else { "never" };
+        let url = job.server.url(job.database);
+        let source = match job.server {
+            Server::Postgres(_) => {
+                json!({"postgres": {"url": url, "slot": job.name, "snapshot": snapshot}})
+            }
+            Server::Mysql(_) => json!({"mysql": {"url": url, "snapshot": snapshot}}),
+        };
         let mut pipeline = json!({
             "name": job.name,
-            "source": {"postgres": {"url": job.postgres.url(job.database), "slot": job.name, "snapshot": snapshot}},
+            "source": source,
             "sink": {"kafka": {"brokers": [job.brokers]}},
         });
         match self.encoding {
-            Encoding::Debezium => pipeline["sink"]["kafka"]["format"] = "debezium".into(),
+            Encoding::Debezium | Encoding::OtherBuild => {
+                pipeline["sink"]["kafka"]["format"] = "debezium".into()
+            }
             Encoding::Json => {}
             Encoding::Avro | Encoding::AvroWithHeaders => {
                 let sink = &mut pipeline["sink"]["kafka"];
@@ -159,18 +167,26 @@ impl Tool for Debezium {
     }
 
     fn title(&self) -> &'static str {
-        "Debezium"
+        crate::results::DEBEZIUM
     }
 
     fn start(&mut self, job: &Job<'_>) -> Result<()> {
-        let config = json!({
-            "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
+        let mut config = match job.server {
+            Server::Postgres(server) => json!({
+                "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
+                "database.port": server.port, "database.user": "postgres", "database.dbname": job.database,
+                "plugin.name": "pgoutput", "slot.name": job.name,
+            }),
+            Server::Mysql(server) => json!({
+                "connector.class": "io.debezium.connector.mysql.MySqlConnector",
+                "database.port": server.port, "database.user": "root", "database.include.list": job.database,
+                "database.server.id": 5400, "include.schema.changes": false,
+                "schema.history.internal.kafka.bootstrap.servers": job.brokers,
+                "schema.history.internal.kafka.topic": format!("history.{}", job.name),
+            }),
+        };
+        let shared = json!({
             "database.hostname": "127.0.0.1",
-            "database.port": job.postgres.port,
-            "database.user": "postgres",
-            "database.dbname": job.database,
-            "plugin.name": "pgoutput",
-            "slot.name": job.name,
             "topic.prefix": job.name,
             "snapshot.mode": if job.snapshot { "initial" } else { "no_data" },
             "exactly.once.support": "required",
@@ -182,6 +198,11 @@ impl Tool for Debezium {
             "producer.override.linger.ms": if job.for_latency { 0 } else { 5 },
             "producer.override.compression.type": "lz4",
         });
+        shared
+            .as_object()
+            .into_iter()
+            .flatten()
+            .for_each(|(key, value)| config[key] = value.clone());
         self.0.put(&job.name, &config.to_string())
     }
 

@@ -11,22 +11,23 @@ use rdkafka::error::KafkaError;
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use waybill_testkit::wait_for;
 
-const PARTITIONS: i32 = 3;
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Topics {
     names: Vec<String>,
+    /// Of each.
+    partitions: i32,
     admin: AdminClient<DefaultClientContext>,
     consumer: BaseConsumer,
 }
 
 impl Topics {
     pub fn create(brokers: &str, names: Vec<String>) -> Result<Self> {
-        let mut config = ClientConfig::new();
+        let (mut config, partitions) = (ClientConfig::new(), if names.len() < 100 { 3 } else { 1 });
         let admin: AdminClient<_> = config.set("bootstrap.servers", brokers).create()?;
         let wanted: Vec<_> = names
             .iter()
-            .map(|name| NewTopic::new(name, PARTITIONS, TopicReplication::Fixed(1)))
+            .map(|name| NewTopic::new(name, partitions, TopicReplication::Fixed(1)))
             .collect();
         for created in block_on(admin.create_topics(&wanted, &AdminOptions::new()))? {
             created.map_err(|error| anyhow!("{error:?}"))?;
@@ -36,14 +37,14 @@ impl Topics {
             .set("enable.auto.commit", "false")
             .set("isolation.level", "read_committed");
         config.set("enable.partition.eof", "true").set("fetch.queue.backoff.ms", "1");
-        let topics = Self { names, admin, consumer: config.create()? };
+        let topics = Self { names, partitions, admin, consumer: config.create()? };
         wait_for("the topics' leaders", || Ok(topics.stable_offsets().ok()))?;
         Ok(topics)
     }
 
     fn partitions(&self, at: Offset) -> Result<TopicPartitionList> {
         let mut list = TopicPartitionList::new();
-        self.names.iter().for_each(|name| list.add_partition_range(name, 0, PARTITIONS - 1));
+        self.names.iter().for_each(|name| list.add_partition_range(name, 0, self.partitions - 1));
         list.set_all_offsets(at)?;
         Ok(list)
     }
@@ -95,7 +96,7 @@ impl Topics {
 
     pub fn count(&self) -> Result<usize> {
         self.rewind()?;
-        let partitions = self.names.len() * PARTITIONS as usize;
+        let partitions = self.names.len() * self.partitions as usize;
         let until_an_end =
             |_| std::iter::from_fn(|| self.next(|_| 1).transpose()).sum::<Result<usize>>();
         (0..partitions).map(until_an_end).sum()

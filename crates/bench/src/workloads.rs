@@ -3,25 +3,15 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use postgres::{Client, NoTls};
-use waybill_testkit::{Postgres, output, psql, wait_for};
+use waybill_testkit::{output, peak_memory_mib, wait_for};
 
-use crate::tools::{Job, Tool, peak_memory_mib};
+use crate::databases::{Load, Server, Session};
+use crate::tools::{Job, Tool};
 use crate::topics::Topics;
 
-const ROWS: usize = 1_000_000;
 const OLTP_TRANSACTIONS: usize = 100_000;
 const LATENCY_WARM_UP: usize = 5_000;
 const LATENCY_SAMPLES: usize = 20_000;
-
-const EVENTS: &str = "CREATE TABLE events (id bigint PRIMARY KEY, customer_id int, ref uuid, status text,
-    email varchar(80), note text, amount numeric(12,2), score float8, active boolean, created_at timestamptz)";
-const LOAD_EVENTS: &str = "DO $$ BEGIN FOR thousand IN 0..999 LOOP
-    INSERT INTO events SELECT n, n % 50000, gen_random_uuid(), (ARRAY['new', 'paid', 'shipped'])[n % 3 + 1],
-        'user' || n || '@example.com', md5(n::text) || md5((-n)::text) || md5((n * 7)::text),
-        random() * 10000, random(), n % 2 = 0, clock_timestamp()
-    FROM generate_series(thousand * 1000 + 1, thousand * 1000 + 1000) n;
-    COMMIT; END LOOP; END $$";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub enum Workload {
@@ -29,6 +19,10 @@ pub enum Workload {
     Oltp,
     Snapshot,
     Latency,
+    MysqlBulk,
+    MysqlSnapshot,
+    /// `bulk` with ten times the rows, with 1,000 tables, and with rows of 1 MB
+    Scale,
     /// `bulk` through a script, beside the plain formats
     Script,
     /// `bulk` in Avro, beside JSON, and beside itself with more headers
@@ -44,6 +38,7 @@ pub enum Workload {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Measure {
     Rate,
+    Time,
     Cpu,
     Memory,
     Median,
@@ -54,6 +49,7 @@ impl Measure {
     pub fn unit(self) -> &'static str {
         match self {
             Self::Rate => "records a second",
+            Self::Time => "seconds",
             Self::Cpu => "own CPU for a record, µs",
             Self::Memory => "peak resident memory, MiB",
             Self::Median => "median, ms",
@@ -62,12 +58,24 @@ impl Measure {
     }
 }
 
+impl Workload {
+    /// The source's name in a pipeline file.
+    pub fn source(self) -> &'static str {
+        if matches!(self, Self::MysqlBulk | Self::MysqlSnapshot) { "mysql" } else { "postgres" }
+    }
+
+    fn is_snapshot(self) -> bool {
+        matches!(self, Self::Snapshot | Self::MysqlSnapshot)
+    }
+}
+
 pub type Figures = Vec<(Measure, f64)>;
 
 pub struct Round<'a> {
     pub workload: Workload,
     pub number: usize,
-    pub postgres: &'a Postgres,
+    pub load: Load,
+    pub server: &'a Server,
     pub brokers: &'a str,
 }
 
@@ -83,22 +91,23 @@ impl Round<'_> {
     /// Each tool's index and figures.
     pub fn run(&self, tools: &mut [Box<dyn Tool>]) -> Result<Vec<(usize, Figures)>> {
         let database = &format!("{:?}{}", self.workload, self.number).to_lowercase();
-        psql(&self.postgres.url("postgres"), &format!("CREATE DATABASE {database}"))?;
-        let sql = &mut Client::connect(&self.postgres.url(database), NoTls)?;
+        self.server.connect("")?.run(&format!("CREATE DATABASE {database}"))?;
+        let sql = &mut self.server.connect(database)?;
+        let schema = if sql.is_mysql() { database } else { "public" };
         let tables = self.create_tables(sql, database)?;
         let mut turns = Vec::new();
         for (index, tool) in tools.iter_mut().enumerate() {
             let name = format!("{}_{database}", tool.name());
             let topics = Topics::create(
                 self.brokers,
-                tables.iter().map(|table| format!("{name}.public.{table}")).collect(),
+                tables.iter().map(|table| format!("{name}.{schema}.{table}")).collect(),
             )?;
             let (snapshot, for_latency) =
-                (self.workload == Workload::Snapshot, self.workload == Workload::Latency);
+                (self.workload.is_snapshot(), self.workload == Workload::Latency);
             let job = Job {
                 name,
                 database,
-                postgres: self.postgres,
+                server: self.server,
                 brokers: self.brokers,
                 snapshot,
                 for_latency,
@@ -119,54 +128,56 @@ impl Round<'_> {
             let log =
                 |tool: &dyn Tool| tool.process().map(|process| process.log()).unwrap_or_default();
             results.push((turn.index, figures.with_context(|| log(turn.tool))?));
-            turn.stop(sql)?;
-            sql.execute("SELECT pg_drop_replication_slot($1)", &[&turn.job.name])?;
+            turn.tool.stop(&turn.job)?;
+            await_quiet(sql)?;
+            if !sql.is_mysql() {
+                let drop = format!("SELECT pg_drop_replication_slot('{}')", turn.job.name);
+                wait_for("the slot to be free", || Ok(sql.run(&drop).ok()))?;
+            }
             turn.topics.delete()?;
         }
-        psql(&self.postgres.url("postgres"), &format!("DROP DATABASE {database} WITH (FORCE)"))?;
+        let rest = if sql.is_mysql() { "; RESET BINARY LOGS AND GTIDS" } else { " WITH (FORCE)" };
+        self.server.connect("")?.run(&format!("DROP DATABASE {database}{rest}"))?;
         Ok(results)
     }
 
-    fn create_tables(&self, sql: &mut Client, database: &str) -> Result<&'static [&'static str]> {
+    fn create_tables(&self, sql: &mut Session, database: &str) -> Result<Vec<String>> {
         match self.workload {
             Workload::Latency => sql
-                .batch_execute("CREATE TABLE pings (id bigserial PRIMARY KEY, sent bigint)")
-                .map(|()| &["pings"][..]),
+                .run("CREATE TABLE pings (id bigserial PRIMARY KEY, sent bigint)")
+                .map(|_| vec!["pings".into()]),
             Workload::Oltp => {
                 self.pgbench(database, &["--initialize", "--scale=4"])?;
-                sql.batch_execute("ALTER TABLE pgbench_history ADD id bigserial PRIMARY KEY").map(
-                    |()| {
-                        &[
-                            "pgbench_accounts",
-                            "pgbench_branches",
-                            "pgbench_history",
-                            "pgbench_tellers",
-                        ][..]
-                    },
-                )
+                sql.run("ALTER TABLE pgbench_history ADD id bigserial PRIMARY KEY")?;
+                Ok(["accounts", "branches", "history", "tellers"]
+                    .map(|name| format!("pgbench_{name}"))
+                    .into())
             }
-            _ => sql.batch_execute(EVENTS).map(|()| &["events"][..]),
+            _ => self
+                .load
+                .table_names()
+                .into_iter()
+                .map(|table| sql.create_events(&table).map(|()| table))
+                .collect(),
         }
-        .map_err(Into::into)
     }
 
     /// Returns how many records were delivered beforehand, and how many are now waiting.
     fn write_backlog(
         &self,
-        sql: &mut Client,
+        sql: &mut Session,
         database: &str,
         turns: &mut [Turn<'_>],
     ) -> Result<(usize, usize)> {
+        let rows = self.load.transactions * self.load.rows_in_each;
         let counts = match self.workload {
-            Workload::Snapshot => {
-                sql.batch_execute(LOAD_EVENTS)?;
-                sql.batch_execute("VACUUM ANALYZE events")?;
-                (0, ROWS)
-            }
-            Workload::Bulk | Workload::Script | Workload::Avro => {
-                prime(sql, turns, "INSERT INTO events (id) VALUES (0)")?;
-                sql.batch_execute(LOAD_EVENTS)?;
-                (1, ROWS)
+            Workload::Latency => return Ok((0, 0)),
+            Workload::Snapshot | Workload::MysqlSnapshot => {
+                sql.write_events(self.load)?;
+                if !sql.is_mysql() {
+                    sql.run("VACUUM ANALYZE events")?;
+                }
+                (0, rows)
             }
             Workload::Oltp => {
                 prime(sql, turns, "INSERT INTO pgbench_history (delta) VALUES (0)")?;
@@ -177,77 +188,92 @@ impl Round<'_> {
                 )?;
                 (1, OLTP_TRANSACTIONS * 4)
             }
-            _ => return Ok((0, 0)),
+            _ => {
+                prime(sql, turns, "INSERT INTO events (id) VALUES (0)")?;
+                sql.write_events(self.load)?;
+                (1, rows)
+            }
         };
-        sql.batch_execute("CHECKPOINT")?;
+        sql.run(if sql.is_mysql() {
+            "FLUSH TABLES events FOR EXPORT; UNLOCK TABLES"
+        } else {
+            "CHECKPOINT"
+        })?;
         Ok(counts)
     }
 
     fn pgbench(&self, database: &str, arguments: &[&str]) -> Result<()> {
-        output(self.postgres.command("pgbench").args(arguments).arg(self.postgres.url(database)))
-            .map(drop)
+        let Server::Postgres(postgres) = self.server else {
+            anyhow::bail!("pgbench needs PostgreSQL")
+        };
+        output(postgres.command("pgbench").args(arguments).arg(postgres.url(database))).map(drop)
     }
 }
 
 /// Gives each tool a position to resume from: it delivers one row, and is stopped.
-fn prime(sql: &mut Client, turns: &mut [Turn<'_>], insert: &str) -> Result<()> {
-    turns.iter_mut().try_for_each(|turn| turn.start_streaming(sql))?;
-    sql.batch_execute(insert)?;
-    turns.iter_mut().try_for_each(|turn| turn.topics.settled(1).and_then(|_| turn.stop(sql)))
+fn prime(sql: &mut Session, turns: &mut [Turn<'_>], insert: &str) -> Result<()> {
+    for (count, turn) in (1..).zip(turns.iter_mut()) {
+        turn.tool.start(&turn.job)?;
+        promptly("the tool to stream", || Ok(sql.streams()? == count))?;
+    }
+    sql.run(insert)?;
+    turns
+        .iter_mut()
+        .try_for_each(|turn| turn.topics.settled(1).and_then(|_| turn.tool.stop(&turn.job)))?;
+    await_quiet(sql)
+}
+
+fn await_quiet(sql: &mut Session) -> Result<()> {
+    wait_for("the streams to end", || {
+        // MySQL finds that a reader has gone only when it has something to send.
+        if sql.is_mysql() {
+            sql.run("FLUSH BINARY LOGS")?;
+        }
+        Ok((sql.streams()? == 0).then_some(()))
+    })
 }
 
 /// Polls quickly, since a clock may start from this.
-fn await_rows(sql: &mut Client, query: &str) -> Result<()> {
+fn promptly(what: &str, mut is_so: impl FnMut() -> Result<bool>) -> Result<()> {
     let start = Instant::now();
-    while sql.query(query, &[])?.is_empty() {
-        ensure!(start.elapsed() < Duration::from_secs(120), "gave up waiting for: {query}");
+    while !is_so()? {
+        ensure!(start.elapsed() < Duration::from_secs(120), "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(5));
     }
     Ok(())
 }
 
 impl Turn<'_> {
-    fn start_streaming(&mut self, sql: &mut Client) -> Result<()> {
+    fn start_streaming(&mut self, sql: &mut Session) -> Result<()> {
         self.tool.start(&self.job)?;
-        await_rows(
-            sql,
-            &format!(
-                "SELECT FROM pg_stat_replication JOIN pg_replication_slots ON pid = active_pid
-             WHERE slot_name = '{}' AND state IN ('catchup', 'streaming')",
-                self.job.name
-            ),
-        )
-    }
-
-    fn stop(&mut self, sql: &mut Client) -> Result<()> {
-        self.tool.stop(&self.job)?;
-        let idle = "SELECT FROM pg_replication_slots WHERE slot_name = $1 AND NOT active";
-        wait_for("the slot to be free", || Ok(sql.query_opt(idle, &[&self.job.name])?)).map(drop)
+        promptly("the tool to stream", || Ok(sql.streams()? > 0))
     }
 
     fn throughput(
         &mut self,
-        sql: &mut Client,
+        sql: &mut Session,
         workload: Workload,
         earlier: usize,
         records: usize,
     ) -> Result<Figures> {
-        if workload == Workload::Snapshot {
+        if workload.is_snapshot() {
             self.tool.start(&self.job)?;
-            // In a transaction, to tell the snapshot's lock from those of setting up.
-            await_rows(sql, "SELECT FROM pg_locks JOIN pg_stat_activity USING (pid) WHERE relation = 'events'::regclass
-                AND mode = 'AccessShareLock' AND backend_xmin IS NOT NULL AND xact_start < query_start")?;
+            promptly("the tool to read", || sql.is_scanning())?;
         } else {
             self.start_streaming(sql)?;
         }
         let (start, cpu_at_start) = (Instant::now(), self.tool.cpu_time()?);
         let elapsed = self.topics.settled(earlier + records)? - start;
         let cpu = self.tool.cpu_time()? - cpu_at_start;
-        let mut figures = vec![(Measure::Rate, records as f64 / elapsed.as_secs_f64())];
-        if workload == Workload::Bulk {
-            figures.push((Measure::Cpu, cpu.as_secs_f64() * 1e6 / records as f64));
-            figures.push((Measure::Memory, peak_memory_mib(self.tool.process()?)?));
-        }
+        let rate = (Measure::Rate, records as f64 / elapsed.as_secs_f64());
+        let memory = (Measure::Memory, peak_memory_mib(self.tool.process()?.pid()?)?);
+        let figures = match workload {
+            Workload::Bulk | Workload::MysqlBulk => {
+                vec![rate, (Measure::Cpu, cpu.as_secs_f64() * 1e6 / records as f64), memory]
+            }
+            Workload::Scale => vec![(Measure::Time, elapsed.as_secs_f64()), memory],
+            _ => vec![rate],
+        };
         let found = self.topics.count()?;
         ensure!(
             found == earlier + records,
@@ -257,10 +283,13 @@ impl Turn<'_> {
         Ok(figures)
     }
 
-    fn latency(&mut self, sql: &mut Client) -> Result<Figures> {
+    fn latency(&mut self, sql: &mut Session) -> Result<Figures> {
         const COUNT: usize = LATENCY_WARM_UP + LATENCY_SAMPLES;
         self.start_streaming(sql)?;
         self.topics.rewind()?;
+        let Session::Postgres(sql) = sql else {
+            anyhow::bail!("latency is measured on PostgreSQL")
+        };
         let mut millis = std::thread::scope(|scope| {
             let writer = scope.spawn(|| {
                 let insert = sql.prepare(

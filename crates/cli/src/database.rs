@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use serde_json::value::RawValue;
-use waybill_core::{Problem, Result, Source, Standing, Stop, Table};
+use waybill_core::{Problem, Result, SnapshotMode, Source, Standing, Stop, Table};
+use waybill_mysql as mysql;
 use waybill_postgres as postgres;
 
 #[derive(Clone)]
 pub enum Database {
     Postgres(Box<postgres::Settings>),
+    Mysql(Box<mysql::Settings>),
 }
 
 /// Whether a checkpoint has reached a point of the log.
@@ -18,55 +20,68 @@ impl Database {
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Postgres(_) => "postgres",
+            Self::Mysql(_) => "mysql",
+        }
+    }
+
+    /// Where a table is whose name has no schema.
+    pub fn default_schema(&self) -> &str {
+        match self {
+            Self::Postgres(_) => "public",
+            Self::Mysql(settings) => settings.url.default_schema(),
         }
     }
 
     pub fn source(self) -> Box<dyn Source> {
         match self {
             Self::Postgres(settings) => Box::new(postgres::PostgresSource::new(*settings)),
+            Self::Mysql(settings) => Box::new(mysql::MysqlSource::new(*settings)),
+        }
+    }
+
+    /// Its snapshot mode, and whether it is a dry run.
+    fn modes(&mut self) -> (&mut SnapshotMode, &mut bool) {
+        match self {
+            Self::Postgres(settings) => (&mut settings.snapshot, &mut settings.dry_run),
+            Self::Mysql(settings) => (&mut settings.snapshot, &mut settings.dry_run),
         }
     }
 
     /// As it would be if it took snapshots.
     pub fn with_snapshots(mut self) -> Self {
-        match &mut self {
-            Self::Postgres(settings) if settings.snapshot == postgres::SnapshotMode::Never => {
-                settings.snapshot = postgres::SnapshotMode::Initial;
-            }
-            Self::Postgres(_) => {}
+        if let (mode @ SnapshotMode::Never, _) = self.modes() {
+            *mode = SnapshotMode::Initial;
         }
         self
     }
 
     /// A source that reads the tables once, and leaves nothing behind.
     pub fn scan(mut self) -> Box<dyn Source> {
-        match &mut self {
-            Self::Postgres(settings) => {
-                (settings.snapshot, settings.dry_run) = (postgres::SnapshotMode::Only, true)
-            }
-        }
+        let (mode, dry_run) = self.modes();
+        (*mode, *dry_run) = (SnapshotMode::Only, true);
         self.source()
     }
 
     pub fn inspect(&self, stop: &Stop) -> Result<(Vec<Arc<Table>>, Vec<Problem>)> {
         match self {
-            Self::Postgres(settings) => {
-                postgres::inspect(settings, stop).map(|found| (found.tables, found.problems))
-            }
+            Self::Postgres(settings) => postgres::inspect(settings, stop),
+            Self::Mysql(settings) => mysql::inspect(settings, stop),
         }
     }
 
     pub fn standing(&self, checkpoint: Option<&RawValue>, stop: &Stop) -> Result<Standing> {
         match self {
             Self::Postgres(settings) => postgres::standing(settings, checkpoint, stop),
+            Self::Mysql(settings) => mysql::standing(settings, checkpoint, stop),
         }
     }
 
     /// That of all that is committed now.
     pub fn milestone(&self, stop: &Stop) -> Result<Milestone> {
-        match self {
-            Self::Postgres(settings) => Ok(Box::new(postgres::milestone(settings, stop)?)),
-        }
+        Ok(match self {
+            Self::Postgres(settings) => Box::new(postgres::milestone(settings, stop)?),
+            Self::Mysql(settings) => Box::new(mysql::milestone(settings, stop)?),
+        })
     }
 
     /// Calls `then` while no instance can start. Returns what was dropped.
@@ -77,6 +92,7 @@ impl Database {
     ) -> Result<Vec<String>> {
         match self {
             Self::Postgres(settings) => postgres::reset(settings, stop, then),
+            Self::Mysql(settings) => mysql::reset(settings, stop, then),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Any database, with the rows of its outbox table as messages.
 
 use serde_json::value::RawValue;
-use waybill_core::{Batch, Flow, Lease, Result, Resume, Source, Stop};
+use waybill_core::{Batch, Flow, Lease, Recall, Result, Resume, Source, Stop};
 use waybill_format::OutboxTable;
 
 pub struct WithOutbox(pub Box<dyn Source>, pub OutboxTable);
@@ -9,6 +9,10 @@ pub struct WithOutbox(pub Box<dyn Source>, pub OutboxTable);
 impl Source for WithOutbox {
     fn lease(&mut self, stop: &Stop) -> Result<Lease> {
         self.0.lease(stop)
+    }
+
+    fn recall(&mut self, memos: Recall<'_>) -> Result<()> {
+        self.0.recall(memos)
     }
 
     fn open(&mut self, resume: Resume<&RawValue>) -> Result<()> {

@@ -23,6 +23,16 @@ pub struct Transaction {
     /// The source's own name for it, where that is text and takes the place of `number`.
     pub label: Option<String>,
     pub author: Author,
+    pub binlog: Option<Binlog>,
+}
+
+/// Where a transaction is in a binary log. Its changes' positions are within this file.
+#[derive(Debug, Clone, Default)]
+pub struct Binlog {
+    pub file: Arc<str>,
+    /// Of the server on which it was first committed.
+    pub server_id: u32,
+    pub thread: Option<u32>,
 }
 
 /// Who made a change, as far as the source says.
@@ -41,6 +51,17 @@ pub enum SnapshotMark {
     Within,
     LastOfTable,
     Last,
+}
+
+impl SnapshotMark {
+    /// A row's mark, once it is known whether another follows, and whether in the same table.
+    pub fn followed(self, by_same_table: Option<bool>) -> Self {
+        match by_same_table {
+            None => Self::Last,
+            Some(false) if self != Self::First => Self::LastOfTable,
+            Some(_) => self,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -78,6 +99,8 @@ pub struct Change {
     pub ordinal: u64,
     /// Where the change itself is in the log. Several can share a position.
     pub log_position: u64,
+    /// From 0, among those that do, if the source counts them.
+    pub log_row: u32,
     pub before: Option<RowRef>,
     pub after: Option<RowRef>,
     pub headers: Vec<Header>,

@@ -52,6 +52,22 @@ impl Commit {
 /// name, and the source empties it when it takes the task on.
 pub const SNAPSHOT_REQUESTS: &str = "snapshots/";
 
+/// The names of the tables that are asked for, and not yet taken on.
+pub fn snapshot_requests(memos: Recall<'_>) -> Result<Vec<String>> {
+    let names = memos(SNAPSHOT_REQUESTS)?.into_iter().filter(|name| !name.is_empty());
+    Ok(names.map(|name| String::from_utf8_lossy(&name).into()).collect())
+}
+
+/// Whether a database's rows are sent ahead of its changes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum SnapshotMode {
+    #[default]
+    Initial,
+    Never,
+    /// The log is not read.
+    Only,
+}
+
 /// Where a database's reader stands, as the database sees it.
 #[derive(Debug, Clone, Default)]
 pub struct Standing {

@@ -40,6 +40,13 @@ impl Error {
         Self::new(Recovery::Stop, message)
     }
 
+    /// A temporary file has failed.
+    pub fn no_room(error: std::io::Error) -> Self {
+        let folder = std::env::temp_dir();
+        Self::stop(format!("a large transaction cannot be held in {}: {error}", folder.display()))
+            .fix("make room there, or set TMPDIR to a writable folder with more")
+    }
+
     pub fn interrupted() -> Self {
         Self::new(Recovery::Interrupted, "interrupted")
     }

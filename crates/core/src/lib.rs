@@ -19,12 +19,12 @@ pub mod text_file;
 mod value;
 
 pub use batch::{
-    Author, BadRecord, Batch, Change, Entry, Op, ReadProgress, Reading, Record, SnapshotMark,
-    Transaction,
+    Author, BadRecord, Batch, Binlog, Change, Entry, Op, ReadProgress, Reading, Record,
+    SnapshotMark, Transaction,
 };
 pub use contract::{
     Commit, Decoder, Encoder, Flow, Gate, Lease, Opened, Position, Recall, Registry, Resume,
-    SNAPSHOT_REQUESTS, Sink, Source, Standing, Step,
+    SNAPSHOT_REQUESTS, Sink, SnapshotMode, Source, Standing, Step, snapshot_requests,
 };
 pub use decimal::Decimal;
 pub use error::{Error, Recovery, Result};
@@ -34,5 +34,10 @@ pub use pattern::{TablePattern, glob};
 pub use problem::{Located, Place, Problem, Severity, SourceFile, near_miss};
 pub use spot::{Spot, Unit};
 pub use stop::Stop;
-pub use table::{Column, OldRow, Origin, Table, Type};
+pub use table::{Column, OldRow, Origin, System, Table, Type};
 pub use value::{Interval, List, ListMark, Row, RowRef, Value, Values};
+
+/// A panic ends the process, so a lock that it poisoned calls for no second one.
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

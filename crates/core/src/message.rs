@@ -17,6 +17,11 @@ impl Header {
         Self { key: key.into(), value: Some(value.into()) }
     }
 
+    /// Marks a snapshot's row that may have been delivered before.
+    pub fn repeat() -> Self {
+        Self::new("waybill.repeat", "true")
+    }
+
     /// Bytes of memory held.
     pub fn size(&self) -> usize {
         size_of::<Self>() + self.key.len() + self.value.as_ref().map_or(0, Vec::len)

@@ -4,7 +4,7 @@ use std::fmt;
 
 /// `schema.table`, where `*` stands for any text and a missing schema is `public`.
 ///
-/// A part in double quotes is taken literally. Any other matches as written or, as in SQL, in
+/// A part in double quotes or backticks is taken literally. Any other matches as written or, as in SQL, in
 /// lower case.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct TablePattern {
@@ -32,6 +32,33 @@ impl TablePattern {
         }
         let (table, rest) = Part::parse(rest.strip_prefix('.')?, false)?;
         rest.is_empty().then_some(Self { schema: first, table, names_schema: true })
+    }
+
+    /// `*` stands for every schema.
+    pub fn all_in(schema: &str) -> Self {
+        let any = Part { text: "*".into(), quoted: false };
+        Self { schema: any.clone(), table: any, names_schema: false }.or_schema(schema)
+    }
+
+    /// Puts it in this schema, if it names none.
+    pub fn or_schema(mut self, schema: &str) -> Self {
+        if !self.names_schema {
+            self.schema = Part { text: schema.into(), quoted: schema != "*" };
+        }
+        self
+    }
+
+    /// Text from which `parse` makes a pattern that matches the same tables.
+    pub fn spelling(&self) -> String {
+        let spell = |Part { text, quoted }: &Part| {
+            if *quoted { format!("\"{}\"", text.replace('"', "\"\"")) } else { text.clone() }
+        };
+        format!("{}.{}", spell(&self.schema), spell(&self.table))
+    }
+
+    /// The schema and the table, as written or implied.
+    pub fn texts(&self) -> [&str; 2] {
+        [&self.schema.text, &self.table.text]
     }
 
     pub fn has_wildcard(&self) -> bool {
@@ -62,20 +89,20 @@ impl fmt::Display for TablePattern {
 
 impl Part {
     fn parse(text: &str, ends_at_dot: bool) -> Option<(Self, &str)> {
-        let Some(mut rest) = text.strip_prefix('"') else {
+        let Some(quote) = text.chars().next().filter(|first| ['"', '`'].contains(first)) else {
             let end = text.find('.').filter(|_| ends_at_dot).unwrap_or(text.len());
             return (end > 0)
                 .then(|| (Self { text: text[..end].into(), quoted: false }, &text[end..]));
         };
-        let mut name = String::new();
+        let (mut rest, mut name) = (&text[1..], String::new());
         loop {
-            let (piece, after) = rest.split_once('"')?;
+            let (piece, after) = rest.split_once(quote)?;
             name.push_str(piece);
-            match after.strip_prefix('"') {
+            match after.strip_prefix(quote) {
                 Some(after) => rest = after,
                 None => return Some((Self { text: name, quoted: true }, after)),
             }
-            name.push('"');
+            name.push(quote);
         }
     }
 
@@ -120,9 +147,14 @@ mod tests {
             ("*.a*a", "x", "a", false),
             (r#"public."*""#, "public", "orders", false),
             ("*", "any", "thing", true),
+            ("`a-b`.`c``d`", "a-b", "c`d", true),
         ] {
             let parsed = TablePattern::parse(pattern).unwrap();
             assert_eq!(parsed.matches(schema, table), expected, "{pattern} on {schema}.{table}");
+            assert_eq!(
+                TablePattern::parse(&parsed.spelling()).unwrap().matches(schema, table),
+                expected
+            );
         }
     }
 

@@ -1,4 +1,4 @@
-//! Where a record was read, for sources that are no database.
+//! Where a record was read, if no table and transaction say so.
 
 use std::fmt;
 use std::sync::Arc;
@@ -27,6 +27,8 @@ pub enum Unit {
     Message,
     /// Written to a database's log, as any of its users may.
     Emitted,
+    /// Of a table, within a transaction or a snapshot.
+    Row,
 }
 
 impl Unit {
@@ -35,6 +37,7 @@ impl Unit {
             Self::Line => "line",
             Self::Record | Self::Kafka { .. } => "record",
             Self::Request => "request",
+            Self::Row => "row",
             Self::Message | Self::Emitted => "message",
         }
     }
@@ -62,7 +65,9 @@ impl fmt::Display for Spot {
                 offset >> 32,
                 *offset as u32
             ),
-            Unit::Request | Unit::Message => write!(f, "{} {number} of `{name}`", unit.name()),
+            Unit::Request | Unit::Message | Unit::Row => {
+                write!(f, "{} {number} of `{name}`", unit.name())
+            }
         }
     }
 }

@@ -10,6 +10,7 @@ pub enum Type {
     Bool,
     Int16,
     Int32,
+    /// An unsigned value past its range is a decimal.
     Int64,
     Float32,
     Float64,
@@ -25,12 +26,16 @@ pub enum Type {
     Document,
     Xml,
     Enum(Vec<String>),
+    /// Text of any of these, with commas between them.
+    Set(Vec<String>),
     Bytes,
     /// Text of `0` and `1`.
     Bits {
         length: Option<u32>,
         varying: bool,
     },
+    Year,
+    /// In this and the timestamps, a date that no calendar has is text: `0000-00-00`.
     Date,
     Time {
         precision: u8,
@@ -45,6 +50,10 @@ pub enum Type {
     Interval,
     /// Text of the form `(x,y)`.
     Point,
+    /// Bytes: little-endian EWKB, which is WKB with any SRID in its header.
+    Geometry {
+        is_point: bool,
+    },
     /// A list of text keys, each followed by its text or null value.
     Map,
     /// A list of elements, or of lists for each further dimension.
@@ -75,15 +84,26 @@ pub enum OldRow {
 /// The system that a table's changes come from.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Origin {
+    pub system: System,
     pub host: String,
     pub database: String,
     /// The log that is read: a replication slot, say.
     pub journal: String,
 }
 
+/// Whose conventions a format follows, where it has several.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum System {
+    /// Files and messages too.
+    #[default]
+    Postgres,
+    Mysql,
+    Mariadb,
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Table {
-    /// The same for every shape of one table, through renames too.
+    /// The same for every shape of one table, through renames too if the log has a way to tell.
     pub id: u64,
     pub origin: Arc<Origin>,
     /// Empty if the source has none.

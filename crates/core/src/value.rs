@@ -23,7 +23,7 @@ pub enum Value<'a> {
     Bytes(&'a [u8]),
     /// Days since 1970-01-01.
     Date(i32),
-    /// Microseconds since midnight, up to and including 24:00.
+    /// Microseconds since midnight, up to and including 24:00. MySQL's reach 839 hours either way.
     Time(i64),
     /// A time, and its offset east of UTC in seconds.
     TimeTz {

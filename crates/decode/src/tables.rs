@@ -65,6 +65,7 @@ impl Images {
             op,
             ordinal,
             log_position,
+            log_row: 0,
             before,
             after,
             headers,

@@ -44,19 +44,13 @@ impl Large {
     }
 
     pub fn into_pieces(mut self) -> Result<impl Iterator<Item = Result<Outbox>>> {
-        self.file.rewind().map_err(disk_error)?;
+        self.file.rewind().map_err(Error::no_room)?;
         Ok(self.piece_lengths.into_iter().map(move |length| {
             let mut bytes = vec![0; length];
-            self.file.read_exact(&mut bytes).map_err(disk_error)?;
+            self.file.read_exact(&mut bytes).map_err(Error::no_room)?;
             Ok(Outbox::from_bytes(bytes))
         }))
     }
-}
-
-fn disk_error(error: io::Error) -> Error {
-    let folder = std::env::temp_dir();
-    Error::stop(format!("a large transaction cannot be held in {}: {error}", folder.display()))
-        .fix("make room there, or set TMPDIR to a writable folder with more")
 }
 
 pub struct Spool<'a> {
@@ -99,9 +93,9 @@ impl<'a> Spool<'a> {
         self.release_from(&mut head, true)?;
         let large = match &mut self.large {
             Some(large) => large,
-            none => none.insert(Large::create(transaction).map_err(disk_error)?),
+            none => none.insert(Large::create(transaction).map_err(Error::no_room)?),
         };
-        large.append(&head).map_err(disk_error)
+        large.append(&head).map_err(Error::no_room)
     }
 
     /// The open transaction is whole.

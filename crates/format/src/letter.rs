@@ -53,7 +53,7 @@ fn position(Spot { name, unit, number, offset }: &Spot) -> serde_json::Value {
         Unit::Kafka { partition, .. } => {
             json!({"topic": &**name, "partition": partition, "offset": offset})
         }
-        Unit::Request | Unit::Message | Unit::Emitted => {
+        Unit::Request | Unit::Message | Unit::Emitted | Unit::Row => {
             json!({"source": &**name, unit.name(): number})
         }
     }

@@ -35,11 +35,11 @@ pub(crate) fn write_row(out: &mut Vec<u8>, fields: &[Field], row: Row<'_>, union
 fn union_branch(ty: &Type) -> &'static str {
     match ty {
         Type::Bool => "boolean",
-        Type::Int16 | Type::Int32 => "int",
+        Type::Int16 | Type::Int32 | Type::Year => "int",
         Type::Int64 => "long",
         Type::Float32 => "float",
         Type::Float64 | Type::Decimal { .. } => "double",
-        Type::Bytes => "bytes",
+        Type::Bytes | Type::Geometry { .. } => "bytes",
         Type::Array(_) => "array",
         Type::Map | Type::Composite(_) => "map",
         _ => "string",

@@ -66,6 +66,8 @@ pub fn date(out: &mut Vec<u8>, days: i64) {
 }
 
 pub fn time(out: &mut Vec<u8>, micros: i64, digits: Fraction) {
+    out.raw(if micros < 0 { "-" } else { "" });
+    let micros = micros.saturating_abs();
     let seconds = micros / MICROS_PER_SECOND;
     pair_or_more(out, seconds / 3600);
     out.push(b':');

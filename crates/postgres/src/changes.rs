@@ -202,6 +202,7 @@ impl Decoder {
             op,
             ordinal: self.ordinal,
             log_position: context.lsn.0,
+            log_row: 0,
             before,
             after,
             headers: Vec::new(),

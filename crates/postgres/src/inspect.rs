@@ -4,19 +4,13 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
-use waybill_core::{Problem, Result, Severity, Stop, Table};
+use waybill_core::{Problem, Result, Severity, SnapshotMode, Stop, Table};
 
+use crate::Settings;
 use crate::catalog::{Captured, Definition, Survey, Types};
 use crate::publication::Publications;
 use crate::slot::Slot;
 use crate::wire::{Connection, Purpose, garbled, identifier, literal};
-use crate::{Settings, SnapshotMode};
-
-pub struct Inspection {
-    /// The tables that would be captured, as they are now.
-    pub tables: Vec<Arc<Table>>,
-    pub problems: Vec<Problem>,
-}
 
 #[derive(Deserialize)]
 struct Server {
@@ -30,7 +24,8 @@ struct Server {
     max_senders: i64,
 }
 
-pub fn inspect(settings: &Settings, stop: &Stop) -> Result<Inspection> {
+/// The tables that would be captured, as they are now, and what is amiss.
+pub fn inspect(settings: &Settings, stop: &Stop) -> Result<(Vec<Arc<Table>>, Vec<Problem>)> {
     let control = &mut Connection::open(&settings.url, Purpose::Control, stop)?;
     let server: Server = control
         .select_one(
@@ -51,7 +46,7 @@ pub fn inspect(settings: &Settings, stop: &Stop) -> Result<Inspection> {
     if settings.keeps_publications() {
         problems.extend(server.publishing_problems(&publications));
     } else if !publications.are_complete() {
-        return Ok(Inspection { tables: Vec::new(), problems });
+        return Ok((Vec::new(), problems));
     }
 
     let mut survey = Survey::take(control, settings, &publications)?;
@@ -81,7 +76,7 @@ pub fn inspect(settings: &Settings, stop: &Stop) -> Result<Inspection> {
         }
         tables.push(shape.table);
     }
-    Ok(Inspection { tables, problems })
+    Ok((tables, problems))
 }
 
 impl Server {

@@ -22,8 +22,8 @@ mod watch;
 mod wire;
 
 pub use emitted::send_definition;
-pub use inspect::{Inspection, inspect};
-pub use settings::{Settings, SnapshotMode};
+pub use inspect::inspect;
+pub use settings::Settings;
 pub use source::PostgresSource;
 pub use upkeep::{adopt, milestone, reset, standing};
 pub use url::Url;

@@ -11,13 +11,14 @@ use std::time::{Duration, Instant};
 
 use waybill_core::calendar::now_micros;
 use waybill_core::{Error, Result};
+use waybill_net::Socket;
 
 use crate::ledger::Confirmed;
 use crate::lsn::Lsn;
 use crate::pgoutput::{self, EPOCH_MICROS};
 use crate::slot::START_OVER;
 use crate::wire::refusal::{NOT_IN_PREREQUISITE_STATE, OBJECT_IN_USE, Refusal, UNDEFINED_OBJECT};
-use crate::wire::{Bytes, Connection, Socket, garbled, identifier};
+use crate::wire::{Bytes, Connection, garbled, identifier};
 
 const STATUS_INTERVAL: Duration = Duration::from_millis(200);
 /// How long a predecessor's server process gets to let go of the slot.

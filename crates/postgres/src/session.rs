@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use waybill_core::{Batch, Error, Flow, Origin, Result, failpoint};
+use waybill_core::{Batch, Error, Flow, Origin, Result, System, failpoint};
 
 use crate::Settings;
 use crate::changes::{Context, Decoder};
@@ -65,6 +65,7 @@ impl Session {
     pub fn new(settings: Arc<Settings>, start: Start) -> Self {
         let Start { replication, control, keeper, watch, progress, finish_at } = start;
         let origin = Arc::new(Origin {
+            system: System::Postgres,
             host: settings.url.hosts[0].0.clone(),
             database: progress.ledger().database.clone(),
             journal: settings.slot_name(),

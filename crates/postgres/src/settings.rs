@@ -1,19 +1,12 @@
 //! What the user asks of the source, and the names that follow from it.
 
-use waybill_core::{Located, TablePattern};
+use waybill_core::{Located, SnapshotMode, TablePattern};
+use waybill_net::fingerprint;
 
 use crate::Url;
 
 /// PostgreSQL's limit for a name, less room for the longest suffix added to a slot's.
 const LONGEST_STEM: usize = 63 - "_inserts".len();
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum SnapshotMode {
-    #[default]
-    Initial,
-    Never,
-    Only,
-}
 
 #[derive(Clone)]
 pub struct Settings {
@@ -75,10 +68,4 @@ fn shorten(name: String) -> String {
         return name;
     }
     format!("{}_{:08x}", &name[..LONGEST_STEM - 9], fingerprint(&name) as u32)
-}
-
-/// FNV-1a. Names and locks depend on it, so it must be the same in every release.
-fn fingerprint(text: &str) -> u64 {
-    let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-    text.bytes().fold(0xcbf2_9ce4_8422_2325, step)
 }

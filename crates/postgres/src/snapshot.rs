@@ -131,13 +131,7 @@ impl Snapshot {
             let row = std::mem::replace(&mut self.held, next);
             std::mem::swap(&mut self.line, &mut self.held_line);
             if let Some(Held { scan, mark }) = &row {
-                let mark = match &self.held {
-                    None => SnapshotMark::Last,
-                    Some(next) if next.scan.oid != scan.oid && *mark != SnapshotMark::First => {
-                        SnapshotMark::LastOfTable
-                    }
-                    Some(_) => *mark,
-                };
+                let mark = mark.followed(self.held.as_ref().map(|next| next.scan.oid == scan.oid));
                 self.deliver(scan, mark, batch)?;
             }
             if self.held.is_none() || batch.is_full() {
@@ -255,9 +249,7 @@ impl Snapshot {
             pushed.ok_or_else(|| unreadable(table, column))?;
         }
         self.progress.done += 1;
-        let repeat = scan
-            .repeats
-            .then(|| Header { key: "waybill.repeat".into(), value: Some(b"true".into()) });
+        let repeat = scan.repeats.then(Header::repeat);
         let after = Some(batch.values.end_row());
         batch.push(Record::Change(Change {
             table: table.clone(),
@@ -265,6 +257,7 @@ impl Snapshot {
             op: Op::Read(mark),
             ordinal: self.progress.done,
             log_position: self.lsn.0,
+            log_row: 0,
             before: None,
             after,
             headers: repeat.into_iter().collect(),

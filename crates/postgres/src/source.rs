@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use serde_json::value::RawValue;
-use waybill_core::{
-    Batch, Error, Flow, Lease, Recall, Result, Resume, SNAPSHOT_REQUESTS, Source, Stop,
-};
+use waybill_core::{Batch, Error, Flow, Lease, Recall, Result, Resume, SnapshotMode, Source, Stop};
 
+use crate::Settings;
 use crate::lease;
 use crate::ledger::{self, Ledger, Pending, Progress};
 use crate::lsn::Lsn;
@@ -16,7 +15,6 @@ use crate::session::{Keeper, Session, Start};
 use crate::slot::{self, Identity, START_OVER, Slot};
 use crate::watch::{Watch, entry_of};
 use crate::wire::{Connection, Purpose};
-use crate::{Settings, SnapshotMode};
 
 pub struct PostgresSource {
     settings: Arc<Settings>,
@@ -26,7 +24,7 @@ pub struct PostgresSource {
     /// Tables to send again.
     requests: Vec<String>,
     session: Option<Session>,
-    lease: Option<lease::Lease>,
+    lease: Option<waybill_net::Lease>,
     /// Where `--until-caught-up` ends. Recovery does not move it.
     finish_at: Option<Lsn>,
     /// The server process that a dry run's publications are named after.
@@ -52,20 +50,19 @@ impl Source for PostgresSource {
     fn lease(&mut self, stop: &Stop) -> Result<Lease> {
         self.stop = stop.clone();
         if !self.settings.dry_run {
-            self.lease = lease::Lease::take(&mut self.asker, &self.settings, stop)?;
+            self.lease = lease::take(&mut self.asker, &self.settings, stop)?;
         }
         Ok(if self.settings.dry_run || self.lease.is_some() { Lease::Held } else { Lease::Taken })
     }
 
     fn recall(&mut self, memos: Recall<'_>) -> Result<()> {
-        let names = memos(SNAPSHOT_REQUESTS)?.into_iter().filter(|name| !name.is_empty());
-        self.requests = names.map(|name| String::from_utf8_lossy(&name).into()).collect();
+        self.requests = waybill_core::snapshot_requests(memos)?;
         Ok(())
     }
 
     fn open(&mut self, resume: Resume<&RawValue>) -> Result<()> {
         let settings = &*self.settings;
-        self.lease.iter().try_for_each(|lease| lease.evict(&settings.slot_name()))?;
+        self.lease.iter().try_for_each(|lease| lease::evict(lease, &settings.slot_name()))?;
         let mut control = Connection::open(&settings.url, Purpose::Control, &self.stop)?;
         self.dry_run_pid = settings.dry_run.then(|| control.backend_pid());
         publication::drop_dry_runs(&mut control, self.dry_run_pid)?;
@@ -97,7 +94,7 @@ impl Source for PostgresSource {
     }
 
     fn read(&mut self, batch: &mut Batch) -> Result<Flow> {
-        self.lease.iter().try_for_each(lease::Lease::check)?;
+        self.lease.iter().try_for_each(waybill_net::Lease::check)?;
         self.session.as_mut().ok_or_else(closed)?.read(batch)
     }
 

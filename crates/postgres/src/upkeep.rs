@@ -1,21 +1,20 @@
 //! What is done to a pipeline from outside: looking at it, adopting a slot, and starting over.
 
 use serde_json::value::RawValue;
-use waybill_core::{Error, Result, Standing, Stop};
+use waybill_core::{Error, Result, SnapshotMode, Standing, Stop};
+use waybill_net::Lease;
 
-use crate::lease::Lease;
+use crate::Settings;
+use crate::lease;
 use crate::ledger::{self, Progress};
 use crate::publication::{self, Publications};
 use crate::slot::{self, Slot};
 use crate::source::Starter;
 use crate::watch::Watch;
 use crate::wire::{Connection, Purpose, identifier, literal};
-use crate::{Settings, SnapshotMode};
 
 fn exclude_others(settings: &Settings, stop: &Stop) -> Result<Lease> {
-    Lease::take(&mut None, settings, stop)?.ok_or_else(|| {
-        Error::stop(format!("pipeline `{}` is running", settings.pipeline)).fix("stop it first")
-    })
+    lease::take(&mut None, settings, stop)?.ok_or_else(|| Lease::refusal(&settings.pipeline))
 }
 
 pub fn standing(
@@ -30,7 +29,7 @@ pub fn standing(
     );
     let rows = control.query(&distances)?;
     let (ledger, lsn) = checkpoint.map(ledger::parse).transpose()?.unwrap_or_default();
-    let is_running = Lease::is_held_by_another(control, settings)?;
+    let is_running = lease::is_held_by_another(control, settings)?;
     // A running pipeline's slot moves on while its checkpoint is being read.
     if let Some((slot, lsn)) = ledger.slot.as_ref().zip(lsn).filter(|_| !is_running) {
         slot::check_covers(control, slot, &ledger.database, lsn)?;

@@ -3,8 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
-use waybill_core::{Error, Problem, Recovery, Result};
+use waybill_core::{Error, Problem, Recovery, Result, SnapshotMode};
 
+use crate::Settings;
 use crate::catalog::{Captured, Survey};
 use crate::ledger::{Pending, Progress};
 use crate::lsn::Lsn;
@@ -12,7 +13,6 @@ use crate::pgoutput::Relation;
 use crate::publication::Publications;
 use crate::slot::START_OVER;
 use crate::wire::Connection;
-use crate::{Settings, SnapshotMode};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// With a large catalog, polls are spaced so that they take this fraction of the time at most.

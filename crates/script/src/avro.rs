@@ -187,9 +187,9 @@ impl Builder<'_> {
             (_, Some(&Type::Decimal { precision: Some(digits), scale: Some(scale @ 0..) })) => {
                 number(digits, scale as u32)
             }
-            (_, Some(Type::Int16 | Type::Int32 | Type::Int64)) => Schema::Long,
+            (_, Some(Type::Int16 | Type::Int32 | Type::Int64 | Type::Year)) => Schema::Long,
             (Kind::Float, _) | (_, Some(Type::Float32 | Type::Float64)) => Schema::Double,
-            (Kind::Bytes, _) | (_, Some(Type::Bytes)) => Schema::Bytes,
+            (Kind::Bytes, _) | (_, Some(Type::Bytes | Type::Geometry { .. })) => Schema::Bytes,
             (Kind::Bool, _) => Schema::Boolean,
             _ => Schema::String,
         }

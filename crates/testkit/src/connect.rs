@@ -1,4 +1,4 @@
-//! A Kafka Connect worker with Debezium's connectors.
+//! A Kafka Connect worker with one of Debezium's connectors.
 
 use std::process::Command;
 
@@ -12,14 +12,14 @@ pub struct Connect {
 }
 
 impl Connect {
-    pub fn start(brokers: &str) -> Result<Self> {
+    pub fn start(brokers: &str, connector: &str) -> Result<Self> {
         let folder = Daemon::new_folder("connect")?;
         let url = format!("http://127.0.0.1:{}", free_port());
         let mut properties = format!(
-            "bootstrap.servers={brokers}\ngroup.id=connect\nlisteners={url}\nplugin.path={}\n\
+            "bootstrap.servers={brokers}\ngroup.id=connect-{connector}\nlisteners={url}\nplugin.path={}\n\
              plugin.discovery=service_load\nexactly.once.source.support=enabled\n\
              offset.storage.partitions=1\nstatus.storage.partitions=1\n",
-            install::debezium()?.display()
+            install::debezium(connector)?.display()
         );
         for part in ["key", "value"] {
             properties += &format!(
@@ -28,7 +28,7 @@ impl Connect {
         }
         for store in ["config", "offset", "status"] {
             properties += &format!(
-                "{store}.storage.topic=connect-{store}\n{store}.storage.replication.factor=1\n"
+                "{store}.storage.topic=connect-{connector}-{store}\n{store}.storage.replication.factor=1\n"
             );
         }
         std::fs::write(folder.path().join("worker.properties"), properties)?;

@@ -23,6 +23,7 @@ const APICURIO_VERSION: &str = "2.3.1.Final";
 const AVRO_VERSION: &str = "1.12.2";
 const OLDEST_POSTGRES: u32 = 14;
 pub const NEWEST_POSTGRES: u32 = 18;
+const MYSQL_VERSION: &str = "8.4";
 const OLDEST_JAVA: u32 = 17;
 
 /// Makes `name` in the cache once, however many processes ask.
@@ -123,6 +124,28 @@ pub fn postgres_of(version: u32) -> Result<PathBuf> {
     conda(&format!("postgresql={version}"))
 }
 
+/// MySQL's server. `WAYBILL_TEST_MYSQL` names another version.
+pub fn mysql() -> Result<PathBuf> {
+    let version = std::env::var("WAYBILL_TEST_MYSQL").unwrap_or(MYSQL_VERSION.into());
+    Ok(conda(&format!("mysql-server={version}"))?.join("mysqld"))
+}
+
+/// MariaDB's server, from packages that start no service.
+pub fn mariadb() -> Result<PathBuf> {
+    let find = || {
+        on_path("mariadb-install-db")
+            .and(on_path("mariadbd").or(Some("/usr/sbin/mariadbd".into())))
+            .filter(|file| file.is_file())
+    };
+    find().map_or_else(
+        || {
+            apt(&["mariadb-server-core", "mariadb-client-core"])
+                .and_then(|()| find().context("it is not on the PATH"))
+        },
+        Ok,
+    )
+}
+
 pub fn java() -> Result<PathBuf> {
     let find = || {
         let java = on_path("java")?;
@@ -194,10 +217,12 @@ pub fn kafka() -> Result<PathBuf> {
 }
 
 /// A folder for Kafka Connect's `plugin.path`.
-pub fn debezium() -> Result<PathBuf> {
-    let connector = ("io.debezium", "debezium-connector-postgres", DEBEZIUM_VERSION);
+pub fn debezium(connector: &str) -> Result<PathBuf> {
+    let name = format!("debezium-connector-{connector}");
     let in_connect = "org.apache.kafka,org.slf4j,org.eclipse.jetty,org.glassfish";
-    cached(&format!("debezium-{DEBEZIUM_VERSION}"), |folder| jars(folder, &[connector], in_connect))
+    cached(&format!("{name}-{DEBEZIUM_VERSION}"), |folder| {
+        jars(folder, &[("io.debezium", &name, DEBEZIUM_VERSION)], in_connect)
+    })
 }
 
 /// A folder with Apache Avro's jars in `lib`.

@@ -8,6 +8,7 @@ mod connect;
 mod daemon;
 pub mod install;
 mod kafka;
+mod mysql;
 mod postgres;
 mod registry;
 mod security;
@@ -22,6 +23,7 @@ pub use self::cluster::Cluster;
 pub use self::connect::Connect;
 pub use self::daemon::Daemon;
 pub use self::kafka::Kafka;
+pub use self::mysql::{Flavour, Mysql};
 pub use self::postgres::{Postgres, psql};
 pub use self::registry::Registry;
 pub use self::security::Security;
@@ -65,4 +67,12 @@ pub fn output(command: &mut Command) -> Result<String> {
 
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
+}
+
+/// The most that a process has had resident.
+pub fn peak_memory_mib(pid: impl std::fmt::Display) -> Result<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
+    let line =
+        status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no peak memory")?;
+    Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
 }

@@ -22,14 +22,15 @@ pub struct Arguments {
 }
 
 pub fn check(arguments: &Arguments) -> Result<(), Failure> {
-    let mut pipeline = match arguments.file.load_any(Purpose::default())? {
-        Loaded::Pipeline(pipeline) => *pipeline,
-        Loaded::Step(reason) if arguments.connect => return report::show(&[reason]),
-        Loaded::Step(reason) => {
-            terminal::say(&format!("ok: the script has no mistakes; but {reason}"));
-            return Ok(());
-        }
-    };
+    let mut pipeline =
+        match arguments.file.load_any(Purpose { is_check: true, ..Purpose::default() })? {
+            Loaded::Pipeline(pipeline) => *pipeline,
+            Loaded::Step(reason) if arguments.connect => return report::show(&[reason]),
+            Loaded::Step(reason) => {
+                terminal::say(&format!("ok: the script has no mistakes; but {reason}"));
+                return Ok(());
+            }
+        };
     if !arguments.connect {
         terminal::say(&format!(
             "ok: pipeline `{}` has no mistakes; --connect checks the servers too",

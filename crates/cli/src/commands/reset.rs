@@ -8,6 +8,7 @@ use waybill_kafka::source::KafkaSource;
 
 use super::FileArguments;
 use crate::config::{Pipeline, Source};
+use crate::database::Database;
 use crate::report::{self, Failure};
 use crate::terminal;
 
@@ -60,6 +61,9 @@ pub fn reset(arguments: &Arguments) -> Result<(), Failure> {
 
 fn confirm(pipeline: &Pipeline) -> Result<(), Failure> {
     let loss = |source: &Source| match source {
+        Source::Database(Database::Mysql(_), _) => {
+            "its checkpoint, and changes not yet delivered are lost"
+        }
         Source::Database(..) => {
             "its slot, its publications and its checkpoint, and changes not yet delivered are lost"
         }

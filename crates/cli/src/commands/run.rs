@@ -37,7 +37,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let purpose = Purpose {
         until_caught_up: arguments.until_caught_up,
         dry_run: arguments.dry_run,
-        is_upkeep: false,
+        ..Purpose::default()
     };
     let mut file = arguments.file.load(purpose)?;
     if let Some(objection) = arguments.admin.as_ref().and_then(admin::objection) {

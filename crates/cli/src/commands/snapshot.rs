@@ -21,7 +21,8 @@ pub fn snapshot(Arguments { file, table }: &Arguments) -> Result<(), Failure> {
     // A request cannot be withdrawn, and one that cannot be met would stop the pipeline.
     let (tables, problems) = database.clone().with_snapshots().inspect(&stop)?;
     report::show(&problems)?;
-    let pattern = TablePattern::parse(table);
+    let pattern =
+        TablePattern::parse(table).map(|pattern| pattern.or_schema(database.default_schema()));
     let named = tables
         .iter()
         .filter(|it| pattern.as_ref().is_some_and(|pattern| pattern.matches(&it.schema, &it.name)));

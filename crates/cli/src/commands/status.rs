@@ -26,7 +26,11 @@ pub fn status(arguments: &Arguments) -> Result<(), Failure> {
         let text = if arguments.json {
             format!("{}\n", Value::from_iter(facts))
         } else {
-            facts.iter().map(line).collect()
+            facts
+                .iter()
+                .filter(|(name, value)| *name != "retained_wal_bytes" || !value.is_null())
+                .map(line)
+                .collect()
         };
         print(text.as_bytes())?;
     }

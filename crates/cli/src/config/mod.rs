@@ -68,6 +68,8 @@ pub struct Overrides {
 #[derive(Default, Clone, Copy)]
 pub struct Purpose {
     pub until_caught_up: bool,
+    /// What a running pipeline would put up with may be a mistake.
+    pub is_check: bool,
     /// No sink is reached.
     pub dry_run: bool,
     /// No function is started.
@@ -96,7 +98,8 @@ pub enum Loaded {
 
 /// The pipeline must not be run if an error was added to `problems`.
 pub fn load(path: &Path, overrides: &Overrides, problems: &mut Vec<Problem>) -> Option<Loaded> {
-    let mut reader = Reader { problems, folder: path.parent().unwrap_or(path).into() };
+    let mut reader =
+        Reader { problems, default_schema: None, folder: path.parent().unwrap_or(path).into() };
     if path.extension().is_some_and(|extension| {
         ["sqd", "rpl"].iter().any(|known| extension.eq_ignore_ascii_case(known))
     }) {
@@ -112,14 +115,15 @@ pub fn load_text(
     problems: &mut Vec<Problem>,
 ) -> Option<Pipeline> {
     read(
-        &mut Reader { problems, folder: PathBuf::new() },
+        &mut Reader { problems, default_schema: None, folder: PathBuf::new() },
         &Arc::new(SourceFile { path: String::new(), text: text.into() }),
         overrides,
     )
 }
 
 pub fn load_client(path: &Path, problems: &mut Vec<Problem>) -> Client {
-    let mut reader = Reader { problems, folder: path.parent().unwrap_or(path).into() };
+    let mut reader =
+        Reader { problems, default_schema: None, folder: path.parent().unwrap_or(path).into() };
     client::from_file(&mut reader, path)
 }
 

@@ -18,6 +18,8 @@ pub struct Reader<'a> {
     pub problems: &'a mut Vec<Problem>,
     /// Where the file's relative paths start.
     pub folder: PathBuf,
+    /// That of a table whose name has none, once the source has said.
+    pub default_schema: Option<String>,
 }
 
 /// A map with a fixed set of keys, in any letter case.
@@ -232,7 +234,9 @@ impl Reader<'_> {
     }
 
     pub fn table(&mut self, name: &Located<String>) -> Option<Located<TablePattern>> {
-        let pattern = TablePattern::parse(&name.value).map(|pattern| name.with(pattern));
+        let pattern = TablePattern::parse(&name.value).map(|pattern| {
+            name.with(pattern.or_schema(self.default_schema.as_deref().unwrap_or("public")))
+        });
         self.note(pattern.ok_or_else(|| {
             name.error("this is not a table's name").fix("write schema.table, with * for any text")
         }))

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::source::{decoding, file, generator, http, kafka, postgres};
+use super::source::{decoding, file, generator, http, kafka, mysql, postgres};
 use super::{POLICY_KEYS, client, function, layout, registry, sink};
 
 const CHOICES: [(&str, &str); 13] = [
@@ -38,6 +38,7 @@ fn object(lists: &[&[&str]], special: &[(&str, Value)]) -> Value {
 pub fn schema() -> Value {
     let sources = [
         ("postgres", object(&[&postgres::KEYS], &[])),
+        ("mysql", object(&[&mysql::KEYS], &[])),
         ("kafka", object(&[&kafka::KEYS, &decoding::KEYS, &client::KEYS], &[])),
         ("http", object(&[&http::KEYS, &decoding::KEYS], &[])),
         ("file", object(&[&file::KEYS], &[])),

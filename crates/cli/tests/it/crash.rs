@@ -3,14 +3,27 @@
 use std::time::Duration;
 
 use crate::harness::bank::{self, Audit};
-use crate::harness::{Reader, Record, Shop, assert_lines, create_topic, until};
+use crate::harness::{MARIADB, MYSQL, Reader, Record, Shop, assert_lines, create_topic, until};
 
 const KILLS: usize = 24;
 const ACCOUNTS: u64 = 150_000;
 
 #[test]
 fn nothing_is_lost_repeated_reordered_or_left_in_part() {
-    let shop = &Shop::new(&bank::schema(ACCOUNTS));
+    kill_again_and_again(&Shop::new(&bank::schema(ACCOUNTS)));
+}
+
+#[test]
+fn nor_from_mysql() {
+    kill_again_and_again(&Shop::on_mysql(&MYSQL, &bank::schema(ACCOUNTS)));
+}
+
+#[test]
+fn nor_from_mariadb() {
+    kill_again_and_again(&Shop::on_mysql(&MARIADB, &bank::schema(ACCOUNTS)));
+}
+
+fn kill_again_and_again(shop: &Shop) {
     let topics = bank::TABLES.map(|table| shop.topic(table));
     topics.iter().for_each(|topic| create_topic(topic, 3, &[]));
     let (mut reader, mut audit) = (Reader::new(&topics), Audit::default());

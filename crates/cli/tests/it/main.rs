@@ -19,6 +19,7 @@ mod http;
 mod kafka_source;
 mod limits;
 mod messages;
+mod mysql;
 mod recovery;
 mod registry;
 mod scripts;

@@ -57,7 +57,7 @@ fn it_goes_on_where_debezium_stopped() {
         "database.dbname": shop.name, "plugin.name": "pgoutput", "slot.name": shop.name, "topic.prefix": shop.name,
         "value.converter": "org.apache.kafka.connect.json.JsonConverter", "value.converter.schemas.enable": false,
     });
-    let connect = Connect::start(&KAFKA.brokers).unwrap();
+    let connect = Connect::start(&KAFKA.brokers, "postgres").unwrap();
     connect.put(&shop.name, &connector.to_string()).unwrap();
     until("its snapshot", || shop.values("public.t").len() == 1);
     shop.sql("INSERT INTO t VALUES (2)");

@@ -8,11 +8,13 @@ use std::process::Command;
 use std::sync::{Arc, RwLock};
 use std::time::{Duration, Instant};
 
-use waybill_testkit::{Cluster, Postgres};
+use waybill_testkit::{Cluster, Flavour, Postgres};
 
 use self::Fault::*;
 use crate::harness::bank::{self, Audit};
-use crate::harness::{Proxy, Reader, Relay, Running, Shop, assert_lines, program, until};
+use crate::harness::{
+    Pair, Proxy, Reader, Relay, Running, Shop, assert_lines, program, sql, until,
+};
 
 const ACCOUNTS: u64 = 200;
 
@@ -30,11 +32,13 @@ enum Fault {
     DatabaseStall,
     DelayedCommit,
     DatabaseRestart,
+    /// To a promoted replica. For PostgreSQL, `standby` tests that.
+    Failover,
     FullDisk,
 }
 
 /// How often each comes in a long run. The slow ones are rarer.
-const SHARES: [(Fault, usize); 13] = [
+const SHARES: [(Fault, usize); 14] = [
     (Kill, 14),
     (Pause, 4),
     (FreezeWithStandby, 2),
@@ -47,15 +51,21 @@ const SHARES: [(Fault, usize); 13] = [
     (DatabaseStall, 2),
     (DelayedCommit, 5),
     (DatabaseRestart, 2),
+    (Failover, 2),
     (FullDisk, 1),
 ];
 
+enum Server {
+    Postgres(Postgres),
+    Mysql(Box<Pair>),
+}
+
 struct Trial<'a> {
     shop: &'a Shop,
-    server: &'a Postgres,
+    server: &'a mut Server,
     cluster: &'a mut Cluster,
     proxy: Proxy,
-    relay: Relay,
+    relays: Vec<Relay>,
     planted_bug: &'a str,
     reader: Reader,
     audit: Audit,
@@ -67,7 +77,8 @@ impl Trial<'_> {
     fn spawn(&self, limits: &str) -> Running {
         let mut command = Command::new("sh");
         command.args(["-c", &format!(r#"{limits} exec "$0" "$@""#)]).arg(program());
-        command.args(["run", "pipeline.yaml", "--set", &self.relay.variable(self.shop)]);
+        let url = self.relays.iter().fold(self.shop.url.clone(), |url, relay| relay.divert(&url));
+        command.args(["run", "pipeline.yaml"]).env("DATABASE_URL", url);
         command
             .args(["--brokers", &self.proxy.brokers])
             .env("BROKERS", &self.cluster.brokers[0])
@@ -82,8 +93,11 @@ impl Trial<'_> {
 
     /// Waits for a transfer that is made from now on.
     fn await_delivery(&mut self, running: &mut Running) {
-        let id =
-            self.shop.sql("INSERT INTO transfers (parts) VALUES (1) RETURNING id").parse().unwrap();
+        let unit = bank::new_unit();
+        let insert = format!(
+            "INSERT INTO transfers (unit, parts) VALUES ({unit}, 1); SELECT id FROM transfers WHERE unit = {unit}"
+        );
+        let id = self.shop.sql(&insert).parse().unwrap();
         running.await_that("delivery to go on", |_| {
             self.audit.read(&mut self.reader);
             self.audit.transfers.contains(&id)
@@ -150,9 +164,9 @@ impl Trial<'_> {
                 self.proxy.on_request(move |_, _| passing.read().is_ok());
                 self.linger(2000);
             }
-            DatabaseCut => self.relay.cut(),
+            DatabaseCut => self.relays.iter().for_each(Relay::cut),
             DatabaseStall => {
-                let _stalled = self.relay.stall();
+                let _stalled = Vec::from_iter(self.relays.iter().map(Relay::stall));
                 // Long enough, at times, for the lease to lapse.
                 std::thread::sleep(Duration::from_millis(self.random.u64(..6000)));
             }
@@ -161,14 +175,19 @@ impl Trial<'_> {
                 let code = answer.recv_timeout(Duration::from_secs(120)).unwrap();
                 assert_ne!(code, [0, 0], "the broker took a stray commit request");
             }
-            DatabaseRestart => {
-                let mode = if self.random.bool() { "fast" } else { "immediate" };
-                self.server.control(&["restart", "-m", mode]).unwrap();
-            }
+            DatabaseRestart | Failover => match self.server {
+                Server::Postgres(server) => {
+                    let mode = if self.random.bool() { "fast" } else { "immediate" };
+                    server.control(&["restart", "-m", mode]).unwrap();
+                }
+                Server::Mysql(pair) if fault == Failover => pair.fail_over(),
+                Server::Mysql(pair) => pair.restart(),
+            },
             FullDisk => {
                 running.stop();
                 let cramped = self.spawn("trap '' XFSZ; ulimit -f 2000;");
-                self.shop.sql("INSERT INTO transfers (memo, parts) SELECT repeat('x', 100000), 120 FROM generate_series(1, 120)");
+                let (unit, rows) = (bank::new_unit(), sql::series(200));
+                self.shop.sql(&format!("INSERT INTO transfers (memo, unit, parts) SELECT repeat('x', 60000), {unit}, 200 FROM {rows}"));
                 cramped.wait().exited(1, &["a large transaction cannot be held", "TMPDIR"]);
                 self.await_whole();
                 return self.spawn("");
@@ -180,23 +199,38 @@ impl Trial<'_> {
 
 /// Returns the audit's findings, and how many transfers it saw.
 fn run(
+    source: &str,
     cluster: &mut Cluster,
     faults: &[Fault],
     seed: u64,
     planted_bug: &str,
 ) -> (Vec<String>, usize) {
-    let server = &Postgres::start("").unwrap();
-    let shop = &Shop::on(server, &bank::schema(ACCOUNTS));
+    let server = &mut match source {
+        "postgres" => Server::Postgres(Postgres::start("").unwrap()),
+        "mysql" => Server::Mysql(Pair::start(Flavour::Mysql).into()),
+        _ => Server::Mysql(Pair::start(Flavour::Mariadb).into()),
+    };
+    let (url, ports) = match &server {
+        Server::Postgres(server) => (server.url("postgres"), vec![server.port]),
+        Server::Mysql(pair) => {
+            (pair.url(""), pair.servers.iter().map(|server| server.port).collect())
+        }
+    };
+    let shop = &Shop::at(&url, &bank::schema(ACCOUNTS));
     let brokers = cluster.brokers.join(",");
-    shop.sql("INSERT INTO transfers DEFAULT VALUES");
+    shop.sql("INSERT INTO transfers (unit) VALUES (0)");
     let catch_up =
         || shop.waybill("run", &["--until-caught-up", "--brokers", &brokers]).succeeded();
     // That row has made its topic, and is no transfer.
     catch_up();
-    shop.sql("TRUNCATE transfers");
+    shop.sql(if shop.is_mysql() {
+        "TRUNCATE transfers; INSERT INTO transfers (id, unit, parts) VALUES (2, 0, 1)"
+    } else {
+        "TRUNCATE transfers"
+    });
     let mut trial = Trial {
         proxy: Proxy::before(&cluster.brokers),
-        relay: Relay::before(server.port),
+        relays: ports.into_iter().map(Relay::before).collect(),
         reader: Reader::on(&brokers, &bank::TABLES.map(|table| shop.topic(table))),
         audit: Audit::default(),
         random: fastrand::Rng::with_seed(seed),
@@ -224,7 +258,25 @@ fn run(
 }
 
 #[test]
-fn no_fault_breaks_the_promise_and_a_planted_bug_does() {
+fn postgres_keeps_the_promise_and_a_planted_bug_does_not() {
+    let cluster = &mut Cluster::start().unwrap();
+    let (findings, _) = run("postgres", cluster, &[Kill, Kill], 1, "stale-checkpoint");
+    assert!(findings.iter().any(|finding| finding.starts_with("repeated")), "{findings:?}");
+    println!("with a planted bug: {} findings", findings.len());
+    torture("postgres", cluster);
+}
+
+#[test]
+fn mysql_keeps_it() {
+    torture("mysql", &mut Cluster::start().unwrap());
+}
+
+#[test]
+fn mariadb_keeps_it() {
+    torture("mariadb", &mut Cluster::start().unwrap());
+}
+
+fn torture(source: &str, cluster: &mut Cluster) {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
     let seed = number("WAYBILL_TORTURE_SEED").unwrap_or(1);
     let mut faults = match number("WAYBILL_TORTURE_FAULTS") {
@@ -235,13 +287,8 @@ fn no_fault_breaks_the_promise_and_a_planted_bug_does() {
         None => Vec::from(SHARES.map(|(fault, _)| fault)),
     };
     fastrand::Rng::with_seed(seed).shuffle(&mut faults);
-    let cluster = &mut Cluster::start().unwrap();
-
-    let (findings, _) = run(cluster, &[Kill, Kill], seed, "stale-checkpoint");
-    assert!(findings.iter().any(|finding| finding.starts_with("repeated")), "{findings:?}");
-    println!("with a planted bug: {} findings", findings.len());
-
-    let (findings, transfers) = run(cluster, &faults, seed, "");
+    faults.retain(|&fault| fault != Failover || source != "postgres");
+    let (findings, transfers) = run(source, cluster, &faults, seed, "");
     let mut counts = BTreeMap::<_, usize>::new();
     faults.iter().for_each(|fault| *counts.entry(fault).or_default() += 1);
     println!("seed {seed}: {transfers} transfers, {} findings, through {counts:?}", findings.len());

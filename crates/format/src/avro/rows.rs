@@ -24,7 +24,7 @@ pub fn field(record: &str, column: &plan::Field) -> Field {
 fn of_type(ty: &Type, path: &str) -> Schema {
     match ty {
         Type::Bool => Schema::Boolean,
-        Type::Int16 | Type::Int32 => Schema::Int,
+        Type::Int16 | Type::Int32 | Type::Year => Schema::Int,
         Type::Int64 => Schema::Long,
         Type::Float32 => Schema::Float,
         Type::Float64 => Schema::Double,
@@ -36,7 +36,7 @@ fn of_type(ty: &Type, path: &str) -> Schema {
             }
         }
         Type::Uuid => Schema::String.logical("uuid"),
-        Type::Bytes => Schema::Bytes,
+        Type::Bytes | Type::Geometry { .. } => Schema::Bytes,
         Type::Date => Schema::Int.logical("date"),
         Type::Time { .. } => Schema::Long.logical("time-micros"),
         Type::Timestamp { .. } => Schema::Long.logical("local-timestamp-micros"),

@@ -1,16 +1,19 @@
-//! The `debezium` format: the key and envelope of Debezium's PostgreSQL connector, as Kafka
-//! Connect's `JsonConverter` writes them.
+//! The `debezium` format: the key and envelope of Debezium's connectors, as Kafka Connect's
+//! `JsonConverter` writes them.
 
 pub(crate) mod decimal;
+mod geometry;
 mod schema;
+mod source;
 mod value;
 
-use waybill_core::{Change, Draft, OldRow, Op, Row, SnapshotMark, Table, Value};
+use waybill_core::{Change, Draft, OldRow, Op, Row, System, Table, Value};
 
 use self::schema::{Declared, Schema};
+use self::source::{Source, write_finer_times};
 pub use self::value::{UNAVAILABLE, is_dimension};
 use crate::avro::{self, IS_OTHER, IS_UNCHANGED, Unfit};
-use crate::json::{JsonBuffer, quote};
+use crate::json::JsonBuffer;
 use crate::plain;
 use crate::plan::Field;
 
@@ -28,6 +31,13 @@ pub struct DebeziumOptions {
     pub decimals: Decimals,
 }
 
+/// What decides a value's form, besides its type.
+#[derive(Clone, Copy)]
+pub struct Style {
+    decimals: Decimals,
+    system: System,
+}
+
 /// What one message says of a change. A key change is told as a delete and an insert.
 #[derive(Clone, Copy)]
 pub struct Event<'a> {
@@ -39,15 +49,13 @@ pub struct Event<'a> {
 
 /// Writes one table's keys and envelopes.
 pub struct Envelope {
-    decimals: Decimals,
+    style: Style,
     key: Vec<Field>,
     value: Vec<Field>,
     /// The columns whose exact value may need the `waybill.exact` header.
     blurrable: Vec<Field>,
     schemas: Option<Schemas>,
-    source_name: String,
-    source_database: String,
-    source_table: String,
+    source: Source,
 }
 
 struct Schemas {
@@ -66,22 +74,12 @@ impl Envelope {
         value: &[Field],
     ) -> Self {
         let mut envelope = Self {
-            decimals: options.decimals,
+            style: Style { decimals: options.decimals, system: table.origin.system },
             key: key.to_vec(),
             value: value.to_vec(),
             blurrable: value.iter().filter(|f| value::can_blur(&f.column.ty)).cloned().collect(),
             schemas: None,
-            source_name: format!(
-                r#","source":{{"version":"waybill-{}","connector":"postgresql","name":{},"ts_ms":"#,
-                env!("CARGO_PKG_VERSION"),
-                quote(server)
-            ),
-            source_database: format!(r#"","db":{},"sequence":"["#, quote(&table.origin.database)),
-            source_table: format!(
-                r#","schema":{},"table":{},"txId":"#,
-                quote(&table.schema),
-                quote(&table.name)
-            ),
+            source: Source::new(server, table),
         };
         if options.schemas {
             let name = format!("{server}.{table}");
@@ -111,10 +109,10 @@ impl Envelope {
         out.separated(*b"{}", &self.key, |out, field| {
             out.raw(&field.label);
             match row.get(field.index) {
-                value @ Value::Decimal(_) if self.decimals == Decimals::Precise => {
+                value @ Value::Decimal(_) if self.style.decimals == Decimals::Precise => {
                     plain::write_value(out, &field.column.ty, value);
                 }
-                value => _ = value::write(out, &field.column.ty, value, self.decimals),
+                value => _ = value::write(out, &field.column.ty, value, self.style),
             }
         });
     }
@@ -148,12 +146,13 @@ impl Envelope {
                 if field.as_string {
                     column.ty = waybill_core::Type::Text;
                 }
-                Schema::column(&column, Declared::AsUsual, false, self.decimals)
+                Schema::column(&column, Declared::AsUsual, false, self.style)
             };
             fields.iter().map(column).collect()
         };
-        let envelope =
-            Schema::envelope(name, || columns(&self.value, table.old_row == OldRow::Key));
+        let envelope = Schema::envelope(name, self.style.system, || {
+            columns(&self.value, table.old_row == OldRow::Key)
+        });
         (
             Schema::record(format!("{name}.Key"), columns(&self.key, false)).to_avro(),
             envelope.to_avro(),
@@ -172,7 +171,7 @@ impl Envelope {
         let old_misfit = self.write_row(out, &self.value, declared, event.before);
         out.raw(r#","after":"#);
         let misfit = self.write_row(out, &self.value, declared, event.after);
-        self.write_source(out, event.change);
+        self.source.write(out, event.change);
         out.raw(match event.op {
             Op::Insert => r#","transaction":null,"op":"c","ts_ms":"#,
             Op::Update => r#","transaction":null,"op":"u","ts_ms":"#,
@@ -212,7 +211,7 @@ impl Envelope {
             let (ty, value) = (&field.column.ty, row.get(field.index));
             if field.as_string || declared.get(position) == Some(&Declared::String) {
                 value::write_as_string(out, ty, value);
-            } else if !value::write(out, ty, value, self.decimals) {
+            } else if !value::write(out, ty, value, self.style) {
                 let reason = if value.is_known() { IS_OTHER } else { IS_UNCHANGED };
                 misfit = Some(Unfit { path: vec![field.column.name.clone()], reason });
             }
@@ -220,51 +219,14 @@ impl Envelope {
         misfit
     }
 
-    fn write_source(&self, out: &mut Vec<u8>, change: &Change) {
-        let transaction = &change.transaction;
-        out.raw(&self.source_name);
-        out.int(transaction.time.div_euclid(1000));
-        out.raw(r#","snapshot":""#);
-        out.raw(match change.op {
-            Op::Read(SnapshotMark::First) => "first",
-            Op::Read(SnapshotMark::FirstOfTable) => "first_in_data_collection",
-            Op::Read(SnapshotMark::Within) => "true",
-            Op::Read(SnapshotMark::LastOfTable) => "last_in_data_collection",
-            Op::Read(SnapshotMark::Last) => "last",
-            _ => "false",
-        });
-        out.raw(&self.source_database);
-        match transaction.previous_end {
-            Some(position) => {
-                out.raw(r#"\""#);
-                out.int(position);
-                out.raw(r#"\",\""#);
-            }
-            None => out.raw(r#"null,\""#),
-        }
-        out.int(change.log_position);
-        out.raw(r#"\"]""#);
-        write_finer_times(out, transaction.time);
-        out.raw(&self.source_table);
-        out.int(transaction.number);
-        out.raw(r#","lsn":"#);
-        out.int(change.log_position);
-        let Some((origin, position)) = &transaction.replicated_from else {
-            return out.raw(r#","xmin":null,"origin":null,"origin_lsn":null}"#);
-        };
-        out.raw(r#","xmin":null,"origin":"#);
-        out.string(origin);
-        out.raw(r#","origin_lsn":"#);
-        out.int(*position);
-        out.push(b'}');
-    }
-
     /// Returns how the schema declares each column; nothing, if schemas are off.
     fn write_envelope_schema(&mut self, out: &mut Vec<u8>, event: Event<'_>) -> Vec<Declared> {
         let Some(mut schemas) = self.schemas.take() else { return Vec::new() };
         let declared = self.declare(&self.value, [event.before, event.after]);
         if schemas.envelope.0 != declared || schemas.envelope.1.is_empty() {
-            let schema = Schema::envelope(&schemas.name, || self.columns(&self.value, &declared));
+            let schema = Schema::envelope(&schemas.name, self.style.system, || {
+                self.columns(&self.value, &declared)
+            });
             schemas.envelope = (declared.clone(), schema.preamble());
         }
         out.raw(&schemas.envelope.1);
@@ -278,7 +240,7 @@ impl Envelope {
             scratch.clear();
             match row.get(field.index) {
                 Value::Null | Value::Absent if !field.column.nullable => Declared::Optional,
-                value if value::write(&mut scratch, &field.column.ty, value, self.decimals) => {
+                value if value::write(&mut scratch, &field.column.ty, value, self.style) => {
                     Declared::AsUsual
                 }
                 _ => Declared::String,
@@ -295,15 +257,8 @@ impl Envelope {
     fn columns(&self, fields: &[Field], declared: &[Declared]) -> Vec<Schema> {
         let column = |(field, &declared): (&Field, _)| {
             let in_key = self.key.iter().any(|key| key.index == field.index);
-            Schema::column(&field.column, declared, in_key, self.decimals)
+            Schema::column(&field.column, declared, in_key, self.style)
         };
         fields.iter().zip(declared).map(column).collect()
     }
-}
-
-fn write_finer_times(out: &mut Vec<u8>, micros: i64) {
-    out.raw(r#","ts_us":"#);
-    out.int(micros);
-    out.raw(r#","ts_ns":"#);
-    out.int(micros.saturating_mul(1000));
 }

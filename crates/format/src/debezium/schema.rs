@@ -1,9 +1,9 @@
 //! Kafka Connect's schemas, as its `JsonConverter` writes them. The order of properties matters:
 //! a key's schema is part of the bytes that choose its partition.
 
-use waybill_core::{Column, Type};
+use waybill_core::{Column, System, Type};
 
-use super::Decimals;
+use super::{Decimals, Style, source};
 use crate::avro;
 use crate::json::{JsonBuffer, quote, render};
 
@@ -59,7 +59,7 @@ impl Schema {
         Self { optional: true, ..self.required(field) }
     }
 
-    pub fn column(column: &Column, declared: Declared, in_key: bool, decimals: Decimals) -> Self {
+    pub fn column(column: &Column, declared: Declared, in_key: bool, style: Style) -> Self {
         let ty = if declared == Declared::String { &Type::Text } else { &column.ty };
         // Debezium declares a zero for a serial key. A default is safe only where no null can
         // come, since the converter would put it in the null's place.
@@ -72,11 +72,11 @@ impl Schema {
                 Type::Uuid => Some(r#""00000000-0000-0000-0000-000000000000""#),
                 _ => None,
             },
-            ..Self::of_type(ty, decimals).required(&column.name)
+            ..Self::of_type(ty, style).required(&column.name)
         }
     }
 
-    fn of_type(ty: &Type, decimals: Decimals) -> Self {
+    fn of_type(ty: &Type, style: Style) -> Self {
         match ty {
             Type::Bool | Type::Bits { length: Some(1), .. } => Self::of("boolean"),
             Type::Int16 => Self::of("int16"),
@@ -84,14 +84,22 @@ impl Schema {
             Type::Int64 => Self::of("int64"),
             Type::Float32 => Self::of("float"),
             Type::Float64 => Self::of("double"),
-            &Type::Decimal { precision, scale } => Self::decimal(precision, scale, decimals),
+            &Type::Decimal { precision, scale } => Self::decimal(precision, scale, style.decimals),
             Type::Text | Type::Composite(_) => Self::of("string"),
             Type::Uuid => Self::logical("string", "io.debezium.data.Uuid"),
             Type::Json | Type::Document | Type::Map => {
                 Self::logical("string", "io.debezium.data.Json")
             }
             Type::Xml => Self::logical("string", "io.debezium.data.Xml"),
-            Type::Enum(members) => Self::enumeration(&members.join(",")),
+            Type::Enum(members) if style.system == System::Postgres => {
+                Self::enumeration(&members.join(","))
+            }
+            Type::Enum(members) => Self::enumeration(
+                &Vec::from_iter(members.iter().map(|it| it.replace(',', r"\,"))).join(","),
+            ),
+            Type::Set(members) => Self::logical("string", "io.debezium.data.EnumSet")
+                .with("allowed", members.join(",")),
+            Type::Year => Self::logical("int32", "io.debezium.time.Year"),
             Type::Bytes => Self::of("bytes"),
             Type::Bits { length, .. } => Self::logical("bytes", "io.debezium.data.Bits")
                 .with("length", length.unwrap_or(i32::MAX as u32)),
@@ -105,7 +113,12 @@ impl Schema {
             Type::Timestamp { .. } => Self::logical("int64", "io.debezium.time.MicroTimestamp"),
             Type::TimestampTz { .. } => Self::logical("string", "io.debezium.time.ZonedTimestamp"),
             Type::Interval => Self::logical("int64", "io.debezium.time.MicroDuration"),
-            Type::Point => Self {
+            Type::Geometry { is_point: false } => Self {
+                fields: vec![Self::of("bytes").required("wkb"), Self::of("int32").optional("srid")],
+                doc: Some("Geometry"),
+                ..Self::logical("struct", "io.debezium.data.geometry.Geometry")
+            },
+            Type::Point | Type::Geometry { is_point: true } => Self {
                 fields: vec![
                     Self::of("double").required("x"),
                     Self::of("double").required("y"),
@@ -116,7 +129,7 @@ impl Schema {
                 ..Self::logical("struct", "io.debezium.data.geometry.Point")
             },
             Type::Array(element) => {
-                let items = Self { optional: true, ..Self::of_type(element, decimals) };
+                let items = Self { optional: true, ..Self::of_type(element, style) };
                 Self { items: Some(Box::new(items)), ..Self::of("array") }
             }
         }
@@ -146,23 +159,25 @@ impl Schema {
         }
     }
 
-    pub fn envelope(name: &str, columns: impl Fn() -> Vec<Schema>) -> Self {
+    pub fn envelope(name: &str, system: System, columns: impl Fn() -> Vec<Schema>) -> Self {
         let image = |field| Self::record(format!("{name}.Value"), columns()).optional(field);
         let (string, int64) = (|| Self::of("string"), || Self::of("int64"));
         let snapshot = Self::enumeration(
             "true,first,first_in_data_collection,last_in_data_collection,last,false,incremental",
         );
-        let source = Self {
-            fields: vec![
-                string().required("version"),
-                string().required("connector"),
-                string().required("name"),
-                int64().required("ts_ms"),
-                Self { default: Some(r#""false""#), ..snapshot }.optional("snapshot"),
-                string().required("db"),
-                string().optional("sequence"),
-                int64().optional("ts_us"),
-                int64().optional("ts_ns"),
+        let common = [
+            string().required("version"),
+            string().required("connector"),
+            string().required("name"),
+            int64().required("ts_ms"),
+            Self { default: Some(r#""false""#), ..snapshot }.optional("snapshot"),
+            string().required("db"),
+            string().optional("sequence"),
+            int64().optional("ts_us"),
+            int64().optional("ts_ns"),
+        ];
+        let own = match system {
+            System::Postgres => [
                 string().required("schema"),
                 string().required("table"),
                 int64().optional("txId"),
@@ -170,8 +185,25 @@ impl Schema {
                 int64().optional("xmin"),
                 string().optional("origin"),
                 int64().optional("origin_lsn"),
+            ]
+            .into(),
+            System::Mysql | System::Mariadb => vec![
+                string().optional("table"),
+                int64().required("server_id"),
+                string().optional("gtid"),
+                string().required("file"),
+                int64().required("pos"),
+                Self::of("int32").required("row"),
+                int64().optional("thread"),
+                string().optional("query"),
             ],
-            ..Self::logical("struct", "io.debezium.connector.postgresql.Source")
+        };
+        let source = Self {
+            fields: common.into_iter().chain(own).collect(),
+            ..Self::logical(
+                "struct",
+                &format!("io.debezium.connector.{}.Source", source::connector(system)),
+            )
         };
         let transaction = Self {
             fields: vec![
@@ -281,6 +313,6 @@ impl Schema {
     }
 }
 
-pub fn is_string(ty: &Type, decimals: Decimals) -> bool {
-    Schema::of_type(ty, decimals).ty == "string"
+pub fn is_string(ty: &Type, style: Style) -> bool {
+    Schema::of_type(ty, style).ty == "string"
 }

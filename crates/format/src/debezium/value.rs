@@ -4,9 +4,9 @@
 //! the value is a *misfit*: it is written exactly, in its `json` form, and never clamped or nulled.
 
 use waybill_core::calendar::MICROS_PER_DAY;
-use waybill_core::{Interval, Type, Value};
+use waybill_core::{Interval, System, Type, Value};
 
-use super::{Decimals, decimal};
+use super::{Decimals, Style, decimal, geometry};
 use crate::json::{JsonBuffer, render};
 use crate::plain::{self, element_of};
 use crate::text::{self, Fraction};
@@ -17,22 +17,27 @@ pub const UNAVAILABLE: &str = "__debezium_unavailable_value";
 const MICROS_PER_MONTH: i128 = 2_629_800_000_000;
 
 /// Returns whether the value fits Debezium's type for `ty`.
-pub fn write(out: &mut Vec<u8>, ty: &Type, value: Value<'_>, decimals: Decimals) -> bool {
+pub fn write(out: &mut Vec<u8>, ty: &Type, value: Value<'_>, style: Style) -> bool {
     match (ty, value) {
         (_, Value::Null | Value::Absent) => out.raw("null"),
         (_, Value::Int(number)) => out.int(number),
-        (_, Value::Unchanged) => return write_placeholder(out, ty, decimals),
+        (_, Value::Unchanged) => return write_placeholder(out, ty, style),
         (Type::Bits { length: Some(1), .. }, Value::Text(bit)) if !bit.is_empty() => {
             out.raw(if bit == "1" { "true" } else { "false" });
         }
         (Type::Bits { length: Some(1), .. }, _) => return misfit(out, ty, value),
-        (Type::Bits { .. }, Value::Text(bits)) => out.base64(&little_endian(bits)),
+        (Type::Bits { .. }, Value::Text(bits)) => out.base64(&little_endian(bits, style.system)),
         (Type::Point, Value::Text(point)) => {
-            return write_point(out, point).is_some() || misfit(out, ty, value);
+            return geometry::write_point(out, point).is_some() || misfit(out, ty, value);
         }
+        (&Type::Geometry { is_point }, Value::Bytes(ewkb)) => {
+            return geometry::write(out, ewkb, is_point).is_some() || misfit(out, ty, value);
+        }
+        (Type::Date | Type::Timestamp { .. }, Value::Text(_))
+        | (Type::Int64, Value::Decimal(_)) => return misfit(out, ty, value),
         (_, Value::Text(text)) => out.string(text),
         (&Type::Decimal { scale, .. }, Value::Decimal(digits)) => {
-            return write_decimal(out, digits, scale, decimals) || misfit(out, ty, value);
+            return write_decimal(out, digits, scale, style.decimals) || misfit(out, ty, value);
         }
         // Java writes at least two digits, which shows only in the smallest floats.
         (_, Value::Float32(float)) if float.is_subnormal() && float.abs() < 1e-43 => {
@@ -73,7 +78,7 @@ pub fn write(out: &mut Vec<u8>, ty: &Type, value: Value<'_>, decimals: Decimals)
             out.separated(*b"[]", list, |out, element| {
                 let is_dimension = is_dimension(ty, element);
                 let ty = if is_dimension { ty } else { element_of(ty) };
-                fits &= write(out, ty, element, decimals) && !is_dimension;
+                fits &= write(out, ty, element, style) && !is_dimension;
             });
             return fits;
         }
@@ -156,7 +161,7 @@ fn write_decimal(out: &mut Vec<u8>, digits: &str, scale: Option<i32>, mode: Deci
     true
 }
 
-fn write_placeholder(out: &mut Vec<u8>, ty: &Type, decimals: Decimals) -> bool {
+fn write_placeholder(out: &mut Vec<u8>, ty: &Type, style: Style) -> bool {
     match ty {
         Type::Bits { length: Some(1), .. } => return misfit(out, ty, Value::Unchanged),
         Type::Bytes | Type::Bits { .. } => out.base64(UNAVAILABLE.as_bytes()),
@@ -165,34 +170,21 @@ fn write_placeholder(out: &mut Vec<u8>, ty: &Type, decimals: Decimals) -> bool {
         }
         Type::Array(element) => {
             out.push(b'[');
-            let fits = write_placeholder(out, element, decimals);
+            let fits = write_placeholder(out, element, style);
             out.push(b']');
             return fits;
         }
         _ => {
             out.string(UNAVAILABLE);
-            return super::schema::is_string(ty, decimals);
+            return super::schema::is_string(ty, style);
         }
     }
     true
 }
 
-fn little_endian(bits: &str) -> Vec<u8> {
-    let significant = bits.trim_start_matches('0').as_bytes();
+fn little_endian(bits: &str, system: System) -> Vec<u8> {
+    let significant =
+        if system == System::Postgres { bits.trim_start_matches('0') } else { bits }.as_bytes();
     let byte = |bits: &[u8]| bits.iter().fold(0, |byte, bit| byte << 1 | bit & 1);
     significant.rchunks(8).map(byte).collect()
-}
-
-fn write_point(out: &mut Vec<u8>, point: &str) -> Option<()> {
-    const LITTLE_ENDIAN_POINT: &[u8] = &[1, 1, 0, 0, 0];
-    let (x, y) = point.strip_prefix('(')?.strip_suffix(')')?.split_once(',')?;
-    let (x, y): (f64, f64) = (x.parse().ok()?, y.parse().ok()?);
-    out.raw(r#"{"x":"#);
-    plain::write_value(out, &Type::Float64, Value::Float64(x));
-    out.raw(r#","y":"#);
-    plain::write_value(out, &Type::Float64, Value::Float64(y));
-    out.raw(r#","wkb":"#);
-    out.base64(&[LITTLE_ENDIAN_POINT, &x.to_le_bytes(), &y.to_le_bytes()].concat());
-    out.raw(r#","srid":null}"#);
-    Some(())
 }

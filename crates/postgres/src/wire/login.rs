@@ -6,12 +6,12 @@ use bytes::BytesMut;
 use postgres_protocol::authentication::{md5_hash, sasl};
 use postgres_protocol::message::frontend;
 use waybill_core::{Error, Recovery, Result, Stop};
+use waybill_net::{Socket, TlsMode, Transport};
 
 use super::refusal::{NO_HBA_ENTRY, Refusal};
-use super::socket::{Socket, Transport};
-use super::{Bytes, Connection, Purpose, garbled};
+use super::{Bytes, Connection, PEER, Purpose, garbled};
 use crate::Url;
-use crate::url::{ChannelBinding, SslMode};
+use crate::url::ChannelBinding;
 
 /// Values are read as text, by the snapshot and the stream alike, so every setting that shapes
 /// that text is pinned; and so is every one that could end or filter a long read.
@@ -40,15 +40,18 @@ impl Connection {
     }
 
     fn open_host(url: &Url, host: &str, port: u16, purpose: Purpose, stop: &Stop) -> Result<Self> {
-        let mut with_tls = url.ssl_mode != SslMode::Disable;
+        let is_local = host.starts_with('/');
+        let place = if is_local { format!("{host}/.s.PGSQL.{port}") } else { host.into() };
+        let mut with_tls = url.tls.mode != TlsMode::Disable && !is_local;
         loop {
             let (transport, address) =
-                Transport::open(host, port, url.connect_timeout).map_err(|error| {
+                Transport::open(&place, port, url.connect_timeout).map_err(|error| {
                     Error::retry(error.to_string())
                         .fix("check the URL's host and port, and that the server is up")
                 })?;
-            let socket = Socket::negotiate(transport, url, host, with_tls)?;
-            let may_fall_back = matches!(socket, Socket::Tls(_)) && url.ssl_mode == SslMode::Prefer;
+            let socket = Socket::new(transport, PEER);
+            let socket = if with_tls { ask_for_tls(socket, url, host)? } else { socket };
+            let may_fall_back = socket.is_tls() && url.tls.mode == TlsMode::Prefer;
             let mut connection = Self::new(socket, address, stop, url.connect_timeout);
             match connection.log_in(url, purpose)? {
                 None => return connection.set_up(purpose).map(|()| connection),
@@ -201,5 +204,24 @@ impl Login<'_> {
             }
         };
         written.map_err(|error| Error::stop(format!("authentication failed: {error}")))
+    }
+}
+
+/// Starts TLS, unless the server has none and the URL can do without.
+fn ask_for_tls(mut socket: Socket, url: &Url, host: &str) -> Result<Socket> {
+    const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
+    socket.send(&SSL_REQUEST)?;
+    let (start, mut answer) = (std::time::Instant::now(), [0]);
+    while socket.receive(&mut answer)? == 0 {
+        if start.elapsed() > url.connect_timeout {
+            return Err(Error::retry("the connection to PostgreSQL failed: timed out"));
+        }
+    }
+    match answer[0] {
+        b'S' => socket.start_tls(&url.tls, host, url.connect_timeout).map(|()| socket),
+        b'N' if url.tls.mode == TlsMode::Prefer => Ok(socket),
+        b'N' => Err(Error::stop("the server does not offer TLS, which `sslmode` requires")
+            .fix("set `ssl = on` on the server, or lower `sslmode`")),
+        _ => Err(Error::retry("what answers there does not speak PostgreSQL's protocol")),
     }
 }

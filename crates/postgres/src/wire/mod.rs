@@ -6,25 +6,22 @@
 
 mod login;
 pub mod refusal;
-mod socket;
 
 use std::io;
 use std::str::FromStr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
 pub use postgres_protocol::escape::{escape_identifier as identifier, escape_literal as literal};
 use postgres_protocol::message::frontend;
 use serde::de::DeserializeOwned;
-use socket2::SockAddr;
-use waybill_core::{Error, Result, Stop};
+use waybill_core::{Error, Result, Stop, lock};
+use waybill_net::{Input, SockAddr, Socket, Transport};
 
 use self::refusal::Refusal;
-pub use self::socket::Socket;
-use self::socket::Transport;
 
-const BUFFER_BYTES: usize = 256 << 10;
+const PEER: &str = "PostgreSQL";
 const HEADER_BYTES: usize = 5;
 /// The server cannot build a longer message.
 const LONGEST_MESSAGE: usize = 1 << 30;
@@ -42,9 +39,7 @@ pub type Rows = Vec<Vec<Option<String>>>;
 pub struct Connection {
     socket: Arc<Mutex<Socket>>,
     address: SockAddr,
-    input: Vec<u8>,
-    /// The part of `input` that has arrived and is not consumed.
-    unread: std::ops::Range<usize>,
+    input: Input,
     stop: Stop,
     /// How long the server may take to answer.
     patience: Option<Duration>,
@@ -61,8 +56,7 @@ impl Connection {
         Self {
             socket: Arc::new(Mutex::new(socket)),
             address,
-            input: vec![0; BUFFER_BYTES],
-            unread: 0..0,
+            input: Input::default(),
             stop: stop.clone(),
             patience: Some(patience),
             busy: false,
@@ -80,7 +74,7 @@ impl Connection {
     }
 
     pub fn socket(&self) -> MutexGuard<'_, Socket> {
-        self.socket.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.socket)
     }
 
     pub fn shared_socket(&self) -> Arc<Mutex<Socket>> {
@@ -98,7 +92,7 @@ impl Connection {
     /// Body and all, of the first unread message.
     #[inline]
     fn message_length(&self) -> Option<usize> {
-        let mut header = Bytes(&self.input[self.unread.clone()]);
+        let mut header = Bytes(self.input.unread());
         header.u8()?;
         Some((header.u32()? as usize).saturating_add(1).max(HEADER_BYTES))
     }
@@ -106,14 +100,14 @@ impl Connection {
     /// The first unread message's tag and body, if all of it has arrived.
     #[inline]
     pub fn peek(&self) -> Option<(u8, &[u8])> {
-        let message = self.input[self.unread.clone()].get(..self.message_length()?)?;
+        let message = self.input.unread().get(..self.message_length()?)?;
         Some((message[0], &message[HEADER_BYTES..]))
     }
 
     /// Drops the message that [`Connection::peek`] gave.
     #[inline]
     pub fn consume(&mut self) {
-        self.unread.start += self.message_length().unwrap_or_default();
+        self.input.consume(self.message_length().unwrap_or_default());
     }
 
     /// Reads once, waiting a moment. Returns whether anything arrived.
@@ -122,23 +116,7 @@ impl Connection {
         if needed > LONGEST_MESSAGE + HEADER_BYTES {
             return Err(garbled());
         }
-        if self.unread.start > 0 {
-            self.input.copy_within(self.unread.clone(), 0);
-            self.unread = 0..self.unread.len();
-        }
-        // Grown for a large row as it arrives, and given back afterwards.
-        let size = needed
-            .min(self.unread.end * 2)
-            .max(self.unread.end + BUFFER_BYTES / 2)
-            .max(BUFFER_BYTES);
-        if size > self.input.len() || size < self.input.len() / 8 {
-            self.input.resize(size, 0);
-            self.input.shrink_to_fit();
-        }
-        let mut socket = self.socket.lock().unwrap_or_else(PoisonError::into_inner);
-        let count = socket.receive(&mut self.input[self.unread.end..])?;
-        self.unread.end += count;
-        Ok(count > 0)
+        self.input.fill(&mut lock(&self.socket), needed)
     }
 
     /// Waits for the next message.
@@ -155,9 +133,10 @@ impl Connection {
                 return Err(Error::retry(format!("PostgreSQL has not answered for {silence:.0?}")));
             }
         }
-        let start = self.unread.start;
-        self.consume();
-        Ok((self.input[start], &self.input[start + HEADER_BYTES..self.unread.start]))
+        let length = self.message_length().unwrap_or_default();
+        self.input.consume(length);
+        let message = self.input.consumed(length);
+        Ok((message[0], &message[HEADER_BYTES..]))
     }
 
     /// Runs statements, up to their end or the start of a copy. The connection can be used again
@@ -235,7 +214,7 @@ impl Connection {
         let mut socket = self.socket();
         socket.set_paced(false);
         let start = Instant::now();
-        let mut scrap = vec![0; BUFFER_BYTES];
+        let mut scrap = vec![0; 64 << 10];
         if socket.send(b"X\0\0\0\x04").is_ok() {
             while start.elapsed() < Duration::from_secs(1) && socket.receive(&mut scrap).is_ok() {}
         }
@@ -253,7 +232,7 @@ impl Drop for Connection {
         if let Ok(transport) = Transport::connect(&self.address, Duration::from_secs(1)) {
             let mut request = BytesMut::new();
             frontend::cancel_request(self.backend.0, self.backend.1, &mut request);
-            _ = Socket::Plain(transport).send(&request);
+            _ = Socket::new(transport, PEER).send(&request);
         }
     }
 }

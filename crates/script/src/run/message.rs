@@ -184,7 +184,10 @@ impl<'r, 'a> Writer<'r, 'a> {
         }
         if self.is_for_avro && is_unchanged(image, index, at) {
             let is_bytes = field.kind == Kind::Bytes
-                || image.description.column_type(index) == Some(&Type::Bytes);
+                || matches!(
+                    image.description.column_type(index),
+                    Some(Type::Bytes | Type::Geometry { .. })
+                );
             self.value(
                 out,
                 Kind::AsSent,

@@ -10,7 +10,7 @@ use super::{Arguments, brokers, name, quoted, without_password};
 
 /// Settings that waybill has no need of, by how their names start.
 const NEEDLESS: &str = "tasks.max plugin.name publication.autocreate.mode heartbeat. max.batch.size max.queue.size poll.interval.ms \
-    exactly.once.support database.password";
+    exactly.once.support database.password database.server.id schema.history.internal.";
 
 /// Without a setting that has one of these in its name, more would be sent than the connector sent.
 const WITHHOLDING: [&str; 5] =
@@ -51,12 +51,16 @@ pub fn translate(file: &SourceFile, arguments: &Arguments) -> Result<String, Pro
             .collect(),
     );
     let class = settings.take("connector.class").unwrap_or_default();
-    if !class.ends_with("PostgresConnector") {
-        return Err(Problem::error(format!(
-            "{} is not a Debezium connector for PostgreSQL",
-            file.path
-        )));
-    }
+    let source = match class.rsplit('.').next() {
+        Some("PostgresConnector") => postgres,
+        Some("MySqlConnector" | "MariaDbConnector") => mysql,
+        _ => {
+            return Err(Problem::error(format!(
+                "{} is not a Debezium connector for PostgreSQL, MySQL or MariaDB",
+                file.path
+            )));
+        }
+    };
     let own_name =
         settings.take("name").or(json["name"].as_str().map(String::from)).unwrap_or_default();
     // waybill writes keys as it does values.
@@ -89,31 +93,65 @@ pub fn translate(file: &SourceFile, arguments: &Arguments) -> Result<String, Pro
     ))
 }
 
-fn source(settings: &mut Settings) -> Vec<String> {
+/// `options` are the URL's parameters, each after the setting that has its value.
+fn url(settings: &mut Settings, scheme: &str, options: &[(&str, &str)]) -> String {
     const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.');
     let [user, database] = ["database.user", "database.dbname"].map(|key| {
         utf8_percent_encode(&settings.take(key).unwrap_or_default(), ESCAPED).to_string()
     });
     let [host, port] = ["database.hostname", "database.port"].map(|key| settings.take(key));
-    let options = ["sslmode", "sslrootcert", "sslcert", "sslkey"]
-        .map(|name| Some(format!("{name}={}", settings.take(&format!("database.{name}"))?)));
+    let options = options.iter().filter_map(|(key, name)| {
+        Some(format!("{name}={}", settings.take(&format!("database.{key}"))?))
+    });
     let url = format!(
-        "postgres://{user}@{}{}/{database}?{}",
+        "{scheme}://{user}@{}{}/{database}?{}",
         host.as_deref().unwrap_or("localhost"),
         port.map(|port| format!(":{port}")).unwrap_or_default(),
-        Vec::from_iter(options.into_iter().flatten()).join("&")
+        Vec::from_iter(options).join("&")
     );
+    format!("url: {}", quoted(url.trim_end_matches('?')))
+}
+
+fn postgres(settings: &mut Settings) -> Vec<String> {
+    let url = url(
+        settings,
+        "postgres",
+        &["sslmode", "sslrootcert", "sslcert", "sslkey"].map(|name| (name, name)),
+    );
+    let mut lines =
+        vec!["postgres:".into(), "# The password is taken from PGPASSWORD.".into(), url];
+    lines.extend(selection(settings, "schema.include.list"));
+    lines.push("# To go on where the connector stopped, run `waybill adopt`. To start afresh, remove these two.".into());
+    for (key, theirs, default) in
+        [("slot", "slot.name", "debezium"), ("publication", "publication.name", "dbz_publication")]
+    {
+        lines.push(format!(
+            "{key}: {}",
+            quoted(settings.take(theirs).as_deref().unwrap_or(default))
+        ));
+    }
+    lines
+}
+
+fn mysql(settings: &mut Settings) -> Vec<String> {
+    settings.choose("include.schema.changes", &[("false", "")]);
     let mut lines = vec![
-        "postgres:".into(),
-        "# The password is taken from PGPASSWORD.".into(),
-        format!("url: {}", quoted(url.trim_end_matches('?'))),
+        "mysql:".into(),
+        "# The password is taken from MYSQL_PWD.".into(),
+        url(settings, "mysql", &[("ssl.mode", "ssl-mode")]),
     ];
+    lines.extend(selection(settings, "database.include.list"));
+    lines
+}
+
+/// The lines for `tables` and `snapshot`.
+fn selection(settings: &mut Settings, schemas_key: &str) -> Vec<String> {
     let tables = if settings.0.contains_key("table.include.list") {
         settings.convert("table.include.list", |text| {
             patterns(text)?.into_iter().map(table_pattern).collect()
         })
     } else {
-        let schemas = settings.convert("schema.include.list", patterns);
+        let schemas = settings.convert(schemas_key, patterns);
         schemas.map(|schemas| Vec::from_iter(schemas.into_iter().map(|schema| schema + ".*")))
     };
     let is_within_schemas = |text: &str| {
@@ -122,8 +160,8 @@ fn source(settings: &mut Settings) -> Vec<String> {
             |table: &String| schemas.iter().any(|schema| table.starts_with(&format!("{schema}.")));
         tables.as_ref()?.iter().all(is_within).then_some(())
     };
-    settings.convert("schema.include.list", is_within_schemas);
-    lines.extend(tables.map(|tables| format!("tables: {}", list(&tables))));
+    settings.convert(schemas_key, is_within_schemas);
+    let mut lines = Vec::from_iter(tables.map(|tables| format!("tables: {}", list(&tables))));
     let modes = [
         ("initial", "initial"),
         ("never", "never"),
@@ -132,15 +170,6 @@ fn source(settings: &mut Settings) -> Vec<String> {
         ("initial_only", "only"),
     ];
     lines.extend(settings.choose("snapshot.mode", &modes).map(|mode| format!("snapshot: {mode}")));
-    lines.push("# To go on where the connector stopped, run `waybill adopt`. To start afresh, remove these two.".into());
-    lines.push(format!(
-        "slot: {}",
-        quoted(settings.take("slot.name").as_deref().unwrap_or("debezium"))
-    ));
-    lines.push(format!(
-        "publication: {}",
-        quoted(settings.take("publication.name").as_deref().unwrap_or("dbz_publication"))
-    ));
     lines
 }
 

@@ -38,7 +38,7 @@ pub fn init(arguments: &Arguments) -> Result<(), Failure> {
         _ => {
             return Err(report::mistake(
                 Problem::error("there is neither a URL nor a file to start from")
-                    .fix("pass postgres://user@host/database, or a Debezium connector's JSON file"),
+                    .fix("pass postgres://user@host/database, mysql://user@host/database, or a Debezium connector's JSON file"),
             ));
         }
     };
@@ -57,8 +57,13 @@ fn from_database(
     let mut problems = Vec::new();
     let overrides =
         Overrides { variables: [("URL".into(), url.into())].into(), ..Overrides::default() };
+    let (kind, variable) = if waybill_mysql::Url::is_scheme_of(url) {
+        ("mysql", "MYSQL_PWD")
+    } else {
+        ("postgres", "PGPASSWORD")
+    };
     let pipeline = config::load_text(
-        "{name: init, source: {postgres: {url: '${URL}'}}, sink: log}",
+        &"{name: init, source: {KIND: {url: '${URL}'}}, sink: log}".replace("KIND", kind),
         &overrides,
         &mut problems,
     );
@@ -75,7 +80,7 @@ fn from_database(
     };
     let database = url.split('?').next().unwrap_or(url).splitn(4, '/').nth(3).unwrap_or_default();
     let mut text = format!(
-        "# The name also names the checkpoint and the transactional id, so it must be unique in the cluster.\nname: {}\nsource:\n  postgres:\n    # If the URL has no password, it is taken from PGPASSWORD.\n    url: {}\n    # Patterns such as \"sales.*\" work too, and take in new tables.\n    tables:{}\n",
+        "# The name also names the checkpoint and the transactional id, so it must be unique in the cluster.\nname: {}\nsource:\n  {kind}:\n    # If the URL has no password, it is taken from {variable}.\n    url: {}\n    # Patterns such as \"sales.*\" work too, and take in new tables.\n    tables:{}\n",
         name(arguments, database),
         if is_in_variable { "${DATABASE_URL}".into() } else { quoted(&without_password(url)) },
         if keyed.is_empty() { " []".into() } else { list(&keyed) },

@@ -1,10 +1,12 @@
 //! The sources.
 
+mod database;
 pub(super) mod decoding;
 pub mod file;
 pub(super) mod generator;
 pub(super) mod http;
 pub(super) mod kafka;
+pub(super) mod mysql;
 mod outbox;
 pub(super) mod postgres;
 
@@ -18,7 +20,8 @@ use super::script::Fed;
 use super::{Context, function};
 use crate::database::Database;
 
-pub const KINDS: [&str; 6] = ["postgres", "kafka", "http", "file", "generator", "udsource"];
+pub const KINDS: [&str; 7] =
+    ["postgres", "mysql", "kafka", "http", "file", "generator", "udsource"];
 
 pub enum Source {
     Database(Database, Option<Box<waybill_format::OutboxTable>>),
@@ -63,7 +66,7 @@ pub(super) fn read(
     fed: Fed<'_>,
 ) -> Option<Source> {
     let Part { kind, node, .. } = part;
-    if context.overrides.instance.is_some() && matches!(kind.value, "postgres" | "file") {
+    if context.overrides.instance.is_some() && matches!(kind.value, "postgres" | "mysql" | "file") {
         let error = kind.error(format!(
             "each replica would deliver all that the `{}` source gives",
             kind.value
@@ -72,6 +75,7 @@ pub(super) fn read(
     }
     match kind.value {
         "postgres" => postgres::read(reader, &kind.place, node, context),
+        "mysql" => mysql::read(reader, &kind.place, node, context),
         "file" => file::read(reader, &kind.place, node, fed, context.overrides).map(Source::File),
         "kafka" => kafka::read(reader, context, part, fed),
         "http" => http::read(reader, context, part, fed),

@@ -1,10 +1,10 @@
 //! The settings of the `postgres` source.
 
-use waybill_core::{Place, Problem};
+use waybill_core::{Place, Problem, SnapshotMode};
 use waybill_format::check_topic_name;
-use waybill_postgres::{Settings, SnapshotMode, Url};
+use waybill_postgres::{Settings, Url};
 
-use super::{Source, outbox};
+use super::{Source, database, outbox};
 use crate::config::Context;
 use crate::config::reader::Reader;
 use crate::config::yaml::Node;
@@ -23,26 +23,9 @@ pub fn read(
 ) -> Option<Source> {
     let section = reader.section(place, node, &KEYS);
 
-    let url = reader.required(&section, "url", "postgres://user:password@host/database").and_then(
-        |node| {
-            let text = reader.text(node)?;
-            let url = Url::parse(&text.value, |name| {
-                std::env::var(name).ok().filter(|value| !value.is_empty())
-            });
-            Some(
-                reader
-                    .note(url.map_err(|problem| problem.at(&text.place)))?
-                    .relative_to(&reader.folder),
-            )
-        },
-    );
-    let mut patterns = |key| {
-        let names = reader.texts(section.get(key)?);
-        Some(names.iter().filter_map(|name| reader.table(name)).collect::<Vec<_>>())
-    };
-    let (mut tables, mut insert_only) =
-        (patterns("tables"), patterns("insert_only").unwrap_or_default());
-
+    let url = database::url(reader, &section, "postgres://user:password@host/database", Url::parse);
+    let mut tables = database::patterns(reader, &section, "tables");
+    let mut insert_only = database::patterns(reader, &section, "insert_only").unwrap_or_default();
     let publication = section.get("publication").and_then(|node| reader.text(node));
     if let Some(name) = &publication {
         if !(1..=LONGEST_NAME).contains(&name.value.len()) {
@@ -67,12 +50,7 @@ pub fn read(
                 .push(name.error("PostgreSQL does not allow this name for a slot").fix(fix));
         }
     }
-    let modes = [
-        ("initial", SnapshotMode::Initial),
-        ("never", SnapshotMode::Never),
-        ("only", SnapshotMode::Only),
-    ];
-    let snapshot = reader.choice(section.get("snapshot"), &modes).unwrap_or_default();
+    let snapshot = database::snapshot(reader, &section);
     let outbox = section.get("outbox").and_then(|node| outbox::read(reader, node));
     // Only its inserts matter, so it needs no replica identity.
     let listed = if publication.is_none() { Some(&mut insert_only) } else { tables.as_mut() };
@@ -84,10 +62,12 @@ pub fn read(
             Problem::error("messages are in the log, which `snapshot: only` does not read")
         });
     }
+    let mut url = url?;
+    url.tls.start_paths_at(&reader.folder);
     let settings = Settings {
         message_topics,
         pipeline: context.name.clone(),
-        url: url?,
+        url,
         tables,
         insert_only,
         publication: publication.map(|name| name.value),

@@ -4,8 +4,9 @@
 //! of an account they are. So the audit trusts waybill's headers only for order across keys.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
+use super::sql::{Session, series};
 use super::{Reader, Record, Shop};
 
 const BUSY_ACCOUNTS: u64 = 50;
@@ -13,11 +14,11 @@ const WRITERS: u64 = 3;
 pub const TABLES: [&str; 2] = ["accounts", "transfers"];
 
 pub fn schema(accounts: u64) -> String {
-    let unit = "unit int8 DEFAULT txid_current(), parts int DEFAULT 3";
+    let unit = "unit int8 DEFAULT 0, parts int DEFAULT 3";
     format!(
         "CREATE TABLE accounts (id int PRIMARY KEY, balance int DEFAULT 0, version int DEFAULT 0, {unit});
          CREATE TABLE transfers (id serial PRIMARY KEY, memo text, {unit});
-         INSERT INTO accounts SELECT generate_series(1, {accounts})"
+         INSERT INTO accounts (id) SELECT n FROM {}", series(accounts)
     )
 }
 
@@ -39,7 +40,7 @@ pub fn under_load<T>(shop: &Shop, accounts: u64, work: impl FnOnce() -> T) -> T 
 }
 
 fn transfer_until(shop: &Shop, accounts: u64, seed: u64, done: &AtomicBool) {
-    let (mut client, mut random) = (shop.connect(), fastrand::Rng::with_seed(seed));
+    let (mut client, mut random) = (connect(shop), fastrand::Rng::with_seed(seed));
     while !done.load(Ordering::Relaxed) {
         // Spread over the table, so that some are ahead of a snapshot and some behind it.
         let mut pair =
@@ -47,16 +48,28 @@ fn transfer_until(shop: &Shop, accounts: u64, seed: u64, done: &AtomicBool) {
         pair.sort();
         let ([from, to], amount) = (pair, random.u8(..));
         let end = if random.u8(..10) == 0 { "ROLLBACK" } else { "COMMIT" };
-        let update = "UPDATE accounts SET version = version + 1, unit = DEFAULT, balance = balance";
+        let (unit, pause) = (new_unit(), if shop.is_mysql() { "SLEEP" } else { "pg_sleep" });
+        let update =
+            format!("UPDATE accounts SET version = version + 1, unit = {unit}, balance = balance");
         let transfer = format!(
-            "BEGIN; {update} - {amount} WHERE id = {from}; INSERT INTO transfers DEFAULT VALUES;
-             {update} + {amount} WHERE id = {to}; SELECT pg_sleep(0.01); {end}"
+            "BEGIN; {update} - {amount} WHERE id = {from}; INSERT INTO transfers (unit) VALUES ({unit});
+             {update} + {amount} WHERE id = {to}; SELECT {pause}(0.01); {end}"
         );
-        if client.batch_execute(&transfer).is_err() {
-            let connect = || Ok(postgres::Client::connect(&shop.url, postgres::NoTls).ok());
-            client = waybill_testkit::wait_for("the server to be back", connect).unwrap();
+        if client.run(&transfer).is_err() {
+            drop(client);
+            client = connect(shop);
         }
     }
+}
+
+fn connect(shop: &Shop) -> Session {
+    waybill_testkit::wait_for("the server", || Ok(Session::open(&shop.url).ok())).unwrap()
+}
+
+/// Names a transaction in its rows.
+pub fn new_unit() -> u32 {
+    static NEXT: AtomicU32 = AtomicU32::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
 /// Follows the topics, and notes each record that breaks the promise.
@@ -69,12 +82,25 @@ pub struct Audit {
     accounts: HashMap<u64, (u64, i64)>,
     /// How many rows are still to come, of each transaction that has shown some.
     partial: BTreeMap<u64, u64>,
-    last_place: HashMap<(String, i32), (u64, u64)>,
+    last_place: HashMap<(String, i32, Option<String>), (u64, u64)>,
 }
 
 impl Audit {
     pub fn read(&mut self, reader: &mut Reader) {
         reader.read().iter().for_each(|record| self.take(record));
+    }
+
+    /// Takes a snapshot that was begun under load on trust, as the stream's starting point.
+    pub fn start_from<'a>(&mut self, snapshot: impl Iterator<Item = &'a Record>) {
+        for row in snapshot.map(Record::json) {
+            let id = row["id"].as_u64().unwrap();
+            match row["version"].as_u64().zip(row["balance"].as_i64()) {
+                Some(state) => assert!(
+                    self.accounts.insert(id, state).is_none() && self.snapshotted.insert(id)
+                ),
+                None => assert!(self.transfers.insert(id)),
+            }
+        }
     }
 
     pub fn is_whole(&self) -> bool {
@@ -99,7 +125,10 @@ impl Audit {
             find(place.is_some() && !self.transfers.insert(id), "repeated");
         }
         let Some(place) = place else { return };
-        let earlier = self.last_place.insert((record.topic.clone(), record.partition), place);
+        let earlier = self.last_place.insert(
+            (record.topic.clone(), record.partition, record.series().map(String::from)),
+            place,
+        );
         find(earlier >= Some(place), "out of commit order");
         let left = self.partial.remove(&unit).unwrap_or(parts) - 1;
         self.partial.extend((left > 0).then_some((unit, left)));

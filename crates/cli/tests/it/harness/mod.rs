@@ -2,9 +2,11 @@
 
 pub mod bank;
 mod http;
+mod pair;
 mod process;
 mod proxy;
 mod relay;
+pub mod sql;
 mod topics;
 
 use std::io::Write;
@@ -13,15 +15,18 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use tempfile::TempDir;
-use waybill_testkit::{Kafka, Postgres, Registry, install, output, psql, wait_for};
+use waybill_testkit::{Flavour, Kafka, Mysql, Postgres, Registry, install, output, psql, wait_for};
 
 pub use self::http::{get, post};
+pub use self::pair::Pair;
 pub use self::process::{Ended, Running};
 pub use self::proxy::Proxy;
 pub use self::relay::Relay;
 pub use self::topics::{Reader, Record, Writer, create_topic, producer, topic_names};
 
 pub static POSTGRES: LazyLock<Postgres> = LazyLock::new(|| Postgres::start("").unwrap());
+pub static MYSQL: LazyLock<Mysql> = LazyLock::new(|| Mysql::start(Flavour::Mysql, "").unwrap());
+pub static MARIADB: LazyLock<Mysql> = LazyLock::new(|| Mysql::start(Flavour::Mariadb, "").unwrap());
 pub static KAFKA: LazyLock<Kafka> = LazyLock::new(|| Kafka::given_or_started().unwrap());
 
 pub static REGISTRY: LazyLock<Registry> = LazyLock::new(|| Registry::start("").unwrap());
@@ -87,9 +92,22 @@ impl Shop {
     }
 
     pub fn on(server: &Postgres, schema: &str) -> Self {
+        Self::at(&server.url("postgres"), schema)
+    }
+
+    pub fn on_mysql(server: &Mysql, schema: &str) -> Self {
+        Self::at(&server.url(""), schema)
+    }
+
+    /// In a new database beside that of `url`.
+    pub fn at(url: &str, schema: &str) -> Self {
         let name = format!("t{}", String::from_iter((0..7).map(|_| fastrand::lowercase())));
-        psql(&server.url("postgres"), &format!("CREATE DATABASE {name}")).unwrap();
-        let shop = Self { url: server.url(&name), name, folder: TempDir::new().unwrap() };
+        sql::run(url, &format!("CREATE DATABASE {name}")).unwrap();
+        let shop = Self {
+            url: format!("{}/{name}", url.rsplit_once('/').unwrap().0),
+            name,
+            folder: TempDir::new().unwrap(),
+        };
         shop.sql(schema);
         shop.configure("", "");
         shop
@@ -130,9 +148,14 @@ impl Shop {
             .collect()
     }
 
+    pub fn is_mysql(&self) -> bool {
+        sql::is_mysql(&self.url)
+    }
+
     pub fn configure_all(&self, source: &str, sink: &str, top: &str) {
+        let kind = if self.is_mysql() { "mysql" } else { "postgres" };
         let text = format!(
-            "name: NAME\nsource:\n  postgres: {{url: ${{DATABASE_URL}}, {source}}}\nsink:\n  {sink}\n{top}"
+            "name: NAME\nsource:\n  {kind}: {{url: ${{DATABASE_URL}}, {source}}}\nsink:\n  {sink}\n{top}"
         );
         self.write("pipeline.yaml", text.replace("NAME", &self.name));
     }
@@ -187,7 +210,7 @@ impl Shop {
     /// `$NAME` stands for the shop's name.
     #[track_caller]
     pub fn sql(&self, script: &str) -> String {
-        psql(&self.url, &script.replace("$NAME", &self.name)).unwrap()
+        sql::run(&self.url, &script.replace("$NAME", &self.name)).unwrap()
     }
 
     pub fn connect(&self) -> postgres::Client {
@@ -231,7 +254,7 @@ impl Shop {
     /// Returns once the snapshot is delivered.
     pub fn start(&self) -> Running {
         let mut running = self.spawn(&[]);
-        running.await_log("streaming from slot");
+        running.await_log("streaming from");
         running
     }
 
@@ -245,7 +268,7 @@ impl Shop {
     }
 
     pub fn topic(&self, table: &str) -> String {
-        format!("{}.public.{table}", self.name)
+        format!("{}.{}.{table}", self.name, if self.is_mysql() { &self.name } else { "public" })
     }
 
     pub fn checkpoint_topic(&self) -> String {
@@ -273,14 +296,20 @@ impl Drop for Shop {
     /// A server has only so many slots.
     fn drop(&mut self) {
         let sql = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE database = current_database() AND NOT active";
-        _ = psql(&self.url, sql);
+        if !self.is_mysql() {
+            _ = psql(&self.url, sql);
+        }
     }
 }
 
 /// Snapshots `schema`, streams `changes`, and compares the records.
 #[track_caller]
 pub fn check(sink: &str, schema: &str, changes: &str, expected: &str) -> Ended {
-    let shop = Shop::new(schema);
+    check_in(&Shop::new(schema), sink, changes, expected)
+}
+
+#[track_caller]
+pub fn check_in(shop: &Shop, sink: &str, changes: &str, expected: &str) -> Ended {
     shop.configure("", sink);
     shop.catch_up();
     shop.sql(changes);

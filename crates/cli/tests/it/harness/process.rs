@@ -60,9 +60,7 @@ impl Running {
     }
 
     pub fn peak_memory_mib(&self) -> u64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-        line.trim_end_matches("kB").trim().parse::<u64>().unwrap() / 1024
+        waybill_testkit::peak_memory_mib(self.child.id()).unwrap() as u64
     }
 
     pub fn signal(&self, name: &str) {

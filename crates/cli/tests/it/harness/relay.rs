@@ -1,4 +1,4 @@
-//! A network between waybill and PostgreSQL that can be cut, stalled or silenced.
+//! A network between waybill and a database that can be cut, stalled or silenced.
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -9,6 +9,7 @@ use super::Shop;
 
 pub struct Relay {
     port: u16,
+    server_port: u16,
     links: Arc<Mutex<Vec<Arc<Link>>>>,
     gate: Arc<RwLock<()>>,
 }
@@ -24,6 +25,7 @@ impl Relay {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let relay = Self {
             port: listener.local_addr().unwrap().port(),
+            server_port,
             links: Arc::default(),
             gate: Arc::default(),
         };
@@ -52,7 +54,12 @@ impl Relay {
 
     /// For `--set`.
     pub fn variable(&self, shop: &Shop) -> String {
-        format!("DATABASE_URL=postgres://postgres@127.0.0.1:{}/{}", self.port, shop.name)
+        self.divert(&format!("DATABASE_URL={}", shop.url))
+    }
+
+    /// The URL, with this in its server's place.
+    pub fn divert(&self, url: &str) -> String {
+        url.replace(&format!(":{}", self.server_port), &format!(":{}", self.port))
     }
 
     pub fn cut(&self) {

@@ -139,8 +139,13 @@ impl Record {
 
     /// Its transaction's position in the log, and its own in that.
     pub fn place(&self) -> Option<(u64, u64)> {
-        let (_, position) = self.header("waybill.txn")?.split_once(':')?;
+        let (_, position) = self.header("waybill.txn")?.rsplit_once([':', '-'])?;
         Some((position.parse().ok()?, self.number("waybill.seq").unwrap()))
+    }
+
+    /// MySQL's servers each count their own transactions.
+    pub fn series(&self) -> Option<&str> {
+        Some(self.header("waybill.txn")?.rsplit_once(':')?.0).filter(|start| start.contains('-'))
     }
 
     pub fn json(&self) -> Value {

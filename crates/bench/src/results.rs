@@ -1,0 +1,98 @@
+//! The figures, as a table and as a chart.
+
+use std::fmt::Write;
+
+use crate::workloads::Measure;
+
+pub const DEBEZIUM: &str = "Debezium";
+
+/// One measure of one workload.
+pub struct Row {
+    pub workload: String,
+    pub measure: Measure,
+    pub own: Vec<f64>,
+    /// What it is beside, and that one's figures.
+    pub peer: Option<(&'static str, Vec<f64>)>,
+}
+
+fn sorted(figures: &[f64]) -> Vec<f64> {
+    let mut sorted = figures.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted
+}
+
+fn cell(figures: &[f64]) -> String {
+    let all = sorted(figures);
+    let (least, median, most) = (all[0], all[all.len() / 2], all[all.len() - 1]);
+    let digits = usize::from(median < 100.0);
+    let range = if all.len() > 1 {
+        format!(" ({least:.digits$} to {most:.digits$})")
+    } else {
+        String::new()
+    };
+    format!("{median:.digits$}{range}")
+}
+
+impl Row {
+    fn title(&self) -> String {
+        format!("`{}`, {}", self.workload, self.measure.unit())
+    }
+
+    fn times_better(&self, other: &[f64]) -> f64 {
+        let [own, other] = [&self.own[..], other].map(|figures| sorted(figures)[figures.len() / 2]);
+        if self.measure == Measure::Rate { own / other } else { other / own }
+    }
+}
+
+pub fn table(rows: &[Row]) -> String {
+    let line = |row: &Row| {
+        let beside = row.peer.as_ref().map(|(name, other)| {
+            format!("{name} | {} | {:.2}", cell(other), row.times_better(other))
+        });
+        format!(
+            "| {} | {} | {} |\n",
+            row.title(),
+            cell(&row.own),
+            beside.as_deref().unwrap_or("| |")
+        )
+    };
+    format!(
+        "| Measure | waybill | Beside | Its figure | Times better |\n|---|---|---|---|---|\n{}",
+        String::from_iter(rows.iter().map(line))
+    )
+}
+
+/// The ratios to Debezium, in SVG. The scale is logarithmic, since they run from about 1 to 20.
+pub fn chart(rows: &[Row]) -> Result<String, std::fmt::Error> {
+    let bars = Vec::from_iter(rows.iter().filter_map(|row| {
+        let (_, other) = row.peer.as_ref().filter(|(name, _)| *name == DEBEZIUM)?;
+        Some((row.title().replace('`', ""), row.times_better(other)))
+    }));
+    let (x, height) = (|ratio: f64| 330.0 + 75.0 * ratio.log2(), 24 * bars.len() + 56);
+    let mut svg = format!(
+        r#"<svg xmlns="http://www.w3.org/2000/svg" width="760" height="{height}" font-family="sans-serif" font-size="13">"#
+    );
+    writeln!(
+        svg,
+        r#"<rect width="760" height="{height}" fill="white"/><text x="330" y="18" font-weight="bold">Times better than Debezium</text>"#
+    )?;
+    for tick in [1, 2, 4, 8, 16, 32] {
+        let at = x(tick.into());
+        writeln!(
+            svg,
+            r#"<path d="M{at} 28V{}" stroke="lightgray"/><text x="{at}" y="{}" text-anchor="middle">{tick}</text>"#,
+            height - 22,
+            height - 6
+        )?;
+    }
+    for (y, (title, ratio)) in (32..).step_by(24).zip(bars) {
+        let (left, right, line) = (x(ratio.min(1.0)), x(ratio.max(1.0)), y + 13);
+        write!(
+            svg,
+            r#"<text x="300" y="{line}" text-anchor="end">{title}</text><rect x="{left:.0}" y="{y}" width="{:.0}" height="17" fill="steelblue"/>"#,
+            right - left
+        )?;
+        writeln!(svg, r#"<text x="{:.0}" y="{line}">{ratio:.1}</text>"#, right + 6.0)?;
+    }
+    Ok(svg + "</svg>\n")
+}

@@ -1,0 +1,38 @@
+//! The settings that every database has.
+
+use waybill_core::{Located, Problem, SnapshotMode, TablePattern};
+
+use crate::config::reader::{Reader, Section};
+
+/// Looks up a variable.
+type Environment = fn(&str) -> Option<String>;
+
+pub fn url<U>(
+    reader: &mut Reader<'_>,
+    section: &Section,
+    example: &str,
+    parse: fn(&str, Environment) -> Result<U, Problem>,
+) -> Option<U> {
+    let node = reader.required(section, "url", example)?;
+    let text = reader.text(node)?;
+    let url = parse(&text.value, |name| std::env::var(name).ok().filter(|value| !value.is_empty()));
+    reader.note(url.map_err(|problem| problem.at(&text.place)))
+}
+
+pub fn patterns(
+    reader: &mut Reader<'_>,
+    section: &Section,
+    key: &str,
+) -> Option<Vec<Located<TablePattern>>> {
+    let names = reader.texts(section.get(key)?);
+    Some(names.iter().filter_map(|name| reader.table(name)).collect())
+}
+
+pub fn snapshot(reader: &mut Reader<'_>, section: &Section) -> SnapshotMode {
+    let modes = [
+        ("initial", SnapshotMode::Initial),
+        ("never", SnapshotMode::Never),
+        ("only", SnapshotMode::Only),
+    ];
+    reader.choice(section.get("snapshot"), &modes).unwrap_or_default()
+}

@@ -1,0 +1,53 @@
+//! The settings of the `mysql` source.
+
+use waybill_core::{Place, TablePattern};
+use waybill_mysql::{Gtid, Settings, Url};
+
+use super::{Source, database, outbox};
+use crate::config::Context;
+use crate::config::reader::Reader;
+use crate::config::yaml::Node;
+use crate::database::Database;
+
+pub const KEYS: [&str; 5] = ["url", "tables", "snapshot", "outbox", "skip"];
+
+pub fn read(
+    reader: &mut Reader<'_>,
+    place: &Place,
+    node: &Node,
+    context: &Context<'_>,
+) -> Option<Source> {
+    let section = reader.section(place, node, &KEYS);
+    let url = database::url(reader, &section, "mysql://user:password@host/database", Url::parse);
+    reader.default_schema = url.as_ref().map(|url| url.default_schema().into());
+    let tables = database::patterns(reader, &section, "tables");
+    let all = TablePattern::all_in(reader.default_schema.as_deref().unwrap_or_default());
+    let mut tables = tables.unwrap_or_else(|| vec![node.with(all)]);
+    let outbox = section.get("outbox").and_then(|node| outbox::read(reader, node));
+    tables.extend(outbox.iter().map(|outbox| outbox.table.clone()));
+    let skipped = section.get("skip").map(|node| reader.texts(node)).unwrap_or_default();
+    let skip = skipped
+        .iter()
+        .filter_map(|text| {
+            reader.note(Gtid::parse(&text.value).ok_or_else(|| {
+                text.error("this is not one transaction's GTID")
+                    .fix("copy it from the message that stopped the pipeline")
+            }))
+        })
+        .collect();
+    let (snapshot, purpose) = (database::snapshot(reader, &section), context.overrides.purpose);
+    let mut url = url?;
+    url.tls.start_paths_at(&reader.folder);
+    let settings = Settings {
+        pipeline: context.name.clone(),
+        url,
+        tables,
+        snapshot,
+        skip,
+        until_caught_up: purpose.until_caught_up,
+        dry_run: purpose.dry_run,
+        is_strict: purpose.is_check,
+        committed: Default::default(),
+    };
+    Some(Source::Database(Database::Mysql(settings.into()), outbox.map(Box::new)))
+}

@@ -1,0 +1,167 @@
+//! The words of a logged statement. That is enough to tell a commit from a `TRUNCATE`; no DDL is parsed.
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Token {
+    Word(String),
+    /// In backticks or double quotes, so no keyword.
+    Quoted(String),
+    Dot,
+    Comma,
+    Other,
+}
+
+impl Token {
+    pub fn is(&self, keyword: &str) -> bool {
+        matches!(self, Self::Word(word) if word.eq_ignore_ascii_case(keyword))
+    }
+
+    pub fn name(&self) -> Option<&str> {
+        if let Self::Word(name) | Self::Quoted(name) = self { Some(name) } else { None }
+    }
+}
+
+/// Without comments, and without MariaDB's `SET STATEMENT … FOR`.
+pub fn tokens(text: &str) -> impl Iterator<Item = Token> + '_ {
+    let all = move || {
+        let mut rest = text;
+        std::iter::from_fn(move || next(&mut rest))
+    };
+    let has_prefix =
+        all().take(2).zip(["SET", "STATEMENT"]).filter(|(token, word)| token.is(word)).count() == 2;
+    all().skip(
+        has_prefix
+            .then(|| all().position(|token| token.is("FOR")))
+            .flatten()
+            .map_or(0, |last| last + 1),
+    )
+}
+
+fn next(rest: &mut &str) -> Option<Token> {
+    let is_in_word = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '$') || !c.is_ascii();
+    loop {
+        *rest = rest.trim_ascii_start();
+        let after = |end: &str| rest.split_once(end).map_or("", |(_, after)| after);
+        // A comment that names a version holds code.
+        *rest = if let Some(code) =
+            rest.strip_prefix("/*!").or(rest.strip_prefix("/*M!")).or(rest.strip_prefix("*/"))
+        {
+            code.trim_start_matches(|c: char| c.is_ascii_digit())
+        } else if rest.starts_with("/*") {
+            after("*/")
+        } else if rest.starts_with('#')
+            || rest.strip_prefix("--").is_some_and(|text| text.starts_with(char::is_whitespace))
+        {
+            after("\n")
+        } else {
+            break;
+        };
+    }
+    let first = rest.chars().next()?;
+    if is_in_word(first) {
+        let word;
+        (word, *rest) = rest.split_at(rest.find(|c| !is_in_word(c)).unwrap_or(rest.len()));
+        return Some(Token::Word(word.into()));
+    }
+    *rest = &rest[1..];
+    Some(match first {
+        '.' => Token::Dot,
+        ',' => Token::Comma,
+        '`' | '"' => Token::Quoted(quoted(rest, first)),
+        '\'' => {
+            quoted(rest, first);
+            Token::Other
+        }
+        _ => Token::Other,
+    })
+}
+
+fn quoted(rest: &mut &str, quote: char) -> String {
+    let (mut characters, mut text) = (rest.chars(), String::new());
+    while let Some(character) = characters.next() {
+        match character {
+            '\\' if quote == '\'' => text.extend(characters.next().map(|escaped| match escaped {
+                '0' => '\0',
+                'n' => '\n',
+                'r' => '\r',
+                other => other,
+            })),
+            _ if character != quote => text.push(character),
+            _ if characters.as_str().starts_with(quote) => text.extend(characters.next()),
+            _ => break,
+        }
+    }
+    *rest = characters.as_str();
+    text
+}
+
+/// The strings of a list such as `enum('a','b')`.
+pub fn strings(mut text: &str) -> Vec<String> {
+    let next = || {
+        text = text.split_once('\'')?.1;
+        Some(quoted(&mut text, '\''))
+    };
+    std::iter::from_fn(next).collect()
+}
+
+/// The schema and name of the table that the tokens start with.
+pub fn table<'a>(tokens: &'a [Token], schema: &'a str) -> Option<(&'a str, &'a str)> {
+    match tokens {
+        [schema, Token::Dot, table, ..] => schema.name().zip(table.name()),
+        [table, ..] => Some((schema, table.name()?)),
+        [] => None,
+    }
+}
+
+/// Where the tables are named whose rows a statement takes away or brings in wholesale.
+pub fn moved(tokens: &[Token]) -> Vec<usize> {
+    let is = |at: usize, words: &[&str]| {
+        tokens.get(at).is_some_and(|token| words.iter().any(|word| token.is(word)))
+    };
+    let moves = |at: usize| {
+        (is(at, &["DROP", "RENAME"]) && is(at + 1, &["TABLE", "TABLES"]))
+            || (is(at, &["DROP", "TRUNCATE", "EXCHANGE", "CONVERT", "IMPORT"])
+                && is(at + 1, &["PARTITION", "TABLESPACE"]))
+            || (is(at, &["RENAME"]) && !is(at + 1, &["COLUMN", "INDEX", "KEY", "USER"]))
+    };
+    let names = |&at: &usize| {
+        (is(at - 1, &["TABLE", "TABLES", "EXISTS", "TO", "AS"]) || tokens[at - 1] == Token::Comma)
+            && !is(at, &["IF"])
+    };
+    if (0..tokens.len()).any(moves) {
+        (1..tokens.len()).filter(names).collect()
+    } else {
+        Vec::new()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn a_truncate_is_found_however_it_is_written() {
+        for text in [
+            "truncate `a b`.`c``d`",
+            "/* app */ -- x\n# y\nTRUNCATE/**/\"a b\" . \"c`d\";",
+            "/*!40000 TRUNCATE */ `c``d`",
+            "SET STATEMENT x='FOR\\' FOR' FOR Truncate `c``d`",
+        ] {
+            let all = Vec::from_iter(tokens(text));
+            assert!(all[0].is("TRUNCATE"), "{text}");
+            assert_eq!(table(&all[1..], "a b"), Some(("a b", "c`d")), "{text}");
+        }
+        assert_eq!(strings(r"enum('a,b','it''s','\\\n')"), ["a,b", "it's", "\\\n"]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_quoted_name_survives_whatever_follows(name in ".{0,6}", noise in "[-/*!#'\"`\\\\ é.a1\n]{0,12}") {
+            let text = format!("{} {noise}", crate::wire::identifier(&name));
+            prop_assert_eq!(&Vec::from_iter(tokens(&text))[0], &Token::Quoted(name));
+        }
+    }
+}

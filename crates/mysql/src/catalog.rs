@@ -1,0 +1,300 @@
+//! Tables as they are now, for snapshots and checks.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use waybill_core::{Column, OldRow, Origin, Problem, Result, Table};
+
+use crate::Settings;
+use crate::binlog::statement::strings;
+use crate::value::{Charset, Kind};
+use crate::wire::{Connection, literal, qualified};
+
+#[derive(Debug, Clone, Default)]
+pub struct Definition {
+    pub schema: String,
+    pub name: String,
+    pub engine: String,
+    /// Tells it from another table that is given its name.
+    pub created: String,
+    pub estimated_rows: u64,
+    pub is_versioned: bool,
+    pub columns: Vec<Defined>,
+    /// The primary key, or the unique one that the server uses in its place.
+    pub key: Vec<usize>,
+    /// The key's index holds the whole of each column.
+    pub key_sorts: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Defined {
+    pub name: String,
+    /// As SQL.
+    pub ty: String,
+    /// None if waybill does not know the type.
+    pub kind: Option<Kind>,
+    pub charset: String,
+    pub collation: String,
+    nullable: bool,
+    is_in_key: bool,
+}
+
+impl Defined {
+    /// Of the types that the log takes for `BINARY`.
+    pub fn stored_width(&self) -> Option<usize> {
+        match &*self.ty {
+            "uuid" | "inet6" => Some(16),
+            "inet4" => Some(4),
+            _ => None,
+        }
+    }
+}
+
+/// Every table that the user may see, with no columns yet.
+pub fn list(control: &mut Connection) -> Result<Vec<Definition>> {
+    let names = control.select("SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES WHERE TABLE_TYPE IN ('BASE TABLE', 'SYSTEM VERSIONED')")?;
+    let mut all = Vec::from_iter(names.into_iter().map(|[schema, name]| Definition {
+        schema,
+        name,
+        ..Definition::default()
+    }));
+    all.sort_by(|one, other| one.names().cmp(&other.names()));
+    Ok(all)
+}
+
+/// Of the tables with these schemas and names, those that exist.
+pub fn define<'a>(
+    control: &mut Connection,
+    names: impl IntoIterator<Item = (&'a str, &'a str)>,
+) -> Result<Vec<Definition>> {
+    let mut by_schema = BTreeMap::<_, Vec<_>>::new();
+    names.into_iter().for_each(|(schema, name)| by_schema.entry(schema).or_default().push(name));
+    let mut all = Vec::new();
+    for (schema, names) in by_schema {
+        all.extend(define_in(control, schema, &names)?);
+    }
+    Ok(all)
+}
+
+pub fn captured(
+    control: &mut Connection,
+    settings: &Settings,
+    all: &[Definition],
+) -> Result<Vec<Definition>> {
+    define(
+        control,
+        all.iter().map(Definition::names).filter(|(schema, name)| settings.selects(schema, name)),
+    )
+}
+
+fn define_in(control: &mut Connection, schema: &str, names: &[&str]) -> Result<Vec<Definition>> {
+    let test = match names {
+        [only] => format!("= {}", literal(only)),
+        _ => format!("IN ({})", Vec::from_iter(names.iter().map(|name| literal(name))).join(", ")),
+    };
+    // The catalog compares names loosely, so they are compared again here.
+    let from = |view| {
+        format!(
+            "FROM information_schema.{view} WHERE TABLE_SCHEMA = {} AND TABLE_NAME {test}",
+            literal(schema)
+        )
+    };
+    let mut tables = BTreeMap::new();
+    for [found, name, ty, engine, created, rows] in control.select(&format!(
+        "SELECT TABLE_SCHEMA, TABLE_NAME, TABLE_TYPE, ENGINE, CREATE_TIME, TABLE_ROWS {}",
+        from("TABLES")
+    ))? {
+        if found == schema && names.contains(&&*name) && ty != "VIEW" {
+            let (estimated_rows, is_versioned) =
+                (rows.parse().unwrap_or_default(), ty == "SYSTEM VERSIONED");
+            let table = Definition {
+                schema: found,
+                name,
+                engine,
+                created,
+                estimated_rows,
+                is_versioned,
+                ..Definition::default()
+            };
+            tables.insert(table.name.clone(), (table, Vec::new()));
+        }
+    }
+    let columns = format!(
+        "SELECT TABLE_NAME, COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, coalesce(NUMERIC_PRECISION, DATETIME_PRECISION), NUMERIC_SCALE,
+           CHARACTER_SET_NAME, COLLATION_NAME, IS_NULLABLE, COLUMN_KEY {} ORDER BY ORDINAL_POSITION",
+        from("COLUMNS")
+    );
+    for [table, name, family, ty, precision, scale, charset, collation, nullable, key] in
+        control.select(&columns)?
+    {
+        let kind = kind(
+            &family,
+            &ty,
+            [precision, scale].map(|digits| digits.parse().unwrap_or_default()),
+            &charset,
+        );
+        let column = Defined {
+            name,
+            ty,
+            kind,
+            charset,
+            collation,
+            nullable: nullable == "YES",
+            is_in_key: key == "PRI",
+        };
+        tables
+            .get_mut(&table)
+            .into_iter()
+            .for_each(|(table, _)| table.columns.push(column.clone()));
+    }
+    let parts = format!(
+        "SELECT TABLE_NAME, INDEX_NAME, COLUMN_NAME, SUB_PART {} AND NON_UNIQUE = 0 ORDER BY INDEX_NAME <> 'PRIMARY', INDEX_NAME, SEQ_IN_INDEX",
+        from("STATISTICS")
+    );
+    for [table, index, column, prefix] in control.select(&parts)? {
+        tables
+            .get_mut(&table)
+            .into_iter()
+            .for_each(|(_, parts)| parts.push([&index, &column, &prefix].map(String::clone)));
+    }
+    Ok(tables.into_values().map(|(table, parts)| table.with_key(&parts)).collect())
+}
+
+fn kind(family: &str, ty: &str, [precision, scale]: [u8; 2], charset: &str) -> Option<Kind> {
+    let int = |width| Kind::Int { width, is_unsigned: ty.contains("unsigned") };
+    Some(match family {
+        "tinyint" => int(1),
+        "smallint" => int(2),
+        "mediumint" => int(3),
+        "int" => int(4),
+        "bigint" => int(8),
+        "float" => Kind::Float,
+        "double" => Kind::Double,
+        "decimal" => Kind::Decimal { precision, scale },
+        "bit" => Kind::Bits(precision.into()),
+        "year" => Kind::Year,
+        "date" => Kind::Date,
+        "time" => Kind::Time(precision),
+        "datetime" => Kind::DateTime(precision),
+        "timestamp" => Kind::Timestamp(precision),
+        "enum" => Kind::Enum(strings(ty), Charset::named(charset)?),
+        "set" => Kind::Set(strings(ty), Charset::named(charset)?),
+        "json" => Kind::Json,
+        "uuid" => Kind::Uuid,
+        "inet4" | "inet6" => Kind::Address,
+        _ if ["char", "text", "binary", "blob", "vector"]
+            .iter()
+            .any(|end| family.ends_with(end)) =>
+        {
+            Kind::string(Charset::named(charset)?)
+        }
+        _ if ["geometry", "point", "linestring", "polygon", "collection"]
+            .iter()
+            .any(|end| family.ends_with(end)) =>
+        {
+            Kind::Geometry { is_point: family == "point" }
+        }
+        _ => return None,
+    })
+}
+
+impl Definition {
+    pub fn of(control: &mut Connection, schema: &str, name: &str) -> Result<Option<Self>> {
+        Ok(define_in(control, schema, &[name])?.pop())
+    }
+
+    pub fn names(&self) -> (&str, &str) {
+        (&self.schema, &self.name)
+    }
+
+    pub fn qualified(&self) -> String {
+        qualified(&self.schema, &self.name)
+    }
+
+    /// `parts` are the index, the column and any prefix of each part of each unique index.
+    fn with_key(mut self, parts: &[[String; 3]]) -> Self {
+        let count = self.columns.iter().filter(|column| column.is_in_key).count();
+        let found = parts
+            .chunk_by(|one, other| one[0] == other[0])
+            .filter(|index| index.len() == count)
+            .find_map(|index| {
+                let position = |[_, name, _]: &[String; 3]| {
+                    self.columns.iter().position(|column| column.is_in_key && column.name == *name)
+                };
+                Some((
+                    index.iter().map(position).collect::<Option<_>>()?,
+                    index.iter().all(|[.., prefix]| prefix.is_empty()),
+                ))
+            });
+        (self.key, self.key_sorts) = found.unwrap_or_default();
+        self
+    }
+
+    /// Fails if it cannot be captured.
+    pub fn kinds(&self) -> Result<Vec<Kind>, Problem> {
+        if self.is_versioned {
+            return Err(versioned(&self.schema, &self.name));
+        }
+        let kind = |Defined { name, ty, kind, charset, .. }: &Defined| {
+            kind.clone().ok_or_else(|| {
+                Problem::error(format!(
+                    "column `{name}` of `{self}` is `{}`, which waybill does not know",
+                    format!("{ty} {charset}").trim()
+                ))
+                .fix(LEAVE_OUT)
+            })
+        };
+        self.columns.iter().map(kind).collect()
+    }
+
+    pub fn table(&self, origin: &Arc<Origin>) -> Arc<Table> {
+        let column = |Defined { name, kind, nullable, .. }: &Defined| Column {
+            name: name.clone(),
+            ty: kind.as_ref().unwrap_or(&Kind::Bytes).ty(),
+            nullable: *nullable,
+            computed_default: false,
+        };
+        table(
+            origin,
+            &self.schema,
+            &self.name,
+            self.columns.iter().map(column).collect(),
+            self.key.clone(),
+        )
+    }
+}
+
+impl std::fmt::Display for Definition {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}.{}", self.schema, self.name)
+    }
+}
+
+const LEAVE_OUT: &str = "list the other tables in `tables`";
+
+pub fn versioned(schema: &str, name: &str) -> Problem {
+    Problem::error(format!(
+        "`{schema}.{name}` is system-versioned, so the log mixes its history with its rows"
+    ))
+    .fix(LEAVE_OUT)
+}
+
+pub fn table(
+    origin: &Arc<Origin>,
+    schema: &str,
+    name: &str,
+    columns: Vec<Column>,
+    key: Vec<usize>,
+) -> Arc<Table> {
+    let id = waybill_net::fingerprint(&qualified(schema, name));
+    Arc::new(Table {
+        id,
+        origin: origin.clone(),
+        schema: schema.into(),
+        name: name.into(),
+        columns,
+        key,
+        old_row: OldRow::Whole,
+        holds_records: false,
+    })
+}

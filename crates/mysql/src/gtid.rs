@@ -1,0 +1,264 @@
+//! Global transaction ids, which mean the same on every server of a family.
+//!
+//! MySQL names a set of transactions by listing ranges for each server. MariaDB names the last
+//! transaction of each domain, and with it all that came before.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+/// What numbers transactions.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Series {
+    Server { uuid: u128, tag: Option<Arc<str>> },
+    Domain(u32),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Gtid {
+    pub(crate) series: Series,
+    /// In MariaDB's alone.
+    pub(crate) server_id: u32,
+    pub(crate) number: u64,
+}
+
+/// `first` up to and including `last`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+struct Run {
+    first: u64,
+    last: Gtid,
+}
+
+/// Its runs are in order, and no two touch.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Gtids(Vec<Run>);
+
+impl Gtid {
+    pub fn parse(text: &str) -> Option<Self> {
+        let [Run { first, last }] = Gtids::parse(text)?.0.try_into().ok()?;
+        (first == 0 || first == last.number).then_some(last)
+    }
+}
+
+impl Gtids {
+    /// Either server's form.
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut set = Self::default();
+        for part in text.split(',').map(str::trim).filter(|part| !part.is_empty()) {
+            let Some((uuid, pieces)) = part.split_once(':') else {
+                let [domain, server_id, number] =
+                    Vec::from_iter(part.split('-')).try_into().ok()?;
+                let series = Series::Domain(domain.parse().ok()?);
+                set.add(&Gtid {
+                    series,
+                    server_id: server_id.parse().ok()?,
+                    number: number.parse().ok()?,
+                });
+                continue;
+            };
+            let uuid = Some(uuid.replace('-', "")).filter(|digits| digits.len() == 32)?;
+            let (uuid, mut tag) = (u128::from_str_radix(&uuid, 16).ok()?, None);
+            for piece in pieces.split(':') {
+                if is_tag(piece) {
+                    tag = Some(piece.to_ascii_lowercase().into());
+                    continue;
+                }
+                let (first, last) = piece.split_once('-').unwrap_or((piece, piece));
+                let (first, number): (u64, u64) = (first.parse().ok()?, last.parse().ok()?);
+                (0 < first && first <= number && number <= i64::MAX as u64).then_some(())?;
+                set.add_run(
+                    first,
+                    &Gtid {
+                        series: Series::Server { uuid, tag: tag.clone() },
+                        server_id: 0,
+                        number,
+                    },
+                );
+            }
+        }
+        Some(set)
+    }
+
+    pub fn add(&mut self, gtid: &Gtid) {
+        self.add_run(if matches!(gtid.series, Series::Domain(_)) { 0 } else { gtid.number }, gtid);
+    }
+
+    fn add_run(&mut self, first: u64, last: &Gtid) {
+        let start = self.0.partition_point(|run| {
+            (&run.last.series, run.last.number.saturating_add(1)) < (&last.series, first)
+        });
+        let end = self.0.partition_point(|run| {
+            (&run.last.series, run.first) <= (&last.series, last.number.saturating_add(1))
+        });
+        let mut joined = Run { first, last: last.clone() };
+        // A domain's position is the last one logged, even if its numbers are out of order.
+        for run in self.0[start..end].iter().filter(|_| first > 0) {
+            joined.first = joined.first.min(run.first);
+            joined.last.number = joined.last.number.max(run.last.number);
+        }
+        self.0.splice(start..end, [joined]);
+    }
+
+    fn holds(&self, first: u64, last: &Gtid) -> bool {
+        let at = self.0.partition_point(|run| {
+            (&run.last.series, run.last.number) < (&last.series, last.number)
+        });
+        self.0.get(at).is_some_and(|run| run.last.series == last.series && run.first <= first)
+    }
+
+    pub fn contains(&self, gtid: &Gtid) -> bool {
+        self.holds(gtid.number, gtid)
+    }
+
+    pub fn covers(&self, other: &Self) -> bool {
+        other.0.iter().all(|run| self.holds(run.first, &run.last))
+    }
+
+    /// As MySQL takes it in a request for its log. A server older than tags knows only the form without.
+    pub fn encode(&self) -> Vec<u8> {
+        let has_tags =
+            self.0.iter().any(|run| matches!(run.last.series, Series::Server { tag: Some(_), .. }));
+        let all =
+            Vec::from_iter(self.0.chunk_by(|one, other| one.last.series == other.last.series));
+        let count = all.len() as u64;
+        let mut out =
+            Vec::from(if has_tags { 1 << 56 | count << 8 | 1 } else { count }.to_le_bytes());
+        for runs in all {
+            let Series::Server { uuid, tag } = &runs[0].last.series else { continue };
+            out.extend(uuid.to_be_bytes());
+            if has_tags {
+                let tag = tag.as_deref().unwrap_or_default();
+                out.push((tag.len() as u8) << 1);
+                out.extend(tag.bytes());
+            }
+            out.extend((runs.len() as u64).to_le_bytes());
+            out.extend(
+                runs.iter()
+                    .flat_map(|run| [run.first, run.last.number + 1])
+                    .flat_map(u64::to_le_bytes),
+            );
+        }
+        out
+    }
+}
+
+pub fn is_tag(text: &str) -> bool {
+    text.len() <= 32
+        && text.starts_with(|first: char| !first.is_ascii_digit())
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
+impl fmt::Display for Series {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (uuid, tag) = match self {
+            Self::Domain(domain) => return domain.fmt(f),
+            Self::Server { uuid, tag } => (uuid, tag),
+        };
+        let [a, b, c, d] = [96, 80, 64, 48].map(|shift| (uuid >> shift) as u32);
+        write!(
+            f,
+            "{a:08x}-{:04x}-{:04x}-{:04x}-{:012x}",
+            b as u16,
+            c as u16,
+            d as u16,
+            *uuid as u64 & 0xFFFF_FFFF_FFFF
+        )?;
+        tag.iter().try_for_each(|tag| write!(f, ":{tag}"))
+    }
+}
+
+impl fmt::Display for Gtid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.series {
+            Series::Domain(domain) => write!(f, "{domain}-{}-{}", self.server_id, self.number),
+            server => write!(f, "{server}:{}", self.number),
+        }
+    }
+}
+
+impl fmt::Display for Gtids {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut previous = None;
+        for Run { first, last } in &self.0 {
+            if previous != Some(&last.series) {
+                f.write_str(if previous.is_some() { "," } else { "" })?;
+                match last.series {
+                    Series::Domain(_) => last.fmt(f)?,
+                    Series::Server { .. } => last.series.fmt(f)?,
+                }
+            }
+            match *first {
+                0 => {}
+                only if only == last.number => write!(f, ":{only}")?,
+                first => write!(f, ":{first}-{}", last.number)?,
+            }
+            previous = Some(&last.series);
+        }
+        Ok(())
+    }
+}
+
+impl From<Gtids> for String {
+    fn from(set: Gtids) -> Self {
+        set.to_string()
+    }
+}
+
+impl TryFrom<String> for Gtids {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        Self::parse(&text).ok_or("these are no GTIDs")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const UUID: &str = "3e11fa47-71ca-11e1-9e33-c80aa9429562";
+
+    #[test]
+    fn both_servers_forms_are_read() {
+        let written = |text: String| Gtids::parse(&text).unwrap().to_string();
+        assert_eq!(
+            written(format!("{}:7:1-3:Ab:2,\n{UUID}:4", UUID.to_uppercase())),
+            format!("{UUID}:1-4:7,{UUID}:ab:2")
+        );
+        assert_eq!(written("1-2-9,0-1-30,0-7-4".into()), "0-7-4,1-2-9");
+        assert!(Gtids::parse("0-2-30").unwrap().covers(&Gtids::parse("0-1-29").unwrap()));
+        assert!(!Gtids::parse("0-2-30").unwrap().covers(&Gtids::parse("1-1-1").unwrap()));
+        assert_eq!(Gtid::parse(&format!("{UUID}:1-2")), None);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_set_holds_what_was_added_and_no_more(added in proptest::collection::vec((0..3usize, 1..20u64), 0..40)) {
+            let gtid = |(tag, number): (usize, u64)| Gtid::parse(&format!("{UUID}{}:{number}", ["", ":a", ":b"][tag])).unwrap();
+            let mut set = Gtids::default();
+            for &one in &added {
+                let before = set.clone();
+                set.add(&gtid(one));
+                prop_assert!(set.covers(&before));
+                prop_assert_eq!(before.covers(&set), before.contains(&gtid(one)));
+            }
+            for one in (0..3).flat_map(|tag| (1..21).map(move |number| (tag, number))) {
+                prop_assert_eq!(set.contains(&gtid(one)), added.contains(&one));
+            }
+            prop_assert_eq!(Gtids::parse(&set.to_string()), Some(set));
+        }
+
+        #[test]
+        fn any_text_is_read_or_refused(tail in "[-:,0-9a ]{0,24}") {
+            for set in [tail.clone(), format!("{UUID}:{tail}")].iter().filter_map(|text| Gtids::parse(text)) {
+                prop_assert_eq!(Gtids::parse(&set.to_string()), Some(set));
+            }
+        }
+    }
+}

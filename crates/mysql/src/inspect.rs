@@ -1,0 +1,270 @@
+//! A look at the server that changes nothing: everything that would stop the pipeline, each with
+//! the statement that mends it.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use waybill_core::{Origin, Problem, Result, Severity, SnapshotMode, Stop, Table};
+
+use crate::catalog::{self, Definition};
+use crate::wire::{Connection, identifier, qualified};
+use crate::{Settings, Url, binlog, server, settings, snapshot};
+
+const DAY_SECONDS: u64 = 86_400;
+
+/// The tables that would be captured, as they are now, and what is amiss.
+pub fn inspect(settings: &Settings, stop: &Stop) -> Result<(Vec<Arc<Table>>, Vec<Problem>)> {
+    let (control, url) = &mut Connection::choose(&settings.url, stop)?;
+    let account: String = control.value("SELECT CURRENT_USER()")?;
+    let (user, host) = account.rsplit_once('@').unwrap_or((&account, "%"));
+    let grants =
+        Grants { user: user.into(), account: format!("{}@{}", identifier(user), identifier(host)) };
+    let all = catalog::list(control)?;
+    let tables = catalog::captured(control, settings, &all)?;
+    let mut problems = Vec::new();
+    if settings.streams() {
+        problems.extend(variables(control)?);
+        problems.extend(grants.for_the_log(control, url, &tables)?);
+        problems.extend(unlogged(control, &tables)?);
+    }
+    let takes_snapshots = settings.snapshot != SnapshotMode::Never && tables.len() > 1;
+    if takes_snapshots && control.is_mariadb() && control.attempt(snapshot::UNLOGGED)?.is_err() {
+        let problem = grants.lacks(
+            "let go of the tables that a snapshot has read, so their DDL waits for its end",
+            "BINLOG ADMIN ON *.*",
+        );
+        problems.push(Problem { severity: Severity::Warning, ..problem });
+    }
+    let denied = grants.for_tables(control, settings, &tables)?;
+    // A table that may not be read cannot be seen either.
+    if denied.is_empty() {
+        let severity = if settings.is_strict { Severity::Error } else { Severity::Warning };
+        problems.extend(unmatched(settings, &all).map(|problem| Problem { severity, ..problem }));
+    }
+    problems.extend(denied);
+    problems.extend(tables.iter().filter_map(|table| table.kinds().err()));
+    problems.extend(tables.is_empty().then(|| Problem::warning("no table is captured yet")));
+    let origin = Arc::new(Origin { system: control.system, ..Origin::default() });
+    Ok((tables.iter().map(|table| table.table(&origin)).collect(), problems))
+}
+
+/// The names, other than patterns, that no table has.
+pub fn unmatched<'a>(
+    settings: &'a Settings,
+    all: &'a [Definition],
+) -> impl Iterator<Item = Problem> + 'a {
+    let named = settings.tables.iter().filter(|pattern| !pattern.value.texts()[1].contains('*'));
+    named
+        .filter(|pattern| {
+            !all.iter().any(|table| settings::matches(&pattern.value, &table.schema, &table.name))
+        })
+        .map(|pattern| {
+            let name = pattern.value.to_string();
+            pattern
+                .error(format!("there is no table `{name}`"))
+                .fix("create it, or correct `tables`")
+                .suggest(&name, all.iter().map(ToString::to_string))
+        })
+}
+
+pub fn variables(control: &mut Connection) -> Result<Vec<Problem>> {
+    let is_mariadb = control.is_mariadb();
+    let values = HashMap::<String, String>::from_iter(
+        control.select::<2>("SHOW GLOBAL VARIABLES")?.into_iter().map(<(_, _)>::from),
+    );
+    let value = |name: &str| values.get(name).map(String::as_str);
+    let set = |name: &str, wanted: &str| match is_mariadb {
+        true => format!("SET GLOBAL {name} = {wanted}; and set it in the server's option file too"),
+        false => format!("SET PERSIST {name} = {wanted};"),
+    };
+    let restart = |option: &str| {
+        format!("add `{option}` under [mysqld] in the server's option file, and restart it")
+    };
+    let mut problems = Vec::new();
+    let mut require = |name: &str, wanted: &str, fix: String| {
+        let found =
+            value(name).filter(|found| !found.eq_ignore_ascii_case(wanted.trim_matches('\'')));
+        problems.extend(found.map(|found| {
+            Problem::error(format!("`{name}` is {found}, and capturing changes needs {wanted}"))
+                .fix(fix)
+        }));
+    };
+    require("log_bin", "ON", restart("log_bin"));
+    for (name, wanted) in
+        [("binlog_format", "ROW"), ("binlog_row_image", "FULL"), ("binlog_row_value_options", "''")]
+    {
+        require(name, wanted, set(name, wanted) + " (sessions that are open keep the old value)");
+    }
+    require("binlog_row_metadata", "FULL", set("binlog_row_metadata", "FULL"));
+    let steps = ["OFF", "OFF_PERMISSIVE", "ON_PERMISSIVE", "ON"]
+        .into_iter()
+        .skip_while(|&mode| Some(mode) != value("gtid_mode"))
+        .skip(1);
+    let steps = String::from_iter(steps.map(|mode| format!(" {}", set("gtid_mode", mode))));
+    require(
+        "gtid_mode",
+        "ON",
+        format!(
+            "{}{steps} (with replicas, take each step on all of them before the next)",
+            set("enforce_gtid_consistency", "ON")
+        ),
+    );
+    let is_replica = value("read_only") != Some("OFF")
+        || control.attempt("SHOW REPLICA STATUS")?.is_ok_and(|sources| !sources.is_empty());
+    let relaying = if value("log_replica_updates").is_some() {
+        "log_replica_updates"
+    } else {
+        "log_slave_updates"
+    };
+    if is_replica {
+        require(relaying, "ON", restart(relaying));
+    }
+    if let Some(seconds) = value("binlog_expire_logs_seconds")
+        .and_then(|text| text.parse().ok())
+        .filter(|seconds| (1..DAY_SECONDS).contains(seconds))
+    {
+        let message = format!(
+            "the server purges its log after {seconds} seconds, and a pipeline that is stopped for longer must start over"
+        );
+        problems.push(
+            Problem::warning(message)
+                .fix(set("binlog_expire_logs_seconds", &(7 * DAY_SECONDS).to_string())),
+        );
+    }
+    if value("sync_binlog") != Some("1") {
+        let message = "`sync_binlog` is not 1, so a power cut can take from the log what was delivered, or what was committed";
+        problems.push(Problem::warning(message).fix(set("sync_binlog", "1")));
+    }
+    Ok(problems)
+}
+
+/// Changes that the log would not hold, or not as transactions.
+fn unlogged(control: &mut Connection, tables: &[Definition]) -> Result<Vec<Problem>> {
+    let mut problems = Vec::new();
+    for table in tables.iter().filter(|table| table.engine != "InnoDB") {
+        let message = format!(
+            "`{table}` uses {}, so a rollback may not undo its rows, and its snapshot may not meet the stream",
+            table.engine
+        );
+        problems.push(
+            Problem::warning(message)
+                .fix(format!("ALTER TABLE {} ENGINE = InnoDB;", table.qualified())),
+        );
+    }
+    for table in tables {
+        // MariaDB's catalog hides foreign keys from a user who may only read.
+        let definition = control
+            .attempt(&format!("SHOW CREATE TABLE {}", table.qualified()))?
+            .unwrap_or_default()
+            .concat()
+            .concat();
+        let cascades = |line: &str| {
+            line.contains(" FOREIGN KEY ")
+                && (line.contains(" CASCADE") || line.contains(" SET NULL"))
+        };
+        if !definition.lines().any(cascades) {
+            continue;
+        }
+        let message = format!(
+            "a foreign key of `{table}` cascades, and the server does not log the rows that this changes"
+        );
+        problems.push(Problem::warning(message).fix("have the application change those rows itself, or consumers follow the parent's changes"));
+    }
+    Ok(problems)
+}
+
+/// Each is tested by trying it, which takes roles and wildcards into account.
+struct Grants {
+    user: String,
+    account: String,
+}
+
+impl Grants {
+    fn lacks(&self, what: &str, grant: &str) -> Problem {
+        Problem::error(format!("user `{}` may not {what}", self.user))
+            .fix(format!("GRANT {grant} TO {};", self.account))
+    }
+
+    fn for_the_log(
+        &self,
+        control: &mut Connection,
+        url: &Url,
+        tables: &[Definition],
+    ) -> Result<Vec<Problem>> {
+        let mut problems = Vec::new();
+        match server::log_status(control)?.as_deref() {
+            Ok([status]) if let [_, _, only, never, ..] = &status[..] => {
+                let lists =
+                    |list: &str, schema: &str| list.split(',').any(|listed| listed == schema);
+                let is_left_out = |schema: &&String| {
+                    if only.is_empty() { lists(never, schema) } else { !lists(only, schema) }
+                };
+                for schema in BTreeSet::from_iter(
+                    tables.iter().map(|table| &table.schema).filter(is_left_out),
+                ) {
+                    let error = Problem::error(format!(
+                        "the server does not log changes to the database `{schema}`"
+                    ));
+                    problems.push(error.fix("change `binlog_do_db` or `binlog_ignore_db` in the server's option file, and restart it"));
+                }
+            }
+            Err(refusal) if refusal.is_denial() => {
+                problems.push(self.lacks("list the binary logs", "REPLICATION CLIENT ON *.*"))
+            }
+            _ => {}
+        }
+        let (mut reader, end) =
+            (Connection::open(url, control.stop())?, server::executed(control)?);
+        if binlog::request(&mut reader, &end, 0)?.is_err_and(|refusal| refusal.is_denial()) {
+            problems.push(self.lacks("read the binary log", "REPLICATION SLAVE ON *.*"));
+        }
+        Ok(problems)
+    }
+
+    fn for_tables(
+        &self,
+        control: &mut Connection,
+        settings: &Settings,
+        tables: &[Definition],
+    ) -> Result<Vec<Problem>> {
+        let mut is_denied = |schema: &str, table: &str| {
+            let probe = format!(
+                "SELECT * FROM {} LIMIT 0",
+                qualified(schema, table).replace('*', "waybill_probe")
+            );
+            control.attempt(&probe).map(|answer| answer.is_err_and(|refusal| refusal.is_denial()))
+        };
+        let mut problems = Vec::new();
+        for pattern in &settings.tables {
+            let [schema, table] = pattern.value.texts();
+            let is_seen =
+                tables.iter().any(|it| settings::matches(&pattern.value, &it.schema, &it.name));
+            // The stream would carry the tables that it cannot see, with no snapshot ahead of them.
+            let is_probed = if table.contains('*') {
+                settings.snapshot != SnapshotMode::Never
+            } else {
+                !is_seen && !schema.contains('*')
+            };
+            if is_probed && is_denied(schema, table)? {
+                let name =
+                    |part: &str| if part.contains('*') { "*".into() } else { identifier(part) };
+                let mut problem = self.lacks(
+                    &format!("read all of `{}`", pattern.value),
+                    &format!("SELECT ON {}.{}", name(schema), name(table)),
+                );
+                problem.severity =
+                    if schema.contains('*') { Severity::Warning } else { Severity::Error };
+                problems.push(problem);
+            }
+        }
+        for table in tables.iter().filter(|_| settings.snapshot != SnapshotMode::Never) {
+            if is_denied(&table.schema, &table.name)? {
+                problems.push(self.lacks(
+                    &format!("read `{table}` for its snapshot"),
+                    &format!("SELECT ON {}", table.qualified()),
+                ));
+            }
+        }
+        Ok(problems)
+    }
+}

@@ -1,0 +1,134 @@
+//! The source's part of the checkpoint. It is stored data: every later release must read it.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use waybill_core::{Commit, Error, Position, Result, lock};
+
+use crate::gtid::Gtids;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Stored {
+    /// Every transaction that was delivered or had nothing to deliver. None for `snapshot: only`.
+    pub gtids: Option<Gtids>,
+    /// Where to read from for the rows of XA transactions that are prepared.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prepared_since: Option<Arc<Gtids>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub place: Option<Place>,
+    pub mysql: Arc<Ledger>,
+}
+
+/// Where the GTIDs end on one server. It serves to tell the lag, and never to resume.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Place {
+    pub server_id: u32,
+    pub file: Arc<str>,
+    pub offset: u64,
+}
+
+/// What seldom changes, and is shared between positions until it does.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Ledger {
+    /// The patterns in force. A table that only a later one matches needs a snapshot.
+    pub tables: Vec<String>,
+    /// The tables whose snapshot is not complete, in the order in which they are read.
+    pub snapshot: Vec<Pending>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Pending {
+    pub schema: String,
+    pub table: String,
+    /// The stream has delivered changes that a later snapshot will hold too.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub streamed: bool,
+    /// Its snapshot rows may have been delivered before.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub repeats: bool,
+    /// The last key delivered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<Cursor>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Cursor {
+    pub order: String,
+    pub key: Vec<String>,
+}
+
+impl Pending {
+    pub fn is(&self, schema: &str, table: &str) -> bool {
+        self.table == table && self.schema == schema
+    }
+}
+
+impl Stored {
+    pub fn parse(json: &RawValue) -> Result<Self> {
+        serde_json::from_str(json.get()).map_err(|error| {
+            Error::stop(format!("the checkpoint is not that of a MySQL source: {error}"))
+                .fix("give this pipeline a `name` of its own")
+        })
+    }
+
+    /// Positions already made keep the ledger as it was.
+    pub fn edit(&mut self) -> &mut Ledger {
+        Arc::make_mut(&mut self.mysql)
+    }
+
+    pub fn covers(&self, other: &Gtids) -> bool {
+        self.gtids.as_ref().is_none_or(|own| own.covers(other))
+    }
+}
+
+/// What the positions of one session tell and ask of the sink's thread.
+pub struct Receipts {
+    /// For snapshots. The first commit takes them on.
+    pub requests: Vec<String>,
+    pub has_committed: AtomicBool,
+    pub place: Arc<Mutex<Option<Place>>>,
+}
+
+pub struct Mark(pub Stored, pub Arc<Receipts>);
+
+impl Position for Mark {
+    fn to_json(&self) -> serde_json::Result<Box<RawValue>> {
+        serde_json::value::to_raw_value(&self.0)
+    }
+
+    fn attach(&self, commit: &mut Commit) {
+        if !self.1.has_committed.load(Ordering::Relaxed) {
+            commit.take_on_snapshots(&self.1.requests);
+        }
+    }
+
+    fn confirm(self: Arc<Self>) {
+        lock(&self.1.place).clone_from(&self.0.place);
+        self.1.has_committed.store(true, Ordering::Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_reads_and_writes_back_unchanged() {
+        for stored in [
+            concat!(
+                r#"{"gtids":"3e11fa47-71ca-11e1-9e33-c80aa9429562:1-5:9","prepared_since":"","#,
+                r#""place":{"server_id":1,"file":"binlog.000002","offset":4},"mysql":{"tables":["shop.*"],"#,
+                r#""snapshot":[{"schema":"shop","table":"a","streamed":true,"repeats":true,"#,
+                r#""after":{"order":"`id` int","key":["41"]}},{"schema":"shop","table":"b"}]}}"#
+            ),
+            r#"{"gtids":"0-1-7,1-2-3","mysql":{"tables":[],"snapshot":[]}}"#,
+            r#"{"gtids":null,"mysql":{"tables":[],"snapshot":[]}}"#,
+        ] {
+            let parsed = Stored::parse(serde_json::from_str(stored).unwrap()).unwrap();
+            assert_eq!(serde_json::to_string(&parsed).unwrap(), stored);
+        }
+    }
+}

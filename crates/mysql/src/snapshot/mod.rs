@@ -1,0 +1,264 @@
+//! Reading tables as they were at one position of the log.
+//!
+//! The view dies with the process, so tables are read in key order and each batch is committed with
+//! the last key. To go on after a crash, take a new view, deliver the stream up to its position,
+//! and only then read the remaining keys. No row is then read twice, or after a newer change.
+
+pub mod moment;
+mod order;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use waybill_core::calendar::now_micros;
+use waybill_core::{
+    Batch, Binlog, Change, Error, Header, Op, ReadProgress, Reading, Result, RowRef, SnapshotMark,
+    Table, Transaction, Value,
+};
+
+use self::order::Order;
+use crate::Url;
+use crate::catalog::{self, Definition};
+use crate::changes::{self, Decoder};
+use crate::gtid::Gtids;
+use crate::ledger::{Pending, Stored};
+use crate::server;
+use crate::value::{Cells, Kind, selected};
+use crate::wire::{Bytes, Connection, garbled, identifier, is_set, qualified};
+
+/// Text is left as it is stored. A table cannot be altered while it is read, so a reader that has
+/// frozen must not hold it for long.
+const SESSION: &str = "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ; SET character_set_results = NULL, net_write_timeout = 600";
+
+/// Without it, MariaDB lets go of no table until the view ends. It takes a grant.
+pub const UNLOGGED: &str = "SET sql_log_bin = 0";
+
+/// One table being read.
+struct Scan {
+    table: Arc<Table>,
+    kinds: Vec<Kind>,
+    order: Option<Order>,
+    /// Its rows may have been delivered before.
+    repeats: bool,
+}
+
+pub struct Snapshot {
+    connection: Connection,
+    /// What the view holds.
+    pub gtids: Gtids,
+    transaction: Arc<Transaction>,
+    /// When each table was made, as it was ahead of the view.
+    created: HashMap<String, String>,
+    /// That of the first pending table. The connection is at a row of it.
+    scan: Option<Arc<Scan>>,
+    /// The mark for that row, unless it turns out to be a last one.
+    mark: SnapshotMark,
+    progress: ReadProgress,
+}
+
+impl Snapshot {
+    /// None if the server is too busy for now. Unless `is_exact`, its position is not needed.
+    pub fn open(
+        url: &Url,
+        pending: &[Pending],
+        is_exact: bool,
+        control: &mut Connection,
+    ) -> Result<Option<Self>> {
+        let tables = catalog::define(
+            control,
+            pending.iter().map(|pending| (&*pending.schema, &*pending.table)),
+        )?;
+        let mut connection = Connection::open(url, control.stop())?;
+        connection.query(SESSION)?;
+        if connection.is_mariadb() {
+            _ = connection.attempt(UNLOGGED)?;
+        }
+        let gtids = if is_exact {
+            moment::take(&mut connection, url, &tables)?
+        } else {
+            connection.query(moment::BEGIN).map(|_| Some(Gtids::default()))?
+        };
+        let Some(gtids) = gtids else { return Ok(None) };
+        connection.query("SAVEPOINT unlocked")?;
+        connection.patience = None;
+        let file = server::log_status(control)?
+            .ok()
+            .and_then(|mut rows| rows.pop()?.into_iter().next())
+            .unwrap_or_default();
+        let transaction = Transaction {
+            id: format!("snapshot:{gtids}"),
+            time: now_micros(),
+            binlog: Some(Binlog { file: file.into(), ..Binlog::default() }),
+            ..Transaction::default()
+        };
+        let total = tables.iter().map(|table| table.estimated_rows).sum();
+        Ok(Some(Self {
+            connection,
+            gtids,
+            transaction: Arc::new(transaction),
+            created: tables.into_iter().map(|table| (table.qualified(), table.created)).collect(),
+            scan: None,
+            mark: SnapshotMark::First,
+            progress: ReadProgress {
+                reading: Reading::Snapshot,
+                name: String::new(),
+                done: 0,
+                total,
+                finished: false,
+            },
+        }))
+    }
+
+    /// Fills the batch, and brings `stored` level with it. Returns whether the snapshot is complete.
+    pub fn read(
+        &mut self,
+        batch: &mut Batch,
+        stored: &mut Stored,
+        decoder: &mut Decoder,
+    ) -> Result<bool> {
+        if self.scan.is_none() {
+            self.next_table(stored, decoder)?;
+        }
+        while let Some(scan) = self.scan.clone() {
+            let about = |error: Error| error.context(format!("snapshot of `{}`", scan.table));
+            let (mut cells, mut no_text) =
+                (Cells::new(&mut batch.values, &mut decoder.texts, &mut decoder.control), None);
+            let row = read_row(&scan, Bytes(self.connection.packet()), &mut cells, &mut no_text);
+            let row = row.ok_or_else(|| about(cells.failure.unwrap_or_else(garbled)))?;
+            let mark = std::mem::replace(&mut self.mark, SnapshotMark::Within);
+            let goes_on = self.connection.next_row().map_err(about)?;
+            if !goes_on {
+                self.mark = SnapshotMark::FirstOfTable;
+                self.end_table(stored)?;
+                self.next_table(stored, decoder)?;
+            }
+            self.progress.done += 1;
+            let change = Change {
+                table: scan.table.clone(),
+                transaction: self.transaction.clone(),
+                op: Op::Read(mark.followed(self.scan.as_ref().map(|_| goes_on))),
+                ordinal: self.progress.done,
+                log_position: 0,
+                log_row: 0,
+                before: None,
+                after: Some(row),
+                headers: scan.repeats.then(Header::repeat).into_iter().collect(),
+                spot: None,
+            };
+            batch.push(changes::record(change, no_text, &batch.values));
+            if batch.is_full() && (!goes_on || scan.note(row, batch, stored)) {
+                break;
+            }
+        }
+        self.progress.finished = self.scan.is_none();
+        batch.progress = Some(self.progress.clone());
+        Ok(self.progress.finished)
+    }
+
+    fn end_table(&mut self, stored: &mut Stored) -> Result<()> {
+        self.scan = None;
+        stored.edit().snapshot.remove(0);
+        // Lets go of the table, so that its DDL need not wait for the others.
+        self.connection.query("ROLLBACK TO unlocked").map(drop)
+    }
+
+    /// Moves to the next row that any pending table has.
+    fn next_table(&mut self, stored: &mut Stored, decoder: &mut Decoder) -> Result<()> {
+        while let Some(pending) = stored.mysql.snapshot.first() {
+            self.progress.name = format!("{}.{}", pending.schema, pending.table);
+            self.scan = self
+                .start_scan(pending, decoder)
+                .map_err(|error| error.context(format!("snapshot of `{}`", self.progress.name)))?;
+            if self.scan.is_some() {
+                break;
+            }
+            self.end_table(stored)?;
+        }
+        Ok(())
+    }
+
+    /// None if it has no rows to read.
+    fn start_scan(
+        &mut self,
+        pending: &Pending,
+        decoder: &mut Decoder,
+    ) -> Result<Option<Arc<Scan>>> {
+        let name = qualified(&pending.schema, &pending.table);
+        // From here on it cannot be altered.
+        let definition = match self.connection.attempt(&format!("SELECT * FROM {name} LIMIT 0"))? {
+            Ok(_) => Definition::of(&mut decoder.control, &pending.schema, &pending.table)?,
+            Err(refusal) if refusal.is_about_a_missing_name() => None,
+            Err(refusal) => return Err(refusal.into()),
+        };
+        if definition.as_ref().map(|table| &table.created) != self.created.get(&name) {
+            return Err(Error::retry(
+                "the table was altered or replaced after the snapshot was taken, so a new one is needed",
+            ));
+        }
+        let Some(definition) = definition else {
+            tracing::warn!(
+                "`{}` was dropped or renamed ahead of its snapshot; under a new name, `waybill snapshot` sends it",
+                self.progress.name
+            );
+            return Ok(None);
+        };
+        let (kinds, order) = (definition.kinds()?, Order::of(&definition));
+        let resumed = order
+            .as_ref()
+            .zip(pending.after.as_ref())
+            .and_then(|(order, after)| order.after(after));
+        let repeats = pending.repeats
+            || (pending.after.is_some() && resumed.is_none())
+            || (pending.streamed && definition.key.is_empty());
+        if repeats {
+            tracing::warn!(
+                "rows of `{definition}` may be sent a second time; they carry the header `waybill.repeat`"
+            );
+        } else if resumed.is_some() {
+            tracing::info!("resuming the snapshot of `{definition}`");
+        }
+        let columns = definition.columns.iter().map(|column| match column.stored_width() {
+            Some(width) => format!("CAST({} AS BINARY({width}))", identifier(&column.name)),
+            None => identifier(&column.name),
+        });
+        self.connection.start_scan(&format!(
+            "SELECT {} FROM {name} t WHERE {} {}",
+            Vec::from_iter(columns).join(", "),
+            resumed.as_deref().unwrap_or("TRUE"),
+            order.as_ref().map(|order| format!("ORDER BY {}", order.by())).unwrap_or_default(),
+        ))?;
+        let scan = Scan { table: definition.table(&decoder.origin), kinds, order, repeats };
+        Ok(self.connection.next_row()?.then(|| Arc::new(scan)))
+    }
+}
+
+impl Scan {
+    /// Notes that the table is delivered up to this row. Returns false if it cannot be resumed there.
+    fn note(&self, row: RowRef, batch: &Batch, stored: &mut Stored) -> bool {
+        let pending = &mut stored.edit().snapshot[0];
+        pending.repeats = self.repeats || self.order.is_none();
+        pending.after = self.order.as_ref().and_then(|order| order.cursor(batch.values.row(row)));
+        pending.after.is_some() || self.order.is_none()
+    }
+}
+
+fn read_row(
+    scan: &Scan,
+    mut packet: Bytes<'_>,
+    cells: &mut Cells<'_>,
+    no_text: &mut Option<usize>,
+) -> Option<RowRef> {
+    // The first two bits of the nulls are not used.
+    let (_, nulls) = (packet.u8()?, packet.take((scan.kinds.len() + 2).div_ceil(8))?);
+    for (index, kind) in scan.kinds.iter().enumerate() {
+        if is_set(nulls, index + 2) {
+            cells.values.push(Value::Null);
+        } else {
+            selected::push(cells, kind, &mut packet)?;
+            if std::mem::take(&mut cells.was_no_text) {
+                *no_text = Some(index);
+            }
+        }
+    }
+    packet.0.is_empty().then(|| cells.values.end_row())
+}

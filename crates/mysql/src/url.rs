@@ -1,0 +1,133 @@
+//! The connection URL, with the parameter names of MySQL's own clients.
+
+use std::time::Duration;
+
+use waybill_core::Problem;
+use waybill_net::url::{Grammar, is_same_word};
+use waybill_net::{Tls, TlsMode};
+
+const GRAMMAR: Grammar = Grammar {
+    schemes: &["mysql", "mariadb"],
+    example: "mysql://user:password@host:3306/database?ssl-mode=REQUIRED",
+    default_port: 3306,
+    parameters: &[
+        ("user", None),
+        ("password", Some("MYSQL_PWD")),
+        ("socket", None),
+        ("ssl-mode", None),
+        ("ssl-ca", None),
+        ("ssl-cert", None),
+        ("ssl-key", None),
+        ("ssl-key-password", None),
+        ("connect-timeout", None),
+    ],
+    ignored: &[
+        "charset",
+        "characterEncoding",
+        "parseTime",
+        "serverTimezone",
+        "allowPublicKeyRetrieval",
+    ],
+};
+
+/// MySQL's words, and MariaDB's.
+const TLS_MODES: [(&str, &str, TlsMode); 5] = [
+    ("DISABLED", "disable", TlsMode::Disable),
+    ("PREFERRED", "prefer", TlsMode::Prefer),
+    ("REQUIRED", "trust", TlsMode::Require),
+    ("VERIFY_CA", "verify-ca", TlsMode::VerifyCa),
+    ("VERIFY_IDENTITY", "verify-full", TlsMode::VerifyFull),
+];
+
+/// Not `Debug`: it holds passwords.
+#[derive(Clone)]
+pub struct Url {
+    /// A host that starts with `/` is a Unix socket.
+    pub(crate) hosts: Vec<(String, u16)>,
+    pub(crate) user: String,
+    pub(crate) password: String,
+    pub(crate) database: Option<String>,
+    pub tls: Tls,
+    pub(crate) connect_timeout: Duration,
+}
+
+impl Url {
+    pub fn is_scheme_of(text: &str) -> bool {
+        GRAMMAR.is_scheme_of(text)
+    }
+
+    pub fn parse(
+        text: &str,
+        environment: impl Fn(&str) -> Option<String>,
+    ) -> Result<Self, Problem> {
+        let parts = GRAMMAR.split(text, environment)?;
+        let word = parts.get("ssl-mode").unwrap_or("PREFERRED".into());
+        let mode = TLS_MODES
+            .iter()
+            .find(|(one, other, _)| is_same_word(one, &word) || is_same_word(other, &word));
+        let &(.., mode) = mode.ok_or_else(|| {
+            let words = TLS_MODES.map(|(word, ..)| word).join(", ");
+            GRAMMAR.malformed("has an unknown `ssl-mode`").fix(format!("use one of: {words}"))
+        })?;
+        let names = ["ssl-ca", "ssl-cert", "ssl-key"];
+        let [authority, certificate, key] = names.map(|name| parts.get(name).map(Into::into));
+        // An authority that a server without TLS could get round would be no protection.
+        let mode =
+            if mode == TlsMode::Prefer && authority.is_some() { TlsMode::VerifyCa } else { mode };
+        Ok(Self {
+            hosts: match parts.get("socket") {
+                Some(path) if path.starts_with('/') => vec![(path, 0)],
+                Some(_) => {
+                    return Err(GRAMMAR.malformed("has a `socket` that does not start with /"));
+                }
+                None => parts.hosts()?,
+            },
+            user: parts.get("user").ok_or_else(|| GRAMMAR.malformed("names no user"))?,
+            password: parts.get("password").unwrap_or_default(),
+            database: parts.get("dbname"),
+            tls: Tls {
+                mode,
+                authority,
+                certificate,
+                key,
+                key_password: parts.get("ssl-key-password"),
+                names,
+            },
+            connect_timeout: parts.timeout("connect-timeout")?,
+        })
+    }
+
+    /// Where a table is whose name has no database.
+    pub fn default_schema(&self) -> &str {
+        self.database.as_deref().unwrap_or("*")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_drivers_spelling_is_understood() {
+        let environment = |name: &str| (name == "MYSQL_PWD").then(|| "from-env".into());
+        for parameter in
+            ["ssl-mode=VERIFY_IDENTITY", "sslMode=verify-full", "ssl_mode=verify_identity"]
+        {
+            let url = Url::parse(
+                &format!("mariadb://app@a,b:3307/shop?{parameter}&charset=x"),
+                environment,
+            )
+            .unwrap();
+            assert_eq!(url.hosts, [("a".into(), 3306), ("b".into(), 3307)]);
+            assert_eq!(
+                (url.tls.mode, &*url.password, url.default_schema()),
+                (TlsMode::VerifyFull, "from-env", "shop")
+            );
+        }
+        assert_eq!(
+            Url::parse("mysql://u@h?ssl-ca=ca.pem", environment).unwrap().tls.mode,
+            TlsMode::VerifyCa
+        );
+        assert!(Url::parse("mysql://u@h?useSSL=true", environment).is_err());
+    }
+}

@@ -1,0 +1,148 @@
+//! Text in each of the server's character sets.
+//!
+//! The server's tables differ from everyone else's in places: its `latin1` is Windows-1252 with five
+//! more characters. So outside Unicode it is asked for each character, the first time that it occurs.
+
+use std::collections::HashMap;
+
+use waybill_core::Result;
+
+use crate::wire::{Connection, hex};
+
+const LEGACY: &str = "armscii8 ascii cp1250 cp1251 cp1256 cp1257 cp850 cp852 cp866 dec8 geostd8 greek hebrew hp8 keybcs2 \
+    koi8r koi8u latin1 latin2 latin5 latin7 macce macroman swe7 tis620 big5 cp932 eucjpms euckr gb18030 gb2312 gbk sjis ujis";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Charset {
+    Binary,
+    Utf8,
+    Utf16 { is_little_endian: bool },
+    Utf32,
+    Legacy(&'static str),
+}
+
+impl Charset {
+    pub fn named(name: &str) -> Option<Self> {
+        Some(match name {
+            "" | "binary" => Self::Binary,
+            "utf8" | "utf8mb3" | "utf8mb4" => Self::Utf8,
+            "ucs2" | "utf16" | "utf16le" => Self::Utf16 { is_little_endian: name == "utf16le" },
+            "utf32" => Self::Utf32,
+            _ => Self::Legacy(LEGACY.split_whitespace().find(|known| *known == name)?),
+        })
+    }
+
+    /// Whether text becomes the same bytes again. Some sets have a character twice.
+    pub fn is_reversible(self) -> bool {
+        !matches!(self, Self::Legacy("armscii8" | "big5" | "cp932" | "eucjpms" | "sjis" | "ujis"))
+    }
+}
+
+/// Of the character that `bytes` start with.
+fn width(set: &str, bytes: &[u8]) -> usize {
+    match (set, bytes) {
+        ("ujis" | "eucjpms", [0x8F, ..]) => 3,
+        ("gb18030", [0x81..=0xFF, b'0'..=b'9', ..]) => 4,
+        ("sjis" | "cp932", [0x81..=0x9F | 0xE0..=0xFF, ..]) => 2,
+        (
+            "big5" | "eucjpms" | "euckr" | "gb18030" | "gb2312" | "gbk" | "ujis",
+            [0x80..=0xFF, ..],
+        ) => 2,
+        _ => 1,
+    }
+}
+
+#[derive(Default)]
+pub struct Texts {
+    learnt: HashMap<&'static str, HashMap<Vec<u8>, Option<char>>>,
+    collations: HashMap<usize, String>,
+    converted: String,
+}
+
+impl Texts {
+    /// The name of a collation's character set.
+    pub fn set_of(&mut self, collation: usize, control: &mut Connection) -> Result<&str> {
+        if self.collations.is_empty() {
+            let table = if control.is_mariadb() {
+                "COLLATION_CHARACTER_SET_APPLICABILITY"
+            } else {
+                "COLLATIONS"
+            };
+            let rows = control.select(&format!(
+                "SELECT ID, CHARACTER_SET_NAME FROM information_schema.{table}"
+            ))?;
+            self.collations
+                .extend(rows.into_iter().filter_map(|[id, name]| Some((id.parse().ok()?, name))));
+        }
+        Ok(self.collations.get(&collation).map_or("?", String::as_str))
+    }
+
+    /// None if the bytes have no equal in Unicode.
+    #[inline]
+    pub fn decode<'a>(
+        &'a mut self,
+        charset: Charset,
+        bytes: &'a [u8],
+        control: &mut Connection,
+    ) -> Result<Option<&'a str>> {
+        match charset {
+            Charset::Binary | Charset::Utf8 => Ok(str::from_utf8(bytes).ok()),
+            Charset::Legacy(set) if bytes.is_ascii() && set != "swe7" => {
+                Ok(str::from_utf8(bytes).ok())
+            }
+            _ => self.convert(charset, bytes, control),
+        }
+    }
+
+    fn convert(
+        &mut self,
+        charset: Charset,
+        mut bytes: &[u8],
+        control: &mut Connection,
+    ) -> Result<Option<&str>> {
+        let text = &mut self.converted;
+        text.clear();
+        text.shrink_to(1 << 20);
+        let mut push =
+            |character: Option<char>| character.map(|character| text.push(character)).is_some();
+        let is_text = match charset {
+            Charset::Utf16 { is_little_endian } => {
+                let unit = if is_little_endian { u16::from_le_bytes } else { u16::from_be_bytes };
+                let (units, odd) = bytes.as_chunks();
+                odd.is_empty()
+                    && char::decode_utf16(units.iter().copied().map(unit)).map(Result::ok).all(push)
+            }
+            Charset::Legacy(set) => {
+                let learnt = self.learnt.entry(set).or_default();
+                while let Some(code) = bytes.get(..width(set, bytes)) {
+                    let character = match learnt.get(code) {
+                        Some(&known) => known,
+                        None => *learnt.entry(code.into()).or_insert(ask(set, code, control)?),
+                    };
+                    if !push(character) {
+                        break;
+                    }
+                    bytes = &bytes[code.len()..];
+                }
+                bytes.is_empty()
+            }
+            _ => {
+                let (units, odd) = bytes.as_chunks();
+                odd.is_empty()
+                    && units.iter().map(|&unit| char::from_u32(u32::from_be_bytes(unit))).all(push)
+            }
+        };
+        Ok(is_text.then_some(&self.converted))
+    }
+}
+
+fn ask(set: &str, code: &[u8], control: &mut Connection) -> Result<Option<char>> {
+    let answer: String = control
+        .value(&format!("SELECT CONVERT(CONVERT(x'{}' USING {set}) USING utf8mb4)", hex(code)))?;
+    // These are its ways to say that it has none.
+    Ok(answer.parse().ok().filter(|&character| match character {
+        '?' => code == b"?",
+        char::REPLACEMENT_CHARACTER => code.len() == 4,
+        _ => true,
+    }))
+}

@@ -1,0 +1,94 @@
+//! A value in a row of the log.
+
+use waybill_core::Value;
+use waybill_core::calendar::MICROS_PER_SECOND;
+
+use super::packed::{self, Civil};
+use super::{Cells, Kind, json};
+use crate::binlog::event::inflate;
+use crate::wire::Bytes;
+
+/// What the log adds to a column's [`Kind`].
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Packing {
+    /// Of a string's length, or of an enum or a set.
+    pub width: usize,
+    /// The log leaves out the zeros that end a `BINARY`.
+    pub padded_to: usize,
+    pub is_compressed: bool,
+}
+
+#[inline]
+pub fn push(
+    cells: &mut Cells<'_>,
+    kind: &Kind,
+    packing: Packing,
+    row: &mut Bytes<'_>,
+) -> Option<()> {
+    let values = &mut *cells.values;
+    match *kind {
+        Kind::Int { width, is_unsigned } => cells.int(row.uint(width)?, width, is_unsigned),
+        Kind::Float => values.push(Value::Float32(f32::from_le_bytes(row.array()?))),
+        Kind::Double => values.push(Value::Float64(f64::from_le_bytes(row.array()?))),
+        Kind::Decimal { precision, scale } => {
+            cells.scratch.clear();
+            packed::decimal(row, precision, scale, &mut cells.scratch)?;
+            values.push(Value::Decimal(&cells.scratch));
+        }
+        Kind::Bits(length) => cells.stored(kind, row.take(length.div_ceil(8))?)?,
+        Kind::Year => values.push(Value::Int(
+            row.u8().map(|year| if year == 0 { 0 } else { 1900 + i64::from(year) })?,
+        )),
+        Kind::Date => {
+            let date = row.uint(3)? as i64;
+            Civil { date: (date >> 9, date >> 5 & 15, date & 31), micros: 0 }.push(None, values);
+        }
+        Kind::Time(digits) => {
+            values.push(Value::Time(packed::duration(packed::temporal(row, 3, digits)?)))
+        }
+        Kind::DateTime(digits) => {
+            Civil::unpack(packed::temporal(row, 5, digits)?).push(Some(digits), values)
+        }
+        Kind::Timestamp(digits) => {
+            let (seconds, (bits, unit)) = (row.big_endian(4)? as i64, packed::fraction(digits)?);
+            let micros =
+                seconds % 86_400 * MICROS_PER_SECOND + row.big_endian(bits / 8)? as i64 * unit;
+            match ((seconds / 86_400) as i32, micros) {
+                (0, 0) => Civil::default().push(Some(digits), values),
+                (days, micros) => values.push(Value::Timestamp { days, micros }),
+            }
+        }
+        // A value that was no member is stored as 0.
+        Kind::Enum(ref members, _) => {
+            values.push(Value::Text(match (row.uint(packing.width)? as usize).checked_sub(1) {
+                Some(index) => members.get(index)?,
+                None => "",
+            }))
+        }
+        Kind::Set(ref members, _) => {
+            let bits = row.uint(packing.width)?;
+            cells.scratch.clear();
+            for (member, _) in members.iter().zip(0..64).filter(|(_, bit)| bits >> bit & 1 == 1) {
+                cells.scratch.extend([if cells.scratch.is_empty() { "" } else { "," }, member]);
+            }
+            values.push(Value::Text(&cells.scratch));
+        }
+        Kind::Json => {
+            cells.scratch.clear();
+            json::write(row.prefixed(packing.width)?, &mut cells.scratch)?;
+            values.push(Value::Text(&cells.scratch));
+        }
+        Kind::Text(_) | Kind::Bytes | Kind::Geometry { .. } | Kind::Uuid | Kind::Address => {
+            match row.prefixed(packing.width)? {
+                [0, plain @ ..] if packing.is_compressed => cells.stored(kind, plain)?,
+                packed @ [_, ..] if packing.is_compressed => {
+                    cells.stored(kind, &inflate(Bytes(packed))?)?
+                }
+                short if short.len() < packing.padded_to => cells
+                    .stored(kind, &[short, &vec![0; packing.padded_to - short.len()]].concat())?,
+                bytes => cells.stored(kind, bytes)?,
+            }
+        }
+    }
+    Some(())
+}

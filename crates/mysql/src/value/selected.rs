@@ -1,0 +1,75 @@
+//! A value in a row of a prepared `SELECT`, with its text left in the column's character set.
+
+use waybill_core::Value;
+use waybill_core::calendar::{MICROS_PER_DAY, MICROS_PER_SECOND};
+
+use super::packed::Civil;
+use super::{Cells, Charset, Kind};
+use crate::wire::Bytes;
+
+#[inline]
+pub fn push(cells: &mut Cells<'_>, kind: &Kind, row: &mut Bytes<'_>) -> Option<()> {
+    let values = &mut *cells.values;
+    match *kind {
+        Kind::Int { width, is_unsigned } => {
+            let width = width.next_power_of_two();
+            cells.int(row.uint(width)?, width, is_unsigned);
+        }
+        Kind::Float => values.push(Value::Float32(f32::from_le_bytes(row.array()?))),
+        Kind::Double => values.push(Value::Float64(f64::from_le_bytes(row.array()?))),
+        Kind::Decimal { .. } => {
+            let digits = str::from_utf8(row.counted()?).ok()?;
+            // `ZEROFILL` adds these.
+            let zeros = digits
+                .as_bytes()
+                .windows(2)
+                .take_while(|pair| pair[0] == b'0' && pair[1] != b'.')
+                .count();
+            values.push(Value::Decimal(&digits[zeros..]));
+        }
+        Kind::Year => values.push(Value::Int(row.u16()?.into())),
+        Kind::Date => civil(Bytes(row.counted()?)).push(None, values),
+        Kind::DateTime(digits) | Kind::Timestamp(digits) => {
+            civil(Bytes(row.counted()?)).push(Some(digits), values)
+        }
+        Kind::Time(_) => {
+            let mut time = Bytes(row.counted()?);
+            let (sign, days) =
+                (if time.u8() == Some(1) { -1 } else { 1 }, time.u32().unwrap_or_default() as u16);
+            values.push(Value::Time(sign * (i64::from(days) * MICROS_PER_DAY + time_of_day(time))));
+        }
+        Kind::Enum(_, charset) | Kind::Set(_, charset) => cells.text(charset, row.counted()?)?,
+        Kind::Json => {
+            let text = row.counted()?;
+            // The server breaks long Base64 with bare line ends, which JSON does not allow.
+            match text.contains(&b'\n') {
+                true => cells.text(
+                    Charset::Utf8,
+                    &Vec::from_iter(text.split(|&byte| byte == b'\n')).join(&br"\n"[..]),
+                )?,
+                false => cells.text(Charset::Utf8, text)?,
+            }
+        }
+        Kind::Text(_)
+        | Kind::Bytes
+        | Kind::Bits(_)
+        | Kind::Geometry { .. }
+        | Kind::Uuid
+        | Kind::Address => cells.stored(kind, row.counted()?)?,
+    }
+    Some(())
+}
+
+/// The fields that end these are left out if they are zero.
+#[inline]
+fn civil(mut fields: Bytes<'_>) -> Civil {
+    let date = [2, 1, 1].map(|width| fields.uint(width).unwrap_or_default() as i64).into();
+    Civil { date, micros: time_of_day(fields) }
+}
+
+#[inline]
+fn time_of_day(mut fields: Bytes<'_>) -> i64 {
+    let [hours, minutes, seconds, micros] =
+        [1, 1, 1, 4].map(|width| fields.uint(width).unwrap_or_default() as i64);
+    (hours * 3600 + minutes * 60 + seconds) * MICROS_PER_SECOND + micros
+}

@@ -1,0 +1,301 @@
+//! A small blocking client for MySQL's protocol.
+//!
+//! The usual drivers do not know MariaDB's GTIDs, check no checksums, and build every value of
+//! every row on the heap. Packets are read here where they arrive.
+
+mod bytes;
+mod login;
+pub mod refusal;
+
+use std::str::FromStr;
+use std::time::{Duration, Instant};
+
+use waybill_core::{Error, Result, Stop, System};
+use waybill_net::{Input, Socket};
+
+pub use self::bytes::{Bytes, is_set};
+use self::refusal::Refusal;
+
+const HEADER_BYTES: usize = 4;
+/// A packet of this length goes on in the next.
+const FULL_PART: usize = 0xFF_FFFF;
+/// The most that `max_allowed_packet` can be, and room for an event's header.
+pub const LONGEST_PACKET: usize = (1 << 30) + 4096;
+
+const OK: u8 = 0;
+const END: u8 = 0xFE;
+const ERROR: u8 = 0xFF;
+
+const COM_QUIT: u8 = 1;
+const COM_QUERY: u8 = 3;
+const COM_STMT_PREPARE: u8 = 22;
+const COM_STMT_EXECUTE: u8 = 23;
+const COM_STMT_CLOSE: u8 = 25;
+
+/// A null is empty.
+pub type Rows = Vec<Vec<String>>;
+
+pub struct Connection {
+    socket: Socket,
+    input: Input,
+    /// The parts of a packet that has several.
+    joined: Vec<u8>,
+    /// Of the current packet, if it has one part.
+    length: Option<usize>,
+    sequence: u8,
+    stop: Stop,
+    /// How long the server may be silent while an answer is due.
+    pub patience: Option<Duration>,
+    /// The prepared statement whose rows are arriving.
+    statement: Option<u32>,
+    pub system: System,
+    pub version: [u32; 3],
+}
+
+impl Connection {
+    fn new(socket: Socket, stop: &Stop, patience: Duration) -> Self {
+        Self {
+            socket,
+            input: Input::default(),
+            joined: Vec::new(),
+            length: Some(0),
+            sequence: 0,
+            stop: stop.clone(),
+            patience: Some(patience),
+            statement: None,
+            system: System::Mysql,
+            version: [0; 3],
+        }
+    }
+
+    pub fn stop(&self) -> &Stop {
+        &self.stop
+    }
+
+    pub fn is_mariadb(&self) -> bool {
+        self.system == System::Mariadb
+    }
+
+    fn send(&mut self, mut packet: &[u8]) -> Result<()> {
+        loop {
+            let part = packet.split_off(..packet.len().min(FULL_PART)).unwrap_or_default();
+            let header = part.len() as u32 | u32::from(self.sequence) << 24;
+            self.sequence = self.sequence.wrapping_add(1);
+            self.socket.send(&[&header.to_le_bytes(), part].concat())?;
+            if part.len() < FULL_PART {
+                return Ok(());
+            }
+        }
+    }
+
+    pub fn command(&mut self, code: u8, body: &[u8]) -> Result<()> {
+        self.sequence = 0;
+        self.send(&[&[code], body].concat())
+    }
+
+    /// Moves to the next packet, if all of it has arrived.
+    #[inline]
+    pub fn advance(&mut self) -> bool {
+        if self.length.is_none() {
+            (self.joined, self.length) = (Vec::new(), Some(0));
+        }
+        while let Some(length) =
+            self.next_length().filter(|length| HEADER_BYTES + length <= self.input.unread().len())
+        {
+            self.sequence = self.input.unread()[3].wrapping_add(1);
+            self.input.consume(HEADER_BYTES + length);
+            if length < FULL_PART && self.joined.is_empty() {
+                self.length = Some(length);
+                return true;
+            }
+            self.joined.extend_from_slice(self.input.consumed(length));
+            if length < FULL_PART {
+                self.length = None;
+                return true;
+            }
+        }
+        false
+    }
+
+    #[inline]
+    fn next_length(&self) -> Option<usize> {
+        Some(Bytes(self.input.unread()).u32()? as usize & FULL_PART)
+    }
+
+    /// What [`Connection::advance`] moved to.
+    #[inline]
+    pub fn packet(&self) -> &[u8] {
+        self.length.map_or(&self.joined, |length| self.input.consumed(length))
+    }
+
+    /// Reads once, waiting a moment. Returns whether anything arrived.
+    pub fn fill(&mut self) -> Result<bool> {
+        if self.joined.len() > LONGEST_PACKET {
+            return Err(garbled());
+        }
+        let needed = self.next_length().unwrap_or_default() + HEADER_BYTES;
+        self.input.fill(&mut self.socket, needed)
+    }
+
+    /// Waits for the next packet.
+    #[inline]
+    pub fn next(&mut self) -> Result<&[u8]> {
+        let mut silent_since = None;
+        while !self.advance() {
+            if self.fill()? {
+                silent_since = None;
+                continue;
+            }
+            self.stop.check()?;
+            let silence = silent_since.get_or_insert_with(Instant::now).elapsed();
+            if self.patience.is_some_and(|patience| silence > patience) {
+                return Err(Error::retry(format!(
+                    "the database has not answered for {silence:.0?}"
+                )));
+            }
+        }
+        Ok(self.packet())
+    }
+
+    /// The next packet, unless it is an error.
+    #[inline]
+    pub fn answer(&mut self) -> Result<Result<Bytes<'_>, Refusal>> {
+        let packet = self.next()?;
+        Ok(if packet.first() == Some(&ERROR) {
+            Err(Refusal::parse(packet))
+        } else {
+            Ok(Bytes(packet))
+        })
+    }
+
+    /// Passes over a list of columns.
+    fn skip_definitions(&mut self) -> Result<()> {
+        while !is_end(self.answer()??.0) {}
+        Ok(())
+    }
+
+    /// Runs statements, and gives the rows of all. The connection can be used again after a refusal.
+    pub fn attempt(&mut self, sql: &str) -> Result<Result<Rows, Refusal>> {
+        const MORE_RESULTS: u16 = 8;
+        self.command(COM_QUERY, sql.as_bytes())?;
+        let (mut rows, mut is_in_rows) = (Rows::new(), false);
+        loop {
+            let mut packet = match self.answer()? {
+                Ok(packet) => packet,
+                Err(refusal) => return Ok(Err(refusal)),
+            };
+            let status = if is_in_rows && is_end(packet.0) {
+                packet.take(3).and_then(|_| packet.u16())
+            } else if is_in_rows {
+                rows.push(text_row(packet).ok_or_else(garbled)?);
+                continue;
+            } else if packet.u8() == Some(OK) {
+                packet.count().and(packet.count()).and_then(|_| packet.u16())
+            } else {
+                self.skip_definitions()?;
+                is_in_rows = true;
+                continue;
+            };
+            is_in_rows = false;
+            if status.ok_or_else(garbled)? & MORE_RESULTS == 0 {
+                return Ok(Ok(rows));
+            }
+        }
+    }
+
+    pub fn query(&mut self, sql: &str) -> Result<Rows> {
+        Ok(self.attempt(sql)??)
+    }
+
+    /// The first `N` columns of each row.
+    pub fn select<const N: usize>(&mut self, sql: &str) -> Result<Vec<[String; N]>> {
+        let cut = |mut row: Vec<String>| {
+            row.truncate(N);
+            row.try_into().map_err(|_| garbled())
+        };
+        self.query(sql)?.into_iter().map(cut).collect()
+    }
+
+    /// The first column of the first row.
+    pub fn value<T: FromStr>(&mut self, sql: &str) -> Result<T> {
+        self.query(sql)?.first().and_then(|row| row.first()?.parse().ok()).ok_or_else(garbled)
+    }
+
+    /// Starts a `SELECT` whose rows come in binary, as text would round its floats.
+    pub fn start_scan(&mut self, sql: &str) -> Result<()> {
+        const NO_CURSOR_ONCE: [u8; 5] = [0, 1, 0, 0, 0];
+        self.command(COM_STMT_PREPARE, sql.as_bytes())?;
+        let mut prepared = self.answer()??;
+        let statement = prepared.u8().and(prepared.u32()).ok_or_else(garbled)?;
+        self.skip_definitions()?;
+        self.command(COM_STMT_EXECUTE, &[&statement.to_le_bytes()[..], &NO_CURSOR_ONCE].concat())?;
+        self.statement = Some(statement);
+        self.skip_definitions()
+    }
+
+    /// Moves to the scan's next row. Returns false at its end.
+    #[inline]
+    pub fn next_row(&mut self) -> Result<bool> {
+        if !is_end(self.answer()??.0) {
+            return Ok(true);
+        }
+        if let Some(statement) = self.statement.take() {
+            self.command(COM_STMT_CLOSE, &statement.to_le_bytes())?;
+        }
+        Ok(false)
+    }
+
+    /// Waits for the server to let go of this session's named locks.
+    pub fn close(&mut self) {
+        (self.stop, self.patience) = (Stop::default(), Some(Duration::from_secs(1)));
+        _ = self.attempt("DO RELEASE_ALL_LOCKS()");
+    }
+}
+
+impl Drop for Connection {
+    /// A server counts and logs the connections that end without a goodbye.
+    fn drop(&mut self) {
+        _ = self.command(COM_QUIT, &[]);
+    }
+}
+
+#[inline]
+pub fn is_end(packet: &[u8]) -> bool {
+    packet.first() == Some(&END) && packet.len() < 9
+}
+
+fn text_row(mut packet: Bytes<'_>) -> Option<Vec<String>> {
+    let mut row = Vec::new();
+    while !packet.0.is_empty() {
+        row.push(match packet.0.strip_prefix(&[0xFB]) {
+            Some(rest) => {
+                packet.0 = rest;
+                String::new()
+            }
+            None => String::from_utf8_lossy(packet.counted()?).into(),
+        });
+    }
+    Some(row)
+}
+
+pub fn garbled() -> Error {
+    Error::stop("the server sent a packet that waybill cannot read")
+        .fix("connect to MySQL or MariaDB itself, not through a proxy")
+}
+
+pub fn identifier(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
+}
+
+pub fn qualified(schema: &str, table: &str) -> String {
+    format!("{}.{}", identifier(schema), identifier(table))
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// In hexadecimal, which no `sql_mode` reads in another way.
+pub fn literal(text: &str) -> String {
+    format!("_utf8mb4 x'{}'", hex(text.as_bytes()))
+}

@@ -1,0 +1,114 @@
+//! TLS towards a database.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use openssl::pkey::PKey;
+use openssl::ssl::{HandshakeError, SslConnector, SslMethod, SslStream, SslVerifyMode};
+use openssl::x509::X509VerifyResult;
+use openssl::x509::store::X509StoreBuilder;
+use waybill_core::{Error, Result};
+
+use crate::Transport;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum TlsMode {
+    Disable,
+    Prefer,
+    Require,
+    VerifyCa,
+    VerifyFull,
+}
+
+/// Not `Debug`: it holds a password.
+#[derive(Clone)]
+pub struct Tls {
+    pub mode: TlsMode,
+    pub authority: Option<PathBuf>,
+    pub certificate: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+    pub key_password: Option<String>,
+    /// What the URL calls those three files.
+    pub names: [&'static str; 3],
+}
+
+impl Tls {
+    /// Makes the paths of certificates and keys relative to `folder`.
+    pub fn start_paths_at(&mut self, folder: &Path) {
+        for path in [&mut self.authority, &mut self.certificate, &mut self.key] {
+            *path = path.take().map(|path| folder.join(path));
+        }
+    }
+
+    pub(crate) fn handshake(
+        &self,
+        transport: Transport,
+        host: &str,
+        patience: Duration,
+    ) -> Result<SslStream<Transport>> {
+        let start = Instant::now();
+        let session =
+            self.connector()?.configure().map_err(|error| Error::stop(error.to_string()))?;
+        let mut attempt =
+            session.verify_hostname(self.mode == TlsMode::VerifyFull).connect(host, transport);
+        loop {
+            attempt = match attempt {
+                Ok(stream) => return Ok(stream),
+                Err(HandshakeError::WouldBlock(stream)) if start.elapsed() < patience => {
+                    stream.handshake()
+                }
+                Err(HandshakeError::Failure(stream))
+                    if self.verifies() && stream.ssl().verify_result() != X509VerifyResult::OK =>
+                {
+                    let (reason, setting) = (stream.ssl().verify_result(), self.names[0]);
+                    let fix = format!(
+                        "name its authority's certificate in `{setting}`, and use the host name that it bears"
+                    );
+                    return Err(Error::stop(format!(
+                        "the server's certificate is not trusted: {reason}"
+                    ))
+                    .fix(fix));
+                }
+                Err(error) => return Err(Error::retry(format!("TLS failed: {error}"))),
+            };
+        }
+    }
+
+    /// As in the vendors' clients, naming an authority turns verification on.
+    fn verifies(&self) -> bool {
+        self.mode >= TlsMode::VerifyCa || self.authority.is_some()
+    }
+
+    fn connector(&self) -> Result<SslConnector> {
+        let [authority, certificate, key] = self.names;
+        let broken = |error| Error::stop(format!("OpenSSL cannot start: {error}"));
+        let mut builder = SslConnector::builder(SslMethod::tls_client()).map_err(broken)?;
+        builder.set_read_ahead(true);
+        if !self.verifies() {
+            builder.set_verify(SslVerifyMode::NONE);
+        }
+        if let Some(path) = &self.authority {
+            // In place of the system's authorities, not beside them.
+            builder.set_cert_store(X509StoreBuilder::new().map_err(broken)?.build());
+            load(authority, path, builder.set_ca_file(path))?;
+        }
+        if let Some(path) = &self.certificate {
+            load(certificate, path, builder.set_certificate_chain_file(path))?;
+            let path = self.key.as_ref().unwrap_or(path);
+            let password = self.key_password.as_deref().unwrap_or_default();
+            let loaded = std::fs::read(path).and_then(|pem| {
+                let key = PKey::private_key_from_pem_passphrase(&pem, password.as_bytes())?;
+                Ok(builder.set_private_key(&key)?)
+            });
+            load(key, path, loaded)?;
+        }
+        Ok(builder.build())
+    }
+}
+
+fn load<E: std::fmt::Display>(name: &str, path: &Path, loaded: Result<(), E>) -> Result<()> {
+    loaded.map_err(|error| {
+        Error::stop(format!("`{name}` {} cannot be used: {error}", path.display()))
+            .fix("name a readable PEM file; a relative path starts at the pipeline file")
+    })
+}

@@ -1,0 +1,139 @@
+//! A database's URL, taken apart. No message here repeats any part of one: a stray character in the
+//! password can move it into any other part.
+
+use std::time::Duration;
+
+use percent_encoding::percent_decode_str;
+use waybill_core::Problem;
+
+/// One kind of database's way to write URLs.
+pub struct Grammar {
+    pub schemes: &'static [&'static str],
+    pub example: &'static str,
+    pub default_port: u16,
+    /// Each with the variable that fills it in. The parts ahead of the `?` are `user`, `password`,
+    /// `host`, `port` and `dbname`.
+    pub parameters: &'static [(&'static str, Option<&'static str>)],
+    /// Accepted so that one URL serves other programs too.
+    pub ignored: &'static [&'static str],
+}
+
+/// Not `Debug`: it holds passwords.
+pub struct Parts<'a> {
+    grammar: &'a Grammar,
+    values: Vec<(&'static str, String)>,
+}
+
+impl Grammar {
+    pub fn malformed(&self, fault: &str) -> Problem {
+        Problem::error(format!("the database URL {fault}")).fix(format!(
+            "write {}, with any of / ? # % in the password percent-encoded",
+            self.example
+        ))
+    }
+
+    pub fn is_scheme_of(&self, text: &str) -> bool {
+        text.trim()
+            .split_once("://")
+            .is_some_and(|(scheme, _)| self.schemes.contains(&&*scheme.to_lowercase()))
+    }
+
+    /// What the URL leaves out comes from the variables that `environment` looks up.
+    pub fn split(
+        &self,
+        text: &str,
+        environment: impl Fn(&str) -> Option<String>,
+    ) -> Result<Parts<'_>, Problem> {
+        let (_, rest) =
+            text.trim().split_once("://").filter(|_| self.is_scheme_of(text)).ok_or_else(|| {
+                self.malformed(&format!("does not start with {}://", self.schemes[0]))
+            })?;
+        let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (authority, database) = rest.split_once('/').unwrap_or((rest, ""));
+        if database.contains('@') {
+            return Err(self.malformed("has an @ after its first /"));
+        }
+        let (login, servers) = authority.rsplit_once('@').unwrap_or(("", authority));
+        let (user, password) = login.split_once(':').unwrap_or((login, ""));
+        let (hosts, ports): (Vec<_>, Vec<_>) = servers
+            .split(',')
+            .map(|server| match server.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+                Some((address, port)) => (address, port.trim_start_matches(':')),
+                None => server.split_once(':').unwrap_or((server, "")),
+            })
+            .unzip();
+        let (hosts, ports) = (hosts.join(","), ports.join(","));
+        let mut written = vec![
+            ("user", user),
+            ("password", password),
+            ("dbname", database),
+            ("host", &hosts),
+            ("port", &ports),
+        ];
+        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+            let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
+            let known = self.parameters.iter().map(|&(known, _)| known);
+            let found = known
+                .clone()
+                .chain(self.ignored.iter().copied())
+                .find(|known| is_same_word(known, name));
+            written.push((
+                found.ok_or_else(|| {
+                    self.malformed("has an unknown parameter after its ?").suggest(name, known)
+                })?,
+                value,
+            ));
+        }
+        let mut values = Vec::from_iter(
+            self.parameters
+                .iter()
+                .filter_map(|&(name, variable)| Some((name, environment(variable?)?))),
+        );
+        for (name, value) in written.into_iter().filter(|(_, value)| !value.is_empty()) {
+            let value =
+                percent_decode_str(value).decode_utf8().ok().filter(|value| !value.contains('\0'));
+            values.push((
+                name,
+                value.ok_or_else(|| self.malformed("holds an escape that is not text"))?.into(),
+            ));
+        }
+        Ok(Parts { grammar: self, values })
+    }
+}
+
+/// Drivers write `ssl-mode`, `ssl_mode` and `sslMode`.
+pub fn is_same_word(one: &str, other: &str) -> bool {
+    let bare = |word: &str| word.replace(['-', '_'], "").to_ascii_lowercase();
+    bare(one) == bare(other)
+}
+
+impl Parts<'_> {
+    pub fn get(&self, name: &str) -> Option<String> {
+        self.values.iter().rfind(|(key, _)| *key == name).map(|(_, value)| value.clone())
+    }
+
+    pub fn hosts(&self) -> Result<Vec<(String, u16)>, Problem> {
+        let [hosts, ports] = ["host", "port"].map(|name| self.get(name).unwrap_or_default());
+        let ports = Vec::from_iter(ports.split(','));
+        let server = |(index, host): (usize, &str)| {
+            let port = match ports[index.min(ports.len() - 1)] {
+                "" => self.grammar.default_port,
+                port => port
+                    .parse()
+                    .map_err(|_| self.grammar.malformed("has a port that is not a number"))?,
+            };
+            Ok((if host.is_empty() { "localhost" } else { host }.into(), port))
+        };
+        hosts.split(',').enumerate().map(server).collect()
+    }
+
+    pub fn timeout(&self, name: &str) -> Result<Duration, Problem> {
+        match self.get(name).map_or(Ok(10), |seconds| seconds.parse::<u32>()) {
+            Ok(0) => Ok(Duration::from_secs(3600)),
+            Ok(seconds) => Ok(Duration::from_secs(seconds.into())),
+            Err(_) => {
+                Err(self.grammar.malformed(&format!("has a `{name}` that is not in seconds")))
+            }
+        }
+    }
+}

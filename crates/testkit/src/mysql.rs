@@ -1,0 +1,104 @@
+//! MySQL or MariaDB, set up for capture and without `fsync`. `root` has no password.
+
+use std::ffi::OsString;
+use std::io::Read;
+use std::net::TcpStream;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::{Daemon, free_port, install, is_root, output};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Flavour {
+    Mysql,
+    Mariadb,
+}
+
+pub struct Mysql {
+    pub flavour: Flavour,
+    pub port: u16,
+    server: Option<Daemon>,
+    /// Keeps the data while no server runs.
+    home: Daemon,
+    line: Vec<OsString>,
+}
+
+const SHARED: &str = "--bind-address=127.0.0.1 --log-bin=binlog --relay-log=relay --binlog-format=ROW --binlog-row-metadata=FULL \
+    --sync-binlog=0 --innodb-flush-log-at-trx-commit=2 --innodb-doublewrite=0 --innodb-use-native-aio=0 --max-connections=500 \
+    --max-allowed-packet=256M --character-set-server=utf8mb4 --default-time-zone=+00:00";
+const MYSQL: &str = "--mysqlx=OFF --gtid-mode=ON --enforce-gtid-consistency=ON --cte-max-recursion-depth=10000000 --innodb-flush-method=nosync";
+const MARIADB: &str =
+    "--log-slave-updates --max-recursive-iterations=10000000 --innodb-flush-method=nosync";
+
+impl Mysql {
+    /// `options` are more for its command line.
+    pub fn start(flavour: Flavour, options: &str) -> Result<Self> {
+        let home =
+            Daemon::start(Daemon::new_folder("mysql")?, "KILL", None, ["sleep", "2147483647"])?;
+        let (port, folder) = (free_port(), home.folder().display());
+        let mut basics = vec![
+            "--no-defaults".into(),
+            format!("--datadir={folder}/data"),
+            format!("--tmpdir={folder}"),
+        ];
+        basics.extend(is_root().then(|| "--user=root".into()));
+        let (program, own) = match flavour {
+            Flavour::Mysql => (install::mysql()?, MYSQL),
+            Flavour::Mariadb => (install::mariadb()?, MARIADB),
+        };
+        let (maker, making) = match flavour {
+            Flavour::Mysql => {
+                (program.clone(), ["--initialize-insecure", "--innodb-flush-method=nosync"])
+            }
+            Flavour::Mariadb => (
+                "mariadb-install-db".into(),
+                ["--auth-root-authentication-method=normal", "--skip-test-db"],
+            ),
+        };
+        output(Command::new(maker).args(&basics).args(making))?;
+        basics.extend([
+            format!("--port={port}"),
+            format!("--server-id={port}"),
+            format!("--socket={folder}/socket"),
+        ]);
+        let options =
+            [SHARED, own, options].into_iter().flat_map(str::split_whitespace).map(String::from);
+        let line = [program.into()]
+            .into_iter()
+            .chain(basics.into_iter().chain(options).map(OsString::from))
+            .collect();
+        let mut server = Self { flavour, port, server: None, home, line };
+        server.revive("")?;
+        Ok(server)
+    }
+
+    /// With SIGKILL.
+    pub fn kill(&mut self) {
+        self.server = None;
+    }
+
+    /// Starts it again on the same data. `options` hold until the next time.
+    pub fn revive(&mut self, options: &str) -> Result<()> {
+        self.kill();
+        let line = self.line.iter().cloned().chain(options.split_whitespace().map(OsString::from));
+        let server =
+            self.server.insert(Daemon::start(Daemon::new_folder("mysqld")?, "KILL", None, line)?);
+        let greets = || {
+            TcpStream::connect(("127.0.0.1", self.port))
+                .and_then(|mut stream| stream.read_exact(&mut [0; 5]))
+        };
+        server.wait_until("the database to start", || greets().is_ok())
+    }
+
+    /// It holds `data` and `socket`.
+    pub fn folder(&self) -> PathBuf {
+        self.home.folder().into()
+    }
+
+    /// For `root`.
+    pub fn url(&self, database: &str) -> String {
+        format!("mysql://root@127.0.0.1:{}/{database}", self.port)
+    }
+}
