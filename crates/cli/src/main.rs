@@ -58,7 +58,7 @@ enum Command {
     Adopt(commands::FileArguments),
     /// Change what a running Kafka source reads
     Control(control::Arguments),
-    /// Drop a pipeline's slot, publications and checkpoint, so that it starts over
+    /// Drop a pipeline's checkpoint, and any slot and publications, so that it starts over
     Reset(reset::Arguments),
     /// Print the definition of waybill.send, for a PostgreSQL migration
     Sql(sql::Arguments),

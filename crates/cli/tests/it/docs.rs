@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use crate::harness::{KAFKA, Running, Shop, assert_lines, in_source_order, root};
+use crate::harness::{KAFKA, MARIADB, MYSQL, Running, Shop, assert_lines, in_source_order, root};
 
 const WHILE_RUNNING: &str = "-- With waybill running:";
 
@@ -48,9 +48,10 @@ fn every_example_gives_the_records_shown() {
                 ("yaml", "") => files.push(("pipeline.yaml", text)),
                 ("sql", "") => sql = text,
                 ("records", "") => {
-                    let shop = Shop::new("");
+                    let is_mysql = files.iter().any(|(_, text)| text.contains("${MYSQL_URL}"));
+                    let shop = if is_mysql { Shop::on_mysql(&MYSQL, "") } else { Shop::new("") };
                     files.iter().for_each(|(name, text)| shop.write_example(name, text));
-                    shop.sql(&shop.run(&["sql"]).stdout);
+                    if !is_mysql { shop.sql(&shop.run(&["sql"]).stdout); }
                     let sql = sql.replace("'shop.", "'$NAME.");
                     let (before, changes) = sql.split_once(WHILE_RUNNING).unwrap_or((&sql, ""));
                     check_delivery(&shop, before, changes, text);
@@ -95,6 +96,25 @@ fn the_shop_example_gives_the_record_in_the_readme() {
     let readme = std::fs::read_to_string(root().join("README.md")).unwrap();
     let (_, record) = blocks(&readme).find(|(language, _)| *language == "text").unwrap();
     assert!(without_numbers(&shown).starts_with(&without_numbers(record)), "{shown}");
+}
+
+#[test]
+fn the_mysql_example_runs_with_no_more_than_its_grants() {
+    for server in [&*MYSQL, &*MARIADB] {
+        let shop = Shop::on_mysql(server, "");
+        let read = shop.copy_example("mysql");
+        let url = shop.url.replace("root@", &format!("waybill_{}:change-me@", shop.name));
+        shop.write_example("pipeline.yaml", &read("pipeline.yaml").replace("${MYSQL_URL}", &url));
+        check_delivery(
+            &shop,
+            &read("schema.sql").replace("shop", &shop.name),
+            &read("changes.sql"),
+            r#"shop.shop.stock {"sku":"tea"} {"sku":"tea","quantity":10}
+               shop.shop.orders {"id":7} {"id":7,"region":"eu","total":19.90} region=eu
+               shop.shop.stock {"sku":"tea"} {"sku":"tea","quantity":9}
+               shop.shop.orders {"id":7} null region=eu"#,
+        );
+    }
 }
 
 #[test]
