@@ -60,6 +60,7 @@ pub struct Turn(#[expect(dead_code, reason = "it holds the lock")] File);
 impl Turn {
     /// `gives_up` is asked while it waits.
     pub fn take(mut gives_up: impl FnMut(Duration) -> bool) -> io::Result<Self> {
+        fs::create_dir_all(SHARED)?;
         let (folder, start) = (File::open(SHARED)?, Instant::now());
         while let Err(error) = folder.try_lock() {
             if !matches!(error, fs::TryLockError::WouldBlock) || gives_up(start.elapsed()) {
