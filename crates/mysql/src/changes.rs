@@ -1,6 +1,7 @@
 //! The changes in a committed transaction's events.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::mem::take;
 use std::sync::Arc;
 
 use waybill_core::{
@@ -9,7 +10,7 @@ use waybill_core::{
 };
 
 use crate::binlog::event::{self, Query, RowsKind, RowsOp};
-use crate::binlog::statement;
+use crate::binlog::statement::{self, Token};
 use crate::binlog::{Replay, unreadable};
 use crate::catalog::Definition;
 use crate::ledger::Stored;
@@ -26,7 +27,7 @@ pub struct Underway {
     pub transaction: Arc<Transaction>,
     pub changes: u64,
     /// By the ids that its rows use.
-    pub shapes: Vec<(u64, Arc<Shape>)>,
+    pub shapes: HashMap<u64, Arc<Shape>>,
 }
 
 pub struct Decoder {
@@ -100,8 +101,7 @@ impl Decoder {
                 shape
             }
         };
-        underway.shapes.retain(|&(id, _)| id != map.id);
-        underway.shapes.push((map.id, shape));
+        underway.shapes.insert(map.id, shape);
         if let Some(index) = stored
             .mysql
             .snapshot
@@ -121,11 +121,9 @@ impl Decoder {
         underway: &mut Underway,
         batch: &mut Batch,
     ) -> Result<()> {
-        let id = body.uint(6);
-        let (_, shape) = underway
-            .shapes
-            .iter()
-            .rfind(|&&(known, _)| Some(known) == id)
+        let shape = body
+            .uint(6)
+            .and_then(|id| underway.shapes.get(&id))
             .cloned()
             .ok_or_else(|| underway.garbled())?;
         if !is_whole(kind, shape.columns.len(), &mut body).ok_or_else(|| underway.garbled())? {
@@ -147,18 +145,27 @@ impl Decoder {
         };
         let mut log_row = 0;
         while !rows.0.is_empty() {
-            let (mut cells, mut no_text) =
-                (Cells::new(&mut batch.values, &mut self.texts, &mut self.control), None);
-            let mut image = |is_there| {
-                if is_there {
-                    read_image(&shape, &mut rows, &mut cells, &mut no_text).map(Some)
-                } else {
-                    Some(None)
-                }
+            let mut cells = Cells::new(&mut batch.values, &mut self.texts, &mut self.control);
+            let mut image = |is_there| match is_there {
+                true => read_image(&shape, &mut rows, &mut cells)
+                    .map(|row| (Some(row), take(&mut cells.no_text))),
+                false => Some((None, Vec::new())),
             };
             let images = image(has_before).and_then(|before| Some((before, image(has_after)?)));
-            let (before, after) =
+            let ((before, in_old), (after, in_new)) =
                 images.ok_or_else(|| cells.failure.unwrap_or_else(|| underway.garbled()))?;
+            // The change that mends a value must get through.
+            let no_text = in_new
+                .first()
+                .or(in_old.iter().find(|column| shape.table.key.contains(column)))
+                .copied();
+            if let (None, Some(&column)) = (no_text, in_old.first()) {
+                let (table, gtid) = (&shape.table, &underway.gtid);
+                tracing::warn!(
+                    "in transaction {gtid}, an old value of `{}` in `{table}` is no text, and is sent as null",
+                    table.columns[column].name
+                );
+            }
             let change =
                 Change { before, after, log_row, ..underway.change(&shape.table, op, position) };
             batch.push(record(change, no_text, &batch.values));
@@ -200,8 +207,16 @@ impl Decoder {
                 let table = self.last_known(schema, name)?;
                 batch.push(Record::Change(underway.change(&table, Op::Truncate, position)));
             }
-        } else if let Some((schema, table)) =
-            statement::moved(&tokens).into_iter().find_map(captured)
+            return Ok(());
+        }
+        // A new type can have the same table map, where MariaDB's catalog alone tells the two apart.
+        let names = HashSet::<&str>::from_iter(tokens.iter().filter_map(Token::name));
+        self.shapes.retain(|_, shape| !names.contains(&*shape.table.name));
+        let dropped = statement::dropped_schema(&tokens)
+            .filter(|schema| self.settings.reaches_into(schema))
+            .map(|schema| (schema, "*"));
+        if let Some((schema, table)) =
+            statement::moved(&tokens).into_iter().find_map(captured).or(dropped)
         {
             tracing::warn!(
                 "transaction {} drops, renames or swaps `{schema}.{table}` or a part of it, and the log holds no rows for that; \
@@ -267,21 +282,14 @@ fn is_whole(kind: RowsKind, columns: usize, body: &mut Bytes<'_>) -> Option<bool
     )
 }
 
-fn read_image(
-    shape: &Shape,
-    rows: &mut Bytes<'_>,
-    cells: &mut Cells<'_>,
-    no_text: &mut Option<usize>,
-) -> Option<RowRef> {
+fn read_image(shape: &Shape, rows: &mut Bytes<'_>, cells: &mut Cells<'_>) -> Option<RowRef> {
     let nulls = rows.take(shape.columns.len().div_ceil(8))?;
     for (index, (kind, packing)) in shape.columns.iter().enumerate() {
         if is_set(nulls, index) {
             cells.values.push(Value::Null);
         } else {
             logged::push(cells, kind, *packing, rows)?;
-            if std::mem::take(&mut cells.was_no_text) {
-                *no_text = Some(index);
-            }
+            cells.note_column(index);
         }
     }
     Some(cells.values.end_row())

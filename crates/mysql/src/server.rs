@@ -31,8 +31,10 @@ pub fn purged(control: &mut Connection) -> Result<Gtids> {
 pub fn at(control: &mut Connection, file: &str, offset: u64) -> Result<Gtids> {
     let position: String = control
         .value(&format!("SELECT coalesce(BINLOG_GTID_POS({}, {offset}), '?')", literal(file)))?;
-    Gtids::parse(&position)
-        .ok_or_else(|| Error::retry(format!("the binary log `{file}` has just been purged")))
+    Gtids::parse(&position).ok_or_else(|| {
+        Error::retry(format!("the server cannot read `{file}`: it was purged, or has an event over `max_allowed_packet`"))
+            .fix("if this recurs, run FLUSH BINARY LOGS")
+    })
 }
 
 /// A server says nothing of some gaps, so they are looked for ahead of each reading.

@@ -213,8 +213,10 @@ impl Session {
             binlog: Some(waybill_core::Binlog { file: place.file.clone(), server_id, thread }),
             ..Transaction::default()
         });
-        self.underway =
-            Some((events.replay(), Underway { gtid, transaction, changes: 0, shapes: Vec::new() }));
+        self.underway = Some((
+            events.replay(),
+            Underway { gtid, transaction, changes: 0, shapes: Default::default() },
+        ));
         Ok(())
     }
 

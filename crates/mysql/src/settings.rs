@@ -36,6 +36,11 @@ impl Settings {
         self.tables.iter().any(|pattern| matches(&pattern.value, schema, table))
     }
 
+    /// Whether any table of this schema could be selected.
+    pub(crate) fn reaches_into(&self, schema: &str) -> bool {
+        self.tables.iter().any(|pattern| matches(&pattern.value, schema, pattern.value.texts()[1]))
+    }
+
     pub(crate) fn fingerprint(&self) -> u64 {
         waybill_net::fingerprint(&format!("waybill {}", self.pipeline))
     }

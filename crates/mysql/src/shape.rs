@@ -147,6 +147,14 @@ impl Shape {
                 .and_then(|current| current.columns.iter().find(|column| column.name == name));
             if let Some(now) = now.filter(|now| now.stored_width() == Some(packing.padded_to)) {
                 kind = need(now.kind.clone())?;
+            } else if describer.control.is_mariadb()
+                && now.is_none()
+                && matches!((&kind, packing.padded_to), (Kind::Bytes, 4 | 16))
+            {
+                let (schema, table) = (map.schema, map.table);
+                tracing::warn!(
+                    "`{schema}.{table}` no longer has the column `{name}`; if that was a UUID or an address, it is now sent as bytes"
+                );
             }
             columns.push(Column {
                 name: name.into(),

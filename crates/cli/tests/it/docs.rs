@@ -51,7 +51,9 @@ fn every_example_gives_the_records_shown() {
                     let is_mysql = files.iter().any(|(_, text)| text.contains("${MYSQL_URL}"));
                     let shop = if is_mysql { Shop::on_mysql(&MYSQL, "") } else { Shop::new("") };
                     files.iter().for_each(|(name, text)| shop.write_example(name, text));
-                    if !is_mysql { shop.sql(&shop.run(&["sql"]).stdout); }
+                    if !is_mysql {
+                        shop.sql(&shop.run(&["sql"]).stdout);
+                    }
                     let sql = sql.replace("'shop.", "'$NAME.");
                     let (before, changes) = sql.split_once(WHILE_RUNNING).unwrap_or((&sql, ""));
                     check_delivery(&shop, before, changes, text);

@@ -6,7 +6,7 @@
 //! A prepared transaction's group counts as delivered like any other. To find its rows after a
 //! restart the log is read from an earlier point, and of what was delivered only those are kept.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::Read;
 use std::sync::Arc;
 
@@ -25,7 +25,11 @@ use crate::{Gtid, Settings};
 const DDL: [&str; 7] = ["CREATE", "DROP", "ALTER", "RENAME", "TRUNCATE", "ANALYZE", "RELEASE"];
 /// These may take rows from a table or bring them in, and the log has none of them.
 const MOVING: [&str; 4] = ["DROP", "ALTER", "RENAME", "TRUNCATE"];
+const NOT_ROWS: &str =
+    "holds a statement in place of its rows: its session's `binlog_format` was not ROW";
 const MOST_NAMES: usize = 100_000;
+/// Further prepared transactions wait on disk, unless they are small.
+const MOST_PREPARED_IN_MEMORY: usize = 32;
 
 /// A group that was not delivered before, with whatever it commits.
 pub struct Committed {
@@ -39,6 +43,8 @@ pub struct Committed {
 
 struct Open {
     begin: Begin,
+    /// In its file.
+    start: u32,
     server_id: u32,
     thread: Option<u32>,
     is_new: bool,
@@ -46,7 +52,7 @@ struct Open {
     /// None once it is known that they are incomplete.
     events: Option<Held>,
     /// The ids that stand for captured tables.
-    captured: Vec<u64>,
+    captured: HashSet<u64>,
     savepoints: Vec<(String, u64)>,
     xid: Vec<u8>,
 }
@@ -107,7 +113,7 @@ impl Groups {
             event::PAYLOAD => self.unpack(event),
             event::XID => Ok(self.end()),
             event::XA_PREPARE if event.body.0.first() == Some(&1) => Ok(self.end()),
-            event::XA_PREPARE => Ok(self.prepare()),
+            event::XA_PREPARE => self.prepare(),
             event::QUERY | event::COMPRESSED_QUERY => self.statement(event),
             event::TABLE_MAP => self.table_map(event),
             event::PARTIAL_UPDATE if self.is_captured(event) => self.refuse(
@@ -146,10 +152,11 @@ impl Groups {
                 .is_none_or(|delivered| !delivered.contains(&begin.gtid)),
             is_skipped: self.settings.skip.contains(&begin.gtid),
             begin,
+            start: event.start,
             server_id: event.server_id,
             thread: None,
             events: Some(Held::default()),
-            captured: Vec::new(),
+            captured: HashSet::new(),
             savepoints: Vec::new(),
             xid: Vec::new(),
         });
@@ -174,16 +181,19 @@ impl Groups {
         is_new.then_some(Committed { gtid, time, server_id, thread, events })
     }
 
-    fn prepare(&mut self) -> Option<Committed> {
-        let open = self.open.as_mut()?;
+    fn prepare(&mut self) -> Result<Option<Committed>> {
+        let Some(open) = &mut self.open else { return Ok(None) };
         let events = open.events.replace(Held::default());
-        let events = if open.is_skipped { Some(Held::default()) } else { events };
+        let mut events = if open.is_skipped { Some(Held::default()) } else { events };
+        if self.prepared.len() >= MOST_PREPARED_IN_MEMORY {
+            events.iter_mut().try_for_each(Held::shrink)?;
+        }
         self.prepared.push(Prepared {
             xid: std::mem::take(&mut open.xid),
             since: Arc::new(self.read.clone()),
             events,
         });
-        self.end()
+        Ok(self.end())
     }
 
     /// Stops, unless the group is not to be delivered anyway.
@@ -205,9 +215,10 @@ impl Groups {
     fn hold(&mut self, event: Event<'_>) -> Result<Option<Committed>> {
         let wanted =
             self.open.as_mut().filter(|open| !open.is_skipped && (open.is_new || open.begin.is_xa));
-        wanted
-            .and_then(|open| open.events.as_mut())
-            .map_or(Ok(()), |events| events.push(event))
+        let Some(Open { events: Some(events), start, .. }) = wanted else { return Ok(None) };
+        // From 11.4 on, MariaDB gives no position to the events within a group.
+        events
+            .push(Event { start: if event.end == 0 { *start } else { event.start }, ..event })
             .map(|()| None)
     }
 
@@ -228,7 +239,7 @@ impl Groups {
                 .entry(map.names.into())
                 .or_insert(self.settings.selects(map.schema, map.table))
         });
-        open.captured.retain(|&id| id != map.id);
+        open.captured.remove(&map.id);
         open.captured.extend(is_selected.then_some(map.id));
         if is_selected { self.hold(event) } else { Ok(None) }
     }
@@ -258,6 +269,13 @@ impl Groups {
             // One that was set ahead of the first change is not logged.
             let target = name(2);
             let kept = open.savepoints.iter().rposition(|(name, _)| *name == target && is(1, "TO"));
+            // The server also ignores accents.
+            let may_differ =
+                !target.is_ascii() || open.savepoints.iter().any(|(name, _)| !name.is_ascii());
+            if kept.is_none() && is(1, "TO") && may_differ {
+                return self
+                    .refuse("rolls back to a savepoint that may have been spelled otherwise");
+            }
             open.savepoints.truncate(kept.map_or(0, |last| last + 1));
             open.events.iter_mut().for_each(|events| {
                 events.go_back(open.savepoints.last().map_or(0, |&(_, end)| end))
@@ -267,7 +285,13 @@ impl Groups {
             return Ok(self.end());
         } else if !open.begin.is_transaction || DDL.iter().any(|word| is(0, word)) {
             let is_whole = !open.begin.is_transaction;
-            if MOVING.iter().any(|word| is(0, word)) {
+            let tokens = Vec::from_iter(statement::tokens(&text).take_while(|_| is(0, "CREATE")));
+            let schema = String::from_utf8_lossy(query.schema);
+            let filled =
+                statement::filled(&tokens).and_then(|at| statement::table(&tokens[at..], &schema));
+            if filled.is_some_and(|(schema, table)| self.settings.selects(schema, table)) {
+                return self.refuse(NOT_ROWS);
+            } else if is(2, "REPLACE") || MOVING.iter().any(|word| is(0, word)) {
                 self.hold(event)?;
             }
             return Ok(if is_whole { self.end() } else { None });
@@ -277,9 +301,7 @@ impl Groups {
                 && name(2) == "mysql"
                 && words.get(3) == Some(&Token::Dot))
         {
-            return self.refuse(
-                "holds a statement in place of its rows: its session's `binlog_format` was not ROW",
-            );
+            return self.refuse(NOT_ROWS);
         }
         Ok(None)
     }

@@ -38,6 +38,15 @@ impl Held {
         Ok(())
     }
 
+    /// For a long wait among many.
+    pub fn shrink(&mut self) -> Result<()> {
+        if self.newest.len() > MOST_IN_MEMORY / 64 {
+            self.spill().map_err(Error::no_room)?;
+        }
+        self.newest.shrink_to_fit();
+        Ok(())
+    }
+
     fn spill(&mut self) -> io::Result<()> {
         let file = match &mut self.file {
             Some(file) => file,

@@ -46,9 +46,11 @@ pub fn request(
     reader_id: u32,
 ) -> Result<Result<(), Refusal>> {
     let nanos = HEARTBEAT.as_nanos();
+    // Unless it is strict, MariaDB passes over a position that it never had, and all until the next from that server.
     connection.query(&format!(
         "SET @master_binlog_checksum = 'NONE', @source_binlog_checksum = 'NONE', @master_heartbeat_period = {nanos},
-         @source_heartbeat_period = {nanos}, @mariadb_slave_capability = 4, @slave_connect_state = '{from}'"
+         @source_heartbeat_period = {nanos}, @mariadb_slave_capability = 4, @slave_connect_state = '{from}',
+         @slave_gtid_strict_mode = 1"
     ))?;
     let (no_flags, id) = (&[0, 0][..], &reader_id.to_le_bytes());
     if connection.is_mariadb() {

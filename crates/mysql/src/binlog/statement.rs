@@ -119,7 +119,8 @@ pub fn moved(tokens: &[Token]) -> Vec<usize> {
     };
     let moves = |at: usize| {
         (is(at, &["DROP", "RENAME"]) && is(at + 1, &["TABLE", "TABLES"]))
-            || (is(at, &["DROP", "TRUNCATE", "EXCHANGE", "CONVERT", "IMPORT"])
+            || (is(at, &["REPLACE"]) && is(at + 1, &["TABLE"]))
+            || (is(at, &["DROP", "TRUNCATE", "EXCHANGE", "CONVERT", "IMPORT", "DISCARD"])
                 && is(at + 1, &["PARTITION", "TABLESPACE"]))
             || (is(at, &["RENAME"]) && !is(at + 1, &["COLUMN", "INDEX", "KEY", "USER"]))
     };
@@ -132,6 +133,34 @@ pub fn moved(tokens: &[Token]) -> Vec<usize> {
     } else {
         Vec::new()
     }
+}
+
+/// The database that a statement drops or replaces.
+pub fn dropped_schema(tokens: &[Token]) -> Option<&str> {
+    let at = tokens.iter().take(4).position(|token| token.is("DATABASE") || token.is("SCHEMA"))?;
+    let verb = tokens[..at].last()?;
+    let name = tokens[at + 1..].iter().find(|token| !token.is("IF") && !token.is("EXISTS"))?;
+    name.name().filter(|_| verb.is("DROP") || verb.is("REPLACE"))
+}
+
+/// Where the table is named that a statement makes and fills. In a row log it is made empty.
+pub fn filled(tokens: &[Token]) -> Option<usize> {
+    let is_preamble = |token: &Token| {
+        ["CREATE", "OR", "REPLACE", "TABLE", "IF", "NOT", "EXISTS"]
+            .iter()
+            .any(|word| token.is(word))
+    };
+    let (preamble, rest) = tokens.split_at(tokens.iter().position(|token| !is_preamble(token))?);
+    // A partition has `VALUES` too, and a word after a dot is a name.
+    let is_query = |[before, word, after]: &[Token; 3]| {
+        *before != Token::Dot
+            && (word.is("SELECT")
+                || word.is("TABLE")
+                || word.is("VALUES") && !after.is("LESS") && !after.is("IN"))
+    };
+    let padded = [rest, &[Token::Other]].concat();
+    (preamble.iter().any(|token| token.is("TABLE")) && padded.array_windows().any(is_query))
+        .then_some(preamble.len())
 }
 
 #[cfg(test)]
@@ -153,6 +182,28 @@ mod tests {
             assert_eq!(table(&all[1..], "a b"), Some(("a b", "c`d")), "{text}");
         }
         assert_eq!(strings(r"enum('a,b','it''s','\\\n')"), ["a,b", "it's", "\\\n"]);
+    }
+
+    #[test]
+    fn what_fills_or_drops_is_told_from_what_does_not() {
+        for (text, name, schema) in [
+            ("create table a select 1", Some(2), None),
+            ("CREATE OR REPLACE TABLE a.b (id int) AS (VALUES (1))", Some(4), None),
+            ("CREATE TABLE IF NOT EXISTS a TABLE b", Some(5), None),
+            (
+                "CREATE TABLE a.select (`select` int COMMENT 'select') PARTITION BY LIST (b) (PARTITION p VALUES IN (1))",
+                None,
+                None,
+            ),
+            ("CREATE TEMPORARY TABLE a SELECT 1", None, None),
+            ("CREATE VIEW a AS SELECT 1", None, None),
+            ("CREATE DATABASE a", None, None),
+            ("DROP SCHEMA IF EXISTS `a b`", None, Some("a b")),
+            ("CREATE OR REPLACE DATABASE a", None, Some("a")),
+        ] {
+            let all = Vec::from_iter(tokens(text));
+            assert_eq!((filled(&all), dropped_schema(&all)), (name, schema), "{text}");
+        }
     }
 
     proptest! {

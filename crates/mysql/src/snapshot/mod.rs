@@ -121,9 +121,9 @@ impl Snapshot {
         }
         while let Some(scan) = self.scan.clone() {
             let about = |error: Error| error.context(format!("snapshot of `{}`", scan.table));
-            let (mut cells, mut no_text) =
-                (Cells::new(&mut batch.values, &mut decoder.texts, &mut decoder.control), None);
-            let row = read_row(&scan, Bytes(self.connection.packet()), &mut cells, &mut no_text);
+            let mut cells = Cells::new(&mut batch.values, &mut decoder.texts, &mut decoder.control);
+            let row = read_row(&scan, Bytes(self.connection.packet()), &mut cells);
+            let no_text = cells.no_text.first().copied();
             let row = row.ok_or_else(|| about(cells.failure.unwrap_or_else(garbled)))?;
             let mark = std::mem::replace(&mut self.mark, SnapshotMark::Within);
             let goes_on = self.connection.next_row().map_err(about)?;
@@ -146,7 +146,10 @@ impl Snapshot {
                 spot: None,
             };
             batch.push(changes::record(change, no_text, &batch.values));
-            if batch.is_full() && (!goes_on || scan.note(row, batch, stored)) {
+            if batch.is_full() {
+                if goes_on {
+                    scan.note(row, batch, stored);
+                }
                 break;
             }
         }
@@ -233,21 +236,16 @@ impl Snapshot {
 }
 
 impl Scan {
-    /// Notes that the table is delivered up to this row. Returns false if it cannot be resumed there.
-    fn note(&self, row: RowRef, batch: &Batch, stored: &mut Stored) -> bool {
+    /// Notes that the table is delivered up to this row.
+    fn note(&self, row: RowRef, batch: &Batch, stored: &mut Stored) {
         let pending = &mut stored.edit().snapshot[0];
-        pending.repeats = self.repeats || self.order.is_none();
+
         pending.after = self.order.as_ref().and_then(|order| order.cursor(batch.values.row(row)));
-        pending.after.is_some() || self.order.is_none()
+        pending.repeats = self.repeats || pending.after.is_none();
     }
 }
 
-fn read_row(
-    scan: &Scan,
-    mut packet: Bytes<'_>,
-    cells: &mut Cells<'_>,
-    no_text: &mut Option<usize>,
-) -> Option<RowRef> {
+fn read_row(scan: &Scan, mut packet: Bytes<'_>, cells: &mut Cells<'_>) -> Option<RowRef> {
     // The first two bits of the nulls are not used.
     let (_, nulls) = (packet.u8()?, packet.take((scan.kinds.len() + 2).div_ceil(8))?);
     for (index, kind) in scan.kinds.iter().enumerate() {
@@ -255,9 +253,7 @@ fn read_row(
             cells.values.push(Value::Null);
         } else {
             selected::push(cells, kind, &mut packet)?;
-            if std::mem::take(&mut cells.was_no_text) {
-                *no_text = Some(index);
-            }
+            cells.note_column(index);
         }
     }
     packet.0.is_empty().then(|| cells.values.end_row())

@@ -28,10 +28,8 @@ const TRY_LUCK_FOR: Duration = Duration::from_secs(1);
 /// Begins the view on `reader`. None if the server is too busy for that now.
 pub fn take(reader: &mut Connection, url: &Url, tables: &[Definition]) -> Result<Option<Gtids>> {
     if reader.is_mariadb() {
-        let status =
-            reader.select(&format!("{BEGIN}; SHOW STATUS LIKE 'binlog\\_snapshot\\_%'"))?;
-        let [[_, file], [_, offset]] = status.try_into().map_err(|_| garbled())?;
-        return server::at(reader, &file, offset.parse().map_err(|_| garbled())?).map(Some);
+        reader.query(BEGIN)?;
+        return mariadb_position(reader).map(Some);
     }
     let start = Instant::now();
     while start.elapsed() < TRY_LUCK_FOR {
@@ -46,6 +44,22 @@ pub fn take(reader: &mut Connection, url: &Url, tables: &[Definition]) -> Result
         reader.stop().sleep(Duration::from_millis(1))?;
     }
     under_lock(reader, url, tables)
+}
+
+/// The server passes the answer through variables that all sessions share, so another's `SHOW STATUS`
+/// can put a later position in its place. The view's own never changes.
+fn mariadb_position(reader: &mut Connection) -> Result<Gtids> {
+    const READINGS: usize = 5;
+    loop {
+        let rows =
+            reader.select(&["SHOW STATUS LIKE 'binlog\\_snapshot\\_%'"; READINGS].join(";"))?;
+        let (readings @ [first @ [[_, file], [_, offset]], ..], []) = rows.as_chunks() else {
+            return Err(garbled());
+        };
+        if readings.iter().all(|reading| reading == first) {
+            return server::at(reader, file, offset.parse().map_err(|_| garbled())?);
+        }
+    }
 }
 
 fn under_lock(reader: &mut Connection, url: &Url, tables: &[Definition]) -> Result<Option<Gtids>> {

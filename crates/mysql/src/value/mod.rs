@@ -89,13 +89,31 @@ pub struct Cells<'a> {
     control: &'a mut Connection,
     scratch: String,
     /// The last value has no equal in Unicode, and a null stands in for it.
-    pub was_no_text: bool,
+    was_no_text: bool,
+    /// The columns of the row for which that was so.
+    pub no_text: Vec<usize>,
     pub failure: Option<Error>,
 }
 
 impl<'a> Cells<'a> {
     pub fn new(values: &'a mut Values, texts: &'a mut Texts, control: &'a mut Connection) -> Self {
-        Self { values, texts, control, scratch: String::new(), was_no_text: false, failure: None }
+        Self {
+            values,
+            texts,
+            control,
+            scratch: String::new(),
+            was_no_text: false,
+            no_text: Vec::new(),
+            failure: None,
+        }
+    }
+
+    /// Says which column the last value was of.
+    #[inline]
+    pub fn note_column(&mut self, index: usize) {
+        if std::mem::take(&mut self.was_no_text) {
+            self.no_text.push(index);
+        }
     }
 
     #[inline]

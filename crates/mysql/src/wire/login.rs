@@ -22,6 +22,10 @@ const MORE: u8 = 1;
 const SESSION: &str = "SET NAMES utf8mb4; SET sql_mode = 'ALLOW_INVALID_DATES', time_zone = '+00:00', autocommit = 1,
     sql_select_limit = 18446744073709551615, sql_big_selects = 1, wait_timeout = 2147483, net_write_timeout = 86400";
 
+/// The log has them either way. Other servers take this for a comment.
+const SHOW_GENERATED_KEYS: &str =
+    "/*!80030 , show_gipk_in_create_table_and_information_schema = ON */";
+
 impl Connection {
     /// Of several hosts, to the first that takes writes. Returns a URL with that one alone.
     pub fn choose(url: &Url, stop: &Stop) -> Result<(Self, Url)> {
@@ -62,7 +66,7 @@ impl Connection {
         connection.patience = Some(PATIENCE);
         let time_limit =
             if connection.is_mariadb() { "max_statement_time" } else { "max_execution_time" };
-        connection.query(&format!("{SESSION}, {time_limit} = 0"))?;
+        connection.query(&format!("{SESSION}, {time_limit} = 0 {SHOW_GENERATED_KEYS}"))?;
         Ok(connection)
     }
 

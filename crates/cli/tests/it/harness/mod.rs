@@ -225,7 +225,10 @@ impl Shop {
         let mut command = Command::new(program());
         command.args(arguments).current_dir(self.folder.path());
         command.env("DATABASE_URL", &self.url).env("BROKERS", &KAFKA.brokers);
-        command.env("MYSQL_URL", if self.is_mysql() { &self.url } else { "mysql://nobody@127.0.0.1:1" });
+        command.env(
+            "MYSQL_URL",
+            if self.is_mysql() { &self.url } else { "mysql://nobody@127.0.0.1:1" },
+        );
         if std::fs::read_to_string(self.folder.path().join("pipeline.yaml"))
             .is_ok_and(|text| text.contains("${REGISTRY}"))
         {

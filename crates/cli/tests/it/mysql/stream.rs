@@ -31,6 +31,16 @@ fn a_reader_that_is_behind_gives_each_row_its_own_shape() {
 }
 
 #[test]
+fn a_generated_key_is_the_same_in_both_though_the_server_hides_it() {
+    let server = Mysql::start(Flavour::Mysql, "--sql-generate-invisible-primary-key --skip-show-gipk-in-create-table-and-information-schema").unwrap();
+    let shop = Shop::on_mysql(&server, "CREATE TABLE t (v int); INSERT INTO t VALUES (1)");
+    let expected = r#"t {"my_row_id":1} {"my_row_id":1,"v":1}
+                      t {"my_row_id":1} {"my_row_id":1,"v":2}"#;
+    check_in(&shop, "", "UPDATE t SET v = 2; DROP DATABASE $NAME; CREATE DATABASE $NAME", expected)
+        .said(&["drops, renames or swaps"]);
+}
+
+#[test]
 fn columns_that_the_server_keeps_for_itself_are_left_out() {
     for server in both() {
         let index =
@@ -158,6 +168,10 @@ fn what_cannot_be_read_stops_it_until_it_is_skipped() {
         shop.catch_up();
         let faults = [
             (
+                "SET binlog_format = STATEMENT; CREATE TABLE copy SELECT 1 AS id",
+                "`binlog_format` was not ROW",
+            ),
+            (
                 "SET binlog_format = STATEMENT; INSERT INTO t VALUES (1, NULL)",
                 "`binlog_format` was not ROW",
             ),
@@ -176,7 +190,7 @@ fn what_cannot_be_read_stops_it_until_it_is_skipped() {
         ];
         let mut skipped = Vec::new();
         for (id, (script, cause)) in
-            (10..).zip(&faults[..if flavour == Flavour::Mysql { 4 } else { 3 }])
+            (10..).zip(&faults[..if flavour == Flavour::Mysql { 5 } else { 4 }])
         {
             shop.sql(script);
             shop.sql(&format!("INSERT INTO t VALUES ({id}, NULL)"));
@@ -205,6 +219,20 @@ fn what_cannot_be_read_stops_it_until_it_is_skipped() {
         std::fs::write(file, bytes).unwrap();
         assert_eq!(shop.try_catch_up().exited(1, &["fails its checksum"]).delivered(), 0);
     }
+}
+
+#[test]
+fn a_checkpoint_that_mariadb_never_had_stops_it() {
+    let server = Mysql::start(Flavour::Mariadb, "").unwrap();
+    let shop = Shop::on_mysql(
+        &server,
+        &format!("{TABLE}; SET gtid_seq_no = 100; INSERT INTO t VALUES (1)"),
+    );
+    shop.catch_up();
+    // The history of a replica that was promoted without number 100, and later handed back.
+    shop.sql("RESET MASTER; SET gtid_seq_no = 99; DELETE FROM t; SET server_id = 2; INSERT INTO t VALUES (2);
+              SET server_id = @@GLOBAL.server_id; INSERT INTO t VALUES (3)");
+    assert_eq!(shop.try_catch_up().exited(1, &["the binary log cannot be read"]).delivered(), 0);
 }
 
 #[test]

@@ -290,6 +290,9 @@ fn bytes_that_are_no_text_are_a_bad_record() {
     shop.catch_up();
     assert_eq!(values(&shop, "t"), [4, 2, 4].map(|id| format!(r#"{{"id":{id},"v":"я"}}"#)));
     assert_eq!(shop.values("dead-letter").len(), 3);
+    shop.sql("UPDATE t SET v = 'a' WHERE id = 1");
+    shop.catch_up().said(&["an old value of `v`"]);
+    assert_eq!(values(&shop, "t").pop().unwrap(), r#"{"id":1,"v":"a"}"#);
 }
 
 #[test]
