@@ -1,13 +1,14 @@
 //! The project's chores. This crate builds with Rust alone, so that it can install the rest.
 
 mod demo;
+mod licences;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use waybill_testkit::install;
+use waybill_testkit::{install, output};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -67,6 +68,7 @@ fn main() -> Result<()> {
                     "warnings",
                 ])?;
                 lint_python()?;
+                check_licences()?;
             }
             install::postgres()?;
             install::mysql()?;
@@ -102,6 +104,12 @@ fn lint_python() -> Result<()> {
         .args(["--strict", "--ignore-missing-imports", "--cache-dir"])
         .arg(built("mypy"))
         .args(source))
+}
+
+fn check_licences() -> Result<()> {
+    let tree =
+        "tree --locked --workspace --all-features --target all --prefix none --format {p}|{l}";
+    licences::check(&output(cargo_command(&Vec::from_iter(tree.split(' '))).current_dir(root()))?)
 }
 
 fn root() -> PathBuf {

@@ -12,7 +12,6 @@ use waybill_function::{Function, UserSource};
 use waybill_http::{Doors, Server};
 use waybill_kafka::KafkaSink;
 use waybill_kafka::source::{Controller, KafkaSource, Selection};
-
 use waybill_script::ScriptEncoder;
 
 use crate::admin::State;

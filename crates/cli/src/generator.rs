@@ -81,8 +81,7 @@ impl Source for Generator {
 
     fn open(&mut self, resume: Resume<&RawValue>) -> Result<()> {
         if matches!(resume, Resume::From(json) if json.get() != STORED) {
-            return Err(Error::stop("the checkpoint is not that of a generator")
-                .fix("give this pipeline a `name` of its own"));
+            return Err(Error::foreign_checkpoint("a generator"));
         }
         self.next_period = Instant::now() + self.settings.period;
         Ok(())

@@ -8,6 +8,7 @@ mod database;
 mod generator;
 mod inspection;
 mod outbox_source;
+mod redact;
 mod report;
 mod signals;
 mod sinks;
@@ -92,12 +93,12 @@ fn main() -> ExitCode {
         Command::Snapshot(arguments) => snapshot::snapshot(&arguments),
         Command::Adopt(arguments) => adopt::adopt(&arguments),
         Command::Schema => {
-            sinks::print(format!("{:#}\n", config::schema()).as_bytes()).map_err(Into::into)
+            terminal::print(format!("{:#}\n", config::schema()).as_bytes()).map_err(Into::into)
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "waybill", &mut script);
-            sinks::print(&script).map_err(Into::into)
+            terminal::print(&script).map_err(Into::into)
         }
         Command::Reset(arguments) => reset::reset(&arguments),
     };

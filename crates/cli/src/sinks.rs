@@ -1,13 +1,12 @@
 //! A pipeline's sinks as one. Kafka keeps the checkpoint; `log` and `blackhole` keep nothing.
 
-use std::io::{self, Write};
-
-use waybill_core::{Commit, Error, Gate, Opened, Outgoing, Result, Resume, Sink, Stop};
+use waybill_core::{Commit, Gate, Opened, Outgoing, Result, Resume, Sink, Stop};
 use waybill_format::avro::Viewer;
 use waybill_format::line::Shown;
 use waybill_kafka::KafkaSink;
 
 use crate::config::Destination;
+use crate::terminal::print;
 
 pub struct Sinks {
     pub kafka: Option<KafkaSink>,
@@ -98,13 +97,4 @@ impl Gate for PartialGate {
     fn admit(&mut self, message: &Outgoing<'_>) -> Result<()> {
         if self.is_kafka[usize::from(message.outlet)] { self.gate.admit(message) } else { Ok(()) }
     }
-}
-
-/// A reader that has had enough, such as `head`, ends the run quietly.
-pub fn print(bytes: &[u8]) -> Result<()> {
-    let mut out = io::stdout().lock();
-    out.write_all(bytes).and_then(|()| out.flush()).map_err(|error| match error.kind() {
-        io::ErrorKind::BrokenPipe => Error::interrupted(),
-        _ => Error::stop(format!("standard output cannot be written: {error}")),
-    })
 }

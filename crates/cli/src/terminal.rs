@@ -1,4 +1,4 @@
-//! Standard error: the log, and the progress of long reads.
+//! The terminal: data on standard output; the log, and the progress of long reads, on standard error.
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::{LazyLock, OnceLock};
@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{HumanCount, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use tracing::Level;
-use waybill_core::{ReadProgress, Reading};
+use waybill_core::{Error, ReadProgress, Reading, Result};
 
 const LOG_PROGRESS_EVERY: Duration = Duration::from_secs(5);
 const FILE_BAR: &str = "file {bar:30} {bytes}/{total_bytes}  {eta} left  {wide_msg}";
@@ -101,4 +101,13 @@ impl ProgressDisplay {
             tracing::info!("{title}: {}{total} {unit}, now in `{name}`", HumanCount(*done));
         }
     }
+}
+
+/// A reader that has had enough, such as `head`, ends the run quietly.
+pub fn print(bytes: &[u8]) -> Result<()> {
+    let mut out = io::stdout().lock();
+    out.write_all(bytes).and_then(|()| out.flush()).map_err(|error| match error.kind() {
+        io::ErrorKind::BrokenPipe => Error::interrupted(),
+        _ => Error::stop(format!("standard output cannot be written: {error}")),
+    })
 }

@@ -7,6 +7,8 @@
 
 use std::sync::{Condvar, Mutex, PoisonError};
 
+use waybill_core::lock;
+
 use crate::REQUEST_TIMEOUT;
 
 #[derive(Default)]
@@ -26,7 +28,7 @@ impl Endings {
     /// view of them that the Rust bindings leave open: they cannot install an interceptor.
     pub fn read(&self, log_line: &str) {
         let Some((_, outcome)) = log_line.split_once("EndTxn returned ") else { return };
-        let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut seen = lock(&self.seen);
         match outcome.split(' ').next() {
             Some("NO_ERROR") => seen.clean += 1,
             // The broker answered, so no copy is left on the way.
@@ -39,7 +41,7 @@ impl Endings {
 
     /// No news counts as doubt.
     pub fn are_clean(&self, count: u64) -> bool {
-        let seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        let seen = lock(&self.seen);
         let (seen, _) = self
             .changed
             .wait_timeout_while(seen, REQUEST_TIMEOUT, |seen| seen.clean < count)

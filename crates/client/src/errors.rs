@@ -1,6 +1,6 @@
 //! What to do about each of Kafka's errors.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rdkafka::ClientContext;
@@ -8,7 +8,7 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::metadata::Metadata;
-use waybill_core::{Error, Recovery, Result};
+use waybill_core::{Error, Recovery, Result, lock};
 
 /// For one request to a broker.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -100,7 +100,7 @@ pub struct Connections {
 
 impl Connections {
     pub fn last_failure(&self) -> Option<Error> {
-        self.last_failure.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        lock(&self.last_failure).clone()
     }
 }
 
@@ -113,10 +113,8 @@ impl ClientContext for Connections {
         match error.rdkafka_error_code() {
             None | Some(Code::AllBrokersDown | Code::PartitionEOF) => {}
             Some(code) => {
-                let (failure, mut last) = (
-                    from_code(code, reason.into()),
-                    self.last_failure.lock().unwrap_or_else(PoisonError::into_inner),
-                );
+                let (failure, mut last) =
+                    (from_code(code, reason.into()), lock(&self.last_failure));
                 // A refusal is followed by a disconnection, which says less.
                 if failure.recovery == Recovery::Stop
                     || last.as_ref().is_none_or(|last| last.recovery != Recovery::Stop)

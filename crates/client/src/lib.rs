@@ -17,3 +17,10 @@ pub use errors::{
     unreachable,
 };
 pub use grants::{Grant, Resource};
+
+/// Read only what arrives from now on.
+pub const OFFSET_END: i64 = -1;
+/// Read from the oldest record.
+pub const OFFSET_BEGINNING: i64 = -2;
+/// Go on from the committed offset.
+pub const OFFSET_NO_SEEK: i64 = -3;

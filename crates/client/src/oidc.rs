@@ -4,7 +4,7 @@
 //! and cannot carry extensions. So a thread hands each new token to every living client.
 
 use std::ffi::CString;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
 use base64::Engine;
@@ -17,7 +17,7 @@ use rdkafka::types::{RDKafka, RDKafkaRespErr};
 use serde_json::Value;
 use ureq::tls::{PemItem, RootCerts, TlsConfig, TlsProvider, parse_pem};
 use waybill_core::calendar::now_micros;
-use waybill_core::{Error, Problem, Result};
+use waybill_core::{Error, Problem, Result, lock};
 
 use crate::REQUEST_TIMEOUT;
 use crate::client::Pending;
@@ -130,7 +130,7 @@ pub(crate) fn settings(
 
 impl Issuer {
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     pub fn subject(&self) -> Option<String> {

@@ -159,11 +159,7 @@ impl Record {
     /// A request that cannot be encoded is refused, and the others go on.
     pub fn contain(&self, error: Error) -> Error {
         let is_request = self.spot().is_some_and(|spot| spot.unit == Unit::Request);
-        if is_request && error.recovery == Recovery::Stop {
-            Error { recovery: Recovery::RejectRecord, ..error }
-        } else {
-            error
-        }
+        if is_request { error.recast(Recovery::Stop, Recovery::RejectRecord) } else { error }
     }
 
     /// Whoever wrote it must not be able to stop the pipeline.

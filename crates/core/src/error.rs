@@ -47,6 +47,12 @@ impl Error {
             .fix("make room there, or set TMPDIR to a writable folder with more")
     }
 
+    /// The checkpoint was written by another kind of source than this `kind`.
+    pub fn foreign_checkpoint(kind: impl fmt::Display) -> Self {
+        Self::stop(format!("the checkpoint is not that of {kind}"))
+            .fix("give this pipeline a `name` of its own")
+    }
+
     pub fn interrupted() -> Self {
         Self::new(Recovery::Interrupted, "interrupted")
     }
@@ -57,6 +63,14 @@ impl Error {
 
     pub fn fix(mut self, fix: impl Into<String>) -> Self {
         self.problem.fix = Some(fix.into());
+        self
+    }
+
+    /// For a caller that knows more of what one kind of error means here.
+    pub fn recast(mut self, from: Recovery, to: Recovery) -> Self {
+        if self.recovery == from {
+            self.recovery = to;
+        }
         self
     }
 

@@ -4,6 +4,7 @@
 mod batch;
 pub mod calendar;
 mod contract;
+mod database;
 mod decimal;
 mod error;
 pub mod failpoint;
@@ -16,6 +17,7 @@ mod spot;
 mod stop;
 mod table;
 pub mod text_file;
+pub mod topic;
 mod value;
 
 pub use batch::{
@@ -23,9 +25,10 @@ pub use batch::{
     SnapshotMark, Transaction,
 };
 pub use contract::{
-    Commit, Decoder, Encoder, Flow, Gate, Lease, Opened, Position, Recall, Registry, Resume,
-    SNAPSHOT_REQUESTS, Sink, SnapshotMode, Source, Standing, Step, snapshot_requests,
+    Commit, Decoder, Encoder, Flow, Gate, Lease, Opened, Position, Recall, Registry, Resume, Sink,
+    Source, Step,
 };
+pub use database::{SNAPSHOT_REQUESTS, SnapshotMode, Standing, snapshot_requests};
 pub use decimal::Decimal;
 pub use error::{Error, Recovery, Result};
 pub use message::{Header, Message, Metadata, Notes, Told};

@@ -22,6 +22,12 @@ impl Header {
         Self::new("waybill.repeat", "true")
     }
 
+    /// Whether the name could pass for one of waybill's own.
+    pub fn is_reserved(key: &str) -> bool {
+        const OWN: &str = "waybill.";
+        key.get(..OWN.len()).is_some_and(|start| start.eq_ignore_ascii_case(OWN))
+    }
+
     /// Bytes of memory held.
     pub fn size(&self) -> usize {
         size_of::<Self>() + self.key.len() + self.value.as_ref().map_or(0, Vec::len)
@@ -106,9 +112,8 @@ impl Message {
 
     /// Consumers mostly take the last header of a name, so adding one would replace it.
     pub fn may_add(&self, key: &str) -> bool {
-        const OWN: &str = "waybill.";
-        let is_own = key.get(..OWN.len()).is_some_and(|start| start.eq_ignore_ascii_case(OWN));
-        !is_own && !self.headers.iter().any(|header| header.key.eq_ignore_ascii_case(key))
+        !Header::is_reserved(key)
+            && !self.headers.iter().any(|header| header.key.eq_ignore_ascii_case(key))
     }
 
     /// Bytes of key, value and headers.

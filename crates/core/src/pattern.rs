@@ -66,8 +66,8 @@ impl TablePattern {
     }
 
     pub fn matches(&self, schema: &str, table: &str) -> bool {
-        (self.schema.matches(schema) || (schema.is_empty() && !self.names_schema))
-            && self.table.matches(table)
+        self.table.matches(table)
+            && (self.schema.matches(schema) || (schema.is_empty() && !self.names_schema))
     }
 
     /// The schema, if one was written, and the table.
@@ -110,7 +110,8 @@ impl Part {
         if self.quoted {
             return self.text == name;
         }
-        glob(&self.text, name) || glob(&self.text.to_ascii_lowercase(), name)
+        let has_capitals = || self.text.bytes().any(|byte| byte.is_ascii_uppercase());
+        glob(&self.text, name) || has_capitals() && glob(&self.text.to_ascii_lowercase(), name)
     }
 }
 

@@ -121,6 +121,12 @@ impl Table {
     pub fn column_index(&self, name: &str) -> Option<usize> {
         self.columns.iter().position(|column| column.name == name)
     }
+
+    /// As spelled, or failing that in any letter case.
+    pub fn column_like(&self, name: &str) -> Option<usize> {
+        let is_alike = |column: &Column| column.name.eq_ignore_ascii_case(name);
+        self.column_index(name).or_else(|| self.columns.iter().position(is_alike))
+    }
 }
 
 impl fmt::Display for Table {

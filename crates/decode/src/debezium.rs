@@ -1,6 +1,7 @@
 //! Debezium's JSON, one record a line: an envelope alone, or under `value` beside its `key`.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use num_bigint::BigInt;
 use serde::Deserialize;
@@ -9,17 +10,20 @@ use waybill_core::calendar::{MICROS_PER_DAY, Moment, now_micros};
 use waybill_core::{Error, Op, Record, Result, SnapshotMark, Spot, Type, Value, Values};
 
 use crate::cells::{Cell, Cells, Object, base64, not_a, without_exponent};
-
 use crate::tables::{Name, Tables, keep_images, lone_transaction};
 
 const UNAVAILABLE: &str = "__debezium_unavailable_value";
 /// PostgreSQL's widest number takes about as many.
 const LONGEST_DECIMAL_BYTES: usize = 64 << 10;
+const MOST_SCHEMA_BYTES: usize = 16 << 20;
+
+type Columns = HashMap<String, Schema>;
 
 #[derive(Default)]
 pub struct Envelopes {
-    /// The last schema's text, and its columns. Neighbouring lines mostly share it.
-    schema: (String, HashMap<String, Schema>),
+    /// The columns of each schema that was met, by its text.
+    schemas: HashMap<String, Arc<Columns>>,
+    schema_bytes: usize,
 }
 
 #[derive(Default, Deserialize)]
@@ -74,7 +78,7 @@ impl Envelopes {
         let key =
             key.as_deref().map(unwrap).transpose()?.and_then(|(_, key)| key).unwrap_or_default();
         let key: Vec<_> = key.0.into_iter().map(|(name, _)| name.into_owned()).collect();
-        self.use_schema(schema)?;
+        let columns = self.columns_of(schema)?;
 
         let op = match envelope.text("op")?.as_deref() {
             Some("c") => Op::Insert,
@@ -94,7 +98,7 @@ impl Envelopes {
             .ok_or_else(|| Error::bad_record("it has no field `source.table`"))?;
         let schema = source.text("schema")?.or(source.text("db")?).unwrap_or_default();
         let [before, after] = ["before", "after"]
-            .map(|name| envelope.object(name)?.map(|row| self.cells(row)).transpose());
+            .map(|name| envelope.object(name)?.map(|row| cells(row, &columns)).transpose());
         let name = Name { schema: &schema, table: &table, key: &key };
         let images = tables.of_objects(&name, keep_images(op, [before?, after?])?, values)?;
 
@@ -108,37 +112,39 @@ impl Envelopes {
         Ok(Some(images.into_change(op, transaction.into(), 1, spot)))
     }
 
-    fn use_schema(&mut self, schema: Option<&RawValue>) -> Result<()> {
+    fn columns_of(&mut self, schema: Option<&RawValue>) -> Result<Arc<Columns>> {
         let text = schema.map_or("{}", RawValue::get);
-        if self.schema.0 != text {
-            let envelope: Schema = serde_json::from_str(text)
-                .map_err(|_| not_a("schema", "a Kafka Connect schema"))?;
-            let row = envelope
-                .fields
-                .into_iter()
-                .find(|field| field.field == "after")
-                .unwrap_or_default();
-            self.schema = (
-                text.into(),
-                row.fields.into_iter().map(|column| (column.field.clone(), column)).collect(),
-            );
+        if let Some(columns) = self.schemas.get(text) {
+            return Ok(columns.clone());
         }
-        Ok(())
+        let envelope: Schema =
+            serde_json::from_str(text).map_err(|_| not_a("schema", "a Kafka Connect schema"))?;
+        let row =
+            envelope.fields.into_iter().find(|field| field.field == "after").unwrap_or_default();
+        let columns = Arc::new(Columns::from_iter(
+            row.fields.into_iter().map(|column| (column.field.clone(), column)),
+        ));
+        if self.schema_bytes > MOST_SCHEMA_BYTES {
+            *self = Self::default();
+        }
+        self.schema_bytes += text.len();
+        self.schemas.insert(text.into(), columns.clone());
+        Ok(columns)
     }
+}
 
-    fn cells<'a>(&self, row: Object<'a>) -> Result<Cells<'a>> {
-        let mut cells = row.into_cells()?;
-        for (name, cell) in &mut cells {
-            if matches!(cell, Cell::Text(text) if text == UNAVAILABLE) {
-                *cell = Cell::Plain(None, Value::Unchanged);
-            } else if let Some(typed) =
-                self.schema.1.get(&**name).map(|schema| schema.read(cell)).transpose()?.flatten()
-            {
-                *cell = typed;
-            }
+fn cells<'a>(row: Object<'a>, columns: &Columns) -> Result<Cells<'a>> {
+    let mut cells = row.into_cells()?;
+    for (name, cell) in &mut cells {
+        if matches!(cell, Cell::Text(text) if text == UNAVAILABLE) {
+            *cell = Cell::Plain(None, Value::Unchanged);
+        } else if let Some(typed) =
+            columns.get(&**name).map(|schema| schema.read(cell)).transpose()?.flatten()
+        {
+            *cell = typed;
         }
-        Ok(cells)
     }
+    Ok(cells)
 }
 
 /// A member that holds JSON, as it is or in a string.

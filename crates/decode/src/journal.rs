@@ -7,7 +7,6 @@ use waybill_core::calendar::Moment;
 use waybill_core::{Author, Error, Op, Record, Result, SnapshotMark, Spot, Transaction, Values};
 
 use crate::cells::{Object, not_a};
-
 use crate::tables::{Name, Tables, keep_images};
 
 const FIELDS: [&str; 14] = [

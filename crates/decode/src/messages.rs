@@ -1,6 +1,6 @@
 //! Row changes in the values of messages: a request's body, or a Kafka record.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use waybill_core::calendar::now_micros;
@@ -26,9 +26,34 @@ pub struct MessageDecoder {
     tables: Tables,
     envelopes: Envelopes,
     unknown_fields: HashSet<String>,
-    /// For each stream, the journal transactions that await their commit.
-    open: HashMap<Option<usize>, HashMap<String, Vec<Line>>>,
+    /// By stream.
+    open: HashMap<Option<usize>, Open>,
     held_bytes: usize,
+}
+
+/// The journal transactions that await their commit.
+#[derive(Default)]
+struct Open {
+    lines: HashMap<String, Vec<Line>>,
+    /// The offset of each one's first line, and its name.
+    starts: BTreeSet<(u64, String)>,
+}
+
+impl Open {
+    fn push(&mut self, txn: String, line: Line) {
+        if !self.lines.contains_key(&txn) {
+            self.starts.insert((line.spot.offset, txn.clone()));
+        }
+        self.lines.entry(txn).or_default().push(line);
+    }
+
+    fn take(&mut self, txn: &str) -> Vec<Line> {
+        let lines = self.lines.remove(txn).unwrap_or_default();
+        if let Some(first) = lines.first() {
+            self.starts.remove(&(first.spot.offset, txn.into()));
+        }
+        lines
+    }
 }
 
 struct Line {
@@ -67,10 +92,10 @@ impl MessageDecoder {
             Ok(Head { txn: None, .. }) => vec![line],
             Ok(Head { txn: Some(txn), commit: None }) => {
                 self.held_bytes += line.size();
-                return self.open.entry(stream).or_default().entry(txn).or_default().push(line);
+                return self.open.entry(stream).or_default().push(txn, line);
             }
             Ok(Head { txn: Some(txn), commit: Some(commit) }) => {
-                let lines = self.open.entry(stream).or_default().remove(&txn).unwrap_or_default();
+                let lines = self.open.entry(stream).or_default().take(&txn);
                 self.held_bytes -= lines.iter().map(Line::size).sum::<usize>();
                 transaction = commit.apply(Transaction { label: Some(txn), ..transaction });
                 lines
@@ -86,7 +111,7 @@ impl MessageDecoder {
     }
 
     fn take_open(&mut self, stream: Option<usize>) -> HashMap<String, Vec<Line>> {
-        let open = self.open.remove(&stream).unwrap_or_default();
+        let open = self.open.remove(&stream).unwrap_or_default().lines;
         self.held_bytes -= open.values().flatten().map(Line::size).sum::<usize>();
         open
     }
@@ -147,11 +172,7 @@ impl Decoder for MessageDecoder {
     }
 
     fn oldest_held(&self, stream: usize) -> Option<u64> {
-        self.open
-            .get(&Some(stream))?
-            .values()
-            .filter_map(|lines| Some(lines.first()?.spot.offset))
-            .min()
+        self.open.get(&Some(stream))?.starts.first().map(|&(offset, _)| offset)
     }
 
     fn forget(&mut self, stream: usize) {

@@ -1,14 +1,14 @@
 //! Several sources as one. Each reads on its own thread, and they take turns between transactions.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use waybill_core::{
-    Batch, Commit, Entry, Error, Flow, Lease, Position, Recall, Result, Resume, Source, Stop,
+    Batch, Commit, Entry, Error, Flow, Lease, Position, Recall, Result, Resume, Source, Stop, lock,
 };
 
 const WAIT: Duration = Duration::from_millis(50);
@@ -48,14 +48,15 @@ struct Shared {
     confirmed: Mutex<Vec<Option<Arc<dyn Position>>>>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Merged {
     pub fn new(sources: Vec<(String, Box<dyn Source>)>) -> Self {
         let (names, idle) = sources.into_iter().unzip();
         Self { names, idle, threads: Vec::new(), stop: Stop::default(), run: None }
+    }
+
+    /// One source's part of a checkpoint.
+    pub fn position_of(all: &RawValue, name: &str) -> Option<Box<RawValue>> {
+        serde_json::from_str::<Stored>(all.get()).ok()?.sources.remove(name)
     }
 }
 

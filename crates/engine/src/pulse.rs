@@ -1,10 +1,10 @@
 //! Whether the pipeline is getting anywhere.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use waybill_core::calendar::now_micros;
-use waybill_core::{Error, Problem};
+use waybill_core::{Error, Problem, lock};
 
 /// An attempt that reads for this long has got past what ended the last one.
 const PROOF_OF_RECOVERY: Duration = Duration::from_secs(2);
@@ -80,7 +80,7 @@ impl Vitals {
 
 impl Pulse {
     fn lock(&self) -> MutexGuard<'_, Vitals> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     pub fn vitals(&self) -> Vitals {

@@ -20,7 +20,7 @@ pub struct Reader<'a> {
 
 /// What became of a source transaction so far.
 #[derive(PartialEq, Eq)]
-enum Standing {
+enum Verdict {
     Accepted,
     /// Its sender has been told why.
     Refused,
@@ -52,11 +52,11 @@ impl Reader<'_> {
 
     fn spool(&mut self, batch: &Batch) -> Result<()> {
         let mut arrivals = self.graph.carry(batch, self.stop)?.into_iter().peekable();
-        let mut standing = Standing::Accepted;
+        let mut verdict = Verdict::Accepted;
         for (index, entry) in batch.entries.iter().enumerate() {
             while let Some((item, fate)) = arrivals.next_if(|(item, _)| item.entry == index) {
-                if standing == Standing::Accepted {
-                    standing = self.settle(item, fate, batch)?;
+                if verdict == Verdict::Accepted {
+                    verdict = self.settle(item, fate, batch)?;
                 }
             }
             match entry {
@@ -65,7 +65,7 @@ impl Reader<'_> {
                 }
                 Entry::Record(_) => {}
                 Entry::Commit(position) => {
-                    if std::mem::replace(&mut standing, Standing::Accepted) == Standing::Refused {
+                    if std::mem::replace(&mut verdict, Verdict::Accepted) == Verdict::Refused {
                         self.outlets.discard_transaction();
                     }
                     self.outlets.end_transaction();
@@ -76,7 +76,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn settle<'b>(&mut self, item: Item<'b>, fate: Fate, batch: &'b Batch) -> Result<Standing> {
+    fn settle<'b>(&mut self, item: Item<'b>, fate: Fate, batch: &'b Batch) -> Result<Verdict> {
         let is_truncate =
             matches!(&*item.record, Record::Change(change) if change.op == Op::Truncate);
         match fate {
@@ -101,7 +101,7 @@ impl Reader<'_> {
                 }
             }
         }
-        Ok(Standing::Accepted)
+        Ok(Verdict::Accepted)
     }
 
     fn fall_back<'b>(
@@ -110,7 +110,7 @@ impl Reader<'_> {
         item: Item<'b>,
         error: Error,
         batch: &'b Batch,
-    ) -> Result<Standing> {
+    ) -> Result<Verdict> {
         let is_refusal =
             error.recovery == Recovery::RejectRecord && !matches!(*item.record, Record::Bad(_));
         match self.outlets.list[outlet].on_refusal {
@@ -121,17 +121,17 @@ impl Reader<'_> {
             OnRefusal::Fallback(target) if is_refusal => {
                 tracing::warn!("{} goes to the fallback sink: {error}", *item.record);
                 for (item, fate) in self.graph.divert(item, target, batch, self.stop)? {
-                    if self.settle(item, fate, batch)? == Standing::Refused {
-                        return Ok(Standing::Refused);
+                    if self.settle(item, fate, batch)? == Verdict::Refused {
+                        return Ok(Verdict::Refused);
                     }
                 }
-                Ok(Standing::Accepted)
+                Ok(Verdict::Accepted)
             }
             _ => self.reject(&item, error, batch),
         }
     }
 
-    fn reject(&mut self, item: &Item<'_>, reason: Error, batch: &Batch) -> Result<Standing> {
+    fn reject(&mut self, item: &Item<'_>, reason: Error, batch: &Batch) -> Result<Verdict> {
         if reason.recovery != Recovery::RejectRecord {
             return Err(reason);
         }
@@ -143,7 +143,7 @@ impl Reader<'_> {
             );
         if end.is_some_and(|position| position.refuse(&reason)) {
             tracing::warn!("{record} is refused: {reason}");
-            return Ok(Standing::Refused);
+            return Ok(Verdict::Refused);
         }
         if self.on_bad_record == OnBadRecord::Halt && !record.is_untrusted() {
             let fix =
@@ -157,6 +157,6 @@ impl Reader<'_> {
         let written = self.outlets.write(self.graph.rejects, record, &batch.values, Some(&reason));
         written.map_err(|error| error.context("a dead letter"))?;
         self.outlets.spool.open.dead_letters += 1;
-        Ok(Standing::Accepted)
+        Ok(Verdict::Accepted)
     }
 }

@@ -34,10 +34,9 @@ struct Stored {
 
 impl Mark {
     pub fn parse(json: &RawValue) -> Result<Self> {
-        serde_json::from_str(json.get()).map(|Stored { file }| file).map_err(|error| {
-            Error::stop(format!("the checkpoint is not that of a file source: {error}"))
-                .fix("give this pipeline a `name` of its own")
-        })
+        serde_json::from_str(json.get())
+            .map(|Stored { file }| file)
+            .map_err(|error| Error::foreign_checkpoint(format!("a file source: {error}")))
     }
 }
 

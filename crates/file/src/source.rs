@@ -16,7 +16,6 @@ use crate::journal::Journal;
 use crate::lines::{LONGEST_LINE, Line, Lines};
 use crate::mark::Mark;
 use crate::records::Records;
-
 use crate::{Decode, RecordLayout, Settings};
 
 const FOLLOW_POLL: Duration = Duration::from_millis(20);

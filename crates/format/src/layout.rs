@@ -35,7 +35,7 @@ impl Format {
     }
 
     /// It tells old rows, and has no tombstones.
-    pub(crate) fn is_audit(self) -> bool {
+    pub fn is_audit(self) -> bool {
         matches!(self, Self::JsonAudit | Self::AvroAudit | Self::AvroAuditRows)
     }
 

@@ -5,7 +5,6 @@ use waybill_core::{Draft, Error, Message, Outbox, Result, Unit};
 
 use crate::json::JsonBuffer;
 use crate::teller::copy_headers;
-use crate::topic_fault;
 
 const KEY_HEADER: &str = "__key_";
 
@@ -121,7 +120,7 @@ impl Passing {
 fn chosen(message: &Message) -> Result<(Option<&str>, Option<i32>)> {
     let Some(route) = message.metadata(Message::ROUTE) else { return Ok((None, None)) };
     let text = |name| route.get(name).map(|bytes| str::from_utf8(bytes).unwrap_or("\u{FFFD}"));
-    if let Some(problem) = text("topic").and_then(topic_fault) {
+    if let Some(problem) = text("topic").and_then(waybill_core::topic::fault) {
         return Err(Error::bad_record(format!(
             "a function chose its topic, and {}",
             problem.message

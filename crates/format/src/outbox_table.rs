@@ -7,7 +7,7 @@ use waybill_core::{
     Table, TablePattern, Told, Unit, Value,
 };
 
-use crate::{text, topic_fault};
+use crate::text;
 
 #[derive(Clone)]
 pub struct OutboxTable {
@@ -68,7 +68,7 @@ impl OutboxTable {
             let route = read(&self.topic)?
                 .ok_or_else(|| Error::bad_record(format!("its `{}` is null", self.topic.value)))?;
             let topic = format!("{}{}", self.topic_prefix, String::from_utf8_lossy(&route));
-            topic_fault(&topic)
+            waybill_core::topic::fault(&topic)
                 .map_or(Ok(()), |problem| Err(Error::bad_record(problem.message)))?;
             let number = |digits: Vec<u8>| {
                 str::from_utf8(&digits).ok()?.parse().ok().filter(|&number: &i32| number >= 0)
@@ -114,10 +114,7 @@ impl OutboxTable {
 }
 
 fn column(table: &Table, name: &Located<String>) -> Result<usize, Problem> {
-    let found = table
-        .column_index(&name.value)
-        .or_else(|| table.columns.iter().position(|it| it.name.eq_ignore_ascii_case(&name.value)));
-    found.ok_or_else(|| {
+    table.column_like(&name.value).ok_or_else(|| {
         name.error(format!("the outbox `{table}` has no column `{}`", name.value))
             .fix("name its columns under `outbox`: `topic`, `key`, `value` and `headers`")
     })

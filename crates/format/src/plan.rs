@@ -173,15 +173,12 @@ impl Resolver<'_> {
     fn listed(&mut self, names: Option<&Vec<Located<String>>>) -> Vec<usize> {
         let (table, names) = (self.table, names.into_iter().flatten());
         // A file's columns cannot be checked beforehand, so their letter case must not matter.
-        let find = |name: &str| {
-            table.column_index(name).or_else(|| {
-                table.columns.iter().position(|column| column.name.eq_ignore_ascii_case(name))
-            })
-        };
         let index = |name: &Located<String>| {
-            find(&name.value).or_else(|| match name.value.strip_suffix(MAY_BE_ABSENT) {
-                Some(bare) => find(bare),
-                None => self.column(name, false),
+            table.column_like(&name.value).or_else(|| {
+                match name.value.strip_suffix(MAY_BE_ABSENT) {
+                    Some(bare) => table.column_like(bare),
+                    None => self.column(name, false),
+                }
             })
         };
         names.filter_map(index).collect()

@@ -3,12 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use waybill_core::topic::{LONGEST_NAME, fault, may_hold};
 use waybill_core::{Located, Problem, Table};
 
 use crate::kcop::{self, MAP_TABLE};
 use crate::{Format, Layout};
-
-const LONGEST_NAME: usize = 249;
 
 /// What goes ahead of `<schema>.<table>`.
 #[derive(Debug, Clone)]
@@ -27,26 +26,9 @@ pub struct Topic {
     is_for_all: bool,
 }
 
-fn is_legal(character: char) -> bool {
-    character.is_ascii_alphanumeric() || matches!(character, '.' | '_' | '-')
-}
-
 /// A name that the user wrote is never repaired.
 pub fn check_topic_name(name: &Located<String>) -> Result<(), Problem> {
-    topic_fault(&name.value).map_or(Ok(()), |problem| Err(problem.at(&name.place)))
-}
-
-pub fn topic_fault(text: &str) -> Option<Problem> {
-    let fault = match text.chars().find(|&character| !is_legal(character)) {
-        Some(character) => format!("hold {character:?}"),
-        None if text.len() > LONGEST_NAME => format!("be {} characters long", text.len()),
-        None if matches!(text, "" | "." | "..") => format!("be {text:?}"),
-        None => return None,
-    };
-    Some(
-        Problem::error(format!("a Kafka topic name cannot {fault}"))
-            .fix(format!("use 1 to {LONGEST_NAME} letters, digits, dots, underscores and hyphens")),
-    )
+    fault(&name.value).map_or(Ok(()), |problem| Err(problem.at(&name.place)))
 }
 
 impl Layout {
@@ -74,7 +56,7 @@ impl Layout {
             return Topic { name: name.clone(), generated: false, repaired: false, is_for_all };
         }
         let usual_suffix = if self.format == Format::IbmJson { "-json" } else { "" };
-        let legal: String = generated.chars().map(|c| if is_legal(c) { c } else { '_' }).collect();
+        let legal: String = generated.chars().map(|c| if may_hold(c) { c } else { '_' }).collect();
         let repaired = legal != generated;
         let name = legal + self.kcop.topic_suffix.as_deref().unwrap_or(usual_suffix);
         Topic { name, generated: true, repaired, is_for_all: false }

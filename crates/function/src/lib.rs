@@ -14,6 +14,7 @@ mod server_info;
 mod sink;
 mod source;
 mod step;
+mod stream;
 mod view;
 
 use std::path::PathBuf;

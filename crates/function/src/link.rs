@@ -1,28 +1,24 @@
-//! Starting a function, finding it, and waiting for it.
+//! Starting a function, and finding it.
 
 use std::path::{Path, PathBuf};
-use std::pin::pin;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use tokio::runtime::{Builder, Runtime};
-use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
-use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::Status;
 use tonic::transport::{Channel, Endpoint};
-use tonic::{Response, Status, Streaming};
 use waybill_core::{Error, Recovery, Result, Stop};
 
 use crate::child::Child;
 use crate::isolation::{ISOLATION, Isolation, SHARED};
 use crate::server_info::{self, ServerInfo};
+use crate::stream::{LAST_CALL, Wait};
 use crate::{Launch, Settings};
 
 pub const LONGEST_MESSAGE: usize = 64 << 20;
 /// Enough for a command that compiles the function first.
 const LONGEST_START: Duration = Duration::from_secs(180);
-const POLL: Duration = Duration::from_millis(20);
-/// What a function gets to finish in, once the pipeline is stopping.
-const LAST_CALL: Duration = Duration::from_secs(2);
+pub const POLL: Duration = Duration::from_millis(20);
 
 /// Drives every function's connection, also while nobody is waiting for it.
 pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
@@ -156,75 +152,5 @@ pub fn restart<T>(name: &str, stop: &Stop, mut start: impl FnMut() -> Result<T>)
         }
         stop.sleep(pause)?;
         pause = (pause * 2).min(Duration::from_secs(5));
-    }
-}
-
-/// How long to wait for a function. An error that says to retry means that its stream is broken.
-#[derive(Clone, Copy)]
-pub struct Wait<'a> {
-    pub timeout: Duration,
-    pub stop: &'a Stop,
-}
-
-impl Wait<'_> {
-    pub fn on<T>(self, future: impl Future<Output = T>) -> Result<T> {
-        RUNTIME.block_on(async {
-            let (mut future, start) = (pin!(future), Instant::now());
-            loop {
-                if let Ok(output) = tokio::time::timeout(POLL * 5, &mut future).await {
-                    return Ok(output);
-                } else if start.elapsed() > self.timeout {
-                    return Err(Error::retry(format!("it gave no answer for {:?}", self.timeout)));
-                } else if start.elapsed() > LAST_CALL {
-                    self.stop.check()?;
-                }
-            }
-        })
-    }
-
-    pub fn call<T>(self, future: impl Future<Output = Result<T, Status>>) -> Result<T> {
-        const LONGEST_TEXT: usize = 500;
-        self.on(future)?.map_err(|status| {
-            let text = status.message();
-            Error::retry(format!(
-                "its stream broke: {}",
-                text[..text.floor_char_boundary(LONGEST_TEXT)].escape_debug()
-            ))
-        })
-    }
-}
-
-/// A two-way stream.
-pub struct Duplex<Q, A> {
-    requests: UnboundedSender<Q>,
-    answers: Streaming<A>,
-}
-
-impl<Q, A> Duplex<Q, A> {
-    /// `is_handshake` recognises the answer to `handshake`.
-    pub fn open(
-        handshake: Q,
-        call: impl AsyncFnOnce(UnboundedReceiverStream<Q>) -> Result<Response<Streaming<A>>, Status>,
-        is_handshake: impl Fn(&A) -> bool,
-        wait: Wait<'_>,
-    ) -> Result<Self> {
-        let (requests, receiver) = unbounded_channel();
-        // Some servers send nothing, not even their headers, until they have it.
-        _ = requests.send(handshake);
-        let mut duplex = Self { requests, answers: wait.call(call(receiver.into()))?.into_inner() };
-        if is_handshake(&duplex.next(wait)?) {
-            Ok(duplex)
-        } else {
-            Err(Error::retry("it did not answer the handshake"))
-        }
-    }
-
-    /// A broken stream shows when its answer is awaited.
-    pub fn send(&self, request: Q) {
-        _ = self.requests.send(request);
-    }
-
-    pub fn next(&mut self, wait: Wait<'_>) -> Result<A> {
-        wait.call(self.answers.message())?.ok_or_else(|| Error::retry("it closed its stream"))
     }
 }

@@ -9,9 +9,10 @@ use numaflow::proto::source_transformer::{
 use waybill_core::{Error, Result, Stop};
 
 use crate::Settings;
-use crate::link::{Duplex, LONGEST_MESSAGE, Link, Wait};
+use crate::link::{LONGEST_MESSAGE, Link};
 use crate::server_info::MapMode;
 use crate::step::{Answer, Conversation, Round};
+use crate::stream::{Duplex, Wait};
 use crate::view::{Reply, View};
 
 pub struct Map {

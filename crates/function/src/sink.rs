@@ -7,8 +7,9 @@ use numaflow::proto::sink::{
 use waybill_core::{Error, Result, Stop};
 
 use crate::Settings;
-use crate::link::{Duplex, LONGEST_MESSAGE, Link, Wait};
+use crate::link::{LONGEST_MESSAGE, Link};
 use crate::step::{Answer, Conversation, Round};
+use crate::stream::{Duplex, Wait};
 use crate::view::View;
 
 pub struct Sink(Duplex<SinkRequest, SinkResponse>);

@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use numaflow::proto::source::source_client::SourceClient;
@@ -19,10 +19,11 @@ use serde_json::value::RawValue;
 use waybill_core::calendar::now_micros;
 use waybill_core::{
     Batch, Error, Flow, Header, Lease, Message, Position, Record, Recovery, Result, Resume, Source,
-    Spot, Stop, Unit,
+    Spot, Stop, Unit, lock,
 };
 
-use crate::link::{Duplex, LONGEST_MESSAGE, Link, Wait, restart};
+use crate::link::{LONGEST_MESSAGE, Link, restart};
+use crate::stream::{Duplex, Wait};
 use crate::{Settings, view};
 
 const MOST_UNACKNOWLEDGED: usize = 2000;
@@ -72,7 +73,7 @@ struct Open {
 
 impl Books {
     fn open(&self) -> MutexGuard<'_, VecDeque<Open>> {
-        self.open.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.open)
     }
 }
 
@@ -247,10 +248,8 @@ impl Source for UserSource {
 
     fn open(&mut self, resume: Resume<&RawValue>) -> Result<()> {
         let Stored { unacknowledged } = match resume {
-            Resume::From(json) => serde_json::from_str(json.get()).map_err(|_| {
-                Error::stop("the checkpoint is not that of a user's source")
-                    .fix("give this pipeline a `name` of its own")
-            })?,
+            Resume::From(json) => serde_json::from_str(json.get())
+                .map_err(|_| Error::foreign_checkpoint("a user's source"))?,
             Resume::Fresh | Resume::Untracked => Stored { unacknowledged: Vec::new() },
         };
         *self.books.open() = unacknowledged

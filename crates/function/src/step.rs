@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use waybill_core::{Error, Message, Recovery, Result, Step, Stop};
 
-use crate::link::{LONGEST_MESSAGE, Link, Wait, restart};
+use crate::link::{LONGEST_MESSAGE, Link, restart};
 use crate::map::{Map, Transformer};
 use crate::sink::Sink;
+use crate::stream::Wait;
 use crate::view::{Reply, View};
 use crate::{OnFailure, Role, Settings};
 

@@ -8,7 +8,8 @@ use hyper::header::ORIGIN;
 use hyper::http::request::Parts;
 use waybill_core::Result;
 
-use crate::server::{Handler, Refusal, Request, Response, answer, read_body, refuse};
+use crate::handling::{Refusal, answer, read_body, refuse};
+use crate::server::{Handler, Request, Response};
 use crate::{Listener, Server, Tls, Token};
 
 const LONGEST_BODY: usize = 1 << 20;

@@ -9,9 +9,10 @@ use hyper::{Method, StatusCode};
 use serde_json::json;
 use waybill_core::{Decoder, Result};
 
+use crate::handling::{Refusal, answer, read_body, refuse};
 use crate::inbox::{Inbox, Verdict, unknown};
 use crate::request::Head;
-use crate::server::{Handler, Refusal, Request, Response, answer, read_body, refuse};
+use crate::server::{Handler, Request, Response};
 use crate::{HttpSource, Listener, Server, Settings, Tls};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(120);

@@ -1,15 +1,15 @@
 //! Requests on their way from the server's thread to the pipeline, and the limits on them.
 
 use std::collections::{HashSet, VecDeque};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use hyper::StatusCode;
 use tokio::sync::oneshot;
-use waybill_core::Message;
+use waybill_core::{Message, lock};
 
 use crate::Settings;
-use crate::server::Refusal;
+use crate::handling::Refusal;
 use crate::window::Key;
 
 const MOST_WAITING: usize = 500;
@@ -56,10 +56,6 @@ pub struct Ticket {
     most_bytes: usize,
     bytes: usize,
     pub key: Option<Key>,
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub fn unknown() -> Refusal {

@@ -2,6 +2,7 @@
 
 pub mod admin;
 mod door;
+mod handling;
 mod inbox;
 mod request;
 mod server;
@@ -10,7 +11,8 @@ mod tls;
 mod window;
 
 pub use door::Doors;
-pub use server::{Server, Token};
+pub use handling::Token;
+pub use server::Server;
 pub use source::HttpSource;
 pub use tls::Tls;
 

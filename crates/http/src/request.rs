@@ -4,7 +4,7 @@ use hyper::{HeaderMap, StatusCode};
 use waybill_core::calendar::{Moment, now_micros};
 use waybill_core::{Header, Message};
 
-use crate::server::Refusal;
+use crate::handling::Refusal;
 use crate::window::{self, Key};
 
 const ID: &str = "x-numaflow-id";

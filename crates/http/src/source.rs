@@ -8,11 +8,11 @@ use serde_json::value::RawValue;
 use waybill_core::calendar::now_micros;
 use waybill_core::{
     Batch, Commit, Decoder, Error, Flow, Lease, Position, Recall, Record, Result, Resume, Source,
-    Spot, Stop, Unit,
+    Spot, Stop, Unit, lock,
 };
 
 use crate::Settings;
-use crate::inbox::{Caller, Inbox, Verdict, Waiting, lock};
+use crate::inbox::{Caller, Inbox, Verdict, Waiting};
 use crate::window::{Entry, Window};
 
 const WAIT: Duration = Duration::from_millis(50);
@@ -103,8 +103,7 @@ impl Source for HttpSource {
     fn open(&mut self, resume: Resume<&RawValue>) -> Result<()> {
         match resume {
             Resume::From(json) if json.get() != STORED => {
-                return Err(Error::stop("the checkpoint is not that of an HTTP source")
-                    .fix("give this pipeline a `name` of its own"));
+                return Err(Error::foreign_checkpoint("an HTTP source"));
             }
             Resume::Untracked => tracing::info!(
                 "idempotency keys last only as long as this run, as no checkpoint is kept"

@@ -7,11 +7,11 @@ use rdkafka::admin::{NewTopic, TopicReplication};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Message, Offset, TopicPartitionList};
+use waybill_client::{Connections, Grant, REQUEST_TIMEOUT, Reader, Resource, classify};
 use waybill_core::{Error, Problem, Result, Stop};
 
 use crate::SinkSettings;
 use crate::topics::{Admin, Topic};
-use waybill_client::{Connections, Grant, REQUEST_TIMEOUT, Reader, Resource, classify};
 
 const SAFE_REPLICAS: usize = 3;
 const SAFE_IN_SYNC: usize = 2;

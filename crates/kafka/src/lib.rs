@@ -1,6 +1,7 @@
 //! Kafka: the source, the transactional sink, and a reader of committed records.
 
 mod checkpoint;
+mod gate;
 mod grants;
 mod headers;
 mod producer;

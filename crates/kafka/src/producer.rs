@@ -3,7 +3,7 @@
 //! It is never repaired: an error from a commit does not prove that it failed. A commit that
 //! succeeded after a doubtful request retires it too, for the reason that [`Endings`] gives.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use rdkafka::config::RDKafkaLogLevel;
@@ -13,18 +13,17 @@ use rdkafka::producer::{
     BaseRecord, DeliveryResult, Producer as _, ProducerContext, ThreadedProducer,
 };
 use rdkafka::types::RDKafkaRespErr;
-
 use rdkafka::{ClientConfig, ClientContext, Message};
-use waybill_core::{Commit, Error, Outgoing, Recovery, Result, Stop, failpoint};
+use waybill_client::{
+    Connections, Endings, Grant, REQUEST_TIMEOUT, Resource, classify, from_code, is_retriable,
+    unreachable,
+};
+use waybill_core::{Commit, Error, Outgoing, Recovery, Result, Stop, failpoint, lock};
 
 use crate::SinkSettings;
 use crate::checkpoint::CheckpointTopic;
 use crate::grants::WRITING;
 use crate::source::GroupOffsets;
-use waybill_client::{
-    Connections, Endings, Grant, REQUEST_TIMEOUT, Resource, classify, from_code, is_retriable,
-    unreachable,
-};
 
 const DEFAULT_DELIVERY_TIMEOUT_MILLIS: usize = 30_000;
 const SHORTEST_TIME_LIMIT: Duration = Duration::from_secs(1);
@@ -227,11 +226,7 @@ impl Producer {
     /// A transaction that timed out is fenced too, and that is no sign of another writer.
     pub fn interpret(&self, error: Error) -> Error {
         let is_overdue = self.began.is_some_and(|began| began.elapsed() > self.time_limit);
-        if error.recovery == Recovery::Fenced && is_overdue {
-            Error { recovery: Recovery::Retry, ..error }
-        } else {
-            error
-        }
+        if is_overdue { error.recast(Recovery::Fenced, Recovery::Retry) } else { error }
     }
 
     /// Frees `read_committed` readers at once, if the brokers can be reached. Otherwise the next
@@ -318,7 +313,7 @@ struct Reports {
 
 impl Reports {
     fn failure(&self) -> MutexGuard<'_, Option<Error>> {
-        self.failure.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.failure)
     }
 }
 

@@ -3,16 +3,17 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use waybill_client::{Grant, Resource, first_contact};
 use waybill_core::{
     Commit, Error, Opened, Outgoing, Problem, Recovery, Result, Resume, Sink, Stop,
 };
 
 use crate::SinkSettings;
 use crate::checkpoint::CheckpointTopic;
+use crate::gate::TopicGate;
 use crate::grants::{CHECKPOINTING, READING, WRITING};
 use crate::producer::Producer;
-use crate::topics::{Admin, TopicGate, data_topic};
-use waybill_client::{Grant, Resource, first_contact};
+use crate::topics::{Admin, data_topic};
 
 const DEFAULT_BATCH_BYTES: usize = 1_000_000;
 
@@ -85,13 +86,7 @@ impl KafkaSink {
             &CheckpointTopic::of(&self.settings),
             &Commit { memos: vec![(name, value)], ..Commit::default() },
         );
-        committed.map_err(|error| {
-            if error.recovery == Recovery::Fenced {
-                Error { recovery: Recovery::Retry, ..error }
-            } else {
-                error
-            }
-        })
+        committed.map_err(|error| error.recast(Recovery::Fenced, Recovery::Retry))
     }
 
     /// Fails if the cluster cannot be reached. Otherwise returns an action that deletes the

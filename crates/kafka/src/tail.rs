@@ -7,11 +7,11 @@ use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset, TopicPartitionList};
+use waybill_client::{Connections, REQUEST_TIMEOUT, Reader, classify, first_contact, from_code};
 use waybill_core::{Error, Recovery, Result, Stop};
 
 use crate::Client;
 use crate::topics::Admin;
-use waybill_client::{Connections, REQUEST_TIMEOUT, Reader, classify, first_contact, from_code};
 
 const POLL: Duration = Duration::from_millis(50);
 const LOOK_FOR_TOPICS_EVERY: Duration = Duration::from_secs(1);

@@ -55,6 +55,8 @@ struct Characters {
     of_byte: [char; 256],
     /// The same for ASCII characters, and 0xFF, which is never UTF-8, for the rest.
     ascii: [u8; 256],
+    /// In the order of the characters.
+    bytes: [(char, u8); 256],
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -113,7 +115,9 @@ impl CodePage {
                 Family::Utf16 | Family::Utf8 => {}
             }
             let ascii = of_byte.map(|c| if c.is_ascii() { c as u8 } else { 0xFF });
-            Characters { of_byte, ascii }
+            let mut bytes = std::array::from_fn(|byte| (of_byte[byte], byte as u8));
+            bytes.sort_unstable();
+            Characters { of_byte, ascii, bytes }
         })
     }
 
@@ -161,9 +165,9 @@ impl CodePage {
             Family::Utf8 => Ok(text.into()),
             Family::Utf16 => Ok(text.encode_utf16().flat_map(u16::to_be_bytes).collect()),
             Family::Ebcdic(..) | Family::Latin1(_) => {
-                let of_byte = &self.characters().of_byte;
-                let byte = |c| of_byte.iter().position(|&known| known == c).ok_or(c);
-                text.chars().map(|c| byte(c).map(|byte| byte as u8)).collect()
+                let bytes = &self.characters().bytes;
+                let place = |c| bytes.binary_search_by_key(&c, |&(known, _)| known).or(Err(c));
+                text.chars().map(|c| place(c).map(|place| bytes[place].1)).collect()
             }
         }
     }

@@ -68,10 +68,8 @@ impl Pending {
 
 impl Stored {
     pub fn parse(json: &RawValue) -> Result<Self> {
-        serde_json::from_str(json.get()).map_err(|error| {
-            Error::stop(format!("the checkpoint is not that of a MySQL source: {error}"))
-                .fix("give this pipeline a `name` of its own")
-        })
+        serde_json::from_str(json.get())
+            .map_err(|error| Error::foreign_checkpoint(format!("a MySQL source: {error}")))
     }
 
     /// Positions already made keep the ledger as it was.

@@ -154,9 +154,8 @@ impl Decoder {
         if !(context.carries)(&known.relation) {
             return Ok(());
         }
-        if known.made.take_if(|made| made.elapsed() > TYPES_TRUSTED_FOR).is_some() {
-            known.shape = None;
-        }
+        let is_stale = known.made.take_if(|made| made.elapsed() > TYPES_TRUSTED_FOR).is_some();
+        let stale = known.shape.take_if(|_| is_stale);
         let is_fresh = known.shape.is_none();
         let shape = match &mut known.shape {
             Some(shape) => shape,
@@ -178,7 +177,8 @@ impl Decoder {
                     .any(|column| is_alterable(&column.ty))
                     .then(Instant::now);
                 known.misfits = false;
-                none.insert(shape)
+                // The same shape needs no new plan, and no call to a registry.
+                none.insert(stale.filter(|stale| *stale == shape).unwrap_or(shape))
             }
         };
 

@@ -10,7 +10,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use waybill_core::calendar::now_micros;
-use waybill_core::{Error, Header, Message, Notes, Record, Spot, Told, Transaction, glob};
+use waybill_core::{Error, Header, Message, Notes, Record, Spot, Told, Transaction, glob, topic};
 
 pub const PREFIX: &[u8] = b"waybill";
 const VERSION: u32 = 1;
@@ -68,13 +68,10 @@ pub fn record(
     )
 }
 
-fn is_allowed(topic: &str, patterns: &[String]) -> bool {
-    let is_legal = (1..=249).contains(&topic.len())
-        && !matches!(topic, "." | "..")
-        && topic.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
-    let is_internal = topic.starts_with("__")
-        || (topic.starts_with("waybill.") && topic.ends_with(".checkpoint"));
-    is_legal && !is_internal && patterns.iter().any(|pattern| glob(pattern, topic))
+fn is_allowed(name: &str, patterns: &[String]) -> bool {
+    topic::fault(name).is_none()
+        && !topic::is_internal(name)
+        && patterns.iter().any(|pattern| glob(pattern, name))
 }
 
 fn parse(content: &[u8], transaction: Option<Arc<Transaction>>) -> Option<Message> {
@@ -113,8 +110,7 @@ fn header((key, value): (String, &RawValue)) -> Option<Header> {
         }
         _ => Some(json.into()),
     };
-    (!key.contains('\0') && !key.to_ascii_lowercase().starts_with("waybill."))
-        .then_some(Header { key, value })
+    (!key.contains('\0') && !Header::is_reserved(&key)).then_some(Header { key, value })
 }
 
 #[cfg(test)]

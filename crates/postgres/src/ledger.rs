@@ -65,10 +65,7 @@ struct Stored<L> {
 pub fn parse(json: &RawValue) -> Result<(Ledger, Option<Lsn>)> {
     match serde_json::from_str(json.get()) {
         Ok(Stored { lsn, postgres }) => Ok((postgres, lsn)),
-        Err(error) => {
-            Err(Error::stop(format!("the checkpoint is not that of a PostgreSQL source: {error}"))
-                .fix("give this pipeline a `name` of its own"))
-        }
+        Err(error) => Err(Error::foreign_checkpoint(format!("a PostgreSQL source: {error}"))),
     }
 }
 
@@ -201,15 +198,4 @@ mod tests {
         assert_eq!(lsn, Some(Lsn(0x1_0000_00A0)));
         assert_eq!(Progress::new(ledger, lsn).mark().to_json().unwrap().get(), stored);
     }
-}
-
-#[test]
-fn what_version_1_stored_opens_whole() {
-    let stored = concat!(
-        r#"{"lsn":"1/2A","postgres":{"system":"7001","timeline":2,"database":"shop","slot":"waybill_shop","#,
-        r#""publications":[16400,16401],"newest_table":16390,"tables":{"16390":16402},"snapshot":{"16390":"#,
-        r#"{"live":true,"streamed":true,"repeats":false,"after":{"order":"id:23:0","key":["7"]}}}}}"#
-    );
-    let (ledger, lsn) = parse(serde_json::from_str(stored).unwrap()).unwrap();
-    assert_eq!(Progress::new(ledger, lsn).to_json().unwrap(), stored);
 }

@@ -15,6 +15,7 @@ mod settings;
 mod slot;
 mod snapshot;
 mod source;
+mod start;
 mod upkeep;
 mod url;
 mod value;

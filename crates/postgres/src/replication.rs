@@ -6,11 +6,11 @@
 //! while the reader waits for the sink or takes a snapshot.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use waybill_core::calendar::now_micros;
-use waybill_core::{Error, Result};
+use waybill_core::{Error, Result, lock};
 use waybill_net::Socket;
 
 use crate::ledger::Confirmed;
@@ -177,7 +177,7 @@ struct Status {
 
 impl Status {
     fn send_if_due(&self, socket: &mut Socket) -> Result<()> {
-        let mut sent = self.sent.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut sent = lock(&self.sent);
         if sent.is_some_and(|sent| sent.elapsed() < STATUS_INTERVAL) {
             return Ok(());
         }

@@ -9,7 +9,7 @@ use crate::lease;
 use crate::ledger::{self, Progress};
 use crate::publication::{self, Publications};
 use crate::slot::{self, Slot};
-use crate::source::Starter;
+use crate::start::Starter;
 use crate::watch::Watch;
 use crate::wire::{Connection, Purpose, identifier, literal};
 

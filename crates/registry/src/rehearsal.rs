@@ -1,8 +1,8 @@
 //! A registry in memory.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
-use waybill_core::{Registry, Result};
+use waybill_core::{Registry, Result, lock};
 
 /// Far from the ids of a real registry, which records that pass through may bear.
 const FIRST_ID: u32 = 1 << 30;
@@ -12,7 +12,7 @@ pub struct Rehearsal(Mutex<Vec<String>>);
 
 impl Registry for Rehearsal {
     fn id_of(&self, _: &str, schema: &str) -> Result<u32> {
-        let mut schemas = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut schemas = lock(&self.0);
         let index = schemas.iter().position(|known| known == schema).unwrap_or_else(|| {
             schemas.push(schema.into());
             schemas.len() - 1
@@ -25,7 +25,7 @@ impl Registry for Rehearsal {
     }
 
     fn schema(&self, id: u32) -> Result<Option<String>> {
-        let schemas = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let schemas = lock(&self.0);
         Ok(id.checked_sub(FIRST_ID).and_then(|index| schemas.get(index as usize)).cloned())
     }
 }

@@ -15,6 +15,7 @@ mod description;
 mod functions;
 mod load;
 mod program;
+mod replicator;
 mod run;
 mod syntax;
 #[cfg(test)]
@@ -96,7 +97,7 @@ impl Script {
         let mut found = Vec::new();
         let mut syntax = syntax::parse(file, surroundings, &mut found);
         let descriptions = load::descriptions(&syntax, surroundings, &file.path, &mut found);
-        load::expand_replicator(&mut syntax, &mut found);
+        replicator::expand_replicator(&mut syntax, &mut found);
         let start = waybill_core::Place::new(file, 0..0);
         let program = check::program(&syntax, &descriptions, &start, Occasion::Start, &mut found);
 

@@ -65,6 +65,8 @@ pub struct Target {
     pub notation: Notation,
     pub has_tombstones: bool,
     pub layouts: Vec<Layout>,
+    /// Each description's place in `layouts`.
+    pub layout_of: HashMap<usize, usize>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

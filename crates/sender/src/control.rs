@@ -2,12 +2,8 @@
 
 use serde_json::Value;
 
-/// Read only what arrives from now on.
-pub const OFFSET_END: i64 = -1;
-/// Read from the oldest record.
-pub const OFFSET_BEGINNING: i64 = -2;
-/// Go on from the committed offset.
-pub const OFFSET_NO_SEEK: i64 = -3;
+#[doc(inline)]
+pub use waybill_client::{OFFSET_BEGINNING, OFFSET_END, OFFSET_NO_SEEK};
 
 /// One partition of a topic.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]

@@ -63,7 +63,3 @@ pub use pool::{Senders, TRANSACTIONAL_ID_PREFIX};
 pub use record::Message;
 pub use sender::Sender;
 pub use transaction::{Call, Transaction};
-
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

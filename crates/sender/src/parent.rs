@@ -2,10 +2,12 @@
 
 use std::sync::{Arc, Mutex};
 
+use waybill_core::lock;
+
 use crate::error::kafka;
 use crate::pool::Pool;
 use crate::sender::{Branch, Family, Route, Work};
-use crate::{Call, Config, Error, Sender, Transaction, lock};
+use crate::{Call, Config, Error, Sender, Transaction};
 
 /// From [`Senders::begin`](crate::Senders::begin). Dropping it, as an error or a panic does, aborts
 /// all that depends on it.

@@ -5,10 +5,10 @@ use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use waybill_client::Client;
-use waybill_core::Result;
+use waybill_core::{Result, lock};
 
 use crate::producer::Producer;
-use crate::{Parent, Transaction, lock};
+use crate::{Parent, Transaction};
 
 /// Every transactional id is this, a part unique to the process, a dot and a small number. Grant
 /// Write and Describe on it as a prefix.

@@ -1,5 +1,7 @@
 //! A message to send.
 
+use waybill_core::{Header, topic};
+
 use crate::{BlobMessage, TopicPartition};
 
 /// A message, and where it goes. With no value it is a tombstone.
@@ -54,19 +56,12 @@ impl Message {
     }
 
     pub(crate) fn fault(&self) -> Option<&'static str> {
-        if self.topic.is_empty()
-            || !self
-                .topic
-                .bytes()
-                .all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
-        {
+        if self.topic.is_empty() || !self.topic.chars().all(topic::may_hold) {
             Some("a topic's name has letters, digits, dots, underscores and hyphens")
         } else if self.partition.is_some_and(|partition| partition < 0) {
             Some("a partition cannot be negative")
         } else {
-            let is_taken = |name: &String| {
-                name.contains('\0') || name.to_ascii_lowercase().starts_with("waybill.")
-            };
+            let is_taken = |name: &String| name.contains('\0') || Header::is_reserved(name);
             self.headers
                 .iter()
                 .any(|(name, _)| is_taken(name))

@@ -4,11 +4,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use tokio::sync::watch;
+use waybill_core::lock;
 
 use crate::error::kafka;
 use crate::pool::{Pool, Pooled};
 use crate::producer::Producer;
-use crate::{Error, Message, lock};
+use crate::{Error, Message};
 
 /// From [`Parent::sender`](crate::Parent::sender) or
 /// [`Parent::independent_sender`](crate::Parent::independent_sender).

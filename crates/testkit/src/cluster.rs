@@ -1,6 +1,5 @@
 //! Apache Kafka, as three brokers that can each be killed and started again.
 
-use std::collections::BTreeSet;
 use std::net::TcpStream;
 
 use anyhow::Result;
@@ -13,17 +12,14 @@ pub struct Cluster {
     /// Each as `host:port`.
     pub brokers: Vec<String>,
     running: Vec<Option<Daemon>>,
-    /// Idle processes, whose folders outlast the brokers'.
+
     homes: Vec<Daemon>,
 }
 
 impl Cluster {
     pub fn start() -> Result<Self> {
-        let mut ports = BTreeSet::new();
-        while ports.len() < 2 * SIZE {
-            ports.insert(free_port());
-        }
-        let mut brokers = Vec::from_iter(ports.iter().map(|port| format!("127.0.0.1:{port}")));
+        let mut brokers =
+            Vec::from_iter((0..2 * SIZE).map(|_| format!("127.0.0.1:{}", free_port())));
         let controllers = brokers.split_off(SIZE);
         let voters = controllers.iter().enumerate().map(|(id, address)| format!("{id}@{address}"));
         let voters = Vec::from_iter(voters).join(",");
@@ -40,8 +36,7 @@ broker.heartbeat.interval.ms=500
 broker.session.timeout.ms=3000",
                 cluster.brokers[id]
             );
-            let home =
-                Daemon::start(Daemon::new_folder("kafka")?, "KILL", None, ["sleep", "2147483647"])?;
+            let home = Daemon::home("kafka")?;
             Kafka::format(home.folder(), &settings, &[])?;
             cluster.homes.push(home);
             cluster.running.push(None);

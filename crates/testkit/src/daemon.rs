@@ -32,6 +32,11 @@ impl Daemon {
         Ok(TempDir::with_prefix(format!("waybill-{name}-"))?)
     }
 
+    /// An idle process, whose folder outlasts the servers that are started on it.
+    pub fn home(name: &str) -> Result<Self> {
+        Self::start(Self::new_folder(name)?, "KILL", None, ["sleep", "2147483647"])
+    }
+
     /// `signal` ends the program. `user` is the user and group to run it as.
     pub fn start<S: AsRef<OsStr>>(
         folder: TempDir,

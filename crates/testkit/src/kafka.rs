@@ -38,9 +38,7 @@ impl Kafka {
     /// In `settings`, `LISTENERS` stands for the two that every broker has.
     fn start_with(settings: &str, format_options: &[&str]) -> Result<Self> {
         let folder = Daemon::new_folder("kafka")?;
-        let port = free_port();
-        let controller =
-            std::iter::repeat_with(free_port).find(|&other| other != port).unwrap_or(port);
+        let (port, controller) = (free_port(), free_port());
         let listeners = format!("PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}");
         let settings = settings.replace("LISTENERS", &listeners);
         let settings = format!(

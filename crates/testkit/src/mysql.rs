@@ -35,8 +35,7 @@ const MARIADB: &str =
 impl Mysql {
     /// `options` are more for its command line.
     pub fn start(flavour: Flavour, options: &str) -> Result<Self> {
-        let home =
-            Daemon::start(Daemon::new_folder("mysql")?, "KILL", None, ["sleep", "2147483647"])?;
+        let home = Daemon::home("mysql")?;
         let (port, folder) = (free_port(), home.folder().display());
         let mut basics = vec![
             "--no-defaults".into(),

@@ -1,10 +1,10 @@
 //! What the admin port knows of the pipeline. None of it is row data.
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use waybill_core::{ReadProgress, Reading, Standing, Stop};
+use waybill_core::{ReadProgress, Reading, Standing, Stop, lock};
 use waybill_engine::{Counter, Metrics, OnRefusal, Phase, Target};
 use waybill_kafka::source::Controller;
 
@@ -95,10 +95,6 @@ impl Diagram {
             ..self
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub fn name_of(phase: Phase) -> String {

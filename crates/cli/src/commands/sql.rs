@@ -1,7 +1,7 @@
 //! `waybill sql`
 
 use crate::report::Failure;
-use crate::sinks::print;
+use crate::terminal::print;
 
 #[derive(clap::Args)]
 pub struct Arguments {

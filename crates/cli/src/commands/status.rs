@@ -8,7 +8,7 @@ use waybill_kafka::source::KafkaSource;
 use super::{FileArguments, stored};
 use crate::config::{Pipeline, Source};
 use crate::report::Failure;
-use crate::sinks::print;
+use crate::terminal::print;
 
 #[derive(clap::Args)]
 pub struct Arguments {

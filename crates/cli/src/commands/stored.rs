@@ -1,10 +1,8 @@
 //! A pipeline's checkpoint, seen from outside.
 
-use std::collections::HashMap;
-
 use serde_json::value::RawValue;
 use waybill_core::{Problem, Result, Stop};
-use waybill_engine::Checkpoint;
+use waybill_engine::{Checkpoint, Merged};
 use waybill_kafka::KafkaSink;
 
 use crate::config::Pipeline;
@@ -26,11 +24,7 @@ pub fn position(
     if pipeline.sources().count() == 1 {
         return Ok(Some((batch, position)));
     }
-    let mut merged: HashMap<String, HashMap<String, Box<RawValue>>> =
-        serde_json::from_str(position.get()).unwrap_or_default();
-    Ok(merged
-        .remove("sources")
-        .and_then(|mut all| all.remove(&pipeline.vertices[source].name))
+    Ok(Merged::position_of(&position, &pipeline.vertices[source].name)
         .map(|position| (batch, position)))
 }
 

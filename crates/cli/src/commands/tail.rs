@@ -12,7 +12,7 @@ use waybill_registry::Settings;
 use crate::config;
 use crate::report::{self, Failure};
 use crate::signals::stop_on_signal;
-use crate::sinks::print;
+use crate::terminal::print;
 
 const PRINT_BYTES: usize = 64 << 10;
 

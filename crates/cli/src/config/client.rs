@@ -1,9 +1,9 @@
 //! How a source or a sink reaches its Kafka cluster.
 
 use std::path::Path;
-use waybill_core::{Located, Problem};
 
 use waybill_core::properties::Property;
+use waybill_core::{Located, Problem};
 use waybill_kafka::{Client, Origin};
 
 use super::reader::{Reader, Section};

@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use waybill_core::properties::{self, Property};
+use waybill_core::text_file::{self, Otherwise};
 use waybill_core::{Located, Place, Problem, TablePattern, near_miss};
 
 use super::yaml::{Node, Yaml};
-use waybill_core::text_file::{self, Otherwise};
 
 pub struct Reader<'a> {
     pub problems: &'a mut Vec<Problem>,

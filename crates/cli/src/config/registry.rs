@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use waybill_core::text_file::{self, Otherwise};
 use waybill_core::{Located, Problem};
 use waybill_format::Layout;
 use waybill_format::avro::Subjects;
@@ -11,7 +12,6 @@ use waybill_script::Script;
 use super::Overrides;
 use super::reader::{Reader, Section};
 use super::yaml::{Node, Yaml};
-use waybill_core::text_file::{self, Otherwise};
 
 pub const KEYS: [&str; 9] =
     ["url", "username", "password", "token", "ca", "cert", "key", "subjects", "auto_register"];

@@ -3,13 +3,13 @@
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
+use waybill_core::text_file::{self, DESCRIPTION_MIB, Otherwise};
 use waybill_core::{Place, Problem, SourceFile};
 use waybill_script::{Files, Script, Surroundings};
 
 use super::Overrides;
 use super::reader::Reader;
 use super::yaml::Node;
-use waybill_core::text_file::{self, DESCRIPTION_MIB, Otherwise};
 
 /// The script that a source feeds.
 #[derive(Clone, Copy)]

@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
+use waybill_core::text_file::{self, Otherwise};
 use waybill_core::{Located, Problem};
 
 use super::Overrides;
 use super::reader::{Reader, Section};
 use super::yaml::Node;
-use waybill_core::text_file::{self, Otherwise};
 
 const DEFAULT_FOLDER: &str = "/var/numaflow/secrets";
 

@@ -87,6 +87,10 @@ fn a_long_transaction_delays_a_new_table_but_not_the_stream() {
     running.await_that("the stream to go on", |_| shop.lines() == [r#"a {"id":2} {"id":2}"#]);
     slow.batch_execute("COMMIT").unwrap();
     running.await_that("the new table", |_| shop.records().len() == 3);
+    assert_eq!(
+        shop.lines(),
+        [r#"b {"id":1} {"id":1}"#, r#"a {"id":2} {"id":2}"#, r#"a {"id":1} {"id":1}"#]
+    );
 }
 
 #[test]

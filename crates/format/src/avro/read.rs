@@ -14,7 +14,7 @@ use crate::plain;
 const DEEPEST_NESTING: usize = 100;
 /// Items of no size can be many for few bytes.
 const LONGEST_JSON: usize = 256 << 20;
-const MOST_SCHEMAS: usize = 1000;
+const MOST_SCHEMAS: usize = 20_000;
 const LONGEST_DECIMAL: usize = 1 << 16;
 
 #[derive(Default)]

@@ -7,7 +7,7 @@ mod schema;
 mod source;
 mod value;
 
-use waybill_core::{Change, Draft, OldRow, Op, Row, System, Table, Value};
+use waybill_core::{Change, Draft, OldRow, Op, Row, System, Table, Type, Value};
 
 use self::schema::{Declared, Schema};
 use self::source::{Source, write_finer_times};
@@ -144,7 +144,7 @@ impl Envelope {
                 let mut column = field.column.clone();
                 column.nullable |= may_lack && !table.key.contains(&field.index);
                 if field.as_string {
-                    column.ty = waybill_core::Type::Text;
+                    column.ty = Type::Text;
                 }
                 Schema::column(&column, Declared::AsUsual, false, self.style)
             };
@@ -240,6 +240,10 @@ impl Envelope {
             scratch.clear();
             match row.get(field.index) {
                 Value::Null | Value::Absent if !field.column.nullable => Declared::Optional,
+                Value::Text(_) if matches!(field.column.ty, Type::Text | Type::Json) => {
+                    Declared::AsUsual
+                }
+                Value::Bytes(_) if field.column.ty == Type::Bytes => Declared::AsUsual,
                 value if value::write(&mut scratch, &field.column.ty, value, self.style) => {
                     Declared::AsUsual
                 }

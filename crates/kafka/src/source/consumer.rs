@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rdkafka::config::RDKafkaLogLevel;
@@ -14,11 +14,11 @@ use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
-use waybill_core::{Recovery, Result, Stop};
+use waybill_client::{Connections, REQUEST_TIMEOUT, classify, from_code};
+use waybill_core::{Recovery, Result, Stop, lock};
 
 use super::Settings;
 use super::ledger::Partition;
-use waybill_client::{Connections, REQUEST_TIMEOUT, classify, from_code};
 
 const BRIEF: Duration = Duration::from_millis(50);
 
@@ -57,7 +57,7 @@ impl ConsumerContext for Membership {
         }
         let partitions =
             list.elements().into_iter().map(|entry| (entry.topic().into(), entry.partition()));
-        *self.unanswered.lock().unwrap_or_else(PoisonError::into_inner) = Some(match kind {
+        *lock(&self.unanswered) = Some(match kind {
             RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS => {
                 Rebalance::Assign(partitions.collect())
             }
@@ -118,7 +118,7 @@ impl Consumer {
     }
 
     pub fn take_rebalance(&self) -> Option<Rebalance> {
-        self.inner.context().unanswered.lock().unwrap_or_else(PoisonError::into_inner).take()
+        lock(&self.inner.context().unanswered).take()
     }
 
     /// The number of partitions of this topic or of all, for those that exist.

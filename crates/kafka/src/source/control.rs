@@ -5,8 +5,8 @@ use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
 use std::time::Duration;
 
 use serde_json::Value;
+use waybill_client::OFFSET_NO_SEEK;
 use waybill_core::{Error, Result};
-use waybill_sender::OFFSET_NO_SEEK;
 
 use super::ledger::{Partition, Wanted};
 
@@ -135,11 +135,7 @@ fn command(message: &Value) -> Result<Command, String> {
 }
 
 fn topic(entry: &Value) -> Result<String, String> {
-    let is_legal = |name: &&str| {
-        (1..=249).contains(&name.len())
-            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
-    };
-    let name = entry["topic"].as_str().filter(is_legal);
+    let name = entry["topic"].as_str().filter(|name| waybill_core::topic::fault(name).is_none());
     name.map(String::from)
         .ok_or("each entry must be an object whose `topic` is a topic's name".into())
 }
@@ -191,7 +187,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
-        fn what_the_builders_write_is_read_back(offsets in vec((("[a-z._-]{1,5}", 0..i32::MAX), -3..5i64), 0..4)) {
+        fn what_the_builders_write_is_read_back(offsets in vec((("[a-z][a-z._-]{0,5}", 0..i32::MAX), -3..5i64), 0..4)) {
             let topics = Vec::from_iter(offsets.iter().map(|((topic, _), _)| topic.clone()));
             let entries = offsets.iter().cloned().map(|((topic, partition), offset)| TopicPartitionOffset { topic, partition, offset });
             let json = create_message_add_topic_partitions(entries) + "\r\n" + &create_message_remove_topics(&topics);

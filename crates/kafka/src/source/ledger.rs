@@ -71,10 +71,9 @@ struct Stored {
 
 impl Ledger {
     pub fn parse(json: &RawValue) -> Result<Self> {
-        serde_json::from_str(json.get()).map(|Stored { kafka }| kafka).map_err(|error| {
-            Error::stop(format!("the checkpoint is not that of a Kafka source: {error}"))
-                .fix("give this pipeline a `name` of its own")
-        })
+        serde_json::from_str(json.get())
+            .map(|Stored { kafka }| kafka)
+            .map_err(|error| Error::foreign_checkpoint(format!("a Kafka source: {error}")))
     }
 
     pub fn into_json(self) -> serde_json::Result<Box<RawValue>> {

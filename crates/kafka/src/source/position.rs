@@ -1,12 +1,12 @@
 //! Positions. There is one after each record, so those of one read share all that they can.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::{Offset, TopicPartitionList};
 use serde_json::value::RawValue;
-use waybill_core::{Commit, Position};
+use waybill_core::{Commit, Position, lock};
 
 use super::ledger::{Ledger, Mark, Partition};
 
@@ -38,7 +38,7 @@ pub struct Confirmed {
 impl Confirmed {
     /// Gives the same offsets only once, unless asked for them `again`.
     pub fn offsets(&self, again: bool) -> Option<TopicPartitionList> {
-        let (offsets, is_news) = &mut *self.offsets.lock().unwrap_or_else(PoisonError::into_inner);
+        let (offsets, is_news) = &mut *lock(&self.offsets);
         if std::mem::take(is_news) || again { offsets.clone() } else { None }
     }
 }
@@ -97,8 +97,7 @@ impl Position for Cursor {
     fn confirm(self: Arc<Self>) {
         let Run { assignment, confirmed, .. } = &*self.run;
         if assignment.group.is_none() {
-            *confirmed.offsets.lock().unwrap_or_else(PoisonError::into_inner) =
-                (self.offsets(), true);
+            *lock(&confirmed.offsets) = (self.offsets(), true);
         }
         confirmed.serial.store(self.serial, Ordering::Release);
     }

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use rdkafka::Offset;
 use rdkafka::consumer::{CommitMode, Consumer as _};
 use rdkafka::error::RDKafkaErrorCode as Code;
+use waybill_client::classify;
 use waybill_core::{Batch, Decoder, Error, Flow, Recovery, Result, Stop};
 
 use super::consumer::{Consumer, Rebalance, list_of};
@@ -22,7 +23,6 @@ use super::start::Finder;
 use super::survey::{newly_absent, survey, topics_of};
 use super::{Keeper, Selection, Settings, Start};
 use crate::topics::Admin;
-use waybill_client::classify;
 
 const LOOK_FOR_TOPICS_EVERY: Duration = Duration::from_secs(3);
 const DRAIN_POLL: Duration = Duration::from_millis(2);
@@ -249,13 +249,7 @@ impl Session {
             )));
         }
         let finder = self.finder(context);
-        let refuse = |error: Error| {
-            if error.recovery == Recovery::Stop {
-                Error { recovery: Recovery::RejectRecord, ..error }
-            } else {
-                error
-            }
-        };
+        let refuse = |error: Error| error.recast(Recovery::Stop, Recovery::RejectRecord);
         Admin::new(&context.settings.client)?
             .require_reading(topics_of(&listed))
             .map_err(refuse)?;

@@ -65,9 +65,7 @@ impl Pattern {
 
     /// Never Kafka's own topics, nor checkpoints: reading one would write to it again.
     pub fn matches(&self, topic: &str) -> bool {
-        let is_internal = topic.starts_with("__")
-            || (topic.starts_with("waybill.") && topic.ends_with(".checkpoint"));
-        !is_internal && self.0.is_match(topic)
+        !waybill_core::topic::is_internal(topic) && self.0.is_match(topic)
     }
 }
 

@@ -1,8 +1,8 @@
 //! Where each partition is read from.
 
 use rdkafka::Offset;
+use waybill_client::{OFFSET_BEGINNING, OFFSET_END};
 use waybill_core::{Error, Result};
-use waybill_sender::{OFFSET_BEGINNING, OFFSET_END};
 
 use super::consumer::{Consumer, describe};
 use super::ledger::{Ledger, Mark, Partition};

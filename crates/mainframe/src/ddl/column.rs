@@ -8,7 +8,6 @@ use super::Tokens;
 pub struct SqlColumn {
     pub name: String,
     pub ty: SqlType,
-    pub nullable: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -85,9 +84,5 @@ pub fn parse(mut tokens: Tokens<'_>, problems: &mut Vec<Problem>) -> Option<(Sql
             SqlType::Other
         }
     };
-    let is_key = has(&["PRIMARY", "KEY"]);
-    Some((
-        SqlColumn { name: name.text.clone(), ty, nullable: !is_key && !has(&["NOT", "NULL"]) },
-        is_key,
-    ))
+    Some((SqlColumn { name: name.text.clone(), ty }, has(&["PRIMARY", "KEY"])))
 }

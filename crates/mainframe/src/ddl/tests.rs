@@ -5,7 +5,7 @@ use proptest::sample::select;
 use super::*;
 use crate::testing::{file, seeded};
 
-/// Each table on a line, with `!` for `NOT NULL`, then its key and problems.
+/// Each table on a line,  then its key and problems.
 fn read(text: &str) -> String {
     let column = |column: &SqlColumn| {
         let ty = match column.ty {
@@ -13,7 +13,7 @@ fn read(text: &str) -> String {
             SqlType::Decimal { scale, .. } => format!("{scale:?}"),
             other => format!("{other:?}"),
         };
-        format!("{} {ty}{}", column.name, if column.nullable { "" } else { "!" })
+        format!("{} {ty}", column.name)
     };
     let table = |table: &SqlTable| {
         let columns: Vec<_> = table.columns.iter().map(column).collect();
@@ -38,7 +38,7 @@ fn as_db2look_writes_it() {
         ALTER TABLE APP.T ADD COLUMN AT TIMESTAMP(12) WITH TIME ZONE ADD D DATE; GRANT ALTER ON TABLE APP.T TO U;"#;
     assert_eq!(
         read(ddl),
-        "APP.T(ID Some(0)!, A;B Text, RAW Bytes, P Some(2), AT Timestamp, D Date) [1, 0]"
+        "APP.T(ID Some(0), A;B Text, RAW Bytes, P Some(2), AT Timestamp, D Date) [1, 0]"
     );
 }
 
@@ -53,7 +53,7 @@ fn as_it_comes_from_z_os() {
         "CREATE UNIQUE WHERE NOT NULL INDEX S.X ON S.T (A ASC)#",
     ];
     let ddl = cards.map(|card| format!("{card:72}00001000\r\n")).concat();
-    assert_eq!(read(&ddl), "S.T(A Some(0)!, B Text, C None) [0]");
+    assert_eq!(read(&ddl), "S.T(A Some(0), B Text, C None) [0]");
 
     let dclgen = "      * IT'S A COMMENT\n           EXEC SQL DECLARE S.T TABLE\n           ( A REAL ) END-EXEC.\n       01 R.";
     assert_eq!(read(dclgen), "S.T(A Float) []");
@@ -65,7 +65,7 @@ fn other_databases() {
         create table b (n number primary key, m number(5,1), u uuid)";
     assert_eq!(
         read(ddl),
-        "dbo.A(Id Some(0)!) [0]\n.b(n None!, m Some(1), u Other) [0] \
+        "dbo.A(Id Some(0)) [0]\n.b(n None, m Some(1), u Other) [0] \
          type `uuid` is not known, so values are taken as the source sends them"
     );
 }

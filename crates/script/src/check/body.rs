@@ -1,111 +1,19 @@
 //! Statements and expressions.
 
-use waybill_core::{Located, Place, near_miss};
+use waybill_core::{Located, Place};
 
 use super::names::{Found, Side};
-use super::{Checker, DEEPEST_NESTING, MOST_NAMES, Occasion, too_deep};
-use crate::description::{Kind, Shape};
-use crate::functions::Type;
-use crate::program::{Block, Expression, FieldRef, Statement, Variable};
-use crate::syntax::{self, Literal, Name, Operator, Reference, Term};
+use super::{Checker, DEEPEST_NESTING, too_deep};
+use crate::description::Kind;
+use crate::functions::{self, Function, Type};
+use crate::program::{Block, Expression, FieldRef, Statement};
+use crate::syntax::{self, Literal, Operator, Reference, Term};
 use crate::value::Val;
 
 /// What stands in for an expression that has a mistake.
 pub const SPOILED: (Expression, Type) = (Expression::Missing(String::new()), Type::Any);
 
 impl Checker<'_> {
-    /// An assignment to an unknown bare name declares it.
-    pub(super) fn declare_implicitly(&mut self, block: &syntax::Block) {
-        for statement in block {
-            let name = match statement {
-                syntax::Statement::Assign(Reference { qualifiers, name, .. }, _)
-                    if qualifiers.is_empty() =>
-                {
-                    Some(name)
-                        .filter(|name| self.variable(name).is_none() && self.may_be_variable(name))
-                }
-                syntax::Statement::For { variable, body, .. } => {
-                    self.declare(variable, false);
-                    self.declare_implicitly(body);
-                    None
-                }
-                syntax::Statement::Choice { branches, otherwise, .. } => {
-                    branches
-                        .iter()
-                        .map(|(_, block)| block)
-                        .chain([otherwise])
-                        .for_each(|block| self.declare_implicitly(block));
-                    None
-                }
-                _ => None,
-            };
-            name.into_iter().for_each(|name| self.declare(name, true));
-        }
-    }
-
-    /// A column that has been renamed must not pass for one.
-    fn may_be_variable(&self, name: &Name) -> bool {
-        let was_field = |earlier: &[Variable]| {
-            earlier.iter().all(|it| !it.name.eq_ignore_ascii_case(&name.value))
-        };
-        !self.is_target_field(name)
-            && !matches!(self.occasion, Occasion::NewShape(earlier) if was_field(earlier))
-    }
-
-    fn declare(&mut self, name: &Name, warns: bool) {
-        if self.variable(name).is_some() || self.variables.len() > MOST_NAMES {
-            return;
-        } else if self.variables.len() == MOST_NAMES {
-            self.problems
-                .push(name.error(format!("the script passes the limit of {MOST_NAMES} variables")));
-        }
-        let layouts = || {
-            self.targets
-                .iter()
-                .flat_map(|target| &target.layouts)
-                .map(|layout| &self.descriptions[layout.description])
-        };
-        // It may yet turn out to be a table's column.
-        if warns
-            && !layouts()
-                .any(|description| matches!(description.form, Shape::Table(None) | Shape::Spoiled))
-        {
-            let known = layouts()
-                .flat_map(|description| description.names())
-                .chain(self.variables.iter().map(|it| it.name.as_str()));
-            let meant = near_miss(&name.value, known)
-                .map(|meant| format!("did you mean `{meant}`? If not, "))
-                .unwrap_or_default();
-            let warning = name.warning(format!(
-                "`{}` is not declared, so it is taken to be a variable",
-                name.value
-            ));
-            self.problems.push(warning.fix(format!("{meant}add DECLARE {};", name.value)));
-            self.unread.insert(self.variables.len(), name.clone());
-        }
-        self.variables.push(Variable {
-            name: name.value.clone(),
-            length: None,
-            initial: String::new().into(),
-        });
-    }
-
-    /// Where a target follows a table, such a name was more likely a column, meant to be hidden.
-    pub(super) fn refuse_unread(&mut self) {
-        let mut layouts = self.targets.iter().flat_map(|target| &target.layouts);
-        if layouts
-            .any(|layout| matches!(self.descriptions[layout.description].form, Shape::Table(_)))
-        {
-            for name in std::mem::take(&mut self.unread).into_values() {
-                let problem = name.error(format!(
-                    "`{}` is no column of a target, and as a variable it has no use",
-                    name.value
-                ));
-                self.note_absent(problem.fix("if the column was renamed, use its new name"));
-            }
-        }
-    }
-
     fn nested<T>(&mut self, place: &Place, check: impl FnOnce(&mut Self) -> T) -> Option<T> {
         if self.depth == DEEPEST_NESTING {
             let is_said =
@@ -369,7 +277,7 @@ impl Checker<'_> {
         }
         let name = &reference.name;
         if reference.qualifiers.is_empty()
-            && ["CDCEPOCH", "CDCUID"].iter().any(|bare| bare.eq_ignore_ascii_case(&name.value))
+            && functions::named(&name.value).is_some_and(Function::may_be_bare)
         {
             return self.call(name, &[]);
         }

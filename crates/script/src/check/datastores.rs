@@ -261,7 +261,7 @@ impl<'a> Checker<'a> {
 
         let descriptions = self.described_by(command);
         command.key.iter().for_each(|key| self.refuse_strangers(key, &descriptions));
-        let layouts = descriptions
+        let layouts: Vec<_> = descriptions
             .into_iter()
             .map(|index| self.layout(command, url.as_ref(), index))
             .collect();
@@ -306,6 +306,12 @@ impl<'a> Checker<'a> {
             is_binary,
             notation,
             has_tombstones,
+            layout_of: layouts
+                .iter()
+                .enumerate()
+                .rev()
+                .map(|(place, layout)| (layout.description, place))
+                .collect(),
             layouts,
         });
     }

@@ -40,18 +40,16 @@ impl Checker<'_> {
                     .map_err(|problem| problem.fix(fix)),
             );
         }
-        let from_segments = self
-            .source
-            .descriptions
-            .iter()
-            .any(|&index| self.descriptions[index].segment.is_some());
+        let from_segments = || {
+            self.source.descriptions.iter().any(|&index| self.descriptions[index].segment.is_some())
+        };
         let is_settled =
             matches!(description.form, Shape::Columns | Shape::Copybook(_) | Shape::Table(Some(_)));
         if matches!(url.value.suffix, Suffix::Key | Suffix::RootKey)
             && key.is_empty()
             && !is_key_declared
             && is_settled
-            && !from_segments
+            && !from_segments()
         {
             let warning = url.warning(format!(
                 "`{}` has no key, so its messages get none",

@@ -6,6 +6,7 @@ mod datastores;
 mod keys;
 mod names;
 mod options;
+mod variables;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -143,31 +144,6 @@ impl Checker<'_> {
                 name.error(format!("there is already {what} named `{}`", name.value))
                     .fix("rename one"),
             );
-        }
-    }
-
-    fn declare_variables(&mut self) {
-        self.refuse_repeats(
-            "a variable",
-            self.syntax.variables.iter().map(|declaration| &declaration.name),
-        );
-        for declaration in &self.syntax.variables {
-            let (name, length) = (&declaration.name, declaration.length);
-            let initial = declaration.initial.clone().map_or(String::new().into(), Val::from);
-            if length.is_some_and(|length| initial.length() > length) {
-                self.problems
-                    .push(name.error(format!("`{}` starts longer than its length", name.value)));
-            }
-            self.variables.push(Variable { name: name.value.clone(), length, initial });
-        }
-        for body in self
-            .syntax
-            .procedures
-            .iter()
-            .map(|it| &it.body)
-            .chain(self.syntax.processes.iter().map(|it| &it.body))
-        {
-            self.declare_implicitly(body);
         }
     }
 

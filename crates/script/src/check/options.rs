@@ -1,6 +1,6 @@
 //! The options, and the names that they give a message's members.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use waybill_core::Problem;
 use waybill_format::json::label;
@@ -71,7 +71,7 @@ impl Checker<'_> {
             .iter()
             .filter(|target| target.notation != Notation::Json)
             .flat_map(|target| &target.layouts);
-        let in_avro = Vec::from_iter(avro.map(|layout| layout.description));
+        let in_avro = HashSet::<_>::from_iter(avro.map(|layout| layout.description));
         for index in
             self.targets.iter().flat_map(|target| &target.layouts).map(|layout| layout.description)
         {

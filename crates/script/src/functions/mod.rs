@@ -96,6 +96,11 @@ impl Function {
         arguments.split(',').filter(|argument| argument.contains(char::is_alphabetic)).count()
     }
 
+    /// It may be written with no brackets.
+    pub fn may_be_bare(&self) -> bool {
+        self.required() == 0 && matches!(self.parameters, [Parameter::Source])
+    }
+
     pub fn is_pure(&self) -> bool {
         !matches!(self.body, Body::InContext(_))
     }

@@ -1,7 +1,6 @@
 //! Writing to targets, steering what is written, and calling procedures.
 
 use waybill_core::{Error, Result};
-use waybill_format::topic_fault;
 
 use super::Body::InContext;
 use super::Parameter::{
@@ -209,7 +208,7 @@ fn layout<'a>(run: &Run<'a>, arguments: &[Expression]) -> Outcome<(usize, &'a La
 }
 
 pub fn check_topic(name: &str) -> Result<()> {
-    topic_fault(name).map_or(Ok(()), |fault| {
+    waybill_core::topic::fault(name).map_or(Ok(()), |fault| {
         Err(Error::bad_record(fault.message).fix(fault.fix.unwrap_or_default()))
     })
 }

@@ -1,5 +1,6 @@
 //! Which description a source table goes to, and which of its columns each field is.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use waybill_core::{Problem, Result, Table};
@@ -65,8 +66,7 @@ impl Script {
         let source = &self.program.source;
         let found = self.description_of(table).or_else(|| {
             (source.takes_any_table && !self.program.options.ignores_unmapped).then(|| {
-                let legal =
-                    |c: char| if c.is_ascii_alphanumeric() || ".-".contains(c) { c } else { '_' };
+                let legal = |c: char| if waybill_core::topic::may_hold(c) { c } else { '_' };
                 let schema = Some(table.schema.clone()).filter(|schema| !schema.is_empty());
                 self.descriptions.push(Arc::new(Description {
                     message_alias: None,
@@ -77,10 +77,11 @@ impl Script {
                 self.descriptions.len() - 1
             })
         });
-        let mut has_changed = false;
+        let (mut has_changed, of_source) =
+            (false, HashSet::<&usize>::from_iter(&source.descriptions));
         // A target's description may follow a table that the source's describes otherwise.
         for index in (0..self.syntax.descriptions.len())
-            .filter(|index| !source.descriptions.contains(index))
+            .filter(|index| !of_source.contains(index))
             .chain(found)
         {
             let description = &mut self.descriptions[index];

@@ -1,6 +1,6 @@
 //! Running a script: from each record to the messages that it writes.
 //!
-//! A script is the pipeline's encoder. It writes straight into the outbox, so a record that fails
+//! A script is the pipeline's encoder. It writes into the outbox, so a record that fails
 //! half-way is taken out again like any other bad one.
 
 pub mod binding;

@@ -27,8 +27,8 @@ impl<'a> Run<'a> {
                 script.descriptions[index].alias.value.eq_ignore_ascii_case(alias(layout))
             })
         };
-        let found = (position.map(|position| &target.layouts[position]))
-            .or_else(|| layouts().find(|layout| layout.description == current.index))
+        let found = (position.or_else(|| target.layout_of.get(&current.index).copied()))
+            .map(|position| &target.layouts[position])
             .or_else(|| layouts().find(|layout| alias(layout).eq_ignore_ascii_case(own)))
             // The only one suits any record, unless it is that of another kind of source record.
             .or_else(|| {

@@ -9,8 +9,8 @@ use waybill_core::{OldRow, Problem, Stop, Table};
 
 use crate::config::{self, Overrides};
 use crate::report::{self, Failure};
-use crate::sinks::print;
 use crate::terminal;
+use crate::terminal::print;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -16,7 +16,7 @@ use waybill_core::{
     Table,
 };
 use waybill_format::avro::Viewer;
-use waybill_format::{Format, Layout, RecordEncoder};
+use waybill_format::{Layout, RecordEncoder};
 use waybill_kafka::Tail;
 use waybill_registry::Rehearsal;
 
@@ -27,7 +27,7 @@ use crate::config::Pipeline;
 use crate::database::Database;
 use crate::inspection::inspect;
 use crate::report::{self, Failure};
-use crate::sinks::print;
+use crate::terminal::print;
 use crate::terminal::{self, ProgressDisplay};
 
 const POLL: Duration = Duration::from_millis(500);
@@ -101,9 +101,7 @@ fn layout_of(pipeline: &Pipeline) -> Result<Layout, Problem> {
         .iter()
         .map(|outlet| &outlet.writing)
         .filter(|it| it.takes_rows && it.is_for_kafka && it.script.is_none());
-    let mut states = plain.filter(|it| {
-        !matches!(it.layout.format, Format::JsonAudit | Format::AvroAudit | Format::AvroAuditRows)
-    });
+    let mut states = plain.filter(|it| !it.layout.format.is_audit());
     states.next().map(|it| it.layout.clone()).ok_or_else(|| {
         Problem::error(
             "topics cannot be compared with tables through a script, a function or an audit format",
@@ -117,13 +115,14 @@ fn comparable(
     mut tables: Vec<Arc<Table>>,
 ) -> Result<(Vec<Arc<Table>>, Vec<String>)> {
     let topic_of = |table: &Arc<Table>| layout.topics(std::slice::from_ref(table)).concat();
-    let all = Vec::from_iter(tables.iter().map(topic_of));
+    let mut users = HashMap::<_, usize>::new();
+    tables.iter().for_each(|table| *users.entry(topic_of(table)).or_default() += 1);
     tables.retain(|table| {
         let reason = if !layout.gives_keys(table) {
             "it has no key"
         } else if table.old_row == OldRow::Never {
             "only its inserts are captured"
-        } else if all.iter().filter(|&topic| *topic == topic_of(table)).count() > 1 {
+        } else if users[&topic_of(table)] > 1 {
             "it shares its topic"
         } else {
             return true;

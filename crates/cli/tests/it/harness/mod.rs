@@ -125,7 +125,7 @@ impl Shop {
         );
     }
 
-    /// A pipeline that needs no database. `KAFKA` stands for the brokers' setting.
+    /// With this pipeline file, in which `KAFKA` stands for the brokers' setting.
     pub fn with(text: &str) -> Self {
         let shop = Self::new("");
         shop.configure_text(text);

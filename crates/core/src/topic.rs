@@ -1,0 +1,31 @@
+//! Which names a topic can have, and which topics are not for data.
+
+use crate::Problem;
+
+pub const LONGEST_NAME: usize = 249;
+
+pub fn may_hold(character: char) -> bool {
+    character.is_ascii_alphanumeric() || matches!(character, '.' | '_' | '-')
+}
+
+pub fn fault(text: &str) -> Option<Problem> {
+    let fault = match text.chars().find(|&character| !may_hold(character)) {
+        Some(character) => format!("hold {character:?}"),
+        None if text.len() > LONGEST_NAME => format!("be {} characters long", text.len()),
+        None if matches!(text, "" | "." | "..") => format!("be {text:?}"),
+        None => return None,
+    };
+    Some(
+        Problem::error(format!("a Kafka topic name cannot {fault}"))
+            .fix(format!("use 1 to {LONGEST_NAME} letters, digits, dots, underscores and hyphens")),
+    )
+}
+
+pub fn is_for_checkpoints(name: &str) -> bool {
+    name.starts_with("waybill.") && name.ends_with(".checkpoint")
+}
+
+/// Kafka's own, or waybill's.
+pub fn is_internal(name: &str) -> bool {
+    name.starts_with("__") || is_for_checkpoints(name)
+}

@@ -1,0 +1,108 @@
+//! What every handler needs: bodies, tokens and refusals.
+
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE, EXPECT, HeaderValue};
+use hyper::{HeaderMap, StatusCode};
+use openssl::sha::sha256;
+use tokio::time::timeout;
+use waybill_core::Result;
+
+use crate::server::{LAST_ANSWERS, PATIENCE, Response};
+
+/// An answer other than success.
+#[derive(Debug)]
+pub(crate) struct Refusal(pub StatusCode, pub String);
+
+impl From<Refusal> for Response {
+    fn from(Refusal(status, reason): Refusal) -> Self {
+        let mut response =
+            answer(status, "application/json", serde_json::json!({"error": reason}).to_string());
+        let advice = match status {
+            StatusCode::UNAUTHORIZED => Some(("www-authenticate", "Bearer")),
+            StatusCode::TOO_MANY_REQUESTS => Some(("retry-after", "1")),
+            _ => None,
+        };
+        advice.map(|(name, value)| {
+            response.headers_mut().insert(name, HeaderValue::from_static(value))
+        });
+        response
+    }
+}
+
+pub(crate) fn answer(status: StatusCode, content_type: &'static str, body: String) -> Response {
+    let mut response = Response::new(body.into());
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}
+
+/// `grow` is asked for each further stretch of bytes.
+pub(crate) async fn read_body(
+    body: &mut Incoming,
+    limit: usize,
+    mut grow: impl FnMut(usize) -> Result<(), Refusal>,
+) -> Result<Vec<u8>, Refusal> {
+    let too_large = || {
+        Refusal(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("the body is over the limit of {limit} bytes"),
+        )
+    };
+    if body.size_hint().lower() > limit as u64 {
+        return Err(too_large());
+    }
+    let read = async {
+        let mut bytes = Vec::new();
+        while let Some(frame) = body.frame().await {
+            let frame = frame
+                .map_err(|_| Refusal(StatusCode::BAD_REQUEST, "the body is cut short".into()))?;
+            let data = frame.into_data().unwrap_or_default();
+            if bytes.len() + data.len() > limit {
+                return Err(too_large());
+            }
+            grow(data.len())?;
+            bytes.extend_from_slice(&data);
+        }
+        Ok(bytes)
+    };
+    timeout(PATIENCE, read).await.map_err(|_| {
+        Refusal(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time".into())
+    })?
+}
+
+/// A client that is cut off while it is still sending never sees the answer.
+pub(crate) async fn refuse(refusal: Refusal, headers: &HeaderMap, mut body: Incoming) -> Response {
+    if !headers.contains_key(EXPECT) {
+        _ = timeout(LAST_ANSWERS, async { while let Some(Ok(_)) = body.frame().await {} }).await;
+    }
+    refusal.into()
+}
+
+/// A bearer token. Only its digest is kept, so that a comparison's time tells nothing.
+#[derive(Clone)]
+pub struct Token([u8; 32]);
+
+impl Token {
+    pub fn new(secret: &str) -> Self {
+        Self(sha256(secret.trim().as_bytes()))
+    }
+
+    pub(crate) fn check(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+        let given = headers
+            .get(AUTHORIZATION)
+            .and_then(|value| value.as_bytes().split_at_checked("Bearer ".len()));
+        match given {
+            Some((scheme, secret))
+                if scheme.eq_ignore_ascii_case(b"Bearer ")
+                    && sha256(secret.trim_ascii()) == self.0 =>
+            {
+                Ok(())
+            }
+            _ => Err(Refusal(
+                StatusCode::UNAUTHORIZED,
+                "the bearer token is missing or wrong".into(),
+            )),
+        }
+    }
+}

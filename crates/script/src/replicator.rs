@@ -1,0 +1,84 @@
+//! Replicator scripts, as the apply scripts that they stand for.
+
+use waybill_core::Problem;
+use waybill_mainframe::SequenceField;
+
+use crate::description::{Description, KeyPart, Segment, Shape};
+use crate::load::object;
+use crate::syntax::{
+    DatastoreCommand, DescribedBy, Mapping, Process, Reference, Statement, Syntax, Term,
+};
+
+pub fn mapped(mapping: &Mapping) -> Result<Description, Problem> {
+    let root_key = |length| KeyPart {
+        field: SequenceField { name: "root_key".into(), offset: 0, length, ty: 'X' },
+        layout: None,
+    };
+    Ok(Description {
+        object: Some(object(&mapping.table)?),
+        avro: mapping.avro.clone(),
+        topic: mapping
+            .topic
+            .as_ref()
+            .or(mapping.alias.as_ref())
+            .unwrap_or(&mapping.table)
+            .value
+            .clone(),
+        message_alias: mapping.alias.as_ref().map(|alias| alias.value.clone()),
+        segment: mapping
+            .root_key_length
+            .map(|length| Segment { own: Some(root_key(length)), ..Segment::default() }),
+        ..Description::new(mapping.table.clone(), Shape::Table(None))
+    })
+}
+
+/// Writes out the apply script that a replicator script stands for.
+pub fn expand_replicator(syntax: &mut Syntax, problems: &mut Vec<Problem>) {
+    let Some(replicator) = &syntax.replicator else { return };
+    let others = syntax.descriptions.len()
+        + syntax.datastores.len()
+        + syntax.procedures.len()
+        + syntax.processes.len();
+    if others > 0 {
+        problems.push(
+            replicator
+                .source
+                .error("a replicator script has no descriptions, datastores or procedures")
+                .fix("remove them, or this command"),
+        );
+        return;
+    }
+    let word = |text: &str| replicator.target.with(text.to_owned());
+    for (url, kind, format, alias) in [
+        (&replicator.source, word("UTSCDC"), Vec::new(), "SOURCE"),
+        (&replicator.target, replicator.nature.clone(), replicator.format.clone(), "TARGET"),
+    ] {
+        syntax.datastores.push(DatastoreCommand {
+            url: url.clone(),
+            kind: Some(kind),
+            format,
+            alias: Some(word(alias)),
+            described_by: Some(DescribedBy::Dummy),
+            key: None,
+            exception: None,
+            descriptions_before: 0,
+        });
+    }
+    let target = Reference {
+        qualifiers: Vec::new(),
+        name: word("TARGET"),
+        subscripts: Vec::new(),
+        is_before: false,
+    };
+    let call = Statement::Call(
+        word("REPLICATE"),
+        vec![replicator.target.with(Term::Reference(target).into())],
+    );
+    let place = replicator.target.place.clone();
+    syntax.processes.push(Process {
+        place,
+        targets: vec![word("TARGET")],
+        body: vec![call],
+        source: Some(word("SOURCE")),
+    });
+}
