@@ -8,7 +8,7 @@ use waybill_core::{ReadProgress, Reading, Standing, Stop, lock};
 use waybill_engine::{Counter, Metrics, OnRefusal, Phase, Target};
 use waybill_kafka::source::Controller;
 
-use crate::config::{self, Source, Work};
+use crate::config::{self, Work};
 use crate::database::Database;
 
 const ASK_DATABASE_EVERY: Duration = Duration::from_secs(2);
@@ -36,12 +36,8 @@ pub struct Diagram {
 impl Diagram {
     pub fn of(file: &config::Pipeline) -> Self {
         let kind = |work: &Work| match work {
-            Work::Source(Source::Database(database, _)) => database.kind(),
-            Work::Source(Source::File(_)) => "file",
-            Work::Source(Source::Kafka { .. }) => "kafka",
-            Work::Source(Source::Http(..)) => "http",
-            Work::Source(Source::Generator(_)) => "generator",
-            Work::Source(Source::Function(_)) | Work::Function(_) => "function",
+            Work::Source(source) => source.kind(),
+            Work::Function(_) => "function",
             Work::Nothing => "format",
         };
         let vertices = file.vertices.iter().map(|it| {

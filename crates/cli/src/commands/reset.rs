@@ -8,7 +8,6 @@ use waybill_kafka::source::KafkaSource;
 
 use super::FileArguments;
 use crate::config::{Pipeline, Source};
-use crate::database::Database;
 use crate::report::{self, Failure};
 use crate::terminal;
 
@@ -60,22 +59,10 @@ pub fn reset(arguments: &Arguments) -> Result<(), Failure> {
 }
 
 fn confirm(pipeline: &Pipeline) -> Result<(), Failure> {
-    let loss = |source: &Source| match source {
-        Source::Database(Database::Mysql(_), _) => {
-            "its checkpoint, and changes not yet delivered are lost"
-        }
-        Source::Database(..) => {
-            "its slot, its publications and its checkpoint, and changes not yet delivered are lost"
-        }
-        Source::File(_) => "its checkpoint, so its file is delivered again from the start",
-        Source::Kafka { .. } => "its offsets, so its topics are read from `start` again",
-        Source::Http(..) => "its idempotency keys",
-        Source::Generator(_) | Source::Function(_) => "its checkpoint",
-    };
     let name = &pipeline.name;
     let warning = format!(
         "resetting `{name}` drops {}",
-        Vec::from_iter(pipeline.sources().map(loss)).join("; and ")
+        Vec::from_iter(pipeline.sources().map(Source::loss)).join("; and ")
     );
     if !io::stdin().is_terminal() {
         _ = report::show(&[Problem::error(warning).fix("to go ahead, add --yes")]);

@@ -58,7 +58,7 @@ pub struct Adding<'r, 'p> {
 impl Adding<'_, '_> {
     pub fn source(&mut self, node: &Node) -> Option<Span> {
         let (beside, node) = self.reader.split(node, &["transformer"]);
-        let first = self.part(Role::Source, &node, &source::KINDS, None)?;
+        let first = self.part(Role::Source, &node, &source::KINDS.map(|kind| kind.name), None)?;
         let Some(transformer) = beside.get("transformer") else {
             return Some(Span { first, last: first });
         };

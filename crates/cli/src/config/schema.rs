@@ -2,8 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::source::{decoding, file, generator, http, kafka, mysql, postgres};
-use super::{POLICY_KEYS, client, function, layout, registry, sink};
+use super::{POLICY_KEYS, client, function, layout, registry, sink, source};
 
 const CHOICES: [(&str, &str); 13] = [
     ("on_bad_record", "halt dead-letter"),
@@ -36,14 +35,9 @@ fn object(lists: &[&[&str]], special: &[(&str, Value)]) -> Value {
 }
 
 pub fn schema() -> Value {
-    let sources = [
-        ("postgres", object(&[&postgres::KEYS], &[])),
-        ("mysql", object(&[&mysql::KEYS], &[])),
-        ("kafka", object(&[&kafka::KEYS, &decoding::KEYS, &client::KEYS], &[])),
-        ("http", object(&[&http::KEYS, &decoding::KEYS], &[])),
-        ("file", object(&[&file::KEYS], &[])),
-        ("generator", object(&[&generator::KEYS], &[])),
-    ];
+    let sources = source::KINDS.map(|kind| {
+        (kind.name, if kind.keys.is_empty() { json!({}) } else { object(kind.keys, &[]) })
+    });
     let nested = [
         ("tables", json!({"additionalProperties": object(&[&layout::TABLE_KEYS], &[])})),
         ("schema_registry", object(&[&registry::KEYS], &[])),
@@ -71,6 +65,6 @@ pub fn schema() -> Value {
         "if": {"required": ["kind"]},
         "then": {"properties": {"kind": {"enum": ["Pipeline", "MonoVertex"]}}, "required": ["metadata", "spec"]},
         "else": short,
-        "$defs": {"source": object(&[&["udsource", "transformer"]], &sources), "step": step, "sink": object(&[&["udsink", "retryStrategy"]], &sinks)},
+        "$defs": {"source": object(&[&["transformer"]], &sources), "step": step, "sink": object(&[&["udsink", "retryStrategy"]], &sinks)},
     })
 }

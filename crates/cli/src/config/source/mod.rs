@@ -3,12 +3,12 @@
 mod database;
 pub(super) mod decoding;
 pub mod file;
-pub(super) mod generator;
-pub(super) mod http;
-pub(super) mod kafka;
-pub(super) mod mysql;
+mod generator;
+mod http;
+mod kafka;
+mod mysql;
 mod outbox;
-pub(super) mod postgres;
+mod postgres;
 
 use waybill_file::Decode;
 use waybill_script::Input;
@@ -17,11 +17,56 @@ pub use self::decoding::Decoding;
 use super::outline::Part;
 use super::reader::Reader;
 use super::script::Fed;
-use super::{Context, function};
+use super::{Context, client, function};
 use crate::database::Database;
 
-pub const KINDS: [&str; 7] =
-    ["postgres", "mysql", "kafka", "http", "file", "generator", "udsource"];
+/// A kind of source, as a pipeline file has it.
+pub(super) struct Kind {
+    pub name: &'static str,
+    /// For the JSON Schema, where none means any.
+    pub keys: &'static [&'static [&'static str]],
+    /// Replicas can share its work.
+    is_shared: bool,
+    read: fn(&mut Reader<'_>, &Context<'_>, &Part, Fed<'_>) -> Option<Source>,
+}
+
+pub(super) const KINDS: [Kind; 7] = [
+    Kind { name: "postgres", keys: &[&postgres::KEYS], is_shared: false, read: postgres::read },
+    Kind { name: "mysql", keys: &[&mysql::KEYS], is_shared: false, read: mysql::read },
+    Kind {
+        name: "kafka",
+        keys: &[&kafka::KEYS, &decoding::KEYS, &client::KEYS],
+        is_shared: true,
+        read: kafka::read,
+    },
+    Kind { name: "http", keys: &[&http::KEYS, &decoding::KEYS], is_shared: true, read: http::read },
+    Kind {
+        name: "file",
+        keys: &[&file::KEYS],
+        is_shared: false,
+        read: |reader, context, Part { kind, node, .. }, fed| {
+            file::read(reader, &kind.place, node, fed, context.overrides).map(Source::File)
+        },
+    },
+    Kind {
+        name: "generator",
+        keys: &[&generator::KEYS],
+        is_shared: true,
+        read: |reader, context, part, _| {
+            Some(Source::Generator(generator::read(reader, context, part)))
+        },
+    },
+    FUNCTION,
+];
+
+const FUNCTION: Kind = Kind {
+    name: "udsource",
+    keys: &[],
+    is_shared: true,
+    read: |reader, context, part, _| {
+        function::read(reader, context, part, false).map(Source::Function)
+    },
+};
 
 pub enum Source {
     Database(Database, Option<Box<waybill_format::OutboxTable>>),
@@ -38,6 +83,34 @@ pub enum Source {
 }
 
 impl Source {
+    /// As the admin server shows it.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Database(database, _) => database.kind(),
+            Self::File(_) => "file",
+            Self::Kafka { .. } => "kafka",
+            Self::Http(..) => "http",
+            Self::Generator(_) => "generator",
+            Self::Function(_) => "function",
+        }
+    }
+
+    /// What `waybill reset` drops.
+    pub fn loss(&self) -> &'static str {
+        match self {
+            Self::Database(Database::Mysql(_), _) => {
+                "its checkpoint, and changes not yet delivered are lost"
+            }
+            Self::Database(Database::Postgres(_), _) => {
+                "its slot, its publications and its checkpoint, and changes not yet delivered are lost"
+            }
+            Self::File(_) => "its checkpoint, so its file is delivered again from the start",
+            Self::Kafka { .. } => "its offsets, so its topics are read from `start` again",
+            Self::Http(..) => "its idempotency keys",
+            Self::Generator(_) | Self::Function(_) => "its checkpoint",
+        }
+    }
+
     /// It makes dead letters whatever `on_bad_record` says.
     pub fn has_messages(&self) -> bool {
         matches!(self, Self::Database(Database::Postgres(settings), _) if !settings.message_topics.is_empty())
@@ -65,21 +138,11 @@ pub(super) fn read(
     part: &Part,
     fed: Fed<'_>,
 ) -> Option<Source> {
-    let Part { kind, node, .. } = part;
-    if context.overrides.instance.is_some() && matches!(kind.value, "postgres" | "mysql" | "file") {
-        let error = kind.error(format!(
-            "each replica would deliver all that the `{}` source gives",
-            kind.value
-        ));
-        reader.problems.push(error.fix("leave `--instance` out"));
+    // Every function's part goes by one name, whatever key the file used.
+    let kind = KINDS.iter().find(|kind| kind.name == part.kind.value).unwrap_or(&FUNCTION);
+    if context.overrides.instance.is_some() && !kind.is_shared {
+        let fault = format!("each replica would deliver all that the `{}` source gives", kind.name);
+        reader.problems.push(part.kind.error(fault).fix("leave `--instance` out"));
     }
-    match kind.value {
-        "postgres" => postgres::read(reader, &kind.place, node, context),
-        "mysql" => mysql::read(reader, &kind.place, node, context),
-        "file" => file::read(reader, &kind.place, node, fed, context.overrides).map(Source::File),
-        "kafka" => kafka::read(reader, context, part, fed),
-        "http" => http::read(reader, context, part, fed),
-        "generator" => Some(Source::Generator(generator::read(reader, context, part))),
-        _ => function::read(reader, context, part, false).map(Source::Function),
-    }
+    (kind.read)(reader, context, part, fed)
 }

@@ -1,22 +1,24 @@
 //! The settings of the `mysql` source.
 
-use waybill_core::{Place, TablePattern};
+use waybill_core::TablePattern;
 use waybill_mysql::{Gtid, Settings, Url};
 
 use super::{Source, database, outbox};
 use crate::config::Context;
+use crate::config::outline::Part;
 use crate::config::reader::Reader;
-use crate::config::yaml::Node;
+use crate::config::script::Fed;
 use crate::database::Database;
 
 pub const KEYS: [&str; 5] = ["url", "tables", "snapshot", "outbox", "skip"];
 
 pub fn read(
     reader: &mut Reader<'_>,
-    place: &Place,
-    node: &Node,
     context: &Context<'_>,
+    Part { kind, node, .. }: &Part,
+    _: Fed<'_>,
 ) -> Option<Source> {
+    let place = &kind.place;
     let section = reader.section(place, node, &KEYS);
     let url = database::url(reader, &section, "mysql://user:password@host/database", Url::parse);
     reader.default_schema = url.as_ref().map(|url| url.default_schema().into());

@@ -1,12 +1,14 @@
 //! The settings of the `postgres` source.
 
-use waybill_core::{Place, Problem, SnapshotMode};
+use waybill_core::{Problem, SnapshotMode};
 use waybill_format::check_topic_name;
 use waybill_postgres::{Settings, Url};
 
 use super::{Source, database, outbox};
 use crate::config::Context;
+use crate::config::outline::Part;
 use crate::config::reader::Reader;
+use crate::config::script::Fed;
 use crate::config::yaml::Node;
 use crate::database::Database;
 
@@ -17,10 +19,11 @@ const LONGEST_NAME: usize = 63;
 
 pub fn read(
     reader: &mut Reader<'_>,
-    place: &Place,
-    node: &Node,
     context: &Context<'_>,
+    Part { kind, node, .. }: &Part,
+    _: Fed<'_>,
 ) -> Option<Source> {
+    let place = &kind.place;
     let section = reader.section(place, node, &KEYS);
 
     let url = database::url(reader, &section, "postgres://user:password@host/database", Url::parse);
