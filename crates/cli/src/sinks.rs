@@ -78,6 +78,10 @@ impl Sink for Sinks {
         if text.is_empty() { Ok(()) } else { print(&text) }
     }
 
+    fn prepare(&mut self) -> Result<()> {
+        self.kafka.as_mut().map_or(Ok(()), Sink::prepare)
+    }
+
     fn commit(&mut self, commit: &Commit) -> Result<()> {
         self.kafka.as_mut().map_or(Ok(()), |kafka| kafka.commit(commit))
     }

@@ -186,6 +186,11 @@ pub trait Sink: Send {
     /// Adds messages to the open transaction, beginning one if need be.
     fn send(&mut self, messages: &mut dyn Iterator<Item = Outgoing<'_>>) -> Result<()>;
 
+    /// Does now what it can of a commit's work, and leaves the transaction open for more.
+    fn prepare(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Commits what was sent together with the checkpoint. After an error nobody knows whether
     /// it did: only the checkpoint that the next `open` reads can tell.
     fn commit(&mut self, commit: &Commit) -> Result<()>;

@@ -176,6 +176,19 @@ pub struct Outgoing<'a> {
 }
 
 impl<'a> Outgoing<'a> {
+    /// For a topic's first partition, with no headers and the time of sending.
+    pub fn plain(topic: &'a str, key: &'a [u8], value: &'a [u8]) -> Self {
+        Self {
+            outlet: 0,
+            topic,
+            timestamp_millis: 0,
+            partition: Some(0),
+            key: Some(key),
+            value: Some(value),
+            headers: &[],
+        }
+    }
+
     #[inline]
     fn parse(bytes: &'a [u8]) -> Option<Self> {
         let (timestamp, rest) = bytes.split_first_chunk()?;
@@ -194,10 +207,13 @@ impl<'a> Outgoing<'a> {
     }
 
     pub fn headers(&self) -> impl Iterator<Item = (&'a str, Option<&'a [u8]>)> + use<'a> {
+        self.raw_headers().map_while(|(key, value)| Some((str::from_utf8(key).ok()?, value)))
+    }
+
+    #[inline]
+    pub fn raw_headers(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + use<'a> {
         let mut rest = self.headers;
-        std::iter::from_fn(move || {
-            Some((str::from_utf8(take_field(&mut rest)??).ok()?, take_field(&mut rest)?))
-        })
+        std::iter::from_fn(move || Some((take_field(&mut rest)??, take_field(&mut rest)?)))
     }
 
     /// Bytes of key, value and headers, with four for the length of each header key and value.

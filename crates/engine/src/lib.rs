@@ -31,6 +31,7 @@ mod retry;
 mod spool;
 #[cfg(test)]
 mod tests;
+mod top_up;
 mod writer;
 
 pub use checkpoint::Checkpoint;

@@ -9,7 +9,7 @@ use waybill_core::{Error, Result, lock};
 use crate::spool::Chunk;
 
 /// Enough for the reader to keep working while a commit completes.
-const BUDGET_BYTES: usize = 12 << 20;
+const BUDGET_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
 pub struct Queue {

@@ -10,9 +10,10 @@ use crate::checkpoint::{Checkpoint, Split};
 use crate::metrics::Tally;
 use crate::queue::{Popped, Queue};
 use crate::spool::{Chunk, Large};
+use crate::top_up::{Prepared, TopUp};
 
 /// Under backlog a transaction stays open this long, because each commit has a fixed cost.
-const LONGEST_OPEN: Duration = Duration::from_millis(250);
+const LONGEST_OPEN: Duration = Duration::from_millis(500);
 /// How long to wait for a backlog's next chunk before committing without it.
 const BACKLOG_WAIT: Duration = Duration::from_millis(60);
 /// A Kafka client sends nothing for a transaction's first millisecond, so more can join for free.
@@ -57,11 +58,13 @@ struct Open {
     position: Arc<dyn Position>,
     tally: Tally,
     backlog: bool,
+    prepared: Option<Prepared>,
 }
 
 impl Writer<'_> {
     pub fn run(mut self, queue: &Queue) -> Result<Outcome> {
         let (mut open, delivered) = (None::<Open>, self.metrics.messages.get());
+        let mut top_up = TopUp::default();
         loop {
             let wait = match &open {
                 None => HEARTBEAT,
@@ -78,12 +81,15 @@ impl Writer<'_> {
                 Popped::Chunk(Chunk { large: None, messages, position, mut tally, backlog }) => {
                     self.send(&messages, false)?;
                     let since = open.as_ref().map_or_else(Instant::now, |open| open.since);
+                    let prepared = open.as_ref().and_then(|open| open.prepared);
                     tally += open.map(|open| open.tally).unwrap_or_default();
-                    open = Some(Open { since, position, tally, backlog });
+                    open = Some(Open { since, position, tally, backlog, prepared });
                     self.commit_open(open.take_if(|open| open.since.elapsed() >= LONGEST_OPEN))?;
                 }
-                Popped::Empty if open.is_some() => self.commit_open(open.take())?,
-                Popped::Empty => self.commit_in_place(self.split(), Tally::default())?,
+                Popped::Empty => match open.take() {
+                    Some(idle) => open = self.conclude(idle, &mut top_up)?,
+                    None => self.commit_in_place(self.split(), Tally::default())?,
+                },
                 Popped::Closed => {
                     self.commit_open(open)?;
                     // Readers see a commit a moment after it succeeds, and at the latest when the next one
@@ -95,6 +101,21 @@ impl Writer<'_> {
                 }
             }
         }
+    }
+
+    /// Commits, or else takes the first step of that and returns the transaction still open.
+    fn conclude(&mut self, open: Open, top_up: &mut TopUp) -> Result<Option<Open>> {
+        let (start, prepared, messages) = (Instant::now(), open.prepared, open.tally.messages);
+        if prepared.is_none() && !open.backlog && messages > 0 && top_up.is_due() {
+            self.sink.prepare()?;
+            let prepared = Some(Prepared { took: start.elapsed(), messages });
+            return Ok(Some(Open { prepared, ..open }));
+        }
+        self.commit_open(Some(open))?;
+        if let Some(prepared) = prepared {
+            top_up.judge(prepared, messages, start.elapsed());
+        }
+        Ok(None)
     }
 
     /// Sends one source transaction alone, so that an overrun takes no other with it.

@@ -1,7 +1,7 @@
 //! Journals, in which the lines of several transactions may be interleaved.
 //!
 //! Lines are read twice. The first reading notes only where each transaction's lines are, and the
-//! second follows its commit. So a transaction of any size takes no memory, and a restart needs
+//! second follows its commit. So an open transaction holds only those places, and a restart needs
 //! only to go back to the first line of the oldest one that was open.
 
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};

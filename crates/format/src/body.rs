@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 
-use waybill_core::calendar::now_micros;
 use waybill_core::{Error, Result, Row, Value};
 
 use crate::avro::{self, BytesAs, IS_NULL, IS_UNCHANGED, Published, Schema, Unfit, rows};
@@ -163,7 +162,7 @@ impl Plan {
         };
         let Some(schemas) = self.schemas.as_ref().filter(|_| layout.format.is_avro()) else {
             match (&mut self.envelope, row) {
-                (Some(envelope), _) => envelope.write_value(out, event, now_micros()),
+                (Some(envelope), _) => envelope.write_value(out, event),
                 (None, Some(row)) if layout.format != Format::JsonAudit => {
                     plain::write_row(out, &self.value, row, layout.format == Format::IbmJson)
                 }
@@ -173,10 +172,10 @@ impl Plan {
         };
         schemas.value.frame(out, layout.registration.registry.as_deref())?;
         let fields = &schemas.row_fields;
-        let written = match (&self.envelope, row) {
-            (Some(envelope), _) => by_way_of_json(out, &schemas.value, |json| {
-                envelope.write_fixed_value(json, event, now_micros())
-            }),
+        let written = match (&mut self.envelope, row) {
+            (Some(envelope), _) => {
+                by_way_of_json(out, &schemas.value, |json| envelope.write_fixed_value(json, event))
+            }
             (None, Some(row)) if layout.format != Format::AvroAudit => {
                 rows::write_row(out, fields, &self.value, row)
             }

@@ -1,4 +1,4 @@
-//! From records to keys, values, headers and topic names. Nothing here does I/O.
+//! From records to keys, values, headers and topic names. The only I/O is to ask the schema registry.
 //!
 //! A [`Layout`] holds the user's settings. It is resolved once for each table shape, into a plan
 //! of column indexes and ready-made bytes, which the [`RecordEncoder`] runs for each row.

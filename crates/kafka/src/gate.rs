@@ -29,18 +29,44 @@ struct Limits {
     looked_up: Instant,
 }
 
+#[derive(Default)]
+struct Precedent {
+    topic: String,
+    timestamp_millis: i64,
+    partition: Option<i32>,
+    max_bytes: usize,
+    compacted: bool,
+}
+
+impl Precedent {
+    fn covers(&self, message: &Outgoing<'_>) -> bool {
+        (self.timestamp_millis, self.partition, &*self.topic)
+            == (message.timestamp_millis, message.partition, message.topic)
+            && message.size() + OVERHEAD_BYTES <= self.max_bytes
+            && (message.key.is_some() || !self.compacted)
+    }
+}
+
 /// Makes sure that each message's topic exists and will take it.
 pub struct TopicGate {
     admin: Admin,
     settings: SinkSettings,
     known: HashMap<String, Limits>,
+    /// The last message that was admitted. Most are like their neighbour.
+    precedent: Precedent,
     /// The smallest `max.message.bytes` seen, which also caps the producer's batches.
     smallest_limit: Arc<AtomicUsize>,
 }
 
 impl TopicGate {
     pub fn new(admin: Admin, settings: SinkSettings, smallest_limit: Arc<AtomicUsize>) -> Self {
-        Self { admin, settings, known: HashMap::new(), smallest_limit }
+        Self {
+            admin,
+            settings,
+            known: HashMap::new(),
+            precedent: Precedent::default(),
+            smallest_limit,
+        }
     }
 
     fn look_up(&self, name: &str, outlet: u16) -> Result<Limits> {
@@ -85,6 +111,9 @@ impl TopicGate {
 
 impl Gate for TopicGate {
     fn admit(&mut self, message: &Outgoing<'_>) -> Result<()> {
+        if self.precedent.covers(message) {
+            return Ok(());
+        }
         let topic = message.topic;
         let Some(Limits {
             max_bytes,
@@ -121,8 +150,11 @@ impl Gate for TopicGate {
         }
         let ahead = message.timestamp_millis.saturating_sub(now_micros() / 1000);
         if message.timestamp_millis < 0 || ahead < -skew_millis[0] || ahead > skew_millis[1] {
-            return Err(Error::bad_record(format!("topic `{topic}` does not take its timestamp, {}", message.timestamp_millis))
-.fix("check the clocks, and the topic's `message.timestamp.*` limits; for events, `keep: []` on the sink gives each the time of sending"));
+            let millis = message.timestamp_millis;
+            let fault = format!("topic `{topic}` does not take its timestamp, {millis}");
+            return Err(Error::bad_record(fault).fix(
+                "check the clocks, and the topic's `message.timestamp.*` limits; for events, `keep: []` on the sink gives each the time of sending",
+            ));
         }
         if message.timestamp_millis < *kept_from_millis {
             *kept_from_millis = i64::MIN;
@@ -144,6 +176,20 @@ impl Gate for TopicGate {
             ))
             .fix("give the table a `key`, or set the topic's `cleanup.policy` to `delete`"));
         }
+        // A timestamp that passes now may be too old later.
+        if skew_millis[0] < i64::MAX {
+            return Ok(());
+        }
+        let Outgoing { timestamp_millis, partition, .. } = *message;
+        let mut name = std::mem::take(&mut self.precedent.topic);
+        topic.clone_into(&mut name);
+        self.precedent = Precedent {
+            topic: name,
+            timestamp_millis,
+            partition,
+            max_bytes: *max_bytes,
+            compacted: *compacted,
+        };
         Ok(())
     }
 }

@@ -4,6 +4,7 @@ mod checkpoint;
 mod gate;
 mod grants;
 mod headers;
+mod native;
 mod producer;
 mod settings;
 mod sink;

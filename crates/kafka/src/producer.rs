@@ -8,11 +8,7 @@ use std::time::{Duration, Instant};
 
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::message::{Header, OwnedHeaders};
-use rdkafka::producer::{
-    BaseRecord, DeliveryResult, Producer as _, ProducerContext, ThreadedProducer,
-};
-use rdkafka::types::RDKafkaRespErr;
+use rdkafka::producer::{DeliveryResult, Producer as _, ProducerContext, ThreadedProducer};
 use rdkafka::{ClientConfig, ClientContext, Message};
 use waybill_client::{
     Connections, Endings, Grant, REQUEST_TIMEOUT, Resource, classify, from_code, is_retriable,
@@ -23,16 +19,29 @@ use waybill_core::{Commit, Error, Outgoing, Recovery, Result, Stop, failpoint, l
 use crate::SinkSettings;
 use crate::checkpoint::CheckpointTopic;
 use crate::grants::WRITING;
+use crate::native::Native;
 use crate::source::GroupOffsets;
 
 const DEFAULT_DELIVERY_TIMEOUT_MILLIS: usize = 30_000;
 const SHORTEST_TIME_LIMIT: Duration = Duration::from_secs(1);
 /// How long librdkafka waits when the brokers refuse a transaction for beginning too soon.
 const REFUSAL_BACKOFF: Duration = Duration::from_millis(20);
+/// The buffer must take the largest record, but this fraction of it keeps the brokers busy.
+const WINDOWS_IN_BUFFER: usize = 8;
+const STRIDE_BYTES: usize = 128 << 10;
+const ROOM_POLL: Duration = Duration::from_millis(1);
+/// With the window full, no batch can grow, so a user's long `linger.ms` is cut short.
+const LONGEST_LINGER: Duration = Duration::from_millis(20);
+/// What librdkafka keeps for each record.
+const RECORD_OVERHEAD_BYTES: usize = 200;
 const SETTLE_POLL: Duration = Duration::from_micros(200);
 
 pub struct Producer {
+    native: Native<Reports>,
     inner: Arc<ThreadedProducer<Reports>>,
+    /// How much may be on its way to the brokers.
+    window_bytes: usize,
+    stride: Stride,
     pub time_limit: Duration,
     pub batch_bytes: usize,
     /// When the open transaction began.
@@ -44,6 +53,13 @@ pub struct Producer {
     checkpoint_end: i64,
     /// Why this producer must not begin another transaction.
     retired: Option<Error>,
+}
+
+/// What was sent since the last look at the window.
+#[derive(Default)]
+struct Stride {
+    records: usize,
+    bytes: usize,
 }
 
 impl Producer {
@@ -72,11 +88,14 @@ impl Producer {
     }
 
     fn new(settings: &SinkSettings, time_limit: Duration, batch_bytes: usize) -> Result<Self> {
-        let inner = settings
+        let inner: Arc<ThreadedProducer<_>> = settings
             .client
             .create(&config(settings, time_limit, batch_bytes), Reports::default())?;
         Ok(Self {
+            native: Native::new(inner.clone()),
             inner,
+            window_bytes: (settings.client.queue_kib() << 10) / WINDOWS_IN_BUFFER,
+            stride: Stride::default(),
             time_limit,
             batch_bytes,
             began: None,
@@ -119,45 +138,49 @@ impl Producer {
         }
     }
 
-    pub fn send(&mut self, message: &Outgoing<'_>) -> Result<()> {
-        let mut headers = None;
-        for (key, value) in message.headers() {
-            let list = headers.unwrap_or_else(|| OwnedHeaders::new_with_capacity(4));
-            headers = Some(list.insert(Header { key, value }));
+    pub fn send(&mut self, messages: &mut dyn Iterator<Item = Outgoing<'_>>) -> Result<()> {
+        for message in messages {
+            self.produce(&message)?;
+            self.stride.records += 1;
+            self.stride.bytes += RECORD_OVERHEAD_BYTES + message.size();
+            if self.stride.bytes >= STRIDE_BYTES {
+                let Stride { records, bytes } = std::mem::take(&mut self.stride);
+                self.await_room(self.window_bytes / (bytes / records))?;
+            }
         }
-        self.produce(BaseRecord {
-            topic: message.topic,
-            partition: message.partition,
-            key: message.key,
-            payload: message.value,
-            timestamp: Some(message.timestamp_millis),
-            headers,
-            delivery_opaque: (),
-        })
+        Ok(())
+    }
+
+    /// A short queue is as fast as a long one, and librdkafka's buffers grow with it.
+    fn await_room(&self, records: usize) -> Result<()> {
+        let start = Instant::now();
+        while self.inner.in_flight_count() as usize > records {
+            self.check_health()?;
+            if start.elapsed() < LONGEST_LINGER {
+                std::thread::sleep(ROOM_POLL);
+            } else {
+                self.native.flush(ROOM_POLL.as_millis() as i32);
+            }
+        }
+        Ok(())
     }
 
     /// A refused record does not fail the transaction by itself, so every refusal is handled here.
-    fn produce(&mut self, mut record: BaseRecord<'_, [u8], [u8]>) -> Result<()> {
+    fn produce(&mut self, message: &Outgoing<'_>) -> Result<()> {
         if self.began.is_none() {
             self.retired.clone().map_or(Ok(()), Err)?;
             self.inner.begin_transaction().map_err(|error| self.explain(&error))?;
             self.began = Some(Instant::now());
             self.await_last_commit();
         }
-        loop {
-            match self.inner.send(record) {
-                Ok(()) => break,
-                Err((KafkaError::MessageProduction(Code::QueueFull), refused)) => {
-                    self.check_health()?;
-                    std::thread::sleep(Duration::from_millis(1));
-                    record = refused;
-                }
-                Err((error, refused)) => {
-                    return Err(self.explain(&error).context(format!("topic `{}`", refused.topic)));
-                }
+        while let Err(code) = self.native.produce(message) {
+            if code != Code::QueueFull {
+                let error = self.explain(&KafkaError::MessageProduction(code));
+                return Err(error.context(format!("topic `{}`", message.topic)));
             }
+            self.check_health()?;
+            std::thread::sleep(ROOM_POLL);
         }
-
         Ok(())
     }
 
@@ -166,22 +189,37 @@ impl Producer {
     fn await_last_commit(&mut self) {
         let Some((topic, committed)) = &self.last_commit else { return };
         while let Some(left) = REFUSAL_BACKOFF.checked_sub(committed.elapsed()) {
-            match self.inner.client().fetch_watermarks(topic, 0, left) {
-                Ok((_, stable)) if stable < self.checkpoint_end => std::thread::sleep(SETTLE_POLL),
-                Ok((_, stable)) => return self.checkpoint_end = stable,
-                Err(_) => return,
+            match self.native.stable_offset(topic, left) {
+                Some(stable) if stable < self.checkpoint_end => std::thread::sleep(SETTLE_POLL),
+                Some(stable) => return self.checkpoint_end = stable,
+                None => return,
             }
         }
     }
 
+    /// A partition's first record in a transaction is slow, since the brokers enrol the partition and
+    /// then verify that. An empty memo gets this over with for the checkpoint's partition too.
+    pub fn prepare(&mut self, topic: &CheckpointTopic<'_>) -> Result<()> {
+        self.produce(&Outgoing::plain(&topic.name, topic.memo_key("open").as_bytes(), b""))?;
+        self.checkpoint_end += 1;
+        self.flush()
+    }
+
+    fn flush(&self) -> Result<()> {
+        while !self.native.flush(100) {
+            self.check_health()?;
+        }
+        // Each record has now been acknowledged, or else reported as failed.
+        self.failure().map_or(Ok(()), Err)
+    }
+
     /// Commits what was sent, together with a checkpoint.
     pub fn commit(&mut self, topic: &CheckpointTopic<'_>, commit: &Commit) -> Result<()> {
-        let record = || BaseRecord::to(&topic.name).partition(0);
         for (name, memo) in &commit.memos {
-            self.produce(record().key(topic.memo_key(name).as_bytes()).payload(&memo[..]))?;
+            self.produce(&Outgoing::plain(&topic.name, topic.memo_key(name).as_bytes(), memo))?;
         }
         if !commit.checkpoint.is_empty() {
-            self.produce(record().key(topic.key.as_bytes()).payload(&commit.checkpoint[..]))?;
+            self.produce(&Outgoing::plain(&topic.name, topic.key.as_bytes(), &commit.checkpoint))?;
         }
         for GroupOffsets { offsets, group } in
             commit.native.iter().filter_map(|native| native.downcast_ref())
@@ -197,11 +235,7 @@ impl Producer {
                 self.check_health()?;
             }
         }
-        while !self.flush(100) {
-            self.check_health()?;
-        }
-        // Each record has now been acknowledged, or else reported as failed.
-        self.failure().map_or(Ok(()), Err)?;
+        self.flush()?;
         failpoint::reach("before-commit");
         // With no timeout, librdkafka would repeat its request for as long as the brokers are away.
         while let Err(error) = self.inner.commit_transaction(self.time_limit) {
@@ -235,19 +269,6 @@ impl Producer {
         if self.began.is_some() {
             _ = self.inner.abort_transaction(Duration::from_secs(3));
         }
-    }
-
-    /// Returns whether every record has been acknowledged, or has had its failure reported.
-    ///
-    /// The safe `flush` polls for a full 100 ms whenever a record is in flight, which makes a
-    /// small commit take 100 ms in place of about 3.
-    #[expect(unsafe_code)]
-    fn flush(&self, millis: i32) -> bool {
-        // SAFETY: the handle lives as long as `self.inner`, and librdkafka allows this call from
-        // any thread. The producer's own thread serves the reports that it waits for.
-        let result =
-            unsafe { rdkafka::bindings::rd_kafka_flush(self.inner.client().native_ptr(), millis) };
-        result == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR
     }
 
     fn check_health(&self) -> Result<()> {
@@ -285,7 +306,6 @@ fn config(settings: &SinkSettings, time_limit: Duration, batch_bytes: usize) -> 
     let defaults = [
         ("compression.type", "lz4"),
         ("linger.ms", "5"),
-        ("queue.buffering.max.messages", "16384"),
         // Each topic's own limit is checked ahead of sending.
         ("message.max.bytes", "1000000000"),
     ];

@@ -157,10 +157,13 @@ impl Sink for KafkaSink {
                 "a topic takes at most {allowed} bytes at once, so the producer is replaced"
             )));
         }
-        for message in messages {
-            producer.send(&message).map_err(|error| producer.interpret(error))?;
-        }
-        Ok(())
+        producer.send(messages).map_err(|error| producer.interpret(error))
+    }
+
+    fn prepare(&mut self) -> Result<()> {
+        let producer = self.producer.as_mut().ok_or_else(closed)?;
+        let prepared = producer.prepare(&CheckpointTopic::of(&self.settings));
+        prepared.map_err(|error| producer.interpret(error))
     }
 
     fn commit(&mut self, commit: &Commit) -> Result<()> {

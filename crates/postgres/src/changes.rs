@@ -222,10 +222,10 @@ fn decode(
     if tuple.width != shape.codecs.len() {
         return Err(out_of_order().context(format!("table `{}`", shape.table)));
     }
+    let text_of = tuple.texts();
     for (column, (datum, codec)) in tuple.data().zip(&shape.codecs).enumerate() {
         match datum {
-            Datum::Text(text) => str::from_utf8(text)
-                .ok()
+            Datum::Text(text) => text_of(text)
                 .and_then(|text| codec.push(text, values))
                 .ok_or_else(|| unreadable(&shape.table, column))?,
             Datum::Null if tuple.key_only => values.push(Value::Absent),

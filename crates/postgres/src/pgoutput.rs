@@ -94,6 +94,21 @@ impl<'a> Tuple<'a> {
         })
     }
 
+    /// Checks a datum's bytes. The lengths between short values are ASCII, so one check mostly does for all.
+    pub fn texts(self) -> impl Fn(&'a [u8]) -> Option<&'a str> {
+        let all = self.data.0;
+        let valid = all
+            .get(..all.len().min(1024))
+            .and_then(|start| str::from_utf8(start).ok())
+            .unwrap_or_default();
+        move |datum| {
+            let start = datum.as_ptr().addr().wrapping_sub(all.as_ptr().addr());
+            valid
+                .get(start..start.saturating_add(datum.len()))
+                .or_else(|| str::from_utf8(datum).ok())
+        }
+    }
+
     pub fn data(mut self) -> impl Iterator<Item = Datum<'a>> {
         std::iter::from_fn(move || datum(&mut self.data))
     }

@@ -1,4 +1,4 @@
-//! Apply scripts, in the language of Precisely Connect CDC (SQData). Nothing here does I/O.
+//! Apply scripts, in the language of Precisely Connect CDC (SQData). Nothing here opens a file.
 //!
 //! ```text
 //! text ─► syntax ─► descriptions ─► check ─► program ─► run

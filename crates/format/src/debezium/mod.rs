@@ -10,7 +10,7 @@ mod value;
 use waybill_core::{Change, Draft, OldRow, Op, Row, System, Table, Type, Value};
 
 use self::schema::{Declared, Schema};
-use self::source::{Source, write_finer_times};
+use self::source::Source;
 pub use self::value::{UNAVAILABLE, is_dimension};
 use crate::avro::{self, IS_OTHER, IS_UNCHANGED, Unfit};
 use crate::json::JsonBuffer;
@@ -117,20 +117,15 @@ impl Envelope {
         });
     }
 
-    pub fn write_value(&mut self, out: &mut Vec<u8>, event: Event<'_>, now_micros: i64) {
+    pub fn write_value(&mut self, out: &mut Vec<u8>, event: Event<'_>) {
         let declared = self.write_envelope_schema(out, event);
-        self.write_payload(out, event, &declared, now_micros);
+        self.write_payload(out, event, &declared);
         out.raw(if self.schemas.is_some() { "}" } else { "" });
     }
 
     /// For Avro, whose schema cannot change from one record to the next.
-    pub fn write_fixed_value(
-        &self,
-        out: &mut Vec<u8>,
-        event: Event<'_>,
-        now_micros: i64,
-    ) -> Result<(), Unfit> {
-        self.write_payload(out, event, &[], now_micros).map_or(Ok(()), Err)
+    pub fn write_fixed_value(&mut self, out: &mut Vec<u8>, event: Event<'_>) -> Result<(), Unfit> {
+        self.write_payload(out, event, &[]).map_or(Ok(()), Err)
     }
 
     pub fn write_fixed_key(&self, out: &mut Vec<u8>, row: Row<'_>) -> Result<(), Unfit> {
@@ -161,27 +156,16 @@ impl Envelope {
 
     /// Returns a misfit, if it wrote any.
     fn write_payload(
-        &self,
+        &mut self,
         out: &mut Vec<u8>,
         event: Event<'_>,
         declared: &[Declared],
-        now_micros: i64,
     ) -> Option<Unfit> {
         out.raw(r#"{"before":"#);
         let old_misfit = self.write_row(out, &self.value, declared, event.before);
         out.raw(r#","after":"#);
         let misfit = self.write_row(out, &self.value, declared, event.after);
-        self.source.write(out, event.change);
-        out.raw(match event.op {
-            Op::Insert => r#","transaction":null,"op":"c","ts_ms":"#,
-            Op::Update => r#","transaction":null,"op":"u","ts_ms":"#,
-            Op::Delete => r#","transaction":null,"op":"d","ts_ms":"#,
-            Op::Truncate => r#","transaction":null,"op":"t","ts_ms":"#,
-            Op::Read(_) => r#","transaction":null,"op":"r","ts_ms":"#,
-        });
-        out.int(now_micros / 1000);
-        write_finer_times(out, now_micros);
-        out.push(b'}');
+        self.source.write(out, event.change, event.op);
         misfit.or(old_misfit)
     }
 

@@ -1,14 +1,39 @@
-//! The envelope's `source` block, which differs from one connector to the next.
+//! The end of an envelope: the `source` block, which differs from one connector to the next, and the operation.
 
-use waybill_core::{Binlog, Change, Op, SnapshotMark, System, Table};
+use std::sync::Arc;
+
+use waybill_core::calendar::now_micros;
+use waybill_core::{Binlog, Change, Op, SnapshotMark, System, Table, Transaction};
 
 use crate::json::{JsonBuffer, quote};
+
+/// The envelope's time of processing is read once for so many rows.
+const MOST_USES: u32 = 256;
 
 /// The parts that are the same for every row of a table.
 pub struct Source {
     name: String,
     database: String,
     table: String,
+    template: Template,
+}
+
+/// The text for a run of rows of one transaction, with holes for what differs between them.
+#[derive(Default)]
+struct Template {
+    /// With what the change did, and what its message says that it did.
+    made_for: Option<(Arc<Transaction>, [Op; 2])>,
+    uses: u32,
+    text: Vec<u8>,
+    holes: Holes,
+}
+
+type Holes = Vec<(usize, Hole)>;
+
+#[derive(Clone, Copy)]
+enum Hole {
+    Position,
+    Row,
 }
 
 pub fn connector(system: System) -> &'static str {
@@ -35,10 +60,43 @@ impl Source {
             ),
             database: format!(r#"","db":{database},"sequence":"#),
             table,
+            template: Template::default(),
         }
     }
 
-    pub fn write(&self, out: &mut Vec<u8>, change: &Change) {
+    /// All that follows the images, to the envelope's end.
+    pub fn write(&mut self, out: &mut Vec<u8>, change: &Change, op: Op) {
+        let template = &self.template;
+        let is_current = template.uses < MOST_USES
+            && template.made_for.as_ref().is_some_and(|(transaction, ops)| {
+                Arc::ptr_eq(transaction, &change.transaction) && *ops == [change.op, op]
+            });
+        if !is_current {
+            let mut template = std::mem::take(&mut self.template);
+            template.text.clear();
+            template.holes.clear();
+            self.prepare(&mut template, change, op);
+            self.template = Template {
+                made_for: Some((change.transaction.clone(), [change.op, op])),
+                uses: 0,
+                ..template
+            };
+        }
+        let Template { text, holes, uses, .. } = &mut self.template;
+        let (mut copied, mut digits) = (0, itoa::Buffer::new());
+        let position = digits.format(change.log_position);
+        for &(at, hole) in &*holes {
+            out.extend_from_slice(&text[std::mem::replace(&mut copied, at)..at]);
+            match hole {
+                Hole::Position => out.raw(position),
+                Hole::Row => out.int(change.log_row),
+            }
+        }
+        out.extend_from_slice(&text[copied..]);
+        *uses += 1;
+    }
+
+    fn prepare(&self, Template { text: out, holes, .. }: &mut Template, change: &Change, op: Op) {
         out.raw(&self.name);
         out.int(change.transaction.time.div_euclid(1000));
         out.raw(r#","snapshot":""#);
@@ -52,27 +110,44 @@ impl Source {
         });
         out.raw(&self.database);
         match &change.transaction.binlog {
-            Some(binlog) => self.write_binlog(out, change, binlog),
-            None => self.write_wal(out, change),
+            Some(binlog) => self.write_binlog(out, holes, &change.transaction, binlog),
+            None => self.write_wal(out, holes, &change.transaction),
         }
+        out.raw(match op {
+            Op::Insert => r#","transaction":null,"op":"c","ts_ms":"#,
+            Op::Update => r#","transaction":null,"op":"u","ts_ms":"#,
+            Op::Delete => r#","transaction":null,"op":"d","ts_ms":"#,
+            Op::Truncate => r#","transaction":null,"op":"t","ts_ms":"#,
+            Op::Read(_) => r#","transaction":null,"op":"r","ts_ms":"#,
+        });
+        let now = now_micros();
+        out.int(now / 1000);
+        write_finer_times(out, now);
+        out.push(b'}');
     }
 
-    fn write_binlog(&self, out: &mut Vec<u8>, change: &Change, binlog: &Binlog) {
+    fn write_binlog(
+        &self,
+        out: &mut Vec<u8>,
+        holes: &mut Holes,
+        transaction: &Transaction,
+        binlog: &Binlog,
+    ) {
         out.raw("null");
-        write_finer_times(out, change.transaction.time);
+        write_finer_times(out, transaction.time);
         out.raw(&self.table);
         out.int(binlog.server_id);
         out.raw(r#","gtid":"#);
-        match &change.transaction.label {
+        match &transaction.label {
             Some(gtid) => out.string(gtid),
             None => out.raw("null"),
         }
         out.raw(r#","file":"#);
         out.string(&binlog.file);
         out.raw(r#","pos":"#);
-        out.int(change.log_position);
+        holes.push((out.len(), Hole::Position));
         out.raw(r#","row":"#);
-        out.int(change.log_row);
+        holes.push((out.len(), Hole::Row));
         out.raw(r#","thread":"#);
         match binlog.thread {
             Some(thread) => out.int(thread),
@@ -81,8 +156,7 @@ impl Source {
         out.raw(r#","query":null}"#);
     }
 
-    fn write_wal(&self, out: &mut Vec<u8>, change: &Change) {
-        let transaction = &change.transaction;
+    fn write_wal(&self, out: &mut Vec<u8>, holes: &mut Holes, transaction: &Transaction) {
         match transaction.previous_end {
             Some(position) => {
                 out.raw(r#""[\""#);
@@ -91,13 +165,13 @@ impl Source {
             }
             None => out.raw(r#""[null,\""#),
         }
-        out.int(change.log_position);
+        holes.push((out.len(), Hole::Position));
         out.raw(r#"\"]""#);
         write_finer_times(out, transaction.time);
         out.raw(&self.table);
         out.int(transaction.number);
         out.raw(r#","lsn":"#);
-        out.int(change.log_position);
+        holes.push((out.len(), Hole::Position));
         let Some((origin, position)) = &transaction.replicated_from else {
             return out.raw(r#","xmin":null,"origin":null,"origin_lsn":null}"#);
         };
@@ -109,7 +183,7 @@ impl Source {
     }
 }
 
-pub fn write_finer_times(out: &mut Vec<u8>, micros: i64) {
+fn write_finer_times(out: &mut Vec<u8>, micros: i64) {
     out.raw(r#","ts_us":"#);
     out.int(micros);
     out.raw(r#","ts_ns":"#);

@@ -1,0 +1,142 @@
+//! The producer's calls that the safe bindings lack, or make slowly.
+#![expect(unsafe_code)]
+
+use std::collections::HashMap;
+use std::ffi::CString;
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rdkafka::bindings::{self as c, rd_kafka_vtype_t::*};
+use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::producer::{Producer, ProducerContext, ThreadedProducer};
+use rdkafka::types::{RDKafkaRespErr, RDKafkaTopic};
+use rdkafka::{Offset, TopicPartitionList};
+use waybill_core::Outgoing;
+
+const ANY_PARTITION: i32 = -1;
+
+pub struct Native<C: ProducerContext<DeliveryOpaque = ()> + 'static> {
+    producer: Arc<ThreadedProducer<C>>,
+    topics: HashMap<String, NonNull<RDKafkaTopic>>,
+    /// The one that was used last.
+    recent: Option<(String, NonNull<RDKafkaTopic>)>,
+}
+
+// SAFETY: librdkafka's topic handles may be used from any thread.
+unsafe impl<C: ProducerContext<DeliveryOpaque = ()>> Send for Native<C> {}
+
+impl<C: ProducerContext<DeliveryOpaque = ()>> Native<C> {
+    pub fn new(producer: Arc<ThreadedProducer<C>>) -> Self {
+        Self { producer, topics: HashMap::new(), recent: None }
+    }
+
+    /// The safe `send` names the topic, so for each record librdkafka takes the client's write lock
+    /// and searches its list of all topics.
+    pub fn produce(&mut self, message: &Outgoing<'_>) -> Result<(), Code> {
+        let topic = self.topic(message.topic)?;
+        let ((key, key_length), (value, value_length)) = (parts(message.key), parts(message.value));
+        let mut headers: *mut c::rd_kafka_headers_t = ptr::null_mut();
+        // SAFETY: the client and the topic live as long as `self`. Each argument has the type that its
+        // tag asks for, and all bytes are copied before the calls return. The list of headers is
+        // librdkafka's if it takes the record, and is destroyed here if it does not.
+        unsafe {
+            for (name, value) in message.raw_headers() {
+                if headers.is_null() {
+                    headers = c::rd_kafka_headers_new(4);
+                }
+                let (value, length) = parts(value);
+                c::rd_kafka_header_add(
+                    headers,
+                    name.as_ptr().cast(),
+                    name.len() as isize,
+                    value.cast(),
+                    length as isize,
+                );
+            }
+            #[rustfmt::skip]
+            let result = c::rd_kafka_producev(
+                self.producer.client().native_ptr(),
+                RD_KAFKA_VTYPE_RKT, topic.as_ptr(),
+                RD_KAFKA_VTYPE_PARTITION, message.partition.unwrap_or(ANY_PARTITION),
+                RD_KAFKA_VTYPE_MSGFLAGS, c::RD_KAFKA_MSG_F_COPY,
+                RD_KAFKA_VTYPE_KEY, key, key_length,
+                RD_KAFKA_VTYPE_VALUE, value, value_length,
+                RD_KAFKA_VTYPE_TIMESTAMP, message.timestamp_millis,
+                RD_KAFKA_VTYPE_HEADERS, headers,
+                RD_KAFKA_VTYPE_END,
+            );
+            if result == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR {
+                return Ok(());
+            } else if !headers.is_null() {
+                c::rd_kafka_headers_destroy(headers);
+            }
+            Err(result.into())
+        }
+    }
+
+    fn topic(&mut self, name: &str) -> Result<NonNull<RDKafkaTopic>, Code> {
+        if let Some((_, topic)) = self.recent.as_ref().filter(|(recent, _)| recent == name) {
+            return Ok(*topic);
+        }
+        let topic = match self.topics.get(name) {
+            Some(&known) => known,
+            None => {
+                let text = CString::new(name).or(Err(Code::InvalidTopic))?;
+                // SAFETY: the client is alive, and copies the name. With no settings it uses its own.
+                let new = unsafe {
+                    c::rd_kafka_topic_new(
+                        self.producer.client().native_ptr(),
+                        text.as_ptr(),
+                        ptr::null_mut(),
+                    )
+                };
+                *self
+                    .topics
+                    .entry(name.into())
+                    .or_insert(NonNull::new(new).ok_or(Code::InvalidTopic)?)
+            }
+        };
+        let mut recent = self.recent.take().map(|(text, _)| text).unwrap_or_default();
+        name.clone_into(&mut recent);
+        self.recent = Some((recent, topic));
+        Ok(topic)
+    }
+
+    /// Returns whether every record has been acknowledged, or has had its failure reported.
+    ///
+    /// The safe `flush` polls for a full 100 ms whenever a record is in flight, which makes a
+    /// small commit take 100 ms in place of about 3.
+    pub fn flush(&self, millis: i32) -> bool {
+        // SAFETY: the client is alive, and librdkafka allows this call from any thread. The
+        // producer's own thread serves the reports that it waits for.
+        let result = unsafe { c::rd_kafka_flush(self.producer.client().native_ptr(), millis) };
+        result == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR
+    }
+
+    /// The last stable offset of a topic's first partition. The safe call asks for its start too.
+    pub fn stable_offset(&self, topic: &str, patience: Duration) -> Option<i64> {
+        let mut list = TopicPartitionList::with_capacity(1);
+        list.add_partition_offset(topic, 0, Offset::End).ok()?;
+        let millis = patience.as_millis().try_into().ok()?;
+        // SAFETY: the client and the list are alive, and the call keeps neither.
+        let result = unsafe {
+            c::rd_kafka_offsets_for_times(self.producer.client().native_ptr(), list.ptr(), millis)
+        };
+        (result == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR).then_some(())?;
+        list.elements().first()?.offset().to_raw().filter(|&offset| offset >= 0)
+    }
+}
+
+impl<C: ProducerContext<DeliveryOpaque = ()>> Drop for Native<C> {
+    fn drop(&mut self) {
+        for topic in self.topics.values() {
+            // SAFETY: each handle was made once, and the client outlives this call.
+            unsafe { c::rd_kafka_topic_destroy(topic.as_ptr()) };
+        }
+    }
+}
+
+fn parts(bytes: Option<&[u8]>) -> (*const u8, usize) {
+    bytes.map_or((ptr::null(), 0), |bytes| (bytes.as_ptr(), bytes.len()))
+}
