@@ -134,10 +134,14 @@ impl Bench<'_> {
             }
             // One round each, after one to warm the broker up.
             Workload::Scale => {
-                let loads = [Load::BULK].into_iter().chain(SCALES.map(|(_, load)| load));
+                let loads = [SCALES[0]].into_iter().chain(SCALES);
                 let all = loads
                     .enumerate()
-                    .map(|(number, load)| Ok(round(number, load).run(&mut tools[..1])?.remove(0).1))
+                    .map(|(number, (name, load))| {
+                        let (_, figures) = round(number, load).run(&mut tools[..1])?.remove(0);
+                        eprintln!("scale, {name}: {figures:.1?}");
+                        Ok(figures)
+                    })
                     .collect::<Result<Vec<_>>>()?;
                 let scaled =
                     SCALES.iter().zip(&all[1..]).skip(1).flat_map(|((name, _), figures)| {
