@@ -125,9 +125,7 @@ impl Round<'_> {
                 Workload::Latency => turn.latency(sql),
                 workload => turn.throughput(sql, workload, earlier, records),
             };
-            let log =
-                |tool: &dyn Tool| tool.process().map(|process| process.log()).unwrap_or_default();
-            results.push((turn.index, figures.with_context(|| log(turn.tool))?));
+            results.push((turn.index, figures.with_context(|| turn.log())?));
             turn.tool.stop(&turn.job)?;
             await_quiet(sql)?;
             if !sql.is_mysql() {
@@ -214,7 +212,8 @@ impl Round<'_> {
 fn prime(sql: &mut Session, turns: &mut [Turn<'_>], insert: &str) -> Result<()> {
     for (count, turn) in (1..).zip(turns.iter_mut()) {
         turn.tool.start(&turn.job)?;
-        promptly("the tool to stream", || Ok(sql.streams()? == count))?;
+        promptly("the tool to stream", || Ok(sql.streams()? == count))
+            .with_context(|| turn.log())?;
     }
     sql.run(insert)?;
     turns
@@ -244,6 +243,10 @@ fn promptly(what: &str, mut is_so: impl FnMut() -> Result<bool>) -> Result<()> {
 }
 
 impl Turn<'_> {
+    fn log(&self) -> String {
+        self.tool.process().map(|process| process.log()).unwrap_or_default()
+    }
+
     fn start_streaming(&mut self, sql: &mut Session) -> Result<()> {
         self.tool.start(&self.job)?;
         promptly("the tool to stream", || Ok(sql.streams()? > 0))

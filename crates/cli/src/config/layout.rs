@@ -28,6 +28,29 @@ pub const KEYS: [&str; 14] = [
 ];
 pub const TABLE_KEYS: [&str; 6] =
     ["topic", "key", "headers", "exclude", "as_string", "as_nullable"];
+
+type MakeFormat = fn(DebeziumOptions) -> Format;
+pub const FORMATS: [(&str, MakeFormat); 7] = [
+    ("json", |_| Format::Json),
+    ("debezium", Format::Debezium),
+    ("avro", |_| Format::Avro),
+    ("debezium-avro", |options| {
+        Format::DebeziumAvro(DebeziumOptions { schemas: false, ..options })
+    }),
+    ("avro-audit", |_| Format::AvroAudit),
+    ("avro-audit-rows", |_| Format::AvroAuditRows),
+    ("json-audit", |_| Format::JsonAudit),
+];
+const IBM_CLASSES: [(&str, Format); 7] = [
+    ("KcopJsonFormatIntegrated", Format::IbmJson),
+    ("KcopDefaultBehaviorIntegrated", Format::Avro),
+    ("KcopTopicMappingIntegrated", Format::Avro),
+    ("KcopMultiRowAvroLiveAuditIntegrated", Format::AvroAuditRows),
+    ("KcopSingleRowAvroAuditIntegrated", Format::AvroAudit),
+    (DEPRECATED, Format::AvroAudit),
+    ("KcopJsonSingleRowAuditFormatIntegrated", Format::JsonAudit),
+];
+const DEPRECATED: &str = "KcopSingleRowAvroAuditHeadersIntegrated";
 const IBM_PACKAGE: &str = "com.datamirror.ts.target.publication.userexit.sample.kafka.";
 
 pub fn read(
@@ -86,7 +109,6 @@ fn leave_to_script(reader: &mut Reader<'_>, section: &Section, layout: &mut Layo
 }
 
 fn format(reader: &mut Reader<'_>, section: &Section) -> Format {
-    const DEPRECATED: &str = "KcopSingleRowAvroAuditHeadersIntegrated";
     let decimals = [
         ("precise", Decimals::Precise),
         ("string", Decimals::String),
@@ -96,22 +118,7 @@ fn format(reader: &mut Reader<'_>, section: &Section) -> Format {
         schemas: reader.boolean(section.get("schemas")).unwrap_or_default(),
         decimals: reader.choice(section.get("decimals"), &decimals).unwrap_or_default(),
     };
-    let formats = [
-        ("json", Format::Json),
-        ("debezium", Format::Debezium(options)),
-        ("avro", Format::Avro),
-        ("debezium-avro", Format::DebeziumAvro(DebeziumOptions { schemas: false, ..options })),
-        ("avro-audit", Format::AvroAudit),
-        ("avro-audit-rows", Format::AvroAuditRows),
-        ("json-audit", Format::JsonAudit),
-        ("KcopJsonFormatIntegrated", Format::IbmJson),
-        ("KcopDefaultBehaviorIntegrated", Format::Avro),
-        ("KcopTopicMappingIntegrated", Format::Avro),
-        ("KcopMultiRowAvroLiveAuditIntegrated", Format::AvroAuditRows),
-        ("KcopSingleRowAvroAuditIntegrated", Format::AvroAudit),
-        (DEPRECATED, Format::AvroAudit),
-        ("KcopJsonSingleRowAuditFormatIntegrated", Format::JsonAudit),
-    ];
+    let formats = FORMATS.map(|(name, make)| (name, make(options)));
     let format = section.get("format").map_or(Some(Format::Json), |node| {
         let name = reader.text(node)?;
         let name = name.with(name.value.trim_start_matches(IBM_PACKAGE).to_owned());
@@ -121,7 +128,7 @@ fn format(reader: &mut Reader<'_>, section: &Section) -> Format {
                     .fix("write avro-audit; header properties work with every format"),
             );
         }
-        reader.pick(&name, &formats)
+        reader.pick(&name, &[&formats[..], &IBM_CLASSES].concat())
     });
     match format {
         Some(Format::Debezium(_)) | None => {}

@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::{POLICY_KEYS, client, function, layout, registry, sink, source};
 
-const CHOICES: [(&str, &str); 13] = [
+const CHOICES: [(&str, &str); 12] = [
     ("on_bad_record", "halt dead-letter"),
     ("on_large_transaction", "halt split"),
     ("snapshot", "initial never only"),
@@ -13,18 +13,24 @@ const CHOICES: [(&str, &str); 13] = [
     ("floats", "hex ieee"),
     ("message_type", "blob string"),
     ("header_case", "canonical lower"),
-    ("format", "json debezium avro debezium-avro avro-audit avro-audit-rows json-audit"),
     ("decimals", "precise string double"),
     ("truncate", "log halt record"),
     ("subjects", "topic record topic-record"),
     ("rdw_byte_order", "big little"),
 ];
 
+fn choices(key: &str) -> Option<Vec<&'static str>> {
+    if key == "format" {
+        return Some(layout::FORMATS.map(|(name, _)| name).into());
+    }
+    CHOICES.iter().find(|(name, _)| *name == key).map(|(_, words)| words.split(' ').collect())
+}
+
 fn object(lists: &[&[&str]], special: &[(&str, Value)]) -> Value {
-    let of_key = |key: &str| match CHOICES.iter().find(|(name, _)| *name == key) {
+    let of_key = |key: &str| match choices(key) {
         // Or a variable, or a Java class.
-        Some((_, words)) => {
-            json!({"anyOf": [{"enum": Vec::from_iter(words.split(' '))}, {"type": "string", "pattern": r"\$\{|Kcop|Strategy$"}]})
+        Some(words) => {
+            json!({"anyOf": [{"enum": words}, {"type": "string", "pattern": r"\$\{|Kcop|Strategy$"}]})
         }
         None => json!({}),
     };
