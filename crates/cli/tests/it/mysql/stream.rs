@@ -125,7 +125,7 @@ fn compressed_large_and_tagged_transactions_arrive_whole() {
     for (server, setting) in [
         (
             &*MYSQL,
-            "/*!80020 SET binlog_transaction_compression = ON */; /*!80300 SET gtid_next = 'AUTOMATIC:own' */;",
+            "SET binlog_transaction_compression = ON /*!80300 , gtid_next = 'AUTOMATIC:own' */;",
         ),
         (&mariadb, ""),
     ] {
