@@ -1,29 +1,50 @@
 //! Named moments at which a test can crash the process. Release builds have none.
+//!
+//! `WAYBILL_FAILPOINT` is `name:n` for the nth time there, or `name:records` for the first commit that
+//! holds records. How many commits come before that one depends on the clock.
 
-/// Dies as if by `kill -9` when `WAYBILL_FAILPOINT` is `name:n` and this is the nth time here.
-#[cfg(debug_assertions)]
-pub fn reach(name: &str) {
-    use std::sync::LazyLock;
-    use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-    static ARMED: LazyLock<Option<(String, u64)>> = LazyLock::new(|| {
+enum When {
+    Nth(u64),
+    Records,
+}
+
+static REACHED: AtomicU64 = AtomicU64::new(0);
+static HAS_RECORDS: AtomicBool = AtomicBool::new(false);
+
+fn armed() -> Option<&'static (String, When)> {
+    static ARMED: LazyLock<Option<(String, When)>> = LazyLock::new(|| {
         let setting = std::env::var("WAYBILL_FAILPOINT").ok()?;
-        let (name, nth) = setting.split_once(':')?;
-        Some((name.into(), nth.parse().ok()?))
+        let (name, when) = setting.split_once(':')?;
+        let when = if when == "records" { When::Records } else { When::Nth(when.parse().ok()?) };
+        Some((name.into(), when))
     });
-    static REACHED: AtomicU64 = AtomicU64::new(0);
+    if cfg!(debug_assertions) { ARMED.as_ref() } else { None }
+}
 
-    if let Some((armed, nth)) = &*ARMED
-        && armed == name
-        && REACHED.fetch_add(1, Ordering::Relaxed) + 1 == *nth
-    {
+/// Dies as if by `kill -9`, if this is the moment.
+pub fn reach(name: &str) {
+    let is_due = armed().filter(|(armed, _)| armed == name).is_some_and(|(_, when)| match when {
+        When::Nth(nth) => REACHED.fetch_add(1, Ordering::Relaxed) + 1 == *nth,
+        When::Records => HAS_RECORDS.load(Ordering::Relaxed),
+    });
+    if is_due {
         eprintln!("failpoint {name}");
         std::process::abort();
     }
 }
 
-#[cfg(not(debug_assertions))]
-pub fn reach(_name: &str) {}
+/// Call when records have been sent. Returns whether to commit them at once, so that the crash falls
+/// within a backlog however fast the machine is.
+pub fn awaits_these_records() -> bool {
+    let awaits = matches!(armed(), Some((_, When::Records)));
+    if awaits {
+        HAS_RECORDS.store(true, Ordering::Relaxed);
+    }
+    awaits
+}
 
 /// Whether `WAYBILL_PLANTED_BUG` names this bug, which shows that the torture run's checker can fail.
 /// Never in a release build.

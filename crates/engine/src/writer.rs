@@ -83,8 +83,10 @@ impl Writer<'_> {
                     let since = open.as_ref().map_or_else(Instant::now, |open| open.since);
                     let prepared = open.as_ref().and_then(|open| open.prepared);
                     tally += open.map(|open| open.tally).unwrap_or_default();
+                    let is_due = (tally.messages > 0 && failpoint::awaits_these_records())
+                        || since.elapsed() >= LONGEST_OPEN;
                     open = Some(Open { since, position, tally, backlog, prepared });
-                    self.commit_open(open.take_if(|open| open.since.elapsed() >= LONGEST_OPEN))?;
+                    self.commit_open(open.take_if(|_| is_due))?;
                 }
                 Popped::Empty => match open.take() {
                     Some(idle) => open = self.conclude(idle, &mut top_up)?,

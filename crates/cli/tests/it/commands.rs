@@ -62,8 +62,7 @@ fn a_dry_run_or_a_log_sink_does_not_disturb_the_real_pipeline() {
 fn with_no_checkpoint_the_slot_counts_only_once_its_snapshot_is_delivered() {
     let shop = Shop::new(TABLE);
     shop.configure_all("", "log: {kcop: {header.jcfs: ENTTYP}}", "");
-    let mut command = shop.command(&["run", "pipeline.yaml"]);
-    Running::spawn(command.env("WAYBILL_FAILPOINT", "after-commit:2")).wait().said(&["failpoint"]);
+    shop.crash_at("after-commit:2");
     let printed = shop.catch_up().stdout;
     let (start, end) = printed.split_once(" EventTime - ").unwrap();
     assert_eq!(start, shop.topic(r#"t Payload - {"id":1,"raw":"/w=="} Keys - {"id":1}"#));
@@ -100,8 +99,7 @@ fn tail_shows_only_what_is_committed() {
     create_topic(&topic, 3, &[]);
     shop.catch_up();
     shop.sql("DELETE FROM t");
-    let mut aborted = shop.command(&["run", "pipeline.yaml"]);
-    Running::spawn(aborted.env("WAYBILL_FAILPOINT", "before-commit:2")).wait();
+    shop.crash_at("before-commit:records");
     shop.catch_up();
 
     let printed =

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::harness::{Reader, Running, Shop, assert_lines, create_topic, savings, topic_names};
+use crate::harness::{Reader, Shop, assert_lines, create_topic, savings, topic_names};
 
 fn values(shop: &Shop) -> Vec<String> {
     shop.records().into_iter().map(|record| record.value.unwrap_or_default()).collect()
@@ -253,11 +253,7 @@ fn a_growing_journal_arrives_whole_and_once_through_crashes() {
         }
         let (first, rest) = text.split_at(random.usize(200 * 60..text.len() - 200 * 60));
         shop.append("in.jsonl", first);
-        let failpoint = ["before-commit:1", "after-commit:1"][round % 2];
-        let running = Running::spawn(
-            shop.command(&["run", "pipeline.yaml"]).env("WAYBILL_FAILPOINT", failpoint),
-        );
-        running.wait().said(&["failpoint"]);
+        shop.crash_at(["before-commit:1", "after-commit:1"][round % 2]);
         shop.append("in.jsonl", rest);
     }
     shop.catch_up();

@@ -142,8 +142,7 @@ fn one_that_overruns_even_that_halts_with_none_of_it_delivered() {
 #[test]
 fn or_is_split_on_request_and_still_arrives_once_through_a_crash() {
     let (shop, _proxy) = behind_a_slow_link(4000, "on_large_transaction: split");
-    let mut command = shop.command(&["run", "pipeline.yaml"]);
-    Running::spawn(command.env("WAYBILL_FAILPOINT", "within-split:2")).wait().said(&["failpoint"]);
+    shop.crash_at("within-split:2");
     assert!((2..LARGE_ROWS as usize).contains(&shop.records().len()));
 
     shop.configure("", "");

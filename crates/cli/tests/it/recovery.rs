@@ -4,26 +4,23 @@ use rdkafka::producer::{BaseRecord, Producer};
 use rdkafka::util::Timeout;
 use waybill_testkit::Postgres;
 
-use crate::harness::{Reader, Running, Shop, assert_lines, create_topic, producer, until};
+use crate::harness::{Reader, Shop, assert_lines, create_topic, producer, until};
 
 const TABLES: &str = "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY); INSERT INTO a VALUES (1);";
 const CHANGE: &str = "BEGIN; INSERT INTO a VALUES (2); INSERT INTO b VALUES (2); COMMIT;";
 const ALL: &str = "a {\"id\":1} {\"id\":1}\na {\"id\":2} {\"id\":2}\nb {\"id\":2} {\"id\":2}";
 
-fn crash_at(shop: &Shop, failpoint: &str) {
-    let mut command = shop.command(&["run", "pipeline.yaml"]);
-    let ended =
-        Running::spawn(command.env("WAYBILL_FAILPOINT", failpoint)).wait().said(&["failpoint"]);
-    assert_eq!(ended.code, None);
-}
-
 #[test]
 fn a_crash_around_the_slots_creation() {
-    for failpoint in
-        ["before-commit:1", "before-slot:1", "after-slot:1", "after-commit:2", "before-commit:3"]
-    {
+    for failpoint in [
+        "before-commit:1",
+        "before-slot:1",
+        "after-slot:1",
+        "after-commit:2",
+        "before-commit:records",
+    ] {
         let shop = Shop::new(TABLES);
-        crash_at(&shop, failpoint);
+        shop.crash_at(failpoint);
         shop.catch_up();
         shop.sql(CHANGE);
         shop.catch_up();
@@ -33,14 +30,13 @@ fn a_crash_around_the_slots_creation() {
 
 #[test]
 fn a_crash_around_commit_and_confirm() {
-    // A run's first commit is a checkpoint alone.
     for (failpoint, visible) in
-        [("before-commit:2", 1), ("after-commit:2", 3), ("after-confirm:2", 3)]
+        [("before-commit:records", 1), ("after-commit:records", 3), ("after-confirm:records", 3)]
     {
         let shop = Shop::new(TABLES);
         shop.catch_up();
         shop.sql(CHANGE);
-        crash_at(&shop, failpoint);
+        shop.crash_at(failpoint);
         until("whole transactions", || shop.records().len() == visible);
         shop.catch_up();
         assert_lines(&shop.lines(), ALL);

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use waybill_testkit::Postgres;
 
-use crate::harness::{Running, Shop, assert_lines};
+use crate::harness::{Shop, assert_lines};
 
 #[test]
 fn never_skips_only_the_rows_older_than_the_pipeline() {
@@ -70,8 +70,7 @@ fn generated_columns_break_neither_writes_nor_keys() {
 
 /// Dies just after the first commit of snapshot rows.
 fn crash_within_snapshot(shop: &Shop, rows: usize) -> usize {
-    let mut command = shop.command(&["run", "pipeline.yaml"]);
-    Running::spawn(command.env("WAYBILL_FAILPOINT", "after-commit:3")).wait().said(&["failpoint"]);
+    shop.crash_at("after-commit:records");
     crate::harness::until("the commit to show", || !shop.records().is_empty());
     let delivered = shop.records().len();
     assert!(delivered < rows, "the snapshot was not cut short");
@@ -80,7 +79,7 @@ fn crash_within_snapshot(shop: &Shop, rows: usize) -> usize {
 
 #[test]
 fn it_resumes_after_its_last_key_in_the_keys_own_order() {
-    const ROWS: usize = 150_000;
+    const ROWS: usize = 30_000;
     let shop = Shop::new(&format!(
         "CREATE EXTENSION citext; CREATE TABLE t (a citext, b int, PRIMARY KEY (a, b));
          INSERT INTO t SELECT chr(65 + n % 26 + n % 2 * 32) || E'''\\\\\\t', n FROM generate_series(1, {ROWS}) n"
@@ -95,7 +94,7 @@ fn it_resumes_after_its_last_key_in_the_keys_own_order() {
 
 #[test]
 fn a_table_with_no_key_starts_over_and_says_so() {
-    const ROWS: usize = 150_000;
+    const ROWS: usize = 30_000;
     let shop = Shop::new(&format!("CREATE TABLE t AS SELECT generate_series(1, {ROWS}) n"));
     shop.configure("insert_only: [t]", "");
     let before = crash_within_snapshot(&shop, ROWS);

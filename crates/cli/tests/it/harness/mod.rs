@@ -255,6 +255,13 @@ impl Shop {
         Running::spawn(self.command(&["run", "pipeline.yaml"]).args(flags))
     }
 
+    #[track_caller]
+    pub fn crash_at(&self, failpoint: &str) {
+        let mut command = self.command(&["run", "pipeline.yaml"]);
+        let ended = Running::spawn(command.env("WAYBILL_FAILPOINT", failpoint)).wait();
+        assert_eq!(ended.said(&["failpoint"]).code, None);
+    }
+
     /// Returns once the snapshot is delivered.
     pub fn start(&self) -> Running {
         let mut running = self.spawn(&[]);

@@ -7,7 +7,7 @@ use waybill_testkit::{Flavour, Mysql};
 use super::{TABLE, both, ids, values};
 use crate::harness::bank::{self, Audit};
 use crate::harness::sql::{Session, series};
-use crate::harness::{MYSQL, Running, Shop, assert_lines, until};
+use crate::harness::{MYSQL, Shop, assert_lines, until};
 
 #[test]
 fn it_meets_the_stream_with_either_lock_or_none() {
@@ -73,7 +73,7 @@ fn it_meets_the_stream_with_either_lock_or_none() {
 
 #[test]
 fn it_resumes_after_a_key_of_any_kind_or_else_says_that_it_repeats() {
-    const ROWS: u64 = 12_000;
+    const ROWS: u64 = 3_000;
     let keys = [
         (
             "a varchar(9) charset latin1 collate latin1_german2_ci, b bigint unsigned, PRIMARY KEY (a, b)",
@@ -99,11 +99,7 @@ fn it_resumes_after_a_key_of_any_kind_or_else_says_that_it_repeats() {
                 series(ROWS)
             ),
         );
-        let mut command = shop.command(&["run", "pipeline.yaml"]);
-        assert_eq!(
-            Running::spawn(command.env("WAYBILL_FAILPOINT", "after-commit:2")).wait().code,
-            None
-        );
+        shop.crash_at("after-commit:records");
         let ended = shop.catch_up();
         let records = shop.records();
         assert_eq!(
