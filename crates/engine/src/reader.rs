@@ -1,5 +1,7 @@
 //! The reader thread: from the source, through the graph, into the spool.
 
+use std::time::{Duration, Instant};
+
 use waybill_core::{
     Batch, Entry, Error, Flow, Op, ReadProgress, Record, Recovery, Result, Source, Stop,
 };
@@ -7,6 +9,10 @@ use waybill_core::{
 use crate::graph::{Fate, Item};
 use crate::outlet::Outlets;
 use crate::{Graph, OnBadRecord, OnRefusal, Pulse};
+
+/// One batch can take minutes, if each of its records needs a new topic or schema.
+const SLOW_BATCH: Duration = Duration::from_secs(1);
+const ENTRIES_BETWEEN_CLOCKS: usize = 16;
 
 pub struct Reader<'a> {
     pub source: &'a mut dyn Source,
@@ -52,8 +58,12 @@ impl Reader<'_> {
 
     fn spool(&mut self, batch: &Batch) -> Result<()> {
         let mut arrivals = self.graph.carry(batch, self.stop)?.into_iter().peekable();
-        let mut verdict = Verdict::Accepted;
+        let (mut verdict, start) = (Verdict::Accepted, Instant::now());
         for (index, entry) in batch.entries.iter().enumerate() {
+            if (index + 1).is_multiple_of(ENTRIES_BETWEEN_CLOCKS) && start.elapsed() > SLOW_BATCH {
+                self.pulse.read();
+                self.stop.check()?;
+            }
             while let Some((item, fate)) = arrivals.next_if(|(item, _)| item.entry == index) {
                 if verdict == Verdict::Accepted {
                     verdict = self.settle(item, fate, batch)?;

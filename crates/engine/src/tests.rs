@@ -2,15 +2,16 @@
 //! real servers, in `cli`.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use serde_json::value::RawValue;
 use waybill_core::{
-    Batch, Commit, Encoder, Entry, Error, Flow, Lease, Message, Opened, Outbox, Outgoing, Position,
-    Record, Result, Resume, Sink, Source, Step, Stop, Values,
+    Batch, Commit, Encoder, Entry, Error, Flow, Gate, Lease, Message, Opened, Outbox, Outgoing,
+    Position, Record, Result, Resume, Sink, Source, Step, Stop, Values,
 };
 
 use crate::{
-    Condition, Graph, Merged, Metrics, OnRefusal, Outlet, Pipeline, Policy, Target, Vertex,
+    Condition, Graph, Merged, Metrics, OnRefusal, Outlet, Phase, Pipeline, Policy, Target, Vertex,
 };
 
 const TRANSACTIONS: u8 = 50;
@@ -105,12 +106,13 @@ struct Doubtful {
     checkpoint: Option<Vec<u8>>,
     open: Vec<Vec<u8>>,
     commits: usize,
+    gate: Option<Box<dyn Gate>>,
 }
 
 impl Sink for Doubtful {
     fn open(&mut self, _: &Stop, _: bool) -> Result<Opened> {
         let checkpoint = self.checkpoint.clone().map_or(Resume::Fresh, Resume::From);
-        Ok(Opened { checkpoint, gate: None, time_limit: None })
+        Ok(Opened { checkpoint, gate: self.gate.take(), time_limit: None })
     }
 
     fn send(&mut self, messages: &mut dyn Iterator<Item = Outgoing<'_>>) -> Result<()> {
@@ -133,15 +135,13 @@ impl Sink for Doubtful {
     }
 }
 
-/// Every source goes through the step. Returns what was committed.
-fn run(source: Box<dyn Source>, sources: usize) -> Vec<Vec<u8>> {
-    let sink = Doubtful::default();
-    let committed = sink.committed.clone();
+/// Every source goes through the step.
+fn pipeline(source: Box<dyn Source>, sources: usize, sink: Doubtful) -> Pipeline {
     let leading_to =
         |target| Vertex { edges: vec![(Condition::default(), target)], ..Vertex::default() };
     let mut vertices: Vec<_> = (0..sources).map(|_| leading_to(Target::Vertex(sources))).collect();
     vertices.push(Vertex { step: Some(Box::new(KeepEven)), ..leading_to(Target::Outlet(0)) });
-    let pipeline = Pipeline {
+    Pipeline {
         source,
         graph: Graph { vertices, rejects: 0 },
         outlets: vec![Outlet {
@@ -152,8 +152,14 @@ fn run(source: Box<dyn Source>, sources: usize) -> Vec<Vec<u8>> {
         sink: Box::new(sink),
         policy: Policy::default(),
         on_progress: Box::new(|_| {}),
-    };
-    pipeline.run(&Stop::default(), &Metrics::default()).unwrap();
+    }
+}
+
+/// Returns what was committed.
+fn run(source: Box<dyn Source>, sources: usize) -> Vec<Vec<u8>> {
+    let sink = Doubtful::default();
+    let committed = sink.committed.clone();
+    pipeline(source, sources, sink).run(&Stop::default(), &Metrics::default()).unwrap();
     committed.lock().unwrap().clone()
 }
 
@@ -178,4 +184,49 @@ fn several_sources_take_turns_only_between_transactions() {
             expected(name)
         );
     }
+}
+
+/// All its transactions at once.
+struct OneBatch(Counter);
+
+impl Source for OneBatch {
+    fn lease(&mut self, stop: &Stop) -> Result<Lease> {
+        self.0.lease(stop)
+    }
+
+    fn open(&mut self, resume: Resume<&RawValue>) -> Result<()> {
+        self.0.open(resume)
+    }
+
+    fn read(&mut self, batch: &mut Batch) -> Result<Flow> {
+        while !matches!(self.0.read(batch), Ok(Flow::Finished)) {}
+        Ok(Flow::Finished)
+    }
+
+    fn close(&mut self) {}
+}
+
+/// As slow as if each message needed a new topic. It asks for a stop once progress shows.
+struct SlowGate(Stop, Arc<Metrics>);
+
+impl Gate for SlowGate {
+    fn admit(&mut self, _: &Outgoing<'_>) -> Result<()> {
+        if self.1.pulse.vitals().phase == Phase::Running {
+            self.0.request();
+        }
+        std::thread::sleep(Duration::from_millis(100));
+        Ok(())
+    }
+}
+
+#[test]
+fn a_slow_batch_is_progress_and_a_stop_ends_it_after_a_whole_transaction() {
+    let (stop, metrics) = (Stop::default(), Arc::new(Metrics::default()));
+    let gate = Box::new(SlowGate(stop.clone(), metrics.clone()));
+    let sink = Doubtful { gate: Some(gate), commits: 2, ..Doubtful::default() };
+    let committed = sink.committed.clone();
+    pipeline(Box::new(OneBatch(Counter::default())), 1, sink).run(&stop, &metrics).unwrap();
+    let committed = committed.lock().unwrap();
+    assert!((2..expected(0).len()).contains(&committed.len()));
+    assert_eq!(*committed, expected(0)[..committed.len()]);
 }
