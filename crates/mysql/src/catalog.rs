@@ -10,6 +10,10 @@ use crate::binlog::statement::strings;
 use crate::value::{Charset, Kind};
 use crate::wire::{Connection, literal, qualified};
 
+/// As the log spells them. On macOS the catalog keeps capitals, and the log does not.
+const SCHEMA: &str = "IF(@@lower_case_table_names = 2, LOWER(TABLE_SCHEMA), TABLE_SCHEMA)";
+const NAME: &str = "IF(@@lower_case_table_names = 2, LOWER(TABLE_NAME), TABLE_NAME)";
+
 #[derive(Debug, Clone, Default)]
 pub struct Definition {
     pub schema: String,
@@ -52,7 +56,9 @@ impl Defined {
 
 /// Every table that the user may see, with no columns yet.
 pub fn list(control: &mut Connection) -> Result<Vec<Definition>> {
-    let names = control.select("SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES WHERE TABLE_TYPE IN ('BASE TABLE', 'SYSTEM VERSIONED')")?;
+    let names = control.select(&format!(
+        "SELECT {SCHEMA}, {NAME} FROM information_schema.TABLES WHERE TABLE_TYPE IN ('BASE TABLE', 'SYSTEM VERSIONED')"
+    ))?;
     let mut all = Vec::from_iter(names.into_iter().map(|[schema, name]| Definition {
         schema,
         name,
@@ -101,7 +107,7 @@ fn define_in(control: &mut Connection, schema: &str, names: &[&str]) -> Result<V
     };
     let mut tables = BTreeMap::new();
     for [found, name, ty, engine, created, rows] in control.select(&format!(
-        "SELECT TABLE_SCHEMA, TABLE_NAME, TABLE_TYPE, ENGINE, CREATE_TIME, TABLE_ROWS {}",
+        "SELECT {SCHEMA}, {NAME}, TABLE_TYPE, ENGINE, CREATE_TIME, TABLE_ROWS {}",
         from("TABLES")
     ))? {
         if found == schema && names.contains(&&*name) && ty != "VIEW" {
@@ -120,7 +126,7 @@ fn define_in(control: &mut Connection, schema: &str, names: &[&str]) -> Result<V
         }
     }
     let columns = format!(
-        "SELECT TABLE_NAME, COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, coalesce(NUMERIC_PRECISION, DATETIME_PRECISION), NUMERIC_SCALE,
+        "SELECT {NAME}, COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, coalesce(NUMERIC_PRECISION, DATETIME_PRECISION), NUMERIC_SCALE,
            CHARACTER_SET_NAME, COLLATION_NAME, IS_NULLABLE, COLUMN_KEY {} ORDER BY ORDINAL_POSITION",
         from("COLUMNS")
     );
@@ -148,7 +154,7 @@ fn define_in(control: &mut Connection, schema: &str, names: &[&str]) -> Result<V
             .for_each(|(table, _)| table.columns.push(column.clone()));
     }
     let parts = format!(
-        "SELECT TABLE_NAME, INDEX_NAME, COLUMN_NAME, SUB_PART {} AND NON_UNIQUE = 0 ORDER BY INDEX_NAME <> 'PRIMARY', INDEX_NAME, SEQ_IN_INDEX",
+        "SELECT {NAME}, INDEX_NAME, COLUMN_NAME, SUB_PART {} AND NON_UNIQUE = 0 ORDER BY INDEX_NAME <> 'PRIMARY', INDEX_NAME, SEQ_IN_INDEX",
         from("STATISTICS")
     );
     for [table, index, column, prefix] in control.select(&parts)? {

@@ -192,8 +192,10 @@ impl Decoder {
         let decoded = self.texts.decode(charset, &query.text, &mut self.control)?.map(String::from);
         let mut text = decoded.unwrap_or_else(|| String::from_utf8_lossy(&query.text).into());
         let mut schema = String::from_utf8_lossy(query.schema).into_owned();
-        if self.control.value::<u8>("SELECT @@lower_case_table_names")? == 1 {
-            (text, schema) = (text.to_lowercase(), schema.to_lowercase());
+        if self.control.value::<u8>("SELECT @@lower_case_table_names")? > 0 {
+            // Letter by letter, as the server does: it knows of no final sigma.
+            [text, schema] =
+                [text, schema].map(|it| it.chars().flat_map(char::to_lowercase).collect());
         }
         let tokens = Vec::from_iter(statement::tokens(&text));
         let captured = |at: usize| {

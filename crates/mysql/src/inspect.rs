@@ -43,7 +43,14 @@ pub fn inspect(settings: &Settings, stop: &Stop) -> Result<(Vec<Arc<Table>>, Vec
     }
     problems.extend(denied);
     problems.extend(tables.iter().filter_map(|table| table.kinds().err()));
-    problems.extend(tables.is_empty().then(|| Problem::warning("no table is captured yet")));
+    if tables.is_empty() {
+        let warning = Problem::warning("no table is captured yet");
+        problems.push(match control.value("SELECT @@lower_case_table_names")? {
+            0u8 => warning,
+            _ => warning
+                .fix("this server's log has names in lower case, so write them so, in the URL too"),
+        });
+    }
     let origin = Arc::new(Origin { system: control.system, ..Origin::default() });
     Ok((tables.iter().map(|table| table.table(&origin)).collect(), problems))
 }

@@ -267,3 +267,17 @@ fn an_outbox_and_a_script_work_as_for_any_database() {
     shop.catch_up();
     assert_eq!(shop.records().pop().unwrap().key.unwrap(), "k2");
 }
+
+#[test]
+fn a_server_that_ignores_case_gives_each_table_one_name() {
+    let server = Mysql::start(Flavour::Mariadb, "--lower-case-table-names=1").unwrap();
+    let shop = Shop::on_mysql(
+        &server,
+        "CREATE TABLE Orders (Id int PRIMARY KEY); INSERT INTO ORDERS VALUES (1)",
+    );
+    shop.configure("tables: [Orders]", "truncate: halt");
+    shop.catch_up();
+    shop.sql("INSERT INTO orders VALUES (2); TRUNCATE oRDERS");
+    shop.try_catch_up().exited(1, &[".orders`", "truncate"]);
+    assert_eq!(values(&shop, "orders"), [r#"{"Id":1}"#, r#"{"Id":2}"#]);
+}
