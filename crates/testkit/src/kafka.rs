@@ -69,6 +69,8 @@ controller.listener.names=CONTROLLER
 offsets.topic.num.partitions=1
 transaction.state.log.num.partitions=1
 group.initial.rebalance.delay.ms=0
+# Records with old timestamps would vanish at the next sweep.
+log.retention.ms=-1
 {settings}",
                 folder.join("data").display()
             ),

@@ -27,17 +27,28 @@ fn kill_again_and_again(shop: &Shop) {
     let topics = bank::TABLES.map(|table| shop.topic(table));
     topics.iter().for_each(|topic| create_topic(topic, 3, &[]));
     let (mut reader, mut audit) = (Reader::new(&topics), Audit::default());
-    let (mut random, mut kills_within_snapshot) = (fastrand::Rng::with_seed(1), 0);
+    let mut random = fastrand::Rng::with_seed(1);
 
-    let mut running = Some(shop.spawn(&[]));
+    shop.crash_at("after-commit:records");
+    until("a part of the snapshot", || {
+        audit.read(&mut reader);
+        !audit.snapshotted.is_empty()
+    });
+    assert!((audit.snapshotted.len() as u64) < ACCOUNTS);
     // From here on, every transfer must arrive as a transaction.
-    running.as_mut().unwrap().await_log("snapshot: ");
     bank::under_load(shop, ACCOUNTS, || {
-        for _ in 0..KILLS {
-            let mut running = running.take().unwrap_or_else(|| shop.spawn(&[]));
+        for kill in 0..KILLS {
+            let mut running = shop.spawn(&[]);
             running.await_that("work to begin", |running| {
                 ["snapshot: ", "streaming from"].iter().any(|sign| running.log().contains(sign))
             });
+            // However slow the machine, half of the kills fall after the snapshot.
+            if kill == KILLS / 2 {
+                running.await_that("the snapshot to end", |_| {
+                    audit.read(&mut reader);
+                    audit.snapshotted.len() as u64 == ACCOUNTS
+                });
+            }
             // Not a wait for anything: this chooses the moment of death.
             std::thread::sleep(Duration::from_millis(random.u64(..700)));
             assert_eq!(running.kill().code, None);
@@ -47,15 +58,10 @@ fn kill_again_and_again(shop: &Shop) {
                 audit.read(&mut reader);
                 audit.is_whole()
             });
-            kills_within_snapshot += usize::from((audit.snapshotted.len() as u64) < ACCOUNTS);
         }
     });
     shop.catch_up();
     audit.read(&mut reader);
-    assert!(
-        kills_within_snapshot >= 2,
-        "only {kills_within_snapshot} kills fell within the snapshot"
-    );
     assert_lines(&audit.close(shop), "");
 }
 

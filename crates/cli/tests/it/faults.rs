@@ -42,11 +42,10 @@ fn a_commit_that_succeeded_unheard_is_not_sent_again() {
     shop.configure("", "client: {transaction.timeout.ms: 3000}");
     let mut running = start_behind(&shop, &proxy);
     let has_rows = Mutex::new(false);
-    let topic = shop.topic("t").into_bytes();
+    let topic = shop.topic("t");
     proxy.on_request(move |api, request| {
         let mut has_rows = has_rows.lock().unwrap();
-        *has_rows |=
-            api == Proxy::PRODUCE && request.windows(topic.len()).any(|window| window == topic);
+        *has_rows |= Proxy::produces_to(&topic, api, request);
         let unheard = api == Proxy::END_TXN && *has_rows;
         if unheard {
             Proxy::replay(&KAFKA.brokers, request);
@@ -65,7 +64,7 @@ fn a_commit_that_succeeded_unheard_is_not_sent_again() {
 fn a_broker_outage_is_outlasted_and_the_server_keeps_hearing_from_us() {
     let (shop, proxy) =
         (Shop::new("CREATE TABLE t (id serial PRIMARY KEY, pad text)"), Proxy::start());
-    shop.sql("ALTER DATABASE $NAME SET wal_sender_timeout = '2s'");
+    shop.sql("ALTER DATABASE $NAME SET wal_sender_timeout = '5s'");
     shop.configure("", "client: {delivery.timeout.ms: 8000, buffer.memory: 1000000}");
     let mut running = start_behind(&shop, &proxy);
     shop.sql(INSERT);
@@ -130,7 +129,7 @@ fn a_stream_that_dies_quietly_is_noticed() {
 
 #[test]
 fn a_producer_whose_id_expired_starts_again_from_the_checkpoint() {
-    let expiry = "transactional.id.expiration.ms=500\ntransaction.remove.expired.transaction.cleanup.interval.ms=200";
+    let expiry = "transactional.id.expiration.ms=4000\ntransaction.remove.expired.transaction.cleanup.interval.ms=200";
     let (kafka, server) = (Kafka::start(expiry).unwrap(), Postgres::start("").unwrap());
     let shop = Shop::on(&server, TABLE);
     let mut running = shop.spawn(&["--brokers", &kafka.brokers]);

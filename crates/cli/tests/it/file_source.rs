@@ -130,6 +130,7 @@ fn a_bad_journal_line_halts_its_transaction_or_becomes_a_dead_letter() {
 #[test]
 fn old_times_that_retention_would_delete_are_warned_of() {
     let shop = Shop::new("");
+    create_topic(&shop.named("t"), 1, &[("retention.ms", "604800000")]);
     shop.configure_file("path: in.jsonl, decode: journal", "", "");
     shop.write("in.jsonl", r#"{"op":"insert","table":"t","after":{"id":1},"time":"2001-01-01"}"#);
     shop.catch_up().said(&["older than its `retention.ms`"]);

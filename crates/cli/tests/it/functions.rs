@@ -92,13 +92,17 @@ fn all_kinds_of_map_run_side_by_side_and_keep_the_order() {
 
 #[test]
 fn a_function_that_crashes_or_hangs_is_restarted_with_nothing_lost_or_repeated() {
-    let shop = shop(
-        "{name: NAME, source: LINES, steps: {function: {command: RUN unary, timeout: 2s}}, sink: {kafka: {KAFKA, topic: NAME.out}}, on_bad_record: dead-letter}",
-        "a|crash|b|hang|c|poison|d",
-    );
-    shop.catch_up().said(&["starting it again", "line 6 of", "failed on it 5 times"]);
-    assert_eq!(shop.values("out").join(" "), "a crash b hang c d");
-    assert_eq!(shop.values("dead-letter").len(), 1);
+    // In one batch, a crash ends the wait for the hung call too.
+    for (batch_size, said) in [(1, "gave no answer for 2s"), (7, "starting it again")] {
+        let shop = shop(
+            &"{name: NAME, source: LINES, steps: {function: {command: RUN unary, timeout: 2s, batch_size: SIZE}}, sink: {kafka: {KAFKA, topic: NAME.out}}, on_bad_record: dead-letter}"
+                .replace("SIZE", &batch_size.to_string()),
+            "a|crash|b|hang|c|poison|d",
+        );
+        shop.catch_up().said(&[said, "line 6 of", "failed on it 5 times"]);
+        assert_eq!(shop.values("out").join(" "), "a crash b hang c d");
+        assert_eq!(shop.values("dead-letter").len(), 1);
+    }
 }
 
 #[test]

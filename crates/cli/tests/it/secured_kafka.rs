@@ -4,14 +4,13 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::process::Command;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use waybill_sender::{Config, Message, Senders};
 use waybill_testkit::{Kafka, Security, output};
 
-use crate::harness::{KAFKA, Shop, Writer, root, until};
+use crate::harness::{KAFKA, Shop, Writer, root};
 
 const SCRAM: &str = "sasl.mechanism=SCRAM-SHA-512
 sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required \\
@@ -193,7 +192,8 @@ fn a_wrong_password_or_certificate_says_which_and_shows_no_secret() {
 
 #[test]
 fn oidc_tokens_are_fetched_and_renewed() {
-    static ISSUED: AtomicUsize = AtomicUsize::new(0);
+    // The client logs in again when a tenth of this is left.
+    const LIFE_SECONDS: u64 = 20;
     let provider = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}/token", provider.local_addr().unwrap());
     std::thread::spawn(move || {
@@ -204,7 +204,7 @@ fn oidc_tokens_are_fetched_and_renewed() {
             let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
             let token = [
                 r#"{"alg":"none"}"#,
-                &format!(r#"{{"sub":"robot","iat":{},"exp":{}}}"#, now - 1, now + 6),
+                &format!(r#"{{"sub":"robot","iat":{},"exp":{}}}"#, now - 1, now + LIFE_SECONDS),
             ]
             .map(|part| URL_SAFE_NO_PAD.encode(part))
             .join(".");
@@ -217,7 +217,6 @@ fn oidc_tokens_are_fetched_and_renewed() {
                 client,
                 "HTTP/1.1 {status} -\r\nconnection: close\r\n\r\n{{\"access_token\":\"{token}.\"}}"
             );
-            ISSUED.fetch_add(1, Ordering::SeqCst);
         }
     });
     let properties = format!(
@@ -234,10 +233,14 @@ fn oidc_tokens_are_fetched_and_renewed() {
     grant(&format!(
         "--add --allow-principal User:robot --operation All --resource-pattern-type prefixed {names}"
     ));
-    let (mut running, before) = (shop.spawn(&[]), ISSUED.load(Ordering::SeqCst));
-    running.await_that("the first token to expire", |_| ISSUED.load(Ordering::SeqCst) > before + 3);
-    let count = shop.values("out").len();
-    until("more records", || shop.values("out").len() > count);
+    let mut running = shop.spawn(&[]);
+    running.await_that("records from after the first token has expired", |_| {
+        let times = Vec::from_iter(shop.records().iter().map(|record| record.timestamp as u64));
+        times
+            .first()
+            .zip(times.last())
+            .is_some_and(|(first, last)| last - first > LIFE_SECONDS * 1000)
+    });
     assert!(!running.stop().stderr.contains("recoveries"));
 }
 

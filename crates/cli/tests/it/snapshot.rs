@@ -1,10 +1,11 @@
 //! Snapshots: what they hold, and how they go on after a crash.
 
 use std::collections::HashSet;
+use std::sync::Once;
 
-use waybill_testkit::Postgres;
+use waybill_testkit::{Postgres, psql};
 
-use crate::harness::{Shop, assert_lines};
+use crate::harness::{Proxy, Shop, assert_lines};
 
 #[test]
 fn never_skips_only_the_rows_older_than_the_pipeline() {
@@ -109,16 +110,20 @@ fn a_table_rewritten_after_the_snapshot_was_taken_is_not_read_as_empty() {
     let server = Postgres::start("").unwrap();
     let shop = Shop::on(
         &server,
-        "CREATE TABLE a (id int PRIMARY KEY); INSERT INTO a SELECT generate_series(1, 200000);
+        "CREATE TABLE a (id int PRIMARY KEY, pad text); INSERT INTO a SELECT generate_series(1, 30000), repeat('x', 1000);
          CREATE TABLE b (id int PRIMARY KEY); INSERT INTO b VALUES (1)",
     );
-    let mut session = shop.connect();
-    let mut running = shop.spawn(&["--until-caught-up"]);
-    running.await_log("now in `public.a`");
-    running.signal("STOP");
-    session.batch_execute("ALTER TABLE b ALTER id TYPE bigint").unwrap();
-    running.signal("CONT");
+    // `a` is more than every queue holds, so the reader is still within it.
+    let (proxy, altered) = (Proxy::start(), Once::new());
+    let (url, topic) = (shop.url.clone(), shop.topic("a"));
+    proxy.on_request(move |api, request| {
+        if Proxy::produces_to(&topic, api, request) {
+            altered.call_once(|| _ = psql(&url, "ALTER TABLE b ALTER id TYPE bigint").unwrap());
+        }
+        true
+    });
+    let running = shop.spawn(&["--until-caught-up", "--brokers", &proxy.brokers]);
     running.wait().exited(0, &["altered, rewritten or truncated"]);
     let lines = shop.lines();
-    assert_eq!((lines.len(), &*lines[200_000]), (200_001, r#"b {"id":1} {"id":1}"#));
+    assert_eq!((lines.len(), &*lines[30_000]), (30_001, r#"b {"id":1} {"id":1}"#));
 }

@@ -58,7 +58,7 @@ fn a_table_made_while_running_arrives_once_under_steady_writes() {
     let shop = Shop::new("CREATE TABLE order_a (id int PRIMARY KEY)");
     shop.configure(r#"tables: ["public.order_*"]"#, "");
     let mut running = shop.start();
-    shop.sql("CREATE TABLE other (id int PRIMARY KEY); INSERT INTO other VALUES (1); CREATE TABLE order_b (id serial PRIMARY KEY)");
+    shop.sql("CREATE TABLE other (id int PRIMARY KEY); INSERT INTO other VALUES (1); BEGIN; CREATE TABLE order_b (id serial PRIMARY KEY); INSERT INTO order_b DEFAULT VALUES; COMMIT");
     let mut writer = shop.connect();
     let mut write = || writer.batch_execute("INSERT INTO order_b DEFAULT VALUES").unwrap();
     running.await_that("the second snapshot", |running| {

@@ -71,7 +71,9 @@ pub fn assert_lines(actual: &[String], expected: &str) {
 
 /// All committed records: snapshot rows by topic, then the rest in the source's order.
 pub fn in_source_order(topics: &[String]) -> Vec<Record> {
-    let mut records = Reader::new(topics).read();
+    let mut reader = Reader::new(topics);
+    reader.patience *= 5;
+    let mut records = reader.read();
     records.sort_by_key(|record| {
         (record.place(), record.topic.clone(), record.partition, record.offset)
     });

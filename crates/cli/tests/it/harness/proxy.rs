@@ -59,6 +59,10 @@ impl Proxy {
         *self.shared.rule.lock().unwrap() = Arc::new(rule);
     }
 
+    pub fn produces_to(topic: &str, api: i16, request: &[u8]) -> bool {
+        api == Self::PRODUCE && request.windows(topic.len()).any(|part| part == topic.as_bytes())
+    }
+
     /// Which broker was last asked to end a transaction.
     pub fn coordinator(&self) -> usize {
         self.shared.coordinator.load(Ordering::Relaxed)

@@ -181,6 +181,8 @@ pub struct Reader {
     admin: Arc<Admin>,
     /// The next offset of each partition.
     next: HashMap<(String, i32), i64>,
+    /// How long to wait for an open transaction, in case it is a commit that has yet to show.
+    pub patience: Duration,
 }
 
 impl Reader {
@@ -210,7 +212,7 @@ impl Reader {
                 next.insert((topic.clone(), partition.id()), 0);
             }
         }
-        Self { consumer, admin, next }
+        Self { consumer, admin, next, patience: LONGEST_COMMIT }
     }
 
     /// Whether every replica of every partition in the cluster is in sync.
@@ -233,7 +235,7 @@ impl Reader {
             let written = end_of(self.admin.inner(), topic, *partition);
             let settled = || {
                 let stable = end_of(self.consumer.client(), topic, *partition);
-                Ok((stable >= written || start.elapsed() > LONGEST_COMMIT).then_some(stable))
+                Ok((stable >= written || start.elapsed() > self.patience).then_some(stable))
             };
             wait_for("a commit to show", settled).unwrap()
         };
