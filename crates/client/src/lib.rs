@@ -1,6 +1,7 @@
 //! What the Kafka connector and the `sender` library share: from Java's properties to a client that
 //! is let in, and what to do about each error.
 
+pub mod assumed;
 mod client;
 mod endings;
 mod errors;

@@ -2,7 +2,7 @@
 #![expect(unsafe_code)]
 
 use std::collections::HashMap;
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use std::time::Duration;
 use rdkafka::bindings::{self as c, rd_kafka_vtype_t::*};
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::{Producer, ProducerContext, ThreadedProducer};
-use rdkafka::types::{RDKafkaRespErr, RDKafkaTopic};
+use rdkafka::types::{RDKafkaQueue, RDKafkaRespErr, RDKafkaTopic};
 use rdkafka::{Offset, TopicPartitionList};
 use waybill_core::Outgoing;
 
@@ -21,14 +21,40 @@ pub struct Native<C: ProducerContext<DeliveryOpaque = ()> + 'static> {
     topics: HashMap<String, NonNull<RDKafkaTopic>>,
     /// The one that was used last.
     recent: Option<(String, NonNull<RDKafkaTopic>)>,
+    log: *mut RDKafkaQueue,
 }
 
-// SAFETY: librdkafka's topic handles may be used from any thread.
+// SAFETY: librdkafka's topic and queue handles may be used from any thread.
 unsafe impl<C: ProducerContext<DeliveryOpaque = ()>> Send for Native<C> {}
 
 impl<C: ProducerContext<DeliveryOpaque = ()>> Native<C> {
     pub fn new(producer: Arc<ThreadedProducer<C>>) -> Self {
-        Self { producer, topics: HashMap::new(), recent: None }
+        let client = producer.client().native_ptr();
+        // SAFETY: the client is alive. The queue is ours until `drop`.
+        let log = unsafe {
+            let log = c::rd_kafka_queue_new(client);
+            c::rd_kafka_set_log_queue(client, log);
+            log
+        };
+        Self { producer, topics: HashMap::new(), recent: None, log }
+    }
+
+    /// Shows `read` the facility and text of every line logged so far. The safe bindings deliver them
+    /// on another thread, which may be too late to stop a commit.
+    pub fn drain_log(&self, mut read: impl FnMut(&str, &str)) {
+        // SAFETY: the queue is alive. An event owns its texts, and is destroyed after they are read.
+        unsafe {
+            while let Some(event) = NonNull::new(c::rd_kafka_queue_poll(self.log, 0)) {
+                let (mut facility, mut text, mut level) = (ptr::null(), ptr::null(), 0);
+                if c::rd_kafka_event_log(event.as_ptr(), &mut facility, &mut text, &mut level) == 0
+                {
+                    let [facility, text] =
+                        [facility, text].map(|it| CStr::from_ptr(it).to_string_lossy());
+                    read(&facility, &text);
+                }
+                c::rd_kafka_event_destroy(event.as_ptr());
+            }
+        }
     }
 
     /// The safe `send` names the topic, so for each record librdkafka takes the client's write lock
@@ -130,6 +156,11 @@ impl<C: ProducerContext<DeliveryOpaque = ()>> Native<C> {
 
 impl<C: ProducerContext<DeliveryOpaque = ()>> Drop for Native<C> {
     fn drop(&mut self) {
+        // SAFETY: the client outlives these calls, and logs to its own queue again before ours goes.
+        unsafe {
+            c::rd_kafka_set_log_queue(self.producer.client().native_ptr(), ptr::null_mut());
+            c::rd_kafka_queue_destroy(self.log);
+        }
         for topic in self.topics.values() {
             // SAFETY: each handle was made once, and the client outlives this call.
             unsafe { c::rd_kafka_topic_destroy(topic.as_ptr()) };

@@ -11,8 +11,8 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{DeliveryResult, Producer as _, ProducerContext, ThreadedProducer};
 use rdkafka::{ClientConfig, ClientContext, Message};
 use waybill_client::{
-    Connections, Endings, Grant, REQUEST_TIMEOUT, Resource, classify, from_code, is_retriable,
-    unreachable,
+    Connections, Endings, Grant, REQUEST_TIMEOUT, Resource, assumed, classify, from_code,
+    is_retriable, unreachable,
 };
 use waybill_core::{Commit, Error, Outgoing, Recovery, Result, Stop, failpoint, lock};
 
@@ -111,6 +111,7 @@ impl Producer {
         let start = Instant::now();
         loop {
             stop.check()?;
+            self.read_log();
             let Err(error) = self.inner.init_transactions(Duration::from_millis(200)) else {
                 return Ok(true);
             };
@@ -209,7 +210,7 @@ impl Producer {
         while !self.native.flush(100) {
             self.check_health()?;
         }
-        // Each record has now been acknowledged, or else reported as failed.
+        // Each record has now been acknowledged, or reported as failed, or logged as `assumed`.
         self.failure().map_or(Ok(()), Err)
     }
 
@@ -249,6 +250,7 @@ impl Producer {
         // The checkpoint and the commit's marker take an offset each.
         self.checkpoint_end += commit.memos.len() as i64 + 2;
         self.last_commit = Some((topic.name.clone(), Instant::now()));
+        self.read_log();
         if !self.reports().endings.are_clean(self.commits) {
             self.retired = Some(Error::retry(
                 "a commit request had to be repeated, so the producer is replaced",
@@ -289,12 +291,18 @@ impl Producer {
 
     /// A fatal error purges the records, whose reports then say no more than that.
     fn failure(&self) -> Option<Error> {
+        self.read_log();
         let fatal = self.inner.client().fatal_error().map(|(code, text)| from_code(code, text));
         let reported = self.reports().failure().clone();
         [reported, fatal]
             .into_iter()
             .flatten()
             .min_by_key(|error| error.recovery == Recovery::Retry)
+    }
+
+    fn read_log(&self) {
+        self.native
+            .drain_log(|facility, line| self.reports().log(RDKafkaLogLevel::Debug, facility, line));
     }
 
     fn reports(&self) -> &Reports {
@@ -323,7 +331,7 @@ fn config(settings: &SinkSettings, time_limit: Duration, batch_bytes: usize) -> 
     config
 }
 
-/// What librdkafka reports, on the producer's polling thread.
+/// What librdkafka reports: its log on the writer's thread, and the rest on the polling thread.
 #[derive(Default)]
 struct Reports {
     connections: Connections,
@@ -341,6 +349,9 @@ impl ClientContext for Reports {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         self.connections.log(level, facility, message);
         self.endings.read(message);
+        if assumed::is_logged_by(facility) {
+            self.failure().get_or_insert_with(|| assumed::error().context(message));
+        }
     }
 
     fn error(&self, error: KafkaError, reason: &str) {

@@ -12,8 +12,8 @@ use rdkafka::producer::{
 use rdkafka::{ClientContext, Message as _};
 use tokio::sync::oneshot;
 use waybill_client::{
-    Client, Connections, Endings, Grant, REQUEST_TIMEOUT, Resource, classify, is_retriable,
-    unreachable,
+    Client, Connections, Endings, Grant, REQUEST_TIMEOUT, Resource, assumed, classify,
+    is_retriable, unreachable,
 };
 use waybill_core::{Error, Recovery, Result};
 
@@ -175,11 +175,12 @@ impl ProducerContext for Reports {
     type DeliveryOpaque = Box<Listener>;
 
     fn delivery(&self, result: &DeliveryResult<'_>, listener: Box<Listener>) {
-        listener(
-            result
-                .as_ref()
-                .map(drop)
-                .map_err(|(error, record)| self.explain(error, record.topic())),
-        );
+        listener(match result {
+            Ok(record) if record.offset() < 0 => {
+                Err(assumed::error().context(format!("topic `{}`", record.topic())))
+            }
+            Ok(_) => Ok(()),
+            Err((error, record)) => Err(self.explain(error, record.topic())),
+        });
     }
 }

@@ -61,6 +61,18 @@ fn a_commit_that_succeeded_unheard_is_not_sent_again() {
 }
 
 #[test]
+fn a_refused_batch_is_not_lost_when_the_broker_takes_the_next() {
+    let (shop, proxy) = (Shop::new(TABLE), Proxy::start());
+    shop.configure("", "client: {batch.num.messages: 1}");
+    shop.catch_up();
+    shop.sql("INSERT INTO t VALUES (1), (2), (3)");
+    proxy.refuse_a_first_batch(&shop.topic("t"));
+    let ended = shop.waybill("run", &["--until-caught-up", "--brokers", &proxy.brokers]);
+    assert_eq!(ids(&shop), [1, 2, 3]);
+    ended.exited(0, &["never confirmed", "recoveries: 1"]);
+}
+
+#[test]
 fn a_broker_outage_is_outlasted_and_the_server_keeps_hearing_from_us() {
     let (shop, proxy) =
         (Shop::new("CREATE TABLE t (id serial PRIMARY KEY, pad text)"), Proxy::start());

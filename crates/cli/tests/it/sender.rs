@@ -219,3 +219,22 @@ fn the_order_service_publishes_only_what_it_stores_by_either_route() {
         "NAME.direct 1 created\nNAME.direct 3 created\nNAME.logged 1 created\nNAME.logged 3 created",
     );
 }
+
+#[tokio::test]
+async fn a_refused_message_fails_though_the_broker_takes_the_next() {
+    for is_independent in [false, true] {
+        let ((shop, message), proxy, senders) = (shop(), Proxy::start(), Senders::new());
+        let settings = [("bootstrap.servers", &*proxy.brokers), ("batch.num.messages", "1")];
+        let (config, mut parent) = (Config::new(settings).unwrap(), senders.begin(()));
+        let sender = match is_independent {
+            true => parent.independent_sender(&config).await.unwrap(),
+            false => parent.sender(&config).await.unwrap(),
+        };
+        proxy.refuse_a_first_batch(&shop.named("out"));
+        let (first, second) =
+            tokio::join!(biased; sender.send(message("1")), sender.send(message("2")));
+        assert!(first.unwrap_err().to_string().contains("never confirmed") && second.is_ok());
+        assert_eq!(parent.commit().await.is_ok(), is_independent);
+        assert_eq!(shop.values("out").concat(), if is_independent { "2" } else { "" });
+    }
+}

@@ -45,7 +45,7 @@ impl Running {
         let found = wait_for(what, || {
             let ended = self.child.try_wait()?;
             let found = is_so(self);
-            anyhow::ensure!(found || ended.is_none(), "waybill has ended");
+            anyhow::ensure!(found || ended.is_none(), "waybill has ended: {ended:?}");
             Ok(found.then_some(()))
         });
         found.unwrap_or_else(|error| panic!("{error:#}\n{}", self.log()));

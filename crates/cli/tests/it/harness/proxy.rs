@@ -5,7 +5,7 @@ use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::KAFKA;
+use super::{KAFKA, until};
 
 /// Sees each request's API key and bytes, and may wait. False cuts the connection instead.
 type Rule = Arc<dyn Fn(i16, &[u8]) -> bool + Send + Sync>;
@@ -20,6 +20,8 @@ struct Shared {
     /// Each broker's address, and the one that stands for it.
     routes: Vec<[SocketAddr; 2]>,
     coordinator: AtomicUsize,
+    /// The topic whose next batch is to be refused.
+    unready: Mutex<Option<String>>,
 }
 
 impl Proxy {
@@ -40,6 +42,7 @@ impl Proxy {
                 .map(|(real, own)| [real.parse().unwrap(), own.local_addr().unwrap()])
                 .collect(),
             coordinator: 0.into(),
+            unready: Mutex::default(),
         });
         for (index, listener) in listeners.into_iter().enumerate() {
             let shared = shared.clone();
@@ -60,7 +63,7 @@ impl Proxy {
     }
 
     pub fn produces_to(topic: &str, api: i16, request: &[u8]) -> bool {
-        api == Self::PRODUCE && request.windows(topic.len()).any(|part| part == topic.as_bytes())
+        api == Self::PRODUCE && find(request, topic.as_bytes()).is_some()
     }
 
     /// Which broker was last asked to end a transaction.
@@ -73,6 +76,12 @@ impl Proxy {
         let mut broker = TcpStream::connect(broker).unwrap();
         broker.write_all(request).unwrap();
         frame(&broker).unwrap()
+    }
+
+    /// Once a second batch for this topic is on its way, has the broker refuse the first as one for an
+    /// unknown topic. A broker does that by itself, now and then, just after making a partition.
+    pub fn refuse_a_first_batch(&self, topic: &str) {
+        *self.shared.unready.lock().unwrap() = Some(topic.into());
     }
 
     /// Holds back the next commit request, so that the client repeats it, and lets it go once the
@@ -97,6 +106,10 @@ impl Proxy {
     }
 }
 
+fn find(bytes: &[u8], part: &[u8]) -> Option<usize> {
+    bytes.windows(part.len()).position(|window| window == part)
+}
+
 /// With its length.
 fn frame(mut stream: &TcpStream) -> io::Result<Vec<u8>> {
     let mut length = [0; 4];
@@ -117,7 +130,7 @@ impl Shared {
                 }
                 client.shutdown(Shutdown::Both)
             });
-            while let Ok(request) = frame(client) {
+            while let Ok(mut request) = frame(client) {
                 let (rule, api) = (
                     self.rule.lock().unwrap().clone(),
                     i16::from_be_bytes([request[4], request[5]]),
@@ -125,6 +138,7 @@ impl Shared {
                 if api == Proxy::END_TXN {
                     self.coordinator.store(index, Ordering::Relaxed);
                 }
+                self.misdirect(api, &mut request, client);
                 if !rule(api, &request) || broker.write_all(&request).is_err() {
                     break;
                 }
@@ -134,12 +148,24 @@ impl Shared {
         })
     }
 
+    fn misdirect(&self, api: i16, request: &mut [u8], client: &TcpStream) {
+        let unready =
+            self.unready.lock().unwrap().take_if(|topic| Proxy::produces_to(topic, api, request));
+        let Some(topic) = unready.map(String::into_bytes) else { return };
+        until("a second batch", || {
+            let mut waiting = [0; 4096];
+            client.peek(&mut waiting).unwrap();
+            find(&waiting, &topic).is_some()
+        });
+        request[find(request, &topic).unwrap()] = b'_';
+    }
+
     /// Answers name the brokers, and must name the proxy.
     fn redirected(&self, mut answer: Vec<u8>) -> Vec<u8> {
         for route in &self.routes {
             let [real, own] =
                 route.map(|it| [b"127.0.0.1", &u32::from(it.port()).to_be_bytes()[..]].concat());
-            while let Some(at) = answer.windows(real.len()).position(|window| window == real) {
+            while let Some(at) = find(&answer, &real) {
                 answer[at..at + own.len()].copy_from_slice(&own);
             }
         }
