@@ -155,7 +155,8 @@ impl Client {
         format!("User:{}", name.as_deref().unwrap_or("ANONYMOUS"))
     }
 
-    /// `transaction` is an id and a time limit. Its producer logs what [`crate::Endings`] reads.
+    /// `transaction` is an id and a time limit. Its producer logs what [`crate::Endings`] and
+    /// [`crate::assumed`] read.
     pub fn producer_config(
         &self,
         defaults: &[(&str, &str)],
@@ -172,7 +173,8 @@ impl Client {
             .filter(|&millis| millis > 0)
             .unwrap_or(delivery_millis);
         if let Some((id, millis)) = transaction {
-            let debug = config.get("debug").map_or("eos".into(), |others| format!("eos,{others}"));
+            // Last, since the user's list can take flags away.
+            let debug = config.get("debug").map_or("eos".into(), |others| format!("{others},eos"));
             config.set("transactional.id", id).set("transaction.timeout.ms", millis.to_string());
             config
                 .set("debug", debug)

@@ -1,6 +1,7 @@
 //! The checkpoint topic: how it must be set up, and how to read its newest record.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use rdkafka::admin::{NewTopic, TopicReplication};
@@ -10,8 +11,8 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use waybill_client::{Connections, Grant, REQUEST_TIMEOUT, Reader, Resource, classify};
 use waybill_core::{Error, Problem, Result, Stop};
 
-use crate::SinkSettings;
 use crate::topics::{Admin, Topic};
+use crate::{SinkSettings, bounds};
 
 const SAFE_REPLICAS: usize = 3;
 const SAFE_IN_SYNC: usize = 2;
@@ -137,7 +138,7 @@ impl<'a> CheckpointTopic<'a> {
         let tail = start.max(end - TAIL_RECORDS);
         let newest = |from| {
             let mut last = None;
-            self.scan(&reader, from, stop, |key, value| {
+            self.scan(&reader, from..end, stop, |key, value| {
                 if key == self.key.as_bytes() {
                     last = Some(value.map(Vec::from));
                 }
@@ -156,7 +157,7 @@ impl<'a> CheckpointTopic<'a> {
             (self.reader("read_committed")?, self.memo_key(prefix), HashMap::new());
         let (start, end) = self.offsets(&reader, stop)?;
         if start < end {
-            self.scan(&reader, start, stop, |key, value| {
+            self.scan(&reader, start..end, stop, |key, value| {
                 if key.starts_with(prefix.as_bytes()) {
                     memos.insert(key.to_vec(), value.map(Vec::from));
                 }
@@ -168,7 +169,7 @@ impl<'a> CheckpointTopic<'a> {
     fn offsets(&self, reader: &Reader, stop: &Stop) -> Result<(i64, i64)> {
         let start = Instant::now();
         loop {
-            match reader.fetch_watermarks(&self.name, 0, REQUEST_TIMEOUT) {
+            match bounds::of(reader, &self.name, 0) {
                 Ok(offsets) => return Ok(offsets),
                 // A new topic has no leader for a moment.
                 Err(_) if start.elapsed() < REQUEST_TIMEOUT / 2 => stop.sleep(POLL)?,
@@ -177,17 +178,17 @@ impl<'a> CheckpointTopic<'a> {
         }
     }
 
-    /// Shows `see` each key and value from `offset` on.
+    /// Shows `see` each key and value at these offsets, and perhaps some later ones.
     fn scan(
         &self,
         reader: &Reader,
-        offset: i64,
+        offsets: Range<i64>,
         stop: &Stop,
         mut see: impl FnMut(&[u8], Option<&[u8]>),
     ) -> Result<()> {
         let mut partitions = TopicPartitionList::new();
         partitions
-            .add_partition_offset(&self.name, 0, Offset::Offset(offset))
+            .add_partition_offset(&self.name, 0, Offset::Offset(offsets.start))
             .and_then(|()| reader.assign(&partitions))
             .map_err(|error| classify(&error))?;
         let mut heard = Instant::now();
@@ -198,7 +199,14 @@ impl<'a> CheckpointTopic<'a> {
                     heard = Instant::now();
                     see(record.key().unwrap_or_default(), record.payload());
                 }
-                Some(Err(KafkaError::PartitionEOF(_))) => return Ok(()),
+                // A new leader shows an earlier end, until it learns how far its followers are.
+                Some(Err(KafkaError::PartitionEOF(_))) => {
+                    let position = reader.position().map_err(|error| classify(&error))?;
+                    let reached = position.elements().first().and_then(|it| it.offset().to_raw());
+                    if reached >= Some(offsets.end) {
+                        return Ok(());
+                    }
+                }
                 // The group is named only because the client insists, and is never joined.
                 None
                 | Some(Err(KafkaError::MessageConsumption(Code::GroupAuthorizationFailed))) => {}

@@ -1,5 +1,6 @@
 //! Kafka: the source, the transactional sink, and a reader of committed records.
 
+mod bounds;
 mod checkpoint;
 mod gate;
 mod grants;

@@ -10,8 +10,8 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use waybill_client::{Connections, REQUEST_TIMEOUT, Reader, classify, first_contact, from_code};
 use waybill_core::{Error, Recovery, Result, Stop};
 
-use crate::Client;
 use crate::topics::Admin;
+use crate::{Client, bounds};
 
 const POLL: Duration = Duration::from_millis(50);
 const LOOK_FOR_TOPICS_EVERY: Duration = Duration::from_secs(1);
@@ -147,17 +147,15 @@ impl Tail {
             if ends.contains_key(&(topic.into(), partition)) {
                 continue;
             }
-            let assigned = reader.fetch_watermarks(topic, partition, REQUEST_TIMEOUT).and_then(
-                |(start, end)| {
-                    let from = if from_beginning { start } else { end };
-                    if from < end || !self.until_caught_up {
-                        let mut list = TopicPartitionList::new();
-                        list.add_partition_offset(topic, partition, Offset::Offset(from))?;
-                        reader.incremental_assign(&list)?;
-                    }
-                    Ok(end)
-                },
-            );
+            let assigned = bounds::of(reader, topic, partition).and_then(|(start, end)| {
+                let from = if from_beginning { start } else { end };
+                if from < end || !self.until_caught_up {
+                    let mut list = TopicPartitionList::new();
+                    list.add_partition_offset(topic, partition, Offset::Offset(from))?;
+                    reader.incremental_assign(&list)?;
+                }
+                Ok(end)
+            });
             ends.insert(
                 (topic.into(), partition),
                 assigned.map_err(|error| explain(classify(&error)))?,

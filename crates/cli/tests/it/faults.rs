@@ -63,7 +63,7 @@ fn a_commit_that_succeeded_unheard_is_not_sent_again() {
 #[test]
 fn a_refused_batch_is_not_lost_when_the_broker_takes_the_next() {
     let (shop, proxy) = (Shop::new(TABLE), Proxy::start());
-    shop.configure("", "client: {batch.num.messages: 1}");
+    shop.configure("", "client: {batch.num.messages: 1, debug: -all}");
     shop.catch_up();
     shop.sql("INSERT INTO t VALUES (1), (2), (3)");
     proxy.refuse_a_first_batch(&shop.topic("t"));

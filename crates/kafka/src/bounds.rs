@@ -1,0 +1,24 @@
+//! Where a partition starts and ends.
+
+use rdkafka::consumer::Consumer;
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::{Offset, TopicPartitionList};
+use waybill_client::{REQUEST_TIMEOUT, Reader};
+
+/// The end is the one that the reader's isolation level shows.
+///
+/// `fetch_watermarks` asks both questions at once, and if only the first fails it can report a full
+/// partition as empty.
+pub fn of(reader: &Reader, topic: &str, partition: i32) -> KafkaResult<(i64, i64)> {
+    let ask = |side| {
+        let mut list = TopicPartitionList::new();
+        list.add_partition_offset(topic, partition, side)?;
+        let answers = reader.offsets_for_times(list, REQUEST_TIMEOUT)?;
+        match answers.find_partition(topic, partition).map(|it| it.error().map(|()| it.offset())) {
+            Some(Ok(Offset::Offset(offset))) => Ok(offset),
+            Some(Err(error)) => Err(error),
+            _ => Err(KafkaError::OffsetFetch(Code::OffsetNotAvailable)),
+        }
+    };
+    Ok((ask(Offset::Beginning)?, ask(Offset::End)?))
+}
