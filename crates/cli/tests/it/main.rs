@@ -3,6 +3,7 @@
 
 mod admin;
 mod avro;
+mod checkpoints;
 mod commands;
 mod control;
 mod crash;

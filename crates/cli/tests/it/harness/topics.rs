@@ -71,7 +71,12 @@ pub struct Writer {
 impl Writer {
     /// Creates the topic.
     pub fn new(topic: String, partitions: i32) -> Self {
-        create_topic(&topic, partitions, &[("retention.ms", "-1")]);
+        Self::with(topic, partitions, &[("retention.ms", "-1")])
+    }
+
+    /// Creates the topic with these settings.
+    pub fn with(topic: String, partitions: i32, settings: &[(&str, &str)]) -> Self {
+        create_topic(&topic, partitions, settings);
         Self {
             topic,
             producer: config(&KAFKA.brokers).set("enable.idempotence", "true").create().unwrap(),
