@@ -36,7 +36,9 @@ pub fn assemble(
     stop: &Stop,
 ) -> Result<Assembly> {
     let inputs = Vec::from_iter(file.sources().map(|source| source.rows().unwrap_or_default()));
-    let encoder = |Writing { layout, script, .. }| -> Box<dyn Encoder> {
+    let is_direct = file.outlets.len() == 1 && file.vertices.len() == inputs.len();
+    let encoder = |Writing { mut layout, script, .. }| -> Box<dyn Encoder> {
+        layout.dead_letters_hold_rows = is_direct && script.is_none();
         let plain = RecordEncoder::new(layout, tables);
         match script {
             Some((script, source)) => {

@@ -29,7 +29,7 @@ impl Failure {
         match self {
             Self::Mistakes => ExitCode::from(2),
             Self::Unready => ExitCode::FAILURE,
-            Self::Stopped(error) if error.recovery == Recovery::Interrupted => ExitCode::SUCCESS,
+            Self::Stopped(error) if error.recovery() == Recovery::Interrupted => ExitCode::SUCCESS,
             Self::Stopped(error) => {
                 tell(&error.problem, "");
                 ExitCode::FAILURE

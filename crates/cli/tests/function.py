@@ -22,7 +22,7 @@ def unary(keys, datum):
         os._exit(1)
     if value == "hang" and is_first_time("hang"):
         time.sleep(1000)
-    if value == "poison":
+    if value == "poison" or Path("down").exists():
         raise ValueError(value)
     if value == "slow":
         time.sleep(0.2)

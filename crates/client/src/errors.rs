@@ -85,7 +85,7 @@ pub fn from_code(code: Code, text: String) -> Error {
         | Code::FencedInstanceId
         | Code::ProducerFenced
         | Code::InvalidProducerEpoch => {
-            return Error::new(Recovery::Fenced, text);
+            return Error::fenced(text);
         }
         _ => return Error::retry(text),
     };
@@ -116,8 +116,8 @@ impl ClientContext for Connections {
                 let (failure, mut last) =
                     (from_code(code, reason.into()), lock(&self.last_failure));
                 // A refusal is followed by a disconnection, which says less.
-                if failure.recovery == Recovery::Stop
-                    || last.as_ref().is_none_or(|last| last.recovery != Recovery::Stop)
+                if failure.recovery() == Recovery::Stop
+                    || last.as_ref().is_none_or(|last| last.recovery() != Recovery::Stop)
                 {
                     *last = Some(failure);
                 }

@@ -113,13 +113,25 @@ pub struct BadRecord {
     pub spot: Spot,
     pub reason: Error,
     pub data: Vec<u8>,
+    /// The key and the headers that came with the data, for its dead letter.
+    pub key: Option<Vec<u8>>,
+    pub headers: Vec<Header>,
     pub transaction: Option<Arc<Transaction>>,
 }
 
 impl BadRecord {
+    pub fn new(
+        spot: Spot,
+        reason: Error,
+        data: &[u8],
+        transaction: Option<Arc<Transaction>>,
+    ) -> Self {
+        Self { spot, reason, data: data.into(), key: None, headers: Vec::new(), transaction }
+    }
+
     /// Otherwise the settings are at fault, and the pipeline stops here.
     pub fn is_about_the_data(&self) -> bool {
-        self.reason.recovery == Recovery::RejectRecord
+        self.reason.recovery() == Recovery::RejectRecord
     }
 }
 
@@ -137,7 +149,7 @@ impl Record {
         data: &[u8],
         transaction: Option<Arc<Transaction>>,
     ) -> Self {
-        Self::Bad(Box::new(BadRecord { spot, reason, data: data.into(), transaction }))
+        Self::Bad(Box::new(BadRecord::new(spot, reason, data, transaction)))
     }
 
     pub fn spot(&self) -> Option<&Spot> {
@@ -156,13 +168,7 @@ impl Record {
         }
     }
 
-    /// A request that cannot be encoded is refused, and the others go on.
-    pub fn contain(&self, error: Error) -> Error {
-        let is_request = self.spot().is_some_and(|spot| spot.unit == Unit::Request);
-        if is_request { error.recast(Recovery::Stop, Recovery::RejectRecord) } else { error }
-    }
-
-    /// Whoever wrote it must not be able to stop the pipeline.
+    /// Any database role can write such a record, so a bad one must not stop the pipeline.
     pub fn is_untrusted(&self) -> bool {
         self.spot().is_some_and(|spot| spot.unit == Unit::Emitted)
     }

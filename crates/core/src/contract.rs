@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde_json::value::RawValue;
 
-use crate::{Batch, Error, Message, Outbox, Outgoing, Record, Result, Stop, Values};
+use crate::{Batch, Message, Outbox, Outgoing, Problem, Record, Rejection, Result, Stop, Values};
 
 /// A point between two source transactions. One is made for each, so making it must be cheap.
 pub trait Position: Send + Sync {
@@ -25,7 +25,7 @@ pub trait Position: Send + Sync {
 
     /// Turns down the transaction that ends here, if whoever sent it is waiting to hear why. It
     /// must lie within one batch.
-    fn refuse(&self, _reason: &Error) -> bool {
+    fn refuse(&self, _reason: &Problem) -> bool {
         false
     }
 }
@@ -139,7 +139,7 @@ pub trait Encoder: Send {
         &mut self,
         record: &Record,
         values: &Values,
-        reason: &Error,
+        reason: &Rejection,
         earlier: u64,
         outbox: &mut Outbox,
     );

@@ -1,7 +1,40 @@
 //! What every database source has in common, beyond the contract.
 
-use crate::Result;
-use crate::{Commit, Recall};
+use serde_json::Value as Json;
+
+use crate::{BadRecord, Change, Commit, Error, Recall, Record, Result, Spot, Unit, Value, Values};
+
+impl Change {
+    /// The bad record for a row whose `column` has bytes with no equal in Unicode.
+    #[cold]
+    pub fn into_bad_text(self, column: usize, values: &Values) -> Record {
+        let Self { table, transaction, op, ordinal, before, after, .. } = self;
+        // Text could be private, so the message, which is logged, gives only a key's numbers.
+        let (mut numbers, mut key) = (String::new(), serde_json::Map::new());
+        for &index in &table.key {
+            let name = &table.columns[index].name;
+            let value = match after.or(before).map(|row| values.row(row).get(index)) {
+                Some(Value::Int(number)) => {
+                    numbers += &format!(", where `{name}` is {number}");
+                    number.into()
+                }
+                Some(Value::Text(text) | Value::Decimal(text)) => text.into(),
+                _ => Json::Null,
+            };
+            key.insert(name.clone(), value);
+        }
+        let reason = Error::bad_record(format!(
+            "its column `{}` holds bytes that are no text in its character set{numbers}",
+            table.columns[column].name
+        ))
+        .fix("correct the value");
+        let spot = Spot::new(&table.to_string().into(), Unit::Row, ordinal);
+        Record::Bad(Box::new(BadRecord {
+            key: (!key.is_empty()).then(|| Json::Object(key).to_string().into()),
+            ..BadRecord::new(spot, reason, &[], (!op.is_snapshot()).then_some(transaction))
+        }))
+    }
+}
 
 impl Commit {
     pub fn take_on_snapshots<'a>(&mut self, tables: impl IntoIterator<Item = &'a String>) {

@@ -1,4 +1,8 @@
 //! Errors, each with what the pipeline should do about it.
+//!
+//! An error gets its [`Recovery`] where it arises, and keeps it. Only an error that began as
+//! [`Error::bad_record`] can become a [`Rejection`], and a dead letter needs one. So a fault of the
+//! machine or of a server cannot cost a record.
 
 use std::fmt;
 
@@ -15,6 +19,9 @@ pub enum Recovery {
     Fenced,
     /// One record is at fault: `on_bad_record` decides.
     RejectRecord,
+    /// The settings do not fit a record. If its sender is waiting for an answer, the record is
+    /// refused; otherwise the pipeline stops.
+    Mismatch,
     /// It would recur, so a person must act.
     Stop,
     /// Not a fault: a wait was ended by a [`crate::Stop`].
@@ -23,8 +30,18 @@ pub enum Recovery {
 
 #[derive(Debug, Clone)]
 pub struct Error {
-    pub recovery: Recovery,
+    recovery: Recovery,
     pub problem: Box<Problem>,
+}
+
+/// An error for which one record alone is at fault.
+#[derive(Debug, Clone)]
+pub struct Rejection(Box<Problem>);
+
+impl Rejection {
+    pub fn problem(&self) -> &Problem {
+        &self.0
+    }
 }
 
 impl Error {
@@ -34,6 +51,14 @@ impl Error {
 
     pub fn bad_record(message: impl Into<String>) -> Self {
         Self::new(Recovery::RejectRecord, message)
+    }
+
+    pub fn mismatch(problem: Problem) -> Self {
+        Self { recovery: Recovery::Mismatch, problem: Box::new(problem) }
+    }
+
+    pub fn fenced(message: impl Into<String>) -> Self {
+        Self::new(Recovery::Fenced, message)
     }
 
     pub fn stop(message: impl Into<String>) -> Self {
@@ -57,7 +82,7 @@ impl Error {
         Self::new(Recovery::Interrupted, "interrupted")
     }
 
-    pub fn new(recovery: Recovery, message: impl Into<String>) -> Self {
+    fn new(recovery: Recovery, message: impl Into<String>) -> Self {
         Self { recovery, problem: Box::new(Problem::error(message)) }
     }
 
@@ -66,10 +91,22 @@ impl Error {
         self
     }
 
-    /// For a caller that knows more of what one kind of error means here.
-    pub fn recast(mut self, from: Recovery, to: Recovery) -> Self {
-        if self.recovery == from {
-            self.recovery = to;
+    pub fn recovery(&self) -> Recovery {
+        self.recovery
+    }
+
+    /// Gives the error back unless one record is at fault.
+    pub fn into_rejection(self) -> Result<Rejection> {
+        match self.recovery {
+            Recovery::RejectRecord => Ok(Rejection(self.problem)),
+            _ => Err(self),
+        }
+    }
+
+    /// For a caller that may take the right to write back.
+    pub fn retry_if_fenced(mut self) -> Self {
+        if self.recovery == Recovery::Fenced {
+            self.recovery = Recovery::Retry;
         }
         self
     }

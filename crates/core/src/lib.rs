@@ -30,7 +30,7 @@ pub use contract::{
 };
 pub use database::{SNAPSHOT_REQUESTS, SnapshotMode, Standing, snapshot_requests};
 pub use decimal::Decimal;
-pub use error::{Error, Recovery, Result};
+pub use error::{Error, Recovery, Rejection, Result};
 pub use message::{Header, Message, Metadata, Notes, Told};
 pub use outbox::{Draft, Outbox, OutboxMark, Outgoing};
 pub use pattern::{TablePattern, glob};

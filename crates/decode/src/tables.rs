@@ -6,8 +6,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use waybill_core::{
-    Change, Column, Error, OldRow, Op, Origin, Record, Result, RowRef, Spot, Table, Transaction,
-    Type, Value, Values,
+    Change, Column, Error, OldRow, Op, Origin, Problem, Record, Result, RowRef, Spot, Table,
+    Transaction, Type, Value, Values,
 };
 use waybill_mainframe::{Encoding, RawRecord};
 
@@ -221,7 +221,8 @@ impl Tables {
         } else if self.known.len() == MOST_TABLES && !self.known.contains_key(&key) {
             return Err(Error::bad_record(format!("it passes the limit of {MOST_TABLES} tables")));
         } else if is_raw && matches!(self.layout, RecordLayout::Nothing) {
-            return Err(Error::stop("it holds a record's bytes, and nothing describes them")
+            let problem = Problem::error("it holds a record's bytes, and nothing describes them");
+            return Err(Error::mismatch(problem)
                 .fix("set `copybook` on the source, or add a script that describes them"));
         }
         Ok(self.known.entry(key).or_insert_with_key(|key| {

@@ -254,7 +254,7 @@ fn tell(
     outbox: &mut Outbox,
 ) -> Result<Vec<Message>> {
     outbox.rewind(Default::default());
-    encoder.encode(record, values, 0, outbox).map_err(|error| record.contain(error))?;
+    encoder.encode(record, values, 0, outbox)?;
     let transaction = match record {
         Record::Change(change) if !change.op.is_snapshot() => Some(&change.transaction),
         Record::Bad(bad) => bad.transaction.as_ref(),

@@ -8,7 +8,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use waybill_core::{
-    Batch, Commit, Entry, Error, Flow, Lease, Position, Recall, Result, Resume, Source, Stop, lock,
+    Batch, Commit, Entry, Error, Flow, Lease, Position, Problem, Recall, Result, Resume, Source,
+    Stop, lock,
 };
 
 const WAIT: Duration = Duration::from_millis(50);
@@ -244,7 +245,7 @@ impl Position for Joint {
         self.moved().iter().for_each(|part| part.attach(commit));
     }
 
-    fn refuse(&self, reason: &Error) -> bool {
+    fn refuse(&self, reason: &Problem) -> bool {
         self.parts[self.own].as_ref().is_some_and(|part| part.refuse(reason))
     }
 }

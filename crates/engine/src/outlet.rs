@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use waybill_core::{Encoder, Error, Gate, Outbox, OutboxMark, Record, Result, Values};
+use waybill_core::{Encoder, Error, Gate, Outbox, OutboxMark, Record, Rejection, Result, Values};
 
 use crate::spool::Spool;
 use crate::{Counter, Target};
@@ -51,7 +51,7 @@ impl<'a> Outlets<'a> {
         index: usize,
         record: &Record,
         values: &Values,
-        reason: Option<&Error>,
+        reason: Option<&Rejection>,
     ) -> Result<u64> {
         let is_alone = self.list.len() == 1;
         let (encoder, part) = (&mut self.list[index].encoder, &mut self.parts[index]);
@@ -60,9 +60,7 @@ impl<'a> Outlets<'a> {
         let start = outbox.mark();
         outbox.outlet = index as u16;
         let encoded = match reason {
-            None => encoder
-                .encode(record, values, part.count, outbox)
-                .map_err(|error| record.contain(error)),
+            None => encoder.encode(record, values, part.count, outbox),
             Some(reason) => {
                 encoder.dead_letter(record, values, reason, part.count, outbox);
                 Ok(())

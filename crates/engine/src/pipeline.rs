@@ -48,7 +48,7 @@ impl Pipeline {
     /// Runs until the source finishes, `stop` is requested, or a person must act.
     pub fn run(mut self, stop: &Stop, metrics: &Metrics) -> Result<()> {
         match self.run_with_recovery(stop, metrics) {
-            Err(error) if error.recovery == Recovery::Interrupted => Ok(()),
+            Err(error) if error.recovery() == Recovery::Interrupted => Ok(()),
             other => other,
         }
     }
@@ -72,7 +72,7 @@ impl Pipeline {
                     tactic = self.escalate(tactic, &transaction)?
                 }
                 Err(error) => {
-                    if error.recovery != Recovery::Interrupted {
+                    if error.recovery() != Recovery::Interrupted {
                         metrics.pulse.failed(&error);
                     }
                     retries.pause_after(error, stop)?;
@@ -102,14 +102,16 @@ impl Pipeline {
             tracing::info!("taking over");
         }
         self.deliver(stop, &stop_reading, metrics, tactic, retries).map_err(|error| {
-            match error.recovery {
+            match error.recovery() {
                 Recovery::Fenced if lease == Lease::NotOffered => Error::stop(format!(
                     "a newer instance of this pipeline has fenced this one: {}",
                     error.problem.message
                 ))
                 .fix("run one instance; nothing was lost or repeated"),
-                Recovery::Fenced => Error { recovery: Recovery::Retry, ..error }
- .fix("none is needed: `waybill snapshot`, a takeover and a timed-out transaction each cause this"),
+                Recovery::Fenced => error.retry_if_fenced().fix(
+                    "none is needed: `waybill snapshot`, a takeover and a timed-out transaction \
+                     each cause this",
+                ),
                 _ => error,
             }
         })

@@ -97,16 +97,6 @@ impl Reader<'_> {
                 match self.outlets.write(index, &item.record, &batch.values, None) {
                     Ok(0) => return self.settle(item, Fate::Skipped, batch),
                     Ok(_) => {}
-                    // A topic that cannot be made or written is of its choosing.
-                    Err(error)
-                        if error.recovery == Recovery::Stop && item.record.is_untrusted() =>
-                    {
-                        return self.reject(
-                            &item,
-                            Error { recovery: Recovery::RejectRecord, ..error },
-                            batch,
-                        );
-                    }
                     Err(error) => return self.fall_back(index, item, error, batch),
                 }
             }
@@ -122,7 +112,7 @@ impl Reader<'_> {
         batch: &'b Batch,
     ) -> Result<Verdict> {
         let is_refusal =
-            error.recovery == Recovery::RejectRecord && !matches!(*item.record, Record::Bad(_));
+            error.recovery() == Recovery::RejectRecord && !matches!(*item.record, Record::Bad(_));
         match self.outlets.list[outlet].on_refusal {
             OnRefusal::Drop if is_refusal => {
                 tracing::warn!("{} is dropped: {error}", *item.record);
@@ -141,31 +131,31 @@ impl Reader<'_> {
         }
     }
 
-    fn reject(&mut self, item: &Item<'_>, reason: Error, batch: &Batch) -> Result<Verdict> {
-        if reason.recovery != Recovery::RejectRecord {
-            return Err(reason);
-        }
+    fn reject(&mut self, item: &Item<'_>, error: Error, batch: &Batch) -> Result<Verdict> {
         let mut rest = batch.entries[item.entry..].iter();
-        let Some(Entry::Record(record)) = rest.next() else { return Err(reason) };
+        let Some(Entry::Record(record)) = rest.next() else { return Err(error) };
         let end =
             rest.find_map(
                 |entry| if let Entry::Commit(position) = entry { Some(position) } else { None },
             );
-        if end.is_some_and(|position| position.refuse(&reason)) {
-            tracing::warn!("{record} is refused: {reason}");
+        if matches!(error.recovery(), Recovery::RejectRecord | Recovery::Mismatch)
+            && end.is_some_and(|position| position.refuse(&error.problem))
+        {
+            tracing::warn!("{record} is refused: {error}");
             return Ok(Verdict::Refused);
         }
+        let rejection = error.into_rejection()?;
+        let reason = rejection.problem();
         if self.on_bad_record == OnBadRecord::Halt && !record.is_untrusted() {
-            let fix =
-                reason.problem.fix.as_ref().map_or(String::new(), |fix| format!("{fix}; or "));
+            let fix = reason.fix.as_ref().map_or(String::new(), |fix| format!("{fix}; or "));
             let fix = format!("{fix}set `on_bad_record: dead-letter` to go on without it");
-            return Err(Error { recovery: Recovery::Stop, ..reason }
-                .context(format!("{record} cannot be sent"))
-                .fix(fix));
+            let halt = Error::from(reason.clone()).context(format!("{record} cannot be sent"));
+            return Err(halt.fix(fix));
         }
         tracing::warn!("{record} becomes a dead letter: {reason}");
-        let written = self.outlets.write(self.graph.rejects, record, &batch.values, Some(&reason));
-        written.map_err(|error| error.context("a dead letter"))?;
+        self.outlets
+            .write(self.graph.rejects, record, &batch.values, Some(&rejection))
+            .map_err(|error| error.context("a dead letter"))?;
         self.outlets.spool.open.dead_letters += 1;
         Ok(Verdict::Accepted)
     }

@@ -34,7 +34,7 @@ impl Retries {
     pub fn pause_after(&mut self, error: Error, stop: &Stop) -> Result<()> {
         let out_of_time =
             self.unanswered_since.is_some_and(|since| since.elapsed() > FIRST_CONTACT_LIMIT);
-        if error.recovery != Recovery::Retry || out_of_time {
+        if error.recovery() != Recovery::Retry || out_of_time {
             return Err(error);
         }
         tracing::warn!("{error}; trying again in {:.1?}", self.pause);

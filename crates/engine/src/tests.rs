@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::value::RawValue;
 use waybill_core::{
     Batch, Commit, Encoder, Entry, Error, Flow, Gate, Lease, Message, Opened, Outbox, Outgoing,
-    Position, Record, Result, Resume, Sink, Source, Step, Stop, Values,
+    Position, Record, Rejection, Result, Resume, Sink, Source, Step, Stop, Values,
 };
 
 use crate::{
@@ -90,7 +90,7 @@ impl Encoder for AsItIs {
         Ok(())
     }
 
-    fn dead_letter(&mut self, _: &Record, _: &Values, _: &Error, _: u64, _: &mut Outbox) {
+    fn dead_letter(&mut self, _: &Record, _: &Values, _: &Rejection, _: u64, _: &mut Outbox) {
         unreachable!()
     }
 

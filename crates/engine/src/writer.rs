@@ -143,7 +143,7 @@ impl Writer<'_> {
             let overdue = move || allowed.is_some_and(|allowed| start.elapsed() > allowed);
             let sent = self.send_until(pieces, overdue);
             match sent.and_then(|()| self.commit(position, self.split(), tally)) {
-                Err(error) if error.recovery == Recovery::Retry && overdue() => {
+                Err(error) if error.recovery() == Recovery::Retry && overdue() => {
                     return Ok(Some(Outcome::Overran(id)));
                 }
                 other => other?,

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use waybill_core::{Error, Result, Row, Value};
+use waybill_core::{Error, Problem, Result, Row, Value};
 
 use crate::avro::{self, BytesAs, IS_NULL, IS_UNCHANGED, Published, Schema, Unfit, rows};
 use crate::debezium::Event;
@@ -227,7 +227,7 @@ impl Plan {
         let setting = |key| format!("set `{key}: [{column}]` for the table in the sink's `tables`");
         match *reason {
             IS_NULL => Error::bad_record(message).fix(setting("as_nullable")),
-            IS_UNCHANGED => Error::stop(message).fix(format!(
+            IS_UNCHANGED => Error::mismatch(Problem::error(message)).fix(format!(
                 "{} (for later changes: {})",
                 setting("as_string"),
                 replica_identity_fix(table)

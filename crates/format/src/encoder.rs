@@ -6,15 +6,16 @@ use std::sync::Arc;
 
 use waybill_core::calendar::now_micros;
 use waybill_core::{
-    Change, Draft, Encoder, Error, Outbox, Record, Result, Table, Transaction, Values,
+    Change, Draft, Encoder, Error, Outbox, Record, Rejection, Result, Table, Transaction, Values,
 };
 
+use crate::Layout;
+use crate::dead_letter::DeadLetter;
 use crate::headers::{HeaderValue, Particulars};
-use crate::json::{JsonBuffer, render};
+use crate::json::JsonBuffer;
 use crate::plan::{Plan, Strictness};
 use crate::teller::{Teller, copy_headers, entry_type, is_numbered, number};
 use crate::topic::TakenTopics;
-use crate::{Layout, letter, plain};
 
 const MOST_WARNINGS: usize = 10_000;
 
@@ -59,7 +60,7 @@ impl RecordEncoder {
             problems.extend(previous.get().check_successor(&plan));
         }
         if let Some(error) = problems.iter().find(|problem| problem.is_error()) {
-            return Err(error.clone().into());
+            return Err(Error::mismatch(error.clone()));
         }
         for warning in problems {
             if self.said.len() < MOST_WARNINGS && self.said.insert(warning.message.clone()) {
@@ -167,22 +168,22 @@ impl Encoder for RecordEncoder {
         &mut self,
         record: &Record,
         values: &Values,
-        reason: &Error,
+        reason: &Rejection,
         earlier: u64,
         outbox: &mut Outbox,
     ) {
-        let row_key = |change: &Change| {
-            let fields =
-                Some(&self.plans.get(&change.table.id)?.key).filter(|fields| !fields.is_empty())?;
-            let row = values.row(change.after.or(change.before)?);
-            Some(render(|out| plain::write_row(out, fields, row, false)))
+        let plan = match record {
+            Record::Change(change) => self.plan(&change.table).ok(),
+            _ => None,
         };
-        let row_key = if let Record::Change(change) = record { row_key(change) } else { None };
-        let (key, letter) = letter::write(record, row_key, reason);
-        let mut draft = outbox.begin(&self.layout.dead_letter_topic, now_micros() / 1000);
-        draft.field(Some(key.as_bytes()));
-        draft.field(Some(letter.as_bytes()));
-        self.number(&mut draft, record, earlier + 1);
+        let plan = plan.map(|(layout, plan)| (layout, &*plan));
+        let DeadLetter { key, values } = DeadLetter::new(record, values, plan, reason);
+        for (sequence, value) in (earlier + 1..).zip(values) {
+            let mut draft = outbox.begin(&self.layout.dead_letter_topic, now_micros() / 1000);
+            draft.field(Some(key.as_bytes()));
+            draft.field(Some(value.as_bytes()));
+            self.number(&mut draft, record, sequence);
+        }
     }
 
     fn end_transaction(&mut self, count: u64, outbox: &mut Outbox) {

@@ -77,6 +77,8 @@ pub struct Layout {
     /// One topic for everything that has none of its own in `tables`.
     pub topic: Option<String>,
     pub dead_letter_topic: String,
+    /// False if a script, a function or another sink may keep a column out of Kafka.
+    pub dead_letters_hold_rows: bool,
     pub tables: Vec<TableSettings>,
     pub kcop: Kcop,
     pub transaction_headers: bool,
@@ -98,6 +100,7 @@ impl Layout {
             source_id: Self::source_id_of(name),
             topic: None,
             dead_letter_topic: format!("{name}.dead-letter"),
+            dead_letters_hold_rows: false,
             tables: Vec::new(),
             kcop: Kcop::default(),
             transaction_headers: true,

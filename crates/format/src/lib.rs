@@ -5,13 +5,13 @@
 
 pub mod avro;
 mod body;
+mod dead_letter;
 mod debezium;
 mod encoder;
 mod headers;
 pub mod json;
 mod kcop;
 mod layout;
-mod letter;
 pub mod line;
 mod message;
 mod outbox_table;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use waybill_core::{
-    Batch, Change, Entry, Error, Header, Located, Message, Notes, Op, Problem, Record, Row, Spot,
-    Table, TablePattern, Told, Unit, Value,
+    BadRecord, Batch, Change, Entry, Error, Header, Located, Message, Notes, Op, Problem, Record,
+    Row, Spot, Table, TablePattern, Told, Unit, Value,
 };
 
 use crate::text;
@@ -64,7 +64,14 @@ impl OutboxTable {
                 (row.get(index) != Value::Null && row.get(index).is_known()).then_some(bytes),
             )
         };
-        let message = || {
+        // The change's own headers say whether a snapshot is sending the row again.
+        let headers = || {
+            let of_column =
+                |name: &Located<String>| Ok(Header { key: name.value.clone(), value: read(name)? });
+            let own = change.headers.iter().cloned().map(Ok);
+            self.headers.iter().map(of_column).chain(own).collect::<Result<Vec<_>, Error>>()
+        };
+        let message = || -> Result<Message, Error> {
             let route = read(&self.topic)?
                 .ok_or_else(|| Error::bad_record(format!("its `{}` is null", self.topic.value)))?;
             let topic = format!("{}{}", self.topic_prefix, String::from_utf8_lossy(&route));
@@ -80,15 +87,11 @@ impl OutboxTable {
                         .ok_or_else(|| Error::bad_record("its partition is no number from 0 up"))
                 })
                 .transpose()?;
-            let headers = self
-                .headers
-                .iter()
-                .map(|name| Ok(Header { key: name.value.clone(), value: read(name)? }));
             Ok(Message {
                 key: read(&self.key)?,
                 value: read(&self.value)?,
                 time: change.transaction.time,
-                headers: headers.collect::<Result<_, Error>>()?,
+                headers: headers()?,
                 spot: Some(spot.clone()),
                 notes: Some(
                     Notes {
@@ -99,17 +102,17 @@ impl OutboxTable {
                 ),
             })
         };
-        message().map_or_else(
-            |error| {
-                Record::bad(
-                    spot.clone(),
-                    error,
-                    &read(&self.value).ok().flatten().unwrap_or_default(),
-                    transaction.clone(),
-                )
-            },
-            Record::Message,
-        )
+        match message() {
+            Ok(message) => Record::Message(message),
+            Err(error) => {
+                let value = read(&self.value).ok().flatten().unwrap_or_default();
+                Record::Bad(Box::new(BadRecord {
+                    key: read(&self.key).ok().flatten(),
+                    headers: headers().unwrap_or_default(),
+                    ..BadRecord::new(spot, error, &value, transaction)
+                }))
+            }
+        }
     }
 }
 

@@ -21,6 +21,13 @@ pub struct Field {
     pub as_string: bool,
 }
 
+impl Field {
+    pub fn of(table: &Table, index: usize) -> Self {
+        let column = table.columns[index].clone();
+        Self { index, label: json::label(&column.name), column, as_string: false }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Strictness {
     /// The table as it is now: a column that it lacks is a mistake in the settings.
@@ -66,14 +73,10 @@ impl Plan {
                 .map(|names| resolver.listed(names));
         resolver.check_old_rows();
         let field = |index: usize| {
-            let mut column = table.columns[index].clone();
-            column.nullable |= as_nullable.contains(&index);
-            Field {
-                index,
-                label: json::label(&column.name),
-                column,
-                as_string: as_string.contains(&index),
-            }
+            let mut field = Field::of(table, index);
+            field.column.nullable |= as_nullable.contains(&index);
+            field.as_string = as_string.contains(&index);
+            field
         };
         let key: Vec<_> = key.into_iter().map(field).collect();
         let kept = (0..table.columns.len()).filter(|index| !excluded.contains(index));

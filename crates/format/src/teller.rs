@@ -1,7 +1,7 @@
 //! The messages that tell one change, in the sink's format.
 
 use waybill_core::{
-    Change, Draft, Error, Header, OldRow, Op, Outbox, Result, Row, Transaction, Value,
+    Change, Draft, Error, Header, OldRow, Op, Outbox, Problem, Result, Row, Transaction, Value,
 };
 
 use crate::debezium::Event;
@@ -115,7 +115,8 @@ impl<'a> Teller<'a> {
                 Ok(())
             }
             OnTruncate::Halt => {
-                Err(Error::stop(format!("{what}, and the sink has `truncate: halt`"))
+                let message = format!("{what}, and the sink has `truncate: halt`");
+                Err(Error::mismatch(Problem::error(message))
                     .fix("see to the consumers, then set `truncate: log` or `truncate: record`"))
             }
             OnTruncate::Record => self.message(event, self.plan.envelope.is_some(), None),

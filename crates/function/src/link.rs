@@ -145,7 +145,7 @@ pub fn restart<T>(name: &str, stop: &Stop, mut start: impl FnMut() -> Result<T>)
     let mut pause = Duration::from_millis(100);
     loop {
         match start() {
-            Err(error) if error.recovery != Recovery::Interrupted => {
+            Err(error) if error.recovery() != Recovery::Interrupted => {
                 tracing::warn!("function `{name}`: {error}; trying again in {pause:?}")
             }
             outcome => return outcome,

@@ -270,7 +270,7 @@ impl Source for UserSource {
                 self.running = Some(running);
                 Ok(flow)
             }
-            Err(error) if error.recovery == Recovery::Retry => {
+            Err(error) if error.recovery() == Recovery::Retry => {
                 tracing::warn!("function `{}`: {error}; starting it again", self.name);
                 self.doubt();
                 self.stop.sleep(IDLE * 10).map(|()| Flow::Live)

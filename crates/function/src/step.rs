@@ -48,6 +48,11 @@ struct Slot<'a> {
 }
 
 impl<'a> Round<'a> {
+    fn new(settings: &Settings, slots: Vec<Slot<'a>>, retries: u32) -> Self {
+        let prefix = format!("{}-{:016x}-", settings.name, fastrand::u64(..));
+        Self { prefix, retries, slots, bytes: 0 }
+    }
+
     pub fn questions(&self) -> impl Iterator<Item = (String, View)> {
         let question = |(index, slot): (usize, &Slot<'_>)| {
             (format!("{}{index}", self.prefix), View::of(slot.message, self.retries))
@@ -86,6 +91,9 @@ pub struct Function {
     settings: Settings,
     running: Option<(Link, Box<dyn Conversation>)>,
     has_warned_of_header: bool,
+    /// A message that the function has answered. If it fails on this too, it is down, and the
+    /// message that it was given is not at fault.
+    known_good: Option<Message>,
 }
 
 fn start(settings: &Settings, stop: &Stop) -> Result<(Link, Box<dyn Conversation>)> {
@@ -96,13 +104,23 @@ fn start(settings: &Settings, stop: &Stop) -> Result<(Link, Box<dyn Conversation
     }
 }
 
+/// Whether a new process of the function still answers a message that it answered before.
+fn is_working(settings: &Settings, known_good: Option<&Message>, stop: &Stop) -> Result<bool> {
+    let Some(message) = known_good else { return Ok(true) };
+    let (_link, mut conversation) = restart(&settings.name, stop, || start(settings, stop))?;
+    let slot = Slot { index: 0, message, replies: Vec::new(), answer: None };
+    let mut round = Round::new(settings, vec![slot], 0);
+    _ = conversation.ask(&mut round, Wait { timeout: settings.timeout, stop });
+    Ok(round.slots[0].answer.is_some())
+}
+
 impl Function {
     /// Returns once it is ready.
     pub fn start(settings: Settings, stop: &Stop) -> Result<Self> {
         let running = start(&settings, stop)
             .map_err(|error| error.context(format!("function `{}`", settings.name)))?;
         tracing::info!("function `{}` is ready", settings.name);
-        Ok(Self { settings, running: Some(running), has_warned_of_header: false })
+        Ok(Self { settings, running: Some(running), has_warned_of_header: false, known_good: None })
     }
 
     /// Gets an answer for each, through any number of restarts.
@@ -112,7 +130,7 @@ impl Function {
         retries: u32,
         stop: &Stop,
     ) -> Result<Vec<Slot<'a>>> {
-        let Self { settings, running, .. } = self;
+        let Self { settings, running, known_good, .. } = self;
         let (mut answered, mut at_once, mut breaks) =
             (Vec::with_capacity(left.len()), left.len(), 0);
         while !left.is_empty() {
@@ -125,17 +143,15 @@ impl Function {
             };
             let slots: Vec<_> = left.drain(..at_once.min(left.len())).collect();
             let (asked, retries) = (slots.len(), if settings.role.is_sink() { retries } else { 0 });
-            let mut round = Round {
-                prefix: format!("{}-{:016x}-", settings.name, fastrand::u64(..)),
-                retries,
-                slots,
-                bytes: 0,
-            };
+            let mut round = Round::new(settings, slots, retries);
             let outcome = conversation.ask(&mut round, Wait { timeout: settings.timeout, stop });
             let (done, mut owed): (Vec<_>, Vec<_>) =
                 round.slots.into_iter().partition(|slot| slot.answer.is_some());
             breaks = if done.is_empty() { breaks + u32::from(asked == 1) } else { 0 };
             at_once = if done.is_empty() { 1 } else { at_once.saturating_mul(2) };
+            if let (None, Some(slot)) = (&known_good, done.first()) {
+                *known_good = Some(slot.message.clone());
+            }
             answered.extend(done);
             let error = match outcome {
                 Ok(()) if owed.is_empty() => continue,
@@ -143,13 +159,22 @@ impl Function {
                 Err(error) => error,
             };
             *running = None;
-            if error.recovery != Recovery::Retry {
+            if error.recovery() != Recovery::Retry {
                 return Err(error);
             }
             tracing::warn!("function `{}`: {error}; starting it again", settings.name);
             owed.iter_mut().for_each(|slot| slot.replies.clear());
             // A sink that keeps breaking has more likely lost its own destination.
-            if breaks >= MOST_BREAKS && !settings.role.is_sink() {
+            let may_blame = !settings.role.is_sink();
+            // The function must work both before and after the message's last try.
+            if may_blame
+                && breaks >= MOST_BREAKS - 1
+                && !is_working(settings, known_good.as_ref(), stop)?
+            {
+                tracing::warn!("function `{}` fails on other messages too", settings.name);
+                breaks = 0;
+            }
+            if may_blame && breaks >= MOST_BREAKS {
                 let error = Error::bad_record(format!(
                     "function `{}` failed on it {breaks} times: {error}",
                     settings.name

@@ -7,8 +7,8 @@ use std::time::Duration;
 use serde_json::value::RawValue;
 use waybill_core::calendar::now_micros;
 use waybill_core::{
-    Batch, Commit, Decoder, Error, Flow, Lease, Position, Recall, Record, Result, Resume, Source,
-    Spot, Stop, Unit, lock,
+    Batch, Commit, Decoder, Error, Flow, Lease, Position, Problem, Recall, Record, Result, Resume,
+    Source, Spot, Stop, Unit, lock,
 };
 
 use crate::Settings;
@@ -173,7 +173,7 @@ impl Position for After {
         }
     }
 
-    fn refuse(&self, reason: &Error) -> bool {
+    fn refuse(&self, reason: &Problem) -> bool {
         let mut books = lock(&self.books);
         let found = books.open.binary_search_by_key(&self.number, |open| open.number);
         let open = found.ok().and_then(|index| books.open.remove(index));

@@ -130,7 +130,7 @@ impl Producer {
                 return Err(classify(&error).context(format!("transactional id `{id}`")));
             }
             let cause = match self.reports().connections.last_failure() {
-                Some(failure) if failure.recovery == Recovery::Stop => failure,
+                Some(failure) if failure.recovery() == Recovery::Stop => failure,
                 Some(failure) if start.elapsed() > REQUEST_TIMEOUT => failure,
                 None if start.elapsed() > REQUEST_TIMEOUT * 3 => classify(&error),
                 _ => continue,
@@ -262,7 +262,7 @@ impl Producer {
     /// A transaction that timed out is fenced too, and that is no sign of another writer.
     pub fn interpret(&self, error: Error) -> Error {
         let is_overdue = self.began.is_some_and(|began| began.elapsed() > self.time_limit);
-        if is_overdue { error.recast(Recovery::Fenced, Recovery::Retry) } else { error }
+        if is_overdue { error.retry_if_fenced() } else { error }
     }
 
     /// Frees `read_committed` readers at once, if the brokers can be reached. Otherwise the next
@@ -297,7 +297,7 @@ impl Producer {
         [reported, fatal]
             .into_iter()
             .flatten()
-            .min_by_key(|error| error.recovery == Recovery::Retry)
+            .min_by_key(|error| error.recovery() == Recovery::Retry)
     }
 
     fn read_log(&self) {
@@ -368,7 +368,7 @@ impl ProducerContext for Reports {
             .context(format!("Kafka did not take a record for topic `{}`", record.topic()));
         // One failure purges the rest, so keep the first, unless a later one needs a person.
         let mut failure = self.failure();
-        if failure.is_none() || error.recovery != Recovery::Retry {
+        if failure.is_none() || error.recovery() != Recovery::Retry {
             *failure = Some(error);
         }
     }

@@ -4,9 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use waybill_client::{Grant, Resource, first_contact};
-use waybill_core::{
-    Commit, Error, Opened, Outgoing, Problem, Recovery, Result, Resume, Sink, Stop,
-};
+use waybill_core::{Commit, Error, Opened, Outgoing, Problem, Result, Resume, Sink, Stop};
 
 use crate::SinkSettings;
 use crate::checkpoint::CheckpointTopic;
@@ -86,7 +84,7 @@ impl KafkaSink {
             &CheckpointTopic::of(&self.settings),
             &Commit { memos: vec![(name, value)], ..Commit::default() },
         );
-        committed.map_err(|error| error.recast(Recovery::Fenced, Recovery::Retry))
+        committed.map_err(Error::retry_if_fenced)
     }
 
     /// Fails if the cluster cannot be reached. Otherwise returns an action that deletes the

@@ -166,7 +166,7 @@ impl Tail {
 }
 
 fn tolerate(error: Error) -> Result<()> {
-    if error.recovery != Recovery::Retry {
+    if error.recovery() != Recovery::Retry {
         return Err(error);
     }
     tracing::warn!("{error}");

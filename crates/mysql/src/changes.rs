@@ -5,8 +5,7 @@ use std::mem::take;
 use std::sync::Arc;
 
 use waybill_core::{
-    Batch, Change, Error, Op, Origin, Record, Result, RowRef, Spot, Table, Transaction, Unit,
-    Value, Values,
+    Batch, Change, Error, Op, Origin, Record, Result, RowRef, Table, Transaction, Value, Values,
 };
 
 use crate::binlog::event::{self, Query, RowsKind, RowsOp};
@@ -300,26 +299,8 @@ fn read_image(shape: &Shape, rows: &mut Bytes<'_>, cells: &mut Cells<'_>) -> Opt
 /// A bad record, if the column `no_text` has bytes with no equal in Unicode.
 #[inline]
 pub fn record(change: Change, no_text: Option<usize>, values: &Values) -> Record {
-    let Some(column) = no_text else { return Record::Change(change) };
-    let Change { table, transaction, op, ordinal, before, after, .. } = change;
-    // Text could be private, but a number says which row to mend.
-    let numbers = after
-        .or(before)
-        .into_iter()
-        .flat_map(|row| table.key.iter().map(move |&index| (index, values.row(row).get(index))));
-    let key = String::from_iter(numbers.filter_map(|(index, value)| match value {
-        Value::Int(number) => Some(format!(", where `{}` is {number}", table.columns[index].name)),
-        _ => None,
-    }));
-    let reason = Error::bad_record(format!(
-        "its column `{}` holds bytes that are no text in its character set{key}",
-        table.columns[column].name
-    ))
-    .fix("correct the value");
-    Record::bad(
-        Spot::new(&table.to_string().into(), Unit::Row, ordinal),
-        reason,
-        &[],
-        (!op.is_snapshot()).then_some(transaction),
-    )
+    match no_text {
+        Some(column) => change.into_bad_text(column, values),
+        None => Record::Change(change),
+    }
 }

@@ -67,10 +67,7 @@ impl MysqlSource {
         }
         let snapshot =
             Snapshot::open(&self.url, &stored.mysql.snapshot, settings.streams(), control)?;
-        let snapshot = snapshot.ok_or_else(|| Error {
-            recovery: Recovery::Retry,
-            problem: moment::too_busy().into(),
-        })?;
+        let snapshot = snapshot.ok_or_else(moment::too_busy)?;
         if catalog::list(control)?
             .iter()
             .filter(|table| settings.selects(&table.schema, &table.name))
@@ -207,7 +204,7 @@ impl Source for MysqlSource {
             self.session.as_mut().ok_or_else(|| Error::retry("the MySQL source is not open"))?;
         session.read(batch).or_else(|error| {
             // A successor's arrival ends the stream with the same code as a gap in the log does.
-            let is_final = error.recovery == Recovery::Stop;
+            let is_final = error.recovery() == Recovery::Stop;
             self.lease
                 .iter()
                 .filter(|_| is_final)

@@ -14,8 +14,6 @@ use waybill_core::{Error, Header, Message, Notes, Record, Spot, Told, Transactio
 
 pub const PREFIX: &[u8] = b"waybill";
 const VERSION: u32 = 1;
-/// A dead letter holds no more.
-const LONGEST_KEPT: usize = 1 << 20;
 const LONGEST_HEAD: usize = 16 << 20;
 
 pub fn send_definition(most_bytes: u32) -> String {
@@ -60,12 +58,7 @@ pub fn record(
             }
         }
     };
-    Record::bad(
-        spot,
-        Error::bad_record(reason),
-        &content[..content.len().min(LONGEST_KEPT)],
-        transaction,
-    )
+    Record::bad(spot, Error::bad_record(reason), content, transaction)
 }
 
 fn is_allowed(name: &str, patterns: &[String]) -> bool {

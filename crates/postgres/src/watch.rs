@@ -70,7 +70,7 @@ impl Watch {
         }
         let count = survey.tables.len();
         survey.tables.retain(|table| table.listed.is_some() || !settings.streams());
-        let denied = failed.iter().filter(|(_, error)| error.recovery != Recovery::Retry).count();
+        let denied = failed.iter().filter(|(_, error)| error.recovery() != Recovery::Retry).count();
         self.is_behind = survey.tables.len() + denied < count;
         for (_, error) in failed {
             self.say(&error.problem);

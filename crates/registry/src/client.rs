@@ -5,7 +5,7 @@ use std::time::Duration;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use ureq::Agent;
-use waybill_core::{Error, Registry, Result};
+use waybill_core::{Error, Problem, Registry, Result};
 
 use crate::{Settings, difference};
 
@@ -94,8 +94,14 @@ impl Client {
         let answer = self.call("subjects/{}", subject, Some(schema))?;
         match answer.status {
             404 if self.settings.auto_register => Ok(None),
-            404 => Err(Error::stop(format!("subject `{subject}` lacks the schema that is needed{}, and `auto_register` is false", self.changes(subject, schema)))
-                .fix(format!("register this: {schema}"))),
+            404 => {
+                let message = format!(
+                    "subject `{subject}` lacks the schema that is needed{}, \
+                     and `auto_register` is false",
+                    self.changes(subject, schema)
+                );
+                Err(Error::mismatch(Problem::error(message).fix(format!("register this: {schema}"))))
+            }
             // A datum has no names in it, so readers would take one column's value for another's.
 _ if answer.body["schema"].as_str().is_some_and(|stored| difference::is_reordered(stored, schema)) => {
     Err(Error::stop(format!("the registry keeps the schema of `{subject}` with its fields in another order, so consumers would misread it"))
@@ -107,9 +113,13 @@ _ => answer.id(subject).map(Some),
 
     fn incompatible(&self, subject: &str, schema: &str, answer: &Answer) -> Error {
         tracing::debug!("the registry says of `{subject}`: {}", answer.body);
-        Error::stop(format!("subject `{subject}` refuses the new schema as incompatible{}", self.changes(subject, schema))).fix(
-            "relax the subject's compatibility rule, or keep the old form with `as_nullable`, `as_string` or `exclude` in the sink's `tables`; then start again",
-        )
+        let changes = self.changes(subject, schema);
+        let message =
+            format!("subject `{subject}` refuses the new schema as incompatible{changes}");
+        Error::mismatch(Problem::error(message).fix(
+            "relax the subject's compatibility rule, or keep the old form with `as_nullable`, \
+             `as_string` or `exclude` in the sink's `tables`; then start again",
+        ))
     }
 
     /// In brackets. Not every registry gives its reasons.

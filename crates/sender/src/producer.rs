@@ -69,7 +69,7 @@ impl Producer {
                 }));
             } else if !is_retriable(&error)
                 || start.elapsed() > REQUEST_TIMEOUT
-                || cause.as_ref().is_some_and(|cause| cause.recovery == Recovery::Stop)
+                || cause.as_ref().is_some_and(|cause| cause.recovery() == Recovery::Stop)
             {
                 return Err(unreachable(
                     client.brokers(),

@@ -111,7 +111,7 @@ fn control(state: &State, body: &[u8]) -> Answer {
         Some(None) => (400, "this pipeline has no Kafka source with `control: true`".into()),
         Some(Some(controller)) => match controller.submit(body) {
             Ok(()) => (200, "applied".into()),
-            Err(error) if error.recovery == Recovery::RejectRecord => {
+            Err(error) if matches!(error.recovery(), Recovery::RejectRecord | Recovery::Stop) => {
                 (400, format!("nothing was changed: {error}"))
             }
             Err(error) => (503, error.to_string()),

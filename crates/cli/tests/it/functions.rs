@@ -106,6 +106,23 @@ fn a_function_that_crashes_or_hangs_is_restarted_with_nothing_lost_or_repeated()
 }
 
 #[test]
+fn a_function_that_is_down_makes_no_dead_letters() {
+    let shop = shop(
+        "{name: NAME, source: {file: {path: lines, follow: true}}, steps: {function: RUN unary},
+          sink: {kafka: {KAFKA, topic: NAME.out}}, on_bad_record: dead-letter}",
+        "a",
+    );
+    let mut running = shop.spawn(&[]);
+    running.await_that("the first line", |_| shop.values("out") == ["a"]);
+    let down = shop.write("down", "");
+    shop.append("lines", "b\n");
+    running.await_log("fails on other messages too");
+    std::fs::remove_file(down).unwrap();
+    running.await_that("the second line", |_| shop.values("out") == ["a", "b"]);
+    assert_eq!(shop.values("dead-letter"), [""; 0]);
+}
+
+#[test]
 fn a_function_that_cannot_start_stops_the_run() {
     shop("{name: NAME, source: LINES, steps: {function: [no-such-program]}, sink: log}", "a")
         .try_catch_up()

@@ -61,10 +61,28 @@ fn a_record_over_the_topics_limit_halts_or_becomes_a_dead_letter() {
     assert_eq!(records[2].number("waybill.count"), Some(3));
     let mut letter = records[1].json();
     assert!(letter["reason"].take().as_str().unwrap().contains("too large"));
+    assert!(letter["resend"].take().as_str().unwrap().contains("snapshot FILE public.t"));
     let position = json!({"transaction": records[0].header("waybill.txn"), "ordinal": 2});
     assert_eq!(
         letter,
-        json!({"table": "public.t", "op": "insert", "key": r#"{"id":102}"#, "position": position, "reason": null})
+        json!({"table": "public.t", "op": "insert", "key": r#"{"id":102}"#, "position": position, "reason": null, "resend": null})
+    );
+}
+
+#[test]
+fn a_dead_letter_holds_a_row_that_no_key_can_find_but_not_its_excluded_columns() {
+    let shop = Shop::new("CREATE TABLE log (n numeric, card text, pad text)");
+    create_topic(&shop.topic("log"), 1, &[("max.message.bytes", "2000")]);
+    let sink = "kafka: {brokers: [${BROKERS}], tables: {log: {exclude: [card]}}}";
+    shop.configure_all("insert_only: [log]", sink, "on_bad_record: dead-letter");
+    shop.catch_up();
+    shop.sql("INSERT INTO log VALUES (0.12345678901234567890123, '4111', repeat('x', 3000))");
+    shop.catch_up();
+    let row = format!(r#"{{"n":0.12345678901234567890123,"pad":"{}"}}"#, "x".repeat(3000));
+    let [letter] = &shop.values("dead-letter")[..] else { panic!() };
+    assert!(
+        letter.ends_with(&format!(r#""record":{{"before":null,"after":{row}}}}}"#)),
+        "{letter}"
     );
 }
 

@@ -1,6 +1,8 @@
 //! `waybill.send`, and outbox tables.
 
-use crate::harness::{Shop, assert_lines, create_topic, in_source_order};
+use serde_json::{Value, json};
+
+use crate::harness::{Running, Shop, assert_lines, create_topic, in_source_order};
 
 pub fn shop(schema: &str, source: &str) -> Shop {
     let shop = Shop::new(schema);
@@ -87,6 +89,48 @@ fn no_message_can_halt_the_pipeline() {
 }
 
 #[test]
+fn a_full_disk_stops_the_pipeline_and_rejects_no_message() {
+    let shop = shop("CREATE TABLE t (id int PRIMARY KEY)", "");
+    shop.sql(
+        "BEGIN; INSERT INTO t SELECT generate_series(1, 100);
+         SELECT count(waybill.send('$NAME.out', n::text, repeat('x', 10000))) FROM generate_series(1, 1000) n;
+         COMMIT",
+    );
+    let mut no_disk = shop.command(&["run", "pipeline.yaml", "--until-caught-up"]);
+    Running::spawn(no_disk.env("TMPDIR", "/nonexistent")).wait().exited(1, &["cannot be held"]);
+    assert_eq!(shop.records().len(), 0);
+    shop.catch_up();
+    assert_eq!((shop.values("public.t").len(), shop.values("out").len()), (100, 1000));
+}
+
+#[test]
+fn a_dead_letter_holds_the_whole_message_however_large() {
+    let shop = shop("", "");
+    create_topic(&shop.named("out"), 1, &[("max.message.bytes", "3000")]);
+    for length in [4000, 900_000] {
+        shop.sql(&format!(
+            r#"SELECT waybill.send('$NAME.out', '\xff'::bytea, convert_to(repeat('"', {length}), 'UTF8'), '{{"h": "1"}}', 0)"#
+        ));
+    }
+    shop.catch_up().said(&["dead letters: 2"]);
+    let letters = in_source_order(&[shop.named("dead-letter")]);
+    let (large, parts) = (letters[1].json(), &letters[2..]);
+    assert_eq!(large["parts"], parts.len());
+    let joined =
+        String::from_iter(parts.iter().map(|it| it.json()["text"].as_str().unwrap().to_owned()));
+    let held =
+        [letters[0].json()["record"].take(), serde_json::from_str::<Value>(&joined).unwrap()];
+    for (mut record, length) in held.into_iter().zip([4000, 900_000]) {
+        assert!(record["timestamp"].take().is_i64());
+        let expected = json!({
+            "topic": shop.named("out"), "partition": 0, "offset": null, "timestamp": null,
+            "key": {"base64": "/w=="}, "value": "\"".repeat(length), "headers": [["h", "1"]],
+        });
+        assert!(record == expected, "the message of {length} bytes differs");
+    }
+}
+
+#[test]
 fn an_outbox_sends_its_inserts_and_nothing_else() {
     let shop = Shop::new(
         r#"CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE outbox (id int, aggregatetype text, aggregateid text, type text, payload jsonb);
@@ -106,6 +150,11 @@ fn an_outbox_sends_its_inserts_and_nothing_else() {
         "NAME.order 7 {\"a\": 1} id=1 type=old\nt {\"id\":1} {\"id\":1}\nNAME.order 8 null id=2 type=new",
     );
     assert_eq!(shop.records()[2].number("waybill.count"), Some(2));
+    shop.sql("INSERT INTO outbox VALUES (4, 'order', '6', 'again', '{}')");
+    shop.catch_up();
+    shop.waybill("snapshot", &["outbox"]).succeeded();
+    shop.catch_up();
+    assert!(shop.lines().contains(&"NAME.order 6 {} id=4 type=again waybill.repeat=true".into()));
     shop.sql("INSERT INTO outbox VALUES (3, 'no topic', '9')");
     shop.try_catch_up().exited(1, &["of `public.outbox`", "cannot hold ' '"]);
     shop.sql("UPDATE outbox SET aggregatetype = 'order'");

@@ -178,7 +178,7 @@ impl Consumer {
         let start = Instant::now();
         while !partitions.is_empty() {
             match once().map_err(|error| classify(&error)) {
-                Err(error) if error.recovery == Recovery::Retry && start.elapsed() < patience => {
+                Err(error) if error.recovery() == Recovery::Retry && start.elapsed() < patience => {
                     self.stop.sleep(BRIEF)?
                 }
                 outcome => return outcome,

@@ -36,8 +36,8 @@ impl Controller {
         (Self(sender), receiver)
     }
 
-    /// Returns once the change is stored. After an error that rejects the record, nothing has
-    /// changed; after any other, that is unknown.
+    /// Returns once the change is stored. After an error that calls for a retry, the change may
+    /// yet take effect; after any other, nothing has changed.
     pub fn submit(&self, json: &[u8]) -> Result<()> {
         let (reply, answer) = mpsc::channel();
         let order = Order { commands: parse(json).map_err(Error::bad_record)?, reply };

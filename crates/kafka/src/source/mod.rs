@@ -84,7 +84,7 @@ impl KafkaSource {
             .chain([Resource::Group(&settings.group)]);
         let refusals =
             Vec::from_iter(resources.filter_map(|resource| admin.require(resource, READING).err()));
-        if let Some(error) = refusals.iter().find(|error| error.recovery != Recovery::Stop) {
+        if let Some(error) = refusals.iter().find(|error| error.recovery() != Recovery::Stop) {
             return Err(error.clone());
         } else if !refusals.is_empty() {
             return Ok(refusals.into_iter().map(|error| *error.problem).collect());

@@ -178,7 +178,7 @@ impl Session {
             Ok((wanted, listed)) => {
                 Ok((listed != self.listed).then_some(Change::Topics(wanted, listed)))
             }
-            Err(error) if error.recovery == Recovery::Retry => Ok(None),
+            Err(error) if error.recovery() == Recovery::Retry => Ok(None),
             Err(error) => Err(error),
         }
     }
@@ -249,16 +249,14 @@ impl Session {
             )));
         }
         let finder = self.finder(context);
-        let refuse = |error: Error| error.recast(Recovery::Stop, Recovery::RejectRecord);
-        Admin::new(&context.settings.client)?
-            .require_reading(topics_of(&listed))
-            .map_err(refuse)?;
+
+        Admin::new(&context.settings.client)?.require_reading(topics_of(&listed))?;
         let added = listed.iter().filter(|partition| {
             self.listed.binary_search(partition).is_err() && !seeks.contains_key(partition)
         });
-        finder.find(&Vec::from_iter(added.cloned()), &mut ledger, |_| false).map_err(refuse)?;
+        finder.find(&Vec::from_iter(added.cloned()), &mut ledger, |_| false)?;
         for (partition, &offset) in &seeks {
-            ledger.set(partition, Mark::at(finder.seek(partition, offset).map_err(refuse)?));
+            ledger.set(partition, Mark::at(finder.seek(partition, offset)?));
         }
         ledger.wanted = wanted;
         Ok(Some((ledger, listed)))

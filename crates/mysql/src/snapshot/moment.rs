@@ -12,7 +12,7 @@
 
 use std::time::{Duration, Instant};
 
-use waybill_core::{Problem, Result};
+use waybill_core::{Error, Result};
 use waybill_net::Lease;
 
 use crate::Url;
@@ -91,7 +91,7 @@ fn under_lock(reader: &mut Connection, url: &Url, tables: &[Definition]) -> Resu
     Ok(None)
 }
 
-pub fn too_busy() -> Problem {
-    Problem::warning("a snapshot is waiting to start: the server had no moment without a commit, and gave no lock within a second")
+pub fn too_busy() -> Error {
+    Error::retry("a snapshot is waiting to start: the server had no moment without a commit, and gave no lock within a second")
         .fix("none is needed if it starts soon; otherwise GRANT RELOAD ON *.* to the user, and end any long statement")
 }

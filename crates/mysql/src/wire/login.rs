@@ -40,7 +40,7 @@ impl Connection {
             match usable {
                 Ok(Some(connection)) => return Ok((connection, chosen)),
                 Ok(None) => {}
-                Err(error) if error.recovery == Recovery::Retry => failure = error,
+                Err(error) if error.recovery() == Recovery::Retry => failure = error,
                 Err(error) => return Err(error),
             }
         }

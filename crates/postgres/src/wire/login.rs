@@ -30,7 +30,7 @@ impl Connection {
         let mut failure = Error::stop("the database URL names no host");
         for (host, port) in &url.hosts {
             match Self::open_host(url, host, *port, purpose, stop) {
-                Err(error) if error.recovery != Recovery::Interrupted => {
+                Err(error) if error.recovery() != Recovery::Interrupted => {
                     failure = error.context(format!("cannot use PostgreSQL at {host}:{port}"));
                 }
                 opened => return opened,

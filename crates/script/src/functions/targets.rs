@@ -1,6 +1,6 @@
 //! Writing to targets, steering what is written, and calling procedures.
 
-use waybill_core::{Error, Result};
+use waybill_core::{Error, Problem, Result};
 
 use super::Body::InContext;
 use super::Parameter::{
@@ -190,9 +190,8 @@ pub const FUNCTIONS: &[Function] = &[
             let text = String::from_utf8_lossy(&text.bytes()).replace(char::is_control, " ");
             match code {
                 8.. => {
-                    return Err(
-                        Error::stop(format!("the script stops with code {code}: {text}")).into()
-                    );
+                    let message = format!("the script stops with code {code}: {text}");
+                    return Err(Error::mismatch(Problem::error(message)).into());
                 }
                 4.. => tracing::warn!("{text}"),
                 _ => tracing::info!("{text}"),

@@ -111,7 +111,7 @@ impl Script {
         let error =
             self.check_again(Occasion::NewShape(&earlier)).into_iter().find(Problem::is_error);
         error.map_or(Ok(true), |error| {
-            Err(waybill_core::Error::from(error)
+            Err(waybill_core::Error::mismatch(error)
                 .context(format!("the script does not fit `{table}`")))
         })
     }

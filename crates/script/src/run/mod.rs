@@ -16,7 +16,7 @@ use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use waybill_core::{Change, Encoder, Error, Op, Outbox, Record, Result, Table, Values};
+use waybill_core::{Change, Encoder, Error, Op, Outbox, Record, Rejection, Result, Table, Values};
 use waybill_format::RecordEncoder;
 use waybill_format::avro::Published;
 use waybill_mainframe::Encoding;
@@ -190,7 +190,7 @@ impl Encoder for ScriptEncoder {
         &mut self,
         record: &Record,
         values: &Values,
-        reason: &Error,
+        reason: &Rejection,
         earlier: u64,
         outbox: &mut Outbox,
     ) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use waybill_core::{Error, Op};
+use waybill_core::{Error, Op, Problem};
 use waybill_format::Particulars;
 use waybill_format::avro::{BytesAs, Published, Unfit, transcode};
 
@@ -172,10 +172,10 @@ impl<'a> Run<'a> {
                     && description.fields[field].dimensions.is_empty()
             };
             let field = (1..description.fields.len()).find(is_it).ok_or_else(|| {
-                Error::stop(format!(
+                Error::mismatch(Problem::error(format!(
                     "`{}` has no field `{name}` for the sink's header",
                     description.alias.value
-                ))
+                )))
                 .fix("correct `kcop` or `headers`")
             })?;
             let value = self.current.read(field, &FIRST)?;

@@ -1,0 +1,181 @@
+//! Dead letters: what was rejected, why, and what it takes to send it again.
+//!
+//! A record that can be read again, from a file, a topic or a table, is only pointed to. Any other
+//! is held whole, in further records of the dead-letter topic if it is large.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::{Value as Json, json};
+use waybill_core::{Change, Header, OldRow, Op, Record, Rejection, Spot, Unit, Values};
+
+use crate::json::render;
+use crate::line::Shown;
+use crate::plan::{Field, Plan};
+use crate::{Layout, plain};
+
+const MAX_TEXT_BYTES: usize = 1024;
+const MAX_EXCERPT_BYTES: usize = 64 << 10;
+/// Escaping can double a part, and it must then fit Kafka's default limit of 1 MiB.
+const MAX_PART_BYTES: usize = 256 << 10;
+
+pub struct DeadLetter {
+    pub key: String,
+    /// The letter, and then any parts of its record.
+    pub values: Vec<String>,
+}
+
+impl DeadLetter {
+    /// `plan` is that of a row change's table, unless making it failed.
+    pub fn new(
+        record: &Record,
+        values: &Values,
+        plan: Option<(&Layout, &Plan)>,
+        reason: &Rejection,
+    ) -> Self {
+        let mut letter = json!({"reason": clip(&reason.problem().message), "position": {}});
+        let mut key = "message".into();
+        if let Some(spot) = record.spot() {
+            (key, letter["position"]) = (spot.name.to_string(), position(spot));
+        }
+        if let Some(transaction) = record.transaction() {
+            letter["position"]["transaction"] = transaction.id.as_str().into();
+        }
+        let held = match (record, record.spot().map(|spot| spot.unit)) {
+            (Record::Change(change), _) => {
+                key = change.table.to_string();
+                describe_change(&mut letter, change, values, plan)
+            }
+            (Record::Bad(bad), Some(Unit::Row)) => {
+                letter["key"] = bad.key.as_deref().map(clip_bytes).into();
+                letter["resend"] = "correct the value in the table: that update is sent".into();
+                None
+            }
+            (_, Some(Unit::Line | Unit::Record | Unit::Kafka { .. })) => None,
+            (Record::Message(message), _) => {
+                let told = message.told();
+                letter["topic"] = told.map(|told| clip(&told.topic)).into();
+                letter["key"] = message.key.as_deref().map(clip_bytes).into();
+                letter["value"] = message.value.as_deref().map(excerpt).into();
+                Some(record_line(Shown {
+                    topic: told.map_or("", |told| &told.topic),
+                    partition: told.and_then(|told| told.partition),
+                    timestamp_millis: Some(message.time.div_euclid(1000)),
+                    ..shown(message.key.as_deref(), message.value.as_deref(), &message.headers)
+                }))
+            }
+            (Record::Bad(bad), _) => {
+                letter["value"] = excerpt(&bad.data);
+                Some(record_line(shown(bad.key.as_deref(), Some(&bad.data), &bad.headers)))
+            }
+        };
+        Self { key, values: with_record(letter, held) }
+    }
+}
+
+/// Returns the row's images as JSON, if the letter is to hold them.
+fn describe_change(
+    letter: &mut Json,
+    change: &Change,
+    values: &Values,
+    plan: Option<(&Layout, &Plan)>,
+) -> Option<String> {
+    let Change { table, op, .. } = change;
+    letter["table"] = table.to_string().into();
+    letter["op"] = op.name().into();
+    letter["position"]["ordinal"] = change.ordinal.into();
+    let write =
+        |fields: &[Field], row| render(|out| plain::write_row(out, fields, values.row(row), false));
+    let key_fields = match plan {
+        Some((layout, _)) if layout.is_scripted => {
+            table.key.iter().map(|&index| Field::of(table, index)).collect()
+        }
+        Some((_, plan)) => plan.key.clone(),
+        None => Vec::new(),
+    };
+    let key = match change.after.or(change.before) {
+        Some(row) if !key_fields.is_empty() => Some(write(&key_fields, row)),
+        _ => None,
+    };
+    letter["key"] = key.as_deref().map(clip).into();
+    if change.spot.is_some() {
+        return None;
+    }
+
+    let is_in_table = *op != Op::Delete
+        && table.old_row != OldRow::Never
+        && key.is_some_and(|key| key.len() <= MAX_TEXT_BYTES);
+    let Some((_, plan)) = plan.filter(|(layout, _)| {
+        layout.dead_letters_hold_rows && (!is_in_table || layout.format.is_audit())
+    }) else {
+        letter["resend"] = match op {
+            Op::Delete => "produce a tombstone for the row's key".into(),
+            _ => format!(
+                "the row is in its table: update it, or run `waybill snapshot FILE {table}`"
+            ),
+        }
+        .into();
+        return None;
+    };
+    let [before, after] = [change.before, change.after]
+        .map(|row| row.map_or("null".into(), |row| write(&plan.value, row)));
+    Some(format!(r#"{{"before":{before},"after":{after}}}"#))
+}
+
+fn shown<'a>(key: Option<&'a [u8]>, value: Option<&'a [u8]>, headers: &'a [Header]) -> Shown<'a> {
+    let headers = headers.iter().map(|header| (&*header.key, header.value.as_deref())).collect();
+    Shown { topic: "", partition: None, offset: None, timestamp_millis: None, key, value, headers }
+}
+
+fn record_line(shown: Shown<'_>) -> String {
+    let mut line = render(|out| shown.write_record_line(out));
+    line.pop();
+    line
+}
+
+/// The letter with `record` in it, or followed by the parts of `record`.
+fn with_record(mut letter: Json, record: Option<String>) -> Vec<String> {
+    let Some(record) = record else { return vec![letter.to_string()] };
+    if record.len() <= MAX_PART_BYTES {
+        // Joined as text, since a `Json` would round long numbers.
+        let mut text = letter.to_string();
+        text.pop();
+        return vec![format!(r#"{text},"record":{record}}}"#)];
+    }
+    let (mut rest, mut parts) = (&*record, Vec::new());
+    while !rest.is_empty() {
+        let (text, after) = rest.split_at(rest.floor_char_boundary(MAX_PART_BYTES));
+        let part = json!({"part": parts.len() + 1, "position": letter["position"], "text": text});
+        parts.push(part.to_string());
+        rest = after;
+    }
+    letter["parts"] = parts.len().into();
+    parts.insert(0, letter.to_string());
+    parts
+}
+
+fn clip(text: &str) -> String {
+    text[..text.floor_char_boundary(MAX_TEXT_BYTES)].into()
+}
+
+fn clip_bytes(bytes: &[u8]) -> String {
+    clip(&String::from_utf8_lossy(bytes))
+}
+
+fn excerpt(value: &[u8]) -> Json {
+    let start = &value[..value.len().min(MAX_EXCERPT_BYTES)];
+    json!({"base64": STANDARD.encode(start), "length": value.len()})
+}
+
+fn position(Spot { name, unit, number, offset }: &Spot) -> Json {
+    match unit {
+        Unit::Line | Unit::Record => {
+            json!({"file": &**name, unit.name(): number, "offset": offset})
+        }
+        Unit::Kafka { partition, .. } => {
+            json!({"topic": &**name, "partition": partition, "offset": offset})
+        }
+        Unit::Request | Unit::Message | Unit::Emitted | Unit::Row => {
+            json!({"source": &**name, unit.name(): number})
+        }
+    }
+}
