@@ -10,6 +10,10 @@ groups:
       - alert: WaybillStalled
         expr: min by (pipeline) (waybill_healthy) == 0 or max by (pipeline) (waybill_lag_seconds unless waybill_snapshot_size > 0) > 300
         for: 2m
+      # The retained log cannot be measured, so WaybillRetainsLog cannot fire.
+      - alert: WaybillDatabaseDown
+        expr: max by (pipeline) (waybill_database_up) == 0
+        for: 2m
       - alert: WaybillOnlyStandsBy
         expr: min by (pipeline) (waybill_standby) == 1
         for: 2m

@@ -1,5 +1,6 @@
 //! From settings to running parts: functions are started and ports are opened.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use waybill_core::{Decoder, Encoder, Result, Step, Stop, Table};
@@ -10,8 +11,8 @@ use waybill_format::RecordEncoder;
 use waybill_format::avro::Viewer;
 use waybill_function::{Function, UserSource};
 use waybill_http::{Doors, Server};
-use waybill_kafka::KafkaSink;
 use waybill_kafka::source::{Controller, KafkaSource, Selection};
+use waybill_kafka::{KafkaSink, SinkSettings};
 use waybill_script::ScriptEncoder;
 
 use crate::admin::State;
@@ -29,12 +30,14 @@ pub struct Assembly {
 }
 
 pub fn assemble(
-    file: config::Pipeline,
+    mut file: config::Pipeline,
     tables: &[Arc<Table>],
     purpose: Purpose,
     state: Arc<State>,
     stop: &Stop,
 ) -> Result<Assembly> {
+    let tables_by_topic = tables_by_topic(&mut file, tables);
+    let kafka = file.kafka.take().map(|settings| SinkSettings { tables_by_topic, ..settings });
     let inputs = Vec::from_iter(file.sources().map(|source| source.rows().unwrap_or_default()));
     let is_direct = file.outlets.len() == 1 && file.vertices.len() == inputs.len();
     let encoder = |Writing { mut layout, script, .. }| -> Box<dyn Encoder> {
@@ -81,7 +84,7 @@ pub fn assemble(
         source,
         graph,
         outlets,
-        sink: Box::new(Sinks { kafka: file.kafka.map(KafkaSink::new), ends, viewer }),
+        sink: Box::new(Sinks { kafka: kafka.map(KafkaSink::new), ends, viewer }),
         policy: file.policy,
         on_progress: Box::new(move |progress| {
             display.show(progress);
@@ -89,6 +92,26 @@ pub fn assemble(
         }),
     };
     Ok(Assembly { pipeline, servers: sources.doors.open()?, controller: sources.controller })
+}
+
+/// The topics that a snapshot can refill. A script chooses its topics row by row.
+fn tables_by_topic(
+    file: &mut config::Pipeline,
+    tables: &[Arc<Table>],
+) -> HashMap<String, Vec<String>> {
+    let mut found = HashMap::<_, Vec<_>>::new();
+    if !file.database().is_some_and(|(_, database)| database.takes_snapshots()) {
+        return found;
+    }
+    for writing in
+        file.writings().filter(|it| it.takes_rows && it.is_for_kafka && it.script.is_none())
+    {
+        for table in tables {
+            let topic = writing.layout.topics(std::slice::from_ref(table)).concat();
+            found.entry(topic).or_default().push(table.to_string());
+        }
+    }
+    found
 }
 
 struct Sources {

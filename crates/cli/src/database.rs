@@ -1,9 +1,11 @@
 //! What the commands ask of a database, whichever it is.
 
-use std::sync::Arc;
+use std::collections::HashSet;
 
 use serde_json::value::RawValue;
-use waybill_core::{Problem, Result, SnapshotMode, Source, Standing, Stop, Table};
+use waybill_core::{
+    Exclusion, Preflight, Result, SnapshotMode, Source, Standing, Stop, TablePattern, Withheld,
+};
 use waybill_mysql as mysql;
 use waybill_postgres as postgres;
 
@@ -32,6 +34,46 @@ impl Database {
         }
     }
 
+    /// None if every table is captured.
+    pub fn table_patterns(&self) -> Option<Vec<&TablePattern>> {
+        let (tables, more) = match self {
+            Self::Postgres(settings) => (settings.tables.as_ref()?, &settings.insert_only[..]),
+            Self::Mysql(settings) => (&settings.tables, &[][..]),
+        };
+        Some(tables.iter().chain(more).map(|pattern| &pattern.value).collect())
+    }
+
+    pub fn set_exclusions(&mut self, exclusions: Vec<Exclusion>) {
+        match self {
+            Self::Postgres(settings) => settings.exclusions = exclusions,
+            Self::Mysql(settings) => settings.exclusions = exclusions,
+        }
+    }
+
+    /// For a check or a scan of the tables with these ids alone.
+    pub fn narrowed_to(mut self, ids: HashSet<u64>) -> Self {
+        match &mut self {
+            Self::Postgres(settings) => settings.only_tables = Some(ids),
+            Self::Mysql(settings) => settings.only_tables = Some(ids),
+        }
+        self
+    }
+
+    pub fn withheld(&self, checkpoint: &RawValue) -> Result<Withheld> {
+        match self {
+            Self::Postgres(_) => postgres::withheld(checkpoint),
+            Self::Mysql(_) => mysql::withheld(checkpoint),
+        }
+    }
+
+    /// What [`Database::reset`] would drop.
+    pub fn owned_objects(&self, checkpoint: Option<&RawValue>, stop: &Stop) -> Result<Vec<String>> {
+        match self {
+            Self::Postgres(settings) => postgres::owned_objects(settings, checkpoint, stop),
+            Self::Mysql(_) => Ok(Vec::new()),
+        }
+    }
+
     pub fn source(self) -> Box<dyn Source> {
         match self {
             Self::Postgres(settings) => Box::new(postgres::PostgresSource::new(*settings)),
@@ -45,6 +87,14 @@ impl Database {
             Self::Postgres(settings) => (&mut settings.snapshot, &mut settings.dry_run),
             Self::Mysql(settings) => (&mut settings.snapshot, &mut settings.dry_run),
         }
+    }
+
+    pub fn takes_snapshots(&self) -> bool {
+        let mode = match self {
+            Self::Postgres(settings) => settings.snapshot,
+            Self::Mysql(settings) => settings.snapshot,
+        };
+        mode != SnapshotMode::Never
     }
 
     /// As it would be if it took snapshots.
@@ -62,7 +112,7 @@ impl Database {
         self.source()
     }
 
-    pub fn inspect(&self, stop: &Stop) -> Result<(Vec<Arc<Table>>, Vec<Problem>)> {
+    pub fn inspect(&self, stop: &Stop) -> Result<Preflight> {
         match self {
             Self::Postgres(settings) => postgres::inspect(settings, stop),
             Self::Mysql(settings) => mysql::inspect(settings, stop),
@@ -87,11 +137,12 @@ impl Database {
     /// Calls `then` while no instance can start. Returns what was dropped.
     pub fn reset(
         &self,
+        checkpoint: Option<&RawValue>,
         stop: &Stop,
         then: impl FnOnce() -> Result<Option<String>>,
     ) -> Result<Vec<String>> {
         match self {
-            Self::Postgres(settings) => postgres::reset(settings, stop, then),
+            Self::Postgres(settings) => postgres::reset(settings, checkpoint, stop, then),
             Self::Mysql(settings) => mysql::reset(settings, stop, then),
         }
     }

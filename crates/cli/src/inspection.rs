@@ -3,10 +3,11 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use waybill_core::{Problem, Result, Stop, Table};
+use waybill_core::{Preflight, Problem, Result, Severity, Stop, Table, Withheld};
 use waybill_file::FileSource;
 use waybill_kafka::source::KafkaSource;
 
+use crate::commands::stored;
 use crate::config::{Pipeline, Source};
 
 #[derive(Default)]
@@ -17,21 +18,73 @@ pub struct Inspection {
     pub problems: Vec<Problem>,
 }
 
+/// What an earlier run has left, or none if the pipeline has not run.
+type History = Option<Withheld>;
+
 pub fn inspect(pipeline: &mut Pipeline, stop: &Stop) -> Result<Inspection> {
+    inspect_with(pipeline, stop, |pipeline| history(pipeline, stop))
+}
+
+/// Goes on if the checkpoint cannot be read, so that a check lists the database's problems too.
+pub fn inspect_for_check(pipeline: &mut Pipeline, stop: &Stop) -> Result<Inspection> {
+    inspect_with(pipeline, stop, |pipeline| Ok(history(pipeline, stop).unwrap_or_default()))
+}
+
+fn history(pipeline: &Pipeline, stop: &Stop) -> Result<History> {
+    let Some((index, database)) = pipeline.database() else { return Ok(None) };
+    if pipeline.kafka.is_none() {
+        // With no checkpoint, only a slot shows that the pipeline has run.
+        return Ok(database.standing(None, stop)?.retained_bytes.map(|_| Withheld::default()));
+    }
+    stored::position(pipeline, index, stop)?.map(|(_, json)| database.withheld(&json)).transpose()
+}
+
+fn inspect_with(
+    pipeline: &mut Pipeline,
+    stop: &Stop,
+    read_history: impl Fn(&Pipeline) -> Result<History>,
+) -> Result<Inspection> {
     let mut problems = Vec::new();
-    let known = pipeline
+    let mut known = pipeline
         .sources()
         .map(|source| tables_of(source, stop, &mut problems))
         .collect::<Result<Vec<_>>>()?;
-    let tables = Vec::from_iter(known.iter().flatten().flatten().cloned());
+    // Reading the checkpoint takes time, so it is read only if it can matter.
+    let depends_on_history =
+        |problems: &[Problem]| problems.iter().any(|it| it.is_error() && it.is_survivable);
+    let has_exclusions = pipeline.writings().any(|it| it.layout.exclusions().next().is_some());
+    let is_read = has_exclusions || depends_on_history(&problems);
+    let mut history = if is_read { read_history(pipeline)? } else { None };
+    for Preflight { tables, uncaptured, .. } in known.iter_mut().flatten() {
+        match &history {
+            Some(withheld) => {
+                for table in tables {
+                    *table = withheld.with_former_names(Table::clone(table)).into();
+                }
+            }
+            // Ahead of a first run, all that is amiss with these tables is listed at once.
+            None => tables.append(uncaptured),
+        }
+    }
+    let tables =
+        Vec::from_iter(known.iter().flatten().flat_map(|found| found.tables.iter().cloned()));
     for writing in pipeline.writings().filter(|writing| writing.takes_rows) {
+        writing.layout.withheld = history.clone().unwrap_or_default();
         if known.iter().all(Option::is_some) {
             problems.extend(writing.layout.check(&tables));
         }
         if let Some((script, source)) = &mut writing.script
-            && let Some(tables) = &known[*source]
+            && let Some(found) = &known[*source]
         {
-            problems.extend(script.adopt(tables));
+            problems.extend(script.adopt(&found.tables));
+        }
+    }
+    if !is_read && depends_on_history(&problems) {
+        history = read_history(pipeline)?;
+    }
+    if history.is_some() {
+        for problem in problems.iter_mut().filter(|problem| problem.is_survivable) {
+            problem.severity = Severity::Warning;
         }
     }
     // One sink's settings can be at work in several places.
@@ -50,25 +103,24 @@ fn tables_of(
     source: &Source,
     stop: &Stop,
     problems: &mut Vec<Problem>,
-) -> Result<Option<Vec<Arc<Table>>>> {
+) -> Result<Option<Preflight>> {
     match source {
         Source::Database(database, outbox) => {
-            let (mut tables, found) = database.inspect(stop)?;
+            let mut found = database.inspect(stop)?;
             if let Some(outbox) = outbox {
-                problems.extend(
-                    tables
-                        .extract_if(.., |table| outbox.is(table))
-                        .flat_map(|table| outbox.check(&table)),
-                );
+                for tables in [&mut found.tables, &mut found.uncaptured] {
+                    let outboxes = tables.extract_if(.., |table| outbox.is(table));
+                    problems.extend(outboxes.flat_map(|table| outbox.check(&table)));
+                }
             }
-            problems.extend(found);
-            return Ok(Some(tables));
+            problems.append(&mut found.problems);
+            return Ok(Some(found));
         }
         Source::File(settings) if let Some(table) = FileSource::inspect(settings)? => {
-            return Ok(Some(vec![table]));
+            return Ok(Some(Preflight { tables: vec![table], ..Preflight::default() }));
         }
         Source::Kafka { settings, .. } => problems.extend(KafkaSource::inspect(settings)?),
         _ => {}
     }
-    Ok(source.rows().is_none().then(Vec::new))
+    Ok(source.rows().is_none().then(Preflight::default))
 }

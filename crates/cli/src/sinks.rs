@@ -60,8 +60,8 @@ impl Sink for Sinks {
         Ok(opened)
     }
 
-    fn memos(&mut self, prefix: &str, stop: &Stop) -> Result<Vec<Vec<u8>>> {
-        self.kafka.as_mut().map_or(Ok(Vec::new()), |kafka| kafka.memos(prefix, stop))
+    fn memos(&mut self, prefix: &str) -> Vec<Vec<u8>> {
+        self.kafka.iter_mut().flat_map(|kafka| kafka.memos(prefix)).collect()
     }
 
     fn send(&mut self, messages: &mut dyn Iterator<Item = Outgoing<'_>>) -> Result<()> {

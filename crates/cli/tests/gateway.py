@@ -1,6 +1,10 @@
-"""TLS and passwords in front of a registry. It is down while the file `down` exists."""
+"""TLS and passwords in front of a registry. It is down while the file `down` exists.
+
+While the file `limited` exists, it answers every eighth request with 429.
+"""
 
 import http.client
+import itertools
 import ssl
 import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -8,6 +12,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 REGISTRY = urlsplit(sys.argv[1])
+REQUESTS = itertools.count(1)
 
 
 class Gateway(BaseHTTPRequestHandler):
@@ -16,6 +21,8 @@ class Gateway(BaseHTTPRequestHandler):
         status, answer = 503, b""
         if self.headers["Authorization"] not in ("Bearer hush", "Basic YXBwOmh1c2g="):
             status = 401
+        elif Path("limited").exists() and next(REQUESTS) % 8 == 0:
+            status = 429
         elif not Path("down").exists():
             connection = http.client.HTTPConnection(REGISTRY.netloc)
             headers = {"Content-Type": "application/json"}

@@ -37,6 +37,10 @@ pub fn classify(error: &KafkaError) -> Error {
 /// Whatever is not known to recur is retried.
 pub fn from_code(code: Code, text: String) -> Error {
     let fix = match code {
+        // The code is the same for a connection that was cut, or timed out, during the handshake.
+        Code::Authentication if text.contains("handshake failed: Local:") => {
+            return Error::retry(text);
+        }
         Code::Authentication | Code::SaslAuthenticationFailed => {
             return Error::stop(format!("authentication failed: {text}"))
                 .fix("correct the user name, the password or the SASL mechanism");

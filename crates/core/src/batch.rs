@@ -89,6 +89,16 @@ impl Op {
     }
 }
 
+/// Which of a change's rows are not the last word on their keys.
+///
+/// A deferrable constraint lets two rows have one key until the transaction ends. A record for the
+/// row that then gives the key up would overwrite or delete the row that keeps it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Superseded {
+    pub before: bool,
+    pub after: bool,
+}
+
 /// A change to one row. Its images are in the batch's [`Values`].
 #[derive(Debug, Clone)]
 pub struct Change {
@@ -103,6 +113,7 @@ pub struct Change {
     pub log_row: u32,
     pub before: Option<RowRef>,
     pub after: Option<RowRef>,
+    pub superseded: Superseded,
     pub headers: Vec<Header>,
     pub spot: Option<Spot>,
 }

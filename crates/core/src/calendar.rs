@@ -83,15 +83,16 @@ impl<'a> Moment<'a> {
         rest = rest.trim_start_matches(' ');
         if !matches!(rest, "" | "Z" | "z") {
             let sign = if rest.starts_with('-') { -1 } else { 1 };
-            let hours = digits(&mut rest, "+-", 2)?;
+            let hours = digits(&mut rest, "+-", 2).filter(|&hours| hours < 24)?;
             let minutes = if rest.is_empty() {
                 0
             } else {
                 digits(&mut rest, ":", 2).or_else(|| digits(&mut rest, "", 2))?
             };
-            micros -= rest
-                .is_empty()
-                .then_some(sign * (hours * 60 + minutes) * 60 * MICROS_PER_SECOND)?;
+            if minutes >= 60 || !rest.is_empty() {
+                return None;
+            }
+            micros -= sign * (hours * 60 + minutes) * 60 * MICROS_PER_SECOND;
         }
         let days = days + micros.div_euclid(MICROS_PER_DAY);
         Some(Self {
@@ -127,6 +128,13 @@ mod tests {
         assert_eq!(days_from_date(1970, 1, 1), 0);
         assert_eq!(days_from_date(2000, 2, 29), 11_016);
         assert_eq!(date_from_days(-2_440_588), (-4713, 11, 24));
+    }
+
+    #[test]
+    fn a_zone_has_hours_and_minutes_that_a_clock_has() {
+        let micros = |zone| Moment::parse(&format!("1970-01-02T00:00:00{zone}"))?.epoch_micros();
+        assert_eq!(micros("+23:59"), Some(60 * MICROS_PER_SECOND));
+        assert_eq!(["+99:99", "+24:00", "-01:60", "+0160"].map(micros), [None; 4]);
     }
 
     #[test]

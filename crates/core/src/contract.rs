@@ -20,8 +20,11 @@ pub trait Position: Send + Sync {
     /// the sink's thread, only for the last position of a commit, and must not block.
     fn confirm(self: Arc<Self>);
 
-    /// Adds what is to be committed along with this position. Called as `confirm` is, ahead of it.
-    fn attach(&self, _: &mut Commit) {}
+    /// Adds what is to be committed along with this position. Called as `confirm` is, ahead of the
+    /// commit, which an error prevents.
+    fn attach(&self, _: &mut Commit) -> Result<()> {
+        Ok(())
+    }
 
     /// Turns down the transaction that ends here, if whoever sent it is waiting to hear why. It
     /// must lie within one batch.
@@ -40,7 +43,10 @@ pub struct Commit {
     pub native: Vec<Box<dyn Any>>,
 }
 
-/// Gives the committed memos whose names start with a prefix.
+/// Starts the name of a memo that every replica of the pipeline can read.
+pub const SHARED_MEMOS: &str = "shared/";
+
+/// Gives the committed memos whose names start with a prefix, the oldest first.
 pub type Recall<'a> = &'a mut dyn FnMut(&str) -> Result<Vec<Vec<u8>>>;
 
 /// Where a source starts.
@@ -178,9 +184,9 @@ pub trait Sink: Send {
     /// Fences any earlier writer. A `patient` sink allows transactions as much time as it can.
     fn open(&mut self, stop: &Stop, patient: bool) -> Result<Opened>;
 
-    /// Answers a [`Recall`].
-    fn memos(&mut self, _prefix: &str, _: &Stop) -> Result<Vec<Vec<u8>>> {
-        Ok(Vec::new())
+    /// Answers a [`Recall`]. Called between `open` and the first commit.
+    fn memos(&mut self, _prefix: &str) -> Vec<Vec<u8>> {
+        Vec::new()
     }
 
     /// Adds messages to the open transaction, beginning one if need be.

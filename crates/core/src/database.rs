@@ -1,8 +1,13 @@
 //! What every database source has in common, beyond the contract.
 
+use std::sync::Arc;
+
 use serde_json::Value as Json;
 
-use crate::{BadRecord, Change, Commit, Error, Recall, Record, Result, Spot, Unit, Value, Values};
+use crate::{
+    BadRecord, Change, Commit, Error, Problem, Recall, Record, Result, Spot, Table, Unit, Value,
+    Values,
+};
 
 impl Change {
     /// The bad record for a row whose `column` has bytes with no equal in Unicode.
@@ -74,4 +79,14 @@ pub struct Standing {
     pub retained_bytes: Option<u64>,
     pub position: Option<String>,
     pub tables_to_snapshot: usize,
+}
+
+/// What a look at a database finds ahead of a run.
+#[derive(Default)]
+pub struct Preflight {
+    /// The tables that would be captured, as they are now.
+    pub tables: Vec<Arc<Table>>,
+    /// The tables that the settings select, but that cannot be captured until a problem is mended.
+    pub uncaptured: Vec<Arc<Table>>,
+    pub problems: Vec<Problem>,
 }

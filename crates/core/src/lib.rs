@@ -7,6 +7,7 @@ mod contract;
 mod database;
 mod decimal;
 mod error;
+mod exclusion;
 pub mod failpoint;
 mod message;
 mod outbox;
@@ -22,15 +23,16 @@ mod value;
 
 pub use batch::{
     Author, BadRecord, Batch, Binlog, Change, Entry, Op, ReadProgress, Reading, Record,
-    SnapshotMark, Transaction,
+    SnapshotMark, Superseded, Transaction,
 };
 pub use contract::{
-    Commit, Decoder, Encoder, Flow, Gate, Lease, Opened, Position, Recall, Registry, Resume, Sink,
-    Source, Step,
+    Commit, Decoder, Encoder, Flow, Gate, Lease, Opened, Position, Recall, Registry, Resume,
+    SHARED_MEMOS, Sink, Source, Step,
 };
-pub use database::{SNAPSHOT_REQUESTS, SnapshotMode, Standing, snapshot_requests};
+pub use database::{Preflight, SNAPSHOT_REQUESTS, SnapshotMode, Standing, snapshot_requests};
 pub use decimal::Decimal;
 pub use error::{Error, Recovery, Rejection, Result};
+pub use exclusion::{ColumnName, Exclusion, Withheld, WithheldColumn};
 pub use message::{Header, Message, Metadata, Notes, Told};
 pub use outbox::{Draft, Outbox, OutboxMark, Outgoing};
 pub use pattern::{TablePattern, glob};

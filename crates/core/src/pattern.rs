@@ -70,6 +70,32 @@ impl TablePattern {
             && (self.schema.matches(schema) || (schema.is_empty() && !self.names_schema))
     }
 
+    /// As [`TablePattern::matches`], and also whatever the letter case of the table's own name.
+    pub fn matches_in_any_case(&self, schema: &str, table: &str) -> bool {
+        self.matches(schema, table) || self.matches(&schema.to_lowercase(), &table.to_lowercase())
+    }
+
+    /// Whether every table that `other` matches is certain to match this pattern too.
+    pub fn includes(&self, other: &Self) -> bool {
+        let includes = |own: &Part, other: &Part| {
+            own.matches(&other.text) && (other.quoted || !own.quoted || !other.text.contains('*'))
+        };
+        includes(&self.schema, &other.schema) && includes(&self.table, &other.table)
+    }
+
+    /// False only if no table can match both patterns, in any letter case.
+    pub fn may_overlap(&self, other: &Self) -> bool {
+        self.texts().into_iter().zip(other.texts()).all(|(own, other)| {
+            let [own, other] = [own, other].map(str::to_lowercase);
+            match (own.split_once('*'), other.split_once('*')) {
+                (Some((own, _)), Some((other, _))) => {
+                    own.starts_with(other) || other.starts_with(own)
+                }
+                _ => glob(&own, &other) || glob(&other, &own),
+            }
+        })
+    }
+
     /// The schema, if one was written, and the table.
     pub fn parts(&self) -> (Option<&str>, &str) {
         (self.names_schema.then_some(&self.schema.text), &self.table.text)

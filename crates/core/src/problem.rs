@@ -69,11 +69,14 @@ pub struct Problem {
     pub message: String,
     pub fix: Option<String>,
     pub place: Option<Place>,
+    /// A running pipeline goes on past this error, so it is only a warning at a restart.
+    pub is_survivable: bool,
 }
 
 impl Problem {
     pub fn error(message: impl Into<String>) -> Self {
-        Self { severity: Severity::Error, message: message.into(), fix: None, place: None }
+        let message = message.into();
+        Self { severity: Severity::Error, message, fix: None, place: None, is_survivable: false }
     }
 
     pub fn warning(message: impl Into<String>) -> Self {
@@ -82,6 +85,16 @@ impl Problem {
 
     pub fn fix(mut self, fix: impl Into<String>) -> Self {
         self.fix = Some(fix.into());
+        self
+    }
+
+    pub fn survivable(mut self) -> Self {
+        self.is_survivable = true;
+        self
+    }
+
+    pub fn into_warning(mut self) -> Self {
+        self.severity = Severity::Warning;
         self
     }
 
@@ -132,10 +145,17 @@ pub fn near_miss<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) 
     let allowed = (name.chars().count() / 3).clamp(1, 4);
     candidates
         .into_iter()
+        .filter(|candidate| !are_opposites(&name, &candidate.to_lowercase()))
         .map(|candidate| (strsim::osa_distance(&name, &candidate.to_lowercase()), candidate))
         .filter(|&(distance, _)| distance <= allowed)
         .min_by_key(|&(distance, _)| distance)
         .map(|(_, candidate)| candidate)
+}
+
+/// Such words differ in few letters, and the one is the worst advice for the other.
+fn are_opposites(one: &str, other: &str) -> bool {
+    let differ = |[a, b]: [&str; 2]| one.contains(a) && other.contains(b);
+    [["inc", "exc"], ["exc", "inc"]].into_iter().any(differ)
 }
 
 #[cfg(test)]
@@ -148,5 +168,6 @@ mod tests {
         assert_eq!(near_miss("custmer_id", columns), Some("customer_id"));
         assert_eq!(near_miss("ID", columns), Some("id"));
         assert_eq!(near_miss("region", columns), None);
+        assert_eq!(near_miss("include", ["exclude"]), None);
     }
 }

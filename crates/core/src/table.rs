@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::ColumnName;
+
 /// What a column holds. Domains are resolved to their base type, and a type with no variant of
 /// its own is `Text`, in the database's own spelling.
 #[derive(Debug, Clone, PartialEq)]
@@ -115,6 +117,8 @@ pub struct Table {
     pub old_row: OldRow,
     /// Its two columns are a record's bytes and its IMS key, for a script to describe.
     pub holds_records: bool,
+    /// By index into `columns`, names under which a sink's `exclude` has matched them.
+    pub former_names: Vec<(usize, ColumnName)>,
 }
 
 impl Table {

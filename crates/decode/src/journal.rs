@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use serde_json::Value as Json;
 use waybill_core::calendar::Moment;
 use waybill_core::{Author, Error, Op, Record, Result, SnapshotMark, Spot, Transaction, Values};
 
@@ -31,12 +32,24 @@ const MOST_WARNINGS: usize = 16;
 /// What the first reading needs.
 pub struct Head {
     pub txn: Option<String>,
+    /// Present if the line ends its transaction.
     pub commit: Option<Circumstances>,
+    /// Why the line is bad, as far as this reading shows.
+    pub fault: Option<Error>,
 }
 
 impl Head {
     /// `unknown` holds the names that have been warned of.
-    pub fn parse(line: &[u8], unknown: &mut HashSet<String>) -> Result<Self> {
+    pub fn parse(line: &[u8], unknown: &mut HashSet<String>) -> Self {
+        Self::parse_whole(line, unknown).unwrap_or_else(|fault| {
+            let text = String::from_utf8_lossy(line);
+            let op = salvage(&text, "op").unwrap_or_default().to_ascii_lowercase();
+            let commit = ["commit", "rollback"].contains(&&*op).then(Circumstances::default);
+            Self { txn: salvage(&text, "txn"), commit, fault: Some(fault) }
+        })
+    }
+
+    fn parse_whole(line: &[u8], unknown: &mut HashSet<String>) -> Result<Self> {
         let object = Object::parse(crate::text(line)?)?;
         for (name, _) in &object.0 {
             let is_known = FIELDS.iter().any(|field| field.eq_ignore_ascii_case(name));
@@ -53,7 +66,7 @@ impl Head {
         if txn.as_ref().is_some_and(|txn| txn.len() > LONGEST_TXN) {
             return Err(not_a("txn", "text of up to 256 bytes"));
         }
-        // Any other fault is left to the second reading, so that it stays in its transaction.
+        // Any other fault is left to the second reading.
         let op = object.text("op").ok().flatten().unwrap_or_default();
         if op.eq_ignore_ascii_case("rollback") {
             return Err(Error::bad_record(
@@ -62,8 +75,39 @@ impl Head {
             .fix("remove it, and the lines of its transaction"));
         }
         let is_commit = op.eq_ignore_ascii_case("commit");
-        Ok(Self { txn, commit: is_commit.then(|| Circumstances::of(&object)).transpose()? })
+        let commit = is_commit.then(|| Circumstances::of(&object)).transpose()?;
+        Ok(Self { txn, commit, fault: None })
     }
+}
+
+/// A field's value in a damaged line, if all of that value is there.
+fn salvage(line: &str, field: &str) -> Option<String> {
+    let label = format!("\"{field}\"");
+    let after = &line[line.to_ascii_lowercase().find(&label)? + label.len()..];
+    let json = after.trim_start().strip_prefix(':')?;
+    let mut values = serde_json::Deserializer::from_str(json).into_iter();
+    match values.next()?.ok()? {
+        Json::String(text) if text.len() <= LONGEST_TXN => Some(text),
+        Json::Number(number) if values.byte_offset() < json.len() => Some(number.to_string()),
+        _ => None,
+    }
+}
+
+/// Whether a bad line that names no transaction could be the first change of the next one.
+pub fn may_be_a_change(line: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(line).to_ascii_lowercase();
+    FIELDS.iter().any(|field| text.contains(&format!("\"{field}\"")))
+}
+
+/// A good line that is withheld, since a transaction is delivered whole or not at all.
+pub fn withheld(
+    line: &[u8],
+    spot: Spot,
+    transaction: &Arc<Transaction>,
+    bad_line: &Spot,
+) -> Record {
+    let reason = Error::bad_record(format!("its transaction is not whole without {bad_line}"));
+    Record::bad(spot, reason, line, Some(transaction.clone()))
 }
 
 /// When and by whom. A change's own take the place of its commit's.

@@ -34,25 +34,42 @@ pub struct MessageDecoder {
 /// The journal transactions that await their commit.
 #[derive(Default)]
 struct Open {
-    lines: HashMap<String, Vec<Line>>,
-    /// The offset of each one's first line, and its name.
+    transactions: HashMap<String, OpenTransaction>,
+    /// The offset that each starts at, and its name.
     starts: BTreeSet<(u64, String)>,
+    /// The previous line, if it was a damaged change that names no transaction.
+    stray: Option<Spot>,
+}
+
+#[derive(Default)]
+struct OpenTransaction {
+    start: u64,
+    lines: Vec<Line>,
+    /// A bad line that names no transaction, and may be of this one.
+    stray: Option<Spot>,
 }
 
 impl Open {
-    fn push(&mut self, txn: String, line: Line) {
-        if !self.lines.contains_key(&txn) {
-            self.starts.insert((line.spot.offset, txn.clone()));
-        }
-        self.lines.entry(txn).or_default().push(line);
+    fn push(&mut self, txn: String, line: Line, stray: Option<Spot>) {
+        let open = self.transactions.entry(txn).or_insert_with_key(|txn| {
+            let start = stray.as_ref().unwrap_or(&line.spot).offset;
+            self.starts.insert((start, txn.clone()));
+            OpenTransaction { start, lines: Vec::new(), stray }
+        });
+        open.lines.push(line);
     }
 
-    fn take(&mut self, txn: &str) -> Vec<Line> {
-        let lines = self.lines.remove(txn).unwrap_or_default();
-        if let Some(first) = lines.first() {
-            self.starts.remove(&(first.spot.offset, txn.into()));
+    fn take(&mut self, txn: &str) -> OpenTransaction {
+        let open = self.transactions.remove(txn).unwrap_or_default();
+        self.starts.remove(&(open.start, txn.into()));
+        open
+    }
+
+    fn note_stray(&mut self, line: &Line) {
+        for open in self.transactions.values_mut() {
+            open.stray.get_or_insert_with(|| line.spot.clone());
         }
-        lines
+        self.stray = journal::may_be_a_change(&line.text).then(|| line.spot.clone());
     }
 }
 
@@ -84,35 +101,55 @@ impl MessageDecoder {
         values: &mut Values,
         found: &mut Vec<Found>,
     ) {
+        let open = self.open.entry(stream).or_default();
+        let stray = open.stray.take();
         let mut transaction = lone_transaction(&line.spot, now_micros());
-        let lines = match Head::parse(&line.text, &mut self.unknown_fields) {
-            Err(error) => {
+        let (ended, bad_commit) = match Head::parse(&line.text, &mut self.unknown_fields) {
+            Head { txn: None, fault: Some(error), .. } => {
+                open.note_stray(&line);
                 return found.push((Record::bad(line.spot, error, &line.text, None), line.headers));
             }
-            Ok(Head { txn: None, .. }) => vec![line],
-            Ok(Head { txn: Some(txn), commit: None }) => {
-                self.held_bytes += line.size();
-                return self.open.entry(stream).or_default().push(txn, line);
+            Head { txn: None, .. } => {
+                (OpenTransaction { lines: vec![line], ..OpenTransaction::default() }, None)
             }
-            Ok(Head { txn: Some(txn), commit: Some(commit) }) => {
-                let lines = self.open.entry(stream).or_default().take(&txn);
-                self.held_bytes -= lines.iter().map(Line::size).sum::<usize>();
+            Head { txn: Some(txn), commit: None, .. } => {
+                self.held_bytes += line.size();
+                return open.push(txn, line, stray);
+            }
+            Head { txn: Some(txn), commit: Some(commit), fault } => {
+                let ended = open.take(&txn);
+                self.held_bytes -= ended.lines.iter().map(Line::size).sum::<usize>();
                 transaction = commit.apply(Transaction { label: Some(txn), ..transaction });
-                lines
+                (ended, fault.map(|error| (line, error)))
             }
         };
-        let transaction = Arc::new(transaction);
-        for Line { text, spot, headers } in lines {
-            found.push((
-                journal::record(&text, spot, &transaction, 1, &mut self.tables, values),
-                headers,
-            ));
+        let (transaction, start) = (Arc::new(transaction), found.len());
+        for Line { text, spot, headers } in &ended.lines {
+            let record =
+                journal::record(text, spot.clone(), &transaction, 1, &mut self.tables, values);
+            found.push((record, headers.clone()));
+        }
+        found.extend(bad_commit.map(|(Line { text, spot, headers }, error)| {
+            (Record::bad(spot, error, &text, Some(transaction.clone())), headers)
+        }));
+        let records = &mut found[start..];
+        let first_bad = records.iter().position(|(record, _)| matches!(record, Record::Bad(_)));
+        if let Some(bad_line) =
+            first_bad.and_then(|index| records[index].0.spot().cloned()).or(ended.stray)
+        {
+            for ((record, _), line) in records.iter_mut().zip(ended.lines) {
+                if !matches!(record, Record::Bad(_)) {
+                    *record = journal::withheld(&line.text, line.spot, &transaction, &bad_line);
+                }
+            }
+            // The bad line goes first, so that a halt names it.
+            records[..=first_bad.unwrap_or_default()].rotate_right(1);
         }
     }
 
-    fn take_open(&mut self, stream: Option<usize>) -> HashMap<String, Vec<Line>> {
-        let open = self.open.remove(&stream).unwrap_or_default().lines;
-        self.held_bytes -= open.values().flatten().map(Line::size).sum::<usize>();
+    fn take_open(&mut self, stream: Option<usize>) -> HashMap<String, OpenTransaction> {
+        let open = self.open.remove(&stream).unwrap_or_default().transactions;
+        self.held_bytes -= open.values().flat_map(|it| &it.lines).map(Line::size).sum::<usize>();
         open
     }
 }
@@ -172,7 +209,9 @@ impl Decoder for MessageDecoder {
     }
 
     fn oldest_held(&self, stream: usize) -> Option<u64> {
-        self.open.get(&Some(stream))?.starts.first().map(|&(offset, _)| offset)
+        let open = self.open.get(&Some(stream))?;
+        let oldest = open.starts.first().map(|&(offset, _)| offset);
+        oldest.or(open.stray.as_ref().map(|spot| spot.offset))
     }
 
     fn forget(&mut self, stream: usize) {

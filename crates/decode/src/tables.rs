@@ -6,8 +6,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use waybill_core::{
-    Change, Column, Error, OldRow, Op, Origin, Problem, Record, Result, RowRef, Spot, Table,
-    Transaction, Type, Value, Values,
+    Change, Column, Error, OldRow, Op, Origin, Problem, Record, Result, RowRef, Spot, Superseded,
+    Table, Transaction, Type, Value, Values,
 };
 use waybill_mainframe::{Encoding, RawRecord};
 
@@ -68,6 +68,7 @@ impl Images {
             log_row: 0,
             before,
             after,
+            superseded: Superseded::default(),
             headers,
             spot: Some(spot),
         })
@@ -245,6 +246,7 @@ impl Tables {
                     key: Vec::new(),
                     old_row: OldRow::Whole,
                     holds_records,
+                    former_names: Vec::new(),
                 }),
             }
         }))

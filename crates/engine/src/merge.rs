@@ -241,8 +241,8 @@ impl Position for Joint {
         lock(&self.shared.confirmed).clone_from(&self.parts);
     }
 
-    fn attach(&self, commit: &mut Commit) {
-        self.moved().iter().for_each(|part| part.attach(commit));
+    fn attach(&self, commit: &mut Commit) -> Result<()> {
+        self.moved().iter().try_for_each(|part| part.attach(commit))
     }
 
     fn refuse(&self, reason: &Problem) -> bool {

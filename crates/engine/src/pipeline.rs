@@ -128,7 +128,7 @@ impl Pipeline {
         let opened = self.sink.open(stop, tactic == Tactic::Patient)?;
         retries.made_contact();
         if !matches!(opened.checkpoint, Resume::Untracked) {
-            self.source.recall(&mut |prefix| self.sink.memos(prefix, stop))?;
+            self.source.recall(&mut |prefix| Ok(self.sink.memos(prefix)))?;
         }
         let mut checkpoint = None;
         self.source.open(match &opened.checkpoint {

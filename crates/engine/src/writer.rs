@@ -219,7 +219,7 @@ impl Writer<'_> {
         }
         let batch = self.checkpoint.as_ref().map_or(1, |last| last.batch + 1);
         let mut commit = Commit::default();
-        position.attach(&mut commit);
+        position.attach(&mut commit)?;
         self.store(
             Checkpoint::new(batch, position.to_json().map_err(unwritable)?, split),
             commit,

@@ -3,12 +3,14 @@
 //! Lines are read twice. The first reading notes only where each transaction's lines are, and the
 //! second follows its commit. So an open transaction holds only those places, and a restart needs
 //! only to go back to the first line of the oldest one that was open.
+//!
+//! The first reading also finds bad lines. A transaction that has one is delivered as bad records.
 
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use waybill_core::calendar::now_micros;
-use waybill_core::{Batch, Error, Record, Result, Transaction, Unit};
+use waybill_core::{Batch, Error, Record, Result, Spot, Transaction, Unit, Values};
 use waybill_decode::journal::{self, Head};
 use waybill_decode::{Tables, lone_transaction};
 
@@ -19,22 +21,42 @@ use crate::mark::{Mark, Point};
 const MOST_OPEN: usize = 100_000;
 const MOST_STRETCHES: usize = 1_000_000;
 
-#[derive(Default)]
 pub struct Journal {
-    open: HashMap<String, Vec<Stretch>>,
+    open: HashMap<String, Open>,
     starts: BTreeSet<Point>,
     stretches: usize,
     /// Where the last line that was not blank ended.
     last_end: u64,
+    /// That line, if it was a damaged change that names no transaction.
+    stray: Option<Point>,
     committed: Option<Committed>,
     second_reading: Window,
     unknown_fields: HashSet<String>,
+    /// What the first reading decodes into, so that shapes reach the sink in commit order.
+    trial: (Tables, Values),
 }
 
 /// Neighbouring lines of one transaction.
+#[derive(Clone, Copy)]
 struct Stretch {
     start: Point,
     end: u64,
+}
+
+/// A transaction that awaits its commit.
+struct Open {
+    /// Where a restart must read from, to learn all that is known of it.
+    start: Point,
+    stretches: Vec<Stretch>,
+    bad_line: Option<BadLine>,
+}
+
+#[derive(Clone, Copy)]
+enum BadLine {
+    /// One of the transaction's own.
+    Own(Stretch),
+    /// One that was delivered by itself, and may have been of this transaction.
+    Stray(Point),
 }
 
 /// A transaction that is being delivered.
@@ -42,11 +64,27 @@ struct Committed {
     transaction: Arc<Transaction>,
     stretches: VecDeque<Stretch>,
     ordinal: u64,
+    bad_line: Option<Spot>,
 }
 
 impl Journal {
+    /// `trial` is for the first reading alone.
+    pub fn new(trial: Tables) -> Self {
+        Self {
+            open: HashMap::new(),
+            starts: BTreeSet::new(),
+            stretches: 0,
+            last_end: 0,
+            stray: None,
+            committed: None,
+            second_reading: Window::default(),
+            unknown_fields: HashSet::new(),
+            trial: (trial, Values::default()),
+        }
+    }
+
     pub fn oldest_open(&self) -> Option<Point> {
-        self.starts.first().copied()
+        self.starts.first().copied().or(self.stray)
     }
 
     /// Notes the input's next line. One that belongs to no transaction is appended at once.
@@ -58,50 +96,120 @@ impl Journal {
         batch: &mut Batch,
     ) -> Result<()> {
         let (start, spot) = (input.window.at, input.spot(Unit::Line, input.window.at));
-        let end = start.offset + line.length as u64;
-        let follows = std::mem::replace(&mut self.last_end, end);
+        let stretch = Stretch { start, end: start.offset + line.length as u64 };
+        let mut record = None;
         match Head::parse(line.bytes(), &mut self.unknown_fields) {
-            Ok(Head { txn: Some(txn), commit: None }) => {
-                if self.open.len() >= MOST_OPEN || self.stretches >= MOST_STRETCHES {
-                    return Err(Error::stop(format!(
-                        "{spot} passes the limit of {MOST_OPEN} open transactions, in {MOST_STRETCHES} stretches of lines"
-                    ))
-                    .fix("check that each transaction has its `commit` line"));
-                }
-                let stretches = self.open.entry(txn).or_default();
-                if stretches.is_empty() {
-                    self.starts.insert(start);
-                }
-                match stretches.last_mut().filter(|last| last.end == follows) {
-                    Some(last) => last.end = end,
-                    None => {
-                        stretches.push(Stretch { start, end });
-                        self.stretches += 1;
-                    }
-                }
+            Head { txn: Some(txn), commit: None, .. } => {
+                self.note_change(txn, line, stretch, spot)?
             }
-            Ok(Head { txn: Some(txn), commit: Some(commit) }) => {
-                let stretches = self.open.remove(&txn).unwrap_or_default();
-                self.stretches -= stretches.len();
-                stretches.first().map(|first| self.starts.remove(&first.start));
+            Head { txn: Some(txn), commit: Some(commit), fault } => {
                 let mut transaction = lone_transaction(&spot, now_micros());
-                (transaction.id, transaction.label) = (txn.clone(), Some(txn));
-                let transaction = Arc::new(commit.apply(transaction));
-                let committed = Committed { transaction, stretches: stretches.into(), ordinal: 0 };
-                self.committed = Some(committed).filter(|_| !input.is_rereading());
+                transaction.id.clone_from(&txn);
+                transaction.label = Some(txn.clone());
+                let mut committed = self.end(&txn, commit.apply(transaction), input);
+                if let Some(error) = fault {
+                    committed.bad_line.get_or_insert(spot.clone());
+                    record = Some(Record::bad(
+                        spot,
+                        error,
+                        line.bytes(),
+                        Some(committed.transaction.clone()),
+                    ));
+                }
+                if !input.is_rereading() {
+                    self.committed = Some(committed);
+                }
             }
-            _ if input.is_rereading() => {}
-            Ok(Head { txn: None, .. }) => {
+            Head { txn: None, fault: Some(error), .. } => {
+                for open in self.open.values_mut() {
+                    open.bad_line.get_or_insert(BadLine::Stray(start));
+                }
+                self.stray = journal::may_be_a_change(line.bytes()).then_some(start);
+                record = Some(Record::bad(spot, error, line.bytes(), None));
+            }
+            Head { txn: None, .. } if input.is_rereading() => {}
+            Head { txn: None, .. } => {
                 let transaction = Arc::new(lone_transaction(&spot, now_micros()));
-                let record =
-                    journal::record(line.bytes(), spot, &transaction, 1, tables, &mut batch.values);
-                batch.push(record);
-            }
-            Err(error) => {
-                batch.push(Record::bad(spot, error, line.bytes(), None));
+                record = Some(journal::record(
+                    line.bytes(),
+                    spot,
+                    &transaction,
+                    1,
+                    tables,
+                    &mut batch.values,
+                ));
             }
         }
+        self.stray.take_if(|stray| *stray != start);
+        self.last_end = stretch.end;
+        if let Some(record) = record
+            && !input.is_rereading()
+        {
+            batch.push(record);
+        }
         Ok(())
+    }
+
+    /// Whether the lines of a committed transaction are yet to be appended.
+    pub fn is_delivering(&self) -> bool {
+        self.committed.is_some()
+    }
+
+    fn note_change(
+        &mut self,
+        txn: String,
+        line: &Line<'_>,
+        stretch: Stretch,
+        spot: Spot,
+    ) -> Result<()> {
+        if self.open.len() >= MOST_OPEN || self.stretches >= MOST_STRETCHES {
+            return Err(Error::stop(format!(
+                "{spot} passes the limit of {MOST_OPEN} open transactions, in {MOST_STRETCHES} \
+                 stretches of lines"
+            ))
+            .fix("check that each transaction has its `commit` line"));
+        }
+        let open = self.open.entry(txn).or_insert_with(|| {
+            let start = self.stray.unwrap_or(stretch.start);
+            self.starts.insert(start);
+            Open { start, stretches: Vec::new(), bad_line: self.stray.map(BadLine::Stray) }
+        });
+        match open.stretches.last_mut().filter(|last| last.end == self.last_end) {
+            Some(last) => last.end = stretch.end,
+            None => {
+                open.stretches.push(stretch);
+                self.stretches += 1;
+            }
+        }
+        if open.bad_line.is_none() {
+            let (tables, values) = &mut self.trial;
+            values.clear();
+            let record = journal::record(line.bytes(), spot, &Arc::default(), 1, tables, values);
+            open.bad_line = matches!(record, Record::Bad(_)).then_some(BadLine::Own(stretch));
+        }
+        Ok(())
+    }
+
+    fn end(&mut self, txn: &str, transaction: Transaction, input: &Input) -> Committed {
+        let mut committed = Committed {
+            transaction: Arc::new(transaction),
+            stretches: VecDeque::new(),
+            ordinal: 0,
+            bad_line: None,
+        };
+        let Some(open) = self.open.remove(txn) else { return committed };
+        self.stretches -= open.stretches.len();
+        self.starts.remove(&open.start);
+        committed.stretches = open.stretches.into();
+        committed.bad_line = open.bad_line.map(|line| match line {
+            BadLine::Own(stretch) => {
+                // The bad line goes first, so that a halt names it.
+                committed.stretches.push_front(stretch);
+                input.spot(Unit::Line, stretch.start)
+            }
+            BadLine::Stray(start) => input.spot(Unit::Line, start),
+        });
+        committed
     }
 
     /// Appends the transaction whose commit was the last line scanned, until the batch is full.
@@ -131,17 +239,12 @@ impl Journal {
                 }
             } else {
                 if !line.is_blank() {
-                    committed.ordinal += 1;
-                    let (spot, values) = (input.spot(Unit::Line, window.at), &mut batch.values);
-                    let record = journal::record(
+                    committed.append(
                         line.bytes(),
-                        spot,
-                        &committed.transaction,
-                        committed.ordinal,
+                        input.spot(Unit::Line, window.at),
                         tables,
-                        values,
+                        batch,
                     );
-                    batch.push(record);
                 }
                 window.consume(line.length);
             }
@@ -152,12 +255,36 @@ impl Journal {
     /// Call at the end of the input.
     pub fn check_finished(&self, input: &Input) -> Result<()> {
         let first_lines =
-            self.open.iter().filter_map(|(txn, stretches)| Some((stretches.first()?.start, txn)));
+            self.open.iter().filter_map(|(txn, open)| Some((open.stretches.first()?.start, txn)));
         let Some((start, txn)) = first_lines.min() else { return Ok(()) };
         Err(Error::stop(format!(
             "the file ends with no commit for transaction `{txn}`, which starts at {}; none of it was delivered",
             input.spot(Unit::Line, start)
         ))
         .fix("add its `commit` line, or remove its lines if it was rolled back; if the file is still being written, set `follow: true`"))
+    }
+}
+
+impl Committed {
+    fn append(&mut self, line: &[u8], spot: Spot, tables: &mut Tables, batch: &mut Batch) {
+        // The bad line is met twice: ahead of the others, and in its own place.
+        if self.ordinal > 0 && self.bad_line.as_ref().is_some_and(|bad| bad.offset == spot.offset) {
+            return;
+        }
+        self.ordinal += 1;
+        let record = journal::record(
+            line,
+            spot.clone(),
+            &self.transaction,
+            self.ordinal,
+            tables,
+            &mut batch.values,
+        );
+        batch.push(match (&self.bad_line, record) {
+            (Some(bad_line), Record::Change(_)) => {
+                journal::withheld(line, spot, &self.transaction, bad_line)
+            }
+            (_, record) => record,
+        });
     }
 }

@@ -84,9 +84,11 @@ impl Source for FileSource {
             }
             _ => tracing::info!("reading {} from byte {}", input.name, mark.end.offset),
         }
+        let tables =
+            || Tables::new(&input.name, self.settings.layout.clone(), self.settings.encoding);
         let decoder = match self.settings.decode {
             Decode::None => Decoder::Messages { is_cut: mark.is_cut },
-            Decode::Journal => Decoder::Journal(Box::default()),
+            Decode::Journal => Decoder::Journal(Journal::new(tables()).into()),
             Decode::Debezium => Decoder::Debezium(Envelopes::default()),
             Decode::Records(framing) => Decoder::Records(Records {
                 framing,
@@ -94,8 +96,8 @@ impl Source for FileSource {
                 is_cut: mark.is_cut,
             }),
         };
-        let tables = Tables::new(&input.name, self.settings.layout.clone(), self.settings.encoding);
-        self.run = Some(Run { input, tables, decoder, is_at_end: false, has_caught_up: false });
+        self.run =
+            Some(Run { tables: tables(), input, decoder, is_at_end: false, has_caught_up: false });
         Ok(())
     }
 
@@ -185,7 +187,8 @@ impl Run {
                 Decoder::Records(_) => {}
             }
             input.consume(length);
-            if batch.entries.len() > entries {
+            let is_within = matches!(decoder, Decoder::Journal(journal) if journal.is_delivering());
+            if batch.entries.len() > entries && !is_within {
                 let oldest_open = if let Decoder::Journal(journal) = decoder {
                     journal.oldest_open()
                 } else {

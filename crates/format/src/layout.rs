@@ -4,16 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::tz::TimeZone;
-use waybill_core::{Located, Problem, Table, TablePattern};
+use waybill_core::{ColumnName, Exclusion, Located, Problem, Table, TablePattern, Withheld};
 
 use crate::avro::Registration;
 use crate::kcop::{HEADER_COLUMNS, MAP_TABLE};
 use crate::plan::{Plan, Strictness};
 use crate::topic::TakenTopics;
-use crate::{DebeziumOptions, Kcop, Naming, Passing};
-
-/// Ends the name of an excluded column that only some of a table's shapes have.
-pub(crate) const MAY_BE_ABSENT: char = '?';
+use crate::{DebeziumOptions, Decimals, Kcop, Naming, Passing};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Format {
@@ -30,6 +27,28 @@ pub enum Format {
 }
 
 impl Format {
+    /// Tells apart the formats that consumers read differently. It is stored with the checkpoint.
+    pub fn description(self) -> String {
+        let name = match self {
+            Self::Json => "json",
+            Self::IbmJson => "KcopJsonFormatIntegrated",
+            Self::JsonAudit => "json-audit",
+            Self::Debezium(_) => "debezium",
+            Self::Avro => "avro",
+            Self::AvroAudit => "avro-audit",
+            Self::AvroAuditRows => "avro-audit-rows",
+            Self::DebeziumAvro(_) => "debezium-avro",
+        };
+        let options = self.debezium().unwrap_or_default();
+        let schemas = if options.schemas { " with schemas" } else { "" };
+        let decimals = match options.decimals {
+            Decimals::Precise => "",
+            Decimals::String => " with string decimals",
+            Decimals::Double => " with double decimals",
+        };
+        format!("`{name}`{schemas}{decimals}")
+    }
+
     pub fn is_avro(self) -> bool {
         matches!(self, Self::Avro | Self::AvroAudit | Self::AvroAuditRows | Self::DebeziumAvro(_))
     }
@@ -69,6 +88,26 @@ pub struct TableSettings {
     pub as_nullable: Vec<Located<String>>,
 }
 
+impl TableSettings {
+    /// Each name in `exclude`, and what it excludes.
+    pub fn exclusions(&self) -> impl Iterator<Item = (&Located<String>, Exclusion)> {
+        self.exclude.iter().map(|name| {
+            (name, Exclusion { table: self.table.value.clone(), column: name.value.clone() })
+        })
+    }
+
+    fn applies_to(&self, table: &Table) -> bool {
+        self.table.value.matches_in_any_case(&table.schema, &table.name)
+    }
+
+    /// Whether it sets anything that only one entry can set for a table.
+    pub fn has_more_than_exclude(&self) -> bool {
+        self.topic.is_some()
+            || self.key.is_some()
+            || [&self.headers, &self.as_string, &self.as_nullable].iter().any(|it| !it.is_empty())
+    }
+}
+
 #[derive(Clone)]
 pub struct Layout {
     pub format: Format,
@@ -80,6 +119,8 @@ pub struct Layout {
     /// False if a script, a function or another sink may keep a column out of Kafka.
     pub dead_letters_hold_rows: bool,
     pub tables: Vec<TableSettings>,
+    /// From the source's checkpoint, if the pipeline has run.
+    pub withheld: Withheld,
     pub kcop: Kcop,
     pub transaction_headers: bool,
     pub truncate: OnTruncate,
@@ -102,6 +143,7 @@ impl Layout {
             dead_letter_topic: format!("{name}.dead-letter"),
             dead_letters_hold_rows: false,
             tables: Vec::new(),
+            withheld: Withheld::default(),
             kcop: Kcop::default(),
             transaction_headers: true,
             truncate: OnTruncate::default(),
@@ -123,15 +165,15 @@ impl Layout {
         for table in tables {
             Plan::new(self, table, Strictness::Current, &mut taken, &mut problems);
         }
-        for TableSettings { table: pattern, exclude, .. } in &self.tables {
-            if !tables
-                .iter()
-                .any(|table| matches_in_any_case(&pattern.value, &table.schema, &table.name))
-            {
+        for entry @ TableSettings { table: pattern, .. } in &self.tables {
+            if !tables.iter().any(|table| entry.applies_to(table)) {
                 let name = pattern.value.to_string();
                 let message = format!("`{name}` is not among the captured tables");
                 // Carrying on could publish the very column that was meant to be left out.
-                let problem = if exclude.iter().all(|name| name.value.ends_with(MAY_BE_ABSENT)) {
+                let problem = if entry
+                    .exclusions()
+                    .all(|(_, it)| it.is_optional() || self.withheld.has_run_with(&it))
+                {
                     pattern.warning(message)
                 } else {
                     pattern.error(message)
@@ -180,16 +222,29 @@ impl Layout {
         published.map(|it| (it.subject, it.json)).collect()
     }
 
-    /// The entry that spells the table's name, or else the first that matches it.
+    /// The entry for all but `exclude`: the one that names the table, or else the first pattern that
+    /// matches it.
     pub(crate) fn settings_for(&self, table: &Table) -> Option<&TableSettings> {
-        let find = |test: fn(&TablePattern, &str, &str) -> bool| {
-            self.tables.iter().find(|entry| test(&entry.table.value, &table.schema, &table.name))
-        };
-
-        find(TablePattern::spells).or_else(|| find(matches_in_any_case))
+        let entries = self
+            .entries_for(table)
+            .filter(|entry| entry.has_more_than_exclude() || !entry.table.value.has_wildcard());
+        entries.min_by_key(|TableSettings { table: pattern, .. }| {
+            (pattern.value.has_wildcard(), !pattern.value.spells(&table.schema, &table.name))
+        })
     }
-}
 
-fn matches_in_any_case(pattern: &TablePattern, schema: &str, name: &str) -> bool {
-    pattern.matches(schema, name) || pattern.matches(&schema.to_lowercase(), &name.to_lowercase())
+    pub(crate) fn entries_for<'a>(
+        &'a self,
+        table: &Table,
+    ) -> impl Iterator<Item = &'a TableSettings> {
+        self.tables.iter().filter(|entry| entry.applies_to(table))
+    }
+
+    pub fn exclusions(&self) -> impl Iterator<Item = Exclusion> {
+        self.tables.iter().flat_map(TableSettings::exclusions).map(|(_, exclusion)| exclusion)
+    }
+
+    pub(crate) fn excludes(&self, name: &ColumnName) -> bool {
+        self.exclusions().any(|exclusion| exclusion.matches(name))
+    }
 }

@@ -31,4 +31,5 @@ pub use kcop::Kcop;
 pub use layout::{Format, Layout, OnTruncate, TableSettings};
 pub use message::{Keep, Keys, Passing, TopicRank};
 pub use outbox_table::OutboxTable;
+pub use plan::replica_identity_fix;
 pub use topic::{Naming, check_topic_name};

@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use waybill_core::{Column, Located, OldRow, Problem, Severity, Table};
+use waybill_core::{Column, ColumnName, Exclusion, Located, OldRow, Problem, Table};
 
 use crate::body::{Audit, Schemas};
 use crate::debezium::Envelope;
 use crate::headers::{HeaderPlan, HeaderValue};
-use crate::layout::MAY_BE_ABSENT;
+
 use crate::topic::TakenTopics;
 use crate::{Layout, Naming, TableSettings, json, kcop};
 
@@ -40,6 +40,8 @@ pub struct Plan {
     pub table: Arc<Table>,
     pub topic: String,
     pub key: Vec<Field>,
+    /// The key is the table's own, or is empty because the table has none.
+    pub has_table_key: bool,
     pub value: Vec<Field>,
     pub headers: HeaderPlan,
     /// Present in Debezium's formats.
@@ -64,7 +66,7 @@ impl Plan {
         }
         let settings = layout.settings_for(table);
         let mut resolver = Resolver { layout, table, settings, strictness, problems };
-        let excluded = resolver.listed(settings.map(|settings| &settings.exclude));
+        let excluded = resolver.excluded();
         let key = if layout.is_scripted { Vec::new() } else { resolver.key(&excluded) };
         let headers = resolver.headers();
 
@@ -72,6 +74,8 @@ impl Plan {
             [settings.map(|it| &it.as_string), settings.map(|it| &it.as_nullable)]
                 .map(|names| resolver.listed(names));
         resolver.check_old_rows();
+        let has_table_key =
+            key.len() == table.key.len() && key.iter().all(|it| table.key.contains(it));
         let field = |index: usize| {
             let mut field = Field::of(table, index);
             field.column.nullable |= as_nullable.contains(&index);
@@ -92,6 +96,7 @@ impl Plan {
             table: table.clone(),
             topic: topic.name,
             key,
+            has_table_key,
             value,
             headers,
             envelope,
@@ -109,7 +114,8 @@ impl Plan {
         plan
     }
 
-    /// Refuses a new shape that would publish what this one excludes, under another name.
+    /// Refuses a new shape that would publish what this one excludes, under another name. This is
+    /// for the columns that the source does not follow through renames.
     pub fn check_successor(&self, next: &Plan) -> Option<Problem> {
         let carries = |plan: &Plan, name: &str| plan.value.iter().any(|f| f.column.name == name);
         let renamed = |column: &Column| {
@@ -118,8 +124,17 @@ impl Plan {
                     && self.table.column_index(&field.column.name).is_none()
             })
         };
-        self.table.columns.iter().filter(|column| !carries(self, &column.name)).find_map(|column| {
-            let name = &column.name;
+        let is_followed = |index: usize, column: &Column| {
+            self.table.former_names.iter().any(|(own, _)| *own == index)
+                || next
+                    .table
+                    .former_names
+                    .iter()
+                    .any(|(_, it)| it.column.eq_ignore_ascii_case(&column.name))
+        };
+        let columns = self.table.columns.iter().enumerate();
+        columns.filter(|&(index, it)| !carries(self, &it.name) && !is_followed(index, it)).find_map(|(_, column)| {
+let name = &column.name;
             let now = match next.table.column_index(name) {
                 Some(_) => carries(next, name).then_some(name)?,
                 None => &renamed(column)?.column.name,
@@ -149,15 +164,56 @@ impl Resolver<'_> {
     fn column(&mut self, name: &Located<String>, essential: bool) -> Option<usize> {
         let index = self.table.column_index(&name.value);
         if index.is_none() {
-            let mut problem = name
-                .error(format!("table `{}` has no column `{}`", self.table, name.value))
-                .suggest(&name.value, self.table.columns.iter().map(|column| &column.name));
-            if !essential && self.strictness == Strictness::Logged {
-                problem.severity = Severity::Warning;
+            let problem = self.no_such_column(name);
+            if essential {
+                self.problems.push(problem);
+            } else {
+                self.report_survivable(problem);
             }
-            self.problems.push(problem);
         }
         index
+    }
+
+    fn no_such_column(&self, name: &Located<String>) -> Problem {
+        name.error(format!("table `{}` has no column `{}`", self.table, name.value))
+            .suggest(&name.value, self.table.columns.iter().map(|column| &column.name))
+    }
+
+    /// For an error that DDL can bring about, and that must not stop a running pipeline.
+    fn report_survivable(&mut self, problem: Problem) {
+        self.problems.push(match self.strictness {
+            Strictness::Current => problem.survivable(),
+            Strictness::Logged => problem.into_warning(),
+        });
+    }
+
+    /// The columns that any entry's `exclude` names, or named before they were renamed.
+    fn excluded(&mut self) -> Vec<usize> {
+        let (layout, table) = (self.layout, self.table);
+        let mut excluded = Vec::new();
+        for (name, exclusion) in layout.entries_for(table).flat_map(TableSettings::exclusions) {
+            let index = exclusion.column_names().iter().find_map(|name| table.column_like(name));
+            excluded.extend(index);
+            if index.is_none() && !exclusion.is_optional() {
+                // A name that never matched may be a slip, which would let the column out.
+                let is_slip = self.strictness == Strictness::Current
+                    && !layout.withheld.has_run_with(&exclusion);
+                let problem = self.no_such_column(name);
+                self.problems.push(if is_slip { problem } else { problem.into_warning() });
+            }
+        }
+        for (index, former) in &table.former_names {
+            if !excluded.contains(index) && layout.excludes(former) {
+                excluded.push(*index);
+                let ColumnName { schema, table: former_table, column } = former;
+                self.problems.push(Problem::warning(format!(
+                    "column `{}` of `{table}` is withheld, since it was excluded as \
+                     `{schema}.{former_table}.{column}`",
+                    table.columns[*index].name
+                )));
+            }
+        }
+        excluded
     }
 
     fn check_old_rows(&mut self) {
@@ -169,7 +225,7 @@ impl Resolver<'_> {
             let message = format!(
                 "an audit format needs the old rows of `{table}`, and the log holds only their keys"
             );
-            self.problems.push(Problem::error(message).fix(replica_identity_fix(table)));
+            self.report_survivable(Problem::error(message).fix(replica_identity_fix(table)));
         }
     }
 
@@ -178,7 +234,7 @@ impl Resolver<'_> {
         // A file's columns cannot be checked beforehand, so their letter case must not matter.
         let index = |name: &Located<String>| {
             table.column_like(&name.value).or_else(|| {
-                match name.value.strip_suffix(MAY_BE_ABSENT) {
+                match name.value.strip_suffix(Exclusion::OPTIONAL) {
                     Some(bare) => table.column_like(bare),
                     None => self.column(name, false),
                 }
@@ -203,7 +259,7 @@ impl Resolver<'_> {
                 let loss = match self.layout.format {
                     format if format.is_audit() => "",
                     format if format.debezium().is_some() => " and no tombstones",
-                    _ => " and nothing for a delete",
+                    _ => ", with old rows in the header `waybill.before`",
                 };
                 self.problems.push(
                     Problem::warning(format!("`{table}` has no key, so it gets null keys{loss}"))
@@ -221,7 +277,7 @@ impl Resolver<'_> {
                      a bad record, and a change of this column will leave the old key in place",
                     name.value
                 );
-                self.problems.push(name.warning(message).fix(replica_identity_fix(table)));
+                self.report_survivable(name.error(message).fix(replica_identity_fix(table)));
             }
             key.push(index);
         }

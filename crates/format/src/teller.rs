@@ -1,7 +1,8 @@
 //! The messages that tell one change, in the sink's format.
 
 use waybill_core::{
-    Change, Draft, Error, Header, OldRow, Op, Outbox, Problem, Result, Row, Transaction, Value,
+    Change, Draft, Error, Header, OldRow, Op, Outbox, Problem, Result, Row, Superseded,
+    Transaction, Value,
 };
 
 use crate::debezium::Event;
@@ -50,18 +51,33 @@ impl<'a> Teller<'a> {
     pub fn tell(&mut self, before: Option<Row<'a>>, after: Option<Row<'a>>) -> Result<()> {
         let change = self.change;
         let event = Event { change, op: change.op, before, after };
+        let superseded =
+            if self.plan.has_table_key { change.superseded } else { Superseded::default() };
         match (change.op, before, after) {
             (Op::Truncate, ..) => self.truncate(event),
             (Op::Update | Op::Delete, ..) if self.layout.format.is_audit() => self.audit(event),
+            (Op::Delete, ..) if superseded.before => Ok(()),
             (Op::Delete, ..) => self.delete(event, None),
             (Op::Update, Some(old), Some(new)) if self.changes_key(old, new) => {
-                let delete = Event { op: Op::Delete, after: None, ..event };
-                self.delete(delete, Some(("__debezium.newkey", new)))?;
-                let insert = Event { op: Op::Insert, before: None, ..event };
-                self.message(insert, true, Some(("__debezium.oldkey", old)))
+                if !superseded.before {
+                    let delete = Event { op: Op::Delete, after: None, ..event };
+                    self.delete(delete, Some(("__debezium.newkey", new)))?;
+                }
+                if !superseded.after {
+                    let insert = Event { op: Op::Insert, before: None, ..event };
+                    self.message(insert, true, Some(("__debezium.oldkey", old)))?;
+                }
+                Ok(())
             }
+            _ if superseded.after && !self.layout.format.is_audit() => Ok(()),
             (Op::Update | Op::Insert | Op::Read(_), ..) => self.message(event, true, None),
         }
+    }
+
+    /// With no key, only the old row says which row an update or a delete is of.
+    fn needs_old_row_in_header(&self) -> bool {
+        let Plan { key, has_table_key, envelope, .. } = &*self.plan;
+        key.is_empty() && *has_table_key && envelope.is_none() && !self.layout.format.is_audit()
     }
 
     /// Compares what would be written: 0.0 and -0.0 are equal but differ, and NaN is the reverse.
@@ -80,12 +96,20 @@ impl<'a> Teller<'a> {
         if self.plan.envelope.is_some() {
             self.message(event, true, other_key)?;
         }
-        if self.plan.key.is_empty() { Ok(()) } else { self.message(event, false, other_key) }
+        if self.plan.key.is_empty() && !self.needs_old_row_in_header() {
+            return Ok(());
+        }
+        self.message(event, false, other_key)
     }
 
     fn audit(&mut self, event: Event<'a>) -> Result<()> {
         let table = &self.change.table;
-        if event.before.is_none() || table.old_row == OldRow::Key {
+        // A partition may log less than its table says.
+        let is_partial = |old: Row<'_>| {
+            self.change.spot.is_none()
+                && self.plan.value.iter().any(|it| !old.get(it.index).is_known())
+        };
+        if event.before.is_none_or(is_partial) || table.old_row == OldRow::Key {
             let fix = match self.change.spot {
                 Some(_) => "have the capture send `before`".into(),
                 None => format!(
@@ -149,6 +173,7 @@ impl<'a> Teller<'a> {
             )));
         }
 
+        let old_row = if self.needs_old_row_in_header() { event.before } else { None };
         let mut draft = self.outbox.begin(topic, change.transaction.time.div_euclid(1000));
         let entry_type = match event.op {
             // The new row of a key change is an insert in the envelope, and an update here.
@@ -185,6 +210,9 @@ impl<'a> Teller<'a> {
         } else if event.op == Op::Truncate && !headers.has_entry_type() {
             // Nothing else would tell this message from a stray null.
             draft.header(&format!("{}A_ENTTYP", layout.kcop.prefix), Some(entry_type.as_bytes()));
+        }
+        if let Some(old) = old_row {
+            draft.header_with("waybill.before", |out| plain::write_row(out, value, old, false));
         }
         if let Some(after) = event.after.filter(|_| change.op == Op::Update) {
             let unchanged = value.iter().filter(|f| matches!(after.get(f.index), Value::Unchanged));

@@ -42,6 +42,26 @@ impl Layout {
         }
     }
 
+    /// The topics that rows can go to: names, and a pattern for those that are named after tables.
+    pub fn destinations(&self) -> Vec<String> {
+        let for_all =
+            self.topic.as_ref().or(self.kcop.map_all.as_ref()).or(self.kcop.map_default.as_ref());
+        let generated = || match &self.naming {
+            Naming::Prefix(prefix) => format!("{prefix}.*{}", self.suffix()),
+            Naming::Instance(name) => {
+                format!("{name}.{}.sourcedb.*{}", self.source_id, self.suffix())
+            }
+        };
+        let own = self.tables.iter().filter_map(|entry| entry.topic.clone());
+        let mapped = self.kcop.map_table.iter().map(|(_, topic)| topic.clone());
+        own.chain(mapped).chain([for_all.cloned().unwrap_or_else(generated)]).collect()
+    }
+
+    fn suffix(&self) -> &str {
+        let usual = if self.format == Format::IbmJson { "-json" } else { "" };
+        self.kcop.topic_suffix.as_deref().unwrap_or(usual)
+    }
+
     pub(crate) fn topic_for(&self, table: &Table) -> Topic {
         let generated = self.generated_name(table);
         let mapped = (self.settings_for(table).and_then(|settings| settings.topic.as_ref()))
@@ -55,10 +75,10 @@ impl Layout {
                 .any(|all| all.as_ref() == Some(name));
             return Topic { name: name.clone(), generated: false, repaired: false, is_for_all };
         }
-        let usual_suffix = if self.format == Format::IbmJson { "-json" } else { "" };
+
         let legal: String = generated.chars().map(|c| if may_hold(c) { c } else { '_' }).collect();
         let repaired = legal != generated;
-        let name = legal + self.kcop.topic_suffix.as_deref().unwrap_or(usual_suffix);
+        let name = legal + self.suffix();
         Topic { name, generated: true, repaired, is_for_all: false }
     }
 }

@@ -73,8 +73,7 @@ impl Door {
         if head.method != Method::POST {
             return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "use POST".into()));
         }
-        let Head { mut message, id, idempotency_key } =
-            Head::read(&head.headers, settings.lower_case)?;
+        let Head { mut message, id, idempotency_key } = Head::read(&head.headers, settings)?;
         let mut ticket = inbox.admit(idempotency_key)?;
         ticket.grow(message.size())?;
         message.value = Some(read_body(body, settings.max_body, |bytes| ticket.grow(bytes)).await?);

@@ -25,6 +25,8 @@ pub struct Settings {
     pub max_body: usize,
     /// Header names are in lower case, where they would be as in `Content-Type`.
     pub lower_case: bool,
+    /// Headers that hold credentials and are to be copied all the same.
+    pub credential_headers: Vec<String>,
     pub until_caught_up: bool,
 }
 

@@ -4,12 +4,29 @@ use hyper::{HeaderMap, StatusCode};
 use waybill_core::calendar::{Moment, now_micros};
 use waybill_core::{Header, Message};
 
+use crate::Settings;
 use crate::handling::Refusal;
 use crate::window::{self, Key};
 
 const ID: &str = "x-numaflow-id";
 const EVENT_TIME: &str = "x-numaflow-event-time";
-const WITHHELD: [&str; 3] = ["authorization", "proxy-authorization", EVENT_TIME];
+/// A header whose name has one of these in it, less any hyphens and underscores, holds a credential.
+const CREDENTIAL_WORDS: [&str; 14] = [
+    "authorization",
+    "authentication",
+    "authkey",
+    "cookie",
+    "token",
+    "apikey",
+    "accesskey",
+    "subscriptionkey",
+    "secret",
+    "password",
+    "credential",
+    "jwt",
+    "sessionid",
+    "oidcdata",
+];
 const LONGEST_ID: usize = 1024;
 
 pub struct Head {
@@ -20,7 +37,8 @@ pub struct Head {
 }
 
 impl Head {
-    pub fn read(headers: &HeaderMap, lower_case: bool) -> Result<Self, Refusal> {
+    pub fn read(headers: &HeaderMap, settings: &Settings) -> Result<Self, Refusal> {
+        let lower_case = settings.lower_case;
         let bad = |name, fault: &str| {
             Refusal(StatusCode::BAD_REQUEST, format!("header `{name}` {fault}"))
         };
@@ -38,7 +56,7 @@ impl Head {
             Message { time: time.transpose()?.unwrap_or_else(now_micros), ..Message::default() };
         let keys = text("x-numaflow-keys")?.unwrap_or_default().split(',').map(str::trim);
         message.set_keys(keys.filter(|key| !key.is_empty()).map(String::from).collect());
-        for name in headers.keys().filter(|name| !WITHHELD.contains(&name.as_str())) {
+        for name in headers.keys().filter(|name| is_copied(name.as_str(), settings)) {
             let values = Vec::from_iter(headers.get_all(name).iter().map(|value| value.as_bytes()));
             let name = if lower_case { name.to_string() } else { canonical(name.as_str()) };
             message.headers.push(Header::new(name, values.join(&b',')));
@@ -59,6 +77,15 @@ impl Head {
             idempotency_key: text("idempotency-key")?.or(given).map(window::key_of),
         })
     }
+}
+
+/// `name` is in lower case.
+fn is_copied(name: &str, settings: &Settings) -> bool {
+    let bare = name.replace(['-', '_'], "");
+    if bare == "xauth" || CREDENTIAL_WORDS.iter().any(|word| bare.contains(word)) {
+        return settings.credential_headers.iter().any(|listed| listed.eq_ignore_ascii_case(name));
+    }
+    name != EVENT_TIME
 }
 
 /// As in `Content-Type`.

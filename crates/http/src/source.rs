@@ -152,7 +152,7 @@ impl Position for After {
         RawValue::from_string(STORED.into())
     }
 
-    fn attach(&self, commit: &mut Commit) {
+    fn attach(&self, commit: &mut Commit) -> Result<()> {
         let books = lock(&self.books);
         let entries = books
             .open
@@ -161,6 +161,7 @@ impl Position for After {
             .filter_map(|open| open.entry);
         let pages = books.window.pages_with(entries).into_iter();
         commit.memos.extend(pages.map(|(place, page)| (format!("{}{place}", books.prefix), page)));
+        Ok(())
     }
 
     fn confirm(self: Arc<Self>) {

@@ -9,7 +9,7 @@ use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Message, Offset, TopicPartitionList};
 use waybill_client::{Connections, Grant, REQUEST_TIMEOUT, Reader, Resource, classify};
-use waybill_core::{Error, Problem, Result, Stop};
+use waybill_core::{Error, Problem, Result, SHARED_MEMOS, Stop};
 
 use crate::topics::{Admin, Topic};
 use crate::{SinkSettings, bounds};
@@ -18,8 +18,25 @@ const SAFE_REPLICAS: usize = 3;
 const SAFE_IN_SYNC: usize = 2;
 /// The segment being written is never compacted.
 const SEGMENT_BYTES: &str = "8388608";
+/// The least that Confluent Cloud allows.
+const MANAGED_SEGMENT_BYTES: &str = "52428800";
 const LARGEST_SEGMENT_BYTES: u64 = 128 << 20;
 const POLL: Duration = Duration::from_millis(50);
+
+/// Each memo's name and value, the oldest first.
+#[derive(Default)]
+pub struct Memos(Vec<(String, Vec<u8>)>);
+
+impl Memos {
+    pub fn with_prefix(&self, prefix: &str) -> Vec<Vec<u8>> {
+        let found = self.0.iter().filter(|(name, _)| name.starts_with(prefix));
+        found.map(|(_, value)| value.clone()).collect()
+    }
+
+    pub fn push(&mut self, name: String, value: Vec<u8>) {
+        self.0.push((name, value));
+    }
+}
 
 pub struct CheckpointTopic<'a> {
     pub name: String,
@@ -29,15 +46,13 @@ pub struct CheckpointTopic<'a> {
 
 impl<'a> CheckpointTopic<'a> {
     pub fn of(settings: &'a SinkSettings) -> Self {
-        Self {
-            name: format!("waybill.{}.checkpoint", settings.pipeline),
-            key: settings.checkpoint_key(),
-            settings,
-        }
+        Self { name: settings.checkpoint_topic(), key: settings.checkpoint_key(), settings }
     }
 
     pub fn memo_key(&self, name: &str) -> String {
-        format!("{} {name}", self.key)
+        let owner =
+            if name.starts_with(SHARED_MEMOS) { &self.settings.pipeline } else { &self.key };
+        format!("{owner} {name}")
     }
 
     pub fn explain(&self, error: Error) -> Error {
@@ -50,12 +65,20 @@ impl<'a> CheckpointTopic<'a> {
         self.settings.client.create(&config, Connections::default())
     }
 
-    pub fn wanted(&self, admin: &Admin) -> Result<NewTopic<'_>> {
+    /// The ways to create it, the best first. Managed services refuse some settings.
+    pub fn wanted(&self, admin: &Admin) -> Result<[NewTopic<'_>; 3]> {
         let replicas = admin.metadata(&self.name)?.brokers().len().clamp(1, SAFE_REPLICAS);
-        Ok(NewTopic::new(&self.name, 1, TopicReplication::Fixed(replicas as i32))
-            .set("cleanup.policy", "compact")
-            .set("segment.bytes", SEGMENT_BYTES)
-            .set("unclean.leader.election.enable", "false"))
+        let compacted = || {
+            NewTopic::new(&self.name, 1, TopicReplication::Fixed(replicas as i32))
+                .set("cleanup.policy", "compact")
+        };
+        Ok([
+            compacted()
+                .set("segment.bytes", SEGMENT_BYTES)
+                .set("unclean.leader.election.enable", "false"),
+            compacted().set("segment.bytes", MANAGED_SEGMENT_BYTES),
+            compacted(),
+        ])
     }
 
     pub fn problems(&self, topic: &Topic) -> Vec<Problem> {
@@ -152,18 +175,25 @@ impl<'a> CheckpointTopic<'a> {
     }
 
     /// Call after [`CheckpointTopic::read`], which waits until all of them are stable.
-    pub fn memos(&self, prefix: &str, stop: &Stop) -> Result<Vec<Vec<u8>>> {
-        let (reader, prefix, mut memos) =
-            (self.reader("read_committed")?, self.memo_key(prefix), HashMap::new());
+    pub fn memos(&self, stop: &Stop) -> Result<Memos> {
+        let reader = self.reader("read_committed")?;
+        let prefixes = [self.memo_key(""), self.memo_key(SHARED_MEMOS)];
+        let (mut memos, mut count) = (HashMap::new(), 0);
         let (start, end) = self.offsets(&reader, stop)?;
         if start < end {
             self.scan(&reader, start..end, stop, |key, value| {
-                if key.starts_with(prefix.as_bytes()) {
-                    memos.insert(key.to_vec(), value.map(Vec::from));
+                if prefixes.iter().any(|prefix| key.starts_with(prefix.as_bytes())) {
+                    count += 1;
+                    memos.insert(key.to_vec(), (count, value.unwrap_or_default().to_vec()));
                 }
             })?;
         }
-        Ok(memos.into_values().flatten().collect())
+        let mut memos = Vec::from_iter(memos);
+        memos.sort_by_key(|(_, (order, _))| *order);
+        let named = memos.into_iter().filter_map(|(key, (_, value))| {
+            Some((str::from_utf8(&key).ok()?.split_once(' ')?.1.to_owned(), value))
+        });
+        Ok(Memos(named.filter(|(_, value)| !value.is_empty()).collect()))
     }
 
     fn offsets(&self, reader: &Reader, stop: &Stop) -> Result<(i64, i64)> {

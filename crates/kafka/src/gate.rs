@@ -1,12 +1,12 @@
 //! Checking each message against its topic's limits, while its record can still be rejected.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use waybill_core::calendar::now_micros;
-use waybill_core::{Error, Gate, Outgoing, Result};
+use waybill_core::{Error, Gate, Outgoing, Problem, Result, lock};
 
 use crate::SinkSettings;
 use crate::grants::WRITING;
@@ -16,17 +16,22 @@ const DEFAULT_MAX_MESSAGE_BYTES: usize = 1_048_588;
 /// Kafka's framing of a batch and a record, and the headers added after a message is admitted.
 const OVERHEAD_BYTES: usize = 200;
 
+/// A topic's settings can change, so older limits are looked up again before they refuse a message.
+const LIMITS_TRUSTED_FOR: Duration = Duration::from_secs(1);
+
 struct Limits {
     max_bytes: usize,
     /// The setting that `max_bytes` comes from.
     set_by: &'static str,
     compacted: bool,
     partitions: usize,
-    /// A record with an earlier timestamp is past the topic's retention already.
-    kept_from_millis: i64,
+    /// Kafka may delete a record whose timestamp is older than this.
+    retention_millis: i64,
     /// How far behind and ahead of the broker's clock a timestamp may be.
     skew_millis: [i64; 2],
     looked_up: Instant,
+    /// waybill has just created the topic, so its settings are waybill's to choose.
+    is_new: bool,
 }
 
 #[derive(Default)]
@@ -49,7 +54,9 @@ impl Precedent {
 
 /// Makes sure that each message's topic exists and will take it.
 pub struct TopicGate {
-    admin: Admin,
+    admin: Arc<Admin>,
+    /// Where each topic is reported once it is known to exist.
+    found: Arc<Mutex<Vec<String>>>,
     settings: SinkSettings,
     known: HashMap<String, Limits>,
     /// The last message that was admitted. Most are like their neighbour.
@@ -59,9 +66,15 @@ pub struct TopicGate {
 }
 
 impl TopicGate {
-    pub fn new(admin: Admin, settings: SinkSettings, smallest_limit: Arc<AtomicUsize>) -> Self {
+    pub fn new(
+        admin: Arc<Admin>,
+        settings: SinkSettings,
+        smallest_limit: Arc<AtomicUsize>,
+        found: Arc<Mutex<Vec<String>>>,
+    ) -> Self {
         Self {
             admin,
+            found,
             settings,
             known: HashMap::new(),
             precedent: Precedent::default(),
@@ -71,7 +84,8 @@ impl TopicGate {
 
     fn look_up(&self, name: &str, outlet: u16) -> Result<Limits> {
         let partitions = self.settings.partitions.get(usize::from(outlet)).copied().flatten();
-        let topic = self.admin.find_or_create(&data_topic(name, partitions), WRITING)?;
+        let topic = self.admin.find_or_create(&[data_topic(name, partitions)], WRITING)?;
+        lock(&self.found).push(name.into());
         let topic_bytes =
             topic.setting("max.message.bytes").parse().unwrap_or(DEFAULT_MAX_MESSAGE_BYTES);
         self.smallest_limit.fetch_min(topic_bytes, Ordering::Relaxed);
@@ -104,8 +118,60 @@ impl TopicGate {
             partitions: topic.partitions,
             skew_millis: ["before", "after"].map(skew),
             looked_up: Instant::now(),
-            kept_from_millis: retention.map_or(i64::MIN, |millis| now_micros() / 1000 - millis),
+            is_new: topic.is_new,
+            retention_millis: retention.unwrap_or(i64::MAX),
         })
+    }
+}
+
+impl Limits {
+    fn has_expired(&self, timestamp_millis: i64) -> bool {
+        // librdkafka replaces a timestamp of 0 by the time of sending.
+        timestamp_millis > 0 && now_micros() / 1000 - timestamp_millis > self.retention_millis
+    }
+
+    fn check(&self, message: &Outgoing<'_>) -> Result<()> {
+        let Self { max_bytes, set_by, partitions, skew_millis, .. } = *self;
+        let Outgoing { topic, timestamp_millis, .. } = *message;
+        if let Some(partition) = message.partition.filter(|&it| it as usize >= partitions) {
+            return Err(Error::bad_record(format!(
+                "it is for partition {partition} of topic `{topic}`, which has {partitions}"
+            ))
+            .fix("add partitions to the topic, or choose one from 0 up"));
+        }
+        let ahead = timestamp_millis.saturating_sub(now_micros() / 1000);
+        if timestamp_millis < 0 || ahead < -skew_millis[0] || ahead > skew_millis[1] {
+            let fault = format!("topic `{topic}` does not take its timestamp, {timestamp_millis}");
+            return Err(Error::bad_record(fault).fix(
+                "check the clocks, and the topic's `message.timestamp.*` limits; for events, \
+                 `keep: []` on the sink gives each the time of sending",
+            ));
+        }
+        if self.has_expired(timestamp_millis) {
+            let problem = Problem::error(format!(
+                "a record for topic `{topic}` has a timestamp older than the topic's \
+                 `retention.ms`, so Kafka could delete it before anyone reads it"
+            ));
+            return Err(Error::mismatch(problem.fix(
+                "raise `retention.ms`, or set the topic's `message.timestamp.type=LogAppendTime`; for \
+                 events, `keep: []` on the sink gives each the time of sending",
+            )));
+        }
+        let size = message.size() + OVERHEAD_BYTES;
+        if size > max_bytes {
+            let message = format!(
+                "it is too large for topic `{topic}`: {size} bytes, over the limit of {max_bytes}"
+            );
+            return Err(Error::bad_record(message)
+                .fix(format!("raise {set_by}, or exclude the large column")));
+        }
+        if self.compacted && message.key.is_none() {
+            return Err(Error::bad_record(format!(
+                "it has no key, which the compacted topic `{topic}` needs"
+            ))
+            .fix("give the table a `key`, or set the topic's `cleanup.policy` to `delete`"));
+        }
+        Ok(())
     }
 }
 
@@ -114,17 +180,8 @@ impl Gate for TopicGate {
         if self.precedent.covers(message) {
             return Ok(());
         }
-        let topic = message.topic;
-        let Some(Limits {
-            max_bytes,
-            set_by,
-            compacted,
-            partitions,
-            kept_from_millis,
-            skew_millis,
-            looked_up,
-        }) = self.known.get_mut(topic)
-        else {
+        let Outgoing { topic, timestamp_millis, partition, .. } = *message;
+        let Some(limits) = self.known.get_mut(topic) else {
             if waybill_core::topic::is_for_checkpoints(topic) {
                 return Err(Error::bad_record(format!("topic `{topic}` is for checkpoints alone"))
                     .fix("choose another topic"));
@@ -135,61 +192,29 @@ impl Gate for TopicGate {
             self.known.insert(topic.into(), limits);
             return self.admit(message);
         };
-        if let Some(partition) =
-            message.partition.filter(|&partition| partition as usize >= *partitions)
+        if limits.is_new && limits.has_expired(timestamp_millis) && self.admin.keep_for_ever(topic)
         {
-            // Partitions may have been added since.
-            if looked_up.elapsed() > Duration::from_secs(1) {
-                self.known.remove(topic);
-                return self.admit(message);
-            }
-            return Err(Error::bad_record(format!(
-                "it is for partition {partition} of topic `{topic}`, which has {partitions}"
-            ))
-            .fix("add partitions to the topic, or choose one from 0 up"));
-        }
-        let ahead = message.timestamp_millis.saturating_sub(now_micros() / 1000);
-        if message.timestamp_millis < 0 || ahead < -skew_millis[0] || ahead > skew_millis[1] {
-            let millis = message.timestamp_millis;
-            let fault = format!("topic `{topic}` does not take its timestamp, {millis}");
-            return Err(Error::bad_record(fault).fix(
-                "check the clocks, and the topic's `message.timestamp.*` limits; for events, `keep: []` on the sink gives each the time of sending",
-            ));
-        }
-        if message.timestamp_millis < *kept_from_millis {
-            *kept_from_millis = i64::MIN;
             tracing::warn!(
-                "records for topic `{topic}` bear times older than its `retention.ms`, so Kafka may delete them at once (fix: raise it, or set the topic's `message.timestamp.type=LogAppendTime`)"
+                "topic `{topic}` gets `retention.ms=-1`: its records bear old timestamps, and \
+                 Kafka would otherwise delete them at once"
             );
+            limits.retention_millis = i64::MAX;
         }
-        let size = message.size() + OVERHEAD_BYTES;
-        if size > *max_bytes {
-            let message = format!(
-                "it is too large for topic `{topic}`: {size} bytes, over the limit of {max_bytes}"
-            );
-            return Err(Error::bad_record(message)
-                .fix(format!("raise {set_by}, or exclude the large column")));
+        if let Err(error) = limits.check(message) {
+            if limits.looked_up.elapsed() < LIMITS_TRUSTED_FOR {
+                return Err(error);
+            }
+            self.known.remove(topic);
+            return self.admit(message);
         }
-        if *compacted && message.key.is_none() {
-            return Err(Error::bad_record(format!(
-                "it has no key, which the compacted topic `{topic}` needs"
-            ))
-            .fix("give the table a `key`, or set the topic's `cleanup.policy` to `delete`"));
+        // Where there is a limit, a timestamp that passes now may be too old later.
+        if limits.skew_millis[0] == i64::MAX {
+            let mut name = std::mem::take(&mut self.precedent.topic);
+            topic.clone_into(&mut name);
+            let Limits { max_bytes, compacted, .. } = *limits;
+            self.precedent =
+                Precedent { topic: name, timestamp_millis, partition, max_bytes, compacted };
         }
-        // A timestamp that passes now may be too old later.
-        if skew_millis[0] < i64::MAX {
-            return Ok(());
-        }
-        let Outgoing { timestamp_millis, partition, .. } = *message;
-        let mut name = std::mem::take(&mut self.precedent.topic);
-        topic.clone_into(&mut name);
-        self.precedent = Precedent {
-            topic: name,
-            timestamp_millis,
-            partition,
-            max_bytes: *max_bytes,
-            compacted: *compacted,
-        };
         Ok(())
     }
 }

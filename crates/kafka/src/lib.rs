@@ -2,6 +2,7 @@
 
 mod bounds;
 mod checkpoint;
+mod formats;
 mod gate;
 mod grants;
 mod headers;
@@ -11,8 +12,11 @@ mod settings;
 mod sink;
 pub mod source;
 mod tail;
+mod topic_ids;
 mod topics;
+mod written_topics;
 
+pub use formats::TopicFormat;
 pub use settings::SinkSettings;
 pub use sink::KafkaSink;
 pub use tail::{Stored, Tail};

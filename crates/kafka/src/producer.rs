@@ -214,9 +214,14 @@ impl Producer {
         self.failure().map_or(Ok(()), Err)
     }
 
-    /// Commits what was sent, together with a checkpoint.
-    pub fn commit(&mut self, topic: &CheckpointTopic<'_>, commit: &Commit) -> Result<()> {
-        for (name, memo) in &commit.memos {
+    /// Commits what was sent, together with a checkpoint and the sink's own memos.
+    pub fn commit(
+        &mut self,
+        topic: &CheckpointTopic<'_>,
+        commit: &Commit,
+        own_memos: &[(String, Vec<u8>)],
+    ) -> Result<()> {
+        for (name, memo) in commit.memos.iter().chain(own_memos) {
             self.produce(&Outgoing::plain(&topic.name, topic.memo_key(name).as_bytes(), memo))?;
         }
         if !commit.checkpoint.is_empty() {
@@ -248,7 +253,7 @@ impl Producer {
         self.began = None;
         self.commits += 1;
         // The checkpoint and the commit's marker take an offset each.
-        self.checkpoint_end += commit.memos.len() as i64 + 2;
+        self.checkpoint_end += (commit.memos.len() + own_memos.len()) as i64 + 2;
         self.last_commit = Some((topic.name.clone(), Instant::now()));
         self.read_log();
         if !self.reports().endings.are_clean(self.commits) {

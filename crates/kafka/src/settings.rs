@@ -1,8 +1,11 @@
 //! The settings of the sink.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use waybill_client::Client;
+
+use crate::TopicFormat;
 
 const USUAL_TRANSACTION_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -15,9 +18,16 @@ pub struct SinkSettings {
     /// For the topics that waybill creates, by outlet.
     pub partitions: Vec<Option<i32>>,
     pub max_transaction_timeout: Duration,
+    pub formats: Vec<TopicFormat>,
+    /// For each topic that a snapshot can refill, the names of its tables.
+    pub tables_by_topic: HashMap<String, Vec<String>>,
 }
 
 impl SinkSettings {
+    pub fn checkpoint_topic(&self) -> String {
+        format!("waybill.{}.checkpoint", self.pipeline)
+    }
+
     pub(crate) fn transactional_id(&self) -> String {
         format!("waybill.{}", self.checkpoint_key())
     }

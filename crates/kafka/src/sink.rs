@@ -4,29 +4,51 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use waybill_client::{Grant, Resource, first_contact};
-use waybill_core::{Commit, Error, Opened, Outgoing, Problem, Result, Resume, Sink, Stop};
+use waybill_core::{
+    Commit, Error, Opened, Outgoing, Problem, Result, Resume, SNAPSHOT_REQUESTS, Sink, Stop,
+};
 
 use crate::SinkSettings;
-use crate::checkpoint::CheckpointTopic;
+use crate::checkpoint::{CheckpointTopic, Memos};
+use crate::formats::{self, FORMATS_MEMO};
 use crate::gate::TopicGate;
 use crate::grants::{CHECKPOINTING, READING, WRITING};
 use crate::producer::Producer;
 use crate::topics::{Admin, data_topic};
+use crate::written_topics::{TOPIC_MEMOS, WrittenTopics};
 
 const DEFAULT_BATCH_BYTES: usize = 1_000_000;
 
 pub struct KafkaSink {
     settings: SinkSettings,
-    producer: Option<Producer>,
+    session: Option<Session>,
+    /// The id of the checkpoint topic that this process has used.
+    checkpoint_topic_id: Option<String>,
     /// The largest batch that every topic seen so far will take.
     batch_bytes: Arc<AtomicUsize>,
     warned: bool,
 }
 
+/// What lasts from `open` to `close`.
+struct Session {
+    producer: Producer,
+    topics: WrittenTopics,
+    /// As they were at `open`, until the first commit.
+    memos: Memos,
+    /// The formats' memo, if it is yet to be stored.
+    formats: Option<Vec<u8>>,
+}
+
 impl KafkaSink {
     pub fn new(settings: SinkSettings) -> Self {
         let batch_bytes = settings.client.number("batch.size").unwrap_or(DEFAULT_BATCH_BYTES);
-        Self { settings, producer: None, batch_bytes: Arc::new(batch_bytes.into()), warned: false }
+        Self {
+            settings,
+            session: None,
+            checkpoint_topic_id: None,
+            batch_bytes: Arc::new(batch_bytes.into()),
+            warned: false,
+        }
     }
 
     /// What would stop the pipeline from writing to these topics. It changes nothing.
@@ -39,6 +61,12 @@ impl KafkaSink {
             Ok(found) => found.as_ref().map(|topic| checkpoint.problems(topic)).unwrap_or_default(),
             Err(error) => vec![*checkpoint.explain(error.clone()).problem],
         };
+        if matches!(found, Ok(Some(_))) && !self.settings.formats.is_empty() {
+            let memos = checkpoint.memos(&Stop::default());
+            problems.extend(
+                memos.and_then(|memos| self.formats(&memos)).err().map(|error| *error.problem),
+            );
+        }
         // With no checkpoint topic, there is no running pipeline to fence.
         if matches!(admin.find(&checkpoint.name, &[]), Ok(None)) {
             problems.extend(Producer::try_id(&self.settings).err().map(|error| *error.problem));
@@ -57,7 +85,7 @@ impl KafkaSink {
         }
         let partitions = self.settings.partitions.iter().copied().max().flatten();
         for name in topics {
-            let error = admin.find_or_rehearse(&data_topic(name, partitions), WRITING).err();
+            let error = admin.find_or_rehearse(&[data_topic(name, partitions)], WRITING).err();
             problems.extend(error.map(|error| *error.context(format!("topic `{name}`")).problem));
         }
         Ok(problems)
@@ -83,6 +111,7 @@ impl KafkaSink {
         let committed = producer.commit(
             &CheckpointTopic::of(&self.settings),
             &Commit { memos: vec![(name, value)], ..Commit::default() },
+            &[],
         );
         committed.map_err(Error::retry_if_fenced)
     }
@@ -97,6 +126,22 @@ impl KafkaSink {
                 admin.delete(&checkpoint.name).map_err(|error| checkpoint.explain(error))?;
             Ok(existed.then_some(checkpoint.name))
         })
+    }
+
+    fn formats(&self, memos: &Memos) -> Result<Option<Vec<u8>>> {
+        formats::reconcile(memos.with_prefix(FORMATS_MEMO).pop().as_deref(), &self.settings.formats)
+    }
+
+    /// A new checkpoint topic would pass for a first start, and all would be sent again.
+    fn check_not_deleted(&self, admin: &Admin, name: &str) -> Result<()> {
+        let Some(id) = &self.checkpoint_topic_id else { return Ok(()) };
+        match admin.topic_ids([name])?.get(name) {
+            Some(now) if now == id => Ok(()),
+            _ => Err(Error::stop(format!(
+                "checkpoint topic `{name}` was deleted while the pipeline ran, so what was delivered is unknown"
+            ))
+            .fix("run `waybill reset` to start over; consumers will get records again")),
+        }
     }
 
     fn reach(&self, checkpoint: &CheckpointTopic<'_>) -> Result<Admin> {
@@ -117,8 +162,9 @@ impl Sink for KafkaSink {
         let producer =
             Producer::start(settings, settings.transaction_timeout(patient), batch_bytes, stop)?;
 
-        let admin = Admin::new(&settings.client)?;
+        let admin = Arc::new(Admin::new(&settings.client)?);
         let checkpoint = CheckpointTopic::of(settings);
+        self.check_not_deleted(&admin, &checkpoint.name)?;
         let topic = checkpoint
             .wanted(&admin)
             .and_then(|wanted| admin.find_or_create(&wanted, CHECKPOINTING));
@@ -132,8 +178,20 @@ impl Sink for KafkaSink {
         self.warned = true;
         let stored = checkpoint.read(stop).map_err(|error| checkpoint.explain(error))?;
 
-        let time_limit = Some(self.producer.insert(producer).time_limit);
-        let gate = TopicGate::new(admin, settings.clone(), self.batch_bytes.clone());
+        self.checkpoint_topic_id = admin.topic_ids([&*checkpoint.name])?.remove(&checkpoint.name);
+        let mut memos = checkpoint.memos(stop).map_err(|error| checkpoint.explain(error))?;
+        let formats = self.formats(&memos)?;
+        let mut topics = WrittenTopics::open(admin.clone(), memos.with_prefix(TOPIC_MEMOS))?;
+        topics
+            .known
+            .extend(self.checkpoint_topic_id.clone().map(|id| (checkpoint.name.clone(), id)));
+        for table in topics.tables_to_refill(settings) {
+            memos.push(format!("{SNAPSHOT_REQUESTS}{table}"), table.into());
+        }
+        let gate =
+            TopicGate::new(admin, settings.clone(), self.batch_bytes.clone(), topics.found.clone());
+        let time_limit = Some(producer.time_limit);
+        self.session = Some(Session { producer, topics, memos, formats });
         Ok(Opened {
             checkpoint: stored.map_or(Resume::Fresh, Resume::From),
             gate: Some(Box::new(gate)),
@@ -141,13 +199,12 @@ impl Sink for KafkaSink {
         })
     }
 
-    fn memos(&mut self, prefix: &str, stop: &Stop) -> Result<Vec<Vec<u8>>> {
-        let checkpoint = CheckpointTopic::of(&self.settings);
-        checkpoint.memos(prefix, stop).map_err(|error| checkpoint.explain(error))
+    fn memos(&mut self, prefix: &str) -> Vec<Vec<u8>> {
+        self.session.iter().flat_map(|session| session.memos.with_prefix(prefix)).collect()
     }
 
     fn send(&mut self, messages: &mut dyn Iterator<Item = Outgoing<'_>>) -> Result<()> {
-        let producer = self.producer.as_mut().ok_or_else(closed)?;
+        let producer = &mut self.session.as_mut().ok_or_else(closed)?.producer;
         // A broker refuses a whole batch that is over its topic's limit.
         let allowed = self.batch_bytes.load(Ordering::Relaxed);
         if allowed < producer.batch_bytes {
@@ -159,20 +216,24 @@ impl Sink for KafkaSink {
     }
 
     fn prepare(&mut self) -> Result<()> {
-        let producer = self.producer.as_mut().ok_or_else(closed)?;
+        let producer = &mut self.session.as_mut().ok_or_else(closed)?.producer;
         let prepared = producer.prepare(&CheckpointTopic::of(&self.settings));
         prepared.map_err(|error| producer.interpret(error))
     }
 
     fn commit(&mut self, commit: &Commit) -> Result<()> {
-        let producer = self.producer.as_mut().ok_or_else(closed)?;
-        let committed = producer.commit(&CheckpointTopic::of(&self.settings), commit);
+        let Session { producer, topics, memos, formats } =
+            self.session.as_mut().ok_or_else(closed)?;
+        *memos = Memos::default();
+        let mut own = topics.memos()?;
+        own.extend(formats.take().map(|value| (FORMATS_MEMO.into(), value)));
+        let committed = producer.commit(&CheckpointTopic::of(&self.settings), commit, &own);
         committed.map_err(|error| producer.interpret(error))
     }
 
     fn close(&mut self) {
-        if let Some(producer) = self.producer.take() {
-            producer.abandon();
+        if let Some(session) = self.session.take() {
+            session.producer.abandon();
         }
     }
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use pollster::block_on;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, AlterConfig, NewTopic, ResourceSpecifier, TopicReplication,
+};
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::metadata::Metadata;
 use waybill_client::{Connections, Grant, REQUEST_TIMEOUT, Resource, classify, from_code};
@@ -16,6 +18,8 @@ use crate::Client;
 const BROKERS_DEFAULT: i32 = -1;
 
 pub struct Topic {
+    /// This call has created it.
+    pub is_new: bool,
     pub partitions: usize,
     pub replicas: usize,
     /// Empty if this client may not read them.
@@ -67,6 +71,7 @@ impl Admin {
         let resources = block_on(described).map_err(|error| classify(&error))?;
         let entries = resources.into_iter().flatten().flat_map(|resource| resource.entries);
         Ok(Some(Topic {
+            is_new: false,
             partitions: topic.partitions().len(),
             replicas: topic.partitions().first().map_or(0, |partition| partition.replicas().len()),
             settings: entries.filter_map(|entry| Some((entry.name, entry.value?))).collect(),
@@ -84,18 +89,22 @@ impl Admin {
         self.settings.refusal(Grant { resource: Resource::Topic(name), operations })
     }
 
-    pub fn find_or_create(&self, wanted: &NewTopic<'_>, operations: &[&str]) -> Result<Topic> {
+    /// `ways` has one topic, with one set of settings after another to try.
+    pub fn find_or_create(&self, ways: &[NewTopic<'_>], operations: &[&str]) -> Result<Topic> {
+        let wanted = &ways[0];
         if let Some(topic) = self.find(wanted.name, operations)? {
             return Ok(topic);
         }
-        self.create(wanted, operations, options())?;
+        self.create(ways, operations, &options())?;
         tracing::info!("created topic `{}`", wanted.name);
         // Brokers learn of a new topic one by one.
         let start = Instant::now();
         loop {
             let late = start.elapsed() > REQUEST_TIMEOUT / 2;
             match self.find(wanted.name, operations)? {
-                Some(topic) if late || !topic.settings.is_empty() => return Ok(topic),
+                Some(topic) if late || !topic.settings.is_empty() => {
+                    return Ok(Topic { is_new: true, ..topic });
+                }
                 None if late => return Err(Error::retry("it was created, but has not appeared")),
                 _ => std::thread::sleep(Duration::from_millis(10)),
             }
@@ -105,24 +114,30 @@ impl Admin {
     /// Finds the topic, or asks whether it could be created, without creating it.
     pub fn find_or_rehearse(
         &self,
-        wanted: &NewTopic<'_>,
+        ways: &[NewTopic<'_>],
         operations: &[&str],
     ) -> Result<Option<Topic>> {
-        match self.find(wanted.name, operations)? {
-            None => self.create(wanted, operations, options().validate_only(true)).map(|()| None),
+        match self.find(ways[0].name, operations)? {
+            None => self.create(ways, operations, &options().validate_only(true)).map(|()| None),
             found => Ok(found),
         }
     }
 
     fn create(
         &self,
-        topic: &NewTopic<'_>,
+        ways: &[NewTopic<'_>],
         operations: &[&str],
-        options: AdminOptions,
+        options: &AdminOptions,
     ) -> Result<()> {
-        let results = block_on(self.client.create_topics([topic], &options));
+        let topic = &ways[0];
+        let results = block_on(self.client.create_topics([topic], options));
         match results.map_err(|error| classify(&error))?.pop() {
             None | Some(Ok(_) | Err((_, Code::TopicAlreadyExists))) => Ok(()),
+            Some(Err((_, Code::InvalidConfig | Code::PolicyViolation | Code::InvalidRequest)))
+                if ways.len() > 1 =>
+            {
+                self.create(&ways[1..], operations, options)
+            }
             Some(Err((_, Code::InvalidTopic))) => Err(Error::bad_record(
                 "its name is not allowed, or differs from another's only in `.` and `_`",
             )
@@ -132,6 +147,14 @@ impl Admin {
             }
             Some(Err((_, code))) => Err(from_code(code, format!("it cannot be created: {code}"))),
         }
+    }
+
+    /// For a topic that has no settings of its own, since the request replaces them all. Returns
+    /// whether the brokers allowed it.
+    pub fn keep_for_ever(&self, name: &str) -> bool {
+        let change = AlterConfig::new(ResourceSpecifier::Topic(name)).set("retention.ms", "-1");
+        let results = block_on(self.client.alter_configs([&change], &options()));
+        results.is_ok_and(|results| results.iter().all(Result::is_ok))
     }
 
     /// Returns whether the group existed.

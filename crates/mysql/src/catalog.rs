@@ -26,8 +26,9 @@ pub struct Definition {
     pub columns: Vec<Defined>,
     /// The primary key, or the unique one that the server uses in its place.
     pub key: Vec<usize>,
-    /// The key's index holds the whole of each column.
-    pub key_sorts: bool,
+    /// The key's index, if it gives the order of `ORDER BY`: it holds the whole of each column, and
+    /// all in one direction.
+    pub ordered_index: Option<String>,
 }
 
 #[derive(Debug, Clone)]
@@ -154,14 +155,13 @@ fn define_in(control: &mut Connection, schema: &str, names: &[&str]) -> Result<V
             .for_each(|(table, _)| table.columns.push(column.clone()));
     }
     let parts = format!(
-        "SELECT {NAME}, INDEX_NAME, COLUMN_NAME, SUB_PART {} AND NON_UNIQUE = 0 ORDER BY INDEX_NAME <> 'PRIMARY', INDEX_NAME, SEQ_IN_INDEX",
+        "SELECT {NAME}, INDEX_NAME, COLUMN_NAME, SUB_PART, COLLATION {} AND NON_UNIQUE = 0 ORDER BY INDEX_NAME <> 'PRIMARY', INDEX_NAME, SEQ_IN_INDEX",
         from("STATISTICS")
     );
-    for [table, index, column, prefix] in control.select(&parts)? {
-        tables
-            .get_mut(&table)
-            .into_iter()
-            .for_each(|(_, parts)| parts.push([&index, &column, &prefix].map(String::clone)));
+    for [table, index, column, prefix, direction] in control.select(&parts)? {
+        tables.get_mut(&table).into_iter().for_each(|(_, parts)| {
+            parts.push([&index, &column, &prefix, &direction].map(String::clone))
+        });
     }
     Ok(tables.into_values().map(|(table, parts)| table.with_key(&parts)).collect())
 }
@@ -217,22 +217,26 @@ impl Definition {
         qualified(&self.schema, &self.name)
     }
 
-    /// `parts` are the index, the column and any prefix of each part of each unique index.
-    fn with_key(mut self, parts: &[[String; 3]]) -> Self {
+    /// `parts` are the index, the column, any prefix and the direction of each part of each unique index.
+    fn with_key(mut self, parts: &[[String; 4]]) -> Self {
         let count = self.columns.iter().filter(|column| column.is_in_key).count();
         let found = parts
             .chunk_by(|one, other| one[0] == other[0])
             .filter(|index| index.len() == count)
             .find_map(|index| {
-                let position = |[_, name, _]: &[String; 3]| {
+                let position = |[_, name, ..]: &[String; 4]| {
                     self.columns.iter().position(|column| column.is_in_key && column.name == *name)
                 };
+                let [name, .., first_direction] = &index[0];
+                let is_ordered = index.iter().all(|[.., prefix, direction]| {
+                    prefix.is_empty() && direction == first_direction
+                });
                 Some((
                     index.iter().map(position).collect::<Option<_>>()?,
-                    index.iter().all(|[.., prefix]| prefix.is_empty()),
+                    is_ordered.then(|| name.clone()),
                 ))
             });
-        (self.key, self.key_sorts) = found.unwrap_or_default();
+        (self.key, self.ordered_index) = found.unwrap_or_default();
         self
     }
 
@@ -253,7 +257,7 @@ impl Definition {
         self.columns.iter().map(kind).collect()
     }
 
-    pub fn table(&self, origin: &Arc<Origin>) -> Arc<Table> {
+    pub fn table(&self, origin: &Arc<Origin>) -> Table {
         let column = |Defined { name, kind, nullable, .. }: &Defined| Column {
             name: name.clone(),
             ty: kind.as_ref().unwrap_or(&Kind::Bytes).ty(),
@@ -285,16 +289,20 @@ pub fn versioned(schema: &str, name: &str) -> Problem {
     .fix(LEAVE_OUT)
 }
 
+/// The log tells tables apart only by name.
+pub fn table_id(schema: &str, name: &str) -> u64 {
+    waybill_net::fingerprint(&qualified(schema, name))
+}
+
 pub fn table(
     origin: &Arc<Origin>,
     schema: &str,
     name: &str,
     columns: Vec<Column>,
     key: Vec<usize>,
-) -> Arc<Table> {
-    let id = waybill_net::fingerprint(&qualified(schema, name));
-    Arc::new(Table {
-        id,
+) -> Table {
+    Table {
+        id: table_id(schema, name),
         origin: origin.clone(),
         schema: schema.into(),
         name: name.into(),
@@ -302,5 +310,6 @@ pub fn table(
         key,
         old_row: OldRow::Whole,
         holds_records: false,
-    })
+        former_names: Vec::new(),
+    }
 }

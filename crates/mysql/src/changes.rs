@@ -5,7 +5,8 @@ use std::mem::take;
 use std::sync::Arc;
 
 use waybill_core::{
-    Batch, Change, Error, Op, Origin, Record, Result, RowRef, Table, Transaction, Value, Values,
+    Batch, Change, Error, Op, Origin, Record, Result, RowRef, Superseded, Table, Transaction,
+    Value, Values,
 };
 
 use crate::binlog::event::{self, Query, RowsKind, RowsOp};
@@ -16,7 +17,7 @@ use crate::ledger::Stored;
 use crate::shape::{Fault, Shape, TableMap};
 use crate::value::{Cells, Charset, Texts, logged};
 use crate::wire::{Bytes, Connection, is_set};
-use crate::{Gtid, Settings};
+use crate::{Gtid, Settings, withheld};
 
 const MOST_SHAPES: usize = 20_000;
 
@@ -62,7 +63,7 @@ impl Decoder {
             match RowsKind::of(kind) {
                 Some(kind) => self.rows(kind, position, body, underway, batch)?,
                 None if kind == event::TABLE_MAP => self.table_map(body, underway, stored)?,
-                None => self.statement(kind, position, body, underway, batch)?,
+                None => self.statement(kind, position, body, underway, stored, batch)?,
             }
         }
         Ok(false)
@@ -75,31 +76,33 @@ impl Decoder {
         stored: &mut Stored,
     ) -> Result<()> {
         let map = TableMap::parse(body).ok_or_else(|| underway.garbled())?;
-        let shape = match self
-            .shapes
-            .get(map.names)
-            .filter(|known| known.description == map.description)
-        {
-            Some(known) => known.clone(),
-            None => {
-                let shape = Arc::new(
-                    Shape::of(&map, &self.origin, &mut self.texts, &mut self.control).map_err(
-                        |fault| match fault {
+        let shape =
+            match self.shapes.get(map.names).filter(|known| known.description == map.description) {
+                Some(known) => known.clone(),
+                None => {
+                    let shape = Arc::new(
+                        Shape::of(
+                            &map,
+                            &self.origin,
+                            &stored.mysql.withheld,
+                            &mut self.texts,
+                            &mut self.control,
+                        )
+                        .map_err(|fault| match fault {
                             Fault::Unreadable(why) => unreadable(
                                 &underway.gtid,
                                 &format!("holds rows of `{}.{}`, and {why}", map.schema, map.table),
                             ),
                             Fault::Failed(error) => error,
-                        },
-                    )?,
-                );
-                if self.shapes.len() >= MOST_SHAPES {
-                    self.shapes.clear();
+                        })?,
+                    );
+                    if self.shapes.len() >= MOST_SHAPES {
+                        self.shapes.clear();
+                    }
+                    self.shapes.insert(map.names.into(), shape.clone());
+                    shape
                 }
-                self.shapes.insert(map.names.into(), shape.clone());
-                shape
-            }
-        };
+            };
         underway.shapes.insert(map.id, shape);
         if let Some(index) = stored
             .mysql
@@ -180,6 +183,7 @@ impl Decoder {
         position: u32,
         body: Bytes<'_>,
         underway: &mut Underway,
+        stored: &mut Stored,
         batch: &mut Batch,
     ) -> Result<()> {
         let query = Query::parse(kind, body).ok_or_else(|| underway.garbled())?;
@@ -209,6 +213,13 @@ impl Decoder {
                 batch.push(Record::Change(underway.change(&table, Op::Truncate, position)));
             }
             return Ok(());
+        }
+        for rename in statement::renames(&tokens, &schema) {
+            let renamed =
+                withheld::renamed(&rename, &self.settings.exclusions, &stored.mysql.withheld);
+            if !renamed.is_empty() {
+                stored.edit().withheld.columns.extend(renamed);
+            }
         }
         // A new type can have the same table map, where MariaDB's catalog alone tells the two apart.
         let names = HashSet::<&str>::from_iter(tokens.iter().filter_map(Token::name));
@@ -240,7 +251,8 @@ impl Decoder {
             || Definition { schema: schema.into(), name: name.into(), ..Definition::default() };
         Ok(Definition::of(&mut self.control, schema, name)?
             .unwrap_or_else(gone)
-            .table(&self.origin))
+            .table(&self.origin)
+            .into())
     }
 }
 
@@ -256,6 +268,7 @@ impl Underway {
             log_row: 0,
             before: None,
             after: None,
+            superseded: Superseded::default(),
             headers: Vec::new(),
             spot: None,
         }

@@ -4,7 +4,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use waybill_core::{Origin, Problem, Result, Severity, SnapshotMode, Stop, Table};
+use waybill_core::{Origin, Preflight, Problem, Result, Severity, SnapshotMode, Stop};
 
 use crate::catalog::{self, Definition};
 use crate::wire::{Connection, identifier, qualified};
@@ -13,7 +13,7 @@ use crate::{Settings, Url, binlog, server, settings, snapshot};
 const DAY_SECONDS: u64 = 86_400;
 
 /// The tables that would be captured, as they are now, and what is amiss.
-pub fn inspect(settings: &Settings, stop: &Stop) -> Result<(Vec<Arc<Table>>, Vec<Problem>)> {
+pub fn inspect(settings: &Settings, stop: &Stop) -> Result<Preflight> {
     let (control, url) = &mut Connection::choose(&settings.url, stop)?;
     let account: String = control.value("SELECT CURRENT_USER()")?;
     let (user, host) = account.rsplit_once('@').unwrap_or((&account, "%"));
@@ -41,8 +41,8 @@ pub fn inspect(settings: &Settings, stop: &Stop) -> Result<(Vec<Arc<Table>>, Vec
         let severity = if settings.is_strict { Severity::Error } else { Severity::Warning };
         problems.extend(unmatched(settings, &all).map(|problem| Problem { severity, ..problem }));
     }
-    problems.extend(denied);
-    problems.extend(tables.iter().filter_map(|table| table.kinds().err()));
+    let unknown = tables.iter().filter_map(|table| table.kinds().err());
+    problems.extend(denied.into_iter().chain(unknown).map(Problem::survivable));
     if tables.is_empty() {
         let warning = Problem::warning("no table is captured yet");
         problems.push(match control.value("SELECT @@lower_case_table_names")? {
@@ -52,7 +52,11 @@ pub fn inspect(settings: &Settings, stop: &Stop) -> Result<(Vec<Arc<Table>>, Vec
         });
     }
     let origin = Arc::new(Origin { system: control.system, ..Origin::default() });
-    Ok((tables.iter().map(|table| table.table(&origin)).collect(), problems))
+    let (tables, uncaptured): (Vec<_>, Vec<_>) =
+        tables.iter().partition(|table| table.kinds().is_ok());
+    let [tables, uncaptured] = [tables, uncaptured]
+        .map(|list| list.iter().map(|table| table.table(&origin).into()).collect());
+    Ok(Preflight { tables, uncaptured, problems })
 }
 
 /// The names, other than patterns, that no table has.
@@ -212,7 +216,7 @@ impl Grants {
                     let error = Problem::error(format!(
                         "the server does not log changes to the database `{schema}`"
                     ));
-                    problems.push(error.fix("change `binlog_do_db` or `binlog_ignore_db` in the server's option file, and restart it"));
+                    problems.push(error.survivable().fix("change `binlog_do_db` or `binlog_ignore_db` in the server's option file, and restart it"));
                 }
             }
             Err(refusal) if refusal.is_denial() => {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use waybill_core::{Commit, Error, Position, Result, lock};
+use waybill_core::{Commit, Error, Position, Result, Withheld, lock};
 
 use crate::gtid::Gtids;
 
@@ -36,6 +36,8 @@ pub struct Ledger {
     pub tables: Vec<String>,
     /// The tables whose snapshot is not complete, in the order in which they are read.
     pub snapshot: Vec<Pending>,
+    #[serde(default, skip_serializing_if = "Withheld::is_empty")]
+    pub withheld: Withheld,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -97,10 +99,11 @@ impl Position for Mark {
         serde_json::value::to_raw_value(&self.0)
     }
 
-    fn attach(&self, commit: &mut Commit) {
+    fn attach(&self, commit: &mut Commit) -> Result<()> {
         if !self.1.has_committed.load(Ordering::Relaxed) {
             commit.take_on_snapshots(&self.1.requests);
         }
+        Ok(())
     }
 
     fn confirm(self: Arc<Self>) {

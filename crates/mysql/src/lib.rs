@@ -24,12 +24,13 @@ mod upkeep;
 mod url;
 mod value;
 mod wire;
+mod withheld;
 
 pub use gtid::Gtid;
 pub use inspect::inspect;
 pub use settings::Settings;
 pub use source::MysqlSource;
-pub use upkeep::{milestone, reset, standing};
+pub use upkeep::{milestone, reset, standing, withheld};
 pub use url::Url;
 
 #[cfg(test)]

@@ -1,9 +1,11 @@
 //! What the user asks of the source.
 
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
-use waybill_core::{Located, SnapshotMode, TablePattern};
+use waybill_core::{Exclusion, Located, SnapshotMode, TablePattern};
 
+use crate::catalog::table_id;
 use crate::ledger::Place;
 use crate::{Gtid, Url};
 
@@ -18,6 +20,10 @@ pub struct Settings {
     pub snapshot: SnapshotMode,
     /// Transactions that are not to be delivered.
     pub skip: Vec<Gtid>,
+    /// The columns that the sinks leave out.
+    pub exclusions: Vec<Exclusion>,
+    /// Narrows a check, or a read with `snapshot: only`, to the tables with these ids.
+    pub only_tables: Option<HashSet<u64>>,
     pub until_caught_up: bool,
     /// Take no lease.
     pub dry_run: bool,
@@ -34,6 +40,7 @@ impl Settings {
 
     pub(crate) fn selects(&self, schema: &str, table: &str) -> bool {
         self.tables.iter().any(|pattern| matches(&pattern.value, schema, table))
+            && self.only_tables.as_ref().is_none_or(|ids| ids.contains(&table_id(schema, table)))
     }
 
     /// Whether any table of this schema could be selected.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use waybill_core::{Column, Error, Origin, Result, Table};
+use waybill_core::{Column, Error, Origin, Result, Table, Withheld};
 
 use crate::catalog::{self, Definition};
 use crate::value::logged::Packing;
@@ -110,6 +110,7 @@ impl Shape {
     pub fn of(
         map: &TableMap<'_>,
         origin: &Arc<Origin>,
+        withheld: &Withheld,
         texts: &mut Texts,
         control: &mut Connection,
     ) -> Result<Self, Fault> {
@@ -175,6 +176,7 @@ impl Shape {
         }));
         need(key.iter().all(|&index| index < columns.len()).then_some(()))?;
         let table = catalog::table(origin, map.schema, map.table, columns, key);
+        let table = withheld.with_former_names(table).into();
         Ok(Self { table, columns: packed, description: map.description.into() })
     }
 }

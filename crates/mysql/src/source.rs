@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::value::RawValue;
 use waybill_core::{
     Batch, Error, Flow, Lease, Origin, Recall, Recovery, Result, Resume, SnapshotMode, Source,
-    Stop, TablePattern,
+    Stop, TablePattern, Withheld,
 };
 
 use crate::catalog::{self, Definition};
@@ -55,12 +55,17 @@ impl MysqlSource {
         tables: &[Definition],
     ) -> Result<(Stored, Option<Snapshot>)> {
         let settings = &*self.settings;
-        inspect::unmatched(settings, tables).next().map_or(Ok(()), Err)?;
+        if settings.only_tables.is_none() {
+            inspect::unmatched(settings, tables).next().map_or(Ok(()), Err)?;
+        }
         let selected = tables.iter().filter(|table| {
             settings.snapshot != SnapshotMode::Never && settings.selects(&table.schema, &table.name)
         });
-        let ledger =
-            Ledger { tables: spellings(settings), snapshot: selected.map(pending).collect() };
+        let ledger = Ledger {
+            tables: spellings(settings),
+            snapshot: selected.map(pending).collect(),
+            withheld: Withheld::default(),
+        };
         let mut stored = Stored { mysql: Arc::new(ledger), ..Stored::default() };
         if stored.mysql.snapshot.is_empty() {
             return Ok((stored, None));
@@ -167,13 +172,14 @@ impl Source for MysqlSource {
                 "with no Kafka sink there is no checkpoint, so the database is read afresh"
             );
         }
-        let (stored, snapshot) = match resume {
+        let (mut stored, snapshot) = match resume {
             Resume::From(checkpoint) => (self.resume(Stored::parse(checkpoint)?, &tables)?, None),
             Resume::Fresh | Resume::Untracked => {
                 let (stored, snapshot) = self.afresh(&mut control, &tables)?;
                 (Stored { gtids: stored.gtids.or(now.clone()), ..stored }, snapshot)
             }
         };
+        stored.edit().withheld.set_exclusions(&settings.exclusions);
         self.finish_at = self.finish_at.take().or(now.filter(|_| settings.until_caught_up));
         let origin = Origin {
             system: control.system,

@@ -1,7 +1,7 @@
 //! What is done to a pipeline from outside: looking at it, and starting over.
 
 use serde_json::value::RawValue;
-use waybill_core::{Result, Standing, Stop, lock};
+use waybill_core::{Result, Standing, Stop, Withheld, lock};
 use waybill_net::Lease;
 
 use crate::ledger::Stored;
@@ -41,6 +41,10 @@ pub fn milestone(settings: &Settings, stop: &Stop) -> Result<impl Fn(&RawValue) 
         Stored::parse(checkpoint)
             .is_ok_and(|stored| stored.covers(&end) && stored.mysql.snapshot.is_empty())
     })
+}
+
+pub fn withheld(checkpoint: &RawValue) -> Result<Withheld> {
+    Ok(Stored::parse(checkpoint)?.mysql.withheld.clone())
 }
 
 /// Calls `then` while holding the lease. The server itself has nothing to drop.

@@ -72,8 +72,16 @@ impl Url {
         let names = ["ssl-ca", "ssl-cert", "ssl-key"];
         let [authority, certificate, key] = names.map(|name| parts.get(name).map(Into::into));
         // An authority that a server without TLS could get round would be no protection.
-        let mode =
-            if mode == TlsMode::Prefer && authority.is_some() { TlsMode::VerifyCa } else { mode };
+        let mode = if mode != TlsMode::Disable && authority.is_some() {
+            mode.max(TlsMode::VerifyCa)
+        } else {
+            mode
+        };
+        if mode == TlsMode::VerifyCa && authority.is_none() {
+            return Err(GRAMMAR
+                .malformed("has VERIFY_CA and names no authority, though anyone can get a public certificate")
+                .fix("add ssl-ca=FILE; or, for a public authority, write ssl-mode=VERIFY_IDENTITY"));
+        }
         Ok(Self {
             hosts: match parts.get("socket") {
                 Some(path) if path.starts_with('/') => vec![(path, 0)],

@@ -24,6 +24,7 @@ pub enum TlsMode {
 #[derive(Clone)]
 pub struct Tls {
     pub mode: TlsMode,
+    /// Without one the system's are trusted, which only [`TlsMode::VerifyFull`] may do.
     pub authority: Option<PathBuf>,
     pub certificate: Option<PathBuf>,
     pub key: Option<PathBuf>,
@@ -74,9 +75,8 @@ impl Tls {
         }
     }
 
-    /// As in the vendors' clients, naming an authority turns verification on.
     fn verifies(&self) -> bool {
-        self.mode >= TlsMode::VerifyCa || self.authority.is_some()
+        self.mode >= TlsMode::VerifyCa
     }
 
     fn connector(&self) -> Result<SslConnector> {

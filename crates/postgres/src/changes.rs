@@ -1,24 +1,25 @@
 //! From `pgoutput`'s messages to a batch's changes.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use waybill_core::{
-    Batch, Change, Error, Op, Origin, Record, Result, RowRef, Spot, Transaction, Type, Unit, Value,
-    Values,
+    Batch, Change, Error, Op, Origin, Record, Result, RowRef, Spot, Superseded, Transaction, Type,
+    Unit, Value, Values, Withheld,
 };
 
-use crate::catalog::{Definition, Shape, Types};
+use crate::catalog::{Definition, Shape, Types, await_visibility};
 use crate::emitted;
 use crate::lsn::Lsn;
+use crate::partitions::KeyOnlyPartitions;
 use crate::pgoutput::{Datum, Message, Relation, Tuple};
 use crate::value::unreadable;
-use crate::wire::Connection;
+use crate::wire::{Connection, Encoding};
 
 /// How long the members of an enum or a composite are trusted. The log does not announce changes.
 const TYPES_TRUSTED_FOR: Duration = Duration::from_secs(2);
-const VISIBILITY_WAIT: Duration = Duration::from_secs(5);
 
 struct Known {
     relation: Relation,
@@ -35,6 +36,7 @@ pub struct Decoder {
     message_topics: Vec<String>,
     relations: HashMap<u32, Known>,
     types: Types,
+    partitions: KeyOnlyPartitions,
     transaction: Option<Arc<Transaction>>,
     /// Changes carried in the open transaction.
     ordinal: u64,
@@ -44,6 +46,9 @@ pub struct Decoder {
 /// What the decoder needs of its session for one message.
 pub struct Context<'a, F: FnMut(&Relation) -> bool> {
     pub lsn: Lsn,
+    pub encoding: Encoding,
+    pub superseded: Superseded,
+    pub withheld: &'a Withheld,
     pub batch: &'a mut Batch,
     pub control: &'a mut Connection,
     /// Whether a change to this table is to be delivered.
@@ -57,12 +62,12 @@ pub struct Committed {
 
 impl Decoder {
     pub fn new(origin: Arc<Origin>, message_topics: Vec<String>) -> Self {
-        let (relations, types) = Default::default();
         Self {
             origin,
             message_topics,
-            relations,
-            types,
+            relations: HashMap::new(),
+            types: Types::default(),
+            partitions: KeyOnlyPartitions::default(),
             transaction: None,
             ordinal: 0,
             previous_end: None,
@@ -92,7 +97,7 @@ impl Decoder {
             }
             Message::Origin { lsn, name } => {
                 let transaction = self.transaction.as_mut().ok_or_else(out_of_order)?;
-                Arc::make_mut(transaction).replicated_from = Some((name.into(), lsn.0));
+                Arc::make_mut(transaction).replicated_from = Some((name, lsn.0));
             }
             Message::Commit { end_lsn } => {
                 self.transaction.take().ok_or_else(out_of_order)?;
@@ -100,12 +105,15 @@ impl Decoder {
                 return Ok(Some(Committed { end: end_lsn, changes: self.ordinal }));
             }
             Message::Relation(relation) => {
+                self.partitions.note_relation(relation.oid);
                 self.relations.insert(
                     relation.oid,
                     Known { relation, shape: None, made: None, misfits: false },
                 );
             }
-            Message::Type => {}
+            Message::Type { oid, is_built_in, name } => {
+                self.types.note_logged_name(oid, name, is_built_in)
+            }
             Message::Emitted { end_lsn, prefix, content } => {
                 let changes = u64::from(prefix == emitted::PREFIX);
                 if changes > 0 {
@@ -130,9 +138,12 @@ impl Decoder {
                     (false, Some(_)) => Op::Insert,
                     (false, None) => Op::Delete,
                 };
+                self.partitions
+                    .note_change(relation, |oid| Some(&self.relations.get(&oid)?.relation));
                 self.change(relation, op, old, new, &mut context)?;
             }
             Message::Truncate { relations } => {
+                self.partitions.note_truncate();
                 for relation in relations {
                     self.change(relation, Op::Truncate, None, None, &mut context)?;
                 }
@@ -145,7 +156,7 @@ impl Decoder {
         &mut self,
         oid: u32,
         op: Op,
-        old: Option<Tuple<'_>>,
+        mut old: Option<Tuple<'_>>,
         new: Option<Tuple<'_>>,
         context: &mut Context<'_, impl FnMut(&Relation) -> bool>,
     ) -> Result<()> {
@@ -167,6 +178,7 @@ impl Decoder {
                     &known.relation,
                     false,
                     &self.origin,
+                    context.withheld,
                     &mut self.types,
                     context.control,
                 )?;
@@ -183,8 +195,17 @@ impl Decoder {
         };
 
         let values = &mut context.batch.values;
-        let before = old.map(|tuple| decode(shape, tuple, None, values)).transpose()?;
-        let after = new.map(|tuple| decode(shape, tuple, before, values)).transpose()?;
+        if let Some(old) = &mut old {
+            old.key_only = old.key_only || self.partitions.may_be_padded(&known.relation, *old);
+        }
+        let mut image = |tuple: Option<_>, old, bad_text: &mut _| {
+            tuple
+                .map(|tuple| decode(shape, tuple, old, context.encoding, values, bad_text))
+                .transpose()
+        };
+        let (mut bad_in_old, mut bad_in_new) = (Vec::new(), Vec::new());
+        let before = image(old, None, &mut bad_in_old)?;
+        let after = image(new, before, &mut bad_in_new)?;
         if known.made.is_some()
             && !known.misfits
             && after.or(before).is_some_and(|row| has_misfit(shape, row, values))
@@ -196,7 +217,7 @@ impl Decoder {
             known.misfits = true;
         }
         self.ordinal += 1;
-        context.batch.push(Record::Change(Change {
+        let change = Change {
             table: shape.table.clone(),
             transaction: transaction.clone(),
             op,
@@ -205,19 +226,30 @@ impl Decoder {
             log_row: 0,
             before,
             after,
+            superseded: context.superseded,
             headers: Vec::new(),
             spot: None,
-        }));
+        };
+        // The update that corrects a value must get through, and so must the row's delete.
+        bad_in_old.retain(|column| op == Op::Delete && shape.table.key.contains(column));
+        let record = match bad_in_new.first().or(bad_in_old.first()) {
+            Some(&column) => change.into_bad_text(column, values),
+            None => Record::Change(change),
+        };
+        context.batch.push(record);
         Ok(())
     }
 }
 
-/// An unchanged value is taken from the `old` row, where that holds it.
+/// An unchanged value is taken from the `old` row, where that holds it. A value that is not text is
+/// left absent, and its column is added to `bad_text`.
 fn decode(
     shape: &Shape,
     tuple: Tuple<'_>,
     old: Option<RowRef>,
+    encoding: Encoding,
     values: &mut Values,
+    bad_text: &mut Vec<usize>,
 ) -> Result<RowRef> {
     if tuple.width != shape.codecs.len() {
         return Err(out_of_order().context(format!("table `{}`", shape.table)));
@@ -225,9 +257,19 @@ fn decode(
     let text_of = tuple.texts();
     for (column, (datum, codec)) in tuple.data().zip(&shape.codecs).enumerate() {
         match datum {
-            Datum::Text(text) => text_of(text)
-                .and_then(|text| codec.push(text, values))
-                .ok_or_else(|| unreadable(&shape.table, column))?,
+            Datum::Text(bytes) => {
+                let text = if encoding.is_utf8() {
+                    text_of(bytes).map(Cow::Borrowed)
+                } else {
+                    encoding.decode(bytes)
+                };
+                if let Some(text) = text {
+                    codec.push(&text, values).ok_or_else(|| unreadable(&shape.table, column))?;
+                } else {
+                    bad_text.push(column);
+                    values.push(Value::Absent);
+                }
+            }
             Datum::Null if tuple.key_only => values.push(Value::Absent),
             Datum::Null => values.push(Value::Null),
             Datum::Unchanged => match old.filter(|&old| values.row(old).get(column).is_known()) {
@@ -263,19 +305,6 @@ fn has_misfit(shape: &Shape, row: RowRef, values: &Values) -> bool {
     }
     let mut columns = shape.table.columns.iter().enumerate();
     columns.any(|(index, column)| misfits(&column.ty, values.row(row).get(index)))
-}
-
-/// A commit is streamed a moment before other sessions can see it, or longer with synchronous
-/// standbys; until then the catalog would lack a type or a key that it made.
-fn await_visibility(control: &mut Connection, xid: u64) -> Result<()> {
-    let running = format!(
-        "SELECT count(*) FROM pg_locks WHERE locktype = 'transactionid' AND transactionid = '{xid}'"
-    );
-    let start = Instant::now();
-    while control.value::<u32>(&running)? > 0 && start.elapsed() < VISIBILITY_WAIT {
-        control.stop().sleep(Duration::from_millis(2))?;
-    }
-    Ok(())
 }
 
 fn out_of_order() -> Error {

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
-use waybill_core::{Problem, Result, Severity, SnapshotMode, Stop, Table};
+use waybill_core::{Preflight, Problem, Result, Severity, SnapshotMode, Stop, Table, Withheld};
 
 use crate::Settings;
 use crate::catalog::{Captured, Definition, Survey, Types};
@@ -25,7 +25,7 @@ struct Server {
 }
 
 /// The tables that would be captured, as they are now, and what is amiss.
-pub fn inspect(settings: &Settings, stop: &Stop) -> Result<(Vec<Arc<Table>>, Vec<Problem>)> {
+pub fn inspect(settings: &Settings, stop: &Stop) -> Result<Preflight> {
     let control = &mut Connection::open(&settings.url, Purpose::Control, stop)?;
     let server: Server = control
         .select_one(
@@ -46,7 +46,7 @@ pub fn inspect(settings: &Settings, stop: &Stop) -> Result<(Vec<Arc<Table>>, Vec
     if settings.keeps_publications() {
         problems.extend(server.publishing_problems(&publications));
     } else if !publications.are_complete() {
-        return Ok((Vec::new(), problems));
+        return Ok(Preflight { problems, ..Preflight::default() });
     }
 
     let mut survey = Survey::take(control, settings, &publications)?;
@@ -54,29 +54,66 @@ pub fn inspect(settings: &Settings, stop: &Stop) -> Result<(Vec<Arc<Table>>, Vec
     if started {
         survey.unmatched.iter_mut().for_each(|problem| problem.severity = Severity::Warning);
     }
-    problems.extend(survey.unmatched.into_iter().chain(survey.warnings));
-    problems.extend(survey.refused.iter().map(|(_, problem)| problem.clone()));
-
+    problems.extend([survey.unmatched, survey.warnings, survey.table_warnings].concat());
+    let mut found = Preflight { problems, ..Preflight::default() };
     let carried = publications.carried(control)?;
-    let (origin, mut types, mut tables) = (Arc::default(), Types::default(), Vec::new());
-    for table in survey.tables.iter().chain(survey.refused.iter().map(|(table, _)| table)) {
+    let (origin, mut types) = (Arc::default(), Types::default());
+    let refused = survey.refused.into_iter().map(|(table, problem)| (table, Some(problem)));
+    for (table, refusal) in survey.tables.into_iter().map(|table| (table, None)).chain(refused) {
+        if !settings.is_in_scope(table.oid) {
+            continue;
+        }
         let published = carried.get(&(table.schema.clone(), table.name.clone()));
         let definition = Definition::of(control, table.oid)?;
         let relation = definition.as_relation(
-            table,
-            published.and_then(|c| c.columns.as_deref()),
+            &table,
+            published.and_then(|it| it.columns.as_deref()),
             control.version,
         );
-        let shape = definition.shape(&relation, table.insert_only, &origin, &mut types, control)?;
-        problems.extend(
-            server.ownership_problem(control, table)?.filter(|_| !publications.lists(table)),
-        );
-        if settings.snapshot != SnapshotMode::Never {
-            problems.extend(server.reading_problems(control, table, &shape.table)?);
+        let withheld = Withheld::default();
+        let shape = definition.shape(
+            &relation,
+            table.insert_only,
+            &origin,
+            &withheld,
+            &mut types,
+            control,
+        )?;
+        let mut problems = Vec::from_iter(refusal);
+        if !publications.lists(&table) {
+            problems.extend(server.ownership_problem(control, &table)?);
         }
-        tables.push(shape.table);
+        let is_captured = problems.is_empty();
+        if settings.snapshot != SnapshotMode::Never {
+            problems.extend(server.reading_problems(control, &table, &shape.table)?);
+        }
+        problems.extend(unsent_columns(
+            &table,
+            &definition.unsent_columns(&relation),
+            control.version,
+        ));
+        found.problems.extend(problems.into_iter().map(Problem::survivable));
+        if is_captured { &mut found.tables } else { &mut found.uncaptured }.push(shape.table);
     }
-    Ok((tables, problems))
+    found
+        .problems
+        .extend(publications.broken_writes(control)?.into_iter().map(Problem::survivable));
+    Ok(found)
+}
+
+fn unsent_columns(table: &Captured, names: &[&str], version: u32) -> Option<Problem> {
+    if names.is_empty() {
+        return None;
+    }
+    let warning = Problem::warning(format!(
+        "the log does not hold these generated columns of `{table}`, so its records lack them: {}",
+        names.join(", ")
+    ));
+    Some(warning.fix(if version >= 18 {
+        "make them STORED, and give the publication `publish_generated_columns = stored`"
+    } else {
+        "have consumers compute them; PostgreSQL 18 is the first to log them"
+    }))
 }
 
 impl Server {

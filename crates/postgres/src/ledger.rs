@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use waybill_core::{Commit, Error, Position, Result};
+use waybill_core::{Commit, Error, Position, Result, Withheld};
 
 use crate::lsn::Lsn;
 
@@ -27,6 +27,8 @@ pub struct Ledger {
     pub tables: BTreeMap<u32, u32>,
     /// The tables whose snapshot is not complete.
     pub snapshot: BTreeMap<u32, Pending>,
+    #[serde(default, skip_serializing_if = "Withheld::is_empty")]
+    pub withheld: Arc<Withheld>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -171,10 +173,11 @@ impl Position for Mark {
         serde_json::value::to_raw_value(&Stored { lsn: self.lsn, postgres: &*self.ledger })
     }
 
-    fn attach(&self, commit: &mut Commit) {
+    fn attach(&self, commit: &mut Commit) -> Result<()> {
         if self.confirmed.serial.load(Ordering::Acquire) == 0 {
             commit.take_on_snapshots(self.confirmed.requests.get().into_iter().flatten());
         }
+        Ok(())
     }
 
     fn confirm(self: Arc<Self>) {

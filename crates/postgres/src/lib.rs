@@ -2,11 +2,13 @@
 
 mod catalog;
 mod changes;
+mod deferred_keys;
 mod emitted;
 mod inspect;
 mod lease;
 mod ledger;
 mod lsn;
+mod partitions;
 mod pgoutput;
 mod publication;
 mod replication;
@@ -21,12 +23,13 @@ mod url;
 mod value;
 mod watch;
 mod wire;
+mod withheld;
 
 pub use emitted::send_definition;
 pub use inspect::inspect;
 pub use settings::Settings;
 pub use source::PostgresSource;
-pub use upkeep::{adopt, milestone, reset, standing};
+pub use upkeep::{adopt, milestone, owned_objects, reset, standing, withheld};
 pub use url::Url;
 
 #[cfg(test)]

@@ -6,7 +6,7 @@
 use waybill_core::calendar::MICROS_PER_DAY;
 
 use crate::lsn::Lsn;
-use crate::wire::Bytes;
+use crate::wire::{Bytes, Encoding};
 
 /// PostgreSQL counts time from 2000-01-01.
 pub const EPOCH_MICROS: i64 = 10_957 * MICROS_PER_DAY;
@@ -23,11 +23,16 @@ pub enum Message<'a> {
     },
     Origin {
         lsn: Lsn,
-        name: &'a str,
+        name: String,
     },
     Relation(Relation),
-    /// Names a type, of which the catalog says more.
-    Type,
+    /// Names a column's type, or for a domain its base type.
+    Type {
+        oid: u32,
+        /// The name is in `pg_catalog`.
+        is_built_in: bool,
+        name: String,
+    },
     /// An insert has no `old`, and a delete no `new`. An update has `old` only if the table logs
     /// whole rows, or if its key changed or is stored out of line.
     Row {
@@ -45,6 +50,17 @@ pub enum Message<'a> {
         prefix: &'a [u8],
         content: &'a [u8],
     },
+}
+
+impl Message<'_> {
+    /// Whether this starts something that a snapshot at `position` does not hold.
+    pub fn is_past(&self, position: Lsn) -> bool {
+        match *self {
+            Self::Begin { commit_lsn, .. } => commit_lsn >= position,
+            Self::Emitted { end_lsn, .. } => end_lsn > position,
+            _ => false,
+        }
+    }
 }
 
 /// A table as it was at this point of the log.
@@ -66,7 +82,7 @@ pub struct Attribute {
     pub in_identity: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Datum<'a> {
     Null,
     Unchanged,
@@ -128,7 +144,7 @@ fn datum<'a>(bytes: &mut Bytes<'a>) -> Option<Datum<'a>> {
 }
 
 /// Nothing, if the message is of an unknown kind or malformed.
-pub fn parse(message: &[u8]) -> Option<Message<'_>> {
+pub fn parse(message: &[u8], encoding: Encoding) -> Option<Message<'_>> {
     let bytes = &mut Bytes(message);
     let message = match bytes.u8()? {
         b'B' => {
@@ -139,9 +155,13 @@ pub fn parse(message: &[u8]) -> Option<Message<'_>> {
                 (bytes.u8()?, bytes.u64()?, bytes.u64()?, bytes.u64()?);
             Message::Commit { end_lsn: Lsn(end_lsn) }
         }
-        b'O' => Message::Origin { lsn: Lsn(bytes.u64()?), name: bytes.text()? },
-        b'R' => Message::Relation(relation(bytes)?),
-        b'Y' => return Some(Message::Type),
+        b'O' => Message::Origin { lsn: Lsn(bytes.u64()?), name: name(bytes, encoding)? },
+        b'R' => Message::Relation(relation(bytes, encoding)?),
+        b'Y' => Message::Type {
+            oid: bytes.u32()?,
+            is_built_in: bytes.terminated()?.is_empty(),
+            name: name(bytes, encoding)?,
+        },
         kind @ (b'I' | b'U' | b'D') => {
             let relation = bytes.u32()?;
             let has_old = kind == b'D' || (kind == b'U' && bytes.0.first() != Some(&b'N'));
@@ -151,8 +171,7 @@ pub fn parse(message: &[u8]) -> Option<Message<'_>> {
         }
         b'M' => {
             let (_flags, end_lsn) = (bytes.u8()?, Lsn(bytes.u64()?));
-            let (prefix, _, length) =
-                (bytes.take(memchr::memchr(0, bytes.0)?)?, bytes.u8()?, bytes.u32()?);
+            let (prefix, length) = (bytes.terminated()?, bytes.u32()?);
             Message::Emitted { end_lsn, prefix, content: bytes.take(length as usize)? }
         }
         b'T' => {
@@ -169,18 +188,30 @@ pub fn time(bytes: &mut Bytes<'_>) -> Option<i64> {
     Some((bytes.u64()? as i64).saturating_add(EPOCH_MICROS))
 }
 
-fn relation(bytes: &mut Bytes<'_>) -> Option<Relation> {
-    let (oid, schema, name) = (bytes.u32()?, bytes.text()?.into(), bytes.text()?.into());
+/// A name that is not text reads as it does in the catalog's answers.
+fn name(bytes: &mut Bytes<'_>, encoding: Encoding) -> Option<String> {
+    let name = bytes.terminated()?;
+    Some(encoding.decode(name).unwrap_or_else(|| String::from_utf8_lossy(name)).into())
+}
+
+fn relation(bytes: &mut Bytes<'_>, encoding: Encoding) -> Option<Relation> {
+    let (oid, schema, table) = (bytes.u32()?, name(bytes, encoding)?, name(bytes, encoding)?);
     let logs_whole_rows = bytes.u8()? == b'f';
     let columns = (0..bytes.u16()?).map(|_| {
         Some(Attribute {
             in_identity: bytes.u8()? & 1 == 1,
-            name: bytes.text()?.into(),
+            name: name(bytes, encoding)?,
             type_oid: bytes.u32()?,
             modifier: bytes.i32()?,
         })
     });
-    Some(Relation { oid, schema, name, logs_whole_rows, columns: columns.collect::<Option<_>>()? })
+    Some(Relation {
+        oid,
+        schema,
+        name: table,
+        logs_whole_rows,
+        columns: columns.collect::<Option<_>>()?,
+    })
 }
 
 #[cfg(test)]
@@ -189,6 +220,10 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    fn parse(message: &[u8]) -> Option<Message<'_>> {
+        super::parse(message, Encoding::default())
+    }
 
     proptest! {
         #![proptest_config(crate::seeded())]

@@ -17,6 +17,9 @@ use crate::wire::{Connection, identifier, literal};
 /// Followed by the server's process id for the dry run's connection.
 const DRY_RUN_STEM: &str = "waybill_dry_run_";
 
+/// For a lock that holds the application's writes back while it is waited for.
+const SHORT_LOCK_TIMEOUT: &str = "SET LOCAL lock_timeout = '200ms';";
+
 #[derive(Deserialize)]
 pub struct Publication {
     pub oid: u32,
@@ -144,11 +147,13 @@ impl Publications {
     }
 
     /// Makes waybill's own list just the survey's tables. Returns whether anything changed, and
-    /// for each table that could not be changed, the reason.
+    /// for each table that could not be changed, the reason. Without `has_slot`, the slot is yet to be
+    /// made, which waits for every writer.
     pub fn align(
         &self,
         control: &mut Connection,
         survey: &Survey,
+        has_slot: bool,
     ) -> Result<(bool, Vec<(Captured, Error)>)> {
         let alter = |name: &str, verb: &str, table: &Captured| {
             format!(
@@ -166,15 +171,23 @@ impl Publications {
         };
         let removals =
             survey.unwanted.iter().filter(|_| self.own).map(|table| (table, remove(table)));
+        let must_outwait_writers = has_slot && control.misses_published_tables();
         let additions = survey.tables.iter().filter(|table| !self.lists(table)).map(|table| {
-            (
-                table,
-                remove(table) + &alter(&self.names[usize::from(table.insert_only)], "ADD", table),
-            )
+            let mut statements = String::new();
+            if must_outwait_writers {
+                statements =
+                    format!("{SHORT_LOCK_TIMEOUT} LOCK TABLE {} IN SHARE MODE;", table.rows());
+            }
+            statements += &remove(table);
+            statements += &alter(&self.names[usize::from(table.insert_only)], "ADD", table);
+            (table, statements)
+        });
+        let identities = survey.new_keyless_partitions.iter().map(|partition| {
+            (partition, format!("{SHORT_LOCK_TIMEOUT} {}", partition.make_full()))
         });
         let (mut changed, mut failed) = (false, Vec::new());
         // One table to a transaction, so that no lock is held while waiting for another.
-        for (table, statements) in removals.chain(additions) {
+        for (table, statements) in removals.chain(identities).chain(additions) {
             match control.attempt(&statements)? {
                 Ok(_) => changed = true,
                 Err(refusal) if refusal.is_about_a_missing_name() => changed = true,
@@ -218,11 +231,81 @@ impl Publications {
         Ok(entries.into_iter().map(|entry| ((entry.schema, entry.name), entry.carried)).collect())
     }
 
-    /// Returns the names of those that were dropped.
-    pub fn drop_own(&self, control: &mut Connection) -> Result<Vec<String>> {
-        let names: Vec<_> =
-            self.found.iter().filter(|_| self.own).map(|found| found.name.clone()).collect();
-        drop_all(control, &names).map(|()| names)
+    /// The tables whose `UPDATE` and `DELETE` fail because the user's publication filters on a column
+    /// outside the replica identity, or leaves one of its columns out.
+    pub fn broken_writes(&self, control: &mut Connection) -> Result<Vec<Problem>> {
+        #[derive(Deserialize)]
+        struct Entry {
+            name: String,
+            filtered: Vec<String>,
+            unpublished: Vec<String>,
+        }
+        let Some(publication) =
+            self.users_own().filter(|it| it.has_old_rows() && control.version >= 15)
+        else {
+            return Ok(Vec::new());
+        };
+        // Before version 18 a generated column is left out of old rows with no error.
+        let is_omitted = match control.version {
+            ..18 => "false",
+            _ => "a.attgenerated <> '' AND (a.attgenerated = 'v' OR p.pubgencols = 'n')",
+        };
+        let entries: Vec<Entry> = control.select(&format!(
+            r"SELECT leaf.oid::regclass::text AS name,
+                coalesce(array_agg(a.attname) FILTER (WHERE NOT in_identity
+                    AND r.prqual::text LIKE '%:varattno ' || a.attnum || ' %'), '{{}}') AS filtered,
+                coalesce(array_agg(a.attname) FILTER (WHERE in_identity
+                    AND coalesce(a.attnum <> ALL(r.prattrs), {is_omitted})), '{{}}') AS unpublished
+            FROM pg_publication p
+            JOIN pg_publication_rel r ON r.prpubid = p.oid
+            CROSS JOIN LATERAL (SELECT r.prrelid AS oid UNION SELECT relid FROM pg_partition_tree(r.prrelid)) tree
+            JOIN pg_class leaf ON leaf.oid = tree.oid AND leaf.relkind = 'r'
+            JOIN pg_attribute a ON a.attrelid = r.prrelid AND a.attnum > 0 AND NOT a.attisdropped
+            CROSS JOIN LATERAL (SELECT leaf.relreplident = 'f' OR EXISTS (
+                SELECT FROM pg_index i JOIN pg_attribute k
+                    ON k.attrelid = i.indrelid AND k.attnum = ANY(i.indkey[0:i.indnkeyatts - 1])
+                WHERE i.indrelid = leaf.oid AND k.attname = a.attname
+                    AND CASE leaf.relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END
+            ) AS in_identity) identity
+            WHERE p.oid = {} GROUP BY leaf.oid",
+            publication.oid
+        ))?;
+        let problem = |Entry { name, filtered, unpublished }| {
+            let (cause, fix) = if let Some(column) = filtered.first() {
+                (
+                    format!(
+                        "its row filter reads `{column}`, which is not in the replica identity"
+                    ),
+                    format!("ALTER TABLE {name} REPLICA IDENTITY FULL; or filter on the key alone"),
+                )
+            } else {
+                (
+                    format!(
+                        "it leaves out `{}`, which is in the replica identity",
+                        unpublished.first()?
+                    ),
+                    "publish that column, or give the table a replica identity without it".into(),
+                )
+            };
+            let message = format!(
+                "publication `{}` makes UPDATE and DELETE on `{name}` fail: {cause}",
+                publication.name
+            );
+            Some(Problem::error(message).fix(fix))
+        };
+        Ok(entries.into_iter().filter_map(problem).collect())
+    }
+
+    /// The names of waybill's own publications that exist.
+    pub fn own_names(&self) -> Vec<String> {
+        self.found.iter().filter(|_| self.own).map(|found| found.name.clone()).collect()
+    }
+}
+
+impl Publication {
+    /// Whether it publishes an operation that needs a replica identity.
+    pub fn has_old_rows(&self) -> bool {
+        ["update", "delete"].iter().any(|operation| self.operations.contains(operation))
     }
 }
 
@@ -237,7 +320,7 @@ pub fn drop_dry_runs(control: &mut Connection, ended: Option<i32>) -> Result<()>
     drop_all(control, &rows.into_iter().flatten().flatten().collect::<Vec<_>>())
 }
 
-fn drop_all(control: &mut Connection, names: &[String]) -> Result<()> {
+pub fn drop_all(control: &mut Connection, names: &[String]) -> Result<()> {
     names.iter().try_for_each(|name| {
         control.query(&format!("DROP PUBLICATION IF EXISTS {}", identifier(name))).map(drop)
     })

@@ -18,7 +18,7 @@ use crate::lsn::Lsn;
 use crate::pgoutput::{self, EPOCH_MICROS};
 use crate::slot::START_OVER;
 use crate::wire::refusal::{NOT_IN_PREREQUISITE_STATE, OBJECT_IN_USE, Refusal, UNDEFINED_OBJECT};
-use crate::wire::{Bytes, Connection, garbled, identifier};
+use crate::wire::{Bytes, Connection, Encoding, garbled, identifier};
 
 const STATUS_INTERVAL: Duration = Duration::from_millis(200);
 /// How long a predecessor's server process gets to let go of the slot.
@@ -83,6 +83,12 @@ impl Replication {
             identifier(slot),
             names.replace('\'', "''")
         );
+        // The command is sent as UTF-8, which reads the same in another encoding only if it is ASCII.
+        if !command.is_ascii() && !self.connection.row_encoding.is_utf8() {
+            self.connection.row_encoding = Encoding::default();
+        }
+        self.connection
+            .query(&format!("SET client_encoding = {}", self.connection.row_encoding.name))?;
         let start = Instant::now();
         while let Err(refusal) = self.connection.attempt(&command)? {
             if refusal.code != OBJECT_IN_USE || start.elapsed() > SLOT_WAIT {

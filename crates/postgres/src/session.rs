@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use waybill_core::{Batch, Error, Flow, Origin, Result, System, failpoint};
+use waybill_core::{Batch, Error, Flow, Origin, Result, Superseded, System, failpoint};
 
 use crate::Settings;
 use crate::changes::{Context, Decoder};
+use crate::deferred_keys::DeferredKeys;
 use crate::ledger::Progress;
 use crate::lsn::Lsn;
 use crate::pgoutput::{self, Message, Relation};
@@ -14,7 +15,7 @@ use crate::replication::{Event, Replication};
 use crate::slot::{self, Created};
 use crate::snapshot::Snapshot;
 use crate::watch::Watch;
-use crate::wire::{Connection, Purpose, identifier, literal};
+use crate::wire::{Connection, Encoding, Purpose, identifier, literal};
 
 /// A commit this much older than its sending means that the stream is behind.
 const BACKLOG_MICROS: i64 = 100_000;
@@ -41,6 +42,7 @@ pub struct Session {
     watch: Watch,
     progress: Progress,
     decoder: Decoder,
+    deferred_keys: DeferredKeys,
     /// The slot being read, if it ends with the connection.
     temporary_slot: Option<String>,
     /// Nothing more is read until the ledger as it stands is committed.
@@ -75,6 +77,7 @@ impl Session {
             replication,
             control,
             decoder: Decoder::new(origin.clone(), settings.message_topics.clone()),
+            deferred_keys: DeferredKeys::default(),
             settings,
             keeper,
             origin,
@@ -111,9 +114,26 @@ impl Session {
         if snapshot.read(batch, &mut self.progress, &mut self.control)? {
             self.snapshot = None;
             self.awaits_commit = true;
+            self.reconnect_if_stale()?;
             return Ok(Flow::Live);
         }
         Ok(Flow::Backlog)
+    }
+
+    /// Call after a snapshot. If the user published its table while a transaction was writing to it,
+    /// some servers never send that table on a stream that was open then.
+    fn reconnect_if_stale(&mut self) -> Result<()> {
+        let may_be_stale =
+            self.control.misses_published_tables() && !self.settings.keeps_publications();
+        if may_be_stale
+            && self.temporary_slot.is_none()
+            && self.replication.take_if(|it| it.is_streaming()).is_some()
+        {
+            let connection =
+                Connection::open(&self.settings.url, Purpose::Replication, self.control.stop())?;
+            self.replication = Some(Replication::new(connection));
+        }
+        Ok(())
     }
 
     fn between_snapshots(&mut self, batch: &mut Batch) -> Result<Flow> {
@@ -245,6 +265,7 @@ impl Session {
             progress,
             control,
             decoder,
+            deferred_keys,
             watch,
             settings,
             ..
@@ -268,44 +289,86 @@ impl Session {
             slot::check_covers(control, slot, &self.origin.database, from)?;
             tracing::info!("streaming from slot `{slot}` at {from}");
         }
-        if replication.peek()?.is_none() && !replication.fill(self.backlog)? {
+        if !deferred_keys.is_releasing()
+            && replication.peek()?.is_none()
+            && !replication.fill(self.backlog)?
+        {
             self.backlog = false;
         }
         let limit = self.snapshot.as_ref().map_or(Lsn(u64::MAX), |snapshot| snapshot.lsn);
         let has_chores = self.snapshot.is_none() && watch.is_due();
         let pause_at =
             self.finish_at.filter(|&end| !progress.has_reached(end)).unwrap_or(limit).min(limit);
-        while let Some(event) = replication.peek()?.filter(|_| !batch.is_full()) {
+        let (encoding, withheld) =
+            (replication.connection.row_encoding, progress.ledger().withheld.clone());
+        while !batch.is_full() {
+            let mut apply = |message: Message<'_>,
+                             lsn,
+                             superseded,
+                             progress: &mut Progress,
+                             decoder: &mut Decoder,
+                             control: &mut Connection| {
+                let carries = |relation: &Relation| {
+                    let carried = watch.carries(relation, settings, progress);
+                    if carried {
+                        progress.note_streamed(relation.oid);
+                    }
+                    carried
+                };
+                decoder.apply(
+                    message,
+                    Context {
+                        lsn,
+                        encoding,
+                        superseded,
+                        withheld: &withheld,
+                        batch,
+                        control,
+                        carries,
+                    },
+                )
+            };
+
             let mut committed = None;
-            match event {
-                Event::Keepalive { lsn } if !decoder.is_in_transaction() => {
-                    progress.advance(lsn.min(limit))
-                }
-                Event::Keepalive { .. } | Event::Other => {}
-                Event::Data { lsn, sent_at, message } => {
-                    let message = pgoutput::parse(message).ok_or_else(|| unknown(message, lsn))?;
-                    if let Message::Begin { commit_lsn, time, .. } = message {
-                        if commit_lsn >= limit {
+            if let Some((lsn, bytes, superseded)) = deferred_keys.release()? {
+                committed = apply(
+                    parse(bytes, encoding, lsn)?,
+                    lsn,
+                    superseded,
+                    progress,
+                    decoder,
+                    control,
+                )?;
+            } else {
+                match replication.peek()? {
+                    None => break,
+                    Some(Event::Keepalive { lsn }) if !decoder.is_in_transaction() => {
+                        progress.advance(lsn.min(limit))
+                    }
+                    Some(Event::Keepalive { .. } | Event::Other) => {}
+                    Some(Event::Data { lsn, sent_at, message: bytes }) => {
+                        let message = parse(bytes, encoding, lsn)?;
+                        if message.is_past(limit) {
                             progress.advance(limit);
                             break;
                         }
-                        self.backlog = sent_at.saturating_sub(time) > BACKLOG_MICROS;
-                    } else if matches!(message, Message::Emitted { end_lsn, .. } if end_lsn > limit)
-                    {
-                        progress.advance(limit);
-                        break;
-                    }
-                    let carries = |relation: &Relation| {
-                        let carried = watch.carries(relation, settings, progress);
-                        if carried {
-                            progress.note_streamed(relation.oid);
+                        if let Message::Begin { time, .. } = message {
+                            self.backlog = sent_at.saturating_sub(time) > BACKLOG_MICROS;
                         }
-                        carried
-                    };
-                    committed = decoder.apply(message, Context { lsn, batch, control, carries })?;
+                        if !deferred_keys.hold(&message, lsn, bytes, control)? {
+                            committed = apply(
+                                message,
+                                lsn,
+                                Superseded::default(),
+                                progress,
+                                decoder,
+                                control,
+                            )?;
+                        }
+                    }
                 }
+                replication.connection.consume();
             }
-            replication.connection.consume();
             if let Some(committed) = committed {
                 progress.advance(committed.end);
                 if committed.changes > 0 {
@@ -328,6 +391,11 @@ impl Session {
         }
         Ok(if self.backlog { Flow::Backlog } else { Flow::Live })
     }
+}
+
+#[inline]
+fn parse(message: &[u8], encoding: Encoding, lsn: Lsn) -> Result<Message<'_>> {
+    pgoutput::parse(message, encoding).ok_or_else(|| unknown(message, lsn))
 }
 
 fn unknown(message: &[u8], lsn: Lsn) -> Error {

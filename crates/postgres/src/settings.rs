@@ -1,6 +1,8 @@
 //! What the user asks of the source, and the names that follow from it.
 
-use waybill_core::{Located, SnapshotMode, TablePattern};
+use std::collections::HashSet;
+
+use waybill_core::{Exclusion, Located, SnapshotMode, TablePattern};
 use waybill_net::fingerprint;
 
 use crate::Url;
@@ -21,6 +23,10 @@ pub struct Settings {
     pub snapshot: SnapshotMode,
     /// Patterns of the topics that `waybill.send` may write to. With none, its messages are not read.
     pub message_topics: Vec<String>,
+    /// The columns that the sinks leave out.
+    pub exclusions: Vec<Exclusion>,
+    /// Narrows a check, or a read with `snapshot: only`, to the tables with these ids.
+    pub only_tables: Option<HashSet<u64>>,
     pub until_caught_up: bool,
     /// Take no lease, and leave nothing behind.
     pub dry_run: bool,
@@ -52,6 +58,10 @@ impl Settings {
 
     pub(crate) fn keeps_publications(&self) -> bool {
         self.streams() && self.publication.is_none()
+    }
+
+    pub(crate) fn is_in_scope(&self, oid: u32) -> bool {
+        self.only_tables.as_ref().is_none_or(|ids| ids.contains(&oid.into()))
     }
 
     pub(crate) fn patterns(&self) -> impl Iterator<Item = &Located<TablePattern>> {

@@ -8,6 +8,7 @@ use waybill_core::{Error, Result};
 
 use crate::ledger::Ledger;
 use crate::lsn::Lsn;
+use crate::wire::refusal::CONFIGURATION_LIMIT_EXCEEDED;
 use crate::wire::{Connection, cell, identifier, literal};
 
 pub const START_OVER: &str = "to start over with a new snapshot, run `waybill reset`; deletes in the gap will not reach the topics";
@@ -98,9 +99,18 @@ pub fn create(replication: &mut Connection, name: &str, temporary: bool) -> Resu
     } else {
         "EXPORT_SNAPSHOT"
     };
-    let rows = replication
-        .query(&format!("CREATE_REPLICATION_SLOT {} {kind} pgoutput {options}", identifier(name)))
-        .map_err(|error| error.context(format!("slot `{name}` cannot be created")))?;
+    let command = format!("CREATE_REPLICATION_SLOT {} {kind} pgoutput {options}", identifier(name));
+    let rows = replication.attempt(&command)?.map_err(|refusal| {
+        let is_full = refusal.code == CONFIGURATION_LIMIT_EXCEEDED;
+        let error = Error::from(refusal).context(format!("slot `{name}` cannot be created"));
+        if is_full {
+            error.fix(
+                "drop an unused slot; or raise `max_replication_slots`, and restart the server",
+            )
+        } else {
+            error
+        }
+    })?;
     Ok(Created { lsn: cell(&rows, 1)?, snapshot: cell(&rows, 2)? })
 }
 

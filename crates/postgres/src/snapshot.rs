@@ -20,18 +20,30 @@ use std::sync::Arc;
 use waybill_core::calendar::now_micros;
 use waybill_core::{
     Batch, Change, Error, Header, Op, Origin, ReadProgress, Reading, Record, Result, SnapshotMark,
-    Transaction, Value,
+    Superseded, Transaction, Value,
 };
 
 use crate::Url;
 use crate::catalog::{Captured, Definition, Order, Shape, Types};
-use crate::ledger::{Cursor, Ledger, Pending, Progress};
+use crate::ledger::{Cursor, Ledger, Progress};
 use crate::lsn::Lsn;
 use crate::publication::{Carried, Publications};
 use crate::slot::Created;
 use crate::value::unreadable;
 use crate::wire::refusal::INSUFFICIENT_PRIVILEGE;
-use crate::wire::{Connection, Purpose, identifier, literal};
+use crate::wire::{Connection, Encoding, Purpose, cell, identifier, literal};
+
+/// A sort would copy the table to the server's disk, so rows come in the order of an index.
+const BEGIN: &str = "SET enable_sort = off; SET enable_incremental_sort = off;
+    BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
+
+/// One row in `COPY`'s text format.
+#[derive(Default)]
+struct Line {
+    text: String,
+    /// The columns whose bytes are not text. They are null in `text`.
+    bad_text: Vec<usize>,
+}
 
 /// One table being read.
 struct Scan {
@@ -61,8 +73,8 @@ pub struct Snapshot {
     /// The mark for the next row, unless it turns out to be a last one.
     next_mark: SnapshotMark,
     held: Option<Held>,
-    held_line: String,
-    line: String,
+    held_line: Line,
+    line: Line,
     progress: ReadProgress,
 }
 
@@ -78,13 +90,18 @@ impl Snapshot {
     ) -> Result<Self> {
         let mut connection = Connection::open(url, Purpose::Snapshot, control.stop())?;
         let mut carried = publications.carried(&mut connection)?;
-        connection.query("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")?;
         let lsn = match slot {
-            Some(slot) => connection
-                .query(&format!("SET TRANSACTION SNAPSHOT {}", literal(&slot.snapshot)))
-                .map(|_| slot.lsn)?,
-            None => connection.value("SELECT pg_current_wal_lsn()")?,
+            Some(slot) => slot.lsn,
+            // It only names the snapshot, and Aurora refuses the function without logical WAL.
+            None => connection
+                .attempt("SELECT pg_current_wal_lsn()")?
+                .map_or(Ok(Lsn::default()), |rows| cell(&rows, 0))?,
         };
+        connection.query(BEGIN)?;
+        connection.query(&match slot {
+            Some(slot) => format!("SET TRANSACTION SNAPSHOT {}", literal(&slot.snapshot)),
+            None => "SELECT".into(),
+        })?;
         connection.query("SAVEPOINT unlocked")?;
         let progress = ReadProgress {
             reading: Reading::Snapshot,
@@ -113,13 +130,13 @@ impl Snapshot {
             finished: Vec::new(),
             next_mark: SnapshotMark::First,
             held: None,
-            held_line: String::new(),
-            line: String::new(),
+            held_line: Line::default(),
+            line: Line::default(),
             progress,
         })
     }
 
-    /// Fills the batch, and commits it. Returns whether the snapshot is complete.
+    /// Fills the batch, and commits it if the last key can be stored. Returns whether the snapshot is complete.
     pub fn read(
         &mut self,
         batch: &mut Batch,
@@ -135,6 +152,9 @@ impl Snapshot {
                 self.deliver(scan, mark, batch)?;
             }
             if self.held.is_none() || batch.is_full() {
+                if self.held.is_some() && !self.line.bad_text.is_empty() {
+                    return Ok(false);
+                }
                 self.record_progress(row.as_ref().map(|row| &*row.scan), progress.edit());
                 self.progress.finished = self.held.is_none();
                 batch.progress = Some(self.progress.clone());
@@ -150,7 +170,8 @@ impl Snapshot {
             if let Some(scan) = &self.copying {
                 let about =
                     |error: Error| error.context(format!("snapshot of `{}`", scan.shape.table));
-                if self.connection.copy_row(&mut self.line).map_err(about)? {
+                let encoding = self.connection.row_encoding;
+                if self.connection.copy_row(|row| self.line.read(row, encoding)).map_err(about)? {
                     let mark = std::mem::replace(&mut self.next_mark, SnapshotMark::Within);
                     return Ok(Some(Held { scan: scan.clone(), mark }));
                 }
@@ -161,8 +182,7 @@ impl Snapshot {
             }
             self.copying = None;
             let Some((table, carried)) = self.waiting.pop_front() else { return Ok(None) };
-            let pending = ledger.snapshot.get(&table.oid).cloned().unwrap_or_default();
-            let scan = self.start_copy(&table, &carried, &pending, control);
+            let scan = self.start_copy(&table, &carried, ledger, control);
             self.copying = Some(Arc::new(
                 scan.map_err(|error| error.context(format!("snapshot of `{table}`")))?,
             ));
@@ -174,11 +194,11 @@ impl Snapshot {
         &mut self,
         table: &Captured,
         carried: &Carried,
-        pending: &Pending,
+        ledger: &Ledger,
         control: &mut Connection,
     ) -> Result<Scan> {
-        // An inheritance child's changes are published as its own, and a partition's as its root's.
-        let from = format!("{} {}", if table.partitioned { "" } else { "ONLY" }, table.qualified());
+        let pending = ledger.snapshot.get(&table.oid).cloned().unwrap_or_default();
+        let from = table.rows();
         self.run(&format!("SELECT FROM {from} LIMIT 0"), table)?;
         // A rewrite or a TRUNCATE makes a table look empty to an older snapshot.
         let storage = storage_query(table);
@@ -191,6 +211,7 @@ impl Snapshot {
             &relation,
             table.insert_only,
             &self.origin,
+            &ledger.withheld,
             &mut self.types,
             control,
         )?;
@@ -212,11 +233,12 @@ impl Snapshot {
         let columns: Vec<_> =
             relation.columns.iter().map(|column| identifier(&column.name)).collect();
         let copy = format!(
-            "COPY (SELECT {} FROM {from} WHERE ({}) AND {} {}) TO STDOUT",
+            "COPY (SELECT {} FROM {from} WHERE ({}) AND {} {}) TO STDOUT (ENCODING {})",
             columns.join(", "),
             carried.row_filter.as_deref().unwrap_or("true"),
             resumed.map_or("true".into(), |(order, after)| order.after(&after.key)),
             order.as_ref().map(|order| format!("ORDER BY {}", order.by())).unwrap_or_default(),
+            literal(self.connection.row_encoding.name),
         );
         self.run(&copy, table)?;
         Ok(Scan { oid: table.oid, shape, order, repeats })
@@ -237,7 +259,7 @@ impl Snapshot {
     /// Appends `self.line`.
     fn deliver(&mut self, scan: &Scan, mark: SnapshotMark, batch: &mut Batch) -> Result<()> {
         let Shape { table, codecs } = &scan.shape;
-        let mut fields = fields(&self.line);
+        let mut fields = fields(&self.line.text);
         for (column, codec) in codecs.iter().enumerate() {
             let pushed = fields.next().and_then(|field| match field {
                 Some(text) => codec.push(&text, &mut batch.values),
@@ -251,7 +273,7 @@ impl Snapshot {
         self.progress.done += 1;
         let repeat = scan.repeats.then(Header::repeat);
         let after = Some(batch.values.end_row());
-        batch.push(Record::Change(Change {
+        let change = Change {
             table: table.clone(),
             transaction: self.transaction.clone(),
             op: Op::Read(mark),
@@ -260,9 +282,14 @@ impl Snapshot {
             log_row: 0,
             before: None,
             after,
+            superseded: Superseded::default(),
             headers: repeat.into_iter().collect(),
             spot: None,
-        }));
+        };
+        batch.push(match self.line.bad_text.first() {
+            Some(&column) => change.into_bad_text(column, &batch.values),
+            None => Record::Change(change),
+        });
         Ok(())
     }
 
@@ -271,7 +298,7 @@ impl Snapshot {
         if let Some((scan, pending)) =
             last.and_then(|scan| Some((scan, ledger.snapshot.get_mut(&scan.oid)?)))
         {
-            let row: Vec<_> = fields(&self.line).map(Option::unwrap_or_default).collect();
+            let row: Vec<_> = fields(&self.line.text).map(Option::unwrap_or_default).collect();
             pending.live = true;
             pending.repeats = scan.repeats || scan.order.is_none();
             pending.after = scan.order.as_ref().map(|order| Cursor {
@@ -282,6 +309,25 @@ impl Snapshot {
         for oid in self.finished.drain(..) {
             ledger.snapshot.remove(&oid);
         }
+    }
+}
+
+impl Line {
+    fn read(&mut self, row: &[u8], encoding: Encoding) {
+        self.text.clear();
+        self.bad_text.clear();
+        if let Some(text) = encoding.decode(row) {
+            return self.text.push_str(&text);
+        }
+        for (column, field) in row.split(|&byte| byte == b'\t').enumerate() {
+            let text = encoding.decode(field);
+            if text.is_none() {
+                self.bad_text.push(column);
+            }
+            self.text.push_str(text.as_deref().unwrap_or(r"\N"));
+            self.text.push('\t');
+        }
+        self.text.pop();
     }
 }
 

@@ -1,7 +1,7 @@
 //! Finding out where to start, from the checkpoint and the slot.
 
 use serde_json::value::RawValue;
-use waybill_core::{Error, Result, Resume, SnapshotMode};
+use waybill_core::{Error, Result, Resume, SnapshotMode, Withheld};
 
 use crate::Settings;
 use crate::ledger::{self, Ledger, Pending, Progress};
@@ -27,8 +27,11 @@ impl Starter<'_> {
             (Resume::Fresh, Some(_)) => Err(Error::stop(format!(
                 "slot `{name}` exists, but the pipeline has no checkpoint, so what was delivered from it is unknown"
             ))
-            .fix("if this is the wrong cluster, correct `brokers`; if the slot is another reader's, \
-                  choose another `slot`; to go on from it, run `waybill adopt`; to drop it and start over, run `waybill reset`")),
+            .fix(format!(
+                "if this is the wrong cluster, correct `brokers`; if the slot is another reader's, \
+                 choose another `slot`; to go on from it, run `waybill adopt`; to start over, run \
+                 SELECT pg_drop_replication_slot('{name}'); and `waybill reset`"
+            ))),
             (Resume::Untracked, Some(slot)) => self.at_slot(&slot),
             (Resume::From(checkpoint), slot) => match (ledger::parse(checkpoint)?, slot) {
                 ((ledger, Some(lsn)), _) => self.at_checkpoint(ledger, lsn),
@@ -47,13 +50,18 @@ impl Starter<'_> {
         let mut ledger = self.ledger_of_now()?;
         if self.settings.snapshot != SnapshotMode::Never {
             let pending = Pending { live: true, ..Pending::default() };
-            ledger.snapshot = ledger.tables.keys().map(|&oid| (oid, pending.clone())).collect();
+            ledger.snapshot = ledger
+                .tables
+                .keys()
+                .filter(|&&oid| self.settings.is_in_scope(oid))
+                .map(|&oid| (oid, pending.clone()))
+                .collect();
         }
         Ok(Progress::new(ledger, None))
     }
 
     pub fn ledger_of_now(&mut self) -> Result<Ledger> {
-        let (survey, _) = self.watch.publish(self.control, self.settings)?;
+        let (survey, _) = self.watch.publish(self.control, self.settings, false)?;
         if self.watch.is_behind {
             return Err(Error::retry("not every table is published yet"));
         }
@@ -69,6 +77,10 @@ impl Starter<'_> {
             newest_table: survey.newest,
             tables: survey.tables.iter().map(|table| (table.oid, entry_of(table))).collect(),
             snapshot: Default::default(),
+            withheld: self
+                .watch
+                .withheld(self.control, self.settings, None, Withheld::default())?
+                .into(),
         })
     }
 

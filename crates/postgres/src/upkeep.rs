@@ -1,12 +1,13 @@
 //! What is done to a pipeline from outside: looking at it, adopting a slot, and starting over.
 
 use serde_json::value::RawValue;
-use waybill_core::{Error, Result, SnapshotMode, Standing, Stop};
+use waybill_core::{Error, Result, SnapshotMode, Standing, Stop, Withheld};
 use waybill_net::Lease;
 
 use crate::Settings;
 use crate::lease;
 use crate::ledger::{self, Progress};
+use crate::lsn::Lsn;
 use crate::publication::{self, Publications};
 use crate::slot::{self, Slot};
 use crate::start::Starter;
@@ -27,7 +28,7 @@ pub fn standing(
         "SELECT greatest(pg_current_wal_lsn() - confirmed_flush_lsn, 0)::int8, (pg_current_wal_lsn() - restart_lsn)::int8 FROM pg_replication_slots WHERE slot_name = {}",
         literal(&settings.slot_name())
     );
-    let rows = control.query(&distances)?;
+    let rows = if settings.streams() { control.query(&distances)? } else { Vec::new() };
     let (ledger, lsn) = checkpoint.map(ledger::parse).transpose()?.unwrap_or_default();
     let is_running = lease::is_held_by_another(control, settings)?;
     // A running pipeline's slot moves on while its checkpoint is being read.
@@ -47,7 +48,7 @@ pub fn standing(
 /// so that a running pipeline commits soon.
 pub fn milestone(settings: &Settings, stop: &Stop) -> Result<impl Fn(&RawValue) -> bool + use<>> {
     let control = &mut Connection::open(&settings.url, Purpose::Control, stop)?;
-    let end = slot::end_of_log(control)?;
+    let end = if settings.streams() { slot::end_of_log(control)? } else { Lsn::default() };
     control.query("SELECT pg_current_xact_id()")?;
     Ok(move |checkpoint: &RawValue| {
         ledger::parse(checkpoint)
@@ -89,33 +90,80 @@ pub fn adopt(
     Ok(format!("slot `{name}` at {lsn}"))
 }
 
-/// Drops the pipeline's slot and waybill's own publications, then calls `then` while still holding
-/// the lease. Returns what was dropped.
+pub fn withheld(checkpoint: &RawValue) -> Result<Withheld> {
+    Ok(Withheld::clone(&ledger::parse(checkpoint)?.0.withheld))
+}
+
+/// What a pipeline has made in the database, or has adopted.
+struct Owned {
+    slot: Option<Slot>,
+    publications: Vec<String>,
+}
+
+impl Owned {
+    fn find(
+        control: &mut Connection,
+        settings: &Settings,
+        checkpoint: Option<&RawValue>,
+    ) -> Result<Self> {
+        // Whatever the file says now, waybill's own may be left from what it said before.
+        let own =
+            Settings { publication: None, snapshot: SnapshotMode::Initial, ..settings.clone() };
+        let mut publications = Vec::new();
+        if settings.publication != Some(own.publication_stem()) {
+            publications = Publications::find(control, &own)?.own_names();
+        }
+        let name = settings.slot_name();
+        let stored = checkpoint.and_then(|json| ledger::parse(json).ok()?.0.slot);
+        // A slot that the user named may be another reader's, such as Debezium's.
+        let is_own =
+            settings.slot.is_none() || !publications.is_empty() || stored.as_ref() == Some(&name);
+        let slot = if is_own { Slot::find(control, &name)? } else { None };
+        let database: String = control.value("SELECT current_database()")?;
+        if slot.as_ref().is_some_and(|slot| slot.database != Some(database)) {
+            return Err(Error::stop(format!("slot `{name}` belongs to another database"))
+                .fix("correct the URL, or choose another `slot`"));
+        }
+        Ok(Self { slot, publications })
+    }
+
+    fn names(&self) -> Vec<String> {
+        let slot = self.slot.iter().map(|slot| format!("slot `{}`", slot.name));
+        slot.chain(self.publications.iter().map(|name| format!("publication `{name}`"))).collect()
+    }
+}
+
+/// The objects that [`reset`] would drop.
+pub fn owned_objects(
+    settings: &Settings,
+    checkpoint: Option<&RawValue>,
+    stop: &Stop,
+) -> Result<Vec<String>> {
+    let control = &mut Connection::open(&settings.url, Purpose::Control, stop)?;
+    Ok(Owned::find(control, settings, checkpoint)?.names())
+}
+
+/// Drops the pipeline's own slot and publications, then calls `then` while still holding the lease.
+/// Returns what was dropped.
 pub fn reset(
     settings: &Settings,
+    checkpoint: Option<&RawValue>,
     stop: &Stop,
     then: impl FnOnce() -> Result<Option<String>>,
 ) -> Result<Vec<String>> {
     let control = &mut Connection::open(&settings.url, Purpose::Control, stop)?;
     let _lease = exclude_others(settings, stop)?;
-    let mut dropped = Vec::new();
-    let name = settings.slot_name();
-    if let Some(slot) = Slot::find(control, &name)? {
-        if slot.database != Some(control.value("SELECT current_database()")?) {
-            return Err(Error::stop(format!("slot `{name}` belongs to another database"))
-                .fix("correct the URL, or choose another `slot`"));
-        }
+    let owned = Owned::find(control, settings, checkpoint)?;
+    if let Some(slot) = &owned.slot {
         slot.check_unused()?;
-        control.query(&format!("SELECT pg_drop_replication_slot({})", literal(&name)))?;
-        dropped.push(format!("slot `{name}`"));
+        control.query(&format!("SELECT pg_drop_replication_slot({})", literal(&slot.name)))?;
+    } else if let Some(Slot { name, .. }) = Slot::find(control, &settings.slot_name())? {
+        tracing::warn!(
+            "slot `{name}` is kept, as nothing shows that this pipeline made or adopted it; if no \
+             reader needs it, run SELECT pg_drop_replication_slot('{name}');"
+        );
     }
-    // Whatever the file says now, waybill's own may be left from what it said before.
-    let own = Settings { publication: None, snapshot: SnapshotMode::Initial, ..settings.clone() };
-    if settings.publication != Some(own.publication_stem()) {
-        let publications = Publications::find(control, &own)?.drop_own(control)?;
-        dropped.extend(publications.iter().map(|name| format!("publication `{name}`")));
-    }
+    publication::drop_all(control, &owned.publications)?;
     publication::drop_dry_runs(control, None)?;
-    dropped.extend(then()?);
-    Ok(dropped)
+    Ok(owned.names().into_iter().chain(then()?).collect())
 }

@@ -1,9 +1,10 @@
 //! libpq's connection URL.
 
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use waybill_core::Problem;
-use waybill_net::url::Grammar;
+use waybill_net::url::{Grammar, Parts};
 use waybill_net::{Tls, TlsMode};
 
 const GRAMMAR: Grammar = Grammar {
@@ -81,26 +82,7 @@ impl Url {
             password: get("password"),
             database: get("dbname").unwrap_or_else(|| user.clone()),
             user,
-            tls: Tls {
-                mode: match get("sslmode").as_deref() {
-                    None if get("sslrootcert").as_deref() == Some("system") => TlsMode::VerifyFull,
-                    Some("disable") => TlsMode::Disable,
-                    None | Some("allow" | "prefer") => TlsMode::Prefer,
-                    Some("require") => TlsMode::Require,
-                    Some("verify-ca") => TlsMode::VerifyCa,
-                    Some("verify-full") => TlsMode::VerifyFull,
-                    Some(_) => {
-                        return Err(malformed("has an unknown `sslmode`").fix(
-                            "use one of: disable, allow, prefer, require, verify-ca, verify-full",
-                        ));
-                    }
-                },
-                authority: get("sslrootcert").filter(|path| path != "system").map(Into::into),
-                certificate: get("sslcert").map(Into::into),
-                key: get("sslkey").map(Into::into),
-                key_password: get("sslpassword"),
-                names: ["sslrootcert", "sslcert", "sslkey"],
-            },
+            tls: tls(&parts, environment("HOME"))?,
             channel_binding: match get("channel_binding").as_deref() {
                 Some("disable") => ChannelBinding::Disable,
                 None | Some("prefer") => ChannelBinding::Prefer,
@@ -117,6 +99,53 @@ impl Url {
     }
 }
 
+/// As in libpq, but for one thing: an authority that is named makes TLS a must, since a server could
+/// otherwise get round it by offering none.
+fn tls(parts: &Parts<'_>, home: Option<String>) -> Result<Tls, Problem> {
+    let named = parts.get("sslrootcert");
+    let trusts_system = named.as_deref() == Some("system");
+    let mut mode = match parts.get("sslmode").as_deref() {
+        None if trusts_system => TlsMode::VerifyFull,
+        Some("disable") => TlsMode::Disable,
+        None | Some("allow" | "prefer") => TlsMode::Prefer,
+        Some("require") => TlsMode::Require,
+        Some("verify-ca") => TlsMode::VerifyCa,
+        Some("verify-full") => TlsMode::VerifyFull,
+        Some(_) => {
+            return Err(GRAMMAR
+                .malformed("has an unknown `sslmode`")
+                .fix("use one of: disable, allow, prefer, require, verify-ca, verify-full"));
+        }
+    };
+    let mut authority = named.filter(|path| path != "system").map(PathBuf::from);
+    if trusts_system {
+        if mode != TlsMode::VerifyFull {
+            return Err(GRAMMAR
+                .malformed("has `sslrootcert=system` with a weak `sslmode`, though anyone can get a public certificate")
+                .fix("write sslmode=verify-full"));
+        }
+    } else if authority.is_none() && mode >= TlsMode::Require {
+        authority =
+            home.map(|home| Path::new(&home).join(".postgresql/root.crt")).filter(|it| it.exists());
+        if authority.is_none() && mode >= TlsMode::VerifyCa {
+            return Err(GRAMMAR
+                .malformed("has an `sslmode` that verifies the server, and names no authority")
+                .fix("add sslrootcert=FILE; or, for a public authority, sslrootcert=system&sslmode=verify-full"));
+        }
+    }
+    if authority.is_some() && mode != TlsMode::Disable {
+        mode = mode.max(TlsMode::VerifyCa);
+    }
+    Ok(Tls {
+        mode,
+        authority,
+        certificate: parts.get("sslcert").map(Into::into),
+        key: parts.get("sslkey").map(Into::into),
+        key_password: parts.get("sslpassword"),
+        names: ["sslrootcert", "sslcert", "sslkey"],
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -127,7 +156,7 @@ mod tests {
     #[test]
     fn hosts_parameters_and_the_environment() {
         let environment = |name: &str| (name == "PGPASSWORD").then(|| "from-env".into());
-        let url = Url::parse("postgresql://app@[::1]:6000,db/shop?sslmode=verify-ca", environment);
+        let url = Url::parse("postgresql://app@[::1]:6000,db/shop?sslrootcert=ca.pem", environment);
         let url = url.unwrap();
         assert_eq!(url.hosts, [("::1".into(), 6000), ("db".into(), 5432)]);
         assert_eq!((&*url.user, &*url.database), ("app", "shop"));

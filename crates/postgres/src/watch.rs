@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
-use waybill_core::{Error, Problem, Recovery, Result, SnapshotMode};
+use waybill_core::{Error, Problem, Recovery, Result, SnapshotMode, Withheld};
 
 use crate::Settings;
 use crate::catalog::{Captured, Survey};
@@ -13,6 +13,7 @@ use crate::pgoutput::Relation;
 use crate::publication::Publications;
 use crate::slot::START_OVER;
 use crate::wire::Connection;
+use crate::withheld::WithheldTracker;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// With a large catalog, polls are spaced so that they take this fraction of the time at most.
@@ -29,12 +30,31 @@ pub struct Watch {
     pub is_behind: bool,
     next_poll: Instant,
     said: HashSet<String>,
+    withheld: WithheldTracker,
 }
 
 impl Watch {
     pub fn new(publications: Publications) -> Self {
-        let (tables, leaving, said) = Default::default();
-        Self { publications, tables, leaving, is_behind: false, next_poll: Instant::now(), said }
+        Self {
+            publications,
+            tables: Vec::new(),
+            leaving: HashMap::new(),
+            is_behind: false,
+            next_poll: Instant::now(),
+            said: HashSet::new(),
+            withheld: WithheldTracker::default(),
+        }
+    }
+
+    /// `known`, with the excluded columns of the tables as they are now.
+    pub fn withheld(
+        &mut self,
+        control: &mut Connection,
+        settings: &Settings,
+        stream: Option<Lsn>,
+        known: Withheld,
+    ) -> Result<Withheld> {
+        self.withheld.update(control, &settings.exclusions, &self.tables, stream, known)
     }
 
     pub fn is_due(&self) -> bool {
@@ -49,11 +69,12 @@ impl Watch {
     }
 
     /// Publishes what the settings select. Returns the survey, and the tables that changed from
-    /// one of waybill's publications to the other, without a gap.
+    /// one of waybill's publications to the other, without a gap. `has_slot` is false at a first start.
     pub fn publish(
         &mut self,
         control: &mut Connection,
         settings: &Settings,
+        has_slot: bool,
     ) -> Result<(Survey, HashSet<u32>)> {
         if let Some(problem) = self.publications.problems().into_iter().find(Problem::is_error) {
             return Err(problem.into());
@@ -64,7 +85,7 @@ impl Watch {
             .iter()
             .filter(|table| table.listed.is_some() && !self.publications.lists(table));
         let moved = moves.map(|table| table.oid).collect();
-        let (changed, failed) = self.publications.align(control, &survey)?;
+        let (changed, failed) = self.publications.align(control, &survey, has_slot)?;
         if changed {
             survey = Survey::take(control, settings, &self.publications)?;
         }
@@ -97,9 +118,9 @@ impl Watch {
                 "if `publication` was changed in the file, change it back; {START_OVER}"
             )));
         }
-        let (survey, moved) = self.publish(control, settings)?;
+        let (survey, moved) = self.publish(control, settings, true)?;
         for (table, problem) in &survey.refused {
-            // It has just been unpublished, so the application's writes work.
+            // If the application's writes were failing, the table has just been unpublished.
             if progress.ledger().tables.contains_key(&table.oid) {
                 return Err(problem.clone().into());
             }
@@ -112,7 +133,16 @@ impl Watch {
             self.leaving.remove(&table.oid);
             admit(table, moved.contains(&table.oid), settings, progress);
         }
-        self.retire(control, &survey, progress)?;
+        for problem in &survey.table_warnings {
+            self.say(problem);
+        }
+        self.retire(control, settings, &survey, progress)?;
+        let stream = if settings.streams() { progress.lsn } else { None };
+        let known = Withheld::clone(&progress.ledger().withheld);
+        let withheld = self.withheld(control, settings, stream, known)?;
+        if withheld != *progress.ledger().withheld {
+            progress.edit().withheld = withheld.into();
+        }
         let spent = start.elapsed().min(Duration::from_secs(1));
         self.next_poll =
             Instant::now() + POLL_INTERVAL.max(spent * POLL_SHARE * u32::from(!self.is_behind));
@@ -135,6 +165,7 @@ impl Watch {
     fn retire(
         &mut self,
         control: &mut Connection,
+        settings: &Settings,
         survey: &Survey,
         progress: &mut Progress,
     ) -> Result<()> {
@@ -168,7 +199,12 @@ impl Watch {
                     tracing::warn!(
                         "table {name} is no longer captured; its topic keeps what it has"
                     );
-                    self.leaving.insert(oid, control.value("SELECT pg_current_wal_insert_lsn()")?);
+                    let end = if settings.streams() {
+                        control.value("SELECT pg_current_wal_insert_lsn()")?
+                    } else {
+                        Lsn::default()
+                    };
+                    self.leaving.insert(oid, end);
                 }
             }
         }

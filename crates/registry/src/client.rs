@@ -1,20 +1,34 @@
 //! The calls. Registries differ in their error codes and texts, so only the HTTP status decides.
 
+use std::collections::HashMap;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use ureq::Agent;
-use waybill_core::{Error, Problem, Registry, Result};
+use waybill_core::{Error, Problem, Registry, Result, lock};
 
 use crate::{Settings, difference};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(10);
+const MAX_KNOWN_BYTES: usize = 64 << 20;
 const CONTENT_TYPE: &str = "application/vnd.schemaregistry.v1+json";
 
 pub struct Client {
     settings: Settings,
     agent: Agent,
+    known: Mutex<Known>,
+}
+
+/// The ids that were found. A pipeline asks for all again after each error, and without these a
+/// registry that limits its rate could refuse the same request for ever.
+#[derive(Default)]
+struct Known {
+    /// By subject and schema.
+    ids: HashMap<(String, String), u32>,
+    bytes: usize,
 }
 
 struct Answer {
@@ -29,7 +43,11 @@ impl Client {
             .max_redirects(0)
             .http_status_as_error(false)
             .timeout_global(Some(TIMEOUT));
-        Self { agent: config.tls_config(settings.tls()).build().new_agent(), settings }
+        Self {
+            agent: config.tls_config(settings.tls()).build().new_agent(),
+            settings,
+            known: Mutex::default(),
+        }
     }
 
     /// With a schema it is a POST. `{}` in the path stands for the subject.
@@ -80,6 +98,11 @@ impl Client {
             error => Error::retry(error.to_string()),
         };
         let mut response = sent.map_err(failed)?;
+        let retry_after =
+            response.headers().get("retry-after").and_then(|it| it.to_str().ok()?.parse().ok());
+        if let (429, Some(seconds)) = (response.status().as_u16(), retry_after) {
+            std::thread::sleep(Duration::from_secs(seconds).min(MAX_RETRY_AFTER));
+        }
         let body = serde_json::from_str(&response.body_mut().read_to_string().map_err(failed)?)
             .unwrap_or_default();
         match response.status().as_u16() {
@@ -109,6 +132,20 @@ _ if answer.body["schema"].as_str().is_some_and(|stored| difference::is_reordere
 }
 _ => answer.id(subject).map(Some),
         }
+    }
+
+    fn find_or_register(&self, subject: &str, schema: &str) -> Result<u32> {
+        // Looking first needs no right to write.
+        if let Some(id) = self.find(subject, schema)? {
+            return Ok(id);
+        }
+        let answer = self.call("subjects/{}/versions", subject, Some(schema))?;
+        if answer.status == 409 {
+            return Err(self.incompatible(subject, schema, &answer));
+        }
+        let id = answer.id(subject)?;
+        tracing::info!("registered schema {id} under subject `{subject}`");
+        self.find(subject, schema).map(|_| id)
     }
 
     fn incompatible(&self, subject: &str, schema: &str, answer: &Answer) -> Error {
@@ -152,17 +189,18 @@ impl Answer {
 
 impl Registry for Client {
     fn id_of(&self, subject: &str, schema: &str) -> Result<u32> {
-        // Looking first needs no right to write.
-        if let Some(id) = self.find(subject, schema)? {
+        let key = (subject.to_owned(), schema.to_owned());
+        if let Some(&id) = lock(&self.known).ids.get(&key) {
             return Ok(id);
         }
-        let answer = self.call("subjects/{}/versions", subject, Some(schema))?;
-        if answer.status == 409 {
-            return Err(self.incompatible(subject, schema, &answer));
+        let id = self.find_or_register(subject, schema)?;
+        let mut known = lock(&self.known);
+        if known.bytes > MAX_KNOWN_BYTES {
+            *known = Known::default();
         }
-        let id = answer.id(subject)?;
-        tracing::info!("registered schema {id} under subject `{subject}`");
-        self.find(subject, schema).map(|_| id)
+        known.bytes += subject.len() + schema.len();
+        known.ids.insert(key, id);
+        Ok(id)
     }
 
     fn check(&self, subject: &str, schema: &str) -> Result<()> {

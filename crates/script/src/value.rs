@@ -12,6 +12,8 @@ use crate::description::Kind;
 use crate::syntax::Literal;
 
 pub const LONGEST_VALUE: usize = 16 << 20;
+/// Starts the message for a field that is needed and unknown.
+pub const NOT_SENT: &str = "the source did not send ";
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub enum Val<'a> {
@@ -108,8 +110,10 @@ impl<'a> Val<'a> {
 
     pub fn known(self) -> Result<Self> {
         let Self::Unknown(name) = self else { return Ok(self) };
-        Err(Error::bad_record(format!("the source did not send field `{name}`"))
-            .fix("test CDCOP first, or have the source log whole rows (in PostgreSQL: REPLICA IDENTITY FULL)"))
+        Err(Error::bad_record(format!("{NOT_SENT}field `{name}`")).fix(
+            "test CDCOP first, as in `IF CDCOP(source) = 'D' OR …`, so that this record does not need \
+             the field (REPLICA IDENTITY FULL helps only later changes)",
+        ))
     }
 
     /// Appends its text form, or its bytes. A null is empty.

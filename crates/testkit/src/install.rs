@@ -105,7 +105,7 @@ pub fn build_tools() -> Result<()> {
 /// The folder of PostgreSQL's programs. `WAYBILL_TEST_POSTGRES` names another, or a major version.
 pub fn postgres() -> Result<PathBuf> {
     match std::env::var("WAYBILL_TEST_POSTGRES") {
-        Ok(version) if let Ok(version) = version.parse() => return postgres_of(version),
+        Ok(version) if let Ok(version) = version.parse::<u32>() => return postgres_of(version),
         Ok(folder) => return Ok(folder.into()),
         Err(_) => {}
     }
@@ -120,8 +120,13 @@ pub fn postgres() -> Result<PathBuf> {
     ensure(find, "postgresql", || postgres_of(NEWEST_POSTGRES))
 }
 
-pub fn postgres_of(version: u32) -> Result<PathBuf> {
+/// `version` is a major version, or one release such as `16.4`.
+pub fn postgres_of(version: impl std::fmt::Display) -> Result<PathBuf> {
     conda(&format!("postgresql={version}"))
+}
+
+pub fn cargo_audit() -> Result<PathBuf> {
+    Ok(conda("cargo-audit")?.join("cargo-audit"))
 }
 
 /// MySQL's server. `WAYBILL_TEST_MYSQL` names another version.
@@ -180,6 +185,21 @@ pub fn python() -> Result<PathBuf> {
 /// One that has the same name as its package.
 pub fn program(name: &str) -> Result<PathBuf> {
     ensure(|| on_path(name), name, || Ok(conda(name)?.join(name)))
+}
+
+/// A folder for `LOCPATH` that holds these locales, each as `NAME.UTF-8`.
+pub fn locales(names: &[&str]) -> Result<PathBuf> {
+    cached(&format!("locales-{}", names.join("-")), |folder| {
+        if !Path::new("/usr/share/i18n/locales").is_dir() {
+            apt(&["locales"])?;
+        }
+        fs::create_dir_all(folder)?;
+        names.iter().try_for_each(|name| {
+            let mut command = Command::new("localedef");
+            command.args(["-i", name, "-f", "UTF-8"]).arg(folder.join(format!("{name}.UTF-8")));
+            output(&mut command).map(drop)
+        })
+    })
 }
 
 pub fn chromium() -> Result<PathBuf> {

@@ -101,7 +101,7 @@ fn readiness(state: &State) -> Answer {
     let phase = state.metrics.pulse.vitals().phase;
     verdict(
         matches!(phase, Phase::Running | Phase::Standby) && state.is_healthy(),
-        &state::name_of(phase),
+        state::name_of(phase),
     )
 }
 

@@ -6,7 +6,7 @@ use waybill_engine::Metrics;
 use super::State;
 
 /// Each one's name, its place in the status, and its meaning.
-const METRICS: [(&str, &str, &str); 15] = [
+const METRICS: [(&str, &str, &str); 16] = [
     ("records_total", "/records", "Records committed"),
     ("bytes_total", "/bytes", "Their bytes, before compression"),
     ("commits_total", "/commits", "Transactions committed to the sink"),
@@ -20,6 +20,7 @@ const METRICS: [(&str, &str, &str); 15] = [
     ("lag_seconds", "/lag_seconds", "Age of the oldest record on its way"),
     ("lag_bytes", "/lag_bytes", "Log that is not yet delivered"),
     ("retained_wal_bytes", "/retained_wal_bytes", "Log that the slot keeps on the database's disk"),
+    ("database_up", "/database_up", "1 if the database answers questions about its log"),
     ("snapshot_done", "/progress/done", "Rows of a snapshot, or bytes of a file, read so far"),
     ("snapshot_size", "/progress/total", "An estimate of how many there are"),
 ];

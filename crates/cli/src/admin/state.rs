@@ -4,11 +4,11 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use waybill_core::{ReadProgress, Reading, Standing, Stop, lock};
+use waybill_core::{ReadProgress, Reading, Result, Standing, Stop, lock};
 use waybill_engine::{Counter, Metrics, OnRefusal, Phase, Target};
 use waybill_kafka::source::Controller;
 
-use crate::config::{self, Work};
+use crate::config::{self, Destination, Work};
 use crate::database::Database;
 
 const ASK_DATABASE_EVERY: Duration = Duration::from_secs(2);
@@ -22,7 +22,8 @@ pub struct State {
     pub controller: OnceLock<Option<Controller>>,
     pub diagram: OnceLock<Diagram>,
     progress: Mutex<Option<ReadProgress>>,
-    standing: Mutex<Standing>,
+    /// The database's last answer; none if there is no database, or it is yet to be asked.
+    standing: Mutex<Option<Result<Standing>>>,
 }
 
 /// The vertices, and then the outlets.
@@ -55,11 +56,10 @@ impl Diagram {
             (
                 it.name.clone(),
                 format!(
-                    "{}{:?}",
+                    "{}{}",
                     if it.writing.script.is_some() { "script, " } else { "" },
-                    it.destination
-                )
-                .to_lowercase(),
+                    kind_of(it.destination)
+                ),
             )
         });
         let index = |target| match target {
@@ -93,8 +93,23 @@ impl Diagram {
     }
 }
 
-pub fn name_of(phase: Phase) -> String {
-    format!("{phase:?}").to_lowercase()
+/// Users' scripts and dashboards match these words, and those of [`kind_of`].
+pub fn name_of(phase: Phase) -> &'static str {
+    match phase {
+        Phase::Starting => "starting",
+        Phase::Standby => "standby",
+        Phase::Running => "running",
+        Phase::Recovering => "recovering",
+    }
+}
+
+fn kind_of(destination: Destination) -> &'static str {
+    match destination {
+        Destination::Kafka => "kafka",
+        Destination::Log => "log",
+        Destination::RecordLines => "recordlines",
+        Destination::Blackhole => "blackhole",
+    }
 }
 
 impl State {
@@ -110,8 +125,16 @@ impl State {
     pub fn watch(self: Arc<Self>, database: Database, stop: Stop) {
         std::thread::spawn(move || {
             while !stop.is_requested() {
-                let standing = database.standing(None, &stop).unwrap_or_default();
-                *lock(&self.standing) = standing;
+                let standing = database.standing(None, &stop);
+                let had_failed =
+                    matches!(lock(&self.standing).replace(standing.clone()), Some(Err(_)));
+                match standing {
+                    Err(error) if !had_failed && !stop.is_requested() => {
+                        tracing::warn!("the database's lag cannot be measured: {error}")
+                    }
+                    Ok(_) if had_failed => tracing::info!("the database's lag is measured again"),
+                    _ => {}
+                }
                 _ = stop.sleep(ASK_DATABASE_EVERY);
             }
         });
@@ -122,8 +145,13 @@ impl State {
     }
 
     pub fn to_json(&self) -> Value {
-        let (metrics, vitals, standing) =
-            (&self.metrics, self.metrics.pulse.vitals(), lock(&self.standing).clone());
+        let (metrics, vitals) = (&self.metrics, self.metrics.pulse.vitals());
+        let answer = lock(&self.standing).clone();
+        let database_up = answer.as_ref().map(Result::is_ok);
+        let (standing, database_error) = match answer.transpose() {
+            Ok(standing) => (standing.unwrap_or_default(), None),
+            Err(error) => (Standing::default(), Some(error.problem.message)),
+        };
         let progress = lock(&self.progress).clone().map(|ReadProgress { reading, name, done, total, .. }| {
             json!({"of": if reading == Reading::Snapshot { "snapshot" } else { "file" }, "name": name, "done": done, "total": total.max(done)})
         });
@@ -150,6 +178,8 @@ impl State {
             "lag_seconds": vitals.lag().as_millis() as f64 / 1e3,
             "lag_bytes": standing.lag_bytes,
             "retained_wal_bytes": standing.retained_bytes,
+            "database_up": database_up,
+            "database_error": database_error,
             "progress": progress,
             "last_error": vitals.last_error.map(|(problem, micros)| json!({"message": problem.message, "fix": problem.fix, "time": micros / 1000})),
             "vertices": Value::from_iter(nodes.map(|((name, kind), seen)| json!({"name": name, "kind": kind, "records": seen.get()}))),

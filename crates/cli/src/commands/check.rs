@@ -8,7 +8,7 @@ use waybill_kafka::KafkaSink;
 
 use super::FileArguments;
 use crate::config::{Loaded, Pipeline, Purpose, Source, Writing};
-use crate::inspection::inspect;
+use crate::inspection::inspect_for_check;
 use crate::report::{self, Failure};
 use crate::terminal;
 
@@ -49,7 +49,7 @@ pub fn check(arguments: &Arguments) -> Result<(), Failure> {
 }
 
 fn server_problems(pipeline: &mut Pipeline) -> Vec<Problem> {
-    let (tables, mut problems) = match inspect(pipeline, &Stop::default()) {
+    let (tables, mut problems) = match inspect_for_check(pipeline, &Stop::default()) {
         Ok(inspection) => (inspection.tables, inspection.problems),
         Err(error) => (Vec::new(), vec![*error.problem]),
     };

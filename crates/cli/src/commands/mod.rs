@@ -9,7 +9,7 @@ pub mod run;
 pub mod snapshot;
 pub mod sql;
 pub mod status;
-mod stored;
+pub mod stored;
 pub mod tail;
 pub mod verify;
 

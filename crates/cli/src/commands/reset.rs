@@ -2,11 +2,12 @@
 
 use std::io::{self, IsTerminal};
 
-use waybill_core::{Error, Problem, Stop};
+use serde_json::value::RawValue;
+use waybill_core::{Error, Problem, Result, Stop};
 use waybill_kafka::KafkaSink;
 use waybill_kafka::source::KafkaSource;
 
-use super::FileArguments;
+use super::{FileArguments, stored};
 use crate::config::{Pipeline, Source};
 use crate::report::{self, Failure};
 use crate::terminal;
@@ -22,12 +23,17 @@ pub struct Arguments {
 
 pub fn reset(arguments: &Arguments) -> Result<(), Failure> {
     let pipeline = arguments.file.load_for_upkeep()?;
-    if !arguments.yes {
-        confirm(&pipeline)?;
-    }
+    let stop = Stop::default();
     let sink = pipeline.kafka.clone().map(KafkaSink::new);
     // Both servers must answer before either loses anything.
     let delete_checkpoint = sink.as_ref().map(KafkaSink::prepare_reset).transpose()?;
+    // A checkpoint that cannot be read is a reason to reset, and must not prevent it.
+    let checkpoint = pipeline
+        .database()
+        .and_then(|(index, _)| Some(stored::position(&pipeline, index, &stop).ok()??.1));
+    if !arguments.yes {
+        confirm(&pipeline, &owned_objects(&pipeline, checkpoint.as_deref(), &stop)?)?;
+    }
     let drop_checkpoint = || {
         let deleted = delete_checkpoint.map_or(Ok(None), |delete| delete())?;
         Ok(deleted.map(|topic| format!("checkpoint topic `{topic}`")))
@@ -47,7 +53,9 @@ pub fn reset(arguments: &Arguments) -> Result<(), Failure> {
         }
     }
     match database {
-        Some(database) => dropped.extend(database.reset(&Stop::default(), drop_checkpoint)?),
+        Some(database) => {
+            dropped.extend(database.reset(checkpoint.as_deref(), &stop, drop_checkpoint)?)
+        }
         None => dropped.extend(drop_checkpoint()?),
     }
     dropped.iter().for_each(|object| terminal::say(&format!("dropped {object}")));
@@ -58,12 +66,35 @@ pub fn reset(arguments: &Arguments) -> Result<(), Failure> {
     Ok(())
 }
 
-fn confirm(pipeline: &Pipeline) -> Result<(), Failure> {
-    let name = &pipeline.name;
-    let warning = format!(
-        "resetting `{name}` drops {}",
-        Vec::from_iter(pipeline.sources().map(Source::loss)).join("; and ")
+fn owned_objects(
+    pipeline: &Pipeline,
+    checkpoint: Option<&RawValue>,
+    stop: &Stop,
+) -> Result<Vec<String>> {
+    let mut objects = Vec::new();
+    for source in pipeline.sources() {
+        match source {
+            Source::Database(database, _) => {
+                objects.extend(database.owned_objects(checkpoint, stop)?)
+            }
+            Source::Kafka { settings, owns_group: true, .. } => {
+                objects.push(format!("group `{}`", settings.group))
+            }
+            _ => {}
+        }
+    }
+    objects.extend(
+        pipeline.kafka.iter().map(|it| format!("checkpoint topic `{}`", it.checkpoint_topic())),
     );
+    Ok(objects)
+}
+
+fn confirm(pipeline: &Pipeline, objects: &[String]) -> Result<(), Failure> {
+    let name = &pipeline.name;
+    let objects = if objects.is_empty() { "nothing".into() } else { objects.join(", ") };
+    let losses =
+        String::from_iter(pipeline.sources().filter_map(Source::loss).map(|it| format!("; {it}")));
+    let warning = format!("resetting `{name}` drops {objects}{losses}");
     if !io::stdin().is_terminal() {
         _ = report::show(&[Problem::error(warning).fix("to go ahead, add --yes")]);
         return Err(Failure::Mistakes);

@@ -1,6 +1,6 @@
 //! `waybill snapshot`
 
-use waybill_core::{Error, Problem, SNAPSHOT_REQUESTS, Stop, TablePattern};
+use waybill_core::{Error, Preflight, Problem, SNAPSHOT_REQUESTS, Stop, TablePattern};
 use waybill_engine::Retries;
 
 use super::{FileArguments, stored};
@@ -18,15 +18,18 @@ pub struct Arguments {
 pub fn snapshot(Arguments { file, table }: &Arguments) -> Result<(), Failure> {
     let (pipeline, stop) = (file.load_for_upkeep()?, Stop::default());
     let (index, database, sink) = stored::ends(&pipeline)?;
-    // A request cannot be withdrawn, and one that cannot be met would stop the pipeline.
-    let (tables, problems) = database.clone().with_snapshots().inspect(&stop)?;
-    report::show(&problems)?;
+    let database = database.with_snapshots();
+    let Preflight { mut tables, uncaptured, .. } = database.inspect(&stop)?;
+    tables.extend(uncaptured);
     let pattern =
         TablePattern::parse(table).map(|pattern| pattern.or_schema(database.default_schema()));
     let named = tables
         .iter()
         .filter(|it| pattern.as_ref().is_some_and(|pattern| pattern.matches(&it.schema, &it.name)));
-    let names = Vec::from_iter(named.map(ToString::to_string));
+    let names = Vec::from_iter(named.clone().map(ToString::to_string));
+    // A request cannot be withdrawn, and one that cannot be met would stop the pipeline.
+    let requested = database.clone().narrowed_to(named.map(|table| table.id).collect());
+    report::show(&requested.inspect(&stop)?.problems)?;
     if names.is_empty() {
         return Err(report::mistake(
             Problem::error(format!("`{table}` is not among the captured tables"))

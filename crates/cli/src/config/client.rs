@@ -32,7 +32,7 @@ pub fn read(
     properties.extend(
         section.get("config").and_then(|node| reader.text(node)).iter().flat_map(config_lines),
     );
-    let (tls_node, sasl_node) = (section.get("tls"), section.get("sasl"));
+    let (tls_node, sasl_node) = (reader.unless_empty(section, "tls"), section.get("sasl"));
     if let Some(node) = sasl_node.or(tls_node) {
         let protocol = if sasl_node.is_none() {
             "ssl"

@@ -146,7 +146,10 @@ fn edge(
             refusal.fix("remove it: a slow sink holds the source back, and nothing is discarded"),
         );
     }
-    let condition = edge.get("conditions").map(|node| condition(reader, node)).unwrap_or_default();
+    let condition = reader
+        .unless_empty(&edge, "conditions")
+        .map(|node| condition(reader, node))
+        .unwrap_or_default();
     let [from, to] = ["from", "to"].map(|key| {
         let name = reader.required(&edge, key, "NAME").and_then(|node| reader.text(node))?;
         let mut names = Vec::from_iter(vertices.keys());
@@ -184,7 +187,7 @@ fn condition(reader: &mut Reader<'_>, node: &Node) -> Condition {
         reader.texts(node).into_iter().map(|text| text.value).collect()
     }
     let conditions = reader.section(&node.place, node, &["tags", "headers"]);
-    let tags = conditions.get("tags").and_then(|node| {
+    let tags = reader.unless_empty(&conditions, "tags").and_then(|node| {
         let tags = reader.section(&node.place, node, &["operator", "values"]);
         let test = reader.choice(
             tags.get("operator"),
@@ -193,7 +196,10 @@ fn condition(reader: &mut Reader<'_>, node: &Node) -> Condition {
         let listed = reader.required(&tags, "values", "[TAG]")?;
         Some((test.unwrap_or(TagTest::Any), values(reader, listed)))
     });
-    let headers = conditions.get("headers").map(|node| reader.entries(node)).unwrap_or_default();
+    let headers = reader
+        .unless_empty(&conditions, "headers")
+        .map(|node| reader.entries(node))
+        .unwrap_or_default();
     Condition {
         tags,
         headers: headers

@@ -1,7 +1,7 @@
 //! The settings that every sink has: what its messages look like.
 
 use jiff::tz::TimeZone;
-use waybill_core::{Located, Problem};
+use waybill_core::{Located, Problem, TablePattern};
 use waybill_format::{
     DebeziumOptions, Decimals, Format, Kcop, Layout, Naming, OnTruncate, TableSettings,
     check_topic_name,
@@ -67,6 +67,7 @@ pub fn read(
     let tables = section.get("tables").map(|node| reader.entries(node)).unwrap_or_default();
     layout.tables =
         tables.iter().filter_map(|(name, node)| table(reader, name, node, layout.format)).collect();
+    refuse_shadowed(reader, &layout.tables);
     layout.transaction_headers = reader.boolean(section.get("transaction_headers")).unwrap_or(true);
     let on_truncate =
         [("log", OnTruncate::Log), ("halt", OnTruncate::Halt), ("record", OnTruncate::Record)];
@@ -83,6 +84,25 @@ pub fn read(
         leave_to_script(reader, section, &mut layout);
     }
     layout
+}
+
+/// One entry gives a table all its settings but `exclude`, so an entry can lose every table to another.
+fn refuse_shadowed(reader: &mut Reader<'_>, entries: &[TableSettings]) {
+    let entries = Vec::from_iter(entries.iter().filter(|entry| entry.has_more_than_exclude()));
+    for (index, TableSettings { table: pattern, .. }) in entries.iter().enumerate() {
+        let hides = |earlier: &&TablePattern| {
+            if pattern.value.has_wildcard() {
+                earlier.includes(&pattern.value)
+            } else {
+                earlier.texts() == pattern.value.texts()
+            }
+        };
+        if let Some(earlier) = entries[..index].iter().map(|entry| &entry.table.value).find(hides) {
+            let error =
+                pattern.error(format!("this entry can never apply, since `{earlier}` comes first"));
+            reader.problems.push(error.fix("put the narrower entry first, or join the two"));
+        }
+    }
 }
 
 /// Topics, keys and values are a script's to choose.

@@ -152,6 +152,21 @@ impl Reader<'_> {
         self.problems.extend(present.map(|(key, place)| problem(key).at(place)));
     }
 
+    /// For a key whose absence sends more, or protects less. With its last line commented out it is
+    /// empty, and must not count as absent.
+    pub fn unless_empty<'s>(&mut self, section: &'s Section, name: &str) -> Option<&'s Node> {
+        if let Some((place, Some(node))) = section.entry(name)
+            && matches!(*node.value, Yaml::Null)
+        {
+            self.problems.push(
+                Problem::error(format!("`{name}` is empty"))
+                    .at(place)
+                    .fix("give it a value; or, if the default is what you want, remove the key"),
+            );
+        }
+        section.get(name)
+    }
+
     pub fn required<'s>(
         &mut self,
         section: &'s Section,

@@ -4,7 +4,8 @@ use serde_json::{Map, Value, json};
 
 use super::{POLICY_KEYS, client, function, layout, registry, sink, source};
 
-const CHOICES: [(&str, &str); 12] = [
+const CHOICES: [(&str, &str); 13] = [
+    ("format_change", "halt allow"),
     ("on_bad_record", "halt dead-letter"),
     ("on_large_transaction", "halt split"),
     ("snapshot", "initial never only"),

@@ -1,10 +1,11 @@
 //! The sinks: where messages go.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use waybill_core::Problem;
 use waybill_format::{Keep, Keys, Layout, TopicRank};
-use waybill_kafka::{Client, SinkSettings};
+use waybill_kafka::{Client, SinkSettings, TopicFormat};
 use waybill_script::Script;
 
 use super::outline::{Part, Role};
@@ -12,8 +13,8 @@ use super::reader::{Reader, Section};
 use super::{Context, Destination, Form, client, layout, registry};
 
 pub const KINDS: [&str; 4] = ["kafka", "log", "blackhole", "udsink"];
-pub const KAFKA_KEYS: [&str; 4] =
-    ["partitions", "max_transaction_timeout_ms", "setKey", "key_headers"];
+pub const KAFKA_KEYS: [&str; 5] =
+    ["partitions", "max_transaction_timeout_ms", "format_change", "setKey", "key_headers"];
 /// What brokers allow by default.
 const DEFAULT_MAX_TRANSACTION_TIMEOUT: Duration = Duration::from_secs(900);
 
@@ -54,7 +55,8 @@ pub fn read(
     if part.role == Role::Fallback {
         layout.passing.topic_rank = TopicRank::Highest;
     }
-    let kafka = (destination == Some(Destination::Kafka)).then(|| kafka(reader, &section, context));
+    let kafka = (destination == Some(Destination::Kafka))
+        .then(|| kafka(reader, &section, &layout, context));
     if kafka.is_some() {
         layout.passing.keys = keys(reader, &section, context.form);
     } else {
@@ -88,6 +90,8 @@ pub fn defaults(pipeline: &str, client: Client) -> SinkSettings {
         client,
         partitions: vec![None],
         max_transaction_timeout: DEFAULT_MAX_TRANSACTION_TIMEOUT,
+        formats: Vec::new(),
+        tables_by_topic: HashMap::new(),
     }
 }
 
@@ -102,11 +106,24 @@ pub fn suit_script(settings: &mut SinkSettings, script: &Script) {
         .for_each(|id| settings.client.set_default("client.id", id));
 }
 
-fn kafka(reader: &mut Reader<'_>, section: &Section, context: &Context<'_>) -> SinkSettings {
+fn kafka(
+    reader: &mut Reader<'_>,
+    section: &Section,
+    layout: &Layout,
+    context: &Context<'_>,
+) -> SinkSettings {
     let client =
         client::read(reader, section, context.overrides, !context.overrides.purpose.dry_run);
     let longest = reader.number(section.get("max_transaction_timeout_ms"), 1000..=i32::MAX as u64);
+    let may_change =
+        reader.choice(section.get("format_change"), &[("halt", false), ("allow", true)]);
+    let format = |topics| TopicFormat {
+        topics,
+        format: layout.format.description(),
+        may_change: may_change.unwrap_or_default(),
+    };
     SinkSettings {
+        formats: layout.destinations().into_iter().map(format).collect(),
         instance: context.overrides.instance.clone(),
         partitions: vec![reader.number(section.get("partitions"), 1..=100_000)],
         max_transaction_timeout: longest

@@ -3,9 +3,9 @@
 use std::process::Command;
 
 use serde_json::Value;
-use waybill_testkit::{install, output};
+use waybill_testkit::{install, output, psql};
 
-use crate::harness::{Proxy, Shop, get, root};
+use crate::harness::{POSTGRES, Proxy, Shop, get, root};
 
 const TABLE: &str = "CREATE TABLE t (id serial PRIMARY KEY, secret text); INSERT INTO t (secret) VALUES ('private')";
 
@@ -104,6 +104,31 @@ fn the_page_draws_the_graph_and_shows_an_error_as_text() {
         shown.contains("&lt;img&gt;") && shown.contains("Fix: ") && !shown.contains("<img"),
         "{shown}"
     );
+}
+
+#[test]
+fn a_database_that_does_not_answer_shows_in_the_log_the_status_and_the_metrics() {
+    let shop = Shop::new(TABLE);
+    let allow = |is_allowed| {
+        let statement = format!("ALTER DATABASE {} ALLOW_CONNECTIONS {is_allowed}", shop.name);
+        psql(&POSTGRES.url("postgres"), &statement).unwrap()
+    };
+    let mut running = shop.spawn(&["--admin", "0"]);
+    let admin = running.admin();
+    let status = || serde_json::from_str::<Value>(&get(&format!("{admin}/status")).body).unwrap();
+    running.await_that("the first row", |_| {
+        status()["records"] == 1 && status()["database_up"] == true
+    });
+    let kinds = Vec::from_iter(
+        status()["vertices"].as_array().unwrap().iter().map(|it| it["kind"].clone()),
+    );
+    assert!(status()["state"] == "running" && kinds == ["postgres", "kafka"], "{}", status());
+    allow(false);
+    running.await_log("the database's lag cannot be measured");
+    assert!(status()["database_error"].as_str().unwrap().contains("not currently accepting"));
+    assert_eq!(metric(&admin, "database_up"), 0.0);
+    allow(true);
+    running.await_that("the lag", |_| metric(&admin, "database_up") == 1.0);
 }
 
 #[test]

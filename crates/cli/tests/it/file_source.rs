@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::harness::{Reader, Shop, assert_lines, create_topic, savings, topic_names};
+use crate::harness::{Reader, Shop, Writer, assert_lines, create_topic, savings, topic_names};
 
 fn values(shop: &Shop) -> Vec<String> {
     shop.records().into_iter().map(|record| record.value.unwrap_or_default()).collect()
@@ -117,23 +117,85 @@ fn a_bad_journal_line_halts_its_transaction_or_becomes_a_dead_letter() {
     assert_eq!(values(&shop), [r#"{"id":1}"#]);
 
     shop.configure_file("path: in.jsonl, decode: journal", "", "on_bad_record: dead-letter");
-    shop.catch_up().said(&["dead letters: 2"]);
+    shop.catch_up().said(&["dead letters: 3"]);
     assert_lines(
         &values(&shop),
         r#"{"position":{"file":"in.jsonl","line":3,"offset":133,"transaction":"7"},"reason":"its field `after` is not an object"}
+           {"position":{"file":"in.jsonl","line":2,"offset":67,"transaction":"7"},"reason":"its transaction is not whole without line 3 of in.jsonl (byte offset 133)"}
            {"position":{"file":"in.jsonl","line":5,"offset":217},"reason":"it is not valid JSON, at column 10"}
-           {"id":2}
            {"id":1}"#,
     );
 }
 
 #[test]
-fn old_times_that_retention_would_delete_are_warned_of() {
+fn no_kind_of_bad_line_lets_the_rest_of_its_transaction_through() {
+    let change =
+        |txn: u32| format!(r#"{{"op":"insert","table":"t","after":{{"id":{txn}}},"txn":{txn}}}"#);
+    let commit = |txn: u32| format!(r#"{{"txn":{txn},"op":"commit"}}"#);
+    let cut = || r#"{"op":"insert","table":"t","af"#.to_owned();
+    let lines = [
+        vec![change(1), change(2), r#"{"txn":1,"op":"insert","tab"#.into(), commit(1), commit(2)],
+        vec![change(3), cut(), commit(3)],
+        vec![change(4), r#"{"txn":4,"op":"commit","time":"2021-08-20T00:00:00+99:99"}"#.into()],
+        vec![change(5), r#"{"txn":5,"op":"rollback"}"#.into()],
+        vec!["not a change".into(), change(6), commit(6), cut()],
+    ]
+    .concat();
+    let rest = [change(7), commit(7), change(8), commit(8)];
+    for source in
+        ["file: {path: in, follow: true,", "kafka: {KAFKA, topics: NAME.in, start: beginning,"]
+    {
+        let shop = Shop::with(&format!(
+            "{{name: NAME, source: {{{source} decode: journal}}}}, sink: {{kafka: {{KAFKA}}}},
+               on_bad_record: dead-letter}}"
+        ));
+        let input = Writer::new(shop.named("in"), 1);
+        shop.write("in", "");
+        for lines in [&lines[..], &rest] {
+            shop.append("in", lines.join("\n") + "\n");
+            input.values(0, lines);
+            shop.catch_up();
+        }
+        let mut delivered = shop.values("t");
+        delivered.sort();
+        assert_eq!(delivered, [r#"{"id":2}"#, r#"{"id":6}"#, r#"{"id":8}"#], "{source}");
+        assert_eq!(shop.values("dead-letter").len(), 11, "{source}");
+    }
+}
+
+#[test]
+fn a_journals_numbers_keep_every_digit() {
+    const NUMBERS: [&str; 3] = ["18446744073709551617", "0.10000000000000000000001", "1.10"];
+    let line = format!(
+        r#"{{"op":"insert","table":"t","after":{{"a":{},"b":{},"c":[{}]}}}}"#,
+        NUMBERS[0], NUMBERS[1], NUMBERS[2]
+    );
+    for (sink, top) in
+        [("", ""), ("format: debezium, decimals: string", ""), ("", "steps: {script: s.sqd}")]
+    {
+        let shop = Shop::new("");
+        shop.write("s.sqd", "REPLICATE DB2 cdc://any TO JSON kafka:///out;");
+        shop.write("in.jsonl", &line);
+        shop.configure_file("path: in.jsonl, decode: journal", sink, top);
+        let sent = shop.waybill("run", &["--dry-run"]).succeeded().stdout;
+        assert!(NUMBERS.iter().all(|digits| sent.contains(digits)), "{sent}");
+    }
+}
+
+#[test]
+fn old_times_do_not_go_where_retention_would_delete_them() {
+    let kafka = waybill_testkit::Kafka::start("log.retention.ms=604800000").unwrap();
     let shop = Shop::new("");
-    create_topic(&shop.named("t"), 1, &[("retention.ms", "604800000")]);
-    shop.configure_file("path: in.jsonl, decode: journal", "", "");
+    shop.configure_file("path: in.jsonl, decode: journal", "", "on_bad_record: dead-letter");
     shop.write("in.jsonl", r#"{"op":"insert","table":"t","after":{"id":1},"time":"2001-01-01"}"#);
-    shop.catch_up().said(&["older than its `retention.ms`"]);
+    let run = || shop.waybill("run", &["--brokers", &kafka.brokers]);
+    assert_eq!(run().exited(0, &["gets `retention.ms=-1`"]).delivered(), 1);
+    shop.append("in.jsonl", "\n{\"op\":\"insert\",\"table\":\"t\",\"after\":{},\"time\":1}");
+    assert_eq!(run().succeeded().delivered(), 1);
+
+    create_topic(&shop.named("t"), 1, &[("retention.ms", "604800000")]);
+    shop.try_catch_up().exited(1, &["older than the topic's `retention.ms`"]);
+    assert_eq!(shop.records().len(), 0);
 }
 
 #[test]

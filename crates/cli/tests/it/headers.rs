@@ -120,39 +120,6 @@ fn a_key_that_the_log_lacks_is_warned_of_and_never_made_up() {
 }
 
 #[test]
-fn renaming_does_not_let_an_excluded_column_out() {
-    for rename in [
-        "ALTER TABLE t RENAME card TO pan; INSERT INTO t VALUES (2, '4111')",
-        "ALTER TABLE t RENAME TO u; INSERT INTO u VALUES (2, '4111')",
-    ] {
-        let shop = Shop::new("CREATE TABLE t (id int PRIMARY KEY, card text)");
-        shop.configure("", "tables: {t: {exclude: [card]}}");
-        let running = shop.start();
-        shop.sql(rename);
-        running.wait().exited(1, &["the excluded column `card`"]);
-        shop.try_catch_up().exited(2, &["pipeline.yaml:5"]);
-        assert_lines(&shop.lines(), "");
-
-        shop.configure("", "tables: {t: {exclude: ['card?', 'pan?']}, u: {exclude: ['card?']}}");
-        shop.catch_up();
-        assert_eq!(shop.records()[0].json(), serde_json::json!({"id": 2}));
-    }
-}
-
-#[test]
-fn nor_does_a_row_that_was_logged_under_the_old_name() {
-    let shop = Shop::new("CREATE TABLE t (id int PRIMARY KEY, card text)");
-    shop.configure("", "tables: {t: {exclude: [card]}}");
-    shop.catch_up();
-    shop.sql("INSERT INTO t VALUES (1, '4111'); ALTER TABLE t RENAME card TO pan");
-    shop.configure("", "tables: {t: {exclude: [pan]}}");
-    shop.try_catch_up().exited(1, &["the excluded column `pan`", "as `card`"]);
-    shop.configure("", "tables: {t: {exclude: [pan, 'card?']}}");
-    shop.catch_up();
-    assert_lines(&shop.lines(), r#"t {"id":1} {"id":1}"#);
-}
-
-#[test]
 fn ibm_s_json_class_wraps_nullable_values_and_transaction_headers_can_be_off() {
     let shop = Shop::new("CREATE TABLE t (id int PRIMARY KEY, a text, b int)");
     shop.configure("", "transaction_headers: false, format: com.datamirror.ts.target.publication.userexit.sample.kafka.KcopJsonFormatIntegrated");

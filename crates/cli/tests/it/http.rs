@@ -23,6 +23,9 @@ fn a_request_becomes_a_record_with_its_headers_but_not_its_token() {
     let token = ("Authorization", "Bearer hush");
     let headers = [
         token,
+        ("Cookie", "session=hush"),
+        ("X-Api-Key", "hush"),
+        ("X-Auth-Token", "hush"),
         ("x-my-header", "a"),
         ("X-MY-HEADER", "b"),
         ("x-numaflow-keys", "k, l"),
@@ -49,6 +52,20 @@ fn a_request_becomes_a_record_with_its_headers_but_not_its_token() {
         ["Content-Length", "Host", "X-My-Header", "X-Numaflow-Id", "X-Numaflow-Keys"]
     );
     assert_eq!(record.header("X-My-Header"), Some("a,b"));
+}
+
+#[test]
+fn with_no_token_it_listens_on_loopback_and_copies_the_credentials_that_are_asked_for() {
+    let shop = Shop::with(
+        "{name: NAME, source: {http: {listen: 0, tls: off, credential_headers: COOKIE}},
+          sink: {kafka: {KAFKA, topic: NAME.out}}}",
+    );
+    let mut running = shop.spawn(&[]);
+    let url = running.url();
+    assert!(url.starts_with("http://127.0.0.1:"), "{url}");
+    post(&url, &[("Cookie", "a=b"), ("Authorization", "hush")], "x").is(200, "");
+    let record = shop.records().remove(0);
+    assert_eq!((record.header("Cookie"), record.header("Authorization")), (Some("a=b"), None));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::harness::{Proxy, Record, Running, Shop, assert_lines, create_topic};
+use crate::harness::{Proxy, Record, Running, Shop, alter_topic, assert_lines, create_topic};
 
 const TABLE: &str = "CREATE TABLE t (id int PRIMARY KEY, pad text)";
 const KAFKA: &str = "kafka: {brokers: [${BROKERS}]}";
@@ -84,6 +84,22 @@ fn a_dead_letter_holds_a_row_that_no_key_can_find_but_not_its_excluded_columns()
         letter.ends_with(&format!(r#""record":{{"before":null,"after":{row}}}}}"#)),
         "{letter}"
     );
+}
+
+#[test]
+fn a_limit_that_is_raised_while_it_runs_is_noticed() {
+    let shop = Shop::new(TABLE);
+    create_topic(&shop.topic("t"), 1, &[("max.message.bytes", "2000")]);
+    shop.configure_all("", KAFKA, "on_bad_record: dead-letter");
+    let mut running = shop.start();
+    let insert = "INSERT INTO t SELECT count(*), repeat('x', 3000) FROM t";
+    shop.sql(insert);
+    running.await_that("a dead letter", |_| shop.values("dead-letter").len() == 1);
+    alter_topic(&shop.topic("t"), "max.message.bytes", "9000");
+    running.await_that("a row", |_| {
+        shop.sql(insert);
+        !shop.values("public.t").is_empty()
+    });
 }
 
 #[test]

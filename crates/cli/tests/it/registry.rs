@@ -112,17 +112,31 @@ fn without_auto_register_the_printed_schemas_mend_it() {
     assert_eq!(shop.catch_up().delivered(), 1);
 }
 
+fn gateway(shop: &Shop) -> Running {
+    shop.make_certificate();
+    let mut python = Command::new(install::python().unwrap().join("python"));
+    python.arg(root().join("crates/cli/tests/gateway.py")).arg(&REGISTRY.url);
+    Running::spawn(python.current_dir(&shop.folder))
+}
+
+#[test]
+fn a_registry_that_limits_its_rate_is_not_asked_the_same_for_ever() {
+    let tables = (1..=6).map(|n| format!("CREATE TABLE t{n} (id int PRIMARY KEY);"));
+    let shop = Shop::new(&String::from_iter(tables));
+    let mut gateway = gateway(&shop);
+    let registry = format!("{{url: '{}', ca: c.pem, token: hush}}", gateway.url());
+    shop.configure("", &format!("format: avro, schema_registry: {registry}"));
+    shop.catch_up();
+    shop.write("limited", "");
+    let inserts = String::from_iter((1..=6).map(|n| format!("INSERT INTO t{n} VALUES (1);")));
+    shop.sql(&format!("BEGIN; {inserts} COMMIT"));
+    assert_eq!(shop.catch_up().said(&["HTTP status 429"]).delivered(), 6);
+}
+
 #[test]
 fn an_outage_is_waited_out_and_a_wrong_password_or_certificate_is_not() {
     let shop = shop("");
-    shop.make_certificate();
-    let mut python = Command::new(install::python().unwrap().join("python"));
-    let mut gateway = Running::spawn(
-        python
-            .arg(root().join("crates/cli/tests/gateway.py"))
-            .arg(&REGISTRY.url)
-            .current_dir(&shop.folder),
-    );
+    let mut gateway = gateway(&shop);
     let url = gateway.url();
     let configure = |settings: &str| {
         shop.configure_all(

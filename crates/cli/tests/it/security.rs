@@ -4,7 +4,7 @@ use std::process::Command;
 
 use waybill_testkit::{Postgres, output};
 
-use crate::harness::{Shop, assert_lines};
+use crate::harness::{Running, Shop, assert_lines};
 
 const TABLE: &str = "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1);";
 
@@ -38,6 +38,7 @@ fn tls_scram_channel_binding_and_client_certificates() {
     };
     let app = "app:hun%2Fter%402@localhost";
     run(app, "sslmode=require").exited(1, &["does not offer TLS"]);
+    run("old:hunter3@localhost", "sslrootcert=server.crt").exited(1, &["does not offer TLS"]);
     server.control(&["restart"]).unwrap();
 
     run(app, "sslmode=verify-full&sslrootcert=server.crt&channel_binding=require").succeeded();
@@ -55,6 +56,25 @@ fn tls_scram_channel_binding_and_client_certificates() {
     run("app:hun%2Fter%402@127.0.0.1", "sslmode=verify-full&sslrootcert=server.crt")
         .exited(1, &["mismatch"]);
     run("old:hunter3@localhost", "channel_binding=require").exited(1, &["channel binding"]);
+}
+
+#[test]
+fn verification_that_would_trust_anyone_is_refused() {
+    let shop = Shop::new("");
+    for (url, said) in [
+        ("postgres://u@127.0.0.1?sslmode=verify-ca", "names no authority"),
+        ("postgres://u@127.0.0.1?sslmode=verify-full", "names no authority"),
+        ("postgres://u@127.0.0.1?sslrootcert=system&sslmode=require", "sslmode=verify-full"),
+        ("postgres://u@127.0.0.1?sslrootcert=system&sslmode=verify-ca", "sslmode=verify-full"),
+        ("mysql://u@127.0.0.1?ssl-mode=VERIFY_CA", "names no authority"),
+    ] {
+        let (kind, _) = url.split_once(':').unwrap();
+        shop.configure_text(&format!(
+            "{{name: a, source: {{{kind}: {{url: '{url}'}}}}, sink: log}}"
+        ));
+        let mut check = shop.command(&["check", "pipeline.yaml"]);
+        Running::spawn(check.env("HOME", shop.folder.path())).wait().exited(2, &[said]);
+    }
 }
 
 #[test]

@@ -69,6 +69,19 @@ fn generated_columns_break_neither_writes_nor_keys() {
     assert_eq!(shop.lines(), [line, line]);
 }
 
+#[test]
+fn the_server_sorts_no_table() {
+    let shop = Shop::new(
+        "CREATE TABLE t (id uuid PRIMARY KEY, pad text);
+         INSERT INTO t SELECT gen_random_uuid(), repeat('x', 100) FROM generate_series(1, 10000);
+         CREATE TABLE mixed (a uuid NOT NULL, b text NOT NULL); INSERT INTO mixed SELECT * FROM t;
+         CREATE UNIQUE INDEX ON mixed (a, b DESC); ALTER TABLE mixed REPLICA IDENTITY FULL; ANALYZE;
+         ALTER DATABASE $NAME SET temp_file_limit = 0; ALTER DATABASE $NAME SET work_mem = 64;
+         ALTER DATABASE $NAME SET effective_cache_size = 1",
+    );
+    assert_eq!(shop.catch_up().delivered(), 20_000);
+}
+
 /// Dies just after the first commit of snapshot rows.
 fn crash_within_snapshot(shop: &Shop, rows: usize) -> usize {
     shop.crash_at("after-commit:records");

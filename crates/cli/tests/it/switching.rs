@@ -25,11 +25,12 @@ fn a_pipeline_from_a_url_runs_as_it_is() {
 fn settings_with_no_equal_are_listed_without_their_values() {
     let shop = Shop::new("");
     let connector = json!({"name": "shop", "config": {
-        "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
-        "database.hostname": "127.0.0.1", "database.user": "cdc", "database.password": "hush", "database.dbname": "shop",
-        "table.include.list": r"public\.orders,sales\..*", "column.exclude.list": "public.orders.card",
-        "transforms": "hush", "snapshot.mode": "when_needed", "decimal.handling.mode": "string",
-    }});
+           "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
+           "database.hostname": "127.0.0.1", "database.user": "cdc", "database.password": "hush", "database.dbname": "shop",
+           "table.include.list": r"public\.orders,sales\..*", "column.exclude.list": "public.orders.card",
+           "transforms": "hush", "column.mask.hash.SHA-256.with.salt.hush": "public.orders.email",
+    "snapshot.mode": "when_needed", "decimal.handling.mode": "string",
+       }});
     for saving in savings(&format!("{connector:#}")) {
         shop.write("connector.json", saving);
         let ended = shop.run(&["init", "connector.json"]).exited(0, &["snapshot.mode, transforms"]);
@@ -41,11 +42,29 @@ fn settings_with_no_equal_are_listed_without_their_values() {
             assert!(ended.stdout.contains(text), "{}", ended.stdout);
         }
         assert!(!(ended.stdout.clone() + &ended.stderr).contains("hush"));
-        shop.write("pipeline.yaml", ended.stdout);
+        shop.write("pipeline.yaml", &ended.stdout);
+        shop.waybill("check", &[]).exited(2, &["`TODO`"]);
+        shop.write("pipeline.yaml", ended.stdout.replace("TODO", "#"));
         shop.waybill("check", &[]).succeeded();
     }
     shop.write("connector.json", "[1]");
     shop.run(&["init", "connector.json"]).exited(2, &["not a Debezium connector"]);
+}
+
+#[test]
+fn reset_drops_a_named_slot_only_once_it_is_adopted() {
+    let shop = Shop::new("CREATE TABLE t (id int PRIMARY KEY); CREATE PUBLICATION p FOR TABLE t");
+    shop.sql("SELECT pg_create_logical_replication_slot('$NAME', 'pgoutput')");
+    shop.configure("slot: NAME, publication: p", "");
+    let slots = || shop.sql("SELECT count(*) FROM pg_replication_slots WHERE slot_name = '$NAME'");
+    let slot = format!("slot `{}`", shop.name);
+    assert!(!shop.waybill("reset", &[]).exited(2, &[]).stderr.contains(&slot));
+    shop.waybill("reset", &["--yes"]).exited(0, &[&format!("{slot} is kept")]);
+    assert_eq!(slots(), "1");
+    shop.waybill("adopt", &[]).succeeded();
+    shop.waybill("reset", &[]).exited(2, &[&slot, &shop.checkpoint_topic()]);
+    shop.waybill("reset", &["--yes"]).succeeded();
+    assert_eq!(slots(), "0");
 }
 
 #[test]
@@ -119,7 +138,9 @@ fn it_sends_neither_less_nor_more_than_the_connector_did() {
         json!({"table.include.list": r"public\.t[0-9]+"}),
         json!({"table.include.list": r".*\.orders", "schema.include.list": "sales"}),
         json!({"table.exclude.list": "public.secrets"}),
-        json!({"column.exclude.list": r"public\.user.*\.ssn", "message.key.columns": "public.users:id"}),
+        json!({"message.key.columns": r"public\.user.*:tenant;public.users:id"}),
+        json!({"transforms": "f", "transforms.f.type": "io.debezium.transforms.Filter"}),
+        json!({"snapshot.select.statement.overrides": "public.orders"}),
     ] {
         let (text, code) = translate(withholding);
         assert!(text.contains("TODO: ") && code == Some(2), "{text}");

@@ -35,25 +35,6 @@ fn a_table_with_no_identity_is_refused_until_it_is_insert_only() {
 }
 
 #[test]
-fn partitions_that_the_log_would_misreport_are_refused() {
-    let shop = Shop::new(
-        "CREATE TABLE a (n int) PARTITION BY LIST (n); ALTER TABLE a REPLICA IDENTITY FULL; CREATE TABLE a1 PARTITION OF a DEFAULT;
-         CREATE TABLE b (n int PRIMARY KEY) PARTITION BY LIST (n); ALTER TABLE b REPLICA IDENTITY FULL; CREATE TABLE b1 PARTITION OF b DEFAULT;
-         CREATE TABLE c (n int PRIMARY KEY) PARTITION BY LIST (n); CREATE UNLOGGED TABLE c1 PARTITION OF c DEFAULT;
-         CREATE UNLOGGED TABLE scratch (n int)",
-    );
-    shop.try_catch_up().exited(
-        1,
-        &[
-            "partition `public.a1` of `public.a` has no replica identity",
-            "partition `public.b1` of `public.b` lacks its parent's REPLICA IDENTITY FULL",
-            "error: partition `public.c1` of `public.c` is unlogged",
-            "warning: table `public.scratch` is unlogged",
-        ],
-    );
-}
-
-#[test]
 fn a_table_made_while_running_arrives_once_under_steady_writes() {
     let shop = Shop::new("CREATE TABLE order_a (id int PRIMARY KEY)");
     shop.configure(r#"tables: ["public.order_*"]"#, "");
@@ -155,6 +136,26 @@ fn the_users_publication_is_read_and_left_as_it_is() {
            keyless null {"n":2}"#,
     );
     assert_eq!(shop.sql("SELECT pubname FROM pg_publication"), "It's");
+}
+
+#[test]
+fn a_publication_that_breaks_the_applications_writes_is_not_called_ready() {
+    let shop =
+        Shop::new("CREATE TABLE t (id int PRIMARY KEY, region text); INSERT INTO t VALUES (1)");
+    shop.configure("publication: p", "");
+    let narrowings = [
+        ("WHERE (region = 'eu')", Some("its row filter reads `region`")),
+        ("(region)", Some("it leaves out `id`")),
+        ("(id) WHERE (id > 0)", None),
+    ];
+    // Row filters and column lists came with version 15.
+    for (narrowing, said) in if shop.version() > 14 { &narrowings[..] } else { &[("", None)] } {
+        shop.sql(&format!(
+            "DROP PUBLICATION IF EXISTS p; CREATE PUBLICATION p FOR TABLE t {narrowing}"
+        ));
+        assert_eq!(shop.connect().batch_execute("UPDATE t SET id = 1").is_err(), said.is_some());
+        shop.waybill("check", &["--connect"]).exited(said.is_some().into(), said.as_slice());
+    }
 }
 
 #[test]

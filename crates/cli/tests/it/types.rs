@@ -2,7 +2,9 @@
 
 use serde_json::value::RawValue;
 
-use crate::harness::Shop;
+use waybill_testkit::{Postgres, install, output};
+
+use crate::harness::{Shop, assert_lines};
 
 const TYPES: &str = "CREATE EXTENSION hstore; CREATE EXTENSION citext;
     CREATE TYPE mood AS ENUM ('ok', 'a,\"b\"'); CREATE DOMAIN good AS mood; CREATE DOMAIN price AS numeric(6,2);
@@ -161,4 +163,40 @@ fn a_composite_that_is_altered_is_followed_and_never_forced() {
     let values: Vec<_> =
         shop.records().iter().map(|record| record.json()["p"].to_string()).collect();
     assert_eq!(values, [r#"{"a":1}"#, r#"{"a":1,"b":2}"#, r#""(1,2)""#]);
+}
+
+#[test]
+fn money_has_the_decimals_of_the_databases_currency() {
+    let server = Postgres::start("").unwrap();
+    let mut restart = server.command("pg_ctl");
+    restart.env("LOCPATH", install::locales(&["ja_JP", "ar_KW"]).unwrap());
+    output(restart.args(["-D", "data", "-l", "log", "-w", "restart"])).unwrap();
+    for (locale, amount) in [("ja_JP", "1234"), ("ar_KW", "-1.234")] {
+        let shop =
+            Shop::on(&server, &format!("ALTER DATABASE $NAME SET lc_monetary = '{locale}.UTF-8'"));
+        shop.sql(&format!(
+            "CREATE TABLE t (id int PRIMARY KEY, m money); INSERT INTO t VALUES (1, ({amount})::money)"
+        ));
+        shop.catch_up();
+        shop.sql("UPDATE t SET id = 1");
+        shop.catch_up();
+        assert_eq!(shop.values("public.t"), vec![format!(r#"{{"id":1,"m":{amount}}}"#); 2]);
+    }
+}
+
+#[test]
+fn a_row_keeps_its_form_when_its_types_have_been_dropped() {
+    let shop = Shop::new(
+        "CREATE TYPE mood AS ENUM ('up', 'down'); CREATE DOMAIN count AS int;
+         CREATE TYPE _odd AS ENUM ('x');
+         CREATE TABLE t (id int PRIMARY KEY, m mood[], c count, o _odd)",
+    );
+    shop.catch_up();
+    shop.sql(
+        "INSERT INTO t VALUES (1, '{up,down}', 7, 'x'); CREATE TYPE mood2 AS ENUM ('up', 'down');
+         ALTER TABLE t ALTER m TYPE mood2[] USING m::text[]::mood2[], ALTER c TYPE int, DROP o;
+         DROP TYPE mood, count, _odd",
+    );
+    shop.catch_up();
+    assert_lines(&shop.lines(), r#"t {"id":1} {"id":1,"m":["up","down"],"c":7,"o":"x"}"#);
 }

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use waybill_core::{Error, Result};
 
+use crate::topic_ids::TopicIds;
+
 pub type Partition = (String, i32);
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,19 +40,22 @@ impl Mark {
     }
 
     /// For the group's offset: it says whose offset it is, and what the offset alone cannot.
-    pub fn note(self, pipeline: &str) -> String {
-        format!("waybill.{pipeline} {}", self.next)
+    pub fn note(self, pipeline: &str, topic_id: Option<&String>) -> String {
+        let id = topic_id.map(|id| format!(" {id}")).unwrap_or_default();
+        format!("waybill.{pipeline} {}{id}", self.next)
     }
 
-    /// None if the offset is not this pipeline's.
-    pub fn from_note(offset: i64, note: &str, pipeline: &str) -> Option<Self> {
-        let next = note
-            .strip_prefix("waybill.")?
-            .strip_prefix(pipeline)?
-            .strip_prefix(' ')?
-            .parse()
-            .ok()?;
-        Some(Self { next, oldest_open: (offset < next).then_some(offset) })
+    /// The mark, and the id of its topic if the note has that. None if the offset is not this
+    /// pipeline's.
+    pub fn from_note<'a>(
+        offset: i64,
+        note: &'a str,
+        pipeline: &str,
+    ) -> Option<(Self, Option<&'a str>)> {
+        let mut words =
+            note.strip_prefix("waybill.")?.strip_prefix(pipeline)?.strip_prefix(' ')?.split(' ');
+        let next = words.next()?.parse().ok()?;
+        Some((Self { next, oldest_open: (offset < next).then_some(offset) }, words.next()))
     }
 }
 
@@ -62,6 +67,9 @@ pub struct Ledger {
     /// `wanted` is the work of control messages.
     pub is_controlled: bool,
     marks: BTreeMap<String, BTreeMap<i32, Mark>>,
+    /// Of the topics that the marks are for.
+    #[serde(default, skip_serializing_if = "TopicIds::is_empty")]
+    pub topic_ids: TopicIds,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -90,6 +98,27 @@ impl Ledger {
 
     pub fn keep_topics(&mut self, keep: impl Fn(&str) -> bool) {
         self.marks.retain(|topic, _| keep(topic));
+        self.topic_ids.retain(|topic, _| keep(topic));
+    }
+
+    /// Takes these ids on. Returns the topics that had other ones, whose marks are dropped.
+    pub fn set_topic_ids(&mut self, ids: TopicIds) -> Vec<String> {
+        let mut replaced = Vec::new();
+        for (topic, id) in ids {
+            if self.topic_ids.insert(topic.clone(), id.clone()).is_some_and(|old| old != id) {
+                self.marks.remove(&topic);
+                replaced.push(topic);
+            }
+        }
+        replaced
+    }
+
+    /// Takes on the marks that a replica committed later.
+    pub fn absorb(&mut self, newer: Self) {
+        self.set_topic_ids(newer.topic_ids);
+        for (topic, marks) in newer.marks {
+            self.marks.entry(topic).or_default().extend(marks);
+        }
     }
 }
 
@@ -101,7 +130,8 @@ fn what_version_1_stored_opens_whole() {
         assert_eq!(ledger.into_json().unwrap().get(), stored);
     }
     let mark = Mark { next: 9, oldest_open: Some(7) };
-    assert_eq!((mark.offset(), &*mark.note("shop")), (7, "waybill.shop 9"));
-    assert_eq!(Mark::from_note(7, "waybill.shop 9", "shop"), Some(mark));
+    assert_eq!((mark.offset(), &*mark.note("shop", None)), (7, "waybill.shop 9"));
+    assert_eq!(Mark::from_note(7, "waybill.shop 9", "shop"), Some((mark, None)));
+    assert_eq!(Mark::from_note(7, "waybill.shop 9 id", "shop"), Some((mark, Some("id"))));
     assert_eq!(Mark::from_note(7, "waybill.shop2 9", "shop"), None);
 }

@@ -17,7 +17,7 @@ mod survey;
 use rdkafka::consumer::Consumer as _;
 use serde_json::value::RawValue;
 use waybill_core::{
-    Batch, Decoder, Error, Flow, Lease, Problem, Recovery, Result, Resume, Source, Stop,
+    Batch, Decoder, Error, Flow, Lease, Problem, Recall, Recovery, Result, Resume, Source, Stop,
 };
 
 use self::consumer::Consumer;
@@ -28,6 +28,7 @@ use self::session::{Context, Session};
 pub use self::settings::{Pattern, Selection, Settings, Start};
 use crate::Client;
 use crate::grants::READING;
+use crate::topic_ids::TopicIds;
 use crate::topics::Admin;
 use waybill_client::{Connections, REQUEST_TIMEOUT, Reader, Resource, first_contact};
 
@@ -59,6 +60,8 @@ impl KafkaSource {
                     orders,
                     stop: Stop::default(),
                     finish_at: None,
+                    topic_ids: TopicIds::new(),
+                    shared_marks: Vec::new(),
                 },
                 session: None,
             },
@@ -154,6 +157,14 @@ impl Source for KafkaSource {
         Ok(Lease::NotOffered)
     }
 
+    fn recall(&mut self, memos: Recall<'_>) -> Result<()> {
+        if let Some(prefix) = self.context.settings.shared_memos() {
+            let parse = |json: &Vec<u8>| Ledger::parse(serde_json::from_slice(json).ok()?).ok();
+            self.context.shared_marks = memos(&prefix)?.iter().filter_map(parse).collect();
+        }
+        Ok(())
+    }
+
     fn open(&mut self, resume: Resume<&RawValue>) -> Result<()> {
         let settings = &self.context.settings;
         let cluster = cluster_id(&settings.client)?;
@@ -183,6 +194,10 @@ impl Source for KafkaSource {
         }
         if matches!((resume, &settings.selection), (Resume::Untracked, Selection::Control)) {
             tracing::info!("the source starts with nothing to read, as no checkpoint is kept");
+        }
+        if keeper != Keeper::Transaction {
+            // Each replica's own checkpoint then has the last word on its partitions.
+            self.context.shared_marks.clear();
         }
         self.session = Some(Session::open(&mut self.context, keeper, cluster, stored)?);
         Ok(())

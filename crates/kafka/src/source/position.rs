@@ -6,9 +6,11 @@ use std::sync::{Arc, Mutex, OnceLock};
 use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::{Offset, TopicPartitionList};
 use serde_json::value::RawValue;
-use waybill_core::{Commit, Position, lock};
+use waybill_core::{Commit, Error, Position, Result, lock};
 
 use super::ledger::{Ledger, Mark, Partition};
+use crate::topic_ids::TopicIds;
+use crate::topics::Admin;
 
 /// For the sink to commit in its transaction. The brokers refuse them once the group has moved on
 /// from the generation in which their records were read.
@@ -21,10 +23,29 @@ pub struct GroupOffsets {
 #[derive(Default)]
 pub struct Assignment {
     pub pipeline: String,
+    /// None if there are no partitions.
+    pub admin: Option<Arc<Admin>>,
+    /// If there are replicas, the memo in which they find these marks once the group's have expired.
+    pub shared_memo: Option<String>,
     pub ledger: Ledger,
     pub partitions: Vec<Partition>,
     /// Present if the sink is to commit the offsets.
     pub group: Option<Arc<ConsumerGroupMetadata>>,
+}
+
+impl Assignment {
+    fn topic_ids(&self) -> TopicIds {
+        let id = |(topic, _): &Partition| {
+            Some((topic.clone(), self.ledger.topic_ids.get(topic)?.clone()))
+        };
+        self.partitions.iter().filter_map(id).collect()
+    }
+
+    /// Calls for a retry if a topic was deleted and made again. The consumer says nothing of that,
+    /// and reads on in the new topic from the old one's offset.
+    pub fn check_same_topics(&self) -> Result<()> {
+        self.admin.iter().try_for_each(|admin| admin.check_same_topics(&self.topic_ids()))
+    }
 }
 
 /// What the sink has committed.
@@ -73,7 +94,8 @@ impl Cursor {
         for ((topic, partition), mark) in self.marks() {
             let mut entry = list.add_partition(topic, *partition);
             entry.set_offset(Offset::Offset(mark.offset())).ok()?;
-            entry.set_metadata(mark.note(&self.run.assignment.pipeline));
+            let Assignment { pipeline, ledger, .. } = &*self.run.assignment;
+            entry.set_metadata(mark.note(pipeline, ledger.topic_ids.get(topic)));
         }
         (list.count() > 0).then_some(list)
     }
@@ -86,12 +108,22 @@ impl Position for Cursor {
         ledger.into_json()
     }
 
-    fn attach(&self, commit: &mut Commit) {
+    fn attach(&self, commit: &mut Commit) -> Result<()> {
+        let assignment = &self.run.assignment;
+        assignment.check_same_topics()?;
+        if let Some(name) = &assignment.shared_memo {
+            let mut held = Ledger::default();
+            held.topic_ids = assignment.topic_ids();
+            self.marks().for_each(|(partition, mark)| held.set(partition, mark));
+            let json = held.into_json().map_err(|error| Error::stop(error.to_string()))?;
+            commit.memos.push((name.clone(), json.get().into()));
+        }
         if let Some(group) = self.run.assignment.group.clone()
             && let Some(offsets) = self.offsets()
         {
             commit.native.push(Box::new(GroupOffsets { offsets, group }));
         }
+        Ok(())
     }
 
     fn confirm(self: Arc<Self>) {

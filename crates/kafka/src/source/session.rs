@@ -22,6 +22,7 @@ use super::position::Assignment;
 use super::start::Finder;
 use super::survey::{newly_absent, survey, topics_of};
 use super::{Keeper, Selection, Settings, Start};
+use crate::topic_ids::TopicIds;
 use crate::topics::Admin;
 
 const LOOK_FOR_TOPICS_EVERY: Duration = Duration::from_secs(3);
@@ -35,10 +36,15 @@ pub struct Context {
     pub stop: Stop,
     /// Where `--until-caught-up` ends.
     pub finish_at: Option<HashMap<Partition, i64>>,
+    /// As the last session had them, for a pipeline with no checkpoint.
+    pub topic_ids: TopicIds,
+    /// What the replicas last committed, the oldest first.
+    pub shared_marks: Vec<Ledger>,
 }
 
 pub struct Session {
     consumer: Consumer,
+    admin: Arc<Admin>,
     keeper: Keeper,
     has_run: bool,
     /// The marks of the partitions being read are in `feed`, and newer.
@@ -70,10 +76,16 @@ impl Session {
         cluster: String,
         stored: Option<Ledger>,
     ) -> Result<Self> {
+        let shared_marks = std::mem::take(&mut context.shared_marks);
         let Context { settings, stop, .. } = &*context;
         let is_controlled = matches!(settings.selection, Selection::Control);
         let has_run = stored.is_some();
         let mut ledger = stored.unwrap_or_default();
+        if !has_run {
+            ledger.topic_ids.clone_from(&context.topic_ids);
+        }
+        shared_marks.into_iter().for_each(|marks| ledger.absorb(marks));
+        let admin = Arc::new(Admin::new(&settings.client)?);
         let wanted_before = std::mem::take(&mut ledger.wanted);
         if is_controlled && ledger.is_controlled {
             ledger.wanted = wanted_before.clone();
@@ -82,7 +94,7 @@ impl Session {
         let consumer = Consumer::new(settings, false, stop)?;
         let listed;
         (ledger.wanted, listed) = survey(&consumer, settings, &ledger.wanted)?;
-        let finder = Finder { consumer: &consumer, settings, keeper, has_run };
+        let finder = Finder { consumer: &consumer, admin: &admin, settings, keeper, has_run };
         finder.find(&listed, &mut ledger, |partition| match &wanted_before {
             Wanted::Topics(topics) => {
                 topics.contains(&partition.0) || matches!(settings.selection, Selection::Pattern(_))
@@ -97,6 +109,7 @@ impl Session {
         Ok(Self {
             feed: Feed::idle(&ledger),
             consumer,
+            admin,
             keeper,
             has_run,
             ledger,
@@ -124,12 +137,13 @@ impl Session {
         }
         match self.feed.read(&self.consumer, context, batch)? {
             Some(error) if error.rdkafka_error_code() == Some(Code::AutoOffsetReset) => {
+                self.feed.assignment.check_same_topics()?;
                 return Err(self
                     .finder(context)
                     .explain_refusal(&self.feed.assignment.partitions, &self.feed.marks)?);
             }
             Some(error) if error.rdkafka_error_code() == Some(Code::TopicAuthorizationFailed) => {
-                Admin::new(&context.settings.client)?.require_reading(topics_of(&self.listed))?;
+                self.admin.require_reading(topics_of(&self.listed))?;
                 return Err(classify(&error));
             }
             Some(error) => {
@@ -146,6 +160,7 @@ impl Session {
 
     pub fn close(mut self, context: &mut Context) {
         self.let_go(context);
+        context.topic_ids.clone_from(&self.ledger.topic_ids);
         if matches!(self.change, Some(Change::Group(_))) {
             _ = self.consumer.inner.unassign();
         }
@@ -176,6 +191,7 @@ impl Session {
         self.looked = Instant::now();
         match found {
             Ok((wanted, listed)) => {
+                self.feed.assignment.check_same_topics()?;
                 Ok((listed != self.listed).then_some(Change::Topics(wanted, listed)))
             }
             Err(error) if error.recovery() == Recovery::Retry => Ok(None),
@@ -250,7 +266,8 @@ impl Session {
         }
         let finder = self.finder(context);
 
-        Admin::new(&context.settings.client)?.require_reading(topics_of(&listed))?;
+        self.admin.require_reading(topics_of(&listed))?;
+        finder.note_topic_ids(&listed, &mut ledger)?;
         let added = listed.iter().filter(|partition| {
             self.listed.binary_search(partition).is_err() && !seeks.contains_key(partition)
         });
@@ -273,6 +290,9 @@ impl Session {
         if self.awaits_group {
             return self.subscribe();
         }
+        let mut ledger = self.ledger.clone();
+        self.finder(context).note_topic_ids(&self.listed, &mut ledger)?;
+        self.ledger = ledger;
         let unmarked = Vec::from_iter(
             self.listed.iter().filter(|partition| self.ledger.mark(partition).is_none()).cloned(),
         );
@@ -327,6 +347,11 @@ impl Session {
             .map(Arc::new);
         self.feed = Feed::new(Assignment {
             pipeline: context.settings.pipeline.clone(),
+            admin: Some(self.admin.clone()),
+            shared_memo: context
+                .settings
+                .shared_memos()
+                .map(|prefix| prefix + &context.settings.member),
             ledger: self.ledger.clone(),
             partitions,
             group,
@@ -369,6 +394,7 @@ impl Session {
     fn finder<'a>(&'a self, context: &'a Context) -> Finder<'a> {
         Finder {
             consumer: &self.consumer,
+            admin: &self.admin,
             settings: &context.settings,
             keeper: self.keeper,
             has_run: self.has_run,

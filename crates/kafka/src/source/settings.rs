@@ -1,7 +1,7 @@
 //! What a Kafka source reads, and from where.
 
 use regex_lite::Regex;
-use waybill_core::{Located, Problem};
+use waybill_core::{Located, Problem, SHARED_MEMOS};
 
 use crate::Client;
 
@@ -25,6 +25,13 @@ pub struct Settings {
     pub fed_topics: Vec<String>,
     pub until_caught_up: bool,
     pub dry_run: bool,
+}
+
+impl Settings {
+    /// What starts the names of the memos in which replicas of one group leave their marks.
+    pub(super) fn shared_memos(&self) -> Option<String> {
+        self.has_replicas.then(|| format!("{SHARED_MEMOS}offsets/{}/", self.group))
+    }
 }
 
 #[derive(Clone)]

@@ -6,10 +6,13 @@ use waybill_core::{Error, Result};
 
 use super::consumer::{Consumer, describe};
 use super::ledger::{Ledger, Mark, Partition};
+use super::survey::topics_of;
 use super::{Keeper, Settings, Start};
+use crate::topics::Admin;
 
 pub struct Finder<'a> {
     pub consumer: &'a Consumer,
+    pub admin: &'a Admin,
     pub settings: &'a Settings,
     pub keeper: Keeper,
     /// The pipeline has a checkpoint, so offsets that another program set are an operator's doing.
@@ -27,10 +30,15 @@ impl Finder<'_> {
     ) -> Result<()> {
         let Settings { pipeline, start, .. } = self.settings;
         let (mut new, mut unread) = (Vec::new(), Vec::new());
+        let replaced = self.note_topic_ids(partitions, ledger)?;
         for (partition, committed) in partitions.iter().zip(self.consumer.committed(partitions)?) {
             let committed = committed.and_then(|(offset, note)| {
                 let counts = self.has_run || *start == Start::Default;
-                Mark::from_note(offset, &note, pipeline).or(counts.then_some(Mark::at(offset)))
+                let id = ledger.topic_ids.get(&partition.0).map(String::as_str);
+                match Mark::from_note(offset, &note, pipeline) {
+                    Some((mark, noted)) => (noted.is_none() || noted == id).then_some(mark),
+                    None => counts.then_some(Mark::at(offset)),
+                }
             });
             let known = ledger.mark(partition);
             let found = match self.keeper {
@@ -39,7 +47,9 @@ impl Finder<'_> {
             };
             match found {
                 Some(mark) => ledger.set(partition, mark),
-                None if is_new(partition) => new.push(partition.clone()),
+                None if is_new(partition) || replaced.contains(&partition.0) => {
+                    new.push(partition.clone())
+                }
                 None => unread.push(partition.clone()),
             }
         }
@@ -51,6 +61,22 @@ impl Finder<'_> {
         Ok(())
     }
 
+    /// Drops the marks of topics that were deleted and made again, and returns their names.
+    pub fn note_topic_ids(
+        &self,
+        partitions: &[Partition],
+        ledger: &mut Ledger,
+    ) -> Result<Vec<String>> {
+        let replaced = ledger.set_topic_ids(self.admin.topic_ids(topics_of(partitions))?);
+        for topic in &replaced {
+            tracing::warn!(
+                "topic `{topic}` was deleted and made again, so it is read from its beginning; \
+                 what the old one held past the last offset read is lost"
+            );
+        }
+        Ok(replaced)
+    }
+
     /// The offset that a control message means.
     pub fn seek(&self, partition: &Partition, offset: i64) -> Result<i64> {
         let one =
@@ -60,7 +86,9 @@ impl Finder<'_> {
             OFFSET_BEGINNING => Ok(first),
             OFFSET_END => Ok(end),
             _ if (first..=end).contains(&offset) => Ok(offset),
-            _ if self.reset() == "error" => Err(out_of_range(partition, offset, first, end)),
+            _ if self.settings.client.get("auto.offset.reset").is_none_or(|it| it == "error") => {
+                Err(out_of_range(partition, offset, first, end))
+            }
             _ => {
                 let fault = out_of_range(partition, offset, first, end).problem.message;
                 tracing::warn!("{fault}; `auto.offset.reset` is {}", self.reset());
@@ -124,7 +152,7 @@ impl Finder<'_> {
             .find(|((_, mark), (first, end))| !(first..=end).contains(&&mark.offset()));
         Ok(match lost {
             Some(((partition, mark), (first, end))) => out_of_range(partition, mark.offset(), first, end).fix(format!(
-                "records were deleted before they were read, or the topic was made anew; to go on, move group `{}` with kafka-consumer-groups.sh --reset-offsets, or start over with `waybill reset`",
+                "records were deleted before they were read; to go on, move group `{}` with kafka-consumer-groups.sh --reset-offsets, or start over with `waybill reset`",
                 self.settings.group
             )),
             None => Error::retry("the brokers have refused an offset"),

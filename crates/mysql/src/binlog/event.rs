@@ -23,6 +23,8 @@ pub const HEARTBEATS: [u8; 2] = [27, 41];
 /// Known to change no row: shutdowns, the context of a statement, notes, lists of GTIDs and keys.
 pub const HARMLESS: [u8; 13] = [3, 5, 13, 14, 28, 29, 35, 36, 37, 160, 161, 163, 164];
 
+const LOG_EVENT_IGNORABLE_F: u16 = 0x80;
+
 #[derive(Clone, Copy)]
 pub struct Event<'a> {
     pub kind: u8,
@@ -31,6 +33,8 @@ pub struct Event<'a> {
     /// In its file.
     pub start: u32,
     pub end: u32,
+    /// A reader that does not know its kind may pass over it, as replicas do.
+    pub is_ignorable: bool,
     pub body: Bytes<'a>,
 }
 
@@ -44,8 +48,17 @@ impl<'a> Event<'a> {
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         let mut body = Bytes(bytes);
         let (seconds, kind, server_id) = (body.u32()?, body.u8()?, body.u32()?);
-        let (length, end, _flags) = (body.u32()?, body.u32()?, body.u16()?);
-        Some(Self { kind, seconds, server_id, start: end.wrapping_sub(length), end, body })
+        let (length, end, flags) = (body.u32()?, body.u32()?, body.u16()?);
+        let is_ignorable = flags & LOG_EVENT_IGNORABLE_F != 0;
+        Some(Self {
+            kind,
+            seconds,
+            server_id,
+            start: end.wrapping_sub(length),
+            end,
+            is_ignorable,
+            body,
+        })
     }
 
     /// That of a table map, or of rows.

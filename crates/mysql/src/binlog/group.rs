@@ -126,6 +126,8 @@ impl Groups {
             event::INCIDENT => {
                 self.refuse("notes an incident: the server changed rows that it could not log")
             }
+            // Aurora writes such events, of kinds 100 and 101.
+            _ if event.is_ignorable => Ok(None),
             kind => {
                 self.refuse(&format!("holds an event of kind {kind}, which waybill cannot read"))
             }

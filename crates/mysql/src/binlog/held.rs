@@ -130,7 +130,7 @@ mod tests {
                 }
                 kept.push((held.end(), start, vec![start as u8; length]));
                 let body = Bytes(&kept[kept.len() - 1].2);
-                held.push(Event { kind: 1, seconds: 0, server_id: 0, start, end: 0, body }).unwrap();
+                held.push(Event { kind: 1, seconds: 0, server_id: 0, start, end: 0, is_ignorable: false, body }).unwrap();
             }
             let mut replay = held.replay();
             for (_, start, body) in kept {

@@ -1,4 +1,4 @@
-//! The words of a logged statement. That is enough to tell a commit from a `TRUNCATE`; no DDL is parsed.
+//! The words of a logged statement. They tell a commit from a `TRUNCATE`, and what DDL renames.
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Token {
@@ -135,6 +135,68 @@ pub fn moved(tokens: &[Token]) -> Vec<usize> {
     }
 }
 
+/// A schema and a table.
+type TableName<'a> = (&'a str, &'a str);
+
+/// What one statement renames of one table.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Rename<'a> {
+    pub table: TableName<'a>,
+    pub new_name: Option<TableName<'a>>,
+    /// Old and new names.
+    pub columns: Vec<(&'a str, &'a str)>,
+}
+
+/// The renames of `RENAME TABLE` or `ALTER TABLE`, in the order in which they take effect.
+pub fn renames<'a>(tokens: &'a [Token], schema: &'a str) -> Vec<Rename<'a>> {
+    let Some(start) = tokens.iter().take(4).position(|it| it.is("TABLE") || it.is("TABLES")) else {
+        return Vec::new();
+    };
+    let rest = skip(&tokens[start + 1..], &["IF", "EXISTS"]);
+    if tokens[0].is("RENAME") {
+        let rename = |pair: &'a [Token]| {
+            let to = pair.iter().enumerate().position(|(at, _)| is_keyword(pair, at, "TO"))?;
+            let new_name = Some(table(&pair[to + 1..], schema)?);
+            Some(Rename { table: table(pair, schema)?, new_name, columns: Vec::new() })
+        };
+        return rest.split(|token| *token == Token::Comma).filter_map(rename).collect();
+    }
+    let Some(altered) = table(rest, schema).filter(|_| tokens[0].is("ALTER")) else {
+        return Vec::new();
+    };
+    let mut rename = Rename { table: altered, new_name: None, columns: Vec::new() };
+    for at in 1..rest.len() {
+        let (is_rename, after) = (is_keyword(rest, at, "RENAME"), &rest[at + 1..]);
+        let is_next = |keyword| after.first().is_some_and(|token| token.is(keyword));
+        if is_keyword(rest, at, "CHANGE") || (is_rename && is_next("COLUMN")) {
+            if let [old, after @ ..] = skip(after, &["COLUMN", "IF", "EXISTS"]) {
+                rename
+                    .columns
+                    .extend(old.name().zip(skip(after, &["TO"]).first().and_then(Token::name)));
+            }
+        } else if is_rename && !is_next("INDEX") && !is_next("KEY") {
+            let after = skip(after, &["TO", "AS"]);
+            rename.new_name = table(after.strip_prefix(&[Token::Other]).unwrap_or(after), schema);
+        }
+    }
+    vec![rename]
+}
+
+/// A word after a dot is a name, even if it is reserved.
+fn is_keyword(tokens: &[Token], at: usize, keyword: &str) -> bool {
+    tokens[at].is(keyword) && (at == 0 || tokens[at - 1] != Token::Dot)
+}
+
+/// Passes over these optional keywords, in this order.
+fn skip<'a>(mut tokens: &'a [Token], keywords: &[&str]) -> &'a [Token] {
+    for keyword in keywords {
+        if tokens.first().is_some_and(|token| token.is(keyword)) {
+            tokens = &tokens[1..];
+        }
+    }
+    tokens
+}
+
 /// The database that a statement drops or replaces.
 pub fn dropped_schema(tokens: &[Token]) -> Option<&str> {
     let at = tokens.iter().take(4).position(|token| token.is("DATABASE") || token.is("SCHEMA"))?;
@@ -182,6 +244,32 @@ mod tests {
             assert_eq!(table(&all[1..], "a b"), Some(("a b", "c`d")), "{text}");
         }
         assert_eq!(strings(r"enum('a,b','it''s','\\\n')"), ["a,b", "it's", "\\\n"]);
+    }
+
+    #[test]
+    fn renames_are_found_among_other_clauses() {
+        for (text, expected) in [
+            ("RENAME TABLE a TO x.b, x.to NOWAIT TO c", "s.a>x.b; x.to>s.c"),
+            ("alter online table if exists a add n int, rename as `b`", "s.a>s.b"),
+            ("ALTER TABLE a CHANGE c d text COMMENT 'rename x', RENAME KEY i TO j", "s.a>s.a c>d"),
+            (
+                "ALTER TABLE x.change RENAME COLUMN c TO d, CHANGE COLUMN d c int, RENAME b",
+                "x.change>s.b c>d d>c",
+            ),
+            ("DROP TABLE a", ""),
+        ] {
+            let all = Vec::from_iter(tokens(text));
+            let show = |Rename { table, new_name, columns }: Rename<'_>| {
+                let new = new_name.unwrap_or(table);
+                let columns =
+                    String::from_iter(columns.iter().map(|(old, new)| format!(" {old}>{new}")));
+                format!("{}.{}>{}.{}{columns}", table.0, table.1, new.0, new.1)
+            };
+            assert_eq!(
+                Vec::from_iter(renames(&all, "s").into_iter().map(show)).join("; "),
+                expected
+            );
+        }
     }
 
     #[test]

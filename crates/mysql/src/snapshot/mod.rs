@@ -13,7 +13,7 @@ use std::sync::Arc;
 use waybill_core::calendar::now_micros;
 use waybill_core::{
     Batch, Binlog, Change, Error, Header, Op, ReadProgress, Reading, Result, RowRef, SnapshotMark,
-    Table, Transaction, Value,
+    Superseded, Table, Transaction, Value, Withheld,
 };
 
 use self::order::Order;
@@ -142,6 +142,7 @@ impl Snapshot {
                 log_row: 0,
                 before: None,
                 after: Some(row),
+                superseded: Superseded::default(),
                 headers: scan.repeats.then(Header::repeat).into_iter().collect(),
                 spot: None,
             };
@@ -170,7 +171,7 @@ impl Snapshot {
         while let Some(pending) = stored.mysql.snapshot.first() {
             self.progress.name = format!("{}.{}", pending.schema, pending.table);
             self.scan = self
-                .start_scan(pending, decoder)
+                .start_scan(pending, &stored.mysql.withheld, decoder)
                 .map_err(|error| error.context(format!("snapshot of `{}`", self.progress.name)))?;
             if self.scan.is_some() {
                 break;
@@ -184,6 +185,7 @@ impl Snapshot {
     fn start_scan(
         &mut self,
         pending: &Pending,
+        withheld: &Withheld,
         decoder: &mut Decoder,
     ) -> Result<Option<Arc<Scan>>> {
         let name = qualified(&pending.schema, &pending.table);
@@ -225,12 +227,18 @@ impl Snapshot {
             None => identifier(&column.name),
         });
         self.connection.start_scan(&format!(
-            "SELECT {} FROM {name} t WHERE {} {}",
+            "SELECT {} FROM {name} t {} WHERE {} {}",
             Vec::from_iter(columns).join(", "),
+            // Without the hint, the server may sort the table on its disk.
+            order
+                .as_ref()
+                .map(|order| format!("FORCE INDEX ({})", identifier(&order.index)))
+                .unwrap_or_default(),
             resumed.as_deref().unwrap_or("TRUE"),
             order.as_ref().map(|order| format!("ORDER BY {}", order.by())).unwrap_or_default(),
         ))?;
-        let scan = Scan { table: definition.table(&decoder.origin), kinds, order, repeats };
+        let table = withheld.with_former_names(definition.table(&decoder.origin));
+        let scan = Scan { table: table.into(), kinds, order, repeats };
         Ok(self.connection.next_row()?.then(|| Arc::new(scan)))
     }
 }

@@ -13,6 +13,7 @@ pub struct Order {
     columns: Vec<(usize, Defined)>,
     /// Changes if the order does.
     signature: String,
+    pub index: String,
 }
 
 impl Order {
@@ -37,7 +38,8 @@ impl Order {
             format!("{} {ty} {collation}", identifier(name))
         };
         let signature = Vec::from_iter(columns.iter().map(describe)).join(", ");
-        (table.key_sorts && columns.iter().all(compares)).then_some(Self { columns, signature })
+        let index = table.ordered_index.clone()?;
+        columns.iter().all(compares).then_some(Self { columns, signature, index })
     }
 
     pub fn by(&self) -> String {

@@ -3,12 +3,18 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
-use waybill_core::{Column, OldRow, Origin, Result, Table};
+use waybill_core::{Column, ColumnName, OldRow, Origin, Result, Table, Withheld};
 
 use super::{Captured, Types};
 use crate::pgoutput::{Attribute, Relation};
 use crate::value::Codec;
 use crate::wire::{Connection, identifier, literal};
+
+/// The oid of the access method.
+const BTREE: u32 = 403;
+/// Values of `indoption`. An index with any other, or with both, cannot give `ORDER BY`'s order.
+const ASCENDING: u8 = 0;
+const DESCENDING: u8 = 3;
 
 /// A table shape, and how to read each of its columns.
 #[derive(Clone, PartialEq)]
@@ -21,6 +27,8 @@ pub struct Shape {
 #[derive(Default, Deserialize)]
 pub struct Definition {
     logs_whole_rows: bool,
+    /// A publication lists which of its columns to carry.
+    has_column_list: bool,
     columns: Vec<ColumnEntry>,
     /// The unique indexes on `NOT NULL` columns, the primary key first.
     keys: Vec<KeyEntry>,
@@ -28,18 +36,21 @@ pub struct Definition {
 
 #[derive(Deserialize)]
 struct ColumnEntry {
+    number: u16,
     name: String,
     type_oid: u32,
     modifier: i32,
     collation: u32,
     not_null: bool,
     generated: bool,
+    is_virtual: bool,
     computed_default: bool,
 }
 
 #[derive(Deserialize)]
 struct KeyEntry {
     is_identity: bool,
+    is_deferrable: bool,
     columns: Vec<String>,
     /// For each column, the schema of its comparison operators; none if the index does not order
     /// it the way `ORDER BY` does.
@@ -50,15 +61,21 @@ impl Definition {
     pub fn of(control: &mut Connection, oid: u32) -> Result<Self> {
         let definition = control.select_one(&format!(
             "SELECT c.relreplident = 'f' AS logs_whole_rows,
-                ARRAY(SELECT json_build_object('name', attname, 'type_oid', atttypid::int8, 'modifier', atttypmod,
+                EXISTS (SELECT FROM pg_publication_rel r
+                    WHERE prrelid = c.oid AND to_json(r)->>'prattrs' IS NOT NULL) AS has_column_list,
+                ARRAY(SELECT json_build_object('number', attnum, 'name', attname, 'is_virtual', attgenerated = 'v',
+                        'type_oid', atttypid::int8, 'modifier', atttypmod,
                         'collation', attcollation::int8, 'not_null', attnotnull, 'generated', attgenerated <> '',
                         'computed_default', coalesce(d.adbin::text LIKE '%:funcformat 0%', false))
                       FROM pg_attribute LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (attrelid, attnum)
                       WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum) AS columns,
                 ARRAY(SELECT json_build_object(
                         'is_identity', i.indimmediate AND (i.indisreplident OR i.indisprimary AND c.relreplident = 'd'),
+                        'is_deferrable', NOT i.indimmediate,
                         'columns', array_agg(a.attname ORDER BY k),
                         'operator_schemas', array_agg(CASE WHEN o.opcdefault AND i.indcollation[k] = a.attcollation
+                            AND o.opcmethod = {BTREE} AND i.indoption[k] = i.indoption[0]
+                            AND i.indoption[k] IN ({ASCENDING}, {DESCENDING})
                                                            THEN n.nspname END ORDER BY k))
                       FROM pg_index i CROSS JOIN generate_series(0, i.indnkeyatts - 1) k
                         JOIN pg_attribute a ON (a.attrelid, a.attnum) = (c.oid, i.indkey[k])
@@ -81,9 +98,9 @@ impl Definition {
         version: u32,
     ) -> Relation {
         let identity = self.keys.iter().find(|key| key.is_identity);
-        let carried = |column: &&ColumnEntry| match published {
-            Some(names) => names.contains(&column.name) && (!column.generated || version >= 18),
-            None => !column.generated,
+        let carried = |column: &&ColumnEntry| {
+            let can_be_logged = !column.generated || (version >= 18 && !column.is_virtual);
+            can_be_logged && published.is_none_or(|names| names.contains(&column.name))
         };
         let attribute = |column: &ColumnEntry| Attribute {
             name: column.name.clone(),
@@ -105,6 +122,7 @@ impl Definition {
         relation: &Relation,
         insert_only: bool,
         origin: &Arc<Origin>,
+        withheld: &Withheld,
         types: &mut Types,
         control: &mut Connection,
     ) -> Result<Shape> {
@@ -134,6 +152,7 @@ impl Definition {
                 (false, false) => OldRow::Key,
             },
             holds_records: false,
+            former_names: self.former_names(relation, withheld),
         };
         Ok(Shape { table: Arc::new(table), codecs })
     }
@@ -150,6 +169,58 @@ impl Definition {
         let same_columns =
             |key: &Vec<usize>| key.len() == logged.len() && key.iter().all(|i| logged.contains(i));
         candidates.find(same_columns).unwrap_or(logged)
+    }
+
+    /// The table's key, if two rows can share it until their transaction ends.
+    pub fn deferrable_key(&self, relation: &Relation) -> Option<Vec<usize>> {
+        let (key, indexes) =
+            self.keys.iter().find_map(|key| Some((key, key.indexes(relation)?)))?;
+        key.is_deferrable.then_some(indexes)
+    }
+
+    /// The generated columns that `relation` lacks.
+    pub fn unsent_columns(&self, relation: &Relation) -> Vec<&str> {
+        let is_sent = |name: &str| relation.columns.iter().any(|column| column.name == name);
+        let unsent = self.columns.iter().filter(|it| it.generated && !is_sent(&it.name));
+        unsent.map(|column| &*column.name).collect()
+    }
+
+    /// Finds the withheld columns among those of the log, which has their names of that time and not
+    /// their numbers. Where DDL since then leaves a doubt, every column in doubt is withheld.
+    fn former_names(&self, relation: &Relation, withheld: &Withheld) -> Vec<(usize, ColumnName)> {
+        let mut found = Vec::new();
+        for column in withheld.of_table(relation.oid.into()) {
+            let number = column.number.unwrap_or_default();
+            let logged = relation.columns.iter().enumerate();
+            let candidates = logged
+                .take(usize::from(column.max_index.unwrap_or(number)) + 1)
+                .filter(|&(index, _)| self.may_be_logged_at(number, index));
+            let owner = |index: usize, name: &str| {
+                let now = self.columns.iter().find(|it| it.name == name)?;
+                self.may_be_logged_at(now.number, index).then_some(now.number)
+            };
+            let certain =
+                candidates.clone().find(|(index, it)| owner(*index, &it.name) == Some(number));
+            for (index, Attribute { name, .. }) in candidates {
+                let is_withheld = match certain {
+                    Some((certain, _)) => index == certain,
+                    // The table is dropped, so names are all there is to go by.
+                    None if self.columns.is_empty() => *name == column.name,
+                    None => owner(index, name).is_none(),
+                };
+                if is_withheld {
+                    found.push((index, column.excluded_as.clone()));
+                }
+            }
+        }
+        found
+    }
+
+    /// The log has columns in the order of their numbers, and omits some, such as dropped ones.
+    fn may_be_logged_at(&self, number: u16, index: usize) -> bool {
+        let is_always_ahead =
+            |it: &&ColumnEntry| it.number < number && !it.generated && !self.has_column_list;
+        (self.columns.iter().filter(is_always_ahead).count()..number.into()).contains(&index)
     }
 
     /// An order in which a snapshot can stop and go on.

@@ -32,16 +32,29 @@ pub struct Captured {
     parent: Option<u32>,
     /// Neither unlogged nor foreign.
     logged: bool,
+    /// An extension's own table, or one of pg_repack's work tables, which hold copies of whole rows.
     of_extension: bool,
     logs_whole_rows: bool,
     has_identity_index: bool,
     /// The log would lack part of its replica identity.
     generated_identity: bool,
+    /// Of a partitioned table or a partition: the columns of its identity index, or else of its best key.
+    key: Option<Vec<String>>,
 }
 
 impl Captured {
     pub fn qualified(&self) -> String {
         qualified(&self.schema, &self.name)
+    }
+
+    /// For `FROM` or `LOCK`. An inheritance child's changes are published as its own, and a
+    /// partition's as its root's.
+    pub fn rows(&self) -> String {
+        format!("{} {}", if self.partitioned { "" } else { "ONLY" }, self.qualified())
+    }
+
+    pub fn make_full(&self) -> String {
+        format!("ALTER TABLE {} REPLICA IDENTITY FULL;", self.qualified())
     }
 
     fn has_identity(&self) -> bool {
@@ -65,11 +78,16 @@ pub struct Survey {
     pub tables: Vec<Captured>,
     /// Asked for, but not to be had safely.
     pub refused: Vec<(Captured, Problem)>,
-    /// In a publication, but not captured. The refused are among them.
+    /// In a publication that they must leave.
     pub unwanted: Vec<Captured>,
     /// Names in the settings that stand for no captured table.
     pub unmatched: Vec<Problem>,
     pub warnings: Vec<Problem>,
+    /// Warnings that DDL can bring about in a captured table.
+    pub table_warnings: Vec<Problem>,
+    /// Partitions with no replica identity, under a published parent with `REPLICA IDENTITY FULL`.
+    /// Their `UPDATE` and `DELETE` fail until they have that setting too, so waybill gives it to them.
+    pub new_keyless_partitions: Vec<Captured>,
     /// The highest oid of any table.
     pub newest: u32,
 }
@@ -116,21 +134,52 @@ impl Survey {
                 listed: tree.listing(table),
                 ..table.clone()
             });
-            match wanted.map(|table| (tree.objection(&table, settings), table)) {
-                Some((None, table)) => {
-                    survey.warnings.extend(foreign.and_then(|it| broken_writes(it, &table)));
-                    survey.tables.push(table);
-                    continue;
+            if let Some(table) = wanted {
+                let repairs = tree.new_keyless_partitions(&table, settings);
+                match tree.objection(&table, &repairs, settings) {
+                    None => {
+                        survey.new_keyless_partitions.extend(repairs.into_iter().cloned());
+                        survey.admit(table, &tree, settings);
+                        continue;
+                    }
+                    Some(problem) if problem.is_error() => survey.refused.push((table, problem)),
+                    Some(warning) => survey.warnings.push(warning),
                 }
-                Some((Some(problem), table)) if problem.is_error() => {
-                    survey.refused.push((table, problem))
-                }
-                Some((Some(warning), _)) => survey.warnings.push(warning),
-                None => {}
             }
             survey.unwanted.extend(table.listed.map(|_| table.clone()));
         }
         Ok(survey)
+    }
+
+    /// Takes a table that can be published. It stays published even if it is refused here, so that
+    /// nothing is missed while the cause is mended.
+    fn admit(&mut self, table: Captured, tree: &Tree<'_>, settings: &Settings) {
+        self.warnings.extend(tree.foreign.and_then(|it| broken_writes(it, &table)));
+        if table.partitioned && settings.streams() && !table.insert_only {
+            let leaves = tree.leaves(tree.by_oid[&table.oid]);
+            let mut key_only =
+                leaves.iter().filter(|it| it.has_identity_index && !it.logs_whole_rows);
+            let lacks = |leaf: &Captured, column| !leaf.key.iter().flatten().any(|it| it == column);
+            let lacks_key =
+                |leaf: &&&Captured| table.key.iter().flatten().any(|it| lacks(leaf, it));
+            if let Some(leaf) = key_only.clone().find(lacks_key) {
+                let problem = Problem::error(format!(
+                    "the replica identity of partition `{leaf}` lacks part of the key of `{table}`, \
+                     so the log does not say which row a delete is of"
+                ));
+                return self.refused.push((table, problem.fix(leaf.make_full())));
+            }
+            if table.logs_whole_rows
+                && let Some(leaf) = key_only.next()
+            {
+                let warning = Problem::warning(format!(
+                    "partition `{leaf}` of `{table}` lacks its parent's REPLICA IDENTITY FULL, so \
+                     the log holds only the keys of its old rows"
+                ));
+                self.table_warnings.push(warning.fix(leaf.make_full()));
+            }
+        }
+        self.tables.push(table);
     }
 
     fn matching<'a>(
@@ -178,8 +227,7 @@ impl Survey {
 
 /// Of the user's own publication, in which only a table with no identity is `insert_only`.
 fn broken_writes(publication: &Publication, table: &Captured) -> Option<Problem> {
-    let publishes_more = ["update", "delete"].iter().any(|it| publication.operations.contains(it));
-    (table.insert_only && publishes_more).then(|| {
+    (table.insert_only && publication.has_old_rows()).then(|| {
         Problem::warning(format!(
             "`{table}` has no replica identity, so publication `{}` makes its UPDATE and DELETE fail",
             publication.name
@@ -244,7 +292,23 @@ impl<'a> Tree<'a> {
         })
     }
 
-    fn objection(&self, table: &Captured, settings: &Settings) -> Option<Problem> {
+    fn new_keyless_partitions(&self, table: &Captured, settings: &Settings) -> Vec<&'a Captured> {
+        let is_published =
+            settings.keeps_publications() && !settings.dry_run && table.listed.is_some();
+        if !(is_published && table.partitioned && table.logs_whole_rows) || table.insert_only {
+            return Vec::new();
+        }
+        let leaves = self.leaves(self.by_oid[&table.oid]).into_iter();
+        leaves.filter(|leaf| leaf.owned && !leaf.has_identity()).collect()
+    }
+
+    /// Why the table must not be published. `repairs` are partitions that are about to get an identity.
+    fn objection(
+        &self,
+        table: &Captured,
+        repairs: &[&Captured],
+        settings: &Settings,
+    ) -> Option<Problem> {
         if !settings.streams() {
             return None;
         }
@@ -256,8 +320,7 @@ impl<'a> Tree<'a> {
                 format!("partition `{leaf}` of `{table}`")
             }
         };
-        let make_full =
-            |leaf: &Captured| format!("ALTER TABLE {} REPLICA IDENTITY FULL;", leaf.qualified());
+
         if let Some(leaf) = leaves.iter().find(|leaf| !leaf.logged) {
             let message = format!(
                 "{} is unlogged or foreign, so its changes are not in the log",
@@ -286,29 +349,25 @@ impl<'a> Tree<'a> {
             let fix = if leaf.logs_whole_rows {
                 "give it a primary key, and REPLICA IDENTITY DEFAULT".into()
             } else {
-                make_full(leaf)
+                leaf.make_full()
             };
             return Some(Problem::error(message).fix(fix));
         }
         if table.insert_only {
             return None;
         }
-        if let Some(leaf) = leaves.iter().find(|leaf| !leaf.has_identity()) {
-            let message = format!(
-                "{} has no replica identity: publishing it would make the application's UPDATE and DELETE fail",
-                subject(leaf)
-            );
-            return Some(Problem::error(message).fix(format!(
-                "give it a primary key or run {} or, to capture only its inserts, set `insert_only: [{table}]` on the source",
-                make_full(leaf)
-            )));
-        }
-        // The log would pass off the partition's old key, padded with nulls, as a whole row.
-        let leaf = leaves.iter().find(|leaf| table.logs_whole_rows && !leaf.logs_whole_rows)?;
-        Some(
-            Problem::error(format!("{} lacks its parent's REPLICA IDENTITY FULL", subject(leaf)))
-                .fix(make_full(leaf)),
-        )
+        let is_repaired = |leaf: &Captured| repairs.iter().any(|it| it.oid == leaf.oid);
+        let leaf = leaves.iter().find(|leaf| !leaf.has_identity() && !is_repaired(leaf))?;
+        let message = format!(
+            "{} has no replica identity: publishing it would make the application's UPDATE and \
+             DELETE fail",
+            subject(leaf)
+        );
+        Some(Problem::error(message).fix(format!(
+            "give it a primary key or run {} or, to capture only its inserts, set \
+             `insert_only: [{table}]` on the source",
+            leaf.make_full()
+        )))
     }
 }
 
@@ -339,9 +398,18 @@ fn all_tables(control: &mut Connection, publications: &Publications) -> Result<V
                       WHERE prrelid = c.oid AND prpubid = ANY({publications}) LIMIT 1), {by_schema}) AS listed,
             (SELECT inhparent::int8 FROM pg_inherits WHERE c.relispartition AND inhrelid = c.oid) AS parent,
             c.relpersistence = 'p' AND c.relkind <> 'f' AS logged,
-            EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e') AS of_extension,
+            EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')
+                OR n.nspname = 'repack' AND EXISTS (SELECT FROM pg_depend
+                    WHERE classid = 'pg_namespace'::regclass AND objid = n.oid AND deptype = 'e') AS of_extension,
             c.relreplident = 'f' AS logs_whole_rows, i.indexrelid IS NOT NULL AS has_identity_index,
-            EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND NOT attisdropped AND {generated_identity}) AS generated_identity
+            EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND NOT attisdropped AND {generated_identity}) AS generated_identity,
+            CASE WHEN c.relkind = 'p' OR c.relispartition THEN (
+                SELECT array_agg(attname) FROM pg_index k
+                JOIN pg_attribute ON attrelid = c.oid AND attnum = ANY(k.indkey[0:k.indnkeyatts - 1])
+                WHERE k.indrelid = c.oid AND k.indisunique AND k.indisvalid AND k.indpred IS NULL
+                    AND k.indexprs IS NULL AND k.indexrelid = coalesce(i.indexrelid, k.indexrelid)
+                GROUP BY k.indexrelid, k.indisprimary HAVING bool_and(attnotnull)
+                ORDER BY k.indisprimary DESC, k.indexrelid LIMIT 1) END AS key
          FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
             LEFT JOIN pg_index i ON i.indrelid = c.oid AND i.indisvalid AND i.indimmediate
                 AND CASE c.relreplident WHEN 'd' THEN i.indisprimary WHEN 'i' THEN i.indisreplident END

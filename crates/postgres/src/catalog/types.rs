@@ -6,12 +6,15 @@ use serde::Deserialize;
 use waybill_core::{Result, Type};
 
 use crate::value::Codec;
-use crate::wire::Connection;
+use crate::wire::{Connection, literal};
 
 /// Below this, types are built in and never change.
 pub const FIRST_USER_OID: u32 = 16_384;
+const MONEY: u32 = 790;
 /// A type nested deeper is carried as text.
 const DEEPEST_NESTING: usize = 16;
+
+const TEXT: (Type, Codec) = (Type::Text, Codec::Text);
 
 #[derive(Clone, Deserialize)]
 struct Entry {
@@ -27,12 +30,19 @@ struct Entry {
 #[derive(Default)]
 pub struct Types {
     entries: HashMap<u32, Option<Entry>>,
+    /// What the log calls each type, and whether that is the name of a built-in one.
+    logged_names: HashMap<u32, (String, bool)>,
+    money_scale: Option<u8>,
 }
 
 impl Types {
     /// The log says nothing when a type is altered.
     pub fn forget_user_types(&mut self) {
         self.entries.retain(|&oid, _| oid < FIRST_USER_OID);
+    }
+
+    pub fn note_logged_name(&mut self, oid: u32, name: String, is_built_in: bool) {
+        self.logged_names.insert(oid, (name, is_built_in));
     }
 
     pub fn resolve(
@@ -51,13 +61,17 @@ impl Types {
         modifier: i32,
         depth: usize,
     ) -> Result<(Type, Codec)> {
-        const TEXT: (Type, Codec) = (Type::Text, Codec::Text);
         if let Some(known) = built_in(oid, modifier) {
             return Ok(known);
         }
-        // No entry: the type has been dropped since the row was logged.
-        let (Some(entry), Some(depth)) = (self.entry(control, oid)?, depth.checked_sub(1)) else {
-            return Ok(TEXT);
+        if oid == MONEY {
+            let scale = self.money_scale(control)?;
+            let ty = Type::Decimal { precision: None, scale: Some(scale.into()) };
+            return Ok((ty, Codec::Money(scale)));
+        }
+        let Some(depth) = depth.checked_sub(1) else { return Ok(TEXT) };
+        let Some(entry) = self.entry(control, oid)? else {
+            return self.resolve_dropped(control, oid, depth);
         };
         if let Some((base, modifier)) = entry.domain_of {
             return self.resolve_within(control, base, modifier, depth);
@@ -81,6 +95,37 @@ impl Types {
             }
             _ => TEXT,
         })
+    }
+
+    /// Of a type that was dropped after the row was logged, only the name in the log is left.
+    fn resolve_dropped(
+        &mut self,
+        control: &mut Connection,
+        oid: u32,
+        depth: usize,
+    ) -> Result<(Type, Codec)> {
+        Ok(match self.logged_names.get(&oid) {
+            Some((name, true)) => {
+                let base = control.value(&format!(
+                    "SELECT coalesce(min(oid::int8), 0) FROM pg_type
+                     WHERE typname = {} AND typnamespace = 'pg_catalog'::regnamespace",
+                    literal(name)
+                ))?;
+                self.resolve_within(control, base, -1, depth)?
+            }
+            Some((name, _)) if name == "hstore" => (Type::Map, Codec::Hstore),
+            Some((name, _)) if name.starts_with('_') => {
+                (Type::Array(Box::new(Type::Text)), Codec::DroppedArray)
+            }
+            _ => TEXT,
+        })
+    }
+
+    /// By the database's own `lc_monetary`, which waybill's sessions override.
+    fn money_scale(&mut self, control: &mut Connection) -> Result<u8> {
+        const QUERY: &str = "SET LOCAL lc_monetary TO DEFAULT; SELECT scale(1::money::numeric)";
+        let scale = self.money_scale.map_or_else(|| control.value(QUERY), Ok)?;
+        Ok(*self.money_scale.insert(scale))
     }
 
     fn entry(&mut self, control: &mut Connection, oid: u32) -> Result<Option<Entry>> {
@@ -116,7 +161,7 @@ fn built_in(oid: u32, modifier: i32) -> Option<(Type, Codec)> {
         600 => (Type::Point, Codec::Text),
         700 => (Type::Float32, Codec::Float32),
         701 => (Type::Float64, Codec::Float64),
-        790 => (Type::Decimal { precision: None, scale: Some(2) }, Codec::Money),
+
         1082 => (Type::Date, Codec::Date),
         1083 => (Type::Time { precision }, Codec::Time),
         1114 => (Type::Timestamp { precision }, Codec::Timestamp),

@@ -3,7 +3,7 @@
 mod nested;
 mod temporal;
 
-use waybill_core::{Error, Table, Value, Values};
+use waybill_core::{Decimal, Error, Table, Value, Values};
 
 /// How to read one type's text.
 #[derive(Debug, Clone, PartialEq)]
@@ -13,7 +13,8 @@ pub enum Codec {
     Float32,
     Float64,
     Decimal,
-    Money,
+    /// With the number of decimals that the database's currency has.
+    Money(u8),
     Text,
     Bytea,
     Date,
@@ -21,7 +22,12 @@ pub enum Codec {
     Timestamp,
     Interval,
     Hstore,
-    Array { element: Box<Codec>, delimiter: char },
+    Array {
+        element: Box<Codec>,
+        delimiter: char,
+    },
+    /// A type that was dropped, and whose name was that of an array.
+    DroppedArray,
     Composite(Vec<Codec>),
 }
 
@@ -40,11 +46,17 @@ impl Codec {
             Self::Time => temporal::time(text)?,
             Self::Timestamp => temporal::timestamp(text).or_else(|| temporal::infinite(text))?,
             Self::Interval => temporal::interval(text).or_else(|| temporal::infinite(text))?,
-            Self::Money => return Self::Decimal.push(&text.replace(['$', ','], ""), values),
+            &Self::Money(scale) => return money(text, scale).map(|it| values.push_decimal(it)),
             Self::Bytea => return bytea(text).map(|bytes| values.push(Value::Bytes(&bytes))),
             Self::Hstore => return nested::hstore(text, values),
             Self::Array { element, delimiter } => {
                 return nested::array(text, element, *delimiter, values);
+            }
+            Self::DroppedArray => {
+                if nested::array(text, &Self::Text, ',', &mut Values::default()).is_some() {
+                    return nested::array(text, &Self::Text, ',', values);
+                }
+                Value::Text(text)
             }
             Self::Composite(members) => {
                 let list = values.begin_list();
@@ -79,6 +91,12 @@ fn decimal(text: &str) -> Option<Value<'_>> {
     let valid =
         (is_digits(whole) && is_digits(fraction)) || matches!(magnitude, "NaN" | "Infinity");
     valid.then_some(Value::Decimal(text))
+}
+
+/// The session's locale is C, which shows the stored count of the smallest coin as if in cents.
+fn money(text: &str, scale: u8) -> Option<Decimal> {
+    let coins: i64 = text.replace(['$', ',', '.'], "").parse().ok()?;
+    Decimal::new(coins.into(), scale.into())
 }
 
 fn bytea(text: &str) -> Option<Vec<u8>> {
@@ -139,7 +157,7 @@ mod tests {
         #[test]
         fn noise_yields_one_value_or_none(text in r#"([-+:. ,{}()"\\=>PTYMHSxé]|[0-9]{1,11}| BC){0,12}"#) {
             use Codec::*;
-            for codec in [Decimal, Money, Bytea, Date, Time, Timestamp, Interval, Hstore, Composite(vec![Int, Date])] {
+            for codec in [Decimal, Money(2), DroppedArray, Bytea, Date, Time, Timestamp, Interval, Hstore, Composite(vec![Int, Date])] {
                 read(&codec, &text);
                 read(&array_of(codec), &format!("{{{text}}}"));
             }

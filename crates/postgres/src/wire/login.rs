@@ -9,7 +9,7 @@ use waybill_core::{Error, Recovery, Result, Stop};
 use waybill_net::{Socket, TlsMode, Transport};
 
 use super::refusal::{NO_HBA_ENTRY, Refusal};
-use super::{Bytes, Connection, PEER, Purpose, garbled};
+use super::{Bytes, Connection, Encoding, PEER, Purpose, garbled};
 use crate::Url;
 use crate::url::ChannelBinding;
 
@@ -70,6 +70,10 @@ impl Connection {
             return Err(Error::stop(message).fix("upgrade the server"));
         }
         self.query(SESSION)?;
+        if self.row_encoding.name == "SQL_ASCII" {
+            // Otherwise one stray byte in a name or a label would fail a whole catalog query.
+            self.query("SET client_encoding = SQL_ASCII")?;
+        }
         if self.version >= 17 {
             self.query("SET transaction_timeout = 0")?;
         }
@@ -83,6 +87,19 @@ impl Connection {
             self.patience = Some(std::time::Duration::from_secs(120));
         }
         Ok(())
+    }
+
+    fn note_parameter(&mut self, mut fields: Bytes<'_>) -> Option<()> {
+        match fields.text()? {
+            "server_version" => {
+                let mut numbers = fields.text()?.split(|c: char| !c.is_ascii_digit());
+                self.version = numbers.next()?.parse().ok()?;
+                self.minor_version = numbers.next().and_then(|it| it.parse().ok()).unwrap_or(0);
+            }
+            "server_encoding" => self.row_encoding = Encoding::for_rows_of(fields.text()?),
+            _ => {}
+        }
+        Some(())
     }
 
     fn log_in(&mut self, url: &Url, purpose: Purpose) -> Result<Option<Refusal>> {
@@ -109,13 +126,8 @@ impl Connection {
                     self.socket().send(&answer)?;
                 }
                 b'K' => self.backend = fields.i32().zip(fields.i32()).ok_or_else(garbled)?,
-                b'S' if fields.text() == Some("server_version") => {
-                    let major =
-                        fields.text().and_then(|v| v.split(|c: char| !c.is_ascii_digit()).next());
-                    self.version =
-                        major.and_then(|major| major.parse().ok()).ok_or_else(garbled)?;
-                }
-                b'S' | b'N' => {}
+                b'S' => self.note_parameter(fields).ok_or_else(garbled)?,
+                b'N' => {}
                 b'E' => return Ok(Some(Refusal::parse(&body))),
                 b'Z' if login.trusted => return Ok(None),
                 _ => return Err(garbled()),
@@ -221,7 +233,7 @@ fn ask_for_tls(mut socket: Socket, url: &Url, host: &str) -> Result<Socket> {
         b'S' => socket.start_tls(&url.tls, host, url.connect_timeout).map(|()| socket),
         b'N' if url.tls.mode == TlsMode::Prefer => Ok(socket),
         b'N' => Err(Error::stop("the server does not offer TLS, which `sslmode` requires")
-            .fix("set `ssl = on` on the server, or lower `sslmode`")),
+            .fix("set `ssl = on` on the server; or lower `sslmode`, and remove any `sslrootcert`")),
         _ => Err(Error::retry("what answers there does not speak PostgreSQL's protocol")),
     }
 }

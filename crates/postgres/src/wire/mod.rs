@@ -4,6 +4,7 @@
 //! choose when to read. One client for the catalog, `COPY` and the stream also means one TLS setup
 //! and one set of session settings.
 
+mod encoding;
 mod login;
 pub mod refusal;
 
@@ -19,6 +20,7 @@ use serde::de::DeserializeOwned;
 use waybill_core::{Error, Result, Stop, lock};
 use waybill_net::{Input, SockAddr, Socket, Transport};
 
+pub use self::encoding::Encoding;
 use self::refusal::Refusal;
 
 const PEER: &str = "PostgreSQL";
@@ -49,6 +51,9 @@ pub struct Connection {
     backend: (i32, i32),
     /// The server's major version.
     pub version: u32,
+    minor_version: u32,
+    /// The encoding in which to ask for rows.
+    pub row_encoding: Encoding,
 }
 
 impl Connection {
@@ -62,7 +67,18 @@ impl Connection {
             busy: false,
             backend: (0, 0),
             version: 0,
+            minor_version: 0,
+            row_encoding: Encoding::default(),
         }
+    }
+
+    /// Whether the server has this bug: if a table is published while a transaction is writing to it,
+    /// a stream that is open then never carries the table.
+    pub fn misses_published_tables(&self) -> bool {
+        const FIRST_FIXED: [(u32, u32); 4] = [(14, 18), (15, 13), (16, 9), (17, 5)];
+        FIRST_FIXED
+            .iter()
+            .any(|&(major, minor)| self.version == major && self.minor_version < minor)
     }
 
     pub fn backend_pid(&self) -> i32 {
@@ -186,16 +202,12 @@ impl Connection {
         Ok(self.select(sql)?.pop())
     }
 
-    /// The next row of a `COPY TO STDOUT`, into `line`. Returns false at its end.
-    pub fn copy_row(&mut self, line: &mut String) -> Result<bool> {
+    /// Gives `take` the next row of a `COPY TO STDOUT`. Returns false at the end of the rows.
+    pub fn copy_row(&mut self, take: impl FnOnce(&[u8])) -> Result<bool> {
         loop {
             match self.next()? {
                 (b'd', row) => {
-                    line.clear();
-                    line.push_str(
-                        str::from_utf8(row.strip_suffix(b"\n").unwrap_or(row))
-                            .map_err(|_| garbled())?,
-                    );
+                    take(row.strip_suffix(b"\n").unwrap_or(row));
                     return Ok(true);
                 }
                 (b'E', body) => return Err(Refusal::parse(body).into()),
@@ -298,10 +310,14 @@ impl<'a> Bytes<'a> {
         self.array().map(u64::from_be_bytes)
     }
 
-    /// Text that ends in a zero byte.
+    /// Bytes that end in a zero byte.
+    pub fn terminated(&mut self) -> Option<&'a [u8]> {
+        let bytes = self.take(memchr::memchr(0, self.0)?)?;
+        self.u8().map(|_| bytes)
+    }
+
+    /// UTF-8 that ends in a zero byte.
     pub fn text(&mut self) -> Option<&'a str> {
-        let text = self.take(memchr::memchr(0, self.0)?)?;
-        self.u8()?;
-        str::from_utf8(text).ok()
+        str::from_utf8(self.terminated()?).ok()
     }
 }

@@ -2,6 +2,7 @@
 
 use waybill_core::Error;
 
+pub const CONFIGURATION_LIMIT_EXCEEDED: &str = "53400";
 pub const INSUFFICIENT_PRIVILEGE: &str = "42501";
 pub const LOCK_NOT_AVAILABLE: &str = "55P03";
 pub const NO_HBA_ENTRY: &str = "28000";
@@ -48,9 +49,7 @@ impl From<Refusal> for Error {
     fn from(Refusal { code, message, .. }: Refusal) -> Self {
         let message = format!("PostgreSQL says: {message}");
         let fix = match (code.get(..2).unwrap_or_default(), code.as_str()) {
-            (_, "53400") => {
-                "raise it, with ALTER SYSTEM SET max_replication_slots = …; and a restart; or drop an unused slot"
-            }
+            (_, CONFIGURATION_LIMIT_EXCEEDED) => "raise that limit for the server, or for the role",
             (_, "28P01") => "correct the user name and password in the URL",
             (_, NO_HBA_ENTRY) => {
                 "allow this user, host and database in pg_hba.conf, and check `sslmode`"

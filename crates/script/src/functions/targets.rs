@@ -193,6 +193,7 @@ pub const FUNCTIONS: &[Function] = &[
                     let message = format!("the script stops with code {code}: {text}");
                     return Err(Error::mismatch(Problem::error(message)).into());
                 }
+                _ if !run.may_log() => {}
                 4.. => tracing::warn!("{text}"),
                 _ => tracing::info!("{text}"),
             }

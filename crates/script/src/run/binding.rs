@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use waybill_core::{Problem, Result, Table};
 
+use super::trial_delete::unsent_field;
 use crate::Script;
 use crate::check::Occasion;
 use crate::description::{Description, Object, Shape, are_alike};
@@ -196,9 +197,13 @@ pub fn adopt(script: &mut Script, tables: &[Arc<Table>]) -> Vec<Problem> {
     let mut problems = script.check_again(Occasion::Start);
     problems.retain(|problem| !said.contains(&problem.message));
 
+    let is_sound = !problems.iter().any(Problem::is_error);
     let bindings: Vec<_> = tables.iter().map(|table| script.bind(table)).collect();
     for binding in &bindings {
         problems.extend(script.omission(binding));
+        if is_sound {
+            problems.extend(unsent_field(script, binding));
+        }
         let (Some(index), table) = (binding.description, &binding.table) else { continue };
         let description = &script.descriptions[index];
         for field in

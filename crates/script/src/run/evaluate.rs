@@ -4,6 +4,7 @@ use waybill_core::{Change, Error, Op, Outbox, RowRef, Value, Values};
 
 use super::binding::Binding;
 use super::image::{Data, Image, RowImage, Subscripts};
+use super::key_change::{Address, Mode};
 use super::mapping::{Assigned, Paired, fit};
 use super::{Outcome, State, Trouble};
 use crate::Script;
@@ -28,6 +29,9 @@ pub struct Run<'a> {
     pub outbox: &'a mut Outbox,
     /// Messages of the transaction so far.
     pub written: u64,
+    pub(super) mode: Mode<'a>,
+    /// Of the messages with keys, if `mode` asks for them.
+    pub(super) addresses: Vec<Address>,
     pub before: Option<Image<'a>>,
     /// For a delete, the old row.
     pub current: Image<'a>,
@@ -61,7 +65,7 @@ impl<'a> Run<'a> {
         change: &'a Change,
         values: &'a Values,
         outbox: &'a mut Outbox,
-        written: u64,
+        mode: Mode<'a>,
     ) -> Outcome<Self> {
         let (description, input) = (&*script.descriptions[index], state.input);
         let is_raw = change.table.holds_records && !matches!(description.form, Shape::Table(_));
@@ -105,7 +109,9 @@ impl<'a> Run<'a> {
             change,
             values,
             outbox,
-            written,
+            written: 0,
+            mode,
+            addresses: Vec::new(),
             before,
             current,
             reads_before,
@@ -134,6 +140,11 @@ impl<'a> Run<'a> {
                 trouble
             })
         })
+    }
+
+    /// False in a run that is made beside the record's own, which would log each text again.
+    pub fn may_log(&self) -> bool {
+        matches!(self.mode, Mode::All | Mode::Traced)
     }
 
     pub fn spend(&mut self, bytes: usize) -> Outcome<()> {

@@ -8,9 +8,11 @@ mod evaluate;
 mod exception;
 mod image;
 mod ims;
+mod key_change;
 mod mapping;
 mod message;
 mod send;
+mod trial_delete;
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
@@ -24,6 +26,7 @@ use waybill_mainframe::Encoding;
 use self::binding::Binding;
 pub use self::evaluate::Run;
 pub use self::image::{Data, Image};
+use self::key_change::{Address, Mode};
 use self::mapping::Pairing;
 use crate::Script;
 use crate::value::Val;
@@ -76,6 +79,31 @@ pub struct State {
     sink: RecordEncoder,
 }
 
+/// What one run of the script has written.
+#[derive(Default)]
+struct Written {
+    /// Messages of the transaction so far.
+    written: u64,
+    addresses: Vec<Address>,
+}
+
+impl State {
+    fn new(input: Input, sink: RecordEncoder) -> Self {
+        Self {
+            input,
+            variables: Vec::new(),
+            pairings: HashMap::new(),
+            schemas: RefCell::default(),
+            buffer: RefCell::default(),
+            sink,
+        }
+    }
+
+    fn reset_variables(&mut self, script: &Script) {
+        self.variables = script.program.variables.iter().map(|it| it.initial.clone()).collect();
+    }
+}
+
 impl ScriptEncoder {
     /// Nothing is said again of the `tables` that the script has adopted.
     pub fn new(script: Script, input: Input, sink: RecordEncoder, tables: &[Arc<Table>]) -> Self {
@@ -83,14 +111,7 @@ impl ScriptEncoder {
             .iter()
             .filter_map(|table| Some(script.omission(&script.bind(table))?.message))
             .collect();
-        let state = State {
-            input,
-            variables: Vec::new(),
-            pairings: HashMap::new(),
-            schemas: RefCell::default(),
-            buffer: RefCell::default(),
-            sink,
-        };
+        let state = State::new(input, sink);
         let mut encoder = Self { script, bindings: HashMap::new(), said, state };
         encoder.start();
         encoder
@@ -121,18 +142,37 @@ impl ScriptEncoder {
         Ok(())
     }
 
-    fn run(
+    fn encode_change(
         &mut self,
         change: &Change,
         values: &Values,
         earlier: u64,
         outbox: &mut Outbox,
     ) -> Outcome<()> {
-        let binding = match self.bindings.get(&change.table.id) {
-            Some(binding) if Arc::ptr_eq(&binding.table, &change.table) => binding,
-            _ => self.bind(&change.table).map(|()| &self.bindings[&change.table.id])?,
-        };
-        let Some(description) = binding.description else { return Ok(()) };
+        if !self
+            .bindings
+            .get(&change.table.id)
+            .is_some_and(|it| Arc::ptr_eq(&it.table, &change.table))
+        {
+            self.bind(&change.table)?;
+        }
+        if change.op == Op::Update && change.before.is_some() {
+            return self.run_update(change, values, earlier, outbox);
+        }
+        self.run(change, values, earlier, outbox, Mode::All).map(drop)
+    }
+
+    /// The change's table must be bound.
+    fn run(
+        &mut self,
+        change: &Change,
+        values: &Values,
+        earlier: u64,
+        outbox: &mut Outbox,
+        mode: Mode<'_>,
+    ) -> Outcome<Written> {
+        let binding = &self.bindings[&change.table.id];
+        let Some(description) = binding.description else { return Ok(Written::default()) };
         let mut run = Run::new(
             &self.script,
             &mut self.state,
@@ -141,16 +181,17 @@ impl ScriptEncoder {
             change,
             values,
             outbox,
-            earlier,
+            mode,
         )?;
-        run.block(&self.script.program.main)
+        run.written = earlier;
+        run.block(&self.script.program.main)?;
+        Ok(Written { written: run.written, addresses: run.addresses })
     }
 }
 
 impl Encoder for ScriptEncoder {
     fn start(&mut self) {
-        self.state.variables =
-            self.script.program.variables.iter().map(|variable| variable.initial.clone()).collect();
+        self.state.reset_variables(&self.script);
     }
 
     fn encode(
@@ -164,7 +205,7 @@ impl Encoder for ScriptEncoder {
         let exception = self.script.program.source.exception;
         let reason = match record {
             Record::Change(change) if change.op != Op::Truncate => {
-                match self.run(change, values, earlier, outbox) {
+                match self.encode_change(change, values, earlier, outbox) {
                     Ok(()) => return Ok(()),
                     Err(Trouble::Other(error)) => return Err(error),
                     Err(Trouble::Invalid(reason)) => reason,

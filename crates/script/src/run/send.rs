@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
-use waybill_core::{Error, Op, Problem};
+use waybill_core::{Change, Error, Op, Problem};
 use waybill_format::Particulars;
 use waybill_format::avro::{BytesAs, Published, Unfit, transcode};
 
 use super::evaluate::Route;
+use super::key_change::{Address, Mode};
 use super::mapping::{Mapped, Paired};
 use super::message::{FIRST, Writer};
 use super::{Outcome, Run};
 use crate::description::are_alike;
-use crate::program::{Layout, Notation};
+use crate::program::{Layout, Notation, Operand};
+use crate::url::Suffix;
 use crate::value::Val;
 
 impl<'a> Run<'a> {
@@ -71,6 +73,22 @@ impl<'a> Run<'a> {
 
         let url = route.url.as_ref().unwrap_or(&declared.url.value);
         let key = writer.key(url.suffix, route)?;
+        let own_topic =
+            route.url.as_ref().map(|url| url.topic_for(&script.descriptions[index].topic));
+        own_topic.iter().try_for_each(|topic| crate::functions::check_topic(topic))?;
+        let topic = own_topic.as_ref().unwrap_or(&layout.topic);
+        let address = match (self.mode, &key) {
+            (Mode::All | Mode::Repeated, _) | (_, None) => None,
+            (_, Some(key)) => Some(Address { target, topic: topic.clone(), key: key.clone() }),
+        };
+        let is_sent = match self.mode {
+            Mode::All | Mode::Traced | Mode::Repeated => true,
+            Mode::Trial => false,
+            Mode::Only(wanted) => address.as_ref().is_some_and(|address| wanted.contains(address)),
+        };
+        if !is_sent || self.is_superseded(layout, url.suffix) {
+            return self.note_written(address, 0);
+        }
         let mut value = self.state.buffer.take();
         value.clear();
         let is_tombstone = declared.has_tombstones && change.op == Op::Delete;
@@ -84,10 +102,6 @@ impl<'a> Run<'a> {
         let unchanged = writer.unchanged();
 
         let start = self.outbox.mark();
-        let own_topic =
-            route.url.as_ref().map(|url| url.topic_for(&script.descriptions[index].topic));
-        own_topic.iter().try_for_each(|topic| crate::functions::check_topic(topic))?;
-        let topic = own_topic.as_ref().unwrap_or(&layout.topic);
         let published = self.published(target, layout, topic);
         if let Some(published) =
             published.as_ref().filter(|_| !is_tombstone && declared.notation != Notation::Json)
@@ -119,7 +133,31 @@ impl<'a> Run<'a> {
         self.state.sink.number_change(&mut draft, change, self.written);
         drop(draft);
         self.state.buffer.replace(value);
-        self.spend(self.outbox.mark().offset() - start.offset())
+        self.note_written(address, self.outbox.mark().offset() - start.offset())
+    }
+
+    fn note_written(&mut self, address: Option<Address>, bytes: usize) -> Outcome<()> {
+        let held = address.as_ref().map_or(0, |address| address.key.len() + address.topic.len());
+        self.addresses.extend(address);
+        self.spend(bytes.max(held))
+    }
+
+    /// Whether the message has the table's key, and another row keeps that key.
+    fn is_superseded(&self, layout: &Layout, suffix: Suffix) -> bool {
+        let Change { op, superseded, table, .. } = self.change;
+        let description = &self.script.descriptions[layout.description];
+        let is_in_key = |part: &Operand| {
+            let Operand::Field(field) = *part else { return false };
+            table
+                .key
+                .iter()
+                .any(|&it| are_alike(&table.columns[it].name, description.name_of(field)))
+        };
+        let is_superseded = if *op == Op::Delete { superseded.before } else { superseded.after };
+        is_superseded
+            && suffix == Suffix::Key
+            && layout.key.len() == table.key.len()
+            && layout.key.iter().all(is_in_key)
     }
 
     /// The message's schema, if its value or its headers need one.

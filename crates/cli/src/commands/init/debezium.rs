@@ -12,9 +12,8 @@ use super::{Arguments, brokers, name, quoted, without_password};
 const NEEDLESS: &str = "tasks.max plugin.name publication.autocreate.mode heartbeat. max.batch.size max.queue.size poll.interval.ms \
     exactly.once.support database.password database.server.id schema.history.internal.";
 
-/// Without a setting that has one of these in its name, more would be sent than the connector sent.
-const WITHHOLDING: [&str; 5] =
-    ["clude.list", "whitelist", "blacklist", "column.mask", "column.truncate"];
+/// In the name of a masking setting, the salt follows this.
+const SALT: &str = ".with.salt.";
 
 /// The connector's settings that are yet to be accounted for.
 struct Settings(BTreeMap<String, String>);
@@ -72,18 +71,18 @@ pub fn translate(file: &SourceFile, arguments: &Arguments) -> Result<String, Pro
     let (source, sink) = (source(&mut settings), sink(&mut settings, arguments));
     settings.0.retain(|key, _| !NEEDLESS.split_whitespace().any(|start| key.starts_with(start)));
     // Only names, since a value may be a secret.
-    let mut text: String =
-        settings.0.keys().map(|key| format!("#   {}\n", key.escape_debug())).collect();
-    if settings.0.keys().any(|key| WITHHOLDING.iter().any(|word| key.contains(word))) {
+    let names = Vec::from_iter(settings.0.keys().map(|key| match key.split_once(SALT) {
+        Some((start, _)) => format!("{}{SALT}…", start.escape_debug()),
+        None => key.escape_debug().to_string(),
+    }));
+    let mut text = String::new();
+    if !names.is_empty() {
+        tracing::warn!("these settings have no equal, as they are set: {}", names.join(", "));
+        text += "# These settings of the connector have no equal, as they are set:\n";
+        text.extend(names.iter().map(|name| format!("#   {name}\n")));
         // No such key exists, so the file cannot be run unread.
-        text += "TODO: this would send tables or columns that the connector withheld; mend it, then remove this line\n";
-    }
-    if !text.is_empty() {
-        tracing::warn!(
-            "these settings have no equal, as they are set: {}",
-            Vec::from_iter(settings.0.into_keys()).join(", ").escape_debug()
-        );
-        text.insert_str(0, "# These settings of the connector have no equal, as they are set:\n");
+        text += "TODO: without those settings this may send what the connector withheld, or send it \
+                 in another form; mend it, then remove this line\n";
     }
     Ok(format!(
         "{text}name: {}\nsource:\n  {}\nsink:\n  kafka:\n    {}\n",
@@ -235,6 +234,8 @@ fn sink(settings: &mut Settings, arguments: &Arguments) -> Vec<String> {
             .collect::<Option<Vec<_>>>()
     };
     for (table, column) in settings.convert("column.exclude.list", columns).unwrap_or_default() {
+        // A pattern may match tables that lack the column.
+        let column = if table.contains('*') { column + "?" } else { column };
         tables.entry(table).or_default().entry("exclude").or_default().push(column);
     }
     let keys = |text: &str| {
@@ -253,9 +254,11 @@ fn sink(settings: &mut Settings, arguments: &Arguments) -> Vec<String> {
     for (table, key) in settings.convert("message.key.columns", keys).unwrap_or_default() {
         tables.entry(table).or_default().insert("key", key);
     }
-    // Debezium applies every rule that matches a table, and waybill only one entry.
-    if tables.len() > 1 && tables.keys().any(|table| table.contains('*')) {
-        (settings.0, tables) = (given, BTreeMap::new());
+    // Debezium joins the keys of every rule that matches a table, and waybill takes one entry's.
+    let keyed = Vec::from_iter(tables.iter().filter(|(_, lists)| lists.contains_key("key")));
+    if keyed.len() > 1 && keyed.iter().any(|(table, _)| table.contains('*')) {
+        settings.0 = given;
+        tables.clear();
     }
     lines.extend((!tables.is_empty()).then(|| "tables:".into()));
     for (table, lists) in tables {

@@ -69,7 +69,9 @@ fn from_database(
     );
     problems.iter_mut().for_each(|problem| problem.place = None);
     let pipeline = report::show(&problems).ok().and(pipeline).ok_or(Failure::Mistakes)?;
-    let (tables, _) = pipeline.database().ok_or(Failure::Mistakes)?.1.inspect(&Stop::default())?;
+    let found = pipeline.database().ok_or(Failure::Mistakes)?.1.inspect(&Stop::default())?;
+    let mut tables = [found.tables, found.uncaptured].concat();
+    tables.sort_by_key(ToString::to_string);
     let (keyless, keyed): (Vec<_>, Vec<_>) =
         tables.iter().partition(|table| table.key.is_empty() && table.old_row == OldRow::Key);
     let list = |tables: &[&std::sync::Arc<Table>]| {

@@ -12,8 +12,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use waybill_core::{
-    Batch, Encoder, Entry, Error, Flow, OldRow, Outbox, Problem, Record, Result, Resume, Stop,
-    Table,
+    Batch, Change, Encoder, Entry, Error, Flow, OldRow, Outbox, Problem, Record, Result, Resume,
+    Stop, Table,
 };
 use waybill_format::avro::Viewer;
 use waybill_format::{Layout, RecordEncoder};
@@ -41,8 +41,8 @@ pub struct Arguments {
 pub fn verify(arguments: &Arguments) -> Result<(), Failure> {
     let (mut pipeline, stop) = (arguments.file.load_for_upkeep()?, Stop::default());
     let (index, database, _) = stored::ends(&pipeline)?;
-    let layout = layout_of(&pipeline).map_err(report::mistake)?;
     let inspection = inspect(&mut pipeline, &stop)?;
+    let layout = layout_of(&pipeline).map_err(report::mistake)?;
     report::show(&inspection.problems)?;
     let (tables, topics) = comparable(&layout, inspection.tables)?;
     let client = pipeline.kafka.as_ref().map(|kafka| kafka.client.clone()).unwrap_or_default();
@@ -149,28 +149,31 @@ fn read_tables(
     let (mut layout, registry) = (layout.clone(), Arc::new(Rehearsal::default()));
     layout.registration.registry = Some(registry.clone());
     let mut reader = Rows { format: layout.format, viewer: Viewer::new(Some(registry)) };
-    let (mut encoder, wanted) = (
-        RecordEncoder::new(layout, tables),
-        HashSet::<u64>::from_iter(tables.iter().map(|table| table.id)),
-    );
-    let (mut source, mut batch, mut display, mut count) =
-        (database.clone().scan(), Batch::default(), ProgressDisplay::default(), 0);
+    let withheld = layout.withheld.clone();
+    let mut encoder = RecordEncoder::new(layout, tables);
+    let mut source =
+        database.clone().narrowed_to(tables.iter().map(|table| table.id).collect()).scan();
+    let (mut batch, mut display) = (Batch::default(), ProgressDisplay::default());
+    // The scan has no checkpoint, so it does not know the former names of withheld columns.
+    let mut shapes = HashMap::<u64, Arc<Table>>::new();
+    let mut count = 0;
     source.lease(stop)?;
     source.open(Resume::Untracked)?;
     loop {
         batch.clear();
         let (flow, mut outbox) = (source.read(&mut batch)?, Outbox::default());
         batch.progress.iter().for_each(|progress| display.show(progress));
-        for entry in &batch.entries {
+        for entry in &mut batch.entries {
             match entry {
-                Entry::Record(record @ Record::Change(change))
-                    if wanted.contains(&change.table.id) =>
-                {
+                Entry::Record(record) => {
+                    if let Record::Change(Change { table, .. }) = record {
+                        let with_names = || withheld.with_former_names(Table::clone(table)).into();
+                        *table = shapes.entry(table.id).or_insert_with(with_names).clone();
+                    }
                     encoder
                         .encode(record, &batch.values, 0, &mut outbox)
-                        .map_err(|error| error.context(record))?
+                        .map_err(|error| error.context(record))?;
                 }
-                Entry::Record(_) => {}
                 Entry::Commit(position) => position.clone().confirm(),
             }
         }

@@ -24,7 +24,8 @@ pub fn patterns(
     section: &Section,
     key: &str,
 ) -> Option<Vec<Located<TablePattern>>> {
-    let names = reader.texts(section.get(key)?);
+    let node = if key == "tables" { reader.unless_empty(section, key) } else { section.get(key) };
+    let names = reader.texts(node?);
     Some(names.iter().filter_map(|name| reader.table(name)).collect())
 }
 

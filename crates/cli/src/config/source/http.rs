@@ -10,8 +10,17 @@ use crate::config::yaml::{Node, Yaml};
 use crate::config::{Address, Context, Overrides, secrets};
 
 /// The last three are Numaflow's.
-pub const KEYS: [&str; 8] =
-    ["listen", "tls", "token", "max_body", "header_case", "auth", "ports", "service"];
+pub const KEYS: [&str; 9] = [
+    "listen",
+    "tls",
+    "token",
+    "max_body",
+    "header_case",
+    "credential_headers",
+    "auth",
+    "ports",
+    "service",
+];
 const DEFAULT_PORT: u16 = 8443;
 const DEFAULT_MAX_BODY: usize = 2 << 20;
 const LARGEST_BODY_MIB: usize = 512;
@@ -24,10 +33,17 @@ pub fn read(
 ) -> Option<Source> {
     let section =
         reader.section(&part.kind.place, &part.node, &[&KEYS[..], &decoding::KEYS].concat());
+    let token = token(reader, &section, context.overrides);
+    let credential_headers = section.get("credential_headers").map(|node| reader.texts(node));
     let settings = Settings {
         name: part.vertex.clone(),
-        listeners: listeners(reader, &section, context.overrides),
-        token: token(reader, &section, context.overrides),
+        listeners: listeners(reader, &section, context.overrides, token.is_some()),
+        token,
+        credential_headers: credential_headers
+            .into_iter()
+            .flatten()
+            .map(|name| name.value)
+            .collect(),
         max_body: reader
             .size(section.get("max_body"), LARGEST_BODY_MIB)
             .unwrap_or(DEFAULT_MAX_BODY),
@@ -39,12 +55,18 @@ pub fn read(
     Some(Source::Http(settings, decoding::of_messages(reader, &section, fed)?))
 }
 
-fn listeners(reader: &mut Reader<'_>, section: &Section, overrides: &Overrides) -> Vec<Listener> {
+fn listeners(
+    reader: &mut Reader<'_>,
+    section: &Section,
+    overrides: &Overrides,
+    has_token: bool,
+) -> Vec<Listener> {
     let ports =
         section.get("ports").map(|node| reader.section(&node.place, node, &["https", "http"]));
     let [secure, plain] =
         ["https", "http"].map(|key| reader.number(ports.as_ref()?.get(key), 0..=u16::MAX));
-    let default = Address { host: Some("0.0.0.0".into()), port: secure.or(Some(DEFAULT_PORT)) };
+    let host = if has_token { "0.0.0.0" } else { "127.0.0.1" };
+    let default = Address { host: Some(host.into()), port: secure.or(Some(DEFAULT_PORT)) };
     let written = reader.address(section.get("listen")).unwrap_or_default().or(&default);
     let address = overrides.listen.as_ref().map_or(written.clone(), |given| given.or(&written));
     let tls = section.get("tls").and_then(|node| tls(reader, node)).unwrap_or(Tls::SelfSigned);

@@ -122,7 +122,7 @@ fn selection(reader: &mut Reader<'_>, section: &Section) -> Option<Selection> {
     );
     topics.sort();
     topics.dedup();
-    let partitions = section.get("partitions");
+    let partitions = reader.unless_empty(section, "partitions");
     for empty in
         [Some(node), partitions].into_iter().flatten().filter(|list| Reader::items(list).is_empty())
     {

@@ -95,20 +95,15 @@ impl Source {
         }
     }
 
-    /// What `waybill reset` drops.
-    pub fn loss(&self) -> &'static str {
-        match self {
-            Self::Database(Database::Mysql(_), _) => {
-                "its checkpoint, and changes not yet delivered are lost"
-            }
-            Self::Database(Database::Postgres(_), _) => {
-                "its slot, its publications and its checkpoint, and changes not yet delivered are lost"
-            }
-            Self::File(_) => "its checkpoint, so its file is delivered again from the start",
-            Self::Kafka { .. } => "its offsets, so its topics are read from `start` again",
-            Self::Http(..) => "its idempotency keys",
-            Self::Generator(_) | Self::Function(_) => "its checkpoint",
-        }
+    /// What follows from `waybill reset`.
+    pub fn loss(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::Database(..) => "changes not yet delivered are lost",
+            Self::File(_) => "its file is delivered again from the start",
+            Self::Kafka { .. } => "its topics are read from `start` again",
+            Self::Http(..) => "its idempotency keys are forgotten",
+            Self::Generator(_) | Self::Function(_) => return None,
+        })
     }
 
     /// It makes dead letters whatever `on_bad_record` says.

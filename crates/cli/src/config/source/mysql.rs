@@ -46,6 +46,8 @@ pub fn read(
         tables,
         snapshot,
         skip,
+        exclusions: Vec::new(),
+        only_tables: None,
         until_caught_up: purpose.until_caught_up,
         dry_run: purpose.dry_run,
         is_strict: purpose.is_check,

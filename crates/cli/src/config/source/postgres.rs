@@ -29,7 +29,8 @@ pub fn read(
     let url = database::url(reader, &section, "postgres://user:password@host/database", Url::parse);
     let mut tables = database::patterns(reader, &section, "tables");
     let mut insert_only = database::patterns(reader, &section, "insert_only").unwrap_or_default();
-    let publication = section.get("publication").and_then(|node| reader.text(node));
+    let publication =
+        reader.unless_empty(&section, "publication").and_then(|node| reader.text(node));
     if let Some(name) = &publication {
         if !(1..=LONGEST_NAME).contains(&name.value.len()) {
             reader
@@ -76,6 +77,8 @@ pub fn read(
         publication: publication.map(|name| name.value),
         slot: slot.map(|name| name.value),
         snapshot,
+        exclusions: Vec::new(),
+        only_tables: None,
         until_caught_up: context.overrides.purpose.until_caught_up,
         dry_run: context.overrides.purpose.dry_run,
     };

@@ -84,8 +84,26 @@ impl Parts<'_> {
                 });
             }
             self.check_row_settings(reader, index, sink);
+            self.check_table_names(reader, sink);
             if sink.kafka.is_some() {
                 self.check_topic(reader, index, sink);
+            }
+        }
+    }
+
+    /// Refuses an entry of the sink's `tables` that no table of the source can match.
+    fn check_table_names(&self, reader: &mut Reader<'_>, sink: &Sink) {
+        let row_sources =
+            Vec::from_iter(self.sources.iter().flatten().filter(|it| it.rows().is_some()));
+        let [Source::Database(database, _)] = row_sources[..] else { return };
+        let Some(captured) = database.table_patterns() else { return };
+        for pattern in sink.layout.tables.iter().map(|entry| &entry.table) {
+            if !captured.iter().any(|source| source.may_overlap(&pattern.value)) {
+                let name = pattern.value.to_string();
+                let error = pattern.error(format!("`{name}` is not among the captured tables"));
+                reader
+                    .problems
+                    .push(error.suggest(&name, captured.iter().map(ToString::to_string)));
             }
         }
     }

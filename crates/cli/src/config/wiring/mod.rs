@@ -97,6 +97,16 @@ impl<'a> Parts<'a> {
             .filter_map(|(sink, part)| Some((sink.as_ref()?.kafka.as_ref()?, part)));
         let (first, first_part) = all.next()?;
         let mut shared = first.clone();
+        let has_rows = |(part, sink): &(usize, &Sink)| {
+            self.authors.contains(&Some(*part)) && !sink.layout.is_scripted
+        };
+        let sinks =
+            self.sinks.iter().enumerate().filter_map(|(part, sink)| Some((part, sink.as_ref()?)));
+        shared.formats = sinks
+            .filter(has_rows)
+            .flat_map(|(_, sink)| &sink.kafka)
+            .flat_map(|own| own.formats.clone())
+            .collect();
         for (settings, part) in all {
             shared.max_transaction_timeout =
                 shared.max_transaction_timeout.min(settings.max_transaction_timeout);
@@ -231,6 +241,11 @@ impl<'a> Parts<'a> {
     fn into_pipeline(mut self, mut kafka: Option<SinkSettings>) -> Pipeline {
         let Outline { name, policy, parts, .. } = self.outline;
         for (index, source) in self.sources.iter_mut().enumerate() {
+            if let Some(Source::Database(database, _)) = source {
+                database.set_exclusions(
+                    self.sinks.iter().flatten().flat_map(|sink| sink.layout.exclusions()).collect(),
+                );
+            }
             if let Some(Source::Kafka { settings, .. }) = source {
                 settings.sink = kafka.as_ref().map(|sink| sink.client.clone());
                 let fed =

@@ -9,6 +9,7 @@ mod relay;
 pub mod sql;
 mod topics;
 
+use std::collections::HashMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -22,7 +23,10 @@ pub use self::pair::Pair;
 pub use self::process::{Ended, Running};
 pub use self::proxy::Proxy;
 pub use self::relay::Relay;
-pub use self::topics::{Reader, Record, Writer, create_topic, producer, topic_names};
+pub use self::topics::{
+    Reader, Record, Writer, alter_topic, create_topic, delete_group, delete_topic, producer,
+    topic_names, topic_setting,
+};
 
 pub static POSTGRES: LazyLock<Postgres> = LazyLock::new(|| Postgres::start("").unwrap());
 pub static MYSQL: LazyLock<Mysql> = LazyLock::new(|| Mysql::start(Flavour::Mysql, "").unwrap());
@@ -290,6 +294,16 @@ impl Shop {
 
     pub fn records(&self) -> Vec<Record> {
         in_source_order(&topic_names(&self.name))
+    }
+
+    /// The last value of each key that a table's topic has not deleted, in the order of the values.
+    pub fn replay(&self, table: &str) -> Vec<String> {
+        let mut records = in_source_order(&[self.topic(table)]);
+        records.sort_by_key(|record| record.offset);
+        let last = HashMap::<_, _>::from_iter(records.into_iter().map(|it| (it.key, it.value)));
+        let mut values = Vec::from_iter(last.into_values().flatten());
+        values.sort();
+        values
     }
 
     /// Each record as `table key value headers`, without the transaction's id and numbering.

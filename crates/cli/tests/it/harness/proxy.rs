@@ -22,10 +22,14 @@ struct Shared {
     coordinator: AtomicUsize,
     /// The topic whose next batch is to be refused.
     unready: Mutex<Option<String>>,
+    /// Texts that are spoilt in every request to create a topic.
+    spoilt: Mutex<Vec<&'static str>>,
 }
 
 impl Proxy {
     pub const PRODUCE: i16 = 0;
+    pub const SASL_HANDSHAKE: i16 = 17;
+    const CREATE_TOPICS: i16 = 19;
     pub const END_TXN: i16 = 26;
 
     pub fn start() -> Self {
@@ -43,6 +47,7 @@ impl Proxy {
                 .collect(),
             coordinator: 0.into(),
             unready: Mutex::default(),
+            spoilt: Mutex::default(),
         });
         for (index, listener) in listeners.into_iter().enumerate() {
             let shared = shared.clone();
@@ -82,6 +87,11 @@ impl Proxy {
     /// unknown topic. A broker does that by itself, now and then, just after making a partition.
     pub fn refuse_a_first_batch(&self, topic: &str) {
         *self.shared.unready.lock().unwrap() = Some(topic.into());
+    }
+
+    /// Has the broker refuse any new topic whose settings hold one of these texts.
+    pub fn refuse_topic_settings(&self, texts: &[&'static str]) {
+        *self.shared.spoilt.lock().unwrap() = texts.into();
     }
 
     /// Holds back the next commit request, so that the client repeats it, and lets it go once the
@@ -149,6 +159,11 @@ impl Shared {
     }
 
     fn misdirect(&self, api: i16, request: &mut [u8], client: &TcpStream) {
+        for text in self.spoilt.lock().unwrap().iter() {
+            if let (Proxy::CREATE_TOPICS, Some(at)) = (api, find(request, text.as_bytes())) {
+                request[at] = b'_';
+            }
+        }
         let unready =
             self.unready.lock().unwrap().take_if(|topic| Proxy::produces_to(topic, api, request));
         let Some(topic) = unready.map(String::into_bytes) else { return };

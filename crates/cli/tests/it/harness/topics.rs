@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, AlterConfig, NewTopic, ResourceSpecifier, TopicReplication,
+};
 use rdkafka::client::{Client, ClientContext, DefaultClientContext};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
@@ -51,6 +53,34 @@ pub fn create_topic(name: &str, partitions: i32, settings: &[(&str, &str)]) {
         .remove(0)
         .unwrap();
     super::until("the topic", || !topic_names(name).is_empty());
+}
+
+pub fn delete_topic(name: &str) {
+    let results = pollster::block_on(ADMIN.delete_topics(&[name], &AdminOptions::new()));
+    results.unwrap().remove(0).unwrap();
+    super::until("the topic to go", || !topic_names(name).iter().any(|it| it == name));
+}
+
+/// Replaces all of the topic's own settings by this one.
+pub fn alter_topic(name: &str, key: &str, value: &str) {
+    let change = AlterConfig::new(ResourceSpecifier::Topic(name)).set(key, value);
+    let results = pollster::block_on(ADMIN.alter_configs([&change], &AdminOptions::new()));
+    results.unwrap().remove(0).unwrap();
+    super::until("the setting", || topic_setting(name, key) == value);
+}
+
+pub fn topic_setting(name: &str, key: &str) -> String {
+    let resource = ResourceSpecifier::Topic(name);
+    let results = pollster::block_on(ADMIN.describe_configs([&resource], &AdminOptions::new()));
+    results.unwrap().remove(0).unwrap().get(key).unwrap().value.clone().unwrap()
+}
+
+/// Leaves a group as it is once its offsets have expired.
+pub fn delete_group(name: &str) {
+    super::until("the group to be empty", || {
+        let results = pollster::block_on(ADMIN.delete_groups(&[name], &AdminOptions::new()));
+        results.unwrap()[0].is_ok()
+    });
 }
 
 /// With a transaction begun.

@@ -1,0 +1,85 @@
+//! The topics that the sink has written to, so that it notices when one loses its records.
+//!
+//! Each has a memo with its name, a space and its id. Every later release must read that.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use waybill_core::{Result, lock};
+
+use crate::SinkSettings;
+use crate::topic_ids::TopicIds;
+use crate::topics::Admin;
+
+pub const TOPIC_MEMOS: &str = "topics/";
+const CHECK_INTERVAL: Duration = Duration::from_secs(3);
+/// With many topics, checks are spaced so that they take this fraction of the time at most.
+const CHECK_SHARE: u32 = 100;
+
+pub struct WrittenTopics {
+    admin: Arc<Admin>,
+    pub known: TopicIds,
+    /// Topics that are about to be written to, as the reader's thread finds them.
+    pub found: Arc<Mutex<Vec<String>>>,
+    /// The topics that were deleted since the last commit.
+    deleted: Vec<String>,
+    next_check: Instant,
+}
+
+impl WrittenTopics {
+    pub fn open(admin: Arc<Admin>, memos: Vec<Vec<u8>>) -> Result<Self> {
+        let parse = |memo: &Vec<u8>| {
+            let (name, id) = str::from_utf8(memo).ok()?.split_once(' ')?;
+            Some((name.to_owned(), id.to_owned()))
+        };
+        let mut known = TopicIds::from_iter(memos.iter().filter_map(parse));
+        let now = admin.topic_ids(known.keys().map(String::as_str))?;
+        let deleted = known.extract_if(.., |name, id| now.get(name) != Some(id));
+        let deleted = deleted.map(|(name, _)| name).collect();
+        Ok(Self {
+            admin,
+            known,
+            found: Arc::default(),
+            deleted,
+            next_check: Instant::now() + CHECK_INTERVAL,
+        })
+    }
+
+    /// Warns of each deleted topic, and returns the tables that must be sent again to refill them.
+    pub fn tables_to_refill(&self, settings: &SinkSettings) -> Vec<String> {
+        let mut all = Vec::new();
+        for topic in &self.deleted {
+            match settings.tables_by_topic.get(topic) {
+                Some(tables) => {
+                    tracing::warn!("topic `{topic}` was deleted, so its table is sent again");
+                    all.extend_from_slice(tables);
+                }
+                None => tracing::warn!(
+                    "topic `{topic}` was deleted, and the records delivered to it are not sent again"
+                ),
+            }
+        }
+        all
+    }
+
+    /// Call ahead of each commit, for the memos to add to it. Calls for a retry if a topic was
+    /// deleted and made again.
+    pub fn memos(&mut self) -> Result<Vec<(String, Vec<u8>)>> {
+        let start = Instant::now();
+        if start >= self.next_check {
+            self.admin.check_same_topics(&self.known)?;
+            self.next_check = Instant::now() + CHECK_INTERVAL.max(start.elapsed() * CHECK_SHARE);
+        }
+        let found = std::mem::take(&mut *lock(&self.found));
+        let new = found.iter().filter(|name| !self.known.contains_key(*name));
+        let mut ids = self.admin.topic_ids(new.map(String::as_str))?;
+        let cleared = self.deleted.drain(..).map(|name| (name, String::new()));
+        let stored = ids.iter().map(|(name, id)| (name.clone(), format!("{name} {id}")));
+        let memos = cleared
+            .chain(stored)
+            .map(|(name, value)| (format!("{TOPIC_MEMOS}{name}"), value.into()))
+            .collect();
+        self.known.append(&mut ids);
+        Ok(memos)
+    }
+}

@@ -1,0 +1,42 @@
+//! Following excluded columns through the log's renames.
+//!
+//! A name that an excluded column has had stays withheld in that table, as a migration tool may put
+//! a copy of the table in its place.
+
+use waybill_core::{ColumnName, Exclusion, Withheld, WithheldColumn};
+
+use crate::binlog::statement::Rename;
+use crate::catalog::table_id;
+
+/// The columns that must be withheld after this rename, and are not yet.
+pub fn renamed(
+    rename: &Rename<'_>,
+    exclusions: &[Exclusion],
+    withheld: &Withheld,
+) -> Vec<WithheldColumn> {
+    let (schema, table) = rename.table;
+    let id = table_id(schema, table);
+    let by_name = exclusions
+        .iter()
+        .filter(|exclusion| exclusion.table.matches_in_any_case(schema, table))
+        .flat_map(Exclusion::column_names)
+        .map(|name| (name, ColumnName::new(schema, table, name)));
+    let by_history = withheld.of_table(id).map(|it| (&*it.name, it.excluded_as.clone()));
+    let (new_schema, new_table) = rename.new_name.unwrap_or(rename.table);
+    let mut found = Vec::new();
+    for (name, excluded_as) in by_name.chain(by_history) {
+        let renamed =
+            rename.columns.iter().find(|(old, _)| old.to_lowercase() == name.to_lowercase());
+        let name = renamed.map_or(name, |&(_, new)| new);
+        let now = ColumnName::new(new_schema, new_table, name);
+        // Each sink has its own exclusions, so every one that matched must still match.
+        let is_escaping = exclusions.iter().any(|it| it.matches(&excluded_as) && !it.matches(&now));
+        let table = table_id(new_schema, new_table);
+        let column =
+            WithheldColumn { table, number: None, max_index: None, name: name.into(), excluded_as };
+        if is_escaping && !withheld.columns.contains(&column) && !found.contains(&column) {
+            found.push(column);
+        }
+    }
+    found
+}

@@ -1,0 +1,95 @@
+//! Ending the old key, when an update moves a row to another key or topic.
+//!
+//! Only the script knows how a row is keyed. So it is first tried on the old row, with nothing sent.
+//! If that gives other addresses than the update did, the script runs once more, on a delete of the
+//! old row, and what it writes to the old addresses is sent ahead of the update.
+
+use waybill_core::{Change, Op, Outbox, RowRef, Superseded, Values};
+
+use super::{Outcome, ScriptEncoder};
+
+/// Where a message with a key goes.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Address {
+    pub target: usize,
+    pub topic: String,
+    pub key: Vec<u8>,
+}
+
+/// What a run of the script sends.
+#[derive(Clone, Copy)]
+pub enum Mode<'a> {
+    All,
+    /// All, and the run notes their addresses.
+    Traced,
+    /// All, for a second time, so no text is logged.
+    Repeated,
+    /// Nothing, and no text is logged. The run only notes addresses.
+    Trial,
+    /// Only the messages for these addresses.
+    Only(&'a [Address]),
+}
+
+impl ScriptEncoder {
+    /// Runs the script on an update whose old row is known.
+    pub(super) fn run_update(
+        &mut self,
+        change: &Change,
+        values: &Values,
+        earlier: u64,
+        outbox: &mut Outbox,
+    ) -> Outcome<()> {
+        let (start, variables) = (outbox.mark(), self.state.variables.clone());
+        let mut old = self.old_addresses(change, values, outbox);
+        self.state.variables.clone_from(&variables);
+        let new = self.run(change, values, earlier, outbox, Mode::Traced)?.addresses;
+        let has_moved = new.iter().any(|address| !old.contains(address));
+        old.retain(|address| !new.contains(address));
+        if !has_moved || old.is_empty() {
+            return Ok(());
+        }
+        outbox.rewind(start);
+        self.state.variables.clone_from(&variables);
+        let delete = Change { op: Op::Delete, after: None, ..change.clone() };
+        let written = self.run(&delete, values, earlier, outbox, Mode::Only(&old))?.written;
+        self.state.variables = variables;
+        self.run(change, values, written, outbox, Mode::Repeated).map(drop)
+    }
+
+    /// Tries the update the other way round. If the script fails on the old row, that row was never
+    /// sent, and has no address.
+    fn old_addresses(
+        &mut self,
+        change: &Change,
+        values: &Values,
+        outbox: &mut Outbox,
+    ) -> Vec<Address> {
+        let Some((old, new)) = change.before.zip(change.after) else { return Vec::new() };
+        let columns = 0..change.table.columns.len();
+        let mut filled = Values::default();
+        let is_whole = columns.clone().all(|column| values.row(old).get(column).is_known());
+        let (values, [old, new]) = if is_whole {
+            (values, [old, new])
+        } else {
+            // What the log lacks of the old row is taken to be unchanged.
+            let mut copy = |row: RowRef| {
+                for column in columns.clone() {
+                    let value = values.row(row).get(column);
+                    filled.push(if value.is_known() { value } else { values.row(new).get(column) });
+                }
+                filled.end_row()
+            };
+            let rows = [copy(old), copy(new)];
+            (&filled, rows)
+        };
+        let reversed = Change {
+            before: Some(new),
+            after: Some(old),
+            superseded: Superseded::default(),
+            ..change.clone()
+        };
+        self.run(&reversed, values, 0, outbox, Mode::Trial)
+            .map(|run| run.addresses)
+            .unwrap_or_default()
+    }
+}

@@ -1,0 +1,71 @@
+//! Finding, ahead of a run, that a script needs more of a deleted row than the log holds.
+
+use std::sync::Arc;
+
+use waybill_core::{Change, OldRow, Op, Outbox, Problem, Superseded, Table, Type, Value, Values};
+use waybill_format::{Layout, RecordEncoder};
+
+use super::key_change::Mode;
+use super::{Input, Run, State, Trouble};
+use crate::Script;
+use crate::run::binding::Binding;
+use crate::value::NOT_SENT;
+
+/// Tries the script on a delete that has only a key.
+pub fn unsent_field(script: &Script, binding: &Binding) -> Option<Problem> {
+    let table = &binding.table;
+    if table.old_row != OldRow::Key || table.key.is_empty() {
+        return None;
+    }
+    let mut values = Values::default();
+    let change = key_only_delete(table, &mut values);
+    let mut state = State::new(Input::default(), RecordEncoder::new(Layout::new(""), &[]));
+    state.reset_variables(script);
+    let outbox = &mut Outbox::default();
+    let outcome = Run::new(
+        script,
+        &mut state,
+        binding,
+        binding.description?,
+        &change,
+        &values,
+        outbox,
+        Mode::Trial,
+    )
+    .and_then(|mut run| run.block(&script.program.main));
+    let Err(Trouble::Other(error)) = outcome else { return None };
+    let field = error.problem.message.split_once(NOT_SENT)?.1;
+    let message = format!(
+        "a delete from `{table}` would stop the pipeline: the log holds only its key, and the script needs {field}"
+    );
+    let fix = format!("{} or test CDCOP first", waybill_format::replica_identity_fix(table));
+    Some(Problem { message, ..*error.problem }.fix(fix).survivable())
+}
+
+fn key_only_delete(table: &Arc<Table>, values: &mut Values) -> Change {
+    for (index, column) in table.columns.iter().enumerate() {
+        values.push(match column.ty {
+            _ if !table.key.contains(&index) => Value::Absent,
+            Type::Int16 | Type::Int32 | Type::Int64 => Value::Int(1),
+            Type::Decimal { .. } => Value::Decimal("1"),
+            Type::Date => Value::Date(0),
+            Type::Timestamp { .. } | Type::TimestampTz { .. } => {
+                Value::Timestamp { days: 0, micros: 0 }
+            }
+            _ => Value::Text("1"),
+        });
+    }
+    Change {
+        table: table.clone(),
+        transaction: Arc::default(),
+        op: Op::Delete,
+        ordinal: 1,
+        log_position: 0,
+        log_row: 0,
+        before: Some(values.end_row()),
+        after: None,
+        superseded: Superseded::default(),
+        headers: Vec::new(),
+        spot: None,
+    }
+}
