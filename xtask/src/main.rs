@@ -34,6 +34,8 @@ enum Task {
         #[arg(long, default_value = "postgres", value_parser = ["postgres", "mysql", "mariadb"])]
         source: String,
     },
+    /// Check Cargo.lock against a copy of the RustSec advisory database, with no network
+    Audit { database: PathBuf },
     /// Run the long tests of bounded memory, on a release build
     Soak,
     /// Run waybill beside Debezium, and print the ratios
@@ -80,6 +82,9 @@ fn main() -> Result<()> {
             .arg(format!("torture::{source}"))
             .env("WAYBILL_TORTURE_FAULTS", faults.to_string())
             .env("WAYBILL_TORTURE_SEED", seed.to_string())),
+        Task::Audit { database } => run(Command::new(install::cargo_audit()?)
+            .args(["audit", "--no-fetch", "--no-yanked", "--db"])
+            .arg(std::path::absolute(database)?)),
         Task::Soak => {
             cargo(&["build", "--locked", "--release"])?;
             run(cargo_command(&INTEGRATION_TESTS)
