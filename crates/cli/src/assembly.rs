@@ -5,18 +5,18 @@ use std::sync::Arc;
 
 use waybill_core::{Decoder, Encoder, Result, Step, Stop, Table};
 use waybill_decode::{MessageDecoder, Tables};
-use waybill_engine::{Graph, Merged, Outlet, Pipeline, Vertex};
+use waybill_engine::{Graph, Merged, Output, Pipeline, Vertex};
 use waybill_file::FileSource;
 use waybill_format::RecordEncoder;
-use waybill_format::avro::Viewer;
+use waybill_format::avro::AvroToJson;
 use waybill_function::{Function, UserSource};
-use waybill_http::{Doors, Server};
+use waybill_http::{Listeners, Server};
 use waybill_kafka::source::{Controller, KafkaSource, Selection};
 use waybill_kafka::{KafkaSink, SinkSettings};
 use waybill_script::ScriptEncoder;
 
 use crate::admin::State;
-use crate::config::{self, Decoding, Destination, Purpose, Source, Work, Writing};
+use crate::config::{self, Decoding, Destination, EncoderSpec, Purpose, Source, Work};
 use crate::generator::Generator;
 use crate::outbox_source::WithOutbox;
 use crate::sinks::{End, Sinks};
@@ -39,10 +39,10 @@ pub fn assemble(
     let tables_by_topic = tables_by_topic(&mut file, tables);
     let kafka = file.kafka.take().map(|settings| SinkSettings { tables_by_topic, ..settings });
     let inputs = Vec::from_iter(file.sources().map(|source| source.rows().unwrap_or_default()));
-    let is_direct = file.outlets.len() == 1 && file.vertices.len() == inputs.len();
-    let encoder = |Writing { mut layout, script, .. }| -> Box<dyn Encoder> {
-        layout.dead_letters_hold_rows = is_direct && script.is_none();
-        let plain = RecordEncoder::new(layout, tables);
+    let is_direct = file.outputs.len() == 1 && file.vertices.len() == inputs.len();
+    let build_encoder = |EncoderSpec { mut config, script, .. }| -> Box<dyn Encoder> {
+        config.dead_letters_hold_rows = is_direct && script.is_none();
+        let plain = RecordEncoder::new(config, tables);
         match script {
             Some((script, source)) => {
                 Box::new(ScriptEncoder::new(script, inputs[source], plain, tables))
@@ -50,14 +50,21 @@ pub fn assemble(
             None => Box::new(plain),
         }
     };
-    let mut printed = file.outlets.iter().filter(|outlet| outlet.destination != Destination::Kafka);
-    let viewer =
-        Viewer::new(printed.find_map(|outlet| outlet.writing.layout.registration.registry.clone()));
+    let mut printed = file.outputs.iter().filter(|output| output.destination != Destination::Kafka);
+    let avro_to_json = AvroToJson::new(
+        printed.find_map(|output| output.encoder.config.registration.registry.clone()),
+    );
     let mut graph = Graph { vertices: Vec::new(), rejects: file.rejects() };
-    let mut sources = Sources { list: Vec::new(), doors: Doors::default(), controller: None };
-    for config::Vertex { name, work, writing, edges, unreadable } in file.vertices {
-        let mut vertex =
-            Vertex { name, encoder: writing.map(encoder), edges, unreadable, ..Vertex::default() };
+    let mut sources =
+        Sources { list: Vec::new(), listeners: Listeners::default(), controller: None };
+    for config::Vertex { name, work, encoder, edges, unreadable } in file.vertices {
+        let mut vertex = Vertex {
+            name,
+            encoder: encoder.map(build_encoder),
+            edges,
+            unreadable,
+            ..Vertex::default()
+        };
         match work {
             Work::Source(source) => sources.add(&vertex.name, source, purpose, stop)?,
             Work::Function(settings) => {
@@ -68,13 +75,13 @@ pub fn assemble(
         }
         graph.vertices.push(vertex);
     }
-    let split = |config::Outlet { name, destination, writing, on_refusal }| {
+    let split = |config::Output { name, destination, encoder, on_reject }| {
         (
             End { destination, name, lines: 0 },
-            Outlet { encoder: encoder(writing), on_refusal, seen: Arc::default() },
+            Output { encoder: build_encoder(encoder), on_reject, seen: Arc::default() },
         )
     };
-    let (ends, outlets) = file.outlets.into_iter().map(split).unzip();
+    let (ends, outputs) = file.outputs.into_iter().map(split).unzip();
     let source = match <[_; 1]>::try_from(sources.list) {
         Ok([(_, only)]) => only,
         Err(several) => Box::new(Merged::new(several)),
@@ -83,15 +90,15 @@ pub fn assemble(
     let pipeline = Pipeline {
         source,
         graph,
-        outlets,
-        sink: Box::new(Sinks { kafka: kafka.map(KafkaSink::new), ends, viewer }),
+        outputs,
+        sink: Box::new(Sinks { kafka: kafka.map(KafkaSink::new), ends, avro_to_json }),
         policy: file.policy,
         on_progress: Box::new(move |progress| {
             display.show(progress);
             state.note_progress(progress);
         }),
     };
-    Ok(Assembly { pipeline, servers: sources.doors.open()?, controller: sources.controller })
+    Ok(Assembly { pipeline, servers: sources.listeners.open()?, controller: sources.controller })
 }
 
 /// The topics that a snapshot can refill. A script chooses its topics row by row.
@@ -103,11 +110,11 @@ fn tables_by_topic(
     if !file.database().is_some_and(|(_, database)| database.takes_snapshots()) {
         return found;
     }
-    for writing in
-        file.writings().filter(|it| it.takes_rows && it.is_for_kafka && it.script.is_none())
+    for encoder in
+        file.encoders().filter(|it| it.takes_rows && it.is_for_kafka && it.script.is_none())
     {
         for table in tables {
-            let topic = writing.layout.topics(std::slice::from_ref(table)).concat();
+            let topic = encoder.config.topics(std::slice::from_ref(table)).concat();
             found.entry(topic).or_default().push(table.to_string());
         }
     }
@@ -116,7 +123,7 @@ fn tables_by_topic(
 
 struct Sources {
     list: Vec<(String, Box<dyn waybill_core::Source>)>,
-    doors: Doors,
+    listeners: Listeners,
     controller: Option<Controller>,
 }
 
@@ -139,7 +146,7 @@ impl Sources {
                 Box::new(source)
             }
             Source::Http(settings, decoding) => {
-                Box::new(self.doors.add(settings, decoding.map(decoder)))
+                Box::new(self.listeners.add(settings, decoding.map(decoder)))
             }
             Source::Generator(settings) => Box::new(Generator::new(settings)),
             Source::Function(settings) => Box::new(UserSource::start(

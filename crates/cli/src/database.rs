@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::value::RawValue;
 use waybill_core::{
-    Exclusion, Preflight, Result, SnapshotMode, Source, Standing, Stop, TablePattern, Withheld,
+    Exclusion, Preflight, Result, SnapshotMode, Source, SourceStatus, Stop, TablePattern, Withheld,
 };
 use waybill_mysql as mysql;
 use waybill_postgres as postgres;
@@ -112,25 +112,25 @@ impl Database {
         self.source()
     }
 
-    pub fn inspect(&self, stop: &Stop) -> Result<Preflight> {
+    pub fn preflight(&self, stop: &Stop) -> Result<Preflight> {
         match self {
-            Self::Postgres(settings) => postgres::inspect(settings, stop),
-            Self::Mysql(settings) => mysql::inspect(settings, stop),
+            Self::Postgres(settings) => postgres::preflight(settings, stop),
+            Self::Mysql(settings) => mysql::preflight(settings, stop),
         }
     }
 
-    pub fn standing(&self, checkpoint: Option<&RawValue>, stop: &Stop) -> Result<Standing> {
+    pub fn status(&self, checkpoint: Option<&RawValue>, stop: &Stop) -> Result<SourceStatus> {
         match self {
-            Self::Postgres(settings) => postgres::standing(settings, checkpoint, stop),
-            Self::Mysql(settings) => mysql::standing(settings, checkpoint, stop),
+            Self::Postgres(settings) => postgres::status(settings, checkpoint, stop),
+            Self::Mysql(settings) => mysql::status(settings, checkpoint, stop),
         }
     }
 
     /// That of all that is committed now.
-    pub fn milestone(&self, stop: &Stop) -> Result<Milestone> {
+    pub fn catch_up_target(&self, stop: &Stop) -> Result<Milestone> {
         Ok(match self {
-            Self::Postgres(settings) => Box::new(postgres::milestone(settings, stop)?),
-            Self::Mysql(settings) => Box::new(mysql::milestone(settings, stop)?),
+            Self::Postgres(settings) => Box::new(postgres::catch_up_target(settings, stop)?),
+            Self::Mysql(settings) => Box::new(mysql::catch_up_target(settings, stop)?),
         })
     }
 

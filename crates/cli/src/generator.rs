@@ -7,7 +7,8 @@ use serde_json::json;
 use serde_json::value::RawValue;
 use waybill_core::calendar::now_micros;
 use waybill_core::{
-    Batch, Error, Flow, Lease, Message, Position, Record, Result, Resume, Source, Spot, Stop, Unit,
+    Batch, Error, Flow, Lease, Message, Position, Record, RecordLocation, Result, Resume, Source,
+    Stop, Unit,
 };
 
 const WAIT: Duration = Duration::from_millis(20);
@@ -68,7 +69,7 @@ impl Generator {
             key,
             value: Some(payload),
             time,
-            spot: Some(Spot::new(name, Unit::Message, self.made)),
+            location: Some(RecordLocation::new(name, Unit::Message, self.made)),
             ..Message::default()
         }
     }

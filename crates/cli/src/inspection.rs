@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use waybill_core::{Preflight, Problem, Result, Severity, Stop, Table, Withheld};
+use waybill_core::{Diagnostic, Preflight, Result, Severity, Stop, Table, Withheld};
 use waybill_file::FileSource;
 use waybill_kafka::source::KafkaSource;
 
@@ -15,7 +15,7 @@ pub struct Inspection {
     /// As far as they can be known beforehand.
     pub tables: Vec<Arc<Table>>,
     /// What is amiss in the sources, and between their tables and the scripts or the sinks.
-    pub problems: Vec<Problem>,
+    pub diagnostics: Vec<Diagnostic>,
 }
 
 /// What an earlier run has left, or none if the pipeline has not run.
@@ -34,7 +34,7 @@ fn history(pipeline: &Pipeline, stop: &Stop) -> Result<History> {
     let Some((index, database)) = pipeline.database() else { return Ok(None) };
     if pipeline.kafka.is_none() {
         // With no checkpoint, only a slot shows that the pipeline has run.
-        return Ok(database.standing(None, stop)?.retained_bytes.map(|_| Withheld::default()));
+        return Ok(database.status(None, stop)?.retained_bytes.map(|_| Withheld::default()));
     }
     stored::position(pipeline, index, stop)?.map(|(_, json)| database.withheld(&json)).transpose()
 }
@@ -44,16 +44,16 @@ fn inspect_with(
     stop: &Stop,
     read_history: impl Fn(&Pipeline) -> Result<History>,
 ) -> Result<Inspection> {
-    let mut problems = Vec::new();
+    let mut diagnostics = Vec::new();
     let mut known = pipeline
         .sources()
-        .map(|source| tables_of(source, stop, &mut problems))
+        .map(|source| tables_of(source, stop, &mut diagnostics))
         .collect::<Result<Vec<_>>>()?;
     // Reading the checkpoint takes time, so it is read only if it can matter.
     let depends_on_history =
-        |problems: &[Problem]| problems.iter().any(|it| it.is_error() && it.is_survivable);
-    let has_exclusions = pipeline.writings().any(|it| it.layout.exclusions().next().is_some());
-    let is_read = has_exclusions || depends_on_history(&problems);
+        |diagnostics: &[Diagnostic]| diagnostics.iter().any(|it| it.is_error() && it.is_survivable);
+    let has_exclusions = pipeline.encoders().any(|it| it.config.exclusions().next().is_some());
+    let is_read = has_exclusions || depends_on_history(&diagnostics);
     let mut history = if is_read { read_history(pipeline)? } else { None };
     for Preflight { tables, uncaptured, .. } in known.iter_mut().flatten() {
         match &history {
@@ -68,58 +68,58 @@ fn inspect_with(
     }
     let tables =
         Vec::from_iter(known.iter().flatten().flat_map(|found| found.tables.iter().cloned()));
-    for writing in pipeline.writings().filter(|writing| writing.takes_rows) {
-        writing.layout.withheld = history.clone().unwrap_or_default();
+    for encoder in pipeline.encoders().filter(|encoder| encoder.takes_rows) {
+        encoder.config.withheld = history.clone().unwrap_or_default();
         if known.iter().all(Option::is_some) {
-            problems.extend(writing.layout.check(&tables));
+            diagnostics.extend(encoder.config.check(&tables));
         }
-        if let Some((script, source)) = &mut writing.script
+        if let Some((script, source)) = &mut encoder.script
             && let Some(found) = &known[*source]
         {
-            problems.extend(script.adopt(&found.tables));
+            diagnostics.extend(script.adopt(&found.tables));
         }
     }
-    if !is_read && depends_on_history(&problems) {
+    if !is_read && depends_on_history(&diagnostics) {
         history = read_history(pipeline)?;
     }
     if history.is_some() {
-        for problem in problems.iter_mut().filter(|problem| problem.is_survivable) {
-            problem.severity = Severity::Warning;
+        for diagnostic in diagnostics.iter_mut().filter(|diagnostic| diagnostic.is_survivable) {
+            diagnostic.severity = Severity::Warning;
         }
     }
     // One sink's settings can be at work in several places.
     let mut seen = HashSet::new();
-    problems.retain(|problem| {
+    diagnostics.retain(|diagnostic| {
         seen.insert((
-            problem.message.clone(),
-            problem.place.as_ref().map(|place| place.bytes.clone()),
+            diagnostic.message.clone(),
+            diagnostic.span.as_ref().map(|span| span.bytes.clone()),
         ))
     });
-    Ok(Inspection { tables, problems })
+    Ok(Inspection { tables, diagnostics })
 }
 
 /// None if only its records will tell.
 fn tables_of(
     source: &Source,
     stop: &Stop,
-    problems: &mut Vec<Problem>,
+    diagnostics: &mut Vec<Diagnostic>,
 ) -> Result<Option<Preflight>> {
     match source {
         Source::Database(database, outbox) => {
-            let mut found = database.inspect(stop)?;
+            let mut found = database.preflight(stop)?;
             if let Some(outbox) = outbox {
                 for tables in [&mut found.tables, &mut found.uncaptured] {
                     let outboxes = tables.extract_if(.., |table| outbox.is(table));
-                    problems.extend(outboxes.flat_map(|table| outbox.check(&table)));
+                    diagnostics.extend(outboxes.flat_map(|table| outbox.check(&table)));
                 }
             }
-            problems.append(&mut found.problems);
+            diagnostics.append(&mut found.diagnostics);
             return Ok(Some(found));
         }
         Source::File(settings) if let Some(table) = FileSource::inspect(settings)? => {
             return Ok(Some(Preflight { tables: vec![table], ..Preflight::default() }));
         }
-        Source::Kafka { settings, .. } => problems.extend(KafkaSource::inspect(settings)?),
+        Source::Kafka { settings, .. } => diagnostics.extend(KafkaSource::inspect(settings)?),
         _ => {}
     }
     Ok(source.rows().is_none().then(Preflight::default))

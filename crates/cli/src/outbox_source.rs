@@ -1,7 +1,7 @@
 //! Any database, with the rows of its outbox table as messages.
 
 use serde_json::value::RawValue;
-use waybill_core::{Batch, Flow, Lease, Recall, Result, Resume, Source, Stop};
+use waybill_core::{Batch, Flow, Lease, Result, Resume, Source, StateReader, Stop};
 use waybill_format::OutboxTable;
 
 pub struct WithOutbox(pub Box<dyn Source>, pub OutboxTable);
@@ -11,8 +11,8 @@ impl Source for WithOutbox {
         self.0.lease(stop)
     }
 
-    fn recall(&mut self, memos: Recall<'_>) -> Result<()> {
-        self.0.recall(memos)
+    fn restore_state(&mut self, state_entries: StateReader<'_>) -> Result<()> {
+        self.0.restore_state(state_entries)
     }
 
     fn open(&mut self, resume: Resume<&RawValue>) -> Result<()> {

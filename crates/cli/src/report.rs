@@ -3,12 +3,12 @@
 use std::process::ExitCode;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
-use waybill_core::{Error, Problem, Recovery};
+use waybill_core::{Diagnostic, Error, Recovery};
 
 use crate::redact::{without_passwords, without_secrets};
 use crate::terminal;
 
-const MOST_SHOWN: usize = 100;
+const MAX_SHOWN: usize = 100;
 
 pub enum Failure {
     /// Problems that have been shown, of which some are in the files.
@@ -31,7 +31,7 @@ impl Failure {
             Self::Unready => ExitCode::FAILURE,
             Self::Stopped(error) if error.recovery() == Recovery::Interrupted => ExitCode::SUCCESS,
             Self::Stopped(error) => {
-                tell(&error.problem, "");
+                tell(&error.diagnostic, "");
                 ExitCode::FAILURE
             }
         }
@@ -39,24 +39,24 @@ impl Failure {
 }
 
 /// Shows the problems, and fails if any is an error.
-pub fn show(problems: &[Problem]) -> Result<(), Failure> {
-    let mut ordered: Vec<_> = problems.iter().collect();
-    ordered.sort_by_key(|problem| {
+pub fn show(diagnostics: &[Diagnostic]) -> Result<(), Failure> {
+    let mut ordered: Vec<_> = diagnostics.iter().collect();
+    ordered.sort_by_key(|diagnostic| {
         (
-            !problem.is_error(),
-            problem.place.as_ref().map(|place| (&place.file.path, place.bytes.start)),
+            !diagnostic.is_error(),
+            diagnostic.span.as_ref().map(|span| (&span.file.path, span.bytes.start)),
         )
     });
-    for problem in ordered.iter().take(MOST_SHOWN) {
-        tell(problem, "\n");
+    for diagnostic in ordered.iter().take(MAX_SHOWN) {
+        tell(diagnostic, "\n");
     }
-    if problems.len() > MOST_SHOWN {
-        terminal::say(&format!("and {} more", problems.len() - MOST_SHOWN));
+    if diagnostics.len() > MAX_SHOWN {
+        terminal::say(&format!("and {} more", diagnostics.len() - MAX_SHOWN));
     }
-    match problems
+    match diagnostics
         .iter()
-        .filter(|problem| problem.is_error())
-        .map(|error| error.place.is_some())
+        .filter(|diagnostic| diagnostic.is_error())
+        .map(|error| error.span.is_some())
         .max()
     {
         None => Ok(()),
@@ -66,42 +66,42 @@ pub fn show(problems: &[Problem]) -> Result<(), Failure> {
 }
 
 /// Shows a mistake in the arguments.
-pub fn mistake(problem: Problem) -> Failure {
-    tell(&problem, "");
+pub fn mistake(diagnostic: Diagnostic) -> Failure {
+    tell(&diagnostic, "");
     Failure::Mistakes
 }
 
-fn tell(problem: &Problem, gap: &str) {
+fn tell(diagnostic: &Diagnostic, gap: &str) {
     let (message, fix, file) = (
-        without_passwords(&problem.message),
-        problem.fix.as_deref(),
-        problem.place.as_ref().map(|place| &*place.file.path),
+        without_passwords(&diagnostic.message),
+        diagnostic.fix.as_deref(),
+        diagnostic.span.as_ref().map(|span| &*span.file.path),
     );
-    match (terminal::is_json(), problem.is_error()) {
+    match (terminal::is_json(), diagnostic.is_error()) {
         (true, true) => tracing::error!(fix, file, "{message}"),
         (true, false) => tracing::warn!(fix, file, "{message}"),
-        (false, _) => terminal::say(&(render(problem) + gap)),
+        (false, _) => terminal::say(&(render(diagnostic) + gap)),
     }
 }
 
-fn render(problem: &Problem) -> String {
-    let level = if problem.is_error() { Level::ERROR } else { Level::WARNING };
-    let mut group = Group::with_title(level.primary_title(without_passwords(&problem.message)));
-    if let Some(place) = &problem.place {
-        let text = &place.file.text;
-        let start = text.floor_char_boundary(place.bytes.start);
+fn render(diagnostic: &Diagnostic) -> String {
+    let level = if diagnostic.is_error() { Level::ERROR } else { Level::WARNING };
+    let mut group = Group::with_title(level.primary_title(without_passwords(&diagnostic.message)));
+    if let Some(span) = &diagnostic.span {
+        let text = &span.file.text;
+        let start = text.floor_char_boundary(span.bytes.start);
         let line_start = text[..start].rfind(['\n', '\r']).map_or(0, |end| end + 1);
         let line_end = text[start..].find(['\n', '\r']).map_or(text.len(), |length| start + length);
-        let end = text.floor_char_boundary(place.bytes.end).clamp(start, line_end);
+        let end = text.floor_char_boundary(span.bytes.end).clamp(start, line_end);
         let before = &text[..line_start];
         let number = 1 + before.matches(['\n', '\r']).count() - before.matches("\r\n").count();
         let snippet = Snippet::source(without_secrets(&text[line_start..line_end], before))
             .line_start(number)
-            .path(&place.file.path)
+            .path(&span.file.path)
             .annotation(AnnotationKind::Primary.span(start - line_start..end - line_start));
         group = group.element(snippet);
     }
-    if let Some(fix) = &problem.fix {
+    if let Some(fix) = &diagnostic.fix {
         group = group.element(Level::HELP.with_name("fix").message(fix));
     }
     let renderer = if terminal::has_colour() { Renderer::styled() } else { Renderer::plain() };

@@ -1,7 +1,7 @@
 //! A pipeline's sinks as one. Kafka keeps the checkpoint; `log` and `blackhole` keep nothing.
 
-use waybill_core::{Commit, Gate, Opened, Outgoing, Result, Resume, Sink, Stop};
-use waybill_format::avro::Viewer;
+use waybill_core::{Commit, MessageRef, MessageValidator, Opened, Result, Resume, Sink, Stop};
+use waybill_format::avro::AvroToJson;
 use waybill_format::line::Shown;
 use waybill_kafka::KafkaSink;
 
@@ -12,7 +12,7 @@ pub struct Sinks {
     pub kafka: Option<KafkaSink>,
     /// By outlet.
     pub ends: Vec<End>,
-    pub viewer: Viewer,
+    pub avro_to_json: AvroToJson,
 }
 
 pub struct End {
@@ -22,12 +22,18 @@ pub struct End {
 }
 
 impl End {
-    fn show(&mut self, message: &Outgoing<'_>, viewer: &mut Viewer, text: &mut Vec<u8>) {
+    fn show(
+        &mut self,
+        message: &MessageRef<'_>,
+        avro_to_json: &mut AvroToJson,
+        text: &mut Vec<u8>,
+    ) {
         if matches!(self.destination, Destination::Kafka | Destination::Blackhole) {
             return;
         }
         let headers = Vec::from_iter(message.headers());
-        let [key, value] = viewer.show([message.key, message.value], &headers).unwrap_or_default();
+        let [key, value] =
+            avro_to_json.show([message.key, message.value], &headers).unwrap_or_default();
         let shown = Shown {
             topic: message.topic,
             partition: message.partition,
@@ -47,28 +53,30 @@ impl End {
 }
 
 impl Sink for Sinks {
-    fn open(&mut self, stop: &Stop, patient: bool) -> Result<Opened> {
+    fn open(&mut self, stop: &Stop, use_max_timeout: bool) -> Result<Opened> {
         let Some(kafka) = &mut self.kafka else {
-            return Ok(Opened { checkpoint: Resume::Untracked, gate: None, time_limit: None });
+            return Ok(Opened { checkpoint: Resume::Untracked, validator: None, time_limit: None });
         };
-        let mut opened = kafka.open(stop, patient)?;
+        let mut opened = kafka.open(stop, use_max_timeout)?;
         let is_kafka =
             Vec::from_iter(self.ends.iter().map(|end| end.destination == Destination::Kafka));
         if is_kafka.contains(&false) {
-            opened.gate = opened.gate.map(|gate| Box::new(PartialGate { gate, is_kafka }) as _);
+            opened.validator = opened
+                .validator
+                .map(|validator| Box::new(KafkaOnlyValidator { validator, is_kafka }) as _);
         }
         Ok(opened)
     }
 
-    fn memos(&mut self, prefix: &str) -> Vec<Vec<u8>> {
-        self.kafka.iter_mut().flat_map(|kafka| kafka.memos(prefix)).collect()
+    fn state_entries(&mut self, prefix: &str) -> Vec<Vec<u8>> {
+        self.kafka.iter_mut().flat_map(|kafka| kafka.state_entries(prefix)).collect()
     }
 
-    fn send(&mut self, messages: &mut dyn Iterator<Item = Outgoing<'_>>) -> Result<()> {
+    fn send(&mut self, messages: &mut dyn Iterator<Item = MessageRef<'_>>) -> Result<()> {
         let mut text = Vec::new();
         let mut for_kafka = messages.filter(|message| {
-            let end = &mut self.ends[usize::from(message.outlet)];
-            end.show(message, &mut self.viewer, &mut text);
+            let end = &mut self.ends[usize::from(message.output)];
+            end.show(message, &mut self.avro_to_json, &mut text);
             end.destination == Destination::Kafka
         });
         match &mut self.kafka {
@@ -92,13 +100,17 @@ impl Sink for Sinks {
 }
 
 /// Kafka's limits are for Kafka's outlets.
-struct PartialGate {
-    gate: Box<dyn Gate>,
+struct KafkaOnlyValidator {
+    validator: Box<dyn MessageValidator>,
     is_kafka: Vec<bool>,
 }
 
-impl Gate for PartialGate {
-    fn admit(&mut self, message: &Outgoing<'_>) -> Result<()> {
-        if self.is_kafka[usize::from(message.outlet)] { self.gate.admit(message) } else { Ok(()) }
+impl MessageValidator for KafkaOnlyValidator {
+    fn validate(&mut self, message: &MessageRef<'_>) -> Result<()> {
+        if self.is_kafka[usize::from(message.output)] {
+            self.validator.validate(message)
+        } else {
+            Ok(())
+        }
     }
 }

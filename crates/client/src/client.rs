@@ -9,7 +9,7 @@ use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaConfRes;
 use rdkafka::{ClientConfig, ClientContext};
 use waybill_core::properties::Property;
-use waybill_core::{Located, Problem, Result};
+use waybill_core::{Diagnostic, Located, Result};
 
 use crate::oidc::{self, Handle, Issuer};
 use crate::translate::translate;
@@ -61,7 +61,7 @@ impl Client {
         properties: &[Property],
         origin: Origin,
         folder: &Path,
-        problems: &mut Vec<Problem>,
+        diagnostics: &mut Vec<Diagnostic>,
     ) -> Self {
         let folder = std::path::absolute(folder.join(".")).unwrap_or_default();
         let settle = |Property { key, value }: &Property| {
@@ -80,16 +80,18 @@ impl Client {
         };
         let (mut pending, mut client) =
             (Pending(properties.iter().map(settle).collect()), Self::default());
-        let extensions = jaas::apply(&mut pending).map_err(|problem| problems.push(problem));
-        problems.extend(stores::apply(&mut pending));
+        let extensions =
+            jaas::apply(&mut pending).map_err(|diagnostic| diagnostics.push(diagnostic));
+        diagnostics.extend(stores::apply(&mut pending));
         if let Ok(extensions) = extensions {
-            client.issuer = oidc::settings(&mut pending, extensions).unwrap_or_else(|problem| {
-                problems.push(problem);
+            client.issuer = oidc::settings(&mut pending, extensions).unwrap_or_else(|diagnostic| {
+                diagnostics.push(diagnostic);
                 None
             });
-            problems.extend(lack_of_kerberos(&pending));
+            diagnostics.extend(lack_of_kerberos(&pending));
         }
-        problems.extend(pending.0.iter().filter_map(|property| client.set(property, origin).err()));
+        diagnostics
+            .extend(pending.0.iter().filter_map(|property| client.set(property, origin).err()));
         client
     }
 
@@ -106,7 +108,11 @@ impl Client {
         self.get("bootstrap.servers").unwrap_or_default()
     }
 
-    fn set(&mut self, Property { key, value }: &Property, origin: Origin) -> Result<(), Problem> {
+    fn set(
+        &mut self,
+        Property { key, value }: &Property,
+        origin: Origin,
+    ) -> Result<(), Diagnostic> {
         let Some((name, text)) = translate(key, value, origin)? else { return Ok(()) };
         match ClientConfig::new().set(name, &text).create_native_config() {
             Ok(_) => {
@@ -155,7 +161,7 @@ impl Client {
         format!("User:{}", name.as_deref().unwrap_or("ANONYMOUS"))
     }
 
-    /// `transaction` is an id and a time limit. Its producer logs what [`crate::Endings`] and
+    /// `transaction` is an id and a time limit. Its producer logs what [`crate::EndTxnLog`] and
     /// [`crate::assumed`] read.
     pub fn producer_config(
         &self,
@@ -236,7 +242,7 @@ fn is_secret(name: &str) -> bool {
     ["password", "secret", "key", "sasl"].iter().any(|word| name.contains(word))
 }
 
-fn lack_of_kerberos(pending: &Pending) -> Option<Problem> {
+fn lack_of_kerberos(pending: &Pending) -> Option<Diagnostic> {
     let protocol = pending
         .get("security.protocol")
         .filter(|it| it.value.to_ascii_lowercase().starts_with("sasl"))?;

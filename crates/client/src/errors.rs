@@ -136,7 +136,7 @@ pub type Reader = Arc<BaseConsumer<Connections>>;
 
 pub fn unreachable(brokers: &str, cause: Error) -> Error {
     let error = cause.context(format!("cannot use Kafka at {brokers}"));
-    match error.problem.fix {
+    match error.diagnostic.fix {
         Some(_) => error,
         None => {
             error.fix("check `brokers`, the security settings in `client`, and that Kafka is up")

@@ -1,6 +1,6 @@
 //! `sasl.jaas.config`: a class, a flag, `name=value` pairs and a semicolon.
 
-use waybill_core::Problem;
+use waybill_core::Diagnostic;
 
 use crate::client::Pending;
 
@@ -11,7 +11,7 @@ struct Module {
 }
 
 /// Replaces it with librdkafka's properties. Returns any SASL extensions.
-pub(crate) fn apply(pending: &mut Pending) -> Result<Vec<(String, String)>, Problem> {
+pub(crate) fn apply(pending: &mut Pending) -> Result<Vec<(String, String)>, Diagnostic> {
     let Some(text) = pending.take("sasl.jaas.config") else { return Ok(Vec::new()) };
     let malformed = || {
         text.error("this is not a JAAS setting")

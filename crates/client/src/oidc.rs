@@ -17,7 +17,7 @@ use rdkafka::types::{RDKafka, RDKafkaRespErr};
 use serde_json::Value;
 use ureq::tls::{PemItem, RootCerts, TlsConfig, TlsProvider, parse_pem};
 use waybill_core::calendar::now_micros;
-use waybill_core::{Error, Problem, Result, lock};
+use waybill_core::{Diagnostic, Error, Result, lock};
 
 use crate::REQUEST_TIMEOUT;
 use crate::client::Pending;
@@ -89,7 +89,7 @@ impl Eq for Issuer {}
 pub(crate) fn settings(
     pending: &mut Pending,
     mut extensions: Vec<(String, String)>,
-) -> Result<Option<Arc<Issuer>>, Problem> {
+) -> Result<Option<Arc<Issuer>>, Diagnostic> {
     let mut take = |names: &[&str]| {
         names
             .iter()

@@ -1,6 +1,6 @@
 //! One property, from Java's name to librdkafka's.
 
-use waybill_core::{Located, Problem};
+use waybill_core::{Diagnostic, Located};
 
 use crate::Origin;
 
@@ -11,7 +11,7 @@ pub fn translate<'a>(
     key: &'a Located<String>,
     value: &Located<String>,
     origin: Origin,
-) -> Result<Option<(&'a str, String)>, Problem> {
+) -> Result<Option<(&'a str, String)>, Diagnostic> {
     let name = key.value.as_str();
     let text = value.value.trim();
     let number = text.parse::<i64>().ok();

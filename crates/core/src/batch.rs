@@ -3,7 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Error, Header, Message, Position, Recovery, RowRef, Spot, Table, Unit, Values};
+use crate::{
+    Error, Header, Message, Position, RecordLocation, Recovery, RowRef, Table, Unit, Values,
+};
 
 /// What the changes of one source transaction, or of one snapshot, have in common.
 #[derive(Debug, Clone, Default)]
@@ -115,13 +117,13 @@ pub struct Change {
     pub after: Option<RowRef>,
     pub superseded: Superseded,
     pub headers: Vec<Header>,
-    pub spot: Option<Spot>,
+    pub location: Option<RecordLocation>,
 }
 
 /// What a source could not read. It keeps its place, so that `on_bad_record` can decide.
 #[derive(Debug, Clone)]
 pub struct BadRecord {
-    pub spot: Spot,
+    pub location: RecordLocation,
     pub reason: Error,
     pub data: Vec<u8>,
     /// The key and the headers that came with the data, for its dead letter.
@@ -132,12 +134,12 @@ pub struct BadRecord {
 
 impl BadRecord {
     pub fn new(
-        spot: Spot,
+        location: RecordLocation,
         reason: Error,
         data: &[u8],
         transaction: Option<Arc<Transaction>>,
     ) -> Self {
-        Self { spot, reason, data: data.into(), key: None, headers: Vec::new(), transaction }
+        Self { location, reason, data: data.into(), key: None, headers: Vec::new(), transaction }
     }
 
     /// Otherwise the settings are at fault, and the pipeline stops here.
@@ -155,33 +157,33 @@ pub enum Record {
 
 impl Record {
     pub fn bad(
-        spot: Spot,
+        location: RecordLocation,
         reason: Error,
         data: &[u8],
         transaction: Option<Arc<Transaction>>,
     ) -> Self {
-        Self::Bad(Box::new(BadRecord::new(spot, reason, data, transaction)))
+        Self::Bad(Box::new(BadRecord::new(location, reason, data, transaction)))
     }
 
-    pub fn spot(&self) -> Option<&Spot> {
+    pub fn location(&self) -> Option<&RecordLocation> {
         match self {
-            Self::Change(change) => change.spot.as_ref(),
-            Self::Message(message) => message.spot.as_ref(),
-            Self::Bad(bad) => Some(&bad.spot),
+            Self::Change(change) => change.location.as_ref(),
+            Self::Message(message) => message.location.as_ref(),
+            Self::Bad(bad) => Some(&bad.location),
         }
     }
 
     pub fn transaction(&self) -> Option<&Transaction> {
         match self {
             Self::Change(change) => Some(&change.transaction),
-            Self::Message(message) => message.told()?.transaction.as_deref(),
+            Self::Message(message) => message.routing()?.transaction.as_deref(),
             Self::Bad(bad) => bad.transaction.as_deref(),
         }
     }
 
     /// Any database role can write such a record, so a bad one must not stop the pipeline.
     pub fn is_untrusted(&self) -> bool {
-        self.spot().is_some_and(|spot| spot.unit == Unit::Emitted)
+        self.location().is_some_and(|location| location.unit == Unit::Emitted)
     }
 
     pub fn headers(&self) -> &[Header] {
@@ -196,8 +198,8 @@ impl Record {
 /// Says which record it is, and nothing of what it holds.
 impl fmt::Display for Record {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self, self.spot()) {
-            (_, Some(spot)) => spot.fmt(f),
+        match (self, self.location()) {
+            (_, Some(location)) => location.fmt(f),
             (Self::Change(Change { ordinal, op, table, transaction, .. }), None) => write!(
                 f,
                 "record {ordinal} ({} on `{table}`) of transaction {}",

@@ -41,14 +41,14 @@ pub fn now_micros() -> i64 {
 
 /// A date, a time of day, or both, read from text.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Moment<'a> {
+pub struct ParsedDateTime<'a> {
     pub days: Option<i32>,
     pub micros: Option<i64>,
     /// The digits of the second past the sixth.
     pub finer: &'a str,
 }
 
-impl<'a> Moment<'a> {
+impl<'a> ParsedDateTime<'a> {
     pub const YEAR_10000_MICROS: i64 = 2_932_897 * MICROS_PER_DAY;
 
     /// ISO 8601's forms, and Db2's `2021-08-20-15.12.33.086193`. A timestamp with a zone becomes UTC.
@@ -132,7 +132,8 @@ mod tests {
 
     #[test]
     fn a_zone_has_hours_and_minutes_that_a_clock_has() {
-        let micros = |zone| Moment::parse(&format!("1970-01-02T00:00:00{zone}"))?.epoch_micros();
+        let micros =
+            |zone| ParsedDateTime::parse(&format!("1970-01-02T00:00:00{zone}"))?.epoch_micros();
         assert_eq!(micros("+23:59"), Some(60 * MICROS_PER_SECOND));
         assert_eq!(["+99:99", "+24:00", "-01:60", "+0160"].map(micros), [None; 4]);
     }

@@ -9,7 +9,9 @@ use std::time::Duration;
 
 use serde_json::value::RawValue;
 
-use crate::{Batch, Message, Outbox, Outgoing, Problem, Record, Rejection, Result, Stop, Values};
+use crate::{
+    Batch, Diagnostic, Message, MessageBuffer, MessageRef, Record, Rejection, Result, Stop, Values,
+};
 
 /// A point between two source transactions. One is made for each, so making it must be cheap.
 pub trait Position: Send + Sync {
@@ -28,7 +30,7 @@ pub trait Position: Send + Sync {
 
     /// Turns down the transaction that ends here, if whoever sent it is waiting to hear why. It
     /// must lie within one batch.
-    fn refuse(&self, _reason: &Problem) -> bool {
+    fn refuse(&self, _reason: &Diagnostic) -> bool {
         false
     }
 }
@@ -38,16 +40,16 @@ pub trait Position: Send + Sync {
 pub struct Commit {
     pub checkpoint: Vec<u8>,
     /// State that is too large to write with every checkpoint. Each replaces the last of its name.
-    pub memos: Vec<(String, Vec<u8>)>,
+    pub state_entries: Vec<(String, Vec<u8>)>,
     /// Positions in a form that only a sink for the source's own system knows.
     pub native: Vec<Box<dyn Any>>,
 }
 
 /// Starts the name of a memo that every replica of the pipeline can read.
-pub const SHARED_MEMOS: &str = "shared/";
+pub const SHARED_STATE_PREFIX: &str = "shared/";
 
 /// Gives the committed memos whose names start with a prefix, the oldest first.
-pub type Recall<'a> = &'a mut dyn FnMut(&str) -> Result<Vec<Vec<u8>>>;
+pub type StateReader<'a> = &'a mut dyn FnMut(&str) -> Result<Vec<Vec<u8>>>;
 
 /// Where a source starts.
 #[derive(Debug, Clone, Copy)]
@@ -87,7 +89,7 @@ pub trait Source: Send {
     fn lease(&mut self, stop: &Stop) -> Result<Lease>;
 
     /// Called ahead of `open`, if the sink keeps checkpoints.
-    fn recall(&mut self, _memos: Recall<'_>) -> Result<()> {
+    fn restore_state(&mut self, _memos: StateReader<'_>) -> Result<()> {
         Ok(())
     }
 
@@ -137,7 +139,7 @@ pub trait Encoder: Send {
         record: &Record,
         values: &Values,
         earlier: u64,
-        outbox: &mut Outbox,
+        buffer: &mut MessageBuffer,
     ) -> Result<()>;
 
     /// Appends the dead letter that stands in for a rejected record.
@@ -147,11 +149,11 @@ pub trait Encoder: Send {
         values: &Values,
         reason: &Rejection,
         earlier: u64,
-        outbox: &mut Outbox,
+        buffer: &mut MessageBuffer,
     );
 
     /// The source transaction is whole, and the last of its `count` messages ends `outbox`.
-    fn end_transaction(&mut self, count: u64, outbox: &mut Outbox);
+    fn end_transaction(&mut self, count: u64, buffer: &mut MessageBuffer);
 }
 
 /// Gives Avro schemas the ids by which data name them.
@@ -166,15 +168,15 @@ pub trait Registry: Send + Sync {
 }
 
 /// Checks a message ahead of sending, while its record can still be rejected on its own.
-pub trait Gate: Send {
-    fn admit(&mut self, message: &Outgoing<'_>) -> Result<()>;
+pub trait MessageValidator: Send {
+    fn validate(&mut self, message: &MessageRef<'_>) -> Result<()>;
 }
 
 /// What opening a sink yields.
 pub struct Opened {
     /// The newest committed checkpoint.
     pub checkpoint: Resume<Vec<u8>>,
-    pub gate: Option<Box<dyn Gate>>,
+    pub validator: Option<Box<dyn MessageValidator>>,
     /// How long one transaction may stay open.
     pub time_limit: Option<Duration>,
 }
@@ -182,15 +184,15 @@ pub struct Opened {
 /// Where messages go. After an error the engine calls `close`, and starts again from `open`.
 pub trait Sink: Send {
     /// Fences any earlier writer. A `patient` sink allows transactions as much time as it can.
-    fn open(&mut self, stop: &Stop, patient: bool) -> Result<Opened>;
+    fn open(&mut self, stop: &Stop, use_max_timeout: bool) -> Result<Opened>;
 
-    /// Answers a [`Recall`]. Called between `open` and the first commit.
-    fn memos(&mut self, _prefix: &str) -> Vec<Vec<u8>> {
+    /// Answers a [`StateReader`]. Called between `open` and the first commit.
+    fn state_entries(&mut self, _prefix: &str) -> Vec<Vec<u8>> {
         Vec::new()
     }
 
     /// Adds messages to the open transaction, beginning one if need be.
-    fn send(&mut self, messages: &mut dyn Iterator<Item = Outgoing<'_>>) -> Result<()>;
+    fn send(&mut self, messages: &mut dyn Iterator<Item = MessageRef<'_>>) -> Result<()>;
 
     /// Does now what it can of a commit's work, and leaves the transaction open for more.
     fn prepare(&mut self) -> Result<()> {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde_json::Value as Json;
 
 use crate::{
-    BadRecord, Change, Commit, Error, Problem, Recall, Record, Result, Spot, Table, Unit, Value,
-    Values,
+    BadRecord, Change, Commit, Diagnostic, Error, Record, RecordLocation, Result, StateReader,
+    Table, Unit, Value, Values,
 };
 
 impl Change {
@@ -33,17 +33,17 @@ impl Change {
             table.columns[column].name
         ))
         .fix("correct the value");
-        let spot = Spot::new(&table.to_string().into(), Unit::Row, ordinal);
+        let location = RecordLocation::new(&table.to_string().into(), Unit::Row, ordinal);
         Record::Bad(Box::new(BadRecord {
             key: (!key.is_empty()).then(|| Json::Object(key).to_string().into()),
-            ..BadRecord::new(spot, reason, &[], (!op.is_snapshot()).then_some(transaction))
+            ..BadRecord::new(location, reason, &[], (!op.is_snapshot()).then_some(transaction))
         }))
     }
 }
 
 impl Commit {
     pub fn take_on_snapshots<'a>(&mut self, tables: impl IntoIterator<Item = &'a String>) {
-        self.memos.extend(
+        self.state_entries.extend(
             tables.into_iter().map(|table| (format!("{SNAPSHOT_REQUESTS}{table}"), Vec::new())),
         );
     }
@@ -54,8 +54,8 @@ impl Commit {
 pub const SNAPSHOT_REQUESTS: &str = "snapshots/";
 
 /// The names of the tables that are asked for, and not yet taken on.
-pub fn snapshot_requests(memos: Recall<'_>) -> Result<Vec<String>> {
-    let names = memos(SNAPSHOT_REQUESTS)?.into_iter().filter(|name| !name.is_empty());
+pub fn snapshot_requests(state_entries: StateReader<'_>) -> Result<Vec<String>> {
+    let names = state_entries(SNAPSHOT_REQUESTS)?.into_iter().filter(|name| !name.is_empty());
     Ok(names.map(|name| String::from_utf8_lossy(&name).into()).collect())
 }
 
@@ -71,7 +71,7 @@ pub enum SnapshotMode {
 
 /// Where a database's reader stands, as the database sees it.
 #[derive(Debug, Clone, Default)]
-pub struct Standing {
+pub struct SourceStatus {
     pub is_running: bool,
     /// Of the log, from the checkpoint to its end.
     pub lag_bytes: Option<u64>,
@@ -88,5 +88,5 @@ pub struct Preflight {
     pub tables: Vec<Arc<Table>>,
     /// The tables that the settings select, but that cannot be captured until a problem is mended.
     pub uncaptured: Vec<Arc<Table>>,
-    pub problems: Vec<Problem>,
+    pub diagnostics: Vec<Diagnostic>,
 }

@@ -10,17 +10,17 @@ pub struct Decimal {
 }
 
 impl Decimal {
-    pub const MOST_DIGITS: u8 = 38;
+    pub const MAX_DIGITS: u8 = 38;
 
     /// None if it has too many digits. A negative scale stands for trailing zeros.
     #[inline]
     pub fn new(unscaled: i128, scale: i32) -> Option<Self> {
-        const LIMIT: u128 = 10u128.pow(Decimal::MOST_DIGITS as u32);
+        const LIMIT: u128 = 10u128.pow(Decimal::MAX_DIGITS as u32);
         let unscaled = match scale {
             0.. => unscaled,
             _ => unscaled.checked_mul(10i128.checked_pow(scale.unsigned_abs())?)?,
         };
-        let fits = unscaled.unsigned_abs() < LIMIT && scale <= Self::MOST_DIGITS.into();
+        let fits = unscaled.unsigned_abs() < LIMIT && scale <= Self::MAX_DIGITS.into();
         fits.then_some(Self { unscaled, scale: scale.max(0) as u8 })
     }
 

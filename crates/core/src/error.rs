@@ -6,7 +6,7 @@
 
 use std::fmt;
 
-use crate::Problem;
+use crate::Diagnostic;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -31,15 +31,15 @@ pub enum Recovery {
 #[derive(Debug, Clone)]
 pub struct Error {
     recovery: Recovery,
-    pub problem: Box<Problem>,
+    pub diagnostic: Box<Diagnostic>,
 }
 
 /// An error for which one record alone is at fault.
 #[derive(Debug, Clone)]
-pub struct Rejection(Box<Problem>);
+pub struct Rejection(Box<Diagnostic>);
 
 impl Rejection {
-    pub fn problem(&self) -> &Problem {
+    pub fn diagnostic(&self) -> &Diagnostic {
         &self.0
     }
 }
@@ -53,8 +53,8 @@ impl Error {
         Self::new(Recovery::RejectRecord, message)
     }
 
-    pub fn mismatch(problem: Problem) -> Self {
-        Self { recovery: Recovery::Mismatch, problem: Box::new(problem) }
+    pub fn mismatch(diagnostic: Diagnostic) -> Self {
+        Self { recovery: Recovery::Mismatch, diagnostic: Box::new(diagnostic) }
     }
 
     pub fn fenced(message: impl Into<String>) -> Self {
@@ -83,11 +83,11 @@ impl Error {
     }
 
     fn new(recovery: Recovery, message: impl Into<String>) -> Self {
-        Self { recovery, problem: Box::new(Problem::error(message)) }
+        Self { recovery, diagnostic: Box::new(Diagnostic::error(message)) }
     }
 
     pub fn fix(mut self, fix: impl Into<String>) -> Self {
-        self.problem.fix = Some(fix.into());
+        self.diagnostic.fix = Some(fix.into());
         self
     }
 
@@ -98,7 +98,7 @@ impl Error {
     /// Gives the error back unless one record is at fault.
     pub fn into_rejection(self) -> Result<Rejection> {
         match self.recovery {
-            Recovery::RejectRecord => Ok(Rejection(self.problem)),
+            Recovery::RejectRecord => Ok(Rejection(self.diagnostic)),
             _ => Err(self),
         }
     }
@@ -113,20 +113,20 @@ impl Error {
 
     /// Says which object or action the error concerns.
     pub fn context(mut self, context: impl fmt::Display) -> Self {
-        self.problem.message = format!("{context}: {}", self.problem.message);
+        self.diagnostic.message = format!("{context}: {}", self.diagnostic.message);
         self
     }
 }
 
-impl From<Problem> for Error {
-    fn from(problem: Problem) -> Self {
-        Self { recovery: Recovery::Stop, problem: Box::new(problem) }
+impl From<Diagnostic> for Error {
+    fn from(diagnostic: Diagnostic) -> Self {
+        Self { recovery: Recovery::Stop, diagnostic: Box::new(diagnostic) }
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.problem.fmt(f)
+        self.diagnostic.fmt(f)
     }
 }
 

@@ -6,15 +6,15 @@ pub mod calendar;
 mod contract;
 mod database;
 mod decimal;
+mod diagnostic;
 mod error;
 mod exclusion;
 pub mod failpoint;
+mod location;
 mod message;
-mod outbox;
+mod message_buffer;
 mod pattern;
-mod problem;
 pub mod properties;
-mod spot;
 mod stop;
 mod table;
 pub mod text_file;
@@ -26,18 +26,18 @@ pub use batch::{
     SnapshotMark, Superseded, Transaction,
 };
 pub use contract::{
-    Commit, Decoder, Encoder, Flow, Gate, Lease, Opened, Position, Recall, Registry, Resume,
-    SHARED_MEMOS, Sink, Source, Step,
+    Commit, Decoder, Encoder, Flow, Lease, MessageValidator, Opened, Position, Registry, Resume,
+    SHARED_STATE_PREFIX, Sink, Source, StateReader, Step,
 };
-pub use database::{Preflight, SNAPSHOT_REQUESTS, SnapshotMode, Standing, snapshot_requests};
+pub use database::{Preflight, SNAPSHOT_REQUESTS, SnapshotMode, SourceStatus, snapshot_requests};
 pub use decimal::Decimal;
+pub use diagnostic::{Diagnostic, Located, Severity, SourceFile, Span, near_miss};
 pub use error::{Error, Recovery, Rejection, Result};
 pub use exclusion::{ColumnName, Exclusion, Withheld, WithheldColumn};
-pub use message::{Header, Message, Metadata, Notes, Told};
-pub use outbox::{Draft, Outbox, OutboxMark, Outgoing};
+pub use location::{RecordLocation, Unit};
+pub use message::{Extensions, Header, Message, Metadata, Routing};
+pub use message_buffer::{BufferMark, MessageBuffer, MessageBuilder, MessageRef};
 pub use pattern::{TablePattern, glob};
-pub use problem::{Located, Place, Problem, Severity, SourceFile, near_miss};
-pub use spot::{Spot, Unit};
 pub use stop::Stop;
 pub use table::{Column, OldRow, Origin, System, Table, Type};
 pub use value::{Interval, List, ListMark, Row, RowRef, Value, Values};

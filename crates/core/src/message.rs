@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::{Spot, Transaction};
+use crate::{RecordLocation, Transaction};
 
 /// Headers are ordered and may repeat. A value is bytes or null.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -43,8 +43,8 @@ pub struct Message {
     pub time: i64,
     /// The source's. No step changes them.
     pub headers: Vec<Header>,
-    pub spot: Option<Spot>,
-    pub notes: Option<Box<Notes>>,
+    pub location: Option<RecordLocation>,
+    pub extensions: Option<Box<Extensions>>,
 }
 
 /// User metadata: named groups of named values.
@@ -52,18 +52,18 @@ pub type Metadata = BTreeMap<String, BTreeMap<String, Vec<u8>>>;
 
 /// What most messages lack.
 #[derive(Debug, Clone, Default)]
-pub struct Notes {
+pub struct Extensions {
     /// The parts of the key, if it has several.
     pub keys: Vec<String>,
     /// From the last function, for the conditions of its edges.
     pub tags: Vec<String>,
     pub metadata: Metadata,
-    pub told: Option<Told>,
+    pub routing: Option<Routing>,
 }
 
 /// What an encoder decided for a message that tells a row change.
 #[derive(Debug, Clone)]
-pub struct Told {
+pub struct Routing {
     pub topic: String,
     pub partition: Option<i32>,
     /// None for a snapshot's row.
@@ -80,28 +80,28 @@ impl Message {
     pub fn set_keys(&mut self, keys: Vec<String>) {
         self.key = (!keys.is_empty()).then(|| keys.join(":").into_bytes());
         if keys.len() > 1 {
-            self.notes.get_or_insert_default().keys = keys;
-        } else if let Some(notes) = &mut self.notes {
-            notes.keys.clear();
+            self.extensions.get_or_insert_default().keys = keys;
+        } else if let Some(extensions) = &mut self.extensions {
+            extensions.keys.clear();
         }
     }
 
     /// The parts of the key.
     pub fn keys(&self) -> impl Iterator<Item = &[u8]> {
-        let parts = self.notes.as_ref().map_or(&[][..], |notes| &notes.keys);
+        let parts = self.extensions.as_ref().map_or(&[][..], |extensions| &extensions.keys);
         parts.iter().map(String::as_bytes).chain(self.key.as_deref().filter(|_| parts.is_empty()))
     }
 
     pub fn tags(&self) -> &[String] {
-        self.notes.as_ref().map_or(&[], |notes| &notes.tags)
+        self.extensions.as_ref().map_or(&[], |extensions| &extensions.tags)
     }
 
-    pub fn told(&self) -> Option<&Told> {
-        self.notes.as_ref()?.told.as_ref()
+    pub fn routing(&self) -> Option<&Routing> {
+        self.extensions.as_ref()?.routing.as_ref()
     }
 
     pub fn metadata(&self, group: &str) -> Option<&BTreeMap<String, Vec<u8>>> {
-        self.notes.as_ref()?.metadata.get(group)
+        self.extensions.as_ref()?.metadata.get(group)
     }
 
     /// The headers that functions have added, but for any that would hide another.

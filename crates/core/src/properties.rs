@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Located, Place, Problem, SourceFile};
+use crate::{Diagnostic, Located, SourceFile, Span};
 
 #[derive(Debug, Clone)]
 pub struct Property {
@@ -14,13 +14,13 @@ pub struct Property {
 type Char = (usize, char);
 
 /// In the order written. A repeated key keeps its last value.
-pub fn parse(file: &Arc<SourceFile>, problems: &mut Vec<Problem>) -> Vec<Property> {
+pub fn parse(file: &Arc<SourceFile>, diagnostics: &mut Vec<Diagnostic>) -> Vec<Property> {
     let mut properties = Vec::new();
     for line in logical_lines(&file.text) {
         let (key, value) = split(&line);
         match (unescape(file, key, &line), unescape(file, value, &line)) {
             (Ok(key), Ok(value)) => properties.push(Property { key, value }),
-            (Err(problem), _) | (_, Err(problem)) => problems.push(problem),
+            (Err(diagnostic), _) | (_, Err(diagnostic)) => diagnostics.push(diagnostic),
         }
     }
     let mut seen = std::collections::HashSet::new();
@@ -79,12 +79,12 @@ fn unescape(
     file: &Arc<SourceFile>,
     chars: &[Char],
     line: &[Char],
-) -> Result<Located<String>, Problem> {
-    let span = |chars: &[Char]| {
+) -> Result<Located<String>, Diagnostic> {
+    let range_of = |chars: &[Char]| {
         let (first, last) = chars.first().zip(chars.last())?;
         Some(first.0..last.0 + last.1.len_utf8())
     };
-    let place = Place::new(file, span(chars).or(span(line)).unwrap_or_default());
+    let span = Span::new(file, range_of(chars).or(range_of(line)).unwrap_or_default());
     let mut units = Vec::new();
     let mut rest = chars.iter();
     while let Some(&(at, mut character)) = rest.next() {
@@ -98,9 +98,9 @@ fn unescape(
                     let unit = (0..4)
                         .try_fold(0, |unit, _| Some(unit << 4 | rest.next()?.1.to_digit(16)?));
                     units.push(unit.ok_or_else(|| {
-                        Problem::error(r"`\u` must be followed by four hexadecimal digits")
+                        Diagnostic::error(r"`\u` must be followed by four hexadecimal digits")
                             .fix(r"for a backslash, write `\\`")
-                            .at(&Place::new(file, at..at + 1))
+                            .at(&Span::new(file, at..at + 1))
                     })? as u16);
                     continue;
                 }
@@ -111,10 +111,10 @@ fn unescape(
         units.extend_from_slice(character.encode_utf16(&mut [0; 2]));
     }
     match String::from_utf16(&units) {
-        Ok(value) => Ok(Located { value, place }),
-        Err(_) => Err(Problem::error("this holds half of a surrogate pair")
+        Ok(value) => Ok(Located { value, span }),
+        Err(_) => Err(Diagnostic::error("this holds half of a surrogate pair")
             .fix(r"follow `\uD800` to `\uDBFF` with one of `\uDC00` to `\uDFFF`")
-            .at(&place)),
+            .at(&span)),
     }
 }
 
@@ -124,11 +124,11 @@ mod tests {
 
     use super::*;
 
-    fn read(text: &str) -> (Vec<(String, String)>, Vec<Problem>) {
+    fn read(text: &str) -> (Vec<(String, String)>, Vec<Diagnostic>) {
         let file = Arc::new(SourceFile { path: "p".into(), text: text.into() });
-        let mut problems = Vec::new();
-        let properties = parse(&file, &mut problems);
-        (properties.into_iter().map(|p| (p.key.value, p.value.value)).collect(), problems)
+        let mut diagnostics = Vec::new();
+        let properties = parse(&file, &mut diagnostics);
+        (properties.into_iter().map(|p| (p.key.value, p.value.value)).collect(), diagnostics)
     }
 
     #[test]
@@ -143,16 +143,16 @@ mod tests {
             ("k=old\rk=new\\", "k", "new"),
             (r"\u00a7=\uD83D\uDE00", "§", "😀"),
         ] {
-            let (properties, problems) = read(text);
-            assert!(problems.is_empty(), "{text}");
+            let (properties, diagnostics) = read(text);
+            assert!(diagnostics.is_empty(), "{text}");
             assert_eq!(properties, [(key.into(), value.into())], "{text}");
         }
     }
 
     #[test]
     fn bad_escapes_are_each_reported_in_place() {
-        let (properties, problems) = read("a=\\u12\nb=\\uD83D\nc=1");
-        let places: Vec<_> = problems.iter().map(|p| p.place.clone().unwrap().bytes).collect();
+        let (properties, diagnostics) = read("a=\\u12\nb=\\uD83D\nc=1");
+        let places: Vec<_> = diagnostics.iter().map(|p| p.span.clone().unwrap().bytes).collect();
         assert_eq!(places, [2..3, 9..15]);
         assert_eq!(properties, [("c".into(), "1".into())]);
     }
@@ -171,8 +171,8 @@ mod tests {
 
         #[test]
         fn problems_point_into_the_text(text in r"[\\u=: \r\n#éD80a]{0,24}") {
-            for problem in read(&text).1 {
-                prop_assert!(text.get(problem.place.unwrap().bytes).is_some());
+            for diagnostic in read(&text).1 {
+                prop_assert!(text.get(diagnostic.span.unwrap().bytes).is_some());
             }
         }
     }

@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::{Problem, SourceFile};
+use crate::{Diagnostic, SourceFile};
 
 /// For pipelines and properties.
 pub const SETTINGS_MIB: usize = 1;
@@ -23,14 +23,16 @@ pub fn read(
     path: &Path,
     otherwise: Otherwise,
     limit_mib: usize,
-) -> Result<Arc<SourceFile>, Problem> {
+) -> Result<Arc<SourceFile>, Diagnostic> {
     let shown = path.display().to_string();
     let mut bytes = Vec::new();
     std::fs::File::open(path)
         .and_then(|file| file.take((limit_mib << 20) as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|error| Problem::error(format!("{shown} cannot be read: {error}")))?;
+        .map_err(|error| Diagnostic::error(format!("{shown} cannot be read: {error}")))?;
     if bytes.len() > limit_mib << 20 {
-        return Err(Problem::error(format!("{shown} is larger than the limit of {limit_mib} MiB")));
+        return Err(Diagnostic::error(format!(
+            "{shown} is larger than the limit of {limit_mib} MiB"
+        )));
     }
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, []) = bytes.as_chunks() else { return None };
@@ -48,6 +50,8 @@ pub fn read(
     };
     match text.filter(|text| !text.contains('\0')) {
         Some(text) => Ok(Arc::new(SourceFile { path: shown, text })),
-        None => Err(Problem::error(format!("{shown} is not UTF-8 text")).fix("save it as UTF-8")),
+        None => {
+            Err(Diagnostic::error(format!("{shown} is not UTF-8 text")).fix("save it as UTF-8"))
+        }
     }
 }

@@ -1,23 +1,23 @@
 //! Which names a topic can have, and which topics are not for data.
 
-use crate::Problem;
+use crate::Diagnostic;
 
-pub const LONGEST_NAME: usize = 249;
+pub const MAX_NAME: usize = 249;
 
 pub fn may_hold(character: char) -> bool {
     character.is_ascii_alphanumeric() || matches!(character, '.' | '_' | '-')
 }
 
-pub fn fault(text: &str) -> Option<Problem> {
+pub fn fault(text: &str) -> Option<Diagnostic> {
     let fault = match text.chars().find(|&character| !may_hold(character)) {
         Some(character) => format!("hold {character:?}"),
-        None if text.len() > LONGEST_NAME => format!("be {} characters long", text.len()),
+        None if text.len() > MAX_NAME => format!("be {} characters long", text.len()),
         None if matches!(text, "" | "." | "..") => format!("be {text:?}"),
         None => return None,
     };
     Some(
-        Problem::error(format!("a Kafka topic name cannot {fault}"))
-            .fix(format!("use 1 to {LONGEST_NAME} letters, digits, dots, underscores and hyphens")),
+        Diagnostic::error(format!("a Kafka topic name cannot {fault}"))
+            .fix(format!("use 1 to {MAX_NAME} letters, digits, dots, underscores and hyphens")),
     )
 }
 

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use waybill_core::{Error, Result, Type, Value, Values};
 
 /// The largest exponent that is written out in digits. A double's is 324.
-const LARGEST_EXPONENT: usize = 400;
+const MAX_EXPONENT: usize = 400;
 
 /// An object's members, not yet parsed.
 #[derive(Default)]
@@ -160,10 +160,8 @@ pub fn without_exponent(number: &str) -> Option<Cow<'_, str>> {
     let Some((mantissa, exponent)) = number.split_once(['e', 'E']) else {
         return Some(number.into());
     };
-    let exponent = exponent
-        .parse()
-        .ok()
-        .filter(|exponent: &isize| exponent.unsigned_abs() <= LARGEST_EXPONENT)?;
+    let exponent =
+        exponent.parse().ok().filter(|exponent: &isize| exponent.unsigned_abs() <= MAX_EXPONENT)?;
     let magnitude = mantissa.trim_start_matches('-');
     let (whole, fraction) = magnitude.split_once('.').unwrap_or((magnitude, ""));
     let zeros = "0".repeat(exponent.unsigned_abs());

@@ -6,16 +6,16 @@ use std::sync::Arc;
 use num_bigint::BigInt;
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use waybill_core::calendar::{MICROS_PER_DAY, Moment, now_micros};
-use waybill_core::{Error, Op, Record, Result, SnapshotMark, Spot, Type, Value, Values};
+use waybill_core::calendar::{MICROS_PER_DAY, ParsedDateTime, now_micros};
+use waybill_core::{Error, Op, Record, RecordLocation, Result, SnapshotMark, Type, Value, Values};
 
 use crate::cells::{Cell, Cells, Object, base64, not_a, without_exponent};
 use crate::tables::{Name, Tables, keep_images, lone_transaction};
 
 const UNAVAILABLE: &str = "__debezium_unavailable_value";
 /// PostgreSQL's widest number takes about as many.
-const LONGEST_DECIMAL_BYTES: usize = 64 << 10;
-const MOST_SCHEMA_BYTES: usize = 16 << 20;
+const MAX_DECIMAL_BYTES: usize = 64 << 10;
+const MAX_SCHEMA_BYTES: usize = 16 << 20;
 
 type Columns = HashMap<String, Schema>;
 
@@ -42,21 +42,21 @@ impl Envelopes {
         &mut self,
         key: Option<&[u8]>,
         line: &[u8],
-        spot: Spot,
+        location: RecordLocation,
         tables: &mut Tables,
         values: &mut Values,
     ) -> Option<Record> {
         let key = key.and_then(|key| str::from_utf8(key).ok()).filter(|key| key.starts_with('{'));
-        let change =
-            crate::text(line).and_then(|text| self.change(key, text, spot.clone(), tables, values));
-        change.unwrap_or_else(|error| Some(Record::bad(spot, error, line, None)))
+        let change = crate::text(line)
+            .and_then(|text| self.change(key, text, location.clone(), tables, values));
+        change.unwrap_or_else(|error| Some(Record::bad(location, error, line, None)))
     }
 
     fn change(
         &mut self,
         key: Option<&str>,
         text: &str,
-        spot: Spot,
+        location: RecordLocation,
         tables: &mut Tables,
         values: &mut Values,
     ) -> Result<Option<Record>> {
@@ -104,12 +104,12 @@ impl Envelopes {
 
         let number = |name| source.member::<i64>(name, "a whole number");
         let time = number("ts_us")?.or(number("ts_ms")?.map(|millis| millis.saturating_mul(1000)));
-        let time = time.filter(|time| (0..Moment::YEAR_10000_MICROS).contains(time));
-        let mut transaction = lone_transaction(&spot, time.unwrap_or_else(now_micros));
+        let time = time.filter(|time| (0..ParsedDateTime::YEAR_10000_MICROS).contains(time));
+        let mut transaction = lone_transaction(&location, time.unwrap_or_else(now_micros));
         // Oracle's is text.
         transaction.label = source.text("txId").ok().flatten().map(String::from);
         transaction.number = source.member("txId", "").ok().flatten().unwrap_or(transaction.number);
-        Ok(Some(images.into_change(op, transaction.into(), 1, spot)))
+        Ok(Some(images.into_change(op, transaction.into(), 1, location)))
     }
 
     fn columns_of(&mut self, schema: Option<&RawValue>) -> Result<Arc<Columns>> {
@@ -124,7 +124,7 @@ impl Envelopes {
         let columns = Arc::new(Columns::from_iter(
             row.fields.into_iter().map(|column| (column.field.clone(), column)),
         ));
-        if self.schema_bytes > MOST_SCHEMA_BYTES {
+        if self.schema_bytes > MAX_SCHEMA_BYTES {
             *self = Self::default();
         }
         self.schema_bytes += text.len();
@@ -213,7 +213,7 @@ impl Schema {
 
     fn decimal(&self, text: &str, scale: Option<i32>) -> Result<String> {
         let bytes = Some(base64(&self.field, text)?)
-            .filter(|bytes| (1..=LONGEST_DECIMAL_BYTES).contains(&bytes.len()));
+            .filter(|bytes| (1..=MAX_DECIMAL_BYTES).contains(&bytes.len()));
         let digits = bytes.zip(scale).and_then(|(bytes, scale)| {
             let number =
                 format!("{}e{}", BigInt::from_signed_bytes_be(&bytes), scale.checked_neg()?);

@@ -4,8 +4,10 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde_json::Value as Json;
-use waybill_core::calendar::Moment;
-use waybill_core::{Author, Error, Op, Record, Result, SnapshotMark, Spot, Transaction, Values};
+use waybill_core::calendar::ParsedDateTime;
+use waybill_core::{
+    Author, Error, Op, Record, RecordLocation, Result, SnapshotMark, Transaction, Values,
+};
 
 use crate::cells::{Object, not_a};
 use crate::tables::{Name, Tables, keep_images};
@@ -26,8 +28,8 @@ const FIELDS: [&str; 14] = [
     "job",
     "program",
 ];
-const LONGEST_TXN: usize = 256;
-const MOST_WARNINGS: usize = 16;
+const MAX_TXN: usize = 256;
+const MAX_WARNINGS: usize = 16;
 
 /// What the first reading needs.
 pub struct Head {
@@ -53,7 +55,7 @@ impl Head {
         let object = Object::parse(crate::text(line)?)?;
         for (name, _) in &object.0 {
             let is_known = FIELDS.iter().any(|field| field.eq_ignore_ascii_case(name));
-            if !is_known && unknown.len() < MOST_WARNINGS && unknown.insert(name.to_string()) {
+            if !is_known && unknown.len() < MAX_WARNINGS && unknown.insert(name.to_string()) {
                 tracing::warn!(
                     "the journal's field {name:.64?} is not one that waybill knows, and is ignored"
                 );
@@ -63,7 +65,7 @@ impl Head {
             Ok(number) => number.map(|number| number.to_string()),
             Err(_) => object.text("txn")?.map(String::from),
         };
-        if txn.as_ref().is_some_and(|txn| txn.len() > LONGEST_TXN) {
+        if txn.as_ref().is_some_and(|txn| txn.len() > MAX_TXN) {
             return Err(not_a("txn", "text of up to 256 bytes"));
         }
         // Any other fault is left to the second reading.
@@ -87,7 +89,7 @@ fn salvage(line: &str, field: &str) -> Option<String> {
     let json = after.trim_start().strip_prefix(':')?;
     let mut values = serde_json::Deserializer::from_str(json).into_iter();
     match values.next()?.ok()? {
-        Json::String(text) if text.len() <= LONGEST_TXN => Some(text),
+        Json::String(text) if text.len() <= MAX_TXN => Some(text),
         Json::Number(number) if values.byte_offset() < json.len() => Some(number.to_string()),
         _ => None,
     }
@@ -102,12 +104,12 @@ pub fn may_be_a_change(line: &[u8]) -> bool {
 /// A good line that is withheld, since a transaction is delivered whole or not at all.
 pub fn withheld(
     line: &[u8],
-    spot: Spot,
+    location: RecordLocation,
     transaction: &Arc<Transaction>,
-    bad_line: &Spot,
+    bad_line: &RecordLocation,
 ) -> Record {
     let reason = Error::bad_record(format!("its transaction is not whole without {bad_line}"));
-    Record::bad(spot, reason, line, Some(transaction.clone()))
+    Record::bad(location, reason, line, Some(transaction.clone()))
 }
 
 /// When and by whom. A change's own take the place of its commit's.
@@ -121,9 +123,9 @@ impl Circumstances {
     fn of(object: &Object<'_>) -> Result<Self> {
         let time = match object.member::<i64>("time", "") {
             Ok(millis) => millis.map(|millis| millis.checked_mul(1000)),
-            Err(_) => object.text("time")?.map(|text| Moment::parse(&text)?.epoch_micros()),
+            Err(_) => object.text("time")?.map(|text| ParsedDateTime::parse(&text)?.epoch_micros()),
         };
-        let in_range = |micros: &i64| (0..Moment::YEAR_10000_MICROS).contains(micros);
+        let in_range = |micros: &i64| (0..ParsedDateTime::YEAR_10000_MICROS).contains(micros);
         let invalid = || {
             not_a("time", "a time from 1970 to 9999")
                 .fix("write ISO 8601, or milliseconds since 1970")
@@ -149,13 +151,13 @@ impl Circumstances {
 /// The line's change, or else a bad record.
 pub fn record(
     line: &[u8],
-    spot: Spot,
+    location: RecordLocation,
     transaction: &Arc<Transaction>,
     ordinal: u64,
     tables: &mut Tables,
     values: &mut Values,
 ) -> Record {
-    let mut change = |spot| {
+    let mut change = |location| {
         let object = Object::parse(crate::text(line)?)?;
         let required = |name| {
             object.text(name)?.ok_or_else(|| Error::bad_record(format!("it has no field `{name}`")))
@@ -192,8 +194,8 @@ pub fn record(
             own if own == Circumstances::default() => transaction.clone(),
             own => Arc::new(own.apply(Transaction::clone(transaction))),
         };
-        Ok(images.into_change(op, transaction, ordinal, spot))
+        Ok(images.into_change(op, transaction, ordinal, location))
     };
-    change(spot.clone())
-        .unwrap_or_else(|error| Record::bad(spot, error, line, Some(transaction.clone())))
+    change(location.clone())
+        .unwrap_or_else(|error| Record::bad(location, error, line, Some(transaction.clone())))
 }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use waybill_core::calendar::now_micros;
 use waybill_core::{
-    Batch, Decoder, Error, Header, Message, Record, Result, Spot, Transaction, Values,
+    Batch, Decoder, Error, Header, Message, Record, RecordLocation, Result, Transaction, Values,
 };
 
 use crate::journal::{self, Head};
 use crate::{Envelopes, Tables, is_whole_object, lone_transaction};
 
-const MOST_HELD_MIB: usize = 256;
+const MAX_HELD_MIB: usize = 256;
 const TRANSACTION_HEADERS: [&str; 4] =
     ["waybill.txn", "waybill.seq", "waybill.count", "waybill.split"];
 
@@ -38,7 +38,7 @@ struct Open {
     /// The offset that each starts at, and its name.
     starts: BTreeSet<(u64, String)>,
     /// The previous line, if it was a damaged change that names no transaction.
-    stray: Option<Spot>,
+    stray: Option<RecordLocation>,
 }
 
 #[derive(Default)]
@@ -46,13 +46,13 @@ struct OpenTransaction {
     start: u64,
     lines: Vec<Line>,
     /// A bad line that names no transaction, and may be of this one.
-    stray: Option<Spot>,
+    stray: Option<RecordLocation>,
 }
 
 impl Open {
-    fn push(&mut self, txn: String, line: Line, stray: Option<Spot>) {
+    fn push(&mut self, txn: String, line: Line, stray: Option<RecordLocation>) {
         let open = self.transactions.entry(txn).or_insert_with_key(|txn| {
-            let start = stray.as_ref().unwrap_or(&line.spot).offset;
+            let start = stray.as_ref().unwrap_or(&line.location).offset;
             self.starts.insert((start, txn.clone()));
             OpenTransaction { start, lines: Vec::new(), stray }
         });
@@ -67,15 +67,15 @@ impl Open {
 
     fn note_stray(&mut self, line: &Line) {
         for open in self.transactions.values_mut() {
-            open.stray.get_or_insert_with(|| line.spot.clone());
+            open.stray.get_or_insert_with(|| line.location.clone());
         }
-        self.stray = journal::may_be_a_change(&line.text).then(|| line.spot.clone());
+        self.stray = journal::may_be_a_change(&line.text).then(|| line.location.clone());
     }
 }
 
 struct Line {
     text: Vec<u8>,
-    spot: Spot,
+    location: RecordLocation,
     headers: Arc<[Header]>,
 }
 
@@ -103,11 +103,12 @@ impl MessageDecoder {
     ) {
         let open = self.open.entry(stream).or_default();
         let stray = open.stray.take();
-        let mut transaction = lone_transaction(&line.spot, now_micros());
+        let mut transaction = lone_transaction(&line.location, now_micros());
         let (ended, bad_commit) = match Head::parse(&line.text, &mut self.unknown_fields) {
             Head { txn: None, fault: Some(error), .. } => {
                 open.note_stray(&line);
-                return found.push((Record::bad(line.spot, error, &line.text, None), line.headers));
+                return found
+                    .push((Record::bad(line.location, error, &line.text, None), line.headers));
             }
             Head { txn: None, .. } => {
                 (OpenTransaction { lines: vec![line], ..OpenTransaction::default() }, None)
@@ -124,22 +125,22 @@ impl MessageDecoder {
             }
         };
         let (transaction, start) = (Arc::new(transaction), found.len());
-        for Line { text, spot, headers } in &ended.lines {
+        for Line { text, location, headers } in &ended.lines {
             let record =
-                journal::record(text, spot.clone(), &transaction, 1, &mut self.tables, values);
+                journal::record(text, location.clone(), &transaction, 1, &mut self.tables, values);
             found.push((record, headers.clone()));
         }
-        found.extend(bad_commit.map(|(Line { text, spot, headers }, error)| {
-            (Record::bad(spot, error, &text, Some(transaction.clone())), headers)
+        found.extend(bad_commit.map(|(Line { text, location, headers }, error)| {
+            (Record::bad(location, error, &text, Some(transaction.clone())), headers)
         }));
         let records = &mut found[start..];
         let first_bad = records.iter().position(|(record, _)| matches!(record, Record::Bad(_)));
         if let Some(bad_line) =
-            first_bad.and_then(|index| records[index].0.spot().cloned()).or(ended.stray)
+            first_bad.and_then(|index| records[index].0.location().cloned()).or(ended.stray)
         {
             for ((record, _), line) in records.iter_mut().zip(ended.lines) {
                 if !matches!(record, Record::Bad(_)) {
-                    *record = journal::withheld(&line.text, line.spot, &transaction, &bad_line);
+                    *record = journal::withheld(&line.text, line.location, &transaction, &bad_line);
                 }
             }
             // The bad line goes first, so that a halt names it.
@@ -162,18 +163,20 @@ impl Decoder for MessageDecoder {
         message: &Message,
         batch: &mut Batch,
     ) -> Result<()> {
-        let (Some(value), Some(spot)) = (&message.value, &message.spot) else { return Ok(()) };
+        let (Some(value), Some(location)) = (&message.value, &message.location) else {
+            return Ok(());
+        };
         // The changes are numbered afresh.
         let headers =
             message.headers.iter().filter(|header| !TRANSACTION_HEADERS.contains(&&*header.key));
         let headers: Arc<[Header]> = headers.cloned().collect();
         let mut found = Vec::new();
         for text in lines(value) {
-            let (spot, headers) = (spot.clone(), headers.clone());
+            let (location, headers) = (location.clone(), headers.clone());
             match self.notation {
                 Notation::Journal => self.read_journal(
                     stream,
-                    Line { text: text.into(), spot, headers },
+                    Line { text: text.into(), location, headers },
                     &mut batch.values,
                     &mut found,
                 ),
@@ -181,7 +184,7 @@ impl Decoder for MessageDecoder {
                     let record = self.envelopes.decode(
                         message.key.as_deref(),
                         text,
-                        spot,
+                        location,
                         &mut self.tables,
                         &mut batch.values,
                     );
@@ -192,10 +195,10 @@ impl Decoder for MessageDecoder {
         if let Some(txn) = self.take_open(None).keys().min() {
             let error = Error::bad_record(format!("it has no commit for transaction `{txn}`"))
                 .fix("add the `commit` line, or leave `txn` out");
-            found = vec![(Record::bad(spot.clone(), error, value, None), headers)];
-        } else if self.held_bytes > MOST_HELD_MIB << 20 {
+            found = vec![(Record::bad(location.clone(), error, value, None), headers)];
+        } else if self.held_bytes > MAX_HELD_MIB << 20 {
             return Err(Error::stop(format!(
-                "at {spot}, open transactions pass the limit of {MOST_HELD_MIB} MiB"
+                "at {location}, open transactions pass the limit of {MAX_HELD_MIB} MiB"
             ))
             .fix("check that each has its `commit` line, in the same partition"));
         }
@@ -211,7 +214,7 @@ impl Decoder for MessageDecoder {
     fn oldest_held(&self, stream: usize) -> Option<u64> {
         let open = self.open.get(&Some(stream))?;
         let oldest = open.starts.first().map(|&(offset, _)| offset);
-        oldest.or(open.stray.as_ref().map(|spot| spot.offset))
+        oldest.or(open.stray.as_ref().map(|location| location.offset))
     }
 
     fn forget(&mut self, stream: usize) {

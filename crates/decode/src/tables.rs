@@ -6,17 +6,17 @@ use std::path::Path;
 use std::sync::Arc;
 
 use waybill_core::{
-    Change, Column, Error, OldRow, Op, Origin, Problem, Record, Result, RowRef, Spot, Superseded,
-    Table, Transaction, Type, Value, Values,
+    Change, Column, Diagnostic, Error, OldRow, Op, Origin, Record, RecordLocation, Result, RowRef,
+    Superseded, Table, Transaction, Type, Value, Values,
 };
 use waybill_mainframe::{Encoding, RawRecord};
 
 use crate::RecordLayout;
 use crate::cells::Cells;
 
-const MOST_TABLES: usize = 10_000;
-const MOST_COLUMNS: usize = 4096;
-const LONGEST_NAME: usize = 512;
+const MAX_TABLES: usize = 10_000;
+const MAX_COLUMNS: usize = 4096;
+const MAX_NAME: usize = 512;
 
 pub struct Tables {
     origin: Arc<Origin>,
@@ -55,10 +55,10 @@ impl Images {
         op: Op,
         transaction: Arc<Transaction>,
         ordinal: u64,
-        spot: Spot,
+        location: RecordLocation,
     ) -> Record {
         let Self { table, rows: [before, after] } = self;
-        let (log_position, headers) = (spot.offset, Vec::new());
+        let (log_position, headers) = (location.offset, Vec::new());
         Record::Change(Change {
             table,
             transaction,
@@ -70,14 +70,14 @@ impl Images {
             after,
             superseded: Superseded::default(),
             headers,
-            spot: Some(spot),
+            location: Some(location),
         })
     }
 }
 
 /// For a change that commits alone.
-pub fn lone_transaction(spot: &Spot, time: i64) -> Transaction {
-    let (number, log_position) = (spot.number, spot.offset);
+pub fn lone_transaction(location: &RecordLocation, time: i64) -> Transaction {
+    let (number, log_position) = (location.number, location.offset);
     Transaction {
         id: [itoa::Buffer::new().format(number), ":", itoa::Buffer::new().format(log_position)]
             .concat(),
@@ -215,15 +215,16 @@ impl Tables {
 
     fn shape(&mut self, name: &Name<'_>, is_raw: bool) -> Result<&mut Shape> {
         let key = (name.schema.into(), name.table.into(), is_raw);
-        if name.schema.len().max(name.table.len()) > LONGEST_NAME {
+        if name.schema.len().max(name.table.len()) > MAX_NAME {
             return Err(Error::bad_record(format!(
-                "its table's name passes the limit of {LONGEST_NAME} bytes"
+                "its table's name passes the limit of {MAX_NAME} bytes"
             )));
-        } else if self.known.len() == MOST_TABLES && !self.known.contains_key(&key) {
-            return Err(Error::bad_record(format!("it passes the limit of {MOST_TABLES} tables")));
+        } else if self.known.len() == MAX_TABLES && !self.known.contains_key(&key) {
+            return Err(Error::bad_record(format!("it passes the limit of {MAX_TABLES} tables")));
         } else if is_raw && matches!(self.layout, RecordLayout::Nothing) {
-            let problem = Problem::error("it holds a record's bytes, and nothing describes them");
-            return Err(Error::mismatch(problem)
+            let diagnostic =
+                Diagnostic::error("it holds a record's bytes, and nothing describes them");
+            return Err(Error::mismatch(diagnostic)
                 .fix("set `copybook` on the source, or add a script that describes them"));
         }
         Ok(self.known.entry(key).or_insert_with_key(|key| {
@@ -266,8 +267,8 @@ impl Shape {
     fn admit(&mut self, name: &str, ty: Option<Type>) -> Result<()> {
         let index = match self.indexes.get(name) {
             Some(&index) => index,
-            None if self.indexes.len() == MOST_COLUMNS || name.len() > LONGEST_NAME => {
-                let limits = format!("{MOST_COLUMNS} columns, with names of {LONGEST_NAME} bytes");
+            None if self.indexes.len() == MAX_COLUMNS || name.len() > MAX_NAME => {
+                let limits = format!("{MAX_COLUMNS} columns, with names of {MAX_NAME} bytes");
                 return Err(Error::bad_record(format!(
                     "table `{}` passes the limit of {limits}",
                     self.table

@@ -9,13 +9,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use waybill_core::{
-    Batch, Encoder, Entry, Error, Message, Notes, Outbox, Record, Result, Step, Stop, Told, Values,
+    Batch, Encoder, Entry, Error, Extensions, Message, MessageBuffer, Record, Result, Routing,
+    Step, Stop, Values,
 };
 
 use crate::{Condition, Counter};
 
 /// How many times all that comes of one record may go back along a cycle.
-const MOST_RETURNS: u32 = 1000;
+const MAX_RETURNS: u32 = 1000;
 
 /// Its first vertices are the sources, in order. An edge to the same or an earlier vertex counts as
 /// closing a cycle.
@@ -43,7 +44,7 @@ pub struct Vertex {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Target {
     Vertex(usize),
-    Outlet(usize),
+    Output(usize),
 }
 
 #[derive(Clone)]
@@ -70,8 +71,8 @@ pub(crate) struct Item<'b> {
     pub record: Held<'b>,
 }
 
-pub(crate) enum Fate {
-    Outlet(usize),
+pub(crate) enum Disposition {
+    Output(usize),
     Failed(Error),
     /// A user's sink has taken it.
     Delivered,
@@ -80,10 +81,10 @@ pub(crate) enum Fate {
 }
 
 /// Items in the order of their entries, each with what became of it.
-pub(crate) type Arrivals<'b> = Vec<(Item<'b>, Fate)>;
+pub(crate) type Arrivals<'b> = Vec<(Item<'b>, Disposition)>;
 
 /// One batch's way through the graph.
-struct Passage<'b> {
+struct Traversal<'b> {
     batch: &'b Batch,
     inboxes: Vec<Vec<Item<'b>>>,
     arrivals: Arrivals<'b>,
@@ -93,8 +94,8 @@ struct Passage<'b> {
 
 impl Graph {
     pub(crate) fn carry<'b>(&mut self, batch: &'b Batch, stop: &Stop) -> Result<Arrivals<'b>> {
-        let mut passage = Passage::new(self, batch);
-        passage.arrivals.reserve(batch.entries.len());
+        let mut traversal = Traversal::new(self, batch);
+        traversal.arrivals.reserve(batch.entries.len());
         let source = &self.vertices[batch.source];
         source
             .seen
@@ -105,12 +106,12 @@ impl Graph {
             let item = Item { entry, record: Held::Read(record) };
             match record {
                 Record::Bad(_) => {
-                    passage.put(item, source.unreadable.unwrap_or(Target::Outlet(self.rejects)))
+                    traversal.put(item, source.unreadable.unwrap_or(Target::Output(self.rejects)))
                 }
-                _ => passage.forward(item, batch.source, source),
+                _ => traversal.forward(item, batch.source, source),
             }
         }
-        self.drain(passage, stop)
+        self.drain(traversal, stop)
     }
 
     /// Takes one item on from `target`.
@@ -121,35 +122,35 @@ impl Graph {
         batch: &'b Batch,
         stop: &Stop,
     ) -> Result<Arrivals<'b>> {
-        let mut passage = Passage::new(self, batch);
-        passage.put(item, target);
-        self.drain(passage, stop)
+        let mut traversal = Traversal::new(self, batch);
+        traversal.put(item, target);
+        self.drain(traversal, stop)
     }
 
-    fn drain<'b>(&mut self, mut passage: Passage<'b>, stop: &Stop) -> Result<Arrivals<'b>> {
-        while let Some(index) = passage.inboxes.iter().position(|inbox| !inbox.is_empty()) {
+    fn drain<'b>(&mut self, mut traversal: Traversal<'b>, stop: &Stop) -> Result<Arrivals<'b>> {
+        while let Some(index) = traversal.inboxes.iter().position(|inbox| !inbox.is_empty()) {
             let vertex = &mut self.vertices[index];
-            let mut items = std::mem::take(&mut passage.inboxes[index]);
+            let mut items = std::mem::take(&mut traversal.inboxes[index]);
             items.sort_by_key(|item| item.entry);
             vertex.seen.add(items.len() as u64);
             if let Some(encoder) = &mut vertex.encoder {
-                items = passage.encode(items, &mut **encoder);
+                items = traversal.encode(items, &mut **encoder);
             }
             if let Some(step) = &mut vertex.step {
                 let outcomes =
                     step.apply(&Vec::from_iter(items.iter().filter_map(Item::message)), stop)?;
                 let mut results = Vec::with_capacity(items.len());
                 for (item, outcome) in items.into_iter().zip(outcomes) {
-                    passage.settle(item, outcome, vertex.is_sink, &mut results);
+                    traversal.settle(item, outcome, vertex.is_sink, &mut results);
                 }
                 items = results;
             }
-            items.into_iter().for_each(|item| passage.forward(item, index, vertex));
+            items.into_iter().for_each(|item| traversal.forward(item, index, vertex));
         }
-        if !passage.arrivals.is_sorted_by_key(|(item, _)| item.entry) {
-            passage.arrivals.sort_by_key(|(item, _)| item.entry);
+        if !traversal.arrivals.is_sorted_by_key(|(item, _)| item.entry) {
+            traversal.arrivals.sort_by_key(|(item, _)| item.entry);
         }
-        Ok(passage.arrivals)
+        Ok(traversal.arrivals)
     }
 }
 
@@ -159,7 +160,7 @@ impl Item<'_> {
     }
 }
 
-impl<'b> Passage<'b> {
+impl<'b> Traversal<'b> {
     fn new(graph: &Graph, batch: &'b Batch) -> Self {
         Self {
             batch,
@@ -173,7 +174,7 @@ impl<'b> Passage<'b> {
     fn put(&mut self, item: Item<'b>, target: Target) {
         match target {
             Target::Vertex(index) => self.inboxes[index].push(item),
-            Target::Outlet(index) => self.arrivals.push((item, Fate::Outlet(index))),
+            Target::Output(index) => self.arrivals.push((item, Disposition::Output(index))),
         }
     }
 
@@ -191,7 +192,7 @@ impl<'b> Passage<'b> {
             }
         }
         if !is_taken {
-            self.arrivals.push((item, Fate::Skipped));
+            self.arrivals.push((item, Disposition::Skipped));
         }
     }
 
@@ -199,24 +200,26 @@ impl<'b> Passage<'b> {
     fn may_return(&mut self, item: &Item<'b>, vertex: &Vertex) -> bool {
         self.returns.resize(self.batch.entries.len(), 0);
         self.returns[item.entry] += 1;
-        if self.returns[item.entry] == MOST_RETURNS + 1 {
+        if self.returns[item.entry] == MAX_RETURNS + 1 {
             let error = Error::bad_record(format!(
-                "it has gone round the cycle through `{}` {MOST_RETURNS} times, which is the limit",
+                "it has gone round the cycle through `{}` {MAX_RETURNS} times, which is the limit",
                 vertex.name
             ))
             .fix("have the function stop sending it back");
-            self.arrivals.push((item.clone(), Fate::Failed(error)));
+            self.arrivals.push((item.clone(), Disposition::Failed(error)));
         }
-        self.returns[item.entry] <= MOST_RETURNS
+        self.returns[item.entry] <= MAX_RETURNS
     }
 
     fn encode(&mut self, items: Vec<Item<'b>>, encoder: &mut dyn Encoder) -> Vec<Item<'b>> {
-        let (mut messages, mut outbox) = (Vec::with_capacity(items.len()), Outbox::default());
+        let (mut messages, mut buffer) =
+            (Vec::with_capacity(items.len()), MessageBuffer::default());
         for item in items {
             if item.message().is_some() {
                 messages.push(item);
             } else {
-                let outcome = tell(&item.record, &self.batch.values, encoder, &mut outbox);
+                let outcome =
+                    encode_to_messages(&item.record, &self.batch.values, encoder, &mut buffer);
                 self.settle(item, outcome, false, &mut messages);
             }
         }
@@ -234,34 +237,34 @@ impl<'b> Passage<'b> {
             entry: item.entry,
             record: Held::Made(Record::Message(message).into()),
         };
-        let fate = match outcome {
+        let disposition = match outcome {
             Ok(messages) if !messages.is_empty() => {
                 return results.extend(messages.into_iter().map(made));
             }
-            Ok(_) if is_sink => Fate::Delivered,
-            Ok(_) => Fate::Skipped,
-            Err(error) => Fate::Failed(error),
+            Ok(_) if is_sink => Disposition::Delivered,
+            Ok(_) => Disposition::Skipped,
+            Err(error) => Disposition::Failed(error),
         };
-        self.arrivals.push((item, fate));
+        self.arrivals.push((item, disposition));
     }
 }
 
 /// The messages that tell a row change.
-fn tell(
+fn encode_to_messages(
     record: &Record,
     values: &Values,
     encoder: &mut dyn Encoder,
-    outbox: &mut Outbox,
+    buffer: &mut MessageBuffer,
 ) -> Result<Vec<Message>> {
-    outbox.rewind(Default::default());
-    encoder.encode(record, values, 0, outbox)?;
+    buffer.rewind(Default::default());
+    encoder.encode(record, values, 0, buffer)?;
     let transaction = match record {
         Record::Change(change) if !change.op.is_snapshot() => Some(&change.transaction),
         Record::Bad(bad) => bad.transaction.as_ref(),
         _ => None,
     };
-    let messages = outbox.messages().map(|message| {
-        let told = Told {
+    let messages = buffer.messages().map(|message| {
+        let routing = Routing {
             topic: message.topic.into(),
             partition: message.partition,
             transaction: transaction.cloned(),
@@ -275,8 +278,11 @@ fn tell(
             value: message.value.map(Vec::from),
             time: message.timestamp_millis.saturating_mul(1000),
             headers: message.headers().map(header).collect(),
-            spot: record.spot().cloned(),
-            notes: Some(Box::new(Notes { told: Some(told), ..Notes::default() })),
+            location: record.location().cloned(),
+            extensions: Some(Box::new(Extensions {
+                routing: Some(routing),
+                ..Extensions::default()
+            })),
         }
     });
     Ok(messages.collect())

@@ -8,8 +8,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use waybill_core::{
-    Batch, Commit, Entry, Error, Flow, Lease, Position, Problem, Recall, Result, Resume, Source,
-    Stop, lock,
+    Batch, Commit, Diagnostic, Entry, Error, Flow, Lease, Position, Result, Resume, Source,
+    StateReader, Stop, lock,
 };
 
 const WAIT: Duration = Duration::from_millis(50);
@@ -72,8 +72,8 @@ impl Source for Merged {
             .unwrap_or(Lease::NotOffered))
     }
 
-    fn recall(&mut self, memos: Recall<'_>) -> Result<()> {
-        self.idle.iter_mut().try_for_each(|source| source.recall(memos))
+    fn restore_state(&mut self, state_entries: StateReader<'_>) -> Result<()> {
+        self.idle.iter_mut().try_for_each(|source| source.restore_state(state_entries))
     }
 
     fn open(&mut self, resume: Resume<&RawValue>) -> Result<()> {
@@ -245,7 +245,7 @@ impl Position for Joint {
         self.moved().iter().try_for_each(|part| part.attach(commit))
     }
 
-    fn refuse(&self, reason: &Problem) -> bool {
+    fn refuse(&self, reason: &Diagnostic) -> bool {
         self.parts[self.own].as_ref().is_some_and(|part| part.refuse(reason))
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use crate::Pulse;
+use crate::Health;
 
 #[derive(Debug, Default)]
 pub struct Counter(AtomicU64);
@@ -34,7 +34,7 @@ pub struct Metrics {
     /// How many commits took no longer than each of [`Metrics::COMMIT_MILLIS`].
     pub commits_within: [Counter; Self::COMMIT_MILLIS.len()],
     pub commit_micros: Counter,
-    pub pulse: Pulse,
+    pub health: Health,
 }
 
 /// What some source transactions hold. It reaches [`Metrics`] once they are committed.
@@ -61,7 +61,7 @@ impl Metrics {
     pub const COMMIT_MILLIS: [u64; 10] = [2, 5, 10, 25, 50, 100, 250, 1000, 5000, 30_000];
 
     pub(crate) fn committed(&self, tally: Tally, took: Duration) {
-        self.pulse.committed();
+        self.health.committed();
         self.bytes.add(tally.bytes);
         self.commit_micros.add(took.as_micros() as u64);
         let buckets = self.commits_within.iter().zip(Self::COMMIT_MILLIS);

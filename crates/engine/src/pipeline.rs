@@ -5,12 +5,12 @@ use std::time::Duration;
 use waybill_core::{Error, Lease, ReadProgress, Recovery, Result, Resume, Sink, Source, Stop};
 
 use crate::checkpoint::Checkpoint;
-use crate::outlet::Outlets;
+use crate::output::Outputs;
 use crate::queue::Queue;
 use crate::reader::Reader;
 use crate::spool::Spool;
-use crate::writer::{Outcome, Tactic, Writer};
-use crate::{Graph, Metrics, Outlet, Retries};
+use crate::writer::{LargeTxnMode, Outcome, Writer};
+use crate::{Graph, Metrics, Output, Retries};
 
 const LEASE_POLL: Duration = Duration::from_millis(250);
 
@@ -38,7 +38,7 @@ pub struct Policy {
 pub struct Pipeline {
     pub source: Box<dyn Source>,
     pub graph: Graph,
-    pub outlets: Vec<Outlet>,
+    pub outputs: Vec<Output>,
     pub sink: Box<dyn Sink>,
     pub policy: Policy,
     pub on_progress: Box<dyn FnMut(&ReadProgress)>,
@@ -55,10 +55,10 @@ impl Pipeline {
 
     fn run_with_recovery(&mut self, stop: &Stop, metrics: &Metrics) -> Result<()> {
         let mut retries = Retries::default();
-        let mut tactic = Tactic::Usual;
+        let mut large_txn_mode = LargeTxnMode::Normal;
         loop {
             let commits = metrics.commits.get();
-            let outcome = self.attempt(stop, metrics, tactic, &mut retries);
+            let outcome = self.attempt(stop, metrics, large_txn_mode, &mut retries);
             // In this order, so that the lease outlasts the right to write.
             self.sink.close();
             self.source.close();
@@ -67,13 +67,13 @@ impl Pipeline {
             }
             match outcome {
                 Ok(Outcome::Drained) => return Ok(()),
-                Ok(Outcome::PastLarge) => tactic = Tactic::Usual,
+                Ok(Outcome::PastLarge) => large_txn_mode = LargeTxnMode::Normal,
                 Ok(Outcome::Overran(transaction)) => {
-                    tactic = self.escalate(tactic, &transaction)?
+                    large_txn_mode = self.escalate(large_txn_mode, &transaction)?
                 }
                 Err(error) => {
                     if error.recovery() != Recovery::Interrupted {
-                        metrics.pulse.failed(&error);
+                        metrics.health.failed(&error);
                     }
                     retries.pause_after(error, stop)?;
                     metrics.recoveries.add(1);
@@ -86,7 +86,7 @@ impl Pipeline {
         &mut self,
         stop: &Stop,
         metrics: &Metrics,
-        tactic: Tactic,
+        large_txn_mode: LargeTxnMode,
         retries: &mut Retries,
     ) -> Result<Outcome> {
         let stop_reading = stop.child();
@@ -96,16 +96,16 @@ impl Pipeline {
             tracing::info!("another instance is running this pipeline; standing by");
             retries.made_contact();
             while self.source.lease(&stop_reading)? == Lease::Taken {
-                metrics.pulse.stood_by();
+                metrics.health.stood_by();
                 stop.sleep(LEASE_POLL)?;
             }
             tracing::info!("taking over");
         }
-        self.deliver(stop, &stop_reading, metrics, tactic, retries).map_err(|error| {
+        self.deliver(stop, &stop_reading, metrics, large_txn_mode, retries).map_err(|error| {
             match error.recovery() {
                 Recovery::Fenced if lease == Lease::NotOffered => Error::stop(format!(
                     "a newer instance of this pipeline has fenced this one: {}",
-                    error.problem.message
+                    error.diagnostic.message
                 ))
                 .fix("run one instance; nothing was lost or repeated"),
                 Recovery::Fenced => error.retry_if_fenced().fix(
@@ -122,13 +122,13 @@ impl Pipeline {
         stop: &Stop,
         stop_reading: &Stop,
         metrics: &Metrics,
-        tactic: Tactic,
+        large_txn_mode: LargeTxnMode,
         retries: &mut Retries,
     ) -> Result<Outcome> {
-        let opened = self.sink.open(stop, tactic == Tactic::Patient)?;
+        let opened = self.sink.open(stop, large_txn_mode == LargeTxnMode::MaxTimeout)?;
         retries.made_contact();
         if !matches!(opened.checkpoint, Resume::Untracked) {
-            self.source.recall(&mut |prefix| Ok(self.sink.memos(prefix)))?;
+            self.source.restore_state(&mut |prefix| Ok(self.sink.state_entries(prefix)))?;
         }
         let mut checkpoint = None;
         self.source.open(match &opened.checkpoint {
@@ -141,7 +141,7 @@ impl Pipeline {
 
         let encoders = self.graph.vertices.iter_mut().filter_map(|vertex| vertex.encoder.as_mut());
         encoders
-            .chain(self.outlets.iter_mut().map(|outlet| &mut outlet.encoder))
+            .chain(self.outputs.iter_mut().map(|output| &mut output.encoder))
             .for_each(|encoder| encoder.start());
 
         let queue = Queue::default();
@@ -150,16 +150,16 @@ impl Pipeline {
         let reader = Reader {
             source: &mut *self.source,
             graph: &mut self.graph,
-            outlets: Outlets::new(&mut self.outlets, opened.gate, spool),
+            outputs: Outputs::new(&mut self.outputs, opened.validator, spool),
             on_bad_record: self.policy.on_bad_record,
             on_progress: &mut *self.on_progress,
             stop: stop_reading,
-            pulse: &metrics.pulse,
+            health: &metrics.health,
         };
-        metrics.pulse.opened();
+        metrics.health.opened();
         let time_limit = opened.time_limit;
         let writer =
-            Writer { sink: &mut *self.sink, metrics, stop, tactic, time_limit, checkpoint };
+            Writer { sink: &mut *self.sink, metrics, stop, large_txn_mode, time_limit, checkpoint };
         std::thread::scope(|scope| {
             let writing = scope.spawn(|| {
                 let outcome = writer.run(&queue);
@@ -177,15 +177,15 @@ impl Pipeline {
         })
     }
 
-    fn escalate(&self, tactic: Tactic, transaction: &str) -> Result<Tactic> {
+    fn escalate(&self, large_txn_mode: LargeTxnMode, transaction: &str) -> Result<LargeTxnMode> {
         let overran = format!("transaction {transaction} is too large to commit within");
-        if tactic == Tactic::Usual {
+        if large_txn_mode == LargeTxnMode::Normal {
             tracing::warn!("{overran} the usual time limit; sending it again with the longest");
-            return Ok(Tactic::Patient);
+            return Ok(LargeTxnMode::MaxTimeout);
         }
         if self.policy.on_large_transaction == OnLargeTransaction::Split {
             tracing::warn!("{overran} the longest time limit; splitting it over several commits");
-            return Ok(Tactic::Split);
+            return Ok(LargeTxnMode::Split);
         }
         Err(Error::stop(format!("{overran} the longest time limit; none of it was delivered")).fix(
             "raise the sink's `max_transaction_timeout_ms` and the brokers' \

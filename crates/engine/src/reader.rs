@@ -6,9 +6,9 @@ use waybill_core::{
     Batch, Entry, Error, Flow, Op, ReadProgress, Record, Recovery, Result, Source, Stop,
 };
 
-use crate::graph::{Fate, Item};
-use crate::outlet::Outlets;
-use crate::{Graph, OnBadRecord, OnRefusal, Pulse};
+use crate::graph::{Disposition, Item};
+use crate::output::Outputs;
+use crate::{Graph, Health, OnBadRecord, OnReject};
 
 /// One batch can take minutes, if each of its records needs a new topic or schema.
 const SLOW_BATCH: Duration = Duration::from_secs(1);
@@ -17,11 +17,11 @@ const ENTRIES_BETWEEN_CLOCKS: usize = 16;
 pub struct Reader<'a> {
     pub source: &'a mut dyn Source,
     pub graph: &'a mut Graph,
-    pub outlets: Outlets<'a>,
+    pub outputs: Outputs<'a>,
     pub on_bad_record: OnBadRecord,
     pub on_progress: &'a mut dyn FnMut(&ReadProgress),
     pub stop: &'a Stop,
-    pub pulse: &'a Pulse,
+    pub health: &'a Health,
 }
 
 /// What became of a source transaction so far.
@@ -36,7 +36,7 @@ impl Reader<'_> {
     /// Reads until the source has finished. However it ends, what is whole goes to the writer.
     pub fn run(mut self) -> Result<()> {
         let read = self.read();
-        read.and(self.outlets.spool.release(false))
+        read.and(self.outputs.spool.release(false))
     }
 
     fn read(&mut self) -> Result<()> {
@@ -49,9 +49,9 @@ impl Reader<'_> {
                 (self.on_progress)(progress);
             }
             self.spool(&batch)?;
-            match flow.inspect(|_| self.pulse.read())? {
+            match flow.inspect(|_| self.health.read())? {
                 Flow::Finished => return Ok(()),
-                flow => self.outlets.spool.release(flow == Flow::Backlog)?,
+                flow => self.outputs.spool.release(flow == Flow::Backlog)?,
             }
         }
     }
@@ -61,41 +61,47 @@ impl Reader<'_> {
         let (mut verdict, start) = (Verdict::Accepted, Instant::now());
         for (index, entry) in batch.entries.iter().enumerate() {
             if (index + 1).is_multiple_of(ENTRIES_BETWEEN_CLOCKS) && start.elapsed() > SLOW_BATCH {
-                self.pulse.read();
+                self.health.read();
                 self.stop.check()?;
             }
-            while let Some((item, fate)) = arrivals.next_if(|(item, _)| item.entry == index) {
+            while let Some((item, disposition)) = arrivals.next_if(|(item, _)| item.entry == index)
+            {
                 if verdict == Verdict::Accepted {
-                    verdict = self.settle(item, fate, batch)?;
+                    verdict = self.settle(item, disposition, batch)?;
                 }
             }
             match entry {
                 Entry::Record(Record::Change(change)) => {
-                    self.outlets.spool.open.truncates += u64::from(change.op == Op::Truncate)
+                    self.outputs.spool.open.truncates += u64::from(change.op == Op::Truncate)
                 }
                 Entry::Record(_) => {}
                 Entry::Commit(position) => {
                     if std::mem::replace(&mut verdict, Verdict::Accepted) == Verdict::Refused {
-                        self.outlets.discard_transaction();
+                        self.outputs.discard_transaction();
                     }
-                    self.outlets.end_transaction();
-                    self.outlets.spool.commit(position.clone())?;
+                    self.outputs.end_transaction();
+                    self.outputs.spool.commit(position.clone())?;
                 }
             }
         }
         Ok(())
     }
 
-    fn settle<'b>(&mut self, item: Item<'b>, fate: Fate, batch: &'b Batch) -> Result<Verdict> {
+    fn settle<'b>(
+        &mut self,
+        item: Item<'b>,
+        disposition: Disposition,
+        batch: &'b Batch,
+    ) -> Result<Verdict> {
         let is_truncate =
             matches!(&*item.record, Record::Change(change) if change.op == Op::Truncate);
-        match fate {
-            Fate::Delivered => self.outlets.spool.open.messages += 1,
-            Fate::Skipped => self.outlets.spool.open.skipped += u64::from(!is_truncate),
-            Fate::Failed(error) => return self.reject(&item, error, batch),
-            Fate::Outlet(index) => {
-                match self.outlets.write(index, &item.record, &batch.values, None) {
-                    Ok(0) => return self.settle(item, Fate::Skipped, batch),
+        match disposition {
+            Disposition::Delivered => self.outputs.spool.open.messages += 1,
+            Disposition::Skipped => self.outputs.spool.open.skipped += u64::from(!is_truncate),
+            Disposition::Failed(error) => return self.reject(&item, error, batch),
+            Disposition::Output(index) => {
+                match self.outputs.write(index, &item.record, &batch.values, None) {
+                    Ok(0) => return self.settle(item, Disposition::Skipped, batch),
                     Ok(_) => {}
                     Err(error) => return self.fall_back(index, item, error, batch),
                 }
@@ -106,22 +112,22 @@ impl Reader<'_> {
 
     fn fall_back<'b>(
         &mut self,
-        outlet: usize,
+        output: usize,
         item: Item<'b>,
         error: Error,
         batch: &'b Batch,
     ) -> Result<Verdict> {
-        let is_refusal =
+        let is_rejection =
             error.recovery() == Recovery::RejectRecord && !matches!(*item.record, Record::Bad(_));
-        match self.outlets.list[outlet].on_refusal {
-            OnRefusal::Drop if is_refusal => {
+        match self.outputs.list[output].on_reject {
+            OnReject::Drop if is_rejection => {
                 tracing::warn!("{} is dropped: {error}", *item.record);
-                self.settle(item, Fate::Skipped, batch)
+                self.settle(item, Disposition::Skipped, batch)
             }
-            OnRefusal::Fallback(target) if is_refusal => {
+            OnReject::Fallback(target) if is_rejection => {
                 tracing::warn!("{} goes to the fallback sink: {error}", *item.record);
-                for (item, fate) in self.graph.divert(item, target, batch, self.stop)? {
-                    if self.settle(item, fate, batch)? == Verdict::Refused {
+                for (item, disposition) in self.graph.divert(item, target, batch, self.stop)? {
+                    if self.settle(item, disposition, batch)? == Verdict::Refused {
                         return Ok(Verdict::Refused);
                     }
                 }
@@ -139,13 +145,13 @@ impl Reader<'_> {
                 |entry| if let Entry::Commit(position) = entry { Some(position) } else { None },
             );
         if matches!(error.recovery(), Recovery::RejectRecord | Recovery::Mismatch)
-            && end.is_some_and(|position| position.refuse(&error.problem))
+            && end.is_some_and(|position| position.refuse(&error.diagnostic))
         {
             tracing::warn!("{record} is refused: {error}");
             return Ok(Verdict::Refused);
         }
         let rejection = error.into_rejection()?;
-        let reason = rejection.problem();
+        let reason = rejection.diagnostic();
         if self.on_bad_record == OnBadRecord::Halt && !record.is_untrusted() {
             let fix = reason.fix.as_ref().map_or(String::new(), |fix| format!("{fix}; or "));
             let fix = format!("{fix}set `on_bad_record: dead-letter` to go on without it");
@@ -153,10 +159,10 @@ impl Reader<'_> {
             return Err(halt.fix(fix));
         }
         tracing::warn!("{record} becomes a dead letter: {reason}");
-        self.outlets
+        self.outputs
             .write(self.graph.rejects, record, &batch.values, Some(&rejection))
             .map_err(|error| error.context("a dead letter"))?;
-        self.outlets.spool.open.dead_letters += 1;
+        self.outputs.spool.open.dead_letters += 1;
         Ok(Verdict::Accepted)
     }
 }

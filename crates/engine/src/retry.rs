@@ -6,8 +6,8 @@ use waybill_core::{Error, Recovery, Result, Stop};
 
 /// A server that never answered is more likely misnamed than down.
 const FIRST_CONTACT_LIMIT: Duration = Duration::from_secs(20);
-const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const MIN_PAUSE: Duration = Duration::from_millis(100);
+const MAX_PAUSE: Duration = Duration::from_secs(5);
 
 /// Retries for a short while until the servers have answered once, and for ever after that.
 pub struct Retries {
@@ -17,7 +17,7 @@ pub struct Retries {
 
 impl Default for Retries {
     fn default() -> Self {
-        Self { unanswered_since: Some(Instant::now()), pause: SHORTEST_PAUSE }
+        Self { unanswered_since: Some(Instant::now()), pause: MIN_PAUSE }
     }
 }
 
@@ -27,7 +27,7 @@ impl Retries {
     }
 
     pub(crate) fn made_progress(&mut self) {
-        self.pause = SHORTEST_PAUSE;
+        self.pause = MIN_PAUSE;
     }
 
     /// Waits until the next try is due, or returns the error if there is to be none.
@@ -39,7 +39,7 @@ impl Retries {
         }
         tracing::warn!("{error}; trying again in {:.1?}", self.pause);
         stop.sleep(self.pause)?;
-        self.pause = (self.pause * 2).min(LONGEST_PAUSE);
+        self.pause = (self.pause * 2).min(MAX_PAUSE);
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::io::{self, Read, Seek, Write};
 use std::mem::take;
 use std::sync::Arc;
 
-use waybill_core::{Error, Outbox, OutboxMark, Position, Result};
+use waybill_core::{BufferMark, Error, MessageBuffer, Position, Result};
 
 use crate::metrics::Tally;
 use crate::queue::Queue;
@@ -18,7 +18,7 @@ const PIECE_BYTES: usize = 512 << 10;
 pub struct Chunk {
     /// If present, the chunk is this one transaction and `messages` is only its end.
     pub large: Option<Large>,
-    pub messages: Outbox,
+    pub messages: MessageBuffer,
     pub position: Arc<dyn Position>,
     pub tally: Tally,
     /// The source has more waiting.
@@ -38,17 +38,17 @@ impl Large {
         Ok(Self { id: id.into(), file: tempfile::tempfile()?, piece_lengths: Vec::new() })
     }
 
-    fn append(&mut self, piece: &Outbox) -> io::Result<()> {
+    fn append(&mut self, piece: &MessageBuffer) -> io::Result<()> {
         self.piece_lengths.push(piece.as_bytes().len());
         self.file.write_all(piece.as_bytes())
     }
 
-    pub fn into_pieces(mut self) -> Result<impl Iterator<Item = Result<Outbox>>> {
+    pub fn into_pieces(mut self) -> Result<impl Iterator<Item = Result<MessageBuffer>>> {
         self.file.rewind().map_err(Error::no_room)?;
         Ok(self.piece_lengths.into_iter().map(move |length| {
             let mut bytes = vec![0; length];
             self.file.read_exact(&mut bytes).map_err(Error::no_room)?;
-            Ok(Outbox::from_bytes(bytes))
+            Ok(MessageBuffer::from_bytes(bytes))
         }))
     }
 }
@@ -56,7 +56,7 @@ impl Large {
 pub struct Spool<'a> {
     queue: &'a Queue,
     /// Whole transactions, then the open one.
-    pub outbox: Outbox,
+    pub buffer: MessageBuffer,
     /// What the open transaction holds so far.
     pub open: Tally,
     large: Option<Large>,
@@ -66,20 +66,20 @@ pub struct Spool<'a> {
 }
 
 struct Whole {
-    end: OutboxMark,
+    end: BufferMark,
     position: Arc<dyn Position>,
     tally: Tally,
 }
 
 impl<'a> Spool<'a> {
     pub fn new(queue: &'a Queue, split: Option<String>) -> Self {
-        let (outbox, open) = Default::default();
-        Self { queue, outbox, open, large: None, whole: None, split }
+        let (buffer, open) = Default::default();
+        Self { queue, buffer, open, large: None, whole: None, split }
     }
 
     /// Call when a record of `transaction` has appended messages from `start`. Those stay in
     /// memory, because the transaction's last message is yet to be marked as such.
-    pub fn spill_if_large(&mut self, start: OutboxMark, transaction: &str) -> Result<()> {
+    pub fn spill_if_large(&mut self, start: BufferMark, transaction: &str) -> Result<()> {
         let whole_bytes = self.whole.as_ref().map_or(0, |whole| whole.end.offset());
         let held = start.offset() - whole_bytes;
         let due = match self.large {
@@ -89,7 +89,7 @@ impl<'a> Spool<'a> {
         if !due {
             return Ok(());
         }
-        let mut head = self.outbox.take_until(start);
+        let mut head = self.buffer.take_until(start);
         self.release_from(&mut head, true)?;
         let large = match &mut self.large {
             Some(large) => large,
@@ -102,31 +102,31 @@ impl<'a> Spool<'a> {
     pub fn commit(&mut self, position: Arc<dyn Position>) -> Result<()> {
         let mut tally = take(&mut self.open);
         if let large @ Some(_) = self.large.take() {
-            let messages = take(&mut self.outbox);
+            let messages = take(&mut self.buffer);
             return self.queue.push(Chunk { large, messages, position, tally, backlog: false });
         }
         tally += self.whole.take().map(|whole| whole.tally).unwrap_or_default();
-        self.whole = Some(Whole { end: self.outbox.mark(), position, tally });
+        self.whole = Some(Whole { end: self.buffer.mark(), position, tally });
         Ok(())
     }
 
     /// The open transaction is to be empty after all.
     pub fn discard_open(&mut self) {
         (self.open, self.large) = Default::default();
-        self.outbox.rewind(self.whole.as_ref().map(|whole| whole.end).unwrap_or_default());
+        self.buffer.rewind(self.whole.as_ref().map(|whole| whole.end).unwrap_or_default());
     }
 
     /// Hands the whole transactions to the writer.
     pub fn release(&mut self, backlog: bool) -> Result<()> {
-        let mut outbox = take(&mut self.outbox);
-        let released = self.release_from(&mut outbox, backlog);
-        self.outbox = outbox;
+        let mut buffer = take(&mut self.buffer);
+        let released = self.release_from(&mut buffer, backlog);
+        self.buffer = buffer;
         released
     }
 
-    fn release_from(&mut self, outbox: &mut Outbox, backlog: bool) -> Result<()> {
+    fn release_from(&mut self, buffer: &mut MessageBuffer, backlog: bool) -> Result<()> {
         let Some(Whole { end, position, tally }) = self.whole.take() else { return Ok(()) };
-        let messages = outbox.take_until(end);
+        let messages = buffer.take_until(end);
         self.queue.push(Chunk { large: None, messages, position, tally, backlog })
     }
 }

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use serde_json::value::RawValue;
 use waybill_core::{
-    Batch, Commit, Encoder, Entry, Error, Flow, Gate, Lease, Message, Opened, Outbox, Outgoing,
-    Position, Record, Rejection, Result, Resume, Sink, Source, Step, Stop, Values,
+    Batch, Commit, Encoder, Entry, Error, Flow, Lease, Message, MessageBuffer, MessageRef,
+    MessageValidator, Opened, Position, Record, Rejection, Result, Resume, Sink, Source, Step,
+    Stop, Values,
 };
 
 use crate::{
-    Condition, Graph, Merged, Metrics, OnRefusal, Outlet, Phase, Pipeline, Policy, Target, Vertex,
+    Condition, Graph, Merged, Metrics, OnReject, Output, Phase, Pipeline, Policy, Target, Vertex,
 };
 
 const TRANSACTIONS: u8 = 50;
@@ -82,19 +83,32 @@ impl Step for KeepEven {
 struct AsItIs;
 
 impl Encoder for AsItIs {
-    fn encode(&mut self, record: &Record, _: &Values, _: u64, outbox: &mut Outbox) -> Result<()> {
+    fn encode(
+        &mut self,
+        record: &Record,
+        _: &Values,
+        _: u64,
+        buffer: &mut MessageBuffer,
+    ) -> Result<()> {
         let Record::Message(message) = record else { unreachable!() };
-        let mut draft = outbox.begin("topic", 0);
-        draft.field(None);
-        draft.field(message.value.as_deref());
+        let mut builder = buffer.begin("topic", 0);
+        builder.field(None);
+        builder.field(message.value.as_deref());
         Ok(())
     }
 
-    fn dead_letter(&mut self, _: &Record, _: &Values, _: &Rejection, _: u64, _: &mut Outbox) {
+    fn dead_letter(
+        &mut self,
+        _: &Record,
+        _: &Values,
+        _: &Rejection,
+        _: u64,
+        _: &mut MessageBuffer,
+    ) {
         unreachable!()
     }
 
-    fn end_transaction(&mut self, count: u64, _: &mut Outbox) {
+    fn end_transaction(&mut self, count: u64, _: &mut MessageBuffer) {
         assert_eq!(count, 2);
     }
 }
@@ -106,16 +120,16 @@ struct Doubtful {
     checkpoint: Option<Vec<u8>>,
     open: Vec<Vec<u8>>,
     commits: usize,
-    gate: Option<Box<dyn Gate>>,
+    validator: Option<Box<dyn MessageValidator>>,
 }
 
 impl Sink for Doubtful {
     fn open(&mut self, _: &Stop, _: bool) -> Result<Opened> {
         let checkpoint = self.checkpoint.clone().map_or(Resume::Fresh, Resume::From);
-        Ok(Opened { checkpoint, gate: self.gate.take(), time_limit: None })
+        Ok(Opened { checkpoint, validator: self.validator.take(), time_limit: None })
     }
 
-    fn send(&mut self, messages: &mut dyn Iterator<Item = Outgoing<'_>>) -> Result<()> {
+    fn send(&mut self, messages: &mut dyn Iterator<Item = MessageRef<'_>>) -> Result<()> {
         self.open.extend(messages.map(|message| message.value.unwrap().to_vec()));
         Ok(())
     }
@@ -140,13 +154,13 @@ fn pipeline(source: Box<dyn Source>, sources: usize, sink: Doubtful) -> Pipeline
     let leading_to =
         |target| Vertex { edges: vec![(Condition::default(), target)], ..Vertex::default() };
     let mut vertices: Vec<_> = (0..sources).map(|_| leading_to(Target::Vertex(sources))).collect();
-    vertices.push(Vertex { step: Some(Box::new(KeepEven)), ..leading_to(Target::Outlet(0)) });
+    vertices.push(Vertex { step: Some(Box::new(KeepEven)), ..leading_to(Target::Output(0)) });
     Pipeline {
         source,
         graph: Graph { vertices, rejects: 0 },
-        outlets: vec![Outlet {
+        outputs: vec![Output {
             encoder: Box::new(AsItIs),
-            on_refusal: OnRefusal::BadRecord,
+            on_reject: OnReject::BadRecord,
             seen: Default::default(),
         }],
         sink: Box::new(sink),
@@ -207,11 +221,11 @@ impl Source for OneBatch {
 }
 
 /// As slow as if each message needed a new topic. It asks for a stop once progress shows.
-struct SlowGate(Stop, Arc<Metrics>);
+struct SlowValidator(Stop, Arc<Metrics>);
 
-impl Gate for SlowGate {
-    fn admit(&mut self, _: &Outgoing<'_>) -> Result<()> {
-        if self.1.pulse.vitals().phase == Phase::Running {
+impl MessageValidator for SlowValidator {
+    fn validate(&mut self, _: &MessageRef<'_>) -> Result<()> {
+        if self.1.health.snapshot().phase == Phase::Running {
             self.0.request();
         }
         std::thread::sleep(Duration::from_millis(100));
@@ -222,8 +236,8 @@ impl Gate for SlowGate {
 #[test]
 fn a_slow_batch_is_progress_and_a_stop_ends_it_after_a_whole_transaction() {
     let (stop, metrics) = (Stop::default(), Arc::new(Metrics::default()));
-    let gate = Box::new(SlowGate(stop.clone(), metrics.clone()));
-    let sink = Doubtful { gate: Some(gate), commits: 2, ..Doubtful::default() };
+    let validator = Box::new(SlowValidator(stop.clone(), metrics.clone()));
+    let sink = Doubtful { validator: Some(validator), commits: 2, ..Doubtful::default() };
     let committed = sink.committed.clone();
     pipeline(Box::new(OneBatch(Counter::default())), 1, sink).run(&stop, &metrics).unwrap();
     let committed = committed.lock().unwrap();

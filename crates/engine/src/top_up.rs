@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 /// So many losses in a row end a long run of gains.
-const MOST_CREDIT: u8 = 8;
+const MAX_CREDIT: u8 = 8;
 const COMMITS_BETWEEN_TRIALS: u8 = 32;
 
 #[derive(Default)]
@@ -37,7 +37,7 @@ impl TopUp {
     pub fn judge(&mut self, prepared: Prepared, messages: u64, second_step: Duration) {
         let is_gain = messages > prepared.messages && second_step * 3 / 2 < prepared.took;
         self.credit =
-            if is_gain { MOST_CREDIT.min(self.credit + 1) } else { self.credit.saturating_sub(1) };
+            if is_gain { MAX_CREDIT.min(self.credit + 1) } else { self.credit.saturating_sub(1) };
     }
 }
 

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use waybill_core::{Commit, Error, Outbox, Position, Recovery, Result, Sink, Stop, failpoint};
+use waybill_core::{
+    Commit, Error, MessageBuffer, Position, Recovery, Result, Sink, Stop, failpoint,
+};
 
 use crate::Metrics;
 use crate::checkpoint::{Checkpoint, Split};
@@ -13,7 +15,7 @@ use crate::spool::{Chunk, Large};
 use crate::top_up::{Prepared, TopUp};
 
 /// Under backlog a transaction stays open this long, because each commit has a fixed cost.
-const LONGEST_OPEN: Duration = Duration::from_millis(500);
+const MAX_OPEN: Duration = Duration::from_millis(500);
 /// How long to wait for a backlog's next chunk before committing without it.
 const BACKLOG_WAIT: Duration = Duration::from_millis(60);
 /// A Kafka client sends nothing for a transaction's first millisecond, so more can join for free.
@@ -25,10 +27,10 @@ const HEARTBEAT: Duration = Duration::from_secs(300);
 
 /// How a source transaction too large for memory is sent. Each step down follows an overrun.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Tactic {
-    Usual,
+pub enum LargeTxnMode {
+    Normal,
     /// With the longest time limit that the sink can get.
-    Patient,
+    MaxTimeout,
     /// Over several commits.
     Split,
 }
@@ -46,7 +48,7 @@ pub struct Writer<'a> {
     pub sink: &'a mut dyn Sink,
     pub metrics: &'a Metrics,
     pub stop: &'a Stop,
-    pub tactic: Tactic,
+    pub large_txn_mode: LargeTxnMode,
     pub time_limit: Option<Duration>,
     /// The newest committed checkpoint.
     pub checkpoint: Option<Checkpoint>,
@@ -84,7 +86,7 @@ impl Writer<'_> {
                     let prepared = open.as_ref().and_then(|open| open.prepared);
                     tally += open.map(|open| open.tally).unwrap_or_default();
                     let is_due = (tally.messages > 0 && failpoint::awaits_these_records())
-                        || since.elapsed() >= LONGEST_OPEN;
+                        || since.elapsed() >= MAX_OPEN;
                     open = Some(Open { since, position, tally, backlog, prepared });
                     self.commit_open(open.take_if(|_| is_due))?;
                 }
@@ -124,14 +126,14 @@ impl Writer<'_> {
     fn send_large(
         &mut self,
         large: Large,
-        end: Outbox,
+        end: MessageBuffer,
         position: Arc<dyn Position>,
         tally: Tally,
     ) -> Result<Option<Outcome>> {
         let id = large.id.clone();
         let pieces = large.into_pieces()?.chain([Ok(end)]);
         let committed = self.split().filter(|split| split.transaction == id);
-        if committed.is_some() || self.tactic == Tactic::Split {
+        if committed.is_some() || self.large_txn_mode == LargeTxnMode::Split {
             let skip = committed.map_or(0, |split| split.messages);
             self.send_split(&id, skip, pieces)?;
             self.commit(position, None, tally)?;
@@ -149,12 +151,12 @@ impl Writer<'_> {
                 other => other?,
             }
         }
-        Ok((self.tactic != Tactic::Usual).then_some(Outcome::PastLarge))
+        Ok((self.large_txn_mode != LargeTxnMode::Normal).then_some(Outcome::PastLarge))
     }
 
     fn send_until(
         &mut self,
-        pieces: impl Iterator<Item = Result<Outbox>>,
+        pieces: impl Iterator<Item = Result<MessageBuffer>>,
         overdue: impl Fn() -> bool,
     ) -> Result<()> {
         for piece in pieces {
@@ -172,9 +174,9 @@ impl Writer<'_> {
         &mut self,
         id: &str,
         skip: u64,
-        pieces: impl Iterator<Item = Result<Outbox>>,
+        pieces: impl Iterator<Item = Result<MessageBuffer>>,
     ) -> Result<()> {
-        let (mut seen, mut part) = (0, Outbox::default());
+        let (mut seen, mut part) = (0, MessageBuffer::default());
         for piece in pieces {
             for message in piece?.messages() {
                 if part.as_bytes().len() >= SPLIT_BYTES {
@@ -193,9 +195,9 @@ impl Writer<'_> {
         self.send(&part, true)
     }
 
-    fn send(&mut self, messages: &Outbox, is_large: bool) -> Result<()> {
+    fn send(&mut self, messages: &MessageBuffer, is_large: bool) -> Result<()> {
         if let Some(first) = messages.messages().next() {
-            self.metrics.pulse.sending(first.timestamp_millis, is_large);
+            self.metrics.health.sending(first.timestamp_millis, is_large);
         }
         self.sink.send(&mut messages.messages())
     }
@@ -243,7 +245,7 @@ impl Writer<'_> {
     fn store(&mut self, checkpoint: Checkpoint, mut commit: Commit, tally: Tally) -> Result<()> {
         commit.checkpoint = serde_json::to_vec(&checkpoint).map_err(unwritable)?;
         let start = Instant::now();
-        self.metrics.pulse.committing();
+        self.metrics.health.committing();
         self.sink.commit(&commit)?;
         failpoint::reach("after-commit");
         self.checkpoint = Some(checkpoint);

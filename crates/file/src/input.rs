@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crc32fast::Hasher;
-use waybill_core::{Error, Result, Spot, Stop, Unit};
+use waybill_core::{Error, RecordLocation, Result, Stop, Unit};
 
 use crate::mark::{Mark, Point};
 
@@ -161,8 +161,8 @@ impl Input {
         Mark { end: self.window.at, checksum: self.checksum.clone().finalize(), ..Mark::default() }
     }
 
-    pub fn spot(&self, unit: Unit, at: Point) -> Spot {
-        Spot { name: self.name.clone(), unit, number: at.count + 1, offset: at.offset }
+    pub fn location(&self, unit: Unit, at: Point) -> RecordLocation {
+        RecordLocation { name: self.name.clone(), unit, number: at.count + 1, offset: at.offset }
     }
 
     /// Goes on in the file that has the name now, if that is another one with the same start.

@@ -10,7 +10,7 @@ use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use waybill_core::calendar::now_micros;
-use waybill_core::{Batch, Error, Record, Result, Spot, Transaction, Unit, Values};
+use waybill_core::{Batch, Error, Record, RecordLocation, Result, Transaction, Unit, Values};
 use waybill_decode::journal::{self, Head};
 use waybill_decode::{Tables, lone_transaction};
 
@@ -18,8 +18,8 @@ use crate::input::{Input, Window};
 use crate::lines::{Line, Lines};
 use crate::mark::{Mark, Point};
 
-const MOST_OPEN: usize = 100_000;
-const MOST_STRETCHES: usize = 1_000_000;
+const MAX_OPEN: usize = 100_000;
+const MAX_STRETCHES: usize = 1_000_000;
 
 pub struct Journal {
     open: HashMap<String, Open>,
@@ -64,7 +64,7 @@ struct Committed {
     transaction: Arc<Transaction>,
     stretches: VecDeque<Stretch>,
     ordinal: u64,
-    bad_line: Option<Spot>,
+    bad_line: Option<RecordLocation>,
 }
 
 impl Journal {
@@ -95,22 +95,22 @@ impl Journal {
         tables: &mut Tables,
         batch: &mut Batch,
     ) -> Result<()> {
-        let (start, spot) = (input.window.at, input.spot(Unit::Line, input.window.at));
+        let (start, location) = (input.window.at, input.location(Unit::Line, input.window.at));
         let stretch = Stretch { start, end: start.offset + line.length as u64 };
         let mut record = None;
         match Head::parse(line.bytes(), &mut self.unknown_fields) {
             Head { txn: Some(txn), commit: None, .. } => {
-                self.note_change(txn, line, stretch, spot)?
+                self.note_change(txn, line, stretch, location)?
             }
             Head { txn: Some(txn), commit: Some(commit), fault } => {
-                let mut transaction = lone_transaction(&spot, now_micros());
+                let mut transaction = lone_transaction(&location, now_micros());
                 transaction.id.clone_from(&txn);
                 transaction.label = Some(txn.clone());
                 let mut committed = self.end(&txn, commit.apply(transaction), input);
                 if let Some(error) = fault {
-                    committed.bad_line.get_or_insert(spot.clone());
+                    committed.bad_line.get_or_insert(location.clone());
                     record = Some(Record::bad(
-                        spot,
+                        location,
                         error,
                         line.bytes(),
                         Some(committed.transaction.clone()),
@@ -125,14 +125,14 @@ impl Journal {
                     open.bad_line.get_or_insert(BadLine::Stray(start));
                 }
                 self.stray = journal::may_be_a_change(line.bytes()).then_some(start);
-                record = Some(Record::bad(spot, error, line.bytes(), None));
+                record = Some(Record::bad(location, error, line.bytes(), None));
             }
             Head { txn: None, .. } if input.is_rereading() => {}
             Head { txn: None, .. } => {
-                let transaction = Arc::new(lone_transaction(&spot, now_micros()));
+                let transaction = Arc::new(lone_transaction(&location, now_micros()));
                 record = Some(journal::record(
                     line.bytes(),
-                    spot,
+                    location,
                     &transaction,
                     1,
                     tables,
@@ -160,11 +160,11 @@ impl Journal {
         txn: String,
         line: &Line<'_>,
         stretch: Stretch,
-        spot: Spot,
+        location: RecordLocation,
     ) -> Result<()> {
-        if self.open.len() >= MOST_OPEN || self.stretches >= MOST_STRETCHES {
+        if self.open.len() >= MAX_OPEN || self.stretches >= MAX_STRETCHES {
             return Err(Error::stop(format!(
-                "{spot} passes the limit of {MOST_OPEN} open transactions, in {MOST_STRETCHES} \
+                "{location} passes the limit of {MAX_OPEN} open transactions, in {MAX_STRETCHES} \
                  stretches of lines"
             ))
             .fix("check that each transaction has its `commit` line"));
@@ -184,7 +184,8 @@ impl Journal {
         if open.bad_line.is_none() {
             let (tables, values) = &mut self.trial;
             values.clear();
-            let record = journal::record(line.bytes(), spot, &Arc::default(), 1, tables, values);
+            let record =
+                journal::record(line.bytes(), location, &Arc::default(), 1, tables, values);
             open.bad_line = matches!(record, Record::Bad(_)).then_some(BadLine::Own(stretch));
         }
         Ok(())
@@ -205,9 +206,9 @@ impl Journal {
             BadLine::Own(stretch) => {
                 // The bad line goes first, so that a halt names it.
                 committed.stretches.push_front(stretch);
-                input.spot(Unit::Line, stretch.start)
+                input.location(Unit::Line, stretch.start)
             }
-            BadLine::Stray(start) => input.spot(Unit::Line, start),
+            BadLine::Stray(start) => input.location(Unit::Line, start),
         });
         committed
     }
@@ -241,7 +242,7 @@ impl Journal {
                 if !line.is_blank() {
                     committed.append(
                         line.bytes(),
-                        input.spot(Unit::Line, window.at),
+                        input.location(Unit::Line, window.at),
                         tables,
                         batch,
                     );
@@ -259,22 +260,30 @@ impl Journal {
         let Some((start, txn)) = first_lines.min() else { return Ok(()) };
         Err(Error::stop(format!(
             "the file ends with no commit for transaction `{txn}`, which starts at {}; none of it was delivered",
-            input.spot(Unit::Line, start)
+            input.location(Unit::Line, start)
         ))
         .fix("add its `commit` line, or remove its lines if it was rolled back; if the file is still being written, set `follow: true`"))
     }
 }
 
 impl Committed {
-    fn append(&mut self, line: &[u8], spot: Spot, tables: &mut Tables, batch: &mut Batch) {
+    fn append(
+        &mut self,
+        line: &[u8],
+        location: RecordLocation,
+        tables: &mut Tables,
+        batch: &mut Batch,
+    ) {
         // The bad line is met twice: ahead of the others, and in its own place.
-        if self.ordinal > 0 && self.bad_line.as_ref().is_some_and(|bad| bad.offset == spot.offset) {
+        if self.ordinal > 0
+            && self.bad_line.as_ref().is_some_and(|bad| bad.offset == location.offset)
+        {
             return;
         }
         self.ordinal += 1;
         let record = journal::record(
             line,
-            spot.clone(),
+            location.clone(),
             &self.transaction,
             self.ordinal,
             tables,
@@ -282,7 +291,7 @@ impl Committed {
         );
         batch.push(match (&self.bad_line, record) {
             (Some(bad_line), Record::Change(_)) => {
-                journal::withheld(line, spot, &self.transaction, bad_line)
+                journal::withheld(line, location, &self.transaction, bad_line)
             }
             (_, record) => record,
         });

@@ -6,7 +6,7 @@ use waybill_core::Result;
 
 use crate::input::{Input, Window};
 
-pub const LONGEST_LINE: usize = 16 << 20;
+pub const MAX_LINE: usize = 16 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Units {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use waybill_core::calendar::now_micros;
-use waybill_core::{Batch, Error, Op, Record, Result, Spot, Unit};
+use waybill_core::{Batch, Error, Op, Record, RecordLocation, Result, Unit};
 use waybill_decode::{Tables, lone_transaction};
 use waybill_mainframe::{Frame, Framing};
 
@@ -26,38 +26,39 @@ impl Records {
     ) -> Result<()> {
         let time = now_micros();
         while !batch.is_full() {
-            let (bytes, spot) = (input.window.unread(), input.spot(Unit::Record, input.window.at));
+            let (bytes, location) =
+                (input.window.unread(), input.location(Unit::Record, input.window.at));
             if self.is_cut && !bytes.is_empty() {
-                return Err(Error::stop(format!("{} ended within record {}, which was passed over, and has grown since", spot.name, spot.number - 1)).fix("put the rest, from that record on, in a new file for a new pipeline; for a file that grows, set `follow: true`"));
+                return Err(Error::stop(format!("{} ended within record {}, which was passed over, and has grown since", location.name, location.number - 1)).fix("put the rest, from that record on, in a new file for a new pipeline; for a file that grows, set `follow: true`"));
             }
             let (length, record) = match self.framing.next(bytes, self.block_left) {
                 Frame::Record { skip, length, is_spanned, block_left }
                     if skip + length <= bytes.len() =>
                 {
                     self.block_left = block_left;
-                    let (data, spot) = (
+                    let (data, location) = (
                         &bytes[skip..skip + length],
-                        Spot { offset: spot.offset + skip as u64, ..spot },
+                        RecordLocation { offset: location.offset + skip as u64, ..location },
                     );
                     let images = match is_spanned {
                         true => Err(Error::bad_record("it is part of a spanned record")
                             .fix("copy the data set to one with RECFM=VB")),
-                        false => tables.of_record(data, spot.offset, &mut batch.values),
+                        false => tables.of_record(data, location.offset, &mut batch.values),
                     };
 
                     let record = match images {
                         Ok(images) => images.into_change(
                             Op::Insert,
-                            lone_transaction(&spot, time).into(),
+                            lone_transaction(&location, time).into(),
                             1,
-                            spot,
+                            location,
                         ),
-                        Err(error) => Record::bad(spot, error, data, None),
+                        Err(error) => Record::bad(location, error, data, None),
                     };
                     (skip + length, record)
                 }
                 Frame::Broken(why) => {
-                    return Err(Error::stop(format!("{spot} cannot be found: {why}"))
+                    return Err(Error::stop(format!("{location} cannot be found: {why}"))
                         .fix("check `framing`, and that the transfer was binary and kept the descriptor words"));
                 }
                 _ if !is_final || (bytes.is_empty() && self.block_left == 0) => return Ok(()),
@@ -73,7 +74,7 @@ impl Records {
                     let error = Error::bad_record(message)
                         .fix("check the record length, and that the whole file has arrived");
                     (self.block_left, self.is_cut) = (0, true);
-                    (bytes.len(), Record::bad(spot, error, bytes, None))
+                    (bytes.len(), Record::bad(location, error, bytes, None))
                 }
             };
             batch.push(record);

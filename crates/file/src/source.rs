@@ -6,14 +6,14 @@ use std::time::Duration;
 use serde_json::value::RawValue;
 use waybill_core::calendar::now_micros;
 use waybill_core::{
-    Batch, Error, Flow, Lease, Message, ReadProgress, Reading, Record, Result, Resume, Source,
-    Spot, Stop, Table, Unit,
+    Batch, Error, Flow, Lease, Message, ReadProgress, Reading, Record, RecordLocation, Result,
+    Resume, Source, Stop, Table, Unit,
 };
 use waybill_decode::{Envelopes, Tables, is_whole_object, not_text};
 
 use crate::input::Input;
 use crate::journal::Journal;
-use crate::lines::{LONGEST_LINE, Line, Lines};
+use crate::lines::{Line, Lines, MAX_LINE};
 use crate::mark::Mark;
 use crate::records::Records;
 use crate::{Decode, RecordLayout, Settings};
@@ -152,9 +152,9 @@ impl Run {
                 journal.deliver(input, lines, tables, batch)?;
             }
             let line = lines.next(&input.window);
-            let spot = input.spot(Unit::Line, input.window.at);
-            if line.length > LONGEST_LINE {
-                return Err(Error::stop(format!("{spot} is longer than the limit of 16 MiB"))
+            let location = input.location(Unit::Line, input.window.at);
+            if line.length > MAX_LINE {
+                return Err(Error::stop(format!("{location} is longer than the limit of 16 MiB"))
                     .fix("shorten the line; if the file holds records, set `decode: records`"));
             }
             // A writer may leave the line end off its last line, and a JSON object shows its own end.
@@ -171,16 +171,16 @@ impl Run {
                     if std::mem::take(is_cut) && !line.is_blank() {
                         return Err(Error::stop(format!(
                             "line {} of {} was delivered when it had no line end, and has grown since",
-                            spot.number - 1, spot.name
+                            location.number - 1, location.name
                         ))
                         .fix("put a line end after what was delivered; for a file that grows, set `follow: true`"));
                     }
-                    message(line, spot).into_iter().for_each(|record| batch.push(record));
+                    message(line, location).into_iter().for_each(|record| batch.push(record));
                 }
                 _ if line.is_blank() => {}
                 Decoder::Debezium(envelopes) => {
                     let record =
-                        envelopes.decode(None, line.bytes(), spot, tables, &mut batch.values);
+                        envelopes.decode(None, line.bytes(), location, tables, &mut batch.values);
                     record.into_iter().for_each(|record| batch.push(record));
                 }
                 Decoder::Journal(journal) => journal.scan(&line, input, tables, batch)?,
@@ -200,7 +200,7 @@ impl Run {
     }
 }
 
-fn message(line: Line<'_>, spot: Spot) -> Option<Record> {
+fn message(line: Line<'_>, location: RecordLocation) -> Option<Record> {
     if line.is_blank() {
         return None;
     }
@@ -208,9 +208,9 @@ fn message(line: Line<'_>, spot: Spot) -> Option<Record> {
         Some(text) => Record::Message(Message {
             value: Some(text.into()),
             time: now_micros(),
-            spot: Some(spot),
+            location: Some(location),
             ..Message::default()
         }),
-        None => Record::bad(spot, not_text(), &[], None),
+        None => Record::bad(location, not_text(), &[], None),
     })
 }

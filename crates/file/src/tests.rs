@@ -33,7 +33,7 @@ fn read(
             match entry {
                 Entry::Record(record) => {
                     let sign = if matches!(record, Record::Bad(_)) { -1 } else { 1 };
-                    lines.push(sign * record.spot().unwrap().number as i64);
+                    lines.push(sign * record.location().unwrap().number as i64);
                 }
                 Entry::Commit(position) => {
                     transactions.push((std::mem::take(&mut lines), position.to_json().unwrap()))

@@ -2,14 +2,14 @@
 
 use std::collections::HashSet;
 
-use waybill_core::{Error, Problem, Result, Row, Value};
+use waybill_core::{Diagnostic, Error, Result, Row, Value};
 
 use crate::avro::{self, BytesAs, IS_NULL, IS_UNCHANGED, Published, Schema, Unfit, rows};
 use crate::debezium::Event;
 use crate::headers::JournalField;
 use crate::json::{JsonBuffer, label, render};
 use crate::plan::{Field, Plan, replica_identity_fix};
-use crate::{Format, Layout, plain};
+use crate::{EncodingConfig, Format, plain};
 
 /// What the audit formats add to a row.
 #[derive(Default)]
@@ -20,22 +20,22 @@ pub struct Audit {
 }
 
 impl Audit {
-    pub fn new(layout: &Layout, columns: &[Field]) -> Self {
-        let prefix = layout.kcop.before_prefix.as_deref().unwrap_or("B_");
+    pub fn new(config: &EncodingConfig, columns: &[Field]) -> Self {
+        let prefix = config.kcop.before_prefix.as_deref().unwrap_or("B_");
         let renamed = |field: &Field| {
             let mut old = field.clone();
             old.column.name.insert_str(0, prefix);
             Field { label: label(&old.column.name), ..old }
         };
-        let journal = layout.kcop.audit_fields.as_deref().unwrap_or(&JournalField::AUDITED).iter();
+        let journal = config.kcop.audit_fields.as_deref().unwrap_or(&JournalField::AUDITED).iter();
         Self {
             old: columns
                 .iter()
-                .filter(|_| layout.format == Format::JsonAudit)
+                .filter(|_| config.format == Format::JsonAudit)
                 .map(renamed)
                 .collect(),
             journal: journal
-                .filter(|_| layout.format.is_audit())
+                .filter(|_| config.format.is_audit())
                 .map(|&(name, field)| (format!("A_{name}"), field))
                 .collect(),
         }
@@ -51,7 +51,7 @@ pub struct Schemas {
 
 impl Schemas {
     /// `name` is the namespace of its records.
-    pub fn new(layout: &Layout, plan: &Plan, name: &str, is_shared: bool) -> Self {
+    pub fn new(config: &EncodingConfig, plan: &Plan, name: &str, is_shared: bool) -> Self {
         let (key_name, value_name) = (&format!("{name}.Key"), &format!("{name}.Value"));
         let key_fields =
             Vec::from_iter(plan.key.iter().map(|column| rows::field(key_name, column)));
@@ -59,7 +59,7 @@ impl Schemas {
             Vec::from_iter(plan.value.iter().map(|column| rows::field(value_name, column)));
         let audited =
             plan.audit.journal.iter().map(|(name, _)| avro::Field::new(name, Schema::String));
-        let value = match layout.format {
+        let value = match config.format {
             Format::AvroAudit => {
                 let image = |name| {
                     avro::Field::new(
@@ -89,7 +89,7 @@ impl Schemas {
             None => (Schema::record(key_name, key_fields.clone()), value),
         };
         let publish = |schema: Schema, part| {
-            let subject = layout.registration.subject(&plan.topic, is_shared, part, &schema);
+            let subject = config.registration.subject(&plan.topic, is_shared, part, &schema);
             Published::new(schema, subject)
         };
         Self {
@@ -107,7 +107,7 @@ impl Schemas {
 
 impl Plan {
     /// Two members of a key or a value that have one name.
-    pub fn clash(&self, layout: &Layout) -> Option<String> {
+    pub fn clash(&self, config: &EncodingConfig) -> Option<String> {
         if let Some(schemas) = &self.schemas {
             return schemas
                 .key
@@ -118,7 +118,7 @@ impl Plan {
         let columns = self.value.iter().chain(&self.audit.old).map(|field| &field.column.name);
         let mut names = columns
             .chain(self.audit.journal.iter().map(|(name, _)| name))
-            .filter(|_| layout.format.is_audit());
+            .filter(|_| config.format.is_audit());
         let mut seen = HashSet::new();
         names
             .find(|&name| !seen.insert(name))
@@ -126,18 +126,23 @@ impl Plan {
     }
 
     #[inline]
-    pub fn write_key(&self, out: &mut Vec<u8>, layout: &Layout, row: Row<'_>) -> Result<()> {
-        let avro = self.schemas.as_ref().filter(|_| layout.format.is_avro());
+    pub fn write_key(
+        &self,
+        out: &mut Vec<u8>,
+        config: &EncodingConfig,
+        row: Row<'_>,
+    ) -> Result<()> {
+        let avro = self.schemas.as_ref().filter(|_| config.format.is_avro());
         let Some((schemas, published)) =
             avro.and_then(|schemas| Some((schemas, schemas.key.as_ref()?)))
         else {
             match &self.envelope {
                 Some(envelope) => envelope.write_key(out, row),
-                None => plain::write_row(out, &self.key, row, layout.format == Format::IbmJson),
+                None => plain::write_row(out, &self.key, row, config.format == Format::IbmJson),
             }
             return Ok(());
         };
-        published.frame(out, layout.registration.registry.as_deref())?;
+        published.frame(out, config.registration.registry.as_deref())?;
         match &self.envelope {
             Some(envelope) => {
                 by_way_of_json(out, published, |json| envelope.write_fixed_key(json, row))
@@ -152,31 +157,31 @@ impl Plan {
     pub fn write_value(
         &mut self,
         out: &mut Vec<u8>,
-        layout: &Layout,
+        config: &EncodingConfig,
         event: Event<'_>,
         row: Option<Row<'_>>,
         entry_type: &str,
     ) -> Result<()> {
         let audited = |out: &mut Vec<u8>, field: JournalField| {
-            field.write(out, event.change, entry_type, &layout.time_zone)
+            field.write(out, event.change, entry_type, &config.time_zone)
         };
-        let Some(schemas) = self.schemas.as_ref().filter(|_| layout.format.is_avro()) else {
+        let Some(schemas) = self.schemas.as_ref().filter(|_| config.format.is_avro()) else {
             match (&mut self.envelope, row) {
                 (Some(envelope), _) => envelope.write_value(out, event),
-                (None, Some(row)) if layout.format != Format::JsonAudit => {
-                    plain::write_row(out, &self.value, row, layout.format == Format::IbmJson)
+                (None, Some(row)) if config.format != Format::JsonAudit => {
+                    plain::write_row(out, &self.value, row, config.format == Format::IbmJson)
                 }
                 (None, _) => self.write_json_audit(out, event, audited),
             }
             return Ok(());
         };
-        schemas.value.frame(out, layout.registration.registry.as_deref())?;
+        schemas.value.frame(out, config.registration.registry.as_deref())?;
         let fields = &schemas.row_fields;
         let written = match (&mut self.envelope, row) {
             (Some(envelope), _) => {
                 by_way_of_json(out, &schemas.value, |json| envelope.write_fixed_value(json, event))
             }
-            (None, Some(row)) if layout.format != Format::AvroAudit => {
+            (None, Some(row)) if config.format != Format::AvroAudit => {
                 rows::write_row(out, fields, &self.value, row)
             }
             (None, _) => [event.before, event.after]
@@ -227,7 +232,7 @@ impl Plan {
         let setting = |key| format!("set `{key}: [{column}]` for the table in the sink's `tables`");
         match *reason {
             IS_NULL => Error::bad_record(message).fix(setting("as_nullable")),
-            IS_UNCHANGED => Error::mismatch(Problem::error(message)).fix(format!(
+            IS_UNCHANGED => Error::mismatch(Diagnostic::error(message)).fix(format!(
                 "{} (for later changes: {})",
                 setting("as_string"),
                 replica_identity_fix(table)

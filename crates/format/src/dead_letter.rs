@@ -6,12 +6,12 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value as Json, json};
-use waybill_core::{Change, Header, OldRow, Op, Record, Rejection, Spot, Unit, Values};
+use waybill_core::{Change, Header, OldRow, Op, Record, RecordLocation, Rejection, Unit, Values};
 
 use crate::json::render;
 use crate::line::Shown;
 use crate::plan::{Field, Plan};
-use crate::{Layout, plain};
+use crate::{EncodingConfig, plain};
 
 const MAX_TEXT_BYTES: usize = 1024;
 const MAX_EXCERPT_BYTES: usize = 64 << 10;
@@ -29,18 +29,18 @@ impl DeadLetter {
     pub fn new(
         record: &Record,
         values: &Values,
-        plan: Option<(&Layout, &Plan)>,
+        plan: Option<(&EncodingConfig, &Plan)>,
         reason: &Rejection,
     ) -> Self {
-        let mut letter = json!({"reason": clip(&reason.problem().message), "position": {}});
+        let mut letter = json!({"reason": clip(&reason.diagnostic().message), "position": {}});
         let mut key = "message".into();
-        if let Some(spot) = record.spot() {
-            (key, letter["position"]) = (spot.name.to_string(), position(spot));
+        if let Some(location) = record.location() {
+            (key, letter["position"]) = (location.name.to_string(), position(location));
         }
         if let Some(transaction) = record.transaction() {
             letter["position"]["transaction"] = transaction.id.as_str().into();
         }
-        let held = match (record, record.spot().map(|spot| spot.unit)) {
+        let held = match (record, record.location().map(|location| location.unit)) {
             (Record::Change(change), _) => {
                 key = change.table.to_string();
                 describe_change(&mut letter, change, values, plan)
@@ -52,13 +52,13 @@ impl DeadLetter {
             }
             (_, Some(Unit::Line | Unit::Record | Unit::Kafka { .. })) => None,
             (Record::Message(message), _) => {
-                let told = message.told();
-                letter["topic"] = told.map(|told| clip(&told.topic)).into();
+                let routing = message.routing();
+                letter["topic"] = routing.map(|routing| clip(&routing.topic)).into();
                 letter["key"] = message.key.as_deref().map(clip_bytes).into();
                 letter["value"] = message.value.as_deref().map(excerpt).into();
                 Some(record_line(Shown {
-                    topic: told.map_or("", |told| &told.topic),
-                    partition: told.and_then(|told| told.partition),
+                    topic: routing.map_or("", |routing| &routing.topic),
+                    partition: routing.and_then(|routing| routing.partition),
                     timestamp_millis: Some(message.time.div_euclid(1000)),
                     ..shown(message.key.as_deref(), message.value.as_deref(), &message.headers)
                 }))
@@ -77,7 +77,7 @@ fn describe_change(
     letter: &mut Json,
     change: &Change,
     values: &Values,
-    plan: Option<(&Layout, &Plan)>,
+    plan: Option<(&EncodingConfig, &Plan)>,
 ) -> Option<String> {
     let Change { table, op, .. } = change;
     letter["table"] = table.to_string().into();
@@ -86,7 +86,7 @@ fn describe_change(
     let write =
         |fields: &[Field], row| render(|out| plain::write_row(out, fields, values.row(row), false));
     let key_fields = match plan {
-        Some((layout, _)) if layout.is_scripted => {
+        Some((config, _)) if config.is_scripted => {
             table.key.iter().map(|&index| Field::of(table, index)).collect()
         }
         Some((_, plan)) => plan.key.clone(),
@@ -97,15 +97,15 @@ fn describe_change(
         _ => None,
     };
     letter["key"] = key.as_deref().map(clip).into();
-    if change.spot.is_some() {
+    if change.location.is_some() {
         return None;
     }
 
     let is_in_table = *op != Op::Delete
         && table.old_row != OldRow::Never
         && key.is_some_and(|key| key.len() <= MAX_TEXT_BYTES);
-    let Some((_, plan)) = plan.filter(|(layout, _)| {
-        layout.dead_letters_hold_rows && (!is_in_table || layout.format.is_audit())
+    let Some((_, plan)) = plan.filter(|(config, _)| {
+        config.dead_letters_hold_rows && (!is_in_table || config.format.is_audit())
     }) else {
         letter["resend"] = match op {
             Op::Delete => "produce a tombstone for the row's key".into(),
@@ -166,7 +166,7 @@ fn excerpt(value: &[u8]) -> Json {
     json!({"base64": STANDARD.encode(start), "length": value.len()})
 }
 
-fn position(Spot { name, unit, number, offset }: &Spot) -> Json {
+fn position(RecordLocation { name, unit, number, offset }: &RecordLocation) -> Json {
     match unit {
         Unit::Line | Unit::Record => {
             json!({"file": &**name, unit.name(): number, "offset": offset})

@@ -6,21 +6,22 @@ use std::sync::Arc;
 
 use waybill_core::calendar::now_micros;
 use waybill_core::{
-    Change, Draft, Encoder, Error, Outbox, Record, Rejection, Result, Table, Transaction, Values,
+    Change, Encoder, Error, MessageBuffer, MessageBuilder, Record, Rejection, Result, Table,
+    Transaction, Values,
 };
 
-use crate::Layout;
+use crate::EncodingConfig;
+use crate::change_encoder::{ChangeEncoder, copy_headers, entry_type, is_numbered, number};
 use crate::dead_letter::DeadLetter;
-use crate::headers::{HeaderValue, Particulars};
+use crate::headers::{HeaderContext, HeaderValue};
 use crate::json::JsonBuffer;
 use crate::plan::{Plan, Strictness};
-use crate::teller::{Teller, copy_headers, entry_type, is_numbered, number};
 use crate::topic::TakenTopics;
 
-const MOST_WARNINGS: usize = 10_000;
+const MAX_WARNINGS: usize = 10_000;
 
 pub struct RecordEncoder {
-    layout: Layout,
+    config: EncodingConfig,
     plans: HashMap<u64, Plan>,
     taken: TakenTopics,
     /// The warnings that have been shown.
@@ -32,42 +33,42 @@ pub struct RecordEncoder {
 impl RecordEncoder {
     /// `tables` are the shapes that the layout was checked against. Those in the log are compared
     /// with them, so that a rename cannot let an excluded column out.
-    pub fn new(layout: Layout, tables: &[Arc<Table>]) -> Self {
-        let (mut taken, mut problems) = (TakenTopics::new(&layout, tables), Vec::new());
+    pub fn new(config: EncodingConfig, tables: &[Arc<Table>]) -> Self {
+        let (mut taken, mut diagnostics) = (TakenTopics::new(&config, tables), Vec::new());
         let plan = |table: &Arc<Table>| {
-            (table.id, Plan::new(&layout, table, Strictness::Current, &mut taken, &mut problems))
+            (table.id, Plan::new(&config, table, Strictness::Current, &mut taken, &mut diagnostics))
         };
         let plans = tables.iter().map(plan).collect();
-        let said = problems.into_iter().map(|problem| problem.message).collect();
-        Self { layout, plans, taken, said, last_is_numbered: false }
+        let said = diagnostics.into_iter().map(|diagnostic| diagnostic.message).collect();
+        Self { config, plans, taken, said, last_is_numbered: false }
     }
 
-    pub fn layout(&self) -> &Layout {
-        &self.layout
+    pub fn config(&self) -> &EncodingConfig {
+        &self.config
     }
 
-    fn plan(&mut self, table: &Arc<Table>) -> Result<(&Layout, &mut Plan)> {
+    fn plan(&mut self, table: &Arc<Table>) -> Result<(&EncodingConfig, &mut Plan)> {
         let previous = match self.plans.entry(table.id) {
             Entry::Occupied(known) if Arc::ptr_eq(&known.get().table, table) => {
-                return Ok((&self.layout, known.into_mut()));
+                return Ok((&self.config, known.into_mut()));
             }
             other => other,
         };
-        let mut problems = Vec::new();
+        let mut diagnostics = Vec::new();
         let plan =
-            Plan::new(&self.layout, table, Strictness::Logged, &mut self.taken, &mut problems);
+            Plan::new(&self.config, table, Strictness::Logged, &mut self.taken, &mut diagnostics);
         if let Entry::Occupied(previous) = &previous {
-            problems.extend(previous.get().check_successor(&plan));
+            diagnostics.extend(previous.get().check_successor(&plan));
         }
-        if let Some(error) = problems.iter().find(|problem| problem.is_error()) {
+        if let Some(error) = diagnostics.iter().find(|diagnostic| diagnostic.is_error()) {
             return Err(Error::mismatch(error.clone()));
         }
-        for warning in problems {
-            if self.said.len() < MOST_WARNINGS && self.said.insert(warning.message.clone()) {
+        for warning in diagnostics {
+            if self.said.len() < MAX_WARNINGS && self.said.insert(warning.message.clone()) {
                 tracing::warn!("{warning}");
             }
         }
-        Ok((&self.layout, previous.insert_entry(plan).into_mut()))
+        Ok((&self.config, previous.insert_entry(plan).into_mut()))
     }
 
     fn encode_change(
@@ -75,14 +76,14 @@ impl RecordEncoder {
         change: &Change,
         values: &Values,
         earlier: u64,
-        outbox: &mut Outbox,
+        buffer: &mut MessageBuffer,
     ) -> Result<()> {
-        let (layout, plan) = self.plan(&change.table)?;
-        let mut teller = Teller { layout, plan, change, outbox, told: earlier };
+        let (config, plan) = self.plan(&change.table)?;
+        let mut change_encoder = ChangeEncoder { config, plan, change, buffer, sequence: earlier };
         let image = |row: Option<_>| row.map(|row| values.row(row));
-        teller.tell(image(change.before), image(change.after))?;
-        if teller.told > earlier {
-            self.last_is_numbered = is_numbered(layout, change);
+        change_encoder.encode(image(change.before), image(change.after))?;
+        if change_encoder.sequence > earlier {
+            self.last_is_numbered = is_numbered(config, change);
         }
         Ok(())
     }
@@ -98,48 +99,53 @@ impl RecordEncoder {
     /// Adds the source's headers and the sink's to a message that a script wrote.
     pub fn write_headers(
         &mut self,
-        draft: &mut Draft<'_>,
+        builder: &mut MessageBuilder<'_>,
         change: &Change,
         values: &Values,
-        particulars: &Particulars<'_>,
+        context: &HeaderContext<'_>,
     ) -> Result<()> {
-        copy_headers(draft, &change.headers);
+        copy_headers(builder, &change.headers);
         let row = change.after.or(change.before).map(|row| values.row(row));
         self.plan(&change.table)?.1.headers.write(
-            draft,
+            builder,
             change,
             entry_type(change.op),
             row,
-            particulars,
+            context,
         );
         Ok(())
     }
 
     /// Adds the transaction headers, if the change is to have them.
-    pub fn number_change(&mut self, draft: &mut Draft<'_>, change: &Change, sequence: u64) {
+    pub fn number_change(
+        &mut self,
+        builder: &mut MessageBuilder<'_>,
+        change: &Change,
+        sequence: u64,
+    ) {
         self.number_in(
-            draft,
+            builder,
             Some(&*change.transaction).filter(|_| !change.op.is_snapshot()),
             sequence,
         );
     }
 
-    pub fn number(&mut self, draft: &mut Draft<'_>, record: &Record, sequence: u64) {
+    pub fn number(&mut self, builder: &mut MessageBuilder<'_>, record: &Record, sequence: u64) {
         match record {
-            Record::Change(change) => self.number_change(draft, change, sequence),
-            other => self.number_in(draft, other.transaction(), sequence),
+            Record::Change(change) => self.number_change(builder, change, sequence),
+            other => self.number_in(builder, other.transaction(), sequence),
         }
     }
 
     fn number_in(
         &mut self,
-        draft: &mut Draft<'_>,
+        builder: &mut MessageBuilder<'_>,
         transaction: Option<&Transaction>,
         sequence: u64,
     ) {
-        let transaction = transaction.filter(|_| self.layout.transaction_headers);
+        let transaction = transaction.filter(|_| self.config.transaction_headers);
         self.last_is_numbered = transaction.is_some();
-        transaction.into_iter().for_each(|transaction| number(draft, transaction, sequence));
+        transaction.into_iter().for_each(|transaction| number(builder, transaction, sequence));
     }
 }
 
@@ -149,14 +155,14 @@ impl Encoder for RecordEncoder {
         record: &Record,
         values: &Values,
         earlier: u64,
-        outbox: &mut Outbox,
+        buffer: &mut MessageBuffer,
     ) -> Result<()> {
         match record {
-            Record::Change(change) => self.encode_change(change, values, earlier, outbox),
+            Record::Change(change) => self.encode_change(change, values, earlier, buffer),
             Record::Message(message) => {
-                let mut draft =
-                    self.layout.passing.write(message, self.layout.topic.as_deref(), outbox)?;
-                self.number(&mut draft, record, earlier + 1);
+                let mut builder =
+                    self.config.passing.write(message, self.config.topic.as_deref(), buffer)?;
+                self.number(&mut builder, record, earlier + 1);
                 Ok(())
             }
             Record::Bad(bad) if bad.is_about_the_data() => Err(bad.reason.clone()),
@@ -170,25 +176,25 @@ impl Encoder for RecordEncoder {
         values: &Values,
         reason: &Rejection,
         earlier: u64,
-        outbox: &mut Outbox,
+        buffer: &mut MessageBuffer,
     ) {
         let plan = match record {
             Record::Change(change) => self.plan(&change.table).ok(),
             _ => None,
         };
-        let plan = plan.map(|(layout, plan)| (layout, &*plan));
+        let plan = plan.map(|(config, plan)| (config, &*plan));
         let DeadLetter { key, values } = DeadLetter::new(record, values, plan, reason);
         for (sequence, value) in (earlier + 1..).zip(values) {
-            let mut draft = outbox.begin(&self.layout.dead_letter_topic, now_micros() / 1000);
-            draft.field(Some(key.as_bytes()));
-            draft.field(Some(value.as_bytes()));
-            self.number(&mut draft, record, sequence);
+            let mut builder = buffer.begin(&self.config.dead_letter_topic, now_micros() / 1000);
+            builder.field(Some(key.as_bytes()));
+            builder.field(Some(value.as_bytes()));
+            self.number(&mut builder, record, sequence);
         }
     }
 
-    fn end_transaction(&mut self, count: u64, outbox: &mut Outbox) {
-        if let Some(mut draft) = outbox.amend_last().filter(|_| self.last_is_numbered) {
-            draft.header_with("waybill.count", |out| out.int(count));
+    fn end_transaction(&mut self, count: u64, buffer: &mut MessageBuffer) {
+        if let Some(mut builder) = buffer.amend_last().filter(|_| self.last_is_numbered) {
+            builder.header_with("waybill.count", |out| out.int(count));
         }
     }
 }

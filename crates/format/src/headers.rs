@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use waybill_core::calendar::MICROS_PER_SECOND;
-use waybill_core::{Change, Draft, Located, Problem, Row, Table, Value};
+use waybill_core::{Change, Diagnostic, Located, MessageBuilder, Row, Table, Value};
 
 use crate::json::JsonBuffer;
 use crate::text;
@@ -52,7 +52,7 @@ impl JournalField {
     pub const AUDITED: [(&str, Self); 3] =
         [JOURNAL_FIELDS[0], JOURNAL_FIELDS[1], JOURNAL_FIELDS[3]];
 
-    pub fn named(name: &Located<String>) -> Result<(&'static str, Self), Problem> {
+    pub fn named(name: &Located<String>) -> Result<(&'static str, Self), Diagnostic> {
         let found =
             JOURNAL_FIELDS.iter().find(|(known, _)| known.eq_ignore_ascii_case(&name.value));
         found.copied().ok_or_else(|| {
@@ -102,7 +102,7 @@ pub enum HeaderValue {
 
 /// What only the writer of a message knows.
 #[derive(Default)]
-pub struct Particulars<'a> {
+pub struct HeaderContext<'a> {
     /// The values of [`HeaderValue::Described`] headers, by name.
     pub described: &'a [(String, Option<Vec<u8>>)],
     pub schemas: [Option<&'a str>; 2],
@@ -118,28 +118,28 @@ impl HeaderPlan {
     /// A column that the source did not send is left out.
     pub fn write(
         &self,
-        draft: &mut Draft<'_>,
+        builder: &mut MessageBuilder<'_>,
         change: &Change,
         entry_type: &str,
         row: Option<Row<'_>>,
-        Particulars { described, schemas }: &Particulars<'_>,
+        HeaderContext { described, schemas }: &HeaderContext<'_>,
     ) {
         let Table { columns, .. } = &*change.table;
         for (key, source) in &self.headers {
             match source {
-                HeaderValue::Journal(field) => draft
+                HeaderValue::Journal(field) => builder
                     .header_with(key, |out| field.write(out, change, entry_type, &self.time_zone)),
-                HeaderValue::Fixed(text) => draft.header(key, Some(text.as_bytes())),
-                &HeaderValue::Schema(part) => draft.header(key, schemas[part].map(str::as_bytes)),
+                HeaderValue::Fixed(text) => builder.header(key, Some(text.as_bytes())),
+                &HeaderValue::Schema(part) => builder.header(key, schemas[part].map(str::as_bytes)),
                 HeaderValue::Described(name) => {
                     let value = described.iter().find(|(field, _)| field == name);
-                    value.into_iter().for_each(|(_, value)| draft.header(key, value.as_deref()));
+                    value.into_iter().for_each(|(_, value)| builder.header(key, value.as_deref()));
                 }
                 &HeaderValue::Column(index) => {
                     match row.map_or(Value::Absent, |row| row.get(index)) {
                         Value::Absent | Value::Unchanged => {}
-                        Value::Null => draft.header(key, None),
-                        value => draft
+                        Value::Null => builder.header(key, None),
+                        value => builder
                             .header_with(key, |out| text::write(out, &columns[index].ty, value)),
                     }
                 }

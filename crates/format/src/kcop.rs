@@ -1,7 +1,7 @@
 //! IBM CDC's header and topic-mapping properties.
 
 use waybill_core::properties::Property;
-use waybill_core::{Located, Problem, near_miss};
+use waybill_core::{Diagnostic, Located, near_miss};
 
 use crate::check_topic_name;
 use crate::headers::JournalField;
@@ -48,17 +48,21 @@ pub struct Kcop {
 }
 
 impl Kcop {
-    pub fn from_properties(properties: &[Property], problems: &mut Vec<Problem>) -> Self {
+    pub fn from_properties(properties: &[Property], diagnostics: &mut Vec<Diagnostic>) -> Self {
         let mut kcop = Self::default();
         for property in properties {
-            if let Err(problem) = kcop.set(property, problems) {
-                problems.push(problem);
+            if let Err(diagnostic) = kcop.set(property, diagnostics) {
+                diagnostics.push(diagnostic);
             }
         }
         kcop
     }
 
-    fn set(&mut self, property: &Property, problems: &mut Vec<Problem>) -> Result<(), Problem> {
+    fn set(
+        &mut self,
+        property: &Property,
+        diagnostics: &mut Vec<Diagnostic>,
+    ) -> Result<(), Diagnostic> {
         let Property { key, value } = property;
         if let Some(topic) = key.value.strip_prefix(HEADER_COLUMNS) {
             self.header_columns.push((key.with(topic.into()), list(value)));
@@ -69,8 +73,8 @@ impl Kcop {
             return Ok(());
         }
         match key.value.as_str() {
-            "header.jcfs" => self.journal_fields.extend(journal_fields(value, problems)),
-            "audit.jcfs" => self.audit_fields = Some(journal_fields(value, problems)),
+            "header.jcfs" => self.journal_fields.extend(journal_fields(value, diagnostics)),
+            "audit.jcfs" => self.audit_fields = Some(journal_fields(value, diagnostics)),
             "before.image.prefix" => self.before_prefix = Some(value.value.trim().into()),
             "schema.registry.url" => self.registry_url = Some(value.clone()),
             "header.prefix" => self.prefix = own_header(value)?,
@@ -113,11 +117,13 @@ pub fn for_table<'a, T>(settings: &'a PerTable<T>, generated: &str) -> Option<&'
 
 fn journal_fields(
     value: &Located<String>,
-    problems: &mut Vec<Problem>,
+    diagnostics: &mut Vec<Diagnostic>,
 ) -> Vec<(&'static str, JournalField)> {
     list(value)
         .iter()
-        .filter_map(|name| JournalField::named(name).map_err(|problem| problems.push(problem)).ok())
+        .filter_map(|name| {
+            JournalField::named(name).map_err(|diagnostic| diagnostics.push(diagnostic)).ok()
+        })
         .collect()
 }
 
@@ -132,14 +138,14 @@ fn closest_key(name: &str) -> Option<String> {
 
 /// Each item points at itself where the file spells it plainly, and otherwise at the whole list.
 fn list(value: &Located<String>) -> Vec<Located<String>> {
-    let written = value.place.file.text.get(value.place.bytes.clone()).unwrap_or_default();
+    let written = value.span.file.text.get(value.span.bytes.clone()).unwrap_or_default();
     let items = value.value.split(',').map(str::trim).filter(|item| !item.is_empty());
     let mut searched = 0;
     let locate = |item: &str| {
         let mut located = value.with(item.to_owned());
         if let Some(at) = written[searched..].find(item) {
-            let start = value.place.bytes.start + searched + at;
-            located.place.bytes = start..start + item.len();
+            let start = value.span.bytes.start + searched + at;
+            located.span.bytes = start..start + item.len();
             searched += at + item.len();
         }
         located
@@ -147,18 +153,18 @@ fn list(value: &Located<String>) -> Vec<Located<String>> {
     items.map(locate).collect()
 }
 
-fn boolean(value: &Located<String>) -> Result<bool, Problem> {
+fn boolean(value: &Located<String>) -> Result<bool, Diagnostic> {
     value.value.trim().to_ascii_lowercase().parse().map_err(|_| {
         value.error(format!("`{}` is not a boolean", value.value)).fix("write true or false")
     })
 }
 
-fn topic_name(value: &Located<String>) -> Result<String, Problem> {
+fn topic_name(value: &Located<String>) -> Result<String, Diagnostic> {
     let name = value.with(value.value.trim().to_owned());
     check_topic_name(&name).map(|()| name.value)
 }
 
-fn own_header(value: &Located<String>) -> Result<String, Problem> {
+fn own_header(value: &Located<String>) -> Result<String, Diagnostic> {
     if value.value.starts_with("waybill.") {
         return Err(value
             .error("headers that start with `waybill.` are waybill's own")

@@ -1,10 +1,10 @@
 //! Messages on their way out: which topic, partition, time, key and headers they get.
 
 use waybill_core::calendar::now_micros;
-use waybill_core::{Draft, Error, Message, Outbox, Result, Unit};
+use waybill_core::{Error, Message, MessageBuffer, MessageBuilder, Result, Unit};
 
+use crate::change_encoder::copy_headers;
 use crate::json::JsonBuffer;
-use crate::teller::copy_headers;
 
 const KEY_HEADER: &str = "__key_";
 
@@ -59,27 +59,27 @@ impl Passing {
         &self,
         message: &Message,
         own_topic: Option<&str>,
-        outbox: &'o mut Outbox,
-    ) -> Result<Draft<'o>> {
+        buffer: &'o mut MessageBuffer,
+    ) -> Result<MessageBuilder<'o>> {
         let (topic, partition) = self.destination(message, own_topic)?;
         let time = if self.keep.timestamp { message.time } else { now_micros() };
-        let mut draft = outbox.begin(topic, time.div_euclid(1000)).in_partition(partition);
-        let keys = if message.told().is_some() { Keys::AsTheyAre } else { self.keys };
+        let mut builder = buffer.begin(topic, time.div_euclid(1000)).in_partition(partition);
+        let keys = if message.routing().is_some() { Keys::AsTheyAre } else { self.keys };
         match keys {
-            Keys::InHeaders { set_key: false } => draft.field(None),
+            Keys::InHeaders { set_key: false } => builder.field(None),
             Keys::Listed if message.key.is_some() => {
-                draft.field(Some(&Vec::from_iter(message.keys()).join(&b',')))
+                builder.field(Some(&Vec::from_iter(message.keys()).join(&b',')))
             }
-            _ => draft.field(message.key.as_deref()),
+            _ => builder.field(message.key.as_deref()),
         }
-        draft.field(message.value.as_deref());
+        builder.field(message.value.as_deref());
         if matches!(keys, Keys::InHeaders { .. }) {
-            write_with_key_headers(&mut draft, message);
+            write_with_key_headers(&mut builder, message);
         } else {
-            copy_headers(&mut draft, &message.headers);
+            copy_headers(&mut builder, &message.headers);
         }
-        message.added_headers().for_each(|(key, value)| draft.header(key, Some(value)));
-        Ok(draft)
+        message.added_headers().for_each(|(key, value)| builder.header(key, Some(value)));
+        Ok(builder)
     }
 
     fn destination<'a>(
@@ -87,7 +87,7 @@ impl Passing {
         message: &'a Message,
         own: Option<&'a str>,
     ) -> Result<(&'a str, Option<i32>)> {
-        let told = message.told();
+        let routing = message.routing();
         match (self.topic_rank, own) {
             (TopicRank::Highest, Some(own)) => return Ok((own, None)),
             (TopicRank::Highest, None) if let Some(label) = &self.label => {
@@ -95,16 +95,17 @@ impl Passing {
             }
             _ => {}
         }
-        let told = told.filter(|_| self.topic_rank == TopicRank::Lowest || own.is_none());
-        let (read_topic, read_partition) = match &message.spot {
-            Some(spot) if let Unit::Kafka { partition, .. } = spot.unit => {
-                (self.keep.topic.then_some(&*spot.name), self.keep.partition.then_some(partition))
-            }
+        let routing = routing.filter(|_| self.topic_rank == TopicRank::Lowest || own.is_none());
+        let (read_topic, read_partition) = match &message.location {
+            Some(location) if let Unit::Kafka { partition, .. } = location.unit => (
+                self.keep.topic.then_some(&*location.name),
+                self.keep.partition.then_some(partition),
+            ),
             _ => (None, None),
         };
         let (topic, partition) = chosen(message)?;
         let topic = topic
-            .or(told.map(|told| &*told.topic))
+            .or(routing.map(|routing| &*routing.topic))
             .or(read_topic)
             .or(own)
             .or(self.label.as_deref());
@@ -112,7 +113,7 @@ impl Passing {
             Error::bad_record("it has no topic")
                 .fix("set `topic` on the sink, or have the function choose one")
         })?;
-        Ok((topic, partition.or(told.and_then(|told| told.partition)).or(read_partition)))
+        Ok((topic, partition.or(routing.and_then(|routing| routing.partition)).or(read_partition)))
     }
 }
 
@@ -120,12 +121,12 @@ impl Passing {
 fn chosen(message: &Message) -> Result<(Option<&str>, Option<i32>)> {
     let Some(route) = message.metadata(Message::ROUTE) else { return Ok((None, None)) };
     let text = |name| route.get(name).map(|bytes| str::from_utf8(bytes).unwrap_or("\u{FFFD}"));
-    if let Some(problem) = text("topic").and_then(waybill_core::topic::fault) {
+    if let Some(diagnostic) = text("topic").and_then(waybill_core::topic::fault) {
         return Err(Error::bad_record(format!(
             "a function chose its topic, and {}",
-            problem.message
+            diagnostic.message
         ))
-        .fix(problem.fix.unwrap_or_default()));
+        .fix(diagnostic.fix.unwrap_or_default()));
     }
     let partition = text("partition").map(|text| {
         text.parse().ok().filter(|&partition| partition >= 0).ok_or_else(|| {
@@ -137,16 +138,16 @@ fn chosen(message: &Message) -> Result<(Option<&str>, Option<i32>)> {
 }
 
 /// Those that an earlier pipeline wrote give way.
-fn write_with_key_headers(draft: &mut Draft<'_>, message: &Message) {
+fn write_with_key_headers(builder: &mut MessageBuilder<'_>, message: &Message) {
     let is_of_key = |name: &str| {
         name.strip_prefix(KEY_HEADER)
             .is_some_and(|rest| rest == "len" || rest.parse::<u32>().is_ok())
     };
     for header in message.headers.iter().filter(|header| !is_of_key(&header.key)) {
-        draft.header(&header.key, header.value.as_deref());
+        builder.header(&header.key, header.value.as_deref());
     }
-    draft.header_with("__key_len", |out| out.int(message.keys().count()));
+    builder.header_with("__key_len", |out| out.int(message.keys().count()));
     for (index, key) in message.keys().enumerate() {
-        draft.header(&format!("{KEY_HEADER}{index}"), Some(key));
+        builder.header(&format!("{KEY_HEADER}{index}"), Some(key));
     }
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use waybill_core::{
-    BadRecord, Batch, Change, Entry, Error, Header, Located, Message, Notes, Op, Problem, Record,
-    Row, Spot, Table, TablePattern, Told, Unit, Value,
+    BadRecord, Batch, Change, Diagnostic, Entry, Error, Extensions, Header, Located, Message, Op,
+    Record, RecordLocation, Routing, Row, Table, TablePattern, Unit, Value,
 };
 
 use crate::text;
@@ -26,7 +26,7 @@ impl OutboxTable {
         self.table.value.matches(&table.schema, &table.name)
     }
 
-    pub fn check(&self, table: &Table) -> Vec<Problem> {
+    pub fn check(&self, table: &Table) -> Vec<Diagnostic> {
         let names = [&self.topic, &self.key, &self.value]
             .into_iter()
             .chain(&self.partition)
@@ -54,8 +54,11 @@ impl OutboxTable {
     }
 
     fn record(&self, change: &Change, row: Row<'_>) -> Record {
-        let spot =
-            Spot::new(&Arc::from(change.table.to_string()), Unit::Message, change.log_position);
+        let location = RecordLocation::new(
+            &Arc::from(change.table.to_string()),
+            Unit::Message,
+            change.log_position,
+        );
         let transaction = (!change.op.is_snapshot()).then(|| change.transaction.clone());
         let read = |name: &Located<String>| {
             let (index, mut bytes) = (column(&change.table, name)?, Vec::new());
@@ -76,7 +79,7 @@ impl OutboxTable {
                 .ok_or_else(|| Error::bad_record(format!("its `{}` is null", self.topic.value)))?;
             let topic = format!("{}{}", self.topic_prefix, String::from_utf8_lossy(&route));
             waybill_core::topic::fault(&topic)
-                .map_or(Ok(()), |problem| Err(Error::bad_record(problem.message)))?;
+                .map_or(Ok(()), |diagnostic| Err(Error::bad_record(diagnostic.message)))?;
             let number = |digits: Vec<u8>| {
                 str::from_utf8(&digits).ok()?.parse().ok().filter(|&number: &i32| number >= 0)
             };
@@ -92,11 +95,15 @@ impl OutboxTable {
                 value: read(&self.value)?,
                 time: change.transaction.time,
                 headers: headers()?,
-                spot: Some(spot.clone()),
-                notes: Some(
-                    Notes {
-                        told: Some(Told { topic, partition, transaction: transaction.clone() }),
-                        ..Notes::default()
+                location: Some(location.clone()),
+                extensions: Some(
+                    Extensions {
+                        routing: Some(Routing {
+                            topic,
+                            partition,
+                            transaction: transaction.clone(),
+                        }),
+                        ..Extensions::default()
                     }
                     .into(),
                 ),
@@ -109,14 +116,14 @@ impl OutboxTable {
                 Record::Bad(Box::new(BadRecord {
                     key: read(&self.key).ok().flatten(),
                     headers: headers().unwrap_or_default(),
-                    ..BadRecord::new(spot, error, &value, transaction)
+                    ..BadRecord::new(location, error, &value, transaction)
                 }))
             }
         }
     }
 }
 
-fn column(table: &Table, name: &Located<String>) -> Result<usize, Problem> {
+fn column(table: &Table, name: &Located<String>) -> Result<usize, Diagnostic> {
     table.column_like(&name.value).ok_or_else(|| {
         name.error(format!("the outbox `{table}` has no column `{}`", name.value))
             .fix("name its columns under `outbox`: `topic`, `key`, `value` and `headers`")

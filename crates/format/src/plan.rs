@@ -3,14 +3,14 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use waybill_core::{Column, ColumnName, Exclusion, Located, OldRow, Problem, Table};
+use waybill_core::{Column, ColumnName, Diagnostic, Exclusion, Located, OldRow, Table};
 
 use crate::body::{Audit, Schemas};
 use crate::debezium::Envelope;
 use crate::headers::{HeaderPlan, HeaderValue};
 
 use crate::topic::TakenTopics;
-use crate::{Layout, Naming, TableSettings, json, kcop};
+use crate::{EncodingConfig, Naming, TableSettings, json, kcop};
 
 #[derive(Clone)]
 pub struct Field {
@@ -54,20 +54,20 @@ pub struct Plan {
 impl Plan {
     /// The plan must not be run if an error was added to `problems`.
     pub fn new(
-        layout: &Layout,
+        config: &EncodingConfig,
         table: &Arc<Table>,
         strictness: Strictness,
         taken: &mut TakenTopics,
-        problems: &mut Vec<Problem>,
+        diagnostics: &mut Vec<Diagnostic>,
     ) -> Self {
-        let topic = layout.topic_for(table);
-        if !layout.is_scripted {
-            problems.extend(taken.take(layout, table, &topic));
+        let topic = config.topic_for(table);
+        if !config.is_scripted {
+            diagnostics.extend(taken.take(config, table, &topic));
         }
-        let settings = layout.settings_for(table);
-        let mut resolver = Resolver { layout, table, settings, strictness, problems };
+        let settings = config.settings_for(table);
+        let mut resolver = Resolver { config, table, settings, strictness, diagnostics };
         let excluded = resolver.excluded();
-        let key = if layout.is_scripted { Vec::new() } else { resolver.key(&excluded) };
+        let key = if config.is_scripted { Vec::new() } else { resolver.key(&excluded) };
         let headers = resolver.headers();
 
         let [as_string, as_nullable] =
@@ -85,12 +85,12 @@ impl Plan {
         let key: Vec<_> = key.into_iter().map(field).collect();
         let kept = (0..table.columns.len()).filter(|index| !excluded.contains(index));
         let value: Vec<_> = kept.map(field).collect();
-        let (Naming::Prefix(server) | Naming::Instance(server)) = &layout.naming;
-        let envelope = layout
+        let (Naming::Prefix(server) | Naming::Instance(server)) = &config.naming;
+        let envelope = config
             .format
             .debezium()
             .map(|options| Envelope::new(options, server, table, &key, &value));
-        let audit = Audit::new(layout, &value);
+        let audit = Audit::new(config, &value);
         let is_shared = taken.is_shared(table, &topic);
         let mut plan = Self {
             table: table.clone(),
@@ -104,11 +104,11 @@ impl Plan {
             schemas: None,
         };
         let has_schemas =
-            !layout.is_scripted && (layout.format.is_avro() || layout.kcop.schema_headers);
+            !config.is_scripted && (config.format.is_avro() || config.kcop.schema_headers);
         plan.schemas = has_schemas
-            .then(|| Schemas::new(layout, &plan, &format!("{server}.{table}"), is_shared));
-        problems.extend(plan.clash(layout).map(|clash| {
-            Problem::error(format!("in `{table}`, {clash}"))
+            .then(|| Schemas::new(config, &plan, &format!("{server}.{table}"), is_shared));
+        diagnostics.extend(plan.clash(config).map(|clash| {
+            Diagnostic::error(format!("in `{table}`, {clash}"))
                 .fix("exclude one in the sink's `tables`, or rename it")
         }));
         plan
@@ -116,7 +116,7 @@ impl Plan {
 
     /// Refuses a new shape that would publish what this one excludes, under another name. This is
     /// for the columns that the source does not follow through renames.
-    pub fn check_successor(&self, next: &Plan) -> Option<Problem> {
+    pub fn check_successor(&self, next: &Plan) -> Option<Diagnostic> {
         let carries = |plan: &Plan, name: &str| plan.value.iter().any(|f| f.column.name == name);
         let renamed = |column: &Column| {
             next.value.iter().find(|field| {
@@ -144,7 +144,7 @@ let name = &column.name;
                 self.table, next.table
             );
             Some(
-                Problem::error(message)
+                Diagnostic::error(message)
                     .fix("list both names in the sink's `tables`, with `?` after a column that may be absent"),
             )
         })
@@ -153,60 +153,60 @@ let name = &column.name;
 
 /// Turns the column names in the settings into indexes.
 struct Resolver<'a> {
-    layout: &'a Layout,
+    config: &'a EncodingConfig,
     table: &'a Table,
     settings: Option<&'a TableSettings>,
     strictness: Strictness,
-    problems: &'a mut Vec<Problem>,
+    diagnostics: &'a mut Vec<Diagnostic>,
 }
 
 impl Resolver<'_> {
     fn column(&mut self, name: &Located<String>, essential: bool) -> Option<usize> {
         let index = self.table.column_index(&name.value);
         if index.is_none() {
-            let problem = self.no_such_column(name);
+            let diagnostic = self.no_such_column(name);
             if essential {
-                self.problems.push(problem);
+                self.diagnostics.push(diagnostic);
             } else {
-                self.report_survivable(problem);
+                self.report_survivable(diagnostic);
             }
         }
         index
     }
 
-    fn no_such_column(&self, name: &Located<String>) -> Problem {
+    fn no_such_column(&self, name: &Located<String>) -> Diagnostic {
         name.error(format!("table `{}` has no column `{}`", self.table, name.value))
             .suggest(&name.value, self.table.columns.iter().map(|column| &column.name))
     }
 
     /// For an error that DDL can bring about, and that must not stop a running pipeline.
-    fn report_survivable(&mut self, problem: Problem) {
-        self.problems.push(match self.strictness {
-            Strictness::Current => problem.survivable(),
-            Strictness::Logged => problem.into_warning(),
+    fn report_survivable(&mut self, diagnostic: Diagnostic) {
+        self.diagnostics.push(match self.strictness {
+            Strictness::Current => diagnostic.survivable(),
+            Strictness::Logged => diagnostic.into_warning(),
         });
     }
 
     /// The columns that any entry's `exclude` names, or named before they were renamed.
     fn excluded(&mut self) -> Vec<usize> {
-        let (layout, table) = (self.layout, self.table);
+        let (config, table) = (self.config, self.table);
         let mut excluded = Vec::new();
-        for (name, exclusion) in layout.entries_for(table).flat_map(TableSettings::exclusions) {
+        for (name, exclusion) in config.entries_for(table).flat_map(TableSettings::exclusions) {
             let index = exclusion.column_names().iter().find_map(|name| table.column_like(name));
             excluded.extend(index);
             if index.is_none() && !exclusion.is_optional() {
                 // A name that never matched may be a slip, which would let the column out.
                 let is_slip = self.strictness == Strictness::Current
-                    && !layout.withheld.has_run_with(&exclusion);
-                let problem = self.no_such_column(name);
-                self.problems.push(if is_slip { problem } else { problem.into_warning() });
+                    && !config.withheld.has_run_with(&exclusion);
+                let diagnostic = self.no_such_column(name);
+                self.diagnostics.push(if is_slip { diagnostic } else { diagnostic.into_warning() });
             }
         }
         for (index, former) in &table.former_names {
-            if !excluded.contains(index) && layout.excludes(former) {
+            if !excluded.contains(index) && config.excludes(former) {
                 excluded.push(*index);
                 let ColumnName { schema, table: former_table, column } = former;
-                self.problems.push(Problem::warning(format!(
+                self.diagnostics.push(Diagnostic::warning(format!(
                     "column `{}` of `{table}` is withheld, since it was excluded as \
                      `{schema}.{former_table}.{column}`",
                     table.columns[*index].name
@@ -218,14 +218,14 @@ impl Resolver<'_> {
 
     fn check_old_rows(&mut self) {
         let table = self.table;
-        if self.layout.format.is_audit()
+        if self.config.format.is_audit()
             && table.old_row == OldRow::Key
             && self.strictness == Strictness::Current
         {
             let message = format!(
                 "an audit format needs the old rows of `{table}`, and the log holds only their keys"
             );
-            self.report_survivable(Problem::error(message).fix(replica_identity_fix(table)));
+            self.report_survivable(Diagnostic::error(message).fix(replica_identity_fix(table)));
         }
     }
 
@@ -248,22 +248,24 @@ impl Resolver<'_> {
         let Some(names) = self.settings.and_then(|settings| settings.key.as_ref()) else {
             for &index in table.key.iter().filter(|index| excluded.contains(index)) {
                 let name = &table.columns[index].name;
-                let mut problem = Problem::error(format!(
+                let mut diagnostic = Diagnostic::error(format!(
                     "the excluded column `{name}` is in the key of `{table}`"
                 ))
                 .fix("list the key's columns in `key`, with or without this one");
-                problem.place = self.settings.map(|settings| settings.table.place.clone());
-                self.problems.push(problem);
+                diagnostic.span = self.settings.map(|settings| settings.table.span.clone());
+                self.diagnostics.push(diagnostic);
             }
             if table.key.is_empty() && table.old_row != OldRow::Never {
-                let loss = match self.layout.format {
+                let loss = match self.config.format {
                     format if format.is_audit() => "",
                     format if format.debezium().is_some() => " and no tombstones",
                     _ => ", with old rows in the header `waybill.before`",
                 };
-                self.problems.push(
-                    Problem::warning(format!("`{table}` has no key, so it gets null keys{loss}"))
-                        .fix("give it a primary key, or a `key` in the sink's `tables`"),
+                self.diagnostics.push(
+                    Diagnostic::warning(format!(
+                        "`{table}` has no key, so it gets null keys{loss}"
+                    ))
+                    .fix("give it a primary key, or a `key` in the sink's `tables`"),
                 );
             }
             return table.key.clone();
@@ -285,14 +287,14 @@ impl Resolver<'_> {
     }
 
     fn headers(&mut self) -> HeaderPlan {
-        let (layout, table) = (self.layout, self.table);
-        let kcop = &layout.kcop;
+        let (config, table) = (self.config, self.table);
+        let kcop = &config.kcop;
         let mut headers = Vec::new();
         let mut add = |key: &str, value| headers.push((format!("{}{key}", kcop.prefix), value));
         for &(name, field) in &kcop.journal_fields {
             add(&format!("A_{name}"), HeaderValue::Journal(field));
         }
-        let from_kcop = kcop::for_table(&kcop.header_columns, &layout.generated_name(table));
+        let from_kcop = kcop::for_table(&kcop.header_columns, &config.generated_name(table));
         let from_tables = self.settings.map(|settings| &settings.headers);
         for name in from_kcop.into_iter().chain(from_tables).flatten() {
             if table.holds_records {
@@ -314,7 +316,7 @@ impl Resolver<'_> {
             (
                 kcop.source_id,
                 kcop.source_id_key.as_deref().unwrap_or("SourceId"),
-                &layout.source_id,
+                &config.source_id,
             ),
         ] {
             if wanted {
@@ -326,13 +328,14 @@ impl Resolver<'_> {
             if key.starts_with("waybill.") {
                 let message =
                     format!("the header `{key}` of `{table}` has a name kept for waybill");
-                self.problems.push(Problem::error(message).fix("set `header.prefix` in `kcop`"));
+                self.diagnostics
+                    .push(Diagnostic::error(message).fix("set `header.prefix` in `kcop`"));
             } else if !seen.insert(key) {
                 let message = format!("records of `{table}` get the header `{key}` more than once");
-                self.problems.push(Problem::warning(message));
+                self.diagnostics.push(Diagnostic::warning(message));
             }
         }
-        HeaderPlan { headers, time_zone: layout.time_zone.clone() }
+        HeaderPlan { headers, time_zone: config.time_zone.clone() }
     }
 }
 

@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use waybill_core::topic::{LONGEST_NAME, fault, may_hold};
-use waybill_core::{Located, Problem, Table};
+use waybill_core::topic::{MAX_NAME, fault, may_hold};
+use waybill_core::{Diagnostic, Located, Table};
 
 use crate::kcop::{self, MAP_TABLE};
-use crate::{Format, Layout};
+use crate::{EncodingConfig, Format};
 
 /// What goes ahead of `<schema>.<table>`.
 #[derive(Debug, Clone)]
@@ -27,11 +27,11 @@ pub struct Topic {
 }
 
 /// A name that the user wrote is never repaired.
-pub fn check_topic_name(name: &Located<String>) -> Result<(), Problem> {
-    fault(&name.value).map_or(Ok(()), |problem| Err(problem.at(&name.place)))
+pub fn check_topic_name(name: &Located<String>) -> Result<(), Diagnostic> {
+    fault(&name.value).map_or(Ok(()), |diagnostic| Err(diagnostic.at(&name.span)))
 }
 
-impl Layout {
+impl EncodingConfig {
     /// The name by which `kcop` properties know a table.
     pub(crate) fn generated_name(&self, table: &Table) -> String {
         match &self.naming {
@@ -92,10 +92,10 @@ pub struct TakenTopics {
 }
 
 impl TakenTopics {
-    pub fn new(layout: &Layout, tables: &[Arc<Table>]) -> Self {
+    pub fn new(config: &EncodingConfig, tables: &[Arc<Table>]) -> Self {
         let mut users = HashMap::<_, Vec<_>>::new();
         tables.iter().for_each(|table| {
-            users.entry(layout.topic_for(table).name).or_default().push(table.id)
+            users.entry(config.topic_for(table).name).or_default().push(table.id)
         });
         Self { users, by_likeness: HashMap::new() }
     }
@@ -105,32 +105,39 @@ impl TakenTopics {
         self.users.get(&topic.name).map_or(topic.is_for_all, |users| users != &[table.id])
     }
 
-    pub fn take(&mut self, layout: &Layout, table: &Table, topic: &Topic) -> Option<Problem> {
+    pub fn take(
+        &mut self,
+        config: &EncodingConfig,
+        table: &Table,
+        topic: &Topic,
+    ) -> Option<Diagnostic> {
         if !topic.generated {
             return None;
         }
         let name = &topic.name;
-        let key = layout.generated_name(table);
+        let key = config.generated_name(table);
         let key =
             key.replace('\\', r"\\").replace(' ', r"\ ").replace(':', r"\:").replace('=', r"\=");
         let fix = format!("name its topic in `tables`, or in `kcop`: {MAP_TABLE}{key}=<topic>");
-        if name.len() > LONGEST_NAME {
-            let message = format!("the topic for `{table}` is over {LONGEST_NAME} characters long");
-            return Some(Problem::error(message).fix(fix));
+        if name.len() > MAX_NAME {
+            let message = format!("the topic for `{table}` is over {MAX_NAME} characters long");
+            return Some(Diagnostic::error(message).fix(fix));
         }
         let entry = self.by_likeness.entry(name.replace('.', "_"));
         let (taken, owner) = entry.or_insert_with(|| (name.clone(), table.to_string()));
-        let problem = if *owner == table.to_string() {
+        let diagnostic = if *owner == table.to_string() {
             let message =
                 format!("Kafka does not allow the name of `{table}`, so its topic is `{name}`");
-            topic.repaired.then(|| Problem::warning(message))?
-        } else if taken == name && layout.format.debezium().is_some() {
-            Problem::warning(format!(
+            topic.repaired.then(|| Diagnostic::warning(message))?
+        } else if taken == name && config.format.debezium().is_some() {
+            Diagnostic::warning(format!(
                 "`{owner}` and `{table}` share the topic `{name}`, as in Debezium"
             ))
         } else {
-            Problem::error(format!("the topics for `{owner}` and `{table}` collide, as `{name}`"))
+            Diagnostic::error(format!(
+                "the topics for `{owner}` and `{table}` collide, as `{name}`"
+            ))
         };
-        Some(problem.fix(fix))
+        Some(diagnostic.fix(fix))
     }
 }

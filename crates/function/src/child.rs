@@ -16,7 +16,7 @@ use crate::{Settings, helper};
 
 const GRACE: Duration = Duration::from_secs(2);
 /// A socket's path has at most 107 bytes.
-const LONGEST_TEMP_DIR: usize = 60;
+const MAX_TEMP_DIR: usize = 60;
 
 pub struct Child {
     function: process::Child,
@@ -34,7 +34,7 @@ impl Child {
         stop: &Stop,
     ) -> io::Result<Self> {
         let temp = std::path::absolute(std::env::temp_dir())?;
-        let temp = if temp.as_os_str().len() > LONGEST_TEMP_DIR { "/tmp".into() } else { temp };
+        let temp = if temp.as_os_str().len() > MAX_TEMP_DIR { "/tmp".into() } else { temp };
         let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
         let folder = tempfile::Builder::new()
             .prefix("waybill-function-")

@@ -15,9 +15,9 @@ use crate::server_info::{self, ServerInfo};
 use crate::stream::{LAST_CALL, Wait};
 use crate::{Launch, Settings};
 
-pub const LONGEST_MESSAGE: usize = 64 << 20;
+pub const MAX_MESSAGE: usize = 64 << 20;
 /// Enough for a command that compiles the function first.
-const LONGEST_START: Duration = Duration::from_secs(180);
+const MAX_START: Duration = Duration::from_secs(180);
 pub const POLL: Duration = Duration::from_millis(20);
 
 /// Drives every function's connection, also while nobody is waiting for it.
@@ -123,8 +123,8 @@ fn check_starting(child: &mut Child, settings: &Settings, start: Instant) -> Res
     if let Some(status) = child.ending() {
         return Err(Error::stop(format!("it ended before it was ready, with {status}"))
             .fix(fix("see what it printed above, and check its command")));
-    } else if start.elapsed() > LONGEST_START {
-        return Err(Error::stop(format!("it was not ready within {LONGEST_START:?}"))
+    } else if start.elapsed() > MAX_START {
+        return Err(Error::stop(format!("it was not ready within {MAX_START:?}"))
             .fix(fix("check that it starts a server of Numaflow's SDK, on the default socket")));
     }
     Ok(())

@@ -9,7 +9,7 @@ use numaflow::proto::source_transformer::{
 use waybill_core::{Error, Result, Stop};
 
 use crate::Settings;
-use crate::link::{LONGEST_MESSAGE, Link};
+use crate::link::{Link, MAX_MESSAGE};
 use crate::server_info::MapMode;
 use crate::step::{Answer, Conversation, Round};
 use crate::stream::{Duplex, Wait};
@@ -26,8 +26,7 @@ impl Map {
             Ok(MapClient::new(channel).is_ready(()).await?.get_ref().ready)
         })?;
         let streams = link.channels.iter().map(|channel| {
-            let mut client =
-                MapClient::new(channel.clone()).max_decoding_message_size(LONGEST_MESSAGE);
+            let mut client = MapClient::new(channel.clone()).max_decoding_message_size(MAX_MESSAGE);
             Duplex::open(
                 MapRequest { handshake: Some(map::Handshake { sot: true }), ..Default::default() },
                 async move |requests| client.map_fn(requests).await,
@@ -100,8 +99,8 @@ impl Transformer {
             Ok(SourceTransformClient::new(channel).is_ready(()).await?.get_ref().ready)
         })?;
         let streams = link.channels.iter().map(|channel| {
-            let mut client = SourceTransformClient::new(channel.clone())
-                .max_decoding_message_size(LONGEST_MESSAGE);
+            let mut client =
+                SourceTransformClient::new(channel.clone()).max_decoding_message_size(MAX_MESSAGE);
             Duplex::open(
                 SourceTransformRequest {
                     request: None,

@@ -44,11 +44,11 @@ impl Retry {
     }
 
     pub(crate) fn pause(&self, retries: u32) -> Duration {
-        const LONGEST: Duration = Duration::from_secs(3600);
+        const MAX_PAUSE: Duration = Duration::from_secs(3600);
         let spread = 1.0 + self.jitter * (2.0 * fastrand::f64() - 1.0);
         let grown = self.factor.powf(retries.min(self.steps.unwrap_or(u32::MAX)).into());
         let pause = Duration::try_from_secs_f64(self.interval.as_secs_f64() * grown * spread);
-        pause.unwrap_or(LONGEST).min(self.cap.unwrap_or(LONGEST))
+        pause.unwrap_or(MAX_PAUSE).min(self.cap.unwrap_or(MAX_PAUSE))
     }
 }
 

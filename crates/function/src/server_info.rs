@@ -10,7 +10,7 @@ use crate::Role;
 
 const END: &str = "U+005C__END__";
 const NEWEST_NUMAFLOW: (u32, u32) = (1, 8);
-const MOST_PROCESSES: usize = 256;
+const MAX_PROCESSES: usize = 256;
 const ROLES: [Role; 5] = [Role::Map, Role::Transformer, Role::Source, Role::Sink, Role::Fallback];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -94,7 +94,7 @@ impl ServerInfo {
     }
 
     pub fn sockets(&self, role: Role) -> Vec<String> {
-        if let Ok(count @ 1..=MOST_PROCESSES) = self.says("MULTIPROC").parse() {
+        if let Ok(count @ 1..=MAX_PROCESSES) = self.says("MULTIPROC").parse() {
             return (0..count).map(|index| format!("multiproc{index}.sock")).collect();
         }
         let stem = match (role, self.map_mode()) {

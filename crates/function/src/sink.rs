@@ -7,7 +7,7 @@ use numaflow::proto::sink::{
 use waybill_core::{Error, Result, Stop};
 
 use crate::Settings;
-use crate::link::{LONGEST_MESSAGE, Link};
+use crate::link::{Link, MAX_MESSAGE};
 use crate::step::{Answer, Conversation, Round};
 use crate::stream::{Duplex, Wait};
 use crate::view::View;
@@ -20,7 +20,7 @@ impl Sink {
             Ok(SinkClient::new(channel).is_ready(()).await?.get_ref().ready)
         })?;
         let mut client =
-            SinkClient::new(link.channels[0].clone()).max_decoding_message_size(LONGEST_MESSAGE);
+            SinkClient::new(link.channels[0].clone()).max_decoding_message_size(MAX_MESSAGE);
         let stream = Duplex::open(
             SinkRequest { handshake: Some(Handshake { sot: true }), ..Default::default() },
             async move |requests| client.sink_fn(requests).await,

@@ -18,16 +18,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use waybill_core::calendar::now_micros;
 use waybill_core::{
-    Batch, Error, Flow, Header, Lease, Message, Position, Record, Recovery, Result, Resume, Source,
-    Spot, Stop, Unit, lock,
+    Batch, Error, Flow, Header, Lease, Message, Position, Record, RecordLocation, Recovery, Result,
+    Resume, Source, Stop, Unit, lock,
 };
 
-use crate::link::{LONGEST_MESSAGE, Link, restart};
+use crate::link::{Link, MAX_MESSAGE, restart};
 use crate::stream::{Duplex, Wait};
 use crate::{Settings, view};
 
-const MOST_UNACKNOWLEDGED: usize = 2000;
-const MOST_DOUBTFUL: usize = 10_000;
+const MAX_UNACKNOWLEDGED: usize = 2000;
+const MAX_DOUBTFUL: usize = 10_000;
 /// How long after a break a message may still come again.
 const DOUBT_LASTS: Duration = Duration::from_secs(600);
 const IDLE: Duration = Duration::from_millis(10);
@@ -83,7 +83,7 @@ impl Running {
             Ok(SourceClient::new(channel).is_ready(()).await?.get_ref().ready)
         })?;
         let mut client =
-            SourceClient::new(link.channels[0].clone()).max_decoding_message_size(LONGEST_MESSAGE);
+            SourceClient::new(link.channels[0].clone()).max_decoding_message_size(MAX_MESSAGE);
         let (handshake, wait) =
             (Some(Handshake { sot: true }), Wait { timeout: settings.timeout, stop });
         let reads = Duplex::open(
@@ -154,7 +154,7 @@ impl UserSource {
     fn converse(&mut self, running: &mut Running, batch: &mut Batch) -> Result<Flow> {
         let (stop, before) = (self.stop.clone(), self.messages);
         let unacknowledged = self.acknowledge(running, &stop)?;
-        if unacknowledged < MOST_UNACKNOWLEDGED {
+        if unacknowledged < MAX_UNACKNOWLEDGED {
             let Settings { batch_size, read_timeout, timeout, .. } = self.settings;
             let request = read_request::Request {
                 num_records: batch_size as u64,
@@ -176,7 +176,7 @@ impl UserSource {
                         result.into_iter().for_each(|result| self.take(result, batch))
                     }
                 }
-                if self.messages - before > (batch_size + MOST_UNACKNOWLEDGED) as u64 {
+                if self.messages - before > (batch_size + MAX_UNACKNOWLEDGED) as u64 {
                     return Err(Error::stop(format!(
                         "function `{}` gives far more messages than it is asked for",
                         self.name
@@ -209,12 +209,12 @@ impl UserSource {
                 value: Some(payload),
                 time: event_time.map_or_else(now_micros, view::micros),
                 headers: headers.into_iter().map(|(key, value)| Header::new(key, value)).collect(),
-                spot: Some(Spot::new(&self.name, Unit::Message, self.messages)),
+                location: Some(RecordLocation::new(&self.name, Unit::Message, self.messages)),
                 ..Message::default()
             };
             message.headers.sort_by(|one, other| one.key.cmp(&other.key));
             message.set_keys(keys);
-            message.notes.get_or_insert_default().metadata =
+            message.extensions.get_or_insert_default().metadata =
                 metadata.map(view::user_metadata).unwrap_or_default();
             batch.push(Record::Message(message));
         }
@@ -225,7 +225,7 @@ impl UserSource {
     fn doubt(&mut self) {
         let mut open = self.books.open();
         open.iter_mut().for_each(|open| open.offset = None);
-        let excess = open.len().saturating_sub(MOST_DOUBTFUL);
+        let excess = open.len().saturating_sub(MAX_DOUBTFUL);
         open.drain(..excess);
         self.doubtful_since = Instant::now();
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use waybill_core::{Error, Message, Recovery, Result, Step, Stop};
 
-use crate::link::{LONGEST_MESSAGE, Link, restart};
+use crate::link::{Link, MAX_MESSAGE, restart};
 use crate::map::{Map, Transformer};
 use crate::sink::Sink;
 use crate::stream::Wait;
@@ -14,8 +14,8 @@ use crate::{OnFailure, Role, Settings};
 const DROP: &str = "U+005C__DROP__";
 const AGAIN: [&str; 2] = ["U+005C__FAIL__", "U+005C__NACK__"];
 /// A message that breaks a function this often in a row, given alone, is a bad record.
-const MOST_BREAKS: u32 = 5;
-const MOST_RESULT_MIB: usize = 1024;
+const MAX_BREAKS: u32 = 5;
+const MAX_RESULT_MIB: usize = 1024;
 
 /// One role's protocol.
 pub trait Conversation: Send {
@@ -65,9 +65,9 @@ impl<'a> Round<'a> {
             self.bytes += size_of::<Message>() + reply.value.len();
             self.slot(id)?.replies.push(reply);
         }
-        if self.bytes > MOST_RESULT_MIB << 20 {
+        if self.bytes > MAX_RESULT_MIB << 20 {
             return Err(Error::retry(format!(
-                "its results pass the limit of {MOST_RESULT_MIB} MiB"
+                "its results pass the limit of {MAX_RESULT_MIB} MiB"
             )));
         }
         Ok(())
@@ -168,13 +168,13 @@ impl Function {
             let may_blame = !settings.role.is_sink();
             // The function must work both before and after the message's last try.
             if may_blame
-                && breaks >= MOST_BREAKS - 1
+                && breaks >= MAX_BREAKS - 1
                 && !is_working(settings, known_good.as_ref(), stop)?
             {
                 tracing::warn!("function `{}` fails on other messages too", settings.name);
                 breaks = 0;
             }
-            if may_blame && breaks >= MOST_BREAKS {
+            if may_blame && breaks >= MAX_BREAKS {
                 let error = Error::bad_record(format!(
                     "function `{}` failed on it {breaks} times: {error}",
                     settings.name
@@ -254,7 +254,7 @@ impl Step for Function {
             || Err(Error::bad_record("it is over the 64 MiB that a function can be sent"));
         let mut outcomes: Vec<_> = messages
             .iter()
-            .map(|it| if it.size() < LONGEST_MESSAGE { Ok(Vec::new()) } else { too_large() })
+            .map(|it| if it.size() < MAX_MESSAGE { Ok(Vec::new()) } else { too_large() })
             .collect();
         let indexes = Vec::from_iter((0..messages.len()).filter(|&index| outcomes[index].is_ok()));
         for chunk in indexes.chunks(self.settings.batch_size) {

@@ -37,12 +37,12 @@ impl Wait<'_> {
     }
 
     pub fn call<T>(self, future: impl Future<Output = Result<T, Status>>) -> Result<T> {
-        const LONGEST_TEXT: usize = 500;
+        const MAX_TEXT: usize = 500;
         self.on(future)?.map_err(|status| {
             let text = status.message();
             Error::retry(format!(
                 "its stream broke: {}",
-                text[..text.floor_char_boundary(LONGEST_TEXT)].escape_debug()
+                text[..text.floor_char_boundary(MAX_TEXT)].escape_debug()
             ))
         })
     }

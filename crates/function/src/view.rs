@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use numaflow::proto::metadata::{self as proto, KeyValueGroup};
 use prost_types::Timestamp;
-use waybill_core::calendar::Moment;
+use waybill_core::calendar::ParsedDateTime;
 use waybill_core::{Message, Metadata, Unit};
 
 pub struct View {
@@ -66,23 +66,24 @@ impl View {
             .iter()
             .map(|header| (header.key.clone(), text(header.value.as_deref().unwrap_or_default())))
             .collect();
-        let transaction = message.told().and_then(|told| told.transaction.as_ref());
+        let transaction = message.routing().and_then(|routing| routing.transaction.as_ref());
         headers
             .extend(transaction.map(|transaction| ("waybill.txn".into(), transaction.id.clone())));
         let mut metadata = proto::Metadata::default();
-        for (name, entries) in message.notes.iter().flat_map(|notes| &notes.metadata) {
+        for (name, entries) in message.extensions.iter().flat_map(|extensions| &extensions.metadata)
+        {
             metadata.user_metadata.insert(
                 name.clone(),
                 KeyValueGroup { key_value: HashMap::from_iter(entries.clone()) },
             );
         }
-        if let Some(spot) = &message.spot
-            && let Unit::Kafka { partition, timestamp_millis } = spot.unit
+        if let Some(location) = &message.location
+            && let Unit::Kafka { partition, timestamp_millis } = location.unit
         {
             let origin = [
-                ("topic", spot.name.to_string()),
+                ("topic", location.name.to_string()),
                 ("partition", partition.to_string()),
-                ("offset", spot.offset.to_string()),
+                ("offset", location.offset.to_string()),
                 ("messageTimestamp", timestamp_millis.unwrap_or(-1).to_string()),
             ];
             metadata.sys_metadata.insert("kafka".into(), group(origin));
@@ -105,7 +106,7 @@ impl View {
 
 /// Python's SDK fails on a time that its calendar lacks.
 fn shown_time(message: &Message) -> i64 {
-    message.time.clamp(-1000, Moment::YEAR_10000_MICROS - 1)
+    message.time.clamp(-1000, ParsedDateTime::YEAR_10000_MICROS - 1)
 }
 
 impl Reply {
@@ -119,18 +120,18 @@ impl Reply {
                 .filter(|&time| time != shown_time(input))
                 .unwrap_or(input.time),
             headers: input.headers.clone(),
-            spot: input.spot.clone(),
-            notes: input.notes.clone(),
+            location: input.location.clone(),
+            extensions: input.extensions.clone(),
         };
         // A row without its key would lose its order, and could never be deleted.
-        let keeps_row_key = keys.is_empty() && input.told().is_some();
+        let keeps_row_key = keys.is_empty() && input.routing().is_some();
         if !keeps_row_key && !input.keys().map(text).eq(keys.iter().map(String::as_str)) {
             message.set_keys(keys);
         }
-        let notes = message.notes.get_or_insert_default();
-        notes.tags = tags;
+        let extensions = message.extensions.get_or_insert_default();
+        extensions.tags = tags;
         if let Some(metadata) = metadata {
-            notes.metadata = user_metadata(metadata);
+            extensions.metadata = user_metadata(metadata);
         }
         message
     }

@@ -12,7 +12,7 @@ use crate::handling::{Refusal, answer, read_body, refuse};
 use crate::server::{Handler, Request, Response};
 use crate::{Listener, Server, Tls, Token};
 
-const LONGEST_BODY: usize = 1 << 20;
+const MAX_BODY: usize = 1 << 20;
 
 pub struct Route {
     pub method: &'static str,
@@ -70,8 +70,7 @@ impl Admin {
             .iter()
             .filter(|_| !route.is_open)
             .try_for_each(|token| token.check(&head.headers))?;
-        let (body, function) =
-            (read_body(body, LONGEST_BODY, |_| Ok(())).await?, route.answer.clone());
+        let (body, function) = (read_body(body, MAX_BODY, |_| Ok(())).await?, route.answer.clone());
         let answered = tokio::task::spawn_blocking(move || function(&body)).await;
         let Answer { status, content_type, body } = answered
             .map_err(|_| Refusal(StatusCode::SERVICE_UNAVAILABLE, "waybill is stopping".into()))?;

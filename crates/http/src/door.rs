@@ -15,12 +15,12 @@ use crate::request::Head;
 use crate::server::{Handler, Request, Response};
 use crate::{HttpSource, Listener, Server, Settings, Tls};
 
-const LONGEST_WAIT: Duration = Duration::from_secs(120);
+const MAX_WAIT: Duration = Duration::from_secs(120);
 
 #[derive(Default)]
-pub struct Doors(Vec<(Listener, Door)>);
+pub struct Listeners(Vec<(Listener, Door)>);
 
-impl Doors {
+impl Listeners {
     pub fn add(&mut self, settings: Settings, decoder: Option<Box<dyn Decoder>>) -> HttpSource {
         let source = HttpSource::new(settings, decoder);
         for listener in &source.inbox.settings.listeners {
@@ -78,7 +78,7 @@ impl Door {
         ticket.grow(message.size())?;
         message.value = Some(read_body(body, settings.max_body, |bytes| ticket.grow(bytes)).await?);
         let verdict =
-            tokio::time::timeout(LONGEST_WAIT, inbox.submit(message, id.clone(), ticket)?).await;
+            tokio::time::timeout(MAX_WAIT, inbox.submit(message, id.clone(), ticket)?).await;
         let body = match verdict.map_err(|_| unknown())?.map_err(|_| unknown())? {
             Verdict::Committed => json!({"message": "committed", "id": id}),
             Verdict::Repeated => {

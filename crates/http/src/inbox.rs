@@ -12,9 +12,9 @@ use crate::Settings;
 use crate::handling::Refusal;
 use crate::window::Key;
 
-const MOST_WAITING: usize = 500;
-const MOST_UNANSWERED: usize = 2000;
-const MOST_BYTES: usize = 64 << 20;
+const MAX_WAITING: usize = 500;
+const MAX_UNANSWERED: usize = 2000;
+const MAX_BYTES: usize = 64 << 20;
 
 pub enum Verdict {
     Committed,
@@ -53,7 +53,7 @@ struct Load {
 /// A request's share of the limits, and its hold on its idempotency key.
 pub struct Ticket {
     load: Arc<Mutex<Load>>,
-    most_bytes: usize,
+    max_bytes: usize,
     bytes: usize,
     pub key: Option<Key>,
 }
@@ -85,7 +85,7 @@ impl Inbox {
 
     pub fn admit(&self, key: Option<Key>) -> Result<Ticket, Refusal> {
         let mut load = lock(&self.load);
-        if load.requests >= MOST_UNANSWERED {
+        if load.requests >= MAX_UNANSWERED {
             return Err(busy());
         } else if key.is_some_and(|key| !load.keys.insert(key)) {
             return Err(Refusal(
@@ -96,7 +96,7 @@ impl Inbox {
         load.requests += 1;
         Ok(Ticket {
             load: self.load.clone(),
-            most_bytes: MOST_BYTES.max(self.settings.max_body * 2),
+            max_bytes: MAX_BYTES.max(self.settings.max_body * 2),
             bytes: 0,
             key,
         })
@@ -111,7 +111,7 @@ impl Inbox {
         let (reply, verdict) = oneshot::channel();
         match &mut *lock(&self.waiting) {
             None => return Err(unknown()),
-            Some(waiting) if waiting.len() >= MOST_WAITING => return Err(busy()),
+            Some(waiting) if waiting.len() >= MAX_WAITING => return Err(busy()),
             Some(waiting) => {
                 waiting.push_back(Waiting { message, id, caller: Caller { ticket, reply } })
             }
@@ -153,7 +153,7 @@ impl Caller {
 impl Ticket {
     pub fn grow(&mut self, bytes: usize) -> Result<(), Refusal> {
         let mut load = lock(&self.load);
-        if load.bytes + bytes > self.most_bytes {
+        if load.bytes + bytes > self.max_bytes {
             return Err(busy());
         }
         load.bytes += bytes;

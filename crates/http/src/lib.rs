@@ -10,7 +10,7 @@ mod source;
 mod tls;
 mod window;
 
-pub use door::Doors;
+pub use door::Listeners;
 pub use handling::Token;
 pub use server::Server;
 pub use source::HttpSource;

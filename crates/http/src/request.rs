@@ -1,7 +1,7 @@
 //! What a request's headers say of its message.
 
 use hyper::{HeaderMap, StatusCode};
-use waybill_core::calendar::{Moment, now_micros};
+use waybill_core::calendar::{ParsedDateTime, now_micros};
 use waybill_core::{Header, Message};
 
 use crate::Settings;
@@ -27,7 +27,7 @@ const CREDENTIAL_WORDS: [&str; 14] = [
     "sessionid",
     "oidcdata",
 ];
-const LONGEST_ID: usize = 1024;
+const MAX_ID: usize = 1024;
 
 pub struct Head {
     /// With no value yet.
@@ -49,7 +49,7 @@ impl Head {
         let time = text(EVENT_TIME)?.map(|text| {
             let micros = text.parse().ok().and_then(|millis: i64| millis.checked_mul(1000));
             micros
-                .filter(|micros| (0..Moment::YEAR_10000_MICROS).contains(micros))
+                .filter(|micros| (0..ParsedDateTime::YEAR_10000_MICROS).contains(micros))
                 .ok_or_else(|| bad(EVENT_TIME, "must be milliseconds since 1970"))
         });
         let mut message =
@@ -62,8 +62,8 @@ impl Head {
             message.headers.push(Header::new(name, values.join(&b',')));
         }
         let given = text(ID)?;
-        if given.is_some_and(|id| id.len() > LONGEST_ID) {
-            return Err(bad(ID, &format!("is over the limit of {LONGEST_ID} bytes")));
+        if given.is_some_and(|id| id.len() > MAX_ID) {
+            return Err(bad(ID, &format!("is over the limit of {MAX_ID} bytes")));
         }
         let id = given.map_or_else(|| uuid::Uuid::now_v7().to_string(), String::from);
         if given.is_none() || lower_case {

@@ -24,8 +24,8 @@ use waybill_core::{Error, Result};
 
 use crate::Listener;
 
-const MOST_CONNECTIONS: usize = 4096;
-const LONGEST_HEAD: usize = 64 << 10;
+const MAX_CONNECTIONS: usize = 4096;
+const MAX_HEAD: usize = 64 << 10;
 /// For a handshake, for a request's head, and for its body.
 pub const PATIENCE: Duration = Duration::from_secs(30);
 pub const LAST_ANSWERS: Duration = Duration::from_secs(1);
@@ -88,7 +88,7 @@ async fn bind(address: &str) -> std::io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
-    socket.listen(MOST_CONNECTIONS as u32)
+    socket.listen(MAX_CONNECTIONS as u32)
 }
 
 async fn accept(
@@ -97,7 +97,7 @@ async fn accept(
     handler: Arc<impl Handler>,
     connections: &GracefulShutdown,
 ) {
-    let room = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(place) = room.clone().acquire_owned().await {
         let stream = match listener.accept().await {
             Ok((stream, _)) => stream,
@@ -143,7 +143,7 @@ async fn serve(
     builder
         .timer(TokioTimer::new())
         .header_read_timeout(PATIENCE)
-        .max_buf_size(LONGEST_HEAD)
+        .max_buf_size(MAX_HEAD)
         .half_close(true);
     _ = watcher.watch(builder.serve_connection(TokioIo::new(stream), service)).await;
 }

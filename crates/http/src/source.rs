@@ -7,8 +7,8 @@ use std::time::Duration;
 use serde_json::value::RawValue;
 use waybill_core::calendar::now_micros;
 use waybill_core::{
-    Batch, Commit, Decoder, Error, Flow, Lease, Position, Problem, Recall, Record, Result, Resume,
-    Source, Spot, Stop, Unit, lock,
+    Batch, Commit, Decoder, Diagnostic, Error, Flow, Lease, Position, Record, RecordLocation,
+    Result, Resume, Source, StateReader, Stop, Unit, lock,
 };
 
 use crate::Settings;
@@ -75,7 +75,7 @@ impl HttpSource {
             caller,
         });
         drop(books);
-        message.spot = Some(Spot::new(&self.name, Unit::Request, self.requests));
+        message.location = Some(RecordLocation::new(&self.name, Unit::Request, self.requests));
         match &mut self.decoder {
             Some(decoder) => decoder.decode(None, &id, &message, batch)?,
             None => batch.push(Record::Message(message)),
@@ -94,9 +94,9 @@ impl Source for HttpSource {
         Ok(Lease::NotOffered)
     }
 
-    fn recall(&mut self, memos: Recall<'_>) -> Result<()> {
+    fn restore_state(&mut self, state_entries: StateReader<'_>) -> Result<()> {
         let mut books = lock(&self.books);
-        books.window = Window::from_pages(&memos(&books.prefix)?, now_seconds())?;
+        books.window = Window::from_pages(&state_entries(&books.prefix)?, now_seconds())?;
         Ok(())
     }
 
@@ -160,7 +160,9 @@ impl Position for After {
             .take_while(|open| open.number <= self.number)
             .filter_map(|open| open.entry);
         let pages = books.window.pages_with(entries).into_iter();
-        commit.memos.extend(pages.map(|(place, page)| (format!("{}{place}", books.prefix), page)));
+        commit
+            .state_entries
+            .extend(pages.map(|(place, page)| (format!("{}{place}", books.prefix), page)));
         Ok(())
     }
 
@@ -174,7 +176,7 @@ impl Position for After {
         }
     }
 
-    fn refuse(&self, reason: &Problem) -> bool {
+    fn refuse(&self, reason: &Diagnostic) -> bool {
         let mut books = lock(&self.books);
         let found = books.open.binary_search_by_key(&self.number, |open| open.number);
         let open = found.ok().and_then(|index| books.open.remove(index));

@@ -8,11 +8,11 @@ use rdkafka::admin::{NewTopic, TopicReplication};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Message, Offset, TopicPartitionList};
-use waybill_client::{Connections, Grant, REQUEST_TIMEOUT, Reader, Resource, classify};
-use waybill_core::{Error, Problem, Result, SHARED_MEMOS, Stop};
+use waybill_client::{Acl, Connections, REQUEST_TIMEOUT, Reader, Resource, classify};
+use waybill_core::{Diagnostic, Error, Result, SHARED_STATE_PREFIX, Stop};
 
 use crate::topics::{Admin, Topic};
-use crate::{SinkSettings, bounds};
+use crate::{SinkSettings, watermarks};
 
 const SAFE_REPLICAS: usize = 3;
 const SAFE_IN_SYNC: usize = 2;
@@ -20,14 +20,14 @@ const SAFE_IN_SYNC: usize = 2;
 const SEGMENT_BYTES: &str = "8388608";
 /// The least that Confluent Cloud allows.
 const MANAGED_SEGMENT_BYTES: &str = "52428800";
-const LARGEST_SEGMENT_BYTES: u64 = 128 << 20;
+const MAX_SEGMENT_BYTES: u64 = 128 << 20;
 const POLL: Duration = Duration::from_millis(50);
 
 /// Each memo's name and value, the oldest first.
 #[derive(Default)]
-pub struct Memos(Vec<(String, Vec<u8>)>);
+pub struct StateEntries(Vec<(String, Vec<u8>)>);
 
-impl Memos {
+impl StateEntries {
     pub fn with_prefix(&self, prefix: &str) -> Vec<Vec<u8>> {
         let found = self.0.iter().filter(|(name, _)| name.starts_with(prefix));
         found.map(|(_, value)| value.clone()).collect()
@@ -49,9 +49,9 @@ impl<'a> CheckpointTopic<'a> {
         Self { name: settings.checkpoint_topic(), key: settings.checkpoint_key(), settings }
     }
 
-    pub fn memo_key(&self, name: &str) -> String {
+    pub fn state_key(&self, name: &str) -> String {
         let owner =
-            if name.starts_with(SHARED_MEMOS) { &self.settings.pipeline } else { &self.key };
+            if name.starts_with(SHARED_STATE_PREFIX) { &self.settings.pipeline } else { &self.key };
         format!("{owner} {name}")
     }
 
@@ -81,7 +81,7 @@ impl<'a> CheckpointTopic<'a> {
         ])
     }
 
-    pub fn problems(&self, topic: &Topic) -> Vec<Problem> {
+    pub fn diagnostics(&self, topic: &Topic) -> Vec<Diagnostic> {
         let name = &self.name;
         let about = |fault: &str| format!("checkpoint topic `{name}` {fault}");
         let alter = |setting: &str| {
@@ -91,38 +91,35 @@ impl<'a> CheckpointTopic<'a> {
             )
         };
         if topic.settings.is_empty() {
-            let grant = Grant { resource: Resource::Topic(name), operations: &["DescribeConfigs"] };
+            let grant = Acl { resource: Resource::Topic(name), operations: &["DescribeConfigs"] };
             return vec![
-                Problem::error(about("does not show its settings"))
+                Diagnostic::error(about("does not show its settings"))
                     .fix(self.settings.client.command(grant)),
             ];
         }
-        let mut problems = Vec::new();
+        let mut diagnostics = Vec::new();
         if topic.partitions != 1 {
             let fault = format!("has {} partitions, and must have one", topic.partitions);
-            problems.push(
-                Problem::error(about(&fault))
+            diagnostics.push(
+                Diagnostic::error(about(&fault))
                     .fix("if it is empty, delete it: waybill will create it"),
             );
         }
         if topic.setting("cleanup.policy") != "compact" {
             let fault = "must have `cleanup.policy=compact` alone, or the checkpoint could expire";
-            problems.push(Problem::error(about(fault)).fix(alter("cleanup.policy=compact")));
+            diagnostics.push(Diagnostic::error(about(fault)).fix(alter("cleanup.policy=compact")));
         }
         if topic.setting("unclean.leader.election.enable") == "true" {
             let fault = "allows unclean leader election, which could bring back an old checkpoint";
-            problems.push(
-                Problem::error(about(fault)).fix(alter("unclean.leader.election.enable=false")),
+            diagnostics.push(
+                Diagnostic::error(about(fault)).fix(alter("unclean.leader.election.enable=false")),
             );
         }
-        if topic
-            .setting("segment.bytes")
-            .parse()
-            .is_ok_and(|bytes: u64| bytes > LARGEST_SEGMENT_BYTES)
+        if topic.setting("segment.bytes").parse().is_ok_and(|bytes: u64| bytes > MAX_SEGMENT_BYTES)
         {
             let fault = "has large segments, so it is seldom compacted";
-            problems.push(
-                Problem::warning(about(fault))
+            diagnostics.push(
+                Diagnostic::warning(about(fault))
                     .fix(alter(&format!("segment.bytes={SEGMENT_BYTES}"))),
             );
         }
@@ -135,9 +132,9 @@ impl<'a> CheckpointTopic<'a> {
             let fix = format!(
                 "in production, use {SAFE_REPLICAS} with `min.insync.replicas={SAFE_IN_SYNC}`"
             );
-            problems.push(Problem::warning(about(&fault)).fix(fix));
+            diagnostics.push(Diagnostic::warning(about(&fault)).fix(fix));
         }
-        problems
+        diagnostics
     }
 
     /// The newest committed checkpoint. Earlier writers must have been fenced.
@@ -175,31 +172,31 @@ impl<'a> CheckpointTopic<'a> {
     }
 
     /// Call after [`CheckpointTopic::read`], which waits until all of them are stable.
-    pub fn memos(&self, stop: &Stop) -> Result<Memos> {
+    pub fn state_entries(&self, stop: &Stop) -> Result<StateEntries> {
         let reader = self.reader("read_committed")?;
-        let prefixes = [self.memo_key(""), self.memo_key(SHARED_MEMOS)];
-        let (mut memos, mut count) = (HashMap::new(), 0);
+        let prefixes = [self.state_key(""), self.state_key(SHARED_STATE_PREFIX)];
+        let (mut state_entries, mut count) = (HashMap::new(), 0);
         let (start, end) = self.offsets(&reader, stop)?;
         if start < end {
             self.scan(&reader, start..end, stop, |key, value| {
                 if prefixes.iter().any(|prefix| key.starts_with(prefix.as_bytes())) {
                     count += 1;
-                    memos.insert(key.to_vec(), (count, value.unwrap_or_default().to_vec()));
+                    state_entries.insert(key.to_vec(), (count, value.unwrap_or_default().to_vec()));
                 }
             })?;
         }
-        let mut memos = Vec::from_iter(memos);
-        memos.sort_by_key(|(_, (order, _))| *order);
-        let named = memos.into_iter().filter_map(|(key, (_, value))| {
+        let mut state_entries = Vec::from_iter(state_entries);
+        state_entries.sort_by_key(|(_, (order, _))| *order);
+        let named = state_entries.into_iter().filter_map(|(key, (_, value))| {
             Some((str::from_utf8(&key).ok()?.split_once(' ')?.1.to_owned(), value))
         });
-        Ok(Memos(named.filter(|(_, value)| !value.is_empty()).collect()))
+        Ok(StateEntries(named.filter(|(_, value)| !value.is_empty()).collect()))
     }
 
     fn offsets(&self, reader: &Reader, stop: &Stop) -> Result<(i64, i64)> {
         let start = Instant::now();
         loop {
-            match bounds::of(reader, &self.name, 0) {
+            match watermarks::of(reader, &self.name, 0) {
                 Ok(offsets) => return Ok(offsets),
                 // A new topic has no leader for a moment.
                 Err(_) if start.elapsed() < REQUEST_TIMEOUT / 2 => stop.sleep(POLL)?,

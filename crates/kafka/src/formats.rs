@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use waybill_core::{Problem, Result};
+use waybill_core::{Diagnostic, Result};
 
 /// The memo's value is a JSON object of formats by topics. Every later release must read it.
-pub const FORMATS_MEMO: &str = "formats";
+pub const FORMATS_ENTRY: &str = "formats";
 
 #[derive(Clone)]
 pub struct TopicFormat {
@@ -25,11 +25,11 @@ pub fn reconcile(stored: Option<&[u8]>, wanted: &[TopicFormat]) -> Result<Option
         if let Some(earlier) = stored.get(topics).filter(|earlier| !earlier.contains(format))
             && !may_change
         {
-            let problem = Problem::error(format!(
+            let diagnostic = Diagnostic::error(format!(
                 "the records in `{topics}` are in format {}, and the file now has {format}",
                 earlier.join(" and ")
             ));
-            return Err(problem.fix(
+            return Err(diagnostic.fix(
                 "change it back, or choose other topics; or, if consumers can read both formats, set \
                  `format_change: allow` on the sink",
             ).into());

@@ -1,10 +1,8 @@
 //! Kafka: the source, the transactional sink, and a reader of committed records.
 
-mod bounds;
+mod acls;
 mod checkpoint;
 mod formats;
-mod gate;
-mod grants;
 mod headers;
 mod native;
 mod producer;
@@ -14,6 +12,8 @@ pub mod source;
 mod tail;
 mod topic_ids;
 mod topics;
+mod validator;
+mod watermarks;
 mod written_topics;
 
 pub use formats::TopicFormat;

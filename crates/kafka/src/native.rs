@@ -12,7 +12,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::{Producer, ProducerContext, ThreadedProducer};
 use rdkafka::types::{RDKafkaQueue, RDKafkaRespErr, RDKafkaTopic};
 use rdkafka::{Offset, TopicPartitionList};
-use waybill_core::Outgoing;
+use waybill_core::MessageRef;
 
 const ANY_PARTITION: i32 = -1;
 
@@ -59,7 +59,7 @@ impl<C: ProducerContext<DeliveryOpaque = ()>> Native<C> {
 
     /// The safe `send` names the topic, so for each record librdkafka takes the client's write lock
     /// and searches its list of all topics.
-    pub fn produce(&mut self, message: &Outgoing<'_>) -> Result<(), Code> {
+    pub fn produce(&mut self, message: &MessageRef<'_>) -> Result<(), Code> {
         let topic = self.topic(message.topic)?;
         let ((key, key_length), (value, value_length)) = (parts(message.key), parts(message.value));
         let mut headers: *mut c::rd_kafka_headers_t = ptr::null_mut();
@@ -141,10 +141,10 @@ impl<C: ProducerContext<DeliveryOpaque = ()>> Native<C> {
     }
 
     /// The last stable offset of a topic's first partition. The safe call asks for its start too.
-    pub fn stable_offset(&self, topic: &str, patience: Duration) -> Option<i64> {
+    pub fn stable_offset(&self, topic: &str, timeout: Duration) -> Option<i64> {
         let mut list = TopicPartitionList::with_capacity(1);
         list.add_partition_offset(topic, 0, Offset::End).ok()?;
-        let millis = patience.as_millis().try_into().ok()?;
+        let millis = timeout.as_millis().try_into().ok()?;
         // SAFETY: the client and the list are alive, and the call keeps neither.
         let result = unsafe {
             c::rd_kafka_offsets_for_times(self.producer.client().native_ptr(), list.ptr(), millis)

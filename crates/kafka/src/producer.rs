@@ -1,7 +1,7 @@
 //! One transactional producer, from its birth to its first error.
 //!
 //! It is never repaired: an error from a commit does not prove that it failed. A commit that
-//! succeeded after a doubtful request retires it too, for the reason that [`Endings`] gives.
+//! succeeded after a doubtful request retires it too, for the reason that [`EndTxnLog`] gives.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
@@ -11,19 +11,19 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{DeliveryResult, Producer as _, ProducerContext, ThreadedProducer};
 use rdkafka::{ClientConfig, ClientContext, Message};
 use waybill_client::{
-    Connections, Endings, Grant, REQUEST_TIMEOUT, Resource, assumed, classify, from_code,
+    Acl, Connections, EndTxnLog, REQUEST_TIMEOUT, Resource, assumed, classify, from_code,
     is_retriable, unreachable,
 };
-use waybill_core::{Commit, Error, Outgoing, Recovery, Result, Stop, failpoint, lock};
+use waybill_core::{Commit, Error, MessageRef, Recovery, Result, Stop, failpoint, lock};
 
 use crate::SinkSettings;
+use crate::acls::WRITING;
 use crate::checkpoint::CheckpointTopic;
-use crate::grants::WRITING;
 use crate::native::Native;
 use crate::source::GroupOffsets;
 
 const DEFAULT_DELIVERY_TIMEOUT_MILLIS: usize = 30_000;
-const SHORTEST_TIME_LIMIT: Duration = Duration::from_secs(1);
+const MIN_TIME_LIMIT: Duration = Duration::from_secs(1);
 /// How long librdkafka waits when the brokers refuse a transaction for beginning too soon.
 const REFUSAL_BACKOFF: Duration = Duration::from_millis(20);
 /// The buffer must take the largest record, but this fraction of it keeps the brokers busy.
@@ -31,7 +31,7 @@ const WINDOWS_IN_BUFFER: usize = 8;
 const STRIDE_BYTES: usize = 128 << 10;
 const ROOM_POLL: Duration = Duration::from_millis(1);
 /// With the window full, no batch can grow, so a user's long `linger.ms` is cut short.
-const LONGEST_LINGER: Duration = Duration::from_millis(20);
+const MAX_LINGER: Duration = Duration::from_millis(20);
 /// What librdkafka keeps for each record.
 const RECORD_OVERHEAD_BYTES: usize = 200;
 const SETTLE_POLL: Duration = Duration::from_micros(200);
@@ -77,7 +77,7 @@ impl Producer {
                 return Ok(producer);
             }
             tracing::debug!("the brokers refuse a transaction timeout of {time_limit:?}");
-            time_limit = (time_limit / 2).max(SHORTEST_TIME_LIMIT);
+            time_limit = (time_limit / 2).max(MIN_TIME_LIMIT);
         }
     }
 
@@ -116,13 +116,13 @@ impl Producer {
                 return Ok(true);
             };
             if error.rdkafka_error_code() == Some(Code::InvalidTransactionTimeout)
-                && self.time_limit > SHORTEST_TIME_LIMIT
+                && self.time_limit > MIN_TIME_LIMIT
             {
                 return Ok(false);
             }
             let id = settings.transactional_id();
             if error.rdkafka_error_code() == Some(Code::TransactionalIdAuthorizationFailed) {
-                return Err(settings.client.refusal(Grant {
+                return Err(settings.client.refusal(Acl {
                     resource: Resource::TransactionalId(&id),
                     operations: WRITING,
                 }));
@@ -139,7 +139,7 @@ impl Producer {
         }
     }
 
-    pub fn send(&mut self, messages: &mut dyn Iterator<Item = Outgoing<'_>>) -> Result<()> {
+    pub fn send(&mut self, messages: &mut dyn Iterator<Item = MessageRef<'_>>) -> Result<()> {
         for message in messages {
             self.produce(&message)?;
             self.stride.records += 1;
@@ -157,7 +157,7 @@ impl Producer {
         let start = Instant::now();
         while self.inner.in_flight_count() as usize > records {
             self.check_health()?;
-            if start.elapsed() < LONGEST_LINGER {
+            if start.elapsed() < MAX_LINGER {
                 std::thread::sleep(ROOM_POLL);
             } else {
                 self.native.flush(ROOM_POLL.as_millis() as i32);
@@ -167,7 +167,7 @@ impl Producer {
     }
 
     /// A refused record does not fail the transaction by itself, so every refusal is handled here.
-    fn produce(&mut self, message: &Outgoing<'_>) -> Result<()> {
+    fn produce(&mut self, message: &MessageRef<'_>) -> Result<()> {
         if self.began.is_none() {
             self.retired.clone().map_or(Ok(()), Err)?;
             self.inner.begin_transaction().map_err(|error| self.explain(&error))?;
@@ -201,7 +201,7 @@ impl Producer {
     /// A partition's first record in a transaction is slow, since the brokers enrol the partition and
     /// then verify that. An empty memo gets this over with for the checkpoint's partition too.
     pub fn prepare(&mut self, topic: &CheckpointTopic<'_>) -> Result<()> {
-        self.produce(&Outgoing::plain(&topic.name, topic.memo_key("open").as_bytes(), b""))?;
+        self.produce(&MessageRef::plain(&topic.name, topic.state_key("open").as_bytes(), b""))?;
         self.checkpoint_end += 1;
         self.flush()
     }
@@ -219,13 +219,21 @@ impl Producer {
         &mut self,
         topic: &CheckpointTopic<'_>,
         commit: &Commit,
-        own_memos: &[(String, Vec<u8>)],
+        own_entries: &[(String, Vec<u8>)],
     ) -> Result<()> {
-        for (name, memo) in commit.memos.iter().chain(own_memos) {
-            self.produce(&Outgoing::plain(&topic.name, topic.memo_key(name).as_bytes(), memo))?;
+        for (name, state_entry) in commit.state_entries.iter().chain(own_entries) {
+            self.produce(&MessageRef::plain(
+                &topic.name,
+                topic.state_key(name).as_bytes(),
+                state_entry,
+            ))?;
         }
         if !commit.checkpoint.is_empty() {
-            self.produce(&Outgoing::plain(&topic.name, topic.key.as_bytes(), &commit.checkpoint))?;
+            self.produce(&MessageRef::plain(
+                &topic.name,
+                topic.key.as_bytes(),
+                &commit.checkpoint,
+            ))?;
         }
         for GroupOffsets { offsets, group } in
             commit.native.iter().filter_map(|native| native.downcast_ref())
@@ -253,10 +261,10 @@ impl Producer {
         self.began = None;
         self.commits += 1;
         // The checkpoint and the commit's marker take an offset each.
-        self.checkpoint_end += (commit.memos.len() + own_memos.len()) as i64 + 2;
+        self.checkpoint_end += (commit.state_entries.len() + own_entries.len()) as i64 + 2;
         self.last_commit = Some((topic.name.clone(), Instant::now()));
         self.read_log();
-        if !self.reports().endings.are_clean(self.commits) {
+        if !self.reports().end_txn_log.are_clean(self.commits) {
             self.retired = Some(Error::retry(
                 "a commit request had to be repeated, so the producer is replaced",
             ));
@@ -340,7 +348,7 @@ fn config(settings: &SinkSettings, time_limit: Duration, batch_bytes: usize) -> 
 #[derive(Default)]
 struct Reports {
     connections: Connections,
-    endings: Endings,
+    end_txn_log: EndTxnLog,
     failure: Mutex<Option<Error>>,
 }
 
@@ -353,7 +361,7 @@ impl Reports {
 impl ClientContext for Reports {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         self.connections.log(level, facility, message);
-        self.endings.read(message);
+        self.end_txn_log.read(message);
         if assumed::is_logged_by(facility) {
             self.failure().get_or_insert_with(|| assumed::error().context(message));
         }

@@ -37,9 +37,13 @@ impl SinkSettings {
         std::iter::once(&*self.pipeline).chain(instance).collect()
     }
 
-    pub(crate) fn transaction_timeout(&self, patient: bool) -> Duration {
+    pub(crate) fn transaction_timeout(&self, use_max_timeout: bool) -> Duration {
         let set = self.client.number("transaction.timeout.ms");
         let usual = set.map_or(USUAL_TRANSACTION_TIMEOUT, |ms| Duration::from_millis(ms as u64));
-        if patient { self.max_transaction_timeout } else { usual.min(self.max_transaction_timeout) }
+        if use_max_timeout {
+            self.max_transaction_timeout
+        } else {
+            usual.min(self.max_transaction_timeout)
+        }
     }
 }

@@ -3,19 +3,19 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use waybill_client::{Grant, Resource, first_contact};
+use waybill_client::{Acl, Resource, first_contact};
 use waybill_core::{
-    Commit, Error, Opened, Outgoing, Problem, Result, Resume, SNAPSHOT_REQUESTS, Sink, Stop,
+    Commit, Diagnostic, Error, MessageRef, Opened, Result, Resume, SNAPSHOT_REQUESTS, Sink, Stop,
 };
 
 use crate::SinkSettings;
-use crate::checkpoint::{CheckpointTopic, Memos};
-use crate::formats::{self, FORMATS_MEMO};
-use crate::gate::TopicGate;
-use crate::grants::{CHECKPOINTING, READING, WRITING};
+use crate::acls::{CHECKPOINTING, READING, WRITING};
+use crate::checkpoint::{CheckpointTopic, StateEntries};
+use crate::formats::{self, FORMATS_ENTRY};
 use crate::producer::Producer;
 use crate::topics::{Admin, data_topic};
-use crate::written_topics::{TOPIC_MEMOS, WrittenTopics};
+use crate::validator::TopicValidator;
+use crate::written_topics::{TOPIC_ENTRY_PREFIX, WrittenTopics};
 
 const DEFAULT_BATCH_BYTES: usize = 1_000_000;
 
@@ -34,7 +34,7 @@ struct Session {
     producer: Producer,
     topics: WrittenTopics,
     /// As they were at `open`, until the first commit.
-    memos: Memos,
+    state_entries: StateEntries,
     /// The formats' memo, if it is yet to be stored.
     formats: Option<Vec<u8>>,
 }
@@ -52,43 +52,50 @@ impl KafkaSink {
     }
 
     /// What would stop the pipeline from writing to these topics. It changes nothing.
-    pub fn check(&self, topics: &[String]) -> Result<Vec<Problem>> {
+    pub fn check(&self, topics: &[String]) -> Result<Vec<Diagnostic>> {
         let checkpoint = CheckpointTopic::of(&self.settings);
         let admin = self.reach(&checkpoint)?;
         let (client, id) = (&self.settings.client, self.settings.transactional_id());
-        let found = admin.find_or_rehearse(&checkpoint.wanted(&admin)?, CHECKPOINTING);
-        let mut problems = match &found {
-            Ok(found) => found.as_ref().map(|topic| checkpoint.problems(topic)).unwrap_or_default(),
-            Err(error) => vec![*checkpoint.explain(error.clone()).problem],
+        let found = admin.find_or_validate(&checkpoint.wanted(&admin)?, CHECKPOINTING);
+        let mut diagnostics = match &found {
+            Ok(found) => {
+                found.as_ref().map(|topic| checkpoint.diagnostics(topic)).unwrap_or_default()
+            }
+            Err(error) => vec![*checkpoint.explain(error.clone()).diagnostic],
         };
         if matches!(found, Ok(Some(_))) && !self.settings.formats.is_empty() {
-            let memos = checkpoint.memos(&Stop::default());
-            problems.extend(
-                memos.and_then(|memos| self.formats(&memos)).err().map(|error| *error.problem),
+            let state_entries = checkpoint.state_entries(&Stop::default());
+            diagnostics.extend(
+                state_entries
+                    .and_then(|state_entries| self.formats(&state_entries))
+                    .err()
+                    .map(|error| *error.diagnostic),
             );
         }
         // With no checkpoint topic, there is no running pipeline to fence.
         if matches!(admin.find(&checkpoint.name, &[]), Ok(None)) {
-            problems.extend(Producer::try_id(&self.settings).err().map(|error| *error.problem));
+            diagnostics
+                .extend(Producer::try_id(&self.settings).err().map(|error| *error.diagnostic));
         } else if client.get("security.protocol").is_some_and(|protocol| protocol != "plaintext")
             || found.is_err()
         {
-            let warning = Problem::warning(format!(
+            let warning = Diagnostic::warning(format!(
                 "not checked: the grant on transactional id `{id}`, since trying it could fence a running pipeline"
             ));
-            problems.push(warning.fix(
-                client.command(Grant {
+            diagnostics.push(
+                warning.fix(client.command(Acl {
                     resource: Resource::TransactionalId(&id),
                     operations: WRITING,
-                }),
-            ));
+                })),
+            );
         }
         let partitions = self.settings.partitions.iter().copied().max().flatten();
         for name in topics {
-            let error = admin.find_or_rehearse(&[data_topic(name, partitions)], WRITING).err();
-            problems.extend(error.map(|error| *error.context(format!("topic `{name}`")).problem));
+            let error = admin.find_or_validate(&[data_topic(name, partitions)], WRITING).err();
+            diagnostics
+                .extend(error.map(|error| *error.context(format!("topic `{name}`")).diagnostic));
         }
-        Ok(problems)
+        Ok(diagnostics)
     }
 
     /// The newest checkpoint, with nobody fenced.
@@ -101,7 +108,7 @@ impl KafkaSink {
     }
 
     /// That fences a running pipeline, which recovers if it holds a lease, and so finds the memo.
-    pub fn leave_memo(&self, name: String, value: Vec<u8>, stop: &Stop) -> Result<()> {
+    pub fn write_state_entry(&self, name: String, value: Vec<u8>, stop: &Stop) -> Result<()> {
         let mut producer = Producer::start(
             &self.settings,
             self.settings.transaction_timeout(false),
@@ -110,7 +117,7 @@ impl KafkaSink {
         )?;
         let committed = producer.commit(
             &CheckpointTopic::of(&self.settings),
-            &Commit { memos: vec![(name, value)], ..Commit::default() },
+            &Commit { state_entries: vec![(name, value)], ..Commit::default() },
             &[],
         );
         committed.map_err(Error::retry_if_fenced)
@@ -128,8 +135,11 @@ impl KafkaSink {
         })
     }
 
-    fn formats(&self, memos: &Memos) -> Result<Option<Vec<u8>>> {
-        formats::reconcile(memos.with_prefix(FORMATS_MEMO).pop().as_deref(), &self.settings.formats)
+    fn formats(&self, state_entries: &StateEntries) -> Result<Option<Vec<u8>>> {
+        formats::reconcile(
+            state_entries.with_prefix(FORMATS_ENTRY).pop().as_deref(),
+            &self.settings.formats,
+        )
     }
 
     /// A new checkpoint topic would pass for a first start, and all would be sent again.
@@ -156,11 +166,15 @@ fn closed() -> Error {
 }
 
 impl Sink for KafkaSink {
-    fn open(&mut self, stop: &Stop, patient: bool) -> Result<Opened> {
+    fn open(&mut self, stop: &Stop, use_max_timeout: bool) -> Result<Opened> {
         let settings = &self.settings;
         let batch_bytes = self.batch_bytes.load(Ordering::Relaxed);
-        let producer =
-            Producer::start(settings, settings.transaction_timeout(patient), batch_bytes, stop)?;
+        let producer = Producer::start(
+            settings,
+            settings.transaction_timeout(use_max_timeout),
+            batch_bytes,
+            stop,
+        )?;
 
         let admin = Arc::new(Admin::new(&settings.client)?);
         let checkpoint = CheckpointTopic::of(settings);
@@ -168,42 +182,49 @@ impl Sink for KafkaSink {
         let topic = checkpoint
             .wanted(&admin)
             .and_then(|wanted| admin.find_or_create(&wanted, CHECKPOINTING));
-        for problem in checkpoint.problems(&topic.map_err(|error| checkpoint.explain(error))?) {
-            if problem.is_error() {
-                return Err(problem.into());
+        for diagnostic in checkpoint.diagnostics(&topic.map_err(|error| checkpoint.explain(error))?)
+        {
+            if diagnostic.is_error() {
+                return Err(diagnostic.into());
             } else if !self.warned {
-                tracing::warn!("{problem}");
+                tracing::warn!("{diagnostic}");
             }
         }
         self.warned = true;
         let stored = checkpoint.read(stop).map_err(|error| checkpoint.explain(error))?;
 
         self.checkpoint_topic_id = admin.topic_ids([&*checkpoint.name])?.remove(&checkpoint.name);
-        let mut memos = checkpoint.memos(stop).map_err(|error| checkpoint.explain(error))?;
-        let formats = self.formats(&memos)?;
-        let mut topics = WrittenTopics::open(admin.clone(), memos.with_prefix(TOPIC_MEMOS))?;
+        let mut state_entries =
+            checkpoint.state_entries(stop).map_err(|error| checkpoint.explain(error))?;
+        let formats = self.formats(&state_entries)?;
+        let mut topics =
+            WrittenTopics::open(admin.clone(), state_entries.with_prefix(TOPIC_ENTRY_PREFIX))?;
         topics
             .known
             .extend(self.checkpoint_topic_id.clone().map(|id| (checkpoint.name.clone(), id)));
         for table in topics.tables_to_refill(settings) {
-            memos.push(format!("{SNAPSHOT_REQUESTS}{table}"), table.into());
+            state_entries.push(format!("{SNAPSHOT_REQUESTS}{table}"), table.into());
         }
-        let gate =
-            TopicGate::new(admin, settings.clone(), self.batch_bytes.clone(), topics.found.clone());
+        let validator = TopicValidator::new(
+            admin,
+            settings.clone(),
+            self.batch_bytes.clone(),
+            topics.found.clone(),
+        );
         let time_limit = Some(producer.time_limit);
-        self.session = Some(Session { producer, topics, memos, formats });
+        self.session = Some(Session { producer, topics, state_entries, formats });
         Ok(Opened {
             checkpoint: stored.map_or(Resume::Fresh, Resume::From),
-            gate: Some(Box::new(gate)),
+            validator: Some(Box::new(validator)),
             time_limit,
         })
     }
 
-    fn memos(&mut self, prefix: &str) -> Vec<Vec<u8>> {
-        self.session.iter().flat_map(|session| session.memos.with_prefix(prefix)).collect()
+    fn state_entries(&mut self, prefix: &str) -> Vec<Vec<u8>> {
+        self.session.iter().flat_map(|session| session.state_entries.with_prefix(prefix)).collect()
     }
 
-    fn send(&mut self, messages: &mut dyn Iterator<Item = Outgoing<'_>>) -> Result<()> {
+    fn send(&mut self, messages: &mut dyn Iterator<Item = MessageRef<'_>>) -> Result<()> {
         let producer = &mut self.session.as_mut().ok_or_else(closed)?.producer;
         // A broker refuses a whole batch that is over its topic's limit.
         let allowed = self.batch_bytes.load(Ordering::Relaxed);
@@ -222,11 +243,11 @@ impl Sink for KafkaSink {
     }
 
     fn commit(&mut self, commit: &Commit) -> Result<()> {
-        let Session { producer, topics, memos, formats } =
+        let Session { producer, topics, state_entries, formats } =
             self.session.as_mut().ok_or_else(closed)?;
-        *memos = Memos::default();
-        let mut own = topics.memos()?;
-        own.extend(formats.take().map(|value| (FORMATS_MEMO.into(), value)));
+        *state_entries = StateEntries::default();
+        let mut own = topics.state_entries()?;
+        own.extend(formats.take().map(|value| (FORMATS_ENTRY.into(), value)));
         let committed = producer.commit(&CheckpointTopic::of(&self.settings), commit, &own);
         committed.map_err(|error| producer.interpret(error))
     }

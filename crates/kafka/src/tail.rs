@@ -11,7 +11,7 @@ use waybill_client::{Connections, REQUEST_TIMEOUT, Reader, classify, first_conta
 use waybill_core::{Error, Recovery, Result, Stop};
 
 use crate::topics::Admin;
-use crate::{Client, bounds};
+use crate::{Client, watermarks};
 
 const POLL: Duration = Duration::from_millis(50);
 const LOOK_FOR_TOPICS_EVERY: Duration = Duration::from_secs(1);
@@ -147,7 +147,7 @@ impl Tail {
             if ends.contains_key(&(topic.into(), partition)) {
                 continue;
             }
-            let assigned = bounds::of(reader, topic, partition).and_then(|(start, end)| {
+            let assigned = watermarks::of(reader, topic, partition).and_then(|(start, end)| {
                 let from = if from_beginning { start } else { end };
                 if from < end || !self.until_caught_up {
                     let mut list = TopicPartitionList::new();

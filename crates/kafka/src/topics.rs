@@ -10,7 +10,7 @@ use rdkafka::admin::{
 };
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::metadata::Metadata;
-use waybill_client::{Connections, Grant, REQUEST_TIMEOUT, Resource, classify, from_code};
+use waybill_client::{Acl, Connections, REQUEST_TIMEOUT, Resource, classify, from_code};
 use waybill_core::{Error, Result};
 
 use crate::Client;
@@ -86,7 +86,7 @@ impl Admin {
                 .filter(|&it| it != "DescribeConfigs")
                 .chain(["DescribeConfigs", "Create"]),
         );
-        self.settings.refusal(Grant { resource: Resource::Topic(name), operations })
+        self.settings.refusal(Acl { resource: Resource::Topic(name), operations })
     }
 
     /// `ways` has one topic, with one set of settings after another to try.
@@ -112,7 +112,7 @@ impl Admin {
     }
 
     /// Finds the topic, or asks whether it could be created, without creating it.
-    pub fn find_or_rehearse(
+    pub fn find_or_validate(
         &self,
         ways: &[NewTopic<'_>],
         operations: &[&str],

@@ -11,7 +11,7 @@ use crate::SinkSettings;
 use crate::topic_ids::TopicIds;
 use crate::topics::Admin;
 
-pub const TOPIC_MEMOS: &str = "topics/";
+pub const TOPIC_ENTRY_PREFIX: &str = "topics/";
 const CHECK_INTERVAL: Duration = Duration::from_secs(3);
 /// With many topics, checks are spaced so that they take this fraction of the time at most.
 const CHECK_SHARE: u32 = 100;
@@ -27,12 +27,12 @@ pub struct WrittenTopics {
 }
 
 impl WrittenTopics {
-    pub fn open(admin: Arc<Admin>, memos: Vec<Vec<u8>>) -> Result<Self> {
-        let parse = |memo: &Vec<u8>| {
-            let (name, id) = str::from_utf8(memo).ok()?.split_once(' ')?;
+    pub fn open(admin: Arc<Admin>, state_entries: Vec<Vec<u8>>) -> Result<Self> {
+        let parse = |state_entry: &Vec<u8>| {
+            let (name, id) = str::from_utf8(state_entry).ok()?.split_once(' ')?;
             Some((name.to_owned(), id.to_owned()))
         };
-        let mut known = TopicIds::from_iter(memos.iter().filter_map(parse));
+        let mut known = TopicIds::from_iter(state_entries.iter().filter_map(parse));
         let now = admin.topic_ids(known.keys().map(String::as_str))?;
         let deleted = known.extract_if(.., |name, id| now.get(name) != Some(id));
         let deleted = deleted.map(|(name, _)| name).collect();
@@ -64,7 +64,7 @@ impl WrittenTopics {
 
     /// Call ahead of each commit, for the memos to add to it. Calls for a retry if a topic was
     /// deleted and made again.
-    pub fn memos(&mut self) -> Result<Vec<(String, Vec<u8>)>> {
+    pub fn state_entries(&mut self) -> Result<Vec<(String, Vec<u8>)>> {
         let start = Instant::now();
         if start >= self.next_check {
             self.admin.check_same_topics(&self.known)?;
@@ -75,11 +75,11 @@ impl WrittenTopics {
         let mut ids = self.admin.topic_ids(new.map(String::as_str))?;
         let cleared = self.deleted.drain(..).map(|name| (name, String::new()));
         let stored = ids.iter().map(|(name, id)| (name.clone(), format!("{name} {id}")));
-        let memos = cleared
+        let state_entries = cleared
             .chain(stored)
-            .map(|(name, value)| (format!("{TOPIC_MEMOS}{name}"), value.into()))
+            .map(|(name, value)| (format!("{TOPIC_ENTRY_PREFIX}{name}"), value.into()))
             .collect();
         self.known.append(&mut ids);
-        Ok(memos)
+        Ok(state_entries)
     }
 }

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use waybill_core::{Located, Place, Problem, SourceFile};
+use waybill_core::{Diagnostic, Located, SourceFile, Span};
 
 use crate::columns::{Char, columns, lines};
 
 /// IMS's own limits.
-const MOST_SEGMENTS: usize = 255;
-const LONGEST_SEGMENT: usize = 65_535;
+const MAX_SEGMENTS: usize = 255;
+const MAX_SEGMENT: usize = 65_535;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Database {
@@ -38,19 +38,19 @@ pub struct SequenceField {
 
 impl Database {
     /// Nothing is returned if an error was added to `problems`.
-    pub fn parse(file: &Arc<SourceFile>, problems: &mut Vec<Problem>) -> Option<Self> {
-        let (mut database, noted) = (Self::default(), problems.len());
+    pub fn parse(file: &Arc<SourceFile>, diagnostics: &mut Vec<Diagnostic>) -> Option<Self> {
+        let (mut database, noted) = (Self::default(), diagnostics.len());
         for statement in statements(file) {
-            problems.extend(database.apply(&statement).err());
+            diagnostics.extend(database.apply(&statement).err());
         }
-        if database.name.is_empty() && problems.len() == noted {
-            problems.push(
-                Problem::error("this has no `DBD NAME=` statement")
-                    .at(&Place::new(file, 0..0))
+        if database.name.is_empty() && diagnostics.len() == noted {
+            diagnostics.push(
+                Diagnostic::error("this has no `DBD NAME=` statement")
+                    .at(&Span::new(file, 0..0))
                     .fix("give the DBD's source, with a blank ahead of each macro"),
             );
         }
-        (problems.len() == noted).then_some(database)
+        (diagnostics.len() == noted).then_some(database)
     }
 
     pub fn segment(&self, name: &str) -> Option<usize> {
@@ -65,7 +65,7 @@ impl Database {
         path
     }
 
-    fn apply(&mut self, statement: &Statement) -> Result<(), Problem> {
+    fn apply(&mut self, statement: &Statement) -> Result<(), Diagnostic> {
         let operation = &statement.operation;
         match operation.value.to_ascii_uppercase().as_str() {
             "DBD" | "SEGM" | "FIELD" if statement.operands.ends_with(',') => {
@@ -80,9 +80,9 @@ impl Database {
                 return Err(operation.error("this is a second DBD").fix("keep one to a file"));
             }
             "DBD" => self.name = statement.required("NAME")?.into(),
-            "SEGM" if self.segments.len() == MOST_SEGMENTS => {
+            "SEGM" if self.segments.len() == MAX_SEGMENTS => {
                 return Err(
-                    operation.error(format!("a database has at most {MOST_SEGMENTS} segments"))
+                    operation.error(format!("a database has at most {MAX_SEGMENTS} segments"))
                 );
             }
             "SEGM" => {
@@ -158,7 +158,7 @@ impl Statement {
         value.unwrap_or_default().1.split(['(', ')', ',']).filter(|word| !word.is_empty())
     }
 
-    fn required(&self, keyword: &str) -> Result<&str, Problem> {
+    fn required(&self, keyword: &str) -> Result<&str, Diagnostic> {
         self.values(keyword).next().ok_or_else(|| {
             self.operation
                 .error(format!("this statement lacks `{keyword}=`"))
@@ -166,11 +166,10 @@ impl Statement {
         })
     }
 
-    fn number(&self, keyword: &str) -> Result<usize, Problem> {
-        let number =
-            self.required(keyword)?.parse().ok().filter(|n| (1..=LONGEST_SEGMENT).contains(n));
+    fn number(&self, keyword: &str) -> Result<usize, Diagnostic> {
+        let number = self.required(keyword)?.parse().ok().filter(|n| (1..=MAX_SEGMENT).contains(n));
         number.ok_or_else(|| {
-            self.operation.error(format!("`{keyword}=` must be from 1 to {LONGEST_SEGMENT}"))
+            self.operation.error(format!("`{keyword}=` must be from 1 to {MAX_SEGMENT}"))
         })
     }
 }
@@ -192,9 +191,9 @@ fn statements(file: &Arc<SourceFile>) -> Vec<Statement> {
                 ["DBD", "SEGM", "FIELD"].contains(&spell(first).to_ascii_uppercase().as_str());
             skip_blanks(&mut text);
             let operation = if is_macro { first } else { word(&mut text, false) };
-            let span =
+            let range =
                 operation.first().map_or(start..start, |&(at, _)| at..at + spell(operation).len());
-            let operation = Located { value: spell(operation), place: Place::new(file, span) };
+            let operation = Located { value: spell(operation), span: Span::new(file, range) };
             statements.push(Statement { operation, operands: String::new(), runs_on: false });
             wants_operands = true;
         } else if let Some(statement) = statements.last_mut() {
@@ -242,10 +241,10 @@ mod tests {
             Some(text) => format!("{text:71}X00000010\r\n"),
             None => format!("{line}\r\n"),
         };
-        let mut problems = Vec::new();
+        let mut diagnostics = Vec::new();
         let database =
-            Database::parse(&file(&lines.iter().map(card).collect::<String>()), &mut problems);
-        database.ok_or_else(|| problems[0].to_string())
+            Database::parse(&file(&lines.iter().map(card).collect::<String>()), &mut diagnostics);
+        database.ok_or_else(|| diagnostics[0].to_string())
     }
 
     #[test]

@@ -11,7 +11,7 @@ mod record;
 mod rows;
 
 pub use code_page::CodePage;
-pub use copybook::{Copybook, Form, Item, MOST_DIMENSIONS, Member, Number, Occurs};
+pub use copybook::{Copybook, Form, Item, MAX_DIMENSIONS, Member, Number, Occurs};
 pub use dbd::{Database, Segment, SequenceField};
 pub use ddl::{SqlColumn, SqlTable, SqlType, parse_ddl};
 pub use framing::{Frame, Framing, Prefix};

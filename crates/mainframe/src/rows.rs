@@ -32,7 +32,7 @@ impl Copybook {
             (_, Some(_)) if is_integer(form) => Type::Int64,
             (_, Some(number)) => {
                 let precision = stored_digits(form).max(number.scale) - number.scale.min(0);
-                let precision = Some(precision.min(Decimal::MOST_DIGITS.into()) as u32);
+                let precision = Some(precision.min(Decimal::MAX_DIGITS.into()) as u32);
                 Type::Decimal { precision, scale: Some(number.scale.max(0)) }
             }
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use waybill_core::{Column, OldRow, Origin, Problem, Result, Table};
+use waybill_core::{Column, Diagnostic, OldRow, Origin, Result, Table};
 
 use crate::Settings;
 use crate::binlog::statement::strings;
@@ -241,13 +241,13 @@ impl Definition {
     }
 
     /// Fails if it cannot be captured.
-    pub fn kinds(&self) -> Result<Vec<Kind>, Problem> {
+    pub fn kinds(&self) -> Result<Vec<Kind>, Diagnostic> {
         if self.is_versioned {
             return Err(versioned(&self.schema, &self.name));
         }
         let kind = |Defined { name, ty, kind, charset, .. }: &Defined| {
             kind.clone().ok_or_else(|| {
-                Problem::error(format!(
+                Diagnostic::error(format!(
                     "column `{name}` of `{self}` is `{}`, which waybill does not know",
                     format!("{ty} {charset}").trim()
                 ))
@@ -282,8 +282,8 @@ impl std::fmt::Display for Definition {
 
 const LEAVE_OUT: &str = "list the other tables in `tables`";
 
-pub fn versioned(schema: &str, name: &str) -> Problem {
-    Problem::error(format!(
+pub fn versioned(schema: &str, name: &str) -> Diagnostic {
+    Diagnostic::error(format!(
         "`{schema}.{name}` is system-versioned, so the log mixes its history with its rows"
     ))
     .fix(LEAVE_OUT)

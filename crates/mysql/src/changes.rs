@@ -13,13 +13,13 @@ use crate::binlog::event::{self, Query, RowsKind, RowsOp};
 use crate::binlog::statement::{self, Token};
 use crate::binlog::{Replay, unreadable};
 use crate::catalog::Definition;
-use crate::ledger::Stored;
+use crate::checkpoint::SourceCheckpoint;
 use crate::shape::{Fault, Shape, TableMap};
 use crate::value::{Cells, Charset, Texts, logged};
 use crate::wire::{Bytes, Connection, is_set};
 use crate::{Gtid, Settings, withheld};
 
-const MOST_SHAPES: usize = 20_000;
+const MAX_SHAPES: usize = 20_000;
 
 /// A transaction that is being turned into changes.
 pub struct Underway {
@@ -55,7 +55,7 @@ impl Decoder {
         &mut self,
         events: &mut Replay,
         underway: &mut Underway,
-        stored: &mut Stored,
+        stored: &mut SourceCheckpoint,
         batch: &mut Batch,
     ) -> Result<bool> {
         while !batch.is_full() {
@@ -73,9 +73,9 @@ impl Decoder {
         &mut self,
         body: Bytes<'_>,
         underway: &mut Underway,
-        stored: &mut Stored,
+        stored: &mut SourceCheckpoint,
     ) -> Result<()> {
-        let map = TableMap::parse(body).ok_or_else(|| underway.garbled())?;
+        let map = TableMap::parse(body).ok_or_else(|| underway.protocol_error())?;
         let shape =
             match self.shapes.get(map.names).filter(|known| known.description == map.description) {
                 Some(known) => known.clone(),
@@ -96,7 +96,7 @@ impl Decoder {
                             Fault::Failed(error) => error,
                         })?,
                     );
-                    if self.shapes.len() >= MOST_SHAPES {
+                    if self.shapes.len() >= MAX_SHAPES {
                         self.shapes.clear();
                     }
                     self.shapes.insert(map.names.into(), shape.clone());
@@ -127,8 +127,10 @@ impl Decoder {
             .uint(6)
             .and_then(|id| underway.shapes.get(&id))
             .cloned()
-            .ok_or_else(|| underway.garbled())?;
-        if !is_whole(kind, shape.columns.len(), &mut body).ok_or_else(|| underway.garbled())? {
+            .ok_or_else(|| underway.protocol_error())?;
+        if !is_whole(kind, shape.columns.len(), &mut body)
+            .ok_or_else(|| underway.protocol_error())?
+        {
             let fault = format!(
                 "holds rows of `{}` that lack columns: its session's `binlog_row_image` was not FULL",
                 shape.table
@@ -137,7 +139,7 @@ impl Decoder {
         }
         let inflated = kind
             .is_compressed
-            .then(|| event::inflate(body).ok_or_else(|| underway.garbled()))
+            .then(|| event::inflate(body).ok_or_else(|| underway.protocol_error()))
             .transpose()?;
         let mut rows = inflated.as_deref().map_or(body, Bytes);
         let (op, has_before, has_after) = match kind.op {
@@ -155,7 +157,7 @@ impl Decoder {
             };
             let images = image(has_before).and_then(|before| Some((before, image(has_after)?)));
             let ((before, in_old), (after, in_new)) =
-                images.ok_or_else(|| cells.failure.unwrap_or_else(|| underway.garbled()))?;
+                images.ok_or_else(|| cells.failure.unwrap_or_else(|| underway.protocol_error()))?;
             // The change that mends a value must get through.
             let no_text = in_new
                 .first()
@@ -183,10 +185,10 @@ impl Decoder {
         position: u32,
         body: Bytes<'_>,
         underway: &mut Underway,
-        stored: &mut Stored,
+        stored: &mut SourceCheckpoint,
         batch: &mut Batch,
     ) -> Result<()> {
-        let query = Query::parse(kind, body).ok_or_else(|| underway.garbled())?;
+        let query = Query::parse(kind, body).ok_or_else(|| underway.protocol_error())?;
         let set = query
             .collation
             .map(|collation| self.texts.set_of(collation.into(), &mut self.control))
@@ -270,11 +272,11 @@ impl Underway {
             after: None,
             superseded: Superseded::default(),
             headers: Vec::new(),
-            spot: None,
+            location: None,
         }
     }
 
-    fn garbled(&self) -> Error {
+    fn protocol_error(&self) -> Error {
         unreadable(&self.gtid, "holds an event that cannot be read")
     }
 }

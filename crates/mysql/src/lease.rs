@@ -14,7 +14,7 @@ fn name(settings: &Settings) -> String {
 pub fn take(mut connection: Connection, settings: &Settings) -> Result<Result<Lease, Connection>> {
     let lock = format!(
         "SET wait_timeout = {}; SELECT GET_LOCK({}, 0)",
-        Lease::LONGEST_SILENCE_SECONDS,
+        Lease::MAX_SILENCE_SECONDS,
         name(settings)
     );
     Ok(if connection.value::<u8>(&lock)? == 1 {

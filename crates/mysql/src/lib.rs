@@ -7,30 +7,30 @@
 //!
 //! The server keeps nothing for a reader, so the checkpoint's GTIDs are all the state there is.
 
+mod admin;
 mod binlog;
 mod catalog;
 mod changes;
+mod checkpoint;
 mod gtid;
-mod inspect;
 mod lease;
-mod ledger;
+mod preflight;
 mod server;
 mod session;
 mod settings;
 mod shape;
 mod snapshot;
 mod source;
-mod upkeep;
 mod url;
 mod value;
 mod wire;
 mod withheld;
 
+pub use admin::{catch_up_target, reset, status, withheld};
 pub use gtid::Gtid;
-pub use inspect::inspect;
+pub use preflight::preflight;
 pub use settings::Settings;
 pub use source::MysqlSource;
-pub use upkeep::{milestone, reset, standing, withheld};
 pub use url::Url;
 
 #[cfg(test)]

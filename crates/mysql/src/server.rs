@@ -2,14 +2,14 @@
 
 use waybill_core::{Error, Result};
 
+use crate::checkpoint::BinlogPosition;
 use crate::gtid::Gtids;
-use crate::ledger::Place;
-use crate::wire::{Connection, Rows, garbled, literal, refusal};
+use crate::wire::{Connection, Rows, literal, protocol_error, server_error};
 
 pub const START_OVER: &str = "run `waybill reset`, and the next run starts over with a snapshot";
 
 pub fn gtids(text: &str) -> Result<Gtids> {
-    Gtids::parse(text).ok_or_else(garbled)
+    Gtids::parse(text).ok_or_else(protocol_error)
 }
 
 /// All that is committed.
@@ -62,9 +62,9 @@ pub fn check_continues(control: &mut Connection, delivered: &Gtids) -> Result<()
 }
 
 /// The file, the offset, and the databases that are and are not logged.
-pub fn log_status(control: &mut Connection) -> Result<Result<Rows, refusal::Refusal>> {
+pub fn log_status(control: &mut Connection) -> Result<Result<Rows, server_error::ServerError>> {
     match control.attempt("SHOW MASTER STATUS")? {
-        Err(refusal) if refusal.code == refusal::SYNTAX => {
+        Err(error) if error.code == server_error::SYNTAX => {
             control.attempt("SHOW BINARY LOG STATUS")
         }
         answer => Ok(answer),
@@ -72,7 +72,7 @@ pub fn log_status(control: &mut Connection) -> Result<Result<Rows, refusal::Refu
 }
 
 /// How much of the log follows a place. None if that is another server's, or purged.
-pub fn bytes_after(control: &mut Connection, place: &Place) -> Result<Option<u64>> {
+pub fn bytes_after(control: &mut Connection, place: &BinlogPosition) -> Result<Option<u64>> {
     let files = control.select::<2>("SHOW BINARY LOGS")?;
     let start = files.iter().position(|[name, _]| **name == *place.file);
     let sizes = start.map(|start| {

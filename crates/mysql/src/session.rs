@@ -8,9 +8,9 @@ use waybill_core::{Batch, Flow, Result, Transaction};
 
 use crate::binlog::{Binlog, Committed, Replay, unreadable};
 use crate::changes::{Decoder, Underway};
+use crate::checkpoint::{CommitAcks, MysqlPosition, SourceCheckpoint};
 use crate::gtid::Gtids;
-use crate::ledger::{Mark, Receipts, Stored};
-use crate::snapshot::{Snapshot, moment};
+use crate::snapshot::{Snapshot, consistent_snapshot};
 use crate::{Settings, Url, server};
 
 /// How often the checkpoint follows the log while there is nothing to deliver.
@@ -24,8 +24,8 @@ pub struct Start {
     pub settings: Arc<Settings>,
     pub url: Url,
     pub decoder: Decoder,
-    pub stored: Stored,
-    pub receipts: Receipts,
+    pub stored: SourceCheckpoint,
+    pub acks: CommitAcks,
     pub snapshot: Option<Snapshot>,
     pub finish_at: Option<Gtids>,
 }
@@ -34,8 +34,8 @@ pub struct Session {
     settings: Arc<Settings>,
     url: Url,
     decoder: Decoder,
-    stored: Stored,
-    receipts: Arc<Receipts>,
+    stored: SourceCheckpoint,
+    acks: Arc<CommitAcks>,
     snapshot: Option<Snapshot>,
     next_snapshot_try: Instant,
     /// Open during a snapshot too, since the server does not purge a file that is being read.
@@ -52,14 +52,14 @@ pub struct Session {
 
 impl Session {
     pub fn new(
-        Start { settings, url, decoder, stored, receipts, snapshot, finish_at }: Start,
+        Start { settings, url, decoder, stored, acks, snapshot, finish_at }: Start,
     ) -> Result<Self> {
         let mut session = Self {
             settings,
             url,
             decoder,
             stored,
-            receipts: Arc::new(receipts),
+            acks: Arc::new(acks),
             snapshot,
             next_snapshot_try: Instant::now(),
             binlog: None,
@@ -95,7 +95,7 @@ impl Session {
 
     pub fn read(&mut self, batch: &mut Batch) -> Result<Flow> {
         // Were the first position lost, the next start would choose a later one.
-        if !self.receipts.has_committed.load(Ordering::Relaxed) {
+        if !self.acks.has_committed.load(Ordering::Relaxed) {
             match self.last_mark {
                 Some(_) => self.decoder.control.stop().sleep(Duration::from_millis(1))?,
                 None => self.mark(batch),
@@ -132,7 +132,7 @@ impl Session {
         let opened =
             Snapshot::open(&self.url, &self.stored.mysql.snapshot, delivered.is_some(), control)?;
         if opened.is_none() {
-            tracing::warn!("{}", moment::too_busy());
+            tracing::warn!("{}", consistent_snapshot::too_busy());
             self.next_snapshot_try = Instant::now() + SNAPSHOT_RETRY;
         }
         // A transaction is sent a moment before its rows show.
@@ -142,7 +142,7 @@ impl Session {
     }
 
     fn mark(&mut self, batch: &mut Batch) {
-        batch.commit(Arc::new(Mark(self.stored.clone(), self.receipts.clone())));
+        batch.commit(Arc::new(MysqlPosition(self.stored.clone(), self.acks.clone())));
         (self.last_mark, self.has_moved) = (Some(Instant::now()), false);
     }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use waybill_core::{Exclusion, Located, SnapshotMode, TablePattern};
 
 use crate::catalog::table_id;
-use crate::ledger::Place;
+use crate::checkpoint::BinlogPosition;
 use crate::{Gtid, Url};
 
 /// No wildcard stands for these.
@@ -30,7 +30,7 @@ pub struct Settings {
     /// A table that does not exist is a mistake, where a restart must take it for a dropped one.
     pub is_strict: bool,
     /// What this process last committed. The server does not know how far a reader is.
-    pub committed: Arc<Mutex<Option<Place>>>,
+    pub committed: Arc<Mutex<Option<BinlogPosition>>>,
 }
 
 impl Settings {

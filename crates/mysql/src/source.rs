@@ -4,19 +4,19 @@ use std::sync::Arc;
 
 use serde_json::value::RawValue;
 use waybill_core::{
-    Batch, Error, Flow, Lease, Origin, Recall, Recovery, Result, Resume, SnapshotMode, Source,
+    Batch, Error, Flow, Lease, Origin, Recovery, Result, Resume, SnapshotMode, Source, StateReader,
     Stop, TablePattern, Withheld,
 };
 
 use crate::catalog::{self, Definition};
 use crate::changes::Decoder;
+use crate::checkpoint::{CommitAcks, Pending, SourceCheckpoint, SourceState};
 use crate::gtid::Gtids;
-use crate::ledger::{Ledger, Pending, Receipts, Stored};
 use crate::server::{self, START_OVER};
 use crate::session::{Session, Start};
-use crate::snapshot::{Snapshot, moment};
+use crate::snapshot::{Snapshot, consistent_snapshot};
 use crate::wire::Connection;
-use crate::{Settings, Url, inspect, lease, settings};
+use crate::{Settings, Url, lease, preflight, settings};
 
 pub struct MysqlSource {
     settings: Arc<Settings>,
@@ -24,7 +24,7 @@ pub struct MysqlSource {
     /// With the one host that has the lease.
     url: Url,
     /// While standing by.
-    asker: Option<Connection>,
+    standby_connection: Option<Connection>,
     /// Tables to send again.
     requests: Vec<String>,
     session: Option<Session>,
@@ -35,12 +35,12 @@ pub struct MysqlSource {
 
 impl MysqlSource {
     pub fn new(settings: Settings) -> Self {
-        let (stop, asker, requests, session, lease, finish_at) = Default::default();
+        let (stop, standby_connection, requests, session, lease, finish_at) = Default::default();
         Self {
             url: settings.url.clone(),
             settings: Arc::new(settings),
             stop,
-            asker,
+            standby_connection,
             requests,
             session,
             lease,
@@ -53,26 +53,26 @@ impl MysqlSource {
         &self,
         control: &mut Connection,
         tables: &[Definition],
-    ) -> Result<(Stored, Option<Snapshot>)> {
+    ) -> Result<(SourceCheckpoint, Option<Snapshot>)> {
         let settings = &*self.settings;
         if settings.only_tables.is_none() {
-            inspect::unmatched(settings, tables).next().map_or(Ok(()), Err)?;
+            preflight::unmatched(settings, tables).next().map_or(Ok(()), Err)?;
         }
         let selected = tables.iter().filter(|table| {
             settings.snapshot != SnapshotMode::Never && settings.selects(&table.schema, &table.name)
         });
-        let ledger = Ledger {
+        let state = SourceState {
             tables: spellings(settings),
             snapshot: selected.map(pending).collect(),
             withheld: Withheld::default(),
         };
-        let mut stored = Stored { mysql: Arc::new(ledger), ..Stored::default() };
+        let mut stored = SourceCheckpoint { mysql: Arc::new(state), ..SourceCheckpoint::default() };
         if stored.mysql.snapshot.is_empty() {
             return Ok((stored, None));
         }
         let snapshot =
             Snapshot::open(&self.url, &stored.mysql.snapshot, settings.streams(), control)?;
-        let snapshot = snapshot.ok_or_else(moment::too_busy)?;
+        let snapshot = snapshot.ok_or_else(consistent_snapshot::too_busy)?;
         if catalog::list(control)?
             .iter()
             .filter(|table| settings.selects(&table.schema, &table.name))
@@ -87,7 +87,11 @@ impl MysqlSource {
     }
 
     /// Takes in what has changed in the file since the checkpoint, and the requests for snapshots.
-    fn resume(&self, mut stored: Stored, tables: &[Definition]) -> Result<Stored> {
+    fn resume(
+        &self,
+        mut stored: SourceCheckpoint,
+        tables: &[Definition],
+    ) -> Result<SourceCheckpoint> {
         let settings = &*self.settings;
         if stored.gtids.is_some() != settings.streams() {
             let (then, now) =
@@ -97,25 +101,25 @@ impl MysqlSource {
             ))
             .fix(format!("change the file back; or {START_OVER}")));
         }
-        let ledger = stored.edit();
-        let earlier = std::mem::replace(&mut ledger.tables, spellings(settings));
+        let state = stored.edit();
+        let earlier = std::mem::replace(&mut state.tables, spellings(settings));
         let earlier = Vec::from_iter(earlier.iter().filter_map(|text| TablePattern::parse(text)));
-        ledger.snapshot.retain(|pending| settings.selects(&pending.schema, &pending.table));
+        state.snapshot.retain(|pending| settings.selects(&pending.schema, &pending.table));
         for table in tables.iter().filter(|table| settings.selects(&table.schema, &table.name)) {
             let is_new = !earlier
                 .iter()
                 .any(|pattern| settings::matches(pattern, &table.schema, &table.name));
             if self.requests.contains(&table.to_string()) {
                 tracing::info!("sending `{table}` again, as was asked");
-                ledger.snapshot.retain(|pending| !pending.is(&table.schema, &table.name));
-                ledger.snapshot.push(Pending { repeats: true, ..pending(table) });
+                state.snapshot.retain(|pending| !pending.is(&table.schema, &table.name));
+                state.snapshot.push(Pending { repeats: true, ..pending(table) });
             } else if is_new && settings.snapshot == SnapshotMode::Never {
                 tracing::warn!(
                     "capturing `{table}` from the checkpoint on: with `snapshot: never`, its earlier rows are not sent"
                 );
             } else if is_new {
                 tracing::info!("capturing `{table}`, starting with a snapshot");
-                ledger.snapshot.push(pending(table));
+                state.snapshot.push(pending(table));
             }
         }
         Ok(stored)
@@ -133,8 +137,8 @@ fn pending(table: &Definition) -> Pending {
 impl Source for MysqlSource {
     fn lease(&mut self, stop: &Stop) -> Result<Lease> {
         self.stop = stop.clone();
-        let connection = match self.asker.take() {
-            Some(asker) => asker,
+        let connection = match self.standby_connection.take() {
+            Some(standby_connection) => standby_connection,
             None => Connection::choose(&self.settings.url, stop).map(|(connection, url)| {
                 self.url = url;
                 connection
@@ -143,14 +147,14 @@ impl Source for MysqlSource {
         if !self.settings.dry_run {
             match lease::take(connection, &self.settings)? {
                 Ok(lease) => self.lease = Some(lease),
-                Err(connection) => self.asker = Some(connection),
+                Err(connection) => self.standby_connection = Some(connection),
             }
         }
-        Ok(if self.asker.is_some() { Lease::Taken } else { Lease::Held })
+        Ok(if self.standby_connection.is_some() { Lease::Taken } else { Lease::Held })
     }
 
-    fn recall(&mut self, memos: Recall<'_>) -> Result<()> {
-        self.requests = waybill_core::snapshot_requests(memos)?;
+    fn restore_state(&mut self, state_entries: StateReader<'_>) -> Result<()> {
+        self.requests = waybill_core::snapshot_requests(state_entries)?;
         Ok(())
     }
 
@@ -162,9 +166,9 @@ impl Source for MysqlSource {
         let tables = catalog::list(&mut control)?;
         if settings.streams() {
             // After a failover this is another server than the one that was checked.
-            inspect::variables(&mut control)?
+            preflight::variables(&mut control)?
                 .into_iter()
-                .find(|problem| problem.is_error())
+                .find(|diagnostic| diagnostic.is_error())
                 .map_or(Ok(()), Err)?;
         }
         if matches!(resume, Resume::Untracked) && !settings.dry_run {
@@ -173,10 +177,12 @@ impl Source for MysqlSource {
             );
         }
         let (mut stored, snapshot) = match resume {
-            Resume::From(checkpoint) => (self.resume(Stored::parse(checkpoint)?, &tables)?, None),
+            Resume::From(checkpoint) => {
+                (self.resume(SourceCheckpoint::parse(checkpoint)?, &tables)?, None)
+            }
             Resume::Fresh | Resume::Untracked => {
                 let (stored, snapshot) = self.afresh(&mut control, &tables)?;
-                (Stored { gtids: stored.gtids.or(now.clone()), ..stored }, snapshot)
+                (SourceCheckpoint { gtids: stored.gtids.or(now.clone()), ..stored }, snapshot)
             }
         };
         stored.edit().withheld.set_exclusions(&settings.exclusions);
@@ -191,7 +197,7 @@ impl Source for MysqlSource {
         self.session = Some(Session::new(Start {
             url: self.url.clone(),
             decoder: Decoder::new(settings.clone(), origin, control),
-            receipts: Receipts {
+            acks: CommitAcks {
                 requests,
                 has_committed: false.into(),
                 place: settings.committed.clone(),
@@ -220,6 +226,6 @@ impl Source for MysqlSource {
     }
 
     fn close(&mut self) {
-        (self.session, self.lease, self.asker) = (None, None, None);
+        (self.session, self.lease, self.standby_connection) = (None, None, None);
     }
 }

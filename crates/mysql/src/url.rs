@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use waybill_core::Problem;
+use waybill_core::Diagnostic;
 use waybill_net::url::{Grammar, is_same_word};
 use waybill_net::{Tls, TlsMode};
 
@@ -59,7 +59,7 @@ impl Url {
     pub fn parse(
         text: &str,
         environment: impl Fn(&str) -> Option<String>,
-    ) -> Result<Self, Problem> {
+    ) -> Result<Self, Diagnostic> {
         let parts = GRAMMAR.split(text, environment)?;
         let word = parts.get("ssl-mode").unwrap_or("PREFERRED".into());
         let mode = TLS_MODES

@@ -34,7 +34,7 @@ struct Shared {
 
 impl Lease {
     /// After which the server is to end the holder's connection.
-    pub const LONGEST_SILENCE_SECONDS: u32 = 4;
+    pub const MAX_SILENCE_SECONDS: u32 = 4;
 
     pub fn keep(holder: impl Holder + 'static) -> Self {
         let shared =

@@ -100,11 +100,11 @@ impl Socket {
         Self { stream: Stream::Plain(transport), peer }
     }
 
-    pub fn start_tls(&mut self, tls: &Tls, host: &str, patience: Duration) -> Result<()> {
+    pub fn start_tls(&mut self, tls: &Tls, host: &str, timeout: Duration) -> Result<()> {
         if let Stream::Plain(plain) = &self.stream {
             let socket = plain.socket.try_clone().map_err(|error| self.lost(&error))?;
             self.stream =
-                Stream::Tls(tls.handshake(Transport { socket, ..*plain }, host, patience)?);
+                Stream::Tls(tls.handshake(Transport { socket, ..*plain }, host, timeout)?);
         }
         Ok(())
     }

@@ -45,7 +45,7 @@ impl Tls {
         &self,
         transport: Transport,
         host: &str,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<SslStream<Transport>> {
         let start = Instant::now();
         let session =
@@ -55,7 +55,7 @@ impl Tls {
         loop {
             attempt = match attempt {
                 Ok(stream) => return Ok(stream),
-                Err(HandshakeError::WouldBlock(stream)) if start.elapsed() < patience => {
+                Err(HandshakeError::WouldBlock(stream)) if start.elapsed() < timeout => {
                     stream.handshake()
                 }
                 Err(HandshakeError::Failure(stream))

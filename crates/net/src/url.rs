@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
-use waybill_core::Problem;
+use waybill_core::Diagnostic;
 
 /// One kind of database's way to write URLs.
 pub struct Grammar {
@@ -25,8 +25,8 @@ pub struct Parts<'a> {
 }
 
 impl Grammar {
-    pub fn malformed(&self, fault: &str) -> Problem {
-        Problem::error(format!("the database URL {fault}")).fix(format!(
+    pub fn malformed(&self, fault: &str) -> Diagnostic {
+        Diagnostic::error(format!("the database URL {fault}")).fix(format!(
             "write {}, with any of / ? # % in the password percent-encoded",
             self.example
         ))
@@ -43,7 +43,7 @@ impl Grammar {
         &self,
         text: &str,
         environment: impl Fn(&str) -> Option<String>,
-    ) -> Result<Parts<'_>, Problem> {
+    ) -> Result<Parts<'_>, Diagnostic> {
         let (_, rest) =
             text.trim().split_once("://").filter(|_| self.is_scheme_of(text)).ok_or_else(|| {
                 self.malformed(&format!("does not start with {}://", self.schemes[0]))
@@ -112,7 +112,7 @@ impl Parts<'_> {
         self.values.iter().rfind(|(key, _)| *key == name).map(|(_, value)| value.clone())
     }
 
-    pub fn hosts(&self) -> Result<Vec<(String, u16)>, Problem> {
+    pub fn hosts(&self) -> Result<Vec<(String, u16)>, Diagnostic> {
         let [hosts, ports] = ["host", "port"].map(|name| self.get(name).unwrap_or_default());
         let ports = Vec::from_iter(ports.split(','));
         let server = |(index, host): (usize, &str)| {
@@ -127,7 +127,7 @@ impl Parts<'_> {
         hosts.split(',').enumerate().map(server).collect()
     }
 
-    pub fn timeout(&self, name: &str) -> Result<Duration, Problem> {
+    pub fn timeout(&self, name: &str) -> Result<Duration, Diagnostic> {
         match self.get(name).map_or(Ok(10), |seconds| seconds.parse::<u32>()) {
             Ok(0) => Ok(Duration::from_secs(3600)),
             Ok(seconds) => Ok(Duration::from_secs(seconds.into())),

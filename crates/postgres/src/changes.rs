@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use waybill_core::{
-    Batch, Change, Error, Op, Origin, Record, Result, RowRef, Spot, Superseded, Transaction, Type,
-    Unit, Value, Values, Withheld,
+    Batch, Change, Error, Op, Origin, Record, RecordLocation, Result, RowRef, Superseded,
+    Transaction, Type, Unit, Value, Values, Withheld,
 };
 
 use crate::catalog::{Definition, Shape, Types, await_visibility};
@@ -117,12 +117,15 @@ impl Decoder {
             Message::Emitted { end_lsn, prefix, content } => {
                 let changes = u64::from(prefix == emitted::PREFIX);
                 if changes > 0 {
-                    let spot =
-                        Spot::new(&self.origin.database.as_str().into(), Unit::Emitted, end_lsn.0);
+                    let location = RecordLocation::new(
+                        &self.origin.database.as_str().into(),
+                        Unit::Emitted,
+                        end_lsn.0,
+                    );
                     context.batch.push(emitted::record(
                         content,
                         &self.message_topics,
-                        spot,
+                        location,
                         self.transaction.clone(),
                     ));
                 }
@@ -228,7 +231,7 @@ impl Decoder {
             after,
             superseded: context.superseded,
             headers: Vec::new(),
-            spot: None,
+            location: None,
         };
         // The update that corrects a value must get through, and so must the row's delete.
         bad_in_old.retain(|column| op == Op::Delete && shape.table.key.contains(column));

@@ -10,14 +10,16 @@ use base64::engine::general_purpose::STANDARD;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use waybill_core::calendar::now_micros;
-use waybill_core::{Error, Header, Message, Notes, Record, Spot, Told, Transaction, glob, topic};
+use waybill_core::{
+    Error, Extensions, Header, Message, Record, RecordLocation, Routing, Transaction, glob, topic,
+};
 
 pub const PREFIX: &[u8] = b"waybill";
 const VERSION: u32 = 1;
-const LONGEST_HEAD: usize = 16 << 20;
+const MAX_HEAD: usize = 16 << 20;
 
-pub fn send_definition(most_bytes: u32) -> String {
-    include_str!("send.sql").replace("MOST_BYTES", &most_bytes.to_string())
+pub fn send_definition(max_bytes: u32) -> String {
+    include_str!("send.sql").replace("MAX_BYTES", &max_bytes.to_string())
 }
 
 #[derive(Deserialize)]
@@ -42,15 +44,18 @@ struct Binary {
 pub fn record(
     content: &[u8],
     topics: &[String],
-    spot: Spot,
+    location: RecordLocation,
     transaction: Option<Arc<Transaction>>,
 ) -> Record {
     let reason = match parse(content, transaction.clone()) {
         None => "it is not as `waybill.send` writes them".into(),
         Some(message) => {
-            match message.told().map(|told| &told.topic).filter(|topic| !is_allowed(topic, topics))
+            match message
+                .routing()
+                .map(|routing| &routing.topic)
+                .filter(|topic| !is_allowed(topic, topics))
             {
-                None => return Record::Message(Message { spot: Some(spot), ..message }),
+                None => return Record::Message(Message { location: Some(location), ..message }),
                 Some(topic) => format!(
                     "its topic {:?} is not among the source's `messages.topics`",
                     &topic[..topic.floor_char_boundary(300)]
@@ -58,7 +63,7 @@ pub fn record(
             }
         }
     };
-    Record::bad(spot, Error::bad_record(reason), content, transaction)
+    Record::bad(location, Error::bad_record(reason), content, transaction)
 }
 
 fn is_allowed(name: &str, patterns: &[String]) -> bool {
@@ -69,14 +74,14 @@ fn is_allowed(name: &str, patterns: &[String]) -> bool {
 
 fn parse(content: &[u8], transaction: Option<Arc<Transaction>>) -> Option<Message> {
     let (head, rest) =
-        content.split_at(memchr::memchr(b'\n', content).filter(|&length| length < LONGEST_HEAD)?);
+        content.split_at(memchr::memchr(b'\n', content).filter(|&length| length < MAX_HEAD)?);
     let head: Head<'_> = serde_json::from_slice(head).ok()?;
     let (key, value) = rest[1..].split_at_checked(head.key.unwrap_or_default())?;
     if head.version != VERSION || value.len() != head.value.unwrap_or_default() {
         return None;
     }
     let time = transaction.as_ref().map_or_else(now_micros, |transaction| transaction.time);
-    let told = Told {
+    let routing = Routing {
         topic: head.topic,
         partition: head.partition.map(i32::try_from).transpose().ok()?,
         transaction,
@@ -86,8 +91,8 @@ fn parse(content: &[u8], transaction: Option<Arc<Transaction>>) -> Option<Messag
         value: head.value.map(|_| value.into()),
         time,
         headers: head.headers.into_iter().map(header).collect::<Option<_>>()?,
-        spot: None,
-        notes: Some(Notes { told: Some(told), ..Notes::default() }.into()),
+        location: None,
+        extensions: Some(Extensions { routing: Some(routing), ..Extensions::default() }.into()),
     })
 }
 
@@ -117,7 +122,10 @@ mod tests {
     #[test]
     fn what_version_1_wrote_is_read_whole() {
         let message = parse(STORED, None).unwrap();
-        assert_eq!(message.told().map(|told| (&*told.topic, told.partition)), Some(("t", Some(3))));
+        assert_eq!(
+            message.routing().map(|routing| (&*routing.topic, routing.partition)),
+            Some(("t", Some(3)))
+        );
         assert_eq!(message.headers, [Header::new("a", "1.10"), Header::new("b", [255])]);
         assert_eq!([message.key.unwrap(), message.value.unwrap()], [&b"k"[..], b"\n\xFF"]);
     }

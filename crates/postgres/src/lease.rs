@@ -8,21 +8,22 @@ use crate::wire::{Connection, Purpose, literal};
 
 /// `asker` is kept while another instance has the lease.
 pub fn take(
-    asker: &mut Option<Connection>,
+    standby_connection: &mut Option<Connection>,
     settings: &Settings,
     stop: &Stop,
 ) -> Result<Option<Lease>> {
-    let mut connection =
-        asker.take().map_or_else(|| Connection::open(&settings.url, Purpose::Control, stop), Ok)?;
+    let mut connection = standby_connection
+        .take()
+        .map_or_else(|| Connection::open(&settings.url, Purpose::Control, stop), Ok)?;
     let lock = format!(
         "SELECT pg_try_advisory_lock('{}'::int8), set_config('idle_session_timeout', '{}s', false)",
         settings.lease_key(),
-        Lease::LONGEST_SILENCE_SECONDS
+        Lease::MAX_SILENCE_SECONDS
     );
     if connection.value::<String>(&lock)? == "t" {
         return Ok(Some(Lease::keep(connection)));
     }
-    *asker = Some(connection);
+    *standby_connection = Some(connection);
     Ok(None)
 }
 

@@ -1,15 +1,17 @@
 //! The PostgreSQL source: a snapshot, and the `pgoutput` stream that meets it.
 
+mod admin;
 mod catalog;
 mod changes;
+mod checkpoint;
 mod deferred_keys;
+mod discovery;
 mod emitted;
-mod inspect;
 mod lease;
-mod ledger;
 mod lsn;
 mod partitions;
 mod pgoutput;
+mod preflight;
 mod publication;
 mod replication;
 mod session;
@@ -18,18 +20,16 @@ mod slot;
 mod snapshot;
 mod source;
 mod start;
-mod upkeep;
 mod url;
 mod value;
-mod watch;
 mod wire;
 mod withheld;
 
+pub use admin::{adopt, catch_up_target, owned_objects, reset, status, withheld};
 pub use emitted::send_definition;
-pub use inspect::inspect;
+pub use preflight::preflight;
 pub use settings::Settings;
 pub use source::PostgresSource;
-pub use upkeep::{adopt, milestone, owned_objects, reset, standing, withheld};
 pub use url::Url;
 
 #[cfg(test)]

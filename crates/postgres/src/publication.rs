@@ -7,11 +7,11 @@
 use std::collections::HashMap;
 
 use serde::Deserialize;
-use waybill_core::{Error, Problem, Result};
+use waybill_core::{Diagnostic, Error, Result};
 
 use crate::Settings;
-use crate::catalog::{Captured, Survey};
-use crate::wire::refusal::LOCK_NOT_AVAILABLE;
+use crate::catalog::{Captured, CatalogScan};
+use crate::wire::server_error::LOCK_NOT_AVAILABLE;
 use crate::wire::{Connection, identifier, literal};
 
 /// Followed by the server's process id for the dry run's connection.
@@ -94,36 +94,38 @@ impl Publications {
     }
 
     /// What keeps these publications from carrying what a snapshot holds.
-    pub fn problems(&self) -> Vec<Problem> {
-        let mut problems = Vec::new();
+    pub fn diagnostics(&self) -> Vec<Diagnostic> {
+        let mut diagnostics = Vec::new();
         for (name, wanted) in self.names.iter().zip(Self::OWN_OPERATIONS) {
             let alter = |options: String| {
                 format!("ALTER PUBLICATION {} SET ({options});", identifier(name))
             };
             let Some(found) = self.found.iter().find(|found| found.name == *name) else {
-                problems.extend((!self.own).then(|| {
-                    Problem::error(format!("publication `{name}` does not exist"))
+                diagnostics.extend((!self.own).then(|| {
+                    Diagnostic::error(format!("publication `{name}` does not exist"))
                         .fix(format!("CREATE PUBLICATION {} FOR TABLE …; or remove `publication`, and waybill keeps its own", identifier(name)))
                 }));
                 continue;
             };
             let operations = &found.operations;
             if self.own && (operations != wanted || !found.via_root || found.all_tables) {
-                problems.push(
-                    Problem::error(format!("waybill's publication `{name}` has been altered, so changes may have been missed"))
+                diagnostics.push(
+                    Diagnostic::error(format!("waybill's publication `{name}` has been altered, so changes may have been missed"))
                         .fix(alter(format!("publish = '{wanted}', publish_via_partition_root = true")) + " or start over with `waybill reset`"),
                 );
             } else if !self.own && !operations.starts_with("insert, update, delete") {
                 let message = format!("publication `{name}` publishes only: {operations}");
-                let problem = if operations.starts_with("insert") {
-                    Problem::warning(message)
+                let diagnostic = if operations.starts_with("insert") {
+                    Diagnostic::warning(message)
                 } else {
-                    Problem::error(message + "; the stream would lack rows that a snapshot holds")
+                    Diagnostic::error(
+                        message + "; the stream would lack rows that a snapshot holds",
+                    )
                 };
-                problems.push(problem.fix(alter(format!("publish = '{wanted}'"))));
+                diagnostics.push(diagnostic.fix(alter(format!("publish = '{wanted}'"))));
             }
         }
-        problems
+        diagnostics
     }
 
     pub fn create_missing(&mut self, control: &mut Connection) -> Result<()> {
@@ -152,7 +154,7 @@ impl Publications {
     pub fn align(
         &self,
         control: &mut Connection,
-        survey: &Survey,
+        scan: &CatalogScan,
         has_slot: bool,
     ) -> Result<(bool, Vec<(Captured, Error)>)> {
         let alter = |name: &str, verb: &str, table: &Captured| {
@@ -170,9 +172,9 @@ impl Publications {
             found.map(|found| alter(&found.name, "DROP", table)).unwrap_or_default()
         };
         let removals =
-            survey.unwanted.iter().filter(|_| self.own).map(|table| (table, remove(table)));
+            scan.unwanted.iter().filter(|_| self.own).map(|table| (table, remove(table)));
         let must_outwait_writers = has_slot && control.misses_published_tables();
-        let additions = survey.tables.iter().filter(|table| !self.lists(table)).map(|table| {
+        let additions = scan.tables.iter().filter(|table| !self.lists(table)).map(|table| {
             let mut statements = String::new();
             if must_outwait_writers {
                 statements =
@@ -182,7 +184,7 @@ impl Publications {
             statements += &alter(&self.names[usize::from(table.insert_only)], "ADD", table);
             (table, statements)
         });
-        let identities = survey.new_keyless_partitions.iter().map(|partition| {
+        let identities = scan.new_keyless_partitions.iter().map(|partition| {
             (partition, format!("{SHORT_LOCK_TIMEOUT} {}", partition.make_full()))
         });
         let (mut changed, mut failed) = (false, Vec::new());
@@ -190,10 +192,10 @@ impl Publications {
         for (table, statements) in removals.chain(identities).chain(additions) {
             match control.attempt(&statements)? {
                 Ok(_) => changed = true,
-                Err(refusal) if refusal.is_about_a_missing_name() => changed = true,
-                Err(refusal) => {
-                    let busy = refusal.code == LOCK_NOT_AVAILABLE;
-                    let error = Error::from(refusal)
+                Err(error) if error.is_about_a_missing_name() => changed = true,
+                Err(error) => {
+                    let busy = error.code == LOCK_NOT_AVAILABLE;
+                    let error = Error::from(error)
                         .context(format!("table `{table}` cannot be published or unpublished"));
                     failed.push((
                         table.clone(),
@@ -233,7 +235,7 @@ impl Publications {
 
     /// The tables whose `UPDATE` and `DELETE` fail because the user's publication filters on a column
     /// outside the replica identity, or leaves one of its columns out.
-    pub fn broken_writes(&self, control: &mut Connection) -> Result<Vec<Problem>> {
+    pub fn broken_writes(&self, control: &mut Connection) -> Result<Vec<Diagnostic>> {
         #[derive(Deserialize)]
         struct Entry {
             name: String,
@@ -270,7 +272,7 @@ impl Publications {
             WHERE p.oid = {} GROUP BY leaf.oid",
             publication.oid
         ))?;
-        let problem = |Entry { name, filtered, unpublished }| {
+        let diagnostic = |Entry { name, filtered, unpublished }| {
             let (cause, fix) = if let Some(column) = filtered.first() {
                 (
                     format!(
@@ -291,9 +293,9 @@ impl Publications {
                 "publication `{}` makes UPDATE and DELETE on `{name}` fail: {cause}",
                 publication.name
             );
-            Some(Problem::error(message).fix(fix))
+            Some(Diagnostic::error(message).fix(fix))
         };
-        Ok(entries.into_iter().filter_map(problem).collect())
+        Ok(entries.into_iter().filter_map(diagnostic).collect())
     }
 
     /// The names of waybill's own publications that exist.

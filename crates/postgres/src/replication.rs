@@ -13,18 +13,20 @@ use waybill_core::calendar::now_micros;
 use waybill_core::{Error, Result, lock};
 use waybill_net::Socket;
 
-use crate::ledger::Confirmed;
+use crate::checkpoint::Confirmed;
 use crate::lsn::Lsn;
 use crate::pgoutput::{self, EPOCH_MICROS};
 use crate::slot::START_OVER;
-use crate::wire::refusal::{NOT_IN_PREREQUISITE_STATE, OBJECT_IN_USE, Refusal, UNDEFINED_OBJECT};
-use crate::wire::{Bytes, Connection, Encoding, garbled, identifier};
+use crate::wire::server_error::{
+    NOT_IN_PREREQUISITE_STATE, OBJECT_IN_USE, ServerError, UNDEFINED_OBJECT,
+};
+use crate::wire::{Bytes, Connection, Encoding, identifier, protocol_error};
 
 const STATUS_INTERVAL: Duration = Duration::from_millis(200);
 /// How long a predecessor's server process gets to let go of the slot.
 const SLOT_WAIT: Duration = Duration::from_secs(5);
 /// For a server with no `wal_sender_timeout`.
-const LONGEST_SILENCE: Duration = Duration::from_secs(600);
+const MAX_SILENCE: Duration = Duration::from_secs(600);
 
 pub enum Event<'a> {
     Data {
@@ -47,10 +49,10 @@ pub struct Replication {
 struct Stream {
     status: Arc<Status>,
     /// Dropping this ends the thread that sends statuses.
-    _keeper: mpsc::Sender<()>,
+    _status_thread: mpsc::Sender<()>,
     /// Time spent waiting since the server last sent anything.
     silence: Duration,
-    longest_silence: Duration,
+    max_silence: Duration,
 }
 
 impl Replication {
@@ -72,8 +74,8 @@ impl Replication {
     ) -> Result<()> {
         let timeout = "SELECT setting FROM pg_settings WHERE name = 'wal_sender_timeout'";
         // A busy server answers within half of its own timeout.
-        let longest_silence = match self.connection.value(timeout)? {
-            0 => LONGEST_SILENCE,
+        let max_silence = match self.connection.value(timeout)? {
+            0 => MAX_SILENCE,
             millis => Duration::from_millis(millis).max(Duration::from_secs(10)),
         };
         let names = publications.iter().map(|name| identifier(name)).collect::<Vec<_>>().join(",");
@@ -90,15 +92,15 @@ impl Replication {
         self.connection
             .query(&format!("SET client_encoding = {}", self.connection.row_encoding.name))?;
         let start = Instant::now();
-        while let Err(refusal) = self.connection.attempt(&command)? {
-            if refusal.code != OBJECT_IN_USE || start.elapsed() > SLOT_WAIT {
-                return Err(explain(refusal).context(format!("slot `{slot}` cannot be read")));
+        while let Err(error) = self.connection.attempt(&command)? {
+            if error.code != OBJECT_IN_USE || start.elapsed() > SLOT_WAIT {
+                return Err(explain(error).context(format!("slot `{slot}` cannot be read")));
             }
             self.connection.stop().sleep(Duration::from_millis(50))?;
         }
 
         let status = Arc::new(Status { confirmed, sent: Mutex::new(None) });
-        let (keeper, ended) = mpsc::channel();
+        let (status_thread, ended) = mpsc::channel();
         let (socket, shared) = (self.connection.shared_socket(), status.clone());
         std::thread::spawn(move || {
             while ended.recv_timeout(STATUS_INTERVAL) == Err(RecvTimeoutError::Timeout) {
@@ -107,8 +109,12 @@ impl Replication {
                 _ = socket.try_lock().map(|mut socket| shared.send_if_due(&mut socket));
             }
         });
-        self.stream =
-            Some(Stream { status, _keeper: keeper, silence: Duration::ZERO, longest_silence });
+        self.stream = Some(Stream {
+            status,
+            _status_thread: status_thread,
+            silence: Duration::ZERO,
+            max_silence,
+        });
         Ok(())
     }
 
@@ -122,7 +128,7 @@ impl Replication {
         let start = Instant::now();
         let arrived = self.connection.fill()?;
         stream.silence = if arrived { Duration::ZERO } else { stream.silence + start.elapsed() };
-        if stream.silence > stream.longest_silence {
+        if stream.silence > stream.max_silence {
             return Err(Error::retry(format!(
                 "PostgreSQL has sent nothing for {:.0?}",
                 stream.silence
@@ -135,16 +141,16 @@ impl Replication {
     pub fn peek(&self) -> Result<Option<Event<'_>>> {
         match self.connection.peek() {
             None => Ok(None),
-            Some((b'd', body)) => copy_data(Bytes(body)).map(Some).ok_or_else(garbled),
-            Some((b'E', body)) => Err(explain(Refusal::parse(body))),
-            Some((b'N', body)) => match Refusal::parse(body) {
+            Some((b'd', body)) => copy_data(Bytes(body)).map(Some).ok_or_else(protocol_error),
+            Some((b'E', body)) => Err(explain(ServerError::parse(body))),
+            Some((b'N', body)) => match ServerError::parse(body) {
                 // From version 18 on, a missing publication is a mere warning, and rows are skipped.
                 notice if notice.code == NOT_IN_PREREQUISITE_STATE => Err(explain(notice)),
                 _ => Ok(Some(Event::Other)),
             },
             Some((b'S', _)) => Ok(Some(Event::Other)),
             Some((b'c' | b'C', _)) => Err(Error::retry("PostgreSQL ended the stream")),
-            Some(_) => Err(garbled()),
+            Some(_) => Err(protocol_error()),
         }
     }
 }
@@ -158,9 +164,9 @@ impl Drop for Replication {
     }
 }
 
-fn explain(refusal: Refusal) -> Error {
-    let is_gap = matches!(&*refusal.code, NOT_IN_PREREQUISITE_STATE | UNDEFINED_OBJECT);
-    let error = Error::from(refusal);
+fn explain(error: ServerError) -> Error {
+    let is_gap = matches!(&*error.code, NOT_IN_PREREQUISITE_STATE | UNDEFINED_OBJECT);
+    let error = Error::from(error);
     if is_gap { error.fix(START_OVER) } else { error }
 }
 

@@ -8,7 +8,7 @@ CREATE OR REPLACE FUNCTION waybill.send(
     headers jsonb DEFAULT NULL, partition integer DEFAULT NULL, transactional boolean DEFAULT true
 ) RETURNS pg_lsn LANGUAGE plpgsql SET search_path = pg_catalog AS $$
 DECLARE
-    most_bytes CONSTANT integer := MOST_BYTES;
+    max_bytes CONSTANT integer := MAX_BYTES;
     pairs jsonb := coalesce(nullif(headers, 'null'), '[]');
     content bytea;
 BEGIN
@@ -35,9 +35,9 @@ BEGIN
         'version', 1, 'topic', topic, 'partition', partition, 'headers', pairs,
         'key', length(key), 'value', length(value)
     )::text || E'\n', 'UTF8') || coalesce(key, '') || coalesce(value, '');
-    IF length(content) > most_bytes THEN
+    IF length(content) > max_bytes THEN
         RAISE program_limit_exceeded USING
-            MESSAGE = format('waybill.send: the message has %s bytes, over the limit of %s', length(content), most_bytes),
+            MESSAGE = format('waybill.send: the message has %s bytes, over the limit of %s', length(content), max_bytes),
             HINT = 'If its topic takes more, define the function again with "waybill sql --max-bytes".';
     END IF;
 

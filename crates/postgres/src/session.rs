@@ -7,14 +7,14 @@ use waybill_core::{Batch, Error, Flow, Origin, Result, Superseded, System, failp
 
 use crate::Settings;
 use crate::changes::{Context, Decoder};
+use crate::checkpoint::Progress;
 use crate::deferred_keys::DeferredKeys;
-use crate::ledger::Progress;
+use crate::discovery::TableDiscovery;
 use crate::lsn::Lsn;
 use crate::pgoutput::{self, Message, Relation};
 use crate::replication::{Event, Replication};
 use crate::slot::{self, Created};
 use crate::snapshot::Snapshot;
-use crate::watch::Watch;
 use crate::wire::{Connection, Encoding, Purpose, identifier, literal};
 
 /// A commit this much older than its sending means that the stream is behind.
@@ -24,7 +24,7 @@ const IDLE_CHECKPOINT: Duration = Duration::from_secs(1);
 
 /// What holds the source's position between runs.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Keeper {
+pub enum OffsetStore {
     Checkpoint,
     /// The slot, which is made permanent only once its snapshot is delivered. The tables whose
     /// snapshots are delivered are noted in the publication's comment.
@@ -37,9 +37,9 @@ pub struct Session {
     replication: Option<Replication>,
     control: Connection,
     settings: Arc<Settings>,
-    keeper: Keeper,
+    offset_store: OffsetStore,
     origin: Arc<Origin>,
-    watch: Watch,
+    discovery: TableDiscovery,
     progress: Progress,
     decoder: Decoder,
     deferred_keys: DeferredKeys,
@@ -57,19 +57,19 @@ pub struct Session {
 pub struct Start {
     pub replication: Option<Replication>,
     pub control: Connection,
-    pub keeper: Keeper,
-    pub watch: Watch,
+    pub offset_store: OffsetStore,
+    pub discovery: TableDiscovery,
     pub progress: Progress,
     pub finish_at: Option<Lsn>,
 }
 
 impl Session {
     pub fn new(settings: Arc<Settings>, start: Start) -> Self {
-        let Start { replication, control, keeper, watch, progress, finish_at } = start;
+        let Start { replication, control, offset_store, discovery, progress, finish_at } = start;
         let origin = Arc::new(Origin {
             system: System::Postgres,
             host: settings.url.hosts[0].0.clone(),
-            database: progress.ledger().database.clone(),
+            database: progress.state().database.clone(),
             journal: settings.slot_name(),
         });
         Self {
@@ -79,9 +79,9 @@ impl Session {
             decoder: Decoder::new(origin.clone(), settings.message_topics.clone()),
             deferred_keys: DeferredKeys::default(),
             settings,
-            keeper,
+            offset_store,
             origin,
-            watch,
+            discovery,
             progress,
             temporary_slot: None,
             awaits_commit: false,
@@ -96,7 +96,7 @@ impl Session {
         if self.decoder.is_in_transaction() {
             return self.stream(batch);
         }
-        if !self.progress.ledger_is_marked() {
+        if !self.progress.state_is_marked() {
             self.mark(batch);
             self.awaits_commit = true;
         }
@@ -137,7 +137,7 @@ impl Session {
     }
 
     fn between_snapshots(&mut self, batch: &mut Batch) -> Result<Flow> {
-        let pending = !self.progress.ledger().snapshot.is_empty();
+        let pending = !self.progress.state().snapshot.is_empty();
         if !self.settings.streams() {
             if !pending {
                 return Ok(Flow::Finished);
@@ -148,8 +148,8 @@ impl Session {
             self.create_slot()?;
             self.mark(batch);
             self.awaits_commit = true;
-        } else if self.watch.is_due() {
-            self.watch.poll(&mut self.control, &self.settings, &mut self.progress)?;
+        } else if self.discovery.is_due() {
+            self.discovery.poll(&mut self.control, &self.settings, &mut self.progress)?;
         } else if pending && self.writers_have_ended()? {
             let mut exporter =
                 Connection::open(&self.settings.url, Purpose::Replication, self.control.stop())?;
@@ -165,7 +165,8 @@ impl Session {
     }
 
     fn is_caught_up(&self) -> bool {
-        !self.watch.is_behind && self.finish_at.is_some_and(|end| self.progress.has_reached(end))
+        !self.discovery.is_behind
+            && self.finish_at.is_some_and(|end| self.progress.has_reached(end))
     }
 
     fn mark(&mut self, batch: &mut Batch) {
@@ -179,8 +180,8 @@ impl Session {
             return Ok(Flow::Live);
         }
         self.awaits_commit = false;
-        let is_whole = self.progress.lsn.is_some() && self.progress.ledger().snapshot.is_empty();
-        if self.keeper == Keeper::Slot && is_whole {
+        let is_whole = self.progress.lsn.is_some() && self.progress.state().snapshot.is_empty();
+        if self.offset_store == OffsetStore::Slot && is_whole {
             self.keep_in_database()?;
         }
         Ok(Flow::Live)
@@ -189,7 +190,7 @@ impl Session {
     fn keep_in_database(&mut self) -> Result<()> {
         if self.settings.keeps_publications() {
             let note = self.progress.to_json().map_err(|error| Error::stop(error.to_string()))?;
-            let publication = identifier(&self.watch.publications.names[0]);
+            let publication = identifier(&self.discovery.publications.names[0]);
             self.control
                 .query(&format!("COMMENT ON PUBLICATION {publication} IS {}", literal(&note)))?;
         }
@@ -206,8 +207,8 @@ impl Session {
 
     fn create_slot(&mut self) -> Result<()> {
         let Some(Replication { connection, .. }) = &mut self.replication else { return Ok(()) };
-        self.temporary_slot =
-            (self.keeper != Keeper::Checkpoint).then(|| slot::temporary_name(connection));
+        self.temporary_slot = (self.offset_store != OffsetStore::Checkpoint)
+            .then(|| slot::temporary_name(connection));
         let name = self.temporary_slot.as_ref().unwrap_or(&self.origin.journal);
         failpoint::reach("before-slot");
         tracing::info!(
@@ -216,7 +217,7 @@ impl Session {
         let created = slot::create(connection, name, self.temporary_slot.is_some())?;
         failpoint::reach("after-slot");
         self.progress.advance(created.lsn);
-        if !self.progress.ledger().snapshot.is_empty() {
+        if !self.progress.state().snapshot.is_empty() {
             self.open_snapshot(Some(&created))?;
         }
         Ok(())
@@ -239,9 +240,9 @@ impl Session {
     }
 
     fn open_snapshot(&mut self, slot: Option<&Created>) -> Result<Lsn> {
-        let pending = &self.progress.ledger().snapshot;
+        let pending = &self.progress.state().snapshot;
         let tables = self
-            .watch
+            .discovery
             .tables
             .iter()
             .filter(|table| pending.contains_key(&table.oid))
@@ -251,7 +252,7 @@ impl Session {
             &self.settings.url,
             slot,
             tables,
-            &self.watch.publications,
+            &self.discovery.publications,
             self.origin.clone(),
             &mut self.control,
         )?;
@@ -266,7 +267,7 @@ impl Session {
             control,
             decoder,
             deferred_keys,
-            watch,
+            discovery,
             settings,
             ..
         } = self
@@ -281,7 +282,7 @@ impl Session {
             replication.start(
                 slot,
                 from,
-                &watch.publications.names,
+                &discovery.publications.names,
                 !settings.message_topics.is_empty(),
                 progress.confirmed.clone(),
             )?;
@@ -296,11 +297,11 @@ impl Session {
             self.backlog = false;
         }
         let limit = self.snapshot.as_ref().map_or(Lsn(u64::MAX), |snapshot| snapshot.lsn);
-        let has_chores = self.snapshot.is_none() && watch.is_due();
+        let has_chores = self.snapshot.is_none() && discovery.is_due();
         let pause_at =
             self.finish_at.filter(|&end| !progress.has_reached(end)).unwrap_or(limit).min(limit);
         let (encoding, withheld) =
-            (replication.connection.row_encoding, progress.ledger().withheld.clone());
+            (replication.connection.row_encoding, progress.state().withheld.clone());
         while !batch.is_full() {
             let mut apply = |message: Message<'_>,
                              lsn,
@@ -309,7 +310,7 @@ impl Session {
                              decoder: &mut Decoder,
                              control: &mut Connection| {
                 let carries = |relation: &Relation| {
-                    let carried = watch.carries(relation, settings, progress);
+                    let carried = discovery.carries(relation, settings, progress);
                     if carried {
                         progress.note_streamed(relation.oid);
                     }

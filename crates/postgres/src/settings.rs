@@ -8,7 +8,7 @@ use waybill_net::fingerprint;
 use crate::Url;
 
 /// PostgreSQL's limit for a name, less room for the longest suffix added to a slot's.
-const LONGEST_STEM: usize = 63 - "_inserts".len();
+const MAX_STEM: usize = 63 - "_inserts".len();
 
 #[derive(Clone)]
 pub struct Settings {
@@ -74,8 +74,8 @@ impl Settings {
 }
 
 fn shorten(name: String) -> String {
-    if name.len() <= LONGEST_STEM {
+    if name.len() <= MAX_STEM {
         return name;
     }
-    format!("{}_{:08x}", &name[..LONGEST_STEM - 9], fingerprint(&name) as u32)
+    format!("{}_{:08x}", &name[..MAX_STEM - 9], fingerprint(&name) as u32)
 }

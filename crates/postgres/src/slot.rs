@@ -6,9 +6,9 @@
 use serde::Deserialize;
 use waybill_core::{Error, Result};
 
-use crate::ledger::Ledger;
+use crate::checkpoint::SourceState;
 use crate::lsn::Lsn;
-use crate::wire::refusal::CONFIGURATION_LIMIT_EXCEEDED;
+use crate::wire::server_error::CONFIGURATION_LIMIT_EXCEEDED;
 use crate::wire::{Connection, cell, identifier, literal};
 
 pub const START_OVER: &str = "to start over with a new snapshot, run `waybill reset`; deletes in the gap will not reach the topics";
@@ -100,9 +100,9 @@ pub fn create(replication: &mut Connection, name: &str, temporary: bool) -> Resu
         "EXPORT_SNAPSHOT"
     };
     let command = format!("CREATE_REPLICATION_SLOT {} {kind} pgoutput {options}", identifier(name));
-    let rows = replication.attempt(&command)?.map_err(|refusal| {
-        let is_full = refusal.code == CONFIGURATION_LIMIT_EXCEEDED;
-        let error = Error::from(refusal).context(format!("slot `{name}` cannot be created"));
+    let rows = replication.attempt(&command)?.map_err(|error| {
+        let is_full = error.code == CONFIGURATION_LIMIT_EXCEEDED;
+        let error = Error::from(error).context(format!("slot `{name}` cannot be created"));
         if is_full {
             error.fix(
                 "drop an unused slot; or raise `max_replication_slots`, and restart the server",
@@ -142,19 +142,19 @@ impl Identity {
     pub fn check_continues(
         &self,
         replication: &mut Connection,
-        ledger: &Ledger,
+        state: &SourceState,
         lsn: Lsn,
     ) -> Result<()> {
-        if (&self.system, &self.database) != (&ledger.system, &ledger.database) {
+        if (&self.system, &self.database) != (&state.system, &state.database) {
             return Err(Error::stop(format!(
                 "the checkpoint is for database `{}` of system {}, but this is `{}` of system {}",
-                ledger.database, ledger.system, self.database, self.system
+                state.database, state.system, self.database, self.system
             ))
             .fix(format!(
                 "correct the URL, or give this pipeline a `name` of its own; {START_OVER}"
             )));
         }
-        let shared_until = match self.timeline.cmp(&ledger.timeline) {
+        let shared_until = match self.timeline.cmp(&state.timeline) {
             std::cmp::Ordering::Equal => Some(self.log_end),
             std::cmp::Ordering::Less => None,
             std::cmp::Ordering::Greater => {
@@ -162,7 +162,7 @@ impl Identity {
                     cell(&replication.query(&format!("TIMELINE_HISTORY {}", self.timeline))?, 1)?;
                 history.lines().find_map(|line| {
                     let mut fields = line.split_whitespace();
-                    (fields.next()?.parse() == Ok(ledger.timeline))
+                    (fields.next()?.parse() == Ok(state.timeline))
                         .then_some(fields.next()?.parse().ok()?)
                 })
             }
@@ -171,7 +171,7 @@ impl Identity {
             return Err(Error::stop(format!(
                 "the checkpoint, at {lsn} on timeline {}, is not in this server's history (timeline {}): \
                  Kafka holds changes that a restore or a failover has lost",
-                ledger.timeline, self.timeline
+                state.timeline, self.timeline
             ))
             .fix(START_OVER));
         }

@@ -25,12 +25,12 @@ use waybill_core::{
 
 use crate::Url;
 use crate::catalog::{Captured, Definition, Order, Shape, Types};
-use crate::ledger::{Cursor, Ledger, Progress};
+use crate::checkpoint::{Cursor, Progress, SourceState};
 use crate::lsn::Lsn;
 use crate::publication::{Carried, Publications};
 use crate::slot::Created;
 use crate::value::unreadable;
-use crate::wire::refusal::INSUFFICIENT_PRIVILEGE;
+use crate::wire::server_error::INSUFFICIENT_PRIVILEGE;
 use crate::wire::{Connection, Encoding, Purpose, cell, identifier, literal};
 
 /// A sort would copy the table to the server's disk, so rows come in the order of an index.
@@ -144,7 +144,7 @@ impl Snapshot {
         control: &mut Connection,
     ) -> Result<bool> {
         loop {
-            let next = self.next_row(progress.ledger(), control)?;
+            let next = self.next_row(progress.state(), control)?;
             let row = std::mem::replace(&mut self.held, next);
             std::mem::swap(&mut self.line, &mut self.held_line);
             if let Some(Held { scan, mark }) = &row {
@@ -165,7 +165,7 @@ impl Snapshot {
     }
 
     /// Reads into `self.line`, from whichever table has the next row.
-    fn next_row(&mut self, ledger: &Ledger, control: &mut Connection) -> Result<Option<Held>> {
+    fn next_row(&mut self, state: &SourceState, control: &mut Connection) -> Result<Option<Held>> {
         loop {
             if let Some(scan) = &self.copying {
                 let about =
@@ -182,7 +182,7 @@ impl Snapshot {
             }
             self.copying = None;
             let Some((table, carried)) = self.waiting.pop_front() else { return Ok(None) };
-            let scan = self.start_copy(&table, &carried, ledger, control);
+            let scan = self.start_copy(&table, &carried, state, control);
             self.copying = Some(Arc::new(
                 scan.map_err(|error| error.context(format!("snapshot of `{table}`")))?,
             ));
@@ -194,10 +194,10 @@ impl Snapshot {
         &mut self,
         table: &Captured,
         carried: &Carried,
-        ledger: &Ledger,
+        state: &SourceState,
         control: &mut Connection,
     ) -> Result<Scan> {
-        let pending = ledger.snapshot.get(&table.oid).cloned().unwrap_or_default();
+        let pending = state.snapshot.get(&table.oid).cloned().unwrap_or_default();
         let from = table.rows();
         self.run(&format!("SELECT FROM {from} LIMIT 0"), table)?;
         // A rewrite or a TRUNCATE makes a table look empty to an older snapshot.
@@ -211,7 +211,7 @@ impl Snapshot {
             &relation,
             table.insert_only,
             &self.origin,
-            &ledger.withheld,
+            &state.withheld,
             &mut self.types,
             control,
         )?;
@@ -247,12 +247,12 @@ impl Snapshot {
     fn run(&mut self, sql: &str, table: &Captured) -> Result<()> {
         match self.connection.attempt(sql)? {
             Ok(_) => Ok(()),
-            Err(refusal) if refusal.is_about_a_missing_name() => Err(altered()),
-            Err(refusal) if refusal.code == INSUFFICIENT_PRIVILEGE => Err(Error::from(refusal).fix(format!(
+            Err(error) if error.is_about_a_missing_name() => Err(altered()),
+            Err(error) if error.code == INSUFFICIENT_PRIVILEGE => Err(Error::from(error).fix(format!(
                 "GRANT SELECT ON {} TO the role; and if the table has row-level security, ALTER ROLE … BYPASSRLS;",
                 table.qualified()
             ))),
-            Err(refusal) => Err(refusal.into()),
+            Err(error) => Err(error.into()),
         }
     }
 
@@ -284,7 +284,7 @@ impl Snapshot {
             after,
             superseded: Superseded::default(),
             headers: repeat.into_iter().collect(),
-            spot: None,
+            location: None,
         };
         batch.push(match self.line.bad_text.first() {
             Some(&column) => change.into_bad_text(column, &batch.values),
@@ -294,9 +294,9 @@ impl Snapshot {
     }
 
     /// `last` is the table of `self.line`, the last row delivered.
-    fn record_progress(&mut self, last: Option<&Scan>, ledger: &mut Ledger) {
+    fn record_progress(&mut self, last: Option<&Scan>, state: &mut SourceState) {
         if let Some((scan, pending)) =
-            last.and_then(|scan| Some((scan, ledger.snapshot.get_mut(&scan.oid)?)))
+            last.and_then(|scan| Some((scan, state.snapshot.get_mut(&scan.oid)?)))
         {
             let row: Vec<_> = fields(&self.line.text).map(Option::unwrap_or_default).collect();
             pending.live = true;
@@ -307,7 +307,7 @@ impl Snapshot {
             });
         }
         for oid in self.finished.drain(..) {
-            ledger.snapshot.remove(&oid);
+            state.snapshot.remove(&oid);
         }
     }
 }

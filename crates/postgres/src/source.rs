@@ -3,24 +3,24 @@
 use std::sync::Arc;
 
 use serde_json::value::RawValue;
-use waybill_core::{Batch, Error, Flow, Lease, Recall, Result, Resume, Source, Stop};
+use waybill_core::{Batch, Error, Flow, Lease, Result, Resume, Source, StateReader, Stop};
 
 use crate::Settings;
+use crate::discovery::TableDiscovery;
 use crate::lease;
 use crate::lsn::Lsn;
 use crate::publication::{self, Publications};
 use crate::replication::Replication;
-use crate::session::{Keeper, Session, Start};
+use crate::session::{OffsetStore, Session, Start};
 use crate::slot::{self};
 use crate::start::Starter;
-use crate::watch::Watch;
 use crate::wire::{Connection, Purpose};
 
 pub struct PostgresSource {
     settings: Arc<Settings>,
     stop: Stop,
     /// While standing by.
-    asker: Option<Connection>,
+    standby_connection: Option<Connection>,
     /// Tables to send again.
     requests: Vec<String>,
     session: Option<Session>,
@@ -36,7 +36,7 @@ impl PostgresSource {
         Self {
             settings: Arc::new(settings),
             stop: Stop::default(),
-            asker: None,
+            standby_connection: None,
             requests: Vec::new(),
             lease: None,
             session: None,
@@ -50,13 +50,13 @@ impl Source for PostgresSource {
     fn lease(&mut self, stop: &Stop) -> Result<Lease> {
         self.stop = stop.clone();
         if !self.settings.dry_run {
-            self.lease = lease::take(&mut self.asker, &self.settings, stop)?;
+            self.lease = lease::take(&mut self.standby_connection, &self.settings, stop)?;
         }
         Ok(if self.settings.dry_run || self.lease.is_some() { Lease::Held } else { Lease::Taken })
     }
 
-    fn recall(&mut self, memos: Recall<'_>) -> Result<()> {
-        self.requests = waybill_core::snapshot_requests(memos)?;
+    fn restore_state(&mut self, state_entries: StateReader<'_>) -> Result<()> {
+        self.requests = waybill_core::snapshot_requests(state_entries)?;
         Ok(())
     }
 
@@ -69,12 +69,12 @@ impl Source for PostgresSource {
         if settings.until_caught_up && settings.streams() && self.finish_at.is_none() {
             self.finish_at = Some(slot::end_of_log(&mut control)?);
         }
-        let keeper = match resume {
-            Resume::Fresh | Resume::From(_) => Keeper::Checkpoint,
-            Resume::Untracked if settings.streams() && !settings.dry_run => Keeper::Slot,
-            Resume::Untracked => Keeper::Nothing,
+        let offset_store = match resume {
+            Resume::Fresh | Resume::From(_) => OffsetStore::Checkpoint,
+            Resume::Untracked if settings.streams() && !settings.dry_run => OffsetStore::Slot,
+            Resume::Untracked => OffsetStore::Nothing,
         };
-        let mut watch = Watch::new(Publications::find(&mut control, settings)?);
+        let mut discovery = TableDiscovery::new(Publications::find(&mut control, settings)?);
         let open_replication =
             || Connection::open(&settings.url, Purpose::Replication, control.stop());
         let mut replication = settings.streams().then(open_replication).transpose()?;
@@ -82,13 +82,19 @@ impl Source for PostgresSource {
             settings,
             control: &mut control,
             replication: replication.as_mut(),
-            watch: &mut watch,
+            discovery: &mut discovery,
         };
         let mut progress = starter.find_start(resume)?;
-        watch.send_again(std::mem::take(&mut self.requests), &mut progress);
+        discovery.send_again(std::mem::take(&mut self.requests), &mut progress);
         let replication = replication.map(Replication::new);
-        let start =
-            Start { replication, control, keeper, watch, progress, finish_at: self.finish_at };
+        let start = Start {
+            replication,
+            control,
+            offset_store,
+            discovery,
+            progress,
+            finish_at: self.finish_at,
+        };
         self.session = Some(Session::new(self.settings.clone(), start));
         Ok(())
     }
@@ -101,7 +107,7 @@ impl Source for PostgresSource {
     fn close(&mut self) {
         self.session = None;
         self.lease = None;
-        self.asker = None;
+        self.standby_connection = None;
         // On a new connection, since the old one may have been left in mid-statement.
         if let ended @ Some(_) = self.dry_run_pid.take()
             && let Err(error) =

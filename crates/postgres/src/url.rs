@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use waybill_core::Problem;
+use waybill_core::Diagnostic;
 use waybill_net::url::{Grammar, Parts};
 use waybill_net::{Tls, TlsMode};
 
@@ -71,7 +71,7 @@ impl Url {
     pub fn parse(
         text: &str,
         environment: impl Fn(&str) -> Option<String>,
-    ) -> Result<Self, Problem> {
+    ) -> Result<Self, Diagnostic> {
         let parts = GRAMMAR.split(text, &environment)?;
         let (get, malformed) = (|name| parts.get(name), |fault| GRAMMAR.malformed(fault));
         let user = get("user")
@@ -101,7 +101,7 @@ impl Url {
 
 /// As in libpq, but for one thing: an authority that is named makes TLS a must, since a server could
 /// otherwise get round it by offering none.
-fn tls(parts: &Parts<'_>, home: Option<String>) -> Result<Tls, Problem> {
+fn tls(parts: &Parts<'_>, home: Option<String>) -> Result<Tls, Diagnostic> {
     let named = parts.get("sslrootcert");
     let trusts_system = named.as_deref() == Some("system");
     let mut mode = match parts.get("sslmode").as_deref() {
@@ -180,7 +180,7 @@ mod tests {
         fn a_raw_password_reaches_no_message(marks in "[/?@:&=,1]{0,5}") {
             let shown = match Url::parse(&format!("postgres://u:{marks}SECRET@h/d"), |_| None) {
                 Ok(url) => format!("{:?} {} {}", url.hosts, url.user, url.database),
-                Err(problem) => problem.to_string(),
+                Err(diagnostic) => diagnostic.to_string(),
             };
             prop_assert!(!shown.contains("SECRET"), "{}", shown);
         }

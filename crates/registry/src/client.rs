@@ -7,7 +7,7 @@ use std::time::Duration;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use ureq::Agent;
-use waybill_core::{Error, Problem, Registry, Result, lock};
+use waybill_core::{Diagnostic, Error, Registry, Result, lock};
 
 use crate::{Settings, difference};
 
@@ -123,7 +123,7 @@ impl Client {
                      and `auto_register` is false",
                     self.changes(subject, schema)
                 );
-                Err(Error::mismatch(Problem::error(message).fix(format!("register this: {schema}"))))
+                Err(Error::mismatch(Diagnostic::error(message).fix(format!("register this: {schema}"))))
             }
             // A datum has no names in it, so readers would take one column's value for another's.
 _ if answer.body["schema"].as_str().is_some_and(|stored| difference::is_reordered(stored, schema)) => {
@@ -153,7 +153,7 @@ _ => answer.id(subject).map(Some),
         let changes = self.changes(subject, schema);
         let message =
             format!("subject `{subject}` refuses the new schema as incompatible{changes}");
-        Error::mismatch(Problem::error(message).fix(
+        Error::mismatch(Diagnostic::error(message).fix(
             "relax the subject's compatibility rule, or keep the old form with `as_nullable`, \
              `as_string` or `exclude` in the sink's `tables`; then start again",
         ))

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-const MOST_LISTED: usize = 10;
+const MAX_LISTED: usize = 10;
 
 pub fn between(old: &str, new: &str) -> Option<String> {
     let [old, new] = [old, new].map(|text| {
@@ -22,7 +22,7 @@ pub fn between(old: &str, new: &str) -> Option<String> {
         .keys()
         .filter(|name| !new.contains_key(*name))
         .map(|name| format!("column `{name}` is gone"));
-    Some(Vec::from_iter(changed.chain(gone).take(MOST_LISTED)).join("; "))
+    Some(Vec::from_iter(changed.chain(gone).take(MAX_LISTED)).join("; "))
         .filter(|text| !text.is_empty())
 }
 

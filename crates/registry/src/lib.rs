@@ -2,9 +2,9 @@
 
 mod client;
 mod difference;
-mod rehearsal;
+mod in_memory;
 mod settings;
 
 pub use client::Client;
-pub use rehearsal::Rehearsal;
+pub use in_memory::InMemoryRegistry;
 pub use settings::{Login, Settings};

@@ -1,6 +1,6 @@
 //! The Avro schema of a target's messages.
 
-use waybill_core::{Located, Problem, Type};
+use waybill_core::{Diagnostic, Located, Type};
 use waybill_format::avro::{Field, Published, Registration, Schema, legal_name};
 
 use crate::Script;
@@ -18,7 +18,7 @@ impl Script {
     }
 
     /// Why it cannot run with no registry.
-    pub fn need_of_registry(&self) -> Option<Problem> {
+    pub fn need_of_registry(&self) -> Option<Diagnostic> {
         let target = self
             .program
             .targets

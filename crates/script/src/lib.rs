@@ -26,7 +26,7 @@ mod value;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use waybill_core::{Located, Problem, SourceFile, Table};
+use waybill_core::{Diagnostic, Located, SourceFile, Table};
 
 use self::check::Occasion;
 use self::description::Description;
@@ -44,7 +44,7 @@ pub struct Surroundings<'a> {
 
 pub trait Files {
     /// `path` is relative to the folder of the file `beside`. Each file must have one path.
-    fn read(&self, path: &str, beside: &str) -> Result<Arc<SourceFile>, Problem>;
+    fn read(&self, path: &str, beside: &str) -> Result<Arc<SourceFile>, Diagnostic>;
 
     /// The same, for the file in `folder` that has this name with any extension.
     fn read_member(
@@ -52,11 +52,11 @@ pub trait Files {
         folder: &str,
         member: &str,
         beside: &str,
-    ) -> Result<Arc<SourceFile>, Problem>;
+    ) -> Result<Arc<SourceFile>, Diagnostic>;
 }
 
 impl Surroundings<'_> {
-    fn read(&self, path: &Name, beside: &str) -> Result<Arc<SourceFile>, Problem> {
+    fn read(&self, path: &Name, beside: &str) -> Result<Arc<SourceFile>, Diagnostic> {
         let read = match path
             .value
             .split_at_checked(3)
@@ -70,12 +70,12 @@ impl Surroundings<'_> {
                 match self.parameters.iter().find(|(known, _)| known.eq_ignore_ascii_case(&key)) {
                     Some((_, file)) if member.is_empty() => self.files.read(file, beside),
                     Some((_, folder)) => self.files.read_member(folder, member, beside),
-                    None => Err(Problem::error(format!("`{key}` names a z/OS data set"))
+                    None => Err(Diagnostic::error(format!("`{key}` names a z/OS data set"))
                         .fix(format!("pass --set {key}=… with the folder that holds its members"))),
                 }
             }
         };
-        read.map_err(|problem| problem.at(&path.place))
+        read.map_err(|diagnostic| diagnostic.at(&path.span))
     }
 }
 
@@ -92,22 +92,22 @@ impl Script {
     pub fn load(
         file: &Arc<SourceFile>,
         surroundings: &Surroundings<'_>,
-        problems: &mut Vec<Problem>,
+        diagnostics: &mut Vec<Diagnostic>,
     ) -> Option<Self> {
         let mut found = Vec::new();
         let mut syntax = syntax::parse(file, surroundings, &mut found);
         let descriptions = load::descriptions(&syntax, surroundings, &file.path, &mut found);
         replicator::expand_replicator(&mut syntax, &mut found);
-        let start = waybill_core::Place::new(file, 0..0);
+        let start = waybill_core::Span::new(file, 0..0);
         let program = check::program(&syntax, &descriptions, &start, Occasion::Start, &mut found);
 
-        found.retain(|problem| {
+        found.retain(|diagnostic| {
             let is_about =
-                |place: &_| problem.place.as_ref().is_some_and(|own| own.overlaps(place));
-            problem.message.starts_with("parameter `") || !syntax.unfilled.iter().any(is_about)
+                |span: &_| diagnostic.span.as_ref().is_some_and(|own| own.overlaps(span));
+            diagnostic.message.starts_with("parameter `") || !syntax.unfilled.iter().any(is_about)
         });
-        let is_sound = !found.iter().any(Problem::is_error);
-        problems.append(&mut found);
+        let is_sound = !found.iter().any(Diagnostic::is_error);
+        diagnostics.append(&mut found);
         is_sound.then_some(Self { syntax, descriptions, program })
     }
 
@@ -147,16 +147,16 @@ impl Script {
 
     /// Gives the script the source's tables as they are now, and returns all that is amiss
     /// between the two.
-    pub fn adopt(&mut self, tables: &[Arc<Table>]) -> Vec<Problem> {
+    pub fn adopt(&mut self, tables: &[Arc<Table>]) -> Vec<Diagnostic> {
         run::binding::adopt(self, tables)
     }
 
     /// Checks the script against its descriptions as they now stand.
-    fn check_again(&mut self, occasion: Occasion<'_>) -> Vec<Problem> {
-        let mut problems = Vec::new();
-        let start = self.program.source.url.place.clone();
+    fn check_again(&mut self, occasion: Occasion<'_>) -> Vec<Diagnostic> {
+        let mut diagnostics = Vec::new();
+        let start = self.program.source.url.span.clone();
         self.program =
-            check::program(&self.syntax, &self.descriptions, &start, occasion, &mut problems);
-        problems
+            check::program(&self.syntax, &self.descriptions, &start, occasion, &mut diagnostics);
+        diagnostics
     }
 }

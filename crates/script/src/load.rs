@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use waybill_core::{Located, Problem, SourceFile, TablePattern};
+use waybill_core::{Diagnostic, Located, SourceFile, TablePattern};
 use waybill_mainframe::{Copybook, Database, SqlTable, parse_ddl};
 
 use crate::Surroundings;
@@ -11,27 +11,28 @@ use crate::replicator::mapped;
 use crate::syntax::{DescriptionCommand, Name, Origin, Syntax};
 
 const KINDS: [&str; 7] = ["DB2SQL", "SQLDDL", "ORASQL", "MSSQL", "COBOL", "IMSDBD", "TABLE"];
-const MOST_DESCRIPTIONS: usize = 2000;
+const MAX_DESCRIPTIONS: usize = 2000;
 
 /// One for each command, and then one for each mapping.
 pub fn descriptions(
     syntax: &Syntax,
     surroundings: &Surroundings<'_>,
     script: &str,
-    problems: &mut Vec<Problem>,
+    diagnostics: &mut Vec<Diagnostic>,
 ) -> Vec<Arc<Description>> {
     let mut loader =
-        Loader { surroundings, script, databases: Vec::new(), last_ddl: None, problems };
+        Loader { surroundings, script, databases: Vec::new(), last_ddl: None, diagnostics };
     let mut descriptions = Vec::new();
     for (index, command) in syntax.descriptions.iter().enumerate() {
         let loaded = match index {
-            ..MOST_DESCRIPTIONS => loader.description(command),
-            MOST_DESCRIPTIONS => Err(command
+            ..MAX_DESCRIPTIONS => loader.description(command),
+            MAX_DESCRIPTIONS => Err(command
                 .alias
-                .error(format!("the script passes the limit of {MOST_DESCRIPTIONS} descriptions"))),
+                .error(format!("the script passes the limit of {MAX_DESCRIPTIONS} descriptions"))),
             _ => Ok(None),
         };
-        let loaded = loaded.map_err(|problem| loader.problems.push(problem)).ok().flatten();
+        let loaded =
+            loaded.map_err(|diagnostic| loader.diagnostics.push(diagnostic)).ok().flatten();
         let mut description =
             loaded.unwrap_or_else(|| Description::new(command.alias.clone(), Shape::Spoiled));
         if let Some((segment, database)) = &command.segment {
@@ -48,14 +49,13 @@ pub fn descriptions(
         if let Some((segment, database)) = &command.segment {
             let found = loader.segment(segment, database, &descriptions[index], &descriptions);
             descriptions[index].segment =
-                found.map_err(|problem| loader.problems.push(problem)).ok().flatten();
+                found.map_err(|diagnostic| loader.diagnostics.push(diagnostic)).ok().flatten();
         }
     }
     let mappings = syntax.replicator.iter().flat_map(|replicator| &replicator.mappings);
-    descriptions.extend(
-        mappings
-            .filter_map(|mapping| mapped(mapping).map_err(|problem| problems.push(problem)).ok()),
-    );
+    descriptions.extend(mappings.filter_map(|mapping| {
+        mapped(mapping).map_err(|diagnostic| diagnostics.push(diagnostic)).ok()
+    }));
     descriptions.into_iter().map(Arc::new).collect()
 }
 
@@ -66,7 +66,7 @@ struct Loader<'a> {
     databases: Vec<(String, Option<Database>)>,
     /// One export often describes every table.
     last_ddl: Option<(Arc<SourceFile>, Vec<SqlTable>)>,
-    problems: &'a mut Vec<Problem>,
+    diagnostics: &'a mut Vec<Diagnostic>,
 }
 
 impl Loader<'_> {
@@ -74,17 +74,17 @@ impl Loader<'_> {
     fn description(
         &mut self,
         command: &DescriptionCommand,
-    ) -> Result<Option<Description>, Problem> {
+    ) -> Result<Option<Description>, Diagnostic> {
         let (alias, kind) = (command.alias.clone(), &command.kind);
         match (kind.value.to_ascii_uppercase().as_str(), &command.origin) {
             ("DB2SQL" | "SQLDDL" | "ORASQL" | "MSSQL", origin) => {
                 self.ddl(alias, &self.text(origin)?).map(Some)
             }
-            ("COBOL", origin) => Ok(Copybook::parse(&self.text(origin)?, self.problems)
+            ("COBOL", origin) => Ok(Copybook::parse(&self.text(origin)?, self.diagnostics)
                 .map(|copybook| Description::of_copybook(alias, copybook))),
             ("IMSDBD", origin) => {
                 self.databases.push((alias.value.clone(), None));
-                let database = Database::parse(&self.text(origin)?, self.problems);
+                let database = Database::parse(&self.text(origin)?, self.diagnostics);
                 self.databases
                     .last_mut()
                     .into_iter()
@@ -104,21 +104,21 @@ impl Loader<'_> {
         }
     }
 
-    fn text(&self, origin: &Origin) -> Result<Arc<SourceFile>, Problem> {
+    fn text(&self, origin: &Origin) -> Result<Arc<SourceFile>, Diagnostic> {
         match origin {
             Origin::Named(path) => self.surroundings.read(path, self.script),
-            Origin::Inline(Located { value, place }) => {
+            Origin::Inline(Located { value, span }) => {
                 // Blank lines ahead of it give its lines their numbers in the script.
-                let lines = place.file.text[..place.bytes.start].matches('\n').count();
+                let lines = span.file.text[..span.bytes.start].matches('\n').count();
                 Ok(Arc::new(SourceFile {
-                    path: place.file.path.clone(),
+                    path: span.file.path.clone(),
                     text: "\n".repeat(lines) + value,
                 }))
             }
         }
     }
 
-    fn ddl(&mut self, alias: Name, file: &Arc<SourceFile>) -> Result<Description, Problem> {
+    fn ddl(&mut self, alias: Name, file: &Arc<SourceFile>) -> Result<Description, Diagnostic> {
         let known = self
             .last_ddl
             .take()
@@ -151,8 +151,8 @@ impl Loader<'_> {
                     .fix("put the one that is meant in a file of its own"));
             }
         };
-        self.problems.extend(table.problems.iter().cloned());
-        let is_spoiled = table.problems.iter().any(Problem::is_error);
+        self.diagnostics.extend(table.diagnostics.iter().cloned());
+        let is_spoiled = table.diagnostics.iter().any(Diagnostic::is_error);
         Ok(if is_spoiled {
             Description::new(alias, Shape::Spoiled)
         } else {
@@ -166,7 +166,7 @@ impl Loader<'_> {
         database: &Name,
         own: &Description,
         all: &[Description],
-    ) -> Result<Option<Segment>, Problem> {
+    ) -> Result<Option<Segment>, Diagnostic> {
         let names = |(alias, found): &(String, Option<Database>)| {
             [Some(alias.clone()), found.as_ref().map(|found| found.name.clone())]
         };
@@ -174,22 +174,22 @@ impl Loader<'_> {
             names(entry).iter().flatten().any(|name| name.eq_ignore_ascii_case(&database.value))
         };
         let Some(entry @ (_, found)) = self.databases.iter().find(is_named) else {
-            let problem = database
+            let diagnostic = database
                 .error(format!("no `IMSDBD` description is of database `{}`", database.value));
             return match self.databases.iter().any(|(_, found)| found.is_none()) {
                 true => Ok(None),
                 false if self.databases.is_empty() => {
-                    Err(problem.fix("add DESCRIPTION IMSDBD path AS alias;"))
+                    Err(diagnostic.fix("add DESCRIPTION IMSDBD path AS alias;"))
                 }
-                false => Err(problem
+                false => Err(diagnostic
                     .suggest(&database.value, self.databases.iter().flat_map(names).flatten())),
             };
         };
         let Some(found) = found else { return Ok(None) };
         let index = found.segment(&segment.value).ok_or_else(|| {
-            let problem = segment
+            let diagnostic = segment
                 .error(format!("database `{}` has no segment `{}`", found.name, segment.value));
-            problem.suggest(&segment.value, found.segments.iter().map(|segment| &segment.name))
+            diagnostic.suggest(&segment.value, found.segments.iter().map(|segment| &segment.name))
         })?;
 
         // A copybook may leave out a varying segment's two bytes of length.
@@ -226,7 +226,7 @@ impl Loader<'_> {
     }
 }
 
-pub fn object(name: &Name) -> Result<Object, Problem> {
+pub fn object(name: &Name) -> Result<Object, Diagnostic> {
     let pattern = TablePattern::parse(&name.value).filter(|pattern| !pattern.has_wildcard());
     let pattern = pattern
         .ok_or_else(|| name.error("this is not one table's name").fix("write schema.table"))?;

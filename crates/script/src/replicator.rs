@@ -1,6 +1,6 @@
 //! Replicator scripts, as the apply scripts that they stand for.
 
-use waybill_core::Problem;
+use waybill_core::Diagnostic;
 use waybill_mainframe::SequenceField;
 
 use crate::description::{Description, KeyPart, Segment, Shape};
@@ -9,7 +9,7 @@ use crate::syntax::{
     DatastoreCommand, DescribedBy, Mapping, Process, Reference, Statement, Syntax, Term,
 };
 
-pub fn mapped(mapping: &Mapping) -> Result<Description, Problem> {
+pub fn mapped(mapping: &Mapping) -> Result<Description, Diagnostic> {
     let root_key = |length| KeyPart {
         field: SequenceField { name: "root_key".into(), offset: 0, length, ty: 'X' },
         layout: None,
@@ -33,14 +33,14 @@ pub fn mapped(mapping: &Mapping) -> Result<Description, Problem> {
 }
 
 /// Writes out the apply script that a replicator script stands for.
-pub fn expand_replicator(syntax: &mut Syntax, problems: &mut Vec<Problem>) {
+pub fn expand_replicator(syntax: &mut Syntax, diagnostics: &mut Vec<Diagnostic>) {
     let Some(replicator) = &syntax.replicator else { return };
     let others = syntax.descriptions.len()
         + syntax.datastores.len()
         + syntax.procedures.len()
         + syntax.processes.len();
     if others > 0 {
-        problems.push(
+        diagnostics.push(
             replicator
                 .source
                 .error("a replicator script has no descriptions, datastores or procedures")
@@ -74,9 +74,9 @@ pub fn expand_replicator(syntax: &mut Syntax, problems: &mut Vec<Problem>) {
         word("REPLICATE"),
         vec![replicator.target.with(Term::Reference(target).into())],
     );
-    let place = replicator.target.place.clone();
+    let span = replicator.target.span.clone();
     syntax.processes.push(Process {
-        place,
+        span,
         targets: vec![word("TARGET")],
         body: vec![call],
         source: Some(word("SOURCE")),

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::cmp::Ordering;
 
-use waybill_core::calendar::Moment;
+use waybill_core::calendar::ParsedDateTime;
 use waybill_core::{Decimal, Error, Result, Type, Value};
 use waybill_format::json::{JsonBuffer, render};
 use waybill_format::text::{self, Fraction};
@@ -11,7 +11,7 @@ use waybill_format::text::{self, Fraction};
 use crate::description::Kind;
 use crate::syntax::Literal;
 
-pub const LONGEST_VALUE: usize = 16 << 20;
+pub const MAX_VALUE: usize = 16 << 20;
 /// Starts the message for a field that is needed and unknown.
 pub const NOT_SENT: &str = "the source did not send ";
 
@@ -255,7 +255,7 @@ impl<'a> Val<'a> {
                 )
             }
             (Kind::Date | Kind::Time | Kind::Timestamp, _) => {
-                moment_text(&Moment::parse(self.text().ok()?.trim())?, kind)?.into()
+                moment_text(&ParsedDateTime::parse(self.text().ok()?.trim())?, kind)?.into()
             }
         })
     }
@@ -267,7 +267,7 @@ pub fn timestamp(out: &mut Vec<u8>, days: i32, micros: i64) {
     text::time(out, micros, Fraction::Digits(6));
 }
 
-fn moment_text(moment: &Moment<'_>, kind: Kind) -> Option<String> {
+fn moment_text(moment: &ParsedDateTime<'_>, kind: Kind) -> Option<String> {
     let mut out = Vec::new();
     match (kind, moment.days, moment.micros) {
         (Kind::Time, None, Some(micros)) if moment.finer.is_empty() => {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use waybill_client::{Client, Origin};
 use waybill_core::properties::{self, Property};
 use waybill_core::text_file::{self, Otherwise};
-use waybill_core::{Located, Place, Problem, SourceFile};
+use waybill_core::{Diagnostic, Located, SourceFile, Span};
 
 use crate::Error;
 
@@ -31,9 +31,9 @@ impl Config {
     pub fn new(
         settings: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
     ) -> Result<Self, Error> {
-        let place =
-            Place::new(&Arc::new(SourceFile { path: String::new(), text: String::new() }), 0..0);
-        let located = |value| Located { value, place: place.clone() };
+        let span =
+            Span::new(&Arc::new(SourceFile { path: String::new(), text: String::new() }), 0..0);
+        let located = |value| Located { value, span: span.clone() };
         let properties = Vec::from_iter(settings.into_iter().map(|(key, value)| Property {
             key: located(key.into()),
             value: located(value.into()),
@@ -43,11 +43,11 @@ impl Config {
 
     /// From a Java client's `.properties` file. Paths in it are relative to it.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let (path, mut problems) = (path.as_ref(), Vec::new());
+        let (path, mut diagnostics) = (path.as_ref(), Vec::new());
         let file = text_file::read(path, Otherwise::Latin1, text_file::SETTINGS_MIB)
-            .map_err(|problem| Error::Config(problem.to_string()))?;
-        let properties = properties::parse(&file, &mut problems);
-        Self::checked(&properties, Origin::Shared, path.parent().unwrap_or(path), problems)
+            .map_err(|diagnostic| Error::Config(diagnostic.to_string()))?;
+        let properties = properties::parse(&file, &mut diagnostics);
+        Self::checked(&properties, Origin::Shared, path.parent().unwrap_or(path), diagnostics)
     }
 
     /// Messages go into the parent, a PostgreSQL transaction, as calls of `waybill.send` just ahead
@@ -60,18 +60,24 @@ impl Config {
         properties: &[Property],
         origin: Origin,
         folder: &Path,
-        mut problems: Vec<Problem>,
+        mut diagnostics: Vec<Diagnostic>,
     ) -> Result<Self, Error> {
-        let client = Client::new(properties, origin, folder, &mut problems);
-        problems.extend(
-            client.brokers().is_empty().then(|| Problem::error("`bootstrap.servers` is missing")),
+        let client = Client::new(properties, origin, folder, &mut diagnostics);
+        diagnostics.extend(
+            client
+                .brokers()
+                .is_empty()
+                .then(|| Diagnostic::error("`bootstrap.servers` is missing")),
         );
-        problems
+        diagnostics
             .iter()
-            .filter(|problem| !problem.is_error())
+            .filter(|diagnostic| !diagnostic.is_error())
             .for_each(|warning| tracing::warn!("{warning}"));
         match Vec::from_iter(
-            problems.iter().filter(|problem| problem.is_error()).map(Problem::to_string),
+            diagnostics
+                .iter()
+                .filter(|diagnostic| diagnostic.is_error())
+                .map(Diagnostic::to_string),
         ) {
             errors if errors.is_empty() => Ok(Self(Some(client.into()))),
             errors => Err(Error::Config(errors.join("; "))),

@@ -38,7 +38,7 @@ impl<T: Transaction> Parent<T> {
         let family = Family {
             id: uuid::Uuid::now_v7().to_string(),
             work: Mutex::new(Some(Work::default())),
-            standing: Arc::default(),
+            deliveries: Arc::default(),
         };
         Self { transaction, pool, family: Head(family.into()) }
     }
@@ -103,9 +103,9 @@ impl<T: Transaction> Parent<T> {
                 })?;
                 sent.map_err(|error| Error::Parent(error.into()))?;
             }
-            let mut standing = family.0.standing.subscribe();
-            let settled = standing
-                .wait_for(|standing| standing.unanswered == 0 || standing.failure.is_some())
+            let mut deliveries = family.0.deliveries.subscribe();
+            let settled = deliveries
+                .wait_for(|deliveries| deliveries.unanswered == 0 || deliveries.failure.is_some())
                 .await;
             let overdue = || {
                 branches

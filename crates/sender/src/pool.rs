@@ -15,7 +15,7 @@ use crate::{Parent, Transaction};
 pub const TRANSACTIONAL_ID_PREFIX: &str = "waybill-sender.";
 
 /// Well short of the time after which brokers forget an id.
-const LONGEST_IDLE: Duration = Duration::from_secs(3600);
+const MAX_IDLE: Duration = Duration::from_secs(3600);
 
 static PROCESS: LazyLock<String> = LazyLock::new(|| uuid::Uuid::now_v7().simple().to_string());
 static TAKEN_SLOTS: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
@@ -83,7 +83,7 @@ impl Pool {
     pub fn take(&self, client: &Arc<Client>) -> Result<Pooled> {
         let take_idle = || lock(&self.idle).extract_if(.., |idle| idle.client == *client).next();
         if let Some(idle) = std::iter::from_fn(take_idle)
-            .find(|idle| idle.since.elapsed() < LONGEST_IDLE && idle.producer.begin().is_ok())
+            .find(|idle| idle.since.elapsed() < MAX_IDLE && idle.producer.begin().is_ok())
         {
             return Ok(idle);
         }

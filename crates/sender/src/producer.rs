@@ -12,7 +12,7 @@ use rdkafka::producer::{
 use rdkafka::{ClientContext, Message as _};
 use tokio::sync::oneshot;
 use waybill_client::{
-    Client, Connections, Endings, Grant, REQUEST_TIMEOUT, Resource, assumed, classify,
+    Acl, Client, Connections, EndTxnLog, REQUEST_TIMEOUT, Resource, assumed, classify,
     is_retriable, unreachable,
 };
 use waybill_core::{Error, Recovery, Result};
@@ -49,7 +49,7 @@ impl Producer {
         let reports = Reports {
             client: client.clone(),
             connections: Connections::default(),
-            endings: Endings::default(),
+            end_txn_log: EndTxnLog::default(),
         };
         let producer = Self {
             inner: client.create(&config, reports)?,
@@ -63,7 +63,7 @@ impl Producer {
         while let Err(error) = self.inner.init_transactions(Duration::from_millis(200)) {
             let cause = self.inner.context().connections.last_failure();
             if error.rdkafka_error_code() == Some(Code::TransactionalIdAuthorizationFailed) {
-                return Err(client.refusal(Grant {
+                return Err(client.refusal(Acl {
                     resource: Resource::TransactionalIds(TRANSACTIONAL_ID_PREFIX),
                     operations: WRITING,
                 }));
@@ -131,7 +131,7 @@ impl Producer {
     }
 
     pub fn has_ended_cleanly(&self, transactions: u64) -> bool {
-        self.inner.context().endings.are_clean(transactions)
+        self.inner.context().end_txn_log.are_clean(transactions)
     }
 
     pub fn is_broken(&self) -> bool {
@@ -142,7 +142,7 @@ impl Producer {
 struct Reports {
     client: Arc<Client>,
     connections: Connections,
-    endings: Endings,
+    end_txn_log: EndTxnLog,
 }
 
 impl Reports {
@@ -151,7 +151,7 @@ impl Reports {
             (Some(Code::TopicAuthorizationFailed), _) => {
                 return self
                     .client
-                    .refusal(Grant { resource: Resource::Topic(topic), operations: WRITING });
+                    .refusal(Acl { resource: Resource::Topic(topic), operations: WRITING });
             }
             (Some(Code::MessageTimedOut), Some(cause)) => cause,
             _ => Error::retry(error.to_string()),
@@ -163,7 +163,7 @@ impl Reports {
 impl ClientContext for Reports {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         self.connections.log(level, facility, message);
-        self.endings.read(message);
+        self.end_txn_log.read(message);
     }
 
     fn error(&self, error: KafkaError, reason: &str) {

@@ -28,7 +28,7 @@ pub(crate) struct Family {
     pub id: String,
     /// None once the parent has begun to end.
     pub work: Mutex<Option<Work>>,
-    pub standing: Arc<watch::Sender<Standing>>,
+    pub deliveries: Arc<watch::Sender<Deliveries>>,
 }
 
 #[derive(Default)]
@@ -38,7 +38,7 @@ pub(crate) struct Work {
 }
 
 #[derive(Default)]
-pub(crate) struct Standing {
+pub(crate) struct Deliveries {
     pub unanswered: usize,
     /// The first.
     pub failure: Option<String>,
@@ -54,8 +54,9 @@ pub(crate) struct Branch {
 
 impl Family {
     pub fn fail(&self, error: Error) -> Error {
-        self.standing
-            .send_modify(|standing| _ = standing.failure.get_or_insert_with(|| error.to_string()));
+        self.deliveries.send_modify(|deliveries| {
+            _ = deliveries.failure.get_or_insert_with(|| error.to_string())
+        });
         error
     }
 }
@@ -123,12 +124,12 @@ impl Sender {
                     return Err(Error::Ended);
                 };
                 first_sent.get_or_insert_with(Instant::now);
-                let standing = family.standing.clone();
-                standing.send_modify(|standing| standing.unanswered += 1);
+                let deliveries = family.deliveries.clone();
+                deliveries.send_modify(|deliveries| deliveries.unanswered += 1);
                 pooled.producer.send(&message, Some(&family.id), move |result| {
-                    standing.send_modify(|standing| {
-                        standing.unanswered -= 1;
-                        standing.failure = standing
+                    deliveries.send_modify(|deliveries| {
+                        deliveries.unanswered -= 1;
+                        deliveries.failure = deliveries
                             .failure
                             .take()
                             .or(result.as_ref().err().map(ToString::to_string));

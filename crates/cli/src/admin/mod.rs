@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::json;
-use waybill_core::{Problem, Recovery, Result};
+use waybill_core::{Diagnostic, Recovery, Result};
 use waybill_engine::Phase;
 use waybill_http::admin::{Answer, Route};
 use waybill_http::{Server, Token};
@@ -33,7 +33,7 @@ pub fn address(text: &str) -> Result<Address, &'static str> {
 }
 
 /// Why the port may not be opened there.
-pub fn objection(address: &Address) -> Option<Problem> {
+pub fn objection(address: &Address) -> Option<Diagnostic> {
     let is_open_to_others = address
         .to_string()
         .to_socket_addrs()
@@ -41,7 +41,7 @@ pub fn objection(address: &Address) -> Option<Problem> {
         .flatten()
         .any(|it| !it.ip().is_loopback());
     (is_open_to_others && token().is_none()).then(|| {
-        Problem::error(format!("the admin port needs a token, as {address} is not on loopback"))
+        Diagnostic::error(format!("the admin port needs a token, as {address} is not on loopback"))
             .fix(format!("set {TOKEN_VARIABLE}, or pass only a port"))
     })
 }
@@ -88,7 +88,7 @@ fn verdict(is_good: bool, text: &str) -> Answer {
 }
 
 fn health(state: &State) -> Answer {
-    let stall = Duration::from_secs(state.metrics.pulse.vitals().stall().as_secs());
+    let stall = Duration::from_secs(state.metrics.health.snapshot().stall().as_secs());
     if state.is_healthy() {
         verdict(true, "ok")
     } else {
@@ -98,7 +98,7 @@ fn health(state: &State) -> Answer {
 
 /// A standby is ready, or no rollout of two could finish.
 fn readiness(state: &State) -> Answer {
-    let phase = state.metrics.pulse.vitals().phase;
+    let phase = state.metrics.health.snapshot().phase;
     verdict(
         matches!(phase, Phase::Running | Phase::Standby) && state.is_healthy(),
         state::name_of(phase),

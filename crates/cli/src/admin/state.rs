@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use waybill_core::{ReadProgress, Reading, Result, Standing, Stop, lock};
-use waybill_engine::{Counter, Metrics, OnRefusal, Phase, Target};
+use waybill_core::{ReadProgress, Reading, Result, SourceStatus, Stop, lock};
+use waybill_engine::{Counter, Metrics, OnReject, Phase, Target};
 use waybill_kafka::source::Controller;
 
 use crate::config::{self, Destination, Work};
@@ -16,14 +16,14 @@ const ASK_DATABASE_EVERY: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub struct State {
     pub name: String,
-    pub longest_stall: Duration,
+    pub max_stall: Duration,
     pub metrics: Metrics,
     /// These are set once the pipeline has been put together.
     pub controller: OnceLock<Option<Controller>>,
     pub diagram: OnceLock<Diagram>,
     progress: Mutex<Option<ReadProgress>>,
     /// The database's last answer; none if there is no database, or it is yet to be asked.
-    standing: Mutex<Option<Result<Standing>>>,
+    status: Mutex<Option<Result<SourceStatus>>>,
 }
 
 /// The vertices, and then the outlets.
@@ -44,7 +44,7 @@ impl Diagram {
         let vertices = file.vertices.iter().map(|it| {
             (
                 it.name.clone(),
-                if it.writing.as_ref().is_some_and(|it| it.script.is_some()) {
+                if it.encoder.as_ref().is_some_and(|it| it.script.is_some()) {
                     "script"
                 } else {
                     kind(&it.work)
@@ -52,31 +52,31 @@ impl Diagram {
                 .into(),
             )
         });
-        let outlets = file.outlets.iter().map(|it| {
+        let outputs = file.outputs.iter().map(|it| {
             (
                 it.name.clone(),
                 format!(
                     "{}{}",
-                    if it.writing.script.is_some() { "script, " } else { "" },
+                    if it.encoder.script.is_some() { "script, " } else { "" },
                     kind_of(it.destination)
                 ),
             )
         });
         let index = |target| match target {
             Target::Vertex(index) => index,
-            Target::Outlet(index) => file.vertices.len() + index,
+            Target::Output(index) => file.vertices.len() + index,
         };
         let edges =
             file.vertices.iter().enumerate().flat_map(|(from, vertex)| {
                 vertex.edges.iter().map(move |&(_, to)| [from, index(to)])
             });
         let fallbacks =
-            file.outlets.iter().enumerate().filter_map(|(from, outlet)| match outlet.on_refusal {
-                OnRefusal::Fallback(to) => Some([index(Target::Outlet(from)), index(to)]),
+            file.outputs.iter().enumerate().filter_map(|(from, output)| match output.on_reject {
+                OnReject::Fallback(to) => Some([index(Target::Output(from)), index(to)]),
                 _ => None,
             });
         Self {
-            nodes: vertices.chain(outlets).collect(),
+            nodes: vertices.chain(outputs).collect(),
             edges: edges.chain(fallbacks).collect(),
             seen: Vec::new(),
         }
@@ -86,7 +86,7 @@ impl Diagram {
         let vertices = running.graph.vertices.iter().map(|vertex| vertex.seen.clone());
         Self {
             seen: vertices
-                .chain(running.outlets.iter().map(|outlet| outlet.seen.clone()))
+                .chain(running.outputs.iter().map(|output| output.seen.clone()))
                 .collect(),
             ..self
         }
@@ -113,8 +113,8 @@ fn kind_of(destination: Destination) -> &'static str {
 }
 
 impl State {
-    pub fn new(name: &str, longest_stall: Duration) -> Self {
-        Self { name: name.into(), longest_stall, ..Self::default() }
+    pub fn new(name: &str, max_stall: Duration) -> Self {
+        Self { name: name.into(), max_stall, ..Self::default() }
     }
 
     pub fn note_progress(&self, progress: &ReadProgress) {
@@ -125,10 +125,9 @@ impl State {
     pub fn watch(self: Arc<Self>, database: Database, stop: Stop) {
         std::thread::spawn(move || {
             while !stop.is_requested() {
-                let standing = database.standing(None, &stop);
-                let had_failed =
-                    matches!(lock(&self.standing).replace(standing.clone()), Some(Err(_)));
-                match standing {
+                let status = database.status(None, &stop);
+                let had_failed = matches!(lock(&self.status).replace(status.clone()), Some(Err(_)));
+                match status {
                     Err(error) if !had_failed && !stop.is_requested() => {
                         tracing::warn!("the database's lag cannot be measured: {error}")
                     }
@@ -141,16 +140,16 @@ impl State {
     }
 
     pub fn is_healthy(&self) -> bool {
-        self.metrics.pulse.vitals().stall() <= self.longest_stall
+        self.metrics.health.snapshot().stall() <= self.max_stall
     }
 
     pub fn to_json(&self) -> Value {
-        let (metrics, vitals) = (&self.metrics, self.metrics.pulse.vitals());
-        let answer = lock(&self.standing).clone();
+        let (metrics, snapshot) = (&self.metrics, self.metrics.health.snapshot());
+        let answer = lock(&self.status).clone();
         let database_up = answer.as_ref().map(Result::is_ok);
-        let (standing, database_error) = match answer.transpose() {
-            Ok(standing) => (standing.unwrap_or_default(), None),
-            Err(error) => (Standing::default(), Some(error.problem.message)),
+        let (status, database_error) = match answer.transpose() {
+            Ok(status) => (status.unwrap_or_default(), None),
+            Err(error) => (SourceStatus::default(), Some(error.diagnostic.message)),
         };
         let progress = lock(&self.progress).clone().map(|ReadProgress { reading, name, done, total, .. }| {
             json!({"of": if reading == Reading::Snapshot { "snapshot" } else { "file" }, "name": name, "done": done, "total": total.max(done)})
@@ -163,7 +162,7 @@ impl State {
         json!({
             "name": self.name,
             "version": env!("CARGO_PKG_VERSION"),
-            "state": name_of(vitals.phase),
+            "state": name_of(snapshot.phase),
             "healthy": self.is_healthy(),
             "records": metrics.messages.get(),
             "bytes": metrics.bytes.get(),
@@ -174,14 +173,14 @@ impl State {
             "skipped": metrics.skipped.get(),
             "truncates": metrics.truncates.get(),
             "split_transactions": metrics.split_transactions.get(),
-            "stall_seconds": vitals.stall().as_secs(),
-            "lag_seconds": vitals.lag().as_millis() as f64 / 1e3,
-            "lag_bytes": standing.lag_bytes,
-            "retained_wal_bytes": standing.retained_bytes,
+            "stall_seconds": snapshot.stall().as_secs(),
+            "lag_seconds": snapshot.lag().as_millis() as f64 / 1e3,
+            "lag_bytes": status.lag_bytes,
+            "retained_wal_bytes": status.retained_bytes,
             "database_up": database_up,
             "database_error": database_error,
             "progress": progress,
-            "last_error": vitals.last_error.map(|(problem, micros)| json!({"message": problem.message, "fix": problem.fix, "time": micros / 1000})),
+            "last_error": snapshot.last_error.map(|(diagnostic, micros)| json!({"message": diagnostic.message, "fix": diagnostic.fix, "time": micros / 1000})),
             "vertices": Value::from_iter(nodes.map(|((name, kind), seen)| json!({"name": name, "kind": kind, "records": seen.get()}))),
             "edges": self.diagram.get().map_or(&[][..], |diagram| &diagram.edges),
         })

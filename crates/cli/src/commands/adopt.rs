@@ -1,6 +1,6 @@
 //! `waybill adopt`
 
-use waybill_core::{Commit, Error, Problem, Resume, Sink, Stop};
+use waybill_core::{Commit, Diagnostic, Error, Resume, Sink, Stop};
 use waybill_engine::Checkpoint;
 
 use super::{FileArguments, stored};
@@ -10,14 +10,14 @@ use crate::report::{self, Failure};
 use crate::terminal;
 
 pub fn adopt(file: &FileArguments) -> Result<(), Failure> {
-    let (mut pipeline, stop) = (file.load_for_upkeep()?, Stop::default());
+    let (mut pipeline, stop) = (file.load_for_admin()?, Stop::default());
     let (_, database, mut sink) = stored::ends(&pipeline)?;
     let (Database::Postgres(settings), 1) = (database, pipeline.sources().count()) else {
-        return Err(report::mistake(Problem::error(
+        return Err(report::mistake(Diagnostic::error(
             "this command is for a pipeline whose only source is PostgreSQL",
         )));
     };
-    report::show(&inspect(&mut pipeline, &stop)?.problems)?;
+    report::show(&inspect(&mut pipeline, &stop)?.diagnostics)?;
     let start = waybill_postgres::adopt(&settings, &stop, |position| {
         if !matches!(sink.open(&stop, false)?.checkpoint, Resume::Fresh) {
             return Err(Error::stop("the pipeline has a checkpoint already")

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use waybill_core::{Problem, Stop, Table};
+use waybill_core::{Diagnostic, Stop, Table};
 use waybill_engine::OnBadRecord;
 use waybill_kafka::KafkaSink;
 
 use super::FileArguments;
-use crate::config::{Loaded, Pipeline, Purpose, Source, Writing};
+use crate::config::{EncoderSpec, Loaded, Pipeline, Purpose, Source};
 use crate::inspection::inspect_for_check;
 use crate::report::{self, Failure};
 use crate::terminal;
@@ -38,7 +38,7 @@ pub fn check(arguments: &Arguments) -> Result<(), Failure> {
         ));
         return Ok(());
     }
-    report::show(&server_problems(&mut pipeline))?;
+    report::show(&server_diagnostics(&mut pipeline))?;
     terminal::say(&format!("ok: pipeline `{}` and its servers are ready", pipeline.name));
     if pipeline.kafka.is_some() {
         terminal::say(
@@ -48,54 +48,54 @@ pub fn check(arguments: &Arguments) -> Result<(), Failure> {
     Ok(())
 }
 
-fn server_problems(pipeline: &mut Pipeline) -> Vec<Problem> {
-    let (tables, mut problems) = match inspect_for_check(pipeline, &Stop::default()) {
-        Ok(inspection) => (inspection.tables, inspection.problems),
-        Err(error) => (Vec::new(), vec![*error.problem]),
+fn server_diagnostics(pipeline: &mut Pipeline) -> Vec<Diagnostic> {
+    let (tables, mut diagnostics) = match inspect_for_check(pipeline, &Stop::default()) {
+        Ok(inspection) => (inspection.tables, inspection.diagnostics),
+        Err(error) => (Vec::new(), vec![*error.diagnostic]),
     };
-    let Some(settings) = pipeline.kafka.clone() else { return problems };
+    let Some(settings) = pipeline.kafka.clone() else { return diagnostics };
     let mut topics = Vec::new();
-    for writing in pipeline.writings().filter(|writing| writing.is_for_kafka) {
-        let named = match &writing.script {
+    for encoder in pipeline.encoders().filter(|encoder| encoder.is_for_kafka) {
+        let named = match &encoder.script {
             Some((script, _)) => script.topics(),
-            None => writing.layout.topics(if writing.takes_rows { &tables } else { &[] }),
+            None => encoder.config.topics(if encoder.takes_rows { &tables } else { &[] }),
         };
-        topics.extend(writing.layout.topic.clone().filter(|_| named.is_empty()));
+        topics.extend(encoder.config.topic.clone().filter(|_| named.is_empty()));
         topics.extend(named);
-        problems.extend(schema_problems(writing, &tables));
+        diagnostics.extend(schema_diagnostics(encoder, &tables));
     }
     if pipeline.policy.on_bad_record == OnBadRecord::DeadLetter
         || pipeline.sources().any(Source::has_messages)
     {
-        topics.push(pipeline.outlets[pipeline.rejects()].writing.layout.dead_letter_topic.clone());
+        topics.push(pipeline.outputs[pipeline.rejects()].encoder.config.dead_letter_topic.clone());
     }
     topics.sort();
     topics.dedup();
-    problems.extend(
-        KafkaSink::new(settings).check(&topics).unwrap_or_else(|error| vec![*error.problem]),
+    diagnostics.extend(
+        KafkaSink::new(settings).check(&topics).unwrap_or_else(|error| vec![*error.diagnostic]),
     );
-    problems
+    diagnostics
 }
 
-fn schema_problems(
-    Writing { layout, script, takes_rows, .. }: &Writing,
+fn schema_diagnostics(
+    EncoderSpec { config, script, takes_rows, .. }: &EncoderSpec,
     tables: &[Arc<Table>],
-) -> Vec<Problem> {
-    let Some(registry) = layout.registration.registry.as_ref().filter(|_| *takes_rows) else {
+) -> Vec<Diagnostic> {
+    let Some(registry) = config.registration.registry.as_ref().filter(|_| *takes_rows) else {
         return Vec::new();
     };
     let schemas = script
         .as_ref()
-        .map_or_else(|| layout.schemas(tables), |(script, _)| script.schemas(&layout.registration));
-    let mut problems = Vec::<Problem>::new();
+        .map_or_else(|| config.schemas(tables), |(script, _)| script.schemas(&config.registration));
+    let mut diagnostics = Vec::<Diagnostic>::new();
     for error in
         schemas.iter().filter_map(|(subject, schema)| registry.check(subject, schema).err())
     {
         // It is about the registry, and would be said of every subject.
-        if problems.last().is_some_and(|last| last.message == error.problem.message) {
+        if diagnostics.last().is_some_and(|last| last.message == error.diagnostic.message) {
             break;
         }
-        problems.push(*error.problem);
+        diagnostics.push(*error.diagnostic);
     }
-    problems
+    diagnostics
 }

@@ -4,7 +4,7 @@ use std::io::Read;
 use std::time::Duration;
 
 use serde_json::Value;
-use waybill_core::{Error, Problem};
+use waybill_core::{Diagnostic, Error};
 use waybill_sender::{
     self as sender, OFFSET_BEGINNING, OFFSET_END, OFFSET_NO_SEEK, TopicPartition,
     TopicPartitionOffset,
@@ -14,7 +14,7 @@ use crate::config::Address;
 use crate::report::{self, Failure};
 use crate::{admin, terminal};
 
-const LONGEST_INPUT: u64 = 1 << 20;
+const MAX_INPUT: u64 = 1 << 20;
 /// Longer than the pipeline takes to give up.
 const PATIENCE: Duration = Duration::from_secs(90);
 
@@ -66,7 +66,7 @@ pub fn control(Arguments { action, targets, admin }: &Arguments) -> Result<(), F
         .map_or_else(|| format!("{admin} answers {}", response.status()), String::from);
     match response.status().as_u16() {
         200 if answer["message"] == "applied" => terminal::say("ok: the change is applied"),
-        400 => return Err(report::mistake(Problem::error(reason))),
+        400 => return Err(report::mistake(Diagnostic::error(reason))),
         401 => {
             return Err(Error::stop(reason)
                 .fix(format!("set {} to the pipeline's token", admin::TOKEN_VARIABLE))
@@ -77,16 +77,16 @@ pub fn control(Arguments { action, targets, admin }: &Arguments) -> Result<(), F
     Ok(())
 }
 
-fn message(action: Action, targets: &[String]) -> Result<String, Problem> {
+fn message(action: Action, targets: &[String]) -> Result<String, Diagnostic> {
     match targets {
         [dash] if dash == "-" => {
             let mut json = String::new();
-            let read = std::io::stdin().take(LONGEST_INPUT + 1).read_to_string(&mut json);
+            let read = std::io::stdin().take(MAX_INPUT + 1).read_to_string(&mut json);
             read.map_err(|error| {
-                Problem::error(format!("standard input cannot be read: {error}"))
+                Diagnostic::error(format!("standard input cannot be read: {error}"))
             })?;
-            if json.len() as u64 > LONGEST_INPUT {
-                return Err(Problem::error("standard input passes the limit of 1 MiB"));
+            if json.len() as u64 > MAX_INPUT {
+                return Err(Diagnostic::error("standard input passes the limit of 1 MiB"));
             }
             with_action(action, &json)
         }
@@ -98,7 +98,7 @@ fn message(action: Action, targets: &[String]) -> Result<String, Problem> {
         _ => {
             let partitions = targets.iter().map(|target| {
                 partition(target).ok_or_else(|| {
-                    Problem::error(format!("`{target}` names no partition"))
+                    Diagnostic::error(format!("`{target}` names no partition"))
                         .fix("write TOPIC:PARTITION[:OFFSET] for all, or TOPIC for all")
                 })
             });
@@ -127,20 +127,21 @@ fn partition(target: &str) -> Option<TopicPartitionOffset> {
 }
 
 /// Messages may leave their action out, but must not name the other one.
-fn with_action(action: Action, json: &str) -> Result<String, Problem> {
+fn with_action(action: Action, json: &str) -> Result<String, Diagnostic> {
     let word = if action == Action::Add { "ADD" } else { "REMOVE" };
     let messages = serde_json::Deserializer::from_str(json.trim_start_matches('\u{FEFF}'))
         .into_iter()
         .map(|message| {
-            let mut message: serde_json::Map<_, _> = message
-                .map_err(|error| Problem::error(format!("this is no control message: {error}")))?;
+            let mut message: serde_json::Map<_, _> = message.map_err(|error| {
+                Diagnostic::error(format!("this is no control message: {error}"))
+            })?;
             if !message
                 .entry("action")
                 .or_insert(word.into())
                 .as_str()
                 .is_some_and(|named| named.eq_ignore_ascii_case(word))
             {
-                return Err(Problem::error(format!("a message's `action` is not {word}"))
+                return Err(Diagnostic::error(format!("a message's `action` is not {word}"))
                     .fix("use the other command, or leave `action` out"));
             }
             Ok(Value::from(message).to_string())

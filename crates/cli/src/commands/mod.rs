@@ -16,7 +16,7 @@ pub mod verify;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use waybill_core::Problem;
+use waybill_core::Diagnostic;
 
 use crate::config::{self, Address, Loaded, Mapping, Overrides, Pipeline, Purpose};
 use crate::report::{self, Failure};
@@ -59,12 +59,12 @@ impl FileArguments {
     }
 
     /// For a command that starts no function.
-    fn load_for_upkeep(&self) -> Result<Pipeline, Failure> {
-        self.load(Purpose { is_upkeep: true, ..Purpose::default() })
+    fn load_for_admin(&self) -> Result<Pipeline, Failure> {
+        self.load(Purpose { is_admin: true, ..Purpose::default() })
     }
 
     fn load_any(&self, purpose: Purpose) -> Result<Loaded, Failure> {
-        let mut problems = Vec::new();
+        let mut diagnostics = Vec::new();
         // Not left to the argument parser, whose message would repeat what may be a password.
         let mut pairs = |given: &[String], usage: &str| {
             let pairs = Vec::from_iter(
@@ -73,7 +73,7 @@ impl FileArguments {
                     .filter_map(|text| text.split_once('='))
                     .map(|(name, value)| (name.to_owned(), value.to_owned())),
             );
-            problems.extend((pairs.len() < given.len()).then(|| Problem::error(usage)));
+            diagnostics.extend((pairs.len() < given.len()).then(|| Diagnostic::error(usage)));
             pairs.into_iter()
         };
         let overrides = Overrides {
@@ -87,10 +87,10 @@ impl FileArguments {
             listen: self.listen.clone(),
             secrets: self.secrets.clone(),
             purpose,
-            rehearsal: Default::default(),
+            in_memory_registry: Default::default(),
         };
-        let pipeline = config::load(&self.file, &overrides, &mut problems);
-        report::show(&problems).ok().and(pipeline).ok_or(Failure::Mistakes)
+        let pipeline = config::load(&self.file, &overrides, &mut diagnostics);
+        report::show(&diagnostics).ok().and(pipeline).ok_or(Failure::Mistakes)
     }
 }
 

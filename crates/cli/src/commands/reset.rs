@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 
 use serde_json::value::RawValue;
-use waybill_core::{Error, Problem, Result, Stop};
+use waybill_core::{Diagnostic, Error, Result, Stop};
 use waybill_kafka::KafkaSink;
 use waybill_kafka::source::KafkaSource;
 
@@ -22,7 +22,7 @@ pub struct Arguments {
 }
 
 pub fn reset(arguments: &Arguments) -> Result<(), Failure> {
-    let pipeline = arguments.file.load_for_upkeep()?;
+    let pipeline = arguments.file.load_for_admin()?;
     let stop = Stop::default();
     let sink = pipeline.kafka.clone().map(KafkaSink::new);
     // Both servers must answer before either loses anything.
@@ -96,7 +96,7 @@ fn confirm(pipeline: &Pipeline, objects: &[String]) -> Result<(), Failure> {
         String::from_iter(pipeline.sources().filter_map(Source::loss).map(|it| format!("; {it}")));
     let warning = format!("resetting `{name}` drops {objects}{losses}");
     if !io::stdin().is_terminal() {
-        _ = report::show(&[Problem::error(warning).fix("to go ahead, add --yes")]);
+        _ = report::show(&[Diagnostic::error(warning).fix("to go ahead, add --yes")]);
         return Err(Failure::Mistakes);
     }
     terminal::say(&format!("{warning}.\nType the pipeline's name to go ahead:"));

@@ -55,12 +55,12 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         match inspect(&mut file, &stop) {
             Ok(inspection) => break inspection,
             Err(error) => {
-                state.metrics.pulse.failed(&error);
+                state.metrics.health.failed(&error);
                 retries.pause_after(error, &stop)?;
             }
         }
     };
-    report::show(&inspection.problems)?;
+    report::show(&inspection.diagnostics)?;
     if file.database().is_some() {
         tracing::info!("pipeline `{}` captures {} table(s)", file.name, inspection.tables.len());
     }

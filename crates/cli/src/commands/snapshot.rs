@@ -1,6 +1,6 @@
 //! `waybill snapshot`
 
-use waybill_core::{Error, Preflight, Problem, SNAPSHOT_REQUESTS, Stop, TablePattern};
+use waybill_core::{Diagnostic, Error, Preflight, SNAPSHOT_REQUESTS, Stop, TablePattern};
 use waybill_engine::Retries;
 
 use super::{FileArguments, stored};
@@ -16,10 +16,10 @@ pub struct Arguments {
 }
 
 pub fn snapshot(Arguments { file, table }: &Arguments) -> Result<(), Failure> {
-    let (pipeline, stop) = (file.load_for_upkeep()?, Stop::default());
+    let (pipeline, stop) = (file.load_for_admin()?, Stop::default());
     let (index, database, sink) = stored::ends(&pipeline)?;
     let database = database.with_snapshots();
-    let Preflight { mut tables, uncaptured, .. } = database.inspect(&stop)?;
+    let Preflight { mut tables, uncaptured, .. } = database.preflight(&stop)?;
     tables.extend(uncaptured);
     let pattern =
         TablePattern::parse(table).map(|pattern| pattern.or_schema(database.default_schema()));
@@ -29,10 +29,10 @@ pub fn snapshot(Arguments { file, table }: &Arguments) -> Result<(), Failure> {
     let names = Vec::from_iter(named.clone().map(ToString::to_string));
     // A request cannot be withdrawn, and one that cannot be met would stop the pipeline.
     let requested = database.clone().narrowed_to(named.map(|table| table.id).collect());
-    report::show(&requested.inspect(&stop)?.problems)?;
+    report::show(&requested.preflight(&stop)?.diagnostics)?;
     if names.is_empty() {
         return Err(report::mistake(
-            Problem::error(format!("`{table}` is not among the captured tables"))
+            Diagnostic::error(format!("`{table}` is not among the captured tables"))
                 .suggest(table, tables.iter().map(ToString::to_string)),
         ));
     }
@@ -41,13 +41,13 @@ pub fn snapshot(Arguments { file, table }: &Arguments) -> Result<(), Failure> {
     for name in &names {
         let mut retries = Retries::default();
         while let Err(error) =
-            sink.leave_memo(format!("{SNAPSHOT_REQUESTS}{name}"), name.clone().into(), &stop)
+            sink.write_state_entry(format!("{SNAPSHOT_REQUESTS}{name}"), name.clone().into(), &stop)
         {
             retries.pause_after(error, &stop)?;
         }
     }
     // A pipeline finds the request at its next commit, which this brings on.
-    _ = database.milestone(&stop)?;
+    _ = database.catch_up_target(&stop)?;
     terminal::say(&format!(
         "ok: the pipeline sends `{}` again, at once or when it next runs",
         names.join("`, `")

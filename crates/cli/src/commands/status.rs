@@ -20,7 +20,7 @@ pub struct Arguments {
 }
 
 pub fn status(arguments: &Arguments) -> Result<(), Failure> {
-    let pipeline = arguments.file.load_for_upkeep()?;
+    let pipeline = arguments.file.load_for_admin()?;
     for (index, source) in pipeline.sources().enumerate() {
         let facts = facts(&pipeline, index, source)?;
         let text = if arguments.json {
@@ -47,13 +47,13 @@ fn facts(pipeline: &Pipeline, index: usize, source: &Source) -> Result<Vec<(&'st
     ];
     match source {
         Source::Database(database, _) => {
-            let standing = database.standing(position.as_deref(), &stop)?;
+            let status = database.status(position.as_deref(), &stop)?;
             facts.extend([
-                ("running", json!(standing.is_running)),
-                ("position", json!(standing.position)),
-                ("lag_bytes", json!(standing.lag_bytes)),
-                ("retained_wal_bytes", json!(standing.retained_bytes)),
-                ("tables_to_snapshot", json!(standing.tables_to_snapshot)),
+                ("running", json!(status.is_running)),
+                ("position", json!(status.position)),
+                ("lag_bytes", json!(status.lag_bytes)),
+                ("retained_wal_bytes", json!(status.retained_bytes)),
+                ("tables_to_snapshot", json!(status.tables_to_snapshot)),
             ]);
         }
         Source::Kafka { settings, .. } => facts.extend([

@@ -1,7 +1,7 @@
 //! A pipeline's checkpoint, seen from outside.
 
 use serde_json::value::RawValue;
-use waybill_core::{Problem, Result, Stop};
+use waybill_core::{Diagnostic, Result, Stop};
 use waybill_engine::{Checkpoint, Merged};
 use waybill_kafka::KafkaSink;
 
@@ -35,6 +35,8 @@ pub fn ends(pipeline: &Pipeline) -> Result<(usize, Database, KafkaSink), Failure
         .zip(pipeline.kafka.clone())
         .map(|((index, database), kafka)| (index, database.clone(), KafkaSink::new(kafka)));
     both.ok_or_else(|| {
-        report::mistake(Problem::error("this command is for a pipeline from a database to Kafka"))
+        report::mistake(Diagnostic::error(
+            "this command is for a pipeline from a database to Kafka",
+        ))
     })
 }

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use waybill_core::Problem;
-use waybill_format::avro::Viewer;
+use waybill_core::Diagnostic;
+use waybill_format::avro::AvroToJson;
 use waybill_format::line::Shown;
 use waybill_kafka::{Client, Stored, Tail};
 use waybill_registry::Settings;
@@ -50,20 +50,20 @@ pub fn tail(arguments: Arguments) -> Result<(), Failure> {
         from_beginning,
         until_caught_up,
     } = arguments;
-    let mut problems = Vec::new();
+    let mut diagnostics = Vec::new();
     let mut client =
-        client.map_or_else(Client::default, |path| config::load_client(&path, &mut problems));
-    report::show(&problems).map_err(|_| Failure::Mistakes)?;
+        client.map_or_else(Client::default, |path| config::load_client(&path, &mut diagnostics));
+    report::show(&diagnostics).map_err(|_| Failure::Mistakes)?;
     client.set_brokers(&brokers);
 
     let unusable = || {
-        report::mistake(Problem::error(
+        report::mistake(Diagnostic::error(
             "--schema-registry takes a URL that starts with http:// or https://",
         ))
     };
     let registry =
         schema_registry.map(|url| Settings::new(&url).ok_or_else(unusable)).transpose()?;
-    let mut viewer = Viewer::new(
+    let mut avro_to_json = AvroToJson::new(
         registry.map(|settings| Arc::new(waybill_registry::Client::new(settings)) as _),
     );
     let mut text = Vec::new();
@@ -73,7 +73,7 @@ pub fn tail(arguments: Arguments) -> Result<(), Failure> {
         if let Some(Stored { topic, partition, offset, timestamp_millis, key, value, headers }) =
             record
         {
-            let [shown_key, shown_value] = viewer.show([key, value], &headers)?;
+            let [shown_key, shown_value] = avro_to_json.show([key, value], &headers)?;
             let (key, value) = (shown_key.as_deref().or(key), shown_value.as_deref().or(value));
             let shown = Shown {
                 topic,

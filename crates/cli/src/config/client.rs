@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use waybill_core::properties::Property;
-use waybill_core::{Located, Problem};
+use waybill_core::{Diagnostic, Located};
 use waybill_kafka::{Client, Origin};
 
 use super::reader::{Reader, Section};
@@ -50,13 +50,13 @@ pub fn read(
         &properties,
         if is_file { Origin::Shared } else { Origin::Own },
         &reader.folder,
-        reader.problems,
+        reader.diagnostics,
     );
     match (&overrides.brokers, section.get("brokers")) {
         (Some(brokers), _) => client.set_brokers(brokers),
         _ if !is_needed => {}
         (None, Some(node)) => client.set_brokers(&brokers(reader, node)),
-        (None, None) => reader.problems.extend(
+        (None, None) => reader.diagnostics.extend(
             section.missing("brokers", "[localhost:9092]").filter(|_| client.brokers().is_empty()),
         ),
     }
@@ -81,7 +81,7 @@ fn config_lines(block: &Located<String>) -> impl Iterator<Item = Property> {
 
 fn tls(reader: &mut Reader<'_>, node: &Node, overrides: &Overrides) -> Vec<Property> {
     let section = reader.section(
-        &node.place,
+        &node.span,
         node,
         &["insecureSkipVerify", "caCertSecret", "certSecret", "keySecret"],
     );
@@ -108,7 +108,7 @@ fn tls(reader: &mut Reader<'_>, node: &Node, overrides: &Overrides) -> Vec<Prope
 
 fn sasl(reader: &mut Reader<'_>, node: &Node, overrides: &Overrides) -> Option<Vec<Property>> {
     let section = reader.section(
-        &node.place,
+        &node.span,
         node,
         &[&["mechanism"][..], &MECHANISMS.map(|(_, key)| key)].concat(),
     );
@@ -116,12 +116,14 @@ fn sasl(reader: &mut Reader<'_>, node: &Node, overrides: &Overrides) -> Option<V
     let (mechanism, key) = reader.choice(Some(named), &MECHANISMS.map(|pair| (pair.0, pair)))?;
     if matches!(key, "oauth" | "gssapi") {
         let refusal =
-            Problem::error(format!("waybill does not read `sasl.{key}`")).at(&named.place);
-        reader.problems.push(refusal.fix("write the Kafka client's own properties under `client`"));
+            Diagnostic::error(format!("waybill does not read `sasl.{key}`")).at(&named.span);
+        reader
+            .diagnostics
+            .push(refusal.fix("write the Kafka client's own properties under `client`"));
         return None;
     }
     let login = reader.required(&section, key, "{userSecret: …, passwordSecret: …}")?;
-    let login = reader.section(&login.place, login, &["userSecret", "passwordSecret", "handshake"]);
+    let login = reader.section(&login.span, login, &["userSecret", "passwordSecret", "handshake"]);
     let mut properties = vec![property("sasl.mechanism", named.with(mechanism.into()))];
     for (key, name) in [("userSecret", "sasl.username"), ("passwordSecret", "sasl.password")] {
         let secret = reader
@@ -133,18 +135,20 @@ fn sasl(reader: &mut Reader<'_>, node: &Node, overrides: &Overrides) -> Option<V
 }
 
 fn brokers(reader: &mut Reader<'_>, node: &Node) -> Vec<String> {
-    let noted = reader.problems.len();
+    let noted = reader.diagnostics.len();
     let mut brokers = Vec::new();
     for list in reader.texts(node) {
         brokers.extend(list.value.split(',').map(|broker| broker.trim().to_owned()));
         if !list.value.split(',').all(|broker| is_broker(broker.trim())) {
             reader
-                .problems
+                .diagnostics
                 .push(list.error("this is not a broker's address").fix("write host:port"));
         }
     }
-    if brokers.is_empty() && reader.problems.len() == noted {
-        reader.problems.push(node.error("the list of brokers is empty").fix("write [host:port]"));
+    if brokers.is_empty() && reader.diagnostics.len() == noted {
+        reader
+            .diagnostics
+            .push(node.error("the list of brokers is empty").fix("write [host:port]"));
     }
     brokers
 }
@@ -157,5 +161,5 @@ pub fn is_broker(address: &str) -> bool {
 
 pub fn from_file(reader: &mut Reader<'_>, path: &Path) -> Client {
     let properties = reader.properties_file(path, None);
-    Client::new(&properties, Origin::Shared, &reader.folder, reader.problems)
+    Client::new(&properties, Origin::Shared, &reader.folder, reader.diagnostics)
 }

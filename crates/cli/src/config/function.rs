@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use waybill_core::Problem;
+use waybill_core::Diagnostic;
 use waybill_function::{Launch, OnFailure, Retry, Role as Calling, Settings};
 
-use super::outline::{Outline, Part, Role};
+use super::raw_graph::{Part, RawGraph, Role};
 use super::reader::{Reader, Section};
 use super::yaml::{Node, Yaml};
-use super::{Context, Form, Overrides, layout, secrets};
+use super::{Context, Form, Overrides, encoding, secrets};
 
 pub const KEYS: [&str; 9] = [
     "command",
@@ -45,17 +45,17 @@ fn names(part: &Part) -> Vec<&str> {
     names
 }
 
-pub fn report_unused(reader: &mut Reader<'_>, outline: &Outline, overrides: &Overrides) {
+pub fn report_unused(reader: &mut Reader<'_>, graph: &RawGraph, overrides: &Overrides) {
     let mut known =
-        Vec::from_iter(outline.parts.iter().filter(|part| part.is_function()).flat_map(names));
+        Vec::from_iter(graph.parts.iter().filter(|part| part.is_function()).flat_map(names));
     known.dedup();
     for Mapping { name, .. } in overrides
         .functions
         .iter()
-        .filter(|mapping| outline.is_whole && !known.contains(&&*mapping.name))
+        .filter(|mapping| graph.is_whole && !known.contains(&&*mapping.name))
     {
-        reader.problems.push(
-            Problem::error(format!(
+        reader.diagnostics.push(
+            Diagnostic::error(format!(
                 "--function names `{name}`, which is no function's vertex or image"
             ))
             .suggest(name, &known),
@@ -77,10 +77,10 @@ pub fn read(
             )])
             .into(),
         ),
-        _ if part.role.is_sink() => reader.split(&part.node, &layout::KEYS).1,
+        _ if part.role.is_sink() => reader.split(&part.node, &encoding::KEYS).1,
         _ => part.node.clone(),
     };
-    let section = reader.section(&part.kind.place, &node, &KEYS);
+    let section = reader.section(&part.kind.span, &node, &KEYS);
     let environment = environment(reader, context, part, &section);
     let timeout = reader.duration(section.get("timeout")).filter(|timeout| !timeout.is_zero());
     let batch_size = reader.number(section.get("batch_size"), 1..=1_000_000);
@@ -143,7 +143,7 @@ fn launch(
     }
     if let Some(node) = section.get("sidecar") {
         reader.refuse(section, &["command"], |_| {
-            Problem::error("a sidecar is started by something else")
+            Diagnostic::error("a sidecar is started by something else")
                 .fix("keep `command` or `sidecar`")
         });
         return reader.text(node).map(|folder| Launch::Sidecar(reader.folder.join(folder.value)));
@@ -153,16 +153,14 @@ fn launch(
         _ => [&command[..], &arguments].concat(),
     };
     let purpose = context.overrides.purpose;
-    if command.is_empty() && !purpose.is_upkeep && !(purpose.dry_run && part.role.is_sink()) {
-        let (name, place) = (
-            names(part).pop()?,
-            section.get("image").map_or(&part.kind.place, |image| &image.place),
-        );
-        let error = Problem::error(format!(
+    if command.is_empty() && !purpose.is_admin && !(purpose.dry_run && part.role.is_sink()) {
+        let (name, span) =
+            (names(part).pop()?, section.get("image").map_or(&part.kind.span, |image| &image.span));
+        let error = Diagnostic::error(format!(
             "function `{}` has no command, and waybill pulls no image",
             part.name.value
         ));
-        reader.problems.push(error.at(place).fix(format!(
+        reader.diagnostics.push(error.at(span).fix(format!(
             "pass --function {name}='COMMAND', or --function {name}=sidecar:DIR; or add `command`"
         )));
     }
@@ -187,7 +185,7 @@ fn environment(
     ];
     let mut environment = Vec::from(given.map(|(name, value)| (name.to_owned(), value.to_owned())));
     for node in section.get("envFrom").map_or(&[][..], Reader::items) {
-        let from = reader.section(&node.place, node, &["secretRef", "configMapRef", "prefix"]);
+        let from = reader.section(&node.span, node, &["secretRef", "configMapRef", "prefix"]);
         let prefix = from
             .get("prefix")
             .and_then(|node| reader.text(node))
@@ -225,7 +223,7 @@ fn variable(
     overrides: &Overrides,
     earlier: &[(String, String)],
 ) -> Option<(String, String)> {
-    let section = reader.section(&node.place, node, &["name", "value", "valueFrom"]);
+    let section = reader.section(&node.span, node, &["name", "value", "valueFrom"]);
     let name = reader.required(&section, "name", "NAME").and_then(|node| reader.text(node))?.value;
     let Some(from) = section.get("valueFrom") else {
         return Some((
@@ -240,7 +238,7 @@ fn variable(
     let (kind, node) = reader
         .variant(from, &["secretKeyRef", "configMapKeyRef", "fieldRef", "resourceFieldRef"])?;
     if !kind.value.ends_with("KeyRef") {
-        reader.problems.push(
+        reader.diagnostics.push(
             kind.warning(format!("`{name}` is not set, as there is no pod here")).fix("export it"),
         );
         return None;
@@ -251,7 +249,7 @@ fn variable(
 /// Fills `$(NAME)` as Kubernetes does: one that is not known stays, and `$$(` is `$(`.
 fn expand(text: &str, environment: &[(String, String)]) -> String {
     /// Each variable can hold earlier ones many times over.
-    const LONGEST: usize = 128 << 10;
+    const MAX_BYTES: usize = 128 << 10;
     let mut pieces = text.split("$(");
     let mut filled = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
@@ -260,7 +258,7 @@ fn expand(text: &str, environment: &[(String, String)]) -> String {
         });
         match known {
             _ if filled.ends_with('$') => filled.extend(["(", piece]),
-            Some((value, rest)) if filled.len() < LONGEST => filled.extend([value, rest]),
+            Some((value, rest)) if filled.len() < MAX_BYTES => filled.extend([value, rest]),
             _ => filled.extend(["$(", piece]),
         }
     }
@@ -270,20 +268,20 @@ fn expand(text: &str, environment: &[(String, String)]) -> String {
 pub fn retry(reader: &mut Reader<'_>, node: Option<&Node>, has_fallback: bool) -> Retry {
     let mut retry = Retry::default();
     let Some(node) = node else { return retry };
-    let strategy = reader.section(&node.place, node, &["backoff", "onFailure"]);
+    let strategy = reader.section(&node.span, node, &["backoff", "onFailure"]);
     let choices =
         [("retry", OnFailure::Retry), ("fallback", OnFailure::Fallback), ("drop", OnFailure::Drop)];
     retry.on_failure =
         reader.choice(strategy.get("onFailure"), &choices).unwrap_or(retry.on_failure);
     if retry.on_failure == OnFailure::Fallback && !has_fallback {
         reader.refuse(&strategy, &["onFailure"], |_| {
-            Problem::error("`onFailure: fallback` needs a sink with a `fallback`")
+            Diagnostic::error("`onFailure: fallback` needs a sink with a `fallback`")
                 .fix("add one, or write `retry` or `drop`")
         });
     }
     let Some(node) = strategy.get("backoff") else { return retry };
     let backoff =
-        reader.section(&node.place, node, &["interval", "steps", "factor", "cap", "jitter"]);
+        reader.section(&node.span, node, &["interval", "steps", "factor", "cap", "jitter"]);
     Retry {
         interval: reader.duration(backoff.get("interval")).unwrap_or(retry.interval),
         steps: reader.number(backoff.get("steps"), 0..=u32::MAX),

@@ -8,14 +8,14 @@ use std::time::Duration;
 use super::reader::Reader;
 use super::yaml::Node;
 
-const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 
 pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
     let parsed =
         if text.trim() == "0" { Ok(jiff::SignedDuration::ZERO) } else { text.trim().parse() };
     let duration = parsed.ok().and_then(|signed| Duration::try_from(signed).ok());
     duration
-        .filter(|&duration| duration <= LONGEST)
+        .filter(|&duration| duration <= MAX_DURATION)
         .ok_or("write a time of up to a year, such as 500ms or 1m30s")
 }
 
@@ -97,11 +97,11 @@ impl Reader<'_> {
         self.parsed(node, "a duration", |text| Ok(parse_duration(text)?))
     }
 
-    pub fn size(&mut self, node: Option<&Node>, most_mib: usize) -> Option<usize> {
+    pub fn size(&mut self, node: Option<&Node>, max_mib: usize) -> Option<usize> {
         let size =
-            |text: &str| parse_size(text).filter(|bytes| (1..=most_mib << 20).contains(bytes));
+            |text: &str| parse_size(text).filter(|bytes| (1..=max_mib << 20).contains(bytes));
         self.parsed(node, "a size", |text| {
-            size(text).ok_or(format!("write bytes, KiB or MiB, up to {most_mib} MiB"))
+            size(text).ok_or(format!("write bytes, KiB or MiB, up to {max_mib} MiB"))
         })
     }
 

@@ -7,13 +7,13 @@
 //! ```
 
 mod client;
+mod encoding;
 mod function;
 mod graph_form;
-mod layout;
 mod measures;
-mod outline;
 mod parts;
 mod pipeline;
+mod raw_graph;
 mod reader;
 mod registry;
 mod schema;
@@ -34,21 +34,21 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use waybill_core::{Located, Problem, SourceFile};
+use waybill_core::{Diagnostic, Located, SourceFile};
 use waybill_engine::{OnBadRecord, OnLargeTransaction, Policy};
 use waybill_kafka::Client;
 
 pub use self::client::is_broker;
 pub use self::function::Mapping;
 pub use self::measures::{Address, parse_duration};
-pub use self::pipeline::{Destination, Outlet, Pipeline, Vertex, Work, Writing};
+pub use self::pipeline::{Destination, EncoderSpec, Output, Pipeline, Vertex, Work};
 use self::reader::{Reader, Section};
 pub use self::schema::schema;
 pub use self::source::{Decoding, Source};
 use waybill_core::text_file::{self, Otherwise};
 
 const POLICY_KEYS: [&str; 2] = ["on_bad_record", "on_large_transaction"];
-const LONGEST_NAME: usize = 100;
+const MAX_NAME: usize = 100;
 
 /// What the command line changes.
 #[derive(Default)]
@@ -62,7 +62,7 @@ pub struct Overrides {
     pub secrets: Option<PathBuf>,
     pub purpose: Purpose,
     /// The registry of sinks that print.
-    pub rehearsal: Arc<waybill_registry::Rehearsal>,
+    pub in_memory_registry: Arc<waybill_registry::InMemoryRegistry>,
 }
 
 #[derive(Default, Clone, Copy)]
@@ -73,7 +73,7 @@ pub struct Purpose {
     /// No sink is reached.
     pub dry_run: bool,
     /// No function is started.
-    pub is_upkeep: bool,
+    pub is_admin: bool,
 }
 
 /// What every part of a pipeline is read against.
@@ -93,13 +93,17 @@ enum Form {
 pub enum Loaded {
     Pipeline(Box<Pipeline>),
     /// A script with no mistakes that cannot run by itself, and why.
-    Step(Problem),
+    Step(Diagnostic),
 }
 
 /// The pipeline must not be run if an error was added to `problems`.
-pub fn load(path: &Path, overrides: &Overrides, problems: &mut Vec<Problem>) -> Option<Loaded> {
+pub fn load(
+    path: &Path,
+    overrides: &Overrides,
+    diagnostics: &mut Vec<Diagnostic>,
+) -> Option<Loaded> {
     let mut reader =
-        Reader { problems, default_schema: None, folder: path.parent().unwrap_or(path).into() };
+        Reader { diagnostics, default_schema: None, folder: path.parent().unwrap_or(path).into() };
     if path.extension().is_some_and(|extension| {
         ["sqd", "rpl"].iter().any(|known| extension.eq_ignore_ascii_case(known))
     }) {
@@ -112,18 +116,18 @@ pub fn load(path: &Path, overrides: &Overrides, problems: &mut Vec<Problem>) -> 
 pub fn load_text(
     text: &str,
     overrides: &Overrides,
-    problems: &mut Vec<Problem>,
+    diagnostics: &mut Vec<Diagnostic>,
 ) -> Option<Pipeline> {
     read(
-        &mut Reader { problems, default_schema: None, folder: PathBuf::new() },
+        &mut Reader { diagnostics, default_schema: None, folder: PathBuf::new() },
         &Arc::new(SourceFile { path: String::new(), text: text.into() }),
         overrides,
     )
 }
 
-pub fn load_client(path: &Path, problems: &mut Vec<Problem>) -> Client {
+pub fn load_client(path: &Path, diagnostics: &mut Vec<Diagnostic>) -> Client {
     let mut reader =
-        Reader { problems, default_schema: None, folder: path.parent().unwrap_or(path).into() };
+        Reader { diagnostics, default_schema: None, folder: path.parent().unwrap_or(path).into() };
     client::from_file(&mut reader, path)
 }
 
@@ -133,13 +137,13 @@ fn read(
     overrides: &Overrides,
 ) -> Option<Pipeline> {
     let root = reader.note(yaml::parse(file, &overrides.variables))?;
-    let start = waybill_core::Place::new(file, 0..0);
+    let start = waybill_core::Span::new(file, 0..0);
     let read = if graph_form::is_meant(&root) { graph_form::read } else { short_form::read };
-    let outline = read(reader, &start, &root)?;
-    let context = Context { name: outline.name.clone(), form: outline.form, overrides };
-    let outline = outline.in_order(reader);
-    let pipeline = wiring::wire(reader, &context, &outline);
-    function::report_unused(reader, &outline, overrides);
+    let graph = read(reader, &start, &root)?;
+    let context = Context { name: graph.name.clone(), form: graph.form, overrides };
+    let graph = graph.in_order(reader);
+    let pipeline = wiring::wire(reader, &context, &graph);
+    function::report_unused(reader, &graph, overrides);
     pipeline
 }
 
@@ -165,16 +169,16 @@ fn pipeline_name(reader: &mut Reader<'_>, section: &Section) -> String {
 pub fn is_name(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
-        && text.len() <= LONGEST_NAME
+        && text.len() <= MAX_NAME
 }
 
 pub fn name_rule() -> String {
     format!(
-        "use up to {LONGEST_NAME} letters, digits, dots, underscores and hyphens, starting with a letter or digit"
+        "use up to {MAX_NAME} letters, digits, dots, underscores and hyphens, starting with a letter or digit"
     )
 }
 
-fn checked_name(name: Located<String>) -> Result<String, Problem> {
+fn checked_name(name: Located<String>) -> Result<String, Diagnostic> {
     if is_name(&name.value) {
         return Ok(name.value);
     }

@@ -1,9 +1,9 @@
 //! Telling what kind of source, step or sink a vertex is, and passing over what only Kubernetes or
 //! Numaflow has a use for.
 
-use waybill_core::{Located, Problem};
+use waybill_core::{Diagnostic, Located};
 
-use super::outline::{Limits, MOST_PARTS, Outline, Part, Role};
+use super::raw_graph::{Limits, MAX_PARTS, Part, RawGraph, Role};
 use super::reader::Reader;
 use super::yaml::{Node, Yaml};
 use super::{Form, sink, source};
@@ -20,7 +20,7 @@ const REFUSED: &str = "groupBy sideInputs bypass onSuccess ordered rateLimit bui
 
 /// Where a vertex is entered and left.
 #[derive(Clone, Copy)]
-pub struct Span {
+pub struct PartRange {
     pub first: usize,
     pub last: usize,
 }
@@ -31,16 +31,16 @@ pub fn sift(reader: &mut Reader<'_>, node: &Node) -> Node {
     let (_, rest) = reader.split(node, &keys(IGNORED));
     let (missed, rest) = reader.split(&rest, &keys(MISSED));
     let (refused, rest) = reader.split(&rest, &keys(REFUSED));
-    for (key, place) in missed.keys() {
-        let warning = Problem::warning(format!("`{key}` is ignored, as there is no pod here"));
+    for (key, span) in missed.keys() {
+        let warning = Diagnostic::warning(format!("`{key}` is ignored, as there is no pod here"));
         reader
-            .problems
-            .push(warning.at(place).fix("give the function what it needs on this machine"));
+            .diagnostics
+            .push(warning.at(span).fix("give the function what it needs on this machine"));
     }
-    for (key, place) in refused.keys() {
-        reader.problems.push(
-            Problem::error(format!("waybill does not run `{key}`"))
-                .at(place)
+    for (key, span) in refused.keys() {
+        reader.diagnostics.push(
+            Diagnostic::error(format!("waybill does not run `{key}`"))
+                .at(span)
                 .fix("remove it, or run this pipeline on Numaflow"),
         );
     }
@@ -50,35 +50,35 @@ pub fn sift(reader: &mut Reader<'_>, node: &Node) -> Node {
 /// One vertex, as it is added to an outline.
 pub struct Adding<'r, 'p> {
     pub reader: &'r mut Reader<'p>,
-    pub outline: &'r mut Outline,
+    pub graph: &'r mut RawGraph,
     pub name: Located<String>,
     pub limits: Limits,
 }
 
 impl Adding<'_, '_> {
-    pub fn source(&mut self, node: &Node) -> Option<Span> {
+    pub fn source(&mut self, node: &Node) -> Option<PartRange> {
         let (beside, node) = self.reader.split(node, &["transformer"]);
         let first = self.part(Role::Source, &node, &source::KINDS.map(|kind| kind.name), None)?;
         let Some(transformer) = beside.get("transformer") else {
-            return Some(Span { first, last: first });
+            return Some(PartRange { first, last: first });
         };
         let last = self.function(Role::Transformer, transformer)?;
-        self.outline.join(first, last);
-        Some(Span { first, last })
+        self.graph.join(first, last);
+        Some(PartRange { first, last })
     }
 
-    pub fn step(&mut self, node: &Node) -> Option<Span> {
-        self.function(Role::Step, node).map(|first| Span { first, last: first })
+    pub fn step(&mut self, node: &Node) -> Option<PartRange> {
+        self.function(Role::Step, node).map(|first| PartRange { first, last: first })
     }
 
-    pub fn sink(&mut self, node: &Node) -> Option<Span> {
+    pub fn sink(&mut self, node: &Node) -> Option<PartRange> {
         let (beside, node) = self.reader.split(node, &["fallback", "retryStrategy"]);
         let first = self.part(Role::Sink, &node, &sink::KINDS, beside.get("retryStrategy"))?;
         if let Some(fallback) = beside.get("fallback") {
             let fallback = self.part(Role::Fallback, fallback, &sink::KINDS, None)?;
-            self.outline.join(first, fallback);
+            self.graph.join(first, fallback);
         }
-        Some(Span { first, last: first })
+        Some(PartRange { first, last: first })
     }
 
     fn function(&mut self, role: Role, node: &Node) -> Option<usize> {
@@ -100,17 +100,17 @@ impl Adding<'_, '_> {
         retry: Option<&Node>,
     ) -> Option<usize> {
         let found = self.kind(node, kinds).filter(|(kind, _)| {
-            let has_room = self.outline.parts.len() < MOST_PARTS;
-            if !has_room && self.outline.is_whole {
-                self.reader.problems.push(
-                    kind.error(format!("the pipeline passes the limit of {MOST_PARTS} vertices")),
+            let has_room = self.graph.parts.len() < MAX_PARTS;
+            if !has_room && self.graph.is_whole {
+                self.reader.diagnostics.push(
+                    kind.error(format!("the pipeline passes the limit of {MAX_PARTS} vertices")),
                 );
             }
             has_room
         });
-        self.outline.is_whole &= found.is_some();
+        self.graph.is_whole &= found.is_some();
         let (kind, node) = found?;
-        let is_mono = self.outline.form == Form::MonoVertex;
+        let is_mono = self.graph.form == Form::MonoVertex;
         let name = match role {
             Role::Transformer if is_mono => "transformer".into(),
             Role::Fallback if is_mono => "fallback".into(),
@@ -118,8 +118,8 @@ impl Adding<'_, '_> {
             Role::Fallback => format!("{}.fallback", self.name.value),
             _ => self.name.value.clone(),
         };
-        let vertex = if is_mono { &self.outline.name } else { &self.name.value }.clone();
-        self.outline.parts.push(Part {
+        let vertex = if is_mono { &self.graph.name } else { &self.name.value }.clone();
+        self.graph.parts.push(Part {
             name: self.name.with(name),
             vertex,
             role,
@@ -128,7 +128,7 @@ impl Adding<'_, '_> {
             retry: retry.cloned(),
             limits: self.limits,
         });
-        Some(self.outline.parts.len() - 1)
+        Some(self.graph.parts.len() - 1)
     }
 
     fn kind(
@@ -136,10 +136,10 @@ impl Adding<'_, '_> {
         node: &Node,
         kinds: &[&'static str],
     ) -> Option<(Located<&'static str>, Node)> {
-        let noted = self.reader.problems.len();
+        let noted = self.reader.diagnostics.len();
         let node =
-            if self.outline.form == Form::Short { node.clone() } else { sift(self.reader, node) };
-        if self.reader.problems.len() > noted
+            if self.graph.form == Form::Short { node.clone() } else { sift(self.reader, node) };
+        if self.reader.diagnostics.len() > noted
             && matches!(&*node.value, Yaml::Map(pairs) if pairs.is_empty())
         {
             return None;

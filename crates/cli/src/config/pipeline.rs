@@ -1,7 +1,7 @@
 //! A pipeline with every setting checked, and nothing started.
 
-use waybill_engine::{Condition, OnRefusal, Policy, Target};
-use waybill_format::Layout;
+use waybill_engine::{Condition, OnReject, Policy, Target};
+use waybill_format::EncodingConfig;
 use waybill_kafka::SinkSettings;
 use waybill_script::Script;
 
@@ -14,7 +14,7 @@ pub struct Pipeline {
     /// In the engine's order, with the sources first.
     pub vertices: Vec<Vertex>,
     /// There is at least one.
-    pub outlets: Vec<Outlet>,
+    pub outputs: Vec<Output>,
     /// All Kafka sinks are one producer, so that they share its transaction.
     pub kafka: Option<SinkSettings>,
 }
@@ -23,7 +23,7 @@ pub struct Vertex {
     pub name: String,
     pub work: Work,
     /// If row changes arrive.
-    pub writing: Option<Writing>,
+    pub encoder: Option<EncoderSpec>,
     pub edges: Vec<(Condition, Target)>,
     /// For a source, its script.
     pub unreadable: Option<Target>,
@@ -35,11 +35,11 @@ pub enum Work {
     Nothing,
 }
 
-pub struct Outlet {
+pub struct Output {
     pub name: String,
     pub destination: Destination,
-    pub writing: Writing,
-    pub on_refusal: OnRefusal,
+    pub encoder: EncoderSpec,
+    pub on_reject: OnReject,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,8 +51,8 @@ pub enum Destination {
 }
 
 /// How records become messages.
-pub struct Writing {
-    pub layout: Layout,
+pub struct EncoderSpec {
+    pub config: EncodingConfig,
     /// With the vertex of its source.
     pub script: Option<(Script, usize)>,
     pub takes_rows: bool,
@@ -73,15 +73,15 @@ impl Pipeline {
         })
     }
 
-    pub fn writings(&mut self) -> impl Iterator<Item = &mut Writing> {
-        let ahead = self.vertices.iter_mut().filter_map(|vertex| vertex.writing.as_mut());
-        ahead.chain(self.outlets.iter_mut().map(|outlet| &mut outlet.writing))
+    pub fn encoders(&mut self) -> impl Iterator<Item = &mut EncoderSpec> {
+        let ahead = self.vertices.iter_mut().filter_map(|vertex| vertex.encoder.as_mut());
+        ahead.chain(self.outputs.iter_mut().map(|output| &mut output.encoder))
     }
 
     /// The outlet that keeps dead letters best.
     pub fn rejects(&self) -> usize {
-        (0..self.outlets.len())
-            .min_by_key(|&index| self.outlets[index].destination)
+        (0..self.outputs.len())
+            .min_by_key(|&index| self.outputs[index].destination)
             .unwrap_or_default()
     }
 }

@@ -10,12 +10,12 @@ use std::str::FromStr;
 
 use waybill_core::properties::{self, Property};
 use waybill_core::text_file::{self, Otherwise};
-use waybill_core::{Located, Place, Problem, TablePattern, near_miss};
+use waybill_core::{Diagnostic, Located, Span, TablePattern, near_miss};
 
 use super::yaml::{Node, Yaml};
 
 pub struct Reader<'a> {
-    pub problems: &'a mut Vec<Problem>,
+    pub diagnostics: &'a mut Vec<Diagnostic>,
     /// Where the file's relative paths start.
     pub folder: PathBuf,
     /// That of a table whose name has none, once the source has said.
@@ -25,9 +25,9 @@ pub struct Reader<'a> {
 /// A map with a fixed set of keys, in any letter case.
 pub struct Section {
     /// The key that it stands under.
-    place: Place,
+    span: Span,
     /// An entry that was misspelt is here under its right name, with no value.
-    entries: Vec<(&'static str, Place, Option<Node>)>,
+    entries: Vec<(&'static str, Span, Option<Node>)>,
 }
 
 impl Section {
@@ -36,13 +36,13 @@ impl Section {
     }
 
     /// The place of the key, and the value, be it empty.
-    pub fn entry(&self, name: &str) -> Option<(&Place, Option<&Node>)> {
-        let (_, place, node) = self.entries.iter().find(|(known, ..)| *known == name)?;
-        Some((place, node.as_ref()))
+    pub fn entry(&self, name: &str) -> Option<(&Span, Option<&Node>)> {
+        let (_, span, node) = self.entries.iter().find(|(known, ..)| *known == name)?;
+        Some((span, node.as_ref()))
     }
 
-    pub fn keys(&self) -> impl Iterator<Item = (&'static str, &Place)> {
-        self.entries.iter().map(|(name, place, _)| (*name, place))
+    pub fn keys(&self) -> impl Iterator<Item = (&'static str, &Span)> {
+        self.entries.iter().map(|(name, span, _)| (*name, span))
     }
 
     /// The first of several names for one setting that is present.
@@ -50,23 +50,23 @@ impl Section {
         names.iter().find_map(|name| self.get(name))
     }
 
-    pub fn missing(&self, name: &str, example: &str) -> Option<Problem> {
-        let place = match self.entry(name) {
+    pub fn missing(&self, name: &str, example: &str) -> Option<Diagnostic> {
+        let span = match self.entry(name) {
             Some((_, None)) => return None,
-            Some((place, _)) => place,
-            None => &self.place,
+            Some((span, _)) => span,
+            None => &self.span,
         };
         Some(
-            Problem::error(format!("`{name}` is missing"))
-                .at(place)
+            Diagnostic::error(format!("`{name}` is missing"))
+                .at(span)
                 .fix(format!("add `{name}: {example}`")),
         )
     }
 }
 
 impl Reader<'_> {
-    pub fn note<T>(&mut self, result: Result<T, Problem>) -> Option<T> {
-        result.map_err(|problem| self.problems.push(problem)).ok()
+    pub fn note<T>(&mut self, result: Result<T, Diagnostic>) -> Option<T> {
+        result.map_err(|diagnostic| self.diagnostics.push(diagnostic)).ok()
     }
 
     /// A map whose keys are the user's to choose.
@@ -75,7 +75,7 @@ impl Reader<'_> {
             Yaml::Map(pairs) => &pairs[..],
             Yaml::Null => &[],
             _ => {
-                self.problems.push(
+                self.diagnostics.push(
                     node.error("expected settings here")
                         .fix("write `name: value` lines, indented alike"),
                 );
@@ -89,19 +89,21 @@ impl Reader<'_> {
             if seen.insert(key.value.clone()) {
                 entries.push((key, value.clone()));
             } else {
-                self.problems.push(repeated(&key));
+                self.diagnostics.push(repeated(&key));
             }
         }
         entries
     }
 
-    pub fn section(&mut self, place: &Place, node: &Node, known: &[&'static str]) -> Section {
-        let mut section = Section { place: place.clone(), entries: Vec::new() };
+    pub fn section(&mut self, span: &Span, node: &Node, known: &[&'static str]) -> Section {
+        let mut section = Section { span: span.clone(), entries: Vec::new() };
         let mut misspelt = Vec::new();
         for (key, value) in self.entries(node) {
             match known.iter().find(|name| name.eq_ignore_ascii_case(&key.value)) {
-                Some(name) if section.entry(name).is_some() => self.problems.push(repeated(&key)),
-                Some(name) => section.entries.push((name, key.place, Some(value))),
+                Some(name) if section.entry(name).is_some() => {
+                    self.diagnostics.push(repeated(&key))
+                }
+                Some(name) => section.entries.push((name, key.span, Some(value))),
                 None => {
                     // A stray line can be anything, a password included.
                     let is_name = key.value.len() < 64
@@ -111,13 +113,13 @@ impl Reader<'_> {
                     } else {
                         "unknown key".into()
                     };
-                    self.problems.push(key.error(message).suggest(&key.value, known));
+                    self.diagnostics.push(key.error(message).suggest(&key.value, known));
                     let meant = near_miss(&key.value, known.iter().copied());
                     misspelt.extend(
                         known
                             .iter()
                             .find(|&&name| Some(name) == meant)
-                            .map(|&name| (name, key.place, None)),
+                            .map(|&name| (name, key.span, None)),
                     );
                 }
             }
@@ -129,14 +131,14 @@ impl Reader<'_> {
     /// Takes these keys out of a map, and returns the rest of it.
     pub fn split(&mut self, node: &Node, keys: &[&'static str]) -> (Section, Node) {
         let Yaml::Map(pairs) = &*node.value else {
-            return (Section { place: node.place.clone(), entries: Vec::new() }, node.clone());
+            return (Section { span: node.span.clone(), entries: Vec::new() }, node.clone());
         };
         let (taken, rest) = pairs
             .iter()
             .cloned()
             .partition(|(key, _)| keys.iter().any(|name| key.value.is_word(name)));
         (
-            self.section(&node.place, &node.with(Yaml::Map(taken).into()), keys),
+            self.section(&node.span, &node.with(Yaml::Map(taken).into()), keys),
             node.with(Yaml::Map(rest).into()),
         )
     }
@@ -147,20 +149,25 @@ impl Reader<'_> {
     }
 
     /// Reports each of these keys that is present.
-    pub fn refuse(&mut self, section: &Section, keys: &[&str], problem: impl Fn(&str) -> Problem) {
+    pub fn refuse(
+        &mut self,
+        section: &Section,
+        keys: &[&str],
+        diagnostic: impl Fn(&str) -> Diagnostic,
+    ) {
         let present = section.keys().filter(|(key, _)| keys.contains(key));
-        self.problems.extend(present.map(|(key, place)| problem(key).at(place)));
+        self.diagnostics.extend(present.map(|(key, span)| diagnostic(key).at(span)));
     }
 
     /// For a key whose absence sends more, or protects less. With its last line commented out it is
     /// empty, and must not count as absent.
     pub fn unless_empty<'s>(&mut self, section: &'s Section, name: &str) -> Option<&'s Node> {
-        if let Some((place, Some(node))) = section.entry(name)
+        if let Some((span, Some(node))) = section.entry(name)
             && matches!(*node.value, Yaml::Null)
         {
-            self.problems.push(
-                Problem::error(format!("`{name}` is empty"))
-                    .at(place)
+            self.diagnostics.push(
+                Diagnostic::error(format!("`{name}` is empty"))
+                    .at(span)
                     .fix("give it a value; or, if the default is what you want, remove the key"),
             );
         }
@@ -174,7 +181,7 @@ impl Reader<'_> {
         example: &str,
     ) -> Option<&'s Node> {
         let node = section.get(name);
-        self.problems.extend(section.missing(name, example).filter(|_| node.is_none()));
+        self.diagnostics.extend(section.missing(name, example).filter(|_| node.is_none()));
         node
     }
 
@@ -189,14 +196,14 @@ impl Reader<'_> {
             _ => self.entries(node),
         };
         if entries.is_empty() && matches!(*node.value, Yaml::Map(_)) {
-            self.problems.push(node.error("this is empty").suggest("", kinds));
+            self.diagnostics.push(node.error("this is empty").suggest("", kinds));
         }
         let is_kind =
             |key: &Located<String>| kinds.iter().any(|kind| kind.eq_ignore_ascii_case(&key.value));
         entries.sort_by_key(|(key, _)| !is_kind(key));
         for (key, _) in entries.iter().skip(1) {
             let message = format!("`{}` cannot stand beside `{}`", key.value, entries[0].0.value);
-            self.problems
+            self.diagnostics
                 .push(key.error(message).fix("keep one; its settings are indented under it"));
         }
         let (key, value) = entries.into_iter().next()?;
@@ -227,8 +234,8 @@ impl Reader<'_> {
     pub fn pick<T: Copy>(&mut self, text: &Located<String>, choices: &[(&str, T)]) -> Option<T> {
         let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.value.trim()));
         self.note(found.map(|&(_, choice)| choice).ok_or_else(|| {
-            let problem = text.error(format!("`{}` is not one of the choices here", text.value));
-            problem.suggest(&text.value, choices.iter().map(|(name, _)| name))
+            let diagnostic = text.error(format!("`{}` is not one of the choices here", text.value));
+            diagnostic.suggest(&text.value, choices.iter().map(|(name, _)| name))
         }))
     }
 
@@ -262,7 +269,7 @@ impl Reader<'_> {
         let Some(node) = node else { return Vec::new() };
         if matches!(*node.value, Yaml::Scalar(_)) {
             let Some(path) = self.text(node) else { return Vec::new() };
-            return self.properties_file(&self.folder.join(&path.value), Some(&path.place));
+            return self.properties_file(&self.folder.join(&path.value), Some(&path.span));
         }
         let entries = self.entries(node);
         let property = |(key, value): (Located<String>, Node)| {
@@ -274,13 +281,13 @@ impl Reader<'_> {
         entries.into_iter().map(property).collect()
     }
 
-    pub fn properties_file(&mut self, path: &Path, named_at: Option<&Place>) -> Vec<Property> {
+    pub fn properties_file(&mut self, path: &Path, named_at: Option<&Span>) -> Vec<Property> {
         let file = text_file::read(path, Otherwise::Latin1, text_file::SETTINGS_MIB)
-            .map_err(|problem| Problem { place: named_at.cloned(), ..problem });
-        self.note(file).map(|file| properties::parse(&file, self.problems)).unwrap_or_default()
+            .map_err(|diagnostic| Diagnostic { span: named_at.cloned(), ..diagnostic });
+        self.note(file).map(|file| properties::parse(&file, self.diagnostics)).unwrap_or_default()
     }
 }
 
-fn repeated(key: &Located<String>) -> Problem {
+fn repeated(key: &Located<String>) -> Diagnostic {
     key.error(format!("`{}` is set twice", key.value)).fix("remove one")
 }

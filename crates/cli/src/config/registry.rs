@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use waybill_core::text_file::{self, Otherwise};
-use waybill_core::{Located, Problem};
-use waybill_format::Layout;
+use waybill_core::{Diagnostic, Located};
+use waybill_format::EncodingConfig;
 use waybill_format::avro::Subjects;
 use waybill_registry::{Client, Login, Settings};
 use waybill_script::Script;
@@ -20,46 +20,46 @@ pub const KEYS: [&str; 9] =
 /// What is only printed is registered in memory.
 pub fn settle(
     reader: &mut Reader<'_>,
-    layout: &mut Layout,
+    config: &mut EncodingConfig,
     node: Option<&Node>,
     scripts: &[&Script],
     overrides: &Overrides,
     is_printed: bool,
 ) {
-    let noted = reader.problems.len();
-    let elsewhere = layout
+    let noted = reader.diagnostics.len();
+    let elsewhere = config
         .kcop
         .registry_url
         .as_ref()
         .or(scripts.iter().find_map(|script| script.registry_url()));
     let settings = match (node, elsewhere) {
-        (Some(node), _) => read(reader, node, &mut layout.registration.subjects),
+        (Some(node), _) => read(reader, node, &mut config.registration.subjects),
         (None, url) => url.and_then(|url| reader.note(parse(url))),
     };
     if is_printed {
-        layout.registration.registry = Some(overrides.rehearsal.clone());
+        config.registration.registry = Some(overrides.in_memory_registry.clone());
     } else if let Some(settings) = settings {
-        layout.registration.registry = Some(Arc::new(Client::new(settings)));
-    } else if reader.problems.len() == noted {
-        reader.problems.extend(scripts.iter().find_map(|script| script.need_of_registry()));
+        config.registration.registry = Some(Arc::new(Client::new(settings)));
+    } else if reader.diagnostics.len() == noted {
+        reader.diagnostics.extend(scripts.iter().find_map(|script| script.need_of_registry()));
     }
 }
 
 /// Avro that has neither could not be read by anyone.
-pub fn require_for_avro(reader: &mut Reader<'_>, section: &Section, layout: &Layout) {
-    if layout.format.is_avro()
-        && layout.registration.registry.is_none()
-        && !layout.kcop.schema_headers
+pub fn require_for_avro(reader: &mut Reader<'_>, section: &Section, config: &EncodingConfig) {
+    if config.format.is_avro()
+        && config.registration.registry.is_none()
+        && !config.kcop.schema_headers
         && section.get("schema_registry").is_none()
     {
         reader.refuse(section, &["format"], |_| {
-            Problem::error("consumers could not find the schemas of this format")
+            Diagnostic::error("consumers could not find the schemas of this format")
                 .fix("add `schema_registry: URL`; or `headers.include.schema=true` to `kcop`")
         });
     }
 }
 
-fn parse(url: &Located<String>) -> Result<Settings, Problem> {
+fn parse(url: &Located<String>) -> Result<Settings, Diagnostic> {
     Settings::new(&url.value).ok_or_else(|| {
         url.error("this is not a registry's URL")
             .fix("write http://host:port or https://host:port, with any path")
@@ -70,7 +70,7 @@ fn read(reader: &mut Reader<'_>, node: &Node, subjects: &mut Option<Subjects>) -
     if matches!(*node.value, Yaml::Scalar(_)) {
         return reader.text(node).and_then(|url| reader.note(parse(&url)));
     }
-    let section = reader.section(&node.place, node, &KEYS);
+    let section = reader.section(&node.span, node, &KEYS);
     let strategies = [
         ("topic", Subjects::Topic),
         ("record", Subjects::Record),
@@ -91,7 +91,7 @@ fn read(reader: &mut Reader<'_>, node: &Node, subjects: &mut Option<Subjects>) -
             text_file::SETTINGS_MIB,
         );
         reader
-            .note(file.map_err(|problem| problem.at(&path.place)))
+            .note(file.map_err(|diagnostic| diagnostic.at(&path.span)))
             .map(|file| path.with(file.text.clone()))
     });
     let url = reader
@@ -106,19 +106,19 @@ fn read(reader: &mut Reader<'_>, node: &Node, subjects: &mut Option<Subjects>) -
         }
         (None, None, Some(token)) => settings.login = Some(Login::Bearer(token.trim().into())),
         _ => reader
-            .problems
+            .diagnostics
             .push(url.error("a registry takes `username` with `password`, or else `token`")),
     }
     if let Some(pem) = authority
         && settings.trust(pem.value.as_bytes()).is_none()
     {
-        reader.problems.push(pem.error("this file holds no certificate in PEM"));
+        reader.diagnostics.push(pem.error("this file holds no certificate in PEM"));
     }
     if let Some(named) = certificate.as_ref().or(key.as_ref()) {
         let identified = certificate.as_ref().zip(key.as_ref()).and_then(|(certificate, key)| {
             settings.identify(certificate.value.as_bytes(), key.value.as_bytes())
         });
-        reader.problems.extend(identified.is_none().then(|| {
+        reader.diagnostics.extend(identified.is_none().then(|| {
             named.error(
                 "`cert` and `key` go together, in PEM, and the key as PKCS #8 with no password",
             )

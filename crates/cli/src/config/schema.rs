@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{POLICY_KEYS, client, function, layout, registry, sink, source};
+use super::{POLICY_KEYS, client, encoding, function, registry, sink, source};
 
 const CHOICES: [(&str, &str); 13] = [
     ("format_change", "halt allow"),
@@ -22,7 +22,7 @@ const CHOICES: [(&str, &str); 13] = [
 
 fn choices(key: &str) -> Option<Vec<&'static str>> {
     if key == "format" {
-        return Some(layout::FORMATS.map(|(name, _)| name).into());
+        return Some(encoding::FORMATS.map(|(name, _)| name).into());
     }
     CHOICES.iter().find(|(name, _)| *name == key).map(|(_, words)| words.split(' ').collect())
 }
@@ -46,12 +46,12 @@ pub fn schema() -> Value {
         (kind.name, if kind.keys.is_empty() { json!({}) } else { object(kind.keys, &[]) })
     });
     let nested = [
-        ("tables", json!({"additionalProperties": object(&[&layout::TABLE_KEYS], &[])})),
+        ("tables", json!({"additionalProperties": object(&[&encoding::TABLE_KEYS], &[])})),
         ("schema_registry", object(&[&registry::KEYS], &[])),
     ];
-    let local = object(&[&layout::KEYS, &["keep"]], &nested);
+    let local = object(&[&encoding::KEYS, &["keep"]], &nested);
     let sinks = [
-        ("kafka", object(&[&client::KEYS, &sink::KAFKA_KEYS, &layout::KEYS, &["keep"]], &nested)),
+        ("kafka", object(&[&client::KEYS, &sink::KAFKA_KEYS, &encoding::KEYS, &["keep"]], &nested)),
         ("log", local.clone()),
         ("blackhole", local),
         ("fallback", json!({"$ref": "#/$defs/sink"})),

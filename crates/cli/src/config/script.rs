@@ -4,7 +4,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use waybill_core::text_file::{self, DESCRIPTION_MIB, Otherwise};
-use waybill_core::{Place, Problem, SourceFile};
+use waybill_core::{Diagnostic, SourceFile, Span};
 use waybill_script::{Files, Script, Surroundings};
 
 use super::Overrides;
@@ -13,7 +13,7 @@ use super::yaml::Node;
 
 /// The script that a source feeds.
 #[derive(Clone, Copy)]
-pub enum Fed<'a> {
+pub enum DownstreamScript<'a> {
     None,
     Script(&'a Script),
     /// A mistake has been noted.
@@ -22,27 +22,28 @@ pub enum Fed<'a> {
 
 pub fn read(reader: &mut Reader<'_>, node: &Node, overrides: &Overrides) -> Option<Script> {
     let path = reader.text(node)?;
-    load(reader, &reader.folder.join(&path.value), Some(&path.place), overrides)
+    load(reader, &reader.folder.join(&path.value), Some(&path.span), overrides)
 }
 
 pub fn load(
     reader: &mut Reader<'_>,
     path: &Path,
-    named_at: Option<&Place>,
+    named_at: Option<&Span>,
     overrides: &Overrides,
 ) -> Option<Script> {
     let file = reader.note(
-        description(path).map_err(|problem| Problem { place: named_at.cloned(), ..problem }),
+        description(path)
+            .map_err(|diagnostic| Diagnostic { span: named_at.cloned(), ..diagnostic }),
     )?;
     Script::load(
         &file,
         &Surroundings { parameters: &overrides.variables, files: &Disk },
-        reader.problems,
+        reader.diagnostics,
     )
 }
 
 /// A script, or a file that describes data.
-pub fn description(path: &Path) -> Result<Arc<SourceFile>, Problem> {
+pub fn description(path: &Path) -> Result<Arc<SourceFile>, Diagnostic> {
     let tidy: PathBuf = path.components().filter(|part| *part != Component::CurDir).collect();
     text_file::read(&tidy, Otherwise::Latin1, DESCRIPTION_MIB)
 }
@@ -50,7 +51,7 @@ pub fn description(path: &Path) -> Result<Arc<SourceFile>, Problem> {
 struct Disk;
 
 impl Files for Disk {
-    fn read(&self, path: &str, beside: &str) -> Result<Arc<SourceFile>, Problem> {
+    fn read(&self, path: &str, beside: &str) -> Result<Arc<SourceFile>, Diagnostic> {
         description(&Path::new(beside).with_file_name("").join(path))
     }
 
@@ -59,7 +60,7 @@ impl Files for Disk {
         folder: &str,
         member: &str,
         beside: &str,
-    ) -> Result<Arc<SourceFile>, Problem> {
+    ) -> Result<Arc<SourceFile>, Diagnostic> {
         let folder = Path::new(beside).with_file_name("").join(folder);
         let paths =
             std::fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.path());
@@ -69,7 +70,7 @@ impl Files for Disk {
             (Some(path), None) => description(&path),
             (found, _) => {
                 let count = if found.is_some() { "several files" } else { "no file" };
-                Err(Problem::error(format!(
+                Err(Diagnostic::error(format!(
                     "{} has {count} named `{member}`, with any extension",
                     folder.display()
                 )))

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use waybill_core::text_file::{self, Otherwise};
-use waybill_core::{Located, Problem};
+use waybill_core::{Diagnostic, Located};
 
 use super::Overrides;
 use super::reader::{Reader, Section};
@@ -17,7 +17,7 @@ pub fn value(
     node: &Node,
     overrides: &Overrides,
 ) -> Option<Located<String>> {
-    let section = reader.section(&node.place, node, &["name", "key", "optional"]);
+    let section = reader.section(&node.span, node, &["name", "key", "optional"]);
     let key = file_name(reader, &section, "key");
     let path = folder(reader, &section, overrides)?.join(key?);
     if reader.boolean(section.get("optional")) == Some(true) && !path.exists() {
@@ -32,13 +32,13 @@ pub fn all(
     node: &Node,
     overrides: &Overrides,
 ) -> Option<Vec<(String, String)>> {
-    let section = reader.section(&node.place, node, &["name", "optional"]);
+    let section = reader.section(&node.span, node, &["name", "optional"]);
     let folder = folder(reader, &section, overrides)?;
     if reader.boolean(section.get("optional")) == Some(true) && !folder.exists() {
         return None;
     }
     let listed = std::fs::read_dir(&folder).map_err(|error| {
-        absent(node, Problem::error(format!("{} cannot be read: {error}", folder.display())))
+        absent(node, Diagnostic::error(format!("{} cannot be read: {error}", folder.display())))
     });
     let paths =
         reader.note(listed)?.flatten().map(|entry| entry.path()).filter(|path| path.is_file());
@@ -60,7 +60,7 @@ fn folder(reader: &mut Reader<'_>, section: &Section, overrides: &Overrides) -> 
 fn file_name(reader: &mut Reader<'_>, section: &Section, key: &str) -> Option<String> {
     let name = reader.required(section, key, "NAME").and_then(|node| reader.text(node))?;
     if name.value.contains('/') || matches!(&*name.value, "" | "." | "..") {
-        reader.problems.push(name.error("this must be the name of one file or folder"));
+        reader.diagnostics.push(name.error("this must be the name of one file or folder"));
         return None;
     }
     Some(name.value)
@@ -68,12 +68,12 @@ fn file_name(reader: &mut Reader<'_>, section: &Section, key: &str) -> Option<St
 
 fn read(reader: &mut Reader<'_>, node: &Node, path: PathBuf) -> Option<String> {
     let file = text_file::read(&path, Otherwise::Refuse, text_file::SETTINGS_MIB)
-        .map_err(|problem| absent(node, problem));
+        .map_err(|diagnostic| absent(node, diagnostic));
     Some(reader.note(file)?.text.trim().into())
 }
 
-fn absent(node: &Node, problem: Problem) -> Problem {
-    problem
-        .at(&node.place)
+fn absent(node: &Node, diagnostic: Diagnostic) -> Diagnostic {
+    diagnostic
+        .at(&node.span)
         .fix("keep each secret in a file DIR/<name>/<key>, and pass --secrets DIR")
 }

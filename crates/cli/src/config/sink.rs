@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use waybill_core::Problem;
-use waybill_format::{Keep, Keys, Layout, TopicRank};
+use waybill_core::Diagnostic;
+use waybill_format::{EncodingConfig, Keep, Keys, TopicRank};
 use waybill_kafka::{Client, SinkSettings, TopicFormat};
 use waybill_script::Script;
 
-use super::outline::{Part, Role};
+use super::raw_graph::{Part, Role};
 use super::reader::{Reader, Section};
-use super::{Context, Destination, Form, client, layout, registry};
+use super::{Context, Destination, Form, client, encoding, registry};
 
 pub const KINDS: [&str; 4] = ["kafka", "log", "blackhole", "udsink"];
 pub const KAFKA_KEYS: [&str; 5] =
@@ -22,7 +22,7 @@ pub struct Sink {
     /// None for a user's sink.
     pub destination: Option<Destination>,
     pub section: Section,
-    pub layout: Layout,
+    pub config: EncodingConfig,
     pub kafka: Option<SinkSettings>,
 }
 
@@ -38,32 +38,32 @@ pub fn read(
         "kafka" => (
             Some(Destination::Kafka),
             reader.section(
-                &kind.place,
+                &kind.span,
                 node,
-                &[&client::KEYS[..2], &KAFKA_KEYS, &layout::KEYS, &["keep"], &client::KEYS[2..]]
+                &[&client::KEYS[..2], &KAFKA_KEYS, &encoding::KEYS, &["keep"], &client::KEYS[2..]]
                     .concat(),
             ),
         ),
-        Part::FUNCTION => (None, reader.split(node, &layout::KEYS).0),
+        Part::FUNCTION => (None, reader.split(node, &encoding::KEYS).0),
         word => (
             Some(if word == "log" { Destination::Log } else { Destination::Blackhole }),
-            reader.section(&kind.place, node, &[&layout::KEYS[..], &["keep"]].concat()),
+            reader.section(&kind.span, node, &[&encoding::KEYS[..], &["keep"]].concat()),
         ),
     };
-    let mut layout = layout::read(reader, &section, &context.name, scripts.is_some());
-    layout.passing.keep = keep(reader, &section);
+    let mut config = encoding::read(reader, &section, &context.name, scripts.is_some());
+    config.passing.keep = keep(reader, &section);
     if part.role == Role::Fallback {
-        layout.passing.topic_rank = TopicRank::Highest;
+        config.passing.topic_rank = TopicRank::Highest;
     }
     let kafka = (destination == Some(Destination::Kafka))
-        .then(|| kafka(reader, &section, &layout, context));
+        .then(|| kafka(reader, &section, &config, context));
     if kafka.is_some() {
-        layout.passing.keys = keys(reader, &section, context.form);
+        config.passing.keys = keys(reader, &section, context.form);
     } else {
         let is_only_one = context.form == Form::Short && part.role == Role::Sink;
-        layout.passing.label =
+        config.passing.label =
             Some(if is_only_one { &context.name } else { &part.name.value }.clone());
-        layout.passing.keys = Keys::Listed;
+        config.passing.keys = Keys::Listed;
     }
     let destination = if context.overrides.purpose.dry_run {
         Some(Destination::RecordLines)
@@ -73,14 +73,14 @@ pub fn read(
     let is_printed = !matches!(destination, None | Some(Destination::Kafka));
     registry::settle(
         reader,
-        &mut layout,
+        &mut config,
         section.get("schema_registry"),
         scripts.unwrap_or_default(),
         context.overrides,
         is_printed,
     );
-    registry::require_for_avro(reader, &section, &layout);
-    Sink { destination, section, layout, kafka }
+    registry::require_for_avro(reader, &section, &config);
+    Sink { destination, section, config, kafka }
 }
 
 pub fn defaults(pipeline: &str, client: Client) -> SinkSettings {
@@ -109,7 +109,7 @@ pub fn suit_script(settings: &mut SinkSettings, script: &Script) {
 fn kafka(
     reader: &mut Reader<'_>,
     section: &Section,
-    layout: &Layout,
+    config: &EncodingConfig,
     context: &Context<'_>,
 ) -> SinkSettings {
     let client =
@@ -119,11 +119,11 @@ fn kafka(
         reader.choice(section.get("format_change"), &[("halt", false), ("allow", true)]);
     let format = |topics| TopicFormat {
         topics,
-        format: layout.format.description(),
+        format: config.format.description(),
         may_change: may_change.unwrap_or_default(),
     };
     SinkSettings {
-        formats: layout.destinations().into_iter().map(format).collect(),
+        formats: config.destinations().into_iter().map(format).collect(),
         instance: context.overrides.instance.clone(),
         partitions: vec![reader.number(section.get("partitions"), 1..=100_000)],
         max_transaction_timeout: longest
@@ -151,7 +151,7 @@ fn keys(reader: &mut Reader<'_>, section: &Section, form: Form) -> Keys {
     }
     if set_key == Some(false) {
         reader.refuse(section, &["setKey"], |_| {
-            Problem::error("with no key and no key headers, keys would be lost")
+            Diagnostic::error("with no key and no key headers, keys would be lost")
                 .fix("remove `setKey`, or set `key_headers: true`")
         });
     }

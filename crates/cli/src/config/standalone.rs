@@ -2,18 +2,18 @@
 
 use std::path::Path;
 
-use waybill_core::{Located, Problem};
-use waybill_engine::{Condition, OnRefusal, Policy, Target};
-use waybill_format::Layout;
+use waybill_core::{Diagnostic, Located};
+use waybill_engine::{Condition, OnReject, Policy, Target};
+use waybill_format::EncodingConfig;
 use waybill_kafka::Client;
 use waybill_script::Script;
 
 use super::reader::Reader;
-use super::script::{self, Fed};
+use super::script::{self, DownstreamScript};
 use super::yaml::{Node, Yaml};
 use super::{
-    Destination, Loaded, Outlet, Overrides, Pipeline, Source, Vertex, Work, Writing, checked_name,
-    client, registry, sink, source,
+    Destination, EncoderSpec, Loaded, Output, Overrides, Pipeline, Source, Vertex, Work,
+    checked_name, client, registry, sink, source,
 };
 
 /// Where the vendor's engine takes its librdkafka settings from.
@@ -36,7 +36,7 @@ pub fn load(reader: &mut Reader<'_>, path: &Path, overrides: &Overrides) -> Opti
         .cloned()
         .unwrap_or_else(|| url.with(path.file_stem().unwrap_or_default().to_string_lossy().into()));
     let name = checked_name(name.with(name.value.replace(['#', '$', '@', ' '], "_")))
-        .map_err(|problem| problem.fix("give the script a JOBNAME of letters and digits"));
+        .map_err(|diagnostic| diagnostic.fix("give the script a JOBNAME of letters and digits"));
     let name = reader.note(name)?;
     let mut sink = sink::defaults(&name, client(reader, &script, overrides));
     sink::suit_script(&mut sink, &script);
@@ -51,35 +51,35 @@ pub fn load(reader: &mut Reader<'_>, path: &Path, overrides: &Overrides) -> Opti
 
     let source = Source::File(source::file::read(
         reader,
-        &url.place,
+        &url.span,
         &settings,
-        Fed::Script(&script),
+        DownstreamScript::Script(&script),
         overrides,
     )?);
-    let edges = vec![(Condition::default(), Target::Outlet(0))];
+    let edges = vec![(Condition::default(), Target::Output(0))];
     let vertex = Vertex {
         name: "in".into(),
         work: Work::Source(source),
-        writing: None,
+        encoder: None,
         edges,
         unreadable: None,
     };
-    let mut layout = Layout { is_scripted: true, ..Layout::new(&name) };
-    registry::settle(reader, &mut layout, None, &[&script], overrides, overrides.purpose.dry_run);
-    let writing =
-        Writing { layout, script: Some((script, 0)), takes_rows: true, is_for_kafka: true };
+    let mut config = EncodingConfig { is_scripted: true, ..EncodingConfig::new(&name) };
+    registry::settle(reader, &mut config, None, &[&script], overrides, overrides.purpose.dry_run);
+    let encoder =
+        EncoderSpec { config, script: Some((script, 0)), takes_rows: true, is_for_kafka: true };
     let (destination, kafka) = if overrides.purpose.dry_run {
         (Destination::RecordLines, None)
     } else {
         (Destination::Kafka, Some(sink))
     };
-    let outlet =
-        Outlet { name: "out".into(), destination, writing, on_refusal: OnRefusal::BadRecord };
+    let output =
+        Output { name: "out".into(), destination, encoder, on_reject: OnReject::BadRecord };
     let pipeline = Pipeline {
         name,
         policy: Policy::default(),
         vertices: vec![vertex],
-        outlets: vec![outlet],
+        outputs: vec![output],
         kafka,
     };
     Some(lacks_brokers.map_or(Loaded::Pipeline(pipeline.into()), Loaded::Step))
@@ -132,16 +132,16 @@ fn client(reader: &mut Reader<'_>, script: &Script, overrides: &Overrides) -> Cl
         (Some(brokers), _) => client.set_brokers(brokers),
         (None, Some(first)) => {
             client.set_brokers(std::slice::from_ref(first.value));
-            reader.problems.extend(misnamed(&first));
+            reader.diagnostics.extend(misnamed(&first));
             let other = named.find(|other| !other.value.eq_ignore_ascii_case(first.value));
-            reader.problems.extend(other.map(|other| other.error("this names other brokers than the first target, and a transaction is on one cluster").fix("name the same, or none")));
+            reader.diagnostics.extend(other.map(|other| other.error("this names other brokers than the first target, and a transaction is on one cluster").fix("name the same, or none")));
         }
         (None, None) => {}
     }
     client
 }
 
-fn misnamed(brokers: &Located<&String>) -> Option<Problem> {
+fn misnamed(brokers: &Located<&String>) -> Option<Diagnostic> {
     (!brokers.value.split(',').all(client::is_broker))
         .then(|| brokers.error("this has no broker's address").fix("write kafka://host:port/…"))
 }

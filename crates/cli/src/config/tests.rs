@@ -8,12 +8,12 @@ use waybill_engine::Target;
 
 use super::*;
 
-fn load_text(text: &str, value: &str) -> (Option<Pipeline>, Vec<Problem>) {
+fn load_text(text: &str, value: &str) -> (Option<Pipeline>, Vec<Diagnostic>) {
     let variables = HashMap::from([("V".into(), value.into())]);
     let overrides = Overrides { variables, ..Overrides::default() };
-    let mut problems = Vec::new();
-    let pipeline = super::load_text(text, &overrides, &mut problems);
-    (pipeline, problems)
+    let mut diagnostics = Vec::new();
+    let pipeline = super::load_text(text, &overrides, &mut diagnostics);
+    (pipeline, diagnostics)
 }
 
 const PIECES: [&str; 28] = [
@@ -37,10 +37,10 @@ proptest! {
     #[test]
     fn a_file_that_does_not_load_has_an_error_in_it(pieces in vec(select(&PIECES[..]), 0..16)) {
         let text = pieces.concat();
-        let (pipeline, problems) = load_text(&text, "x");
-        prop_assert!(pipeline.is_some() || problems.iter().any(Problem::is_error));
-        for place in problems.iter().filter_map(|problem| problem.place.as_ref()) {
-            prop_assert!(text.is_char_boundary(place.bytes.start));
+        let (pipeline, diagnostics) = load_text(&text, "x");
+        prop_assert!(pipeline.is_some() || diagnostics.iter().any(Diagnostic::is_error));
+        for span in diagnostics.iter().filter_map(|diagnostic| diagnostic.span.as_ref()) {
+            prop_assert!(text.is_char_boundary(span.bytes.start));
         }
     }
 
@@ -54,14 +54,14 @@ proptest! {
         let edges = (1..kinds.len()).map(|to| (to - 1, to)).chain(edges).map(|(from, to)| format!("{{from: {from}, to: {to}}},"));
         let (vertices, edges) = (String::from_iter(vertices), String::from_iter(edges));
         let text = format!("{{kind: Pipeline, metadata: {{name: p}}, spec: {{vertices: [{vertices}], edges: [{edges}]}}}}");
-        let (pipeline, problems) = load_text(&text, "x");
-        prop_assert_eq!(pipeline.is_none(), problems.iter().any(Problem::is_error));
+        let (pipeline, diagnostics) = load_text(&text, "x");
+        prop_assert_eq!(pipeline.is_none(), diagnostics.iter().any(Diagnostic::is_error));
         let Some(pipeline) = pipeline else { return Ok(()) };
         prop_assert_eq!(pipeline.sources().count(), kinds.iter().filter(|kind| kind.starts_with("source")).count());
         for (_, target) in pipeline.vertices.iter().flat_map(|vertex| &vertex.edges) {
             let exists = match *target {
                 Target::Vertex(index) => (pipeline.sources().count()..pipeline.vertices.len()).contains(&index),
-                Target::Outlet(index) => index < pipeline.outlets.len(),
+                Target::Output(index) => index < pipeline.outputs.len(),
             };
             prop_assert!(exists);
         }
@@ -70,8 +70,8 @@ proptest! {
     #[test]
     fn a_variable_stays_text(value in r#"[a:#,'"${}\[\]\n é]{1,8}"#) {
         let text = "name: a # ${UNSET}\nsource: {postgres: {url: 'postgres://u@h'}}\nsink: {log: {source_id: é${V}_${W:-w}$${V}}}";
-        let (pipeline, problems) = load_text(text, &value);
-        prop_assert!(problems.is_empty(), "{problems:?}");
-        prop_assert_eq!(&pipeline.unwrap().outlets[0].writing.layout.source_id, &format!("é{value}_w${{V}}"));
+        let (pipeline, diagnostics) = load_text(text, &value);
+        prop_assert!(diagnostics.is_empty(), "{diagnostics:?}");
+        prop_assert_eq!(&pipeline.unwrap().outputs[0].encoder.config.source_id, &format!("é{value}_w${{V}}"));
     }
 }

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use waybill_core::{Place, Problem, SourceFile};
+use waybill_core::{Diagnostic, SourceFile, Span};
 
 /// Starts a masked reference, which underscores pad to its length in bytes. A noncharacter, so
 /// that no text has a use for it.
@@ -47,11 +47,11 @@ impl<'a> Variables<'a> {
     }
 
     /// Fills the references of a scalar that was read from `span`.
-    pub fn fill(&self, mut scalar: &str, span: &Range<usize>) -> Result<String, Problem> {
-        let first = self.references.partition_point(|reference| reference.start < span.start);
+    pub fn fill(&self, mut scalar: &str, range: &Range<usize>) -> Result<String, Diagnostic> {
+        let first = self.references.partition_point(|reference| reference.start < range.start);
         let mut filled = String::new();
         for reference in
-            self.references[first..].iter().take_while(|reference| reference.end <= span.end)
+            self.references[first..].iter().take_while(|reference| reference.end <= range.end)
         {
             let Some((before, after)) = scalar.split_once(&mask(reference)) else { break };
             filled += before;
@@ -61,12 +61,12 @@ impl<'a> Variables<'a> {
         Ok(filled + scalar)
     }
 
-    fn value(&self, reference: &Range<usize>) -> Result<String, Problem> {
+    fn value(&self, reference: &Range<usize>) -> Result<String, Diagnostic> {
         let written = &self.file.text[reference.clone()];
         if written.starts_with("$$") {
             return Ok(written[1..].into());
         }
-        let place = Place::new(self.file, reference.clone());
+        let span = Span::new(self.file, reference.clone());
         let inside = &written[2..written.len() - 1];
         let (name, default) =
             inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
@@ -74,8 +74,8 @@ impl<'a> Variables<'a> {
             || inside.contains("${")
             || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
         {
-            return Err(Problem::error("this is not a variable")
-                .at(&place)
+            return Err(Diagnostic::error("this is not a variable")
+                .at(&span)
                 .fix("write ${NAME} or ${NAME:-default}; for the text itself, $${…}"));
         }
         let value = self.set.get(name).cloned().or_else(|| std::env::var(name).ok());
@@ -83,8 +83,8 @@ impl<'a> Variables<'a> {
             .filter(|value| !value.is_empty() || default.is_none())
             .or(default.map(String::from))
             .ok_or_else(|| {
-                Problem::error(format!("variable `{name}` is not set"))
-                    .at(&place)
+                Diagnostic::error(format!("variable `{name}` is not set"))
+                    .at(&span)
                     .fix(format!("export it, or pass --set {name}=…"))
             })
     }

@@ -7,13 +7,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use granit_parser::{Event, Parser, ScalarStyle, StrInput};
-use waybill_core::{Located, Place, Problem, SourceFile};
+use waybill_core::{Diagnostic, Located, SourceFile, Span};
 
 use super::variables::Variables;
 
-const DEEPEST_NESTING: usize = 32;
+const MAX_NESTING: usize = 32;
 /// With each use of an alias counted in full.
-const MOST_NODES: usize = 200_000;
+const MAX_NODES: usize = 200_000;
 
 pub type Node = Located<Rc<Yaml>>;
 
@@ -21,7 +21,7 @@ pub type Node = Located<Rc<Yaml>>;
 pub enum Yaml {
     Null,
     /// A variable that is not set matters only if the scalar is used.
-    Scalar(Result<String, Problem>),
+    Scalar(Result<String, Diagnostic>),
     List(Vec<Node>),
     Map(Vec<(Node, Node)>),
 }
@@ -32,7 +32,7 @@ impl Yaml {
     }
 }
 
-pub fn parse(file: &Arc<SourceFile>, set: &HashMap<String, String>) -> Result<Node, Problem> {
+pub fn parse(file: &Arc<SourceFile>, set: &HashMap<String, String>) -> Result<Node, Diagnostic> {
     let variables = Variables::find(file, set);
     let masked = variables.masked();
     let mut builder = Builder {
@@ -50,8 +50,7 @@ pub fn parse(file: &Arc<SourceFile>, set: &HashMap<String, String>) -> Result<No
                 .fix("keep one pipeline to a file"));
         }
     }
-    Ok(root
-        .unwrap_or_else(|| Located { value: Rc::new(Yaml::Null), place: Place::new(file, 0..0) }))
+    Ok(root.unwrap_or_else(|| Located { value: Rc::new(Yaml::Null), span: Span::new(file, 0..0) }))
 }
 
 struct Builder<'a> {
@@ -65,24 +64,24 @@ struct Builder<'a> {
 
 impl Builder<'_> {
     /// The next node, or none at the end of its parent.
-    fn node(&mut self, depth: usize) -> Result<Option<Node>, Problem> {
+    fn node(&mut self, depth: usize) -> Result<Option<Node>, Diagnostic> {
         loop {
             let Some(parsed) = self.parser.next() else { return Ok(None) };
-            let (event, span) = parsed.map_err(|error| {
+            let (event, marks) = parsed.map_err(|error| {
                 let at = error.marker().byte_offset().unwrap_or_default();
-                Problem::error(format!("this is not valid YAML: {}", error.info()))
-                    .at(&Place::new(self.file, at..at + 1))
+                Diagnostic::error(format!("this is not valid YAML: {}", error.info()))
+                    .at(&Span::new(self.file, at..at + 1))
                     .fix("indent with spaces, and put quotes around text that starts with * or holds `: `")
             })?;
-            let bytes = span.start.byte_offset().unwrap_or_default()
-                ..span.end.byte_offset().unwrap_or_default();
-            let place = Place::new(self.file, bytes);
+            let bytes = marks.start.byte_offset().unwrap_or_default()
+                ..marks.end.byte_offset().unwrap_or_default();
+            let span = Span::new(self.file, bytes);
             let before = self.nodes;
-            if depth > DEEPEST_NESTING || before > MOST_NODES {
+            if depth > MAX_NESTING || before > MAX_NODES {
                 let message = format!(
-                    "the file passes the limit of {DEEPEST_NESTING} levels or {MOST_NODES} values"
+                    "the file passes the limit of {MAX_NESTING} levels or {MAX_NODES} values"
                 );
-                return Err(Problem::error(message).at(&place));
+                return Err(Diagnostic::error(message).at(&span));
             }
             let (yaml, anchor) = match event {
                 Event::Scalar { value, style, anchor_id, .. } => {
@@ -92,7 +91,7 @@ impl Builder<'_> {
                         if is_null {
                             Yaml::Null
                         } else {
-                            Yaml::Scalar(self.variables.fill(&value, &place.bytes))
+                            Yaml::Scalar(self.variables.fill(&value, &span.bytes))
                         },
                         anchor_id,
                     )
@@ -112,7 +111,7 @@ impl Builder<'_> {
                 Event::Alias { anchor_id, .. } => {
                     let anchored = self.anchors.get(&anchor_id);
                     let (node, count) = anchored.ok_or_else(|| {
-                        Problem::error("this alias is inside its own anchor").at(&place)
+                        Diagnostic::error("this alias is inside its own anchor").at(&span)
                     })?;
                     self.nodes += count;
                     return Ok(Some(node.clone()));
@@ -123,13 +122,13 @@ impl Builder<'_> {
                 _ => continue,
             };
             self.nodes += 1;
-            let node = Located { value: Rc::new(yaml), place };
+            let node = Located { value: Rc::new(yaml), span };
             self.anchors.insert(anchor, (node.clone(), self.nodes - before));
             return Ok(Some(node));
         }
     }
 
-    fn children(&mut self, depth: usize) -> Result<Vec<Node>, Problem> {
+    fn children(&mut self, depth: usize) -> Result<Vec<Node>, Diagnostic> {
         std::iter::from_fn(|| self.node(depth + 1).transpose()).collect()
     }
 }

@@ -7,7 +7,7 @@ use waybill_testkit::Postgres;
 
 use crate::harness::{Proxy, Running, Shop, Writer};
 
-const MOST_MIB: u64 = 150;
+const MAX_MIB: u64 = 150;
 const TABLE: &str =
     "CREATE TABLE t (id serial PRIMARY KEY, pad text DEFAULT repeat(md5(random()::text), 4))";
 
@@ -27,7 +27,7 @@ fn conclude(title: &str, shop: &Shop, running: Running) {
     let peak = running.peak_memory_mib();
     println!("{title}: {rows} rows, peak memory {peak} MiB");
     assert_eq!(running.stop().delivered(), rows);
-    assert!(peak < MOST_MIB);
+    assert!(peak < MAX_MIB);
 }
 
 #[test]

@@ -7,12 +7,12 @@ use std::io::Read;
 use openssl::pkcs12::Pkcs12;
 use openssl::pkey::{PKey, Private};
 use openssl::x509::X509;
-use waybill_core::{Located, Problem};
+use waybill_core::{Diagnostic, Located};
 
 use crate::Client;
 use crate::client::Pending;
 
-const LARGEST_STORE: u64 = 16 << 20;
+const MAX_STORE: u64 = 16 << 20;
 const WRONG_PASSWORD: &str = "its password is wrong, or it is damaged";
 
 #[derive(Default)]
@@ -23,7 +23,7 @@ struct Store {
 }
 
 /// Replaces Java's properties with librdkafka's.
-pub(crate) fn apply(pending: &mut Pending) -> Vec<Problem> {
+pub(crate) fn apply(pending: &mut Pending) -> Vec<Diagnostic> {
     for (java, own) in [
         ("ssl.truststore.certificates", "ssl.ca.pem"),
         ("ssl.keystore.certificate.chain", "ssl.certificate.pem"),
@@ -34,7 +34,7 @@ pub(crate) fn apply(pending: &mut Pending) -> Vec<Problem> {
             .into_iter()
             .for_each(|text| pending.put(own, text.with(rewrap(&text.value))));
     }
-    let mut problems = Vec::new();
+    let mut diagnostics = Vec::new();
     for (store, own) in [
         ("ssl.truststore", "ssl.ca.pem"),
         ("https.ca", "https.ca.pem"),
@@ -49,13 +49,13 @@ pub(crate) fn apply(pending: &mut Pending) -> Vec<Problem> {
         } else {
             trust(pending, &path, password, own)
         };
-        problems.extend(
+        diagnostics.extend(
             converted
                 .err()
                 .map(|reason| path.error(format!("{} cannot be used: {reason}", path.value))),
         );
     }
-    problems
+    diagnostics
 }
 
 fn trust(
@@ -93,7 +93,7 @@ fn identify(
 fn open(path: &str, password: Option<&str>, key_password: Option<&str>) -> Result<Store, String> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)
-        .and_then(|file| file.take(LARGEST_STORE).read_to_end(&mut bytes))
+        .and_then(|file| file.take(MAX_STORE).read_to_end(&mut bytes))
         .map_err(|error| error.to_string())?;
     match bytes[..] {
         [0xFE, 0xED, 0xFE, 0xED, ..] => {

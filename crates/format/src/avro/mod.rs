@@ -12,7 +12,7 @@ mod tests;
 mod transcode;
 
 pub use published::{Published, Registration, Subjects};
-pub use read::Viewer;
+pub use read::AvroToJson;
 pub use schema::{Field, Schema, legal_name};
 pub use transcode::{BytesAs, transcode};
 

@@ -11,20 +11,20 @@ use waybill_core::{Registry, Result, Type, Value};
 use crate::json::JsonBuffer;
 use crate::plain;
 
-const DEEPEST_NESTING: usize = 100;
+const MAX_NESTING: usize = 100;
 /// Items of no size can be many for few bytes.
-const LONGEST_JSON: usize = 256 << 20;
-const MOST_SCHEMAS: usize = 20_000;
-const LONGEST_DECIMAL: usize = 1 << 16;
+const MAX_JSON: usize = 256 << 20;
+const MAX_SCHEMAS: usize = 20_000;
+const MAX_DECIMAL: usize = 1 << 16;
 
 #[derive(Default)]
-pub struct Viewer {
+pub struct AvroToJson {
     registry: Option<Arc<dyn Registry>>,
     by_id: HashMap<u32, Option<Parsed>>,
     by_text: HashMap<Vec<u8>, Option<Parsed>>,
 }
 
-impl Viewer {
+impl AvroToJson {
     pub fn new(registry: Option<Arc<dyn Registry>>) -> Self {
         Self { registry, ..Self::default() }
     }
@@ -46,7 +46,7 @@ impl Viewer {
     }
 
     fn datum(&mut self, data: &[u8], schema: Option<&[u8]>) -> Result<Option<Vec<u8>>> {
-        if self.by_id.len() + self.by_text.len() > MOST_SCHEMAS {
+        if self.by_id.len() + self.by_text.len() > MAX_SCHEMAS {
             *self = Self::new(self.registry.take());
         }
         let framed = data.strip_prefix(&[0]).and_then(|rest| rest.split_first_chunk());
@@ -164,7 +164,7 @@ impl<'a> Reading<'a> {
     }
 
     fn value(&mut self, schema: &'a Json, depth: usize) -> Option<()> {
-        if depth > DEEPEST_NESTING || self.out.len() > LONGEST_JSON {
+        if depth > MAX_NESTING || self.out.len() > MAX_JSON {
             return None;
         } else if let Json::Array(branches) = schema {
             return self.index().and_then(|index| self.value(branches.get(index)?, depth + 1));
@@ -258,9 +258,8 @@ fn moment(number: i64, logical: &str, ty: &mut Type) -> Value<'static> {
 }
 
 fn decimal(bytes: &[u8], scale: u64) -> Option<String> {
-    let scale = usize::try_from(scale)
-        .ok()
-        .filter(|&scale| scale.max(bytes.len()) < LONGEST_DECIMAL - 1)?;
+    let scale =
+        usize::try_from(scale).ok().filter(|&scale| scale.max(bytes.len()) < MAX_DECIMAL - 1)?;
     let number = BigInt::from_signed_bytes_be(bytes);
     let digits = format!("{:0>1$}", number.magnitude().to_string(), scale + 1);
     let (whole, fraction) = digits.split_at(digits.len() - scale);

@@ -14,7 +14,7 @@ pub fn write_unscaled(out: &mut Vec<u8>, decimal: &str, scale: i32) -> bool {
 
 /// Gives `write` the bytes of `decimal` × 10^`scale`, unless that is not a whole number.
 pub fn with_unscaled(decimal: &str, scale: i32, write: impl FnOnce(&[u8])) -> bool {
-    const MOST_DIGITS_IN_I128: usize = 38;
+    const MAX_DIGITS_IN_I128: usize = 38;
     let magnitude = decimal.strip_prefix('-').unwrap_or(decimal);
     let negative = magnitude.len() < decimal.len();
     let digits = magnitude.bytes().filter(|&byte| byte != b'.').map(|byte| byte.wrapping_sub(b'0'));
@@ -30,7 +30,7 @@ pub fn with_unscaled(decimal: &str, scale: i32, write: impl FnOnce(&[u8])) -> bo
         return false;
     }
     let digits = digits.chain(std::iter::repeat(0)).take(count);
-    if count <= MOST_DIGITS_IN_I128 {
+    if count <= MAX_DIGITS_IN_I128 {
         let number = digits.fold(0, |number, digit| number * 10 + i128::from(digit));
         let number = if negative { -number } else { number };
         let sign_bits = if number < 0 { number.leading_ones() } else { number.leading_zeros() };

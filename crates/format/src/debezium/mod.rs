@@ -7,7 +7,7 @@ mod schema;
 mod source;
 mod value;
 
-use waybill_core::{Change, Draft, OldRow, Op, Row, System, Table, Type, Value};
+use waybill_core::{Change, MessageBuilder, OldRow, Op, Row, System, Table, Type, Value};
 
 use self::schema::{Declared, Schema};
 use self::source::Source;
@@ -170,11 +170,11 @@ impl Envelope {
     }
 
     /// Adds the exact form of the values that Debezium's form blurs.
-    pub fn write_exact_header(&self, draft: &mut Draft<'_>, row: Row<'_>) {
+    pub fn write_exact_header(&self, builder: &mut MessageBuilder<'_>, row: Row<'_>) {
         let blurred = |field: &&Field| value::is_blurred(&field.column.ty, row.get(field.index));
         let fields: Vec<Field> = self.blurrable.iter().filter(blurred).cloned().collect();
         if !fields.is_empty() {
-            draft.header_with("waybill.exact", |out| plain::write_row(out, &fields, row, false));
+            builder.header_with("waybill.exact", |out| plain::write_row(out, &fields, row, false));
         }
     }
 

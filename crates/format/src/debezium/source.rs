@@ -8,7 +8,7 @@ use waybill_core::{Binlog, Change, Op, SnapshotMark, System, Table, Transaction}
 use crate::json::{JsonBuffer, quote};
 
 /// The envelope's time of processing is read once for so many rows.
-const MOST_USES: u32 = 256;
+const MAX_USES: u32 = 256;
 
 /// The parts that are the same for every row of a table.
 pub struct Source {
@@ -67,7 +67,7 @@ impl Source {
     /// All that follows the images, to the envelope's end.
     pub fn write(&mut self, out: &mut Vec<u8>, change: &Change, op: Op) {
         let template = &self.template;
-        let is_current = template.uses < MOST_USES
+        let is_current = template.uses < MAX_USES
             && template.made_for.as_ref().is_some_and(|(transaction, ops)| {
                 Arc::ptr_eq(transaction, &change.transaction) && *ops == [change.op, op]
             });

@@ -18,7 +18,7 @@ use waybill_client::{Connections, REQUEST_TIMEOUT, classify, from_code};
 use waybill_core::{Recovery, Result, Stop, lock};
 
 use super::Settings;
-use super::ledger::Partition;
+use super::checkpoint::Partition;
 
 const BRIEF: Duration = Duration::from_millis(50);
 
@@ -142,8 +142,8 @@ impl Consumer {
 
     /// The group's offsets with their notes, once no open transaction holds any of them.
     pub fn committed(&self, partitions: &[Partition]) -> Result<Vec<Option<(i64, String)>>> {
-        const LONGEST_TRANSACTION: Duration = Duration::from_secs(90);
-        self.ask(partitions, Offset::Invalid, LONGEST_TRANSACTION, |list| {
+        const MAX_TRANSACTION: Duration = Duration::from_secs(90);
+        self.ask(partitions, Offset::Invalid, MAX_TRANSACTION, |list| {
             self.inner.committed_offsets(list, REQUEST_TIMEOUT / 2)
         })
         .map_err(|error| error.context("the group's offsets cannot be read"))
@@ -161,7 +161,7 @@ impl Consumer {
         &self,
         partitions: &[Partition],
         at: Offset,
-        patience: Duration,
+        timeout: Duration,
         request: impl Fn(TopicPartitionList) -> Result<TopicPartitionList, KafkaError>,
     ) -> Result<Vec<Option<(i64, String)>>> {
         let once = || {
@@ -178,7 +178,7 @@ impl Consumer {
         let start = Instant::now();
         while !partitions.is_empty() {
             match once().map_err(|error| classify(&error)) {
-                Err(error) if error.recovery() == Recovery::Retry && start.elapsed() < patience => {
+                Err(error) if error.recovery() == Recovery::Retry && start.elapsed() < timeout => {
                     self.stop.sleep(BRIEF)?
                 }
                 outcome => return outcome,

@@ -8,10 +8,10 @@ use serde_json::Value;
 use waybill_client::OFFSET_NO_SEEK;
 use waybill_core::{Error, Result};
 
-use super::ledger::{Partition, Wanted};
+use super::checkpoint::{Partition, Wanted};
 
-const MOST_ENTRIES: usize = 10_000;
-const MOST_WAITING: usize = 16;
+const MAX_ENTRIES: usize = 10_000;
+const MAX_WAITING: usize = 16;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -21,18 +21,18 @@ enum Command {
 }
 
 /// The messages of one request, which take effect together or not at all.
-pub struct Order {
+pub struct ControlCommand {
     commands: Vec<Command>,
     pub reply: Sender<Result<()>>,
 }
 
 /// The way to a running source.
 #[derive(Clone)]
-pub struct Controller(SyncSender<Order>);
+pub struct Controller(SyncSender<ControlCommand>);
 
 impl Controller {
-    pub(crate) fn new() -> (Self, Receiver<Order>) {
-        let (sender, receiver) = mpsc::sync_channel(MOST_WAITING);
+    pub(crate) fn new() -> (Self, Receiver<ControlCommand>) {
+        let (sender, receiver) = mpsc::sync_channel(MAX_WAITING);
         (Self(sender), receiver)
     }
 
@@ -40,7 +40,7 @@ impl Controller {
     /// yet take effect; after any other, nothing has changed.
     pub fn submit(&self, json: &[u8]) -> Result<()> {
         let (reply, answer) = mpsc::channel();
-        let order = Order { commands: parse(json).map_err(Error::bad_record)?, reply };
+        let order = ControlCommand { commands: parse(json).map_err(Error::bad_record)?, reply };
         self.0
             .try_send(order)
             .map_err(|_| Error::retry("the source is not taking control messages now"))?;
@@ -50,7 +50,7 @@ impl Controller {
     }
 }
 
-impl Order {
+impl ControlCommand {
     /// What is wanted afterwards, and which partitions are to be read from which offsets.
     pub fn apply(&self, mut wanted: Wanted) -> Result<(Wanted, BTreeMap<Partition, i64>)> {
         let mut seeks = BTreeMap::new();
@@ -118,8 +118,8 @@ fn command(message: &Value) -> Result<Command, String> {
         _ => return Err("`action` must be ADD or REMOVE".into()),
     };
     let list = |name: &str| match &message[name] {
-        Value::Array(entries) if entries.len() <= MOST_ENTRIES => Ok(entries.iter()),
-        _ => Err(format!("`{name}` must be a list of up to {MOST_ENTRIES} objects")),
+        Value::Array(entries) if entries.len() <= MAX_ENTRIES => Ok(entries.iter()),
+        _ => Err(format!("`{name}` must be a list of up to {MAX_ENTRIES} objects")),
     };
     match (message["topics"].is_null(), message["topicPartitionOffsets"].is_null()) {
         (false, true) => Ok(Command::Topics {

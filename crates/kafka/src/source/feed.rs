@@ -10,11 +10,11 @@ use rdkafka::error::KafkaError;
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message as _, Offset};
 use waybill_core::calendar::now_micros;
-use waybill_core::{Batch, Error, Header, Message, Record, Result, Spot, Unit};
+use waybill_core::{Batch, Error, Header, Message, Record, RecordLocation, Result, Unit};
 
 use super::Settings;
+use super::checkpoint::{Mark, Partition, SourceState};
 use super::consumer::Consumer;
-use super::ledger::{Ledger, Mark, Partition};
 use super::position::{Assignment, Confirmed, Cursor, Run};
 use super::session::Context;
 
@@ -49,7 +49,7 @@ impl Feed {
         let marks = assignment
             .partitions
             .iter()
-            .filter_map(|partition| assignment.ledger.mark(partition))
+            .filter_map(|partition| assignment.state.mark(partition))
             .collect();
         let mut indexes = HashMap::<_, HashMap<_, _>>::new();
         for (index, (topic, number)) in assignment.partitions.iter().enumerate() {
@@ -69,8 +69,8 @@ impl Feed {
     }
 
     /// With no partition to read.
-    pub fn idle(ledger: &Ledger) -> Self {
-        Self::new(Assignment { ledger: ledger.clone(), ..Assignment::default() })
+    pub fn idle(state: &SourceState) -> Self {
+        Self::new(Assignment { state: state.clone(), ..Assignment::default() })
     }
 
     pub fn is_confirmed(&self, serial: u64) -> bool {
@@ -148,7 +148,7 @@ impl Feed {
         let unit = Unit::Kafka { partition, timestamp_millis: record.timestamp().to_millis() };
         let is_reread = offset < self.marks[index].next;
         match (
-            convert(record, Spot::new(topic, unit, offset as u64), &context.settings),
+            convert(record, RecordLocation::new(topic, unit, offset as u64), &context.settings),
             &mut context.decoder,
         ) {
             (Record::Message(message), Some(decoder)) => {
@@ -218,7 +218,7 @@ impl Feed {
     }
 }
 
-fn convert(record: &BorrowedMessage<'_>, spot: Spot, settings: &Settings) -> Record {
+fn convert(record: &BorrowedMessage<'_>, location: RecordLocation, settings: &Settings) -> Record {
     let header = |(key, value): (&[u8], Option<&[u8]>)| {
         Some(Header { key: str::from_utf8(key).ok()?.into(), value: value.map(Vec::from) })
     };
@@ -238,7 +238,7 @@ fn convert(record: &BorrowedMessage<'_>, spot: Spot, settings: &Settings) -> Rec
             if settings.names_topic {
                 const NAME: &str = "X-NF-Kafka-TopicName";
                 headers.retain(|header| header.key != NAME);
-                headers.push(Header::new(NAME, &*spot.name));
+                headers.push(Header::new(NAME, &*location.name));
             }
             return Record::Message(Message {
                 key: record.key().map(Vec::from),
@@ -248,10 +248,10 @@ fn convert(record: &BorrowedMessage<'_>, spot: Spot, settings: &Settings) -> Rec
                     .to_millis()
                     .map_or_else(now_micros, |millis| millis.saturating_mul(1000)),
                 headers,
-                spot: Some(spot),
-                notes: None,
+                location: Some(location),
+                extensions: None,
             });
         }
     };
-    Record::bad(spot, error, record.payload().unwrap_or_default(), None)
+    Record::bad(location, error, record.payload().unwrap_or_default(), None)
 }

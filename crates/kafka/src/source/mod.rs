@@ -4,10 +4,10 @@
 //! transaction: as the group's offsets where both are on one cluster, and otherwise in the
 //! checkpoint. Only the first way lets replicas take partitions over from each other.
 
+mod checkpoint;
 mod consumer;
 mod control;
 mod feed;
-mod ledger;
 mod position;
 mod session;
 mod settings;
@@ -17,17 +17,18 @@ mod survey;
 use rdkafka::consumer::Consumer as _;
 use serde_json::value::RawValue;
 use waybill_core::{
-    Batch, Decoder, Error, Flow, Lease, Problem, Recall, Recovery, Result, Resume, Source, Stop,
+    Batch, Decoder, Diagnostic, Error, Flow, Lease, Recovery, Result, Resume, Source, StateReader,
+    Stop,
 };
 
+use self::checkpoint::SourceState;
 use self::consumer::Consumer;
 pub use self::control::Controller;
-use self::ledger::Ledger;
 pub(crate) use self::position::GroupOffsets;
 use self::session::{Context, Session};
 pub use self::settings::{Pattern, Selection, Settings, Start};
 use crate::Client;
-use crate::grants::READING;
+use crate::acls::READING;
 use crate::topic_ids::TopicIds;
 use crate::topics::Admin;
 use waybill_client::{Connections, REQUEST_TIMEOUT, Reader, Resource, first_contact};
@@ -70,7 +71,7 @@ impl KafkaSource {
     }
 
     /// Fails if the cluster cannot be reached. Changes nothing.
-    pub fn inspect(settings: &Settings) -> Result<Vec<Problem>> {
+    pub fn inspect(settings: &Settings) -> Result<Vec<Diagnostic>> {
         cluster_id(&settings.client)?;
         let consumer = Consumer::new(settings, false, &Stop::default())?;
         let named = match &settings.selection {
@@ -90,30 +91,32 @@ impl KafkaSource {
         if let Some(error) = refusals.iter().find(|error| error.recovery() != Recovery::Stop) {
             return Err(error.clone());
         } else if !refusals.is_empty() {
-            return Ok(refusals.into_iter().map(|error| *error.problem).collect());
+            return Ok(refusals.into_iter().map(|error| *error.diagnostic).collect());
         }
         let (topics, numbers) = match &settings.selection {
             Selection::Topics(topics) => (&topics[..], &[][..]),
             Selection::Partitions(topics, numbers) => (&topics[..], &numbers[..]),
             Selection::Pattern(_) if named.is_empty() => {
-                return Ok(vec![Problem::warning("no topic matches the source's `pattern` yet")]);
+                return Ok(vec![Diagnostic::warning(
+                    "no topic matches the source's `pattern` yet",
+                )]);
             }
             Selection::Pattern(_) | Selection::Control => return Ok(Vec::new()),
         };
-        let mut problems = Vec::new();
+        let mut diagnostics = Vec::new();
         for topic in topics {
-            problems.extend(match consumer.topics(Some(topic))?.get(topic) {
+            diagnostics.extend(match consumer.topics(Some(topic))?.get(topic) {
                 None => Some(
-                    Problem::warning(format!("topic `{topic}` does not exist yet"))
+                    Diagnostic::warning(format!("topic `{topic}` does not exist yet"))
                         .fix("check its name; it will be read from its beginning once it does"),
                 ),
                 Some(count) => numbers.iter().find(|number| *number >= count).map(|number| {
-                    Problem::error(format!("topic `{topic}` has no partition {number}"))
+                    Diagnostic::error(format!("topic `{topic}` has no partition {number}"))
                         .fix(format!("choose `partitions` below {count}"))
                 }),
             });
         }
-        Ok(problems)
+        Ok(diagnostics)
     }
 
     /// How many offsets the group has yet to read, of the partitions that it has begun.
@@ -157,10 +160,11 @@ impl Source for KafkaSource {
         Ok(Lease::NotOffered)
     }
 
-    fn recall(&mut self, memos: Recall<'_>) -> Result<()> {
-        if let Some(prefix) = self.context.settings.shared_memos() {
-            let parse = |json: &Vec<u8>| Ledger::parse(serde_json::from_slice(json).ok()?).ok();
-            self.context.shared_marks = memos(&prefix)?.iter().filter_map(parse).collect();
+    fn restore_state(&mut self, state_entries: StateReader<'_>) -> Result<()> {
+        if let Some(prefix) = self.context.settings.shared_entry_prefix() {
+            let parse =
+                |json: &Vec<u8>| SourceState::parse(serde_json::from_slice(json).ok()?).ok();
+            self.context.shared_marks = state_entries(&prefix)?.iter().filter_map(parse).collect();
         }
         Ok(())
     }
@@ -182,7 +186,7 @@ impl Source for KafkaSource {
                 .fix("leave `--instance` out, or give each replica `partitions` of its own"));
         }
         let stored = match resume {
-            Resume::From(json) => Some(Ledger::parse(json)?),
+            Resume::From(json) => Some(SourceState::parse(json)?),
             Resume::Fresh | Resume::Untracked => None,
         };
         if let Some(stored) = stored.as_ref().filter(|stored| stored.cluster != cluster) {

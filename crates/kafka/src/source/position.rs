@@ -8,7 +8,7 @@ use rdkafka::{Offset, TopicPartitionList};
 use serde_json::value::RawValue;
 use waybill_core::{Commit, Error, Position, Result, lock};
 
-use super::ledger::{Ledger, Mark, Partition};
+use super::checkpoint::{Mark, Partition, SourceState};
 use crate::topic_ids::TopicIds;
 use crate::topics::Admin;
 
@@ -26,8 +26,8 @@ pub struct Assignment {
     /// None if there are no partitions.
     pub admin: Option<Arc<Admin>>,
     /// If there are replicas, the memo in which they find these marks once the group's have expired.
-    pub shared_memo: Option<String>,
-    pub ledger: Ledger,
+    pub shared_entry: Option<String>,
+    pub state: SourceState,
     pub partitions: Vec<Partition>,
     /// Present if the sink is to commit the offsets.
     pub group: Option<Arc<ConsumerGroupMetadata>>,
@@ -36,7 +36,7 @@ pub struct Assignment {
 impl Assignment {
     fn topic_ids(&self) -> TopicIds {
         let id = |(topic, _): &Partition| {
-            Some((topic.clone(), self.ledger.topic_ids.get(topic)?.clone()))
+            Some((topic.clone(), self.state.topic_ids.get(topic)?.clone()))
         };
         self.partitions.iter().filter_map(id).collect()
     }
@@ -94,8 +94,8 @@ impl Cursor {
         for ((topic, partition), mark) in self.marks() {
             let mut entry = list.add_partition(topic, *partition);
             entry.set_offset(Offset::Offset(mark.offset())).ok()?;
-            let Assignment { pipeline, ledger, .. } = &*self.run.assignment;
-            entry.set_metadata(mark.note(pipeline, ledger.topic_ids.get(topic)));
+            let Assignment { pipeline, state, .. } = &*self.run.assignment;
+            entry.set_metadata(mark.note(pipeline, state.topic_ids.get(topic)));
         }
         (list.count() > 0).then_some(list)
     }
@@ -103,20 +103,20 @@ impl Cursor {
 
 impl Position for Cursor {
     fn to_json(&self) -> serde_json::Result<Box<RawValue>> {
-        let mut ledger = self.run.assignment.ledger.clone();
-        self.marks().for_each(|(partition, mark)| ledger.set(partition, mark));
-        ledger.into_json()
+        let mut state = self.run.assignment.state.clone();
+        self.marks().for_each(|(partition, mark)| state.set(partition, mark));
+        state.into_json()
     }
 
     fn attach(&self, commit: &mut Commit) -> Result<()> {
         let assignment = &self.run.assignment;
         assignment.check_same_topics()?;
-        if let Some(name) = &assignment.shared_memo {
-            let mut held = Ledger::default();
+        if let Some(name) = &assignment.shared_entry {
+            let mut held = SourceState::default();
             held.topic_ids = assignment.topic_ids();
             self.marks().for_each(|(partition, mark)| held.set(partition, mark));
             let json = held.into_json().map_err(|error| Error::stop(error.to_string()))?;
-            commit.memos.push((name.clone(), json.get().into()));
+            commit.state_entries.push((name.clone(), json.get().into()));
         }
         if let Some(group) = self.run.assignment.group.clone()
             && let Some(offsets) = self.offsets()

@@ -14,10 +14,10 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use waybill_client::classify;
 use waybill_core::{Batch, Decoder, Error, Flow, Recovery, Result, Stop};
 
+use super::checkpoint::{Mark, Partition, SourceState, Wanted};
 use super::consumer::{Consumer, Rebalance, list_of};
-use super::control::Order;
+use super::control::ControlCommand;
 use super::feed::Feed;
-use super::ledger::{Ledger, Mark, Partition, Wanted};
 use super::position::Assignment;
 use super::start::Finder;
 use super::survey::{newly_absent, survey, topics_of};
@@ -32,14 +32,14 @@ const DRAIN_POLL: Duration = Duration::from_millis(2);
 pub struct Context {
     pub settings: Settings,
     pub decoder: Option<Box<dyn Decoder>>,
-    pub orders: Receiver<Order>,
+    pub orders: Receiver<ControlCommand>,
     pub stop: Stop,
     /// Where `--until-caught-up` ends.
     pub finish_at: Option<HashMap<Partition, i64>>,
     /// As the last session had them, for a pipeline with no checkpoint.
     pub topic_ids: TopicIds,
     /// What the replicas last committed, the oldest first.
-    pub shared_marks: Vec<Ledger>,
+    pub shared_marks: Vec<SourceState>,
 }
 
 pub struct Session {
@@ -48,7 +48,7 @@ pub struct Session {
     keeper: Keeper,
     has_run: bool,
     /// The marks of the partitions being read are in `feed`, and newer.
-    ledger: Ledger,
+    state: SourceState,
     feed: Feed,
     /// The wanted partitions that exist.
     listed: Vec<Partition>,
@@ -63,7 +63,7 @@ pub struct Session {
 
 enum Change {
     Group(Rebalance),
-    Order(Order),
+    ControlCommand(ControlCommand),
     Topics(Wanted, Vec<Partition>),
     /// The session has just opened.
     Start,
@@ -74,28 +74,28 @@ impl Session {
         context: &mut Context,
         keeper: Keeper,
         cluster: String,
-        stored: Option<Ledger>,
+        stored: Option<SourceState>,
     ) -> Result<Self> {
         let shared_marks = std::mem::take(&mut context.shared_marks);
         let Context { settings, stop, .. } = &*context;
         let is_controlled = matches!(settings.selection, Selection::Control);
         let has_run = stored.is_some();
-        let mut ledger = stored.unwrap_or_default();
+        let mut state = stored.unwrap_or_default();
         if !has_run {
-            ledger.topic_ids.clone_from(&context.topic_ids);
+            state.topic_ids.clone_from(&context.topic_ids);
         }
-        shared_marks.into_iter().for_each(|marks| ledger.absorb(marks));
+        shared_marks.into_iter().for_each(|marks| state.absorb(marks));
         let admin = Arc::new(Admin::new(&settings.client)?);
-        let wanted_before = std::mem::take(&mut ledger.wanted);
-        if is_controlled && ledger.is_controlled {
-            ledger.wanted = wanted_before.clone();
+        let wanted_before = std::mem::take(&mut state.wanted);
+        if is_controlled && state.is_controlled {
+            state.wanted = wanted_before.clone();
         }
-        (ledger.cluster, ledger.is_controlled) = (cluster, is_controlled);
+        (state.cluster, state.is_controlled) = (cluster, is_controlled);
         let consumer = Consumer::new(settings, false, stop)?;
         let listed;
-        (ledger.wanted, listed) = survey(&consumer, settings, &ledger.wanted)?;
+        (state.wanted, listed) = survey(&consumer, settings, &state.wanted)?;
         let finder = Finder { consumer: &consumer, admin: &admin, settings, keeper, has_run };
-        finder.find(&listed, &mut ledger, |partition| match &wanted_before {
+        finder.find(&listed, &mut state, |partition| match &wanted_before {
             Wanted::Topics(topics) => {
                 topics.contains(&partition.0) || matches!(settings.selection, Selection::Pattern(_))
             }
@@ -107,12 +107,12 @@ impl Session {
                 Some(listed.iter().cloned().zip(finder.offsets(&listed, &Start::End)?).collect());
         }
         Ok(Self {
-            feed: Feed::idle(&ledger),
+            feed: Feed::idle(&state),
             consumer,
             admin,
             keeper,
             has_run,
-            ledger,
+            state,
             listed,
             looked: Instant::now(),
             awaits_group: false,
@@ -160,7 +160,7 @@ impl Session {
 
     pub fn close(mut self, context: &mut Context) {
         self.let_go(context);
-        context.topic_ids.clone_from(&self.ledger.topic_ids);
+        context.topic_ids.clone_from(&self.state.topic_ids);
         if matches!(self.change, Some(Change::Group(_))) {
             _ = self.consumer.inner.unassign();
         }
@@ -183,11 +183,11 @@ impl Session {
         if let Some(rebalance) = self.consumer.take_rebalance() {
             return Ok(Some(Change::Group(rebalance)));
         } else if let Ok(order) = context.orders.try_recv() {
-            return Ok(Some(Change::Order(order)));
+            return Ok(Some(Change::ControlCommand(order)));
         } else if self.looked.elapsed() < LOOK_FOR_TOPICS_EVERY {
             return Ok(None);
         }
-        let found = survey(&self.consumer, &context.settings, &self.ledger.wanted);
+        let found = survey(&self.consumer, &context.settings, &self.state.wanted);
         self.looked = Instant::now();
         match found {
             Ok((wanted, listed)) => {
@@ -207,12 +207,12 @@ impl Session {
                 if let (Selection::Pattern(_), Wanted::Topics(topics)) =
                     (&context.settings.selection, &wanted)
                 {
-                    self.ledger.keep_topics(|topic| topics.contains(topic));
+                    self.state.keep_topics(|topic| topics.contains(topic));
                 }
-                (self.ledger.wanted, self.listed) = (wanted, listed);
+                (self.state.wanted, self.listed) = (wanted, listed);
                 self.follow(context, batch)
             }
-            Change::Order(order) => self.obey(order, context, batch),
+            Change::ControlCommand(order) => self.obey(order, context, batch),
             Change::Group(rebalance) => {
                 // The group gets its answer even if what follows fails.
                 self.change = Some(Change::Group(Rebalance::Revoke));
@@ -229,14 +229,19 @@ impl Session {
         }
     }
 
-    fn obey(&mut self, order: Order, context: &mut Context, batch: &mut Batch) -> Result<()> {
+    fn obey(
+        &mut self,
+        order: ControlCommand,
+        context: &mut Context,
+        batch: &mut Batch,
+    ) -> Result<()> {
         match self.plan(&order, context) {
-            Ok(Some((ledger, listed))) => {
+            Ok(Some((state, listed))) => {
                 self.let_go(context);
-                (self.ledger, self.listed) = (ledger, listed);
+                (self.state, self.listed) = (state, listed);
                 self.follow(context, batch)?;
                 if self.awaits_group {
-                    self.feed = Feed::idle(&self.ledger);
+                    self.feed = Feed::idle(&self.state);
                     self.feed.mark_time(batch);
                 }
                 self.reply = Some(order.reply);
@@ -247,14 +252,18 @@ impl Session {
     }
 
     /// The ledger and the partitions that the order leads to, unless it changes nothing.
-    fn plan(&self, order: &Order, context: &Context) -> Result<Option<(Ledger, Vec<Partition>)>> {
-        let mut ledger = self.ledger_of_now();
-        let (wanted, seeks) = order.apply(ledger.wanted.clone())?;
-        if wanted == ledger.wanted && seeks.is_empty() {
+    fn plan(
+        &self,
+        order: &ControlCommand,
+        context: &Context,
+    ) -> Result<Option<(SourceState, Vec<Partition>)>> {
+        let mut state = self.ledger_of_now();
+        let (wanted, seeks) = order.apply(state.wanted.clone())?;
+        if wanted == state.wanted && seeks.is_empty() {
             return Ok(None);
         }
         let (wanted, listed) = survey(&self.consumer, &context.settings, &wanted)?;
-        if let Some(absent) = newly_absent(&ledger.wanted, &wanted, &listed) {
+        if let Some(absent) = newly_absent(&state.wanted, &wanted, &listed) {
             return Err(Error::bad_record(format!("{absent} does not exist")));
         }
         if let Some((topic, _)) =
@@ -267,34 +276,34 @@ impl Session {
         let finder = self.finder(context);
 
         self.admin.require_reading(topics_of(&listed))?;
-        finder.note_topic_ids(&listed, &mut ledger)?;
+        finder.note_topic_ids(&listed, &mut state)?;
         let added = listed.iter().filter(|partition| {
             self.listed.binary_search(partition).is_err() && !seeks.contains_key(partition)
         });
-        finder.find(&Vec::from_iter(added.cloned()), &mut ledger, |_| false)?;
+        finder.find(&Vec::from_iter(added.cloned()), &mut state, |_| false)?;
         for (partition, &offset) in &seeks {
-            ledger.set(partition, Mark::at(finder.seek(partition, offset)?));
+            state.set(partition, Mark::at(finder.seek(partition, offset)?));
         }
-        ledger.wanted = wanted;
-        Ok(Some((ledger, listed)))
+        state.wanted = wanted;
+        Ok(Some((state, listed)))
     }
 
     /// Turns to the listed partitions: through the group, or at once.
     fn follow(&mut self, context: &Context, batch: &mut Batch) -> Result<()> {
         let shares = matches!(self.keeper, Keeper::Transaction | Keeper::Group);
         self.awaits_group =
-            shares && matches!(self.ledger.wanted, Wanted::Topics(_)) && !self.listed.is_empty();
+            shares && matches!(self.state.wanted, Wanted::Topics(_)) && !self.listed.is_empty();
         // A new consumer has nothing fetched from the old offsets.
         self.consumer.leave();
         self.consumer = Consumer::new(&context.settings, self.awaits_group, &context.stop)?;
         if self.awaits_group {
             return self.subscribe();
         }
-        let mut ledger = self.ledger.clone();
-        self.finder(context).note_topic_ids(&self.listed, &mut ledger)?;
-        self.ledger = ledger;
+        let mut state = self.state.clone();
+        self.finder(context).note_topic_ids(&self.listed, &mut state)?;
+        self.state = state;
         let unmarked = Vec::from_iter(
-            self.listed.iter().filter(|partition| self.ledger.mark(partition).is_none()).cloned(),
+            self.listed.iter().filter(|partition| self.state.mark(partition).is_none()).cloned(),
         );
         self.find(&unmarked, context)?;
         self.hold(self.listed.clone(), context, batch)
@@ -326,9 +335,9 @@ impl Session {
     }
 
     fn find(&mut self, partitions: &[Partition], context: &Context) -> Result<()> {
-        let mut ledger = self.ledger.clone();
-        self.finder(context).find(partitions, &mut ledger, |_| true)?;
-        self.ledger = ledger;
+        let mut state = self.state.clone();
+        self.finder(context).find(partitions, &mut state, |_| true)?;
+        self.state = state;
         Ok(())
     }
 
@@ -348,11 +357,11 @@ impl Session {
         self.feed = Feed::new(Assignment {
             pipeline: context.settings.pipeline.clone(),
             admin: Some(self.admin.clone()),
-            shared_memo: context
+            shared_entry: context
                 .settings
-                .shared_memos()
+                .shared_entry_prefix()
                 .map(|prefix| prefix + &context.settings.member),
-            ledger: self.ledger.clone(),
+            state: self.state.clone(),
             partitions,
             group,
         });
@@ -372,23 +381,23 @@ impl Session {
 
     fn let_go(&mut self, context: &mut Context) {
         self.pass_on_confirmation(CommitMode::Sync);
-        self.ledger = self.ledger_of_now();
+        self.state = self.ledger_of_now();
         if let Some(decoder) = &mut context.decoder {
             (0..self.feed.marks.len()).for_each(|index| decoder.forget(index));
         }
-        self.feed = Feed::idle(&self.ledger);
+        self.feed = Feed::idle(&self.state);
         self.awaits_group = self.consumer.joins;
     }
 
-    fn ledger_of_now(&self) -> Ledger {
-        let mut ledger = self.ledger.clone();
+    fn ledger_of_now(&self) -> SourceState {
+        let mut state = self.state.clone();
         self.feed
             .assignment
             .partitions
             .iter()
             .zip(&self.feed.marks)
-            .for_each(|(partition, &mark)| ledger.set(partition, mark));
-        ledger
+            .for_each(|(partition, &mark)| state.set(partition, mark));
+        state
     }
 
     fn finder<'a>(&'a self, context: &'a Context) -> Finder<'a> {

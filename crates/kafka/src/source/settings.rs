@@ -1,7 +1,7 @@
 //! What a Kafka source reads, and from where.
 
 use regex_lite::Regex;
-use waybill_core::{Located, Problem, SHARED_MEMOS};
+use waybill_core::{Diagnostic, Located, SHARED_STATE_PREFIX};
 
 use crate::Client;
 
@@ -29,8 +29,8 @@ pub struct Settings {
 
 impl Settings {
     /// What starts the names of the memos in which replicas of one group leave their marks.
-    pub(super) fn shared_memos(&self) -> Option<String> {
-        self.has_replicas.then(|| format!("{SHARED_MEMOS}offsets/{}/", self.group))
+    pub(super) fn shared_entry_prefix(&self) -> Option<String> {
+        self.has_replicas.then(|| format!("{SHARED_STATE_PREFIX}offsets/{}/", self.group))
     }
 }
 
@@ -61,7 +61,7 @@ pub enum Start {
 pub struct Pattern(Regex);
 
 impl Pattern {
-    pub fn parse(text: &Located<String>) -> Result<Self, Problem> {
+    pub fn parse(text: &Located<String>) -> Result<Self, Diagnostic> {
         let whole =
             Regex::new(&text.value).and_then(|_| Regex::new(&format!("^(?:{})$", text.value)));
         whole.map(Self).map_err(|error| {

@@ -4,8 +4,8 @@ use rdkafka::Offset;
 use waybill_client::{OFFSET_BEGINNING, OFFSET_END};
 use waybill_core::{Error, Result};
 
+use super::checkpoint::{Mark, Partition, SourceState};
 use super::consumer::{Consumer, describe};
-use super::ledger::{Ledger, Mark, Partition};
 use super::survey::topics_of;
 use super::{Keeper, Settings, Start};
 use crate::topics::Admin;
@@ -25,28 +25,28 @@ impl Finder<'_> {
     pub fn find(
         &self,
         partitions: &[Partition],
-        ledger: &mut Ledger,
+        state: &mut SourceState,
         is_new: impl Fn(&Partition) -> bool,
     ) -> Result<()> {
         let Settings { pipeline, start, .. } = self.settings;
         let (mut new, mut unread) = (Vec::new(), Vec::new());
-        let replaced = self.note_topic_ids(partitions, ledger)?;
+        let replaced = self.note_topic_ids(partitions, state)?;
         for (partition, committed) in partitions.iter().zip(self.consumer.committed(partitions)?) {
             let committed = committed.and_then(|(offset, note)| {
                 let counts = self.has_run || *start == Start::Default;
-                let id = ledger.topic_ids.get(&partition.0).map(String::as_str);
+                let id = state.topic_ids.get(&partition.0).map(String::as_str);
                 match Mark::from_note(offset, &note, pipeline) {
                     Some((mark, noted)) => (noted.is_none() || noted == id).then_some(mark),
                     None => counts.then_some(Mark::at(offset)),
                 }
             });
-            let known = ledger.mark(partition);
+            let known = state.mark(partition);
             let found = match self.keeper {
                 Keeper::Checkpoint | Keeper::Nothing => known.or(committed),
                 Keeper::Transaction | Keeper::Group => committed.or(known),
             };
             match found {
-                Some(mark) => ledger.set(partition, mark),
+                Some(mark) => state.set(partition, mark),
                 None if is_new(partition) || replaced.contains(&partition.0) => {
                     new.push(partition.clone())
                 }
@@ -55,7 +55,7 @@ impl Finder<'_> {
         }
         for (partitions, start) in [(new, &Start::Beginning), (unread, start)] {
             for (partition, offset) in partitions.iter().zip(self.offsets(&partitions, start)?) {
-                ledger.set(partition, Mark::at(offset));
+                state.set(partition, Mark::at(offset));
             }
         }
         Ok(())
@@ -65,9 +65,9 @@ impl Finder<'_> {
     pub fn note_topic_ids(
         &self,
         partitions: &[Partition],
-        ledger: &mut Ledger,
+        state: &mut SourceState,
     ) -> Result<Vec<String>> {
-        let replaced = ledger.set_topic_ids(self.admin.topic_ids(topics_of(partitions))?);
+        let replaced = state.set_topic_ids(self.admin.topic_ids(topics_of(partitions))?);
         for topic in &replaced {
             tracing::warn!(
                 "topic `{topic}` was deleted and made again, so it is read from its beginning; \
@@ -90,7 +90,7 @@ impl Finder<'_> {
                 Err(out_of_range(partition, offset, first, end))
             }
             _ => {
-                let fault = out_of_range(partition, offset, first, end).problem.message;
+                let fault = out_of_range(partition, offset, first, end).diagnostic.message;
                 tracing::warn!("{fault}; `auto.offset.reset` is {}", self.reset());
                 one(&Start::Default)
             }

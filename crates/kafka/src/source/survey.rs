@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use waybill_core::Result;
 
+use super::checkpoint::{Partition, Wanted};
 use super::consumer::{Consumer, describe};
-use super::ledger::{Partition, Wanted};
 use super::{Selection, Settings};
 
 /// For more topics, one request for all of the cluster's is quicker.
-const MOST_ASKED_SINGLY: usize = 20;
+const MAX_ASKED_SINGLY: usize = 20;
 
 pub fn topics_of(partitions: &[Partition]) -> BTreeSet<&str> {
     partitions.iter().map(|(topic, _)| topic.as_str()).collect()
@@ -42,7 +42,7 @@ pub fn survey(
         Wanted::Topics(topics) => topics.iter().collect(),
         Wanted::Partitions(partitions) => partitions.iter().map(|(topic, _)| topic).collect(),
     };
-    if counts.is_empty() && names.len() > MOST_ASKED_SINGLY {
+    if counts.is_empty() && names.len() > MAX_ASKED_SINGLY {
         counts = consumer.topics(None)?;
         counts.retain(|topic, _| names.contains(topic));
     }

@@ -1,10 +1,10 @@
 //! One entry of a copybook: a level, a name and clauses.
 
-use waybill_core::{Located, Place, Problem};
+use waybill_core::{Diagnostic, Located, Span};
 
 use super::picture::{self, Picture};
 use super::words::PERIOD;
-use super::{MOST_ITEMS, MOST_OCCURRENCES};
+use super::{MAX_ITEMS, MAX_OCCURRENCES};
 use crate::number::Sign;
 
 type Word = Located<String>;
@@ -46,7 +46,7 @@ const CLAUSES: [&str; 21] = [
 pub struct Entry {
     pub level: u8,
     /// Of its name, or else its level.
-    pub place: Place,
+    pub span: Span,
     pub name: Option<String>,
     pub picture: Option<Picture>,
     pub usage: Option<Usage>,
@@ -60,16 +60,16 @@ pub struct Entry {
     pub blank_when_zero: bool,
 }
 
-pub fn parse(words: &[Word], problems: &mut Vec<Problem>) -> Vec<Entry> {
+pub fn parse(words: &[Word], diagnostics: &mut Vec<Diagnostic>) -> Vec<Entry> {
     let mut entries = Vec::new();
     for sentence in words.split(|word| word.value == PERIOD) {
         match Clauses(sentence).entry() {
             Ok(entry) => entries.extend(entry),
-            Err(problem) => problems.push(problem),
+            Err(diagnostic) => diagnostics.push(diagnostic),
         }
-        if let Some(extra) = entries.get(MOST_ITEMS) {
-            let message = format!("the copybook passes the limit of {MOST_ITEMS} items");
-            problems.push(Problem::error(message).at(&extra.place));
+        if let Some(extra) = entries.get(MAX_ITEMS) {
+            let message = format!("the copybook passes the limit of {MAX_ITEMS} items");
+            diagnostics.push(Diagnostic::error(message).at(&extra.span));
             break;
         }
     }
@@ -112,13 +112,13 @@ impl<'a> Clauses<'a> {
         self.take_if(|word| is(word, keywords)).is_some()
     }
 
-    fn after(&mut self, keyword: &Word, wanted: &str) -> Result<&'a Word, Problem> {
+    fn after(&mut self, keyword: &Word, wanted: &str) -> Result<&'a Word, Diagnostic> {
         let missing = || keyword.error(format!("`{}` must be followed by {wanted}", keyword.value));
         self.0.split_off_first().ok_or_else(missing)
     }
 
     /// None for one that takes no space.
-    fn entry(&mut self) -> Result<Option<Entry>, Problem> {
+    fn entry(&mut self) -> Result<Option<Entry>, Diagnostic> {
         while self.skip(&["EJECT", "SKIP1", "SKIP2", "SKIP3"]) {}
         if self.skip(&["TITLE"]) {
             self.0.split_off_first();
@@ -154,7 +154,7 @@ impl<'a> Clauses<'a> {
         let name = self.take_if(is_name);
         let mut entry = Entry {
             level,
-            place: name.unwrap_or(first).place.clone(),
+            span: name.unwrap_or(first).span.clone(),
             name: name.filter(|name| !is(name, &["FILLER"])).map(|name| name.value.clone()),
             picture: None,
             usage: None,
@@ -174,7 +174,7 @@ impl<'a> Clauses<'a> {
         Ok(Some(entry))
     }
 
-    fn clause(&mut self, keyword: &Word, entry: &mut Entry) -> Result<(), Problem> {
+    fn clause(&mut self, keyword: &Word, entry: &mut Entry) -> Result<(), Diagnostic> {
         self.skip(&["IS", "ARE"]);
         match keyword.value.to_ascii_uppercase().as_str() {
             "USAGE" | "SIGN" | "IS" | "GLOBAL" | "EXTERNAL" => {}
@@ -222,11 +222,11 @@ impl<'a> Clauses<'a> {
         Ok(())
     }
 
-    fn occurs(&mut self, keyword: &Word, entry: &mut Entry) -> Result<(), Problem> {
+    fn occurs(&mut self, keyword: &Word, entry: &mut Entry) -> Result<(), Diagnostic> {
         let count = |word: &Word| {
-            let count = word.value.parse().ok().filter(|&count| count <= MOST_OCCURRENCES);
+            let count = word.value.parse().ok().filter(|&count| count <= MAX_OCCURRENCES);
             count.ok_or_else(|| {
-                word.error(format!("expected a count within the limit of {MOST_OCCURRENCES}"))
+                word.error(format!("expected a count within the limit of {MAX_OCCURRENCES}"))
             })
         };
         let first = count(self.after(keyword, "a count")?)?;
@@ -255,6 +255,6 @@ impl<'a> Clauses<'a> {
     }
 }
 
-fn lacks_period(word: &Word) -> Problem {
+fn lacks_period(word: &Word) -> Diagnostic {
     word.error("this entry runs on into the next").fix("end it with a period, by column 72")
 }

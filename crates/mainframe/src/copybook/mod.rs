@@ -9,17 +9,17 @@ mod words;
 
 use std::sync::Arc;
 
-use waybill_core::{Place, Problem, SourceFile};
+use waybill_core::{Diagnostic, SourceFile, Span};
 
 use self::words::Format;
 use crate::number::Sign;
 use crate::record::Placement;
 
 /// COBOL's own limit for `OCCURS` within `OCCURS`.
-pub const MOST_DIMENSIONS: usize = 7;
-const MOST_OCCURRENCES: usize = 1_000_000;
-const MOST_ITEMS: usize = 20_000;
-const LONGEST_RECORD: usize = 16 << 20;
+pub const MAX_DIMENSIONS: usize = 7;
+const MAX_OCCURRENCES: usize = 1_000_000;
+const MAX_ITEMS: usize = 20_000;
+const MAX_RECORD: usize = 16 << 20;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Copybook {
@@ -113,24 +113,24 @@ impl Form {
 
 impl Copybook {
     /// Nothing is returned if an error was added to `problems`.
-    pub fn parse(file: &Arc<SourceFile>, problems: &mut Vec<Problem>) -> Option<Self> {
+    pub fn parse(file: &Arc<SourceFile>, diagnostics: &mut Vec<Diagnostic>) -> Option<Self> {
         let read = |format| {
             let mut found = Vec::new();
             let words = words::read(file, format)?;
             let entries = entry::parse(&words.words, &mut found);
             let copybook = match found.is_empty() {
-                true => tree::build(entries, &Place::new(file, 0..0), &mut found),
+                true => tree::build(entries, &Span::new(file, 0..0), &mut found),
                 false => None,
             };
-            Some(Reading { copybook, problems: found, ends_in_period: words.ends_in_period })
+            Some(Reading { copybook, diagnostics: found, ends_in_period: words.ends_in_period })
         };
         // With no last period, the fixed format may have cut a clause off at column 72.
         let readings = [read(Format::Fixed), read(Format::Free)].into_iter().flatten();
         let best = readings.min_by_key(|reading| match reading.copybook {
             Some(_) => usize::from(!reading.ends_in_period),
-            None => 2 + reading.problems.len(),
+            None => 2 + reading.diagnostics.len(),
         })?;
-        problems.extend(best.problems);
+        diagnostics.extend(best.diagnostics);
         best.copybook
     }
 
@@ -171,6 +171,6 @@ impl Copybook {
 
 struct Reading {
     copybook: Option<Copybook>,
-    problems: Vec<Problem>,
+    diagnostics: Vec<Diagnostic>,
     ends_in_period: bool,
 }

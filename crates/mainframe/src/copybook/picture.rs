@@ -1,8 +1,8 @@
 //! `PICTURE` strings.
 
-use waybill_core::{Decimal, Located, Problem};
+use waybill_core::{Decimal, Diagnostic, Located};
 
-use super::{LONGEST_RECORD, Number};
+use super::{MAX_RECORD, Number};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Picture {
@@ -12,7 +12,7 @@ pub enum Picture {
     Number(Number),
 }
 
-pub fn parse(word: &Located<String>) -> Result<Picture, Problem> {
+pub fn parse(word: &Located<String>) -> Result<Picture, Diagnostic> {
     let runs = runs(&word.value.to_ascii_uppercase().replace("CR", "--").replace("DB", "--"));
     let runs = runs.ok_or_else(|| {
         word.error(format!("`{}` is not a picture", word.value))
@@ -23,8 +23,8 @@ pub fn parse(word: &Located<String>) -> Result<Picture, Problem> {
         counts.fold(0usize, |sum, &(_, count)| sum.saturating_add(count))
     };
     let size = count("XAN9Z,.+-*$B0/E");
-    if size == 0 || size > LONGEST_RECORD {
-        return Err(word.error(format!("a picture must take 1 to {LONGEST_RECORD} bytes")));
+    if size == 0 || size > MAX_RECORD {
+        return Err(word.error(format!("a picture must take 1 to {MAX_RECORD} bytes")));
     } else if count("N") > 0 {
         return Ok(Picture::National(size));
     } else if count("9") < size {
@@ -34,8 +34,8 @@ pub fn parse(word: &Located<String>) -> Result<Picture, Problem> {
     let shape: String = runs.iter().map(|&(symbol, _)| symbol).collect();
     let (digits, zeros) = (size, count("P"));
     let signed = shape.starts_with('S') && count("S") == 1;
-    if digits.saturating_add(zeros) > Decimal::MOST_DIGITS.into() {
-        return Err(word.error(format!("a number has at most {} digits", Decimal::MOST_DIGITS)));
+    if digits.saturating_add(zeros) > Decimal::MAX_DIGITS.into() {
+        return Err(word.error(format!("a number has at most {} digits", Decimal::MAX_DIGITS)));
     }
     let scale = match &shape[usize::from(signed)..] {
         _ if count("V") > 1 => None,

@@ -8,13 +8,13 @@ use crate::testing::{file, hex, seeded};
 use crate::{Encoding, RawRecord};
 
 fn parse(text: &str) -> Result<Copybook, String> {
-    let mut problems = Vec::new();
-    let copybook = Copybook::parse(&file(text), &mut problems);
-    assert_eq!(copybook.is_none(), problems.iter().any(Problem::is_error));
-    let pointed = |problem: &Problem| {
-        format!("{}: {problem}", &text[problem.place.as_ref().unwrap().bytes.clone()])
+    let mut diagnostics = Vec::new();
+    let copybook = Copybook::parse(&file(text), &mut diagnostics);
+    assert_eq!(copybook.is_none(), diagnostics.iter().any(Diagnostic::is_error));
+    let pointed = |diagnostic: &Diagnostic| {
+        format!("{}: {diagnostic}", &text[diagnostic.span.as_ref().unwrap().bytes.clone()])
     };
-    copybook.ok_or_else(|| problems.iter().map(pointed).collect::<Vec<_>>().join("\n"))
+    copybook.ok_or_else(|| diagnostics.iter().map(pointed).collect::<Vec<_>>().join("\n"))
 }
 
 /// Each named item as `name@offset+size`.

@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 
-use waybill_core::{Located, Place, Problem};
+use waybill_core::{Diagnostic, Located, Span};
 
 use super::entry::{Entry, Usage};
 use super::picture::Picture;
-use super::{Copybook, Form, Item, LONGEST_RECORD, MOST_DIMENSIONS, Member, Number, Occurs};
+use super::{Copybook, Form, Item, MAX_DIMENSIONS, MAX_RECORD, Member, Number, Occurs};
 use crate::number::Sign;
 use crate::record::place_longest;
 
@@ -20,7 +20,11 @@ struct Open {
     synchronized: bool,
 }
 
-pub fn build(entries: Vec<Entry>, start: &Place, problems: &mut Vec<Problem>) -> Option<Copybook> {
+pub fn build(
+    entries: Vec<Entry>,
+    start: &Span,
+    diagnostics: &mut Vec<Diagnostic>,
+) -> Option<Copybook> {
     let mut items = vec![Item::default()];
     let mut open = vec![Open::default()];
     for (index, entry) in entries.iter().enumerate() {
@@ -34,9 +38,11 @@ pub fn build(entries: Vec<Entry>, start: &Place, problems: &mut Vec<Problem>) ->
             synchronized: entry.synchronized || around.synchronized,
         };
         let is_group = entries.get(index + 1).is_some_and(|next| next.level > entry.level);
-        let item = item(entry, &own, is_group, around.item, &items).unwrap_or_else(|problem| {
-            problems
-                .push(Problem { place: problem.place.or(Some(entry.place.clone())), ..problem });
+        let item = item(entry, &own, is_group, around.item, &items).unwrap_or_else(|diagnostic| {
+            diagnostics.push(Diagnostic {
+                span: diagnostic.span.or(Some(entry.span.clone())),
+                ..diagnostic
+            });
             Item { name: entry.name.clone(), ..Item::default() }
         });
         items[around.item].children.push(own.item);
@@ -46,21 +52,22 @@ pub fn build(entries: Vec<Entry>, start: &Place, problems: &mut Vec<Problem>) ->
     for index in (0..items.len()).rev() {
         let inner = items[index].children.iter().map(|&child| items[child].alignment);
         items[index].alignment = inner.fold(items[index].alignment.max(1), usize::max);
-        items[index].members = members(index, &items, &entries, problems);
+        items[index].members = members(index, &items, &entries, diagnostics);
     }
 
     let longest = place_longest(&items);
     let fault = match longest[0].size {
-        _ if problems.iter().any(Problem::is_error) => return None,
+        _ if diagnostics.iter().any(Diagnostic::is_error) => return None,
         0 => "the copybook describes no data".into(),
-        1..=LONGEST_RECORD => {
+        1..=MAX_RECORD => {
             let is_variable =
                 items.iter().any(|item| item.occurs.is_some_and(|o| o.depending_on.is_some()));
             return Some(Copybook { items, longest, is_variable });
         }
-        _ => format!("the record passes the limit of {LONGEST_RECORD} bytes"),
+        _ => format!("the record passes the limit of {MAX_RECORD} bytes"),
     };
-    problems.push(Problem::error(fault).at(entries.first().map_or(start, |entry| &entry.place)));
+    diagnostics
+        .push(Diagnostic::error(fault).at(entries.first().map_or(start, |entry| &entry.span)));
     None
 }
 
@@ -70,20 +77,20 @@ fn item(
     is_group: bool,
     parent: usize,
     items: &[Item],
-) -> Result<Item, Problem> {
+) -> Result<Item, Diagnostic> {
     let form = match (is_group, entry.picture) {
         (true, None) => Form::Group,
         (true, Some(_)) => {
-            return Err(Problem::error("an item with a picture cannot have items under it")
+            return Err(Diagnostic::error("an item with a picture cannot have items under it")
                 .fix("correct the next entry's level"));
         }
         (false, _) => form(entry, own)?,
     };
     let mut dimensions = items[parent].dimensions.clone();
     dimensions.extend(entry.occurs.map(|_| own.item));
-    if dimensions.len() > MOST_DIMENSIONS {
-        return Err(Problem::error(format!(
-            "`OCCURS` passes the limit of {MOST_DIMENSIONS} levels"
+    if dimensions.len() > MAX_DIMENSIONS {
+        return Err(Diagnostic::error(format!(
+            "`OCCURS` passes the limit of {MAX_DIMENSIONS} levels"
         )));
     }
     // A whole record may redefine an area of the program that copies it.
@@ -108,12 +115,12 @@ fn item(
     })
 }
 
-fn form(entry: &Entry, own: &Open) -> Result<Form, Problem> {
+fn form(entry: &Entry, own: &Open) -> Result<Form, Diagnostic> {
     Ok(match (entry.picture, own.usage.unwrap_or(Usage::Display)) {
         (None, Usage::Float(size)) => Form::Float(size),
         (None, Usage::Pointer) => Form::Binary(Number { digits: 9, scale: 0, signed: false }),
         (None, _) => {
-            return Err(Problem::error("this item has neither a picture nor items under it")
+            return Err(Diagnostic::error("this item has neither a picture nor items under it")
                 .fix("add `PIC`"));
         }
         (Some(Picture::National(units)), Usage::Display | Usage::National) => Form::National(units),
@@ -131,7 +138,7 @@ fn form(entry: &Entry, own: &Open) -> Result<Form, Problem> {
         }
         (Some(Picture::Number(number)), Usage::Packed) => Form::Packed(number),
         (Some(Picture::Number(number)), Usage::Binary) => Form::Binary(number),
-        (Some(_), _) => return Err(Problem::error("this picture does not go with its usage")),
+        (Some(_), _) => return Err(Diagnostic::error("this picture does not go with its usage")),
     })
 }
 
@@ -139,7 +146,11 @@ fn is_named(item: &Item, name: &Located<String>) -> bool {
     item.name.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(&name.value))
 }
 
-fn check_redefines(name: &Located<String>, parent: usize, items: &[Item]) -> Result<(), Problem> {
+fn check_redefines(
+    name: &Located<String>,
+    parent: usize,
+    items: &[Item],
+) -> Result<(), Diagnostic> {
     let siblings = || items[parent].children.iter().rev().map(|&child| &items[child]);
     let alternatives = || siblings().take(1 + siblings().take_while(|item| item.redefines).count());
     if alternatives().any(|item| is_named(item, name)) {
@@ -151,7 +162,7 @@ fn check_redefines(name: &Located<String>, parent: usize, items: &[Item]) -> Res
 }
 
 /// The nearest earlier item of this qualified name.
-fn count_item(path: &[Located<String>], items: &[Item]) -> Result<Option<usize>, Problem> {
+fn count_item(path: &[Located<String>], items: &[Item]) -> Result<Option<usize>, Diagnostic> {
     let Some((name, groups)) = path.split_first() else { return Ok(None) };
     let found = items.iter().rposition(|item| {
         let mut around = std::iter::successors(item.parent, |&group| items[group].parent);
@@ -175,7 +186,7 @@ fn members(
     group: usize,
     items: &[Item],
     entries: &[Entry],
-    problems: &mut Vec<Problem>,
+    diagnostics: &mut Vec<Diagnostic>,
 ) -> Vec<Member> {
     let mut members = Vec::new();
     for &child in items[group].children.iter().filter(|&&child| !items[child].redefines) {
@@ -195,7 +206,7 @@ fn members(
                 "`{}` is in its group twice, so messages call this one `{name}`",
                 member.name
             );
-            problems.push(Problem::warning(message).at(&entries[member.item - 1].place));
+            diagnostics.push(Diagnostic::warning(message).at(&entries[member.item - 1].span));
             taken.insert(name.to_ascii_uppercase());
             member.name = name;
         }

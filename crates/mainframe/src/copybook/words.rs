@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use waybill_core::{Located, Place, SourceFile};
+use waybill_core::{Located, SourceFile, Span};
 
 use crate::columns::{Char, columns, lines};
 
@@ -72,7 +72,7 @@ fn split(file: &Arc<SourceFile>, mut line: &[Char]) -> Vec<Located<String>> {
     let mut push = |chars: &[Char]| {
         if let Some((&(start, _), &(last, c))) = chars.first().zip(chars.last()) {
             let value = chars.iter().map(|&(_, c)| c).collect();
-            words.push(Located { value, place: Place::new(file, start..last + c.len_utf8()) });
+            words.push(Located { value, span: Span::new(file, start..last + c.len_utf8()) });
         }
     };
     loop {

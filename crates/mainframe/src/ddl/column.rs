@@ -1,6 +1,6 @@
 //! A column's definition.
 
-use waybill_core::{Decimal, Problem};
+use waybill_core::{Decimal, Diagnostic};
 
 use super::Tokens;
 
@@ -29,7 +29,10 @@ pub enum SqlType {
 }
 
 /// The column, and whether it is the primary key.
-pub fn parse(mut tokens: Tokens<'_>, problems: &mut Vec<Problem>) -> Option<(SqlColumn, bool)> {
+pub fn parse(
+    mut tokens: Tokens<'_>,
+    diagnostics: &mut Vec<Diagnostic>,
+) -> Option<(SqlColumn, bool)> {
     let name = tokens.0.split_off_first()?;
     // Db2 for i gives it a short name too.
     tokens.skip(&["FOR", "COLUMN"]).then(|| tokens.name());
@@ -38,12 +41,12 @@ pub fn parse(mut tokens: Tokens<'_>, problems: &mut Vec<Problem>) -> Option<(Sql
         .name()
         .filter(|_| name.is_name() && (name.is_quoted || name.text.parse::<u64>().is_err()))
     else {
-        problems.push(name.error("expected a column's name and type"));
+        diagnostics.push(name.error("expected a column's name and type"));
         return None;
     };
     let arguments = tokens.list().unwrap_or_default();
     let declared_scale = match arguments.get(1).map(|argument| argument.0) {
-        Some([scale]) => scale.text.parse().ok().filter(|&scale| scale <= Decimal::MOST_DIGITS),
+        Some([scale]) => scale.text.parse().ok().filter(|&scale| scale <= Decimal::MAX_DIGITS),
         Some(_) => None,
         None => Some(0),
     };
@@ -80,7 +83,7 @@ pub fn parse(mut tokens: Tokens<'_>, problems: &mut Vec<Problem>) -> Option<(Sql
             let message = format!(
                 "type `{type_name}` is not known, so values are taken as the source sends them"
             );
-            problems.push(Problem::warning(message).at(&written.unwrap_or(name).place));
+            diagnostics.push(Diagnostic::warning(message).at(&written.unwrap_or(name).span));
             SqlType::Other
         }
     };

@@ -7,7 +7,7 @@ mod tokens;
 
 use std::sync::Arc;
 
-use waybill_core::{Problem, SourceFile};
+use waybill_core::{Diagnostic, SourceFile};
 
 pub use self::column::{SqlColumn, SqlType};
 use self::tokens::Token;
@@ -22,11 +22,11 @@ pub struct SqlTable {
     primary_key: Vec<usize>,
     unique_index: Vec<usize>,
     /// What is amiss in its statements. It matters only if the table is used.
-    pub problems: Vec<Problem>,
+    pub diagnostics: Vec<Diagnostic>,
 }
 
 /// Fails only if the text cannot be split into statements.
-pub fn parse_ddl(file: &Arc<SourceFile>) -> Result<Vec<SqlTable>, Problem> {
+pub fn parse_ddl(file: &Arc<SourceFile>) -> Result<Vec<SqlTable>, Diagnostic> {
     let mut tables = Vec::new();
     for statement in tokens::statements(file)? {
         let starts = |token: &Token| token.is_any(&["CREATE", "ALTER", "DECLARE"]);
@@ -78,7 +78,7 @@ fn apply(mut tokens: Tokens<'_>, tables: &mut Vec<SqlTable>) -> Option<()> {
             elements.into_iter().for_each(|element| table.add(element));
         }
         None => table
-            .problems
+            .diagnostics
             .push(first.error("this table's list of columns is not closed").fix("add `)`")),
     }
     tables.push(table);
@@ -97,7 +97,7 @@ fn find(
 }
 
 impl SqlTable {
-    const MOST_COLUMNS: usize = 4096;
+    const MAX_COLUMNS: usize = 4096;
 
     /// Indexes into `columns`: the primary key, or else the first unique index.
     pub fn key(&self) -> &[usize] {
@@ -148,8 +148,8 @@ impl SqlTable {
                 || (verb.is("DATA") && next.is_some_and(|next| next.is("TYPE")))
             {
                 let warning =
-                    Problem::warning("this change to a column is not applied").at(&verb.place);
-                self.problems.push(warning.fix("make it in the `CREATE TABLE`"));
+                    Diagnostic::warning("this change to a column is not applied").at(&verb.span);
+                self.diagnostics.push(warning.fix("make it in the `CREATE TABLE`"));
             }
         }
     }
@@ -174,20 +174,22 @@ impl SqlTable {
             return self.set_primary_key(element);
         } else if first.is("LIKE") {
             return self
-                .problems
+                .diagnostics
                 .push(first.error("`LIKE` is not supported").fix("list the columns"));
         } else if first.is_any(&CONSTRAINTS) || is_period || is_index {
             return;
         }
-        match column::parse(element, &mut self.problems) {
-            Some(_) if self.columns.len() == Self::MOST_COLUMNS => {
-                self.problems.push(first.error(format!(
-                    "the table passes the limit of {} columns",
-                    Self::MOST_COLUMNS
-                )));
+        match column::parse(element, &mut self.diagnostics) {
+            Some(_) if self.columns.len() == Self::MAX_COLUMNS => {
+                self.diagnostics.push(
+                    first.error(format!(
+                        "the table passes the limit of {} columns",
+                        Self::MAX_COLUMNS
+                    )),
+                );
             }
             Some((column, _)) if self.columns.iter().any(|other| other.name == column.name) => {
-                self.problems
+                self.diagnostics
                     .push(first.error(format!("column `{}` is declared twice", column.name)));
             }
             Some((column, is_key)) => {
@@ -202,11 +204,11 @@ impl SqlTable {
         _ = tokens.skip(&["CLUSTERED"]) || tokens.skip(&["NONCLUSTERED"]);
         match self.indexes(&mut tokens) {
             Ok(key) => self.primary_key = key,
-            Err(problem) => self.problems.push(problem),
+            Err(diagnostic) => self.diagnostics.push(diagnostic),
         }
     }
 
-    fn indexes(&self, tokens: &mut Tokens<'_>) -> Result<Vec<usize>, Problem> {
+    fn indexes(&self, tokens: &mut Tokens<'_>) -> Result<Vec<usize>, Diagnostic> {
         let names = tokens.list().unwrap_or_default().into_iter().map(|part| &part.0[0]);
         let index = |name: &Token| {
             self.position(&name.text).ok_or_else(|| {

@@ -17,13 +17,14 @@ fn read(text: &str) -> String {
     };
     let table = |table: &SqlTable| {
         let columns: Vec<_> = table.columns.iter().map(column).collect();
-        let problems: String = table.problems.iter().map(|problem| format!(" {problem}")).collect();
+        let diagnostics: String =
+            table.diagnostics.iter().map(|diagnostic| format!(" {diagnostic}")).collect();
         let schema = table.schema.as_deref().unwrap_or_default();
-        format!("{schema}.{}({}) {:?}{problems}", table.name, columns.join(", "), table.key())
+        format!("{schema}.{}({}) {:?}{diagnostics}", table.name, columns.join(", "), table.key())
     };
     match parse_ddl(&file(text)) {
         Ok(tables) => tables.iter().map(table).collect::<Vec<_>>().join("\n"),
-        Err(problem) => problem.to_string(),
+        Err(diagnostic) => diagnostic.to_string(),
     }
 }
 

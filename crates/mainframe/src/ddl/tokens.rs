@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use waybill_core::{Place, Problem, SourceFile};
+use waybill_core::{Diagnostic, SourceFile, Span};
 
 use crate::columns::lines;
 
@@ -10,7 +10,7 @@ use crate::columns::lines;
 pub struct Token {
     pub text: String,
     pub is_quoted: bool,
-    pub place: Place,
+    pub span: Span,
 }
 
 impl Token {
@@ -26,8 +26,8 @@ impl Token {
         self.is_quoted || self.text.starts_with(is_word)
     }
 
-    pub fn error(&self, message: impl Into<String>) -> Problem {
-        Problem::error(message).at(&self.place)
+    pub fn error(&self, message: impl Into<String>) -> Diagnostic {
+        Diagnostic::error(message).at(&self.span)
     }
 }
 
@@ -35,7 +35,7 @@ fn is_word(character: char) -> bool {
     character.is_alphanumeric() || "_#$@".contains(character)
 }
 
-pub fn statements(file: &Arc<SourceFile>) -> Result<Vec<Vec<Token>>, Problem> {
+pub fn statements(file: &Arc<SourceFile>) -> Result<Vec<Vec<Token>>, Diagnostic> {
     let text = without_margins(&file.text);
     let (mut statements, mut tokens) = (Vec::new(), Vec::new());
     let (mut rest, mut terminator) = (text.as_str(), ';');
@@ -43,8 +43,8 @@ pub fn statements(file: &Arc<SourceFile>) -> Result<Vec<Vec<Token>>, Problem> {
         rest = rest.trim_start_matches(|c: char| c.is_whitespace() || c == '\x1A');
         let start = text.len() - rest.len();
         let unclosed = |what| {
-            Problem::error(format!("this {what} is not closed"))
-                .at(&Place::new(file, start..start + 1))
+            Diagnostic::error(format!("this {what} is not closed"))
+                .at(&Span::new(file, start..start + 1))
         };
         let Some(first) = rest.chars().next() else { break };
         let length = match first {
@@ -85,7 +85,7 @@ pub fn statements(file: &Arc<SourceFile>) -> Result<Vec<Vec<Token>>, Problem> {
         } else {
             written.into()
         };
-        tokens.push(Token { text, is_quoted, place: Place::new(file, start..start + length) });
+        tokens.push(Token { text, is_quoted, span: Span::new(file, start..start + length) });
     }
     statements.push(tokens);
     Ok(statements)

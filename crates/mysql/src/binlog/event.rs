@@ -1,7 +1,7 @@
 //! The events of the log, as far as their kinds and fixed fields.
 
 use crate::gtid::{Gtid, Series, is_tag};
-use crate::wire::{Bytes, LONGEST_PACKET};
+use crate::wire::{Bytes, MAX_PACKET};
 
 pub const HEADER_BYTES: usize = 19;
 
@@ -42,7 +42,7 @@ impl<'a> Event<'a> {
     /// With its header, and with any checksum.
     pub fn length(header: &[u8]) -> Option<usize> {
         Some(Bytes(header.get(9..)?).u32()? as usize)
-            .filter(|length| (HEADER_BYTES..=LONGEST_PACKET).contains(length))
+            .filter(|length| (HEADER_BYTES..=MAX_PACKET).contains(length))
     }
 
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
@@ -207,7 +207,7 @@ pub fn inflate(mut packed: Bytes<'_>) -> Option<Vec<u8>> {
     let header = packed.u8().filter(|header| header >> 4 == 8)?;
     let length = usize::try_from(packed.big_endian((header & 7).into())?)
         .ok()
-        .filter(|&length| length <= LONGEST_PACKET)?;
+        .filter(|&length| length <= MAX_PACKET)?;
     let unpack = if header & HAS_NO_WRAPPER == 0 {
         decompress_to_vec_zlib_with_limit
     } else {

@@ -27,9 +27,9 @@ const DDL: [&str; 7] = ["CREATE", "DROP", "ALTER", "RENAME", "TRUNCATE", "ANALYZ
 const MOVING: [&str; 4] = ["DROP", "ALTER", "RENAME", "TRUNCATE"];
 const NOT_ROWS: &str =
     "holds a statement in place of its rows: its session's `binlog_format` was not ROW";
-const MOST_NAMES: usize = 100_000;
+const MAX_NAMES: usize = 100_000;
 /// Further prepared transactions wait on disk, unless they are small.
-const MOST_PREPARED_IN_MEMORY: usize = 32;
+const MAX_PREPARED_IN_MEMORY: usize = 32;
 
 /// A group that was not delivered before, with whatever it commits.
 pub struct Committed {
@@ -187,7 +187,7 @@ impl Groups {
         let Some(open) = &mut self.open else { return Ok(None) };
         let events = open.events.replace(Held::default());
         let mut events = if open.is_skipped { Some(Held::default()) } else { events };
-        if self.prepared.len() >= MOST_PREPARED_IN_MEMORY {
+        if self.prepared.len() >= MAX_PREPARED_IN_MEMORY {
             events.iter_mut().try_for_each(Held::shrink)?;
         }
         self.prepared.push(Prepared {
@@ -233,7 +233,7 @@ impl Groups {
             return self.refuse("holds a table map that cannot be read");
         };
         let is_selected = self.selected.get(map.names).copied().unwrap_or_else(|| {
-            if self.selected.len() >= MOST_NAMES {
+            if self.selected.len() >= MAX_NAMES {
                 self.selected.clear();
             }
             *self

@@ -9,7 +9,7 @@ use waybill_core::{Error, Result};
 use super::event::Event;
 use crate::wire::Bytes;
 
-const MOST_IN_MEMORY: usize = 1 << 20;
+const MAX_IN_MEMORY: usize = 1 << 20;
 
 /// Each event is its kind, its position and the length of its body, and then that body.
 #[derive(Default)]
@@ -28,7 +28,7 @@ impl Held {
     }
 
     pub fn push(&mut self, Event { kind, start, body, .. }: Event<'_>) -> Result<()> {
-        if self.newest.len() >= MOST_IN_MEMORY {
+        if self.newest.len() >= MAX_IN_MEMORY {
             self.spill().map_err(Error::no_room)?;
         }
         self.newest.push(kind);
@@ -40,7 +40,7 @@ impl Held {
 
     /// For a long wait among many.
     pub fn shrink(&mut self) -> Result<()> {
-        if self.newest.len() > MOST_IN_MEMORY / 64 {
+        if self.newest.len() > MAX_IN_MEMORY / 64 {
             self.spill().map_err(Error::no_room)?;
         }
         self.newest.shrink_to_fit();

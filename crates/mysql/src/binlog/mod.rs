@@ -14,18 +14,18 @@ use self::event::Event;
 use self::group::Groups;
 pub use self::group::{Committed, unreadable};
 pub use self::held::Replay;
+use crate::checkpoint::BinlogPosition;
 use crate::gtid::Gtids;
-use crate::ledger::Place;
 use crate::server::START_OVER;
-use crate::wire::refusal::{BINLOG_UNREADABLE, Refusal};
-use crate::wire::{Connection, garbled, is_end};
+use crate::wire::server_error::{BINLOG_UNREADABLE, ServerError};
+use crate::wire::{Connection, is_end, protocol_error};
 use crate::{Settings, Url};
 
 const COM_BINLOG_DUMP: u8 = 18;
 const COM_BINLOG_DUMP_GTID: u8 = 30;
 const HEARTBEAT: Duration = Duration::from_millis(500);
 /// MariaDB sends no heartbeats while it searches a file for the start.
-const LONGEST_SILENCE: Duration = Duration::from_secs(60);
+const MAX_SILENCE: Duration = Duration::from_secs(60);
 
 pub struct Binlog {
     connection: Connection,
@@ -33,7 +33,7 @@ pub struct Binlog {
     /// Each file says so of itself.
     has_checksums: bool,
     /// The end of the last event outside any group.
-    pub place: Place,
+    pub place: BinlogPosition,
     /// Time spent waiting since the server last sent anything.
     silence: Duration,
 }
@@ -44,7 +44,7 @@ pub fn request(
     connection: &mut Connection,
     from: &Gtids,
     reader_id: u32,
-) -> Result<Result<(), Refusal>> {
+) -> Result<Result<(), ServerError>> {
     let nanos = HEARTBEAT.as_nanos();
     // Unless it is strict, MariaDB passes over a position that it never had, and all until the next from that server.
     connection.query(&format!(
@@ -85,7 +85,7 @@ impl Binlog {
             connection,
             groups,
             has_checksums: false,
-            place: Place { server_id, ..Place::default() },
+            place: BinlogPosition { server_id, ..BinlogPosition::default() },
             silence: Duration::ZERO,
         };
         binlog.take_packet()?;
@@ -97,7 +97,7 @@ impl Binlog {
         let start = Instant::now();
         self.silence =
             if self.connection.fill()? { Duration::ZERO } else { self.silence + start.elapsed() };
-        if self.silence > LONGEST_SILENCE {
+        if self.silence > MAX_SILENCE {
             return Err(Error::retry(format!(
                 "the database has sent nothing for {:.0?}",
                 self.silence
@@ -120,12 +120,12 @@ impl Binlog {
         let mut bytes = match self.connection.packet() {
             [0, event @ ..] => event,
             packet if is_end(packet) => return Err(Error::retry("the database ended the stream")),
-            packet => return Err(explain(Refusal::parse(packet))),
+            packet => return Err(explain(ServerError::parse(packet))),
         };
         let kind = Event::length(bytes)
             .filter(|&length| length == bytes.len())
             .map(|_| bytes[4])
-            .ok_or_else(garbled)?;
+            .ok_or_else(protocol_error)?;
         if kind == event::FORMAT_DESCRIPTION {
             self.has_checksums = bytes[bytes.len() - 5] == 1;
             self.groups.start_file();
@@ -133,7 +133,7 @@ impl Binlog {
         } else if event::HEARTBEATS.contains(&kind) {
             return Ok(None);
         } else if self.has_checksums {
-            let Place { file, offset, .. } = &self.place;
+            let BinlogPosition { file, offset, .. } = &self.place;
             let whole = bytes
                 .split_last_chunk()
                 .filter(|(rest, sum)| crc32fast::hash(rest) == u32::from_le_bytes(**sum));
@@ -142,9 +142,9 @@ impl Binlog {
                     .fix(format!("run again; if it recurs the file is damaged, so connect to a replica, or {START_OVER}"))
             })?;
         }
-        let mut event = Event::parse(bytes).ok_or_else(garbled)?;
+        let mut event = Event::parse(bytes).ok_or_else(protocol_error)?;
         if kind == event::ROTATE {
-            self.place.offset = event.body.uint(8).ok_or_else(garbled)?;
+            self.place.offset = event.body.uint(8).ok_or_else(protocol_error)?;
             self.place.file = String::from_utf8_lossy(event.body.0).into();
             return Ok(None);
         }
@@ -156,9 +156,9 @@ impl Binlog {
     }
 }
 
-fn explain(refusal: Refusal) -> Error {
-    let is_gap = refusal.code == BINLOG_UNREADABLE;
-    let error = Error::from(refusal).context("the binary log cannot be read");
+fn explain(error: ServerError) -> Error {
+    let is_gap = error.code == BINLOG_UNREADABLE;
+    let error = Error::from(error).context("the binary log cannot be read");
     if is_gap {
         error.fix(format!(
             "connect to a server whose log goes on from the checkpoint; or {START_OVER}"

@@ -4,7 +4,7 @@
 //! the last key. To go on after a crash, take a new view, deliver the stream up to its position,
 //! and only then read the remaining keys. No row is then read twice, or after a newer change.
 
-pub mod moment;
+pub mod consistent_snapshot;
 mod order;
 
 use std::collections::HashMap;
@@ -20,11 +20,11 @@ use self::order::Order;
 use crate::Url;
 use crate::catalog::{self, Definition};
 use crate::changes::{self, Decoder};
+use crate::checkpoint::{Pending, SourceCheckpoint};
 use crate::gtid::Gtids;
-use crate::ledger::{Pending, Stored};
 use crate::server;
 use crate::value::{Cells, Kind, selected};
-use crate::wire::{Bytes, Connection, garbled, identifier, is_set, qualified};
+use crate::wire::{Bytes, Connection, identifier, is_set, protocol_error, qualified};
 
 /// Text is left as it is stored. A table cannot be altered while it is read, so a reader that has
 /// frozen must not hold it for long.
@@ -74,13 +74,13 @@ impl Snapshot {
             _ = connection.attempt(UNLOGGED)?;
         }
         let gtids = if is_exact {
-            moment::take(&mut connection, url, &tables)?
+            consistent_snapshot::take(&mut connection, url, &tables)?
         } else {
-            connection.query(moment::BEGIN).map(|_| Some(Gtids::default()))?
+            connection.query(consistent_snapshot::BEGIN).map(|_| Some(Gtids::default()))?
         };
         let Some(gtids) = gtids else { return Ok(None) };
         connection.query("SAVEPOINT unlocked")?;
-        connection.patience = None;
+        connection.timeout = None;
         let file = server::log_status(control)?
             .ok()
             .and_then(|mut rows| rows.pop()?.into_iter().next())
@@ -113,7 +113,7 @@ impl Snapshot {
     pub fn read(
         &mut self,
         batch: &mut Batch,
-        stored: &mut Stored,
+        stored: &mut SourceCheckpoint,
         decoder: &mut Decoder,
     ) -> Result<bool> {
         if self.scan.is_none() {
@@ -124,7 +124,7 @@ impl Snapshot {
             let mut cells = Cells::new(&mut batch.values, &mut decoder.texts, &mut decoder.control);
             let row = read_row(&scan, Bytes(self.connection.packet()), &mut cells);
             let no_text = cells.no_text.first().copied();
-            let row = row.ok_or_else(|| about(cells.failure.unwrap_or_else(garbled)))?;
+            let row = row.ok_or_else(|| about(cells.failure.unwrap_or_else(protocol_error)))?;
             let mark = std::mem::replace(&mut self.mark, SnapshotMark::Within);
             let goes_on = self.connection.next_row().map_err(about)?;
             if !goes_on {
@@ -144,7 +144,7 @@ impl Snapshot {
                 after: Some(row),
                 superseded: Superseded::default(),
                 headers: scan.repeats.then(Header::repeat).into_iter().collect(),
-                spot: None,
+                location: None,
             };
             batch.push(changes::record(change, no_text, &batch.values));
             if batch.is_full() {
@@ -159,7 +159,7 @@ impl Snapshot {
         Ok(self.progress.finished)
     }
 
-    fn end_table(&mut self, stored: &mut Stored) -> Result<()> {
+    fn end_table(&mut self, stored: &mut SourceCheckpoint) -> Result<()> {
         self.scan = None;
         stored.edit().snapshot.remove(0);
         // Lets go of the table, so that its DDL need not wait for the others.
@@ -167,7 +167,7 @@ impl Snapshot {
     }
 
     /// Moves to the next row that any pending table has.
-    fn next_table(&mut self, stored: &mut Stored, decoder: &mut Decoder) -> Result<()> {
+    fn next_table(&mut self, stored: &mut SourceCheckpoint, decoder: &mut Decoder) -> Result<()> {
         while let Some(pending) = stored.mysql.snapshot.first() {
             self.progress.name = format!("{}.{}", pending.schema, pending.table);
             self.scan = self
@@ -192,8 +192,8 @@ impl Snapshot {
         // From here on it cannot be altered.
         let definition = match self.connection.attempt(&format!("SELECT * FROM {name} LIMIT 0"))? {
             Ok(_) => Definition::of(&mut decoder.control, &pending.schema, &pending.table)?,
-            Err(refusal) if refusal.is_about_a_missing_name() => None,
-            Err(refusal) => return Err(refusal.into()),
+            Err(error) if error.is_about_a_missing_name() => None,
+            Err(error) => return Err(error.into()),
         };
         if definition.as_ref().map(|table| &table.created) != self.created.get(&name) {
             return Err(Error::retry(
@@ -245,7 +245,7 @@ impl Snapshot {
 
 impl Scan {
     /// Notes that the table is delivered up to this row.
-    fn note(&self, row: RowRef, batch: &Batch, stored: &mut Stored) {
+    fn note(&self, row: RowRef, batch: &Batch, stored: &mut SourceCheckpoint) {
         let pending = &mut stored.edit().snapshot[0];
 
         pending.after = self.order.as_ref().and_then(|order| order.cursor(batch.values.row(row)));

@@ -4,7 +4,7 @@ use waybill_core::calendar::date_from_days;
 use waybill_core::{Row, Value};
 
 use crate::catalog::{Defined, Definition};
-use crate::ledger::Cursor;
+use crate::checkpoint::Cursor;
 use crate::value::Kind;
 use crate::value::packed::{Civil, clock};
 use crate::wire::{hex, identifier, literal};

@@ -9,7 +9,7 @@ use super::packed::{self, Civil};
 use crate::wire::Bytes;
 
 /// The server allows 100.
-const DEEPEST: usize = 150;
+const MAX_DEPTH: usize = 150;
 
 pub fn write(binary: &[u8], out: &mut String) -> Option<()> {
     // A null that was forced into a `NOT NULL` column has no bytes.
@@ -25,7 +25,7 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     fn value(&mut self, kind: u8, mut body: Bytes<'_>, depth: usize) -> Option<()> {
-        (depth <= DEEPEST && self.out.len() <= self.limit).then_some(())?;
+        (depth <= MAX_DEPTH && self.out.len() <= self.limit).then_some(())?;
         match kind {
             0..=3 => return self.container(kind, body, depth),
             4 => self.out.write_str(["null", "true", "false"].get(usize::from(body.u8()?))?),

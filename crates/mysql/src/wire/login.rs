@@ -7,7 +7,7 @@ use openssl::sha::{sha1, sha256};
 use waybill_core::{Error, Recovery, Result, Stop, System};
 use waybill_net::{Socket, TlsMode, Transport};
 
-use super::{Bytes, Connection, END, OK, garbled};
+use super::{Bytes, Connection, END, OK, protocol_error};
 use crate::Url;
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -63,7 +63,7 @@ impl Connection {
         (connection.system, connection.version) = (greeting.system, greeting.version);
         connection.check_version()?;
         connection.log_in(url, greeting)?;
-        connection.patience = Some(PATIENCE);
+        connection.timeout = Some(PATIENCE);
         let time_limit =
             if connection.is_mariadb() { "max_statement_time" } else { "max_execution_time" };
         connection.query(&format!("{SESSION}, {time_limit} = 0 {SHOW_GENERATED_KEYS}"))?;
@@ -134,8 +134,8 @@ impl Connection {
                 (Some(MORE), [3]) => continue,
                 (Some(MORE), [4]) if with_tls || is_local => login.in_clear(),
                 (Some(MORE), [4]) => vec![2],
-                (Some(MORE), key) => login.encrypted(key, &nonce).ok_or_else(garbled)?,
-                _ => return Err(garbled()),
+                (Some(MORE), key) => login.encrypted(key, &nonce).ok_or_else(protocol_error)?,
+                _ => return Err(protocol_error()),
             };
             self.send(&reply)?;
         }

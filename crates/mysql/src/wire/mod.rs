@@ -5,7 +5,7 @@
 
 mod bytes;
 mod login;
-pub mod refusal;
+pub mod server_error;
 
 use std::str::FromStr;
 use std::time::{Duration, Instant};
@@ -14,13 +14,13 @@ use waybill_core::{Error, Result, Stop, System};
 use waybill_net::{Input, Socket};
 
 pub use self::bytes::{Bytes, is_set};
-use self::refusal::Refusal;
+use self::server_error::ServerError;
 
 const HEADER_BYTES: usize = 4;
 /// A packet of this length goes on in the next.
 const FULL_PART: usize = 0xFF_FFFF;
 /// The most that `max_allowed_packet` can be, and room for an event's header.
-pub const LONGEST_PACKET: usize = (1 << 30) + 4096;
+pub const MAX_PACKET: usize = (1 << 30) + 4096;
 
 const OK: u8 = 0;
 const END: u8 = 0xFE;
@@ -45,7 +45,7 @@ pub struct Connection {
     sequence: u8,
     stop: Stop,
     /// How long the server may be silent while an answer is due.
-    pub patience: Option<Duration>,
+    pub timeout: Option<Duration>,
     /// The prepared statement whose rows are arriving.
     statement: Option<u32>,
     pub system: System,
@@ -53,7 +53,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    fn new(socket: Socket, stop: &Stop, patience: Duration) -> Self {
+    fn new(socket: Socket, stop: &Stop, timeout: Duration) -> Self {
         Self {
             socket,
             input: Input::default(),
@@ -61,7 +61,7 @@ impl Connection {
             length: Some(0),
             sequence: 0,
             stop: stop.clone(),
-            patience: Some(patience),
+            timeout: Some(timeout),
             statement: None,
             system: System::Mysql,
             version: [0; 3],
@@ -130,8 +130,8 @@ impl Connection {
 
     /// Reads once, waiting a moment. Returns whether anything arrived.
     pub fn fill(&mut self) -> Result<bool> {
-        if self.joined.len() > LONGEST_PACKET {
-            return Err(garbled());
+        if self.joined.len() > MAX_PACKET {
+            return Err(protocol_error());
         }
         let needed = self.next_length().unwrap_or_default() + HEADER_BYTES;
         self.input.fill(&mut self.socket, needed)
@@ -148,7 +148,7 @@ impl Connection {
             }
             self.stop.check()?;
             let silence = silent_since.get_or_insert_with(Instant::now).elapsed();
-            if self.patience.is_some_and(|patience| silence > patience) {
+            if self.timeout.is_some_and(|timeout| silence > timeout) {
                 return Err(Error::retry(format!(
                     "the database has not answered for {silence:.0?}"
                 )));
@@ -159,10 +159,10 @@ impl Connection {
 
     /// The next packet, unless it is an error.
     #[inline]
-    pub fn answer(&mut self) -> Result<Result<Bytes<'_>, Refusal>> {
+    pub fn answer(&mut self) -> Result<Result<Bytes<'_>, ServerError>> {
         let packet = self.next()?;
         Ok(if packet.first() == Some(&ERROR) {
-            Err(Refusal::parse(packet))
+            Err(ServerError::parse(packet))
         } else {
             Ok(Bytes(packet))
         })
@@ -175,19 +175,19 @@ impl Connection {
     }
 
     /// Runs statements, and gives the rows of all. The connection can be used again after a refusal.
-    pub fn attempt(&mut self, sql: &str) -> Result<Result<Rows, Refusal>> {
+    pub fn attempt(&mut self, sql: &str) -> Result<Result<Rows, ServerError>> {
         const MORE_RESULTS: u16 = 8;
         self.command(COM_QUERY, sql.as_bytes())?;
         let (mut rows, mut is_in_rows) = (Rows::new(), false);
         loop {
             let mut packet = match self.answer()? {
                 Ok(packet) => packet,
-                Err(refusal) => return Ok(Err(refusal)),
+                Err(error) => return Ok(Err(error)),
             };
             let status = if is_in_rows && is_end(packet.0) {
                 packet.take(3).and_then(|_| packet.u16())
             } else if is_in_rows {
-                rows.push(text_row(packet).ok_or_else(garbled)?);
+                rows.push(text_row(packet).ok_or_else(protocol_error)?);
                 continue;
             } else if packet.u8() == Some(OK) {
                 packet.count().and(packet.count()).and_then(|_| packet.u16())
@@ -197,7 +197,7 @@ impl Connection {
                 continue;
             };
             is_in_rows = false;
-            if status.ok_or_else(garbled)? & MORE_RESULTS == 0 {
+            if status.ok_or_else(protocol_error)? & MORE_RESULTS == 0 {
                 return Ok(Ok(rows));
             }
         }
@@ -211,14 +211,17 @@ impl Connection {
     pub fn select<const N: usize>(&mut self, sql: &str) -> Result<Vec<[String; N]>> {
         let cut = |mut row: Vec<String>| {
             row.truncate(N);
-            row.try_into().map_err(|_| garbled())
+            row.try_into().map_err(|_| protocol_error())
         };
         self.query(sql)?.into_iter().map(cut).collect()
     }
 
     /// The first column of the first row.
     pub fn value<T: FromStr>(&mut self, sql: &str) -> Result<T> {
-        self.query(sql)?.first().and_then(|row| row.first()?.parse().ok()).ok_or_else(garbled)
+        self.query(sql)?
+            .first()
+            .and_then(|row| row.first()?.parse().ok())
+            .ok_or_else(protocol_error)
     }
 
     /// Starts a `SELECT` whose rows come in binary, as text would round its floats.
@@ -226,7 +229,7 @@ impl Connection {
         const NO_CURSOR_ONCE: [u8; 5] = [0, 1, 0, 0, 0];
         self.command(COM_STMT_PREPARE, sql.as_bytes())?;
         let mut prepared = self.answer()??;
-        let statement = prepared.u8().and(prepared.u32()).ok_or_else(garbled)?;
+        let statement = prepared.u8().and(prepared.u32()).ok_or_else(protocol_error)?;
         self.skip_definitions()?;
         self.command(COM_STMT_EXECUTE, &[&statement.to_le_bytes()[..], &NO_CURSOR_ONCE].concat())?;
         self.statement = Some(statement);
@@ -247,7 +250,7 @@ impl Connection {
 
     /// Waits for the server to let go of this session's named locks.
     pub fn close(&mut self) {
-        (self.stop, self.patience) = (Stop::default(), Some(Duration::from_secs(1)));
+        (self.stop, self.timeout) = (Stop::default(), Some(Duration::from_secs(1)));
         _ = self.attempt("DO RELEASE_ALL_LOCKS()");
     }
 }
@@ -278,7 +281,7 @@ fn text_row(mut packet: Bytes<'_>) -> Option<Vec<String>> {
     Some(row)
 }
 
-pub fn garbled() -> Error {
+pub fn protocol_error() -> Error {
     Error::stop("the server sent a packet that waybill cannot read")
         .fix("connect to MySQL or MariaDB itself, not through a proxy")
 }

@@ -1,7 +1,7 @@
 //! Reading the catalog: which tables there are, and what the log does not say about them.
 
+mod scan;
 mod shape;
-mod survey;
 mod types;
 
 use std::time::{Duration, Instant};
@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use waybill_core::Result;
 
 use crate::wire::Connection;
+pub use scan::{Captured, CatalogScan};
 pub use shape::{Definition, Order, Shape};
-pub use survey::{Captured, Survey};
 pub use types::Types;
 
 const VISIBILITY_WAIT: Duration = Duration::from_secs(5);

@@ -12,7 +12,7 @@ use crate::wire::{Connection, literal};
 pub const FIRST_USER_OID: u32 = 16_384;
 const MONEY: u32 = 790;
 /// A type nested deeper is carried as text.
-const DEEPEST_NESTING: usize = 16;
+const MAX_NESTING: usize = 16;
 
 const TEXT: (Type, Codec) = (Type::Text, Codec::Text);
 
@@ -51,7 +51,7 @@ impl Types {
         oid: u32,
         modifier: i32,
     ) -> Result<(Type, Codec)> {
-        self.resolve_within(control, oid, modifier, DEEPEST_NESTING)
+        self.resolve_within(control, oid, modifier, MAX_NESTING)
     }
 
     fn resolve_within(

@@ -7,12 +7,12 @@ use waybill_core::{Value, Values};
 use super::Codec;
 
 /// PostgreSQL's own limit.
-const MOST_DIMENSIONS: usize = 6;
+const MAX_DIMENSIONS: usize = 6;
 
 pub fn array(text: &str, element: &Codec, delimiter: char, values: &mut Values) -> Option<()> {
     // Lower bounds other than 1 come first, as in `[0:1]={7,8}`.
     let mut rest = if text.starts_with('[') { text.split_once('=')?.1 } else { text };
-    dimension(&mut rest, element, delimiter, MOST_DIMENSIONS, values)?;
+    dimension(&mut rest, element, delimiter, MAX_DIMENSIONS, values)?;
     rest.is_empty().then_some(())
 }
 

@@ -8,8 +8,8 @@ use postgres_protocol::message::frontend;
 use waybill_core::{Error, Recovery, Result, Stop};
 use waybill_net::{Socket, TlsMode, Transport};
 
-use super::refusal::{NO_HBA_ENTRY, Refusal};
-use super::{Bytes, Connection, Encoding, PEER, Purpose, garbled};
+use super::server_error::{NO_HBA_ENTRY, ServerError};
+use super::{Bytes, Connection, Encoding, PEER, Purpose, protocol_error};
 use crate::Url;
 use crate::url::ChannelBinding;
 
@@ -55,8 +55,8 @@ impl Connection {
             let mut connection = Self::new(socket, address, stop, url.connect_timeout);
             match connection.log_in(url, purpose)? {
                 None => return connection.set_up(purpose).map(|()| connection),
-                Some(refusal) if may_fall_back && refusal.code == NO_HBA_ENTRY => with_tls = false,
-                Some(refusal) => return Err(refusal.into()),
+                Some(error) if may_fall_back && error.code == NO_HBA_ENTRY => with_tls = false,
+                Some(error) => return Err(error.into()),
             }
         }
     }
@@ -80,11 +80,11 @@ impl Connection {
         if self.value::<String>("SELECT pg_is_in_recovery()")? == "t" {
             return Err(Error::retry("it is a standby").fix("connect to the primary"));
         }
-        self.patience = None;
+        self.timeout = None;
         if purpose == Purpose::Control {
             // The stream waits while this connection does.
             self.query("SET lock_timeout = '1s'")?;
-            self.patience = Some(std::time::Duration::from_secs(120));
+            self.timeout = Some(std::time::Duration::from_secs(120));
         }
         Ok(())
     }
@@ -102,7 +102,7 @@ impl Connection {
         Some(())
     }
 
-    fn log_in(&mut self, url: &Url, purpose: Purpose) -> Result<Option<Refusal>> {
+    fn log_in(&mut self, url: &Url, purpose: Purpose) -> Result<Option<ServerError>> {
         let mut parameters = vec![
             ("user", url.user.as_str()),
             ("database", &url.database),
@@ -125,12 +125,12 @@ impl Connection {
                     login.answer(fields, certificate_hash, &mut answer)?;
                     self.socket().send(&answer)?;
                 }
-                b'K' => self.backend = fields.i32().zip(fields.i32()).ok_or_else(garbled)?,
-                b'S' => self.note_parameter(fields).ok_or_else(garbled)?,
+                b'K' => self.backend = fields.i32().zip(fields.i32()).ok_or_else(protocol_error)?,
+                b'S' => self.note_parameter(fields).ok_or_else(protocol_error)?,
                 b'N' => {}
-                b'E' => return Ok(Some(Refusal::parse(&body))),
+                b'E' => return Ok(Some(ServerError::parse(&body))),
                 b'Z' if login.trusted => return Ok(None),
-                _ => return Err(garbled()),
+                _ => return Err(protocol_error()),
             }
         }
     }
@@ -165,7 +165,7 @@ impl Login<'_> {
                     .fix("put it in the URL, or in PGPASSWORD")
             })
         };
-        let kind = request.i32().ok_or_else(garbled)?;
+        let kind = request.i32().ok_or_else(protocol_error)?;
         let certificate_hash =
             certificate_hash.filter(|_| url.channel_binding != ChannelBinding::Disable);
         if kind == SASL {
@@ -189,7 +189,7 @@ impl Login<'_> {
                 let hash = md5_hash(
                     url.user.as_bytes(),
                     password()?,
-                    request.array().ok_or_else(garbled)?,
+                    request.array().ok_or_else(protocol_error)?,
                 );
                 frontend::password_message(hash.as_bytes(), out)
             }

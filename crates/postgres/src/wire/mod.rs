@@ -6,7 +6,7 @@
 
 mod encoding;
 mod login;
-pub mod refusal;
+pub mod server_error;
 
 use std::io;
 use std::str::FromStr;
@@ -21,12 +21,12 @@ use waybill_core::{Error, Result, Stop, lock};
 use waybill_net::{Input, SockAddr, Socket, Transport};
 
 pub use self::encoding::Encoding;
-use self::refusal::Refusal;
+use self::server_error::ServerError;
 
 const PEER: &str = "PostgreSQL";
 const HEADER_BYTES: usize = 5;
 /// The server cannot build a longer message.
-const LONGEST_MESSAGE: usize = 1 << 30;
+const MAX_MESSAGE: usize = 1 << 30;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -44,7 +44,7 @@ pub struct Connection {
     input: Input,
     stop: Stop,
     /// How long the server may take to answer.
-    patience: Option<Duration>,
+    timeout: Option<Duration>,
     /// A statement is running.
     busy: bool,
     /// The server process's id, and the secret that cancels its statements.
@@ -57,13 +57,13 @@ pub struct Connection {
 }
 
 impl Connection {
-    fn new(socket: Socket, address: SockAddr, stop: &Stop, patience: Duration) -> Self {
+    fn new(socket: Socket, address: SockAddr, stop: &Stop, timeout: Duration) -> Self {
         Self {
             socket: Arc::new(Mutex::new(socket)),
             address,
             input: Input::default(),
             stop: stop.clone(),
-            patience: Some(patience),
+            timeout: Some(timeout),
             busy: false,
             backend: (0, 0),
             version: 0,
@@ -129,8 +129,8 @@ impl Connection {
     /// Reads once, waiting a moment. Returns whether anything arrived.
     pub fn fill(&mut self) -> Result<bool> {
         let needed = self.message_length().unwrap_or_default();
-        if needed > LONGEST_MESSAGE + HEADER_BYTES {
-            return Err(garbled());
+        if needed > MAX_MESSAGE + HEADER_BYTES {
+            return Err(protocol_error());
         }
         self.input.fill(&mut lock(&self.socket), needed)
     }
@@ -145,7 +145,7 @@ impl Connection {
             }
             self.stop.check()?;
             let silence = silent_since.get_or_insert_with(Instant::now).elapsed();
-            if self.patience.is_some_and(|patience| silence > patience) {
+            if self.timeout.is_some_and(|timeout| silence > timeout) {
                 return Err(Error::retry(format!("PostgreSQL has not answered for {silence:.0?}")));
             }
         }
@@ -157,16 +157,16 @@ impl Connection {
 
     /// Runs statements, up to their end or the start of a copy. The connection can be used again
     /// after a refusal.
-    pub fn attempt(&mut self, sql: &str) -> Result<Result<Rows, Refusal>> {
+    pub fn attempt(&mut self, sql: &str) -> Result<Result<Rows, ServerError>> {
         self.send(|out| frontend::query(sql, out))?;
         self.busy = true;
         let mut outcome = Ok(Rows::new());
         loop {
             match (self.next()?, &mut outcome) {
-                ((b'D', body), Ok(rows)) => rows.push(data_row(body).ok_or_else(garbled)?),
-                ((b'E', body), _) => match Refusal::parse(body) {
-                    refusal if refusal.fatal => return Err(refusal.into()),
-                    refusal => outcome = Err(refusal),
+                ((b'D', body), Ok(rows)) => rows.push(data_row(body).ok_or_else(protocol_error)?),
+                ((b'E', body), _) => match ServerError::parse(body) {
+                    error if error.fatal => return Err(error.into()),
+                    error => outcome = Err(error),
                 },
                 ((b'H' | b'W', _), _) => return Ok(outcome),
                 ((b'Z', _), _) => {
@@ -210,7 +210,7 @@ impl Connection {
                     take(row.strip_suffix(b"\n").unwrap_or(row));
                     return Ok(true);
                 }
-                (b'E', body) => return Err(Refusal::parse(body).into()),
+                (b'E', body) => return Err(ServerError::parse(body).into()),
                 (b'Z', _) => {
                     self.busy = false;
                     return Ok(false);
@@ -251,14 +251,14 @@ impl Drop for Connection {
 
 /// A column of the first row.
 pub fn cell<T: FromStr>(rows: &Rows, column: usize) -> Result<T> {
-    rows.first().and_then(|row| row.get(column)?.as_ref()?.parse().ok()).ok_or_else(garbled)
+    rows.first().and_then(|row| row.get(column)?.as_ref()?.parse().ok()).ok_or_else(protocol_error)
 }
 
 pub fn qualified(schema: &str, table: &str) -> String {
     format!("{}.{}", identifier(schema), identifier(table))
 }
 
-pub fn garbled() -> Error {
+pub fn protocol_error() -> Error {
     Error::stop("the server sent a message that waybill cannot read")
         .fix("connect to PostgreSQL itself, not through a connection pooler")
 }

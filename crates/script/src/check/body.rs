@@ -1,9 +1,9 @@
 //! Statements and expressions.
 
-use waybill_core::{Located, Place};
+use waybill_core::{Located, Span};
 
 use super::names::{Found, Side};
-use super::{Checker, DEEPEST_NESTING, too_deep};
+use super::{Checker, MAX_NESTING, too_deep};
 use crate::description::Kind;
 use crate::functions::{self, Function, Type};
 use crate::program::{Block, Expression, FieldRef, Statement};
@@ -14,11 +14,11 @@ use crate::value::Val;
 pub const SPOILED: (Expression, Type) = (Expression::Missing(String::new()), Type::Any);
 
 impl Checker<'_> {
-    fn nested<T>(&mut self, place: &Place, check: impl FnOnce(&mut Self) -> T) -> Option<T> {
-        if self.depth == DEEPEST_NESTING {
+    fn nested<T>(&mut self, span: &Span, check: impl FnOnce(&mut Self) -> T) -> Option<T> {
+        if self.depth == MAX_NESTING {
             let is_said =
-                self.problems.last().is_some_and(|last| last.message == too_deep(place).message);
-            self.problems.extend((!is_said).then(|| too_deep(place)));
+                self.diagnostics.last().is_some_and(|last| last.message == too_deep(span).message);
+            self.diagnostics.extend((!is_said).then(|| too_deep(span)));
             return None;
         }
         self.depth += 1;
@@ -30,16 +30,16 @@ impl Checker<'_> {
 
     pub(super) fn block(&mut self, block: &syntax::Block) -> Block {
         let statement = |statement: &syntax::Statement| {
-            let place = match statement {
+            let span = match statement {
                 syntax::Statement::Assign(Reference { name, .. }, _)
                 | syntax::Statement::Call(name, _)
-                | syntax::Statement::For { variable: name, .. } => &name.place,
+                | syntax::Statement::For { variable: name, .. } => &name.span,
                 syntax::Statement::Choice { subject, branches, .. } => {
-                    &subject.as_ref().or(branches.first().map(|(test, _)| test))?.place
+                    &subject.as_ref().or(branches.first().map(|(test, _)| test))?.span
                 }
             };
-            let value = self.nested(place, |checker| checker.statement(statement))??;
-            Some(Located { value, place: place.clone() })
+            let value = self.nested(span, |checker| checker.statement(statement))??;
+            Some(Located { value, span: span.clone() })
         };
         block.iter().filter_map(statement).collect()
     }
@@ -50,7 +50,7 @@ impl Checker<'_> {
             syntax::Statement::Call(name, arguments) => {
                 let (call, _) = self.call(name, arguments);
                 if matches!(&call, Expression::Call(function, _) if function.is_pure()) {
-                    self.problems.push(
+                    self.diagnostics.push(
                         name.warning("this value is not used")
                             .fix("assign it to a variable or a field"),
                     );
@@ -91,7 +91,7 @@ impl Checker<'_> {
         let (value, ty) = self.value(written);
         self.setting = None;
         if reference.is_before {
-            self.problems.push(name.error("`@BEFORE` is only for reading").fix("remove it"));
+            self.diagnostics.push(name.error("`@BEFORE` is only for reading").fix("remove it"));
         }
         if let Some(variable) = self.bare_variable(reference) {
             return Some(Statement::SetVariable(variable, value));
@@ -107,14 +107,14 @@ impl Checker<'_> {
             } else {
                 "in a `REDEFINES`, which messages do not carry"
             };
-            self.problems.push(
+            self.diagnostics.push(
                 name.error(format!("`{}` is {what}", name.value))
                     .fix("assign to the fields that messages carry"),
             );
         } else if matches!(&value, Expression::Constant(constant) if constant.borrowed().into_kind(kind).is_none())
             || (ty == Type::Bytes && kind.is_numeric())
         {
-            self.problems.push(written.error(format!(
+            self.diagnostics.push(written.error(format!(
                 "`{}` holds {}, which this is not",
                 name.value,
                 kind.noun()
@@ -131,7 +131,7 @@ impl Checker<'_> {
         let variable =
             self.variable(&reference.name).filter(|_| reference.qualifiers.is_empty())?;
         if !reference.subscripts.is_empty() || reference.is_before {
-            self.problems
+            self.diagnostics
                 .push(reference.name.error("a variable has no subscripts, and no value before"));
         }
         Some(variable)
@@ -150,7 +150,7 @@ impl Checker<'_> {
         let dimensions = &dimensions[..dimensions.len().saturating_sub(open)];
         let count = format!("`{}` takes {} subscript(s)", name.value, dimensions.len());
         let Some(outer) = dimensions.len().checked_sub(reference.subscripts.len()) else {
-            self.problems.push(name.error(count));
+            self.diagnostics.push(name.error(count));
             return FieldRef { description, field, subscripts: Vec::new(), open, is_before: false };
         };
         for &table in &dimensions[..outer] {
@@ -167,7 +167,7 @@ impl Checker<'_> {
             let subscript = self.number(written);
             if matches!(&subscript, Expression::Constant(index) if !index.int().is_ok_and(|index| (1..=most).contains(&index)))
             {
-                self.problems
+                self.diagnostics
                     .push(written.error(format!("this subscript must be from 1 to {most}")));
             }
             subscripts.push(subscript);
@@ -177,9 +177,9 @@ impl Checker<'_> {
 
     pub(super) fn value(&mut self, written: &syntax::Expression) -> (Expression, Type) {
         let checked =
-            self.nested(&written.place, |checker| checker.term(written)).unwrap_or(SPOILED);
+            self.nested(&written.span, |checker| checker.term(written)).unwrap_or(SPOILED);
         if checked.1 == Type::Nothing {
-            self.problems.push(
+            self.diagnostics.push(
                 written.error("this call gives no value").fix("make it a statement of its own"),
             );
             return SPOILED;
@@ -198,7 +198,7 @@ impl Checker<'_> {
         if *ty == Type::Bytes
             || matches!(value, Expression::Constant(constant) if constant.decimal().is_err())
         {
-            self.problems.push(
+            self.diagnostics.push(
                 written
                     .error("expected a number here")
                     .fix("to join text, use STRING; to test it, compare it with text"),
@@ -227,7 +227,7 @@ impl Checker<'_> {
             let listed: Vec<_> =
                 possible.iter().take(20).map(|known| format!("'{known}'")).collect();
             let warning = written.warning(format!("`{}` never gives this", function.name()));
-            self.problems
+            self.diagnostics
                 .push(warning.fix(format!("compare it with one of: {}", listed.join(", "))));
         }
     }

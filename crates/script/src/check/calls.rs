@@ -16,12 +16,12 @@ impl Checker<'_> {
         arguments: &[syntax::Expression],
     ) -> (Expression, Type) {
         let Some(function) = functions::named(&name.value) else {
-            let problem = name.error(format!("there is no function named `{}`", name.value));
-            self.problems.push(
+            let diagnostic = name.error(format!("there is no function named `{}`", name.value));
+            self.diagnostics.push(
                 match self.syntax.procedures.iter().any(|procedure| is_named(&procedure.name, name))
                 {
-                    true => problem.fix(format!("write CALLPROC({})", name.value)),
-                    false => problem
+                    true => diagnostic.fix(format!("write CALLPROC({})", name.value)),
+                    false => diagnostic
                         .suggest(&name.value, functions::all().map(|function| function.name())),
                 },
             );
@@ -37,7 +37,7 @@ impl Checker<'_> {
         if !(function.required()..=most).contains(&arguments.len()) {
             let message =
                 format!("`{}` cannot take {} argument(s)", function.name(), arguments.len());
-            self.problems.push(name.error(message).fix(format!("write {}", function.signature)));
+            self.diagnostics.push(name.error(message).fix(format!("write {}", function.signature)));
             return SPOILED;
         }
 
@@ -65,7 +65,7 @@ impl Checker<'_> {
             Parameter::Checked(check) => {
                 let (value, _) = self.value(written);
                 if let Expression::Constant(constant) = &value {
-                    self.note(check(constant).map_err(|error| error.problem.at(&written.place)));
+                    self.note(check(constant).map_err(|error| error.diagnostic.at(&written.span)));
                 }
                 return Some(value);
             }
@@ -128,7 +128,7 @@ impl Checker<'_> {
                     );
                     return None;
                 };
-                self.usage.calls.push((found, name.place));
+                self.usage.calls.push((found, name.span));
                 found
             }
         }))
@@ -159,18 +159,19 @@ impl Checker<'_> {
         let (url, alias) = (&target.url.value, &target.alias);
         let is_first = self.keyed.insert(index);
         if url.is_generic() {
-            let problem = written.error(format!("SETURLKEY cannot be used on `{alias}`, whose URL is generic: it has `*` or no topic"));
-            self.problems.push(
-                problem.fix("give each topic a datastore of its own, with a URL that ends in `/`"),
+            let diagnostic = written.error(format!("SETURLKEY cannot be used on `{alias}`, whose URL is generic: it has `*` or no topic"));
+            self.diagnostics.push(
+                diagnostic
+                    .fix("give each topic a datastore of its own, with a URL that ends in `/`"),
             );
         } else if url.suffix != Suffix::SetKey {
-            let problem = written.error(format!(
+            let diagnostic = written.error(format!(
                 "SETURLKEY cannot be used on `{alias}`, whose URL does not end in `/`"
             ));
-            self.problems.push(problem.fix(format!("end the URL with `/{}/`", url.topic)));
+            self.diagnostics.push(diagnostic.fix(format!("end the URL with `/{}/`", url.topic)));
         } else if is_first && !target.layouts.iter().any(|layout| layout.is_key_declared) {
             let warning = written.warning(format!("`{alias}` has no `KEY IS`; waybill sends this key, but the vendor's engine would not"));
-            self.problems.push(warning.fix("add `KEY IS` to the description or the target"));
+            self.diagnostics.push(warning.fix("add `KEY IS` to the description or the target"));
         }
     }
 

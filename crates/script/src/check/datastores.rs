@@ -1,6 +1,6 @@
 //! The source, the targets, and the key of each.
 
-use waybill_core::{Place, Problem, near_miss};
+use waybill_core::{Diagnostic, Span, near_miss};
 use waybill_format::check_topic_name;
 
 use super::Checker;
@@ -13,7 +13,7 @@ use crate::url::{FORM, KafkaUrl, Suffix};
 const SOURCE_KINDS: [&str; 6] = ["UTSCDC", "IMSCDC", "VSAMCDC", "ORACLECDC", "BINARY", "JSON"];
 
 impl<'a> Checker<'a> {
-    pub(super) fn datastores(&mut self, start: &Place) {
+    pub(super) fn datastores(&mut self, start: &Span) {
         let syntax = self.syntax;
         self.refuse_repeats(
             "a datastore",
@@ -58,7 +58,7 @@ impl<'a> Checker<'a> {
                 true => {
                     self.add_target(command, source.and_then(|source| source.exception.as_ref()))
                 }
-                false => self.problems.push(
+                false => self.diagnostics.push(
                     command
                         .url
                         .error("a script has one source, and its targets are Kafka's")
@@ -70,7 +70,7 @@ impl<'a> Checker<'a> {
         self.report_missing(source.is_some(), start);
     }
 
-    fn report_missing(&mut self, has_source: bool, start: &Place) {
+    fn report_missing(&mut self, has_source: bool, start: &Span) {
         let syntax = self.syntax;
         let from = syntax
             .procedures
@@ -80,7 +80,7 @@ impl<'a> Checker<'a> {
             .flatten()
             .next();
         let source = self.source_alias.or(from).map_or("CDCIN", |name| &name.value);
-        let place = syntax.procedures.last().map_or(start, |procedure| &procedure.name.place);
+        let span = syntax.procedures.last().map_or(start, |procedure| &procedure.name.span);
         if !has_source {
             let aliases: Vec<_> = self
                 .descriptions
@@ -89,9 +89,9 @@ impl<'a> Checker<'a> {
                 .map(|it| it.alias.value.as_str())
                 .collect();
             let aliases = if aliases.is_empty() { "DUMMY".into() } else { aliases.join(", ") };
-            self.problems.push(
-                Problem::error("the script has no source datastore")
-                    .at(from.map_or(place, |name| &name.place))
+            self.diagnostics.push(
+                Diagnostic::error("the script has no source datastore")
+                    .at(from.map_or(span, |name| &name.span))
                     .fix(format!("add DATASTORE cdc://host/agent/engine OF UTSCDC AS {source} DESCRIBED BY {aliases};")),
             );
         }
@@ -105,9 +105,9 @@ impl<'a> Checker<'a> {
                 .collect();
             let body =
                 if calls.is_empty() { format!("REPLICATE({target})") } else { calls.join(" ") };
-            self.problems.push(
-                Problem::error("the script has no `PROCESS INTO`, so nothing would run")
-                    .at(place)
+            self.diagnostics.push(
+                Diagnostic::error("the script has no `PROCESS INTO`, so nothing would run")
+                    .at(span)
                     .fix(format!("add PROCESS INTO {target} SELECT {{ {body} }} FROM {source};")),
             );
         }
@@ -128,7 +128,7 @@ impl<'a> Checker<'a> {
                 .into_iter()
                 .for_each(|index| _ = self.target_key(key, index));
             self.refuse_strangers(key, &self.source.descriptions.clone());
-            self.problems.push(
+            self.diagnostics.push(
                 key[0]
                     .name
                     .warning("`KEY IS` has no effect on the source")
@@ -141,11 +141,11 @@ impl<'a> Checker<'a> {
         let first = self.source.descriptions.first().map(|&index| &self.descriptions[index].form);
         if self.source.is_record_file && !matches!(first, Some(Shape::Copybook(_) | Shape::Spoiled))
         {
-            self.problems.push(kind.error("a record file's first description must be in COBOL"));
+            self.diagnostics.push(kind.error("a record file's first description must be in COBOL"));
         } else if matches!(name.as_str(), "DELIMITED" | "AVRO") {
-            self.problems.push(kind.error(format!("a source `OF {name}` is not supported")));
+            self.diagnostics.push(kind.error(format!("a source `OF {name}` is not supported")));
         } else if !SOURCE_KINDS.contains(&name.as_str()) && !name.ends_with("CDC") {
-            self.problems.push(
+            self.diagnostics.push(
                 kind.error(format!("unknown type of datastore `{}`", kind.value))
                     .suggest(&name, SOURCE_KINDS),
             );
@@ -185,7 +185,7 @@ impl<'a> Checker<'a> {
                             .iter()
                             .any(|later| is_named(&later.alias, name)) =>
                         {
-                            self.problems.push(
+                            self.diagnostics.push(
                                 name.error("this description comes after its datastore")
                                     .fix("move it up"),
                             );
@@ -221,7 +221,7 @@ impl<'a> Checker<'a> {
                 } else {
                     ("targets", "write JSON or AVRO")
                 };
-                self.problems
+                self.diagnostics
                     .push(kind.error(format!("waybill writes no {what} `OF {name}`")).fix(fix));
             }
             _ => {}
@@ -230,11 +230,11 @@ impl<'a> Checker<'a> {
             match word.value.to_ascii_uppercase().as_str() {
                 "TOMBSTONE" => {}
                 "CONFLUENT" | "PLAIN" if notation == Notation::Json => self
-                    .problems
+                    .diagnostics
                     .push(word.error("this format is Avro's").fix("remove it, or write `OF AVRO`")),
                 "CONFLUENT" => notation = Notation::ConfluentAvro,
                 "PLAIN" => notation = Notation::PlainAvro,
-                other => self.problems.push(
+                other => self.diagnostics.push(
                     word.error(format!("unknown format `{}`", word.value))
                         .suggest(other, ["CONFLUENT", "PLAIN", "TOMBSTONE"]),
                 ),
@@ -253,7 +253,7 @@ impl<'a> Checker<'a> {
             && command.kind.as_ref().is_some_and(|kind| kind.value.eq_ignore_ascii_case("BINARY"));
         let notation = self.notation(command, is_exception);
         if let Some(name) = &command.exception {
-            self.problems.push(
+            self.diagnostics.push(
                 name.error("only the source has an exception datastore")
                     .fix("move this clause there"),
             );
@@ -275,10 +275,10 @@ impl<'a> Checker<'a> {
             self.keyed.insert(self.targets.len());
         } else if has_tombstones && matches!(url.value.suffix, Suffix::None | Suffix::Partition(_))
         {
-            self.problems
+            self.diagnostics
                 .push(url.error("a tombstone needs a key").fix("end the URL with /key or /"));
         } else if is_exception && url.value.is_generic() {
-            self.problems.push(
+            self.diagnostics.push(
                 url.error("an exception datastore needs one topic").fix("name it, with no `*`"),
             );
         }
@@ -288,7 +288,7 @@ impl<'a> Checker<'a> {
             .as_ref()
             .and_then(|_| near_miss(&url.value.topic, ["key", "root_key"]))
         {
-            self.problems.push(
+            self.diagnostics.push(
                 url.warning(format!(
                     "this URL's topic is `{}`, and it has no key",
                     url.value.topic
@@ -310,7 +310,7 @@ impl<'a> Checker<'a> {
                 .iter()
                 .enumerate()
                 .rev()
-                .map(|(place, layout)| (layout.description, place))
+                .map(|(position, layout)| (layout.description, position))
                 .collect(),
             layouts,
         });

@@ -1,6 +1,6 @@
 //! Each of a target's descriptions, with its topic and its key.
 
-use waybill_core::{Located, Problem};
+use waybill_core::{Diagnostic, Located};
 use waybill_format::check_topic_name;
 
 use super::Checker;
@@ -37,7 +37,7 @@ impl Checker<'_> {
                 "give the description a `TOPIC` of letters, digits, dots, underscores and hyphens";
             self.note(
                 check_topic_name(&description.alias.with(description.topic.clone()))
-                    .map_err(|problem| problem.fix(fix)),
+                    .map_err(|diagnostic| diagnostic.fix(fix)),
             );
         }
         let from_segments = || {
@@ -55,7 +55,7 @@ impl Checker<'_> {
                 "`{}` has no key, so its messages get none",
                 description.alias.value
             ));
-            self.problems.push(warning.fix("add `KEY IS` to the description or the target"));
+            self.diagnostics.push(warning.fix("add `KEY IS` to the description or the target"));
         }
         Layout {
             description: index,
@@ -91,17 +91,17 @@ impl Checker<'_> {
         for part in
             key.iter().filter(|part| all().all(|description| key_part(description, part).is_err()))
         {
-            self.problems.push(match descriptions {
+            self.diagnostics.push(match descriptions {
                 [] if self.source.takes_any_table => continue,
                 &[only] => key_part(&self.descriptions[only], part)
                     .err()
                     .unwrap_or_else(|| part.name.error("unknown field")),
                 _ => {
-                    let problem = part.name.error(format!(
+                    let diagnostic = part.name.error(format!(
                         "no description of this datastore has a field `{}`",
                         part.name.value
                     ));
-                    problem.suggest(
+                    diagnostic.suggest(
                         &part.name.value,
                         all().flat_map(|description| description.names()),
                     )
@@ -123,7 +123,7 @@ impl Checker<'_> {
     }
 }
 
-fn key_part(description: &Description, part: &Reference) -> Result<Operand, Problem> {
+fn key_part(description: &Description, part: &Reference) -> Result<Operand, Diagnostic> {
     let name = &part.name;
     let groups = match part.qualifiers.split_first() {
         Some((first, groups)) if is_named(first, &description.alias) => groups,

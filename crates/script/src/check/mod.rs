@@ -11,7 +11,7 @@ mod variables;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use waybill_core::{Place, Problem};
+use waybill_core::{Diagnostic, Span};
 
 use self::names::{Found, Side};
 use crate::description::{Description, Kind};
@@ -21,13 +21,13 @@ use crate::url::Suffix;
 use crate::value::Val;
 
 /// Of blocks, operations and calls together, so that running needs only so much stack.
-const DEEPEST_NESTING: usize = 200;
-const MOST_NAMES: usize = 2000;
+const MAX_NESTING: usize = 200;
+const MAX_NAMES: usize = 2000;
 
 struct Checker<'a> {
     syntax: &'a Syntax,
     descriptions: &'a [Arc<Description>],
-    problems: &'a mut Vec<Problem>,
+    diagnostics: &'a mut Vec<Diagnostic>,
     occasion: Occasion<'a>,
     source_alias: Option<&'a Name>,
     source: Source,
@@ -49,7 +49,7 @@ struct Checker<'a> {
     /// By description and field: the repeating fields that `NORM` runs through, and those that
     /// references leave without a subscript.
     normalised: HashSet<(usize, usize)>,
-    unsubscripted: Vec<((usize, usize), Problem)>,
+    unsubscripted: Vec<((usize, usize), Diagnostic)>,
 }
 
 #[derive(Clone, Copy)]
@@ -64,7 +64,7 @@ pub enum Occasion<'a> {
 #[derive(Default)]
 struct Usage {
     height: usize,
-    calls: Vec<(usize, Place)>,
+    calls: Vec<(usize, Span)>,
 }
 
 /// The program must not be run if an error was added to `problems`. `start` is where to report
@@ -72,15 +72,15 @@ struct Usage {
 pub fn program(
     syntax: &Syntax,
     descriptions: &[Arc<Description>],
-    start: &Place,
+    start: &Span,
     occasion: Occasion<'_>,
-    problems: &mut Vec<Problem>,
+    diagnostics: &mut Vec<Diagnostic>,
 ) -> Program {
-    let url = Name { value: String::new(), place: start.clone() };
+    let url = Name { value: String::new(), span: start.clone() };
     let mut checker = Checker {
         syntax,
         descriptions,
-        problems,
+        diagnostics,
         occasion,
         source_alias: None,
         source: Source {
@@ -107,12 +107,12 @@ pub fn program(
     let (mut remedies, mut bodies) = (HashMap::new(), Vec::new());
     if [syntax.datastores.len(), syntax.procedures.len(), syntax.variables.len()]
         .iter()
-        .any(|&count| count > MOST_NAMES)
+        .any(|&count| count > MAX_NAMES)
     {
         let message = format!(
-            "the script passes the limit of {MOST_NAMES} datastores, procedures or variables"
+            "the script passes the limit of {MAX_NAMES} datastores, procedures or variables"
         );
-        checker.problems.push(Problem::error(message).at(start));
+        checker.diagnostics.push(Diagnostic::error(message).at(start));
     } else {
         checker.datastores(start);
         checker.declare_variables();
@@ -126,21 +126,21 @@ pub fn program(
 }
 
 impl Checker<'_> {
-    fn note<T>(&mut self, result: Result<T, Problem>) -> Option<T> {
-        result.map_err(|problem| self.problems.push(problem)).ok()
+    fn note<T>(&mut self, result: Result<T, Diagnostic>) -> Option<T> {
+        result.map_err(|diagnostic| self.diagnostics.push(diagnostic)).ok()
     }
 
     /// For a name that a table may have in another shape.
-    fn note_absent(&mut self, problem: Problem) {
+    fn note_absent(&mut self, diagnostic: Diagnostic) {
         if matches!(self.occasion, Occasion::Start) {
-            self.problems.push(problem);
+            self.diagnostics.push(diagnostic);
         }
     }
 
     fn refuse_repeats<'n>(&mut self, what: &str, names: impl Iterator<Item = &'n Name>) {
         let mut seen = HashSet::new();
         for name in names.filter(|name| !seen.insert(name.value.to_ascii_uppercase())) {
-            self.problems.push(
+            self.diagnostics.push(
                 name.error(format!("there is already {what} named `{}`", name.value))
                     .fix("rename one"),
             );
@@ -151,8 +151,9 @@ impl Checker<'_> {
         let (mut by_class, mut by_name) = (HashMap::new(), HashMap::new());
         for (reference, remedy) in &self.syntax.remedies {
             if remedy.value == Remedy::Exception && self.source.exception.is_none() {
-                let problem = remedy.error("the source has no exception datastore");
-                self.problems.push(problem.fix("add `EXCEPTION alias` to the source's DATASTORE"));
+                let diagnostic = remedy.error("the source has no exception datastore");
+                self.diagnostics
+                    .push(diagnostic.fix("add `EXCEPTION alias` to the source's DATASTORE"));
             }
             let class = ["ALLCHAR", "ALLNUM"]
                 .iter()
@@ -186,7 +187,7 @@ impl Checker<'_> {
                 let misfit = kinds
                     .filter(|kind| class.is_none() || kind.is_numeric())
                     .find(|&kind| Val::from(text.clone()).into_kind(kind).is_none());
-                self.problems.extend(
+                self.diagnostics.extend(
                     misfit.map(|kind| remedy.error(format!("this text is not {}", kind.noun()))),
                 );
             }
@@ -206,9 +207,9 @@ impl Checker<'_> {
         let Syntax { procedures, processes, .. } = self.syntax;
         self.refuse_repeats("a procedure", procedures.iter().map(|procedure| &procedure.name));
         for process in processes.iter().skip(1) {
-            self.problems.push(
-                Problem::error("a script has one `PROCESS INTO`")
-                    .at(&process.place)
+            self.diagnostics.push(
+                Diagnostic::error("a script has one `PROCESS INTO`")
+                    .at(&process.span)
                     .fix("join them"),
             );
         }
@@ -229,8 +230,8 @@ impl Checker<'_> {
         }
         let mut heights = vec![None; usages.len()];
         for caller in 0..usages.len() {
-            if let Err(problem) = height(caller, &usages, &mut heights, &mut Vec::new()) {
-                self.problems.push(problem);
+            if let Err(diagnostic) = height(caller, &usages, &mut heights, &mut Vec::new()) {
+                self.diagnostics.push(diagnostic);
                 break;
             }
         }
@@ -238,25 +239,25 @@ impl Checker<'_> {
         self.refuse_unread();
         if let Some(process) = processes
             .first()
-            .filter(|_| !self.writes && !self.problems.iter().any(Problem::is_error))
+            .filter(|_| !self.writes && !self.diagnostics.iter().any(Diagnostic::is_error))
         {
-            self.problems.push(
-                Problem::warning("the script writes nothing")
-                    .at(&process.place)
+            self.diagnostics.push(
+                Diagnostic::warning("the script writes nothing")
+                    .at(&process.span)
                     .fix("call REPLICATE or APPLY"),
             );
         }
         let lacking = std::mem::take(&mut self.unsubscripted)
             .into_iter()
             .filter(|(table, _)| !self.normalised.contains(table));
-        self.problems.extend(lacking.map(|(_, problem)| problem));
+        self.diagnostics.extend(lacking.map(|(_, diagnostic)| diagnostic));
         for (index, Target { url, .. }) in self.targets.iter().enumerate() {
             if url.value.suffix == Suffix::SetKey
                 && !self.keyed.contains(&index)
                 && self.source.exception != Some(index)
             {
                 let warning = url.warning("this URL ends in `/`, but no SETURLKEY gives it a key");
-                self.problems.push(
+                self.diagnostics.push(
                     warning.fix("call SETURLKEY ahead of each write, or end the URL with /key"),
                 );
             }
@@ -271,31 +272,31 @@ fn height(
     usages: &[Usage],
     known: &mut [Option<usize>],
     callers: &mut Vec<usize>,
-) -> Result<usize, Problem> {
+) -> Result<usize, Diagnostic> {
     if let Some(height) = known[procedure] {
         return Ok(height);
     }
     callers.push(procedure);
     let mut total = usages[procedure].height;
-    for (callee, place) in &usages[procedure].calls {
+    for (callee, span) in &usages[procedure].calls {
         if callers.contains(callee) {
-            return Err(Problem::error("this call makes a procedure call itself")
-                .at(place)
+            return Err(Diagnostic::error("this call makes a procedure call itself")
+                .at(span)
                 .fix("repeat with FOR or NORM"));
-        } else if callers.len() <= DEEPEST_NESTING {
+        } else if callers.len() <= MAX_NESTING {
             total = total.max(usages[procedure].height + height(*callee, usages, known, callers)?);
         }
-        if callers.len().max(total) > DEEPEST_NESTING {
-            return Err(too_deep(place));
+        if callers.len().max(total) > MAX_NESTING {
+            return Err(too_deep(span));
         }
     }
     callers.pop();
     Ok(*known[procedure].insert(total))
 }
 
-fn too_deep(place: &Place) -> Problem {
-    Problem::error(format!(
-        "blocks, operations and calls here pass the limit of {DEEPEST_NESTING} levels"
+fn too_deep(span: &Span) -> Diagnostic {
+    Diagnostic::error(format!(
+        "blocks, operations and calls here pass the limit of {MAX_NESTING} levels"
     ))
-    .at(place)
+    .at(span)
 }

@@ -1,6 +1,6 @@
 //! What a name refers to.
 
-use waybill_core::Problem;
+use waybill_core::Diagnostic;
 
 use super::Checker;
 use crate::description::{Description, Shape};
@@ -27,7 +27,7 @@ pub fn is_named(a: &Name, b: &Name) -> bool {
     a.value.eq_ignore_ascii_case(&b.value)
 }
 
-pub fn lacks_field(description: &Description, name: &Name) -> Problem {
+pub fn lacks_field(description: &Description, name: &Name) -> Diagnostic {
     let message = format!("`{}` has no field `{}`", description.alias.value, name.value);
     name.error(message).suggest(&name.value, description.names())
 }
@@ -35,13 +35,13 @@ pub fn lacks_field(description: &Description, name: &Name) -> Problem {
 impl Checker<'_> {
     pub(super) fn unknown(&mut self, name: &Name, what: &str, known: Vec<&str>) {
         if !self.syntax.spoiled.iter().any(|spoiled| spoiled.eq_ignore_ascii_case(&name.value)) {
-            let problem = name.error(format!("there is no {what} named `{}`", name.value));
+            let diagnostic = name.error(format!("there is no {what} named `{}`", name.value));
             // An alias is often cut short.
             let longer = known.iter().find(|known| {
                 known.to_ascii_uppercase().starts_with(&name.value.to_ascii_uppercase())
             });
-            self.problems.push(
-                problem.suggest(longer.unwrap_or(&name.value.as_str()), known.iter().copied()),
+            self.diagnostics.push(
+                diagnostic.suggest(longer.unwrap_or(&name.value.as_str()), known.iter().copied()),
             );
         }
     }
@@ -188,7 +188,7 @@ impl Checker<'_> {
                     format!("{qualifier}.{}", description.name_of(field))
                 };
                 let fix = format!("write {} or {}", spell(first), spell(second));
-                self.problems.push(
+                self.diagnostics.push(
                     name.error(format!("several fields are named `{}`", name.value)).fix(fix),
                 );
                 return None;
@@ -209,7 +209,7 @@ impl Checker<'_> {
         {
             return Some(Found::Missing);
         }
-        let problem = match in_scope()
+        let diagnostic = match in_scope()
             .next()
             .filter(|_| scope.len() == 1 && !reference.qualifiers.is_empty())
         {
@@ -231,9 +231,9 @@ impl Checker<'_> {
             }
         };
         if in_scope().any(|description| matches!(description.form, Shape::Table(_))) {
-            self.note_absent(problem);
+            self.note_absent(diagnostic);
             return Some(Found::Missing);
         }
-        self.note(Err(problem))
+        self.note(Err(diagnostic))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use waybill_core::Problem;
+use waybill_core::Diagnostic;
 use waybill_format::json::label;
 
 use super::Checker;
@@ -95,7 +95,7 @@ impl Checker<'_> {
                     if let Some(other) = taken.insert(name.clone(), &member.name) {
                         let message =
                             format!("`{other}` and `{}` would both be named `{name}`", member.name);
-                        self.problems.push(description.alias.error(message).fix(
+                        self.diagnostics.push(description.alias.error(message).fix(
                             if in_avro.contains(&index) {
                                 "rename one"
                             } else {
@@ -110,7 +110,9 @@ impl Checker<'_> {
     }
 }
 
-fn member((name, renamed): &(Name, Option<Name>)) -> Result<(Metadata, String, String), Problem> {
+fn member(
+    (name, renamed): &(Name, Option<Name>),
+) -> Result<(Metadata, String, String), Diagnostic> {
     let found = METADATA.iter().find(|(known, _)| known.eq_ignore_ascii_case(&name.value));
     let &(known, member) = found.ok_or_else(|| {
         name.error(format!("messages have no member `{}`", name.value))

@@ -2,7 +2,7 @@
 
 use waybill_core::near_miss;
 
-use super::{Checker, MOST_NAMES, Occasion};
+use super::{Checker, MAX_NAMES, Occasion};
 use crate::description::Shape;
 use crate::program::Variable;
 use crate::syntax::{self, Name, Reference};
@@ -18,7 +18,7 @@ impl Checker<'_> {
             let (name, length) = (&declaration.name, declaration.length);
             let initial = declaration.initial.clone().map_or(String::new().into(), Val::from);
             if length.is_some_and(|length| initial.length() > length) {
-                self.problems
+                self.diagnostics
                     .push(name.error(format!("`{}` starts longer than its length", name.value)));
             }
             self.variables.push(Variable { name: name.value.clone(), length, initial });
@@ -73,11 +73,11 @@ impl Checker<'_> {
     }
 
     fn declare(&mut self, name: &Name, warns: bool) {
-        if self.variable(name).is_some() || self.variables.len() > MOST_NAMES {
+        if self.variable(name).is_some() || self.variables.len() > MAX_NAMES {
             return;
-        } else if self.variables.len() == MOST_NAMES {
-            self.problems
-                .push(name.error(format!("the script passes the limit of {MOST_NAMES} variables")));
+        } else if self.variables.len() == MAX_NAMES {
+            self.diagnostics
+                .push(name.error(format!("the script passes the limit of {MAX_NAMES} variables")));
         }
         let layouts = || {
             self.targets
@@ -100,7 +100,7 @@ impl Checker<'_> {
                 "`{}` is not declared, so it is taken to be a variable",
                 name.value
             ));
-            self.problems.push(warning.fix(format!("{meant}add DECLARE {};", name.value)));
+            self.diagnostics.push(warning.fix(format!("{meant}add DECLARE {};", name.value)));
             self.unread.insert(self.variables.len(), name.clone());
         }
         self.variables.push(Variable {
@@ -117,11 +117,11 @@ impl Checker<'_> {
             .any(|layout| matches!(self.descriptions[layout.description].form, Shape::Table(_)))
         {
             for name in std::mem::take(&mut self.unread).into_values() {
-                let problem = name.error(format!(
+                let diagnostic = name.error(format!(
                     "`{}` is no column of a target, and as a variable it has no use",
                     name.value
                 ));
-                self.note_absent(problem.fix("if the column was renamed, use its new name"));
+                self.note_absent(diagnostic.fix("if the column was renamed, use its new name"));
             }
         }
     }

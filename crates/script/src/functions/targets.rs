@@ -1,6 +1,6 @@
 //! Writing to targets, steering what is written, and calling procedures.
 
-use waybill_core::{Error, Problem, Result};
+use waybill_core::{Diagnostic, Error, Result};
 
 use super::Body::InContext;
 use super::Parameter::{
@@ -13,8 +13,8 @@ use crate::run::{Data, Outcome, Run};
 use crate::url::{FORM, KafkaUrl};
 use crate::value::Val;
 
-const MOST_HEADERS: usize = 1000;
-const LONGEST_HEADER_NAME: usize = 1024;
+const MAX_HEADERS: usize = 1000;
+const MAX_HEADER_NAME: usize = 1024;
 
 pub const FUNCTIONS: &[Function] = &[
     Function {
@@ -149,10 +149,10 @@ pub const FUNCTIONS: &[Function] = &[
             let headers = &mut run.route(arguments[0].index()).headers;
             match headers.iter().position(|(other, _)| *other == name) {
                 Some(index) => headers[index].1 = value,
-                None if headers.len() < MOST_HEADERS => headers.push((name, value)),
+                None if headers.len() < MAX_HEADERS => headers.push((name, value)),
                 None => {
                     return Err(Error::bad_record(format!(
-                        "it passes the limit of {MOST_HEADERS} headers"
+                        "it passes the limit of {MAX_HEADERS} headers"
                     ))
                     .into());
                 }
@@ -191,7 +191,7 @@ pub const FUNCTIONS: &[Function] = &[
             match code {
                 8.. => {
                     let message = format!("the script stops with code {code}: {text}");
-                    return Err(Error::mismatch(Problem::error(message)).into());
+                    return Err(Error::mismatch(Diagnostic::error(message)).into());
                 }
                 _ if !run.may_log() => {}
                 4.. => tracing::warn!("{text}"),
@@ -231,9 +231,9 @@ fn header_name(name: &Val<'_>) -> Result<String> {
             Err(Error::bad_record("headers that start with `waybill.` are waybill's own")
                 .fix("rename it"))
         }
-        name if name.is_empty() || name.len() > LONGEST_HEADER_NAME || name.contains('\0') => {
+        name if name.is_empty() || name.len() > MAX_HEADER_NAME || name.contains('\0') => {
             Err(Error::bad_record(format!(
-                "a header's name has 1 to {LONGEST_HEADER_NAME} bytes, none of them zero"
+                "a header's name has 1 to {MAX_HEADER_NAME} bytes, none of them zero"
             )))
         }
         name => Ok(name.into()),

@@ -9,7 +9,7 @@ use super::Parameter::{Checked, Number, Value, Values, Word};
 use super::{Function, Parameter, Type};
 use crate::program::Expression;
 use crate::run::{Outcome, Run};
-use crate::value::{LONGEST_VALUE, Val, from_hex, write_hex};
+use crate::value::{MAX_VALUE, Val, from_hex, write_hex};
 
 const TRIMMING: &[Parameter] = &[Value, Value, Word(&["ANY", "MATCH"])];
 const CCSID: Parameter = Checked(|ccsid| code_page(ccsid).map(drop));
@@ -25,7 +25,7 @@ pub const FUNCTIONS: &[Function] = &[
             let mut joined = Vec::with_capacity(32);
             for value in values {
                 // Past the limit, the caller refuses it.
-                if joined.len() <= LONGEST_VALUE {
+                if joined.len() <= MAX_VALUE {
                     value.write(&mut joined);
                 }
             }

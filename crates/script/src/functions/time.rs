@@ -1,7 +1,7 @@
 //! When the change was made, and the time now. All are in UTC.
 
 use waybill_core::Error;
-use waybill_core::calendar::{MICROS_PER_DAY, MICROS_PER_SECOND, Moment, now_micros};
+use waybill_core::calendar::{MICROS_PER_DAY, MICROS_PER_SECOND, ParsedDateTime, now_micros};
 use waybill_format::json::render;
 
 use super::Body::{InContext, Pure};
@@ -61,9 +61,9 @@ pub const FUNCTIONS: &[Function] = &[
         returns: Type::Number,
         body: Pure(|values| {
             let days = match values.first() {
-                Some(date) => {
-                    Moment::parse(date.text()?.trim()).and_then(|moment| moment.days).map(i64::from)
-                }
+                Some(date) => ParsedDateTime::parse(date.text()?.trim())
+                    .and_then(|moment| moment.days)
+                    .map(i64::from),
                 None => Some(now_micros() / MICROS_PER_DAY),
             };
             // 1970 began on a Thursday.

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use waybill_core::{Problem, Result, Table};
+use waybill_core::{Diagnostic, Result, Table};
 
 use super::trial_delete::unsent_field;
 use crate::Script;
@@ -110,7 +110,7 @@ impl Script {
         }
         let earlier = std::mem::take(&mut self.program.variables);
         let error =
-            self.check_again(Occasion::NewShape(&earlier)).into_iter().find(Problem::is_error);
+            self.check_again(Occasion::NewShape(&earlier)).into_iter().find(Diagnostic::is_error);
         error.map_or(Ok(true), |error| {
             Err(waybill_core::Error::mismatch(error)
                 .context(format!("the script does not fit `{table}`")))
@@ -162,10 +162,10 @@ impl Script {
     }
 
     /// What the binding leaves out, or takes on trust.
-    pub(super) fn omission(&self, binding: &Binding) -> Option<Problem> {
+    pub(super) fn omission(&self, binding: &Binding) -> Option<Diagnostic> {
         let table = &binding.table;
         let Some(description) = binding.description.map(|index| &self.descriptions[index]) else {
-            let warning = Problem::warning(format!(
+            let warning = Diagnostic::warning(format!(
                 "the script has no description of `{table}`, so its records are skipped"
             ));
             return (!self.program.options.ignores_unmapped).then_some(warning);
@@ -190,19 +190,22 @@ impl Script {
     }
 }
 
-pub fn adopt(script: &mut Script, tables: &[Arc<Table>]) -> Vec<Problem> {
-    let said: Vec<_> =
-        script.check_again(Occasion::Start).into_iter().map(|problem| problem.message).collect();
+pub fn adopt(script: &mut Script, tables: &[Arc<Table>]) -> Vec<Diagnostic> {
+    let said: Vec<_> = script
+        .check_again(Occasion::Start)
+        .into_iter()
+        .map(|diagnostic| diagnostic.message)
+        .collect();
     tables.iter().for_each(|table| _ = script.follow(table));
-    let mut problems = script.check_again(Occasion::Start);
-    problems.retain(|problem| !said.contains(&problem.message));
+    let mut diagnostics = script.check_again(Occasion::Start);
+    diagnostics.retain(|diagnostic| !said.contains(&diagnostic.message));
 
-    let is_sound = !problems.iter().any(Problem::is_error);
+    let is_sound = !diagnostics.iter().any(Diagnostic::is_error);
     let bindings: Vec<_> = tables.iter().map(|table| script.bind(table)).collect();
     for binding in &bindings {
-        problems.extend(script.omission(binding));
+        diagnostics.extend(script.omission(binding));
         if is_sound {
-            problems.extend(unsent_field(script, binding));
+            diagnostics.extend(unsent_field(script, binding));
         }
         let (Some(index), table) = (binding.description, &binding.table) else { continue };
         let description = &script.descriptions[index];
@@ -213,7 +216,8 @@ pub fn adopt(script: &mut Script, tables: &[Arc<Table>]) -> Vec<Problem> {
             let warning = description.alias.warning(format!(
                 "table `{table}` has no column `{name}`, so messages leave it out"
             ));
-            problems.push(warning.suggest(name, table.columns.iter().map(|column| &column.name)));
+            diagnostics
+                .push(warning.suggest(name, table.columns.iter().map(|column| &column.name)));
         }
     }
     let is_unused =
@@ -230,7 +234,7 @@ pub fn adopt(script: &mut Script, tables: &[Arc<Table>]) -> Vec<Problem> {
         let name = schema.iter().chain([name]).cloned().collect::<Vec<_>>().join(".");
         let warning =
             description.alias.warning(format!("`{name}` is not among the captured tables"));
-        problems.push(warning.suggest(&name, tables.iter().map(ToString::to_string)));
+        diagnostics.push(warning.suggest(&name, tables.iter().map(ToString::to_string)));
     }
-    problems
+    diagnostics
 }

@@ -1,6 +1,6 @@
 //! One record's way through the program.
 
-use waybill_core::{Change, Error, Op, Outbox, RowRef, Value, Values};
+use waybill_core::{Change, Error, MessageBuffer, Op, RowRef, Value, Values};
 
 use super::binding::Binding;
 use super::image::{Data, Image, RowImage, Subscripts};
@@ -12,12 +12,12 @@ use crate::description::Shape;
 use crate::functions::Body;
 use crate::program::{Block, Expression, FieldRef, Statement};
 use crate::url::KafkaUrl;
-use crate::value::{LONGEST_VALUE, Val};
+use crate::value::{MAX_VALUE, Val};
 
 /// Blocks run for one record, so that every script ends.
-const MOST_STEPS: usize = 1_000_000;
+const MAX_STEPS: usize = 1_000_000;
 /// What one record may assign and write, together.
-const MOST_BYTES: usize = 256 << 20;
+const MAX_BYTES: usize = 256 << 20;
 
 /// Everything here starts afresh with each record.
 pub struct Run<'a> {
@@ -26,7 +26,7 @@ pub struct Run<'a> {
     pub binding: &'a Binding,
     pub change: &'a Change,
     pub values: &'a Values,
-    pub outbox: &'a mut Outbox,
+    pub buffer: &'a mut MessageBuffer,
     /// Messages of the transaction so far.
     pub written: u64,
     pub(super) mode: Mode<'a>,
@@ -64,7 +64,7 @@ impl<'a> Run<'a> {
         index: usize,
         change: &'a Change,
         values: &'a Values,
-        outbox: &'a mut Outbox,
+        buffer: &'a mut MessageBuffer,
         mode: Mode<'a>,
     ) -> Outcome<Self> {
         let (description, input) = (&*script.descriptions[index], state.input);
@@ -74,10 +74,10 @@ impl<'a> Run<'a> {
             let data = match row.get(0) {
                 Value::Bytes(bytes) if is_raw => {
                     let offset = change
-                        .spot
+                        .location
                         .as_ref()
                         .filter(|_| script.program.source.is_record_file)
-                        .map(|spot| spot.offset);
+                        .map(|location| location.offset);
                     Data::of_bytes(description, bytes.into(), input.encoding, offset)?
                 }
                 _ => {
@@ -108,7 +108,7 @@ impl<'a> Run<'a> {
             binding,
             change,
             values,
-            outbox,
+            buffer,
             written: 0,
             mode,
             addresses: Vec::new(),
@@ -126,16 +126,16 @@ impl<'a> Run<'a> {
 
     pub fn block(&mut self, block: &'a Block) -> Outcome<()> {
         self.steps += 1;
-        if self.steps > MOST_STEPS {
+        if self.steps > MAX_STEPS {
             return Err(Error::bad_record(format!(
-                "the script passes the limit of {MOST_STEPS} loops and calls for a record"
+                "the script passes the limit of {MAX_STEPS} loops and calls for a record"
             ))
             .into());
         }
         block.iter().try_for_each(|statement| {
             self.statement(&statement.value).map_err(|mut trouble| {
                 if let Trouble::Other(error) = &mut trouble {
-                    error.problem.place.get_or_insert_with(|| statement.place.clone());
+                    error.diagnostic.span.get_or_insert_with(|| statement.span.clone());
                 }
                 trouble
             })
@@ -149,7 +149,7 @@ impl<'a> Run<'a> {
 
     pub fn spend(&mut self, bytes: usize) -> Outcome<()> {
         self.bytes += bytes + size_of::<(Subscripts, Val<'_>)>();
-        if self.bytes > MOST_BYTES {
+        if self.bytes > MAX_BYTES {
             return Err(Error::bad_record(
                 "the script passes the limit of 256 MiB set and written for a record",
             )
@@ -276,7 +276,7 @@ impl<'a> Run<'a> {
                         }
                     }
                 }?;
-                if value.size() > LONGEST_VALUE {
+                if value.size() > MAX_VALUE {
                     return Err(Error::bad_record("a value passes the limit of 16 MiB")
                         .context(function.name())
                         .into());

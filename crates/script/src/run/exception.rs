@@ -1,7 +1,7 @@
 //! What an exception datastore gets in place of a record with invalid data.
 
 use waybill_core::calendar::now_micros;
-use waybill_core::{Draft, Outbox, Record, Value, Values};
+use waybill_core::{MessageBuffer, MessageBuilder, Record, Value, Values};
 use waybill_format::json::{JsonBuffer, render};
 
 use super::message::write_sent;
@@ -12,8 +12,8 @@ pub fn write<'a>(
     record: &Record,
     values: &Values,
     reason: &str,
-    outbox: &'a mut Outbox,
-) -> Draft<'a> {
+    buffer: &'a mut MessageBuffer,
+) -> MessageBuilder<'a> {
     let (table, data) = match record {
         Record::Change(change) => {
             let row = change.after.or(change.before).map(|row| values.row(row));
@@ -45,12 +45,12 @@ pub fn write<'a>(
     };
 
     let url = &target.url.value;
-    let mut draft = outbox.begin(&url.topic, now_micros() / 1000).in_partition(url.partition());
-    draft.field(table.as_deref().map(str::as_bytes));
+    let mut builder = buffer.begin(&url.topic, now_micros() / 1000).in_partition(url.partition());
+    builder.field(table.as_deref().map(str::as_bytes));
     if target.is_binary {
-        draft.field(Some(&data));
+        builder.field(Some(&data));
     } else {
-        draft.field_with(|out| {
+        builder.field_with(|out| {
             out.raw(r#"{"record":"#);
             out.string(&record.to_string());
             out.raw(r#","reason":"#);
@@ -60,6 +60,6 @@ pub fn write<'a>(
             out.push(b'}');
         });
     }
-    draft.header("waybill.exception", Some(format!("{record}: {reason}").as_bytes()));
-    draft
+    builder.header("waybill.exception", Some(format!("{record}: {reason}").as_bytes()));
+    builder
 }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use waybill_core::{Error, Row, Type, Value};
-use waybill_mainframe::{Encoding, Fault, MOST_DIMENSIONS, RawRecord, Scalar};
+use waybill_mainframe::{Encoding, Fault, MAX_DIMENSIONS, RawRecord, Scalar};
 
 use super::binding::Binding;
 use super::{Outcome, Trouble};
@@ -16,7 +16,7 @@ use crate::syntax::Remedy;
 use crate::value::Val;
 
 /// From 0, for each of a field's dimensions.
-pub type Subscripts = [u32; MOST_DIMENSIONS];
+pub type Subscripts = [u32; MAX_DIMENSIONS];
 
 #[derive(Clone)]
 pub struct Image<'a> {

@@ -4,7 +4,7 @@
 //! If that gives other addresses than the update did, the script runs once more, on a delete of the
 //! old row, and what it writes to the old addresses is sent ahead of the update.
 
-use waybill_core::{Change, Op, Outbox, RowRef, Superseded, Values};
+use waybill_core::{Change, MessageBuffer, Op, RowRef, Superseded, Values};
 
 use super::{Outcome, ScriptEncoder};
 
@@ -37,23 +37,23 @@ impl ScriptEncoder {
         change: &Change,
         values: &Values,
         earlier: u64,
-        outbox: &mut Outbox,
+        buffer: &mut MessageBuffer,
     ) -> Outcome<()> {
-        let (start, variables) = (outbox.mark(), self.state.variables.clone());
-        let mut old = self.old_addresses(change, values, outbox);
+        let (start, variables) = (buffer.mark(), self.state.variables.clone());
+        let mut old = self.old_addresses(change, values, buffer);
         self.state.variables.clone_from(&variables);
-        let new = self.run(change, values, earlier, outbox, Mode::Traced)?.addresses;
+        let new = self.run(change, values, earlier, buffer, Mode::Traced)?.addresses;
         let has_moved = new.iter().any(|address| !old.contains(address));
         old.retain(|address| !new.contains(address));
         if !has_moved || old.is_empty() {
             return Ok(());
         }
-        outbox.rewind(start);
+        buffer.rewind(start);
         self.state.variables.clone_from(&variables);
         let delete = Change { op: Op::Delete, after: None, ..change.clone() };
-        let written = self.run(&delete, values, earlier, outbox, Mode::Only(&old))?.written;
+        let written = self.run(&delete, values, earlier, buffer, Mode::Only(&old))?.written;
         self.state.variables = variables;
-        self.run(change, values, written, outbox, Mode::Repeated).map(drop)
+        self.run(change, values, written, buffer, Mode::Repeated).map(drop)
     }
 
     /// Tries the update the other way round. If the script fails on the old row, that row was never
@@ -62,7 +62,7 @@ impl ScriptEncoder {
         &mut self,
         change: &Change,
         values: &Values,
-        outbox: &mut Outbox,
+        buffer: &mut MessageBuffer,
     ) -> Vec<Address> {
         let Some((old, new)) = change.before.zip(change.after) else { return Vec::new() };
         let columns = 0..change.table.columns.len();
@@ -88,7 +88,7 @@ impl ScriptEncoder {
             superseded: Superseded::default(),
             ..change.clone()
         };
-        self.run(&reversed, values, 0, outbox, Mode::Trial)
+        self.run(&reversed, values, 0, buffer, Mode::Trial)
             .map(|run| run.addresses)
             .unwrap_or_default()
     }

@@ -18,7 +18,9 @@ use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use waybill_core::{Change, Encoder, Error, Op, Outbox, Record, Rejection, Result, Table, Values};
+use waybill_core::{
+    Change, Encoder, Error, MessageBuffer, Op, Record, Rejection, Result, Table, Values,
+};
 use waybill_format::RecordEncoder;
 use waybill_format::avro::Published;
 use waybill_mainframe::Encoding;
@@ -31,7 +33,7 @@ use self::mapping::Pairing;
 use crate::Script;
 use crate::value::Val;
 
-const MOST_WARNINGS: usize = 10_000;
+const MAX_WARNINGS: usize = 10_000;
 
 /// What the script must know of the source that it is bound to.
 #[derive(Debug, Clone, Copy, Default)]
@@ -74,7 +76,7 @@ pub struct State {
     pairings: HashMap<(usize, usize, bool), Arc<Pairing>>,
     schemas: RefCell<HashMap<SchemaUse, Arc<Published>>>,
     /// Reused for each message's value.
-    buffer: RefCell<Vec<u8>>,
+    scratch: RefCell<Vec<u8>>,
     /// Adds the sink's headers, and writes dead letters.
     sink: RecordEncoder,
 }
@@ -94,7 +96,7 @@ impl State {
             variables: Vec::new(),
             pairings: HashMap::new(),
             schemas: RefCell::default(),
-            buffer: RefCell::default(),
+            scratch: RefCell::default(),
             sink,
         }
     }
@@ -133,7 +135,7 @@ impl ScriptEncoder {
         }
         let binding = self.script.bind(table);
         if let Some(omission) = self.script.omission(&binding)
-            && self.said.len() < MOST_WARNINGS
+            && self.said.len() < MAX_WARNINGS
             && self.said.insert(omission.message.clone())
         {
             tracing::warn!("{omission}");
@@ -147,7 +149,7 @@ impl ScriptEncoder {
         change: &Change,
         values: &Values,
         earlier: u64,
-        outbox: &mut Outbox,
+        buffer: &mut MessageBuffer,
     ) -> Outcome<()> {
         if !self
             .bindings
@@ -157,9 +159,9 @@ impl ScriptEncoder {
             self.bind(&change.table)?;
         }
         if change.op == Op::Update && change.before.is_some() {
-            return self.run_update(change, values, earlier, outbox);
+            return self.run_update(change, values, earlier, buffer);
         }
-        self.run(change, values, earlier, outbox, Mode::All).map(drop)
+        self.run(change, values, earlier, buffer, Mode::All).map(drop)
     }
 
     /// The change's table must be bound.
@@ -168,7 +170,7 @@ impl ScriptEncoder {
         change: &Change,
         values: &Values,
         earlier: u64,
-        outbox: &mut Outbox,
+        buffer: &mut MessageBuffer,
         mode: Mode<'_>,
     ) -> Outcome<Written> {
         let binding = &self.bindings[&change.table.id];
@@ -180,7 +182,7 @@ impl ScriptEncoder {
             description,
             change,
             values,
-            outbox,
+            buffer,
             mode,
         )?;
         run.written = earlier;
@@ -199,31 +201,31 @@ impl Encoder for ScriptEncoder {
         record: &Record,
         values: &Values,
         earlier: u64,
-        outbox: &mut Outbox,
+        buffer: &mut MessageBuffer,
     ) -> Result<()> {
-        let start = outbox.mark();
+        let start = buffer.mark();
         let exception = self.script.program.source.exception;
         let reason = match record {
             Record::Change(change) if change.op != Op::Truncate => {
-                match self.encode_change(change, values, earlier, outbox) {
+                match self.encode_change(change, values, earlier, buffer) {
                     Ok(()) => return Ok(()),
                     Err(Trouble::Other(error)) => return Err(error),
                     Err(Trouble::Invalid(reason)) => reason,
                 }
             }
             Record::Bad(bad) if exception.is_some() && bad.is_about_the_data() => {
-                bad.reason.problem.message.clone()
+                bad.reason.diagnostic.message.clone()
             }
-            _ => return self.state.sink.encode(record, values, earlier, outbox),
+            _ => return self.state.sink.encode(record, values, earlier, buffer),
         };
         let Some(target) = exception.map(|index| &self.script.program.targets[index]) else {
             return Err(Error::bad_record(reason)
                 .fix("give the field an INVALID remedy, if it is no count or key; or give the source an EXCEPTION datastore"));
         };
         tracing::warn!("{record} goes to the exception datastore: {reason}");
-        outbox.rewind(start);
-        let mut draft = exception::write(target, record, values, &reason, outbox);
-        self.state.sink.number(&mut draft, record, earlier + 1);
+        buffer.rewind(start);
+        let mut builder = exception::write(target, record, values, &reason, buffer);
+        self.state.sink.number(&mut builder, record, earlier + 1);
         Ok(())
     }
 
@@ -233,12 +235,12 @@ impl Encoder for ScriptEncoder {
         values: &Values,
         reason: &Rejection,
         earlier: u64,
-        outbox: &mut Outbox,
+        buffer: &mut MessageBuffer,
     ) {
-        self.state.sink.dead_letter(record, values, reason, earlier, outbox);
+        self.state.sink.dead_letter(record, values, reason, earlier, buffer);
     }
 
-    fn end_transaction(&mut self, count: u64, outbox: &mut Outbox) {
-        self.state.sink.end_transaction(count, outbox);
+    fn end_transaction(&mut self, count: u64, buffer: &mut MessageBuffer) {
+        self.state.sink.end_transaction(count, buffer);
     }
 }

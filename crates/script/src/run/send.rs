@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use waybill_core::{Change, Error, Op, Problem};
-use waybill_format::Particulars;
+use waybill_core::{Change, Diagnostic, Error, Op};
+use waybill_format::HeaderContext;
 use waybill_format::avro::{BytesAs, Published, Unfit, transcode};
 
 use super::evaluate::Route;
@@ -89,7 +89,7 @@ impl<'a> Run<'a> {
         if !is_sent || self.is_superseded(layout, url.suffix) {
             return self.note_written(address, 0);
         }
-        let mut value = self.state.buffer.take();
+        let mut value = self.state.scratch.take();
         value.clear();
         let is_tombstone = declared.has_tombstones && change.op == Op::Delete;
         if is_tombstone && key.is_none() {
@@ -101,39 +101,39 @@ impl<'a> Run<'a> {
         }
         let unchanged = writer.unchanged();
 
-        let start = self.outbox.mark();
+        let start = self.buffer.mark();
         let published = self.published(target, layout, topic);
         if let Some(published) =
             published.as_ref().filter(|_| !is_tombstone && declared.notation != Notation::Json)
         {
             value = self.in_avro(&value, published, declared.notation)?;
         }
-        let mut draft = self
-            .outbox
+        let mut builder = self
+            .buffer
             .begin(topic, change.transaction.time.div_euclid(1000))
             .in_partition(url.partition());
-        draft.field(key.as_deref());
-        draft.field((!is_tombstone).then_some(&value[..]));
-        let particulars = Particulars {
+        builder.field(key.as_deref());
+        builder.field((!is_tombstone).then_some(&value[..]));
+        let context = HeaderContext {
             described: &described,
             schemas: [None, published.as_ref().map(|it| &*it.json)],
         };
-        self.state.sink.write_headers(&mut draft, change, self.values, &particulars)?;
+        self.state.sink.write_headers(&mut builder, change, self.values, &context)?;
         for (name, value) in &route.headers {
             match value {
                 Val::Unknown(_) => {}
-                Val::Null => draft.header(name, None),
-                value => draft.header_with(name, |out| value.write(out)),
+                Val::Null => builder.header(name, None),
+                value => builder.header_with(name, |out| value.write(out)),
             }
         }
         unchanged
             .iter()
-            .for_each(|names| draft.header("waybill.unchanged", Some(names.as_bytes())));
+            .for_each(|names| builder.header("waybill.unchanged", Some(names.as_bytes())));
         self.written += 1;
-        self.state.sink.number_change(&mut draft, change, self.written);
-        drop(draft);
-        self.state.buffer.replace(value);
-        self.note_written(address, self.outbox.mark().offset() - start.offset())
+        self.state.sink.number_change(&mut builder, change, self.written);
+        drop(builder);
+        self.state.scratch.replace(value);
+        self.note_written(address, self.buffer.mark().offset() - start.offset())
     }
 
     fn note_written(&mut self, address: Option<Address>, bytes: usize) -> Outcome<()> {
@@ -162,13 +162,13 @@ impl<'a> Run<'a> {
 
     /// The message's schema, if its value or its headers need one.
     fn published(&self, target: usize, layout: &Layout, topic: &str) -> Option<Arc<Published>> {
-        const MOST_KEPT: usize = 10_000;
-        let (declared, sink) = (&self.script.program.targets[target], self.state.sink.layout());
+        const MAX_KEPT: usize = 10_000;
+        let (declared, sink) = (&self.script.program.targets[target], self.state.sink.config());
         if declared.notation == Notation::Json && !sink.kcop.schema_headers {
             return None;
         }
         let mut schemas = self.state.schemas.borrow_mut();
-        if schemas.len() > MOST_KEPT {
+        if schemas.len() > MAX_KEPT {
             schemas.clear();
         }
         let source = self.current.index;
@@ -183,7 +183,7 @@ impl<'a> Run<'a> {
     }
 
     fn in_avro(&self, json: &[u8], published: &Published, notation: Notation) -> Outcome<Vec<u8>> {
-        let registry = self.state.sink.layout().registration.registry.as_deref();
+        let registry = self.state.sink.config().registration.registry.as_deref();
         let mut datum = Vec::with_capacity(json.len());
         published.frame(&mut datum, registry.filter(|_| notation != Notation::PlainAvro))?;
         transcode(&mut datum, &published.schema, json, BytesAs::Hex).map_err(
@@ -210,7 +210,7 @@ impl<'a> Run<'a> {
                     && description.fields[field].dimensions.is_empty()
             };
             let field = (1..description.fields.len()).find(is_it).ok_or_else(|| {
-                Error::mismatch(Problem::error(format!(
+                Error::mismatch(Diagnostic::error(format!(
                     "`{}` has no field `{name}` for the sink's header",
                     description.alias.value
                 )))

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use waybill_core::{Change, OldRow, Op, Outbox, Problem, Superseded, Table, Type, Value, Values};
-use waybill_format::{Layout, RecordEncoder};
+use waybill_core::{
+    Change, Diagnostic, MessageBuffer, OldRow, Op, Superseded, Table, Type, Value, Values,
+};
+use waybill_format::{EncodingConfig, RecordEncoder};
 
 use super::key_change::Mode;
 use super::{Input, Run, State, Trouble};
@@ -12,16 +14,16 @@ use crate::run::binding::Binding;
 use crate::value::NOT_SENT;
 
 /// Tries the script on a delete that has only a key.
-pub fn unsent_field(script: &Script, binding: &Binding) -> Option<Problem> {
+pub fn unsent_field(script: &Script, binding: &Binding) -> Option<Diagnostic> {
     let table = &binding.table;
     if table.old_row != OldRow::Key || table.key.is_empty() {
         return None;
     }
     let mut values = Values::default();
     let change = key_only_delete(table, &mut values);
-    let mut state = State::new(Input::default(), RecordEncoder::new(Layout::new(""), &[]));
+    let mut state = State::new(Input::default(), RecordEncoder::new(EncodingConfig::new(""), &[]));
     state.reset_variables(script);
-    let outbox = &mut Outbox::default();
+    let buffer = &mut MessageBuffer::default();
     let outcome = Run::new(
         script,
         &mut state,
@@ -29,17 +31,17 @@ pub fn unsent_field(script: &Script, binding: &Binding) -> Option<Problem> {
         binding.description?,
         &change,
         &values,
-        outbox,
+        buffer,
         Mode::Trial,
     )
     .and_then(|mut run| run.block(&script.program.main));
     let Err(Trouble::Other(error)) = outcome else { return None };
-    let field = error.problem.message.split_once(NOT_SENT)?.1;
+    let field = error.diagnostic.message.split_once(NOT_SENT)?.1;
     let message = format!(
         "a delete from `{table}` would stop the pipeline: the log holds only its key, and the script needs {field}"
     );
     let fix = format!("{} or test CDCOP first", waybill_format::replica_identity_fix(table));
-    Some(Problem { message, ..*error.problem }.fix(fix).survivable())
+    Some(Diagnostic { message, ..*error.diagnostic }.fix(fix).survivable())
 }
 
 fn key_only_delete(table: &Arc<Table>, values: &mut Values) -> Change {
@@ -66,6 +68,6 @@ fn key_only_delete(table: &Arc<Table>, values: &mut Values) -> Change {
         after: None,
         superseded: Superseded::default(),
         headers: Vec::new(),
-        spot: None,
+        location: None,
     }
 }

@@ -1,6 +1,6 @@
 //! The commands that a script is made of.
 
-use waybill_core::{Decimal, Located, Problem, near_miss};
+use waybill_core::{Decimal, Diagnostic, Located, near_miss};
 
 use super::parser::{Parsed, Parser};
 use super::scanner::Token;
@@ -25,7 +25,7 @@ pub const COMMANDS: [&str; 14] = [
 const UNSUPPORTED: [&str; 7] =
     ["UNION", "CURSOR", "DATEFORMAT", "EXTTYPE", "INITIALIZE", "LABEL", "RETYPE"];
 
-pub fn unsupported(what: &Located<impl Sized>, name: &str) -> Problem {
+pub fn unsupported(what: &Located<impl Sized>, name: &str) -> Diagnostic {
     what.error(format!("{name} is not supported")).fix("remove it")
 }
 
@@ -36,13 +36,13 @@ impl Parser<'_> {
             if self.skip(";") {
                 continue;
             }
-            if let Err(problem) = self.command(&mut group) {
-                self.problems.push(problem);
+            if let Err(diagnostic) = self.command(&mut group) {
+                self.diagnostics.push(diagnostic);
                 self.pass_command();
             }
         }
         let open = group.map(|index| &self.syntax.groups[index]);
-        self.problems.extend(
+        self.diagnostics.extend(
             open.map(|name| name.error("this group is not closed").fix("add `END GROUP;`")),
         );
     }
@@ -69,24 +69,24 @@ impl Parser<'_> {
         if self.skip(";") {
             return;
         }
-        let problem = match &self.token {
+        let diagnostic = match &self.token {
             _ if self.is_at_command() || self.is_any(&COMMANDS) => {
-                self.problems.push(
-                    Problem::error("expected `;` after this")
+                self.diagnostics.push(
+                    Diagnostic::error("expected `;` after this")
                         .at(&self.previous)
                         .fix("end each command with `;`"),
                 );
                 return;
             }
             Token::Word(word) if self.is_any(&UNSUPPORTED) => {
-                Problem::error(format!("`{word}` is not supported")).fix("remove it")
+                Diagnostic::error(format!("`{word}` is not supported")).fix("remove it")
             }
             Token::Word(word) if !clauses.is_empty() => {
-                Problem::error(format!("unknown clause `{word}`")).suggest(word, clauses)
+                Diagnostic::error(format!("unknown clause `{word}`")).suggest(word, clauses)
             }
             _ => self.unexpected("`;`"),
         };
-        self.problems.push(problem.at(&self.place()));
+        self.diagnostics.push(diagnostic.at(&self.span()));
         self.pass_command();
     }
 
@@ -103,7 +103,7 @@ impl Parser<'_> {
                 self.expect("GROUP")?;
                 let name = self.name("a name")?;
                 if group.replace(self.syntax.groups.len()).is_some() {
-                    self.problems.push(
+                    self.diagnostics.push(
                         name.error("the group before this is not closed").fix("add `END GROUP;`"),
                     );
                 }
@@ -125,10 +125,10 @@ impl Parser<'_> {
                 return Err(unsupported(&keyword, &format!("`{word}`")));
             }
             word => {
-                let problem = keyword.error(format!("unknown command `{}`", keyword.value));
+                let diagnostic = keyword.error(format!("unknown command `{}`", keyword.value));
                 return Err(match near_miss(word, COMMANDS) {
-                    Some(_) => problem.suggest(word, COMMANDS),
-                    None => problem.fix(format!("use one of: {}; or if this is the rest of a comment, start its line with `--`", COMMANDS.join(", "))),
+                    Some(_) => diagnostic.suggest(word, COMMANDS),
+                    None => diagnostic.fix(format!("use one of: {}; or if this is the rest of a comment, start its line with `--`", COMMANDS.join(", "))),
                 });
             }
         }
@@ -153,7 +153,7 @@ impl Parser<'_> {
             _ => None,
         };
         if length == Some(0) {
-            self.problems.push(
+            self.diagnostics.push(
                 name.error("a variable's length cannot be 0")
                     .fix(format!("to start at 0, write DECLARE {} 38 0;", name.value)),
             );
@@ -206,7 +206,7 @@ impl Parser<'_> {
             let lacking: Vec<_> = lacking.map(|(part, _)| part).collect();
             let warning =
                 name.warning(format!("procedure `{}` lacks {}", name.value, lacking.join(" and ")));
-            self.problems.push(warning.fix("end it with `} FROM source;`"));
+            self.diagnostics.push(warning.fix("end it with `} FROM source;`"));
         }
         self.syntax.procedures.push(Procedure { name, body, source });
         if !lacks_end {
@@ -217,7 +217,7 @@ impl Parser<'_> {
 
     fn process(&mut self, keyword: &Name) -> Parsed<()> {
         let mut process = Process {
-            place: keyword.place.clone(),
+            span: keyword.span.clone(),
             targets: Vec::new(),
             body: Vec::new(),
             source: None,

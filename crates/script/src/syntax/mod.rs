@@ -8,7 +8,7 @@ mod scanner;
 mod statements;
 mod stores;
 
-use waybill_core::{Decimal, Located, Place};
+use waybill_core::{Decimal, Located, Span};
 
 pub use self::parser::parse;
 
@@ -30,7 +30,7 @@ pub struct Syntax {
     /// Names that a command with a mistake in it would have defined.
     pub spoiled: Vec<String>,
     /// Parameters with no value. What is said of the text around them would be noise.
-    pub unfilled: Vec<Place>,
+    pub unfilled: Vec<Span>,
 }
 
 pub enum Setting {
@@ -113,7 +113,7 @@ pub struct Procedure {
 }
 
 pub struct Process {
-    pub place: Place,
+    pub span: Span,
     pub targets: Vec<Name>,
     pub body: Block,
     pub source: Option<Name>,

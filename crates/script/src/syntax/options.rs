@@ -28,8 +28,8 @@ const OPTIONS: [&str; 14] = [
 impl Parser<'_> {
     pub fn options(&mut self) -> Parsed<()> {
         loop {
-            let start = self.place();
-            let setting = self.option()?.map(|value| Located { value, place: self.since(&start) });
+            let start = self.span();
+            let setting = self.option()?.map(|value| Located { value, span: self.since(&start) });
             self.syntax.options.extend(setting);
             if !self.skip(",") && !self.is_any(&OPTIONS) {
                 return Ok(());
@@ -102,7 +102,7 @@ impl Parser<'_> {
                 {
                     self.advance();
                 }
-                self.problems.push(word.warning("this option has no effect in waybill"));
+                self.diagnostics.push(word.warning("this option has no effect in waybill"));
                 None
             }
             other => {

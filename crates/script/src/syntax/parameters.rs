@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use waybill_core::{Place, Problem, SourceFile};
+use waybill_core::{Diagnostic, SourceFile, Span};
 
 /// A file with its parameters filled. Places still point into the file as it was written.
 pub struct Filled {
@@ -17,7 +17,7 @@ struct Parameter {
     written: Range<usize>,
     filled: Range<usize>,
     /// It matters only outside a comment, which the scanner alone can tell.
-    fault: Option<Problem>,
+    fault: Option<Diagnostic>,
 }
 
 impl Filled {
@@ -40,8 +40,8 @@ impl Filled {
             let value =
                 values.get(name).or_else(loosely).filter(|value| !value.contains(['\n', '\r']));
             let fault = value.is_none().then(|| {
-                Problem::error(format!("parameter `{name}` has no value"))
-                    .at(&Place::new(&file, written.clone()))
+                Diagnostic::error(format!("parameter `{name}` has no value"))
+                    .at(&Span::new(&file, written.clone()))
                     .fix(format!("pass --set {name}=… with a value of one line"))
             });
             text += &file.text[std::mem::replace(&mut copied, written.end)..start];
@@ -66,7 +66,7 @@ impl Filled {
             .is_some_and(|found| found.filled.contains(&offset) && found.filled.start > start)
     }
 
-    pub fn place(&self, filled: Range<usize>) -> Place {
+    pub fn span(&self, filled: Range<usize>) -> Span {
         let written = |offset: usize, is_end: bool| match self
             .at_or_before(offset.saturating_sub(is_end.into()))
         {
@@ -78,10 +78,10 @@ impl Filled {
             Some(found) => found.written.start,
         };
         let start = written(filled.start, false);
-        Place::new(&self.file, start..written(filled.end, true).max(start))
+        Span::new(&self.file, start..written(filled.end, true).max(start))
     }
 
-    pub fn faults(&self, filled: &Range<usize>) -> impl Iterator<Item = &Problem> {
+    pub fn faults(&self, filled: &Range<usize>) -> impl Iterator<Item = &Diagnostic> {
         let [first, last] = [filled.start, filled.end]
             .map(|at| self.parameters.partition_point(|found| found.filled.start < at));
         self.parameters[first..last].iter().filter_map(|found| found.fault.as_ref())

@@ -3,60 +3,60 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use waybill_core::{Located, Place, Problem, SourceFile};
+use waybill_core::{Diagnostic, Located, SourceFile, Span};
 
 use super::parameters::Filled;
 use super::scanner::{Scanner, Token};
 use super::{Literal, Name, Syntax};
 use crate::Surroundings;
 
-const DEEPEST_INCLUDE: usize = 16;
-const MOST_INCLUDES: usize = 1000;
+const MAX_INCLUDE_DEPTH: usize = 16;
+const MAX_INCLUDES: usize = 1000;
 /// With its includes and parameters.
-const LONGEST_SCRIPT: usize = 4 << 20;
-const DEEPEST_NESTING: usize = 64;
-const MOST_PROBLEMS: usize = 200;
+const MAX_SCRIPT: usize = 4 << 20;
+const MAX_NESTING: usize = 64;
+const MAX_DIAGNOSTICS: usize = 200;
 
-pub type Parsed<T> = Result<T, Problem>;
+pub type Parsed<T> = Result<T, Diagnostic>;
 
 pub struct Parser<'a> {
     surroundings: &'a Surroundings<'a>,
     /// The script, then each file that is being included.
     scanners: Vec<Scanner>,
     pub token: Token,
-    span: Range<usize>,
+    range: Range<usize>,
     /// Of the token before.
-    pub previous: Place,
+    pub previous: Span,
     bytes_left: usize,
     includes: usize,
     depth: usize,
     pub syntax: Syntax,
-    pub problems: Vec<Problem>,
+    pub diagnostics: Vec<Diagnostic>,
 }
 
 pub fn parse(
     file: &Arc<SourceFile>,
     surroundings: &Surroundings<'_>,
-    problems: &mut Vec<Problem>,
+    diagnostics: &mut Vec<Diagnostic>,
 ) -> Syntax {
     let mut parser = Parser {
         surroundings,
         scanners: Vec::new(),
         token: Token::End,
-        span: 0..0,
-        previous: Place::new(file, 0..0),
-        bytes_left: LONGEST_SCRIPT,
+        range: 0..0,
+        previous: Span::new(file, 0..0),
+        bytes_left: MAX_SCRIPT,
         includes: 0,
         depth: 0,
         syntax: Syntax::default(),
-        problems: Vec::new(),
+        diagnostics: Vec::new(),
     };
     match parser.enter(file.clone()) {
         Ok(()) => parser.scan(),
-        Err(problem) => parser.problems.push(problem.at(&parser.previous)),
+        Err(diagnostic) => parser.diagnostics.push(diagnostic.at(&parser.previous)),
     }
     parser.commands();
-    problems.append(&mut parser.problems);
+    diagnostics.append(&mut parser.diagnostics);
     parser.syntax
 }
 
@@ -64,7 +64,7 @@ impl Parser<'_> {
     fn enter(&mut self, file: Arc<SourceFile>) -> Parsed<()> {
         let source = Filled::new(file, self.surroundings.parameters, self.bytes_left);
         let source = source.ok_or_else(|| {
-            Problem::error("with its includes, the script passes the limit of 4 MiB")
+            Diagnostic::error("with its includes, the script passes the limit of 4 MiB")
         })?;
         self.bytes_left -= source.text.len();
         self.scanners.push(Scanner::new(source));
@@ -73,7 +73,7 @@ impl Parser<'_> {
 
     fn scan_here(&mut self) {
         if let Some(scanner) = self.scanners.last_mut() {
-            (self.token, self.span) = scanner.next();
+            (self.token, self.range) = scanner.next();
         }
     }
 
@@ -81,14 +81,14 @@ impl Parser<'_> {
     fn scan(&mut self) {
         self.scan_here();
         loop {
-            if self.problems.len() >= MOST_PROBLEMS {
+            if self.diagnostics.len() >= MAX_DIAGNOSTICS {
                 self.token = Token::End;
                 return;
             } else if self.token == Token::End && self.scanners.len() > 1 {
                 self.scanners.pop();
             } else if self.is("#INCLUDE") {
                 let included = self.include();
-                self.problems.extend(included.err());
+                self.diagnostics.extend(included.err());
             } else {
                 return;
             }
@@ -107,28 +107,28 @@ impl Parser<'_> {
             return Err(path
                 .error(format!("{} includes itself", file.path))
                 .fix("remove this line"));
-        } else if self.scanners.len() > DEEPEST_INCLUDE || self.includes > MOST_INCLUDES {
+        } else if self.scanners.len() > MAX_INCLUDE_DEPTH || self.includes > MAX_INCLUDES {
             return Err(path.error(format!(
-                "includes pass the limit of {DEEPEST_INCLUDE} levels or {MOST_INCLUDES} files"
+                "includes pass the limit of {MAX_INCLUDE_DEPTH} levels or {MAX_INCLUDES} files"
             )));
         }
-        self.enter(file).map_err(|problem| problem.at(&path.place))
+        self.enter(file).map_err(|diagnostic| diagnostic.at(&path.span))
     }
 
     /// Of the token. At the end, of the last one.
-    pub fn place(&self) -> Place {
+    pub fn span(&self) -> Span {
         match self.scanners.last().filter(|_| self.token != Token::End) {
-            Some(scanner) => scanner.source.place(self.span.clone()),
+            Some(scanner) => scanner.source.span(self.range.clone()),
             None => self.previous.clone(),
         }
     }
 
     fn pass(&mut self) {
-        self.previous = self.place();
+        self.previous = self.span();
         for fault in
-            self.scanners.last().into_iter().flat_map(|scanner| scanner.source.faults(&self.span))
+            self.scanners.last().into_iter().flat_map(|scanner| scanner.source.faults(&self.range))
         {
-            self.problems.push(fault.clone());
+            self.diagnostics.push(fault.clone());
             self.syntax.unfilled.push(self.previous.clone());
         }
     }
@@ -168,7 +168,7 @@ impl Parser<'_> {
         })
     }
 
-    pub fn unexpected(&self, wanted: &str) -> Problem {
+    pub fn unexpected(&self, wanted: &str) -> Diagnostic {
         let message = match &self.token {
             Token::Invalid(message) => (*message).into(),
             Token::End => format!("expected {wanted}, but the script ends"),
@@ -176,13 +176,13 @@ impl Parser<'_> {
             Token::Symbol(symbol) => format!("expected {wanted}, not `{symbol}`"),
             _ => format!("expected {wanted}"),
         };
-        Problem::error(message).at(&self.place())
+        Diagnostic::error(message).at(&self.span())
     }
 
     /// Passes the token, which stands for `value`.
     pub fn take<T>(&mut self, value: T) -> Located<T> {
         self.advance();
-        Located { value, place: self.previous.clone() }
+        Located { value, span: self.previous.clone() }
     }
 
     pub fn name(&mut self, wanted: &str) -> Parsed<Name> {
@@ -218,18 +218,18 @@ impl Parser<'_> {
         let value = match (&self.token, self.scanners.last_mut()) {
             (Token::Literal(Literal::Text(text)), _) => text.clone(),
             (Token::Quoted(text), Some(scanner))
-                if !scanner.source.text[self.span.end..].starts_with('.') =>
+                if !scanner.source.text[self.range.end..].starts_with('.') =>
             {
                 text.clone()
             }
             (Token::End | Token::Symbol(";"), _) | (_, None) => return Err(self.unexpected(wanted)),
             (_, Some(scanner)) => {
-                self.span = scanner.bare(self.span.start, ends);
-                scanner.source.text[self.span.clone()].into()
+                self.range = scanner.bare(self.range.start, ends);
+                scanner.source.text[self.range.clone()].into()
             }
         };
         self.pass();
-        Ok(Located { value, place: self.previous.clone() })
+        Ok(Located { value, span: self.previous.clone() })
     }
 
     /// One or more, with commas between.
@@ -242,12 +242,12 @@ impl Parser<'_> {
     }
 
     pub fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {
-        if self.depth == DEEPEST_NESTING {
-            let problem = Problem::error(format!(
-                "this passes the limit of {DEEPEST_NESTING} levels of nesting"
+        if self.depth == MAX_NESTING {
+            let diagnostic = Diagnostic::error(format!(
+                "this passes the limit of {MAX_NESTING} levels of nesting"
             ));
-            return Err(problem
-                .at(&self.place())
+            return Err(diagnostic
+                .at(&self.span())
                 .fix("use a variable or a procedure for a part of it"));
         }
         self.depth += 1;
@@ -257,20 +257,20 @@ impl Parser<'_> {
     }
 
     /// From `start` to the end of the last token passed.
-    pub fn since(&self, start: &Place) -> Place {
+    pub fn since(&self, start: &Span) -> Span {
         let is_same_file = Arc::ptr_eq(&start.file, &self.previous.file);
         let end = if is_same_file {
             self.previous.bytes.end.max(start.bytes.end)
         } else {
             start.bytes.end
         };
-        Place::new(&start.file, start.bytes.start..end)
+        Span::new(&start.file, start.bytes.start..end)
     }
 
     /// Whether the token is the first on its line. Line ends mean nothing, but they show where to
     /// go on after a mistake.
     pub fn starts_a_line(&self) -> bool {
-        let Place { file, bytes } = self.place();
+        let Span { file, bytes } = self.span();
         let before = file.text.get(..bytes.start).unwrap_or_default().trim_end_matches([' ', '\t']);
         before.is_empty() || before.ends_with(['\n', '\r'])
     }

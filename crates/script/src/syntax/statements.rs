@@ -1,6 +1,6 @@
 //! Statements and expressions.
 
-use waybill_core::{Decimal, Located, Problem};
+use waybill_core::{Decimal, Diagnostic, Located};
 
 use super::parser::{Parsed, Parser};
 use super::scanner::Token;
@@ -23,18 +23,18 @@ const OPERATORS: [&[(&str, Operator)]; 5] = [
     &[("*", Operator::Arithmetic("MULTIPLY")), ("/", Operator::Arithmetic("DIVIDE"))],
 ];
 const COMPARISONS: usize = 2;
-const LONGEST_CHAIN: usize = 64;
+const MAX_CHAIN: usize = 64;
 
 impl Parser<'_> {
     pub fn block(&mut self) -> Parsed<Block> {
-        let open = self.place();
+        let open = self.span();
         self.nested(|parser| {
             parser.expect("{")?;
             let block = parser.statements();
             if !parser.skip("}") {
                 parser
-                    .problems
-                    .push(Problem::error("this `{` is not closed").at(&open).fix("add `}`"));
+                    .diagnostics
+                    .push(Diagnostic::error("this `{` is not closed").at(&open).fix("add `}`"));
             }
             Ok(block)
         })
@@ -52,12 +52,12 @@ impl Parser<'_> {
             if self.skip(";") || self.skip(",") {
                 continue;
             }
-            let start = self.place();
+            let start = self.span();
             match self.statement() {
                 Ok(statement) => block.push(statement),
-                Err(problem) => {
-                    self.problems.push(problem);
-                    self.recover(self.place().bytes == start.bytes);
+                Err(diagnostic) => {
+                    self.diagnostics.push(diagnostic);
+                    self.recover(self.span().bytes == start.bytes);
                 }
             }
         }
@@ -153,7 +153,7 @@ impl Parser<'_> {
     fn close(&mut self, symbol: &str) -> Parsed<()> {
         match self.expect(symbol) {
             Err(_) if self.starts_a_line() => {
-                Err(Problem::error(format!("expected `{symbol}` after this")).at(&self.previous))
+                Err(Diagnostic::error(format!("expected `{symbol}` after this")).at(&self.previous))
             }
             other => other,
         }
@@ -180,11 +180,11 @@ impl Parser<'_> {
     }
 
     fn operation(&mut self, level: usize) -> Parsed<Expression> {
-        let start = self.place();
+        let start = self.span();
         let Some(operators) = OPERATORS.get(level) else { return self.operand() };
         if level == COMPARISONS && self.skip("NOT") {
             let negated = self.nested(|parser| parser.operation(level))?;
-            return Ok(Located { value: Term::Not(negated).into(), place: self.since(&start) });
+            return Ok(Located { value: Term::Not(negated).into(), span: self.since(&start) });
         }
         let mut operands = vec![self.operation(level + 1)?];
         let mut between = Vec::new();
@@ -195,7 +195,7 @@ impl Parser<'_> {
         }
         let join = |operator, left: Expression, right| Located {
             value: Term::Binary(operator, left, right).into(),
-            place: self.since(&start),
+            span: self.since(&start),
         };
         // A long list of alternatives is common, so it is joined in pairs, which keeps it shallow.
         while level < COMPARISONS && operands.len() > 1 {
@@ -207,9 +207,11 @@ impl Parser<'_> {
                 });
             }
         }
-        if operands.len() > LONGEST_CHAIN {
-            let message = format!("this passes the limit of {LONGEST_CHAIN} operands in a row");
-            return Err(Problem::error(message).at(&start).fix("use a variable for a part of it"));
+        if operands.len() > MAX_CHAIN {
+            let message = format!("this passes the limit of {MAX_CHAIN} operands in a row");
+            return Err(Diagnostic::error(message)
+                .at(&start)
+                .fix("use a variable for a part of it"));
         }
         let first = operands.remove(0);
         Ok(between
@@ -219,7 +221,7 @@ impl Parser<'_> {
     }
 
     fn operand(&mut self) -> Parsed<Expression> {
-        let start = self.place();
+        let start = self.span();
         let term = match self.token.clone() {
             Token::Literal(literal) => Term::Literal(self.take(literal).value),
             Token::Symbol("(") => {
@@ -235,6 +237,6 @@ impl Parser<'_> {
                 name => Term::Reference(self.reference(name)?),
             },
         };
-        Ok(Located { value: term.into(), place: self.since(&start) })
+        Ok(Located { value: term.into(), span: self.since(&start) })
     }
 }

@@ -23,7 +23,7 @@ impl Parser<'_> {
         let kind = self.name("a kind of description")?;
         let origin = match self.token.clone() {
             Token::Inline(text) => Origin::Inline(self.take(text)),
-            Token::Invalid(_) if self.place().bytes.len() > 3 => {
+            Token::Invalid(_) if self.span().bytes.len() > 3 => {
                 return Err(self.unexpected("a path"));
             }
             _ => Origin::Named(self.bare("a path", &[';'])?),
@@ -89,9 +89,10 @@ impl Parser<'_> {
         let lacking: Vec<_> =
             lacking.iter().filter(|(_, lacks)| *lacks).map(|(clause, _)| *clause).collect();
         if clauses.is_ok() && !lacking.is_empty() && (self.is(";") || self.is_at_command()) {
-            let problem = command.url.error(format!("this datastore lacks {}", lacking.join(", ")));
-            self.problems.push(
-                problem.fix("write DATASTORE url OF JSON AS alias DESCRIBED BY descriptions;"),
+            let diagnostic =
+                command.url.error(format!("this datastore lacks {}", lacking.join(", ")));
+            self.diagnostics.push(
+                diagnostic.fix("write DATASTORE url OF JSON AS alias DESCRIBED BY descriptions;"),
             );
         }
         self.syntax.datastores.push(command);

@@ -20,8 +20,8 @@ const GOOD: &str = "
 #[track_caller]
 fn check(old: &str, new: &str, expected: &str) {
     assert!(GOOD.contains(old));
-    let (script, problems) = load(&GOOD.replacen(old, new, 1));
-    assert!(problems.len() == 1 && problems[0].starts_with(expected), "{problems:#?}");
+    let (script, diagnostics) = load(&GOOD.replacen(old, new, 1));
+    assert!(diagnostics.len() == 1 && diagnostics[0].starts_with(expected), "{diagnostics:#?}");
     assert_eq!(script.is_some(), expected.contains("warning"));
 }
 
@@ -200,9 +200,9 @@ fn limits_are_refused_and_long_lists_are_not() {
         ),
         (many(&" ".repeat(1000)), "4 MiB"),
     ] {
-        let (_, problems) = load(&GOOD.replace("REPLICATE(OUT)", &statement));
+        let (_, diagnostics) = load(&GOOD.replace("REPLICATE(OUT)", &statement));
         assert!(
-            problems.iter().any(|problem| problem.contains(&format!("limit of {limit}"))),
+            diagnostics.iter().any(|diagnostic| diagnostic.contains(&format!("limit of {limit}"))),
             "{limit}"
         );
     }
@@ -272,7 +272,7 @@ proptest! {
         let script = words.join(" ");
         match load(&script) {
             (Some(_), _) => prop_assert!(run(&script, r#"{"op":"insert","table":"EMP","after":{"EMP_NO":1}}"#).len() <= 4, "{}", script),
-            (None, problems) => prop_assert!(problems.iter().any(|problem| !problem.contains("warning: "))),
+            (None, diagnostics) => prop_assert!(diagnostics.iter().any(|diagnostic| !diagnostic.contains("warning: "))),
         }
     }
 }

@@ -7,20 +7,20 @@ mod records;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use waybill_core::{Batch, Encoder, Entry, Flow, Outbox, Resume, Source};
+use waybill_core::{Batch, Encoder, Entry, Flow, MessageBuffer, Resume, Source};
 use waybill_file::{Decode, FileSource, RecordLayout};
-use waybill_format::{Layout, RecordEncoder};
+use waybill_format::{EncodingConfig, RecordEncoder};
 use waybill_mainframe::CodePage;
 
 use super::*;
 
 /// Files by their paths.
 impl<const N: usize> Files for [(&str, &str); N] {
-    fn read(&self, path: &str, _: &str) -> Result<Arc<SourceFile>, Problem> {
+    fn read(&self, path: &str, _: &str) -> Result<Arc<SourceFile>, Diagnostic> {
         let (_, text) = self
             .iter()
             .find(|(name, _)| *name == path)
-            .ok_or_else(|| Problem::error("no such file"))?;
+            .ok_or_else(|| Diagnostic::error("no such file"))?;
         Ok(Arc::new(SourceFile { path: path.into(), text: (*text).into() }))
     }
 
@@ -29,7 +29,7 @@ impl<const N: usize> Files for [(&str, &str); N] {
         folder: &str,
         member: &str,
         beside: &str,
-    ) -> Result<Arc<SourceFile>, Problem> {
+    ) -> Result<Arc<SourceFile>, Diagnostic> {
         self.read(&format!("{folder}/{member}"), beside)
     }
 }
@@ -44,28 +44,32 @@ fn load(text: &str) -> (Option<Script>, Vec<String>) {
     ];
     let parameters = [("WORD", "it's */ --"), ("01", "out"), ("DD:LIB", "copy")];
     let parameters = parameters.iter().map(|&(name, value)| (name.into(), value.into())).collect();
-    let mut problems = Vec::new();
+    let mut diagnostics = Vec::new();
     let script = Script::load(
         &files.read("job", "").unwrap(),
         &Surroundings { parameters: &parameters, files: &files },
-        &mut problems,
+        &mut diagnostics,
     );
-    let show = |problem: &Problem| {
-        let place = problem.place.as_ref().unwrap();
-        let severity = if problem.is_error() { "" } else { "warning: " };
-        format!("{}: {severity}{problem}", &place.file.text[place.bytes.clone()])
+    let show = |diagnostic: &Diagnostic| {
+        let span = diagnostic.span.as_ref().unwrap();
+        let severity = if diagnostic.is_error() { "" } else { "warning: " };
+        format!("{}: {severity}{diagnostic}", &span.file.text[span.bytes.clone()])
     };
-    problems.sort_by_key(|problem| problem.place.as_ref().unwrap().bytes.start);
-    (script, problems.iter().map(show).collect())
+    diagnostics.sort_by_key(|diagnostic| diagnostic.span.as_ref().unwrap().bytes.start);
+    (script, diagnostics.iter().map(show).collect())
 }
 
 /// Each message as `topic key value headers`, and each error as `error: …`.
 fn run(text: &str, journal: &str) -> Vec<String> {
-    let (script, problems) = load(text);
-    let layout = Layout { is_scripted: true, transaction_headers: false, ..Layout::new("test") };
+    let (script, diagnostics) = load(text);
+    let layout = EncodingConfig {
+        is_scripted: true,
+        transaction_headers: false,
+        ..EncodingConfig::new("test")
+    };
     let input = Input { is_json: true, ..Input::default() };
     let mut encoder = ScriptEncoder::new(
-        script.unwrap_or_else(|| panic!("{problems:#?}")),
+        script.unwrap_or_else(|| panic!("{diagnostics:#?}")),
         input,
         RecordEncoder::new(layout, &[]),
         &[],
@@ -88,15 +92,17 @@ fn run(text: &str, journal: &str) -> Vec<String> {
 
     let mut lines = Vec::new();
     for entry in &batch.entries {
-        let (Entry::Record(record), mut outbox) = (entry, Outbox::default()) else { continue };
-        if let Err(error) = encoder.encode(record, &batch.values, 0, &mut outbox) {
-            lines.push(format!("error: {}", error.problem.message));
+        let (Entry::Record(record), mut buffer) = (entry, MessageBuffer::default()) else {
+            continue;
+        };
+        if let Err(error) = encoder.encode(record, &batch.values, 0, &mut buffer) {
+            lines.push(format!("error: {}", error.diagnostic.message));
             continue;
         }
         let text = |bytes: Option<&[u8]>| {
             bytes.map_or("null".into(), |bytes| String::from_utf8_lossy(bytes).replace('\0', r"\0"))
         };
-        lines.extend(outbox.messages().map(|message| {
+        lines.extend(buffer.messages().map(|message| {
             let headers: String =
                 message.headers().map(|(name, value)| format!(" {name}={}", text(value))).collect();
             let partition =

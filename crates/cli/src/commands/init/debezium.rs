@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
-use waybill_core::{Problem, SourceFile};
+use waybill_core::{Diagnostic, SourceFile};
 
 use super::{Arguments, brokers, name, quoted, without_password};
 
@@ -38,9 +38,9 @@ impl Settings {
     }
 }
 
-pub fn translate(file: &SourceFile, arguments: &Arguments) -> Result<String, Problem> {
+pub fn translate(file: &SourceFile, arguments: &Arguments) -> Result<String, Diagnostic> {
     let json: Value = serde_json::from_str(&file.text)
-        .map_err(|error| Problem::error(format!("{} is not JSON: {error}", file.path)))?;
+        .map_err(|error| Diagnostic::error(format!("{} is not JSON: {error}", file.path)))?;
     let pairs = json.get("config").unwrap_or(&json).as_object().into_iter().flatten();
     let mut settings = Settings(
         pairs
@@ -54,7 +54,7 @@ pub fn translate(file: &SourceFile, arguments: &Arguments) -> Result<String, Pro
         Some("PostgresConnector") => postgres,
         Some("MySqlConnector" | "MariaDbConnector") => mysql,
         _ => {
-            return Err(Problem::error(format!(
+            return Err(Diagnostic::error(format!(
                 "{} is not a Debezium connector for PostgreSQL, MySQL or MariaDB",
                 file.path
             )));

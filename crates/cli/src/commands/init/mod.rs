@@ -5,7 +5,7 @@ mod debezium;
 use std::path::Path;
 
 use waybill_core::text_file::{self, Otherwise};
-use waybill_core::{OldRow, Problem, Stop, Table};
+use waybill_core::{Diagnostic, OldRow, Stop, Table};
 
 use crate::config::{self, Overrides};
 use crate::report::{self, Failure};
@@ -37,7 +37,7 @@ pub fn init(arguments: &Arguments) -> Result<(), Failure> {
         // It is not repeated, since it may hold a password.
         _ => {
             return Err(report::mistake(
-                Problem::error("there is neither a URL nor a file to start from")
+                Diagnostic::error("there is neither a URL nor a file to start from")
                     .fix("pass postgres://user@host/database, mysql://user@host/database, or a Debezium connector's JSON file"),
             ));
         }
@@ -54,7 +54,7 @@ fn from_database(
     is_in_variable: bool,
     arguments: &Arguments,
 ) -> Result<String, Failure> {
-    let mut problems = Vec::new();
+    let mut diagnostics = Vec::new();
     let overrides =
         Overrides { variables: [("URL".into(), url.into())].into(), ..Overrides::default() };
     let (kind, variable) = if waybill_mysql::Url::is_scheme_of(url) {
@@ -65,11 +65,11 @@ fn from_database(
     let pipeline = config::load_text(
         &"{name: init, source: {KIND: {url: '${URL}'}}, sink: log}".replace("KIND", kind),
         &overrides,
-        &mut problems,
+        &mut diagnostics,
     );
-    problems.iter_mut().for_each(|problem| problem.place = None);
-    let pipeline = report::show(&problems).ok().and(pipeline).ok_or(Failure::Mistakes)?;
-    let found = pipeline.database().ok_or(Failure::Mistakes)?.1.inspect(&Stop::default())?;
+    diagnostics.iter_mut().for_each(|diagnostic| diagnostic.span = None);
+    let pipeline = report::show(&diagnostics).ok().and(pipeline).ok_or(Failure::Mistakes)?;
+    let found = pipeline.database().ok_or(Failure::Mistakes)?.1.preflight(&Stop::default())?;
     let mut tables = [found.tables, found.uncaptured].concat();
     tables.sort_by_key(ToString::to_string);
     let (keyless, keyed): (Vec<_>, Vec<_>) =
@@ -142,12 +142,12 @@ fn pattern(table: &Table) -> String {
 
 fn without_password(url: &str) -> String {
     let (scheme, rest) = url.split_once("://").unwrap_or_default();
-    let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
-    let place = place.rsplit_once('@').map_or(place.into(), |(login, hosts)| {
+    let (authority, query) = rest.split_once('?').unwrap_or((rest, ""));
+    let authority = authority.rsplit_once('@').map_or(authority.into(), |(login, hosts)| {
         format!("{}@{hosts}", login.split(':').next().unwrap_or_default())
     });
     let kept = Vec::from_iter(query.split('&').filter(|pair| {
         !pair.is_empty() && !pair.split('=').next().is_some_and(|name| name.ends_with("password"))
     }));
-    format!("{scheme}://{place}{}{}", if kept.is_empty() { "" } else { "?" }, kept.join("&"))
+    format!("{scheme}://{authority}{}{}", if kept.is_empty() { "" } else { "?" }, kept.join("&"))
 }

@@ -12,13 +12,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use waybill_core::{
-    Batch, Change, Encoder, Entry, Error, Flow, OldRow, Outbox, Problem, Record, Result, Resume,
-    Stop, Table,
+    Batch, Change, Diagnostic, Encoder, Entry, Error, Flow, MessageBuffer, OldRow, Record, Result,
+    Resume, Stop, Table,
 };
-use waybill_format::avro::Viewer;
-use waybill_format::{Layout, RecordEncoder};
+use waybill_format::avro::AvroToJson;
+use waybill_format::{EncodingConfig, RecordEncoder};
 use waybill_kafka::Tail;
-use waybill_registry::Rehearsal;
+use waybill_registry::InMemoryRegistry;
 
 use self::row::Rows;
 use self::tally::{Seen, Tally};
@@ -39,23 +39,25 @@ pub struct Arguments {
 }
 
 pub fn verify(arguments: &Arguments) -> Result<(), Failure> {
-    let (mut pipeline, stop) = (arguments.file.load_for_upkeep()?, Stop::default());
+    let (mut pipeline, stop) = (arguments.file.load_for_admin()?, Stop::default());
     let (index, database, _) = stored::ends(&pipeline)?;
     let inspection = inspect(&mut pipeline, &stop)?;
-    let layout = layout_of(&pipeline).map_err(report::mistake)?;
-    report::show(&inspection.problems)?;
-    let (tables, topics) = comparable(&layout, inspection.tables)?;
+    let config = layout_of(&pipeline).map_err(report::mistake)?;
+    report::show(&inspection.diagnostics)?;
+    let (tables, topics) = comparable(&config, inspection.tables)?;
     let client = pipeline.kafka.as_ref().map(|kafka| kafka.client.clone()).unwrap_or_default();
     let mut tail = Tail { client, topics, from_beginning: true, until_caught_up: true };
 
     let (earlier_ends, mut tally) = (tail.ends()?, Tally::default());
-    let rows = read_tables(&database, &layout, &tables, &mut tally, &stop)?;
+    let rows = read_tables(&database, &config, &tables, &mut tally, &stop)?;
     catch_up(&pipeline, index, &database, &stop)?;
     tail.topics = Vec::from_iter(HashSet::<String>::from_iter(
         tail.ends()?.into_keys().map(|(topic, _)| topic),
     ));
-    let mut reader =
-        Rows { format: layout.format, viewer: Viewer::new(layout.registration.registry.clone()) };
+    let mut reader = Rows {
+        format: config.format,
+        avro_to_json: AvroToJson::new(config.registration.registry.clone()),
+    };
     if !tail.topics.is_empty() {
         tail.run(&stop, |record| {
             let Some(record) = record else { return Ok(()) };
@@ -95,15 +97,15 @@ pub fn verify(arguments: &Arguments) -> Result<(), Failure> {
 }
 
 /// That of the first Kafka sink that takes the rows as they are.
-fn layout_of(pipeline: &Pipeline) -> Result<Layout, Problem> {
+fn layout_of(pipeline: &Pipeline) -> Result<EncodingConfig, Diagnostic> {
     let plain = pipeline
-        .outlets
+        .outputs
         .iter()
-        .map(|outlet| &outlet.writing)
+        .map(|output| &output.encoder)
         .filter(|it| it.takes_rows && it.is_for_kafka && it.script.is_none());
-    let mut states = plain.filter(|it| !it.layout.format.is_audit());
-    states.next().map(|it| it.layout.clone()).ok_or_else(|| {
-        Problem::error(
+    let mut states = plain.filter(|it| !it.config.format.is_audit());
+    states.next().map(|it| it.config.clone()).ok_or_else(|| {
+        Diagnostic::error(
             "topics cannot be compared with tables through a script, a function or an audit format",
         )
     })
@@ -111,14 +113,14 @@ fn layout_of(pipeline: &Pipeline) -> Result<Layout, Problem> {
 
 /// The tables whose topics tell their rows by key, and those topics.
 fn comparable(
-    layout: &Layout,
+    config: &EncodingConfig,
     mut tables: Vec<Arc<Table>>,
 ) -> Result<(Vec<Arc<Table>>, Vec<String>)> {
-    let topic_of = |table: &Arc<Table>| layout.topics(std::slice::from_ref(table)).concat();
+    let topic_of = |table: &Arc<Table>| config.topics(std::slice::from_ref(table)).concat();
     let mut users = HashMap::<_, usize>::new();
     tables.iter().for_each(|table| *users.entry(topic_of(table)).or_default() += 1);
     tables.retain(|table| {
-        let reason = if !layout.gives_keys(table) {
+        let reason = if !config.gives_keys(table) {
             "it has no key"
         } else if table.old_row == OldRow::Never {
             "only its inserts are captured"
@@ -130,7 +132,7 @@ fn comparable(
         tracing::warn!("`{table}` is not compared: {reason}");
         false
     });
-    let topics = layout.topics(&tables);
+    let topics = config.topics(&tables);
     if tables.is_empty() {
         Err(Error::stop("no table can be compared"))
     } else {
@@ -141,16 +143,16 @@ fn comparable(
 /// Writes each row as the pipeline would, and returns how many there are.
 fn read_tables(
     database: &Database,
-    layout: &Layout,
+    config: &EncodingConfig,
     tables: &[Arc<Table>],
     tally: &mut Tally,
     stop: &Stop,
 ) -> Result<u64> {
-    let (mut layout, registry) = (layout.clone(), Arc::new(Rehearsal::default()));
-    layout.registration.registry = Some(registry.clone());
-    let mut reader = Rows { format: layout.format, viewer: Viewer::new(Some(registry)) };
-    let withheld = layout.withheld.clone();
-    let mut encoder = RecordEncoder::new(layout, tables);
+    let (mut config, registry) = (config.clone(), Arc::new(InMemoryRegistry::default()));
+    config.registration.registry = Some(registry.clone());
+    let mut reader = Rows { format: config.format, avro_to_json: AvroToJson::new(Some(registry)) };
+    let withheld = config.withheld.clone();
+    let mut encoder = RecordEncoder::new(config, tables);
     let mut source =
         database.clone().narrowed_to(tables.iter().map(|table| table.id).collect()).scan();
     let (mut batch, mut display) = (Batch::default(), ProgressDisplay::default());
@@ -161,7 +163,7 @@ fn read_tables(
     source.open(Resume::Untracked)?;
     loop {
         batch.clear();
-        let (flow, mut outbox) = (source.read(&mut batch)?, Outbox::default());
+        let (flow, mut buffer) = (source.read(&mut batch)?, MessageBuffer::default());
         batch.progress.iter().for_each(|progress| display.show(progress));
         for entry in &mut batch.entries {
             match entry {
@@ -171,13 +173,13 @@ fn read_tables(
                         *table = shapes.entry(table.id).or_insert_with(with_names).clone();
                     }
                     encoder
-                        .encode(record, &batch.values, 0, &mut outbox)
+                        .encode(record, &batch.values, 0, &mut buffer)
                         .map_err(|error| error.context(record))?;
                 }
                 Entry::Commit(position) => position.clone().confirm(),
             }
         }
-        for message in outbox.messages() {
+        for message in buffer.messages() {
             count += 1;
             let row = reader.read(
                 message.topic,
@@ -194,7 +196,7 @@ fn read_tables(
 }
 
 fn catch_up(pipeline: &Pipeline, index: usize, database: &Database, stop: &Stop) -> Result<()> {
-    let is_reached = database.milestone(stop)?;
+    let is_reached = database.catch_up_target(stop)?;
     // It gives up its lease for a moment whenever it recovers.
     let mut absences = 0;
     for round in 0_u64.. {
@@ -203,7 +205,7 @@ fn catch_up(pipeline: &Pipeline, index: usize, database: &Database, stop: &Stop)
         {
             break;
         }
-        absences = if database.standing(None, stop)?.is_running { 0 } else { absences + 1 };
+        absences = if database.status(None, stop)?.is_running { 0 } else { absences + 1 };
         if absences > 10 {
             tracing::warn!(
                 "the pipeline is not running, so changes since it stopped show as differences"

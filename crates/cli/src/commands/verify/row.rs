@@ -7,7 +7,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use serde_json::value::RawValue;
 use waybill_core::Result;
 use waybill_format::Format;
-use waybill_format::avro::{Viewer, legal_name};
+use waybill_format::avro::{AvroToJson, legal_name};
 
 /// In place of a value's digest.
 pub const NULL: u64 = 0;
@@ -25,7 +25,7 @@ pub struct Row {
 
 pub struct Rows {
     pub format: Format,
-    pub viewer: Viewer,
+    pub avro_to_json: AvroToJson,
 }
 
 pub fn digest(bytes: &[u8]) -> u64 {
@@ -55,8 +55,11 @@ impl Rows {
         data: [Option<&[u8]>; 2],
         headers: &[(&str, Option<&[u8]>)],
     ) -> Result<Option<Row>> {
-        let shown =
-            if self.format.is_avro() { self.viewer.show(data, headers)? } else { [None, None] };
+        let shown = if self.format.is_avro() {
+            self.avro_to_json.show(data, headers)?
+        } else {
+            [None, None]
+        };
         let has_schemas = self.format.debezium().is_some_and(|options| options.schemas);
         let [key, value] = [0, 1].map(|part| {
             shown[part]

@@ -11,8 +11,8 @@ use super::row::{Column, NULL, Row, UNCHANGED, digest};
 
 const FILE_BITS: u32 = 6;
 /// A larger file is spread over further ones.
-const LARGEST_FILE: u64 = 16 << 20;
-const DEEPEST: u32 = 3;
+const MAX_FILE: u64 = 16 << 20;
+const MAX_DEPTH: u32 = 3;
 const DELETED: u32 = u32::MAX;
 
 /// A table's rows must come first, and then each key's records in order.
@@ -77,7 +77,7 @@ impl Tally {
                 .map_err(disk_error)?;
             let mut file = BufReader::new(file);
             let rows = std::iter::from_fn(|| next(&mut file).map_err(disk_error).transpose());
-            if length > LARGEST_FILE && self.depth < DEEPEST {
+            if length > MAX_FILE && self.depth < MAX_DEPTH {
                 let mut finer = Self { files: BTreeMap::new(), depth: self.depth + 1 };
                 rows.into_iter()
                     .try_for_each(|row| row.and_then(|(seen, row)| finer.add(seen, &row)))?;

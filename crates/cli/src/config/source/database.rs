@@ -1,6 +1,6 @@
 //! The settings that every database has.
 
-use waybill_core::{Located, Problem, SnapshotMode, TablePattern};
+use waybill_core::{Diagnostic, Located, SnapshotMode, TablePattern};
 
 use crate::config::reader::{Reader, Section};
 
@@ -11,12 +11,12 @@ pub fn url<U>(
     reader: &mut Reader<'_>,
     section: &Section,
     example: &str,
-    parse: fn(&str, Environment) -> Result<U, Problem>,
+    parse: fn(&str, Environment) -> Result<U, Diagnostic>,
 ) -> Option<U> {
     let node = reader.required(section, "url", example)?;
     let text = reader.text(node)?;
     let url = parse(&text.value, |name| std::env::var(name).ok().filter(|value| !value.is_empty()));
-    reader.note(url.map_err(|problem| problem.at(&text.place)))
+    reader.note(url.map_err(|diagnostic| diagnostic.at(&text.span)))
 }
 
 pub fn patterns(

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use waybill_core::Problem;
+use waybill_core::Diagnostic;
 use waybill_decode::{Notation, RecordLayout};
 use waybill_mainframe::{CodePage, Copybook, Encoding};
 
 use crate::config::reader::{Reader, Section};
-use crate::config::script::{self, Fed};
+use crate::config::script::{self, DownstreamScript};
 use crate::config::yaml::Node;
 
 pub const KEYS: [&str; 4] = ["decode", "copybook", "ccsid", "floats"];
@@ -22,7 +22,7 @@ pub struct Decoding {
 pub fn of_messages(
     reader: &mut Reader<'_>,
     section: &Section,
-    fed: Fed<'_>,
+    downstream: DownstreamScript<'_>,
 ) -> Option<Option<Decoding>> {
     let choices = [
         ("none", None),
@@ -33,11 +33,11 @@ pub fn of_messages(
         section.get("decode").map_or(Some(None), |node| reader.choice(Some(node), &choices))?;
     if notation != Some(Notation::Journal) {
         reader.refuse(section, &KEYS[1..], |key| {
-            Problem::error(format!("`{key}` has no effect without `decode: journal`"))
+            Diagnostic::error(format!("`{key}` has no effect without `decode: journal`"))
                 .fix("remove it, or set that")
         });
     }
-    let (layout, encoding) = records(reader, section, fed)?;
+    let (layout, encoding) = records(reader, section, downstream)?;
     Some(notation.map(|notation| Decoding { notation, layout, encoding }))
 }
 
@@ -45,18 +45,18 @@ pub fn of_messages(
 pub fn records(
     reader: &mut Reader<'_>,
     section: &Section,
-    fed: Fed<'_>,
+    downstream: DownstreamScript<'_>,
 ) -> Option<(RecordLayout, Encoding)> {
     let encoding = encoding(reader, section);
-    let layout = match (section.get("copybook"), fed) {
-        (Some(node), Fed::Script(script)) if script.record_size().is_some() => {
+    let layout = match (section.get("copybook"), downstream) {
+        (Some(node), DownstreamScript::Script(script)) if script.record_size().is_some() => {
             reader
-                .problems
+                .diagnostics
                 .push(node.warning("this has no effect: the script describes the records"));
             RecordLayout::Script
         }
         (Some(node), _) => RecordLayout::Copybook(copybook(reader, node)?),
-        (None, Fed::None) => RecordLayout::Nothing,
+        (None, DownstreamScript::None) => RecordLayout::Nothing,
         (None, _) => RecordLayout::Script,
     };
     Some((layout, encoding))
@@ -66,9 +66,9 @@ fn copybook(reader: &mut Reader<'_>, node: &Node) -> Option<Arc<Copybook>> {
     let path = reader.text(node)?;
     let file = reader.note(
         script::description(&reader.folder.join(&path.value))
-            .map_err(|problem| problem.at(&path.place)),
+            .map_err(|diagnostic| diagnostic.at(&path.span)),
     )?;
-    Copybook::parse(&file, reader.problems).map(Arc::new)
+    Copybook::parse(&file, reader.diagnostics).map(Arc::new)
 }
 
 fn encoding(reader: &mut Reader<'_>, section: &Section) -> Encoding {

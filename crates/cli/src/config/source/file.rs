@@ -1,13 +1,13 @@
 //! The settings of the `file` source.
 
-use waybill_core::{Place, Problem};
+use waybill_core::{Diagnostic, Span};
 use waybill_file::{Decode, RecordLayout, Settings};
 use waybill_mainframe::{Framing, Prefix};
 
 use super::decoding;
 use crate::config::Overrides;
 use crate::config::reader::{Reader, Section};
-use crate::config::script::Fed;
+use crate::config::script::DownstreamScript;
 use crate::config::yaml::Node;
 
 pub const KEYS: [&str; 10] = [
@@ -22,20 +22,20 @@ pub const KEYS: [&str; 10] = [
     "rdw_counts_itself",
     "rdw_byte_order",
 ];
-const LONGEST_RECORD: i32 = 16 << 20;
+const MAX_RECORD: i32 = 16 << 20;
 
 pub fn read(
     reader: &mut Reader<'_>,
-    place: &Place,
+    span: &Span,
     node: &Node,
-    fed: Fed<'_>,
+    downstream: DownstreamScript<'_>,
     overrides: &Overrides,
 ) -> Option<Settings> {
-    let section = reader.section(place, node, &KEYS);
+    let section = reader.section(span, node, &KEYS);
     let path =
         reader.required(&section, "path", "changes.jsonl").and_then(|node| reader.text(node));
     let follow = reader.boolean(section.get("follow")).unwrap_or_default();
-    let (layout, encoding) = decoding::records(reader, &section, fed)?;
+    let (layout, encoding) = decoding::records(reader, &section, downstream)?;
     let choices = [
         ("none", Some(Decode::None)),
         ("journal", Some(Decode::Journal)),
@@ -47,7 +47,7 @@ pub fn read(
         .map_or(Some(Some(Decode::None)), |node| reader.choice(Some(node), &choices))?
     {
         Some(decode) => decode,
-        None => Decode::Records(framing(reader, &section, &layout, fed)?),
+        None => Decode::Records(framing(reader, &section, &layout, downstream)?),
     };
     let needless = match decode {
         Decode::Records(Framing::Fixed(_)) => &KEYS[8..],
@@ -56,7 +56,7 @@ pub fn read(
         Decode::None | Decode::Debezium => &KEYS[3..],
     };
     reader.refuse(&section, needless, |key| {
-        Problem::error(format!("`{key}` has no effect with this `decode` and `framing`"))
+        Diagnostic::error(format!("`{key}` has no effect with this `decode` and `framing`"))
             .fix("remove it, or correct those")
     });
     Some(Settings {
@@ -73,22 +73,22 @@ fn framing(
     reader: &mut Reader<'_>,
     section: &Section,
     layout: &RecordLayout,
-    fed: Fed<'_>,
+    downstream: DownstreamScript<'_>,
 ) -> Option<Framing> {
-    let size = match (layout, fed) {
+    let size = match (layout, downstream) {
         (RecordLayout::Copybook(copybook), _) => Some(copybook.size()),
-        (_, Fed::Script(script)) => script.record_size(),
-        (_, Fed::Spoiled) => return None,
-        (_, Fed::None) => None,
+        (_, DownstreamScript::Script(script)) => script.record_size(),
+        (_, DownstreamScript::Spoiled) => return None,
+        (_, DownstreamScript::None) => None,
     };
     let Some(size) = size else {
         let missing = section.missing("copybook", "record.cpy");
-        reader.problems.extend(missing.map(|problem| {
-            problem.fix("add `copybook: record.cpy`, or a script whose source is `OF BINARY`")
+        reader.diagnostics.extend(missing.map(|diagnostic| {
+            diagnostic.fix("add `copybook: record.cpy`, or a script whose source is `OF BINARY`")
         }));
         return None;
     };
-    let length = reader.number(section.get("record_length"), 1..=LONGEST_RECORD);
+    let length = reader.number(section.get("record_length"), 1..=MAX_RECORD);
     let prefix = Prefix {
         counts_itself: reader.boolean(section.get("rdw_counts_itself")).unwrap_or(true),
         little_endian: reader

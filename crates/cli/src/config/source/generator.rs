@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use crate::config::Context;
-use crate::config::outline::Part;
+use crate::config::raw_graph::Part;
 use crate::config::reader::Reader;
 use crate::generator::Settings;
 
@@ -14,7 +14,7 @@ pub const KEYS: [&str; 7] =
     ["rpu", "duration", "msgSize", "keyCount", "value", "valueBlob", "jitter"];
 
 pub fn read(reader: &mut Reader<'_>, context: &Context<'_>, part: &Part) -> Settings {
-    let section = reader.section(&part.kind.place, &part.node, &KEYS);
+    let section = reader.section(&part.kind.span, &part.node, &KEYS);
     let blob = section.get("valueBlob").and_then(|node| {
         let text = reader.text(node)?;
         reader.note(

@@ -3,9 +3,9 @@
 use waybill_http::{Listener, Settings, Tls, Token};
 
 use super::{Source, decoding};
-use crate::config::outline::Part;
+use crate::config::raw_graph::Part;
 use crate::config::reader::{Reader, Section};
-use crate::config::script::Fed;
+use crate::config::script::DownstreamScript;
 use crate::config::yaml::{Node, Yaml};
 use crate::config::{Address, Context, Overrides, secrets};
 
@@ -23,16 +23,16 @@ pub const KEYS: [&str; 9] = [
 ];
 const DEFAULT_PORT: u16 = 8443;
 const DEFAULT_MAX_BODY: usize = 2 << 20;
-const LARGEST_BODY_MIB: usize = 512;
+const MAX_BODY_MIB: usize = 512;
 
 pub fn read(
     reader: &mut Reader<'_>,
     context: &Context<'_>,
     part: &Part,
-    fed: Fed<'_>,
+    downstream: DownstreamScript<'_>,
 ) -> Option<Source> {
     let section =
-        reader.section(&part.kind.place, &part.node, &[&KEYS[..], &decoding::KEYS].concat());
+        reader.section(&part.kind.span, &part.node, &[&KEYS[..], &decoding::KEYS].concat());
     let token = token(reader, &section, context.overrides);
     let credential_headers = section.get("credential_headers").map(|node| reader.texts(node));
     let settings = Settings {
@@ -44,15 +44,13 @@ pub fn read(
             .flatten()
             .map(|name| name.value)
             .collect(),
-        max_body: reader
-            .size(section.get("max_body"), LARGEST_BODY_MIB)
-            .unwrap_or(DEFAULT_MAX_BODY),
+        max_body: reader.size(section.get("max_body"), MAX_BODY_MIB).unwrap_or(DEFAULT_MAX_BODY),
         lower_case: reader
             .choice(section.get("header_case"), &[("canonical", false), ("lower", true)])
             .unwrap_or_default(),
         until_caught_up: context.overrides.purpose.until_caught_up,
     };
-    Some(Source::Http(settings, decoding::of_messages(reader, &section, fed)?))
+    Some(Source::Http(settings, decoding::of_messages(reader, &section, downstream)?))
 }
 
 fn listeners(
@@ -62,7 +60,7 @@ fn listeners(
     has_token: bool,
 ) -> Vec<Listener> {
     let ports =
-        section.get("ports").map(|node| reader.section(&node.place, node, &["https", "http"]));
+        section.get("ports").map(|node| reader.section(&node.span, node, &["https", "http"]));
     let [secure, plain] =
         ["https", "http"].map(|key| reader.number(ports.as_ref()?.get(key), 0..=u16::MAX));
     let host = if has_token { "0.0.0.0" } else { "127.0.0.1" };
@@ -83,32 +81,32 @@ fn tls(reader: &mut Reader<'_>, node: &Node) -> Option<Tls> {
             .choice(Some(node), &[("self-signed", true), ("off", false), ("false", false)])?;
         return Some(if is_on { Tls::SelfSigned } else { Tls::Off });
     }
-    let files = reader.section(&node.place, node, &["cert", "key"]);
+    let files = reader.section(&node.span, node, &["cert", "key"]);
     let [certificate, key] = ["cert", "key"].map(|key| {
         let path = reader.required(&files, key, "FILE.pem").and_then(|node| reader.text(node))?;
         Some(reader.folder.join(path.value))
     });
     let tls = Tls::Files { certificate: certificate?, key: key? };
-    reader.note(tls.check().map_err(|error| error.problem.at(&node.place))).map(|()| tls)
+    reader.note(tls.check().map_err(|error| error.diagnostic.at(&node.span))).map(|()| tls)
 }
 
 /// A token that is asked for and is empty must not leave the source open.
 fn token(reader: &mut Reader<'_>, section: &Section, overrides: &Overrides) -> Option<Token> {
-    let noted = reader.problems.len();
-    let (place, _) = section.entry("token").or(section.entry("auth"))?;
+    let noted = reader.diagnostics.len();
+    let (span, _) = section.entry("token").or(section.entry("auth"))?;
     let text = match (section.get("token"), section.get("auth")) {
         (Some(node), _) => reader.text(node),
         (None, Some(node)) => reader
-            .section(&node.place, node, &["token"])
+            .section(&node.span, node, &["token"])
             .get("token")
             .and_then(|node| secrets::value(reader, node, overrides)),
         (None, None) => None,
     };
     let token = text.map(|text| text.value.trim().to_owned()).filter(|token| !token.is_empty());
-    if token.is_none() && reader.problems.len() == noted {
-        reader.problems.push(
-            waybill_core::Problem::error("the token is empty")
-                .at(place)
+    if token.is_none() && reader.diagnostics.len() == noted {
+        reader.diagnostics.push(
+            waybill_core::Diagnostic::error("the token is empty")
+                .at(span)
                 .fix("give it a value; or, to let anyone post, remove this key"),
         );
     }

@@ -1,13 +1,13 @@
 //! The settings of the `kafka` source.
 
-use waybill_core::{Located, Problem};
+use waybill_core::{Diagnostic, Located};
 use waybill_format::check_topic_name;
 use waybill_kafka::source::{Pattern, Selection, Settings, Start};
 
 use super::{Source, decoding};
-use crate::config::outline::Part;
+use crate::config::raw_graph::Part;
 use crate::config::reader::{Reader, Section};
-use crate::config::script::Fed;
+use crate::config::script::DownstreamScript;
 use crate::config::yaml::{Node, Yaml};
 use crate::config::{Context, Form, client};
 
@@ -28,10 +28,10 @@ pub fn read(
     reader: &mut Reader<'_>,
     context: &Context<'_>,
     part: &Part,
-    fed: Fed<'_>,
+    downstream: DownstreamScript<'_>,
 ) -> Option<Source> {
     let section = reader.section(
-        &part.kind.place,
+        &part.kind.span,
         &part.node,
         &[&KEYS[..], &decoding::KEYS, &client::KEYS].concat(),
     );
@@ -52,7 +52,7 @@ pub fn read(
         format!("waybill.{name}")
     };
     let is_text = reader.choice(section.get("message_type"), &[("blob", false), ("string", true)]);
-    let decoding = decoding::of_messages(reader, &section, fed);
+    let decoding = decoding::of_messages(reader, &section, downstream);
     let selection = selection(reader, &section)?;
     let start = section
         .get("start")
@@ -82,7 +82,7 @@ pub fn read(
 fn selection(reader: &mut Reader<'_>, section: &Section) -> Option<Selection> {
     let beside = |chosen: &'static str| {
         move |key: &str| {
-            Problem::error(format!("`{key}` cannot stand beside `{chosen}`")).fix("keep one")
+            Diagnostic::error(format!("`{key}` cannot stand beside `{chosen}`")).fix("keep one")
         }
     };
     if reader.boolean(section.get("control")) == Some(true) {
@@ -104,11 +104,9 @@ fn selection(reader: &mut Reader<'_>, section: &Section) -> Option<Selection> {
         reader.refuse(section, &["topic"], beside("topics"));
     }
     let Some(node) = section.either(["topics", "topic"]) else {
-        reader.problems.extend(
-            section.missing("topics", "").map(|problem| {
-                problem.fix("add `topics: [NAME]`, a `pattern`, or `control: true`")
-            }),
-        );
+        reader.diagnostics.extend(section.missing("topics", "").map(|diagnostic| {
+            diagnostic.fix("add `topics: [NAME]`, a `pattern`, or `control: true`")
+        }));
         return None;
     };
     let split = |list: &Located<String>| {
@@ -126,7 +124,7 @@ fn selection(reader: &mut Reader<'_>, section: &Section) -> Option<Selection> {
     for empty in
         [Some(node), partitions].into_iter().flatten().filter(|list| Reader::items(list).is_empty())
     {
-        reader.problems.push(empty.error("this list is empty, so nothing would be read"));
+        reader.diagnostics.push(empty.error("this list is empty, so nothing would be read"));
     }
     let Some(partitions) = partitions else { return Some(Selection::Topics(topics)) };
     let numbers =
@@ -136,7 +134,7 @@ fn selection(reader: &mut Reader<'_>, section: &Section) -> Option<Selection> {
 
 fn start(reader: &mut Reader<'_>, node: &Node, selection: &Selection) -> Option<Start> {
     if node.value.is_word("oldest") {
-        reader.problems.push(
+        reader.diagnostics.push(
             node.error("in the IBM Streams toolkit, `oldest` means the end")
                 .fix("write `beginning` or `end`"),
         );

@@ -14,9 +14,9 @@ use waybill_file::Decode;
 use waybill_script::Input;
 
 pub use self::decoding::Decoding;
-use super::outline::Part;
+use super::raw_graph::Part;
 use super::reader::Reader;
-use super::script::Fed;
+use super::script::DownstreamScript;
 use super::{Context, client, function};
 use crate::database::Database;
 
@@ -27,7 +27,7 @@ pub(super) struct Kind {
     pub keys: &'static [&'static [&'static str]],
     /// Replicas can share its work.
     is_shared: bool,
-    read: fn(&mut Reader<'_>, &Context<'_>, &Part, Fed<'_>) -> Option<Source>,
+    read: fn(&mut Reader<'_>, &Context<'_>, &Part, DownstreamScript<'_>) -> Option<Source>,
 }
 
 pub(super) const KINDS: [Kind; 7] = [
@@ -44,8 +44,8 @@ pub(super) const KINDS: [Kind; 7] = [
         name: "file",
         keys: &[&file::KEYS],
         is_shared: false,
-        read: |reader, context, Part { kind, node, .. }, fed| {
-            file::read(reader, &kind.place, node, fed, context.overrides).map(Source::File)
+        read: |reader, context, Part { kind, node, .. }, downstream| {
+            file::read(reader, &kind.span, node, downstream, context.overrides).map(Source::File)
         },
     },
     Kind {
@@ -131,13 +131,13 @@ pub(super) fn read(
     reader: &mut Reader<'_>,
     context: &Context<'_>,
     part: &Part,
-    fed: Fed<'_>,
+    downstream: DownstreamScript<'_>,
 ) -> Option<Source> {
     // Every function's part goes by one name, whatever key the file used.
     let kind = KINDS.iter().find(|kind| kind.name == part.kind.value).unwrap_or(&FUNCTION);
     if context.overrides.instance.is_some() && !kind.is_shared {
         let fault = format!("each replica would deliver all that the `{}` source gives", kind.name);
-        reader.problems.push(part.kind.error(fault).fix("leave `--instance` out"));
+        reader.diagnostics.push(part.kind.error(fault).fix("leave `--instance` out"));
     }
-    (kind.read)(reader, context, part, fed)
+    (kind.read)(reader, context, part, downstream)
 }

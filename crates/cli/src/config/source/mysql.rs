@@ -5,9 +5,9 @@ use waybill_mysql::{Gtid, Settings, Url};
 
 use super::{Source, database, outbox};
 use crate::config::Context;
-use crate::config::outline::Part;
+use crate::config::raw_graph::Part;
 use crate::config::reader::Reader;
-use crate::config::script::Fed;
+use crate::config::script::DownstreamScript;
 use crate::database::Database;
 
 pub const KEYS: [&str; 5] = ["url", "tables", "snapshot", "outbox", "skip"];
@@ -16,10 +16,10 @@ pub fn read(
     reader: &mut Reader<'_>,
     context: &Context<'_>,
     Part { kind, node, .. }: &Part,
-    _: Fed<'_>,
+    _: DownstreamScript<'_>,
 ) -> Option<Source> {
-    let place = &kind.place;
-    let section = reader.section(place, node, &KEYS);
+    let span = &kind.span;
+    let section = reader.section(span, node, &KEYS);
     let url = database::url(reader, &section, "mysql://user:password@host/database", Url::parse);
     reader.default_schema = url.as_ref().map(|url| url.default_schema().into());
     let tables = database::patterns(reader, &section, "tables");

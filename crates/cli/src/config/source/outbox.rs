@@ -9,7 +9,7 @@ pub fn read(reader: &mut Reader<'_>, node: &Node) -> Option<OutboxTable> {
     let is_name = matches!(*node.value, Yaml::Scalar(_));
     let settings = if is_name { &node.with(Yaml::Null.into()) } else { node };
     let section = reader.section(
-        &node.place,
+        &node.span,
         settings,
         &["table", "topic", "topic_prefix", "key", "value", "partition", "headers"],
     );

@@ -1,30 +1,30 @@
 //! The settings of the `postgres` source.
 
-use waybill_core::{Problem, SnapshotMode};
+use waybill_core::{Diagnostic, SnapshotMode};
 use waybill_format::check_topic_name;
 use waybill_postgres::{Settings, Url};
 
 use super::{Source, database, outbox};
 use crate::config::Context;
-use crate::config::outline::Part;
+use crate::config::raw_graph::Part;
 use crate::config::reader::Reader;
-use crate::config::script::Fed;
+use crate::config::script::DownstreamScript;
 use crate::config::yaml::Node;
 use crate::database::Database;
 
 pub const KEYS: [&str; 8] =
     ["url", "tables", "insert_only", "publication", "slot", "snapshot", "messages", "outbox"];
 /// PostgreSQL's limit, in bytes.
-const LONGEST_NAME: usize = 63;
+const MAX_NAME: usize = 63;
 
 pub fn read(
     reader: &mut Reader<'_>,
     context: &Context<'_>,
     Part { kind, node, .. }: &Part,
-    _: Fed<'_>,
+    _: DownstreamScript<'_>,
 ) -> Option<Source> {
-    let place = &kind.place;
-    let section = reader.section(place, node, &KEYS);
+    let span = &kind.span;
+    let section = reader.section(span, node, &KEYS);
 
     let url = database::url(reader, &section, "postgres://user:password@host/database", Url::parse);
     let mut tables = database::patterns(reader, &section, "tables");
@@ -32,12 +32,12 @@ pub fn read(
     let publication =
         reader.unless_empty(&section, "publication").and_then(|node| reader.text(node));
     if let Some(name) = &publication {
-        if !(1..=LONGEST_NAME).contains(&name.value.len()) {
+        if !(1..=MAX_NAME).contains(&name.value.len()) {
             reader
-                .problems
-                .push(name.error(format!("a publication's name has 1 to {LONGEST_NAME} bytes")));
+                .diagnostics
+                .push(name.error(format!("a publication's name has 1 to {MAX_NAME} bytes")));
         }
-        reader.problems.extend(insert_only.first().map(|table| {
+        reader.diagnostics.extend(insert_only.first().map(|table| {
             table
                 .error("`insert_only` needs waybill's own publications")
                 .fix("remove `publication` or `insert_only`")
@@ -47,10 +47,10 @@ pub fn read(
     if let Some(name) = &slot {
         let is_legal =
             name.value.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'));
-        if !is_legal || !(1..=LONGEST_NAME).contains(&name.value.len()) {
-            let fix = format!("use 1 to {LONGEST_NAME} lower-case letters, digits and underscores");
+        if !is_legal || !(1..=MAX_NAME).contains(&name.value.len()) {
+            let fix = format!("use 1 to {MAX_NAME} lower-case letters, digits and underscores");
             reader
-                .problems
+                .diagnostics
                 .push(name.error("PostgreSQL does not allow this name for a slot").fix(fix));
         }
     }
@@ -63,7 +63,7 @@ pub fn read(
         section.get("messages").map(|node| message_topics(reader, node)).unwrap_or_default();
     if snapshot == SnapshotMode::Only {
         reader.refuse(&section, &["messages"], |_| {
-            Problem::error("messages are in the log, which `snapshot: only` does not read")
+            Diagnostic::error("messages are in the log, which `snapshot: only` does not read")
         });
     }
     let mut url = url?;
@@ -86,12 +86,14 @@ pub fn read(
 }
 
 fn message_topics(reader: &mut Reader<'_>, node: &Node) -> Vec<String> {
-    let section = reader.section(&node.place, node, &["topics"]);
+    let section = reader.section(&node.span, node, &["topics"]);
     let Some(listed) = reader.required(&section, "topics", r#"["orders.*"]"#) else {
         return Vec::new();
     };
     if Reader::items(listed).is_empty() {
-        reader.problems.push(listed.error("this list is empty, so every message would be refused"));
+        reader
+            .diagnostics
+            .push(listed.error("this list is empty, so every message would be refused"));
     }
     let patterns = reader.texts(listed).into_iter();
     patterns

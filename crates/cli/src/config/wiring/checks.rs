@@ -1,23 +1,23 @@
 //! Parts that are each in order, but do not go together.
 
-use waybill_core::Problem;
-use waybill_format::Layout;
+use waybill_core::Diagnostic;
+use waybill_format::EncodingConfig;
 use waybill_kafka::source::Selection;
 
 use super::Parts;
-use crate::config::outline::Role;
+use crate::config::raw_graph::Role;
 use crate::config::reader::Reader;
 use crate::config::sink::Sink;
-use crate::config::{Source, layout};
+use crate::config::{Source, encoding};
 
 impl Parts<'_> {
     pub(super) fn check_sources(&self, reader: &mut Reader<'_>) {
-        let parts = &self.outline.parts;
+        let parts = &self.graph.parts;
         let mut at_most_one = |what: &str, is_one: fn(&Source) -> bool| {
             let second = (0..parts.len())
                 .filter(|&index| self.sources[index].as_ref().is_some_and(is_one))
                 .nth(1);
-            reader.problems.extend(second.map(|index| {
+            reader.diagnostics.extend(second.map(|index| {
                 parts[index]
                     .kind
                     .error(format!("a pipeline has at most one {what}"))
@@ -30,7 +30,7 @@ impl Parts<'_> {
             |source| matches!(source, Source::Kafka { settings, .. } if matches!(settings.selection, Selection::Control)),
         );
         for (index, part) in parts.iter().enumerate().filter(|(_, part)| part.is_script()) {
-            let problem = match Vec::from_iter(self.outline.feeders(index))[..] {
+            let diagnostic = match Vec::from_iter(self.graph.feeders(index))[..] {
                 [] => continue,
                 [feeder] if parts[feeder].role == Role::Source => match &self.sources[feeder] {
                     Some(Source::File(_)) if !self.gives_rows(feeder) => parts[feeder]
@@ -48,7 +48,7 @@ impl Parts<'_> {
                     .error("a script takes row changes straight from one source")
                     .fix("make it the first step, and join several scripts into one"),
             };
-            reader.problems.push(problem);
+            reader.diagnostics.push(diagnostic);
         }
     }
 
@@ -60,24 +60,23 @@ impl Parts<'_> {
         for (index, sink) in
             self.sinks.iter().enumerate().filter_map(|(index, sink)| Some((index, sink.as_ref()?)))
         {
-            let part = &self.outline.parts[index];
-            let mut written =
-                (0..self.authors.len()).filter(|&other| self.authors[other] == Some(index));
-            if sink.layout.is_scripted
-                && written.any(|other| !self.outline.parts[other].is_script())
+            let part = &self.graph.parts[index];
+            let mut written = (0..self.encoding_sinks.len())
+                .filter(|&other| self.encoding_sinks[other] == Some(index));
+            if sink.config.is_scripted && written.any(|other| !self.graph.parts[other].is_script())
             {
                 let error = part.kind.error(
                     "this sink takes a script's messages, and also rows that it must write itself",
                 );
-                reader.problems.push(
+                reader.diagnostics.push(
                     error.fix("give each a sink of its own; Kafka sinks share one transaction"),
                 );
             }
-            if sink.layout.format.is_avro()
-                && written.any(|other| self.outline.parts[other].is_function())
+            if sink.config.format.is_avro()
+                && written.any(|other| self.graph.parts[other].is_function())
             {
                 reader.refuse(&sink.section, &["format"], |_| {
-                    Problem::error(
+                    Diagnostic::error(
                         "a function sees rows as JSON, and its results are not turned into Avro",
                     )
                     .fix("choose a JSON format, or use a script with a target `OF AVRO`")
@@ -97,12 +96,12 @@ impl Parts<'_> {
             Vec::from_iter(self.sources.iter().flatten().filter(|it| it.rows().is_some()));
         let [Source::Database(database, _)] = row_sources[..] else { return };
         let Some(captured) = database.table_patterns() else { return };
-        for pattern in sink.layout.tables.iter().map(|entry| &entry.table) {
+        for pattern in sink.config.tables.iter().map(|entry| &entry.table) {
             if !captured.iter().any(|source| source.may_overlap(&pattern.value)) {
                 let name = pattern.value.to_string();
                 let error = pattern.error(format!("`{name}` is not among the captured tables"));
                 reader
-                    .problems
+                    .diagnostics
                     .push(error.suggest(&name, captured.iter().map(ToString::to_string)));
             }
         }
@@ -110,54 +109,55 @@ impl Parts<'_> {
 
     /// Rows that another sink's settings have written cannot be written again.
     fn check_row_settings(&self, reader: &mut Reader<'_>, index: usize, sink: &Sink) {
-        let excluded = |layout: &Layout| {
-            let columns = layout.tables.iter().flat_map(|it| {
+        let excluded = |config: &EncodingConfig| {
+            let columns = config.tables.iter().flat_map(|it| {
                 it.exclude.iter().map(|column| (it.table.value.to_string(), column.value.clone()))
             });
             columns.collect::<Vec<_>>()
         };
-        let upstream =
-            (0..self.authors.len()).filter(|&other| self.outline.reach(&[other]).contains(&index));
-        for author in
-            upstream.filter_map(|other| self.authors[other]).filter(|&author| author != index)
+        let upstream = (0..self.encoding_sinks.len())
+            .filter(|&other| self.graph.reach(&[other]).contains(&index));
+        for encoding_sink in upstream
+            .filter_map(|other| self.encoding_sinks[other])
+            .filter(|&encoding_sink| encoding_sink != index)
         {
-            let Some(other) = &self.sinks[author] else { continue };
+            let Some(other) = &self.sinks[encoding_sink] else { continue };
             let reason = format!(
                 "rows are written once, with the settings of sink `{}`",
-                self.outline.parts[author].name.value
+                self.graph.parts[encoding_sink].name.value
             );
-            if excluded(&sink.layout).iter().any(|column| !excluded(&other.layout).contains(column))
+            if excluded(&sink.config).iter().any(|column| !excluded(&other.config).contains(column))
             {
                 reader.refuse(&sink.section, &["tables"], |_| {
-                    Problem::error(format!("columns cannot be excluded here: {reason}"))
+                    Diagnostic::error(format!("columns cannot be excluded here: {reason}"))
                         .fix("exclude them there")
                 });
-            } else if !self.authors.contains(&Some(index)) {
+            } else if !self.encoding_sinks.contains(&Some(index)) {
                 let keys = Vec::from_iter(
-                    layout::KEYS
+                    encoding::KEYS
                         .into_iter()
                         .filter(|key| !["topic", "transaction_headers"].contains(key)),
                 );
                 reader.refuse(&sink.section, &keys, |key| {
-                    Problem::warning(format!("`{key}` has no effect: {reason}"))
+                    Diagnostic::warning(format!("`{key}` has no effect: {reason}"))
                 });
             }
         }
     }
 
     fn check_topic(&self, reader: &mut Reader<'_>, index: usize, sink: &Sink) {
-        let (part, layout) = (&self.outline.parts[index], &sink.layout);
+        let (part, config) = (&self.graph.parts[index], &sink.config);
         for source in self
-            .outline
+            .graph
             .feeders(index)
             .filter(|&feeder| !self.gives_rows(feeder))
             .filter_map(|feeder| self.sources[feeder].as_ref())
         {
-            let problem = match (source, &layout.topic) {
+            let diagnostic = match (source, &config.topic) {
                 (Source::Kafka { settings, .. }, topic)
-                    if layout.passing.keep.topic || topic.is_some() =>
+                    if config.passing.keep.topic || topic.is_some() =>
                 {
-                    let is_read = layout.passing.keep.topic
+                    let is_read = config.passing.keep.topic
                         || topic.as_ref().is_some_and(|topic| settings.selection.covers(topic));
                     if !is_read
                         || sink
@@ -179,7 +179,7 @@ impl Parts<'_> {
                     .fix("add `topic: NAME` to the sink"),
                 (_, Some(_)) => continue,
             };
-            reader.problems.push(problem);
+            reader.diagnostics.push(diagnostic);
         }
     }
 }

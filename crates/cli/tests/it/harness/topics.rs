@@ -21,7 +21,7 @@ use super::KAFKA;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
-const LONGEST_COMMIT: Duration = Duration::from_secs(1);
+const MAX_COMMIT: Duration = Duration::from_secs(1);
 
 static ADMIN: LazyLock<Arc<Admin>> = LazyLock::new(|| admin(&KAFKA.brokers));
 
@@ -203,9 +203,9 @@ impl Record {
 /// As this client sees it, once the partition has a leader.
 fn end_of(client: &Client<impl ClientContext>, topic: &str, partition: i32) -> i64 {
     let ask = || {
-        let marks = client.fetch_watermarks(topic, partition, LONGEST_COMMIT);
+        let marks = client.fetch_watermarks(topic, partition, MAX_COMMIT);
         // It would go on asking a leader that is gone.
-        Ok(marks.inspect_err(|_| _ = client.fetch_metadata(Some(topic), LONGEST_COMMIT)).ok())
+        Ok(marks.inspect_err(|_| _ = client.fetch_metadata(Some(topic), MAX_COMMIT)).ok())
     };
     wait_for("a leader", ask).unwrap().1
 }
@@ -247,12 +247,12 @@ impl Reader {
                 next.insert((topic.clone(), partition.id()), 0);
             }
         }
-        Self { consumer, admin, next, patience: LONGEST_COMMIT }
+        Self { consumer, admin, next, patience: MAX_COMMIT }
     }
 
     /// Whether every replica of every partition in the cluster is in sync.
     pub fn is_replicated(&self) -> bool {
-        self.admin.inner().fetch_metadata(None, LONGEST_COMMIT).is_ok_and(|metadata| {
+        self.admin.inner().fetch_metadata(None, MAX_COMMIT).is_ok_and(|metadata| {
             let mut partitions = metadata.topics().iter().flat_map(|topic| topic.partitions());
             partitions.all(|partition| partition.isr().len() == partition.replicas().len())
         })

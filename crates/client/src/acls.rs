@@ -14,13 +14,13 @@ pub enum Resource<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub struct Grant<'a> {
+pub struct Acl<'a> {
     pub resource: Resource<'a>,
     pub operations: &'a [&'a str],
 }
 
 impl Client {
-    pub fn refusal(&self, grant: Grant<'_>) -> Error {
+    pub fn refusal(&self, grant: Acl<'_>) -> Error {
         let (kind, name) = match grant.resource {
             Resource::Topic(name) => ("topic", name),
             Resource::Group(name) => ("group", name),
@@ -31,7 +31,7 @@ impl Client {
         if matches!(grant.resource, Resource::TransactionalId(_) | Resource::TransactionalIds(_)) {
             fix += &format!(
                 "\nor, for every id, which lets it fence any other producer:\n{}",
-                self.command(Grant { resource: Resource::TransactionalId("*"), ..grant })
+                self.command(Acl { resource: Resource::TransactionalId("*"), ..grant })
             );
         }
         Error::stop(format!(
@@ -42,7 +42,7 @@ impl Client {
         .fix(fix)
     }
 
-    pub fn command(&self, Grant { resource, operations }: Grant<'_>) -> String {
+    pub fn command(&self, Acl { resource, operations }: Acl<'_>) -> String {
         let resource = match resource {
             Resource::Topic(name) => format!("--topic {}", quoted(name)),
             Resource::Group(name) => format!("--group {}", quoted(name)),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::tz::TimeZone;
-use waybill_core::{ColumnName, Exclusion, Located, Problem, Table, TablePattern, Withheld};
+use waybill_core::{ColumnName, Diagnostic, Exclusion, Located, Table, TablePattern, Withheld};
 
 use crate::avro::Registration;
 use crate::kcop::{HEADER_COLUMNS, MAP_TABLE};
@@ -109,7 +109,7 @@ impl TableSettings {
 }
 
 #[derive(Clone)]
-pub struct Layout {
+pub struct EncodingConfig {
     pub format: Format,
     pub naming: Naming,
     pub source_id: String,
@@ -132,7 +132,7 @@ pub struct Layout {
     pub registration: Registration,
 }
 
-impl Layout {
+impl EncodingConfig {
     /// The defaults for a pipeline of this name.
     pub fn new(name: &str) -> Self {
         Self {
@@ -159,18 +159,18 @@ impl Layout {
     }
 
     /// Everything that is amiss between these settings and the tables as they are now.
-    pub fn check(&self, tables: &[Arc<Table>]) -> Vec<Problem> {
-        let mut problems = Vec::new();
+    pub fn check(&self, tables: &[Arc<Table>]) -> Vec<Diagnostic> {
+        let mut diagnostics = Vec::new();
         let mut taken = TakenTopics::new(self, tables);
         for table in tables {
-            Plan::new(self, table, Strictness::Current, &mut taken, &mut problems);
+            Plan::new(self, table, Strictness::Current, &mut taken, &mut diagnostics);
         }
         for entry @ TableSettings { table: pattern, .. } in &self.tables {
             if !tables.iter().any(|table| entry.applies_to(table)) {
                 let name = pattern.value.to_string();
                 let message = format!("`{name}` is not among the captured tables");
                 // Carrying on could publish the very column that was meant to be left out.
-                let problem = if entry
+                let diagnostic = if entry
                     .exclusions()
                     .all(|(_, it)| it.is_optional() || self.withheld.has_run_with(&it))
                 {
@@ -178,7 +178,7 @@ impl Layout {
                 } else {
                     pattern.error(message)
                 };
-                problems.push(problem.suggest(&name, tables.iter().map(ToString::to_string)));
+                diagnostics.push(diagnostic.suggest(&name, tables.iter().map(ToString::to_string)));
             }
         }
         let generated: Vec<_> = tables.iter().map(|table| self.generated_name(table)).collect();
@@ -191,10 +191,10 @@ impl Layout {
                 let mut warning = key.warning(format!("`{prefix}{}` matches no table", key.value));
                 let closest = generated.iter().min_by_key(distance);
                 warning.fix = closest.map(|name| format!("the closest key is `{prefix}{name}`"));
-                problems.push(warning);
+                diagnostics.push(warning);
             }
         }
-        problems
+        diagnostics
     }
 
     /// The topics that these tables' records go to.

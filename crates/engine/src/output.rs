@@ -2,32 +2,34 @@
 
 use std::sync::Arc;
 
-use waybill_core::{Encoder, Error, Gate, Outbox, OutboxMark, Record, Rejection, Result, Values};
+use waybill_core::{
+    BufferMark, Encoder, Error, MessageBuffer, MessageValidator, Record, Rejection, Result, Values,
+};
 
 use crate::spool::Spool;
 use crate::{Counter, Target};
 
-pub struct Outlet {
+pub struct Output {
     pub encoder: Box<dyn Encoder>,
-    pub on_refusal: OnRefusal,
+    pub on_reject: OnReject,
     /// Messages written, committed or not.
     pub seen: Arc<Counter>,
 }
 
 /// What becomes of a record that an outlet cannot send.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum OnRefusal {
+pub enum OnReject {
     BadRecord,
     Drop,
     Fallback(Target),
 }
 
-pub(crate) struct Outlets<'a> {
-    pub list: &'a mut [Outlet],
-    gate: Option<Box<dyn Gate>>,
+pub(crate) struct Outputs<'a> {
+    pub list: &'a mut [Output],
+    validator: Option<Box<dyn MessageValidator>>,
     pub spool: Spool<'a>,
     parts: Vec<Part>,
-    scratch: Outbox,
+    scratch: MessageBuffer,
 }
 
 /// One outlet's part of the open transaction, which is numbered by itself.
@@ -36,13 +38,17 @@ struct Part {
     count: u64,
     /// With several outlets, the messages of its newest record, since the last is yet to be marked
     /// as such. With one, they are simply the end of the spool.
-    held: Outbox,
+    held: MessageBuffer,
 }
 
-impl<'a> Outlets<'a> {
-    pub fn new(list: &'a mut [Outlet], gate: Option<Box<dyn Gate>>, spool: Spool<'a>) -> Self {
+impl<'a> Outputs<'a> {
+    pub fn new(
+        list: &'a mut [Output],
+        validator: Option<Box<dyn MessageValidator>>,
+        spool: Spool<'a>,
+    ) -> Self {
         let parts = list.iter().map(|_| Part::default()).collect();
-        Self { list, gate, spool, parts, scratch: Outbox::default() }
+        Self { list, validator, spool, parts, scratch: MessageBuffer::default() }
     }
 
     /// Returns how many messages it gave. With a `reason`, it gives a dead letter.
@@ -55,29 +61,29 @@ impl<'a> Outlets<'a> {
     ) -> Result<u64> {
         let is_alone = self.list.len() == 1;
         let (encoder, part) = (&mut self.list[index].encoder, &mut self.parts[index]);
-        let spooled = self.spool.outbox.mark();
-        let outbox = if is_alone { &mut self.spool.outbox } else { &mut self.scratch };
-        let start = outbox.mark();
-        outbox.outlet = index as u16;
+        let spooled = self.spool.buffer.mark();
+        let buffer = if is_alone { &mut self.spool.buffer } else { &mut self.scratch };
+        let start = buffer.mark();
+        buffer.output = index as u16;
         let encoded = match reason {
-            None => encoder.encode(record, values, part.count, outbox),
+            None => encoder.encode(record, values, part.count, buffer),
             Some(reason) => {
-                encoder.dead_letter(record, values, reason, part.count, outbox);
+                encoder.dead_letter(record, values, reason, part.count, buffer);
                 Ok(())
             }
         };
         let count = encoded
-            .and_then(|()| admit(&mut self.gate, outbox, start))
-            .inspect_err(|_| outbox.rewind(start))?;
+            .and_then(|()| validate(&mut self.validator, buffer, start))
+            .inspect_err(|_| buffer.rewind(start))?;
         if count == 0 {
             return Ok(0);
         }
-        let bytes = outbox.mark().offset() - start.offset();
+        let bytes = buffer.mark().offset() - start.offset();
         self.spool.open.bytes += bytes as u64;
         part.count += count;
         self.spool.open.messages += count;
         if !is_alone {
-            part.release(&mut self.spool.outbox);
+            part.release(&mut self.spool.buffer);
             std::mem::swap(&mut part.held, &mut self.scratch);
         }
         let transaction = record.transaction().map_or("", |transaction| &transaction.id);
@@ -86,16 +92,16 @@ impl<'a> Outlets<'a> {
 
     pub fn end_transaction(&mut self) {
         let is_alone = self.list.len() == 1;
-        for (outlet, part) in
+        for (output, part) in
             self.list.iter_mut().zip(&mut self.parts).filter(|(_, part)| part.count > 0)
         {
             let count = std::mem::take(&mut part.count);
-            outlet.seen.add(count);
+            output.seen.add(count);
             if is_alone {
-                outlet.encoder.end_transaction(count, &mut self.spool.outbox);
+                output.encoder.end_transaction(count, &mut self.spool.buffer);
             } else {
-                outlet.encoder.end_transaction(count, &mut part.held);
-                part.release(&mut self.spool.outbox);
+                output.encoder.end_transaction(count, &mut part.held);
+                part.release(&mut self.spool.buffer);
             }
         }
     }
@@ -107,23 +113,27 @@ impl<'a> Outlets<'a> {
 }
 
 impl Part {
-    fn release(&mut self, outbox: &mut Outbox) {
-        self.held.messages().for_each(|message| _ = outbox.push(&message));
-        self.held.rewind(OutboxMark::default());
+    fn release(&mut self, buffer: &mut MessageBuffer) {
+        self.held.messages().for_each(|message| _ = buffer.push(&message));
+        self.held.rewind(BufferMark::default());
     }
 }
 
 /// Checks and counts the messages from `start`.
-fn admit(gate: &mut Option<Box<dyn Gate>>, outbox: &Outbox, start: OutboxMark) -> Result<u64> {
+fn validate(
+    validator: &mut Option<Box<dyn MessageValidator>>,
+    buffer: &MessageBuffer,
+    start: BufferMark,
+) -> Result<u64> {
     let mut count = 0;
-    for message in outbox.messages_from(start) {
-        if let Some(gate) = gate {
-            gate.admit(&message)?;
+    for message in buffer.messages_from(start) {
+        if let Some(validator) = validator {
+            validator.validate(&message)?;
         }
         count += 1;
     }
     // A length that overflowed its field reads as the end of the outbox.
-    if outbox.mark().offset() - start.offset() >= u32::MAX as usize {
+    if buffer.mark().offset() - start.offset() >= u32::MAX as usize {
         return Err(Error::bad_record("it takes more than 4 GiB").fix("exclude the column"));
     }
     Ok(count)

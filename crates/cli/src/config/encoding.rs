@@ -1,9 +1,9 @@
 //! The settings that every sink has: what its messages look like.
 
 use jiff::tz::TimeZone;
-use waybill_core::{Located, Problem, TablePattern};
+use waybill_core::{Diagnostic, Located, TablePattern};
 use waybill_format::{
-    DebeziumOptions, Decimals, Format, Kcop, Layout, Naming, OnTruncate, TableSettings,
+    DebeziumOptions, Decimals, EncodingConfig, Format, Kcop, Naming, OnTruncate, TableSettings,
     check_topic_name,
 };
 
@@ -58,32 +58,33 @@ pub fn read(
     section: &Section,
     pipeline: &str,
     is_scripted: bool,
-) -> Layout {
-    let mut layout = Layout { is_scripted, ..Layout::new(pipeline) };
-    layout.format = format(reader, section);
-    naming(reader, section, &mut layout);
-    layout.topic = topic_name(reader, section.get("topic"));
-    layout.kcop = Kcop::from_properties(&reader.properties(section.get("kcop")), reader.problems);
+) -> EncodingConfig {
+    let mut config = EncodingConfig { is_scripted, ..EncodingConfig::new(pipeline) };
+    config.format = format(reader, section);
+    naming(reader, section, &mut config);
+    config.topic = topic_name(reader, section.get("topic"));
+    config.kcop =
+        Kcop::from_properties(&reader.properties(section.get("kcop")), reader.diagnostics);
     let tables = section.get("tables").map(|node| reader.entries(node)).unwrap_or_default();
-    layout.tables =
-        tables.iter().filter_map(|(name, node)| table(reader, name, node, layout.format)).collect();
-    refuse_shadowed(reader, &layout.tables);
-    layout.transaction_headers = reader.boolean(section.get("transaction_headers")).unwrap_or(true);
+    config.tables =
+        tables.iter().filter_map(|(name, node)| table(reader, name, node, config.format)).collect();
+    refuse_shadowed(reader, &config.tables);
+    config.transaction_headers = reader.boolean(section.get("transaction_headers")).unwrap_or(true);
     let on_truncate =
         [("log", OnTruncate::Log), ("halt", OnTruncate::Halt), ("record", OnTruncate::Record)];
-    layout.truncate = reader.choice(section.get("truncate"), &on_truncate).unwrap_or_default();
+    config.truncate = reader.choice(section.get("truncate"), &on_truncate).unwrap_or_default();
     if let Some(name) = section.get("time_zone").and_then(|node| reader.text(node)) {
         let unknown = |_| {
             name.error(format!("unknown time zone `{}`", name.value))
                 .fix("write a name such as Europe/Paris")
         };
-        layout.time_zone =
+        config.time_zone =
             reader.note(TimeZone::get(&name.value).map_err(unknown)).unwrap_or(TimeZone::UTC);
     }
     if is_scripted {
-        leave_to_script(reader, section, &mut layout);
+        leave_to_script(reader, section, &mut config);
     }
-    layout
+    config
 }
 
 /// One entry gives a table all its settings but `exclude`, so an entry can lose every table to another.
@@ -100,29 +101,29 @@ fn refuse_shadowed(reader: &mut Reader<'_>, entries: &[TableSettings]) {
         if let Some(earlier) = entries[..index].iter().map(|entry| &entry.table.value).find(hides) {
             let error =
                 pattern.error(format!("this entry can never apply, since `{earlier}` comes first"));
-            reader.problems.push(error.fix("put the narrower entry first, or join the two"));
+            reader.diagnostics.push(error.fix("put the narrower entry first, or join the two"));
         }
     }
 }
 
 /// Topics, keys and values are a script's to choose.
-fn leave_to_script(reader: &mut Reader<'_>, section: &Section, layout: &mut Layout) {
+fn leave_to_script(reader: &mut Reader<'_>, section: &Section, config: &mut EncodingConfig) {
     reader.refuse(section, &["format", "topic"], |key| {
-        Problem::warning(format!(
+        Diagnostic::warning(format!(
             "`{key}` has no effect on a script's messages: its targets decide"
         ))
     });
-    layout.format = Format::Json;
-    for settings in &layout.tables {
+    config.format = Format::Json;
+    for settings in &config.tables {
         if settings.topic.is_some() || settings.key.is_some() || !settings.exclude.is_empty() {
-            let problem = settings.table.error("with a script, `tables` takes only `headers`");
-            reader.problems.push(problem.fix("choose topic, key and columns in the script"));
+            let diagnostic = settings.table.error("with a script, `tables` takes only `headers`");
+            reader.diagnostics.push(diagnostic.fix("choose topic, key and columns in the script"));
         }
     }
-    if let (OnTruncate::Record, Some((place, _))) = (layout.truncate, section.entry("truncate")) {
-        reader.problems.push(
-            Problem::error("a script has no message for a truncate")
-                .at(place)
+    if let (OnTruncate::Record, Some((span, _))) = (config.truncate, section.entry("truncate")) {
+        reader.diagnostics.push(
+            Diagnostic::error("a script has no message for a truncate")
+                .at(span)
                 .fix("write `log` or `halt`"),
         );
     }
@@ -143,7 +144,7 @@ fn format(reader: &mut Reader<'_>, section: &Section) -> Format {
         let name = reader.text(node)?;
         let name = name.with(name.value.trim_start_matches(IBM_PACKAGE).to_owned());
         if name.value.eq_ignore_ascii_case(DEPRECATED) {
-            reader.problems.push(
+            reader.diagnostics.push(
                 name.warning("IBM has deprecated this class")
                     .fix("write avro-audit; header properties work with every format"),
             );
@@ -160,35 +161,35 @@ fn format(reader: &mut Reader<'_>, section: &Section) -> Format {
     format.unwrap_or_default()
 }
 
-fn naming(reader: &mut Reader<'_>, section: &Section, layout: &mut Layout) {
+fn naming(reader: &mut Reader<'_>, section: &Section, config: &mut EncodingConfig) {
     let instance = topic_name(reader, section.get("instance"));
     let subscription = section.get("subscription").and_then(|node| reader.text(node));
     let source_id = section.get("source_id").and_then(|node| reader.text(node));
     if let Some(id) =
-        source_id.or(subscription.map(|name| name.with(Layout::source_id_of(&name.value))))
+        source_id.or(subscription.map(|name| name.with(EncodingConfig::source_id_of(&name.value))))
     {
         if instance.is_some() {
             reader.note(check_topic_name(&id));
         }
-        layout.source_id = id.value;
+        config.source_id = id.value;
     } else if instance.is_some() {
-        reader.problems.extend(section.missing("subscription", "NAME"));
+        reader.diagnostics.extend(section.missing("subscription", "NAME"));
     }
     match (topic_name(reader, section.get("topic_prefix")), instance, section.entry("instance")) {
-        (Some(_), Some(_), Some((place, _))) => reader.problems.push(
-            Problem::error("`instance` and `topic_prefix` are two ways of naming topics")
-                .at(place)
+        (Some(_), Some(_), Some((span, _))) => reader.diagnostics.push(
+            Diagnostic::error("`instance` and `topic_prefix` are two ways of naming topics")
+                .at(span)
                 .fix("keep one"),
         ),
-        (Some(prefix), ..) => layout.naming = Naming::Prefix(prefix),
-        (None, Some(instance), _) => layout.naming = Naming::Instance(instance),
+        (Some(prefix), ..) => config.naming = Naming::Prefix(prefix),
+        (None, Some(instance), _) => config.naming = Naming::Instance(instance),
         (None, None, _) => {}
     }
 }
 
 fn only_with(reader: &mut Reader<'_>, section: &Section, keys: &[&str], needed: &str) {
     reader.refuse(section, keys, |key| {
-        Problem::error(format!("`{key}` has no effect without `{needed}`"))
+        Diagnostic::error(format!("`{key}` has no effect without `{needed}`"))
             .fix(format!("remove it, or set `{needed}`"))
     });
 }
@@ -204,7 +205,7 @@ fn table(
     node: &Node,
     format: Format,
 ) -> Option<TableSettings> {
-    let section = reader.section(&name.place, node, &TABLE_KEYS);
+    let section = reader.section(&name.span, node, &TABLE_KEYS);
     let mut columns = |key| {
         let names = reader.texts(section.get(key)?);
         let repeated = names
@@ -212,7 +213,7 @@ fn table(
             .enumerate()
             .take(2000)
             .find(|(i, name)| names[..*i].iter().any(|other| other.value == name.value));
-        reader.problems.extend(
+        reader.diagnostics.extend(
             repeated
                 .filter(|_| key == "key")
                 .map(|(_, name)| name.error("this column is in the key twice")),

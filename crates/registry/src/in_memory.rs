@@ -8,9 +8,9 @@ use waybill_core::{Registry, Result, lock};
 const FIRST_ID: u32 = 1 << 30;
 
 #[derive(Default)]
-pub struct Rehearsal(Mutex<Vec<String>>);
+pub struct InMemoryRegistry(Mutex<Vec<String>>);
 
-impl Registry for Rehearsal {
+impl Registry for InMemoryRegistry {
     fn id_of(&self, _: &str, schema: &str) -> Result<u32> {
         let mut schemas = lock(&self.0);
         let index = schemas.iter().position(|known| known == schema).unwrap_or_else(|| {

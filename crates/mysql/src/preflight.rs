@@ -4,7 +4,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use waybill_core::{Origin, Preflight, Problem, Result, Severity, SnapshotMode, Stop};
+use waybill_core::{Diagnostic, Origin, Preflight, Result, Severity, SnapshotMode, Stop};
 
 use crate::catalog::{self, Definition};
 use crate::wire::{Connection, identifier, qualified};
@@ -13,7 +13,7 @@ use crate::{Settings, Url, binlog, server, settings, snapshot};
 const DAY_SECONDS: u64 = 86_400;
 
 /// The tables that would be captured, as they are now, and what is amiss.
-pub fn inspect(settings: &Settings, stop: &Stop) -> Result<Preflight> {
+pub fn preflight(settings: &Settings, stop: &Stop) -> Result<Preflight> {
     let (control, url) = &mut Connection::choose(&settings.url, stop)?;
     let account: String = control.value("SELECT CURRENT_USER()")?;
     let (user, host) = account.rsplit_once('@').unwrap_or((&account, "%"));
@@ -21,31 +21,33 @@ pub fn inspect(settings: &Settings, stop: &Stop) -> Result<Preflight> {
         Grants { user: user.into(), account: format!("{}@{}", identifier(user), identifier(host)) };
     let all = catalog::list(control)?;
     let tables = catalog::captured(control, settings, &all)?;
-    let mut problems = Vec::new();
+    let mut diagnostics = Vec::new();
     if settings.streams() {
-        problems.extend(variables(control)?);
-        problems.extend(grants.for_the_log(control, url, &tables)?);
-        problems.extend(unlogged(control, &tables)?);
+        diagnostics.extend(variables(control)?);
+        diagnostics.extend(grants.for_the_log(control, url, &tables)?);
+        diagnostics.extend(unlogged(control, &tables)?);
     }
     let takes_snapshots = settings.snapshot != SnapshotMode::Never && tables.len() > 1;
     if takes_snapshots && control.is_mariadb() && control.attempt(snapshot::UNLOGGED)?.is_err() {
-        let problem = grants.lacks(
+        let diagnostic = grants.lacks(
             "let go of the tables that a snapshot has read, so their DDL waits for its end",
             "BINLOG ADMIN ON *.*",
         );
-        problems.push(Problem { severity: Severity::Warning, ..problem });
+        diagnostics.push(Diagnostic { severity: Severity::Warning, ..diagnostic });
     }
     let denied = grants.for_tables(control, settings, &tables)?;
     // A table that may not be read cannot be seen either.
     if denied.is_empty() {
         let severity = if settings.is_strict { Severity::Error } else { Severity::Warning };
-        problems.extend(unmatched(settings, &all).map(|problem| Problem { severity, ..problem }));
+        diagnostics.extend(
+            unmatched(settings, &all).map(|diagnostic| Diagnostic { severity, ..diagnostic }),
+        );
     }
     let unknown = tables.iter().filter_map(|table| table.kinds().err());
-    problems.extend(denied.into_iter().chain(unknown).map(Problem::survivable));
+    diagnostics.extend(denied.into_iter().chain(unknown).map(Diagnostic::survivable));
     if tables.is_empty() {
-        let warning = Problem::warning("no table is captured yet");
-        problems.push(match control.value("SELECT @@lower_case_table_names")? {
+        let warning = Diagnostic::warning("no table is captured yet");
+        diagnostics.push(match control.value("SELECT @@lower_case_table_names")? {
             0u8 => warning,
             _ => warning
                 .fix("this server's log has names in lower case, so write them so, in the URL too"),
@@ -56,14 +58,14 @@ pub fn inspect(settings: &Settings, stop: &Stop) -> Result<Preflight> {
         tables.iter().partition(|table| table.kinds().is_ok());
     let [tables, uncaptured] = [tables, uncaptured]
         .map(|list| list.iter().map(|table| table.table(&origin).into()).collect());
-    Ok(Preflight { tables, uncaptured, problems })
+    Ok(Preflight { tables, uncaptured, diagnostics })
 }
 
 /// The names, other than patterns, that no table has.
 pub fn unmatched<'a>(
     settings: &'a Settings,
     all: &'a [Definition],
-) -> impl Iterator<Item = Problem> + 'a {
+) -> impl Iterator<Item = Diagnostic> + 'a {
     let named = settings.tables.iter().filter(|pattern| !pattern.value.texts()[1].contains('*'));
     named
         .filter(|pattern| {
@@ -78,7 +80,7 @@ pub fn unmatched<'a>(
         })
 }
 
-pub fn variables(control: &mut Connection) -> Result<Vec<Problem>> {
+pub fn variables(control: &mut Connection) -> Result<Vec<Diagnostic>> {
     let is_mariadb = control.is_mariadb();
     let values = HashMap::<String, String>::from_iter(
         control.select::<2>("SHOW GLOBAL VARIABLES")?.into_iter().map(<(_, _)>::from),
@@ -91,12 +93,12 @@ pub fn variables(control: &mut Connection) -> Result<Vec<Problem>> {
     let restart = |option: &str| {
         format!("add `{option}` under [mysqld] in the server's option file, and restart it")
     };
-    let mut problems = Vec::new();
+    let mut diagnostics = Vec::new();
     let mut require = |name: &str, wanted: &str, fix: String| {
         let found =
             value(name).filter(|found| !found.eq_ignore_ascii_case(wanted.trim_matches('\'')));
-        problems.extend(found.map(|found| {
-            Problem::error(format!("`{name}` is {found}, and capturing changes needs {wanted}"))
+        diagnostics.extend(found.map(|found| {
+            Diagnostic::error(format!("`{name}` is {found}, and capturing changes needs {wanted}"))
                 .fix(fix)
         }));
     };
@@ -137,28 +139,28 @@ pub fn variables(control: &mut Connection) -> Result<Vec<Problem>> {
         let message = format!(
             "the server purges its log after {seconds} seconds, and a pipeline that is stopped for longer must start over"
         );
-        problems.push(
-            Problem::warning(message)
+        diagnostics.push(
+            Diagnostic::warning(message)
                 .fix(set("binlog_expire_logs_seconds", &(7 * DAY_SECONDS).to_string())),
         );
     }
     if value("sync_binlog") != Some("1") {
         let message = "`sync_binlog` is not 1, so a power cut can take from the log what was delivered, or what was committed";
-        problems.push(Problem::warning(message).fix(set("sync_binlog", "1")));
+        diagnostics.push(Diagnostic::warning(message).fix(set("sync_binlog", "1")));
     }
-    Ok(problems)
+    Ok(diagnostics)
 }
 
 /// Changes that the log would not hold, or not as transactions.
-fn unlogged(control: &mut Connection, tables: &[Definition]) -> Result<Vec<Problem>> {
-    let mut problems = Vec::new();
+fn unlogged(control: &mut Connection, tables: &[Definition]) -> Result<Vec<Diagnostic>> {
+    let mut diagnostics = Vec::new();
     for table in tables.iter().filter(|table| table.engine != "InnoDB") {
         let message = format!(
             "`{table}` uses {}, so a rollback may not undo its rows, and its snapshot may not meet the stream",
             table.engine
         );
-        problems.push(
-            Problem::warning(message)
+        diagnostics.push(
+            Diagnostic::warning(message)
                 .fix(format!("ALTER TABLE {} ENGINE = InnoDB;", table.qualified())),
         );
     }
@@ -179,9 +181,9 @@ fn unlogged(control: &mut Connection, tables: &[Definition]) -> Result<Vec<Probl
         let message = format!(
             "a foreign key of `{table}` cascades, and the server does not log the rows that this changes"
         );
-        problems.push(Problem::warning(message).fix("have the application change those rows itself, or consumers follow the parent's changes"));
+        diagnostics.push(Diagnostic::warning(message).fix("have the application change those rows itself, or consumers follow the parent's changes"));
     }
-    Ok(problems)
+    Ok(diagnostics)
 }
 
 /// Each is tested by trying it, which takes roles and wildcards into account.
@@ -191,8 +193,8 @@ struct Grants {
 }
 
 impl Grants {
-    fn lacks(&self, what: &str, grant: &str) -> Problem {
-        Problem::error(format!("user `{}` may not {what}", self.user))
+    fn lacks(&self, what: &str, grant: &str) -> Diagnostic {
+        Diagnostic::error(format!("user `{}` may not {what}", self.user))
             .fix(format!("GRANT {grant} TO {};", self.account))
     }
 
@@ -201,8 +203,8 @@ impl Grants {
         control: &mut Connection,
         url: &Url,
         tables: &[Definition],
-    ) -> Result<Vec<Problem>> {
-        let mut problems = Vec::new();
+    ) -> Result<Vec<Diagnostic>> {
+        let mut diagnostics = Vec::new();
         match server::log_status(control)?.as_deref() {
             Ok([status]) if let [_, _, only, never, ..] = &status[..] => {
                 let lists =
@@ -213,23 +215,23 @@ impl Grants {
                 for schema in BTreeSet::from_iter(
                     tables.iter().map(|table| &table.schema).filter(is_left_out),
                 ) {
-                    let error = Problem::error(format!(
+                    let error = Diagnostic::error(format!(
                         "the server does not log changes to the database `{schema}`"
                     ));
-                    problems.push(error.survivable().fix("change `binlog_do_db` or `binlog_ignore_db` in the server's option file, and restart it"));
+                    diagnostics.push(error.survivable().fix("change `binlog_do_db` or `binlog_ignore_db` in the server's option file, and restart it"));
                 }
             }
             Err(refusal) if refusal.is_denial() => {
-                problems.push(self.lacks("list the binary logs", "REPLICATION CLIENT ON *.*"))
+                diagnostics.push(self.lacks("list the binary logs", "REPLICATION CLIENT ON *.*"))
             }
             _ => {}
         }
         let (mut reader, end) =
             (Connection::open(url, control.stop())?, server::executed(control)?);
         if binlog::request(&mut reader, &end, 0)?.is_err_and(|refusal| refusal.is_denial()) {
-            problems.push(self.lacks("read the binary log", "REPLICATION SLAVE ON *.*"));
+            diagnostics.push(self.lacks("read the binary log", "REPLICATION SLAVE ON *.*"));
         }
-        Ok(problems)
+        Ok(diagnostics)
     }
 
     fn for_tables(
@@ -237,7 +239,7 @@ impl Grants {
         control: &mut Connection,
         settings: &Settings,
         tables: &[Definition],
-    ) -> Result<Vec<Problem>> {
+    ) -> Result<Vec<Diagnostic>> {
         let mut is_denied = |schema: &str, table: &str| {
             let probe = format!(
                 "SELECT * FROM {} LIMIT 0",
@@ -245,7 +247,7 @@ impl Grants {
             );
             control.attempt(&probe).map(|answer| answer.is_err_and(|refusal| refusal.is_denial()))
         };
-        let mut problems = Vec::new();
+        let mut diagnostics = Vec::new();
         for pattern in &settings.tables {
             let [schema, table] = pattern.value.texts();
             let is_seen =
@@ -259,23 +261,23 @@ impl Grants {
             if is_probed && is_denied(schema, table)? {
                 let name =
                     |part: &str| if part.contains('*') { "*".into() } else { identifier(part) };
-                let mut problem = self.lacks(
+                let mut diagnostic = self.lacks(
                     &format!("read all of `{}`", pattern.value),
                     &format!("SELECT ON {}.{}", name(schema), name(table)),
                 );
-                problem.severity =
+                diagnostic.severity =
                     if schema.contains('*') { Severity::Warning } else { Severity::Error };
-                problems.push(problem);
+                diagnostics.push(diagnostic);
             }
         }
         for table in tables.iter().filter(|_| settings.snapshot != SnapshotMode::Never) {
             if is_denied(&table.schema, &table.name)? {
-                problems.push(self.lacks(
+                diagnostics.push(self.lacks(
                     &format!("read `{table}` for its snapshot"),
                     &format!("SELECT ON {}", table.qualified()),
                 ));
             }
         }
-        Ok(problems)
+        Ok(diagnostics)
     }
 }

@@ -4,13 +4,13 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
-use waybill_core::{Preflight, Problem, Result, Severity, SnapshotMode, Stop, Table, Withheld};
+use waybill_core::{Diagnostic, Preflight, Result, Severity, SnapshotMode, Stop, Table, Withheld};
 
 use crate::Settings;
-use crate::catalog::{Captured, Definition, Survey, Types};
+use crate::catalog::{Captured, CatalogScan, Definition, Types};
 use crate::publication::Publications;
 use crate::slot::Slot;
-use crate::wire::{Connection, Purpose, garbled, identifier, literal};
+use crate::wire::{Connection, Purpose, identifier, literal, protocol_error};
 
 #[derive(Deserialize)]
 struct Server {
@@ -25,7 +25,7 @@ struct Server {
 }
 
 /// The tables that would be captured, as they are now, and what is amiss.
-pub fn inspect(settings: &Settings, stop: &Stop) -> Result<Preflight> {
+pub fn preflight(settings: &Settings, stop: &Stop) -> Result<Preflight> {
     let control = &mut Connection::open(&settings.url, Purpose::Control, stop)?;
     let server: Server = control
         .select_one(
@@ -37,29 +37,29 @@ pub fn inspect(settings: &Settings, stop: &Stop) -> Result<Preflight> {
                 (SELECT count(*) FROM pg_replication_slots) AS slots,
                 current_setting('max_wal_senders')::int AS max_senders",
         )?
-        .ok_or_else(garbled)?;
+        .ok_or_else(protocol_error)?;
     let publications = Publications::find(control, settings)?;
     let started = !settings.dry_run && Slot::find(control, &settings.slot_name())?.is_some();
-    let mut problems =
-        if settings.streams() { server.problems(settings, started) } else { Vec::new() };
-    problems.extend(publications.problems());
+    let mut diagnostics =
+        if settings.streams() { server.diagnostics(settings, started) } else { Vec::new() };
+    diagnostics.extend(publications.diagnostics());
     if settings.keeps_publications() {
-        problems.extend(server.publishing_problems(&publications));
+        diagnostics.extend(server.publishing_diagnostics(&publications));
     } else if !publications.are_complete() {
-        return Ok(Preflight { problems, ..Preflight::default() });
+        return Ok(Preflight { diagnostics, ..Preflight::default() });
     }
 
-    let mut survey = Survey::take(control, settings, &publications)?;
+    let mut scan = CatalogScan::take(control, settings, &publications)?;
     // A table that was dropped since the start must not hold back the changes it left in the log.
     if started {
-        survey.unmatched.iter_mut().for_each(|problem| problem.severity = Severity::Warning);
+        scan.unmatched.iter_mut().for_each(|diagnostic| diagnostic.severity = Severity::Warning);
     }
-    problems.extend([survey.unmatched, survey.warnings, survey.table_warnings].concat());
-    let mut found = Preflight { problems, ..Preflight::default() };
+    diagnostics.extend([scan.unmatched, scan.warnings, scan.table_warnings].concat());
+    let mut found = Preflight { diagnostics, ..Preflight::default() };
     let carried = publications.carried(control)?;
     let (origin, mut types) = (Arc::default(), Types::default());
-    let refused = survey.refused.into_iter().map(|(table, problem)| (table, Some(problem)));
-    for (table, refusal) in survey.tables.into_iter().map(|table| (table, None)).chain(refused) {
+    let refused = scan.refused.into_iter().map(|(table, diagnostic)| (table, Some(diagnostic)));
+    for (table, refusal) in scan.tables.into_iter().map(|table| (table, None)).chain(refused) {
         if !settings.is_in_scope(table.oid) {
             continue;
         }
@@ -79,33 +79,33 @@ pub fn inspect(settings: &Settings, stop: &Stop) -> Result<Preflight> {
             &mut types,
             control,
         )?;
-        let mut problems = Vec::from_iter(refusal);
+        let mut diagnostics = Vec::from_iter(refusal);
         if !publications.lists(&table) {
-            problems.extend(server.ownership_problem(control, &table)?);
+            diagnostics.extend(server.ownership_diagnostic(control, &table)?);
         }
-        let is_captured = problems.is_empty();
+        let is_captured = diagnostics.is_empty();
         if settings.snapshot != SnapshotMode::Never {
-            problems.extend(server.reading_problems(control, &table, &shape.table)?);
+            diagnostics.extend(server.reading_diagnostics(control, &table, &shape.table)?);
         }
-        problems.extend(unsent_columns(
+        diagnostics.extend(unsent_columns(
             &table,
             &definition.unsent_columns(&relation),
             control.version,
         ));
-        found.problems.extend(problems.into_iter().map(Problem::survivable));
+        found.diagnostics.extend(diagnostics.into_iter().map(Diagnostic::survivable));
         if is_captured { &mut found.tables } else { &mut found.uncaptured }.push(shape.table);
     }
     found
-        .problems
-        .extend(publications.broken_writes(control)?.into_iter().map(Problem::survivable));
+        .diagnostics
+        .extend(publications.broken_writes(control)?.into_iter().map(Diagnostic::survivable));
     Ok(found)
 }
 
-fn unsent_columns(table: &Captured, names: &[&str], version: u32) -> Option<Problem> {
+fn unsent_columns(table: &Captured, names: &[&str], version: u32) -> Option<Diagnostic> {
     if names.is_empty() {
         return None;
     }
-    let warning = Problem::warning(format!(
+    let warning = Diagnostic::warning(format!(
         "the log does not hold these generated columns of `{table}`, so its records lack them: {}",
         names.join(", ")
     ));
@@ -117,21 +117,21 @@ fn unsent_columns(table: &Captured, names: &[&str], version: u32) -> Option<Prob
 }
 
 impl Server {
-    fn problems(&self, settings: &Settings, started: bool) -> Vec<Problem> {
+    fn diagnostics(&self, settings: &Settings, started: bool) -> Vec<Diagnostic> {
         let restart =
             |setting: String| format!("ALTER SYSTEM SET {setting}; then restart PostgreSQL");
-        let mut problems = Vec::new();
+        let mut diagnostics = Vec::new();
         if self.wal_level != "logical" {
             let message = format!(
                 "`wal_level` is `{}`, and capturing changes needs `logical`",
                 self.wal_level
             );
-            problems.push(Problem::error(message).fix(restart("wal_level = logical".into())));
+            diagnostics.push(Diagnostic::error(message).fix(restart("wal_level = logical".into())));
         }
         if !self.can_replicate {
             let message = format!("role `{}` may not use replication", self.role);
-            problems.push(
-                Problem::error(message)
+            diagnostics.push(
+                Diagnostic::error(message)
                     .fix(format!("ALTER ROLE {} REPLICATION;", identifier(&self.role))),
             );
         }
@@ -139,39 +139,40 @@ impl Server {
         let more_slots = restart(format!("max_replication_slots = {}", self.slots + 4));
         if free < 0 {
             let message = format!("all {} replication slots are taken", self.max_slots);
-            problems.push(Problem::error(message).fix(more_slots));
+            diagnostics.push(Diagnostic::error(message).fix(more_slots));
         } else if free == 0 && settings.snapshot == SnapshotMode::Initial {
             let message = "no replication slot is spare, and one is needed to resume a snapshot or add a table";
-            problems.push(Problem::warning(message).fix(more_slots));
+            diagnostics.push(Diagnostic::warning(message).fix(more_slots));
         }
         if self.max_senders < 2 {
             let message =
                 format!("`max_wal_senders` is {}, and waybill needs two", self.max_senders);
-            problems.push(Problem::error(message).fix(restart("max_wal_senders = 10".into())));
+            diagnostics
+                .push(Diagnostic::error(message).fix(restart("max_wal_senders = 10".into())));
         }
-        problems
+        diagnostics
     }
 
-    fn publishing_problems(&self, publications: &Publications) -> Vec<Problem> {
+    fn publishing_diagnostics(&self, publications: &Publications) -> Vec<Diagnostic> {
         let (name, role) = (&self.role, identifier(&self.role));
         let create = (!self.can_publish && !publications.are_complete()).then(|| {
-            Problem::error(format!("role `{name}` may not create a publication")).fix(format!(
+            Diagnostic::error(format!("role `{name}` may not create a publication")).fix(format!(
                 "GRANT CREATE ON DATABASE {} TO {role}; or have one made, and name it in `publication`",
                 identifier(&self.database)
             ))
         });
         let alter = publications.found.iter().filter(|found| !found.owned).map(|found| {
-            Problem::error(format!("role `{name}` does not own publication `{}`", found.name))
+            Diagnostic::error(format!("role `{name}` does not own publication `{}`", found.name))
                 .fix(format!("ALTER PUBLICATION {} OWNER TO {role};", identifier(&found.name)))
         });
         create.into_iter().chain(alter).collect()
     }
 
-    fn ownership_problem(
+    fn ownership_diagnostic(
         &self,
         control: &mut Connection,
         table: &Captured,
-    ) -> Result<Option<Problem>> {
+    ) -> Result<Option<Diagnostic>> {
         if table.owned {
             return Ok(None);
         }
@@ -188,17 +189,17 @@ impl Server {
             "role `{}` may not publish `{table}`, which belongs to `{}`",
             self.role, table.owner
         );
-        Ok(Some(Problem::error(message).fix(format!(
+        Ok(Some(Diagnostic::error(message).fix(format!(
             "{statement}; or, for fewer rights, have its owner run CREATE PUBLICATION, and name that in `publication`"
         ))))
     }
 
-    fn reading_problems(
+    fn reading_diagnostics(
         &self,
         control: &mut Connection,
         table: &Captured,
         shape: &Table,
-    ) -> Result<Vec<Problem>> {
+    ) -> Result<Vec<Diagnostic>> {
         let (name, role) = (&self.role, identifier(&self.role));
         let columns: Vec<_> = shape.columns.iter().map(|column| literal(&column.name)).collect();
         let denied: i64 = control.value(&format!(
@@ -207,18 +208,18 @@ impl Server {
             table.oid,
             columns.join(",")
         ))?;
-        let mut problems = Vec::new();
+        let mut diagnostics = Vec::new();
         if !table.schema_usable {
             let message = format!("role `{name}` may not use the schema of `{table}`");
-            problems.push(
-                Problem::error(message)
+            diagnostics.push(
+                Diagnostic::error(message)
                     .fix(format!("GRANT USAGE ON SCHEMA {} TO {role};", identifier(&table.schema))),
             );
         }
         if denied > 0 {
             let message = format!("role `{name}` may not read `{table}` for its snapshot");
-            problems.push(
-                Problem::error(message)
+            diagnostics.push(
+                Diagnostic::error(message)
                     .fix(format!("GRANT SELECT ON {} TO {role};", table.qualified())),
             );
         }
@@ -226,8 +227,9 @@ impl Server {
             let message = format!(
                 "row-level security on `{table}` would hide rows from the snapshot that the stream carries"
             );
-            problems.push(Problem::error(message).fix(format!("ALTER ROLE {role} BYPASSRLS;")));
+            diagnostics
+                .push(Diagnostic::error(message).fix(format!("ALTER ROLE {role} BYPASSRLS;")));
         }
-        Ok(problems)
+        Ok(diagnostics)
     }
 }

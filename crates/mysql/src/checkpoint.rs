@@ -10,20 +10,20 @@ use waybill_core::{Commit, Error, Position, Result, Withheld, lock};
 use crate::gtid::Gtids;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Stored {
+pub struct SourceCheckpoint {
     /// Every transaction that was delivered or had nothing to deliver. None for `snapshot: only`.
     pub gtids: Option<Gtids>,
     /// Where to read from for the rows of XA transactions that are prepared.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prepared_since: Option<Arc<Gtids>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub place: Option<Place>,
-    pub mysql: Arc<Ledger>,
+    pub place: Option<BinlogPosition>,
+    pub mysql: Arc<SourceState>,
 }
 
 /// Where the GTIDs end on one server. It serves to tell the lag, and never to resume.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Place {
+pub struct BinlogPosition {
     pub server_id: u32,
     pub file: Arc<str>,
     pub offset: u64,
@@ -31,7 +31,7 @@ pub struct Place {
 
 /// What seldom changes, and is shared between positions until it does.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Ledger {
+pub struct SourceState {
     /// The patterns in force. A table that only a later one matches needs a snapshot.
     pub tables: Vec<String>,
     /// The tables whose snapshot is not complete, in the order in which they are read.
@@ -68,14 +68,14 @@ impl Pending {
     }
 }
 
-impl Stored {
+impl SourceCheckpoint {
     pub fn parse(json: &RawValue) -> Result<Self> {
         serde_json::from_str(json.get())
             .map_err(|error| Error::foreign_checkpoint(format!("a MySQL source: {error}")))
     }
 
     /// Positions already made keep the ledger as it was.
-    pub fn edit(&mut self) -> &mut Ledger {
+    pub fn edit(&mut self) -> &mut SourceState {
         Arc::make_mut(&mut self.mysql)
     }
 
@@ -85,16 +85,16 @@ impl Stored {
 }
 
 /// What the positions of one session tell and ask of the sink's thread.
-pub struct Receipts {
+pub struct CommitAcks {
     /// For snapshots. The first commit takes them on.
     pub requests: Vec<String>,
     pub has_committed: AtomicBool,
-    pub place: Arc<Mutex<Option<Place>>>,
+    pub place: Arc<Mutex<Option<BinlogPosition>>>,
 }
 
-pub struct Mark(pub Stored, pub Arc<Receipts>);
+pub struct MysqlPosition(pub SourceCheckpoint, pub Arc<CommitAcks>);
 
-impl Position for Mark {
+impl Position for MysqlPosition {
     fn to_json(&self) -> serde_json::Result<Box<RawValue>> {
         serde_json::value::to_raw_value(&self.0)
     }
@@ -128,7 +128,7 @@ mod tests {
             r#"{"gtids":"0-1-7,1-2-3","mysql":{"tables":[],"snapshot":[]}}"#,
             r#"{"gtids":null,"mysql":{"tables":[],"snapshot":[]}}"#,
         ] {
-            let parsed = Stored::parse(serde_json::from_str(stored).unwrap()).unwrap();
+            let parsed = SourceCheckpoint::parse(serde_json::from_str(stored).unwrap()).unwrap();
             assert_eq!(serde_json::to_string(&parsed).unwrap(), stored);
         }
     }

@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString};
 
 use rdkafka::bindings as rd;
 use rdkafka::types::{RDKafka, RDKafkaAdminOp, RDKafkaRespErr};
-use waybill_client::{Grant, REQUEST_TIMEOUT, Resource};
+use waybill_client::{Acl, REQUEST_TIMEOUT, Resource};
 use waybill_core::Result;
 
 use crate::topics::Admin;
@@ -30,7 +30,7 @@ impl Admin {
         if lacking.is_empty() {
             Ok(())
         } else {
-            Err(self.settings.refusal(Grant { resource, operations: &lacking }))
+            Err(self.settings.refusal(Acl { resource, operations: &lacking }))
         }
     }
 

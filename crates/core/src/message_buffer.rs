@@ -10,93 +10,96 @@ const ANY_PARTITION: i32 = -1;
 const LENGTH_BYTES: usize = size_of::<u32>();
 
 #[derive(Debug, Default)]
-pub struct Outbox {
+pub struct MessageBuffer {
     bytes: Vec<u8>,
     /// Where the newest message starts.
     last: usize,
     /// Which of the pipeline's sinks the next messages are for.
-    pub outlet: u16,
+    pub output: u16,
 }
 
 /// A point between two messages.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct OutboxMark {
+pub struct BufferMark {
     end: usize,
     last: usize,
 }
 
-impl OutboxMark {
+impl BufferMark {
     /// Bytes ahead of the mark.
     pub fn offset(self) -> usize {
         self.end
     }
 }
 
-impl Outbox {
+impl MessageBuffer {
     /// Starts a message. Give it a key, then a value, then any headers.
-    pub fn begin(&mut self, topic: &str, timestamp_millis: i64) -> Draft<'_> {
+    pub fn begin(&mut self, topic: &str, timestamp_millis: i64) -> MessageBuilder<'_> {
         self.last = self.bytes.len();
         self.bytes.extend_from_slice(&[0; LENGTH_BYTES]);
         self.bytes.extend_from_slice(&timestamp_millis.to_le_bytes());
         self.bytes.extend_from_slice(&ANY_PARTITION.to_le_bytes());
-        self.bytes.extend_from_slice(&self.outlet.to_le_bytes());
-        let mut draft = Draft { outbox: self };
-        draft.field(Some(topic.as_bytes()));
-        draft
+        self.bytes.extend_from_slice(&self.output.to_le_bytes());
+        let mut builder = MessageBuilder { buffer: self };
+        builder.field(Some(topic.as_bytes()));
+        builder
     }
 
     /// Reopens the newest message, to add headers.
-    pub fn amend_last(&mut self) -> Option<Draft<'_>> {
-        (self.last < self.bytes.len()).then_some(Draft { outbox: self })
+    pub fn amend_last(&mut self) -> Option<MessageBuilder<'_>> {
+        (self.last < self.bytes.len()).then_some(MessageBuilder { buffer: self })
     }
 
     /// Copies a message from another outbox.
-    pub fn push(&mut self, message: &Outgoing<'_>) -> Draft<'_> {
-        self.outlet = message.outlet;
-        let mut draft =
+    pub fn push(&mut self, message: &MessageRef<'_>) -> MessageBuilder<'_> {
+        self.output = message.output;
+        let mut builder =
             self.begin(message.topic, message.timestamp_millis).in_partition(message.partition);
-        draft.field(message.key);
-        draft.field(message.value);
-        draft.outbox.bytes.extend_from_slice(message.headers);
-        draft
+        builder.field(message.key);
+        builder.field(message.value);
+        builder.buffer.bytes.extend_from_slice(message.headers);
+        builder
     }
 
-    pub fn mark(&self) -> OutboxMark {
-        OutboxMark { end: self.bytes.len(), last: self.last }
+    pub fn mark(&self) -> BufferMark {
+        BufferMark { end: self.bytes.len(), last: self.last }
     }
 
-    pub fn rewind(&mut self, mark: OutboxMark) {
+    pub fn rewind(&mut self, mark: BufferMark) {
         self.bytes.truncate(mark.end);
         self.last = mark.last;
     }
 
     /// Takes the messages ahead of the mark, and keeps the rest.
-    pub fn take_until(&mut self, mark: OutboxMark) -> Outbox {
+    pub fn take_until(&mut self, mark: BufferMark) -> MessageBuffer {
         let mut rest = Vec::with_capacity(mark.end.max(self.bytes.len() - mark.end).min(1 << 20));
         rest.extend_from_slice(&self.bytes[mark.end..]);
-        let rest =
-            Outbox { bytes: rest, last: self.last.saturating_sub(mark.end), outlet: self.outlet };
+        let rest = MessageBuffer {
+            bytes: rest,
+            last: self.last.saturating_sub(mark.end),
+            output: self.output,
+        };
         let mut taken = std::mem::replace(self, rest);
         taken.rewind(mark);
         taken
     }
 
-    pub fn messages(&self) -> impl Iterator<Item = Outgoing<'_>> {
-        self.messages_from(OutboxMark::default())
+    pub fn messages(&self) -> impl Iterator<Item = MessageRef<'_>> {
+        self.messages_from(BufferMark::default())
     }
 
-    pub fn messages_from(&self, mark: OutboxMark) -> impl Iterator<Item = Outgoing<'_>> {
+    pub fn messages_from(&self, mark: BufferMark) -> impl Iterator<Item = MessageRef<'_>> {
         let mut rest = &self.bytes[mark.end..];
-        std::iter::from_fn(move || Outgoing::parse(take_field(&mut rest)??))
+        std::iter::from_fn(move || MessageRef::parse(take_field(&mut rest)??))
     }
 
     pub fn as_bytes(&self) -> &[u8] {
         &self.bytes
     }
 
-    /// Takes back what [`Outbox::as_bytes`] gave.
+    /// Takes back what [`MessageBuffer::as_bytes`] gave.
     pub fn from_bytes(bytes: Vec<u8>) -> Self {
-        Self { last: bytes.len(), bytes, outlet: 0 }
+        Self { last: bytes.len(), bytes, output: 0 }
     }
 
     /// Bytes of memory held, used or not.
@@ -112,15 +115,15 @@ impl Outbox {
 }
 
 /// A message being written. It is complete when dropped.
-pub struct Draft<'a> {
-    outbox: &'a mut Outbox,
+pub struct MessageBuilder<'a> {
+    buffer: &'a mut MessageBuffer,
 }
 
-impl Draft<'_> {
+impl MessageBuilder<'_> {
     /// With none, the key decides.
     pub fn in_partition(self, partition: Option<i32>) -> Self {
-        let at = self.outbox.last + LENGTH_BYTES + size_of::<i64>();
-        self.outbox.bytes[at..at + size_of::<i32>()]
+        let at = self.buffer.last + LENGTH_BYTES + size_of::<i64>();
+        self.buffer.bytes[at..at + size_of::<i32>()]
             .copy_from_slice(&partition.unwrap_or(ANY_PARTITION).to_le_bytes());
         self
     }
@@ -130,17 +133,17 @@ impl Draft<'_> {
     pub fn field(&mut self, bytes: Option<&[u8]>) {
         match bytes {
             Some(bytes) => self.field_with(|out| out.extend_from_slice(bytes)),
-            None => self.outbox.bytes.extend_from_slice(&NULL.to_le_bytes()),
+            None => self.buffer.bytes.extend_from_slice(&NULL.to_le_bytes()),
         }
     }
 
     /// Appends the key or the value, which `write` appends to the buffer.
     #[inline]
     pub fn field_with<T>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
-        let at = self.outbox.bytes.len();
-        self.outbox.bytes.extend_from_slice(&[0; LENGTH_BYTES]);
-        let result = write(&mut self.outbox.bytes);
-        self.outbox.set_length(at);
+        let at = self.buffer.bytes.len();
+        self.buffer.bytes.extend_from_slice(&[0; LENGTH_BYTES]);
+        let result = write(&mut self.buffer.bytes);
+        self.buffer.set_length(at);
         result
     }
 
@@ -157,16 +160,16 @@ impl Draft<'_> {
     }
 }
 
-impl Drop for Draft<'_> {
+impl Drop for MessageBuilder<'_> {
     fn drop(&mut self) {
-        self.outbox.set_length(self.outbox.last);
+        self.buffer.set_length(self.buffer.last);
     }
 }
 
-/// One message of an [`Outbox`].
+/// One message of an [`MessageBuffer`].
 #[derive(Debug, Clone, Copy)]
-pub struct Outgoing<'a> {
-    pub outlet: u16,
+pub struct MessageRef<'a> {
+    pub output: u16,
     pub topic: &'a str,
     pub timestamp_millis: i64,
     pub partition: Option<i32>,
@@ -175,11 +178,11 @@ pub struct Outgoing<'a> {
     headers: &'a [u8],
 }
 
-impl<'a> Outgoing<'a> {
+impl<'a> MessageRef<'a> {
     /// For a topic's first partition, with no headers and the time of sending.
     pub fn plain(topic: &'a str, key: &'a [u8], value: &'a [u8]) -> Self {
         Self {
-            outlet: 0,
+            output: 0,
             topic,
             timestamp_millis: 0,
             partition: Some(0),
@@ -193,9 +196,9 @@ impl<'a> Outgoing<'a> {
     fn parse(bytes: &'a [u8]) -> Option<Self> {
         let (timestamp, rest) = bytes.split_first_chunk()?;
         let (partition, rest) = rest.split_first_chunk()?;
-        let (outlet, mut rest) = rest.split_first_chunk()?;
+        let (output, mut rest) = rest.split_first_chunk()?;
         Some(Self {
-            outlet: u16::from_le_bytes(*outlet),
+            output: u16::from_le_bytes(*output),
             timestamp_millis: i64::from_le_bytes(*timestamp),
             partition: Some(i32::from_le_bytes(*partition))
                 .filter(|&partition| partition != ANY_PARTITION),
@@ -250,9 +253,9 @@ mod tests {
         proptest::option::of(vec(any::<u8>(), 0..9))
     }
 
-    fn read(outbox: &Outbox) -> Vec<Owned> {
+    fn read(buffer: &MessageBuffer) -> Vec<Owned> {
         let own = |field: Option<&[u8]>| field.map(<[u8]>::to_vec);
-        let messages = outbox.messages().map(|m| {
+        let messages = buffer.messages().map(|m| {
             let headers = m.headers().map(|(key, value)| (key.into(), own(value))).collect();
             (m.topic.into(), m.timestamp_millis, own(m.key), own(m.value), headers)
         });
@@ -271,21 +274,21 @@ mod tests {
             cut: proptest::sample::Index,
         ) {
             let cut = cut.index(messages.len());
-            let mut outbox = Outbox::default();
+            let mut buffer = MessageBuffer::default();
             let mut marks = Vec::new();
             for (topic, timestamp, key, value, headers) in &messages {
-                marks.push(outbox.mark());
-                let mut draft = outbox.begin(topic, *timestamp);
-                draft.field(key.as_deref());
-                draft.field(value.as_deref());
-                headers.iter().for_each(|(key, value)| draft.header(key, value.as_deref()));
+                marks.push(buffer.mark());
+                let mut builder = buffer.begin(topic, *timestamp);
+                builder.field(key.as_deref());
+                builder.field(value.as_deref());
+                headers.iter().for_each(|(key, value)| builder.header(key, value.as_deref()));
             }
-            let head = outbox.take_until(marks[cut]);
-            outbox.amend_last().unwrap().header("late", None);
+            let head = buffer.take_until(marks[cut]);
+            buffer.amend_last().unwrap().header("late", None);
             messages.last_mut().unwrap().4.push(("late".into(), None));
 
-            prop_assert_eq!(read(&Outbox::from_bytes(head.as_bytes().to_vec())), &messages[..cut]);
-            prop_assert_eq!(read(&outbox), &messages[cut..]);
+            prop_assert_eq!(read(&MessageBuffer::from_bytes(head.as_bytes().to_vec())), &messages[..cut]);
+            prop_assert_eq!(read(&buffer), &messages[cut..]);
         }
     }
 }

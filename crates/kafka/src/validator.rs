@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use waybill_core::calendar::now_micros;
-use waybill_core::{Error, Gate, Outgoing, Problem, Result, lock};
+use waybill_core::{Diagnostic, Error, MessageRef, MessageValidator, Result, lock};
 
 use crate::SinkSettings;
-use crate::grants::WRITING;
+use crate::acls::WRITING;
 use crate::topics::{Admin, data_topic};
 
 const DEFAULT_MAX_MESSAGE_BYTES: usize = 1_048_588;
@@ -35,7 +35,7 @@ struct Limits {
 }
 
 #[derive(Default)]
-struct Precedent {
+struct LastValidated {
     topic: String,
     timestamp_millis: i64,
     partition: Option<i32>,
@@ -43,8 +43,8 @@ struct Precedent {
     compacted: bool,
 }
 
-impl Precedent {
-    fn covers(&self, message: &Outgoing<'_>) -> bool {
+impl LastValidated {
+    fn covers(&self, message: &MessageRef<'_>) -> bool {
         (self.timestamp_millis, self.partition, &*self.topic)
             == (message.timestamp_millis, message.partition, message.topic)
             && message.size() + OVERHEAD_BYTES <= self.max_bytes
@@ -53,19 +53,19 @@ impl Precedent {
 }
 
 /// Makes sure that each message's topic exists and will take it.
-pub struct TopicGate {
+pub struct TopicValidator {
     admin: Arc<Admin>,
     /// Where each topic is reported once it is known to exist.
     found: Arc<Mutex<Vec<String>>>,
     settings: SinkSettings,
     known: HashMap<String, Limits>,
     /// The last message that was admitted. Most are like their neighbour.
-    precedent: Precedent,
+    last_validated: LastValidated,
     /// The smallest `max.message.bytes` seen, which also caps the producer's batches.
     smallest_limit: Arc<AtomicUsize>,
 }
 
-impl TopicGate {
+impl TopicValidator {
     pub fn new(
         admin: Arc<Admin>,
         settings: SinkSettings,
@@ -77,13 +77,13 @@ impl TopicGate {
             found,
             settings,
             known: HashMap::new(),
-            precedent: Precedent::default(),
+            last_validated: LastValidated::default(),
             smallest_limit,
         }
     }
 
-    fn look_up(&self, name: &str, outlet: u16) -> Result<Limits> {
-        let partitions = self.settings.partitions.get(usize::from(outlet)).copied().flatten();
+    fn look_up(&self, name: &str, output: u16) -> Result<Limits> {
+        let partitions = self.settings.partitions.get(usize::from(output)).copied().flatten();
         let topic = self.admin.find_or_create(&[data_topic(name, partitions)], WRITING)?;
         lock(&self.found).push(name.into());
         let topic_bytes =
@@ -130,9 +130,9 @@ impl Limits {
         timestamp_millis > 0 && now_micros() / 1000 - timestamp_millis > self.retention_millis
     }
 
-    fn check(&self, message: &Outgoing<'_>) -> Result<()> {
+    fn check(&self, message: &MessageRef<'_>) -> Result<()> {
         let Self { max_bytes, set_by, partitions, skew_millis, .. } = *self;
-        let Outgoing { topic, timestamp_millis, .. } = *message;
+        let MessageRef { topic, timestamp_millis, .. } = *message;
         if let Some(partition) = message.partition.filter(|&it| it as usize >= partitions) {
             return Err(Error::bad_record(format!(
                 "it is for partition {partition} of topic `{topic}`, which has {partitions}"
@@ -148,11 +148,11 @@ impl Limits {
             ));
         }
         if self.has_expired(timestamp_millis) {
-            let problem = Problem::error(format!(
+            let diagnostic = Diagnostic::error(format!(
                 "a record for topic `{topic}` has a timestamp older than the topic's \
                  `retention.ms`, so Kafka could delete it before anyone reads it"
             ));
-            return Err(Error::mismatch(problem.fix(
+            return Err(Error::mismatch(diagnostic.fix(
                 "raise `retention.ms`, or set the topic's `message.timestamp.type=LogAppendTime`; for \
                  events, `keep: []` on the sink gives each the time of sending",
             )));
@@ -175,22 +175,22 @@ impl Limits {
     }
 }
 
-impl Gate for TopicGate {
-    fn admit(&mut self, message: &Outgoing<'_>) -> Result<()> {
-        if self.precedent.covers(message) {
+impl MessageValidator for TopicValidator {
+    fn validate(&mut self, message: &MessageRef<'_>) -> Result<()> {
+        if self.last_validated.covers(message) {
             return Ok(());
         }
-        let Outgoing { topic, timestamp_millis, partition, .. } = *message;
+        let MessageRef { topic, timestamp_millis, partition, .. } = *message;
         let Some(limits) = self.known.get_mut(topic) else {
             if waybill_core::topic::is_for_checkpoints(topic) {
                 return Err(Error::bad_record(format!("topic `{topic}` is for checkpoints alone"))
                     .fix("choose another topic"));
             }
             let limits = self
-                .look_up(topic, message.outlet)
+                .look_up(topic, message.output)
                 .map_err(|error| error.context(format!("topic `{topic}`")))?;
             self.known.insert(topic.into(), limits);
-            return self.admit(message);
+            return self.validate(message);
         };
         if limits.is_new && limits.has_expired(timestamp_millis) && self.admin.keep_for_ever(topic)
         {
@@ -205,15 +205,15 @@ impl Gate for TopicGate {
                 return Err(error);
             }
             self.known.remove(topic);
-            return self.admit(message);
+            return self.validate(message);
         }
         // Where there is a limit, a timestamp that passes now may be too old later.
         if limits.skew_millis[0] == i64::MAX {
-            let mut name = std::mem::take(&mut self.precedent.topic);
+            let mut name = std::mem::take(&mut self.last_validated.topic);
             topic.clone_into(&mut name);
             let Limits { max_bytes, compacted, .. } = *limits;
-            self.precedent =
-                Precedent { topic: name, timestamp_millis, partition, max_bytes, compacted };
+            self.last_validated =
+                LastValidated { topic: name, timestamp_millis, partition, max_bytes, compacted };
         }
         Ok(())
     }

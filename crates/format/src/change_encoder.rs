@@ -1,18 +1,18 @@
 //! The messages that tell one change, in the sink's format.
 
 use waybill_core::{
-    Change, Draft, Error, Header, OldRow, Op, Outbox, Problem, Result, Row, Superseded,
-    Transaction, Value,
+    Change, Diagnostic, Error, Header, MessageBuffer, MessageBuilder, OldRow, Op, Result, Row,
+    Superseded, Transaction, Value,
 };
 
 use crate::debezium::Event;
-use crate::headers::Particulars;
+use crate::headers::HeaderContext;
 use crate::json::{JsonBuffer, render};
 use crate::plan::{Plan, replica_identity_fix};
-use crate::{Format, Layout, OnTruncate, plain};
+use crate::{EncodingConfig, Format, OnTruncate, plain};
 
-pub fn is_numbered(layout: &Layout, change: &Change) -> bool {
-    layout.transaction_headers && !change.op.is_snapshot()
+pub fn is_numbered(config: &EncodingConfig, change: &Change) -> bool {
+    config.transaction_headers && !change.op.is_snapshot()
 }
 
 pub fn entry_type(op: Op) -> &'static str {
@@ -25,37 +25,37 @@ pub fn entry_type(op: Op) -> &'static str {
     }
 }
 
-pub fn number(draft: &mut Draft<'_>, transaction: &Transaction, sequence: u64) {
-    draft.header("waybill.txn", Some(transaction.id.as_bytes()));
-    draft.header_with("waybill.seq", |out| out.int(sequence));
+pub fn number(builder: &mut MessageBuilder<'_>, transaction: &Transaction, sequence: u64) {
+    builder.header("waybill.txn", Some(transaction.id.as_bytes()));
+    builder.header_with("waybill.seq", |out| out.int(sequence));
 }
 
-pub fn copy_headers(draft: &mut Draft<'_>, headers: &[Header]) {
-    headers.iter().for_each(|header| draft.header(&header.key, header.value.as_deref()));
+pub fn copy_headers(builder: &mut MessageBuilder<'_>, headers: &[Header]) {
+    headers.iter().for_each(|header| builder.header(&header.key, header.value.as_deref()));
 }
 
 /// Writes the one to three messages of one change.
-pub struct Teller<'a> {
-    pub layout: &'a Layout,
+pub struct ChangeEncoder<'a> {
+    pub config: &'a EncodingConfig,
     pub plan: &'a mut Plan,
     pub change: &'a Change,
-    pub outbox: &'a mut Outbox,
+    pub buffer: &'a mut MessageBuffer,
     /// Messages of the transaction so far.
-    pub told: u64,
+    pub sequence: u64,
 }
 
 /// In a key change, the header that names the other key, and the row that has it.
 type OtherKey<'a> = Option<(&'static str, Row<'a>)>;
 
-impl<'a> Teller<'a> {
-    pub fn tell(&mut self, before: Option<Row<'a>>, after: Option<Row<'a>>) -> Result<()> {
+impl<'a> ChangeEncoder<'a> {
+    pub fn encode(&mut self, before: Option<Row<'a>>, after: Option<Row<'a>>) -> Result<()> {
         let change = self.change;
         let event = Event { change, op: change.op, before, after };
         let superseded =
             if self.plan.has_table_key { change.superseded } else { Superseded::default() };
         match (change.op, before, after) {
             (Op::Truncate, ..) => self.truncate(event),
-            (Op::Update | Op::Delete, ..) if self.layout.format.is_audit() => self.audit(event),
+            (Op::Update | Op::Delete, ..) if self.config.format.is_audit() => self.audit(event),
             (Op::Delete, ..) if superseded.before => Ok(()),
             (Op::Delete, ..) => self.delete(event, None),
             (Op::Update, Some(old), Some(new)) if self.changes_key(old, new) => {
@@ -69,7 +69,7 @@ impl<'a> Teller<'a> {
                 }
                 Ok(())
             }
-            _ if superseded.after && !self.layout.format.is_audit() => Ok(()),
+            _ if superseded.after && !self.config.format.is_audit() => Ok(()),
             (Op::Update | Op::Insert | Op::Read(_), ..) => self.message(event, true, None),
         }
     }
@@ -77,7 +77,7 @@ impl<'a> Teller<'a> {
     /// With no key, only the old row says which row an update or a delete is of.
     fn needs_old_row_in_header(&self) -> bool {
         let Plan { key, has_table_key, envelope, .. } = &*self.plan;
-        key.is_empty() && *has_table_key && envelope.is_none() && !self.layout.format.is_audit()
+        key.is_empty() && *has_table_key && envelope.is_none() && !self.config.format.is_audit()
     }
 
     /// Compares what would be written: 0.0 and -0.0 are equal but differ, and NaN is the reverse.
@@ -106,11 +106,11 @@ impl<'a> Teller<'a> {
         let table = &self.change.table;
         // A partition may log less than its table says.
         let is_partial = |old: Row<'_>| {
-            self.change.spot.is_none()
+            self.change.location.is_none()
                 && self.plan.value.iter().any(|it| !old.get(it.index).is_known())
         };
         if event.before.is_none_or(is_partial) || table.old_row == OldRow::Key {
-            let fix = match self.change.spot {
+            let fix = match self.change.location {
                 Some(_) => "have the capture send `before`".into(),
                 None => format!(
                     "deliver it in another format (for later changes: {})",
@@ -122,7 +122,7 @@ impl<'a> Teller<'a> {
             )
             .fix(fix));
         }
-        if self.layout.format == Format::AvroAuditRows && event.op == Op::Update {
+        if self.config.format == Format::AvroAuditRows && event.op == Op::Update {
             self.message(Event { after: None, ..event }, true, None)?;
         }
         self.message(event, true, None)
@@ -131,7 +131,7 @@ impl<'a> Teller<'a> {
     fn truncate(&mut self, event: Event<'a>) -> Result<()> {
         let Change { table, transaction, .. } = self.change;
         let what = format!("table `{table}` was truncated in transaction {}", transaction.id);
-        match self.layout.truncate {
+        match self.config.truncate {
             OnTruncate::Log => {
                 tracing::warn!(
                     "{what}; its topic keeps the old rows (`truncate: record` tells consumers)"
@@ -140,7 +140,7 @@ impl<'a> Teller<'a> {
             }
             OnTruncate::Halt => {
                 let message = format!("{what}, and the sink has `truncate: halt`");
-                Err(Error::mismatch(Problem::error(message))
+                Err(Error::mismatch(Diagnostic::error(message))
                     .fix("see to the consumers, then set `truncate: log` or `truncate: record`"))
             }
             OnTruncate::Record => self.message(event, self.plan.envelope.is_some(), None),
@@ -153,14 +153,14 @@ impl<'a> Teller<'a> {
         has_value: bool,
         other_key: OtherKey<'a>,
     ) -> Result<()> {
-        let Self { layout, change, .. } = *self;
+        let Self { config, change, .. } = *self;
         let Plan { topic, key, table, .. } = &*self.plan;
         let row = event.after.or(event.before);
         let key_row = row.filter(|_| !key.is_empty());
         if let Some(field) =
             key_row.and_then(|row| key.iter().find(|f| !row.get(f.index).is_known()))
         {
-            if change.spot.is_some() {
+            if change.location.is_some() {
                 return Err(Error::bad_record(format!(
                     "it lacks its key column `{}`",
                     field.column.name
@@ -174,7 +174,7 @@ impl<'a> Teller<'a> {
         }
 
         let old_row = if self.needs_old_row_in_header() { event.before } else { None };
-        let mut draft = self.outbox.begin(topic, change.transaction.time.div_euclid(1000));
+        let mut builder = self.buffer.begin(topic, change.transaction.time.div_euclid(1000));
         let entry_type = match event.op {
             // The new row of a key change is an insert in the envelope, and an update here.
             Op::Insert => entry_type(change.op),
@@ -182,48 +182,48 @@ impl<'a> Teller<'a> {
             op => entry_type(op),
         };
         match key_row {
-            Some(row) => draft.field_with(|out| self.plan.write_key(out, layout, row))?,
-            None => draft.field(None),
+            Some(row) => builder.field_with(|out| self.plan.write_key(out, config, row))?,
+            None => builder.field(None),
         }
         match has_value {
-            true => draft
-                .field_with(|out| self.plan.write_value(out, layout, event, row, entry_type))?,
-            false => draft.field(None),
+            true => builder
+                .field_with(|out| self.plan.write_value(out, config, event, row, entry_type))?,
+            false => builder.field(None),
         }
         let Plan { value, headers, envelope, schemas, .. } = &*self.plan;
-        copy_headers(&mut draft, &change.headers);
+        copy_headers(&mut builder, &change.headers);
         let schemas = schemas.as_ref().map(|schemas| schemas.json()).unwrap_or_default();
         headers.write(
-            &mut draft,
+            &mut builder,
             change,
             entry_type,
             row,
-            &Particulars { described: &[], schemas },
+            &HeaderContext { described: &[], schemas },
         );
         if let Some(envelope) = envelope {
             if let Some((name, other)) = other_key {
-                draft.header_with(name, |out| envelope.write_header_key(out, other));
+                builder.header_with(name, |out| envelope.write_header_key(out, other));
             }
             if let Some(row) = row.filter(|_| has_value) {
-                envelope.write_exact_header(&mut draft, row);
+                envelope.write_exact_header(&mut builder, row);
             }
         } else if event.op == Op::Truncate && !headers.has_entry_type() {
             // Nothing else would tell this message from a stray null.
-            draft.header(&format!("{}A_ENTTYP", layout.kcop.prefix), Some(entry_type.as_bytes()));
+            builder.header(&format!("{}A_ENTTYP", config.kcop.prefix), Some(entry_type.as_bytes()));
         }
         if let Some(old) = old_row {
-            draft.header_with("waybill.before", |out| plain::write_row(out, value, old, false));
+            builder.header_with("waybill.before", |out| plain::write_row(out, value, old, false));
         }
         if let Some(after) = event.after.filter(|_| change.op == Op::Update) {
             let unchanged = value.iter().filter(|f| matches!(after.get(f.index), Value::Unchanged));
             let names: Vec<_> = unchanged.map(|field| field.column.name.as_str()).collect();
             if !names.is_empty() {
-                draft.header("waybill.unchanged", Some(names.join(",").as_bytes()));
+                builder.header("waybill.unchanged", Some(names.join(",").as_bytes()));
             }
         }
-        self.told += 1;
-        if is_numbered(layout, change) {
-            number(&mut draft, &change.transaction, self.told);
+        self.sequence += 1;
+        if is_numbered(config, change) {
+            number(&mut builder, &change.transaction, self.sequence);
         }
         Ok(())
     }

@@ -15,7 +15,7 @@ pub const UNDEFINED_TABLE: &str = "42P01";
 
 /// An error or a notice from the server.
 #[derive(Debug, Default)]
-pub struct Refusal {
+pub struct ServerError {
     /// The SQLSTATE.
     pub code: String,
     pub message: String,
@@ -23,20 +23,20 @@ pub struct Refusal {
     pub fatal: bool,
 }
 
-impl Refusal {
+impl ServerError {
     pub fn parse(body: &[u8]) -> Self {
-        let mut refusal = Self::default();
+        let mut error = Self::default();
         for (kind, text) in body.split(|&byte| byte == 0).filter_map(<[u8]>::split_first) {
             let text = String::from_utf8_lossy(text);
             match kind {
-                b'C' => refusal.code = text.into(),
-                b'M' => refusal.message = text.into(),
-                b'D' => refusal.message += &format!(" ({text})"),
-                b'V' => refusal.fatal = text == "FATAL" || text == "PANIC",
+                b'C' => error.code = text.into(),
+                b'M' => error.message = text.into(),
+                b'D' => error.message += &format!(" ({text})"),
+                b'V' => error.fatal = text == "FATAL" || text == "PANIC",
                 _ => {}
             }
         }
-        refusal
+        error
     }
 
     /// Something that the statement names was dropped or renamed.
@@ -45,8 +45,8 @@ impl Refusal {
     }
 }
 
-impl From<Refusal> for Error {
-    fn from(Refusal { code, message, .. }: Refusal) -> Self {
+impl From<ServerError> for Error {
+    fn from(ServerError { code, message, .. }: ServerError) -> Self {
         let message = format!("PostgreSQL says: {message}");
         let fix = match (code.get(..2).unwrap_or_default(), code.as_str()) {
             (_, CONFIGURATION_LIMIT_EXCEEDED) => "raise that limit for the server, or for the role",

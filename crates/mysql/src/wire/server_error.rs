@@ -10,12 +10,12 @@ pub const SYNTAX: u16 = 1064;
 pub const BINLOG_UNREADABLE: u16 = 1236;
 
 #[derive(Debug)]
-pub struct Refusal {
+pub struct ServerError {
     pub code: u16,
     pub message: String,
 }
 
-impl Refusal {
+impl ServerError {
     pub fn parse(packet: &[u8]) -> Self {
         let mut body = Bytes(packet.get(1..).unwrap_or_default());
         let code = body.u16().unwrap_or_default();
@@ -35,8 +35,8 @@ impl Refusal {
     }
 }
 
-impl From<Refusal> for Error {
-    fn from(Refusal { code, message }: Refusal) -> Self {
+impl From<ServerError> for Error {
+    fn from(ServerError { code, message }: ServerError) -> Self {
         let message = format!("the database says: {message} (error {code})");
         let fix = match code {
             1045 | 1698 => "correct the user name and password in the URL, and see to any TLS that the account requires",

@@ -9,9 +9,9 @@ use super::Form;
 use super::reader::Reader;
 use super::yaml::Node;
 
-pub const MOST_PARTS: usize = 256;
+pub const MAX_PARTS: usize = 256;
 
-pub struct Outline {
+pub struct RawGraph {
     pub name: String,
     pub form: Form,
     pub policy: Policy,
@@ -81,7 +81,7 @@ impl Part {
     }
 }
 
-impl Outline {
+impl RawGraph {
     pub fn new(name: String, form: Form, policy: Policy) -> Self {
         Self { name, form, policy, parts: Vec::new(), edges: Vec::new(), is_whole: true }
     }
@@ -101,10 +101,10 @@ impl Outline {
     /// All that the `starts` lead to, themselves included. Each comes ahead of those that it leads
     /// to, but for cycles.
     pub fn reach(&self, starts: &[usize]) -> Vec<usize> {
-        fn visit(outline: &Outline, part: usize, seen: &mut [bool], finished: &mut Vec<usize>) {
+        fn visit(graph: &RawGraph, part: usize, seen: &mut [bool], finished: &mut Vec<usize>) {
             if !std::mem::replace(&mut seen[part], true) {
-                let edges = outline.edges.iter().rev().filter(|edge| edge.from == part);
-                edges.for_each(|edge| visit(outline, edge.to, seen, finished));
+                let edges = graph.edges.iter().rev().filter(|edge| edge.from == part);
+                edges.for_each(|edge| visit(graph, edge.to, seen, finished));
                 finished.push(part);
             }
         }
@@ -130,16 +130,17 @@ impl Outline {
                 continue;
             };
             if self.is_whole && !matches!(role, Role::Transformer | Role::Fallback) {
-                reader.problems.push(
+                reader.diagnostics.push(
                     name.error(format!("{fault} `{}`", name.value))
                         .fix("add an edge, or remove the vertex"),
                 );
             }
         }
-        let place = |part: usize| order.iter().position(|&other| other == part).unwrap_or(part);
+        let position_of =
+            |part: usize| order.iter().position(|&other| other == part).unwrap_or(part);
         self.edges
             .iter_mut()
-            .for_each(|edge| (edge.from, edge.to) = (place(edge.from), place(edge.to)));
+            .for_each(|edge| (edge.from, edge.to) = (position_of(edge.from), position_of(edge.to)));
         self.parts = order.iter().map(|&part| self.parts[part].clone()).collect();
         self
     }

@@ -60,7 +60,7 @@ impl Mark {
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Ledger {
+pub struct SourceState {
     /// Offsets mean nothing on another.
     pub cluster: String,
     pub wanted: Wanted,
@@ -73,19 +73,19 @@ pub struct Ledger {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Stored {
-    kafka: Ledger,
+struct SourceCheckpoint {
+    kafka: SourceState,
 }
 
-impl Ledger {
+impl SourceState {
     pub fn parse(json: &RawValue) -> Result<Self> {
         serde_json::from_str(json.get())
-            .map(|Stored { kafka }| kafka)
+            .map(|SourceCheckpoint { kafka }| kafka)
             .map_err(|error| Error::foreign_checkpoint(format!("a Kafka source: {error}")))
     }
 
     pub fn into_json(self) -> serde_json::Result<Box<RawValue>> {
-        serde_json::value::to_raw_value(&Stored { kafka: self })
+        serde_json::value::to_raw_value(&SourceCheckpoint { kafka: self })
     }
 
     pub fn mark(&self, (topic, partition): &Partition) -> Option<Mark> {
@@ -126,8 +126,8 @@ impl Ledger {
 fn what_version_1_stored_opens_whole() {
     for wanted in [r#""nothing""#, r#"{"topics":["t"]}"#, r#"{"partitions":[["t",0]]}"#] {
         let stored = r#"{"kafka":{"cluster":"c","wanted":W,"is_controlled":true,"marks":{"t":{"0":{"next":5},"1":{"next":9,"oldest_open":7}}}}}"#.replace('W', wanted);
-        let ledger = Ledger::parse(serde_json::from_str(&stored).unwrap()).unwrap();
-        assert_eq!(ledger.into_json().unwrap().get(), stored);
+        let state = SourceState::parse(serde_json::from_str(&stored).unwrap()).unwrap();
+        assert_eq!(state.into_json().unwrap().get(), stored);
     }
     let mark = Mark { next: 9, oldest_open: Some(7) };
     assert_eq!((mark.offset(), &*mark.note("shop", None)), (7, "waybill.shop 9"));

@@ -11,12 +11,12 @@ pub struct SourceFile {
 
 /// A stretch of a file that the user wrote.
 #[derive(Clone)]
-pub struct Place {
+pub struct Span {
     pub file: Arc<SourceFile>,
     pub bytes: Range<usize>,
 }
 
-impl Place {
+impl Span {
     pub fn new(file: &Arc<SourceFile>, bytes: Range<usize>) -> Self {
         Self { file: file.clone(), bytes }
     }
@@ -29,7 +29,7 @@ impl Place {
 }
 
 // Written by hand because the file's text may hold passwords.
-impl fmt::Debug for Place {
+impl fmt::Debug for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}[{:?}]", self.file.path, self.bytes)
     }
@@ -39,21 +39,21 @@ impl fmt::Debug for Place {
 #[derive(Debug, Clone)]
 pub struct Located<T> {
     pub value: T,
-    pub place: Place,
+    pub span: Span,
 }
 
 impl<T> Located<T> {
     /// Another value from the same place.
     pub fn with<U>(&self, value: U) -> Located<U> {
-        Located { value, place: self.place.clone() }
+        Located { value, span: self.span.clone() }
     }
 
-    pub fn error(&self, message: impl Into<String>) -> Problem {
-        Problem::error(message).at(&self.place)
+    pub fn error(&self, message: impl Into<String>) -> Diagnostic {
+        Diagnostic::error(message).at(&self.span)
     }
 
-    pub fn warning(&self, message: impl Into<String>) -> Problem {
-        Problem::warning(message).at(&self.place)
+    pub fn warning(&self, message: impl Into<String>) -> Diagnostic {
+        Diagnostic::warning(message).at(&self.span)
     }
 }
 
@@ -64,19 +64,19 @@ pub enum Severity {
 }
 
 #[derive(Debug, Clone)]
-pub struct Problem {
+pub struct Diagnostic {
     pub severity: Severity,
     pub message: String,
     pub fix: Option<String>,
-    pub place: Option<Place>,
+    pub span: Option<Span>,
     /// A running pipeline goes on past this error, so it is only a warning at a restart.
     pub is_survivable: bool,
 }
 
-impl Problem {
+impl Diagnostic {
     pub fn error(message: impl Into<String>) -> Self {
         let message = message.into();
-        Self { severity: Severity::Error, message, fix: None, place: None, is_survivable: false }
+        Self { severity: Severity::Error, message, fix: None, span: None, is_survivable: false }
     }
 
     pub fn warning(message: impl Into<String>) -> Self {
@@ -98,8 +98,8 @@ impl Problem {
         self
     }
 
-    pub fn at(mut self, place: &Place) -> Self {
-        self.place = Some(place.clone());
+    pub fn at(mut self, span: &Span) -> Self {
+        self.span = Some(span.clone());
         self
     }
 
@@ -128,7 +128,7 @@ impl Problem {
     }
 }
 
-impl fmt::Display for Problem {
+impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)?;
         self.fix.iter().try_for_each(|fix| write!(f, " (fix: {fix})"))
@@ -137,8 +137,8 @@ impl fmt::Display for Problem {
 
 /// The candidate that `name` most resembles, if it is close enough to be a slip.
 pub fn near_miss<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    const LONGEST_NAME: usize = 300;
-    if name.len() > LONGEST_NAME {
+    const MAX_NAME: usize = 300;
+    if name.len() > MAX_NAME {
         return None;
     }
     let name = name.to_lowercase();

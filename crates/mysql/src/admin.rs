@@ -1,27 +1,27 @@
 //! What is done to a pipeline from outside: looking at it, and starting over.
 
 use serde_json::value::RawValue;
-use waybill_core::{Result, Standing, Stop, Withheld, lock};
+use waybill_core::{Result, SourceStatus, Stop, Withheld, lock};
 use waybill_net::Lease;
 
-use crate::ledger::Stored;
+use crate::checkpoint::SourceCheckpoint;
 use crate::wire::Connection;
 use crate::{Settings, lease, server};
 
-pub fn standing(
+pub fn status(
     settings: &Settings,
     checkpoint: Option<&RawValue>,
     stop: &Stop,
-) -> Result<Standing> {
+) -> Result<SourceStatus> {
     let (control, _) = &mut Connection::choose(&settings.url, stop)?;
-    let stored = checkpoint.map(Stored::parse).transpose()?.unwrap_or_default();
+    let stored = checkpoint.map(SourceCheckpoint::parse).transpose()?.unwrap_or_default();
     let is_running = lease::is_held(control, settings)?;
     if let Some(delivered) = stored.gtids.as_ref().filter(|_| !is_running) {
         server::check_continues(control, delivered)?;
     }
     let place = stored.place.clone().or_else(|| lock(&settings.committed).clone());
     let is_level = stored.gtids.is_some() && stored.covers(&server::executed(control)?);
-    Ok(Standing {
+    Ok(SourceStatus {
         is_running,
         lag_bytes: if is_level {
             Some(0)
@@ -35,16 +35,19 @@ pub fn standing(
 }
 
 /// Returns a test of whether a checkpoint holds all that is committed now.
-pub fn milestone(settings: &Settings, stop: &Stop) -> Result<impl Fn(&RawValue) -> bool + use<>> {
+pub fn catch_up_target(
+    settings: &Settings,
+    stop: &Stop,
+) -> Result<impl Fn(&RawValue) -> bool + use<>> {
     let end = server::executed(&mut Connection::choose(&settings.url, stop)?.0)?;
     Ok(move |checkpoint: &RawValue| {
-        Stored::parse(checkpoint)
+        SourceCheckpoint::parse(checkpoint)
             .is_ok_and(|stored| stored.covers(&end) && stored.mysql.snapshot.is_empty())
     })
 }
 
 pub fn withheld(checkpoint: &RawValue) -> Result<Withheld> {
-    Ok(Stored::parse(checkpoint)?.mysql.withheld.clone())
+    Ok(SourceCheckpoint::parse(checkpoint)?.mysql.withheld.clone())
 }
 
 /// Calls `then` while holding the lease. The server itself has nothing to drop.

@@ -3,11 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
-use waybill_core::{Error, Problem, Recovery, Result, SnapshotMode, Withheld};
+use waybill_core::{Diagnostic, Error, Recovery, Result, SnapshotMode, Withheld};
 
 use crate::Settings;
-use crate::catalog::{Captured, Survey};
-use crate::ledger::{Pending, Progress};
+use crate::catalog::{Captured, CatalogScan};
+use crate::checkpoint::{Pending, Progress};
 use crate::lsn::Lsn;
 use crate::pgoutput::Relation;
 use crate::publication::Publications;
@@ -19,7 +19,7 @@ const POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// With a large catalog, polls are spaced so that they take this fraction of the time at most.
 const POLL_SHARE: u32 = 50;
 
-pub struct Watch {
+pub struct TableDiscovery {
     pub publications: Publications,
     /// The captured tables at the last poll, by schema and name.
     pub tables: Vec<Captured>,
@@ -33,7 +33,7 @@ pub struct Watch {
     withheld: WithheldTracker,
 }
 
-impl Watch {
+impl TableDiscovery {
     pub fn new(publications: Publications) -> Self {
         Self {
             publications,
@@ -63,7 +63,7 @@ impl Watch {
 
     /// Whether a change to this table is to be delivered.
     pub fn carries(&self, relation: &Relation, settings: &Settings, progress: &Progress) -> bool {
-        progress.ledger().is_live(relation.oid)
+        progress.state().is_live(relation.oid)
             && (!self.leaving.contains_key(&relation.oid)
                 || settings.selects(&relation.schema, &relation.name))
     }
@@ -75,29 +75,31 @@ impl Watch {
         control: &mut Connection,
         settings: &Settings,
         has_slot: bool,
-    ) -> Result<(Survey, HashSet<u32>)> {
-        if let Some(problem) = self.publications.problems().into_iter().find(Problem::is_error) {
-            return Err(problem.into());
+    ) -> Result<(CatalogScan, HashSet<u32>)> {
+        if let Some(diagnostic) =
+            self.publications.diagnostics().into_iter().find(Diagnostic::is_error)
+        {
+            return Err(diagnostic.into());
         }
-        let mut survey = Survey::take(control, settings, &self.publications)?;
-        let moves = survey
+        let mut scan = CatalogScan::take(control, settings, &self.publications)?;
+        let moves = scan
             .tables
             .iter()
             .filter(|table| table.listed.is_some() && !self.publications.lists(table));
         let moved = moves.map(|table| table.oid).collect();
-        let (changed, failed) = self.publications.align(control, &survey, has_slot)?;
+        let (changed, failed) = self.publications.align(control, &scan, has_slot)?;
         if changed {
-            survey = Survey::take(control, settings, &self.publications)?;
+            scan = CatalogScan::take(control, settings, &self.publications)?;
         }
-        let count = survey.tables.len();
-        survey.tables.retain(|table| table.listed.is_some() || !settings.streams());
+        let count = scan.tables.len();
+        scan.tables.retain(|table| table.listed.is_some() || !settings.streams());
         let denied = failed.iter().filter(|(_, error)| error.recovery() != Recovery::Retry).count();
-        self.is_behind = survey.tables.len() + denied < count;
+        self.is_behind = scan.tables.len() + denied < count;
         for (_, error) in failed {
-            self.say(&error.problem);
+            self.say(&error.diagnostic);
         }
-        self.tables.clone_from(&survey.tables);
-        Ok((survey, moved))
+        self.tables.clone_from(&scan.tables);
+        Ok((scan, moved))
     }
 
     /// Brings publications and ledger in line with the catalog. Call only between transactions.
@@ -109,7 +111,7 @@ impl Watch {
     ) -> Result<()> {
         let start = Instant::now();
         self.publications.refresh(control)?;
-        if self.publications.oids() != progress.ledger().publications {
+        if self.publications.oids() != progress.state().publications {
             let names = self.publications.names.join("`, `");
             let message = format!(
                 "the publications that the checkpoint was made with are gone or replaced (now: `{names}`), so changes may have been missed"
@@ -118,29 +120,29 @@ impl Watch {
                 "if `publication` was changed in the file, change it back; {START_OVER}"
             )));
         }
-        let (survey, moved) = self.publish(control, settings, true)?;
-        for (table, problem) in &survey.refused {
+        let (scan, moved) = self.publish(control, settings, true)?;
+        for (table, diagnostic) in &scan.refused {
             // If the application's writes were failing, the table has just been unpublished.
-            if progress.ledger().tables.contains_key(&table.oid) {
-                return Err(problem.clone().into());
+            if progress.state().tables.contains_key(&table.oid) {
+                return Err(diagnostic.clone().into());
             }
-            self.say(&Problem {
-                message: format!("{}; it is not captured", problem.message),
-                ..problem.clone()
+            self.say(&Diagnostic {
+                message: format!("{}; it is not captured", diagnostic.message),
+                ..diagnostic.clone()
             });
         }
-        for table in &survey.tables {
+        for table in &scan.tables {
             self.leaving.remove(&table.oid);
             admit(table, moved.contains(&table.oid), settings, progress);
         }
-        for problem in &survey.table_warnings {
-            self.say(problem);
+        for diagnostic in &scan.table_warnings {
+            self.say(diagnostic);
         }
-        self.retire(control, settings, &survey, progress)?;
+        self.retire(control, settings, &scan, progress)?;
         let stream = if settings.streams() { progress.lsn } else { None };
-        let known = Withheld::clone(&progress.ledger().withheld);
+        let known = Withheld::clone(&progress.state().withheld);
         let withheld = self.withheld(control, settings, stream, known)?;
-        if withheld != *progress.ledger().withheld {
+        if withheld != *progress.state().withheld {
             progress.edit().withheld = withheld.into();
         }
         let spent = start.elapsed().min(Duration::from_secs(1));
@@ -153,7 +155,7 @@ impl Watch {
     pub fn send_again(&self, requests: Vec<String>, progress: &mut Progress) {
         for table in self.tables.iter().filter(|table| requests.contains(&table.to_string())) {
             tracing::info!("sending `{table}` again, as was asked");
-            let live = progress.ledger().is_live(table.oid);
+            let live = progress.state().is_live(table.oid);
             progress
                 .edit()
                 .snapshot
@@ -166,23 +168,18 @@ impl Watch {
         &mut self,
         control: &mut Connection,
         settings: &Settings,
-        survey: &Survey,
+        scan: &CatalogScan,
         progress: &mut Progress,
     ) -> Result<()> {
-        let captured: HashSet<_> = survey.tables.iter().map(|table| table.oid).collect();
-        let gone: Vec<_> = progress
-            .ledger()
-            .tables
-            .keys()
-            .copied()
-            .filter(|oid| !captured.contains(oid))
-            .collect();
+        let captured: HashSet<_> = scan.tables.iter().map(|table| table.oid).collect();
+        let gone: Vec<_> =
+            progress.state().tables.keys().copied().filter(|oid| !captured.contains(oid)).collect();
         for oid in gone {
-            if progress.ledger().snapshot.contains_key(&oid) {
+            if progress.state().snapshot.contains_key(&oid) {
                 // With no snapshot, the changes that were being passed over must stay so.
-                let ledger = progress.edit();
-                if ledger.snapshot.remove(&oid).is_some_and(|pending| !pending.live) {
-                    ledger.tables.remove(&oid);
+                let state = progress.edit();
+                if state.snapshot.remove(&oid).is_some_and(|pending| !pending.live) {
+                    state.tables.remove(&oid);
                     continue;
                 }
             }
@@ -211,9 +208,9 @@ impl Watch {
         Ok(())
     }
 
-    fn say(&mut self, problem: &Problem) {
-        if self.said.insert(problem.message.clone()) {
-            tracing::warn!("{problem}");
+    fn say(&mut self, diagnostic: &Diagnostic) {
+        if self.said.insert(diagnostic.message.clone()) {
+            tracing::warn!("{diagnostic}");
         }
     }
 }
@@ -224,15 +221,15 @@ pub fn entry_of(table: &Captured) -> u32 {
 
 fn admit(table: &Captured, moved: bool, settings: &Settings, progress: &mut Progress) {
     let (oid, entry) = (table.oid, entry_of(table));
-    let known = progress.ledger().tables.get(&oid).copied();
+    let known = progress.state().tables.get(&oid).copied();
     if known == Some(entry) {
         return;
     }
-    let ledger = progress.edit();
-    let live = ledger.is_live(oid);
-    ledger.tables.insert(oid, entry);
+    let state = progress.edit();
+    let live = state.is_live(oid);
+    state.tables.insert(oid, entry);
     // Even `snapshot: never` reads a table younger than the pipeline: all its rows are changes.
-    let snapshot = settings.snapshot != SnapshotMode::Never || oid > ledger.newest_table;
+    let snapshot = settings.snapshot != SnapshotMode::Never || oid > state.newest_table;
     match (known, snapshot) {
         (Some(_), _) if moved => return,
         (None, true) => tracing::info!("capturing `{table}`, starting with a snapshot"),
@@ -250,5 +247,5 @@ fn admit(table: &Captured, moved: bool, settings: &Settings, progress: &mut Prog
             );
         }
     }
-    ledger.snapshot.insert(oid, Pending { live, repeats: known.is_some(), ..Pending::default() });
+    state.snapshot.insert(oid, Pending { live, repeats: known.is_some(), ..Pending::default() });
 }

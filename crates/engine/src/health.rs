@@ -4,7 +4,7 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use waybill_core::calendar::now_micros;
-use waybill_core::{Error, Problem, lock};
+use waybill_core::{Diagnostic, Error, lock};
 
 /// An attempt that reads for this long has got past what ended the last one.
 const PROOF_OF_RECOVERY: Duration = Duration::from_secs(2);
@@ -18,14 +18,14 @@ pub enum Phase {
 }
 
 #[derive(Debug, Clone)]
-pub struct Vitals {
+pub struct HealthSnapshot {
     pub phase: Phase,
     /// With its time, in microseconds since 1970.
-    pub last_error: Option<(Problem, i64)>,
+    pub last_error: Option<(Diagnostic, i64)>,
     /// When anything was last read, sent or found to be absent.
-    beat: Instant,
+    last_progress: Instant,
     opened: Instant,
-    trouble_since: Option<Instant>,
+    failing_since: Option<Instant>,
     /// A commit with no messages can hold up those that follow.
     committing_since: Option<Instant>,
     /// When the oldest uncommitted message was taken, and its own time in milliseconds.
@@ -33,18 +33,18 @@ pub struct Vitals {
 }
 
 #[derive(Debug)]
-pub struct Pulse(Mutex<Vitals>);
+pub struct Health(Mutex<HealthSnapshot>);
 
-impl Default for Pulse {
+impl Default for Health {
     fn default() -> Self {
         let now = Instant::now();
         Self(
-            Vitals {
+            HealthSnapshot {
                 phase: Phase::Starting,
                 last_error: None,
-                beat: now,
+                last_progress: now,
                 opened: now,
-                trouble_since: None,
+                failing_since: None,
                 committing_since: None,
                 uncommitted: None,
             }
@@ -53,12 +53,12 @@ impl Default for Pulse {
     }
 }
 
-impl Vitals {
+impl HealthSnapshot {
     /// How long it has been without progress. A quiet source is no stall.
     pub fn stall(&self) -> Duration {
         [
-            Some(self.beat),
-            self.trouble_since,
+            Some(self.last_progress),
+            self.failing_since,
             self.committing_since,
             self.uncommitted.map(|(since, _)| since),
         ]
@@ -74,31 +74,32 @@ impl Vitals {
             .uncommitted
             .map_or(0, |(_, millis)| (now_micros() / 1000).saturating_sub(millis).max(0));
         Duration::from_millis(age as u64)
-            .max(self.trouble_since.map_or(Duration::ZERO, |since| since.elapsed()))
+            .max(self.failing_since.map_or(Duration::ZERO, |since| since.elapsed()))
     }
 }
 
-impl Pulse {
-    fn lock(&self) -> MutexGuard<'_, Vitals> {
+impl Health {
+    fn lock(&self) -> MutexGuard<'_, HealthSnapshot> {
         lock(&self.0)
     }
 
-    pub fn vitals(&self) -> Vitals {
+    pub fn snapshot(&self) -> HealthSnapshot {
         self.lock().clone()
     }
 
     pub fn failed(&self, error: &Error) {
-        let mut vitals = self.lock();
-        let sending_since = vitals.uncommitted.take().map(|(since, _)| since);
-        let since = sending_since.or(vitals.committing_since.take()).unwrap_or_else(Instant::now);
-        vitals.trouble_since.get_or_insert(since);
-        (vitals.phase, vitals.last_error) =
-            (Phase::Recovering, Some((*error.problem.clone(), now_micros())));
+        let mut snapshot = self.lock();
+        let sending_since = snapshot.uncommitted.take().map(|(since, _)| since);
+        let since = sending_since.or(snapshot.committing_since.take()).unwrap_or_else(Instant::now);
+        snapshot.failing_since.get_or_insert(since);
+        (snapshot.phase, snapshot.last_error) =
+            (Phase::Recovering, Some((*error.diagnostic.clone(), now_micros())));
     }
 
     pub(crate) fn stood_by(&self) {
-        let mut vitals = self.lock();
-        (vitals.phase, vitals.beat, vitals.trouble_since) = (Phase::Standby, Instant::now(), None);
+        let mut snapshot = self.lock();
+        (snapshot.phase, snapshot.last_progress, snapshot.failing_since) =
+            (Phase::Standby, Instant::now(), None);
     }
 
     pub(crate) fn opened(&self) {
@@ -106,23 +107,23 @@ impl Pulse {
     }
 
     pub(crate) fn read(&self) {
-        let mut vitals = self.lock();
-        vitals.beat = Instant::now();
-        if vitals.trouble_since.is_none()
-            || (vitals.uncommitted.is_none()
-                && vitals.committing_since.is_none()
-                && vitals.beat - vitals.opened > PROOF_OF_RECOVERY)
+        let mut snapshot = self.lock();
+        snapshot.last_progress = Instant::now();
+        if snapshot.failing_since.is_none()
+            || (snapshot.uncommitted.is_none()
+                && snapshot.committing_since.is_none()
+                && snapshot.last_progress - snapshot.opened > PROOF_OF_RECOVERY)
         {
-            (vitals.phase, vitals.trouble_since) = (Phase::Running, None);
+            (snapshot.phase, snapshot.failing_since) = (Phase::Running, None);
         }
     }
 
     /// A large transaction is making progress for as long as its pieces are taken.
     pub(crate) fn sending(&self, oldest_millis: i64, is_large: bool) {
-        let (mut vitals, now) = (self.lock(), Instant::now());
-        let (since, _) = vitals.uncommitted.get_or_insert((now, oldest_millis));
+        let (mut snapshot, now) = (self.lock(), Instant::now());
+        let (since, _) = snapshot.uncommitted.get_or_insert((now, oldest_millis));
         *since = if is_large { now } else { *since };
-        vitals.beat = now;
+        snapshot.last_progress = now;
     }
 
     pub(crate) fn committing(&self) {
@@ -130,10 +131,10 @@ impl Pulse {
     }
 
     pub(crate) fn committed(&self) {
-        let mut vitals = self.lock();
-        vitals.committing_since = None;
-        if vitals.uncommitted.take().is_some() {
-            (vitals.phase, vitals.trouble_since) = (Phase::Running, None);
+        let mut snapshot = self.lock();
+        snapshot.committing_since = None;
+        if snapshot.uncommitted.take().is_some() {
+            (snapshot.phase, snapshot.failing_since) = (Phase::Running, None);
         }
     }
 }

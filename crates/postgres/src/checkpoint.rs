@@ -12,7 +12,7 @@ use crate::lsn::Lsn;
 
 /// Everything but the log position, shared between positions until it changes.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Ledger {
+pub struct SourceState {
     /// The server's system identifier.
     pub system: String,
     pub timeline: u32,
@@ -50,23 +50,23 @@ pub struct Cursor {
     pub key: Vec<String>,
 }
 
-impl Ledger {
+impl SourceState {
     pub fn is_live(&self, oid: u32) -> bool {
         self.tables.contains_key(&oid) && self.snapshot.get(&oid).is_none_or(|pending| pending.live)
     }
 }
 
 #[derive(Serialize, Deserialize)]
-struct Stored<L> {
+struct SourceCheckpoint<L> {
     /// The end of the last commit delivered, or a later point with nothing to deliver in between.
     /// None until the slot exists.
     lsn: Option<Lsn>,
     postgres: L,
 }
 
-pub fn parse(json: &RawValue) -> Result<(Ledger, Option<Lsn>)> {
+pub fn parse(json: &RawValue) -> Result<(SourceState, Option<Lsn>)> {
     match serde_json::from_str(json.get()) {
-        Ok(Stored { lsn, postgres }) => Ok((postgres, lsn)),
+        Ok(SourceCheckpoint { lsn, postgres }) => Ok((postgres, lsn)),
         Err(error) => Err(Error::foreign_checkpoint(format!("a PostgreSQL source: {error}"))),
     }
 }
@@ -88,20 +88,20 @@ impl Confirmed {
 
 /// Where the source has read to, and the maker of its positions.
 pub struct Progress {
-    ledger: Arc<Ledger>,
+    state: Arc<SourceState>,
     pub lsn: Option<Lsn>,
     pub confirmed: Arc<Confirmed>,
     /// Counts positions made.
     serial: u64,
     /// What the last position made holds.
-    marked: (Option<Arc<Ledger>>, Option<Lsn>),
+    marked: (Option<Arc<SourceState>>, Option<Lsn>),
 }
 
 impl Progress {
-    pub fn new(ledger: Ledger, lsn: Option<Lsn>) -> Self {
+    pub fn new(state: SourceState, lsn: Option<Lsn>) -> Self {
         let confirmed = Confirmed { lsn: lsn.unwrap_or_default().0.into(), ..Confirmed::default() };
         Self {
-            ledger: Arc::new(ledger),
+            state: Arc::new(state),
             lsn,
             confirmed: Arc::new(confirmed),
             serial: 0,
@@ -109,17 +109,17 @@ impl Progress {
         }
     }
 
-    pub fn ledger(&self) -> &Ledger {
-        &self.ledger
+    pub fn state(&self) -> &SourceState {
+        &self.state
     }
 
     /// Positions already made keep the ledger as it was.
-    pub fn edit(&mut self) -> &mut Ledger {
-        Arc::make_mut(&mut self.ledger)
+    pub fn edit(&mut self) -> &mut SourceState {
+        Arc::make_mut(&mut self.state)
     }
 
     pub fn note_streamed(&mut self, oid: u32) {
-        if self.ledger.snapshot.get(&oid).is_some_and(|pending| !pending.streamed) {
+        if self.state.snapshot.get(&oid).is_some_and(|pending| !pending.streamed) {
             self.edit().snapshot.entry(oid).or_default().streamed = true;
         }
     }
@@ -133,8 +133,8 @@ impl Progress {
         self.lsn >= Some(lsn)
     }
 
-    pub fn ledger_is_marked(&self) -> bool {
-        self.marked.0.as_ref().is_some_and(|marked| Arc::ptr_eq(marked, &self.ledger))
+    pub fn state_is_marked(&self) -> bool {
+        self.marked.0.as_ref().is_some_and(|marked| Arc::ptr_eq(marked, &self.state))
     }
 
     pub fn lsn_is_marked(&self) -> bool {
@@ -146,14 +146,14 @@ impl Progress {
     }
 
     pub fn to_json(&self) -> serde_json::Result<String> {
-        serde_json::to_string(&Stored { lsn: self.lsn, postgres: self.ledger() })
+        serde_json::to_string(&SourceCheckpoint { lsn: self.lsn, postgres: self.state() })
     }
 
     pub fn mark(&mut self) -> Arc<dyn Position> {
         self.serial += 1;
-        self.marked = (Some(self.ledger.clone()), self.lsn);
-        Arc::new(Mark {
-            ledger: self.ledger.clone(),
+        self.marked = (Some(self.state.clone()), self.lsn);
+        Arc::new(PostgresPosition {
+            state: self.state.clone(),
             lsn: self.lsn,
             serial: self.serial,
             confirmed: self.confirmed.clone(),
@@ -161,16 +161,16 @@ impl Progress {
     }
 }
 
-struct Mark {
-    ledger: Arc<Ledger>,
+struct PostgresPosition {
+    state: Arc<SourceState>,
     lsn: Option<Lsn>,
     serial: u64,
     confirmed: Arc<Confirmed>,
 }
 
-impl Position for Mark {
+impl Position for PostgresPosition {
     fn to_json(&self) -> serde_json::Result<Box<RawValue>> {
-        serde_json::value::to_raw_value(&Stored { lsn: self.lsn, postgres: &*self.ledger })
+        serde_json::value::to_raw_value(&SourceCheckpoint { lsn: self.lsn, postgres: &*self.state })
     }
 
     fn attach(&self, commit: &mut Commit) -> Result<()> {
@@ -197,8 +197,8 @@ mod tests {
             r#""publications":[5,6],"newest_table":9,"tables":{"8":11,"9":12},"snapshot":{"9":{"live":true,"#,
             r#""streamed":false,"repeats":false,"after":{"order":"id:23:0","key":["41"]}}}}}"#
         );
-        let (ledger, lsn) = parse(serde_json::from_str(stored).unwrap()).unwrap();
+        let (state, lsn) = parse(serde_json::from_str(stored).unwrap()).unwrap();
         assert_eq!(lsn, Some(Lsn(0x1_0000_00A0)));
-        assert_eq!(Progress::new(ledger, lsn).mark().to_json().unwrap().get(), stored);
+        assert_eq!(Progress::new(state, lsn).mark().to_json().unwrap().get(), stored);
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 #[derive(Debug, Clone)]
-pub struct Spot {
+pub struct RecordLocation {
     /// Of the file, the topic or the source.
     pub name: Arc<str>,
     pub unit: Unit,
@@ -43,13 +43,13 @@ impl Unit {
     }
 }
 
-impl Spot {
+impl RecordLocation {
     pub fn new(name: &Arc<str>, unit: Unit, number: u64) -> Self {
         Self { name: name.clone(), unit, number, offset: number }
     }
 }
 
-impl fmt::Display for Spot {
+impl fmt::Display for RecordLocation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { name, unit, number, offset } = self;
         match unit {

@@ -19,8 +19,8 @@ use crate::Url;
 use crate::catalog::Definition;
 use crate::gtid::Gtids;
 use crate::server;
-use crate::wire::refusal::{DEADLOCK, LOCK_WAIT_TIMEOUT};
-use crate::wire::{Connection, garbled};
+use crate::wire::server_error::{DEADLOCK, LOCK_WAIT_TIMEOUT};
+use crate::wire::{Connection, protocol_error};
 
 pub const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
 const TRY_LUCK_FOR: Duration = Duration::from_secs(1);
@@ -37,7 +37,7 @@ pub fn take(reader: &mut Connection, url: &Url, tables: &[Definition]) -> Result
         let answers = reader.select(&format!(
             "COMMIT; {executed}; {BEGIN}; SELECT @@GLOBAL.gtid_owned; {executed}"
         ))?;
-        let [[before], [owned], [after]] = answers.try_into().map_err(|_| garbled())?;
+        let [[before], [owned], [after]] = answers.try_into().map_err(|_| protocol_error())?;
         if owned.is_empty() && before == after {
             return server::gtids(&after).map(Some);
         }
@@ -54,10 +54,10 @@ fn mariadb_position(reader: &mut Connection) -> Result<Gtids> {
         let rows =
             reader.select(&["SHOW STATUS LIKE 'binlog\\_snapshot\\_%'"; READINGS].join(";"))?;
         let (readings @ [first @ [[_, file], [_, offset]], ..], []) = rows.as_chunks() else {
-            return Err(garbled());
+            return Err(protocol_error());
         };
         if readings.iter().all(|reading| reading == first) {
-            return server::at(reader, file, offset.parse().map_err(|_| garbled())?);
+            return server::at(reader, file, offset.parse().map_err(|_| protocol_error())?);
         }
     }
 }
@@ -67,7 +67,7 @@ fn under_lock(reader: &mut Connection, url: &Url, tables: &[Definition]) -> Resu
     // Should this process freeze, the server takes the lock back.
     locker.query(&format!(
         "SET lock_wait_timeout = 1, wait_timeout = {}",
-        Lease::LONGEST_SILENCE_SECONDS
+        Lease::MAX_SILENCE_SECONDS
     ))?;
     let each = Vec::from_iter(tables.iter().map(|table| format!("{} READ", table.qualified())));
     for lock in ["FLUSH TABLES WITH READ LOCK".into(), format!("LOCK TABLES {}", each.join(", "))] {
@@ -78,14 +78,14 @@ fn under_lock(reader: &mut Connection, url: &Url, tables: &[Definition]) -> Resu
                 locker.query("UNLOCK TABLES")?;
                 return Ok(Some(executed));
             }
-            Err(refusal) if refusal.is_denial() => {}
-            Err(refusal)
-                if matches!(refusal.code, LOCK_WAIT_TIMEOUT | DEADLOCK)
-                    || refusal.is_about_a_missing_name() =>
+            Err(error) if error.is_denial() => {}
+            Err(error)
+                if matches!(error.code, LOCK_WAIT_TIMEOUT | DEADLOCK)
+                    || error.is_about_a_missing_name() =>
             {
                 break;
             }
-            Err(refusal) => return Err(refusal.into()),
+            Err(error) => return Err(error.into()),
         }
     }
     Ok(None)

@@ -1,58 +1,61 @@
 //! What is done to a pipeline from outside: looking at it, adopting a slot, and starting over.
 
 use serde_json::value::RawValue;
-use waybill_core::{Error, Result, SnapshotMode, Standing, Stop, Withheld};
+use waybill_core::{Error, Result, SnapshotMode, SourceStatus, Stop, Withheld};
 use waybill_net::Lease;
 
 use crate::Settings;
+use crate::checkpoint::{self, Progress};
+use crate::discovery::TableDiscovery;
 use crate::lease;
-use crate::ledger::{self, Progress};
 use crate::lsn::Lsn;
 use crate::publication::{self, Publications};
 use crate::slot::{self, Slot};
 use crate::start::Starter;
-use crate::watch::Watch;
 use crate::wire::{Connection, Purpose, identifier, literal};
 
 fn exclude_others(settings: &Settings, stop: &Stop) -> Result<Lease> {
     lease::take(&mut None, settings, stop)?.ok_or_else(|| Lease::refusal(&settings.pipeline))
 }
 
-pub fn standing(
+pub fn status(
     settings: &Settings,
     checkpoint: Option<&RawValue>,
     stop: &Stop,
-) -> Result<Standing> {
+) -> Result<SourceStatus> {
     let control = &mut Connection::open(&settings.url, Purpose::Control, stop)?;
     let distances = format!(
         "SELECT greatest(pg_current_wal_lsn() - confirmed_flush_lsn, 0)::int8, (pg_current_wal_lsn() - restart_lsn)::int8 FROM pg_replication_slots WHERE slot_name = {}",
         literal(&settings.slot_name())
     );
     let rows = if settings.streams() { control.query(&distances)? } else { Vec::new() };
-    let (ledger, lsn) = checkpoint.map(ledger::parse).transpose()?.unwrap_or_default();
+    let (state, lsn) = checkpoint.map(checkpoint::parse).transpose()?.unwrap_or_default();
     let is_running = lease::is_held_by_another(control, settings)?;
     // A running pipeline's slot moves on while its checkpoint is being read.
-    if let Some((slot, lsn)) = ledger.slot.as_ref().zip(lsn).filter(|_| !is_running) {
-        slot::check_covers(control, slot, &ledger.database, lsn)?;
+    if let Some((slot, lsn)) = state.slot.as_ref().zip(lsn).filter(|_| !is_running) {
+        slot::check_covers(control, slot, &state.database, lsn)?;
     }
-    Ok(Standing {
+    Ok(SourceStatus {
         is_running,
         lag_bytes: crate::wire::cell(&rows, 0).ok(),
         retained_bytes: crate::wire::cell(&rows, 1).ok(),
         position: lsn.map(|lsn| lsn.to_string()),
-        tables_to_snapshot: ledger.snapshot.len(),
+        tables_to_snapshot: state.snapshot.len(),
     })
 }
 
 /// Returns a test of whether a checkpoint holds all that is committed now. It also moves the log on,
 /// so that a running pipeline commits soon.
-pub fn milestone(settings: &Settings, stop: &Stop) -> Result<impl Fn(&RawValue) -> bool + use<>> {
+pub fn catch_up_target(
+    settings: &Settings,
+    stop: &Stop,
+) -> Result<impl Fn(&RawValue) -> bool + use<>> {
     let control = &mut Connection::open(&settings.url, Purpose::Control, stop)?;
     let end = if settings.streams() { slot::end_of_log(control)? } else { Lsn::default() };
     control.query("SELECT pg_current_xact_id()")?;
     Ok(move |checkpoint: &RawValue| {
-        ledger::parse(checkpoint)
-            .is_ok_and(|(ledger, lsn)| lsn >= Some(end) && ledger.snapshot.is_empty())
+        checkpoint::parse(checkpoint)
+            .is_ok_and(|(state, lsn)| lsn >= Some(end) && state.snapshot.is_empty())
     })
 }
 
@@ -72,17 +75,17 @@ pub fn adopt(
         Error::stop(format!("slot `{name}` does not exist")).fix("correct `slot`")
     })?;
     slot.check_unused()?;
-    let watch = &mut Watch::new(Publications::find(control, settings)?);
+    let discovery = &mut TableDiscovery::new(Publications::find(control, settings)?);
     let replication = &mut Connection::open(&settings.url, Purpose::Replication, stop)?;
-    let ledger =
-        Starter { settings, control, replication: Some(replication), watch }.ledger_of_now()?;
-    let lsn = slot.start(&ledger.database)?;
+    let state =
+        Starter { settings, control, replication: Some(replication), discovery }.current_state()?;
+    let lsn = slot.start(&state.database)?;
     if replication.version >= 17 {
         replication
             .query(&format!("ALTER_REPLICATION_SLOT {} (FAILOVER true)", identifier(&name)))?;
     }
     store(
-        Progress::new(ledger, Some(lsn))
+        Progress::new(state, Some(lsn))
             .mark()
             .to_json()
             .map_err(|error| Error::stop(error.to_string()))?,
@@ -91,7 +94,7 @@ pub fn adopt(
 }
 
 pub fn withheld(checkpoint: &RawValue) -> Result<Withheld> {
-    Ok(Withheld::clone(&ledger::parse(checkpoint)?.0.withheld))
+    Ok(Withheld::clone(&checkpoint::parse(checkpoint)?.0.withheld))
 }
 
 /// What a pipeline has made in the database, or has adopted.
@@ -114,7 +117,7 @@ impl Owned {
             publications = Publications::find(control, &own)?.own_names();
         }
         let name = settings.slot_name();
-        let stored = checkpoint.and_then(|json| ledger::parse(json).ok()?.0.slot);
+        let stored = checkpoint.and_then(|json| checkpoint::parse(json).ok()?.0.slot);
         // A slot that the user named may be another reader's, such as Debezium's.
         let is_own =
             settings.slot.is_none() || !publications.is_empty() || stored.as_ref() == Some(&name);

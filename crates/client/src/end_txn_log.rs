@@ -12,7 +12,7 @@ use waybill_core::lock;
 use crate::REQUEST_TIMEOUT;
 
 #[derive(Default)]
-pub struct Endings {
+pub struct EndTxnLog {
     seen: Mutex<Seen>,
     changed: Condvar,
 }
@@ -23,7 +23,7 @@ struct Seen {
     has_doubt: bool,
 }
 
-impl Endings {
+impl EndTxnLog {
     /// The `eos` debug log has one line for the outcome of each `EndTxn` request. It is the only
     /// view of them that the Rust bindings leave open: they cannot install an interceptor.
     pub fn read(&self, log_line: &str) {

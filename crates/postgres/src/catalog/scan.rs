@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::fmt;
 
 use serde::Deserialize;
-use waybill_core::{Located, Problem, Result, TablePattern};
+use waybill_core::{Diagnostic, Located, Result, TablePattern};
 
 use super::types::FIRST_USER_OID;
 use crate::Settings;
@@ -73,18 +73,18 @@ impl fmt::Display for Captured {
 }
 
 #[derive(Default)]
-pub struct Survey {
+pub struct CatalogScan {
     /// By schema and name.
     pub tables: Vec<Captured>,
     /// Asked for, but not to be had safely.
-    pub refused: Vec<(Captured, Problem)>,
+    pub refused: Vec<(Captured, Diagnostic)>,
     /// In a publication that they must leave.
     pub unwanted: Vec<Captured>,
     /// Names in the settings that stand for no captured table.
-    pub unmatched: Vec<Problem>,
-    pub warnings: Vec<Problem>,
+    pub unmatched: Vec<Diagnostic>,
+    pub warnings: Vec<Diagnostic>,
     /// Warnings that DDL can bring about in a captured table.
-    pub table_warnings: Vec<Problem>,
+    pub table_warnings: Vec<Diagnostic>,
     /// Partitions with no replica identity, under a published parent with `REPLICA IDENTITY FULL`.
     /// Their `UPDATE` and `DELETE` fail until they have that setting too, so waybill gives it to them.
     pub new_keyless_partitions: Vec<Captured>,
@@ -92,7 +92,7 @@ pub struct Survey {
     pub newest: u32,
 }
 
-impl Survey {
+impl CatalogScan {
     pub fn take(
         control: &mut Connection,
         settings: &Settings,
@@ -102,7 +102,7 @@ impl Survey {
         all.sort_by(|a, b| (&a.schema, &a.name).cmp(&(&b.schema, &b.name)));
         let foreign = publications.users_own();
         let tree = Tree::new(&all, foreign);
-        let mut survey = Self {
+        let mut scan = Self {
             newest: all.iter().map(|table| table.oid).max().unwrap_or_default(),
             ..Self::default()
         };
@@ -119,9 +119,8 @@ impl Survey {
         for (pattern, insert_only) in
             plain.chain(settings.insert_only.iter().map(|pattern| (pattern, true)))
         {
-            chosen.extend(
-                survey.matching(pattern, &tree).iter().map(|table| (table.oid, insert_only)),
-            );
+            chosen
+                .extend(scan.matching(pattern, &tree).iter().map(|table| (table.oid, insert_only)));
         }
 
         for table in &all {
@@ -138,17 +137,19 @@ impl Survey {
                 let repairs = tree.new_keyless_partitions(&table, settings);
                 match tree.objection(&table, &repairs, settings) {
                     None => {
-                        survey.new_keyless_partitions.extend(repairs.into_iter().cloned());
-                        survey.admit(table, &tree, settings);
+                        scan.new_keyless_partitions.extend(repairs.into_iter().cloned());
+                        scan.admit(table, &tree, settings);
                         continue;
                     }
-                    Some(problem) if problem.is_error() => survey.refused.push((table, problem)),
-                    Some(warning) => survey.warnings.push(warning),
+                    Some(diagnostic) if diagnostic.is_error() => {
+                        scan.refused.push((table, diagnostic))
+                    }
+                    Some(warning) => scan.warnings.push(warning),
                 }
             }
-            survey.unwanted.extend(table.listed.map(|_| table.clone()));
+            scan.unwanted.extend(table.listed.map(|_| table.clone()));
         }
-        Ok(survey)
+        Ok(scan)
     }
 
     /// Takes a table that can be published. It stays published even if it is refused here, so that
@@ -163,16 +164,16 @@ impl Survey {
             let lacks_key =
                 |leaf: &&&Captured| table.key.iter().flatten().any(|it| lacks(leaf, it));
             if let Some(leaf) = key_only.clone().find(lacks_key) {
-                let problem = Problem::error(format!(
+                let diagnostic = Diagnostic::error(format!(
                     "the replica identity of partition `{leaf}` lacks part of the key of `{table}`, \
                      so the log does not say which row a delete is of"
                 ));
-                return self.refused.push((table, problem.fix(leaf.make_full())));
+                return self.refused.push((table, diagnostic.fix(leaf.make_full())));
             }
             if table.logs_whole_rows
                 && let Some(leaf) = key_only.next()
             {
-                let warning = Problem::warning(format!(
+                let warning = Diagnostic::warning(format!(
                     "partition `{leaf}` of `{table}` lacks its parent's REPLICA IDENTITY FULL, so \
                      the log holds only the keys of its old rows"
                 ));
@@ -206,19 +207,19 @@ impl Survey {
                     (None, _) => format!("ADD TABLE {}", table.qualified()),
                     (Some(_), is_root) => format!("SET (publish_via_partition_root = {is_root})"),
                 };
-                let problem = pattern
+                let diagnostic = pattern
                     .error(format!("publication `{}` does not carry `{name}`", publication.name));
                 self.unmatched.push(
-                    problem.fix(format!(
+                    diagnostic.fix(format!(
                         "ALTER PUBLICATION {} {change};",
                         identifier(&publication.name)
                     )),
                 );
             }
             (true, None) => {
-                let problem = pattern.error(format!("table `{name}` does not exist"));
+                let diagnostic = pattern.error(format!("table `{name}` does not exist"));
                 self.unmatched
-                    .push(problem.suggest(&name, tree.all.iter().map(ToString::to_string)));
+                    .push(diagnostic.suggest(&name, tree.all.iter().map(ToString::to_string)));
             }
         }
         found
@@ -226,9 +227,9 @@ impl Survey {
 }
 
 /// Of the user's own publication, in which only a table with no identity is `insert_only`.
-fn broken_writes(publication: &Publication, table: &Captured) -> Option<Problem> {
+fn broken_writes(publication: &Publication, table: &Captured) -> Option<Diagnostic> {
     (table.insert_only && publication.has_old_rows()).then(|| {
-        Problem::warning(format!(
+        Diagnostic::warning(format!(
             "`{table}` has no replica identity, so publication `{}` makes its UPDATE and DELETE fail",
             publication.name
         ))
@@ -308,7 +309,7 @@ impl<'a> Tree<'a> {
         table: &Captured,
         repairs: &[&Captured],
         settings: &Settings,
-    ) -> Option<Problem> {
+    ) -> Option<Diagnostic> {
         if !settings.streams() {
             return None;
         }
@@ -328,12 +329,12 @@ impl<'a> Tree<'a> {
             );
             let named =
                 settings.patterns().any(|p| !p.value.has_wildcard() && table.is_named_by(&p.value));
-            let problem = if named || table.partitioned {
-                Problem::error(message)
+            let diagnostic = if named || table.partitioned {
+                Diagnostic::error(message)
             } else {
-                Problem::warning(message + "; it is not captured")
+                Diagnostic::warning(message + "; it is not captured")
             };
-            return Some(problem.fix(format!(
+            return Some(diagnostic.fix(format!(
                 "ALTER TABLE {} SET LOGGED; or leave it out of `tables`",
                 leaf.qualified()
             )));
@@ -351,7 +352,7 @@ impl<'a> Tree<'a> {
             } else {
                 leaf.make_full()
             };
-            return Some(Problem::error(message).fix(fix));
+            return Some(Diagnostic::error(message).fix(fix));
         }
         if table.insert_only {
             return None;
@@ -363,7 +364,7 @@ impl<'a> Tree<'a> {
              DELETE fail",
             subject(leaf)
         );
-        Some(Problem::error(message).fix(format!(
+        Some(Diagnostic::error(message).fix(format!(
             "give it a primary key or run {} or, to capture only its inserts, set \
              `insert_only: [{table}]` on the source",
             leaf.make_full()
