@@ -4,8 +4,8 @@ use std::ffi::{CStr, CString};
 
 use rdkafka::bindings as rd;
 use rdkafka::types::{RDKafka, RDKafkaAdminOp, RDKafkaRespErr};
-use waybill_client::{Acl, REQUEST_TIMEOUT, Resource};
 use waybill_core::Result;
+use waybill_kafka_client::{Acl, REQUEST_TIMEOUT, Resource};
 
 use crate::topics::Admin;
 

@@ -8,8 +8,8 @@ use rdkafka::admin::{NewTopic, TopicReplication};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Message, Offset, TopicPartitionList};
-use waybill_client::{Acl, Connections, REQUEST_TIMEOUT, Reader, Resource, classify};
 use waybill_core::{Diagnostic, Error, Result, SHARED_STATE_PREFIX, Stop};
+use waybill_kafka_client::{Acl, Connections, REQUEST_TIMEOUT, Reader, Resource, classify};
 
 use crate::topics::{Admin, Topic};
 use crate::{SinkSettings, watermarks};

@@ -20,4 +20,4 @@ pub use formats::TopicFormat;
 pub use settings::SinkSettings;
 pub use sink::KafkaSink;
 pub use tail::{Stored, Tail};
-pub use waybill_client::{Client, Origin};
+pub use waybill_kafka_client::{Client, Origin};

@@ -10,11 +10,11 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{DeliveryResult, Producer as _, ProducerContext, ThreadedProducer};
 use rdkafka::{ClientConfig, ClientContext, Message};
-use waybill_client::{
+use waybill_core::{Commit, Error, MessageRef, Recovery, Result, Stop, failpoint, lock};
+use waybill_kafka_client::{
     Acl, Connections, EndTxnLog, REQUEST_TIMEOUT, Resource, assumed, classify, from_code,
     is_retriable, unreachable,
 };
-use waybill_core::{Commit, Error, MessageRef, Recovery, Result, Stop, failpoint, lock};
 
 use crate::SinkSettings;
 use crate::acls::WRITING;

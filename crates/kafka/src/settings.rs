@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use waybill_client::Client;
+use waybill_kafka_client::Client;
 
 use crate::TopicFormat;
 

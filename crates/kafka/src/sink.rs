@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use waybill_client::{Acl, Resource, first_contact};
 use waybill_core::{
     Commit, Diagnostic, Error, MessageRef, Opened, Result, Resume, SNAPSHOT_REQUESTS, Sink, Stop,
 };
+use waybill_kafka_client::{Acl, Resource, first_contact};
 
 use crate::SinkSettings;
 use crate::acls::{CHECKPOINTING, READING, WRITING};

@@ -7,8 +7,10 @@ use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset, TopicPartitionList};
-use waybill_client::{Connections, REQUEST_TIMEOUT, Reader, classify, first_contact, from_code};
 use waybill_core::{Error, Recovery, Result, Stop};
+use waybill_kafka_client::{
+    Connections, REQUEST_TIMEOUT, Reader, classify, first_contact, from_code,
+};
 
 use crate::topics::Admin;
 use crate::{Client, watermarks};

@@ -5,8 +5,8 @@ use std::ffi::{CStr, CString};
 
 use rdkafka::bindings as rd;
 use rdkafka::types::{RDKafka, RDKafkaAdminOp, RDKafkaRespErr};
-use waybill_client::{REQUEST_TIMEOUT, from_code};
 use waybill_core::{Error, Result};
+use waybill_kafka_client::{REQUEST_TIMEOUT, from_code};
 
 use crate::topics::Admin;
 

@@ -10,8 +10,8 @@ use rdkafka::admin::{
 };
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::metadata::Metadata;
-use waybill_client::{Acl, Connections, REQUEST_TIMEOUT, Resource, classify, from_code};
 use waybill_core::{Error, Result};
+use waybill_kafka_client::{Acl, Connections, REQUEST_TIMEOUT, Resource, classify, from_code};
 
 use crate::Client;
 

@@ -3,7 +3,7 @@
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::{Offset, TopicPartitionList};
-use waybill_client::{REQUEST_TIMEOUT, Reader};
+use waybill_kafka_client::{REQUEST_TIMEOUT, Reader};
 
 /// The end is the one that the reader's isolation level shows.
 ///

@@ -2,7 +2,7 @@
 
 use serde_json::value::RawValue;
 use waybill_core::{Result, SourceStatus, Stop, Withheld, lock};
-use waybill_net::Lease;
+use waybill_database::Lease;
 
 use crate::checkpoint::SourceCheckpoint;
 use crate::wire::Connection;

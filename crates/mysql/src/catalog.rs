@@ -291,7 +291,7 @@ pub fn versioned(schema: &str, name: &str) -> Diagnostic {
 
 /// The log tells tables apart only by name.
 pub fn table_id(schema: &str, name: &str) -> u64 {
-    waybill_net::fingerprint(&qualified(schema, name))
+    waybill_database::fingerprint(&qualified(schema, name))
 }
 
 pub fn table(

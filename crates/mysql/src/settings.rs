@@ -49,7 +49,7 @@ impl Settings {
     }
 
     pub(crate) fn fingerprint(&self) -> u64 {
-        waybill_net::fingerprint(&format!("waybill {}", self.pipeline))
+        waybill_database::fingerprint(&format!("waybill {}", self.pipeline))
     }
 }
 

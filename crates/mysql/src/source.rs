@@ -28,7 +28,7 @@ pub struct MysqlSource {
     /// Tables to send again.
     requests: Vec<String>,
     session: Option<Session>,
-    lease: Option<waybill_net::Lease>,
+    lease: Option<waybill_database::Lease>,
     /// Where `--until-caught-up` ends. Recovery does not move it.
     finish_at: Option<Gtids>,
 }
@@ -211,7 +211,7 @@ impl Source for MysqlSource {
     }
 
     fn read(&mut self, batch: &mut Batch) -> Result<Flow> {
-        self.lease.iter().try_for_each(waybill_net::Lease::check)?;
+        self.lease.iter().try_for_each(waybill_database::Lease::check)?;
         let session =
             self.session.as_mut().ok_or_else(|| Error::retry("the MySQL source is not open"))?;
         session.read(batch).or_else(|error| {

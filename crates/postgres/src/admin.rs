@@ -2,7 +2,7 @@
 
 use serde_json::value::RawValue;
 use waybill_core::{Error, Result, SnapshotMode, SourceStatus, Stop, Withheld};
-use waybill_net::Lease;
+use waybill_database::Lease;
 
 use crate::Settings;
 use crate::checkpoint::{self, Progress};

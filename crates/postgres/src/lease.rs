@@ -1,7 +1,7 @@
 //! The pipeline's [`Lease`]: an advisory lock.
 
 use waybill_core::{Result, Stop};
-use waybill_net::{Holder, Lease};
+use waybill_database::{Holder, Lease};
 
 use crate::Settings;
 use crate::wire::{Connection, Purpose, literal};

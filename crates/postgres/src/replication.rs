@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use waybill_core::calendar::now_micros;
 use waybill_core::{Error, Result, lock};
-use waybill_net::Socket;
+use waybill_database::Socket;
 
 use crate::checkpoint::Confirmed;
 use crate::lsn::Lsn;

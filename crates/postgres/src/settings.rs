@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use waybill_core::{Exclusion, Located, SnapshotMode, TablePattern};
-use waybill_net::fingerprint;
+use waybill_database::fingerprint;
 
 use crate::Url;
 

@@ -24,7 +24,7 @@ pub struct PostgresSource {
     /// Tables to send again.
     requests: Vec<String>,
     session: Option<Session>,
-    lease: Option<waybill_net::Lease>,
+    lease: Option<waybill_database::Lease>,
     /// Where `--until-caught-up` ends. Recovery does not move it.
     finish_at: Option<Lsn>,
     /// The server process that a dry run's publications are named after.
@@ -100,7 +100,7 @@ impl Source for PostgresSource {
     }
 
     fn read(&mut self, batch: &mut Batch) -> Result<Flow> {
-        self.lease.iter().try_for_each(waybill_net::Lease::check)?;
+        self.lease.iter().try_for_each(waybill_database::Lease::check)?;
         self.session.as_mut().ok_or_else(closed)?.read(batch)
     }
 

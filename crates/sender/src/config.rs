@@ -4,10 +4,10 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use waybill_client::{Client, Origin};
 use waybill_core::properties::{self, Property};
 use waybill_core::text_file::{self, Otherwise};
 use waybill_core::{Diagnostic, Located, SourceFile, Span};
+use waybill_kafka_client::{Client, Origin};
 
 use crate::Error;
 

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 #[doc(inline)]
-pub use waybill_client::{OFFSET_BEGINNING, OFFSET_END, OFFSET_NO_SEEK};
+pub use waybill_kafka_client::{OFFSET_BEGINNING, OFFSET_END, OFFSET_NO_SEEK};
 
 /// One partition of a topic.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
-use waybill_client::Client;
 use waybill_core::{Result, lock};
+use waybill_kafka_client::Client;
 
 use crate::producer::Producer;
 use crate::{Parent, Transaction};

@@ -11,11 +11,11 @@ use rdkafka::producer::{
 };
 use rdkafka::{ClientContext, Message as _};
 use tokio::sync::oneshot;
-use waybill_client::{
+use waybill_core::{Error, Recovery, Result};
+use waybill_kafka_client::{
     Acl, Client, Connections, EndTxnLog, REQUEST_TIMEOUT, Resource, assumed, classify,
     is_retriable, unreachable,
 };
-use waybill_core::{Error, Recovery, Result};
 
 use crate::{Message, TRANSACTIONAL_ID_PREFIX};
 

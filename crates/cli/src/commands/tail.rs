@@ -7,7 +7,7 @@ use waybill_core::Diagnostic;
 use waybill_format::avro::AvroToJson;
 use waybill_format::line::Shown;
 use waybill_kafka::{Client, Stored, Tail};
-use waybill_registry::Settings;
+use waybill_schema_registry::Settings;
 
 use crate::config;
 use crate::report::{self, Failure};
@@ -64,7 +64,7 @@ pub fn tail(arguments: Arguments) -> Result<(), Failure> {
     let registry =
         schema_registry.map(|url| Settings::new(&url).ok_or_else(unusable)).transpose()?;
     let mut avro_to_json = AvroToJson::new(
-        registry.map(|settings| Arc::new(waybill_registry::Client::new(settings)) as _),
+        registry.map(|settings| Arc::new(waybill_schema_registry::Client::new(settings)) as _),
     );
     let mut text = Vec::new();
     let tail = Tail { client, topics, from_beginning, until_caught_up };

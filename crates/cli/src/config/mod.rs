@@ -62,7 +62,7 @@ pub struct Overrides {
     pub secrets: Option<PathBuf>,
     pub purpose: Purpose,
     /// The registry of sinks that print.
-    pub in_memory_registry: Arc<waybill_registry::InMemoryRegistry>,
+    pub in_memory_registry: Arc<waybill_schema_registry::InMemoryRegistry>,
 }
 
 #[derive(Default, Clone, Copy)]

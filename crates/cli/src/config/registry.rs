@@ -6,7 +6,7 @@ use waybill_core::text_file::{self, Otherwise};
 use waybill_core::{Diagnostic, Located};
 use waybill_format::EncodingConfig;
 use waybill_format::avro::Subjects;
-use waybill_registry::{Client, Login, Settings};
+use waybill_schema_registry::{Client, Login, Settings};
 use waybill_script::Script;
 
 use super::Overrides;

@@ -14,8 +14,8 @@ use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
-use waybill_client::{Connections, REQUEST_TIMEOUT, classify, from_code};
 use waybill_core::{Recovery, Result, Stop, lock};
+use waybill_kafka_client::{Connections, REQUEST_TIMEOUT, classify, from_code};
 
 use super::Settings;
 use super::checkpoint::Partition;

@@ -5,8 +5,8 @@ use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
 use std::time::Duration;
 
 use serde_json::Value;
-use waybill_client::OFFSET_NO_SEEK;
 use waybill_core::{Error, Result};
+use waybill_kafka_client::OFFSET_NO_SEEK;
 
 use super::checkpoint::{Partition, Wanted};
 

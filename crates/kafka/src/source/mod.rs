@@ -31,7 +31,7 @@ use crate::Client;
 use crate::acls::READING;
 use crate::topic_ids::TopicIds;
 use crate::topics::Admin;
-use waybill_client::{Connections, REQUEST_TIMEOUT, Reader, Resource, first_contact};
+use waybill_kafka_client::{Connections, REQUEST_TIMEOUT, Reader, Resource, first_contact};
 
 /// What holds the offsets.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

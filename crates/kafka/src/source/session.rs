@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 use rdkafka::Offset;
 use rdkafka::consumer::{CommitMode, Consumer as _};
 use rdkafka::error::RDKafkaErrorCode as Code;
-use waybill_client::classify;
 use waybill_core::{Batch, Decoder, Error, Flow, Recovery, Result, Stop};
+use waybill_kafka_client::classify;
 
 use super::checkpoint::{Mark, Partition, SourceState, Wanted};
 use super::consumer::{Consumer, Rebalance, list_of};

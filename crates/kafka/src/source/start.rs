@@ -1,8 +1,8 @@
 //! Where each partition is read from.
 
 use rdkafka::Offset;
-use waybill_client::{OFFSET_BEGINNING, OFFSET_END};
 use waybill_core::{Error, Result};
+use waybill_kafka_client::{OFFSET_BEGINNING, OFFSET_END};
 
 use super::checkpoint::{Mark, Partition, SourceState};
 use super::consumer::{Consumer, describe};

@@ -13,7 +13,7 @@
 use std::time::{Duration, Instant};
 
 use waybill_core::{Error, Result};
-use waybill_net::Lease;
+use waybill_database::Lease;
 
 use crate::Url;
 use crate::catalog::Definition;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use openssl::rsa::{Padding, Rsa};
 use openssl::sha::{sha1, sha256};
 use waybill_core::{Error, Recovery, Result, Stop, System};
-use waybill_net::{Socket, TlsMode, Transport};
+use waybill_database::{Socket, TlsMode, Transport};
 
 use super::{Bytes, Connection, END, OK, protocol_error};
 use crate::Url;

@@ -11,7 +11,7 @@ use std::str::FromStr;
 use std::time::{Duration, Instant};
 
 use waybill_core::{Error, Result, Stop, System};
-use waybill_net::{Input, Socket};
+use waybill_database::{Input, Socket};
 
 pub use self::bytes::{Bytes, is_set};
 use self::server_error::ServerError;

@@ -6,7 +6,7 @@ use bytes::BytesMut;
 use postgres_protocol::authentication::{md5_hash, sasl};
 use postgres_protocol::message::frontend;
 use waybill_core::{Error, Recovery, Result, Stop};
-use waybill_net::{Socket, TlsMode, Transport};
+use waybill_database::{Socket, TlsMode, Transport};
 
 use super::server_error::{NO_HBA_ENTRY, ServerError};
 use super::{Bytes, Connection, Encoding, PEER, Purpose, protocol_error};

@@ -18,7 +18,7 @@ pub use postgres_protocol::escape::{escape_identifier as identifier, escape_lite
 use postgres_protocol::message::frontend;
 use serde::de::DeserializeOwned;
 use waybill_core::{Error, Result, Stop, lock};
-use waybill_net::{Input, SockAddr, Socket, Transport};
+use waybill_database::{Input, SockAddr, Socket, Transport};
 
 pub use self::encoding::Encoding;
 use self::server_error::ServerError;

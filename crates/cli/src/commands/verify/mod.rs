@@ -18,7 +18,7 @@ use waybill_core::{
 use waybill_format::avro::AvroToJson;
 use waybill_format::{EncodingConfig, RecordEncoder};
 use waybill_kafka::Tail;
-use waybill_registry::InMemoryRegistry;
+use waybill_schema_registry::InMemoryRegistry;
 
 use self::row::Rows;
 use self::tally::{Seen, Tally};
