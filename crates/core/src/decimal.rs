@@ -100,13 +100,10 @@ impl fmt::Display for Decimal {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::Decimal;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
-
         #[test]
         fn text_keeps_every_digit(text in r"(-?[1-9][0-9]{0,18}|0)(\.[0-9]{1,19})?") {
             prop_assert_eq!(Decimal::parse(&text).unwrap().to_string(), text);

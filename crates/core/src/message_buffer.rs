@@ -242,7 +242,6 @@ fn take_field<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
 mod tests {
     use proptest::collection::vec;
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -263,8 +262,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
-
         #[test]
         fn messages_survive_cutting_amending_and_a_trip_through_bytes(
             mut messages in vec(

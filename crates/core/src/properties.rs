@@ -158,8 +158,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
-
         #[test]
         fn any_escaped_pair_reads_back(key in "(?s).{1,8}", value in "(?s).{0,8}") {
             let escape = |text: &str| -> String {

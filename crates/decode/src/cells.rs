@@ -179,13 +179,10 @@ pub fn without_exponent(number: &str) -> Option<Cow<'_, str>> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
-
         #[test]
         fn an_exponent_only_moves_the_point(number in r"-?(0|[1-9][0-9]{0,4})(\.[0-9]{1,4})?[eE][-+]?[0-9]{1,2}") {
             let plain = without_exponent(&number).unwrap();

@@ -3,7 +3,6 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::test_runner::RngSeed;
 use serde_json::value::RawValue;
 use waybill_core::{Batch, Entry, Flow, Record, Resume, Source};
 
@@ -68,8 +67,6 @@ const PIECES: [&str; 20] = [
 ];
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
-
     #[test]
     fn a_journal_resumes_from_any_commit(
         script in vec((0..3usize, 0..6), 0..25),

@@ -4,7 +4,6 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use num_bigint::BigInt;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use waybill_core::{Interval, Type, Value};
 
 use crate::debezium::decimal;
@@ -12,13 +11,7 @@ use crate::json::{JsonBuffer, render};
 use crate::line::Shown;
 use crate::text;
 
-pub fn seeded() -> ProptestConfig {
-    ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() }
-}
-
 proptest! {
-    #![proptest_config(seeded())]
-
     #[test]
     fn strings_read_back(text in "(?s)[\\x00-\\x7f😀é]{0,3}[a-z]{0,30}.?[a-z]{0,9}") {
         let json = render(|out| out.string(&text));

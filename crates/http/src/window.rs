@@ -122,7 +122,6 @@ mod tests {
 
     use proptest::collection::vec;
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -156,7 +155,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..Default::default() })]
+        #![proptest_config(ProptestConfig::with_cases(64))]
 
         #[test]
         fn a_restart_changes_no_answer(commits in vec((0..KEPT_SECONDS * 3 / 2, vec(any::<u8>(), 0..90), any::<bool>()), 1..12)) {

@@ -126,13 +126,10 @@ fn word(rest: &mut &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
-
         #[test]
         fn a_quoted_password_reads_back(password in r#"[;=/*"'\\ é$a]{0,12}"#, gap in r"| |/\* ; \*/|// x\n") {
             let quoted = password.replace('\\', r"\\").replace('"', "\\\"");

@@ -234,7 +234,7 @@ mod tests {
     use proptest::sample::select;
 
     use super::*;
-    use crate::testing::{file, seeded};
+    use crate::testing::file;
 
     fn parse(lines: &[&str]) -> Result<Database, String> {
         let card = |line: &&str| match line.strip_suffix('+') {
@@ -297,7 +297,7 @@ mod tests {
     ];
 
     proptest! {
-        #![proptest_config(seeded())]
+        #![proptest_config(ProptestConfig::with_cases(1000))]
 
         #[test]
         fn every_segment_of_any_text_leads_to_a_root(pieces in vec(select(&PIECES[..]), 0..16)) {

@@ -86,10 +86,10 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::{hex, seeded};
+    use crate::testing::hex;
 
     proptest! {
-        #![proptest_config(seeded())]
+        #![proptest_config(ProptestConfig::with_cases(1000))]
 
         #[test]
         fn blocks_give_their_records_back(

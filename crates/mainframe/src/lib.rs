@@ -22,12 +22,7 @@ pub use record::{Encoding, Fault, RawRecord, Scalar};
 mod testing {
     use std::sync::Arc;
 
-    use proptest::test_runner::{Config, RngSeed};
     use waybill_core::SourceFile;
-
-    pub fn seeded() -> Config {
-        Config { rng_seed: RngSeed::Fixed(1), cases: 1000, ..Config::default() }
-    }
 
     pub fn file(text: &str) -> Arc<SourceFile> {
         Arc::new(SourceFile { path: "test".into(), text: text.into() })

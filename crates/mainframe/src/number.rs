@@ -108,12 +108,12 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::{hex, seeded};
+    use crate::testing::hex;
 
     const LIMIT: i128 = 10i128.pow(37);
 
     proptest! {
-        #![proptest_config(seeded())]
+        #![proptest_config(ProptestConfig::with_cases(1000))]
 
         #[test]
         fn numbers_come_back(number in -LIMIT..LIMIT, shift in 0..125u32, leading: bool) {

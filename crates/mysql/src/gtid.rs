@@ -236,8 +236,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
-
         #[test]
         fn a_set_holds_what_was_added_and_no_more(added in proptest::collection::vec((0..3usize, 1..20u64), 0..40)) {
             let gtid = |(tag, number): (usize, u64)| Gtid::parse(&format!("{UUID}{}:{number}", ["", ":a", ":b"][tag])).unwrap();

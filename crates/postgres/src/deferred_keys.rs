@@ -278,8 +278,6 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::seeded())]
-
         /// Rows wander among four keys, and then every row that shares its key is deleted.
         #[test]
         fn the_images_that_stand_give_the_table(

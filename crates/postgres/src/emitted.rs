@@ -131,8 +131,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
-
         #[test]
         fn a_damaged_message_is_refused_or_adds_up(at in 0..STORED.len(), byte in "[-0-9\n\"a]", cut in 0..2usize) {
             let mut content = STORED[..STORED.len() - cut].to_vec();

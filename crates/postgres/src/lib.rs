@@ -31,9 +31,3 @@ pub use preflight::preflight;
 pub use settings::Settings;
 pub use source::PostgresSource;
 pub use url::Url;
-
-#[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
-    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
-    proptest::test_runner::Config { rng_seed, ..Default::default() }
-}

@@ -226,8 +226,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
-
         #[test]
         fn an_update_reads_back_whole_and_never_in_part(
             cells in vec(proptest::option::of(vec(any::<u8>(), 0..5)), 0..5),

@@ -3,7 +3,6 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::test_runner::RngSeed;
 use waybill_engine::Target;
 
 use super::*;
@@ -32,7 +31,7 @@ const VERTICES: [&str; 6] = [
 ];
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..Default::default() })]
+    #![proptest_config(ProptestConfig::with_cases(2000))]
 
     #[test]
     fn a_file_that_does_not_load_has_an_error_in_it(pieces in vec(select(&PIECES[..]), 0..16)) {

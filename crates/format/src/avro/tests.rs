@@ -7,7 +7,6 @@ use proptest::sample::select;
 use super::read::Parsed;
 use super::*;
 use crate::json::{JsonBuffer, render};
-use crate::tests::seeded;
 
 fn schema() -> Schema {
     let inner = Schema::record("a.In", vec![Field::new("9 b", Schema::Bytes)]);
@@ -29,8 +28,6 @@ fn through(json: &str) -> Result<String, Unfit> {
 }
 
 proptest! {
-    #![proptest_config(seeded())]
-
     #[test]
     fn json_comes_back_from_avro(n: i64, texts in vec("(?s).{0,70}", 0..70), sum in r"-?[1-9][0-9]{0,37}\.[0-9]{2}", bytes: Vec<u8>) {
         let texts = render(|out| out.separated(*b"[]", &texts, |out, text| out.string(text)));

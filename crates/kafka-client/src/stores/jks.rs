@@ -81,8 +81,6 @@ fn utf16(password: &str) -> Vec<u8> {
 
 #[cfg(test)]
 proptest::proptest! {
-    #![proptest_config(proptest::test_runner::Config { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
-
     #[test]
     fn noise_yields_no_key_or_certificate(noise in proptest::collection::vec(proptest::sample::select(&[0u8, 0, 0, 1, 2, 0x82][..]), 0..90)) {
         let store = open(&[&[0xFE, 0xED, 0xFE, 0xED, 0, 0, 0, 2, 0, 0, 0, 1], &noise[..]].concat(), None, Some("x"));

@@ -161,7 +161,6 @@ mod tests {
     use proptest::collection::vec;
     use proptest::prelude::*;
     use proptest::sample::select;
-    use proptest::test_runner::RngSeed;
     use waybill_sender::*;
 
     use super::*;
@@ -184,8 +183,6 @@ mod tests {
     ];
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
-
         #[test]
         fn what_the_builders_write_is_read_back(offsets in vec((("[a-z][a-z._-]{0,5}", 0..i32::MAX), -3..5i64), 0..4)) {
             let topics = Vec::from_iter(offsets.iter().map(|((topic, _), _)| topic.clone()));

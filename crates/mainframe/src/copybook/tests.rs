@@ -4,7 +4,7 @@ use proptest::sample::select;
 use waybill_core::{Type, Value, Values};
 
 use super::*;
-use crate::testing::{file, hex, seeded};
+use crate::testing::{file, hex};
 use crate::{Encoding, RawRecord};
 
 fn parse(text: &str) -> Result<Copybook, String> {
@@ -196,7 +196,7 @@ const PIECES: [&str; 14] = [
 ];
 
 proptest! {
-    #![proptest_config(seeded())]
+    #![proptest_config(ProptestConfig::with_cases(1000))]
 
     #[test]
     fn any_text_is_read_or_refused_and_any_record_too(

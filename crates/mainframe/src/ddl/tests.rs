@@ -3,7 +3,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use super::*;
-use crate::testing::{file, seeded};
+use crate::testing::file;
 
 /// Each table on a line,  then its key and problems.
 fn read(text: &str) -> String {
@@ -120,7 +120,7 @@ const PIECES: [&str; 16] = [
 ];
 
 proptest! {
-    #![proptest_config(seeded())]
+    #![proptest_config(ProptestConfig::with_cases(1000))]
 
     #[test]
     fn the_keys_of_any_text_are_columns(pieces in vec(select(&PIECES[..]), 0..12)) {

@@ -118,7 +118,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 40, ..crate::seeded() })]
+        #![proptest_config(ProptestConfig::with_cases(40))]
 
         #[test]
         fn what_is_not_taken_back_comes_back(steps in proptest::collection::vec((0..700_000usize, any::<proptest::sample::Index>(), 0..5), 0..16)) {

@@ -295,8 +295,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
-
         #[test]
         fn a_quoted_name_survives_whatever_follows(name in ".{0,6}", noise in "[-/*!#'\"`\\\\ é.a1\n]{0,12}") {
             let text = format!("{} {noise}", crate::wire::identifier(&name));

@@ -127,7 +127,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 5000, ..crate::seeded() })]
+        #![proptest_config(ProptestConfig::with_cases(5000))]
 
         #[test]
         fn any_bytes_give_json_or_nothing(binary in proptest::collection::vec(prop_oneof![4 => 0..16u8, 1 => any::<u8>()], 0..32)) {

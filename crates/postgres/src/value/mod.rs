@@ -141,8 +141,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
-
         #[test]
         fn quoted_elements_read_back(items in vec(proptest::option::of(r#"[a"\\,{} é]{0,4}|NULL"#), 0..5)) {
             let spell = |item: &Option<String>| match item {

@@ -3,7 +3,6 @@
 use std::fmt::Write;
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::{raw, run};
 use crate::functions::{SECTIONS, Type, all};
@@ -137,7 +136,7 @@ fn every_script_ends_in_bounded_memory() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..Default::default() })]
+    #![proptest_config(ProptestConfig::with_cases(64))]
 
     #[test]
     fn arithmetic_agrees_with_integers(a in -99_999..99_999i64, b in 1..999i64) {
