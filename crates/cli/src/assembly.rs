@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use waybill_core::{Decoder, Encoder, Result, Step, Stop, Table};
+use waybill_database::SnapshotMode;
 use waybill_decode::{MessageDecoder, Tables};
 use waybill_engine::{Graph, Merged, Output, Pipeline, Vertex};
 use waybill_file::FileSource;
@@ -107,7 +108,10 @@ fn tables_by_topic(
     tables: &[Arc<Table>],
 ) -> HashMap<String, Vec<String>> {
     let mut found = HashMap::<_, Vec<_>>::new();
-    if !file.database().is_some_and(|(_, database)| database.takes_snapshots()) {
+    if !file
+        .database()
+        .is_some_and(|(_, database)| database.options().snapshot != SnapshotMode::Never)
+    {
         return found;
     }
     for encoder in

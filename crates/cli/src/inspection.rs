@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use waybill_core::{Diagnostic, Preflight, Result, Severity, Stop, Table, Withheld};
+use waybill_core::{Diagnostic, Result, Severity, Stop, Table, Withheld};
+use waybill_database::Preflight;
 use waybill_file::FileSource;
 use waybill_kafka::source::KafkaSource;
 

@@ -4,7 +4,7 @@ mod admin;
 mod assembly;
 mod commands;
 mod config;
-mod database;
+
 mod generator;
 mod inspection;
 mod outbox_source;

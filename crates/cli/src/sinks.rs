@@ -86,8 +86,8 @@ impl Sink for Sinks {
         if text.is_empty() { Ok(()) } else { print(&text) }
     }
 
-    fn prepare(&mut self) -> Result<()> {
-        self.kafka.as_mut().map_or(Ok(()), Sink::prepare)
+    fn flush(&mut self) -> Result<()> {
+        self.kafka.as_mut().map_or(Ok(()), Sink::flush)
     }
 
     fn commit(&mut self, commit: &Commit) -> Result<()> {

@@ -4,46 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::{
-    Error, Header, Message, Position, RecordLocation, Recovery, RowRef, Table, Unit, Values,
+    Error, Header, Message, Position, RecordLocation, Recovery, RowRef, Table, Transaction, Unit,
+    Values,
 };
-
-/// What the changes of one source transaction, or of one snapshot, have in common.
-#[derive(Debug, Clone, Default)]
-pub struct Transaction {
-    /// Unique within the source, and the same when the transaction is read again.
-    pub id: String,
-    /// The source's own number for it. Zero for a snapshot.
-    pub number: u64,
-    /// Where it commits in the log. Grows in commit order.
-    pub log_position: u64,
-    /// Where the previous one ended, if this run saw it.
-    pub previous_end: Option<u64>,
-    /// Commit time, or a snapshot's start, in microseconds since 1970.
-    pub time: i64,
-    /// The replication origin that it was applied from, and its position there.
-    pub replicated_from: Option<(String, u64)>,
-    /// The source's own name for it, where that is text and takes the place of `number`.
-    pub label: Option<String>,
-    pub author: Author,
-    pub binlog: Option<Binlog>,
-}
-
-/// Where a transaction is in a binary log. Its changes' positions are within this file.
-#[derive(Debug, Clone, Default)]
-pub struct Binlog {
-    pub file: Arc<str>,
-    /// Of the server on which it was first committed.
-    pub server_id: u32,
-    pub thread: Option<u32>,
-}
-
-/// Who made a change, as far as the source says.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Author {
-    pub user: Option<String>,
-    pub job: Option<String>,
-    pub program: Option<String>,
-}
 
 /// Where a snapshot row stands among its fellows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -53,17 +16,6 @@ pub enum SnapshotMark {
     Within,
     LastOfTable,
     Last,
-}
-
-impl SnapshotMark {
-    /// A row's mark, once it is known whether another follows, and whether in the same table.
-    pub fn followed(self, by_same_table: Option<bool>) -> Self {
-        match by_same_table {
-            None => Self::Last,
-            Some(false) if self != Self::First => Self::LastOfTable,
-            Some(_) => self,
-        }
-    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -183,7 +135,7 @@ impl Record {
 
     /// Any database role can write such a record, so a bad one must not stop the pipeline.
     pub fn is_untrusted(&self) -> bool {
-        self.location().is_some_and(|location| location.unit == Unit::Emitted)
+        self.location().is_some_and(|location| matches!(location.unit, Unit::Emitted { .. }))
     }
 
     pub fn headers(&self) -> &[Header] {

@@ -3,53 +3,14 @@
 //! Every call blocks. A source, its steps and the encoder share one thread and the sink has
 //! another, so the next commit is prepared while the last one completes.
 
-use std::any::Any;
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::value::RawValue;
 
 use crate::{
-    Batch, Diagnostic, Message, MessageBuffer, MessageRef, Record, Rejection, Result, Stop, Values,
+    Batch, Commit, Message, MessageBuffer, MessageRef, Record, Rejection, Result, StateReader,
+    Stop, Values,
 };
-
-/// A point between two source transactions. One is made for each, so making it must be cheap.
-pub trait Position: Send + Sync {
-    /// What the checkpoint stores, to be handed back as [`Resume::From`].
-    fn to_json(&self) -> serde_json::Result<Box<RawValue>>;
-
-    /// The sink has committed everything up to here, so the source may let go of it. Called on
-    /// the sink's thread, only for the last position of a commit, and must not block.
-    fn confirm(self: Arc<Self>);
-
-    /// Adds what is to be committed along with this position. Called as `confirm` is, ahead of the
-    /// commit, which an error prevents.
-    fn attach(&self, _: &mut Commit) -> Result<()> {
-        Ok(())
-    }
-
-    /// Turns down the transaction that ends here, if whoever sent it is waiting to hear why. It
-    /// must lie within one batch.
-    fn refuse(&self, _reason: &Diagnostic) -> bool {
-        false
-    }
-}
-
-/// What a sink's transaction holds besides messages.
-#[derive(Default)]
-pub struct Commit {
-    pub checkpoint: Vec<u8>,
-    /// State that is too large to write with every checkpoint. Each replaces the last of its name.
-    pub state_entries: Vec<(String, Vec<u8>)>,
-    /// Positions in a form that only a sink for the source's own system knows.
-    pub native: Vec<Box<dyn Any>>,
-}
-
-/// Starts the name of a memo that every replica of the pipeline can read.
-pub const SHARED_STATE_PREFIX: &str = "shared/";
-
-/// Gives the committed memos whose names start with a prefix, the oldest first.
-pub type StateReader<'a> = &'a mut dyn FnMut(&str) -> Result<Vec<Vec<u8>>>;
 
 /// Where a source starts.
 #[derive(Debug, Clone, Copy)]
@@ -81,32 +42,49 @@ pub enum Lease {
     NotOffered,
 }
 
-/// A sequence of transactions, each with a position. After an error the engine calls `close`,
-/// and starts again from `lease`.
+/// A sequence of transactions, each with a [`Position`](crate::Position).
+///
+/// One attempt calls `lease`, `restore_state`, `open`, `read` again and again, and `close`. After
+/// any error the engine calls `close` and makes a new attempt on the same value.
 pub trait Source: Send {
-    /// Tries to become the one instance that runs this pipeline. Waits end when `stop` is set,
-    /// here and in every call until `close`.
+    /// Tries to become the one instance that runs this pipeline. It is called first, before the
+    /// sink is opened, and again and again while it returns [`Lease::Taken`].
+    ///
+    /// Every wait, in this call and in all others until `close`, must end when `stop` is requested.
     fn lease(&mut self, stop: &Stop) -> Result<Lease>;
 
-    /// Called ahead of `open`, if the sink keeps checkpoints.
-    fn restore_state(&mut self, _memos: StateReader<'_>) -> Result<()> {
+    /// Reads the state entries that earlier commits stored. It is called before `open`, and only
+    /// if the sink keeps checkpoints.
+    fn restore_state(&mut self, _read: StateReader<'_>) -> Result<()> {
         Ok(())
     }
 
+    /// Prepares to read the first transaction after `resume`. It is called once earlier writers
+    /// are fenced, so `resume` is exactly what was delivered.
+    ///
+    /// It must fail, and never skip ahead, if the source no longer holds all that follows.
     fn open(&mut self, resume: Resume<&RawValue>) -> Result<()>;
 
-    /// Appends what has arrived, waiting a moment if nothing has. What was appended ahead of an
-    /// error is still delivered, as far as it is whole.
+    /// Appends the records that have arrived, and a commit after each whole transaction. It waits
+    /// only briefly if there are none, and returns once [`Batch::is_full`].
+    ///
+    /// If it fails, the whole transactions that it has appended are still delivered.
     fn read(&mut self, batch: &mut Batch) -> Result<Flow>;
 
-    /// Passes on the last confirmation, and gives up connections and lease.
+    /// Passes on the last confirmed position, and gives up the connections and the lease. It is
+    /// called after the sink is closed, even if `lease` or `open` failed.
     fn close(&mut self);
 }
 
-/// Finds row changes in the messages of a source that has none of its own.
+/// Finds row changes in the messages of a source that only has messages.
+///
+/// A stream is an ordered sequence of messages, such as a partition. A transaction can span several
+/// messages of one stream.
 pub trait Decoder: Send {
-    /// Appends the changes that `message` completes, as one transaction named `id`. Those that await
-    /// a later message of the same `stream` are held. With no stream, none may.
+    /// Appends the changes that `message` completes, as one transaction named `id`, and holds those
+    /// whose commit is still to come. It is called for each message of a `stream`, in order.
+    ///
+    /// With no `stream`, the message must be complete by itself.
     fn decode(
         &mut self,
         stream: Option<usize>,
@@ -115,25 +93,33 @@ pub trait Decoder: Send {
         batch: &mut Batch,
     ) -> Result<()>;
 
-    /// The offset of the oldest message that is held in part.
+    /// The offset of the oldest message of `stream` that has changes still held. The source asks
+    /// whenever it makes a position, and must read from there again after a restart.
     fn oldest_held(&self, stream: usize) -> Option<u64>;
 
+    /// Drops what is held of `stream`. It is called when the source gives the stream up.
     fn forget(&mut self, stream: usize);
 }
 
 /// Turns each message into any number of others.
 pub trait Step: Send {
-    /// Returns an outcome for each message, in order. An error in one makes that a bad record.
+    /// Called with all the messages of a batch that reach this step. It must return one outcome for
+    /// each, in order. An inner error concerns that message alone; an outer one ends the attempt.
+    ///
+    /// After a recovery it is called again for messages that were not committed.
     fn apply(&mut self, messages: &[&Message], stop: &Stop) -> Result<Vec<Result<Vec<Message>>>>;
 }
 
-/// Turns records into the bytes that a sink sends. `earlier` counts the messages that the source
-/// transaction has produced so far.
+/// Turns records into the messages that a sink sends.
+///
+/// In each method, `earlier` is how many messages the source transaction has given so far.
 pub trait Encoder: Send {
-    /// Records will come from the checkpoint on, so some may come for a second time.
+    /// Called at the start of each attempt. Records then come from the checkpoint on, so the encoder
+    /// must drop any state that it took from uncommitted ones.
     fn start(&mut self) {}
 
-    /// Appends any number of messages. After an error the engine takes them out again.
+    /// Appends any number of messages for `record`. It is called for each record, in source order.
+    /// After an error the engine removes what this call appended.
     fn encode(
         &mut self,
         record: &Record,
@@ -142,7 +128,7 @@ pub trait Encoder: Send {
         buffer: &mut MessageBuffer,
     ) -> Result<()>;
 
-    /// Appends the dead letter that stands in for a rejected record.
+    /// Appends the dead letter for `record`. It is called in place of sending a rejected record.
     fn dead_letter(
         &mut self,
         record: &Record,
@@ -152,57 +138,71 @@ pub trait Encoder: Send {
         buffer: &mut MessageBuffer,
     );
 
-    /// The source transaction is whole, and the last of its `count` messages ends `outbox`.
+    /// Called at the commit of a source transaction that gave `count` messages, if it gave any. The
+    /// last of them is the last in `buffer`, and can still be given headers.
     fn end_transaction(&mut self, count: u64, buffer: &mut MessageBuffer);
 }
 
-/// Gives Avro schemas the ids by which data name them.
+/// A registry of Avro schemas, which gives each the id that its records carry.
 pub trait Registry: Send + Sync {
-    /// Registers the schema if need be.
+    /// The schema's id, after registering it if need be. It is called before the first record of
+    /// each schema is encoded.
     fn id_of(&self, subject: &str, schema: &str) -> Result<u32>;
 
-    /// Fails as `id_of` would, and changes nothing.
+    /// Fails as `id_of` would, but must change nothing. `waybill check` calls it.
     fn check(&self, subject: &str, schema: &str) -> Result<()>;
 
+    /// The schema with this id, if there is one. It is called to show a record as JSON.
     fn schema(&self, id: u32) -> Result<Option<String>>;
 }
 
-/// Checks a message ahead of sending, while its record can still be rejected on its own.
+/// Checks messages against a sink's limits.
 pub trait MessageValidator: Send {
+    /// Called on the reader's thread for each message, as soon as it is encoded. At that point its
+    /// record can still be rejected alone; a message that the sink refuses fails a whole commit.
     fn validate(&mut self, message: &MessageRef<'_>) -> Result<()>;
 }
 
-/// What opening a sink yields.
+/// What [`Sink::open`] returns.
 pub struct Opened {
     /// The newest committed checkpoint.
     pub checkpoint: Resume<Vec<u8>>,
     pub validator: Option<Box<dyn MessageValidator>>,
-    /// How long one transaction may stay open.
+    /// How long one of the sink's transactions may stay open.
     pub time_limit: Option<Duration>,
 }
 
-/// Where messages go. After an error the engine calls `close`, and starts again from `open`.
+/// Where messages go, in transactions that also hold the checkpoint.
+///
+/// After any error the engine calls `close`, and starts again from `open`.
 pub trait Sink: Send {
-    /// Fences any earlier writer. A `patient` sink allows transactions as much time as it can.
+    /// Called at the start of each attempt, once the lease is held. It must fence every earlier
+    /// writer before it reads the checkpoint, or that writer could still commit a later one.
+    ///
+    /// With `use_max_timeout`, it asks for the longest transaction timeout that it can get.
     fn open(&mut self, stop: &Stop, use_max_timeout: bool) -> Result<Opened>;
 
-    /// Answers a [`StateReader`]. Called between `open` and the first commit.
+    /// Answers a [`StateReader`]. It is called only between `open` and the first commit.
     fn state_entries(&mut self, _prefix: &str) -> Vec<Vec<u8>> {
         Vec::new()
     }
 
-    /// Adds messages to the open transaction, beginning one if need be.
+    /// Adds messages to the open transaction, and begins one if need be. It must keep their order,
+    /// and none may be visible before `commit`.
     fn send(&mut self, messages: &mut dyn Iterator<Item = MessageRef<'_>>) -> Result<()>;
 
-    /// Does now what it can of a commit's work, and leaves the transaction open for more.
-    fn prepare(&mut self) -> Result<()> {
+    /// Waits until the messages sent so far are written, and leaves the transaction open for more.
+    /// It is sometimes called shortly before `commit`, to make that quicker.
+    fn flush(&mut self) -> Result<()> {
         Ok(())
     }
 
-    /// Commits what was sent together with the checkpoint. After an error nobody knows whether
-    /// it did: only the checkpoint that the next `open` reads can tell.
+    /// Commits the messages and `commit` together, or neither. It is called between source
+    /// transactions, unless one is being split, and also when no message was sent.
+    ///
+    /// An error does not prove that it failed: only the checkpoint that the next `open` reads does.
     fn commit(&mut self, commit: &Commit) -> Result<()>;
 
-    /// Discards what is not committed.
+    /// Discards what is not committed. It ends each attempt, even if `open` failed.
     fn close(&mut self);
 }

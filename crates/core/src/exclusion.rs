@@ -5,20 +5,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Table, TablePattern};
+use crate::{ColumnName, Table, TablePattern};
 
 /// One column name in a sink's `exclude`.
 #[derive(Debug, Clone)]
 pub struct Exclusion {
     pub table: TablePattern,
     /// As written, with any [`Exclusion::OPTIONAL`].
-    pub column: String,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ColumnName {
-    pub schema: String,
-    pub table: String,
     pub column: String,
 }
 
@@ -66,12 +59,6 @@ impl Exclusion {
 
     fn spelling(&self) -> String {
         format!("{}.{}", self.table.spelling(), self.column)
-    }
-}
-
-impl ColumnName {
-    pub fn new(schema: &str, table: &str, column: &str) -> Self {
-        Self { schema: schema.into(), table: table.into(), column: column.into() }
     }
 }
 

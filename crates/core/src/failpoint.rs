@@ -1,4 +1,4 @@
-//! Named moments at which a test can crash the process. Release builds have none.
+//! Named moments at which a test can crash the process. They need the `failpoints` feature.
 //!
 //! `WAYBILL_FAILPOINT` is `name:n` for the nth time there, or `name:records` for the first commit that
 //! holds records. How many commits come before that one depends on the clock.
@@ -21,7 +21,7 @@ fn armed() -> Option<&'static (String, When)> {
         let when = if when == "records" { When::Records } else { When::Nth(when.parse().ok()?) };
         Some((name.into(), when))
     });
-    if cfg!(debug_assertions) { ARMED.as_ref() } else { None }
+    if cfg!(feature = "failpoints") { ARMED.as_ref() } else { None }
 }
 
 /// Dies as if by `kill -9`, if this is the moment.
@@ -47,8 +47,8 @@ pub fn awaits_these_records() -> bool {
 }
 
 /// Whether `WAYBILL_PLANTED_BUG` names this bug, which shows that the torture run's checker can fail.
-/// Never in a release build.
+/// Always false without the `failpoints` feature.
 pub fn is_planted(name: &str) -> bool {
-    cfg!(debug_assertions)
+    cfg!(feature = "failpoints")
         && std::env::var_os("WAYBILL_PLANTED_BUG").is_some_and(|planted| planted == name)
 }

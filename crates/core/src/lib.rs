@@ -4,7 +4,7 @@
 mod batch;
 pub mod calendar;
 mod contract;
-mod database;
+
 mod decimal;
 mod diagnostic;
 mod error;
@@ -14,32 +14,33 @@ mod location;
 mod message;
 mod message_buffer;
 mod pattern;
+mod position;
 pub mod properties;
 mod stop;
 mod table;
 pub mod text_file;
 pub mod topic;
+mod transaction;
 mod value;
 
 pub use batch::{
-    Author, BadRecord, Batch, Binlog, Change, Entry, Op, ReadProgress, Reading, Record,
-    SnapshotMark, Superseded, Transaction,
+    BadRecord, Batch, Change, Entry, Op, ReadProgress, Reading, Record, SnapshotMark, Superseded,
 };
 pub use contract::{
-    Commit, Decoder, Encoder, Flow, Lease, MessageValidator, Opened, Position, Registry, Resume,
-    SHARED_STATE_PREFIX, Sink, Source, StateReader, Step,
+    Decoder, Encoder, Flow, Lease, MessageValidator, Opened, Registry, Resume, Sink, Source, Step,
 };
-pub use database::{Preflight, SNAPSHOT_REQUESTS, SnapshotMode, SourceStatus, snapshot_requests};
 pub use decimal::Decimal;
 pub use diagnostic::{Diagnostic, Located, Severity, SourceFile, Span, near_miss};
 pub use error::{Error, Recovery, Rejection, Result};
-pub use exclusion::{ColumnName, Exclusion, Withheld, WithheldColumn};
+pub use exclusion::{Exclusion, Withheld, WithheldColumn};
 pub use location::{RecordLocation, Unit};
 pub use message::{Extensions, Header, Message, Metadata, Routing};
 pub use message_buffer::{BufferMark, MessageBuffer, MessageBuilder, MessageRef};
 pub use pattern::{TablePattern, glob};
+pub use position::{Commit, Position, SHARED_STATE_PREFIX, SNAPSHOT_REQUEST_PREFIX, StateReader};
 pub use stop::Stop;
-pub use table::{Column, OldRow, Origin, System, Table, Type};
+pub use table::{Column, ColumnName, OldRow, Origin, Table, Type};
+pub use transaction::{Author, LogFile, Transaction};
 pub use value::{Interval, List, ListMark, Row, RowRef, Value, Values};
 
 /// A panic ends the process, so a lock that it poisoned calls for no second one.

@@ -15,7 +15,7 @@ pub struct RecordLocation {
 }
 
 /// What the input is made of.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy)]
 pub enum Unit {
     Line,
     Record,
@@ -25,8 +25,11 @@ pub enum Unit {
     },
     Request,
     Message,
-    /// Written to a database's log, as any of its users may.
-    Emitted,
+    /// A message that an application wrote to a database's log.
+    Emitted {
+        /// Spells a position in that log as the database does.
+        format_position: fn(u64) -> String,
+    },
     /// Of a table, within a transaction or a snapshot.
     Row,
 }
@@ -38,7 +41,7 @@ impl Unit {
             Self::Record | Self::Kafka { .. } => "record",
             Self::Request => "request",
             Self::Row => "row",
-            Self::Message | Self::Emitted => "message",
+            Self::Message | Self::Emitted { .. } => "message",
         }
     }
 }
@@ -59,12 +62,9 @@ impl fmt::Display for RecordLocation {
             Unit::Kafka { partition, .. } => {
                 write!(f, "offset {offset} of topic `{name}`, partition {partition}")
             }
-            Unit::Emitted => write!(
-                f,
-                "the message at {:X}/{:X} in the log of `{name}`",
-                offset >> 32,
-                *offset as u32
-            ),
+            Unit::Emitted { format_position } => {
+                write!(f, "the message at {} in the log of `{name}`", format_position(*offset))
+            }
             Unit::Request | Unit::Message | Unit::Row => {
                 write!(f, "{} {number} of `{name}`", unit.name())
             }

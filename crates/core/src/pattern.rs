@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-/// `schema.table`, where `*` stands for any text and a missing schema is `public`.
+/// `schema.table`, where `*` stands for any text. [`TablePattern::or_schema`] supplies a missing
+/// schema.
 ///
 /// A part in double quotes or backticks is taken literally. Any other matches as written or, as in SQL, in
 /// lower case.
@@ -28,7 +29,7 @@ impl TablePattern {
         }
         let (first, rest) = Part::parse(text, true)?;
         if rest.is_empty() {
-            return Some(Self { schema: unquoted("public"), table: first, names_schema: false });
+            return Some(Self { schema: unquoted(""), table: first, names_schema: false });
         }
         let (table, rest) = Part::parse(rest.strip_prefix('.')?, false)?;
         rest.is_empty().then_some(Self { schema: first, table, names_schema: true })
@@ -176,7 +177,7 @@ mod tests {
             ("*", "any", "thing", true),
             ("`a-b`.`c``d`", "a-b", "c`d", true),
         ] {
-            let parsed = TablePattern::parse(pattern).unwrap();
+            let parsed = TablePattern::parse(pattern).unwrap().or_schema("public");
             assert_eq!(parsed.matches(schema, table), expected, "{pattern} on {schema}.{table}");
             assert_eq!(
                 TablePattern::parse(&parsed.spelling()).unwrap().matches(schema, table),

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::ColumnName;
+use serde::{Deserialize, Serialize};
 
 /// What a column holds. Domains are resolved to their base type, and a type with no variant of
 /// its own is `Text`, in the database's own spelling.
@@ -86,21 +86,13 @@ pub enum OldRow {
 /// The system that a table's changes come from.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Origin {
-    pub system: System,
+    /// The database product's name in lower case, for formats that follow its conventions. Empty
+    /// for changes that come from files or messages.
+    pub product: &'static str,
     pub host: String,
     pub database: String,
     /// The log that is read: a replication slot, say.
     pub journal: String,
-}
-
-/// Whose conventions a format follows, where it has several.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum System {
-    /// Files and messages too.
-    #[default]
-    Postgres,
-    Mysql,
-    Mariadb,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -137,5 +129,19 @@ impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let dot = if self.schema.is_empty() { "" } else { "." };
         write!(f, "{}{dot}{}", self.schema, self.name)
+    }
+}
+
+/// A column's full name. It is stored in checkpoints.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ColumnName {
+    pub schema: String,
+    pub table: String,
+    pub column: String,
+}
+
+impl ColumnName {
+    pub fn new(schema: &str, table: &str, column: &str) -> Self {
+        Self { schema: schema.into(), table: table.into(), column: column.into() }
     }
 }

@@ -11,73 +11,85 @@ use std::time::Duration;
 
 use waybill_core::{Error, Result, lock};
 
-const RENEW_EVERY: Duration = Duration::from_millis(500);
+/// The server must be told to end a lock's connection once it has been idle for this long.
+pub const LEASE_TIMEOUT_SECONDS: u32 = 4;
+const RENEW_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A connection that holds the lock.
-pub trait Holder: Send {
-    /// Fails only if the connection is lost.
-    fn run(&mut self, sql: &str) -> Result<()>;
+pub trait LockConnection: Send + 'static {
+    /// Makes one round trip, which resets the server's idle timer. It is called twice a second,
+    /// and must fail only if the connection is lost.
+    fn ping(&mut self) -> Result<()>;
 
+    /// Releases the lock before it returns. It is called when the lease is dropped.
     fn close(&mut self);
 }
 
-pub struct Lease {
-    shared: Arc<Shared>,
-    /// Dropping this ends the thread that renews it.
+/// A lock that is held, and a thread that keeps its connection alive.
+pub struct Lease<C: LockConnection> {
+    shared: Arc<Shared<C>>,
+    /// Dropping this ends the thread.
     _renewer: mpsc::Sender<()>,
 }
 
-struct Shared {
-    holder: Mutex<Box<dyn Holder>>,
+struct Shared<C> {
+    connection: Mutex<C>,
     is_lost: AtomicBool,
 }
 
-impl Lease {
-    /// After which the server is to end the holder's connection.
-    pub const MAX_SILENCE_SECONDS: u32 = 4;
-
-    pub fn keep(holder: impl Holder + 'static) -> Self {
-        let shared =
-            Arc::new(Shared { holder: Mutex::new(Box::new(holder)), is_lost: false.into() });
-        let ((renewer, ended), own) = (mpsc::channel(), shared.clone());
+impl<C: LockConnection> Lease<C> {
+    /// `connection` must have taken the lock already.
+    pub fn keep(connection: C) -> Self {
+        let shared = Arc::new(Shared { connection: Mutex::new(connection), is_lost: false.into() });
+        let (renewer, dropped) = mpsc::channel();
+        let renewed = shared.clone();
         std::thread::spawn(move || {
-            while ended.recv_timeout(RENEW_EVERY) == Err(RecvTimeoutError::Timeout)
-                && own.run("SELECT 1").is_ok()
-            {}
+            while dropped.recv_timeout(RENEW_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                if renewed.with_connection(C::ping).is_err() {
+                    break;
+                }
+            }
         });
         Self { shared, _renewer: renewer }
     }
 
+    /// Fails if a renewal has failed. It does not contact the server.
     pub fn check(&self) -> Result<()> {
         if self.shared.is_lost.load(Ordering::Relaxed) {
-            Err(Error::retry("the lease has lapsed"))
-        } else {
-            Ok(())
+            return Err(Error::retry("the lease has lapsed"));
+        }
+        Ok(())
+    }
+
+    /// Runs `action` on the lock's own connection, so it cannot succeed once the lease is lost. If
+    /// it fails, the lease counts as lost.
+    pub fn with_connection(&self, action: impl FnOnce(&mut C) -> Result<()>) -> Result<()> {
+        self.shared.with_connection(action)
+    }
+}
+
+impl<C> Shared<C> {
+    fn with_connection(&self, action: impl FnOnce(&mut C) -> Result<()>) -> Result<()> {
+        let result = action(&mut lock(&self.connection));
+        if result.is_err() {
+            self.is_lost.store(true, Ordering::Relaxed);
+        }
+        result
+    }
+}
+
+impl<C: LockConnection> Drop for Lease<C> {
+    /// Releases the lock at once, so that this process can take it again.
+    fn drop(&mut self) {
+        if let Ok(mut connection) = self.shared.connection.try_lock() {
+            connection.close();
         }
     }
-
-    /// On the lease's own connection, so an instance that has lost the lease cannot.
-    pub fn run(&self, sql: &str) -> Result<()> {
-        self.shared.run(sql)
-    }
-
-    /// The error of a command that needs the pipeline to be stopped.
-    pub fn refusal(pipeline: &str) -> Error {
-        Error::stop(format!("pipeline `{pipeline}` is running")).fix("stop it first")
-    }
 }
 
-impl Shared {
-    fn run(&self, sql: &str) -> Result<()> {
-        lock(&self.holder).run(sql).inspect_err(|_| self.is_lost.store(true, Ordering::Relaxed))
-    }
-}
-
-impl Drop for Lease {
-    /// At once, so that this process can take it again.
-    fn drop(&mut self) {
-        _ = self.shared.holder.try_lock().map(|mut holder| holder.close());
-    }
+/// The error of a command that needs the lease, when a running pipeline holds it.
+pub fn still_running(pipeline: &str) -> Error {
+    Error::stop(format!("pipeline `{pipeline}` is running")).fix("stop it first")
 }
 
 /// FNV-1a. Names and locks depend on it, so it must be the same in every release.

@@ -1,13 +1,20 @@
-//! What the clients of databases share. It knows no protocol.
+//! What every database source shares. This crate knows no wire protocol and no SQL.
+//!
+//! A database's own crate implements two traits: [`Database`], which the commands call, and
+//! [`Connector`], which [`DatabaseSource`] turns into a source for the engine.
 
-mod input;
+mod bad_text;
+mod database;
 mod lease;
-mod socket;
-mod tls;
-pub mod url;
+pub mod net;
+mod requests;
+pub mod snapshot;
+mod source;
 
-pub use input::Input;
-pub use lease::{Holder, Lease, fingerprint};
-pub use socket::{Socket, Transport};
-pub use socket2::SockAddr;
-pub use tls::{Tls, TlsMode};
+pub use bad_text::record_of;
+pub use database::{
+    CaptureOptions, CatchUpTarget, Database, Preflight, SnapshotMode, SourceStatus,
+};
+pub use lease::{LEASE_TIMEOUT_SECONDS, Lease, LockConnection, fingerprint, still_running};
+pub use requests::SnapshotRequests;
+pub use source::{Connector, DatabaseSource, LeaseAttempt, Session};

@@ -18,20 +18,22 @@
 //! from memory looks cheaper, but an error from a commit does not prove that it failed.
 
 mod checkpoint;
+mod chunk;
 mod condition;
+mod early_flush;
 mod graph;
 mod health;
 mod merge;
 mod metrics;
 mod output;
 mod pipeline;
+mod policy;
 mod queue;
 mod reader;
 mod retry;
 mod spool;
 #[cfg(test)]
 mod tests;
-mod top_up;
 mod writer;
 
 pub use checkpoint::Checkpoint;
@@ -41,5 +43,6 @@ pub use health::{Health, HealthSnapshot, Phase};
 pub use merge::Merged;
 pub use metrics::{Counter, Metrics};
 pub use output::{OnReject, Output};
-pub use pipeline::{OnBadRecord, OnLargeTransaction, Pipeline, Policy};
+pub use pipeline::Pipeline;
+pub use policy::{OnBadRecord, OnLargeTransaction, Policy};
 pub use retry::Retries;

@@ -10,30 +10,9 @@ use crate::queue::Queue;
 use crate::reader::Reader;
 use crate::spool::Spool;
 use crate::writer::{LargeTxnMode, Outcome, Writer};
-use crate::{Graph, Metrics, Output, Retries};
+use crate::{Graph, Metrics, OnLargeTransaction, Output, Policy, Retries};
 
 const LEASE_POLL: Duration = Duration::from_millis(250);
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum OnBadRecord {
-    #[default]
-    Halt,
-    DeadLetter,
-}
-
-/// What to do with a source transaction that no single commit has time for.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum OnLargeTransaction {
-    #[default]
-    Halt,
-    Split,
-}
-
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Policy {
-    pub on_bad_record: OnBadRecord,
-    pub on_large_transaction: OnLargeTransaction,
-}
 
 pub struct Pipeline {
     pub source: Box<dyn Source>,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use waybill_core::{Error, Result, lock};
 
-use crate::spool::Chunk;
+use crate::chunk::Chunk;
 
 /// Enough for the reader to keep working while a commit completes.
 const BUDGET_BYTES: usize = 4 << 20;

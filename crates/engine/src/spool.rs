@@ -1,57 +1,17 @@
 //! Holds each source transaction until its commit arrives: in memory, then on disk.
 
-use std::fs::File;
-use std::io::{self, Read, Seek, Write};
 use std::mem::take;
 use std::sync::Arc;
 
 use waybill_core::{BufferMark, Error, MessageBuffer, Position, Result};
 
+use crate::chunk::{Chunk, Large};
 use crate::metrics::Tally;
 use crate::queue::Queue;
 
 /// A source transaction that grows past this goes to disk, and is committed alone.
 const SPILL_BYTES: usize = 8 << 20;
 const PIECE_BYTES: usize = 512 << 10;
-
-/// Whole source transactions, ready to send.
-pub struct Chunk {
-    /// If present, the chunk is this one transaction and `messages` is only its end.
-    pub large: Option<Large>,
-    pub messages: MessageBuffer,
-    pub position: Arc<dyn Position>,
-    pub tally: Tally,
-    /// The source has more waiting.
-    pub backlog: bool,
-}
-
-/// The start of a large transaction, in a file that has no name and so cannot be left behind.
-pub struct Large {
-    /// The source's id for the transaction.
-    pub id: String,
-    file: File,
-    piece_lengths: Vec<usize>,
-}
-
-impl Large {
-    fn create(id: &str) -> io::Result<Self> {
-        Ok(Self { id: id.into(), file: tempfile::tempfile()?, piece_lengths: Vec::new() })
-    }
-
-    fn append(&mut self, piece: &MessageBuffer) -> io::Result<()> {
-        self.piece_lengths.push(piece.as_bytes().len());
-        self.file.write_all(piece.as_bytes())
-    }
-
-    pub fn into_pieces(mut self) -> Result<impl Iterator<Item = Result<MessageBuffer>>> {
-        self.file.rewind().map_err(Error::no_room)?;
-        Ok(self.piece_lengths.into_iter().map(move |length| {
-            let mut bytes = vec![0; length];
-            self.file.read_exact(&mut bytes).map_err(Error::no_room)?;
-            Ok(MessageBuffer::from_bytes(bytes))
-        }))
-    }
-}
 
 pub struct Spool<'a> {
     queue: &'a Queue,

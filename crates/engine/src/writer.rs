@@ -9,10 +9,10 @@ use waybill_core::{
 
 use crate::Metrics;
 use crate::checkpoint::{Checkpoint, Split};
+use crate::chunk::{Chunk, Large};
+use crate::early_flush::{EarlyFlush, Flushed};
 use crate::metrics::Tally;
 use crate::queue::{Popped, Queue};
-use crate::spool::{Chunk, Large};
-use crate::top_up::{Prepared, TopUp};
 
 /// Under backlog a transaction stays open this long, because each commit has a fixed cost.
 const MAX_OPEN: Duration = Duration::from_millis(500);
@@ -60,13 +60,13 @@ struct Open {
     position: Arc<dyn Position>,
     tally: Tally,
     backlog: bool,
-    prepared: Option<Prepared>,
+    flushed: Option<Flushed>,
 }
 
 impl Writer<'_> {
     pub fn run(mut self, queue: &Queue) -> Result<Outcome> {
         let (mut open, delivered) = (None::<Open>, self.metrics.messages.get());
-        let mut top_up = TopUp::default();
+        let mut early_flush = EarlyFlush::default();
         loop {
             let wait = match &open {
                 None => HEARTBEAT,
@@ -83,15 +83,15 @@ impl Writer<'_> {
                 Popped::Chunk(Chunk { large: None, messages, position, mut tally, backlog }) => {
                     self.send(&messages, false)?;
                     let since = open.as_ref().map_or_else(Instant::now, |open| open.since);
-                    let prepared = open.as_ref().and_then(|open| open.prepared);
+                    let flushed = open.as_ref().and_then(|open| open.flushed);
                     tally += open.map(|open| open.tally).unwrap_or_default();
                     let is_due = (tally.messages > 0 && failpoint::awaits_these_records())
                         || since.elapsed() >= MAX_OPEN;
-                    open = Some(Open { since, position, tally, backlog, prepared });
+                    open = Some(Open { since, position, tally, backlog, flushed });
                     self.commit_open(open.take_if(|_| is_due))?;
                 }
                 Popped::Empty => match open.take() {
-                    Some(idle) => open = self.conclude(idle, &mut top_up)?,
+                    Some(idle) => open = self.conclude(idle, &mut early_flush)?,
                     None => self.commit_in_place(self.split(), Tally::default())?,
                 },
                 Popped::Closed => {
@@ -108,16 +108,16 @@ impl Writer<'_> {
     }
 
     /// Commits, or else takes the first step of that and returns the transaction still open.
-    fn conclude(&mut self, open: Open, top_up: &mut TopUp) -> Result<Option<Open>> {
-        let (start, prepared, messages) = (Instant::now(), open.prepared, open.tally.messages);
-        if prepared.is_none() && !open.backlog && messages > 0 && top_up.is_due() {
-            self.sink.prepare()?;
-            let prepared = Some(Prepared { took: start.elapsed(), messages });
-            return Ok(Some(Open { prepared, ..open }));
+    fn conclude(&mut self, open: Open, early_flush: &mut EarlyFlush) -> Result<Option<Open>> {
+        let (start, flushed, messages) = (Instant::now(), open.flushed, open.tally.messages);
+        if flushed.is_none() && !open.backlog && messages > 0 && early_flush.is_due() {
+            self.sink.flush()?;
+            let flushed = Some(Flushed { took: start.elapsed(), messages });
+            return Ok(Some(Open { flushed, ..open }));
         }
         self.commit_open(Some(open))?;
-        if let Some(prepared) = prepared {
-            top_up.judge(prepared, messages, start.elapsed());
+        if let Some(flushed) = flushed {
+            early_flush.judge(flushed, messages, start.elapsed());
         }
         Ok(None)
     }

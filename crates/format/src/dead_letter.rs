@@ -174,7 +174,7 @@ fn position(RecordLocation { name, unit, number, offset }: &RecordLocation) -> J
         Unit::Kafka { partition, .. } => {
             json!({"topic": &**name, "partition": partition, "offset": offset})
         }
-        Unit::Request | Unit::Message | Unit::Emitted | Unit::Row => {
+        Unit::Request | Unit::Message | Unit::Emitted { .. } | Unit::Row => {
             json!({"source": &**name, unit.name(): number})
         }
     }

@@ -19,14 +19,24 @@ pub struct Acl<'a> {
     pub operations: &'a [&'a str],
 }
 
+impl Acl<'_> {
+    /// The operations that a producer needs, on a topic or on its transactional id.
+    pub const WRITE: &'static [&'static str] = &["Write", "Describe"];
+}
+
+impl std::fmt::Display for Resource<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Topic(name) => write!(f, "topic `{name}`"),
+            Self::Group(name) => write!(f, "group `{name}`"),
+            Self::TransactionalId(name) => write!(f, "transactional id `{name}`"),
+            Self::TransactionalIds(name) => write!(f, "transactional ids that start with `{name}`"),
+        }
+    }
+}
+
 impl Client {
     pub fn refusal(&self, grant: Acl<'_>) -> Error {
-        let (kind, name) = match grant.resource {
-            Resource::Topic(name) => ("topic", name),
-            Resource::Group(name) => ("group", name),
-            Resource::TransactionalId(name) => ("transactional id", name),
-            Resource::TransactionalIds(name) => ("transactional ids that start with", name),
-        };
         let mut fix = self.command(grant);
         if matches!(grant.resource, Resource::TransactionalId(_) | Resource::TransactionalIds(_)) {
             fix += &format!(
@@ -35,9 +45,10 @@ impl Client {
             );
         }
         Error::stop(format!(
-            "authorization failed: `{}` needs {} on {kind} `{name}`",
+            "authorization failed: `{}` needs {} on {}",
             self.principal(),
-            grant.operations.join(", ")
+            grant.operations.join(", "),
+            grant.resource
         ))
         .fix(fix)
     }

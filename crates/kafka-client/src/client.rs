@@ -9,10 +9,12 @@ use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaConfRes;
 use rdkafka::{ClientConfig, ClientContext};
 use waybill_core::properties::Property;
-use waybill_core::{Diagnostic, Located, Result};
+use waybill_core::{Diagnostic, Result};
 
-use crate::oidc::{self, Handle, Issuer};
-use crate::translate::translate;
+use crate::ffi::Handle;
+use crate::oidc::{self, Issuer};
+use crate::pending::Pending;
+use crate::translate::{Origin, translate};
 use crate::{classify, jaas, stores};
 
 const DEFAULT_QUEUE_KIB: usize = 32 << 10;
@@ -22,37 +24,6 @@ const DEFAULT_QUEUE_KIB: usize = 32 << 10;
 pub struct Client {
     properties: BTreeMap<String, String>,
     issuer: Option<Arc<Issuer>>,
-}
-
-/// Whom settings were written for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Origin {
-    Own,
-    /// Other programs too, so what waybill cannot apply may have to stay in the file.
-    Shared,
-}
-
-/// The properties that are yet to be dealt with.
-pub(crate) struct Pending(Vec<Property>);
-
-impl Pending {
-    pub fn get(&self, name: &str) -> Option<&Located<String>> {
-        self.0
-            .iter()
-            .rfind(|property| property.key.value == name)
-            .map(|property| &property.value)
-            .filter(|value| !value.value.is_empty())
-    }
-
-    pub fn take(&mut self, name: &str) -> Option<Located<String>> {
-        let value = self.get(name).cloned();
-        self.0.retain(|property| property.key.value != name);
-        value
-    }
-
-    pub fn put(&mut self, name: &str, value: Located<String>) {
-        self.0.push(Property { key: value.with(name.into()), value });
-    }
 }
 
 impl Client {
@@ -150,7 +121,7 @@ impl Client {
     /// Whom brokers take this client for, unless they have rules that map names.
     pub fn principal(&self) -> String {
         let name = match (self.get("security.protocol").unwrap_or_default(), &self.issuer) {
-            ("ssl", _) => stores::subject(self),
+            ("ssl", _) => stores::subject(|name| self.get(name)),
             ("sasl_ssl" | "sasl_plaintext", Some(issuer)) => issuer.subject(),
             ("sasl_ssl" | "sasl_plaintext", None) => {
                 let kerberos = || self.get("sasl.kerberos.principal")?.split(['/', '@']).next();
@@ -161,7 +132,7 @@ impl Client {
         format!("User:{}", name.as_deref().unwrap_or("ANONYMOUS"))
     }
 
-    /// `transaction` is an id and a time limit. Its producer logs what [`crate::EndTxnLog`] and
+    /// `transaction` is an id and a time limit. Its producer logs what [`crate::Transactions`] and
     /// [`crate::assumed`] read.
     pub fn producer_config(
         &self,

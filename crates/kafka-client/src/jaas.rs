@@ -2,7 +2,7 @@
 
 use waybill_core::Diagnostic;
 
-use crate::client::Pending;
+use crate::pending::Pending;
 
 #[derive(Debug, PartialEq, Eq)]
 struct Module {

@@ -6,17 +6,21 @@ pub mod assumed;
 mod client;
 mod end_txn_log;
 mod errors;
+pub mod ffi;
 mod jaas;
 mod oidc;
+mod pending;
 mod stores;
+mod transactions;
 mod translate;
 
 pub use acls::{Acl, Resource};
-pub use client::{Client, Origin};
-pub use end_txn_log::EndTxnLog;
+pub use client::Client;
+pub use transactions::{Init, LoggingContext, ProducerLog, Transactions};
+pub use translate::Origin;
+
 pub use errors::{
-    Connections, REQUEST_TIMEOUT, Reader, classify, first_contact, from_code, is_retriable,
-    unreachable,
+    Connections, REQUEST_TIMEOUT, Reader, classify, first_contact, from_code, unreachable,
 };
 
 /// Read only what arrives from now on.

@@ -3,49 +3,22 @@
 //! librdkafka's own way needs libcurl. The bindings' way serves only a client that is being polled,
 //! and cannot carry extensions. So a thread hands each new token to every living client.
 
-use std::ffi::CString;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
-use rdkafka::ClientContext;
-use rdkafka::admin::AdminClient;
-use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
-use rdkafka::producer::{Producer, ProducerContext, ThreadedProducer};
-use rdkafka::types::{RDKafka, RDKafkaRespErr};
 use serde_json::Value;
 use ureq::tls::{PemItem, RootCerts, TlsConfig, TlsProvider, parse_pem};
 use waybill_core::calendar::now_micros;
 use waybill_core::{Diagnostic, Error, Result, lock};
 
 use crate::REQUEST_TIMEOUT;
-use crate::client::Pending;
+use crate::ffi::{Handle, set_oauth_token};
+use crate::pending::Pending;
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 const ASSUMED_LIFE_SECONDS: i64 = 300;
-
-pub trait Handle: Send + Sync + 'static {
-    fn native(&self) -> *mut RDKafka;
-}
-
-impl<C: ConsumerContext + 'static> Handle for BaseConsumer<C> {
-    fn native(&self) -> *mut RDKafka {
-        self.client().native_ptr()
-    }
-}
-
-impl<C: ProducerContext + 'static> Handle for ThreadedProducer<C> {
-    fn native(&self) -> *mut RDKafka {
-        self.client().native_ptr()
-    }
-}
-
-impl<C: ClientContext + 'static> Handle for AdminClient<C> {
-    fn native(&self) -> *mut RDKafka {
-        self.inner().native_ptr()
-    }
-}
 
 pub(crate) struct Issuer {
     request: Request,
@@ -188,37 +161,13 @@ impl Issuer {
         Ok(state.token.insert(token).clone())
     }
 
-    #[expect(unsafe_code)]
     fn hand(&self, token: &Token, handle: &dyn Handle) -> Result<()> {
-        let extensions = self.request.extensions.iter().flat_map(|(name, value)| [name, value]);
-        let texts = Vec::from_iter(
-            [&token.text, &token.subject]
-                .into_iter()
-                .chain(extensions)
-                .map(|text| CString::new(&**text).unwrap_or_default()),
-        );
-        let (mut pointers, mut reason) =
-            (Vec::from_iter(texts.iter().map(|text| text.as_ptr())), [0; 256]);
-        // SAFETY: the handle is alive, the pointers are to C strings that outlive the call and are
-        // copied by it, and each count is that of its array.
-        let result = unsafe {
-            rdkafka::bindings::rd_kafka_oauthbearer_set_token(
-                handle.native(),
-                pointers[0],
-                token.expires,
-                pointers[1],
-                pointers[2..].as_mut_ptr(),
-                texts.len() - 2,
-                reason.as_mut_ptr(),
-                reason.len(),
-            )
-        };
-        // Its reason may quote the token.
-        let refused = || {
-            Error::stop("the OAuth token has expired, or it or an extension is malformed")
-                .fix("check the provider, the clocks and the `extension_*` options")
-        };
-        (result == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR).then_some(()).ok_or_else(refused)
+        let extensions = &self.request.extensions;
+        if set_oauth_token(handle, &token.text, &token.subject, token.expires, extensions) {
+            return Ok(());
+        }
+        Err(Error::stop("the OAuth token has expired, or it or an extension is malformed")
+            .fix("check the provider, the clocks and the `extension_*` options"))
     }
 }
 

@@ -2,7 +2,13 @@
 
 use waybill_core::{Diagnostic, Located};
 
-use crate::Origin;
+/// Whom settings were written for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    Own,
+    /// Other programs too, so what waybill cannot apply may have to stay in the file.
+    Shared,
+}
 
 const KAFKAS_OWN: &str = "org.apache.kafka.";
 

@@ -3,8 +3,7 @@
 mod acls;
 mod checkpoint;
 mod formats;
-mod headers;
-mod native;
+
 mod producer;
 mod settings;
 mod sink;

@@ -1,7 +1,4 @@
-//! One transactional producer, from its birth to its first error.
-//!
-//! It is never repaired: an error from a commit does not prove that it failed. A commit that
-//! succeeded after a doubtful request retires it too, for the reason that [`EndTxnLog`] gives.
+//! The sink's transactional producer. It lasts until its first error, as [`Transactions`] explains.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
@@ -11,15 +8,15 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{DeliveryResult, Producer as _, ProducerContext, ThreadedProducer};
 use rdkafka::{ClientConfig, ClientContext, Message};
 use waybill_core::{Commit, Error, MessageRef, Recovery, Result, Stop, failpoint, lock};
+use waybill_kafka_client::ffi::RawProducer;
 use waybill_kafka_client::{
-    Acl, Connections, EndTxnLog, REQUEST_TIMEOUT, Resource, assumed, classify, from_code,
-    is_retriable, unreachable,
+    Init, LoggingContext, ProducerLog, Resource, Transactions, assumed, classify, from_code,
 };
 
 use crate::SinkSettings;
-use crate::acls::WRITING;
+
 use crate::checkpoint::CheckpointTopic;
-use crate::native::Native;
+
 use crate::source::GroupOffsets;
 
 const DEFAULT_DELIVERY_TIMEOUT_MILLIS: usize = 30_000;
@@ -34,10 +31,12 @@ const ROOM_POLL: Duration = Duration::from_millis(1);
 const MAX_LINGER: Duration = Duration::from_millis(20);
 /// What librdkafka keeps for each record.
 const RECORD_OVERHEAD_BYTES: usize = 200;
+const ABORT_WAIT: Duration = Duration::from_secs(3);
 const SETTLE_POLL: Duration = Duration::from_micros(200);
 
 pub struct Producer {
-    native: Native<Reports>,
+    raw: RawProducer<Reports>,
+    transactions: Transactions<Reports>,
     inner: Arc<ThreadedProducer<Reports>>,
     /// How much may be on its way to the brokers.
     window_bytes: usize,
@@ -46,7 +45,7 @@ pub struct Producer {
     pub batch_bytes: usize,
     /// When the open transaction began.
     began: Option<Instant>,
-    commits: u64,
+
     /// The checkpoint topic, and when the last commit succeeded.
     last_commit: Option<(String, Instant)>,
     /// The checkpoint topic reaches at least this far once the last commit shows.
@@ -92,14 +91,15 @@ impl Producer {
             .client
             .create(&config(settings, time_limit, batch_bytes), Reports::default())?;
         Ok(Self {
-            native: Native::new(inner.clone()),
+            raw: RawProducer::new(inner.clone()),
+            transactions: Transactions::new(inner.clone(), time_limit),
             inner,
             window_bytes: (settings.client.queue_kib() << 10) / WINDOWS_IN_BUFFER,
             stride: Stride::default(),
             time_limit,
             batch_bytes,
             began: None,
-            commits: 0,
+
             checkpoint_end: 0,
             last_commit: None,
             retired: None,
@@ -108,34 +108,15 @@ impl Producer {
 
     /// Returns false if the brokers want a shorter time limit.
     fn initialise(&self, settings: &SinkSettings, stop: &Stop) -> Result<bool> {
-        let start = Instant::now();
-        loop {
-            stop.check()?;
+        let check = || {
             self.read_log();
-            let Err(error) = self.inner.init_transactions(Duration::from_millis(200)) else {
-                return Ok(true);
-            };
-            if error.rdkafka_error_code() == Some(Code::InvalidTransactionTimeout)
-                && self.time_limit > MIN_TIME_LIMIT
-            {
-                return Ok(false);
-            }
-            let id = settings.transactional_id();
-            if error.rdkafka_error_code() == Some(Code::TransactionalIdAuthorizationFailed) {
-                return Err(settings.client.refusal(Acl {
-                    resource: Resource::TransactionalId(&id),
-                    operations: WRITING,
-                }));
-            } else if !is_retriable(&error) {
-                return Err(classify(&error).context(format!("transactional id `{id}`")));
-            }
-            let cause = match self.reports().connections.last_failure() {
-                Some(failure) if failure.recovery() == Recovery::Stop => failure,
-                Some(failure) if start.elapsed() > REQUEST_TIMEOUT => failure,
-                None if start.elapsed() > REQUEST_TIMEOUT * 3 => classify(&error),
-                _ => continue,
-            };
-            return Err(unreachable(settings.client.brokers(), cause));
+            stop.check()
+        };
+        let id = Resource::TransactionalId(&settings.transactional_id());
+        match self.transactions.init(&settings.client, id, check)? {
+            Init::Ready => Ok(true),
+            Init::TimeoutTooLong(_) if self.time_limit > MIN_TIME_LIMIT => Ok(false),
+            Init::TimeoutTooLong(error) => Err(error),
         }
     }
 
@@ -160,7 +141,7 @@ impl Producer {
             if start.elapsed() < MAX_LINGER {
                 std::thread::sleep(ROOM_POLL);
             } else {
-                self.native.flush(ROOM_POLL.as_millis() as i32);
+                self.raw.flush(ROOM_POLL.as_millis() as i32);
             }
         }
         Ok(())
@@ -170,13 +151,13 @@ impl Producer {
     fn produce(&mut self, message: &MessageRef<'_>) -> Result<()> {
         if self.began.is_none() {
             self.retired.clone().map_or(Ok(()), Err)?;
-            self.inner.begin_transaction().map_err(|error| self.explain(&error))?;
+            self.transactions.begin().map_err(|error| self.explain(error))?;
             self.began = Some(Instant::now());
             self.await_last_commit();
         }
-        while let Err(code) = self.native.produce(message) {
+        while let Err(code) = self.raw.produce(message) {
             if code != Code::QueueFull {
-                let error = self.explain(&KafkaError::MessageProduction(code));
+                let error = self.explain(classify(&KafkaError::MessageProduction(code)));
                 return Err(error.context(format!("topic `{}`", message.topic)));
             }
             self.check_health()?;
@@ -190,7 +171,7 @@ impl Producer {
     fn await_last_commit(&mut self) {
         let Some((topic, committed)) = &self.last_commit else { return };
         while let Some(left) = REFUSAL_BACKOFF.checked_sub(committed.elapsed()) {
-            match self.native.stable_offset(topic, left) {
+            match self.raw.stable_offset(topic, left) {
                 Some(stable) if stable < self.checkpoint_end => std::thread::sleep(SETTLE_POLL),
                 Some(stable) => return self.checkpoint_end = stable,
                 None => return,
@@ -200,14 +181,14 @@ impl Producer {
 
     /// A partition's first record in a transaction is slow, since the brokers enrol the partition and
     /// then verify that. An empty memo gets this over with for the checkpoint's partition too.
-    pub fn prepare(&mut self, topic: &CheckpointTopic<'_>) -> Result<()> {
+    pub fn flush_early(&mut self, topic: &CheckpointTopic<'_>) -> Result<()> {
         self.produce(&MessageRef::plain(&topic.name, topic.state_key("open").as_bytes(), b""))?;
         self.checkpoint_end += 1;
         self.flush()
     }
 
     fn flush(&self) -> Result<()> {
-        while !self.native.flush(100) {
+        while !self.raw.flush(100) {
             self.check_health()?;
         }
         // Each record has now been acknowledged, or reported as failed, or logged as `assumed`.
@@ -235,36 +216,27 @@ impl Producer {
                 &commit.checkpoint,
             ))?;
         }
-        for GroupOffsets { offsets, group } in
-            commit.native.iter().filter_map(|native| native.downcast_ref())
-        {
-            while let Err(error) =
-                self.inner.send_offsets_to_transaction(offsets, group, REQUEST_TIMEOUT)
-            {
-                if !is_retriable(&error) {
-                    return Err(self
-                        .explain(&error)
-                        .context("the source's offsets cannot be committed"));
-                }
-                self.check_health()?;
-            }
+        for offsets in &commit.group_offsets {
+            let GroupOffsets { offsets, group } = offsets.downcast_ref().ok_or_else(|| {
+                Error::stop("the source's offsets are of a type that the Kafka sink does not know")
+                    .fix("report this as a bug in waybill")
+            })?;
+            self.transactions.send_offsets(offsets, group, || self.check_health()).map_err(
+                |error| self.explain(error).context("the source's offsets cannot be committed"),
+            )?;
         }
         self.flush()?;
         failpoint::reach("before-commit");
-        // With no timeout, librdkafka would repeat its request for as long as the brokers are away.
-        while let Err(error) = self.inner.commit_transaction(self.time_limit) {
-            if !is_retriable(&error) {
-                return Err(self.explain(&error).context("a commit failed"));
-            }
-            self.check_health()?;
-        }
+        self.transactions
+            .commit(true, || self.check_health())
+            .map_err(|error| self.explain(error).context("a commit failed"))?;
         self.began = None;
-        self.commits += 1;
+
         // The checkpoint and the commit's marker take an offset each.
         self.checkpoint_end += (commit.state_entries.len() + own_entries.len()) as i64 + 2;
         self.last_commit = Some((topic.name.clone(), Instant::now()));
         self.read_log();
-        if !self.reports().end_txn_log.are_clean(self.commits) {
+        if !self.transactions.is_reusable() {
             self.retired = Some(Error::retry(
                 "a commit request had to be repeated, so the producer is replaced",
             ));
@@ -282,7 +254,7 @@ impl Producer {
     /// producer, or the time limit, does.
     pub fn abandon(self) {
         if self.began.is_some() {
-            _ = self.inner.abort_transaction(Duration::from_secs(3));
+            self.transactions.abort(ABORT_WAIT);
         }
     }
 
@@ -298,8 +270,8 @@ impl Producer {
     }
 
     /// Once a transaction has failed, calls only say so: the cause was reported earlier.
-    fn explain(&self, error: &KafkaError) -> Error {
-        self.failure().unwrap_or_else(|| classify(error))
+    fn explain(&self, error: Error) -> Error {
+        self.failure().unwrap_or(error)
     }
 
     /// A fatal error purges the records, whose reports then say no more than that.
@@ -314,7 +286,7 @@ impl Producer {
     }
 
     fn read_log(&self) {
-        self.native
+        self.raw
             .drain_log(|facility, line| self.reports().log(RDKafkaLogLevel::Debug, facility, line));
     }
 
@@ -347,8 +319,7 @@ fn config(settings: &SinkSettings, time_limit: Duration, batch_bytes: usize) -> 
 /// What librdkafka reports: its log on the writer's thread, and the rest on the polling thread.
 #[derive(Default)]
 struct Reports {
-    connections: Connections,
-    end_txn_log: EndTxnLog,
+    log: ProducerLog,
     failure: Mutex<Option<Error>>,
 }
 
@@ -358,17 +329,22 @@ impl Reports {
     }
 }
 
+impl LoggingContext for Reports {
+    fn producer_log(&self) -> &ProducerLog {
+        &self.log
+    }
+}
+
 impl ClientContext for Reports {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.connections.log(level, facility, message);
-        self.end_txn_log.read(message);
+        self.log.log(level, facility, message);
         if assumed::is_logged_by(facility) {
             self.failure().get_or_insert_with(|| assumed::error().context(message));
         }
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        self.connections.error(error, reason);
+        self.log.error(error, reason);
     }
 }
 

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use waybill_core::{
-    Commit, Diagnostic, Error, MessageRef, Opened, Result, Resume, SNAPSHOT_REQUESTS, Sink, Stop,
+    Commit, Diagnostic, Error, MessageRef, Opened, Result, Resume, SNAPSHOT_REQUEST_PREFIX, Sink,
+    Stop,
 };
 use waybill_kafka_client::{Acl, Resource, first_contact};
 
@@ -203,7 +204,7 @@ impl Sink for KafkaSink {
             .known
             .extend(self.checkpoint_topic_id.clone().map(|id| (checkpoint.name.clone(), id)));
         for table in topics.tables_to_refill(settings) {
-            state_entries.push(format!("{SNAPSHOT_REQUESTS}{table}"), table.into());
+            state_entries.push(format!("{SNAPSHOT_REQUEST_PREFIX}{table}"), table.into());
         }
         let validator = TopicValidator::new(
             admin,
@@ -236,10 +237,10 @@ impl Sink for KafkaSink {
         producer.send(messages).map_err(|error| producer.interpret(error))
     }
 
-    fn prepare(&mut self) -> Result<()> {
+    fn flush(&mut self) -> Result<()> {
         let producer = &mut self.session.as_mut().ok_or_else(closed)?.producer;
-        let prepared = producer.prepare(&CheckpointTopic::of(&self.settings));
-        prepared.map_err(|error| producer.interpret(error))
+        let flushed = producer.flush_early(&CheckpointTopic::of(&self.settings));
+        flushed.map_err(|error| producer.interpret(error))
     }
 
     fn commit(&mut self, commit: &Commit) -> Result<()> {

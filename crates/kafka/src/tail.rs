@@ -38,7 +38,7 @@ pub struct Stored<'a> {
 
 impl<'a> Stored<'a> {
     fn of(record: &'a BorrowedMessage<'_>) -> Self {
-        let headers = crate::headers::of(record).into_iter().flatten();
+        let headers = waybill_kafka_client::ffi::raw_headers(record).into_iter().flatten();
         Self {
             topic: record.topic(),
             partition: record.partition(),

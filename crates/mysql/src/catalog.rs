@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use waybill_core::{Column, Diagnostic, OldRow, Origin, Result, Table};
 
-use crate::Settings;
 use crate::binlog::statement::strings;
+use crate::settings::{Settings, table_id};
 use crate::value::{Charset, Kind};
 use crate::wire::{Connection, literal, qualified};
 
@@ -287,11 +287,6 @@ pub fn versioned(schema: &str, name: &str) -> Diagnostic {
         "`{schema}.{name}` is system-versioned, so the log mixes its history with its rows"
     ))
     .fix(LEAVE_OUT)
-}
-
-/// The log tells tables apart only by name.
-pub fn table_id(schema: &str, name: &str) -> u64 {
-    waybill_database::fingerprint(&qualified(schema, name))
 }
 
 pub fn table(

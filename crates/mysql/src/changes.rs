@@ -5,9 +5,9 @@ use std::mem::take;
 use std::sync::Arc;
 
 use waybill_core::{
-    Batch, Change, Error, Op, Origin, Record, Result, RowRef, Superseded, Table, Transaction,
-    Value, Values,
+    Batch, Change, Error, Op, Origin, Record, Result, RowRef, Superseded, Table, Transaction, Value,
 };
+use waybill_database::record_of;
 
 use crate::binlog::event::{self, Query, RowsKind, RowsOp};
 use crate::binlog::statement::{self, Token};
@@ -16,7 +16,7 @@ use crate::catalog::Definition;
 use crate::checkpoint::SourceCheckpoint;
 use crate::shape::{Fault, Shape, TableMap};
 use crate::value::{Cells, Charset, Texts, logged};
-use crate::wire::{Bytes, Connection, is_set};
+use crate::wire::{Bytes, Connection, MysqlFields, is_set};
 use crate::{Gtid, Settings, withheld};
 
 const MAX_SHAPES: usize = 20_000;
@@ -108,9 +108,9 @@ impl Decoder {
             .mysql
             .snapshot
             .iter()
-            .position(|pending| !pending.streamed && pending.is(map.schema, map.table))
+            .position(|pending| !pending.progress.streamed && pending.is(map.schema, map.table))
         {
-            stored.edit().snapshot[index].streamed = true;
+            stored.edit().snapshot[index].progress.streamed = true;
         }
         Ok(())
     }
@@ -124,7 +124,7 @@ impl Decoder {
         batch: &mut Batch,
     ) -> Result<()> {
         let shape = body
-            .uint(6)
+            .uint_le(6)
             .and_then(|id| underway.shapes.get(&id))
             .cloned()
             .ok_or_else(|| underway.protocol_error())?;
@@ -172,7 +172,7 @@ impl Decoder {
             }
             let change =
                 Change { before, after, log_row, ..underway.change(&shape.table, op, position) };
-            batch.push(record(change, no_text, &batch.values));
+            batch.push(record_of(change, no_text, &batch.values));
             log_row += 1;
         }
         Ok(())
@@ -217,8 +217,11 @@ impl Decoder {
             return Ok(());
         }
         for rename in statement::renames(&tokens, &schema) {
-            let renamed =
-                withheld::renamed(&rename, &self.settings.exclusions, &stored.mysql.withheld);
+            let renamed = withheld::renamed(
+                &rename,
+                &self.settings.options.exclusions,
+                &stored.mysql.withheld,
+            );
             if !renamed.is_empty() {
                 stored.edit().withheld.columns.extend(renamed);
             }
@@ -283,12 +286,12 @@ impl Underway {
 
 /// Reads up to the rows. Returns whether each image has every column.
 fn is_whole(kind: RowsKind, columns: usize, body: &mut Bytes<'_>) -> Option<bool> {
-    let _flags = body.u16()?;
+    let _flags = body.u16_le()?;
     if kind.has_extra {
-        let length = body.u16()?.checked_sub(2)?;
+        let length = body.u16_le()?.checked_sub(2)?;
         body.take(length.into())?;
     }
-    body.count().filter(|&count| count == columns && count > 0)?;
+    body.lenenc_int().filter(|&count| count == columns && count > 0)?;
     let images = if kind.op == RowsOp::Update { 2 } else { 1 };
     let present = body.take(images * columns.div_ceil(8))?;
     Some(
@@ -309,13 +312,4 @@ fn read_image(shape: &Shape, rows: &mut Bytes<'_>, cells: &mut Cells<'_>) -> Opt
         }
     }
     Some(cells.values.end_row())
-}
-
-/// A bad record, if the column `no_text` has bytes with no equal in Unicode.
-#[inline]
-pub fn record(change: Change, no_text: Option<usize>, values: &Values) -> Record {
-    match no_text {
-        Some(column) => change.into_bad_text(column, values),
-        None => Record::Change(change),
-    }
 }

@@ -6,6 +6,8 @@ use std::sync::{Arc, Mutex};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use waybill_core::{Commit, Error, Position, Result, Withheld, lock};
+use waybill_database::SnapshotRequests;
+use waybill_database::snapshot::{Cursor, TableProgress};
 
 use crate::gtid::Gtids;
 
@@ -45,26 +47,31 @@ pub struct SourceState {
 pub struct Pending {
     pub schema: String,
     pub table: String,
-    /// The stream has delivered changes that a later snapshot will hold too.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub streamed: bool,
-    /// Its snapshot rows may have been delivered before.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub repeats: bool,
-    /// The last key delivered.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub after: Option<Cursor>,
+    #[serde(flatten, with = "CompactProgress")]
+    pub progress: TableProgress,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Cursor {
-    pub order: String,
-    pub key: Vec<String>,
+/// The stored form of [`TableProgress`] here, which leaves out what is unset.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "TableProgress")]
+struct CompactProgress {
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    streamed: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    repeats: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    after: Option<Cursor>,
 }
 
 impl Pending {
     pub fn is(&self, schema: &str, table: &str) -> bool {
         self.table == table && self.schema == schema
+    }
+}
+
+impl std::fmt::Display for Pending {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}.{}", self.schema, self.table)
     }
 }
 
@@ -84,31 +91,36 @@ impl SourceCheckpoint {
     }
 }
 
-/// What the positions of one session tell and ask of the sink's thread.
+/// The binlog position that this process last committed. The server does not know how far a reader
+/// is, so the admin server measures the lag from this.
+pub type CommittedPosition = Arc<Mutex<Option<BinlogPosition>>>;
+
+/// What a session shares with the writer's thread, through its positions.
 pub struct CommitAcks {
-    /// For snapshots. The first commit takes them on.
-    pub requests: Vec<String>,
+    pub requests: SnapshotRequests,
     pub has_committed: AtomicBool,
-    pub place: Arc<Mutex<Option<BinlogPosition>>>,
+    pub position: CommittedPosition,
 }
 
-pub struct MysqlPosition(pub SourceCheckpoint, pub Arc<CommitAcks>);
+pub struct MysqlPosition {
+    pub checkpoint: SourceCheckpoint,
+    pub acks: Arc<CommitAcks>,
+}
 
 impl Position for MysqlPosition {
     fn to_json(&self) -> serde_json::Result<Box<RawValue>> {
-        serde_json::value::to_raw_value(&self.0)
+        serde_json::value::to_raw_value(&self.checkpoint)
     }
 
     fn attach(&self, commit: &mut Commit) -> Result<()> {
-        if !self.1.has_committed.load(Ordering::Relaxed) {
-            commit.take_on_snapshots(&self.1.requests);
-        }
+        self.acks.requests.attach(commit);
         Ok(())
     }
 
     fn confirm(self: Arc<Self>) {
-        lock(&self.1.place).clone_from(&self.0.place);
-        self.1.has_committed.store(true, Ordering::Relaxed);
+        self.acks.requests.confirm();
+        lock(&self.acks.position).clone_from(&self.checkpoint.place);
+        self.acks.has_committed.store(true, Ordering::Relaxed);
     }
 }
 

@@ -1,7 +1,7 @@
 //! The pipeline's [`Lease`]: a named lock.
 
 use waybill_core::Result;
-use waybill_database::{Holder, Lease};
+use waybill_database::{LEASE_TIMEOUT_SECONDS, Lease, LeaseAttempt, LockConnection};
 
 use crate::Settings;
 use crate::wire::Connection;
@@ -10,27 +10,29 @@ fn name(settings: &Settings) -> String {
     format!("'waybill.{:016x}'", settings.fingerprint())
 }
 
-/// Gives the connection back if another instance has the lease.
-pub fn take(mut connection: Connection, settings: &Settings) -> Result<Result<Lease, Connection>> {
+/// Tries to take the lock on `connection`, without waiting.
+pub fn try_take(
+    mut connection: Connection,
+    settings: &Settings,
+) -> Result<LeaseAttempt<Connection>> {
     let lock = format!(
-        "SET wait_timeout = {}; SELECT GET_LOCK({}, 0)",
-        Lease::MAX_SILENCE_SECONDS,
+        "SET wait_timeout = {LEASE_TIMEOUT_SECONDS}; SELECT GET_LOCK({}, 0)",
         name(settings)
     );
-    Ok(if connection.value::<u8>(&lock)? == 1 {
-        Ok(Lease::keep(connection))
+    if connection.value::<u8>(&lock)? == 1 {
+        Ok(LeaseAttempt::Acquired(Lease::keep(connection)))
     } else {
-        Err(connection)
-    })
+        Ok(LeaseAttempt::Taken(connection))
+    }
 }
 
 pub fn is_held(control: &mut Connection, settings: &Settings) -> Result<bool> {
     Ok(control.value::<u8>(&format!("SELECT IS_FREE_LOCK({})", name(settings)))? == 0)
 }
 
-impl Holder for Connection {
-    fn run(&mut self, sql: &str) -> Result<()> {
-        self.query(sql).map(drop)
+impl LockConnection for Connection {
+    fn ping(&mut self) -> Result<()> {
+        self.query("SELECT 1").map(drop)
     }
 
     fn close(&mut self) {

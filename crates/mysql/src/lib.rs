@@ -7,11 +7,12 @@
 //!
 //! The server keeps nothing for a reader, so the checkpoint's GTIDs are all the state there is.
 
-mod admin;
 mod binlog;
 mod catalog;
 mod changes;
 mod checkpoint;
+mod connector;
+mod database;
 mod gtid;
 mod lease;
 mod preflight;
@@ -20,15 +21,14 @@ mod session;
 mod settings;
 mod shape;
 mod snapshot;
-mod source;
 mod url;
 mod value;
 mod wire;
 mod withheld;
 
-pub use admin::{catch_up_target, reset, status, withheld};
+pub use database::Mysql;
 pub use gtid::Gtid;
-pub use preflight::preflight;
+
 pub use settings::Settings;
-pub use source::MysqlSource;
+
 pub use url::Url;

@@ -4,7 +4,8 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use waybill_core::{Diagnostic, Origin, Preflight, Result, Severity, SnapshotMode, Stop};
+use waybill_core::{Diagnostic, Origin, Result, Severity, Stop};
+use waybill_database::{Preflight, SnapshotMode};
 
 use crate::catalog::{self, Definition};
 use crate::wire::{Connection, identifier, qualified};
@@ -27,7 +28,7 @@ pub fn preflight(settings: &Settings, stop: &Stop) -> Result<Preflight> {
         diagnostics.extend(grants.for_the_log(control, url, &tables)?);
         diagnostics.extend(unlogged(control, &tables)?);
     }
-    let takes_snapshots = settings.snapshot != SnapshotMode::Never && tables.len() > 1;
+    let takes_snapshots = settings.options.snapshot != SnapshotMode::Never && tables.len() > 1;
     if takes_snapshots && control.is_mariadb() && control.attempt(snapshot::UNLOGGED)?.is_err() {
         let diagnostic = grants.lacks(
             "let go of the tables that a snapshot has read, so their DDL waits for its end",
@@ -53,7 +54,7 @@ pub fn preflight(settings: &Settings, stop: &Stop) -> Result<Preflight> {
                 .fix("this server's log has names in lower case, so write them so, in the URL too"),
         });
     }
-    let origin = Arc::new(Origin { system: control.system, ..Origin::default() });
+    let origin = Arc::new(Origin { product: control.product(), ..Origin::default() });
     let (tables, uncaptured): (Vec<_>, Vec<_>) =
         tables.iter().partition(|table| table.kinds().is_ok());
     let [tables, uncaptured] = [tables, uncaptured]
@@ -254,7 +255,7 @@ impl Grants {
                 tables.iter().any(|it| settings::matches(&pattern.value, &it.schema, &it.name));
             // The stream would carry the tables that it cannot see, with no snapshot ahead of them.
             let is_probed = if table.contains('*') {
-                settings.snapshot != SnapshotMode::Never
+                settings.options.snapshot != SnapshotMode::Never
             } else {
                 !is_seen && !schema.contains('*')
             };
@@ -270,7 +271,7 @@ impl Grants {
                 diagnostics.push(diagnostic);
             }
         }
-        for table in tables.iter().filter(|_| settings.snapshot != SnapshotMode::Never) {
+        for table in tables.iter().filter(|_| settings.options.snapshot != SnapshotMode::Never) {
             if is_denied(&table.schema, &table.name)? {
                 diagnostics.push(self.lacks(
                     &format!("read `{table}` for its snapshot"),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use waybill_core::{Batch, Flow, Result, Transaction};
+use waybill_core::{Batch, Flow, LogFile, Result, Transaction};
 
 use crate::binlog::{Binlog, Committed, Replay, unreadable};
 use crate::changes::{Decoder, Underway};
@@ -30,24 +30,56 @@ pub struct Start {
     pub finish_at: Option<Gtids>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    /// The first position is yet to be handed to the engine.
+    Starting,
+    /// Nothing is read until the first position is committed. Were it lost, the next start would
+    /// choose a later one.
+    AwaitingFirstCommit,
+    /// Rows may be read, but the log has not been yet.
+    Started,
+    Streaming,
+}
+
+/// The consistent snapshot from which pending tables are read.
+enum SnapshotState {
+    /// There is none. One may be opened from this time on.
+    Closed {
+        retry_at: Instant,
+    },
+    Open(Box<Snapshot>),
+}
+
+impl SnapshotState {
+    fn new(snapshot: Option<Snapshot>) -> Self {
+        match snapshot {
+            Some(snapshot) => Self::Open(snapshot.into()),
+            None => Self::Closed { retry_at: Instant::now() },
+        }
+    }
+}
+
 pub struct Session {
     settings: Arc<Settings>,
     url: Url,
     decoder: Decoder,
     stored: SourceCheckpoint,
     acks: Arc<CommitAcks>,
-    snapshot: Option<Snapshot>,
-    next_snapshot_try: Instant,
+    phase: Phase,
+    snapshot: SnapshotState,
     /// Open during a snapshot too, since the server does not purge a file that is being read.
     binlog: Option<Binlog>,
     underway: Option<(Replay, Underway)>,
     has_read_from_oldest: bool,
-    has_streamed: bool,
+
     /// The end of the log at the start, until it is reached.
     backlog_end: Option<Gtids>,
     finish_at: Option<Gtids>,
-    last_mark: Option<Instant>,
-    has_moved: bool,
+    /// When the last position was handed to the engine.
+    last_mark: Instant,
+    /// When the next is due, counted from `last_mark`, if there is nothing to deliver.
+    idle_interval: Duration,
 }
 
 impl Session {
@@ -60,16 +92,16 @@ impl Session {
             decoder,
             stored,
             acks: Arc::new(acks),
-            snapshot,
-            next_snapshot_try: Instant::now(),
+            phase: Phase::Starting,
+            snapshot: SnapshotState::new(snapshot),
             binlog: None,
             underway: None,
             has_read_from_oldest: false,
-            has_streamed: false,
+
             backlog_end: None,
             finish_at,
-            last_mark: None,
-            has_moved: false,
+            last_mark: Instant::now(),
+            idle_interval: STILL_CHECKPOINT,
         };
         session.open_binlog(session.stored.prepared_since.as_deref().cloned())?;
         Ok(session)
@@ -93,62 +125,57 @@ impl Session {
         Ok(())
     }
 
-    pub fn read(&mut self, batch: &mut Batch) -> Result<Flow> {
-        // Were the first position lost, the next start would choose a later one.
-        if !self.acks.has_committed.load(Ordering::Relaxed) {
-            match self.last_mark {
-                Some(_) => self.decoder.control.stop().sleep(Duration::from_millis(1))?,
-                None => self.mark(batch),
-            }
-            return Ok(Flow::Live);
-        }
-        let is_pending = !self.stored.mysql.snapshot.is_empty();
-        if self.underway.is_some() {
-            return self.stream(batch);
-        } else if is_pending && self.snapshot.is_none() && Instant::now() >= self.next_snapshot_try
+    /// Reads a batch from the snapshot, if the log has been delivered up to its position.
+    fn read_snapshot(&mut self, batch: &mut Batch) -> Result<Option<Flow>> {
+        if let SnapshotState::Closed { retry_at } = self.snapshot
+            && Instant::now() >= retry_at
         {
             self.open_snapshot()?;
         }
-        if let Some(snapshot) =
-            self.snapshot.as_mut().filter(|snapshot| self.stored.covers(&snapshot.gtids))
-        {
-            let is_complete = snapshot.read(batch, &mut self.stored, &mut self.decoder)?;
-            self.snapshot.take_if(|_| is_complete);
-            self.mark(batch);
-            return Ok(if is_complete { Flow::Live } else { Flow::Backlog });
+        let SnapshotState::Open(snapshot) = &mut self.snapshot else { return Ok(None) };
+        if !self.stored.covers(&snapshot.gtids) {
+            return Ok(None);
         }
-        if !is_pending
-            && (self.binlog.is_none()
-                || self.finish_at.as_ref().is_some_and(|end| self.stored.covers(end)))
-        {
-            self.mark(batch);
-            return Ok(Flow::Finished);
+        let is_complete = snapshot.read(batch, &mut self.stored, &mut self.decoder)?;
+        if is_complete {
+            self.snapshot = SnapshotState::new(None);
         }
-        self.stream(batch)
+        self.mark(batch);
+        Ok(Some(if is_complete { Flow::Live } else { Flow::Backlog }))
+    }
+
+    fn has_reached_finish(&self) -> bool {
+        self.finish_at.as_ref().is_some_and(|end| self.stored.covers(end))
     }
 
     fn open_snapshot(&mut self) -> Result<()> {
         let (control, delivered) = (&mut self.decoder.control, self.stored.gtids.as_ref());
         let opened =
             Snapshot::open(&self.url, &self.stored.mysql.snapshot, delivered.is_some(), control)?;
-        if opened.is_none() {
+        let Some(snapshot) = opened else {
             tracing::warn!("{}", consistent_snapshot::too_busy());
-            self.next_snapshot_try = Instant::now() + SNAPSHOT_RETRY;
+            self.snapshot = SnapshotState::Closed { retry_at: Instant::now() + SNAPSHOT_RETRY };
+            return Ok(());
+        };
+        // The server sends a transaction just before its rows become visible. A snapshot from that
+        // gap is older than what was delivered, so it is dropped and taken again.
+        if delivered.is_none_or(|delivered| snapshot.gtids.covers(delivered)) {
+            self.snapshot = SnapshotState::Open(snapshot.into());
         }
-        // A transaction is sent a moment before its rows show.
-        self.snapshot = opened
-            .filter(|snapshot| delivered.is_none_or(|delivered| snapshot.gtids.covers(delivered)));
         Ok(())
     }
 
     fn mark(&mut self, batch: &mut Batch) {
-        batch.commit(Arc::new(MysqlPosition(self.stored.clone(), self.acks.clone())));
-        (self.last_mark, self.has_moved) = (Some(Instant::now()), false);
+        let position = MysqlPosition { checkpoint: self.stored.clone(), acks: self.acks.clone() };
+        batch.commit(Arc::new(position));
+        self.last_mark = Instant::now();
+        self.idle_interval = STILL_CHECKPOINT;
     }
 
     /// Reads the log, no further than the position of a snapshot that is waiting for it.
     fn stream(&mut self, batch: &mut Batch) -> Result<Flow> {
-        if !std::mem::replace(&mut self.has_streamed, true) {
+        if self.phase != Phase::Streaming {
+            self.phase = Phase::Streaming;
             tracing::info!(
                 "streaming from the binary log after `{}`",
                 self.stored.gtids.clone().unwrap_or_default()
@@ -172,8 +199,7 @@ impl Session {
                 break;
             }
         }
-        let interval = if self.has_moved { IDLE_CHECKPOINT } else { STILL_CHECKPOINT };
-        if self.last_mark.is_some_and(|last| last.elapsed() > interval) {
+        if self.last_mark.elapsed() > self.idle_interval {
             self.mark(batch);
         }
         self.backlog_end.take_if(|end| self.stored.covers(end));
@@ -210,7 +236,7 @@ impl Session {
             number: gtid.number,
             log_position: file_number << 32 | place.offset,
             time,
-            binlog: Some(waybill_core::Binlog { file: place.file.clone(), server_id, thread }),
+            log_file: Some(LogFile { name: place.file.clone(), server_id, thread }),
             ..Transaction::default()
         });
         self.underway = Some((
@@ -226,13 +252,45 @@ impl Session {
             return true;
         };
         self.stored.gtids.get_or_insert_default().add(&underway.gtid);
-        (self.stored.prepared_since, self.stored.place) =
-            (binlog.groups.prepared_since(), Some(binlog.place.clone()));
-        self.has_moved = true;
+        self.stored.prepared_since = binlog.groups.prepared_since();
+        self.stored.place = Some(binlog.place.clone());
+        self.idle_interval = IDLE_CHECKPOINT;
         if underway.changes > 0 {
             self.mark(batch);
         }
-        let ends = self.snapshot.iter().map(|snapshot| &snapshot.gtids).chain(&self.finish_at);
-        ends.into_iter().any(|end| self.stored.covers(end))
+        match &self.snapshot {
+            SnapshotState::Open(snapshot) if self.stored.covers(&snapshot.gtids) => true,
+            _ => self.has_reached_finish(),
+        }
+    }
+}
+
+impl waybill_database::Session for Session {
+    fn read(&mut self, batch: &mut Batch) -> Result<Flow> {
+        match self.phase {
+            Phase::Starting => {
+                self.mark(batch);
+                self.phase = Phase::AwaitingFirstCommit;
+                return Ok(Flow::Live);
+            }
+            Phase::AwaitingFirstCommit if !self.acks.has_committed.load(Ordering::Relaxed) => {
+                self.decoder.control.stop().sleep(Duration::from_millis(1))?;
+                return Ok(Flow::Live);
+            }
+            Phase::AwaitingFirstCommit => self.phase = Phase::Started,
+            Phase::Started | Phase::Streaming => {}
+        }
+        if self.underway.is_some() {
+            return self.stream(batch);
+        }
+        if !self.stored.mysql.snapshot.is_empty() {
+            if let Some(flow) = self.read_snapshot(batch)? {
+                return Ok(flow);
+            }
+        } else if self.binlog.is_none() || self.has_reached_finish() {
+            self.mark(batch);
+            return Ok(Flow::Finished);
+        }
+        self.stream(batch)
     }
 }

@@ -7,7 +7,7 @@ use waybill_core::{Column, Error, Origin, Result, Table, Withheld};
 use crate::catalog::{self, Definition};
 use crate::value::logged::Packing;
 use crate::value::{Charset, Kind, Texts};
-use crate::wire::{Bytes, Connection, is_set};
+use crate::wire::{Bytes, Connection, MysqlFields, is_set};
 
 /// The fields of the optional metadata.
 const SIGNEDNESS: usize = 1;
@@ -32,7 +32,7 @@ pub struct TableMap<'a> {
 
 impl<'a> TableMap<'a> {
     pub fn parse(mut body: Bytes<'a>) -> Option<Self> {
-        let (id, _flags, start) = (body.uint(6)?, body.u16()?, body.0);
+        let (id, _flags, start) = (body.uint_le(6)?, body.u16_le()?, body.0);
         let mut name = || str::from_utf8(body.prefixed(1).filter(|_| body.u8() == Some(0))?).ok();
         let (schema, table) = (name()?, name()?);
         Some(Self {
@@ -79,7 +79,7 @@ struct Collations<'a> {
 
 impl<'a> Collations<'a> {
     fn new(mut with_default: Bytes<'a>, listed: Bytes<'a>) -> Self {
-        let default = with_default.count();
+        let default = with_default.lenenc_int();
         Self { default, rest: if default.is_some() { with_default } else { listed }, index: 0 }
     }
 
@@ -87,12 +87,12 @@ impl<'a> Collations<'a> {
         self.index += 1;
         let mut ahead = self.rest;
         if self.default.is_some() {
-            if ahead.count() != Some(self.index - 1) {
+            if ahead.lenenc_int() != Some(self.index - 1) {
                 return self.default;
             }
             self.rest = ahead;
         }
-        self.rest.count()
+        self.rest.lenenc_int()
     }
 }
 
@@ -115,11 +115,11 @@ impl Shape {
         control: &mut Connection,
     ) -> Result<Self, Fault> {
         let mut body = Bytes(map.description);
-        let (types, sizes) = (need(body.counted())?, Bytes(need(body.counted())?));
+        let (types, sizes) = (need(body.lenenc_bytes())?, Bytes(need(body.lenenc_bytes())?));
         let (nullable, mut fields) =
             (need(body.take(types.len().div_ceil(8)))?, [Bytes::default(); 12]);
         while let Some(field) = body.u8() {
-            let value = Bytes(need(body.counted())?);
+            let value = Bytes(need(body.lenenc_bytes())?);
             fields.get_mut(usize::from(field)).into_iter().for_each(|known| *known = value);
         }
         let mut names = fields[COLUMN_NAMES];
@@ -141,7 +141,7 @@ impl Shape {
         let mut describer = Describer { texts, control, sizes, fields, numbers: 0, collations };
         let (mut columns, mut packed) = (Vec::new(), Vec::new());
         for (index, &ty) in types.iter().enumerate() {
-            let name = need(names.counted().and_then(|name| str::from_utf8(name).ok()))?;
+            let name = need(names.lenenc_bytes().and_then(|name| str::from_utf8(name).ok()))?;
             let (mut kind, packing) = describer.column(ty, name)?;
             let now = current
                 .as_ref()
@@ -172,7 +172,9 @@ impl Shape {
         while describer.control.is_mariadb() && columns.pop_if(is_hash).is_some() {}
         let (mut plain, mut prefixed) = (fields[KEY], fields[KEY_WITH_PREFIXES]);
         let key = Vec::from_iter(std::iter::from_fn(|| {
-            plain.count().or_else(|| prefixed.count().filter(|_| prefixed.count().is_some()))
+            plain
+                .lenenc_int()
+                .or_else(|| prefixed.lenenc_int().filter(|_| prefixed.lenenc_int().is_some()))
         }));
         need(key.iter().all(|&index| index < columns.len()).then_some(()))?;
         let table = catalog::table(origin, map.schema, map.table, columns, key);
@@ -202,7 +204,7 @@ impl Describer<'_> {
             18 => Kind::DateTime(self.size()?),
             19 => Kind::Time(self.size()?),
             15 | 141 | 253 => {
-                packing.width = if need(self.sizes.u16())? > 255 { 2 } else { 1 };
+                packing.width = if need(self.sizes.u16_le())? > 255 { 2 } else { 1 };
                 Kind::string(self.charset(0, name)?)
             }
             140 | 242 | 245 | 252 | 255 => {
@@ -252,7 +254,7 @@ impl Describer<'_> {
         if self.control.is_mariadb() {
             self.charset(0, name)?;
         }
-        Ok(Kind::Geometry { is_point: need(self.fields[GEOMETRY_TYPES].count())? == 1 })
+        Ok(Kind::Geometry { is_point: need(self.fields[GEOMETRY_TYPES].lenenc_int())? == 1 })
     }
 
     /// `CHAR`, `BINARY`, `ENUM` and `SET` share a type. A long length has two bits in the true one.
@@ -273,9 +275,12 @@ impl Describer<'_> {
         };
         packing.width = length;
         let (charset, mut members) = (self.charset(1, name)?, Vec::new());
-        for _ in 0..need(self.fields[list].count())? {
-            let member =
-                self.texts.decode(charset, need(self.fields[list].counted())?, self.control)?;
+        for _ in 0..need(self.fields[list].lenenc_int())? {
+            let member = self.texts.decode(
+                charset,
+                need(self.fields[list].lenenc_bytes())?,
+                self.control,
+            )?;
             members.push(
                 member
                     .ok_or_else(|| {

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use waybill_core::Diagnostic;
-use waybill_database::url::{Grammar, is_same_word};
-use waybill_database::{Tls, TlsMode};
+use waybill_database::net::url::{Grammar, is_same_word};
+use waybill_database::net::{Tls, TlsMode};
 
 const GRAMMAR: Grammar = Grammar {
     schemes: &["mysql", "mariadb"],

@@ -6,7 +6,7 @@
 use waybill_core::{ColumnName, Exclusion, Withheld, WithheldColumn};
 
 use crate::binlog::statement::Rename;
-use crate::catalog::table_id;
+use crate::settings::table_id;
 
 /// The columns that must be withheld after this rename, and are not yet.
 pub fn renamed(

@@ -1,8 +1,10 @@
 //! What is done to a pipeline from outside: looking at it, adopting a slot, and starting over.
 
 use serde_json::value::RawValue;
-use waybill_core::{Error, Result, SnapshotMode, SourceStatus, Stop, Withheld};
-use waybill_database::Lease;
+use waybill_core::{Error, Result, Stop};
+use waybill_database::{
+    CatchUpTarget, Lease, LeaseAttempt, SnapshotMode, SourceStatus, still_running,
+};
 
 use crate::Settings;
 use crate::checkpoint::{self, Progress};
@@ -14,8 +16,12 @@ use crate::slot::{self, Slot};
 use crate::start::Starter;
 use crate::wire::{Connection, Purpose, identifier, literal};
 
-fn exclude_others(settings: &Settings, stop: &Stop) -> Result<Lease> {
-    lease::take(&mut None, settings, stop)?.ok_or_else(|| Lease::refusal(&settings.pipeline))
+/// Keeps the pipeline from starting for as long as the lease is held.
+fn take_lease(settings: &Settings, stop: &Stop) -> Result<Lease<Connection>> {
+    match lease::try_take(Connection::open(&settings.url, Purpose::Control, stop)?, settings)? {
+        LeaseAttempt::Acquired(lease) => Ok(lease),
+        _ => Err(still_running(&settings.options.pipeline)),
+    }
 }
 
 pub fn status(
@@ -46,17 +52,14 @@ pub fn status(
 
 /// Returns a test of whether a checkpoint holds all that is committed now. It also moves the log on,
 /// so that a running pipeline commits soon.
-pub fn catch_up_target(
-    settings: &Settings,
-    stop: &Stop,
-) -> Result<impl Fn(&RawValue) -> bool + use<>> {
+pub fn catch_up_target(settings: &Settings, stop: &Stop) -> Result<CatchUpTarget> {
     let control = &mut Connection::open(&settings.url, Purpose::Control, stop)?;
     let end = if settings.streams() { slot::end_of_log(control)? } else { Lsn::default() };
     control.query("SELECT pg_current_xact_id()")?;
-    Ok(move |checkpoint: &RawValue| {
+    Ok(Box::new(move |checkpoint: &RawValue| {
         checkpoint::parse(checkpoint)
             .is_ok_and(|(state, lsn)| lsn >= Some(end) && state.snapshot.is_empty())
-    })
+    }))
 }
 
 /// Gives `store` a first position, from which the slot goes on with no snapshot. Returns that.
@@ -68,7 +71,7 @@ pub fn adopt(
     if settings.slot.is_none() || settings.publication.is_none() || !settings.streams() {
         return Err(Error::stop("adopting needs the `slot`, and the `publication` that it was read with").fix("set both on the source: a publication that is younger than the slot's position would stop its decoding"));
     }
-    let _lease = exclude_others(settings, stop)?;
+    let _lease = take_lease(settings, stop)?;
     let control = &mut Connection::open(&settings.url, Purpose::Control, stop)?;
     let name = settings.slot_name();
     let slot = Slot::find(control, &name)?.ok_or_else(|| {
@@ -93,10 +96,6 @@ pub fn adopt(
     Ok(format!("slot `{name}` at {lsn}"))
 }
 
-pub fn withheld(checkpoint: &RawValue) -> Result<Withheld> {
-    Ok(Withheld::clone(&checkpoint::parse(checkpoint)?.0.withheld))
-}
-
 /// What a pipeline has made in the database, or has adopted.
 struct Owned {
     slot: Option<Slot>,
@@ -110,8 +109,8 @@ impl Owned {
         checkpoint: Option<&RawValue>,
     ) -> Result<Self> {
         // Whatever the file says now, waybill's own may be left from what it said before.
-        let own =
-            Settings { publication: None, snapshot: SnapshotMode::Initial, ..settings.clone() };
+        let mut own = Settings { publication: None, ..settings.clone() };
+        own.options.snapshot = SnapshotMode::Initial;
         let mut publications = Vec::new();
         if settings.publication != Some(own.publication_stem()) {
             publications = Publications::find(control, &own)?.own_names();
@@ -146,16 +145,16 @@ pub fn owned_objects(
     Ok(Owned::find(control, settings, checkpoint)?.names())
 }
 
-/// Drops the pipeline's own slot and publications, then calls `then` while still holding the lease.
+/// Drops the pipeline's own slot and publications, then calls `drop_checkpoint` while still holding the lease.
 /// Returns what was dropped.
 pub fn reset(
     settings: &Settings,
     checkpoint: Option<&RawValue>,
     stop: &Stop,
-    then: impl FnOnce() -> Result<Option<String>>,
+    drop_checkpoint: impl FnOnce() -> Result<()>,
 ) -> Result<Vec<String>> {
     let control = &mut Connection::open(&settings.url, Purpose::Control, stop)?;
-    let _lease = exclude_others(settings, stop)?;
+    let _lease = take_lease(settings, stop)?;
     let owned = Owned::find(control, settings, checkpoint)?;
     if let Some(slot) = &owned.slot {
         slot.check_unused()?;
@@ -168,5 +167,6 @@ pub fn reset(
     }
     publication::drop_all(control, &owned.publications)?;
     publication::drop_dry_runs(control, None)?;
-    Ok(owned.names().into_iter().chain(then()?).collect())
+    drop_checkpoint()?;
+    Ok(owned.names())
 }

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use waybill_core::{
-    Batch, Change, Error, Op, Origin, Record, RecordLocation, Result, RowRef, Superseded,
-    Transaction, Type, Unit, Value, Values, Withheld,
+    Batch, Change, Error, Op, Origin, RecordLocation, Result, RowRef, Superseded, Transaction,
+    Type, Unit, Value, Values, Withheld,
 };
+use waybill_database::record_of;
 
 use crate::catalog::{Definition, Shape, Types, await_visibility};
 use crate::emitted;
@@ -119,7 +120,7 @@ impl Decoder {
                 if changes > 0 {
                     let location = RecordLocation::new(
                         &self.origin.database.as_str().into(),
-                        Unit::Emitted,
+                        Unit::Emitted { format_position: |position| Lsn(position).to_string() },
                         end_lsn.0,
                     );
                     context.batch.push(emitted::record(
@@ -235,10 +236,8 @@ impl Decoder {
         };
         // The update that corrects a value must get through, and so must the row's delete.
         bad_in_old.retain(|column| op == Op::Delete && shape.table.key.contains(column));
-        let record = match bad_in_new.first().or(bad_in_old.first()) {
-            Some(&column) => change.into_bad_text(column, values),
-            None => Record::Change(change),
-        };
+        let bad_column = bad_in_new.first().or(bad_in_old.first()).copied();
+        let record = record_of(change, bad_column, values);
         context.batch.push(record);
         Ok(())
     }

@@ -7,6 +7,8 @@ use std::sync::{Arc, OnceLock};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use waybill_core::{Commit, Error, Position, Result, Withheld};
+use waybill_database::SnapshotRequests;
+use waybill_database::snapshot::TableProgress;
 
 use crate::lsn::Lsn;
 
@@ -36,18 +38,8 @@ pub struct Pending {
     /// The stream carries its changes already. For a table found later it does so only once the
     /// snapshot has begun, which holds all that came before.
     pub live: bool,
-    /// The stream has delivered changes that a later snapshot will hold too.
-    pub streamed: bool,
-    /// Its snapshot rows may have been delivered before.
-    pub repeats: bool,
-    /// The last key delivered.
-    pub after: Option<Cursor>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Cursor {
-    pub order: String,
-    pub key: Vec<String>,
+    #[serde(flatten)]
+    pub progress: TableProgress,
 }
 
 impl SourceState {
@@ -76,8 +68,7 @@ pub fn parse(json: &RawValue) -> Result<(SourceState, Option<Lsn>)> {
 pub struct Confirmed {
     lsn: AtomicU64,
     serial: AtomicU64,
-    /// For snapshots. The first commit takes them on.
-    pub requests: OnceLock<Vec<String>>,
+    pub requests: OnceLock<SnapshotRequests>,
 }
 
 impl Confirmed {
@@ -119,8 +110,8 @@ impl Progress {
     }
 
     pub fn note_streamed(&mut self, oid: u32) {
-        if self.state.snapshot.get(&oid).is_some_and(|pending| !pending.streamed) {
-            self.edit().snapshot.entry(oid).or_default().streamed = true;
+        if self.state.snapshot.get(&oid).is_some_and(|pending| !pending.progress.streamed) {
+            self.edit().snapshot.entry(oid).or_default().progress.streamed = true;
         }
     }
 
@@ -174,13 +165,16 @@ impl Position for PostgresPosition {
     }
 
     fn attach(&self, commit: &mut Commit) -> Result<()> {
-        if self.confirmed.serial.load(Ordering::Acquire) == 0 {
-            commit.take_on_snapshots(self.confirmed.requests.get().into_iter().flatten());
+        if let Some(requests) = self.confirmed.requests.get() {
+            requests.attach(commit);
         }
         Ok(())
     }
 
     fn confirm(self: Arc<Self>) {
+        if let Some(requests) = self.confirmed.requests.get() {
+            requests.confirm();
+        }
         self.confirmed.lsn.fetch_max(self.lsn.unwrap_or_default().0, Ordering::Relaxed);
         self.confirmed.serial.store(self.serial, Ordering::Release);
     }

@@ -3,7 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
-use waybill_core::{Diagnostic, Error, Recovery, Result, SnapshotMode, Withheld};
+use waybill_core::{Diagnostic, Error, Recovery, Result, Withheld};
+use waybill_database::snapshot::TableProgress;
+use waybill_database::{SnapshotMode, SnapshotRequests};
 
 use crate::Settings;
 use crate::catalog::{Captured, CatalogScan};
@@ -54,7 +56,7 @@ impl TableDiscovery {
         stream: Option<Lsn>,
         known: Withheld,
     ) -> Result<Withheld> {
-        self.withheld.update(control, &settings.exclusions, &self.tables, stream, known)
+        self.withheld.update(control, &settings.options.exclusions, &self.tables, stream, known)
     }
 
     pub fn is_due(&self) -> bool {
@@ -81,7 +83,7 @@ impl TableDiscovery {
         {
             return Err(diagnostic.into());
         }
-        let mut scan = CatalogScan::take(control, settings, &self.publications)?;
+        let mut scan = self.publications.scan_catalog(control, settings)?;
         let moves = scan
             .tables
             .iter()
@@ -89,7 +91,7 @@ impl TableDiscovery {
         let moved = moves.map(|table| table.oid).collect();
         let (changed, failed) = self.publications.align(control, &scan, has_slot)?;
         if changed {
-            scan = CatalogScan::take(control, settings, &self.publications)?;
+            scan = self.publications.scan_catalog(control, settings)?;
         }
         let count = scan.tables.len();
         scan.tables.retain(|table| table.listed.is_some() || !settings.streams());
@@ -152,14 +154,14 @@ impl TableDiscovery {
     }
 
     /// Takes on requests for snapshots, which name their tables.
-    pub fn send_again(&self, requests: Vec<String>, progress: &mut Progress) {
+    pub fn send_again(&self, requests: SnapshotRequests, progress: &mut Progress) {
         for table in self.tables.iter().filter(|table| requests.contains(&table.to_string())) {
             tracing::info!("sending `{table}` again, as was asked");
             let live = progress.state().is_live(table.oid);
             progress
                 .edit()
                 .snapshot
-                .insert(table.oid, Pending { live, repeats: true, ..Pending::default() });
+                .insert(table.oid, Pending { live, progress: TableProgress::send_again() });
         }
         _ = progress.confirmed.requests.set(requests);
     }
@@ -229,7 +231,7 @@ fn admit(table: &Captured, moved: bool, settings: &Settings, progress: &mut Prog
     let live = state.is_live(oid);
     state.tables.insert(oid, entry);
     // Even `snapshot: never` reads a table younger than the pipeline: all its rows are changes.
-    let snapshot = settings.snapshot != SnapshotMode::Never || oid > state.newest_table;
+    let snapshot = settings.options.snapshot != SnapshotMode::Never || oid > state.newest_table;
     match (known, snapshot) {
         (Some(_), _) if moved => return,
         (None, true) => tracing::info!("capturing `{table}`, starting with a snapshot"),
@@ -247,5 +249,7 @@ fn admit(table: &Captured, moved: bool, settings: &Settings, progress: &mut Prog
             );
         }
     }
-    state.snapshot.insert(oid, Pending { live, repeats: known.is_some(), ..Pending::default() });
+    let progress =
+        if known.is_some() { TableProgress::send_again() } else { TableProgress::default() };
+    state.snapshot.insert(oid, Pending { live, progress });
 }

@@ -1,30 +1,26 @@
 //! The pipeline's [`Lease`]: an advisory lock.
 
-use waybill_core::{Result, Stop};
-use waybill_database::{Holder, Lease};
+use waybill_core::Result;
+use waybill_database::{LEASE_TIMEOUT_SECONDS, Lease, LeaseAttempt, LockConnection};
 
 use crate::Settings;
-use crate::wire::{Connection, Purpose, literal};
+use crate::wire::{Connection, literal};
 
-/// `asker` is kept while another instance has the lease.
-pub fn take(
-    standby_connection: &mut Option<Connection>,
+/// Tries to take the lock on `connection`, without waiting.
+pub fn try_take(
+    mut connection: Connection,
     settings: &Settings,
-    stop: &Stop,
-) -> Result<Option<Lease>> {
-    let mut connection = standby_connection
-        .take()
-        .map_or_else(|| Connection::open(&settings.url, Purpose::Control, stop), Ok)?;
+) -> Result<LeaseAttempt<Connection>> {
     let lock = format!(
-        "SELECT pg_try_advisory_lock('{}'::int8), set_config('idle_session_timeout', '{}s', false)",
-        settings.lease_key(),
-        Lease::MAX_SILENCE_SECONDS
+        "SELECT pg_try_advisory_lock('{}'::int8),
+            set_config('idle_session_timeout', '{LEASE_TIMEOUT_SECONDS}s', false)",
+        settings.lease_key()
     );
     if connection.value::<String>(&lock)? == "t" {
-        return Ok(Some(Lease::keep(connection)));
+        Ok(LeaseAttempt::Acquired(Lease::keep(connection)))
+    } else {
+        Ok(LeaseAttempt::Taken(connection))
     }
-    *standby_connection = Some(connection);
-    Ok(None)
 }
 
 pub fn is_held_by_another(control: &mut Connection, settings: &Settings) -> Result<bool> {
@@ -38,18 +34,18 @@ pub fn is_held_by_another(control: &mut Connection, settings: &Settings) -> Resu
 }
 
 /// Ends the stream of a predecessor that froze.
-pub fn evict(lease: &Lease, slot: &str) -> Result<()> {
-    lease.run(&format!(
+pub fn evict(lease: &Lease<Connection>, slot: &str) -> Result<()> {
+    let terminate = format!(
         "SELECT pg_terminate_backend(pid) FROM pg_replication_slots JOIN pg_stat_activity ON pid = active_pid
          WHERE slot_name = {} AND database = current_database() AND usename = session_user
            AND application_name = current_setting('application_name')",
-        literal(slot)
-    ))
+        literal(slot));
+    lease.with_connection(|connection| connection.attempt(&terminate).map(drop))
 }
 
-impl Holder for Connection {
-    fn run(&mut self, sql: &str) -> Result<()> {
-        self.attempt(sql).map(drop)
+impl LockConnection for Connection {
+    fn ping(&mut self) -> Result<()> {
+        self.attempt("SELECT 1").map(drop)
     }
 
     fn close(&mut self) {

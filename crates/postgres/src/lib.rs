@@ -4,6 +4,8 @@ mod admin;
 mod catalog;
 mod changes;
 mod checkpoint;
+mod connector;
+mod database;
 mod deferred_keys;
 mod discovery;
 mod emitted;
@@ -18,16 +20,15 @@ mod session;
 mod settings;
 mod slot;
 mod snapshot;
-mod source;
 mod start;
 mod url;
 mod value;
 mod wire;
 mod withheld;
 
-pub use admin::{adopt, catch_up_target, owned_objects, reset, status, withheld};
+pub use database::Postgres;
 pub use emitted::send_definition;
-pub use preflight::preflight;
+
 pub use settings::Settings;
-pub use source::PostgresSource;
+
 pub use url::Url;

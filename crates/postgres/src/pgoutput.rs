@@ -100,7 +100,7 @@ pub struct Tuple<'a> {
 impl<'a> Tuple<'a> {
     fn parse(bytes: &mut Bytes<'a>, kinds: &[u8]) -> Option<Self> {
         let kind = bytes.u8().filter(|kind| kinds.contains(kind))?;
-        let width = bytes.u16()?.into();
+        let width = bytes.u16_be()?.into();
         let start = bytes.0;
         (0..width).try_for_each(|_| datum(bytes).map(drop))?;
         Some(Self {
@@ -136,7 +136,7 @@ fn datum<'a>(bytes: &mut Bytes<'a>) -> Option<Datum<'a>> {
         b'n' => Some(Datum::Null),
         b'u' => Some(Datum::Unchanged),
         b't' => {
-            let length = bytes.u32()?;
+            let length = bytes.u32_be()?;
             bytes.take(length as usize).map(Datum::Text)
         }
         _ => None,
@@ -147,36 +147,40 @@ fn datum<'a>(bytes: &mut Bytes<'a>) -> Option<Datum<'a>> {
 pub fn parse(message: &[u8], encoding: Encoding) -> Option<Message<'_>> {
     let bytes = &mut Bytes(message);
     let message = match bytes.u8()? {
-        b'B' => {
-            Message::Begin { commit_lsn: Lsn(bytes.u64()?), time: time(bytes)?, xid: bytes.u32()? }
-        }
+        b'B' => Message::Begin {
+            commit_lsn: Lsn(bytes.u64_be()?),
+            time: time(bytes)?,
+            xid: bytes.u32_be()?,
+        },
         b'C' => {
             let (_flags, _commit_lsn, end_lsn, _time) =
-                (bytes.u8()?, bytes.u64()?, bytes.u64()?, bytes.u64()?);
+                (bytes.u8()?, bytes.u64_be()?, bytes.u64_be()?, bytes.u64_be()?);
             Message::Commit { end_lsn: Lsn(end_lsn) }
         }
-        b'O' => Message::Origin { lsn: Lsn(bytes.u64()?), name: name(bytes, encoding)? },
+        b'O' => Message::Origin { lsn: Lsn(bytes.u64_be()?), name: name(bytes, encoding)? },
         b'R' => Message::Relation(relation(bytes, encoding)?),
         b'Y' => Message::Type {
-            oid: bytes.u32()?,
-            is_built_in: bytes.terminated()?.is_empty(),
+            oid: bytes.u32_be()?,
+            is_built_in: bytes.c_bytes()?.is_empty(),
             name: name(bytes, encoding)?,
         },
         kind @ (b'I' | b'U' | b'D') => {
-            let relation = bytes.u32()?;
+            let relation = bytes.u32_be()?;
             let has_old = kind == b'D' || (kind == b'U' && bytes.0.first() != Some(&b'N'));
             let old = if has_old { Some(Tuple::parse(bytes, b"KO")?) } else { None };
             let new = if kind == b'D' { None } else { Some(Tuple::parse(bytes, b"N")?) };
             Message::Row { relation, old, new, is_update: kind == b'U' }
         }
         b'M' => {
-            let (_flags, end_lsn) = (bytes.u8()?, Lsn(bytes.u64()?));
-            let (prefix, length) = (bytes.terminated()?, bytes.u32()?);
+            let (_flags, end_lsn) = (bytes.u8()?, Lsn(bytes.u64_be()?));
+            let (prefix, length) = (bytes.c_bytes()?, bytes.u32_be()?);
             Message::Emitted { end_lsn, prefix, content: bytes.take(length as usize)? }
         }
         b'T' => {
-            let (count, _options) = (bytes.u32()?, bytes.u8()?);
-            Message::Truncate { relations: (0..count).map(|_| bytes.u32()).collect::<Option<_>>()? }
+            let (count, _options) = (bytes.u32_be()?, bytes.u8()?);
+            Message::Truncate {
+                relations: (0..count).map(|_| bytes.u32_be()).collect::<Option<_>>()?,
+            }
         }
         _ => return None,
     };
@@ -185,24 +189,24 @@ pub fn parse(message: &[u8], encoding: Encoding) -> Option<Message<'_>> {
 
 /// In microseconds since 1970.
 pub fn time(bytes: &mut Bytes<'_>) -> Option<i64> {
-    Some((bytes.u64()? as i64).saturating_add(EPOCH_MICROS))
+    Some((bytes.u64_be()? as i64).saturating_add(EPOCH_MICROS))
 }
 
 /// A name that is not text reads as it does in the catalog's answers.
 fn name(bytes: &mut Bytes<'_>, encoding: Encoding) -> Option<String> {
-    let name = bytes.terminated()?;
+    let name = bytes.c_bytes()?;
     Some(encoding.decode(name).unwrap_or_else(|| String::from_utf8_lossy(name)).into())
 }
 
 fn relation(bytes: &mut Bytes<'_>, encoding: Encoding) -> Option<Relation> {
-    let (oid, schema, table) = (bytes.u32()?, name(bytes, encoding)?, name(bytes, encoding)?);
+    let (oid, schema, table) = (bytes.u32_be()?, name(bytes, encoding)?, name(bytes, encoding)?);
     let logs_whole_rows = bytes.u8()? == b'f';
-    let columns = (0..bytes.u16()?).map(|_| {
+    let columns = (0..bytes.u16_be()?).map(|_| {
         Some(Attribute {
             in_identity: bytes.u8()? & 1 == 1,
             name: name(bytes, encoding)?,
-            type_oid: bytes.u32()?,
-            modifier: bytes.i32()?,
+            type_oid: bytes.u32_be()?,
+            modifier: bytes.i32_be()?,
         })
     });
     Some(Relation {

@@ -4,10 +4,11 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
-use waybill_core::{Diagnostic, Preflight, Result, Severity, SnapshotMode, Stop, Table, Withheld};
+use waybill_core::{Diagnostic, Result, Severity, Stop, Table, Withheld};
+use waybill_database::{Preflight, SnapshotMode};
 
 use crate::Settings;
-use crate::catalog::{Captured, CatalogScan, Definition, Types};
+use crate::catalog::{Captured, Definition, Types};
 use crate::publication::Publications;
 use crate::slot::Slot;
 use crate::wire::{Connection, Purpose, identifier, literal, protocol_error};
@@ -39,7 +40,8 @@ pub fn preflight(settings: &Settings, stop: &Stop) -> Result<Preflight> {
         )?
         .ok_or_else(protocol_error)?;
     let publications = Publications::find(control, settings)?;
-    let started = !settings.dry_run && Slot::find(control, &settings.slot_name())?.is_some();
+    let started =
+        !settings.options.dry_run && Slot::find(control, &settings.slot_name())?.is_some();
     let mut diagnostics =
         if settings.streams() { server.diagnostics(settings, started) } else { Vec::new() };
     diagnostics.extend(publications.diagnostics());
@@ -49,7 +51,7 @@ pub fn preflight(settings: &Settings, stop: &Stop) -> Result<Preflight> {
         return Ok(Preflight { diagnostics, ..Preflight::default() });
     }
 
-    let mut scan = CatalogScan::take(control, settings, &publications)?;
+    let mut scan = publications.scan_catalog(control, settings)?;
     // A table that was dropped since the start must not hold back the changes it left in the log.
     if started {
         scan.unmatched.iter_mut().for_each(|diagnostic| diagnostic.severity = Severity::Warning);
@@ -84,7 +86,7 @@ pub fn preflight(settings: &Settings, stop: &Stop) -> Result<Preflight> {
             diagnostics.extend(server.ownership_diagnostic(control, &table)?);
         }
         let is_captured = diagnostics.is_empty();
-        if settings.snapshot != SnapshotMode::Never {
+        if settings.options.snapshot != SnapshotMode::Never {
             diagnostics.extend(server.reading_diagnostics(control, &table, &shape.table)?);
         }
         diagnostics.extend(unsent_columns(
@@ -140,7 +142,7 @@ impl Server {
         if free < 0 {
             let message = format!("all {} replication slots are taken", self.max_slots);
             diagnostics.push(Diagnostic::error(message).fix(more_slots));
-        } else if free == 0 && settings.snapshot == SnapshotMode::Initial {
+        } else if free == 0 && settings.options.snapshot == SnapshotMode::Initial {
             let message = "no replication slot is spare, and one is needed to resume a snapshot or add a table";
             diagnostics.push(Diagnostic::warning(message).fix(more_slots));
         }

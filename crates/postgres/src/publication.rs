@@ -10,7 +10,7 @@ use serde::Deserialize;
 use waybill_core::{Diagnostic, Error, Result};
 
 use crate::Settings;
-use crate::catalog::{Captured, CatalogScan};
+use crate::catalog::{Captured, CatalogScan, Publication};
 use crate::wire::server_error::LOCK_NOT_AVAILABLE;
 use crate::wire::{Connection, identifier, literal};
 
@@ -19,18 +19,6 @@ const DRY_RUN_STEM: &str = "waybill_dry_run_";
 
 /// For a lock that holds the application's writes back while it is waited for.
 const SHORT_LOCK_TIMEOUT: &str = "SET LOCAL lock_timeout = '200ms';";
-
-#[derive(Deserialize)]
-pub struct Publication {
-    pub oid: u32,
-    pub name: String,
-    pub all_tables: bool,
-    pub via_root: bool,
-    /// The operations that it publishes, as its `publish` option lists them.
-    pub operations: String,
-    pub owned: bool,
-    pub comment: Option<String>,
-}
 
 /// What a publication carries of one table.
 #[derive(Default, Deserialize)]
@@ -52,7 +40,7 @@ impl Publications {
 
     pub fn find(control: &mut Connection, settings: &Settings) -> Result<Self> {
         let own = settings.keeps_publications();
-        let stem = match settings.dry_run {
+        let stem = match settings.options.dry_run {
             true => format!("{DRY_RUN_STEM}{}", control.backend_pid()),
             false => settings.publication_stem(),
         };
@@ -83,6 +71,15 @@ impl Publications {
 
     pub fn oids(&self) -> Vec<u32> {
         self.found.iter().map(|publication| publication.oid).collect()
+    }
+
+    /// Scans the catalog, and notes which tables these publications list.
+    pub fn scan_catalog(
+        &self,
+        control: &mut Connection,
+        settings: &Settings,
+    ) -> Result<CatalogScan> {
+        CatalogScan::take(control, settings, &self.oids(), self.users_own())
     }
 
     pub fn users_own(&self) -> Option<&Publication> {

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use waybill_core::calendar::now_micros;
 use waybill_core::{Error, Result, lock};
-use waybill_database::Socket;
+use waybill_database::net::{IdleTimeout, Socket};
 
 use crate::checkpoint::Confirmed;
 use crate::lsn::Lsn;
@@ -50,9 +50,7 @@ struct Stream {
     status: Arc<Status>,
     /// Dropping this ends the thread that sends statuses.
     _status_thread: mpsc::Sender<()>,
-    /// Time spent waiting since the server last sent anything.
-    silence: Duration,
-    max_silence: Duration,
+    idle_timeout: IdleTimeout,
 }
 
 impl Replication {
@@ -112,8 +110,7 @@ impl Replication {
         self.stream = Some(Stream {
             status,
             _status_thread: status_thread,
-            silence: Duration::ZERO,
-            max_silence,
+            idle_timeout: IdleTimeout::new("PostgreSQL", max_silence),
         });
         Ok(())
     }
@@ -125,16 +122,7 @@ impl Replication {
         socket.set_paced(backlog);
         stream.status.send_if_due(&mut socket)?;
         drop(socket);
-        let start = Instant::now();
-        let arrived = self.connection.fill()?;
-        stream.silence = if arrived { Duration::ZERO } else { stream.silence + start.elapsed() };
-        if stream.silence > stream.max_silence {
-            return Err(Error::retry(format!(
-                "PostgreSQL has sent nothing for {:.0?}",
-                stream.silence
-            )));
-        }
-        Ok(arrived)
+        stream.idle_timeout.watch(|| self.connection.fill())
     }
 
     /// The next event, if all of it has arrived. It stays next until it is consumed.
@@ -171,11 +159,11 @@ fn explain(error: ServerError) -> Error {
 }
 
 fn copy_data(mut body: Bytes<'_>) -> Option<Event<'_>> {
-    let (kind, lsn) = (body.u8()?, Lsn(body.u64()?));
+    let (kind, lsn) = (body.u8()?, Lsn(body.u64_be()?));
     match kind {
         b'k' => Some(Event::Keepalive { lsn }),
         b'w' => {
-            let (_log_end, sent_at) = (body.u64()?, pgoutput::time(&mut body)?);
+            let (_log_end, sent_at) = (body.u64_be()?, pgoutput::time(&mut body)?);
             Some(Event::Data { lsn, sent_at, message: body.0 })
         }
         _ => None,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use waybill_core::{Batch, Error, Flow, Origin, Result, Superseded, System, failpoint};
+use waybill_core::{Batch, Error, Flow, Origin, Result, Superseded, failpoint};
 
 use crate::Settings;
 use crate::changes::{Context, Decoder};
@@ -67,7 +67,7 @@ impl Session {
     pub fn new(settings: Arc<Settings>, start: Start) -> Self {
         let Start { replication, control, offset_store, discovery, progress, finish_at } = start;
         let origin = Arc::new(Origin {
-            system: System::Postgres,
+            product: "postgresql",
             host: settings.url.hosts[0].0.clone(),
             database: progress.state().database.clone(),
             journal: settings.slot_name(),
@@ -90,34 +90,6 @@ impl Session {
             last_mark: Instant::now(),
             backlog: false,
         }
-    }
-
-    pub fn read(&mut self, batch: &mut Batch) -> Result<Flow> {
-        if self.decoder.is_in_transaction() {
-            return self.stream(batch);
-        }
-        if !self.progress.state_is_marked() {
-            self.mark(batch);
-            self.awaits_commit = true;
-        }
-        if self.awaits_commit {
-            return self.await_commit();
-        }
-        if self.snapshot.is_none() {
-            return self.between_snapshots(batch);
-        }
-        let Some(snapshot) =
-            self.snapshot.as_mut().filter(|snapshot| self.progress.has_reached(snapshot.lsn))
-        else {
-            return self.stream(batch);
-        };
-        if snapshot.read(batch, &mut self.progress, &mut self.control)? {
-            self.snapshot = None;
-            self.awaits_commit = true;
-            self.reconnect_if_stale()?;
-            return Ok(Flow::Live);
-        }
-        Ok(Flow::Backlog)
     }
 
     /// Call after a snapshot. If the user published its table while a transaction was writing to it,
@@ -391,6 +363,36 @@ impl Session {
             self.mark(batch);
         }
         Ok(if self.backlog { Flow::Backlog } else { Flow::Live })
+    }
+}
+
+impl waybill_database::Session for Session {
+    fn read(&mut self, batch: &mut Batch) -> Result<Flow> {
+        if self.decoder.is_in_transaction() {
+            return self.stream(batch);
+        }
+        if !self.progress.state_is_marked() {
+            self.mark(batch);
+            self.awaits_commit = true;
+        }
+        if self.awaits_commit {
+            return self.await_commit();
+        }
+        if self.snapshot.is_none() {
+            return self.between_snapshots(batch);
+        }
+        let Some(snapshot) =
+            self.snapshot.as_mut().filter(|snapshot| self.progress.has_reached(snapshot.lsn))
+        else {
+            return self.stream(batch);
+        };
+        if snapshot.read(batch, &mut self.progress, &mut self.control)? {
+            self.snapshot = None;
+            self.awaits_commit = true;
+            self.reconnect_if_stale()?;
+            return Ok(Flow::Live);
+        }
+        Ok(Flow::Backlog)
     }
 }
 

@@ -1,9 +1,7 @@
 //! What the user asks of the source, and the names that follow from it.
 
-use std::collections::HashSet;
-
-use waybill_core::{Exclusion, Located, SnapshotMode, TablePattern};
-use waybill_database::fingerprint;
+use waybill_core::{Located, TablePattern};
+use waybill_database::{CaptureOptions, SnapshotMode, fingerprint};
 
 use crate::Url;
 
@@ -12,7 +10,7 @@ const MAX_STEM: usize = 63 - "_inserts".len();
 
 #[derive(Clone)]
 pub struct Settings {
-    pub pipeline: String,
+    pub options: CaptureOptions,
     pub url: Url,
     /// None means every table.
     pub tables: Option<Vec<Located<TablePattern>>>,
@@ -20,22 +18,15 @@ pub struct Settings {
     /// The user's own, which waybill reads and never changes.
     pub publication: Option<String>,
     pub slot: Option<String>,
-    pub snapshot: SnapshotMode,
+
     /// Patterns of the topics that `waybill.send` may write to. With none, its messages are not read.
     pub message_topics: Vec<String>,
-    /// The columns that the sinks leave out.
-    pub exclusions: Vec<Exclusion>,
-    /// Narrows a check, or a read with `snapshot: only`, to the tables with these ids.
-    pub only_tables: Option<HashSet<u64>>,
-    pub until_caught_up: bool,
-    /// Take no lease, and leave nothing behind.
-    pub dry_run: bool,
 }
 
 impl Settings {
     pub(crate) fn slot_name(&self) -> String {
         self.slot.clone().unwrap_or_else(|| {
-            let name = self.pipeline.to_lowercase();
+            let name = self.options.pipeline.to_lowercase();
             shorten(format!("waybill_{}", name.replace(|c: char| !c.is_ascii_alphanumeric(), "_")))
         })
     }
@@ -53,7 +44,7 @@ impl Settings {
     }
 
     pub(crate) fn streams(&self) -> bool {
-        self.snapshot != SnapshotMode::Only
+        self.options.snapshot != SnapshotMode::Only
     }
 
     pub(crate) fn keeps_publications(&self) -> bool {
@@ -61,7 +52,7 @@ impl Settings {
     }
 
     pub(crate) fn is_in_scope(&self, oid: u32) -> bool {
-        self.only_tables.as_ref().is_none_or(|ids| ids.contains(&oid.into()))
+        self.options.only_tables.as_ref().is_none_or(|ids| ids.contains(&oid.into()))
     }
 
     pub(crate) fn patterns(&self) -> impl Iterator<Item = &Located<TablePattern>> {

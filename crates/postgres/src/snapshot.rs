@@ -1,31 +1,20 @@
-//! Reading tables as they were at one position of the log.
+//! Reading tables as they were at one position of the log, by the protocol that
+//! [`waybill_database::snapshot`] describes.
 //!
-//! A new slot exports a snapshot that holds exactly the commits ahead of the slot's position. That
-//! snapshot dies with the process, so tables are read in key order and each batch is committed with
-//! the last key. To go on after a crash, or to add a table, take a new snapshot from a temporary
-//! slot, deliver the stream up to its position, and only then read the remaining keys:
-//!
-//! ```text
-//!  log ────P────────────────────P'──────────────►
-//!          keys 1…500  ✗ crash  │
-//!          └─ stream P…P' ─────►keys 501…  └─ stream on
-//! ```
-//!
-//! Reading them at once would put a row of P' ahead of its older changes from between P and P'.
+//! A new slot exports a snapshot that holds exactly the commits before the slot's position. The
+//! first snapshot comes from the pipeline's own slot, and each later one from a temporary slot.
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use waybill_core::calendar::now_micros;
-use waybill_core::{
-    Batch, Change, Error, Header, Op, Origin, ReadProgress, Reading, Record, Result, SnapshotMark,
-    Superseded, Transaction, Value,
-};
+use waybill_core::{Batch, Error, Origin, Result, Transaction, Value};
+use waybill_database::snapshot::{Cursor, SnapshotRow, SnapshotRows};
 
 use crate::Url;
 use crate::catalog::{Captured, Definition, Order, Shape, Types};
-use crate::checkpoint::{Cursor, Progress, SourceState};
+use crate::checkpoint::{Progress, SourceState};
 use crate::lsn::Lsn;
 use crate::publication::{Carried, Publications};
 use crate::slot::Created;
@@ -54,28 +43,22 @@ struct Scan {
     repeats: bool,
 }
 
-/// A row that has been read. It is delivered once the next shows whether it was the last.
-struct Held {
-    scan: Arc<Scan>,
-    mark: SnapshotMark,
-}
-
 pub struct Snapshot {
     connection: Connection,
     pub lsn: Lsn,
     origin: Arc<Origin>,
-    transaction: Arc<Transaction>,
+    rows: SnapshotRows,
     types: Types,
     waiting: VecDeque<(Captured, Carried)>,
     copying: Option<Arc<Scan>>,
     /// Tables read to their end since the last commit.
     finished: Vec<u32>,
-    /// The mark for the next row, unless it turns out to be a last one.
-    next_mark: SnapshotMark,
-    held: Option<Held>,
-    held_line: Line,
+    /// The table of the row that was read ahead. A row is delivered only once the next shows
+    /// whether it is a last one.
+    ahead: Option<Arc<Scan>>,
+    ahead_line: Line,
+    /// The row being delivered.
     line: Line,
-    progress: ReadProgress,
 }
 
 impl Snapshot {
@@ -103,13 +86,14 @@ impl Snapshot {
             None => "SELECT".into(),
         })?;
         connection.query("SAVEPOINT unlocked")?;
-        let progress = ReadProgress {
-            reading: Reading::Snapshot,
-            name: String::new(),
-            done: 0,
-            total: tables.iter().map(|table| table.estimated_rows).sum(),
-            finished: false,
+        let transaction = Transaction {
+            id: format!("snapshot:{}", lsn.0),
+            log_position: lsn.0,
+            time: now_micros(),
+            ..Transaction::default()
         };
+        let rows =
+            SnapshotRows::new(transaction, tables.iter().map(|table| table.estimated_rows).sum());
         let with_carried = |table: Captured| {
             let carried = carried.remove(&(table.schema.clone(), table.name.clone()));
             (table, carried.unwrap_or_default())
@@ -118,21 +102,14 @@ impl Snapshot {
             connection,
             lsn,
             origin,
-            transaction: Arc::new(Transaction {
-                id: format!("snapshot:{}", lsn.0),
-                log_position: lsn.0,
-                time: now_micros(),
-                ..Transaction::default()
-            }),
+            rows,
             types: Types::default(),
             waiting: tables.into_iter().map(with_carried).collect(),
             copying: None,
             finished: Vec::new(),
-            next_mark: SnapshotMark::First,
-            held: None,
-            held_line: Line::default(),
+            ahead: None,
+            ahead_line: Line::default(),
             line: Line::default(),
-            progress,
         })
     }
 
@@ -145,38 +122,41 @@ impl Snapshot {
     ) -> Result<bool> {
         loop {
             let next = self.next_row(progress.state(), control)?;
-            let row = std::mem::replace(&mut self.held, next);
-            std::mem::swap(&mut self.line, &mut self.held_line);
-            if let Some(Held { scan, mark }) = &row {
-                let mark = mark.followed(self.held.as_ref().map(|next| next.scan.oid == scan.oid));
-                self.deliver(scan, mark, batch)?;
+            let current = std::mem::replace(&mut self.ahead, next);
+            std::mem::swap(&mut self.line, &mut self.ahead_line);
+            if let Some(scan) = &current {
+                self.deliver(scan, batch)?;
             }
-            if self.held.is_none() || batch.is_full() {
-                if self.held.is_some() && !self.line.bad_text.is_empty() {
+            let is_complete = self.ahead.is_none();
+            if is_complete || batch.is_full() {
+                // A row with bad text may lack a part of its key, so it cannot be a cursor.
+                if !is_complete && !self.line.bad_text.is_empty() {
                     return Ok(false);
                 }
-                self.record_progress(row.as_ref().map(|row| &*row.scan), progress.edit());
-                self.progress.finished = self.held.is_none();
-                batch.progress = Some(self.progress.clone());
+                self.record_progress(current.as_deref(), progress.edit());
+                self.rows.report(batch, is_complete);
                 batch.commit(progress.mark());
-                return Ok(self.progress.finished);
+                return Ok(is_complete);
             }
         }
     }
 
     /// Reads into `self.line`, from whichever table has the next row.
-    fn next_row(&mut self, state: &SourceState, control: &mut Connection) -> Result<Option<Held>> {
+    fn next_row(
+        &mut self,
+        state: &SourceState,
+        control: &mut Connection,
+    ) -> Result<Option<Arc<Scan>>> {
         loop {
             if let Some(scan) = &self.copying {
                 let about =
                     |error: Error| error.context(format!("snapshot of `{}`", scan.shape.table));
                 let encoding = self.connection.row_encoding;
                 if self.connection.copy_row(|row| self.line.read(row, encoding)).map_err(about)? {
-                    let mark = std::mem::replace(&mut self.next_mark, SnapshotMark::Within);
-                    return Ok(Some(Held { scan: scan.clone(), mark }));
+                    return Ok(Some(scan.clone()));
                 }
                 self.finished.push(scan.oid);
-                self.next_mark = SnapshotMark::FirstOfTable;
+
                 // Lets go of the table, so that its DDL need not wait for the others.
                 self.connection.query("ROLLBACK TO unlocked")?;
             }
@@ -186,7 +166,7 @@ impl Snapshot {
             self.copying = Some(Arc::new(
                 scan.map_err(|error| error.context(format!("snapshot of `{table}`")))?,
             ));
-            self.progress.name = table.to_string();
+            self.rows.show_table(table.to_string());
         }
     }
 
@@ -217,31 +197,22 @@ impl Snapshot {
         )?;
         let order = definition.order(&relation);
 
-        let resumed = order
-            .as_ref()
-            .zip(pending.after.as_ref())
-            .filter(|(order, after)| order.signature == after.order);
-        let starts_over = pending.after.is_some() && resumed.is_none();
-        let repeats = pending.repeats || starts_over || (pending.streamed && order.is_none());
-        if repeats {
-            tracing::warn!(
-                "rows of `{table}` may be sent a second time; they carry the header `waybill.repeat`"
-            );
-        } else if resumed.is_some() {
-            tracing::info!("resuming the snapshot of `{table}`");
-        }
+        let plan = pending.progress.plan(&shape.table, |cursor| {
+            let order = order.as_ref()?;
+            (order.signature == cursor.order).then(|| order.after(&cursor.key))
+        });
         let columns: Vec<_> =
             relation.columns.iter().map(|column| identifier(&column.name)).collect();
         let copy = format!(
             "COPY (SELECT {} FROM {from} WHERE ({}) AND {} {}) TO STDOUT (ENCODING {})",
             columns.join(", "),
             carried.row_filter.as_deref().unwrap_or("true"),
-            resumed.map_or("true".into(), |(order, after)| order.after(&after.key)),
+            plan.filter.as_deref().unwrap_or("true"),
             order.as_ref().map(|order| format!("ORDER BY {}", order.by())).unwrap_or_default(),
             literal(self.connection.row_encoding.name),
         );
         self.run(&copy, table)?;
-        Ok(Scan { oid: table.oid, shape, order, repeats })
+        Ok(Scan { oid: table.oid, shape, order, repeats: plan.repeats })
     }
 
     fn run(&mut self, sql: &str, table: &Captured) -> Result<()> {
@@ -257,7 +228,7 @@ impl Snapshot {
     }
 
     /// Appends `self.line`.
-    fn deliver(&mut self, scan: &Scan, mark: SnapshotMark, batch: &mut Batch) -> Result<()> {
+    fn deliver(&mut self, scan: &Scan, batch: &mut Batch) -> Result<()> {
         let Shape { table, codecs } = &scan.shape;
         let mut fields = fields(&self.line.text);
         for (column, codec) in codecs.iter().enumerate() {
@@ -270,26 +241,13 @@ impl Snapshot {
             });
             pushed.ok_or_else(|| unreadable(table, column))?;
         }
-        self.progress.done += 1;
-        let repeat = scan.repeats.then(Header::repeat);
-        let after = Some(batch.values.end_row());
-        let change = Change {
-            table: table.clone(),
-            transaction: self.transaction.clone(),
-            op: Op::Read(mark),
-            ordinal: self.progress.done,
-            log_position: self.lsn.0,
-            log_row: 0,
-            before: None,
-            after,
-            superseded: Superseded::default(),
-            headers: repeat.into_iter().collect(),
-            location: None,
+        let row = SnapshotRow {
+            table,
+            values: batch.values.end_row(),
+            repeats: scan.repeats,
+            bad_column: self.line.bad_text.first().copied(),
         };
-        batch.push(match self.line.bad_text.first() {
-            Some(&column) => change.into_bad_text(column, &batch.values),
-            None => Record::Change(change),
-        });
+        self.rows.push(batch, row, self.ahead.as_ref().map(|next| &*next.shape.table));
         Ok(())
     }
 
@@ -300,11 +258,11 @@ impl Snapshot {
         {
             let row: Vec<_> = fields(&self.line.text).map(Option::unwrap_or_default).collect();
             pending.live = true;
-            pending.repeats = scan.repeats || scan.order.is_none();
-            pending.after = scan.order.as_ref().map(|order| Cursor {
+            let cursor = scan.order.as_ref().map(|order| Cursor {
                 order: order.signature.clone(),
                 key: order.indexes.iter().map(|&index| row[index].to_string()).collect(),
             });
+            pending.progress.advance(cursor, scan.repeats);
         }
         for oid in self.finished.drain(..) {
             state.snapshot.remove(&oid);

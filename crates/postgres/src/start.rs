@@ -1,7 +1,8 @@
 //! Finding out where to start, from the checkpoint and the slot.
 
 use serde_json::value::RawValue;
-use waybill_core::{Error, Result, Resume, SnapshotMode, Withheld};
+use waybill_core::{Error, Result, Resume, Withheld};
+use waybill_database::SnapshotMode;
 
 use crate::Settings;
 use crate::checkpoint::{self, Pending, Progress, SourceState};
@@ -20,7 +21,7 @@ pub(crate) struct Starter<'a> {
 impl Starter<'_> {
     pub fn find_start(&mut self, resume: Resume<&RawValue>) -> Result<Progress> {
         let name = self.settings.slot_name();
-        let uses_slot = self.settings.streams() && !self.settings.dry_run;
+        let uses_slot = self.settings.streams() && !self.settings.options.dry_run;
         let slot = if uses_slot { Slot::find(self.control, &name)? } else { None };
         match (resume, slot) {
             (Resume::Fresh | Resume::Untracked, None) => self.afresh(),
@@ -48,7 +49,7 @@ impl Starter<'_> {
     fn afresh(&mut self) -> Result<Progress> {
         self.discovery.publications.create_missing(self.control)?;
         let mut state = self.current_state()?;
-        if self.settings.snapshot != SnapshotMode::Never {
+        if self.settings.options.snapshot != SnapshotMode::Never {
             let pending = Pending { live: true, ..Pending::default() };
             state.snapshot = state
                 .tables

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use waybill_core::Diagnostic;
-use waybill_database::url::{Grammar, Parts};
-use waybill_database::{Tls, TlsMode};
+use waybill_database::net::url::{Grammar, Parts};
+use waybill_database::net::{Tls, TlsMode};
 
 const GRAMMAR: Grammar = Grammar {
     schemes: &["postgres", "postgresql"],

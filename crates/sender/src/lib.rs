@@ -52,6 +52,7 @@ mod pool;
 mod producer;
 mod record;
 mod sender;
+mod senders;
 mod transaction;
 
 pub use config::Config;
@@ -59,7 +60,8 @@ pub use control::*;
 pub use error::Error;
 pub use message::*;
 pub use parent::Parent;
-pub use pool::{Senders, TRANSACTIONAL_ID_PREFIX};
+pub use producer::TRANSACTIONAL_ID_PREFIX;
 pub use record::Message;
 pub use sender::Sender;
+pub use senders::Senders;
 pub use transaction::{Call, Transaction};

@@ -7,23 +7,13 @@ use std::time::{Duration, Instant};
 use waybill_core::{Result, lock};
 use waybill_kafka_client::Client;
 
-use crate::producer::Producer;
-use crate::{Parent, Transaction};
-
-/// Every transactional id is this, a part unique to the process, a dot and a small number. Grant
-/// Write and Describe on it as a prefix.
-pub const TRANSACTIONAL_ID_PREFIX: &str = "waybill-sender.";
+use crate::producer::{Producer, TRANSACTIONAL_ID_PREFIX};
 
 /// Well short of the time after which brokers forget an id.
 const MAX_IDLE: Duration = Duration::from_secs(3600);
 
 static PROCESS: LazyLock<String> = LazyLock::new(|| uuid::Uuid::now_v7().simple().to_string());
 static TAKEN_SLOTS: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
-
-/// The producers of a service. Make one, and clone it freely. It holds as many as there have been
-/// parents at once.
-#[derive(Clone, Default)]
-pub struct Senders(Arc<Pool>);
 
 #[derive(Default)]
 pub(crate) struct Pool {
@@ -35,8 +25,7 @@ pub(crate) struct Pool {
 pub(crate) struct Pooled {
     pub client: Arc<Client>,
     pub producer: Producer,
-    /// Those that held a message.
-    pub commits: u64,
+
     since: Instant,
     // After the producer, so that it is freed only when that has gone.
     _slot: Slot,
@@ -60,31 +49,13 @@ impl Drop for Slot {
     }
 }
 
-impl Senders {
-    /// Connects to nothing until a sender is asked for.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Makes a transaction that has begun the parent of senders.
-    pub fn begin<T: Transaction>(&self, transaction: T) -> Parent<T> {
-        Parent::new(self.0.clone(), transaction)
-    }
-}
-
-impl std::fmt::Debug for Senders {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Senders").finish_non_exhaustive()
-    }
-}
-
 impl Pool {
     /// With a transaction begun. It blocks.
     pub fn take(&self, client: &Arc<Client>) -> Result<Pooled> {
         let take_idle = || lock(&self.idle).extract_if(.., |idle| idle.client == *client).next();
-        if let Some(idle) = std::iter::from_fn(take_idle)
-            .find(|idle| idle.since.elapsed() < MAX_IDLE && idle.producer.begin().is_ok())
-        {
+        if let Some(idle) = std::iter::from_fn(take_idle).find(|idle| {
+            idle.since.elapsed() < MAX_IDLE && idle.producer.transactions.begin().is_ok()
+        }) {
             return Ok(idle);
         }
         let slot = Slot::take();
@@ -92,10 +63,10 @@ impl Pool {
             client,
             Some(&format!("{TRANSACTIONAL_ID_PREFIX}{}.{}", *PROCESS, slot.0)),
         )?;
-        producer.begin().map(|()| Pooled {
+        producer.transactions.begin().map(|()| Pooled {
             client: client.clone(),
             producer,
-            commits: 0,
+
             since: Instant::now(),
             _slot: slot,
         })
@@ -103,7 +74,7 @@ impl Pool {
 
     /// Its transaction must have been committed. It blocks.
     pub fn give_back(&self, pooled: Pooled) {
-        if pooled.producer.has_ended_cleanly(pooled.commits) {
+        if pooled.producer.transactions.is_reusable() {
             lock(&self.idle).push(Pooled { since: Instant::now(), ..pooled });
         }
     }

@@ -1,7 +1,7 @@
 //! One librdkafka producer. Every call but `send` blocks.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
@@ -11,20 +11,22 @@ use rdkafka::producer::{
 };
 use rdkafka::{ClientContext, Message as _};
 use tokio::sync::oneshot;
-use waybill_core::{Error, Recovery, Result};
+use waybill_core::{Error, Result};
 use waybill_kafka_client::{
-    Acl, Client, Connections, EndTxnLog, REQUEST_TIMEOUT, Resource, assumed, classify,
-    is_retriable, unreachable,
+    Acl, Client, Init, LoggingContext, ProducerLog, REQUEST_TIMEOUT, Resource, Transactions,
+    assumed,
 };
 
-use crate::{Message, TRANSACTIONAL_ID_PREFIX};
+use crate::Message;
 
 const DEFAULT_TIME_LIMIT_MILLIS: usize = 10_000;
-const WRITING: &[&str] = &["Write", "Describe"];
+/// Every transactional id is this, a part unique to the process, a dot and a small number. Grant
+/// Write and Describe on it as a prefix.
+pub const TRANSACTIONAL_ID_PREFIX: &str = "waybill-sender.";
 
 pub struct Producer {
     inner: Arc<ThreadedProducer<Reports>>,
-    pub time_limit: Duration,
+    pub transactions: Transactions<Reports>,
 }
 
 /// Hears of a message's delivery, on the producer's own thread.
@@ -46,42 +48,16 @@ impl Producer {
                 client.get("allow.auto.create.topics").unwrap_or("true"),
             )
             .remove("delivery.report.only.error");
-        let reports = Reports {
-            client: client.clone(),
-            connections: Connections::default(),
-            end_txn_log: EndTxnLog::default(),
-        };
-        let producer = Self {
-            inner: client.create(&config, reports)?,
-            time_limit: Duration::from_millis(millis as u64),
-        };
-        id.map_or(Ok(()), |_| producer.initialise(client)).map(|()| producer)
-    }
-
-    fn initialise(&self, client: &Client) -> Result<()> {
-        let start = Instant::now();
-        while let Err(error) = self.inner.init_transactions(Duration::from_millis(200)) {
-            let cause = self.inner.context().connections.last_failure();
-            if error.rdkafka_error_code() == Some(Code::TransactionalIdAuthorizationFailed) {
-                return Err(client.refusal(Acl {
-                    resource: Resource::TransactionalIds(TRANSACTIONAL_ID_PREFIX),
-                    operations: WRITING,
-                }));
-            } else if !is_retriable(&error)
-                || start.elapsed() > REQUEST_TIMEOUT
-                || cause.as_ref().is_some_and(|cause| cause.recovery() == Recovery::Stop)
-            {
-                return Err(unreachable(
-                    client.brokers(),
-                    cause.unwrap_or_else(|| classify(&error)),
-                ));
-            }
+        let reports = Reports { client: client.clone(), log: ProducerLog::default() };
+        let inner: Arc<ThreadedProducer<_>> = client.create(&config, reports)?;
+        let transactions = Transactions::new(inner.clone(), Duration::from_millis(millis as u64));
+        let ids = Resource::TransactionalIds(TRANSACTIONAL_ID_PREFIX);
+        if id.is_some()
+            && let Init::TimeoutTooLong(error) = transactions.init(client, ids, || Ok(()))?
+        {
+            return Err(error);
         }
-        Ok(())
-    }
-
-    pub fn begin(&self) -> Result<()> {
-        self.inner.begin_transaction().map_err(|error| classify(&error))
+        Ok(Self { inner, transactions })
     }
 
     /// The listener hears once, be it at once, and ahead of the receiver.
@@ -115,23 +91,9 @@ impl Producer {
         outcome
     }
 
-    pub fn commit(&self) -> Result<()> {
-        let start = Instant::now();
-        loop {
-            match self.inner.commit_transaction(self.time_limit) {
-                Err(error) if is_retriable(&error) && start.elapsed() < self.time_limit => {}
-                outcome => return outcome.map_err(|error| classify(&error)),
-            }
-        }
-    }
-
     /// If this fails, the brokers abort the transaction at its time limit.
     pub fn abort(&self) {
-        _ = self.inner.abort_transaction(self.time_limit.min(REQUEST_TIMEOUT));
-    }
-
-    pub fn has_ended_cleanly(&self, transactions: u64) -> bool {
-        self.inner.context().end_txn_log.are_clean(transactions)
+        self.transactions.abort(self.transactions.timeout.min(REQUEST_TIMEOUT));
     }
 
     pub fn is_broken(&self) -> bool {
@@ -139,19 +101,18 @@ impl Producer {
     }
 }
 
-struct Reports {
+pub struct Reports {
     client: Arc<Client>,
-    connections: Connections,
-    end_txn_log: EndTxnLog,
+    log: ProducerLog,
 }
 
 impl Reports {
     fn explain(&self, error: &KafkaError, topic: &str) -> Error {
-        let cause = match (error.rdkafka_error_code(), self.connections.last_failure()) {
+        let cause = match (error.rdkafka_error_code(), self.log.connections.last_failure()) {
             (Some(Code::TopicAuthorizationFailed), _) => {
                 return self
                     .client
-                    .refusal(Acl { resource: Resource::Topic(topic), operations: WRITING });
+                    .refusal(Acl { resource: Resource::Topic(topic), operations: Acl::WRITE });
             }
             (Some(Code::MessageTimedOut), Some(cause)) => cause,
             _ => Error::retry(error.to_string()),
@@ -160,14 +121,19 @@ impl Reports {
     }
 }
 
+impl LoggingContext for Reports {
+    fn producer_log(&self) -> &ProducerLog {
+        &self.log
+    }
+}
+
 impl ClientContext for Reports {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.connections.log(level, facility, message);
-        self.end_txn_log.read(message);
+        self.log.log(level, facility, message);
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        self.connections.error(error, reason);
+        self.log.error(error, reason);
     }
 }
 

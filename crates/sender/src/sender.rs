@@ -65,15 +65,15 @@ impl Branch {
     /// The rest of its time limit is for the two commits.
     pub fn is_overdue(&self) -> bool {
         self.pooled.as_ref().zip(self.first_sent).is_some_and(|(pooled, since)| {
-            since.elapsed() > pooled.producer.time_limit.mul_f32(0.8)
+            since.elapsed() > pooled.producer.transactions.timeout.mul_f32(0.8)
         })
     }
 
     /// It blocks.
     pub fn commit(mut self) -> waybill_core::Result<()> {
-        let Some(mut pooled) = self.pooled.take() else { return Ok(()) };
-        pooled.producer.commit().inspect_err(|_| pooled.producer.abort())?;
-        pooled.commits += u64::from(self.first_sent.is_some());
+        let Some(pooled) = self.pooled.take() else { return Ok(()) };
+        let committed = pooled.producer.transactions.commit(self.first_sent.is_some(), || Ok(()));
+        committed.inspect_err(|_| pooled.producer.abort())?;
         self.pool.give_back(pooled);
         Ok(())
     }

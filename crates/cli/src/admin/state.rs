@@ -4,12 +4,12 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use waybill_core::{ReadProgress, Reading, Result, SourceStatus, Stop, lock};
+use waybill_core::{ReadProgress, Reading, Result, Stop, lock};
 use waybill_engine::{Counter, Metrics, OnReject, Phase, Target};
 use waybill_kafka::source::Controller;
 
 use crate::config::{self, Destination, Work};
-use crate::database::Database;
+use waybill_database::{Database, SourceStatus};
 
 const ASK_DATABASE_EVERY: Duration = Duration::from_secs(2);
 
@@ -122,7 +122,7 @@ impl State {
     }
 
     /// On a connection of its own, since the log piles up fastest while the pipeline is down.
-    pub fn watch(self: Arc<Self>, database: Database, stop: Stop) {
+    pub fn watch(self: Arc<Self>, database: Arc<dyn Database>, stop: Stop) {
         std::thread::spawn(move || {
             while !stop.is_requested() {
                 let status = database.status(None, &stop);

@@ -4,7 +4,7 @@ use waybill_core::{Commit, Diagnostic, Error, Resume, Sink, Stop};
 use waybill_engine::Checkpoint;
 
 use super::{FileArguments, stored};
-use crate::database::Database;
+
 use crate::inspection::inspect;
 use crate::report::{self, Failure};
 use crate::terminal;
@@ -12,13 +12,13 @@ use crate::terminal;
 pub fn adopt(file: &FileArguments) -> Result<(), Failure> {
     let (mut pipeline, stop) = (file.load_for_admin()?, Stop::default());
     let (_, database, mut sink) = stored::ends(&pipeline)?;
-    let (Database::Postgres(settings), 1) = (database, pipeline.sources().count()) else {
+    if !database.can_adopt() || pipeline.sources().count() > 1 {
         return Err(report::mistake(Diagnostic::error(
             "this command is for a pipeline whose only source is PostgreSQL",
         )));
-    };
+    }
     report::show(&inspect(&mut pipeline, &stop)?.diagnostics)?;
-    let start = waybill_postgres::adopt(&settings, &stop, |position| {
+    let start = database.adopt(&stop, &mut |position| {
         if !matches!(sink.open(&stop, false)?.checkpoint, Resume::Fresh) {
             return Err(Error::stop("the pipeline has a checkpoint already")
                 .fix("run it; or give this one another `name`"));

@@ -26,7 +26,7 @@ pub fn reset(arguments: &Arguments) -> Result<(), Failure> {
     let stop = Stop::default();
     let sink = pipeline.kafka.clone().map(KafkaSink::new);
     // Both servers must answer before either loses anything.
-    let delete_checkpoint = sink.as_ref().map(KafkaSink::prepare_reset).transpose()?;
+    let mut delete_checkpoint = sink.as_ref().map(KafkaSink::prepare_reset).transpose()?;
     // A checkpoint that cannot be read is a reason to reset, and must not prevent it.
     let checkpoint = pipeline
         .database()
@@ -34,11 +34,14 @@ pub fn reset(arguments: &Arguments) -> Result<(), Failure> {
     if !arguments.yes {
         confirm(&pipeline, &owned_objects(&pipeline, checkpoint.as_deref(), &stop)?)?;
     }
-    let drop_checkpoint = || {
-        let deleted = delete_checkpoint.map_or(Ok(None), |delete| delete())?;
-        Ok(deleted.map(|topic| format!("checkpoint topic `{topic}`")))
-    };
     let (mut dropped, mut database) = (Vec::new(), None);
+    let mut deleted_topic = None;
+    let mut drop_checkpoint = || {
+        if let Some(delete) = delete_checkpoint.take() {
+            deleted_topic = delete()?;
+        }
+        Ok(())
+    };
     for source in pipeline.sources() {
         match source {
             Source::Database(found, _) => database = Some(found),
@@ -54,10 +57,11 @@ pub fn reset(arguments: &Arguments) -> Result<(), Failure> {
     }
     match database {
         Some(database) => {
-            dropped.extend(database.reset(checkpoint.as_deref(), &stop, drop_checkpoint)?)
+            dropped.extend(database.reset(checkpoint.as_deref(), &stop, &mut drop_checkpoint)?)
         }
-        None => dropped.extend(drop_checkpoint()?),
+        None => drop_checkpoint()?,
     }
+    dropped.extend(deleted_topic.map(|topic| format!("checkpoint topic `{topic}`")));
     dropped.iter().for_each(|object| terminal::say(&format!("dropped {object}")));
     terminal::say(&format!(
         "pipeline `{}` starts over at its next run; its data topics are untouched",

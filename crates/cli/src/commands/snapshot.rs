@@ -1,6 +1,7 @@
 //! `waybill snapshot`
 
-use waybill_core::{Diagnostic, Error, Preflight, SNAPSHOT_REQUESTS, Stop, TablePattern};
+use waybill_core::{Diagnostic, Error, SNAPSHOT_REQUEST_PREFIX, Stop, TablePattern};
+use waybill_database::Preflight;
 use waybill_engine::Retries;
 
 use super::{FileArguments, stored};
@@ -28,7 +29,7 @@ pub fn snapshot(Arguments { file, table }: &Arguments) -> Result<(), Failure> {
         .filter(|it| pattern.as_ref().is_some_and(|pattern| pattern.matches(&it.schema, &it.name)));
     let names = Vec::from_iter(named.clone().map(ToString::to_string));
     // A request cannot be withdrawn, and one that cannot be met would stop the pipeline.
-    let requested = database.clone().narrowed_to(named.map(|table| table.id).collect());
+    let requested = database.narrowed_to(named.map(|table| table.id).collect());
     report::show(&requested.preflight(&stop)?.diagnostics)?;
     if names.is_empty() {
         return Err(report::mistake(
@@ -40,9 +41,11 @@ pub fn snapshot(Arguments { file, table }: &Arguments) -> Result<(), Failure> {
         .ok_or_else(|| Error::stop("the pipeline has not run yet").fix("run it"))?;
     for name in &names {
         let mut retries = Retries::default();
-        while let Err(error) =
-            sink.write_state_entry(format!("{SNAPSHOT_REQUESTS}{name}"), name.clone().into(), &stop)
-        {
+        while let Err(error) = sink.write_state_entry(
+            format!("{SNAPSHOT_REQUEST_PREFIX}{name}"),
+            name.clone().into(),
+            &stop,
+        ) {
             retries.pause_after(error, &stop)?;
         }
     }

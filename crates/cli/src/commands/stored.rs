@@ -1,13 +1,15 @@
 //! A pipeline's checkpoint, seen from outside.
 
+use std::sync::Arc;
+
 use serde_json::value::RawValue;
 use waybill_core::{Diagnostic, Result, Stop};
 use waybill_engine::{Checkpoint, Merged};
 use waybill_kafka::KafkaSink;
 
 use crate::config::Pipeline;
-use crate::database::Database;
 use crate::report::{self, Failure};
+use waybill_database::Database;
 
 /// The number of commits, and this source's position.
 pub fn position(
@@ -29,7 +31,7 @@ pub fn position(
 }
 
 /// The database's index among the sources, the database, and the sink.
-pub fn ends(pipeline: &Pipeline) -> Result<(usize, Database, KafkaSink), Failure> {
+pub fn ends(pipeline: &Pipeline) -> Result<(usize, Arc<dyn Database>, KafkaSink), Failure> {
     let both = pipeline
         .database()
         .zip(pipeline.kafka.clone())

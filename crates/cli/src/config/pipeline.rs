@@ -1,12 +1,14 @@
 //! A pipeline with every setting checked, and nothing started.
 
+use std::sync::Arc;
+
 use waybill_engine::{Condition, OnReject, Policy, Target};
 use waybill_format::EncodingConfig;
 use waybill_kafka::SinkSettings;
 use waybill_script::Script;
 
 use super::Source;
-use crate::database::Database;
+use waybill_database::Database;
 
 pub struct Pipeline {
     pub name: String,
@@ -67,7 +69,7 @@ impl Pipeline {
     }
 
     /// With the index of its source.
-    pub fn database(&self) -> Option<(usize, &Database)> {
+    pub fn database(&self) -> Option<(usize, &Arc<dyn Database>)> {
         self.sources().enumerate().find_map(|(index, source)| {
             if let Source::Database(database, _) = source { Some((index, database)) } else { None }
         })

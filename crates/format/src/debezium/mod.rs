@@ -1,14 +1,16 @@
 //! The `debezium` format: the key and envelope of Debezium's connectors, as Kafka Connect's
 //! `JsonConverter` writes them.
 
+mod connector;
 pub(crate) mod decimal;
 mod geometry;
 mod schema;
 mod source;
 mod value;
 
-use waybill_core::{Change, MessageBuilder, OldRow, Op, Row, System, Table, Type, Value};
+use waybill_core::{Change, MessageBuilder, OldRow, Op, Row, Table, Type, Value};
 
+use self::connector::Connector;
 use self::schema::{Declared, Schema};
 use self::source::Source;
 pub use self::value::{UNAVAILABLE, is_dimension};
@@ -35,7 +37,7 @@ pub struct DebeziumOptions {
 #[derive(Clone, Copy)]
 pub struct Style {
     decimals: Decimals,
-    system: System,
+    connector: Connector,
 }
 
 /// What one message says of a change. A key change is told as a delete and an insert.
@@ -74,7 +76,7 @@ impl Envelope {
         value: &[Field],
     ) -> Self {
         let mut envelope = Self {
-            style: Style { decimals: options.decimals, system: table.origin.system },
+            style: Style { decimals: options.decimals, connector: Connector::of(&table.origin) },
             key: key.to_vec(),
             value: value.to_vec(),
             blurrable: value.iter().filter(|f| value::can_blur(&f.column.ty)).cloned().collect(),
@@ -145,7 +147,7 @@ impl Envelope {
             };
             fields.iter().map(column).collect()
         };
-        let envelope = Schema::envelope(name, self.style.system, || {
+        let envelope = Schema::envelope(name, self.style.connector, || {
             columns(&self.value, table.old_row == OldRow::Key)
         });
         (
@@ -208,7 +210,7 @@ impl Envelope {
         let Some(mut schemas) = self.schemas.take() else { return Vec::new() };
         let declared = self.declare(&self.value, [event.before, event.after]);
         if schemas.envelope.0 != declared || schemas.envelope.1.is_empty() {
-            let schema = Schema::envelope(&schemas.name, self.style.system, || {
+            let schema = Schema::envelope(&schemas.name, self.style.connector, || {
                 self.columns(&self.value, &declared)
             });
             schemas.envelope = (declared.clone(), schema.preamble());

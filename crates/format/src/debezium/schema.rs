@@ -1,9 +1,9 @@
 //! Kafka Connect's schemas, as its `JsonConverter` writes them. The order of properties matters:
 //! a key's schema is part of the bytes that choose its partition.
 
-use waybill_core::{Column, System, Type};
+use waybill_core::{Column, Type};
 
-use super::{Decimals, Style, source};
+use super::{Connector, Decimals, Style};
 use crate::avro;
 use crate::json::{JsonBuffer, quote, render};
 
@@ -91,7 +91,7 @@ impl Schema {
                 Self::logical("string", "io.debezium.data.Json")
             }
             Type::Xml => Self::logical("string", "io.debezium.data.Xml"),
-            Type::Enum(members) if style.system == System::Postgres => {
+            Type::Enum(members) if style.connector == Connector::Postgres => {
                 Self::enumeration(&members.join(","))
             }
             Type::Enum(members) => Self::enumeration(
@@ -159,7 +159,7 @@ impl Schema {
         }
     }
 
-    pub fn envelope(name: &str, system: System, columns: impl Fn() -> Vec<Schema>) -> Self {
+    pub fn envelope(name: &str, connector: Connector, columns: impl Fn() -> Vec<Schema>) -> Self {
         let image = |field| Self::record(format!("{name}.Value"), columns()).optional(field);
         let (string, int64) = (|| Self::of("string"), || Self::of("int64"));
         let snapshot = Self::enumeration(
@@ -176,8 +176,8 @@ impl Schema {
             int64().optional("ts_us"),
             int64().optional("ts_ns"),
         ];
-        let own = match system {
-            System::Postgres => [
+        let own = match connector {
+            Connector::Postgres => [
                 string().required("schema"),
                 string().required("table"),
                 int64().optional("txId"),
@@ -187,7 +187,7 @@ impl Schema {
                 int64().optional("origin_lsn"),
             ]
             .into(),
-            System::Mysql | System::Mariadb => vec![
+            Connector::Mysql | Connector::Mariadb => vec![
                 string().optional("table"),
                 int64().required("server_id"),
                 string().optional("gtid"),
@@ -200,10 +200,7 @@ impl Schema {
         };
         let source = Self {
             fields: common.into_iter().chain(own).collect(),
-            ..Self::logical(
-                "struct",
-                &format!("io.debezium.connector.{}.Source", source::connector(system)),
-            )
+            ..Self::logical("struct", &format!("io.debezium.connector.{}.Source", connector.name()))
         };
         let transaction = Self {
             fields: vec![

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use waybill_core::calendar::now_micros;
-use waybill_core::{Binlog, Change, Op, SnapshotMark, System, Table, Transaction};
+use waybill_core::{Change, LogFile, Op, SnapshotMark, Table, Transaction};
 
+use crate::debezium::connector::Connector;
 use crate::json::{JsonBuffer, quote};
 
 /// The envelope's time of processing is read once for so many rows.
@@ -36,27 +37,24 @@ enum Hole {
     Row,
 }
 
-pub fn connector(system: System) -> &'static str {
-    match system {
-        System::Postgres => "postgresql",
-        System::Mysql => "mysql",
-        System::Mariadb => "mariadb",
-    }
-}
-
 impl Source {
     pub fn new(server: &str, table: &Table) -> Self {
-        let (system, version) = (table.origin.system, env!("CARGO_PKG_VERSION"));
+        let connector = Connector::of(&table.origin);
+        let version = env!("CARGO_PKG_VERSION");
         let [server, database, schema, name] =
             [server, &table.origin.database, &table.schema, &table.name].map(quote);
-        let (database, table) = match system {
-            System::Postgres => (database, format!(r#","schema":{schema},"table":{name},"txId":"#)),
-            System::Mysql | System::Mariadb => (schema, format!(r#","table":{name},"server_id":"#)),
+        let (database, table) = match connector {
+            Connector::Postgres => {
+                (database, format!(r#","schema":{schema},"table":{name},"txId":"#))
+            }
+            Connector::Mysql | Connector::Mariadb => {
+                (schema, format!(r#","table":{name},"server_id":"#))
+            }
         };
         Self {
             name: format!(
                 r#","source":{{"version":"waybill-{version}","connector":"{}","name":{server},"ts_ms":"#,
-                connector(system)
+                connector.name()
             ),
             database: format!(r#"","db":{database},"sequence":"#),
             table,
@@ -109,7 +107,7 @@ impl Source {
             _ => "false",
         });
         out.raw(&self.database);
-        match &change.transaction.binlog {
+        match &change.transaction.log_file {
             Some(binlog) => self.write_binlog(out, holes, &change.transaction, binlog),
             None => self.write_wal(out, holes, &change.transaction),
         }
@@ -131,7 +129,7 @@ impl Source {
         out: &mut Vec<u8>,
         holes: &mut Holes,
         transaction: &Transaction,
-        binlog: &Binlog,
+        binlog: &LogFile,
     ) {
         out.raw("null");
         write_finer_times(out, transaction.time);
@@ -143,7 +141,7 @@ impl Source {
             None => out.raw("null"),
         }
         out.raw(r#","file":"#);
-        out.string(&binlog.file);
+        out.string(&binlog.name);
         out.raw(r#","pos":"#);
         holes.push((out.len(), Hole::Position));
         out.raw(r#","row":"#);

@@ -4,9 +4,9 @@
 //! the value is a *misfit*: it is written exactly, in its `json` form, and never clamped or nulled.
 
 use waybill_core::calendar::MICROS_PER_DAY;
-use waybill_core::{Interval, System, Type, Value};
+use waybill_core::{Interval, Type, Value};
 
-use super::{Decimals, Style, decimal, geometry};
+use super::{Connector, Decimals, Style, decimal, geometry};
 use crate::json::{JsonBuffer, render};
 use crate::plain::{self, element_of};
 use crate::text::{self, Fraction};
@@ -26,7 +26,7 @@ pub fn write(out: &mut Vec<u8>, ty: &Type, value: Value<'_>, style: Style) -> bo
             out.raw(if bit == "1" { "true" } else { "false" });
         }
         (Type::Bits { length: Some(1), .. }, _) => return misfit(out, ty, value),
-        (Type::Bits { .. }, Value::Text(bits)) => out.base64(&little_endian(bits, style.system)),
+        (Type::Bits { .. }, Value::Text(bits)) => out.base64(&little_endian(bits, style.connector)),
         (Type::Point, Value::Text(point)) => {
             return geometry::write_point(out, point).is_some() || misfit(out, ty, value);
         }
@@ -182,9 +182,10 @@ fn write_placeholder(out: &mut Vec<u8>, ty: &Type, style: Style) -> bool {
     true
 }
 
-fn little_endian(bits: &str, system: System) -> Vec<u8> {
+fn little_endian(bits: &str, connector: Connector) -> Vec<u8> {
     let significant =
-        if system == System::Postgres { bits.trim_start_matches('0') } else { bits }.as_bytes();
+        if connector == Connector::Postgres { bits.trim_start_matches('0') } else { bits }
+            .as_bytes();
     let byte = |bits: &[u8]| bits.iter().fold(0, |byte, bit| byte << 1 | bit & 1);
     significant.rchunks(8).map(byte).collect()
 }

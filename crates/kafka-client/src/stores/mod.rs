@@ -9,8 +9,7 @@ use openssl::pkey::{PKey, Private};
 use openssl::x509::X509;
 use waybill_core::{Diagnostic, Located};
 
-use crate::Client;
-use crate::client::Pending;
+use crate::pending::Pending;
 
 const MAX_STORE: u64 = 16 << 20;
 const WRONG_PASSWORD: &str = "its password is wrong, or it is damaged";
@@ -160,11 +159,10 @@ fn rewrap(text: &str) -> String {
 }
 
 /// The name in the client's certificate, as Java spells it.
-pub(crate) fn subject(client: &Client) -> Option<String> {
-    let text = client
-        .get("ssl.certificate.pem")
+pub(crate) fn subject<'a>(setting: impl Fn(&str) -> Option<&'a str>) -> Option<String> {
+    let text = setting("ssl.certificate.pem")
         .map(Vec::from)
-        .or_else(|| std::fs::read(client.get("ssl.certificate.location")?).ok())?;
+        .or_else(|| std::fs::read(setting("ssl.certificate.location")?).ok())?;
     let certificate = X509::from_pem(&text).ok()?;
     let part = |entry: &openssl::x509::X509NameEntryRef| {
         let value = String::from_utf8_lossy(entry.data().as_slice());

@@ -222,7 +222,7 @@ fn convert(record: &BorrowedMessage<'_>, location: RecordLocation, settings: &Se
     let header = |(key, value): (&[u8], Option<&[u8]>)| {
         Some(Header { key: str::from_utf8(key).ok()?.into(), value: value.map(Vec::from) })
     };
-    let headers = crate::headers::of(record)
+    let headers = waybill_kafka_client::ffi::raw_headers(record)
         .and_then(|headers| headers.map(header).collect::<Option<Vec<_>>>());
     let is_not_text = |field: Option<&[u8]>| {
         settings.is_text && field.is_some_and(|bytes| str::from_utf8(bytes).is_err())

@@ -121,7 +121,7 @@ impl Position for Cursor {
         if let Some(group) = self.run.assignment.group.clone()
             && let Some(offsets) = self.offsets()
         {
-            commit.native.push(Box::new(GroupOffsets { offsets, group }));
+            commit.group_offsets.push(Box::new(GroupOffsets { offsets, group }));
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! The events of the log, as far as their kinds and fixed fields.
 
 use crate::gtid::{Gtid, Series, is_tag};
-use crate::wire::{Bytes, MAX_PACKET};
+use crate::wire::{Bytes, MAX_PACKET, MysqlFields};
 
 pub const HEADER_BYTES: usize = 19;
 
@@ -41,14 +41,14 @@ pub struct Event<'a> {
 impl<'a> Event<'a> {
     /// With its header, and with any checksum.
     pub fn length(header: &[u8]) -> Option<usize> {
-        Some(Bytes(header.get(9..)?).u32()? as usize)
+        Some(Bytes(header.get(9..)?).u32_le()? as usize)
             .filter(|length| (HEADER_BYTES..=MAX_PACKET).contains(length))
     }
 
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         let mut body = Bytes(bytes);
-        let (seconds, kind, server_id) = (body.u32()?, body.u8()?, body.u32()?);
-        let (length, end, flags) = (body.u32()?, body.u32()?, body.u16()?);
+        let (seconds, kind, server_id) = (body.u32_le()?, body.u8()?, body.u32_le()?);
+        let (length, end, flags) = (body.u32_le()?, body.u32_le()?, body.u16_le()?);
         let is_ignorable = flags & LOG_EVENT_IGNORABLE_F != 0;
         Some(Self {
             kind,
@@ -63,7 +63,7 @@ impl<'a> Event<'a> {
 
     /// That of a table map, or of rows.
     pub fn table_id(mut self) -> Option<u64> {
-        self.body.uint(6)
+        self.body.uint_le(6)
     }
 }
 
@@ -85,7 +85,7 @@ impl Begin {
             GTID => plain_gtid(body).map(|(gtid, micros)| (gtid, micros, STANDALONE))?,
             TAGGED_GTID => tagged_gtid(body).map(|(gtid, micros)| (gtid, micros, STANDALONE))?,
             _ => {
-                let (number, domain) = (body.uint(8)?, body.u32()?);
+                let (number, domain) = (body.uint_le(8)?, body.u32_le()?);
                 (Gtid { series: Series::Domain(domain), server_id, number }, 0, body.u8()?)
             }
         };
@@ -114,9 +114,9 @@ fn mysql_gtid(uuid: [u8; 16], tag: &str, number: u64) -> Option<Gtid> {
 
 fn plain_gtid(mut body: Bytes<'_>) -> Option<(Gtid, u64)> {
     const HAS_ORIGINAL: u64 = 1 << 55;
-    let (_flags, uuid, number) = (body.u8()?, body.array()?, body.uint(8)?);
-    let immediate = body.take(17).and_then(|_| body.uint(7)).unwrap_or_default();
-    let micros = if immediate & HAS_ORIGINAL == 0 { immediate } else { body.uint(7)? };
+    let (_flags, uuid, number) = (body.u8()?, body.array()?, body.uint_le(8)?);
+    let immediate = body.take(17).and_then(|_| body.uint_le(7)).unwrap_or_default();
+    let micros = if immediate & HAS_ORIGINAL == 0 { immediate } else { body.uint_le(7)? };
     Some((mysql_gtid(uuid, "", number)?, micros))
 }
 
@@ -124,8 +124,8 @@ fn plain_gtid(mut body: Bytes<'_>) -> Option<(Gtid, u64)> {
 fn tagged_gtid(mut body: Bytes<'_>) -> Option<(Gtid, u64)> {
     fn number(body: &mut Bytes<'_>) -> Option<u64> {
         match body.0.first()?.trailing_ones() as usize + 1 {
-            9 => body.u8().and(body.uint(8)),
-            width => Some(body.uint(width)? >> width),
+            9 => body.u8().and(body.uint_le(8)),
+            width => Some(body.uint_le(width)? >> width),
         }
     }
     fn field(body: &mut Bytes<'_>, id: u64) -> Option<u64> {
@@ -156,7 +156,7 @@ pub struct Query<'a> {
 impl<'a> Query<'a> {
     pub fn parse(kind: u8, mut body: Bytes<'a>) -> Option<Self> {
         let (thread, _duration, schema_length, _error) =
-            (body.u32()?, body.u32()?, body.u8()?, body.u16()?);
+            (body.u32_le()?, body.u32_le()?, body.u8()?, body.u16_le()?);
         let (status, schema, _) = (body.prefixed(2)?, body.take(schema_length.into())?, body.u8()?);
         let text = if kind == COMPRESSED_QUERY { inflate(body)?.into() } else { body.0.into() };
         Some(Self { thread, schema, collation: client_collation(Bytes(status)), text })
@@ -170,7 +170,7 @@ fn client_collation(mut status: Bytes<'_>) -> Option<u16> {
             0 | 3 => status.take(4)?,
             1 => status.take(8)?,
             6 => status.prefixed(1)?,
-            4 => return status.u16(),
+            4 => return status.u16_le(),
             _ => return None,
         };
     }
@@ -205,7 +205,7 @@ pub fn inflate(mut packed: Bytes<'_>) -> Option<Vec<u8>> {
     use miniz_oxide::inflate::{decompress_to_vec_with_limit, decompress_to_vec_zlib_with_limit};
     const HAS_NO_WRAPPER: u8 = 8;
     let header = packed.u8().filter(|header| header >> 4 == 8)?;
-    let length = usize::try_from(packed.big_endian((header & 7).into())?)
+    let length = usize::try_from(packed.uint_be((header & 7).into())?)
         .ok()
         .filter(|&length| length <= MAX_PACKET)?;
     let unpack = if header & HAS_NO_WRAPPER == 0 {

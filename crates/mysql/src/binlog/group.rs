@@ -18,7 +18,7 @@ use super::statement::{self, Token};
 use crate::gtid::Gtids;
 use crate::server::START_OVER;
 use crate::shape::TableMap;
-use crate::wire::Bytes;
+use crate::wire::{Bytes, MysqlFields};
 use crate::{Gtid, Settings};
 
 /// Within a transaction these change no rows, or those of `CREATE TABLE … SELECT` follow.
@@ -352,9 +352,9 @@ impl Groups {
 fn decompressor<'a>(mut body: Bytes<'a>) -> Option<Box<dyn Read + 'a>> {
     const COMPRESSION: usize = 2;
     let mut method = None;
-    while let field @ 1.. = body.count()? {
-        let mut value = Bytes(body.counted()?);
-        method = if field == COMPRESSION { value.count() } else { method };
+    while let field @ 1.. = body.lenenc_int()? {
+        let mut value = Bytes(body.lenenc_bytes()?);
+        method = if field == COMPRESSION { value.lenenc_int() } else { method };
     }
     match method? {
         0 => Some(Box::new(zstd::stream::read::Decoder::with_buffer(body.0).ok()?)),

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use waybill_core::{Error, Result};
 
 use super::event::Event;
-use crate::wire::Bytes;
+use crate::wire::{Bytes, MysqlFields};
 
 const MAX_IN_MEMORY: usize = 1 << 20;
 
@@ -105,7 +105,7 @@ impl Replay {
             }
         }
         let mut rest = Bytes(&self.piece[self.at..]);
-        let event = (|| Some((rest.u8()?, rest.u32()?, Bytes(rest.prefixed(4)?))))();
+        let event = (|| Some((rest.u8()?, rest.u32_le()?, Bytes(rest.prefixed(4)?))))();
         self.at = self.piece.len() - rest.0.len();
         Ok(event)
     }

@@ -6,9 +6,10 @@ mod held;
 pub mod statement;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use waybill_core::{Error, Result, Stop};
+use waybill_database::net::IdleTimeout;
 
 use self::event::Event;
 use self::group::Groups;
@@ -34,8 +35,7 @@ pub struct Binlog {
     has_checksums: bool,
     /// The end of the last event outside any group.
     pub place: BinlogPosition,
-    /// Time spent waiting since the server last sent anything.
-    silence: Duration,
+    idle_timeout: IdleTimeout,
 }
 
 /// Asks for all that follows `from`. A server ends an earlier reader with the same id, and it ends
@@ -78,7 +78,11 @@ impl Binlog {
         let server_id = connection.value("SELECT @@server_id")?;
         // Far above the ids that people give their servers.
         let reader_id = 1 << 31
-            | if settings.dry_run { fastrand::u32(..) } else { settings.fingerprint() as u32 };
+            | if settings.options.dry_run {
+                fastrand::u32(..)
+            } else {
+                settings.fingerprint() as u32
+            };
         request(&mut connection, &from, reader_id)?.map_err(explain)?;
         let groups = Groups::new(settings.clone(), from, delivered);
         let mut binlog = Self {
@@ -86,7 +90,7 @@ impl Binlog {
             groups,
             has_checksums: false,
             place: BinlogPosition { server_id, ..BinlogPosition::default() },
-            silence: Duration::ZERO,
+            idle_timeout: IdleTimeout::new("the database", MAX_SILENCE),
         };
         binlog.take_packet()?;
         Ok(binlog)
@@ -94,16 +98,7 @@ impl Binlog {
 
     /// Reads once, waiting a moment.
     pub fn fill(&mut self) -> Result<()> {
-        let start = Instant::now();
-        self.silence =
-            if self.connection.fill()? { Duration::ZERO } else { self.silence + start.elapsed() };
-        if self.silence > MAX_SILENCE {
-            return Err(Error::retry(format!(
-                "the database has sent nothing for {:.0?}",
-                self.silence
-            )));
-        }
-        Ok(())
+        self.idle_timeout.watch(|| self.connection.fill()).map(drop)
     }
 
     /// The next group, if all of it has arrived.
@@ -144,7 +139,7 @@ impl Binlog {
         }
         let mut event = Event::parse(bytes).ok_or_else(protocol_error)?;
         if kind == event::ROTATE {
-            self.place.offset = event.body.uint(8).ok_or_else(protocol_error)?;
+            self.place.offset = event.body.uint_le(8).ok_or_else(protocol_error)?;
             self.place.file = String::from_utf8_lossy(event.body.0).into();
             return Ok(None);
         }

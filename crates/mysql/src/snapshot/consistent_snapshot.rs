@@ -13,7 +13,7 @@
 use std::time::{Duration, Instant};
 
 use waybill_core::{Error, Result};
-use waybill_database::Lease;
+use waybill_database::LEASE_TIMEOUT_SECONDS;
 
 use crate::Url;
 use crate::catalog::Definition;
@@ -65,10 +65,8 @@ fn mariadb_position(reader: &mut Connection) -> Result<Gtids> {
 fn under_lock(reader: &mut Connection, url: &Url, tables: &[Definition]) -> Result<Option<Gtids>> {
     let mut locker = Connection::open(url, reader.stop())?;
     // Should this process freeze, the server takes the lock back.
-    locker.query(&format!(
-        "SET lock_wait_timeout = 1, wait_timeout = {}",
-        Lease::MAX_SILENCE_SECONDS
-    ))?;
+    locker
+        .query(&format!("SET lock_wait_timeout = 1, wait_timeout = {}", LEASE_TIMEOUT_SECONDS))?;
     let each = Vec::from_iter(tables.iter().map(|table| format!("{} READ", table.qualified())));
     for lock in ["FLUSH TABLES WITH READ LOCK".into(), format!("LOCK TABLES {}", each.join(", "))] {
         match locker.attempt(&lock)? {

@@ -1,8 +1,5 @@
-//! Reading tables as they were at one position of the log.
-//!
-//! The view dies with the process, so tables are read in key order and each batch is committed with
-//! the last key. To go on after a crash, take a new view, deliver the stream up to its position,
-//! and only then read the remaining keys. No row is then read twice, or after a newer change.
+//! Reading tables as they were at one position of the log, by the protocol that
+//! [`waybill_database::snapshot`] describes.
 
 pub mod consistent_snapshot;
 mod order;
@@ -11,15 +8,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use waybill_core::calendar::now_micros;
-use waybill_core::{
-    Batch, Binlog, Change, Error, Header, Op, ReadProgress, Reading, Result, RowRef, SnapshotMark,
-    Superseded, Table, Transaction, Value, Withheld,
-};
+use waybill_core::{Batch, Error, LogFile, Result, RowRef, Table, Transaction, Value, Withheld};
+use waybill_database::snapshot::{SnapshotRow, SnapshotRows};
 
 use self::order::Order;
 use crate::Url;
 use crate::catalog::{self, Definition};
-use crate::changes::{self, Decoder};
+use crate::changes::Decoder;
 use crate::checkpoint::{Pending, SourceCheckpoint};
 use crate::gtid::Gtids;
 use crate::server;
@@ -46,14 +41,11 @@ pub struct Snapshot {
     connection: Connection,
     /// What the view holds.
     pub gtids: Gtids,
-    transaction: Arc<Transaction>,
+    rows: SnapshotRows,
     /// When each table was made, as it was ahead of the view.
     created: HashMap<String, String>,
     /// That of the first pending table. The connection is at a row of it.
     scan: Option<Arc<Scan>>,
-    /// The mark for that row, unless it turns out to be a last one.
-    mark: SnapshotMark,
-    progress: ReadProgress,
 }
 
 impl Snapshot {
@@ -88,24 +80,16 @@ impl Snapshot {
         let transaction = Transaction {
             id: format!("snapshot:{gtids}"),
             time: now_micros(),
-            binlog: Some(Binlog { file: file.into(), ..Binlog::default() }),
+            log_file: Some(LogFile { name: file.into(), ..LogFile::default() }),
             ..Transaction::default()
         };
         let total = tables.iter().map(|table| table.estimated_rows).sum();
         Ok(Some(Self {
             connection,
             gtids,
-            transaction: Arc::new(transaction),
+            rows: SnapshotRows::new(transaction, total),
             created: tables.into_iter().map(|table| (table.qualified(), table.created)).collect(),
             scan: None,
-            mark: SnapshotMark::First,
-            progress: ReadProgress {
-                reading: Reading::Snapshot,
-                name: String::new(),
-                done: 0,
-                total,
-                finished: false,
-            },
         }))
     }
 
@@ -123,30 +107,18 @@ impl Snapshot {
             let about = |error: Error| error.context(format!("snapshot of `{}`", scan.table));
             let mut cells = Cells::new(&mut batch.values, &mut decoder.texts, &mut decoder.control);
             let row = read_row(&scan, Bytes(self.connection.packet()), &mut cells);
-            let no_text = cells.no_text.first().copied();
+            let bad_column = cells.no_text.first().copied();
             let row = row.ok_or_else(|| about(cells.failure.unwrap_or_else(protocol_error)))?;
-            let mark = std::mem::replace(&mut self.mark, SnapshotMark::Within);
+
             let goes_on = self.connection.next_row().map_err(about)?;
             if !goes_on {
-                self.mark = SnapshotMark::FirstOfTable;
                 self.end_table(stored)?;
                 self.next_table(stored, decoder)?;
             }
-            self.progress.done += 1;
-            let change = Change {
-                table: scan.table.clone(),
-                transaction: self.transaction.clone(),
-                op: Op::Read(mark.followed(self.scan.as_ref().map(|_| goes_on))),
-                ordinal: self.progress.done,
-                log_position: 0,
-                log_row: 0,
-                before: None,
-                after: Some(row),
-                superseded: Superseded::default(),
-                headers: scan.repeats.then(Header::repeat).into_iter().collect(),
-                location: None,
-            };
-            batch.push(changes::record(change, no_text, &batch.values));
+            let next = self.scan.as_ref().map(|next| &*next.table);
+            let record =
+                SnapshotRow { table: &scan.table, values: row, repeats: scan.repeats, bad_column };
+            self.rows.push(batch, record, next);
             if batch.is_full() {
                 if goes_on {
                     scan.note(row, batch, stored);
@@ -154,9 +126,9 @@ impl Snapshot {
                 break;
             }
         }
-        self.progress.finished = self.scan.is_none();
-        batch.progress = Some(self.progress.clone());
-        Ok(self.progress.finished)
+        let is_complete = self.scan.is_none();
+        self.rows.report(batch, is_complete);
+        Ok(is_complete)
     }
 
     fn end_table(&mut self, stored: &mut SourceCheckpoint) -> Result<()> {
@@ -169,10 +141,10 @@ impl Snapshot {
     /// Moves to the next row that any pending table has.
     fn next_table(&mut self, stored: &mut SourceCheckpoint, decoder: &mut Decoder) -> Result<()> {
         while let Some(pending) = stored.mysql.snapshot.first() {
-            self.progress.name = format!("{}.{}", pending.schema, pending.table);
+            self.rows.show_table(pending.to_string());
             self.scan = self
                 .start_scan(pending, &stored.mysql.withheld, decoder)
-                .map_err(|error| error.context(format!("snapshot of `{}`", self.progress.name)))?;
+                .map_err(|error| error.context(format!("snapshot of `{pending}`")))?;
             if self.scan.is_some() {
                 break;
             }
@@ -202,26 +174,14 @@ impl Snapshot {
         }
         let Some(definition) = definition else {
             tracing::warn!(
-                "`{}` was dropped or renamed ahead of its snapshot; under a new name, `waybill snapshot` sends it",
-                self.progress.name
+                "`{pending}` was dropped or renamed ahead of its snapshot; under a new name, \
+                 `waybill snapshot` sends it"
             );
             return Ok(None);
         };
         let (kinds, order) = (definition.kinds()?, Order::of(&definition));
-        let resumed = order
-            .as_ref()
-            .zip(pending.after.as_ref())
-            .and_then(|(order, after)| order.after(after));
-        let repeats = pending.repeats
-            || (pending.after.is_some() && resumed.is_none())
-            || (pending.streamed && definition.key.is_empty());
-        if repeats {
-            tracing::warn!(
-                "rows of `{definition}` may be sent a second time; they carry the header `waybill.repeat`"
-            );
-        } else if resumed.is_some() {
-            tracing::info!("resuming the snapshot of `{definition}`");
-        }
+        let table = withheld.with_former_names(definition.table(&decoder.origin));
+        let plan = pending.progress.plan(&table, |cursor| order.as_ref()?.after(cursor));
         let columns = definition.columns.iter().map(|column| match column.stored_width() {
             Some(width) => format!("CAST({} AS BINARY({width}))", identifier(&column.name)),
             None => identifier(&column.name),
@@ -234,11 +194,10 @@ impl Snapshot {
                 .as_ref()
                 .map(|order| format!("FORCE INDEX ({})", identifier(&order.index)))
                 .unwrap_or_default(),
-            resumed.as_deref().unwrap_or("TRUE"),
+            plan.filter.as_deref().unwrap_or("TRUE"),
             order.as_ref().map(|order| format!("ORDER BY {}", order.by())).unwrap_or_default(),
         ))?;
-        let table = withheld.with_former_names(definition.table(&decoder.origin));
-        let scan = Scan { table: table.into(), kinds, order, repeats };
+        let scan = Scan { table: table.into(), kinds, order, repeats: plan.repeats };
         Ok(self.connection.next_row()?.then(|| Arc::new(scan)))
     }
 }
@@ -246,10 +205,8 @@ impl Snapshot {
 impl Scan {
     /// Notes that the table is delivered up to this row.
     fn note(&self, row: RowRef, batch: &Batch, stored: &mut SourceCheckpoint) {
-        let pending = &mut stored.edit().snapshot[0];
-
-        pending.after = self.order.as_ref().and_then(|order| order.cursor(batch.values.row(row)));
-        pending.repeats = self.repeats || pending.after.is_none();
+        let cursor = self.order.as_ref().and_then(|order| order.cursor(batch.values.row(row)));
+        stored.edit().snapshot[0].progress.advance(cursor, self.repeats);
     }
 }
 

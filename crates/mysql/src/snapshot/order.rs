@@ -2,9 +2,10 @@
 
 use waybill_core::calendar::date_from_days;
 use waybill_core::{Row, Value};
+use waybill_database::snapshot::Cursor;
 
 use crate::catalog::{Defined, Definition};
-use crate::checkpoint::Cursor;
+
 use crate::value::Kind;
 use crate::value::packed::{Civil, clock};
 use crate::wire::{hex, identifier, literal};

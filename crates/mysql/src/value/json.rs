@@ -29,12 +29,12 @@ impl Writer<'_> {
         match kind {
             0..=3 => return self.container(kind, body, depth),
             4 => self.out.write_str(["null", "true", "false"].get(usize::from(body.u8()?))?),
-            5 => write!(self.out, "{}", body.u16()? as i16),
-            6 => write!(self.out, "{}", body.u16()?),
-            7 => write!(self.out, "{}", body.u32()? as i32),
-            8 => write!(self.out, "{}", body.u32()?),
-            9 => write!(self.out, "{}", body.uint(8)? as i64),
-            10 => write!(self.out, "{}", body.uint(8)?),
+            5 => write!(self.out, "{}", body.u16_le()? as i16),
+            6 => write!(self.out, "{}", body.u16_le()?),
+            7 => write!(self.out, "{}", body.u32_le()? as i32),
+            8 => write!(self.out, "{}", body.u32_le()?),
+            9 => write!(self.out, "{}", body.uint_le(8)? as i64),
+            10 => write!(self.out, "{}", body.uint_le(8)?),
             11 => return self.double(f64::from_le_bytes(body.array()?)),
             12 => return self.string(sized(&mut body)?),
             15 => return self.opaque(body.u8()?, Bytes(sized(&mut body)?)),
@@ -46,19 +46,23 @@ impl Writer<'_> {
     fn container(&mut self, kind: u8, whole: Bytes<'_>, depth: usize) -> Option<()> {
         let (is_object, width) = (kind < 2, if kind & 1 == 0 { 2 } else { 4 });
         let mut entries = whole;
-        let (count, _size) = (entries.uint(width)? as usize, entries.uint(width)?);
+        let (count, _size) = (entries.uint_le(width)? as usize, entries.uint_le(width)?);
         let mut keys = Bytes(entries.take(if is_object { count * (width + 2) } else { 0 })?);
         let at = |offset: u64| whole.0.get(offset as usize..).map(Bytes);
         self.out.push(if is_object { '{' } else { '[' });
         for index in 0..count {
             self.out.push_str(if index > 0 { ", " } else { "" });
             if is_object {
-                self.string(at(keys.uint(width)?)?.take(keys.u16()?.into())?)?;
+                self.string(at(keys.uint_le(width)?)?.take(keys.u16_le()?.into())?)?;
                 self.out.push_str(": ");
             }
             let (kind, mut entry) = (entries.u8()?, Bytes(entries.take(width)?));
             let is_inline = matches!(kind, 4..=6) || (width == 4 && matches!(kind, 7 | 8));
-            self.value(kind, if is_inline { entry } else { at(entry.uint(width)?)? }, depth + 1)?;
+            self.value(
+                kind,
+                if is_inline { entry } else { at(entry.uint_le(width)?)? },
+                depth + 1,
+            )?;
         }
         self.out.push(if is_object { '}' } else { ']' });
         Some(())
@@ -90,9 +94,9 @@ impl Writer<'_> {
                 return packed::decimal(&mut data, precision, scale, self.out);
             }
             253 => return self.string(data.0),
-            10 => Civil::unpack(data.uint(8)? as i64).text(None),
-            11 => packed::clock(packed::duration(data.uint(8)? as i64), 6),
-            7 | 12 => Civil::unpack(data.uint(8)? as i64).text(Some(6)),
+            10 => Civil::unpack(data.uint_le(8)? as i64).text(None),
+            11 => packed::clock(packed::duration(data.uint_le(8)? as i64), 6),
+            7 | 12 => Civil::unpack(data.uint_le(8)? as i64).text(Some(6)),
             _ => format!(
                 "base64:type{ty}:{}",
                 Vec::from_iter(data.0.chunks(57).map(|line| STANDARD.encode(line))).join("\n")

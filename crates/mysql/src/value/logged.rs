@@ -6,7 +6,7 @@ use waybill_core::calendar::MICROS_PER_SECOND;
 use super::packed::{self, Civil};
 use super::{Cells, Kind, json};
 use crate::binlog::event::inflate;
-use crate::wire::Bytes;
+use crate::wire::{Bytes, MysqlFields};
 
 /// What the log adds to a column's [`Kind`].
 #[derive(Debug, Clone, Copy, Default)]
@@ -27,7 +27,7 @@ pub fn push(
 ) -> Option<()> {
     let values = &mut *cells.values;
     match *kind {
-        Kind::Int { width, is_unsigned } => cells.int(row.uint(width)?, width, is_unsigned),
+        Kind::Int { width, is_unsigned } => cells.int(row.uint_le(width)?, width, is_unsigned),
         Kind::Float => values.push(Value::Float32(f32::from_le_bytes(row.array()?))),
         Kind::Double => values.push(Value::Float64(f64::from_le_bytes(row.array()?))),
         Kind::Decimal { precision, scale } => {
@@ -40,7 +40,7 @@ pub fn push(
             row.u8().map(|year| if year == 0 { 0 } else { 1900 + i64::from(year) })?,
         )),
         Kind::Date => {
-            let date = row.uint(3)? as i64;
+            let date = row.uint_le(3)? as i64;
             Civil { date: (date >> 9, date >> 5 & 15, date & 31), micros: 0 }.push(None, values);
         }
         Kind::Time(digits) => {
@@ -50,9 +50,9 @@ pub fn push(
             Civil::unpack(packed::temporal(row, 5, digits)?).push(Some(digits), values)
         }
         Kind::Timestamp(digits) => {
-            let (seconds, (bits, unit)) = (row.big_endian(4)? as i64, packed::fraction(digits)?);
+            let (seconds, (bits, unit)) = (row.uint_be(4)? as i64, packed::fraction(digits)?);
             let micros =
-                seconds % 86_400 * MICROS_PER_SECOND + row.big_endian(bits / 8)? as i64 * unit;
+                seconds % 86_400 * MICROS_PER_SECOND + row.uint_be(bits / 8)? as i64 * unit;
             match ((seconds / 86_400) as i32, micros) {
                 (0, 0) => Civil::default().push(Some(digits), values),
                 (days, micros) => values.push(Value::Timestamp { days, micros }),
@@ -60,13 +60,13 @@ pub fn push(
         }
         // A value that was no member is stored as 0.
         Kind::Enum(ref members, _) => {
-            values.push(Value::Text(match (row.uint(packing.width)? as usize).checked_sub(1) {
+            values.push(Value::Text(match (row.uint_le(packing.width)? as usize).checked_sub(1) {
                 Some(index) => members.get(index)?,
                 None => "",
             }))
         }
         Kind::Set(ref members, _) => {
-            let bits = row.uint(packing.width)?;
+            let bits = row.uint_le(packing.width)?;
             cells.scratch.clear();
             for (member, _) in members.iter().zip(0..64).filter(|(_, bit)| bits >> bit & 1 == 1) {
                 cells.scratch.extend([if cells.scratch.is_empty() { "" } else { "," }, member]);

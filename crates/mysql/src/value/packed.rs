@@ -19,7 +19,7 @@ pub fn decimal(input: &mut Bytes<'_>, precision: u8, scale: u8, out: &mut String
         let bits = 8 * WIDTHS[count];
         let sign = if end == 0 { 1 << (bits - 1) } else { 0 };
         let mut group =
-            input.big_endian(WIDTHS[count])? ^ sign ^ if is_negative { (1 << bits) - 1 } else { 0 };
+            input.uint_be(WIDTHS[count])? ^ sign ^ if is_negative { (1 << bits) - 1 } else { 0 };
         for digit in all[end..end + count].iter_mut().rev() {
             (*digit, group) = (b'0' + (group % 10) as u8, group / 10);
         }
@@ -100,7 +100,7 @@ pub fn clock(micros: i64, digits: u8) -> String {
 pub fn temporal(input: &mut Bytes<'_>, width: usize, digits: u8) -> Option<i64> {
     let (fraction_bits, unit) = fraction(digits)?;
     let bits = 8 * width + fraction_bits;
-    let signed = input.big_endian(bits / 8)?.wrapping_sub(1 << (bits - 1)) as i64;
+    let signed = input.uint_be(bits / 8)?.wrapping_sub(1 << (bits - 1)) as i64;
     let size = signed.checked_abs()?;
     (size >> fraction_bits << 24)
         .checked_add((size & ((1 << fraction_bits) - 1)) * unit)?

@@ -5,7 +5,7 @@ use waybill_core::calendar::{MICROS_PER_DAY, MICROS_PER_SECOND};
 
 use super::packed::Civil;
 use super::{Cells, Charset, Kind};
-use crate::wire::Bytes;
+use crate::wire::{Bytes, MysqlFields};
 
 #[inline]
 pub fn push(cells: &mut Cells<'_>, kind: &Kind, row: &mut Bytes<'_>) -> Option<()> {
@@ -13,12 +13,12 @@ pub fn push(cells: &mut Cells<'_>, kind: &Kind, row: &mut Bytes<'_>) -> Option<(
     match *kind {
         Kind::Int { width, is_unsigned } => {
             let width = width.next_power_of_two();
-            cells.int(row.uint(width)?, width, is_unsigned);
+            cells.int(row.uint_le(width)?, width, is_unsigned);
         }
         Kind::Float => values.push(Value::Float32(f32::from_le_bytes(row.array()?))),
         Kind::Double => values.push(Value::Float64(f64::from_le_bytes(row.array()?))),
         Kind::Decimal { .. } => {
-            let digits = str::from_utf8(row.counted()?).ok()?;
+            let digits = str::from_utf8(row.lenenc_bytes()?).ok()?;
             // `ZEROFILL` adds these.
             let zeros = digits
                 .as_bytes()
@@ -27,20 +27,24 @@ pub fn push(cells: &mut Cells<'_>, kind: &Kind, row: &mut Bytes<'_>) -> Option<(
                 .count();
             values.push(Value::Decimal(&digits[zeros..]));
         }
-        Kind::Year => values.push(Value::Int(row.u16()?.into())),
-        Kind::Date => civil(Bytes(row.counted()?)).push(None, values),
+        Kind::Year => values.push(Value::Int(row.u16_le()?.into())),
+        Kind::Date => civil(Bytes(row.lenenc_bytes()?)).push(None, values),
         Kind::DateTime(digits) | Kind::Timestamp(digits) => {
-            civil(Bytes(row.counted()?)).push(Some(digits), values)
+            civil(Bytes(row.lenenc_bytes()?)).push(Some(digits), values)
         }
         Kind::Time(_) => {
-            let mut time = Bytes(row.counted()?);
-            let (sign, days) =
-                (if time.u8() == Some(1) { -1 } else { 1 }, time.u32().unwrap_or_default() as u16);
+            let mut time = Bytes(row.lenenc_bytes()?);
+            let (sign, days) = (
+                if time.u8() == Some(1) { -1 } else { 1 },
+                time.u32_le().unwrap_or_default() as u16,
+            );
             values.push(Value::Time(sign * (i64::from(days) * MICROS_PER_DAY + time_of_day(time))));
         }
-        Kind::Enum(_, charset) | Kind::Set(_, charset) => cells.text(charset, row.counted()?)?,
+        Kind::Enum(_, charset) | Kind::Set(_, charset) => {
+            cells.text(charset, row.lenenc_bytes()?)?
+        }
         Kind::Json => {
-            let text = row.counted()?;
+            let text = row.lenenc_bytes()?;
             // The server breaks long Base64 with bare line ends, which JSON does not allow.
             match text.contains(&b'\n') {
                 true => cells.text(
@@ -55,7 +59,7 @@ pub fn push(cells: &mut Cells<'_>, kind: &Kind, row: &mut Bytes<'_>) -> Option<(
         | Kind::Bits(_)
         | Kind::Geometry { .. }
         | Kind::Uuid
-        | Kind::Address => cells.stored(kind, row.counted()?)?,
+        | Kind::Address => cells.stored(kind, row.lenenc_bytes()?)?,
     }
     Some(())
 }
@@ -63,13 +67,13 @@ pub fn push(cells: &mut Cells<'_>, kind: &Kind, row: &mut Bytes<'_>) -> Option<(
 /// The fields that end these are left out if they are zero.
 #[inline]
 fn civil(mut fields: Bytes<'_>) -> Civil {
-    let date = [2, 1, 1].map(|width| fields.uint(width).unwrap_or_default() as i64).into();
+    let date = [2, 1, 1].map(|width| fields.uint_le(width).unwrap_or_default() as i64).into();
     Civil { date, micros: time_of_day(fields) }
 }
 
 #[inline]
 fn time_of_day(mut fields: Bytes<'_>) -> i64 {
     let [hours, minutes, seconds, micros] =
-        [1, 1, 1, 4].map(|width| fields.uint(width).unwrap_or_default() as i64);
+        [1, 1, 1, 4].map(|width| fields.uint_le(width).unwrap_or_default() as i64);
     (hours * 3600 + minutes * 60 + seconds) * MICROS_PER_SECOND + micros
 }

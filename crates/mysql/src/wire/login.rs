@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use openssl::rsa::{Padding, Rsa};
 use openssl::sha::{sha1, sha256};
-use waybill_core::{Error, Recovery, Result, Stop, System};
-use waybill_database::{Socket, TlsMode, Transport};
+use waybill_core::{Error, Result, Stop};
+use waybill_database::net::{Socket, TlsMode, Transport, first_usable_host};
 
-use super::{Bytes, Connection, END, OK, protocol_error};
+use super::{Bytes, Connection, END, MysqlFields, OK, protocol_error};
 use crate::Url;
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -29,22 +29,13 @@ const SHOW_GENERATED_KEYS: &str =
 impl Connection {
     /// Of several hosts, to the first that takes writes. Returns a URL with that one alone.
     pub fn choose(url: &Url, stop: &Stop) -> Result<(Self, Url)> {
-        let mut failure = Error::retry("every server in the URL is read-only");
-        for host in &url.hosts {
-            let chosen = Url { hosts: vec![host.clone()], ..url.clone() };
-            let usable = Self::open(&chosen, stop).and_then(|mut connection| {
-                let is_usable = url.hosts.len() == 1
-                    || connection.value::<u8>("SELECT @@read_only IN ('0', 'OFF')")? == 1;
-                Ok(is_usable.then_some(connection))
-            });
-            match usable {
-                Ok(Some(connection)) => return Ok((connection, chosen)),
-                Ok(None) => {}
-                Err(error) if error.recovery() == Recovery::Retry => failure = error,
-                Err(error) => return Err(error),
-            }
-        }
-        Err(failure)
+        first_usable_host(&url.hosts, |host, port| {
+            let chosen = Url { hosts: vec![(host.into(), port)], ..url.clone() };
+            let mut connection = Self::open(&chosen, stop)?;
+            let is_usable = url.hosts.len() == 1
+                || connection.value::<u8>("SELECT @@read_only IN ('0', 'OFF')")? == 1;
+            Ok(is_usable.then_some((connection, chosen)))
+        })
     }
 
     /// To the URL's first host.
@@ -60,7 +51,8 @@ impl Connection {
         let greeting = Greeting::parse(connection.answer()??).ok_or_else(|| {
             Error::retry(format!("what answers at {host}:{port} does not speak MySQL's protocol"))
         })?;
-        (connection.system, connection.version) = (greeting.system, greeting.version);
+        connection.is_mariadb = greeting.is_mariadb;
+        connection.version = greeting.version;
         connection.check_version()?;
         connection.log_in(url, greeting)?;
         connection.timeout = Some(PATIENCE);
@@ -143,7 +135,7 @@ impl Connection {
 }
 
 struct Greeting {
-    system: System,
+    is_mariadb: bool,
     version: [u32; 3],
     capabilities: u32,
     nonce: Vec<u8>,
@@ -158,12 +150,12 @@ impl Greeting {
             .trim_start_matches("5.5.5-")
             .split(|c: char| !c.is_ascii_digit())
             .map(|digits| digits.parse().ok());
-        let (_thread, head, _) = (packet.u32()?, packet.take(8)?, packet.u8()?);
+        let (_thread, head, _) = (packet.u32_le()?, packet.take(8)?, packet.u8()?);
         let (capabilities, _, nonce_length, _) =
-            (packet.u16()?, packet.take(5)?, packet.u8()?, packet.take(10)?);
+            (packet.u16_le()?, packet.take(5)?, packet.u8()?, packet.take(10)?);
         let tail = packet.take(usize::from(nonce_length.max(21)) - 8)?;
         Some(Self {
-            system: if version.contains("MariaDB") { System::Mariadb } else { System::Mysql },
+            is_mariadb: version.contains("MariaDB"),
             version: [numbers.next()??, numbers.next()??, numbers.next()??],
             capabilities: capabilities.into(),
             nonce: [head, &tail[..12]].concat(),

@@ -10,10 +10,11 @@ pub mod server_error;
 use std::str::FromStr;
 use std::time::{Duration, Instant};
 
-use waybill_core::{Error, Result, Stop, System};
-use waybill_database::{Input, Socket};
+use waybill_core::{Error, Result, Stop};
+pub use waybill_database::net::Bytes;
+use waybill_database::net::{Input, Socket};
 
-pub use self::bytes::{Bytes, is_set};
+pub use self::bytes::{MysqlFields, is_set};
 use self::server_error::ServerError;
 
 const HEADER_BYTES: usize = 4;
@@ -48,7 +49,7 @@ pub struct Connection {
     pub timeout: Option<Duration>,
     /// The prepared statement whose rows are arriving.
     statement: Option<u32>,
-    pub system: System,
+    is_mariadb: bool,
     pub version: [u32; 3],
 }
 
@@ -63,7 +64,7 @@ impl Connection {
             stop: stop.clone(),
             timeout: Some(timeout),
             statement: None,
-            system: System::Mysql,
+            is_mariadb: false,
             version: [0; 3],
         }
     }
@@ -73,7 +74,12 @@ impl Connection {
     }
 
     pub fn is_mariadb(&self) -> bool {
-        self.system == System::Mariadb
+        self.is_mariadb
+    }
+
+    /// The server's name for [`waybill_core::Origin::product`].
+    pub fn product(&self) -> &'static str {
+        if self.is_mariadb { "mariadb" } else { "mysql" }
     }
 
     fn send(&mut self, mut packet: &[u8]) -> Result<()> {
@@ -119,7 +125,7 @@ impl Connection {
 
     #[inline]
     fn next_length(&self) -> Option<usize> {
-        Some(Bytes(self.input.unread()).u32()? as usize & FULL_PART)
+        Some(Bytes(self.input.unread()).u32_le()? as usize & FULL_PART)
     }
 
     /// What [`Connection::advance`] moved to.
@@ -185,12 +191,12 @@ impl Connection {
                 Err(error) => return Ok(Err(error)),
             };
             let status = if is_in_rows && is_end(packet.0) {
-                packet.take(3).and_then(|_| packet.u16())
+                packet.take(3).and_then(|_| packet.u16_le())
             } else if is_in_rows {
                 rows.push(text_row(packet).ok_or_else(protocol_error)?);
                 continue;
             } else if packet.u8() == Some(OK) {
-                packet.count().and(packet.count()).and_then(|_| packet.u16())
+                packet.lenenc_int().and(packet.lenenc_int()).and_then(|_| packet.u16_le())
             } else {
                 self.skip_definitions()?;
                 is_in_rows = true;
@@ -229,7 +235,7 @@ impl Connection {
         const NO_CURSOR_ONCE: [u8; 5] = [0, 1, 0, 0, 0];
         self.command(COM_STMT_PREPARE, sql.as_bytes())?;
         let mut prepared = self.answer()??;
-        let statement = prepared.u8().and(prepared.u32()).ok_or_else(protocol_error)?;
+        let statement = prepared.u8().and(prepared.u32_le()).ok_or_else(protocol_error)?;
         self.skip_definitions()?;
         self.command(COM_STMT_EXECUTE, &[&statement.to_le_bytes()[..], &NO_CURSOR_ONCE].concat())?;
         self.statement = Some(statement);
@@ -275,7 +281,7 @@ fn text_row(mut packet: Bytes<'_>) -> Option<Vec<String>> {
                 packet.0 = rest;
                 String::new()
             }
-            None => String::from_utf8_lossy(packet.counted()?).into(),
+            None => String::from_utf8_lossy(packet.lenenc_bytes()?).into(),
         });
     }
     Some(row)

@@ -18,7 +18,7 @@ pub struct ServerError {
 impl ServerError {
     pub fn parse(packet: &[u8]) -> Self {
         let mut body = Bytes(packet.get(1..).unwrap_or_default());
-        let code = body.u16().unwrap_or_default();
+        let code = body.u16_le().unwrap_or_default();
         if body.0.starts_with(b"#") {
             body.take("#HY000".len());
         }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use waybill_core::Result;
 
 use crate::wire::Connection;
-pub use scan::{Captured, CatalogScan};
+pub use scan::{Captured, CatalogScan, Publication};
 pub use shape::{Definition, Order, Shape};
 pub use types::Types;
 

@@ -11,8 +11,21 @@ use waybill_core::{Diagnostic, Located, Result, TablePattern};
 
 use super::types::FIRST_USER_OID;
 use crate::Settings;
-use crate::publication::{Publication, Publications};
+
 use crate::wire::{Connection, identifier, qualified};
+
+/// A row of `pg_publication`.
+#[derive(Deserialize)]
+pub struct Publication {
+    pub oid: u32,
+    pub name: String,
+    pub all_tables: bool,
+    pub via_root: bool,
+    /// The operations that it publishes, as its `publish` option lists them.
+    pub operations: String,
+    pub owned: bool,
+    pub comment: Option<String>,
+}
 
 #[derive(Clone, Deserialize)]
 pub struct Captured {
@@ -96,11 +109,12 @@ impl CatalogScan {
     pub fn take(
         control: &mut Connection,
         settings: &Settings,
-        publications: &Publications,
+        publication_oids: &[u32],
+        foreign: Option<&Publication>,
     ) -> Result<Self> {
-        let mut all = all_tables(control, publications)?;
+        let mut all = all_tables(control, publication_oids)?;
         all.sort_by(|a, b| (&a.schema, &a.name).cmp(&(&b.schema, &b.name)));
-        let foreign = publications.users_own();
+
         let tree = Tree::new(&all, foreign);
         let mut scan = Self {
             newest: all.iter().map(|table| table.oid).max().unwrap_or_default(),
@@ -295,7 +309,7 @@ impl<'a> Tree<'a> {
 
     fn new_keyless_partitions(&self, table: &Captured, settings: &Settings) -> Vec<&'a Captured> {
         let is_published =
-            settings.keeps_publications() && !settings.dry_run && table.listed.is_some();
+            settings.keeps_publications() && !settings.options.dry_run && table.listed.is_some();
         if !(is_published && table.partitioned && table.logs_whole_rows) || table.insert_only {
             return Vec::new();
         }
@@ -372,10 +386,10 @@ impl<'a> Tree<'a> {
     }
 }
 
-fn all_tables(control: &mut Connection, publications: &Publications) -> Result<Vec<Captured>> {
+fn all_tables(control: &mut Connection, publication_oids: &[u32]) -> Result<Vec<Captured>> {
     let publications = format!(
         "'{{{}}}'::oid[]",
-        publications.oids().iter().map(u32::to_string).collect::<Vec<_>>().join(",")
+        publication_oids.iter().map(u32::to_string).collect::<Vec<_>>().join(",")
     );
     let by_schema = match control.version {
         ..15 => "NULL".into(),

@@ -5,8 +5,8 @@ use std::io;
 use bytes::BytesMut;
 use postgres_protocol::authentication::{md5_hash, sasl};
 use postgres_protocol::message::frontend;
-use waybill_core::{Error, Recovery, Result, Stop};
-use waybill_database::{Socket, TlsMode, Transport};
+use waybill_core::{Error, Result, Stop};
+use waybill_database::net::{Socket, TlsMode, Transport, first_usable_host};
 
 use super::server_error::{NO_HBA_ENTRY, ServerError};
 use super::{Bytes, Connection, Encoding, PEER, Purpose, protocol_error};
@@ -27,16 +27,11 @@ const OLDEST_VERSION: u32 = 14;
 impl Connection {
     /// Connects to the first of the URL's hosts that is a primary.
     pub fn open(url: &Url, purpose: Purpose, stop: &Stop) -> Result<Self> {
-        let mut failure = Error::stop("the database URL names no host");
-        for (host, port) in &url.hosts {
-            match Self::open_host(url, host, *port, purpose, stop) {
-                Err(error) if error.recovery() != Recovery::Interrupted => {
-                    failure = error.context(format!("cannot use PostgreSQL at {host}:{port}"));
-                }
-                opened => return opened,
-            }
-        }
-        Err(failure)
+        first_usable_host(&url.hosts, |host, port| {
+            Self::open_host(url, host, port, purpose, stop)
+                .map(Some)
+                .map_err(|error| error.context(format!("cannot use PostgreSQL at {host}:{port}")))
+        })
     }
 
     fn open_host(url: &Url, host: &str, port: u16, purpose: Purpose, stop: &Stop) -> Result<Self> {
@@ -90,13 +85,13 @@ impl Connection {
     }
 
     fn note_parameter(&mut self, mut fields: Bytes<'_>) -> Option<()> {
-        match fields.text()? {
+        match fields.c_str()? {
             "server_version" => {
-                let mut numbers = fields.text()?.split(|c: char| !c.is_ascii_digit());
+                let mut numbers = fields.c_str()?.split(|c: char| !c.is_ascii_digit());
                 self.version = numbers.next()?.parse().ok()?;
                 self.minor_version = numbers.next().and_then(|it| it.parse().ok()).unwrap_or(0);
             }
-            "server_encoding" => self.row_encoding = Encoding::for_rows_of(fields.text()?),
+            "server_encoding" => self.row_encoding = Encoding::for_rows_of(fields.c_str()?),
             _ => {}
         }
         Some(())
@@ -125,7 +120,10 @@ impl Connection {
                     login.answer(fields, certificate_hash, &mut answer)?;
                     self.socket().send(&answer)?;
                 }
-                b'K' => self.backend = fields.i32().zip(fields.i32()).ok_or_else(protocol_error)?,
+                b'K' => {
+                    self.backend =
+                        fields.i32_be().zip(fields.i32_be()).ok_or_else(protocol_error)?
+                }
                 b'S' => self.note_parameter(fields).ok_or_else(protocol_error)?,
                 b'N' => {}
                 b'E' => return Ok(Some(ServerError::parse(&body))),
@@ -165,11 +163,11 @@ impl Login<'_> {
                     .fix("put it in the URL, or in PGPASSWORD")
             })
         };
-        let kind = request.i32().ok_or_else(protocol_error)?;
+        let kind = request.i32_be().ok_or_else(protocol_error)?;
         let certificate_hash =
             certificate_hash.filter(|_| url.channel_binding != ChannelBinding::Disable);
         if kind == SASL {
-            let mut offered = std::iter::from_fn(|| request.text());
+            let mut offered = std::iter::from_fn(|| request.c_str());
             self.bound =
                 certificate_hash.is_some() && offered.any(|name| name == sasl::SCRAM_SHA_256_PLUS);
         }

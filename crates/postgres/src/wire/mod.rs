@@ -18,7 +18,8 @@ pub use postgres_protocol::escape::{escape_identifier as identifier, escape_lite
 use postgres_protocol::message::frontend;
 use serde::de::DeserializeOwned;
 use waybill_core::{Error, Result, Stop, lock};
-use waybill_database::{Input, SockAddr, Socket, Transport};
+pub use waybill_database::net::Bytes;
+use waybill_database::net::{Input, SockAddr, Socket, Transport};
 
 pub use self::encoding::Encoding;
 use self::server_error::ServerError;
@@ -110,7 +111,7 @@ impl Connection {
     fn message_length(&self) -> Option<usize> {
         let mut header = Bytes(self.input.unread());
         header.u8()?;
-        Some((header.u32()? as usize).saturating_add(1).max(HEADER_BYTES))
+        Some((header.u32_be()? as usize).saturating_add(1).max(HEADER_BYTES))
     }
 
     /// The first unread message's tag and body, if all of it has arrived.
@@ -265,59 +266,10 @@ pub fn protocol_error() -> Error {
 
 fn data_row(body: &[u8]) -> Option<Vec<Option<String>>> {
     let mut body = Bytes(body);
-    (0..body.u16()?)
-        .map(|_| match usize::try_from(body.i32()?) {
+    (0..body.u16_be()?)
+        .map(|_| match usize::try_from(body.i32_be()?) {
             Ok(length) => Some(Some(String::from_utf8_lossy(body.take(length)?).into_owned())),
             Err(_) => Some(None),
         })
         .collect()
-}
-
-/// Reads big-endian fields off the front of a message.
-#[derive(Debug, Clone, Copy)]
-pub struct Bytes<'a>(pub &'a [u8]);
-
-impl<'a> Bytes<'a> {
-    #[inline]
-    pub fn take(&mut self, count: usize) -> Option<&'a [u8]> {
-        self.0.split_off(..count)
-    }
-
-    #[inline]
-    pub fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
-        self.take(N)?.try_into().ok()
-    }
-
-    #[inline]
-    pub fn u8(&mut self) -> Option<u8> {
-        self.array().map(u8::from_be_bytes)
-    }
-
-    pub fn u16(&mut self) -> Option<u16> {
-        self.array().map(u16::from_be_bytes)
-    }
-
-    #[inline]
-    pub fn u32(&mut self) -> Option<u32> {
-        self.array().map(u32::from_be_bytes)
-    }
-
-    pub fn i32(&mut self) -> Option<i32> {
-        self.array().map(i32::from_be_bytes)
-    }
-
-    pub fn u64(&mut self) -> Option<u64> {
-        self.array().map(u64::from_be_bytes)
-    }
-
-    /// Bytes that end in a zero byte.
-    pub fn terminated(&mut self) -> Option<&'a [u8]> {
-        let bytes = self.take(memchr::memchr(0, self.0)?)?;
-        self.u8().map(|_| bytes)
-    }
-
-    /// UTF-8 that ends in a zero byte.
-    pub fn text(&mut self) -> Option<&'a str> {
-        str::from_utf8(self.terminated()?).ok()
-    }
 }

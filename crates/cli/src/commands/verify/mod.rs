@@ -24,11 +24,11 @@ use self::row::Rows;
 use self::tally::{Seen, Tally};
 use super::{FileArguments, stored};
 use crate::config::Pipeline;
-use crate::database::Database;
 use crate::inspection::inspect;
 use crate::report::{self, Failure};
 use crate::terminal::print;
 use crate::terminal::{self, ProgressDisplay};
+use waybill_database::Database;
 
 const POLL: Duration = Duration::from_millis(500);
 
@@ -142,7 +142,7 @@ fn comparable(
 
 /// Writes each row as the pipeline would, and returns how many there are.
 fn read_tables(
-    database: &Database,
+    database: &Arc<dyn Database>,
     config: &EncodingConfig,
     tables: &[Arc<Table>],
     tally: &mut Tally,
@@ -153,8 +153,7 @@ fn read_tables(
     let mut reader = Rows { format: config.format, avro_to_json: AvroToJson::new(Some(registry)) };
     let withheld = config.withheld.clone();
     let mut encoder = RecordEncoder::new(config, tables);
-    let mut source =
-        database.clone().narrowed_to(tables.iter().map(|table| table.id).collect()).scan();
+    let mut source = database.narrowed_to(tables.iter().map(|table| table.id).collect()).scan();
     let (mut batch, mut display) = (Batch::default(), ProgressDisplay::default());
     // The scan has no checkpoint, so it does not know the former names of withheld columns.
     let mut shapes = HashMap::<u64, Arc<Table>>::new();
@@ -195,7 +194,12 @@ fn read_tables(
     }
 }
 
-fn catch_up(pipeline: &Pipeline, index: usize, database: &Database, stop: &Stop) -> Result<()> {
+fn catch_up(
+    pipeline: &Pipeline,
+    index: usize,
+    database: &Arc<dyn Database>,
+    stop: &Stop,
+) -> Result<()> {
     let is_reached = database.catch_up_target(stop)?;
     // It gives up its lease for a moment whenever it recovers.
     let mut absences = 0;

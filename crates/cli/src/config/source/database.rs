@@ -1,7 +1,9 @@
 //! The settings that every database has.
 
-use waybill_core::{Diagnostic, Located, SnapshotMode, TablePattern};
+use waybill_core::{Diagnostic, Located, TablePattern};
+use waybill_database::{CaptureOptions, SnapshotMode};
 
+use crate::config::Context;
 use crate::config::reader::{Reader, Section};
 
 /// Looks up a variable.
@@ -36,4 +38,14 @@ pub fn snapshot(reader: &mut Reader<'_>, section: &Section) -> SnapshotMode {
         ("only", SnapshotMode::Only),
     ];
     reader.choice(section.get("snapshot"), &modes).unwrap_or_default()
+}
+
+pub fn options(context: &Context<'_>, snapshot: SnapshotMode) -> CaptureOptions {
+    CaptureOptions {
+        pipeline: context.name.clone(),
+        snapshot,
+        until_caught_up: context.overrides.purpose.until_caught_up,
+        dry_run: context.overrides.purpose.dry_run,
+        ..CaptureOptions::default()
+    }
 }

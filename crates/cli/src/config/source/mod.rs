@@ -10,6 +10,8 @@ mod mysql;
 mod outbox;
 mod postgres;
 
+use std::sync::Arc;
+
 use waybill_file::Decode;
 use waybill_script::Input;
 
@@ -18,7 +20,7 @@ use super::raw_graph::Part;
 use super::reader::Reader;
 use super::script::DownstreamScript;
 use super::{Context, client, function};
-use crate::database::Database;
+use waybill_database::Database;
 
 /// A kind of source, as a pipeline file has it.
 pub(super) struct Kind {
@@ -69,7 +71,7 @@ const FUNCTION: Kind = Kind {
 };
 
 pub enum Source {
-    Database(Database, Option<Box<waybill_format::OutboxTable>>),
+    Database(Arc<dyn Database>, Option<Box<waybill_format::OutboxTable>>),
     File(waybill_file::Settings),
     Kafka {
         settings: Box<waybill_kafka::source::Settings>,
@@ -108,7 +110,7 @@ impl Source {
 
     /// It makes dead letters whatever `on_bad_record` says.
     pub fn has_messages(&self) -> bool {
-        matches!(self, Self::Database(Database::Postgres(settings), _) if !settings.message_topics.is_empty())
+        matches!(self, Self::Database(database, _) if database.reads_messages())
     }
 
     /// What its row changes are like, if it gives any.

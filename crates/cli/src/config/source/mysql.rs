@@ -1,14 +1,13 @@
 //! The settings of the `mysql` source.
 
 use waybill_core::TablePattern;
-use waybill_mysql::{Gtid, Settings, Url};
+use waybill_mysql::{Gtid, Mysql, Settings, Url};
 
 use super::{Source, database, outbox};
 use crate::config::Context;
 use crate::config::raw_graph::Part;
 use crate::config::reader::Reader;
 use crate::config::script::DownstreamScript;
-use crate::database::Database;
 
 pub const KEYS: [&str; 5] = ["url", "tables", "snapshot", "outbox", "skip"];
 
@@ -41,17 +40,11 @@ pub fn read(
     let mut url = url?;
     url.tls.start_paths_at(&reader.folder);
     let settings = Settings {
-        pipeline: context.name.clone(),
+        options: database::options(context, snapshot),
         url,
         tables,
-        snapshot,
         skip,
-        exclusions: Vec::new(),
-        only_tables: None,
-        until_caught_up: purpose.until_caught_up,
-        dry_run: purpose.dry_run,
         is_strict: purpose.is_check,
-        committed: Default::default(),
     };
-    Some(Source::Database(Database::Mysql(settings.into()), outbox.map(Box::new)))
+    Some(Source::Database(std::sync::Arc::new(Mysql::new(settings)), outbox.map(Box::new)))
 }

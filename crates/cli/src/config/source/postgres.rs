@@ -1,8 +1,9 @@
 //! The settings of the `postgres` source.
 
-use waybill_core::{Diagnostic, SnapshotMode};
+use waybill_core::Diagnostic;
+use waybill_database::SnapshotMode;
 use waybill_format::check_topic_name;
-use waybill_postgres::{Settings, Url};
+use waybill_postgres::{Postgres, Settings, Url};
 
 use super::{Source, database, outbox};
 use crate::config::Context;
@@ -10,7 +11,6 @@ use crate::config::raw_graph::Part;
 use crate::config::reader::Reader;
 use crate::config::script::DownstreamScript;
 use crate::config::yaml::Node;
-use crate::database::Database;
 
 pub const KEYS: [&str; 8] =
     ["url", "tables", "insert_only", "publication", "slot", "snapshot", "messages", "outbox"];
@@ -70,19 +70,15 @@ pub fn read(
     url.tls.start_paths_at(&reader.folder);
     let settings = Settings {
         message_topics,
-        pipeline: context.name.clone(),
+
         url,
         tables,
         insert_only,
         publication: publication.map(|name| name.value),
         slot: slot.map(|name| name.value),
-        snapshot,
-        exclusions: Vec::new(),
-        only_tables: None,
-        until_caught_up: context.overrides.purpose.until_caught_up,
-        dry_run: context.overrides.purpose.dry_run,
+        options: database::options(context, snapshot),
     };
-    Some(Source::Database(Database::Postgres(settings.into()), outbox.map(Box::new)))
+    Some(Source::Database(std::sync::Arc::new(Postgres::new(settings)), outbox.map(Box::new)))
 }
 
 fn message_topics(reader: &mut Reader<'_>, node: &Node) -> Vec<String> {

@@ -238,7 +238,7 @@ impl<'a> Parts<'a> {
         let RawGraph { name, policy, parts, .. } = self.graph;
         for (index, source) in self.sources.iter_mut().enumerate() {
             if let Some(Source::Database(database, _)) = source {
-                database.set_exclusions(
+                *database = database.with_exclusions(
                     self.sinks.iter().flatten().flat_map(|sink| sink.config.exclusions()).collect(),
                 );
             }

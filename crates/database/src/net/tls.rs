@@ -9,7 +9,7 @@ use openssl::x509::X509VerifyResult;
 use openssl::x509::store::X509StoreBuilder;
 use waybill_core::{Error, Result};
 
-use crate::Transport;
+use super::Transport;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum TlsMode {

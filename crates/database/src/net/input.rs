@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use waybill_core::Result;
 
-use crate::Socket;
+use super::Socket;
 
 const BUFFER_BYTES: usize = 256 << 10;
 

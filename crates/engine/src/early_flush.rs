@@ -11,20 +11,20 @@ const MAX_CREDIT: u8 = 8;
 const COMMITS_BETWEEN_TRIALS: u8 = 32;
 
 #[derive(Default)]
-pub struct TopUp {
+pub struct EarlyFlush {
     credit: u8,
     declined: u8,
 }
 
 /// The first step of a commit.
 #[derive(Clone, Copy)]
-pub struct Prepared {
+pub struct Flushed {
     pub took: Duration,
     /// How many messages the transaction held by then.
     pub messages: u64,
 }
 
-impl TopUp {
+impl EarlyFlush {
     /// Asked once for each commit.
     pub fn is_due(&mut self) -> bool {
         let is_due = self.credit > 0 || self.declined == COMMITS_BETWEEN_TRIALS;
@@ -34,8 +34,8 @@ impl TopUp {
 
     /// A message is spared the first step. It pays for the second, and on average for half of the
     /// previous commit's second.
-    pub fn judge(&mut self, prepared: Prepared, messages: u64, second_step: Duration) {
-        let is_gain = messages > prepared.messages && second_step * 3 / 2 < prepared.took;
+    pub fn judge(&mut self, flushed: Flushed, messages: u64, second_step: Duration) {
+        let is_gain = messages > flushed.messages && second_step * 3 / 2 < flushed.took;
         self.credit =
             if is_gain { MAX_CREDIT.min(self.credit + 1) } else { self.credit.saturating_sub(1) };
     }
@@ -46,21 +46,21 @@ mod tests {
     use super::*;
 
     /// Of 330 commits whose first step takes 4 ms, how many are made in two steps.
-    fn uses(top_up: &mut TopUp, joining: u64, second_step_millis: u64) -> usize {
-        let prepared = Prepared { took: Duration::from_millis(4), messages: 5 };
+    fn uses(early_flush: &mut EarlyFlush, joining: u64, second_step_millis: u64) -> usize {
+        let flushed = Flushed { took: Duration::from_millis(4), messages: 5 };
         let mut commit = || {
             let second_step = Duration::from_millis(second_step_millis);
-            top_up.is_due().then(|| top_up.judge(prepared, 5 + joining, second_step))
+            early_flush.is_due().then(|| early_flush.judge(flushed, 5 + joining, second_step))
         };
         (0..330).filter_map(|_| commit()).count()
     }
 
     #[test]
     fn it_is_used_while_it_gains_and_otherwise_only_tried() {
-        let mut top_up = TopUp::default();
-        assert_eq!(uses(&mut top_up, 0, 1), 10);
-        assert_eq!(uses(&mut top_up, 3, 3), 10);
-        assert_eq!(uses(&mut top_up, 3, 1), 330 - 32);
-        assert_eq!(uses(&mut top_up, 0, 1), 8 + 9);
+        let mut early_flush = EarlyFlush::default();
+        assert_eq!(uses(&mut early_flush, 0, 1), 10);
+        assert_eq!(uses(&mut early_flush, 3, 3), 10);
+        assert_eq!(uses(&mut early_flush, 3, 1), 330 - 32);
+        assert_eq!(uses(&mut early_flush, 0, 1), 8 + 9);
     }
 }

@@ -1,16 +1,15 @@
-//! The lease, and finding out where to start.
+//! Starting a session: the lease, the connections and the first position.
 
 use std::sync::Arc;
 
 use serde_json::value::RawValue;
-use waybill_core::{
-    Batch, Error, Flow, Lease, Origin, Recovery, Result, Resume, SnapshotMode, Source, StateReader,
-    Stop, TablePattern, Withheld,
-};
+use waybill_core::{Error, Origin, Result, Resume, Stop, TablePattern, Withheld};
+use waybill_database::snapshot::TableProgress;
+use waybill_database::{Connector, Lease, LeaseAttempt, SnapshotMode, SnapshotRequests};
 
 use crate::catalog::{self, Definition};
 use crate::changes::Decoder;
-use crate::checkpoint::{CommitAcks, Pending, SourceCheckpoint, SourceState};
+use crate::checkpoint::{CommitAcks, CommittedPosition, Pending, SourceCheckpoint, SourceState};
 use crate::gtid::Gtids;
 use crate::server::{self, START_OVER};
 use crate::session::{Session, Start};
@@ -18,34 +17,18 @@ use crate::snapshot::{Snapshot, consistent_snapshot};
 use crate::wire::Connection;
 use crate::{Settings, Url, lease, preflight, settings};
 
-pub struct MysqlSource {
+pub struct MysqlConnector {
     settings: Arc<Settings>,
-    stop: Stop,
-    /// With the one host that has the lease.
+    /// The URL with only the host on which the lease is held.
     url: Url,
-    /// While standing by.
-    standby_connection: Option<Connection>,
-    /// Tables to send again.
-    requests: Vec<String>,
-    session: Option<Session>,
-    lease: Option<waybill_database::Lease>,
-    /// Where `--until-caught-up` ends. Recovery does not move it.
+    committed: CommittedPosition,
+    /// Where `--until-caught-up` ends. A recovery does not move it.
     finish_at: Option<Gtids>,
 }
 
-impl MysqlSource {
-    pub fn new(settings: Settings) -> Self {
-        let (stop, standby_connection, requests, session, lease, finish_at) = Default::default();
-        Self {
-            url: settings.url.clone(),
-            settings: Arc::new(settings),
-            stop,
-            standby_connection,
-            requests,
-            session,
-            lease,
-            finish_at,
-        }
+impl MysqlConnector {
+    pub fn new(settings: Settings, committed: CommittedPosition) -> Self {
+        Self { url: settings.url.clone(), settings: Arc::new(settings), committed, finish_at: None }
     }
 
     /// Its position is the snapshot's, if there is one.
@@ -55,11 +38,12 @@ impl MysqlSource {
         tables: &[Definition],
     ) -> Result<(SourceCheckpoint, Option<Snapshot>)> {
         let settings = &*self.settings;
-        if settings.only_tables.is_none() {
+        if settings.options.only_tables.is_none() {
             preflight::unmatched(settings, tables).next().map_or(Ok(()), Err)?;
         }
         let selected = tables.iter().filter(|table| {
-            settings.snapshot != SnapshotMode::Never && settings.selects(&table.schema, &table.name)
+            settings.options.snapshot != SnapshotMode::Never
+                && settings.selects(&table.schema, &table.name)
         });
         let state = SourceState {
             tables: spellings(settings),
@@ -91,6 +75,7 @@ impl MysqlSource {
         &self,
         mut stored: SourceCheckpoint,
         tables: &[Definition],
+        requests: &SnapshotRequests,
     ) -> Result<SourceCheckpoint> {
         let settings = &*self.settings;
         if stored.gtids.is_some() != settings.streams() {
@@ -109,11 +94,13 @@ impl MysqlSource {
             let is_new = !earlier
                 .iter()
                 .any(|pattern| settings::matches(pattern, &table.schema, &table.name));
-            if self.requests.contains(&table.to_string()) {
+            if requests.contains(&table.to_string()) {
                 tracing::info!("sending `{table}` again, as was asked");
                 state.snapshot.retain(|pending| !pending.is(&table.schema, &table.name));
-                state.snapshot.push(Pending { repeats: true, ..pending(table) });
-            } else if is_new && settings.snapshot == SnapshotMode::Never {
+                state
+                    .snapshot
+                    .push(Pending { progress: TableProgress::send_again(), ..pending(table) });
+            } else if is_new && settings.options.snapshot == SnapshotMode::Never {
                 tracing::warn!(
                     "capturing `{table}` from the checkpoint on: with `snapshot: never`, its earlier rows are not sent"
                 );
@@ -134,33 +121,38 @@ fn pending(table: &Definition) -> Pending {
     Pending { schema: table.schema.clone(), table: table.name.clone(), ..Pending::default() }
 }
 
-impl Source for MysqlSource {
-    fn lease(&mut self, stop: &Stop) -> Result<Lease> {
-        self.stop = stop.clone();
-        let connection = match self.standby_connection.take() {
-            Some(standby_connection) => standby_connection,
-            None => Connection::choose(&self.settings.url, stop).map(|(connection, url)| {
+impl Connector for MysqlConnector {
+    type Connection = Connection;
+    type Session = Session;
+
+    fn try_lease(
+        &mut self,
+        standby: Option<Connection>,
+        stop: &Stop,
+    ) -> Result<LeaseAttempt<Connection>> {
+        let connection = match standby {
+            Some(connection) => connection,
+            None => {
+                let (connection, url) = Connection::choose(&self.settings.url, stop)?;
                 self.url = url;
                 connection
-            })?,
-        };
-        if !self.settings.dry_run {
-            match lease::take(connection, &self.settings)? {
-                Ok(lease) => self.lease = Some(lease),
-                Err(connection) => self.standby_connection = Some(connection),
             }
+        };
+        if self.settings.options.dry_run {
+            return Ok(LeaseAttempt::NotNeeded);
         }
-        Ok(if self.standby_connection.is_some() { Lease::Taken } else { Lease::Held })
+        lease::try_take(connection, &self.settings)
     }
 
-    fn restore_state(&mut self, state_entries: StateReader<'_>) -> Result<()> {
-        self.requests = waybill_core::snapshot_requests(state_entries)?;
-        Ok(())
-    }
-
-    fn open(&mut self, resume: Resume<&RawValue>) -> Result<()> {
-        let (settings, mut control) =
-            (self.settings.clone(), Connection::open(&self.url, &self.stop)?);
+    fn open(
+        &mut self,
+        _: Option<&Lease<Connection>>,
+        resume: Resume<&RawValue>,
+        requests: SnapshotRequests,
+        stop: &Stop,
+    ) -> Result<Session> {
+        let settings = self.settings.clone();
+        let mut control = Connection::open(&self.url, stop)?;
         // Ahead of the list, so that a table that is not in it has all its rows after this.
         let now = settings.streams().then(|| server::executed(&mut control)).transpose()?;
         let tables = catalog::list(&mut control)?;
@@ -171,61 +163,40 @@ impl Source for MysqlSource {
                 .find(|diagnostic| diagnostic.is_error())
                 .map_or(Ok(()), Err)?;
         }
-        if matches!(resume, Resume::Untracked) && !settings.dry_run {
+        if matches!(resume, Resume::Untracked) && !settings.options.dry_run {
             tracing::warn!(
                 "with no Kafka sink there is no checkpoint, so the database is read afresh"
             );
         }
         let (mut stored, snapshot) = match resume {
             Resume::From(checkpoint) => {
-                (self.resume(SourceCheckpoint::parse(checkpoint)?, &tables)?, None)
+                (self.resume(SourceCheckpoint::parse(checkpoint)?, &tables, &requests)?, None)
             }
             Resume::Fresh | Resume::Untracked => {
                 let (stored, snapshot) = self.afresh(&mut control, &tables)?;
                 (SourceCheckpoint { gtids: stored.gtids.or(now.clone()), ..stored }, snapshot)
             }
         };
-        stored.edit().withheld.set_exclusions(&settings.exclusions);
-        self.finish_at = self.finish_at.take().or(now.filter(|_| settings.until_caught_up));
+        stored.edit().withheld.set_exclusions(&settings.options.exclusions);
+        self.finish_at = self.finish_at.take().or(now.filter(|_| settings.options.until_caught_up));
         let origin = Origin {
-            system: control.system,
+            product: control.product(),
             host: self.url.hosts[0].0.clone(),
             journal: "binlog".into(),
             ..Origin::default()
         };
-        let requests = std::mem::take(&mut self.requests);
-        self.session = Some(Session::new(Start {
+        Session::new(Start {
             url: self.url.clone(),
             decoder: Decoder::new(settings.clone(), origin, control),
             acks: CommitAcks {
                 requests,
                 has_committed: false.into(),
-                place: settings.committed.clone(),
+                position: self.committed.clone(),
             },
             finish_at: self.finish_at.clone(),
             settings,
             stored,
             snapshot,
-        })?);
-        Ok(())
-    }
-
-    fn read(&mut self, batch: &mut Batch) -> Result<Flow> {
-        self.lease.iter().try_for_each(waybill_database::Lease::check)?;
-        let session =
-            self.session.as_mut().ok_or_else(|| Error::retry("the MySQL source is not open"))?;
-        session.read(batch).or_else(|error| {
-            // A successor's arrival ends the stream with the same code as a gap in the log does.
-            let is_final = error.recovery() == Recovery::Stop;
-            self.lease
-                .iter()
-                .filter(|_| is_final)
-                .try_for_each(|lease| lease.run("SELECT 1"))
-                .and(Err(error))
         })
-    }
-
-    fn close(&mut self) {
-        (self.session, self.lease, self.standby_connection) = (None, None, None);
     }
 }

@@ -1,5 +1,4 @@
 //! The producer's calls that the safe bindings lack, or make slowly.
-#![expect(unsafe_code)]
 
 use std::collections::HashMap;
 use std::ffi::{CStr, CString};
@@ -7,16 +6,16 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rdkafka::bindings::{self as c, rd_kafka_vtype_t::*};
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::{Producer, ProducerContext, ThreadedProducer};
 use rdkafka::types::{RDKafkaQueue, RDKafkaRespErr, RDKafkaTopic};
 use rdkafka::{Offset, TopicPartitionList};
+use rdkafka_sys::bindings::{self as c, rd_kafka_vtype_t::*};
 use waybill_core::MessageRef;
 
 const ANY_PARTITION: i32 = -1;
 
-pub struct Native<C: ProducerContext<DeliveryOpaque = ()> + 'static> {
+pub struct RawProducer<C: ProducerContext<DeliveryOpaque = ()> + 'static> {
     producer: Arc<ThreadedProducer<C>>,
     topics: HashMap<String, NonNull<RDKafkaTopic>>,
     /// The one that was used last.
@@ -25,9 +24,9 @@ pub struct Native<C: ProducerContext<DeliveryOpaque = ()> + 'static> {
 }
 
 // SAFETY: librdkafka's topic and queue handles may be used from any thread.
-unsafe impl<C: ProducerContext<DeliveryOpaque = ()>> Send for Native<C> {}
+unsafe impl<C: ProducerContext<DeliveryOpaque = ()>> Send for RawProducer<C> {}
 
-impl<C: ProducerContext<DeliveryOpaque = ()>> Native<C> {
+impl<C: ProducerContext<DeliveryOpaque = ()>> RawProducer<C> {
     pub fn new(producer: Arc<ThreadedProducer<C>>) -> Self {
         let client = producer.client().native_ptr();
         // SAFETY: the client is alive. The queue is ours until `drop`.
@@ -149,12 +148,14 @@ impl<C: ProducerContext<DeliveryOpaque = ()>> Native<C> {
         let result = unsafe {
             c::rd_kafka_offsets_for_times(self.producer.client().native_ptr(), list.ptr(), millis)
         };
-        (result == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR).then_some(())?;
+        if result != RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR {
+            return None;
+        }
         list.elements().first()?.offset().to_raw().filter(|&offset| offset >= 0)
     }
 }
 
-impl<C: ProducerContext<DeliveryOpaque = ()>> Drop for Native<C> {
+impl<C: ProducerContext<DeliveryOpaque = ()>> Drop for RawProducer<C> {
     fn drop(&mut self) {
         // SAFETY: the client outlives these calls, and logs to its own queue again before ours goes.
         unsafe {

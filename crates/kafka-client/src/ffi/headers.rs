@@ -3,16 +3,17 @@
 use std::ffi::CStr;
 use std::ptr;
 
-use rdkafka::bindings::{rd_kafka_header_get_all, rd_kafka_message_headers};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::types::RDKafkaRespErr::{RD_KAFKA_RESP_ERR__NOENT, RD_KAFKA_RESP_ERR_NO_ERROR};
+use rdkafka_sys::bindings::{rd_kafka_header_get_all, rd_kafka_message_headers};
 
 pub type RawHeader<'a> = (&'a [u8], Option<&'a [u8]>);
 
 /// None if they cannot be parsed. The safe bindings pass over that in silence, and panic on a name
 /// that is not UTF-8.
-#[expect(unsafe_code)]
-pub fn of<'a>(record: &'a BorrowedMessage<'_>) -> Option<impl Iterator<Item = RawHeader<'a>>> {
+pub fn raw_headers<'a>(
+    record: &'a BorrowedMessage<'_>,
+) -> Option<impl Iterator<Item = RawHeader<'a>>> {
     let mut headers = ptr::null_mut();
     // SAFETY: the record is alive, and keeps the list that this points `headers` to.
     let count = match unsafe { rd_kafka_message_headers(record.ptr(), &mut headers) } {

@@ -1,0 +1,164 @@
+//! The [`Database`] trait: what the commands ask of a database, whichever it is.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use serde_json::value::RawValue;
+use waybill_core::{
+    Diagnostic, Error, Exclusion, Result, Source, Stop, Table, TablePattern, Withheld,
+};
+
+/// A database source's settings, and the operations on them. It holds no connection: each method
+/// that needs one opens its own.
+///
+/// Every `checkpoint` argument is this source's part of the pipeline's checkpoint.
+pub trait Database: Send + Sync {
+    /// The source's key in the pipeline file.
+    fn kind(&self) -> &'static str;
+
+    /// The schema of a table whose name has none.
+    fn default_schema(&self) -> &str;
+
+    /// The patterns that select the captured tables, or None if every table is captured.
+    fn table_patterns(&self) -> Option<Vec<&TablePattern>>;
+
+    /// Whether the source also delivers messages that applications write to the log.
+    fn reads_messages(&self) -> bool {
+        false
+    }
+
+    /// The settings that every database has.
+    fn options(&self) -> &CaptureOptions;
+
+    /// A copy of this database with other options.
+    fn with_options(&self, options: CaptureOptions) -> Arc<dyn Database>;
+
+    /// A source for the engine. It must not connect until the engine asks for the lease.
+    fn source(&self) -> Box<dyn Source>;
+
+    /// Lists the captured tables, and everything that would stop the pipeline. It is called before
+    /// each run and by `waybill check`, and must change nothing.
+    fn preflight(&self, stop: &Stop) -> Result<Preflight>;
+
+    /// Measures the pipeline's lag. It is called while the pipeline may be running, every few
+    /// seconds by the admin server, and must not disturb it.
+    fn status(&self, checkpoint: Option<&RawValue>, stop: &Stop) -> Result<SourceStatus>;
+
+    /// The source position that covers every transaction committed so far. A running pipeline must
+    /// reach it soon, even if nothing more is written. `waybill verify` waits for that.
+    fn catch_up_target(&self, stop: &Stop) -> Result<CatchUpTarget>;
+
+    /// The excluded columns that the checkpoint tracks. It is called before a run, with no server.
+    fn withheld(&self, checkpoint: &RawValue) -> Result<Withheld>;
+
+    /// The names of the objects that [`Database::reset`] would drop, for its prompt.
+    fn owned_objects(&self, _checkpoint: Option<&RawValue>, _stop: &Stop) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// Drops the objects that the pipeline made or adopted, and returns their names. It must fail
+    /// if the pipeline is running, and must call `drop_checkpoint` last, with the lease still held.
+    fn reset(
+        &self,
+        checkpoint: Option<&RawValue>,
+        stop: &Stop,
+        drop_checkpoint: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<Vec<String>>;
+
+    /// Whether the database keeps a position for each reader, which [`Database::adopt`] needs.
+    fn can_adopt(&self) -> bool {
+        false
+    }
+
+    /// Takes over the position at which another reader stopped, and describes it for the user. It
+    /// must call `store` with a first checkpoint that needs no snapshot, with the lease held.
+    fn adopt(
+        &self,
+        _stop: &Stop,
+        _store: &mut dyn FnMut(Box<RawValue>) -> Result<()>,
+    ) -> Result<String> {
+        Err(Error::stop(format!("`{}` keeps no position that could be adopted", self.kind())))
+    }
+}
+
+impl dyn Database {
+    /// This database, tracking the columns that the sinks exclude.
+    pub fn with_exclusions(&self, exclusions: Vec<Exclusion>) -> Arc<dyn Database> {
+        self.with_options(CaptureOptions { exclusions, ..self.options().clone() })
+    }
+
+    /// This database, for a preflight or a scan of only the tables with these ids.
+    pub fn narrowed_to(&self, ids: HashSet<u64>) -> Arc<dyn Database> {
+        self.with_options(CaptureOptions { only_tables: Some(ids), ..self.options().clone() })
+    }
+
+    /// This database as if it took snapshots, so that a preflight checks what they need.
+    pub fn with_snapshots(&self) -> Arc<dyn Database> {
+        let mut options = self.options().clone();
+        if options.snapshot == SnapshotMode::Never {
+            options.snapshot = SnapshotMode::Initial;
+        }
+        self.with_options(options)
+    }
+
+    /// A source that reads the tables once, and leaves nothing behind.
+    pub fn scan(&self) -> Box<dyn Source> {
+        let mut options = self.options().clone();
+        options.snapshot = SnapshotMode::Only;
+        options.dry_run = true;
+        self.with_options(options).source()
+    }
+}
+
+/// The settings that every database source has.
+#[derive(Clone, Default)]
+pub struct CaptureOptions {
+    /// The pipeline's name.
+    pub pipeline: String,
+    pub snapshot: SnapshotMode,
+    /// The columns that the sinks leave out.
+    pub exclusions: Vec<Exclusion>,
+    /// Narrows a preflight, or a read with `snapshot: only`, to the tables with these ids.
+    pub only_tables: Option<HashSet<u64>>,
+    /// The source finishes once it has read what the log held at the start.
+    pub until_caught_up: bool,
+    /// The source takes no lease, and leaves nothing behind.
+    pub dry_run: bool,
+}
+
+/// Whether a table's existing rows are sent before its changes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum SnapshotMode {
+    #[default]
+    Initial,
+    Never,
+    /// Only the existing rows are sent, and the log is not read.
+    Only,
+}
+
+/// Tells whether a checkpoint has reached a certain position, with no snapshot outstanding.
+pub type CatchUpTarget = Box<dyn Fn(&RawValue) -> bool>;
+
+/// How far a pipeline has read, as the database sees it.
+#[derive(Debug, Clone, Default)]
+pub struct SourceStatus {
+    /// Some instance holds the lease.
+    pub is_running: bool,
+    /// The bytes of log between the checkpoint and the log's end.
+    pub lag_bytes: Option<u64>,
+    /// The bytes of log that the database keeps for this pipeline.
+    pub retained_bytes: Option<u64>,
+    /// The checkpoint's position, in the database's own notation.
+    pub position: Option<String>,
+    pub tables_to_snapshot: usize,
+}
+
+/// The result of [`Database::preflight`].
+#[derive(Default)]
+pub struct Preflight {
+    /// The tables that would be captured, as they are now.
+    pub tables: Vec<Arc<Table>>,
+    /// The tables that the settings select, but that cannot be captured until an error is fixed.
+    pub uncaptured: Vec<Arc<Table>>,
+    pub diagnostics: Vec<Diagnostic>,
+}

@@ -1,0 +1,19 @@
+//! The network under a database's wire protocol.
+
+mod bytes;
+mod hosts;
+mod idle_timeout;
+mod input;
+mod socket;
+mod tls;
+mod transport;
+pub mod url;
+
+pub use bytes::Bytes;
+pub use hosts::first_usable_host;
+pub use idle_timeout::IdleTimeout;
+pub use input::Input;
+pub use socket::Socket;
+pub use socket2::SockAddr;
+pub use tls::{Tls, TlsMode};
+pub use transport::Transport;

@@ -1,0 +1,97 @@
+//! PostgreSQL as a [`Database`].
+
+use std::sync::Arc;
+
+use serde_json::value::RawValue;
+use waybill_core::{Result, Source, Stop, TablePattern, Withheld};
+use waybill_database::{
+    CaptureOptions, CatchUpTarget, Database, DatabaseSource, Preflight, SourceStatus,
+};
+
+use crate::connector::PostgresConnector;
+use crate::{Settings, admin, checkpoint, preflight};
+
+pub struct Postgres {
+    settings: Settings,
+}
+
+impl Postgres {
+    pub const DEFAULT_SCHEMA: &str = "public";
+
+    pub fn new(settings: Settings) -> Self {
+        Self { settings }
+    }
+}
+
+impl Database for Postgres {
+    fn kind(&self) -> &'static str {
+        "postgres"
+    }
+
+    fn default_schema(&self) -> &str {
+        Self::DEFAULT_SCHEMA
+    }
+
+    fn table_patterns(&self) -> Option<Vec<&TablePattern>> {
+        let patterns = self.settings.tables.as_ref()?.iter().chain(&self.settings.insert_only);
+        Some(patterns.map(|pattern| &pattern.value).collect())
+    }
+
+    fn reads_messages(&self) -> bool {
+        !self.settings.message_topics.is_empty()
+    }
+
+    fn options(&self) -> &CaptureOptions {
+        &self.settings.options
+    }
+
+    fn with_options(&self, options: CaptureOptions) -> Arc<dyn Database> {
+        Arc::new(Self::new(Settings { options, ..self.settings.clone() }))
+    }
+
+    fn source(&self) -> Box<dyn Source> {
+        Box::new(DatabaseSource::new(PostgresConnector::new(self.settings.clone())))
+    }
+
+    fn preflight(&self, stop: &Stop) -> Result<Preflight> {
+        preflight::preflight(&self.settings, stop)
+    }
+
+    fn status(&self, checkpoint: Option<&RawValue>, stop: &Stop) -> Result<SourceStatus> {
+        admin::status(&self.settings, checkpoint, stop)
+    }
+
+    fn catch_up_target(&self, stop: &Stop) -> Result<CatchUpTarget> {
+        admin::catch_up_target(&self.settings, stop)
+    }
+
+    fn withheld(&self, checkpoint: &RawValue) -> Result<Withheld> {
+        let (state, _) = checkpoint::parse(checkpoint)?;
+        Ok(Withheld::clone(&state.withheld))
+    }
+
+    fn owned_objects(&self, checkpoint: Option<&RawValue>, stop: &Stop) -> Result<Vec<String>> {
+        admin::owned_objects(&self.settings, checkpoint, stop)
+    }
+
+    fn reset(
+        &self,
+        checkpoint: Option<&RawValue>,
+        stop: &Stop,
+        drop_checkpoint: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<Vec<String>> {
+        admin::reset(&self.settings, checkpoint, stop, drop_checkpoint)
+    }
+
+    fn can_adopt(&self) -> bool {
+        true
+    }
+
+    fn adopt(
+        &self,
+        stop: &Stop,
+        store: &mut dyn FnMut(Box<RawValue>) -> Result<()>,
+    ) -> Result<String> {
+        admin::adopt(&self.settings, stop, store)
+    }
+}
