@@ -73,16 +73,35 @@ proptest! {
         end in select(&["\n", "\r\n", "\r"][..]),
         is_utf16: bool,
     ) {
-        let (mut text, mut open, mut expected) = ("\u{FEFF}".to_owned(), [vec![], vec![], vec![]], Vec::new());
+        let mut text = "\u{FEFF}".to_owned();
+        let mut expected = Vec::new();
+        // Each open transaction's line numbers, and their sign: -1 once a damaged line may be its.
+        let mut open = [(vec![], 1), (vec![], 1), (vec![], 1)];
         for (number, &(txn, kind)) in (1..).zip(&script) {
             let change = r#""op":"insert","table":"t","after":{"a":"😀"}"#;
-            text += &match kind {
-                0 => (expected.push(std::mem::take(&mut open[txn])), format!(r#"{{"txn":{txn},"op":"commit"}}"#)),
-                1 => (expected.push(vec![number]), format!("{{{change}}}")),
-                2 => (expected.push(vec![-number]), "{".into()),
-                3 => ((), " ".into()),
-                _ => (open[txn].push(number), format!(r#"{{"txn":{txn},{change}}}"#)),
-            }.1;
+            match kind {
+                0 => {
+                    text += &format!(r#"{{"txn":{txn},"op":"commit"}}"#);
+                    let (lines, sign) = std::mem::replace(&mut open[txn], (vec![], 1));
+                    expected.push(Vec::from_iter(lines.iter().map(|line| line * sign)));
+                }
+                1 => {
+                    text += &format!("{{{change}}}");
+                    expected.push(vec![number]);
+                }
+                2 => {
+                    text += "{";
+                    expected.push(vec![-number]);
+                    for (_, sign) in open.iter_mut().filter(|(lines, _)| !lines.is_empty()) {
+                        *sign = -1;
+                    }
+                }
+                3 => text += " ",
+                _ => {
+                    text += &format!(r#"{{"txn":{txn},{change}}}"#);
+                    open[txn].0.push(number);
+                }
+            }
             text += end;
         }
         let file = tempfile::NamedTempFile::new().unwrap();

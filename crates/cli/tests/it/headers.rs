@@ -108,12 +108,17 @@ fn key_header_columns_and_exclusions() {
 }
 
 #[test]
-fn a_key_that_the_log_lacks_is_warned_of_and_never_made_up() {
+fn a_key_that_the_log_lacks_stops_a_first_run_and_is_never_made_up() {
     let shop = Shop::new(
         "CREATE TABLE t (id int PRIMARY KEY, tenant text); INSERT INTO t VALUES (1, 'a')",
     );
     shop.configure("", "tables: {t: {key: [tenant, id]}}");
-    shop.catch_up().said(&["does not hold the old value of `tenant`", "REPLICA IDENTITY FULL"]);
+    let words = ["does not hold the old value of `tenant`", "REPLICA IDENTITY FULL"];
+    shop.try_catch_up().exited(2, &words);
+    shop.sql("ALTER TABLE t REPLICA IDENTITY FULL");
+    shop.catch_up();
+    shop.sql("ALTER TABLE t REPLICA IDENTITY DEFAULT");
+    shop.catch_up().said(&words);
     shop.sql("DELETE FROM t");
     shop.try_catch_up().exited(1, &["delete on `public.t`", "key column `tenant`"]);
     assert_eq!(shop.records().len(), 1);

@@ -100,7 +100,7 @@ fn a_script_that_changes_a_key_ends_the_old_one() {
         shop.catch_up();
         shop.sql(changes);
         let log = shop.catch_up().stderr;
-        assert_eq!((&*keys(&shop), log.matches("seen").count()), (expected, 4));
+        assert_eq!((&*keys(&shop), log.matches("seen").count()), (expected, 4), "{log}");
     }
 }
 

@@ -176,6 +176,7 @@ fn check_tests_a_script_alone_and_against_the_tables() {
 fn a_record_error_holds_back_its_whole_transaction_or_becomes_a_dead_letter() {
     let body = "REPLICATE(OUT) SETHEADER(OUT, 'n', 1 / (id - 3)) IF region = 'stop' { OUTMSG(8, 'told to') }";
     let shop = with_script(ORDERS, "kafka:///shop.out", body, "");
+    shop.sql("ALTER TABLE orders REPLICA IDENTITY FULL");
     shop.catch_up();
     shop.sql("INSERT INTO orders VALUES (1); INSERT INTO orders VALUES (2), (3); INSERT INTO orders VALUES (4), (5); UPDATE orders SET region = 'stop' WHERE id = 5");
     shop.try_catch_up().exited(

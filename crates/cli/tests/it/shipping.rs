@@ -8,7 +8,7 @@ use crate::docs::{blocks, pages};
 use crate::harness::{Shop, root};
 
 #[test]
-fn the_schema_takes_every_example_and_refuses_a_wrong_key() {
+fn the_schema_takes_every_example_and_refuses_wrong_keys_and_values() {
     let shop = Shop::new("");
     let schema = shop.write("schema.json", shop.run(&["schema"]).succeeded().stdout);
     let validate = |files: &[_]| {
@@ -29,8 +29,20 @@ fn the_schema_takes_every_example_and_refuses_a_wrong_key() {
     );
     assert!(files.len() > 15);
     validate(&files).unwrap();
-    let wrong = shop.write("wrong.yaml", "{name: a, source: {postgres: {tabels: []}}, sink: log}");
-    assert!(validate(&[wrong]).unwrap_err().to_string().contains("tabels"));
+    for (source, sink, culprit) in [
+        ("{postgres: {url: u, tabels: []}}", "log", "tabels"),
+        ("{postgres: {}}", "log", "'url' is a required"),
+        ("{postgres: {url: u, tables: }}", "log", "source.postgres.tables"),
+        ("{postgres: {url: u, snapshot: always}}", "log", "always"),
+        ("{generator: {duration: 5}}", "log", "source.generator.duration"),
+        ("generator", "{kafka: {partitions: 0}}", "sink.kafka.partitions"),
+        ("generator", "{log: {tables: {t: {exlude: a}}}}", "exlude"),
+    ] {
+        let wrong =
+            shop.write("wrong.yaml", format!("{{name: a, source: {source}, sink: {sink}}}"));
+        let error = validate(&[wrong]).unwrap_err().to_string();
+        assert!(error.contains(culprit), "{error}");
+    }
 }
 
 #[test]

@@ -64,9 +64,12 @@ fn generated_columns_break_neither_writes_nor_keys() {
     shop.catch_up();
     shop.sql("UPDATE t SET n = 1");
     shop.catch_up();
-    let line =
-        if shop.version() < 18 { r#"t null {"n":1}"# } else { r#"t {"id":2} {"n":1,"id":2}"# };
-    assert_eq!(shop.lines(), [line, line]);
+    let lines = if shop.version() < 18 {
+        [r#"t null {"n":1}"#, r#"t null {"n":1} waybill.before={"n":1}"#]
+    } else {
+        [r#"t {"id":2} {"n":1,"id":2}"#; 2]
+    };
+    assert_eq!(shop.lines(), lines);
 }
 
 #[test]

@@ -68,7 +68,8 @@ fn the_key_is_the_replica_identity_or_else_the_best_unique_index() {
            whole {"n":2} {"loose":null,"n":2}
            by_index {"code":"a"} null
            whole {"n":2} null
-           keyless null {"n":4}"#,
+           keyless null {"n":4} waybill.before={"n":3}
+           keyless null null waybill.before={"n":4}"#,
     )
     .said(&["`public.keyless` has no key"]);
 }

@@ -29,7 +29,9 @@ fn a_table_with_no_identity_is_refused_until_it_is_insert_only() {
     shop.catch_up();
     assert_lines(
         &shop.lines(),
-        "clicks null {\"page\":\"a\"}\nclicks null {\"page\":\"c\"}\nclicks null {\"page\":\"d\"}",
+        r#"clicks null {"page":"a"}
+           clicks null {"page":"c"}
+           clicks null {"page":"d"} waybill.before={"page":"c"}"#,
     );
     assert_eq!(shop.sql("SELECT bool_or(puballtables) FROM pg_publication"), "f");
 }

@@ -36,10 +36,11 @@ fn execute(statements: &str) -> String {
         r#"{{{txn},"op":"update","table":"EMP","before_raw":"{before}","after_raw":"{after}","user":"PAYROLL"}}
            {{{txn},"op":"commit","time":"2021-08-20T15:12:33.086193Z"}}"#
     );
-    let [line] = &run(&script, &journal)[..] else {
-        panic!("{statements} did not write one message")
-    };
-    line.clone()
+    // An update that changes the key first writes a delete for the old key.
+    let mut lines = run(&script, &journal);
+    let expected = if statements.contains("SETURLKEY") { 2 } else { 1 };
+    assert_eq!(lines.len(), expected, "{statements}: {lines:?}");
+    lines.pop().unwrap()
 }
 
 fn evaluate(expression: &str) -> String {

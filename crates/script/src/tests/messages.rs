@@ -46,12 +46,12 @@ fn urls_choose_topic_partition_and_key() {
     check_routes(
         "kafka:///t/key KEY IS STATE, PAY",
         send,
-        &format!(r"t NY \01.50\0 | t \02.00\0 | {unsent}"),
+        &format!(r"t NY \01.50\0 | t NY \01.50\0 | t \02.00\0 | {unsent}"),
     );
     check_routes(
         "kafka:///t/",
         "SETURLKEY(OUT, STRING(STATE, NO)) REPLICATE(OUT)",
-        &format!("t NY 42 | t 42 | {unsent}"),
+        &format!("t NY 42 | t NY 42 | t 42 | {unsent}"),
     );
     check_routes(
         "kafka:///t/",

@@ -102,7 +102,8 @@ fn it_logs_in_with_each_plugin_with_and_without_tls() {
         }
         shop.sql("ALTER USER app IDENTIFIED BY 'hush' REQUIRE X509");
         run("hush", "localhost", &verified).exited(1, &["is not trusted", "`ssl-ca`"]);
-        run("hush", "127.0.0.1", "ssl-mode=VERIFY_CA").exited(1, &["is not trusted"]);
+        run("hush", "127.0.0.1", "ssl-mode=VERIFY_CA").exited(2, &["names no authority"]);
+        run("hush", "127.0.0.1", "ssl-mode=VERIFY_IDENTITY").exited(1, &["is not trusted"]);
         run("hush", "127.0.0.1", &verified).exited(1, &["Access denied"]);
         run("hush", "127.0.0.1", &format!("{verified}&ssl-cert={certificate}&ssl-key={key}"))
             .succeeded();
