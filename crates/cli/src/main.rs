@@ -1,17 +1,11 @@
-//! The `waybill` command: files in, wiring, and terminal output.
+//! The `waybill` command: its arguments, and what it writes to the terminal.
 
-mod admin;
-mod assembly;
 mod commands;
-mod config;
 
-mod generator;
-mod inspection;
-mod outbox_source;
 mod redact;
 mod report;
 mod signals;
-mod sinks;
+
 mod terminal;
 
 use std::process::ExitCode;
@@ -52,7 +46,7 @@ enum Command {
     /// Show a pipeline's position and lag
     Status(status::Arguments),
     /// Compare the topics with the tables, and list what is missing, extra or different
-    Verify(verify::Arguments),
+    Verify(commands::FileArguments),
     /// Have a pipeline send one table again
     Snapshot(snapshot::Arguments),
     /// Write the first checkpoint from a slot that another reader has left
@@ -93,7 +87,8 @@ fn main() -> ExitCode {
         Command::Snapshot(arguments) => snapshot::snapshot(&arguments),
         Command::Adopt(arguments) => adopt::adopt(&arguments),
         Command::Schema => {
-            terminal::print(format!("{:#}\n", config::schema()).as_bytes()).map_err(Into::into)
+            terminal::print(format!("{:#}\n", waybill_config::json_schema()).as_bytes())
+                .map_err(Into::into)
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();

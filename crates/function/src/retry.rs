@@ -21,19 +21,6 @@ pub enum OnFailure {
     Drop,
 }
 
-impl Default for Retry {
-    fn default() -> Self {
-        Self {
-            interval: Duration::from_millis(1),
-            steps: None,
-            factor: 1.0,
-            cap: None,
-            jitter: 0.0,
-            on_failure: OnFailure::Retry,
-        }
-    }
-}
-
 impl Retry {
     pub(crate) fn after(&self, retries: u32) -> OnFailure {
         if self.steps.is_some_and(|steps| retries >= steps) {
@@ -58,7 +45,9 @@ fn pauses_grow_up_to_the_cap() {
         interval: Duration::from_secs(1),
         factor: 2.0,
         cap: Some(Duration::from_secs(5)),
-        ..Retry::default()
+        steps: None,
+        jitter: 0.0,
+        on_failure: OnFailure::Retry,
     };
     assert_eq!(
         [0, 1, 2, 3, u32::MAX].map(|retries| retry.pause(retries).as_secs()),

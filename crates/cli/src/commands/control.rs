@@ -10,13 +10,14 @@ use waybill_sender::{
     TopicPartitionOffset,
 };
 
-use crate::config::Address;
 use crate::report::{self, Failure};
-use crate::{admin, terminal};
+use crate::terminal;
+use waybill_config::Address;
+use waybill_runtime::admin;
 
 const MAX_INPUT: u64 = 1 << 20;
-/// Longer than the pipeline takes to give up.
-const PATIENCE: Duration = Duration::from_secs(90);
+/// Longer than the pipeline tries to apply a change, so that its own answer arrives.
+const TIMEOUT: Duration = Duration::from_secs(90);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -37,7 +38,7 @@ enum Action {
 }
 
 fn address(text: &str) -> Result<Address, &'static str> {
-    admin::address(text.trim_start_matches("http://").trim_end_matches('/'))
+    admin::parse_address(text.trim_start_matches("http://").trim_end_matches('/'))
 }
 
 pub fn control(Arguments { action, targets, admin }: &Arguments) -> Result<(), Failure> {
@@ -46,13 +47,14 @@ pub fn control(Arguments { action, targets, admin }: &Arguments) -> Result<(), F
         .proxy(None)
         .max_redirects(0)
         .http_status_as_error(false)
-        .timeout_global(Some(PATIENCE))
+        .timeout_global(Some(TIMEOUT))
         .build()
         .new_agent();
-    let request = agent.post(format!("http://{admin}/control")).content_type("application/json");
-    let request = admin::token()
-        .iter()
-        .fold(request, |request, token| request.header("Authorization", format!("Bearer {token}")));
+    let mut request =
+        agent.post(format!("http://{admin}/control")).content_type("application/json");
+    if let Some(token) = admin::token() {
+        request = request.header("Authorization", format!("Bearer {token}"));
+    }
     let unreached = |error| {
         Error::stop(format!("no pipeline answers at {admin}: {error}"))
             .fix("start it with --admin at that address")

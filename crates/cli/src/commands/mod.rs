@@ -1,4 +1,4 @@
-//! One module a command, and what they share.
+//! A module for each command, and the arguments that several commands share.
 
 pub mod adopt;
 pub mod check;
@@ -9,7 +9,7 @@ pub mod run;
 pub mod snapshot;
 pub mod sql;
 pub mod status;
-pub mod stored;
+
 pub mod tail;
 pub mod verify;
 
@@ -18,8 +18,10 @@ use std::time::Duration;
 
 use waybill_core::Diagnostic;
 
-use crate::config::{self, Address, Loaded, Mapping, Overrides, Pipeline, Purpose};
 use crate::report::{self, Failure};
+use waybill_config::{
+    self as config, Address, FunctionOverride, Loaded, Overrides, Pipeline, Purpose,
+};
 
 #[derive(clap::Args)]
 pub struct FileArguments {
@@ -44,13 +46,13 @@ pub struct FileArguments {
     /// Have HTTP sources listen here
     #[arg(long, value_name = "HOST[:PORT]")]
     listen: Option<Address>,
-    /// Read a Numaflow file's secrets from DIR/<name>/<key>
+    /// Read a Numaflow file's secrets from DIR/NAME/KEY
     #[arg(long, value_name = "DIR")]
     secrets: Option<PathBuf>,
 }
 
 impl FileArguments {
-    /// Shows every problem in the files.
+    /// Loads the pipeline, and shows every problem in its files.
     fn load(&self, purpose: Purpose) -> Result<Pipeline, Failure> {
         match self.load_any(purpose)? {
             Loaded::Pipeline(pipeline) => Ok(*pipeline),
@@ -58,14 +60,14 @@ impl FileArguments {
         }
     }
 
-    /// For a command that starts no function.
+    /// Loads the pipeline for a command that starts no function.
     fn load_for_admin(&self) -> Result<Pipeline, Failure> {
         self.load(Purpose { is_admin: true, ..Purpose::default() })
     }
 
     fn load_any(&self, purpose: Purpose) -> Result<Loaded, Failure> {
         let mut diagnostics = Vec::new();
-        // Not left to the argument parser, whose message would repeat what may be a password.
+        // These are not left to clap, whose message would repeat a value that may be a password.
         let mut pairs = |given: &[String], usage: &str| {
             let pairs = Vec::from_iter(
                 given
@@ -79,7 +81,7 @@ impl FileArguments {
         let overrides = Overrides {
             variables: pairs(&self.variables, "--set takes NAME=VALUE").collect(),
             functions: pairs(&self.functions, "--function takes NAME=COMMAND")
-                .map(|(name, command)| Mapping { name, command })
+                .map(|(name, command)| FunctionOverride { name, command })
                 .collect(),
             brokers: self.brokers.clone(),
             function_timeout: self.function_timeout.filter(|timeout| !timeout.is_zero()),

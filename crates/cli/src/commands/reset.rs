@@ -2,13 +2,11 @@
 
 use std::io::{self, IsTerminal};
 
-use serde_json::value::RawValue;
-use waybill_core::{Diagnostic, Error, Result, Stop};
-use waybill_kafka::KafkaSink;
-use waybill_kafka::source::KafkaSource;
+use waybill_config::{Pipeline, Source};
+use waybill_core::{Diagnostic, Error, Stop};
+use waybill_runtime::reset::Reset;
 
-use super::{FileArguments, stored};
-use crate::config::{Pipeline, Source};
+use super::FileArguments;
 use crate::report::{self, Failure};
 use crate::terminal;
 
@@ -24,45 +22,18 @@ pub struct Arguments {
 pub fn reset(arguments: &Arguments) -> Result<(), Failure> {
     let pipeline = arguments.file.load_for_admin()?;
     let stop = Stop::default();
-    let sink = pipeline.kafka.clone().map(KafkaSink::new);
-    // Both servers must answer before either loses anything.
-    let mut delete_checkpoint = sink.as_ref().map(KafkaSink::prepare_reset).transpose()?;
-    // A checkpoint that cannot be read is a reason to reset, and must not prevent it.
-    let checkpoint = pipeline
-        .database()
-        .and_then(|(index, _)| Some(stored::position(&pipeline, index, &stop).ok()??.1));
+    let reset = Reset::prepare(&pipeline, &stop)?;
     if !arguments.yes {
-        confirm(&pipeline, &owned_objects(&pipeline, checkpoint.as_deref(), &stop)?)?;
+        confirm(&pipeline, &reset.objects()?)?;
     }
-    let (mut dropped, mut database) = (Vec::new(), None);
-    let mut deleted_topic = None;
-    let mut drop_checkpoint = || {
-        if let Some(delete) = delete_checkpoint.take() {
-            deleted_topic = delete()?;
-        }
-        Ok(())
-    };
-    for source in pipeline.sources() {
-        match source {
-            Source::Database(found, _) => database = Some(found),
-            Source::Kafka { settings, owns_group: true, .. } => dropped.extend(
-                KafkaSource::reset(settings)?.then(|| format!("group `{}`", settings.group)),
-            ),
-            Source::Kafka { settings, .. } => terminal::say(&format!(
-                "group `{}` keeps its offsets, as others may use it; `start` overrides them",
-                settings.group
-            )),
-            _ => {}
-        }
+    for group in reset.kept_groups() {
+        terminal::say(&format!(
+            "group `{group}` keeps its offsets, as others may use it; `start` overrides them"
+        ));
     }
-    match database {
-        Some(database) => {
-            dropped.extend(database.reset(checkpoint.as_deref(), &stop, &mut drop_checkpoint)?)
-        }
-        None => drop_checkpoint()?,
+    for object in reset.run()? {
+        terminal::say(&format!("dropped {object}"));
     }
-    dropped.extend(deleted_topic.map(|topic| format!("checkpoint topic `{topic}`")));
-    dropped.iter().for_each(|object| terminal::say(&format!("dropped {object}")));
     terminal::say(&format!(
         "pipeline `{}` starts over at its next run; its data topics are untouched",
         pipeline.name
@@ -70,34 +41,12 @@ pub fn reset(arguments: &Arguments) -> Result<(), Failure> {
     Ok(())
 }
 
-fn owned_objects(
-    pipeline: &Pipeline,
-    checkpoint: Option<&RawValue>,
-    stop: &Stop,
-) -> Result<Vec<String>> {
-    let mut objects = Vec::new();
-    for source in pipeline.sources() {
-        match source {
-            Source::Database(database, _) => {
-                objects.extend(database.owned_objects(checkpoint, stop)?)
-            }
-            Source::Kafka { settings, owns_group: true, .. } => {
-                objects.push(format!("group `{}`", settings.group))
-            }
-            _ => {}
-        }
-    }
-    objects.extend(
-        pipeline.kafka.iter().map(|it| format!("checkpoint topic `{}`", it.checkpoint_topic())),
-    );
-    Ok(objects)
-}
-
 fn confirm(pipeline: &Pipeline, objects: &[String]) -> Result<(), Failure> {
     let name = &pipeline.name;
     let objects = if objects.is_empty() { "nothing".into() } else { objects.join(", ") };
-    let losses =
-        String::from_iter(pipeline.sources().filter_map(Source::loss).map(|it| format!("; {it}")));
+    let losses = String::from_iter(
+        pipeline.sources().filter_map(Source::effect_of_reset).map(|it| format!("; {it}")),
+    );
     let warning = format!("resetting `{name}` drops {objects}{losses}");
     if !io::stdin().is_terminal() {
         _ = report::show(&[Diagnostic::error(warning).fix("to go ahead, add --yes")]);

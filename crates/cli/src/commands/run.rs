@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use waybill_engine::{Metrics, Retries};
+use waybill_config::{Address, Purpose};
+use waybill_core::ReadProgress;
+use waybill_engine::Metrics;
+use waybill_runtime::assembly::{Assembly, assemble};
+use waybill_runtime::{admin, preflight};
 
 use super::FileArguments;
-use crate::admin;
-use crate::assembly::{Assembly, assemble};
-use crate::config::{Address, Purpose};
-use crate::inspection::inspect;
 use crate::report::{self, Failure};
 use crate::signals::stop_on_signal;
+use crate::terminal::{ProgressDisplay, print};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -26,10 +27,10 @@ pub struct Arguments {
     /// Serve the status page, /healthz, /readyz, /metrics, /status and POST /control here.
     /// A bare port is on loopback; any other address needs a
     /// token in WAYBILL_ADMIN_TOKEN
-    #[arg(long, value_name = "ADDRESS", value_parser = admin::address)]
+    #[arg(long, value_name = "ADDRESS", value_parser = admin::parse_address)]
     admin: Option<Address>,
     /// Have /healthz fail after this long without progress
-    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = crate::config::parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = waybill_config::parse_duration)]
     unhealthy_after: std::time::Duration,
 }
 
@@ -40,38 +41,39 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         ..Purpose::default()
     };
     let mut file = arguments.file.load(purpose)?;
-    if let Some(objection) = arguments.admin.as_ref().and_then(admin::objection) {
-        return Err(report::mistake(objection));
+    if let Some(address) = &arguments.admin {
+        admin::check_address(address).map_err(report::mistake)?;
     }
     let stop = stop_on_signal()?;
     let state = Arc::new(admin::State::new(&file.name, arguments.unhealthy_after));
     let _admin =
         arguments.admin.as_ref().map(|address| admin::serve(address, &state)).transpose()?;
-    if let Some((_, database)) = file.database().filter(|_| arguments.admin.is_some()) {
+    if arguments.admin.is_some()
+        && let Some((_, database)) = file.database()
+    {
         state.clone().watch(database.clone(), stop.clone());
     }
-    let mut retries = Retries::default();
-    let inspection = loop {
-        match inspect(&mut file, &stop) {
-            Ok(inspection) => break inspection,
-            Err(error) => {
-                state.metrics.health.failed(&error);
-                retries.pause_after(error, &stop)?;
-            }
-        }
-    };
-    report::show(&inspection.diagnostics)?;
+    let findings = preflight::run_with_retries(&mut file, &state.metrics.health, &stop)?;
+    report::show(&findings.diagnostics)?;
     if file.database().is_some() {
-        tracing::info!("pipeline `{}` captures {} table(s)", file.name, inspection.tables.len());
+        tracing::info!("pipeline `{}` captures {} table(s)", file.name, findings.tables.len());
     }
     let diagram = admin::Diagram::of(&file);
+    let on_progress = {
+        let state = state.clone();
+        let mut display = ProgressDisplay::default();
+        Box::new(move |progress: &ReadProgress| {
+            display.show(progress);
+            state.note_progress(progress);
+        })
+    };
     let Assembly { pipeline, servers: _servers, controller } =
-        assemble(file, &inspection.tables, purpose, state.clone(), &stop)?;
+        assemble(file, &findings.tables, purpose, print, on_progress, &stop)?;
     if controller.is_some() && arguments.admin.is_none() {
         tracing::warn!("no control message can reach the source without --admin");
     }
     _ = state.controller.set(controller);
-    _ = state.diagram.set(diagram.counting(&pipeline));
+    _ = state.diagram.set(diagram.with_counters(&pipeline));
     let outcome = pipeline.run(&stop, &state.metrics);
     tracing::info!("{}", summary(&state.metrics));
     Ok(outcome?)

@@ -9,10 +9,10 @@ use waybill_format::line::Shown;
 use waybill_kafka::{Client, Stored, Tail};
 use waybill_schema_registry::Settings;
 
-use crate::config;
 use crate::report::{self, Failure};
 use crate::signals::stop_on_signal;
 use crate::terminal::print;
+use waybill_config as config;
 
 const PRINT_BYTES: usize = 64 << 10;
 

@@ -1,0 +1,186 @@
+//! A pipeline with every setting checked, and nothing started.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use waybill_core::Diagnostic;
+use waybill_database::Database;
+use waybill_decode::{Notation, RecordLayout};
+use waybill_engine::{Condition, OnReject, Policy, Target};
+use waybill_file::Decode;
+use waybill_format::EncodingConfig;
+use waybill_kafka::SinkSettings;
+use waybill_mainframe::Encoding;
+use waybill_script::{Input, Script};
+
+/// What a file with no mistakes holds.
+pub enum Loaded {
+    Pipeline(Box<Pipeline>),
+    /// A script that can only be a step of a pipeline, and why it cannot run by itself.
+    Step(Diagnostic),
+}
+
+pub struct Pipeline {
+    pub name: String,
+    pub policy: Policy,
+    /// The vertices in the engine's order, with the sources first.
+    pub vertices: Vec<Vertex>,
+    /// The sinks that are not user functions. There is at least one.
+    pub outputs: Vec<Output>,
+    /// All Kafka sinks are one producer, so that they share its transaction.
+    pub kafka: Option<SinkSettings>,
+}
+
+pub struct Vertex {
+    pub name: String,
+    pub work: Work,
+    /// How row changes become messages, if they arrive at this vertex.
+    pub encoder: Option<EncoderSpec>,
+    pub edges: Vec<(Condition, Target)>,
+    /// For a source that feeds a script, the script, which also gets the unreadable records.
+    pub unreadable: Option<Target>,
+}
+
+/// What a vertex does besides encoding and routing.
+pub enum Work {
+    Source(Source),
+    Function(waybill_function::Settings),
+    Nothing,
+}
+
+pub struct Output {
+    pub name: String,
+    pub destination: Destination,
+    pub encoder: EncoderSpec,
+    pub on_reject: OnReject,
+}
+
+/// Where an output's messages go. The order is from the best to the worst for dead letters.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Destination {
+    Kafka,
+    Log,
+    /// Standard output, as JSON lines, in a dry run.
+    RecordLines,
+    Blackhole,
+}
+
+/// How records become messages.
+pub struct EncoderSpec {
+    pub config: EncodingConfig,
+    /// The script that writes the messages, and the index of the source that feeds it.
+    pub script: Option<(Script, usize)>,
+    pub takes_rows: bool,
+    pub is_for_kafka: bool,
+}
+
+impl Pipeline {
+    pub fn sources(&self) -> impl Iterator<Item = &Source> {
+        self.vertices.iter().map_while(|vertex| {
+            if let Work::Source(source) = &vertex.work { Some(source) } else { None }
+        })
+    }
+
+    /// The pipeline's database, and its index among the sources.
+    pub fn database(&self) -> Option<(usize, &Arc<dyn Database>)> {
+        self.sources().enumerate().find_map(|(index, source)| {
+            if let Source::Database(database, _) = source { Some((index, database)) } else { None }
+        })
+    }
+
+    pub fn encoders(&mut self) -> impl Iterator<Item = &mut EncoderSpec> {
+        let of_vertices = self.vertices.iter_mut().filter_map(|vertex| vertex.encoder.as_mut());
+        of_vertices.chain(self.outputs.iter_mut().map(|output| &mut output.encoder))
+    }
+
+    /// The index of the output that gets the dead letters.
+    pub fn dead_letter_output(&self) -> usize {
+        (0..self.outputs.len())
+            .min_by_key(|&index| self.outputs[index].destination)
+            .unwrap_or_default()
+    }
+}
+
+pub enum Source {
+    Database(Arc<dyn Database>, Option<Box<waybill_format::OutboxTable>>),
+    File(waybill_file::Settings),
+    Kafka {
+        settings: Box<waybill_kafka::source::Settings>,
+        decoding: Option<Decoding>,
+        /// The user did not name the consumer group, so no other consumer is in it.
+        owns_group: bool,
+    },
+    Http(waybill_http::Settings, Option<Decoding>),
+    Generator(GeneratorSettings),
+    Function(waybill_function::Settings),
+}
+
+impl Source {
+    /// The source's kind, as the admin server shows it.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Database(database, _) => database.kind(),
+            Self::File(_) => "file",
+            Self::Kafka { .. } => "kafka",
+            Self::Http(..) => "http",
+            Self::Generator(_) => "generator",
+            Self::Function(_) => "function",
+        }
+    }
+
+    /// What `waybill reset` does to this source, for its prompt.
+    pub fn effect_of_reset(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::Database(..) => "changes not yet delivered are lost",
+            Self::File(_) => "its file is delivered again from the start",
+            Self::Kafka { .. } => "its topics are read from `start` again",
+            Self::Http(..) => "its idempotency keys are forgotten",
+            Self::Generator(_) | Self::Function(_) => return None,
+        })
+    }
+
+    /// Whether the source reads messages of `waybill.send`. A bad one becomes a dead letter,
+    /// whatever `on_bad_record` says.
+    pub fn has_messages(&self) -> bool {
+        matches!(self, Self::Database(database, _) if database.reads_messages())
+    }
+
+    /// The form of the source's row changes, or None if it gives plain messages.
+    pub fn rows(&self) -> Option<Input> {
+        match self {
+            Self::Database(..) => Some(Input::default()),
+            Self::File(file) if file.decode != Decode::None => Some(Input {
+                encoding: file.encoding,
+                is_json: !matches!(file.decode, Decode::Records(_)),
+            }),
+            Self::Kafka { decoding, .. } | Self::Http(_, decoding) => {
+                decoding.as_ref().map(|it| Input { encoding: it.encoding, is_json: true })
+            }
+            Self::File(_) | Self::Generator(_) | Self::Function(_) => None,
+        }
+    }
+}
+
+/// How a source finds row changes in its messages.
+pub struct Decoding {
+    pub notation: Notation,
+    pub layout: RecordLayout,
+    pub encoding: Encoding,
+}
+
+/// The settings of the `generator` source.
+pub struct GeneratorSettings {
+    pub name: Arc<str>,
+    /// The number of messages in each period.
+    pub count: u64,
+    pub period: Duration,
+    /// The number of distinct keys.
+    pub keys: u64,
+    pub size: usize,
+    pub value: Option<u64>,
+    pub blob: Option<Vec<u8>>,
+    /// How far an event time may lie in the past.
+    pub jitter: Duration,
+    /// The source ends after the first period's messages.
+    pub until_caught_up: bool,
+}

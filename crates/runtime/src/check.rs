@@ -1,0 +1,71 @@
+//! The checks of `waybill check --connect`: the preflight, and then the registry and Kafka.
+
+use std::sync::Arc;
+
+use waybill_config::{EncoderSpec, Pipeline, Source};
+use waybill_core::{Diagnostic, Stop, Table};
+use waybill_engine::OnBadRecord;
+use waybill_kafka::KafkaSink;
+
+use crate::preflight;
+
+/// Every problem that the servers show. It changes nothing.
+pub fn server_diagnostics(pipeline: &mut Pipeline) -> Vec<Diagnostic> {
+    let (tables, mut diagnostics) = match preflight::run_for_check(pipeline, &Stop::default()) {
+        Ok(findings) => (findings.tables, findings.diagnostics),
+        Err(error) => (Vec::new(), vec![*error.diagnostic]),
+    };
+    let Some(settings) = pipeline.kafka.clone() else { return diagnostics };
+    let mut topics = Vec::new();
+    for encoder in pipeline.encoders().filter(|encoder| encoder.is_for_kafka) {
+        let named = match &encoder.script {
+            Some((script, _)) => script.topics(),
+            None => encoder.config.topics(if encoder.takes_rows { &tables } else { &[] }),
+        };
+        if named.is_empty() {
+            topics.extend(encoder.config.topic.clone());
+        }
+        topics.extend(named);
+        diagnostics.extend(schema_diagnostics(encoder, &tables));
+    }
+    if pipeline.policy.on_bad_record == OnBadRecord::DeadLetter
+        || pipeline.sources().any(Source::has_messages)
+    {
+        topics.push(
+            pipeline.outputs[pipeline.dead_letter_output()]
+                .encoder
+                .config
+                .dead_letter_topic
+                .clone(),
+        );
+    }
+    topics.sort();
+    topics.dedup();
+    diagnostics.extend(
+        KafkaSink::new(settings).check(&topics).unwrap_or_else(|error| vec![*error.diagnostic]),
+    );
+    diagnostics
+}
+
+fn schema_diagnostics(
+    EncoderSpec { config, script, takes_rows, .. }: &EncoderSpec,
+    tables: &[Arc<Table>],
+) -> Vec<Diagnostic> {
+    let (Some(registry), true) = (&config.registration.registry, takes_rows) else {
+        return Vec::new();
+    };
+    let schemas = script
+        .as_ref()
+        .map_or_else(|| config.schemas(tables), |(script, _)| script.schemas(&config.registration));
+    let mut diagnostics = Vec::<Diagnostic>::new();
+    for error in
+        schemas.iter().filter_map(|(subject, schema)| registry.check(subject, schema).err())
+    {
+        // A repeated error is about the registry itself, and would come for every subject.
+        if diagnostics.last().is_some_and(|last| last.message == error.diagnostic.message) {
+            break;
+        }
+        diagnostics.push(*error.diagnostic);
+    }
+    diagnostics
+}

@@ -1,0 +1,43 @@
+//! A source's position and lag, as `waybill status` shows them.
+
+use serde_json::{Value, json};
+use waybill_config::{Pipeline, Source};
+use waybill_core::{Result, Stop};
+use waybill_kafka::source::KafkaSource;
+
+use crate::checkpoint;
+
+/// The status of the source with this index, as names and values in the order of display. Users'
+/// scripts read the names, through `--json`.
+pub fn of_source(
+    pipeline: &Pipeline,
+    index: usize,
+    source: &Source,
+) -> Result<Vec<(&'static str, Value)>> {
+    let stop = Stop::default();
+    let (commits, position) =
+        checkpoint::read(pipeline, index, &stop)?.map(|it| (it.commits, it.position)).unzip();
+    let mut fields = vec![
+        ("pipeline", json!(pipeline.name)),
+        ("source", json!(pipeline.vertices[index].name)),
+        ("commits", json!(commits.unwrap_or_default())),
+    ];
+    match source {
+        Source::Database(database, _) => {
+            let status = database.status(position.as_deref(), &stop)?;
+            fields.extend([
+                ("running", json!(status.is_running)),
+                ("position", json!(status.position)),
+                ("lag_bytes", json!(status.lag_bytes)),
+                ("retained_wal_bytes", json!(status.retained_bytes)),
+                ("tables_to_snapshot", json!(status.tables_to_snapshot)),
+            ]);
+        }
+        Source::Kafka { settings, .. } => fields.extend([
+            ("group", json!(settings.group)),
+            ("lag_offsets", json!(KafkaSource::lag(settings)?)),
+        ]),
+        _ => fields.push(("position", json!(position))),
+    }
+    Ok(fields)
+}
