@@ -22,14 +22,14 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// Carries database changes and events into Kafka: each source transaction whole, and once.
 #[derive(Parser)]
 #[command(name = "waybill", version)]
-#[command(
-    after_help = "Exit status: 0 success, 1 a stop at run time, 2 a mistake in the arguments or files."
-)]
+#[command(after_help = "Exit status: 0 success, 1 a stop at run time, \
+                  2 a mistake in the arguments or files.")]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
     /// How to write standard error
-    #[arg(long, global = true, value_name = "FORMAT", default_value = "text", value_parser = ["text", "json"])]
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
+    #[arg(value_parser = ["text", "json"])]
     log_format: String,
 }
 

@@ -15,7 +15,7 @@ pub fn without_secrets(line: &str, before: &str) -> String {
     starred(line, [whole, password_in_url(line), named_secret(line)])
 }
 
-/// A message may quote a connection string that was written in the wrong place.
+/// Stars out passwords in a message, which may quote a misplaced connection string.
 pub fn without_passwords(message: &str) -> String {
     let assigned = message.to_ascii_lowercase().find("password=").map(|name| {
         let start = name + "password=".len();

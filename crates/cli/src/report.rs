@@ -11,10 +11,11 @@ use crate::terminal;
 const MAX_SHOWN: usize = 100;
 
 pub enum Failure {
-    /// Problems that have been shown, of which some are in the files.
+    /// Errors have been shown, and some are in the arguments or files.
     Mistakes,
-    /// Problems that have been shown, all in the servers.
+    /// Errors have been shown, and all are in the servers' state.
     Unready,
+    /// An error that is yet to be shown.
     Stopped(Error),
 }
 
@@ -31,7 +32,7 @@ impl Failure {
             Self::Unready => ExitCode::FAILURE,
             Self::Stopped(error) if error.recovery() == Recovery::Interrupted => ExitCode::SUCCESS,
             Self::Stopped(error) => {
-                tell(&error.diagnostic, "");
+                print_diagnostic(&error.diagnostic, "");
                 ExitCode::FAILURE
             }
         }
@@ -48,7 +49,7 @@ pub fn show(diagnostics: &[Diagnostic]) -> Result<(), Failure> {
         )
     });
     for diagnostic in ordered.iter().take(MAX_SHOWN) {
-        tell(diagnostic, "\n");
+        print_diagnostic(diagnostic, "\n");
     }
     if diagnostics.len() > MAX_SHOWN {
         terminal::say(&format!("and {} more", diagnostics.len() - MAX_SHOWN));
@@ -67,11 +68,11 @@ pub fn show(diagnostics: &[Diagnostic]) -> Result<(), Failure> {
 
 /// Shows a mistake in the arguments.
 pub fn mistake(diagnostic: Diagnostic) -> Failure {
-    tell(&diagnostic, "");
+    print_diagnostic(&diagnostic, "");
     Failure::Mistakes
 }
 
-fn tell(diagnostic: &Diagnostic, gap: &str) {
+fn print_diagnostic(diagnostic: &Diagnostic, gap: &str) {
     let (message, fix, file) = (
         without_passwords(&diagnostic.message),
         diagnostic.fix.as_deref(),

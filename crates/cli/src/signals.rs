@@ -6,7 +6,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use waybill_core::{Error, Result, Stop};
 
-/// Well within the 30 seconds that Kubernetes allows.
+/// The time that a clean stop may take, well within the 30 seconds that Kubernetes allows.
 const GRACE: Duration = Duration::from_secs(15);
 
 /// The first signal asks for a stop. A second, or a server that holds the stop up, ends the
@@ -22,15 +22,15 @@ pub fn stop_on_signal() -> Result<Stop> {
         requester.request();
         std::thread::spawn(|| {
             std::thread::sleep(GRACE);
-            leave();
+            exit_now();
         });
         signals.next();
-        leave();
+        exit_now();
     });
     Ok(stop)
 }
 
-fn leave() {
+fn exit_now() {
     tracing::warn!("leaving without a last commit; the next run sends what is outstanding");
     std::process::exit(0);
 }

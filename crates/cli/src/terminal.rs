@@ -1,4 +1,4 @@
-//! The terminal: data on standard output; the log, and the progress of long reads, on standard error.
+//! The terminal. Data goes to standard output, and the log and progress to standard error.
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::{LazyLock, OnceLock};
@@ -20,7 +20,8 @@ pub fn has_colour() -> bool {
     io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
-/// Writes above the progress bar. A closed standard error is no reason to stop.
+/// Writes a line to standard error, above the progress bar. A closed
+/// standard error is no reason to stop.
 pub fn say(text: &str) {
     if is_json() {
         return tracing::info!("{text}");
@@ -60,7 +61,7 @@ pub fn is_json() -> bool {
     IS_JSON.get().is_some()
 }
 
-/// A bar on a terminal, and otherwise a log line now and then.
+/// Shows the progress of a long read: as a bar on a terminal, and otherwise as log lines.
 #[derive(Default)]
 pub struct ProgressDisplay {
     bar: Option<ProgressBar>,
@@ -103,7 +104,7 @@ impl ProgressDisplay {
     }
 }
 
-/// A reader that has had enough, such as `head`, ends the run quietly.
+/// Writes to standard output. A closed pipe, as `head` leaves it, ends the run quietly.
 pub fn print(bytes: &[u8]) -> Result<()> {
     let mut out = io::stdout().lock();
     out.write_all(bytes).and_then(|()| out.flush()).map_err(|error| match error.kind() {

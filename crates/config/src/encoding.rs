@@ -59,7 +59,8 @@ keys! {
     /// record for each table.
     TRUNCATE: Defaulted<OnTruncate> = key("truncate", &TRUNCATE_MODES).default("log");
     /// The time zone of the header `A_TIMSTAMP`, such as `Europe/Paris`.
-    TIME_ZONE: Defaulted<TimeZone> = key("time_zone", &Parsed("time zone", parse_time_zone)).default("UTC");
+    TIME_ZONE: Defaulted<TimeZone> =
+        key("time_zone", &Parsed("time zone", parse_time_zone)).default("UTC");
 }
 
 type Columns = Vec<Located<String>>;
@@ -73,11 +74,13 @@ keys! {
     KEY: Key<Columns> = key("key", &List(&COLUMN));
     /// Columns that are also sent as headers.
     HEADERS: Key<Columns> = key("headers", &List(&COLUMN));
-    /// Columns that are left out of the value. Write `?` after one that a table may lack: `"card?"`.
+    /// Columns that are left out of the value. Write `?` after one that a table may lack:
+    /// `"card?"`.
     EXCLUDE: Key<Columns> = key("exclude", &List(&COLUMN));
     /// Columns that Avro writes as strings, in their `json` form.
     AS_STRING: Key<Columns> = key("as_string", &List(&COLUMN));
-    /// Columns that Avro declares nullable, such as one made `NOT NULL` after older rows were logged.
+    /// Columns that Avro declares nullable, such as one made `NOT NULL` after older rows were
+    /// logged.
     AS_NULLABLE: Key<Columns> = key("as_nullable", &List(&COLUMN));
 }
 

@@ -47,7 +47,8 @@ keys! {
     VERTICES: Key<Vec<Section>> = key("vertices", &List(&OpenObject(&VERTEX_KEYS)))
         .required("[{name: in, source: {http: {}}}, …]");
     /// The ways that messages take from vertex to vertex.
-    EDGES: Key<Vec<Section>> = key("edges", &List(&Object(&edges::KEYS))).required("[{from: in, to: out}]");
+    EDGES: Key<Vec<Section>> =
+        key("edges", &List(&Object(&edges::KEYS))).required("[{from: in, to: out}]");
 }
 
 keys! {

@@ -79,7 +79,10 @@ impl Definitions {
 
     /// Every value can be null, which counts as absent; and every scalar can hold a variable.
     fn value(&mut self, shape: &Shape) -> Value {
-        let or_variable = |schema: Value| json!({"anyOf": [schema, {"type": ["string", "null"], "pattern": r"\$\{"}]});
+        let or_variable = |schema: Value| {
+            let variable = json!({"type": ["string", "null"], "pattern": r"\$\{"});
+            json!({"anyOf": [schema, variable]})
+        };
         let clamped = |bound: &i128| serde_json::Number::from_i128(*bound);
         match shape {
             Shape::Text(name) => {

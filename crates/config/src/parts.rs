@@ -1,4 +1,4 @@
-//! Adding a vertex's parts to the graph, and removing the keys that only Kubernetes or Numaflow use.
+//! Adding a vertex's parts to the graph, without the keys that only Kubernetes or Numaflow use.
 
 use std::path::PathBuf;
 
@@ -56,7 +56,8 @@ keys! {
     pub SINK_KEYS: "Sink", "pipeline.md", and sink::KINDS, and retry::KEYS;
     /// A second sink, for the messages that a `udsink` passes on or that Kafka rejects, such as a
     /// record that is too large. An outage is always waited out.
-    FALLBACK: Key<Node> = key("fallback", &Forms(|| kind_or(&sink::KINDS, OpenObject(&sink::KINDS).shape())));
+    FALLBACK: Key<Node> =
+        key("fallback", &Forms(|| kind_or(&sink::KINDS, OpenObject(&sink::KINDS).shape())));
 }
 
 /// The forms of a source or sink: `map`, or the name of a kind that needs no settings.

@@ -104,14 +104,17 @@ impl RawGraph {
     pub fn reachable_from(&self, starts: &[usize]) -> Vec<usize> {
         fn visit(graph: &RawGraph, part: usize, seen: &mut [bool], finished: &mut Vec<usize>) {
             if !std::mem::replace(&mut seen[part], true) {
-                let edges = graph.edges.iter().rev().filter(|edge| edge.from == part);
-                edges.for_each(|edge| visit(graph, edge.to, seen, finished));
+                for edge in graph.edges.iter().rev().filter(|edge| edge.from == part) {
+                    visit(graph, edge.to, seen, finished);
+                }
                 finished.push(part);
             }
         }
         let mut seen = vec![false; self.parts.len()];
         let mut finished = Vec::new();
-        starts.iter().rev().for_each(|&start| visit(self, start, &mut seen, &mut finished));
+        for &start in starts.iter().rev() {
+            visit(self, start, &mut seen, &mut finished);
+        }
         finished.reverse();
         finished
     }

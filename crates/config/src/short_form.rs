@@ -14,8 +14,9 @@ use crate::{names, policy, sink, source};
 keys! {
     pub KEYS: "Pipeline file", "pipeline.md", and names::KEYS, and policy::KEYS;
     /// Where the records come from.
-    SOURCE: Key<Node> = key("source", &Forms(|| kind_or(&source::KINDS, Object(&SOURCE_KEYS).shape())))
-        .required("{postgres: {url: …}}");
+    SOURCE: Key<Node> =
+        key("source", &Forms(|| kind_or(&source::KINDS, Object(&SOURCE_KEYS).shape())))
+            .required("{postgres: {url: …}}");
     /// The scripts and functions that the records pass through, in order.
     STEPS: Key<Vec<Section>> = key("steps", &List(&Object(&STEP_KEYS)));
     /// Where the messages go.

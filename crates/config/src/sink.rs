@@ -36,10 +36,12 @@ keys! {
     PARTITIONS: Key<i32> = key("partitions", &Integer(1..=100_000));
     /// The longest transaction timeout that a large source transaction may ask for. It must not
     /// pass the brokers' `transaction.max.timeout.ms`.
-    MAX_TRANSACTION_TIMEOUT: Defaulted<u64> = key("max_transaction_timeout_ms", &Integer(1000..=i32::MAX as u64)).default("900000");
+    MAX_TRANSACTION_TIMEOUT: Defaulted<u64> =
+        key("max_transaction_timeout_ms", &Integer(1000..=i32::MAX as u64)).default("900000");
     /// What another `format`, `schemas` or `decimals` does to topics that the pipeline has written
     /// to: `halt` refuses to start, and `allow` mixes the two formats.
-    ALLOWS_FORMAT_CHANGE: Defaulted<bool> = key("format_change", &Choice(&[("halt", false), ("allow", true)])).default("halt");
+    ALLOWS_FORMAT_CHANGE: Defaulted<bool> =
+        key("format_change", &Choice(&[("halt", false), ("allow", true)])).default("halt");
     /// With `key_headers`, whether the key's parts also make the record's key. The default is
     /// `false` in Numaflow's forms, and otherwise `true`.
     SET_KEY: Key<bool> = key("setKey", &Boolean);

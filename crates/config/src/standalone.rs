@@ -24,7 +24,8 @@ pub fn load(reader: &mut Reader<'_>, path: &Path, overrides: &Overrides) -> Opti
     let Some(settings) = source_settings(&script, overrides) else {
         let file = path.file_name().unwrap_or_default().display();
         let fix = format!(
-            "name it in a pipeline file, whose source takes this one's place: `steps: [{{script: {file}}}]`"
+            "name it in a pipeline file, whose source takes this one's place: \
+             `steps: [{{script: {file}}}]`"
         );
         return Some(Loaded::Step(
             url.error("the script reads no file, so it cannot run by itself").fix(fix),
@@ -146,7 +147,8 @@ fn client(reader: &mut Reader<'_>, script: &Script, overrides: &Overrides) -> Cl
             }
             if let Some(other) = named.find(|other| !other.value.eq_ignore_ascii_case(first.value))
             {
-                let message = "this names other brokers than the first target, and a transaction is on one cluster";
+                let message = "this names other brokers than the first target, \
+                               and a transaction is on one cluster";
                 reader.report(other.error(message).fix("name the same, or none"));
             }
         }

@@ -68,7 +68,8 @@ fn every_wrong_value_is_reported_with_what_would_be_right() {
         with_source("{generator: {rpu: -1, duration: 5, valueBlob: '?'}}"),
         [
             "-1: expected a whole number from 0 to 1000000000",
-            "5: expected a duration here (fix: write a time of up to a year, such as 500ms or 1m30s)",
+            "5: expected a duration here (fix: write a time of up to a year, \
+             such as 500ms or 1m30s)",
             "'?': this is not Base64",
         ]
     );
@@ -132,17 +133,21 @@ proptest! {
         edges in vec((0..6usize, 0..6usize), 0..3),
     ) {
         let kinds = [&VERTICES[..1], &kinds, &["sink: log"]].concat();
-        let vertices = kinds.iter().enumerate().map(|(name, kind)| format!("{{name: {name}, {kind}}},"));
-        let edges = (1..kinds.len()).map(|to| (to - 1, to)).chain(edges).map(|(from, to)| format!("{{from: {from}, to: {to}}},"));
+        let vertices = kinds.iter().enumerate();
+        let vertices = vertices.map(|(name, kind)| format!("{{name: {name}, {kind}}},"));
+        let edges = (1..kinds.len()).map(|to| (to - 1, to)).chain(edges);
+        let edges = edges.map(|(from, to)| format!("{{from: {from}, to: {to}}},"));
         let (vertices, edges) = (String::from_iter(vertices), String::from_iter(edges));
-        let text = format!("{{kind: Pipeline, metadata: {{name: p}}, spec: {{vertices: [{vertices}], edges: [{edges}]}}}}");
+        let spec = format!("{{vertices: [{vertices}], edges: [{edges}]}}");
+        let text = format!("{{kind: Pipeline, metadata: {{name: p}}, spec: {spec}}}");
         let (pipeline, diagnostics) = load_text(&text, "x");
         prop_assert_eq!(pipeline.is_none(), diagnostics.iter().any(Diagnostic::is_error));
         let Some(pipeline) = pipeline else { return Ok(()) };
-        prop_assert_eq!(pipeline.sources().count(), kinds.iter().filter(|kind| kind.starts_with("source")).count());
+        let sources = pipeline.sources().count();
+        prop_assert_eq!(sources, kinds.iter().filter(|kind| kind.starts_with("source")).count());
         for (_, target) in pipeline.vertices.iter().flat_map(|vertex| &vertex.edges) {
             let exists = match *target {
-                Target::Vertex(index) => (pipeline.sources().count()..pipeline.vertices.len()).contains(&index),
+                Target::Vertex(index) => (sources..pipeline.vertices.len()).contains(&index),
                 Target::Output(index) => index < pipeline.outputs.len(),
             };
             prop_assert!(exists);
@@ -151,9 +156,11 @@ proptest! {
 
     #[test]
     fn a_variable_stays_text(value in r#"[a:#,'"${}\[\]\n é]{1,8}"#) {
-        let text = "name: a # ${UNSET}\nsource: {postgres: {url: 'postgres://u@h'}}\nsink: {log: {source_id: é${V}_${W:-w}$${V}}}";
+        let text = "name: a # ${UNSET}\nsource: {postgres: {url: 'postgres://u@h'}}\n\
+                    sink: {log: {source_id: é${V}_${W:-w}$${V}}}";
         let (pipeline, diagnostics) = load_text(text, &value);
         prop_assert!(diagnostics.is_empty(), "{diagnostics:?}");
-        prop_assert_eq!(&pipeline.unwrap().outputs[0].encoder.config.source_id, &format!("é{value}_w${{V}}"));
+        let source_id = &pipeline.as_ref().unwrap().outputs[0].encoder.config.source_id;
+        prop_assert_eq!(source_id, &format!("é{value}_w${{V}}"));
     }
 }

@@ -37,16 +37,16 @@ impl<'a> Variables<'a> {
         Self { file, set, references }
     }
 
-    /// The file's text, with every byte where it was.
+    /// The file's text with its references masked, and every other byte at its own offset.
     pub fn masked(&self) -> String {
         let mut text = self.file.text.clone();
-        self.references
-            .iter()
-            .for_each(|reference| text.replace_range(reference.clone(), &mask(reference)));
+        for reference in &self.references {
+            text.replace_range(reference.clone(), &mask(reference));
+        }
         text
     }
 
-    /// Fills the references of a scalar that was read from `span`.
+    /// Fills the references of a scalar that was read from the bytes `range`.
     pub fn fill(&self, mut scalar: &str, range: &Range<usize>) -> Result<String, Diagnostic> {
         let first = self.references.partition_point(|reference| reference.start < range.start);
         let mut filled = String::new();

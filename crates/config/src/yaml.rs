@@ -68,7 +68,7 @@ struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    /// The next node, or none at the end of its parent.
+    /// The next node, or None at the end of its parent.
     fn node(&mut self, depth: usize) -> Result<Option<Node>, Diagnostic> {
         loop {
             let Some(parsed) = self.parser.next() else { return Ok(None) };
@@ -76,7 +76,10 @@ impl Builder<'_> {
                 let at = error.marker().byte_offset().unwrap_or_default();
                 Diagnostic::error(format!("this is not valid YAML: {}", error.info()))
                     .at(&Span::new(self.file, at..at + 1))
-                    .fix("indent with spaces, and put quotes around text that starts with * or holds `: `")
+                    .fix(
+                        "indent with spaces, and put quotes around text \
+                         that starts with * or holds `: `",
+                    )
             })?;
             let bytes = marks.start.byte_offset().unwrap_or_default()
                 ..marks.end.byte_offset().unwrap_or_default();

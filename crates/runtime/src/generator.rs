@@ -46,7 +46,8 @@ impl Generator {
         let time = now - fastrand::i64(0..=jitter.as_micros() as i64);
         self.last_id = (self.last_id + 1).max(now * 1000);
         let payload = blob.clone().unwrap_or_else(|| {
-            let mut object = json!({"id": format!("{}-0", self.last_id), "value": value.unwrap_or(time as u64 * 1000)});
+            let value = value.unwrap_or(time as u64 * 1000);
+            let mut object = json!({"id": format!("{}-0", self.last_id), "value": value});
             if *size > BARE_SIZE {
                 object["padding"] = (BARE_SIZE..*size).map(|_| fastrand::u8(..)).collect();
             }

@@ -22,8 +22,8 @@ const TIMEOUT: Duration = Duration::from_secs(90);
 #[derive(clap::Args)]
 pub struct Arguments {
     action: Action,
-    /// TOPIC, TOPIC:PARTITION or TOPIC:PARTITION:OFFSET, where the offset can be `beginning` (-2) or
-    /// `end` (-1); or the JSON of a control message, or `-` to read that from standard input
+    /// TOPIC, TOPIC:PARTITION or TOPIC:PARTITION:OFFSET, where the offset can be `beginning` (-2)
+    /// or `end` (-1); or the JSON of a control message, or `-` to read that from standard input
     #[arg(required = true, value_name = "WHAT")]
     targets: Vec<String>,
     /// The pipeline's admin port. A token is taken from WAYBILL_ADMIN_TOKEN
@@ -128,7 +128,7 @@ fn partition(target: &str) -> Option<TopicPartitionOffset> {
     Some(TopicPartitionOffset { topic, partition, offset })
 }
 
-/// Messages may leave their action out, but must not name the other one.
+/// Gives each message in `json` the command's action. A message must not name the other action.
 fn with_action(action: Action, json: &str) -> Result<String, Diagnostic> {
     let word = if action == Action::Add { "ADD" } else { "REMOVE" };
     let messages = serde_json::Deserializer::from_str(json.trim_start_matches('\u{FEFF}'))

@@ -18,7 +18,13 @@ pub struct Arguments {
     /// The pipeline's name [default: the database's, or the connector's]
     #[arg(long, value_parser = super::instance)]
     name: Option<String>,
-    #[arg(long, value_name = "HOST:PORT,…", default_value = "localhost:9092", value_delimiter = ',', value_parser = super::broker)]
+    #[arg(
+        long,
+        value_name = "HOST:PORT,…",
+        default_value = "localhost:9092",
+        value_delimiter = ','
+    )]
+    #[arg(value_parser = super::broker)]
     brokers: Vec<String>,
 }
 

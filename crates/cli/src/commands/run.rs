@@ -30,7 +30,8 @@ pub struct Arguments {
     #[arg(long, value_name = "ADDRESS", value_parser = admin::parse_address)]
     admin: Option<Address>,
     /// Have /healthz fail after this long without progress
-    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = waybill_config::parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "30s")]
+    #[arg(value_parser = waybill_config::parse_duration)]
     unhealthy_after: std::time::Duration,
 }
 

@@ -21,7 +21,8 @@ pub struct Arguments {
     #[arg(required = true, value_name = "TOPIC")]
     topics: Vec<String>,
     /// The cluster to read from
-    #[arg(long, required = true, value_name = "HOST:PORT,…", value_delimiter = ',', value_parser = super::broker)]
+    #[arg(long, required = true, value_name = "HOST:PORT,…", value_delimiter = ',')]
+    #[arg(value_parser = super::broker)]
     brokers: Vec<String>,
     /// A .properties file of Kafka client settings
     #[arg(long, value_name = "FILE")]
@@ -69,7 +70,7 @@ pub fn tail(arguments: Arguments) -> Result<(), Failure> {
     let mut text = Vec::new();
     let tail = Tail { client, topics, from_beginning, until_caught_up };
     let outcome = tail.run(&stop_on_signal()?, |record| {
-        let is_lull = record.is_none();
+        let is_idle = record.is_none();
         if let Some(Stored { topic, partition, offset, timestamp_millis, key, value, headers }) =
             record
         {
@@ -86,7 +87,7 @@ pub fn tail(arguments: Arguments) -> Result<(), Failure> {
             };
             if json { shown.write_record_line(&mut text) } else { shown.write_block(&mut text) }
         }
-        if is_lull || text.len() > PRINT_BYTES { print(&std::mem::take(&mut text)) } else { Ok(()) }
+        if is_idle || text.len() > PRINT_BYTES { print(&std::mem::take(&mut text)) } else { Ok(()) }
     });
     Ok(outcome.and(print(&text))?)
 }

@@ -43,7 +43,8 @@ keys! {
 
 keys! {
     KEYS: "Function", "user-functions.md", and environment::KEYS, and retry::KEYS;
-    /// The program to run, in the folder of the pipeline file. Text that is no list goes to `sh -c`.
+    /// The program to run, in the folder of the pipeline file. Text that is no list goes to `sh
+    /// -c`.
     COMMAND: Key<Vec<String>> = key("command", &List(&STRING));
     /// More arguments for the program.
     ARGS: Key<Vec<String>> = key("args", &List(&STRING));

@@ -26,7 +26,9 @@ pub fn database_at(url: &str, diagnostics: &mut Vec<Diagnostic>) -> Option<Arc<d
         "{name: init, source: {KIND: {url: '${URL}'}}, sink: log}".replace("KIND", kind_of(url).0);
     let pipeline = load_text(&text, &overrides, diagnostics);
     // The spans are in a file that the user has never seen.
-    diagnostics.iter_mut().for_each(|diagnostic| diagnostic.span = None);
+    for diagnostic in diagnostics {
+        diagnostic.span = None;
+    }
     Some(pipeline?.database()?.1.clone())
 }
 
@@ -51,7 +53,7 @@ pub fn from_tables(url: &str, is_in_variable: bool, found: Preflight, options: &
     }
     let brokers = list(&options.brokers);
     format!(
-        r#"# The name also names the checkpoint and the transactional id, so it must be unique in the cluster.
+        r#"# The name must be unique in the cluster: it names the checkpoint and transactional id.
 name: {name}
 source:
   {kind}:

@@ -8,14 +8,16 @@ use waybill_core::{Diagnostic, SourceFile};
 
 use super::text::{Options, list, quoted, without_password};
 
-/// Settings that waybill has no need of, by how their names start.
-const NEEDLESS: &str = "tasks.max plugin.name publication.autocreate.mode heartbeat. max.batch.size max.queue.size poll.interval.ms \
-    exactly.once.support database.password database.server.id schema.history.internal.";
+/// The prefixes of the settings that waybill has no need of.
+const UNNEEDED_PREFIXES: &str = "\
+    tasks.max plugin.name publication.autocreate.mode heartbeat. max.batch.size max.queue.size \
+    poll.interval.ms exactly.once.support database.password database.server.id \
+    schema.history.internal.";
 
 /// In the name of a masking setting, the salt follows this.
 const SALT: &str = ".with.salt.";
 
-/// The connector's settings that are yet to be accounted for.
+/// The connector's settings that are not yet translated. What is left at the end is reported.
 struct Settings(BTreeMap<String, String>);
 
 impl Settings {
@@ -23,7 +25,7 @@ impl Settings {
         self.0.remove(key)
     }
 
-    /// Leaves it to be listed if `convert` finds no equal.
+    /// Takes the setting only if `convert` can translate its value.
     fn convert<T>(&mut self, key: &str, convert: impl FnOnce(&str) -> Option<T>) -> Option<T> {
         convert(self.0.get(key)?.trim()).inspect(|_| _ = self.take(key))
     }
@@ -63,15 +65,19 @@ pub fn from_debezium(file: &SourceFile, options: &Options) -> Result<String, Dia
     };
     let own_name =
         settings.take("name").or(json["name"].as_str().map(String::from)).unwrap_or_default();
-    // waybill writes keys as it does values.
+    // waybill writes keys in the format of values, so a key converter's setting is translated if
+    // the value converter has the same.
     let given = settings.0.clone();
     settings.0.retain(|key, value| {
         let twin = key.strip_prefix("key.converter").map(|rest| format!("value.converter{rest}"));
         twin.is_none_or(|twin| given.get(&twin) != Some(value))
     });
-    let (source, sink) = (source(&mut settings), sink(&mut settings, options));
-    settings.0.retain(|key, _| !NEEDLESS.split_whitespace().any(|start| key.starts_with(start)));
-    // Only names, since a value may be a secret.
+    let source = source(&mut settings);
+    let sink = sink(&mut settings, options);
+    settings
+        .0
+        .retain(|key, _| !UNNEEDED_PREFIXES.split_whitespace().any(|start| key.starts_with(start)));
+    // Only the names are listed, since a value may be a secret.
     let names = Vec::from_iter(settings.0.keys().map(|key| match key.split_once(SALT) {
         Some((start, _)) => format!("{}{SALT}…", start.escape_debug()),
         None => key.escape_debug().to_string(),
@@ -81,9 +87,9 @@ pub fn from_debezium(file: &SourceFile, options: &Options) -> Result<String, Dia
         tracing::warn!("these settings have no equal, as they are set: {}", names.join(", "));
         text += "# These settings of the connector have no equal, as they are set:\n";
         text.extend(names.iter().map(|name| format!("#   {name}\n")));
-        // No such key exists, so the file cannot be run unread.
-        text += "TODO: without those settings this may send what the connector withheld, or send it \
-                 in another form; mend it, then remove this line\n";
+        // `TODO` is an unknown key, so the file cannot run until the user has read the list.
+        text += "TODO: without those settings this may send what the connector withheld, or \
+                 send it in another form; mend it, then remove this line\n";
     }
     Ok(format!(
         "{text}name: {}\nsource:\n  {}\nsink:\n  kafka:\n    {}\n",
@@ -93,7 +99,7 @@ pub fn from_debezium(file: &SourceFile, options: &Options) -> Result<String, Dia
     ))
 }
 
-/// `options` are the URL's parameters, each after the setting that has its value.
+/// The `url` line. `options` pairs a setting of the connector with its parameter in the URL.
 fn url(settings: &mut Settings, scheme: &str, options: &[(&str, &str)]) -> String {
     const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.');
     let [user, database] = ["database.user", "database.dbname"].map(|key| {
@@ -121,7 +127,11 @@ fn postgres(settings: &mut Settings) -> Vec<String> {
     let mut lines =
         vec!["postgres:".into(), "# The password is taken from PGPASSWORD.".into(), url];
     lines.extend(selection(settings, "schema.include.list"));
-    lines.push("# To go on where the connector stopped, run `waybill adopt`. To start afresh, remove these two.".into());
+    lines.push(
+        "# To go on where the connector stopped, run `waybill adopt`. \
+         To start afresh, remove these two."
+            .into(),
+    );
     for (key, theirs, default) in
         [("slot", "slot.name", "debezium"), ("publication", "publication.name", "dbz_publication")]
     {
@@ -158,7 +168,7 @@ fn selection(settings: &mut Settings, schemas_key: &str) -> Vec<String> {
         let schemas = patterns(text)?;
         let is_within =
             |table: &String| schemas.iter().any(|schema| table.starts_with(&format!("{schema}.")));
-        tables.as_ref()?.iter().all(is_within).then_some(())
+        if tables.as_ref()?.iter().all(is_within) { Some(()) } else { None }
     };
     settings.convert(schemas_key, is_within_schemas);
     let mut lines = Vec::from_iter(tables.map(|tables| format!("tables: {}", list(&tables))));
@@ -261,7 +271,9 @@ fn sink(settings: &mut Settings, options: &Options) -> Vec<String> {
         settings.0 = given;
         tables.clear();
     }
-    lines.extend((!tables.is_empty()).then(|| "tables:".into()));
+    if !tables.is_empty() {
+        lines.push("tables:".into());
+    }
     for (table, lists) in tables {
         lines.push(format!(
             "  {}: {{{}}}",
@@ -273,7 +285,8 @@ fn sink(settings: &mut Settings, options: &Options) -> Vec<String> {
     lines
 }
 
-/// In a regular expression `.*` also stands for the dot between schema and table.
+/// Makes a translated expression into `schema.table`, if it can. In a regular expression `.*` also
+/// matches the dot between the two, and in a pattern `*` does not.
 fn table_pattern(pattern: String) -> Option<String> {
     match pattern.as_str() {
         _ if pattern.contains('.') || pattern == "*" => Some(pattern),
@@ -282,7 +295,7 @@ fn table_pattern(pattern: String) -> Option<String> {
     }
 }
 
-/// One for each choice in its first parentheses.
+/// Expands the first group of a regular expression: `a(b|c)` gives `ab` and `ac`.
 fn alternatives(expression: &str) -> Vec<String> {
     let group =
         expression.split_once('(').and_then(|(head, rest)| Some((head, rest.split_once(')')?)));
@@ -294,7 +307,7 @@ fn alternatives(expression: &str) -> Vec<String> {
     }
 }
 
-/// Regular expressions that say no more than a pattern with `*` can.
+/// Translates a list of regular expressions into patterns with `*`. None if one needs more.
 fn patterns(expressions: &str) -> Option<Vec<String>> {
     let pattern = |expression: String| {
         let pattern = expression

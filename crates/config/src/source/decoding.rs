@@ -33,7 +33,8 @@ keys! {
     /// The code page of the text in a record.
     CCSID: Defaulted<i64> = key("ccsid", &Integer(1..=65_535)).default("1047");
     /// The format of `COMP-1` and `COMP-2` fields: IBM's hexadecimal floats, or IEEE 754.
-    IEEE_FLOATS: Defaulted<bool> = key("floats", &Choice(&[("hex", false), ("ieee", true)])).default("hex");
+    IEEE_FLOATS: Defaulted<bool> =
+        key("floats", &Choice(&[("hex", false), ("ieee", true)])).default("hex");
 }
 
 /// Reads the decoding of a source of messages. The inner option is None if the messages are passed

@@ -48,7 +48,8 @@ keys! {
     /// Whether the length in a descriptor word includes the word's own four bytes.
     RDW_COUNTS_ITSELF: Defaulted<bool> = key("rdw_counts_itself", &Boolean).default("true");
     /// The byte order of a descriptor word's length. A `little` one is in the last two bytes.
-    RDW_IS_LITTLE_ENDIAN: Defaulted<bool> = key("rdw_byte_order", &Choice(&[("big", false), ("little", true)])).default("big");
+    RDW_IS_LITTLE_ENDIAN: Defaulted<bool> =
+        key("rdw_byte_order", &Choice(&[("big", false), ("little", true)])).default("big");
 }
 
 pub fn read(

@@ -24,7 +24,8 @@ keys! {
     /// `HOST:PORT`, or either alone. The default is `127.0.0.1:8443`; or `0.0.0.0:8443` if there is
     /// a token. `--listen` overrides it.
     LISTEN: Key<Address> = key("listen", &ADDRESS);
-    /// The server's certificate. A `self-signed` one is made at each start; `off` serves plain HTTP.
+    /// The server's certificate. A `self-signed` one is made at each start; `off` serves plain
+    /// HTTP.
     TLS: Defaulted<Tls> = key("tls", &Certificate).default("self-signed");
     /// The token that requests must give as `Authorization: Bearer …`. An empty one is an error.
     TOKEN: Key<String> = key("token", &STRING);
@@ -32,7 +33,8 @@ keys! {
     MAX_BODY: Defaulted<usize> = key("max_body", &Size { max_mib: 512 }).default("2MiB");
     /// How the names of request headers are written in Kafka: `canonical` as `X-My-Header`, or
     /// `lower` as current Numaflow writes them.
-    LOWER_CASE: Defaulted<bool> = key("header_case", &Choice(&[("canonical", false), ("lower", true)])).default("canonical");
+    LOWER_CASE: Defaulted<bool> =
+        key("header_case", &Choice(&[("canonical", false), ("lower", true)])).default("canonical");
     /// Request headers that hold credentials, and are to be copied to Kafka all the same.
     CREDENTIAL_HEADERS: Key<Vec<String>> = key("credential_headers", &List(&STRING));
     /// Numaflow's way to give `token`.

@@ -39,7 +39,8 @@ keys! {
     /// The topics to read. A topic that appears later is read from its beginning.
     TOPICS: Key<Vec<Located<String>>> = key("topics", &List(&TEXT));
     /// In place of `topics`: a regular expression for a topic's whole name, with no look-around.
-    PATTERN: Key<Pattern> = key("pattern", &Parsed("regular expression", |text| Pattern::parse(&text)));
+    PATTERN: Key<Pattern> =
+        key("pattern", &Parsed("regular expression", |text| Pattern::parse(&text)));
     /// In place of `topics` and `pattern`: read what `waybill control` assigns.
     CONTROL: Defaulted<bool> = key("control", &Boolean).default("false");
     /// Read only these partitions of each topic, whoever else is in the group.
@@ -48,7 +49,8 @@ keys! {
     /// `auto.offset.reset`; `beginning` is the oldest record; `end` takes only new records.
     START: Defaulted<Node> = key("start", &Forms(start_forms)).default("default");
     /// With `string`, a key or value that is not UTF-8 is a bad record.
-    IS_TEXT: Defaulted<bool> = key("message_type", &Choice(&[("blob", false), ("string", true)])).default("blob");
+    IS_TEXT: Defaulted<bool> =
+        key("message_type", &Choice(&[("blob", false), ("string", true)])).default("blob");
     /// Numaflow's name for `topics`. In Numaflow's forms it makes `auto.offset.reset` default to
     /// `earliest`.
     NUMAFLOW_TOPIC: Key<Vec<Located<String>>> = key("topic", &List(&TEXT));

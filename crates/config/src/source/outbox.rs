@@ -15,7 +15,8 @@ keys! {
     /// The column that holds the topic's name, after `topic_prefix`.
     TOPIC: Defaulted<Located<String>> = key("topic", &COLUMN).default("aggregatetype");
     /// The start of every topic's name.
-    TOPIC_PREFIX: Defaulted<String> = key("topic_prefix", &Parsed("text", check_prefix)).default("outbox.event.");
+    TOPIC_PREFIX: Defaulted<String> =
+        key("topic_prefix", &Parsed("text", check_prefix)).default("outbox.event.");
     /// The column that holds the message's key.
     KEY: Defaulted<Located<String>> = key("key", &COLUMN).default("aggregateid");
     /// The column that holds the message's value.

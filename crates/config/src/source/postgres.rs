@@ -32,7 +32,8 @@ keys! {
     INSERT_ONLY: Key<Vec<Located<TablePattern>>> = key("insert_only", &List(&TableName));
     /// A publication of your own, which waybill reads and never changes. By default waybill
     /// creates and maintains its own.
-    PUBLICATION: Key<String> = key("publication", &Parsed("name", check_publication_name)).refusing_empty();
+    PUBLICATION: Key<String> =
+        key("publication", &Parsed("name", check_publication_name)).refusing_empty();
     /// The replication slot. The default is `waybill_<name>`.
     SLOT: Key<String> = key("slot", &Parsed("name", check_slot_name));
     /// Delivers the messages that applications write with `waybill.send`.

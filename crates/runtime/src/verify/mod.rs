@@ -223,7 +223,9 @@ fn comparable(
 ) -> Result<(Vec<Arc<Table>>, Vec<String>)> {
     let topic_of = |table: &Arc<Table>| config.topics(std::slice::from_ref(table)).concat();
     let mut users = HashMap::<_, usize>::new();
-    tables.iter().for_each(|table| *users.entry(topic_of(table)).or_default() += 1);
+    for table in &tables {
+        *users.entry(topic_of(table)).or_default() += 1;
+    }
     tables.retain(|table| {
         let reason = if !config.gives_keys(table) {
             "it has no key"
