@@ -1,130 +1,17 @@
 //! A message's key and value in each format, and their Avro schemas.
 
-use std::collections::HashSet;
-
 use waybill_core::{Diagnostic, Error, Result, Row, Value};
 
-use crate::avro::{self, BytesAs, IS_NULL, IS_UNCHANGED, Published, Schema, Unfit, rows};
+use crate::avro::{self, BytesAs, IS_NULL, IS_UNCHANGED, Published, Unfit, rows};
+use crate::config::{EncodingConfig, Format};
 use crate::debezium::Event;
 use crate::headers::JournalField;
-use crate::json::{JsonBuffer, label, render};
-use crate::plan::{Field, Plan, replica_identity_fix};
-use crate::{EncodingConfig, Format, plain};
-
-/// What the audit formats add to a row.
-#[derive(Default)]
-pub struct Audit {
-    /// In `json-audit`, the columns under the names of their old values.
-    old: Vec<Field>,
-    journal: Vec<(String, JournalField)>,
-}
-
-impl Audit {
-    pub fn new(config: &EncodingConfig, columns: &[Field]) -> Self {
-        let prefix = config.kcop.before_prefix.as_deref().unwrap_or("B_");
-        let renamed = |field: &Field| {
-            let mut old = field.clone();
-            old.column.name.insert_str(0, prefix);
-            Field { label: label(&old.column.name), ..old }
-        };
-        let journal = config.kcop.audit_fields.as_deref().unwrap_or(&JournalField::AUDITED).iter();
-        Self {
-            old: columns
-                .iter()
-                .filter(|_| config.format == Format::JsonAudit)
-                .map(renamed)
-                .collect(),
-            journal: journal
-                .filter(|_| config.format.is_audit())
-                .map(|&(name, field)| (format!("A_{name}"), field))
-                .collect(),
-        }
-    }
-}
-
-pub struct Schemas {
-    pub key: Option<Published>,
-    pub value: Published,
-    key_fields: Vec<avro::Field>,
-    row_fields: Vec<avro::Field>,
-}
-
-impl Schemas {
-    /// `name` is the namespace of its records.
-    pub fn new(config: &EncodingConfig, plan: &Plan, name: &str, is_shared: bool) -> Self {
-        let (key_name, value_name) = (&format!("{name}.Key"), &format!("{name}.Value"));
-        let key_fields =
-            Vec::from_iter(plan.key.iter().map(|column| rows::field(key_name, column)));
-        let row_fields =
-            Vec::from_iter(plan.value.iter().map(|column| rows::field(value_name, column)));
-        let audited =
-            plan.audit.journal.iter().map(|(name, _)| avro::Field::new(name, Schema::String));
-        let value = match config.format {
-            Format::AvroAudit => {
-                let image = |name| {
-                    avro::Field::new(
-                        name,
-                        Schema::record(value_name, row_fields.clone()).optional(),
-                    )
-                };
-                Schema::record(
-                    &format!("{name}.Audit"),
-                    [image("beforeImage"), image("afterImage")]
-                        .into_iter()
-                        .chain(audited)
-                        .collect(),
-                )
-            }
-            Format::JsonAudit => {
-                let columns = plan.value.iter().chain(&plan.audit.old).cloned().map(|mut field| {
-                    field.column.nullable = true;
-                    rows::field(value_name, &field)
-                });
-                Schema::record(value_name, columns.chain(audited).collect())
-            }
-            _ => Schema::record(value_name, row_fields.iter().cloned().chain(audited).collect()),
-        };
-        let (key, value) = match &plan.envelope {
-            Some(envelope) => envelope.avro_schemas(name, &plan.table),
-            None => (Schema::record(key_name, key_fields.clone()), value),
-        };
-        let publish = |schema: Schema, part| {
-            let subject = config.registration.subject(&plan.topic, is_shared, part, &schema);
-            Published::new(schema, subject)
-        };
-        Self {
-            key: (!plan.key.is_empty()).then(|| publish(key, "key")),
-            value: publish(value, "value"),
-            key_fields,
-            row_fields,
-        }
-    }
-
-    pub fn json(&self) -> [Option<&str>; 2] {
-        [self.key.as_ref().map(|key| &*key.json), Some(&self.value.json)]
-    }
-}
+use crate::json::{JsonBuffer, render};
+use crate::plain;
+use crate::plan::Plan;
+use crate::resolver::replica_identity_fix;
 
 impl Plan {
-    /// Two members of a key or a value that have one name.
-    pub fn clash(&self, config: &EncodingConfig) -> Option<String> {
-        if let Some(schemas) = &self.schemas {
-            return schemas
-                .key
-                .iter()
-                .chain([&schemas.value])
-                .find_map(|published| published.schema.clash());
-        }
-        let columns = self.value.iter().chain(&self.audit.old).map(|field| &field.column.name);
-        let mut names = columns
-            .chain(self.audit.journal.iter().map(|(name, _)| name))
-            .filter(|_| config.format.is_audit());
-        let mut seen = HashSet::new();
-        names
-            .find(|&name| !seen.insert(name))
-            .map(|name| format!("two members would be named `{name}`"))
-    }
-
     #[inline]
     pub fn write_key(
         &self,

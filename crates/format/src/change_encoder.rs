@@ -1,14 +1,15 @@
 //! The messages that tell one change, in the sink's format.
 
 use waybill_core::{
-    Change, Diagnostic, Error, Header, MessageBuffer, MessageBuilder, OldRow, Op, Result, Row,
-    Superseded, Transaction, Value,
+    Change, Diagnostic, Error, MessageBuffer, MessageBuilder, OldRow, Op, Result, Row, Superseded,
+    Transaction, Value,
 };
 
 use crate::debezium::Event;
-use crate::headers::HeaderContext;
+use crate::headers::{HeaderContext, copy_headers};
 use crate::json::{JsonBuffer, render};
-use crate::plan::{Plan, replica_identity_fix};
+use crate::plan::Plan;
+use crate::resolver::replica_identity_fix;
 use crate::{EncodingConfig, Format, OnTruncate, plain};
 
 pub fn is_numbered(config: &EncodingConfig, change: &Change) -> bool {
@@ -28,10 +29,6 @@ pub fn entry_type(op: Op) -> &'static str {
 pub fn number(builder: &mut MessageBuilder<'_>, transaction: &Transaction, sequence: u64) {
     builder.header("waybill.txn", Some(transaction.id.as_bytes()));
     builder.header_with("waybill.seq", |out| out.int(sequence));
-}
-
-pub fn copy_headers(builder: &mut MessageBuilder<'_>, headers: &[Header]) {
-    headers.iter().for_each(|header| builder.header(&header.key, header.value.as_deref()));
 }
 
 /// Writes the one to three messages of one change.

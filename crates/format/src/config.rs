@@ -1,16 +1,12 @@
 //! A sink's settings for what its messages look like.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
-
 use jiff::tz::TimeZone;
-use waybill_core::{ColumnName, Diagnostic, Exclusion, Located, Table, TablePattern, Withheld};
+use waybill_core::{ColumnName, Exclusion, Located, Table, TablePattern, Withheld};
 
 use crate::avro::Registration;
-use crate::kcop::{HEADER_COLUMNS, MAP_TABLE};
-use crate::plan::{Plan, Strictness};
-use crate::topic::TakenTopics;
-use crate::{DebeziumOptions, Decimals, Kcop, Naming, Passing};
+use crate::debezium::{DebeziumOptions, Decimals};
+use crate::kcop::Kcop;
+use crate::message::Passing;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Format {
@@ -75,6 +71,14 @@ pub enum OnTruncate {
     Record,
 }
 
+/// What goes ahead of `<schema>.<table>`.
+#[derive(Debug, Clone)]
+pub enum Naming {
+    Prefix(String),
+    /// IBM's `<instance>.<source id>.sourcedb`, with the whole name in lower case.
+    Instance(String),
+}
+
 #[derive(Debug, Clone)]
 pub struct TableSettings {
     pub table: Located<TablePattern>,
@@ -96,7 +100,7 @@ impl TableSettings {
         })
     }
 
-    fn applies_to(&self, table: &Table) -> bool {
+    pub(crate) fn applies_to(&self, table: &Table) -> bool {
         self.table.value.matches_in_any_case(&table.schema, &table.name)
     }
 
@@ -158,68 +162,10 @@ impl EncodingConfig {
         subscription.chars().take(8).collect()
     }
 
-    /// Everything that is amiss between these settings and the tables as they are now.
-    pub fn check(&self, tables: &[Arc<Table>]) -> Vec<Diagnostic> {
-        let mut diagnostics = Vec::new();
-        let mut taken = TakenTopics::new(self, tables);
-        for table in tables {
-            Plan::new(self, table, Strictness::Current, &mut taken, &mut diagnostics);
-        }
-        for entry @ TableSettings { table: pattern, .. } in &self.tables {
-            if !tables.iter().any(|table| entry.applies_to(table)) {
-                let name = pattern.value.to_string();
-                let message = format!("`{name}` is not among the captured tables");
-                // Carrying on could publish the very column that was meant to be left out.
-                let diagnostic = if entry
-                    .exclusions()
-                    .all(|(_, it)| it.is_optional() || self.withheld.has_run_with(&it))
-                {
-                    pattern.warning(message)
-                } else {
-                    pattern.error(message)
-                };
-                diagnostics.push(diagnostic.suggest(&name, tables.iter().map(ToString::to_string)));
-            }
-        }
-        let generated: Vec<_> = tables.iter().map(|table| self.generated_name(table)).collect();
-        let header_keys = self.kcop.header_columns.iter().map(|(key, _)| (HEADER_COLUMNS, key));
-        let map_keys = self.kcop.map_table.iter().map(|(key, _)| (MAP_TABLE, key));
-        for (prefix, key) in header_keys.chain(map_keys) {
-            let wanted = key.value.to_lowercase();
-            let distance = |name: &&String| strsim::levenshtein(&name.to_lowercase(), &wanted);
-            if generated.iter().all(|name| name.to_lowercase() != wanted) {
-                let mut warning = key.warning(format!("`{prefix}{}` matches no table", key.value));
-                let closest = generated.iter().min_by_key(distance);
-                warning.fix = closest.map(|name| format!("the closest key is `{prefix}{name}`"));
-                diagnostics.push(warning);
-            }
-        }
-        diagnostics
-    }
-
-    /// The topics that these tables' records go to.
-    pub fn topics(&self, tables: &[Arc<Table>]) -> Vec<String> {
-        let names: BTreeSet<_> = tables.iter().map(|table| self.topic_for(table).name).collect();
-        names.into_iter().collect()
-    }
-
     pub fn gives_keys(&self, table: &Table) -> bool {
         self.settings_for(table)
             .and_then(|settings| settings.key.as_ref())
             .map_or(!table.key.is_empty(), |key| !key.is_empty())
-    }
-
-    /// Each subject that these tables' records need, with its schema.
-    pub fn schemas(&self, tables: &[Arc<Table>]) -> Vec<(String, String)> {
-        let mut taken = TakenTopics::new(self, tables);
-        let plans = tables
-            .iter()
-            .filter(|_| self.format.is_avro())
-            .map(|table| Plan::new(self, table, Strictness::Current, &mut taken, &mut Vec::new()));
-        let published = plans
-            .filter_map(|plan| plan.schemas)
-            .flat_map(|schemas| schemas.key.into_iter().chain([schemas.value]));
-        published.map(|it| (it.subject, it.json)).collect()
     }
 
     /// The entry for all but `exclude`: the one that names the table, or else the first pattern that

@@ -8,9 +8,10 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value as Json, json};
 use waybill_core::{Change, Header, OldRow, Op, Record, RecordLocation, Rejection, Unit, Values};
 
+use crate::field::Field;
 use crate::json::render;
 use crate::line::Shown;
-use crate::plan::{Field, Plan};
+use crate::plan::Plan;
 use crate::{EncodingConfig, plain};
 
 const MAX_TEXT_BYTES: usize = 1024;

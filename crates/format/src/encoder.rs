@@ -11,11 +11,12 @@ use waybill_core::{
 };
 
 use crate::EncodingConfig;
-use crate::change_encoder::{ChangeEncoder, copy_headers, entry_type, is_numbered, number};
+use crate::change_encoder::{ChangeEncoder, entry_type, is_numbered, number};
 use crate::dead_letter::DeadLetter;
-use crate::headers::{HeaderContext, HeaderValue};
+use crate::headers::{HeaderContext, HeaderValue, copy_headers};
 use crate::json::JsonBuffer;
-use crate::plan::{Plan, Strictness};
+use crate::plan::Plan;
+use crate::resolver::Strictness;
 use crate::topic::TakenTopics;
 
 const MAX_WARNINGS: usize = 10_000;

@@ -3,10 +3,10 @@
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use waybill_core::calendar::MICROS_PER_SECOND;
-use waybill_core::{Change, Diagnostic, Located, MessageBuilder, Row, Table, Value};
+use waybill_core::{Change, Diagnostic, Header, Located, MessageBuilder, Row, Table, Value};
 
 use crate::json::JsonBuffer;
-use crate::text;
+use crate::{datetime, plain};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum JournalField {
@@ -68,9 +68,9 @@ impl JournalField {
             Self::LocalTime => {
                 let instant = Timestamp::from_microsecond(transaction.time).unwrap_or_default();
                 let offset = i64::from(zone.to_offset(instant).seconds()) * MICROS_PER_SECOND;
-                text::journal_timestamp(out, transaction.time.saturating_add(offset));
+                datetime::journal_timestamp(out, transaction.time.saturating_add(offset));
             }
-            Self::UtcTime => text::journal_timestamp(out, transaction.time),
+            Self::UtcTime => datetime::journal_timestamp(out, transaction.time),
             Self::TransactionNumber => match &transaction.label {
                 Some(label) => out.raw(label),
                 None => out.int(transaction.number),
@@ -139,8 +139,9 @@ impl HeaderPlan {
                     match row.map_or(Value::Absent, |row| row.get(index)) {
                         Value::Absent | Value::Unchanged => {}
                         Value::Null => builder.header(key, None),
-                        value => builder
-                            .header_with(key, |out| text::write(out, &columns[index].ty, value)),
+                        value => builder.header_with(key, |out| {
+                            plain::write_text(out, &columns[index].ty, value)
+                        }),
                     }
                 }
             }
@@ -152,4 +153,8 @@ impl HeaderPlan {
             |source: &_| matches!(source, HeaderValue::Journal(JournalField::EntryType));
         self.headers.iter().any(|(_, source)| is_entry_type(source))
     }
+}
+
+pub fn copy_headers(builder: &mut MessageBuilder<'_>, headers: &[Header]) {
+    headers.iter().for_each(|header| builder.header(&header.key, header.value.as_deref()));
 }

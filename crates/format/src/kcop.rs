@@ -3,8 +3,8 @@
 use waybill_core::properties::Property;
 use waybill_core::{Diagnostic, Located, near_miss};
 
-use crate::check_topic_name;
 use crate::headers::JournalField;
+use crate::topic_name::check_topic_name;
 
 pub const HEADER_COLUMNS: &str = "HEADER_COLUMNS_";
 pub const MAP_TABLE: &str = "MAP_TABLE_";

@@ -3,33 +3,41 @@
 //! A [`EncodingConfig`] holds the user's settings. It is resolved once for each table shape, into a plan
 //! of column indexes and ready-made bytes, which the [`RecordEncoder`] runs for each row.
 
+mod audit;
 pub mod avro;
 mod body;
+mod change_encoder;
 mod config;
+mod datetime;
 mod dead_letter;
 mod debezium;
+mod decimal;
 mod encoder;
+mod field;
 mod headers;
 pub mod json;
 mod kcop;
 pub mod line;
 mod message;
 mod outbox_table;
+mod placeholder;
 pub mod plain;
 mod plan;
-
-mod change_encoder;
+mod preflight;
+mod resolver;
 #[cfg(test)]
 mod tests;
 pub mod text;
 mod topic;
+mod topic_name;
 
-pub use config::{EncodingConfig, Format, OnTruncate, TableSettings};
-pub use debezium::{DebeziumOptions, Decimals, UNAVAILABLE};
+pub use config::{EncodingConfig, Format, Naming, OnTruncate, TableSettings};
+pub use debezium::{DebeziumOptions, Decimals};
 pub use encoder::RecordEncoder;
 pub use headers::HeaderContext;
 pub use kcop::Kcop;
 pub use message::{Keep, Keys, Passing, TopicRank};
 pub use outbox_table::OutboxTable;
-pub use plan::replica_identity_fix;
-pub use topic::{Naming, check_topic_name};
+pub use placeholder::UNAVAILABLE;
+pub use resolver::replica_identity_fix;
+pub use topic_name::check_topic_name;

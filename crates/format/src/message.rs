@@ -3,7 +3,7 @@
 use waybill_core::calendar::now_micros;
 use waybill_core::{Error, Message, MessageBuffer, MessageBuilder, Result, Unit};
 
-use crate::change_encoder::copy_headers;
+use crate::headers::copy_headers;
 use crate::json::JsonBuffer;
 
 const KEY_HEADER: &str = "__key_";

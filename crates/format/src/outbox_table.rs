@@ -7,7 +7,7 @@ use waybill_core::{
     Record, RecordLocation, Routing, Row, Table, TablePattern, Unit, Value,
 };
 
-use crate::text;
+use crate::plain;
 
 #[derive(Clone)]
 pub struct OutboxTable {
@@ -62,7 +62,7 @@ impl OutboxTable {
         let transaction = (!change.op.is_snapshot()).then(|| change.transaction.clone());
         let read = |name: &Located<String>| {
             let (index, mut bytes) = (column(&change.table, name)?, Vec::new());
-            text::write(&mut bytes, &change.table.columns[index].ty, row.get(index));
+            plain::write_text(&mut bytes, &change.table.columns[index].ty, row.get(index));
             Ok::<_, Error>(
                 (row.get(index) != Value::Null && row.get(index).is_known()).then_some(bytes),
             )

@@ -1,10 +1,12 @@
 //! The `json` format: a row as a JSON object of its values.
 
+use std::fmt::Display;
+
 use waybill_core::{List, Row, Type, Value};
 
+use crate::datetime::{self, Fraction};
+use crate::field::Field;
 use crate::json::JsonBuffer;
-use crate::plan::Field;
-use crate::text;
 
 /// Leaves out the columns that the source did not send. With `unions`, a nullable column's value
 /// is wrapped as Avro's JSON encoding wraps it.
@@ -60,7 +62,7 @@ pub fn write_value(out: &mut Vec<u8>, ty: &Type, value: Value<'_>) {
 fn write_other(out: &mut Vec<u8>, ty: &Type, &value: &Value<'_>) {
     match value {
         Value::Null | Value::Absent | Value::Unchanged => out.raw("null"),
-        Value::Bool(_) => text::write(out, ty, value),
+        Value::Bool(_) => write_text(out, ty, value),
         Value::Float32(float) if float.is_finite() => {
             out.raw(zmij::Buffer::new().format_finite(float));
         }
@@ -70,7 +72,7 @@ fn write_other(out: &mut Vec<u8>, ty: &Type, &value: &Value<'_>) {
         Value::Text(json) => out.raw(json),
         Value::Bytes(bytes) => out.base64(bytes),
         Value::List(list) => write_list(out, ty, list, write_value),
-        _ => out.quoted(|out| text::write(out, ty, value)),
+        _ => out.quoted(|out| write_text(out, ty, value)),
     }
 }
 
@@ -110,4 +112,42 @@ pub fn element_of(ty: &Type) -> &Type {
         Type::Array(element) => element,
         _ => &Type::Text,
     }
+}
+
+/// A further dimension is a list where the array's type has an element.
+pub fn is_dimension(array: &Type, element: Value<'_>) -> bool {
+    matches!(element, Value::List(_))
+        && !matches!(element_of(array), Type::Array(_) | Type::Map | Type::Composite(_))
+}
+
+/// Bytes stay bytes, a list becomes JSON, and a null becomes nothing.
+pub fn write_text(out: &mut Vec<u8>, ty: &Type, value: Value<'_>) {
+    match value {
+        Value::Null | Value::Absent | Value::Unchanged => {}
+        Value::Bool(value) => out.raw(if value { "true" } else { "false" }),
+        Value::Int(value) => out.int(value),
+        Value::Float32(value) => write_float(out, value),
+        Value::Float64(value) => write_float(out, value),
+        Value::Decimal(text) | Value::Text(text) => out.raw(text),
+        Value::Bytes(bytes) => out.extend_from_slice(bytes),
+        Value::Date(days) => datetime::date(out, days.into()),
+        Value::Time(micros) => datetime::time(out, micros, Fraction::SixIfAny),
+        Value::TimeTz { micros, offset } => {
+            datetime::time(out, micros, Fraction::SixIfAny);
+            datetime::zone(out, offset);
+        }
+        Value::Timestamp { days, micros } => {
+            datetime::timestamp(out, days, micros, 6);
+            if matches!(ty, Type::TimestampTz { .. }) {
+                out.push(b'Z');
+            }
+        }
+        Value::Interval(value) => datetime::interval(out, value),
+        Value::Infinite { negative } => out.raw(if negative { "-infinity" } else { "infinity" }),
+        Value::List(_) => write_value(out, ty, value),
+    }
+}
+
+fn write_float(out: &mut Vec<u8>, value: impl Display) {
+    out.raw(&value.to_string().replace("inf", "Infinity"));
 }

@@ -3,38 +3,16 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use waybill_core::{Column, ColumnName, Diagnostic, Exclusion, Located, OldRow, Table};
+use waybill_core::{Column, Diagnostic, Table};
 
-use crate::body::{Audit, Schemas};
+use crate::audit::Audit;
+use crate::avro::{self, Published, Schema, rows};
+use crate::config::{EncodingConfig, Format, Naming};
 use crate::debezium::Envelope;
-use crate::headers::{HeaderPlan, HeaderValue};
-
+use crate::field::Field;
+use crate::headers::HeaderPlan;
+use crate::resolver::{Resolver, Strictness};
 use crate::topic::TakenTopics;
-use crate::{EncodingConfig, Naming, TableSettings, json, kcop};
-
-#[derive(Clone)]
-pub struct Field {
-    pub index: usize,
-    pub column: Column,
-    /// `"name":`
-    pub label: String,
-    pub as_string: bool,
-}
-
-impl Field {
-    pub fn of(table: &Table, index: usize) -> Self {
-        let column = table.columns[index].clone();
-        Self { index, label: json::label(&column.name), column, as_string: false }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Strictness {
-    /// The table as it is now: a column that it lacks is a mistake in the settings.
-    Current,
-    /// A shape from the log, which may be older or newer than the settings.
-    Logged,
-}
 
 pub struct Plan {
     pub table: Arc<Table>,
@@ -114,6 +92,25 @@ impl Plan {
         plan
     }
 
+    /// Two members of a key or a value that have one name.
+    fn clash(&self, config: &EncodingConfig) -> Option<String> {
+        if let Some(schemas) = &self.schemas {
+            return schemas
+                .key
+                .iter()
+                .chain([&schemas.value])
+                .find_map(|published| published.schema.clash());
+        }
+        let columns = self.value.iter().chain(&self.audit.old).map(|field| &field.column.name);
+        let mut names = columns
+            .chain(self.audit.journal.iter().map(|(name, _)| name))
+            .filter(|_| config.format.is_audit());
+        let mut seen = HashSet::new();
+        names
+            .find(|&name| !seen.insert(name))
+            .map(|name| format!("two members would be named `{name}`"))
+    }
+
     /// Refuses a new shape that would publish what this one excludes, under another name. This is
     /// for the columns that the source does not follow through renames.
     pub fn check_successor(&self, next: &Plan) -> Option<Diagnostic> {
@@ -151,195 +148,65 @@ let name = &column.name;
     }
 }
 
-/// Turns the column names in the settings into indexes.
-struct Resolver<'a> {
-    config: &'a EncodingConfig,
-    table: &'a Table,
-    settings: Option<&'a TableSettings>,
-    strictness: Strictness,
-    diagnostics: &'a mut Vec<Diagnostic>,
+pub struct Schemas {
+    pub key: Option<Published>,
+    pub value: Published,
+    pub key_fields: Vec<avro::Field>,
+    pub row_fields: Vec<avro::Field>,
 }
 
-impl Resolver<'_> {
-    fn column(&mut self, name: &Located<String>, essential: bool) -> Option<usize> {
-        let index = self.table.column_index(&name.value);
-        if index.is_none() {
-            let diagnostic = self.no_such_column(name);
-            if essential {
-                self.diagnostics.push(diagnostic);
-            } else {
-                self.report_survivable(diagnostic);
-            }
-        }
-        index
-    }
-
-    fn no_such_column(&self, name: &Located<String>) -> Diagnostic {
-        name.error(format!("table `{}` has no column `{}`", self.table, name.value))
-            .suggest(&name.value, self.table.columns.iter().map(|column| &column.name))
-    }
-
-    /// For an error that DDL can bring about, and that must not stop a running pipeline.
-    fn report_survivable(&mut self, diagnostic: Diagnostic) {
-        self.diagnostics.push(match self.strictness {
-            Strictness::Current => diagnostic.survivable(),
-            Strictness::Logged => diagnostic.into_warning(),
-        });
-    }
-
-    /// The columns that any entry's `exclude` names, or named before they were renamed.
-    fn excluded(&mut self) -> Vec<usize> {
-        let (config, table) = (self.config, self.table);
-        let mut excluded = Vec::new();
-        for (name, exclusion) in config.entries_for(table).flat_map(TableSettings::exclusions) {
-            let index = exclusion.column_names().iter().find_map(|name| table.column_like(name));
-            excluded.extend(index);
-            if index.is_none() && !exclusion.is_optional() {
-                // A name that never matched may be a slip, which would let the column out.
-                let is_slip = self.strictness == Strictness::Current
-                    && !config.withheld.has_run_with(&exclusion);
-                let diagnostic = self.no_such_column(name);
-                self.diagnostics.push(if is_slip { diagnostic } else { diagnostic.into_warning() });
-            }
-        }
-        for (index, former) in &table.former_names {
-            if !excluded.contains(index) && config.excludes(former) {
-                excluded.push(*index);
-                let ColumnName { schema, table: former_table, column } = former;
-                self.diagnostics.push(Diagnostic::warning(format!(
-                    "column `{}` of `{table}` is withheld, since it was excluded as \
-                     `{schema}.{former_table}.{column}`",
-                    table.columns[*index].name
-                )));
-            }
-        }
-        excluded
-    }
-
-    fn check_old_rows(&mut self) {
-        let table = self.table;
-        if self.config.format.is_audit()
-            && table.old_row == OldRow::Key
-            && self.strictness == Strictness::Current
-        {
-            let message = format!(
-                "an audit format needs the old rows of `{table}`, and the log holds only their keys"
-            );
-            self.report_survivable(Diagnostic::error(message).fix(replica_identity_fix(table)));
-        }
-    }
-
-    fn listed(&mut self, names: Option<&Vec<Located<String>>>) -> Vec<usize> {
-        let (table, names) = (self.table, names.into_iter().flatten());
-        // A file's columns cannot be checked beforehand, so their letter case must not matter.
-        let index = |name: &Located<String>| {
-            table.column_like(&name.value).or_else(|| {
-                match name.value.strip_suffix(Exclusion::OPTIONAL) {
-                    Some(bare) => table.column_like(bare),
-                    None => self.column(name, false),
-                }
-            })
-        };
-        names.filter_map(index).collect()
-    }
-
-    fn key(&mut self, excluded: &[usize]) -> Vec<usize> {
-        let table = self.table;
-        let Some(names) = self.settings.and_then(|settings| settings.key.as_ref()) else {
-            for &index in table.key.iter().filter(|index| excluded.contains(index)) {
-                let name = &table.columns[index].name;
-                let mut diagnostic = Diagnostic::error(format!(
-                    "the excluded column `{name}` is in the key of `{table}`"
-                ))
-                .fix("list the key's columns in `key`, with or without this one");
-                diagnostic.span = self.settings.map(|settings| settings.table.span.clone());
-                self.diagnostics.push(diagnostic);
-            }
-            if table.key.is_empty() && table.old_row != OldRow::Never {
-                let loss = match self.config.format {
-                    format if format.is_audit() => "",
-                    format if format.debezium().is_some() => " and no tombstones",
-                    _ => ", with old rows in the header `waybill.before`",
+impl Schemas {
+    /// `name` is the namespace of its records.
+    fn new(config: &EncodingConfig, plan: &Plan, name: &str, is_shared: bool) -> Self {
+        let (key_name, value_name) = (&format!("{name}.Key"), &format!("{name}.Value"));
+        let key_fields =
+            Vec::from_iter(plan.key.iter().map(|column| rows::field(key_name, column)));
+        let row_fields =
+            Vec::from_iter(plan.value.iter().map(|column| rows::field(value_name, column)));
+        let audited =
+            plan.audit.journal.iter().map(|(name, _)| avro::Field::new(name, Schema::String));
+        let value = match config.format {
+            Format::AvroAudit => {
+                let image = |name| {
+                    avro::Field::new(
+                        name,
+                        Schema::record(value_name, row_fields.clone()).optional(),
+                    )
                 };
-                self.diagnostics.push(
-                    Diagnostic::warning(format!(
-                        "`{table}` has no key, so it gets null keys{loss}"
-                    ))
-                    .fix("give it a primary key, or a `key` in the sink's `tables`"),
-                );
+                Schema::record(
+                    &format!("{name}.Audit"),
+                    [image("beforeImage"), image("afterImage")]
+                        .into_iter()
+                        .chain(audited)
+                        .collect(),
+                )
             }
-            return table.key.clone();
+            Format::JsonAudit => {
+                let columns = plan.value.iter().chain(&plan.audit.old).cloned().map(|mut field| {
+                    field.column.nullable = true;
+                    rows::field(value_name, &field)
+                });
+                Schema::record(value_name, columns.chain(audited).collect())
+            }
+            _ => Schema::record(value_name, row_fields.iter().cloned().chain(audited).collect()),
         };
-        let mut key = Vec::new();
-        for name in names {
-            let Some(index) = self.column(name, true) else { continue };
-            if table.old_row == OldRow::Key && !table.key.contains(&index) {
-                let message = format!(
-                    "the log does not hold the old value of `{}` in `{table}`: a delete will be \
-                     a bad record, and a change of this column will leave the old key in place",
-                    name.value
-                );
-                self.report_survivable(name.error(message).fix(replica_identity_fix(table)));
-            }
-            key.push(index);
+        let (key, value) = match &plan.envelope {
+            Some(envelope) => envelope.avro_schemas(name, &plan.table),
+            None => (Schema::record(key_name, key_fields.clone()), value),
+        };
+        let publish = |schema: Schema, part| {
+            let subject = config.registration.subject(&plan.topic, is_shared, part, &schema);
+            Published::new(schema, subject)
+        };
+        Self {
+            key: (!plan.key.is_empty()).then(|| publish(key, "key")),
+            value: publish(value, "value"),
+            key_fields,
+            row_fields,
         }
-        key
     }
 
-    fn headers(&mut self) -> HeaderPlan {
-        let (config, table) = (self.config, self.table);
-        let kcop = &config.kcop;
-        let mut headers = Vec::new();
-        let mut add = |key: &str, value| headers.push((format!("{}{key}", kcop.prefix), value));
-        for &(name, field) in &kcop.journal_fields {
-            add(&format!("A_{name}"), HeaderValue::Journal(field));
-        }
-        let from_kcop = kcop::for_table(&kcop.header_columns, &config.generated_name(table));
-        let from_tables = self.settings.map(|settings| &settings.headers);
-        for name in from_kcop.into_iter().chain(from_tables).flatten() {
-            if table.holds_records {
-                add(&name.value, HeaderValue::Described(name.value.clone()));
-            } else if let Some(index) = self.column(name, false) {
-                add(&name.value, HeaderValue::Column(index));
-            }
-        }
-        for (part, key) in ["KeyRecordSchema", "ValueRecordSchema"]
-            .into_iter()
-            .enumerate()
-            .filter(|_| kcop.schema_headers)
-        {
-            add(key, HeaderValue::Schema(part));
-        }
-        for (wanted, key, text) in [
-            (kcop.table_name, "TableName", &table.name),
-            (kcop.table_schema, "TableSchema", &table.schema),
-            (
-                kcop.source_id,
-                kcop.source_id_key.as_deref().unwrap_or("SourceId"),
-                &config.source_id,
-            ),
-        ] {
-            if wanted {
-                add(key, HeaderValue::Fixed(text.clone()));
-            }
-        }
-        let mut seen = HashSet::new();
-        for (key, _) in &headers {
-            if key.starts_with("waybill.") {
-                let message =
-                    format!("the header `{key}` of `{table}` has a name kept for waybill");
-                self.diagnostics
-                    .push(Diagnostic::error(message).fix("set `header.prefix` in `kcop`"));
-            } else if !seen.insert(key) {
-                let message = format!("records of `{table}` get the header `{key}` more than once");
-                self.diagnostics.push(Diagnostic::warning(message));
-            }
-        }
-        HeaderPlan { headers, time_zone: config.time_zone.clone() }
+    pub fn json(&self) -> [Option<&str>; 2] {
+        [self.key.as_ref().map(|key| &*key.json), Some(&self.value.json)]
     }
-}
-
-pub fn replica_identity_fix(table: &Table) -> String {
-    let quote = |name: &str| format!("\"{}\"", name.replace('"', "\"\""));
-    format!("ALTER TABLE {}.{} REPLICA IDENTITY FULL;", quote(&table.schema), quote(&table.name))
 }

@@ -6,10 +6,10 @@ use num_bigint::BigInt;
 use proptest::prelude::*;
 use waybill_core::{Interval, Type, Value};
 
-use crate::debezium::decimal;
+use crate::decimal;
 use crate::json::{JsonBuffer, render};
 use crate::line::Shown;
-use crate::text;
+use crate::plain;
 
 proptest! {
     #[test]
@@ -39,7 +39,7 @@ proptest! {
     #[test]
     fn timestamps_agree_with_a_date_library(days in -719_528..2_932_800i32, micros in 0..86_400_000_000i64) {
         let ty = Type::TimestampTz { precision: 6 };
-        let text = render(|out| text::write(out, &ty, Value::Timestamp { days, micros }));
+        let text = render(|out| plain::write_text(out, &ty, Value::Timestamp { days, micros }));
         let parsed: jiff::Timestamp = text.parse().unwrap();
         prop_assert_eq!(parsed.as_microsecond(), i64::from(days) * 86_400_000_000 + micros);
     }
@@ -64,7 +64,7 @@ fn text_forms_at_the_edges() {
         (Value::Float64(1e21), "1000000000000000000000"),
         (Value::Float32(f32::NEG_INFINITY), "-Infinity"),
     ] {
-        assert_eq!(render(|out| text::write(out, &Type::Text, value)), expected);
+        assert_eq!(render(|out| plain::write_text(out, &Type::Text, value)), expected);
     }
 }
 

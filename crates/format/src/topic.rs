@@ -1,21 +1,13 @@
 //! Topic names: how they are generated and mapped, and which ones Kafka allows.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use waybill_core::topic::{MAX_NAME, fault, may_hold};
-use waybill_core::{Diagnostic, Located, Table};
+use waybill_core::topic::{MAX_NAME, may_hold};
+use waybill_core::{Diagnostic, Table};
 
+use crate::config::{EncodingConfig, Format, Naming};
 use crate::kcop::{self, MAP_TABLE};
-use crate::{EncodingConfig, Format};
-
-/// What goes ahead of `<schema>.<table>`.
-#[derive(Debug, Clone)]
-pub enum Naming {
-    Prefix(String),
-    /// IBM's `<instance>.<source id>.sourcedb`, with the whole name in lower case.
-    Instance(String),
-}
 
 pub struct Topic {
     pub name: String,
@@ -24,11 +16,6 @@ pub struct Topic {
     repaired: bool,
     /// A setting for all tables names it.
     is_for_all: bool,
-}
-
-/// A name that the user wrote is never repaired.
-pub fn check_topic_name(name: &Located<String>) -> Result<(), Diagnostic> {
-    fault(&name.value).map_or(Ok(()), |diagnostic| Err(diagnostic.at(&name.span)))
 }
 
 impl EncodingConfig {
@@ -55,6 +42,12 @@ impl EncodingConfig {
         let own = self.tables.iter().filter_map(|entry| entry.topic.clone());
         let mapped = self.kcop.map_table.iter().map(|(_, topic)| topic.clone());
         own.chain(mapped).chain([for_all.cloned().unwrap_or_else(generated)]).collect()
+    }
+
+    /// The topics that these tables' records go to.
+    pub fn topics(&self, tables: &[Arc<Table>]) -> Vec<String> {
+        let names: BTreeSet<_> = tables.iter().map(|table| self.topic_for(table).name).collect();
+        names.into_iter().collect()
     }
 
     fn suffix(&self) -> &str {

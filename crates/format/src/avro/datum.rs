@@ -1,6 +1,6 @@
 //! The pieces of Avro's binary encoding.
 
-use crate::debezium::decimal::with_unscaled;
+use crate::decimal::with_unscaled;
 
 /// The branches of an optional value, and the end of an array or a map.
 pub const NULL: u8 = 0;

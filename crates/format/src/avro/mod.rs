@@ -10,33 +10,11 @@ mod schema;
 #[cfg(test)]
 mod tests;
 mod transcode;
+mod unfit;
 
 pub use published::{Published, Registration, Subjects};
 pub use read::AvroToJson;
 pub use schema::{Field, Schema, legal_name};
 pub use transcode::{BytesAs, transcode};
-
-/// A value that does not fit its type.
-#[derive(Debug)]
-pub struct Unfit {
-    /// From the outermost in.
-    pub path: Vec<String>,
-    pub reason: &'static str,
-}
-
-impl From<&'static str> for Unfit {
-    fn from(reason: &'static str) -> Self {
-        Self { path: Vec::new(), reason }
-    }
-}
-
-impl Unfit {
-    fn within(mut self, field: &Field) -> Self {
-        self.path.insert(0, field.source.clone());
-        self
-    }
-}
-
-pub(crate) const IS_NULL: &str = "is null, and its Avro type is not nullable";
-pub(crate) const IS_UNCHANGED: &str = "is a large value that the update left alone, which the log omits and its Avro type has no placeholder for";
-pub(crate) const IS_OTHER: &str = "has a value that its Avro type cannot hold";
+pub use unfit::Unfit;
+pub(crate) use unfit::{IS_NULL, IS_OTHER, IS_UNCHANGED};

@@ -5,12 +5,12 @@ use waybill_core::{List, Row, Type, Value};
 
 use super::datum::{self, NULL, PRESENT};
 use super::{Field, IS_NULL, IS_OTHER, IS_UNCHANGED, Schema, Unfit, legal_name};
-use crate::debezium::UNAVAILABLE;
-use crate::plain::element_of;
-use crate::{plan, text};
+use crate::field::Field as ColumnField;
+use crate::placeholder::UNAVAILABLE;
+use crate::plain::{self, element_of, is_dimension};
 
 /// `record` names the record that the column is in.
-pub fn field(record: &str, column: &plan::Field) -> Field {
+pub fn field(record: &str, column: &ColumnField) -> Field {
     let name = &column.column.name;
     let schema = if column.as_string {
         Schema::String
@@ -56,7 +56,7 @@ fn of_type(ty: &Type, path: &str) -> Schema {
 pub fn write_row(
     out: &mut Vec<u8>,
     fields: &[Field],
-    columns: &[plan::Field],
+    columns: &[ColumnField],
     row: Row<'_>,
 ) -> Result<(), Unfit> {
     for (field, column) in fields.iter().zip(columns) {
@@ -69,7 +69,7 @@ pub fn write_row(
 pub fn write_image(
     out: &mut Vec<u8>,
     fields: &[Field],
-    columns: &[plan::Field],
+    columns: &[ColumnField],
     row: Option<Row<'_>>,
 ) -> Result<(), Unfit> {
     out.push(if row.is_some() { PRESENT } else { NULL });
@@ -124,7 +124,7 @@ fn write_other(
             out,
             base64::Engine::encode(&base64::engine::general_purpose::STANDARD, bytes).as_bytes(),
         ),
-        (Schema::String, _) => datum::text_with(out, |out| text::write(out, ty, value)),
+        (Schema::String, _) => datum::text_with(out, |out| plain::write_text(out, ty, value)),
         (&Schema::Decimal { precision, scale }, Value::Decimal(digits))
             if datum::decimal(out, digits, precision, scale) => {}
         (Schema::Int, Value::Date(days)) => datum::long(out, days.into()),
@@ -163,7 +163,7 @@ fn write_list(
         }
         (Schema::Array(items), _) => {
             for element in list {
-                if crate::debezium::is_dimension(ty, element) {
+                if is_dimension(ty, element) {
                     return Err("has more dimensions than its Avro type");
                 }
                 write(out, items, element_of(ty), element)?;

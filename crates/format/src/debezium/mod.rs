@@ -2,8 +2,8 @@
 //! `JsonConverter` writes them.
 
 mod connector;
-pub(crate) mod decimal;
 mod geometry;
+mod options;
 mod schema;
 mod source;
 mod value;
@@ -11,34 +11,14 @@ mod value;
 use waybill_core::{Change, MessageBuilder, OldRow, Op, Row, Table, Type, Value};
 
 use self::connector::Connector;
+use self::options::Style;
+pub use self::options::{DebeziumOptions, Decimals};
 use self::schema::{Declared, Schema};
 use self::source::Source;
-pub use self::value::{UNAVAILABLE, is_dimension};
 use crate::avro::{self, IS_OTHER, IS_UNCHANGED, Unfit};
+use crate::field::Field;
 use crate::json::JsonBuffer;
 use crate::plain;
-use crate::plan::Field;
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Decimals {
-    #[default]
-    Precise,
-    String,
-    Double,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct DebeziumOptions {
-    pub schemas: bool,
-    pub decimals: Decimals,
-}
-
-/// What decides a value's form, besides its type.
-#[derive(Clone, Copy)]
-pub struct Style {
-    decimals: Decimals,
-    connector: Connector,
-}
 
 /// What one message says of a change. A key change is told as a delete and an insert.
 #[derive(Clone, Copy)]

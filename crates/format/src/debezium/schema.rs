@@ -3,7 +3,8 @@
 
 use waybill_core::{Column, Type};
 
-use super::{Connector, Decimals, Style};
+use super::connector::Connector;
+use super::options::{Decimals, Style};
 use crate::avro;
 use crate::json::{JsonBuffer, quote, render};
 

@@ -6,13 +6,15 @@
 use waybill_core::calendar::MICROS_PER_DAY;
 use waybill_core::{Interval, Type, Value};
 
-use super::{Connector, Decimals, Style, decimal, geometry};
+use super::connector::Connector;
+use super::geometry;
+use super::options::{Decimals, Style};
+use crate::datetime::{self, Fraction};
+use crate::decimal;
 use crate::json::{JsonBuffer, render};
-use crate::plain::{self, element_of};
-use crate::text::{self, Fraction};
+use crate::placeholder::UNAVAILABLE;
+use crate::plain::{self, element_of, is_dimension};
 
-/// Stands for a large value that an update left alone.
-pub const UNAVAILABLE: &str = "__debezium_unavailable_value";
 /// Debezium's average month: 30.4375 days.
 const MICROS_PER_MONTH: i128 = 2_629_800_000_000;
 
@@ -49,8 +51,8 @@ pub fn write(out: &mut Vec<u8>, ty: &Type, value: Value<'_>, style: Style) -> bo
         }
         (_, Value::TimeTz { micros, offset }) => {
             out.quoted(|out| {
-                text::time(out, micros, Fraction::Shortest);
-                text::zone(out, offset);
+                datetime::time(out, micros, Fraction::Shortest);
+                datetime::zone(out, offset);
             });
         }
         (&Type::Timestamp { precision }, Value::Timestamp { days, micros }) => {
@@ -59,7 +61,7 @@ pub fn write(out: &mut Vec<u8>, ty: &Type, value: Value<'_>, style: Style) -> bo
         }
         (&Type::TimestampTz { precision }, Value::Timestamp { days, micros }) => {
             out.quoted(|out| {
-                text::timestamp(out, days, micros, precision);
+                datetime::timestamp(out, days, micros, precision);
                 out.push(b'Z');
             });
         }
@@ -87,12 +89,6 @@ pub fn write(out: &mut Vec<u8>, ty: &Type, value: Value<'_>, style: Style) -> bo
     true
 }
 
-/// A further dimension is a list where the array's type has an element.
-pub fn is_dimension(array: &Type, element: Value<'_>) -> bool {
-    matches!(element, Value::List(_))
-        && !matches!(element_of(array), Type::Array(_) | Type::Map | Type::Composite(_))
-}
-
 /// Whether Debezium's form blurs the value: it has no calendar months, and no leading zero bits.
 pub fn is_blurred(ty: &Type, value: Value<'_>) -> bool {
     match (ty, value) {
@@ -118,7 +114,7 @@ pub fn write_as_string(out: &mut Vec<u8>, ty: &Type, value: Value<'_>) {
         Value::Null | Value::Absent => out.raw("null"),
         Value::Unchanged => out.string(UNAVAILABLE),
         Value::Bytes(bytes) => out.base64(bytes),
-        _ => out.string(&render(|out| text::write(out, ty, value))),
+        _ => out.string(&render(|out| plain::write_text(out, ty, value))),
     }
 }
 

@@ -1,0 +1,119 @@
+//! Dates, times and intervals as ISO 8601 text.
+
+use waybill_core::Interval;
+use waybill_core::calendar::{MICROS_PER_DAY, MICROS_PER_SECOND, date_from_days};
+
+use crate::json::JsonBuffer;
+
+/// How many digits of a second's fraction to write.
+#[derive(Clone, Copy)]
+pub enum Fraction {
+    Digits(u8),
+    /// Six, or none for a whole second.
+    SixIfAny,
+    /// As few as will do.
+    Shortest,
+}
+
+pub fn date(out: &mut Vec<u8>, days: i64) {
+    let (year, month, day) = date_from_days(days);
+    match year {
+        ..0 => out.push(b'-'),
+        10_000.. => out.push(b'+'),
+        _ => {}
+    }
+    pair_or_more(out, year.abs() / 100);
+    pair_or_more(out, year.abs() % 100);
+    out.push(b'-');
+    pair_or_more(out, month);
+    out.push(b'-');
+    pair_or_more(out, day);
+}
+
+pub fn time(out: &mut Vec<u8>, micros: i64, digits: Fraction) {
+    out.raw(if micros < 0 { "-" } else { "" });
+    let micros = micros.saturating_abs();
+    let seconds = micros / MICROS_PER_SECOND;
+    pair_or_more(out, seconds / 3600);
+    out.push(b':');
+    pair_or_more(out, seconds / 60 % 60);
+    out.push(b':');
+    pair_or_more(out, seconds % 60);
+    fraction(out, micros % MICROS_PER_SECOND, digits);
+}
+
+/// Writes more than `digits` of the fraction if the value has more.
+fn fraction(out: &mut Vec<u8>, micros: i64, digits: Fraction) {
+    let all = [100_000, 10_000, 1000, 100, 10, 1].map(|unit| b'0' + (micros / unit % 10) as u8);
+    let needed = all.iter().rposition(|&digit| digit != b'0').map_or(0, |last| last + 1);
+    let count = match digits {
+        Fraction::Digits(count) => usize::from(count).clamp(needed, 6),
+        Fraction::SixIfAny if needed > 0 => 6,
+        Fraction::SixIfAny | Fraction::Shortest => needed,
+    };
+    if count > 0 {
+        out.push(b'.');
+        out.extend_from_slice(&all[..count]);
+    }
+}
+
+pub fn zone(out: &mut Vec<u8>, offset: i32) {
+    if offset == 0 {
+        return out.push(b'Z');
+    }
+    out.push(if offset < 0 { b'-' } else { b'+' });
+    time(out, i64::from(offset).abs() * MICROS_PER_SECOND, Fraction::Shortest);
+    if offset % 60 == 0 {
+        out.truncate(out.len() - ":00".len());
+    }
+}
+
+pub fn timestamp(out: &mut Vec<u8>, days: i32, micros: i64, digits: u8) {
+    date(out, days.into());
+    out.push(b'T');
+    time(out, micros, Fraction::Digits(digits));
+}
+
+/// IBM's form: `2018-01-01 22:32:07.000000000000`.
+pub fn journal_timestamp(out: &mut Vec<u8>, epoch_micros: i64) {
+    date(out, epoch_micros.div_euclid(MICROS_PER_DAY));
+    out.push(b' ');
+    time(out, epoch_micros.rem_euclid(MICROS_PER_DAY), Fraction::Digits(6));
+    out.raw("000000");
+}
+
+/// Each field has its own sign, as months, days and time do not convert into each other.
+pub fn interval(out: &mut Vec<u8>, Interval { months, days, micros }: Interval) {
+    let field = |out: &mut Vec<u8>, count: i64, unit: u8| {
+        if count != 0 {
+            out.int(count);
+            out.push(unit);
+        }
+    };
+    out.push(b'P');
+    field(out, (months / 12).into(), b'Y');
+    field(out, (months % 12).into(), b'M');
+    field(out, days.into(), b'D');
+    if micros == 0 {
+        return out.raw(if months == 0 && days == 0 { "T0S" } else { "" });
+    }
+    let minutes = micros / (60 * MICROS_PER_SECOND);
+    let rest = micros % (60 * MICROS_PER_SECOND);
+    out.push(b'T');
+    field(out, minutes / 60, b'H');
+    field(out, minutes % 60, b'M');
+    if rest != 0 {
+        out.raw(if rest < 0 { "-" } else { "" });
+        out.int(rest.abs() / MICROS_PER_SECOND);
+        fraction(out, rest.abs() % MICROS_PER_SECOND, Fraction::Shortest);
+        out.push(b'S');
+    }
+}
+
+#[inline]
+fn pair_or_more(out: &mut Vec<u8>, number: i64) {
+    match u8::try_from(number) {
+        Ok(pair @ ..100) => out.extend_from_slice(&[b'0' + pair / 10, b'0' + pair % 10]),
+        _ => out.int(number),
+    }
+}
