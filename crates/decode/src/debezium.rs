@@ -10,7 +10,7 @@ use waybill_core::calendar::{MICROS_PER_DAY, ParsedDateTime, now_micros};
 use waybill_core::{Error, Op, Record, RecordLocation, Result, SnapshotMark, Type, Value, Values};
 
 use crate::cells::{Cell, Cells, Object, base64, not_a, without_exponent};
-use crate::tables::{Name, Tables, keep_images, lone_transaction};
+use crate::tables::{TableIdentity, Tables, keep_images, lone_transaction};
 
 const UNAVAILABLE: &str = "__debezium_unavailable_value";
 /// PostgreSQL's widest number takes about as many.
@@ -72,11 +72,11 @@ impl Envelopes {
                 _ => (key.map(String::from), Some(text.into())),
             },
         };
-        let Some((schema, Some(envelope))) = value.as_deref().map(unwrap).transpose()? else {
+        let Some((schema, Some(envelope))) = value.as_deref().map(split_schema).transpose()? else {
             return Ok(None);
         };
         let key =
-            key.as_deref().map(unwrap).transpose()?.and_then(|(_, key)| key).unwrap_or_default();
+            key.as_deref().map(split_schema).transpose()?.and_then(|(_, key)| key).unwrap_or_default();
         let key: Vec<_> = key.0.into_iter().map(|(name, _)| name.into_owned()).collect();
         let columns = self.columns_of(schema)?;
 
@@ -99,7 +99,7 @@ impl Envelopes {
         let schema = source.text("schema")?.or(source.text("db")?).unwrap_or_default();
         let [before, after] = ["before", "after"]
             .map(|name| envelope.object(name)?.map(|row| cells(row, &columns)).transpose());
-        let name = Name { schema: &schema, table: &table, key: &key };
+        let name = TableIdentity { schema: &schema, table: &table, key: &key };
         let images = tables.of_objects(&name, keep_images(op, [before?, after?])?, values)?;
 
         let number = |name| source.member::<i64>(name, "a whole number");
@@ -149,12 +149,12 @@ fn cells<'a>(row: Object<'a>, columns: &Columns) -> Result<Cells<'a>> {
 
 /// A member that holds JSON, as it is or in a string.
 fn embedded(line: &Object<'_>, name: &str) -> Result<Option<String>> {
-    let as_it_is = |_| line.get(name).map(|json| json.map(|json| json.get().into()));
-    line.text(name).map(|text| text.map(String::from)).or_else(as_it_is)
+    let as_raw_json = |_| line.get(name).map(|json| json.map(|json| json.get().into()));
+    line.text(name).map(|text| text.map(String::from)).or_else(as_raw_json)
 }
 
 /// The schema, if there is one, and the payload.
-fn unwrap(json: &str) -> Result<(Option<&RawValue>, Option<Object<'_>>)> {
+fn split_schema(json: &str) -> Result<(Option<&RawValue>, Option<Object<'_>>)> {
     match Object::parse(json)? {
         outer
             if outer.0.len() == 2

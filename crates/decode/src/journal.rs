@@ -10,7 +10,7 @@ use waybill_core::{
 };
 
 use crate::cells::{Object, not_a};
-use crate::tables::{Name, Tables, keep_images};
+use crate::tables::{TableIdentity, Tables, keep_images};
 
 const FIELDS: [&str; 14] = [
     "op",
@@ -28,14 +28,14 @@ const FIELDS: [&str; 14] = [
     "job",
     "program",
 ];
-const MAX_TXN: usize = 256;
+const MAX_TXN_BYTES: usize = 256;
 const MAX_WARNINGS: usize = 16;
 
 /// What the first reading needs.
 pub struct Head {
     pub txn: Option<String>,
     /// Present if the line ends its transaction.
-    pub commit: Option<Circumstances>,
+    pub commit: Option<TransactionInfo>,
     /// Why the line is bad, as far as this reading shows.
     pub fault: Option<Error>,
 }
@@ -46,7 +46,7 @@ impl Head {
         Self::parse_whole(line, unknown).unwrap_or_else(|fault| {
             let text = String::from_utf8_lossy(line);
             let op = salvage(&text, "op").unwrap_or_default().to_ascii_lowercase();
-            let commit = ["commit", "rollback"].contains(&&*op).then(Circumstances::default);
+            let commit = ["commit", "rollback"].contains(&&*op).then(TransactionInfo::default);
             Self { txn: salvage(&text, "txn"), commit, fault: Some(fault) }
         })
     }
@@ -65,7 +65,7 @@ impl Head {
             Ok(number) => number.map(|number| number.to_string()),
             Err(_) => object.text("txn")?.map(String::from),
         };
-        if txn.as_ref().is_some_and(|txn| txn.len() > MAX_TXN) {
+        if txn.as_ref().is_some_and(|txn| txn.len() > MAX_TXN_BYTES) {
             return Err(not_a("txn", "text of up to 256 bytes"));
         }
         // Any other fault is left to the second reading.
@@ -77,7 +77,7 @@ impl Head {
             .fix("remove it, and the lines of its transaction"));
         }
         let is_commit = op.eq_ignore_ascii_case("commit");
-        let commit = is_commit.then(|| Circumstances::of(&object)).transpose()?;
+        let commit = is_commit.then(|| TransactionInfo::of(&object)).transpose()?;
         Ok(Self { txn, commit, fault: None })
     }
 }
@@ -89,7 +89,7 @@ fn salvage(line: &str, field: &str) -> Option<String> {
     let json = after.trim_start().strip_prefix(':')?;
     let mut values = serde_json::Deserializer::from_str(json).into_iter();
     match values.next()?.ok()? {
-        Json::String(text) if text.len() <= MAX_TXN => Some(text),
+        Json::String(text) if text.len() <= MAX_TXN_BYTES => Some(text),
         Json::Number(number) if values.byte_offset() < json.len() => Some(number.to_string()),
         _ => None,
     }
@@ -114,12 +114,12 @@ pub fn withheld(
 
 /// When and by whom. A change's own take the place of its commit's.
 #[derive(Default, PartialEq)]
-pub struct Circumstances {
+pub struct TransactionInfo {
     time: Option<i64>,
     author: Author,
 }
 
-impl Circumstances {
+impl TransactionInfo {
     fn of(object: &Object<'_>) -> Result<Self> {
         let time = match object.member::<i64>("time", "") {
             Ok(millis) => millis.map(|millis| millis.checked_mul(1000)),
@@ -172,7 +172,7 @@ pub fn record(
         };
         let (schema, table) = (object.text("schema")?.unwrap_or_default(), required("table")?);
         let key: Vec<String> = object.member("key", "a list of names")?.unwrap_or_default();
-        let name = Name { schema: &schema, table: &table, key: &key };
+        let name = TableIdentity { schema: &schema, table: &table, key: &key };
 
         let cells = |name| object.object(name)?.map(Object::into_cells).transpose();
         let images = match (
@@ -190,8 +190,8 @@ pub fn record(
             )?,
             _ => return Err(Error::bad_record("it has images both as objects and as bytes")),
         };
-        let transaction = match Circumstances::of(&object)? {
-            own if own == Circumstances::default() => transaction.clone(),
+        let transaction = match TransactionInfo::of(&object)? {
+            own if own == TransactionInfo::default() => transaction.clone(),
             own => Arc::new(own.apply(Transaction::clone(transaction))),
         };
         Ok(images.into_change(op, transaction, ordinal, location))

@@ -27,13 +27,13 @@ pub struct MessageDecoder {
     envelopes: Envelopes,
     unknown_fields: HashSet<String>,
     /// By stream.
-    open: HashMap<Option<usize>, Open>,
+    open: HashMap<Option<usize>, OpenTransactions>,
     held_bytes: usize,
 }
 
 /// The journal transactions that await their commit.
 #[derive(Default)]
-struct Open {
+struct OpenTransactions {
     transactions: HashMap<String, OpenTransaction>,
     /// The offset that each starts at, and its name.
     starts: BTreeSet<(u64, String)>,
@@ -49,7 +49,7 @@ struct OpenTransaction {
     stray: Option<RecordLocation>,
 }
 
-impl Open {
+impl OpenTransactions {
     fn push(&mut self, txn: String, line: Line, stray: Option<RecordLocation>) {
         let open = self.transactions.entry(txn).or_insert_with_key(|txn| {
             let start = stray.as_ref().unwrap_or(&line.location).offset;
@@ -65,7 +65,7 @@ impl Open {
         open
     }
 
-    fn note_stray(&mut self, line: &Line) {
+    fn record_stray_line(&mut self, line: &Line) {
         for open in self.transactions.values_mut() {
             open.stray.get_or_insert_with(|| line.location.clone());
         }
@@ -86,7 +86,7 @@ impl Line {
 }
 
 /// A record, and the headers of the message that it was in.
-type Found = (Record, Arc<[Header]>);
+type DecodedRecord = (Record, Arc<[Header]>);
 
 impl MessageDecoder {
     pub fn new(notation: Notation, tables: Tables) -> Self {
@@ -99,15 +99,15 @@ impl MessageDecoder {
         stream: Option<usize>,
         line: Line,
         values: &mut Values,
-        found: &mut Vec<Found>,
+        decoded: &mut Vec<DecodedRecord>,
     ) {
         let open = self.open.entry(stream).or_default();
         let stray = open.stray.take();
         let mut transaction = lone_transaction(&line.location, now_micros());
         let (ended, bad_commit) = match Head::parse(&line.text, &mut self.unknown_fields) {
             Head { txn: None, fault: Some(error), .. } => {
-                open.note_stray(&line);
-                return found
+                open.record_stray_line(&line);
+                return decoded
                     .push((Record::bad(line.location, error, &line.text, None), line.headers));
             }
             Head { txn: None, .. } => {
@@ -124,16 +124,16 @@ impl MessageDecoder {
                 (ended, fault.map(|error| (line, error)))
             }
         };
-        let (transaction, start) = (Arc::new(transaction), found.len());
+        let (transaction, start) = (Arc::new(transaction), decoded.len());
         for Line { text, location, headers } in &ended.lines {
             let record =
                 journal::record(text, location.clone(), &transaction, 1, &mut self.tables, values);
-            found.push((record, headers.clone()));
+            decoded.push((record, headers.clone()));
         }
-        found.extend(bad_commit.map(|(Line { text, location, headers }, error)| {
+        decoded.extend(bad_commit.map(|(Line { text, location, headers }, error)| {
             (Record::bad(location, error, &text, Some(transaction.clone())), headers)
         }));
-        let records = &mut found[start..];
+        let records = &mut decoded[start..];
         let first_bad = records.iter().position(|(record, _)| matches!(record, Record::Bad(_)));
         if let Some(bad_line) =
             first_bad.and_then(|index| records[index].0.location().cloned()).or(ended.stray)
@@ -170,7 +170,7 @@ impl Decoder for MessageDecoder {
         let headers =
             message.headers.iter().filter(|header| !TRANSACTION_HEADERS.contains(&&*header.key));
         let headers: Arc<[Header]> = headers.cloned().collect();
-        let mut found = Vec::new();
+        let mut decoded = Vec::new();
         for text in lines(value) {
             let (location, headers) = (location.clone(), headers.clone());
             match self.notation {
@@ -178,7 +178,7 @@ impl Decoder for MessageDecoder {
                     stream,
                     Line { text: text.into(), location, headers },
                     &mut batch.values,
-                    &mut found,
+                    &mut decoded,
                 ),
                 Notation::Debezium => {
                     let record = self.envelopes.decode(
@@ -188,14 +188,14 @@ impl Decoder for MessageDecoder {
                         &mut self.tables,
                         &mut batch.values,
                     );
-                    found.extend(record.map(|record| (record, headers)));
+                    decoded.extend(record.map(|record| (record, headers)));
                 }
             }
         }
         if let Some(txn) = self.take_open(None).keys().min() {
             let error = Error::bad_record(format!("it has no commit for transaction `{txn}`"))
                 .fix("add the `commit` line, or leave `txn` out");
-            found = vec![(Record::bad(location.clone(), error, value, None), headers)];
+            decoded = vec![(Record::bad(location.clone(), error, value, None), headers)];
         } else if self.held_bytes > MAX_HELD_MIB << 20 {
             return Err(Error::stop(format!(
                 "at {location}, open transactions pass the limit of {MAX_HELD_MIB} MiB"
@@ -204,10 +204,10 @@ impl Decoder for MessageDecoder {
         }
         // A journal's transaction keeps its name, if it is all there is. In Debezium's JSON that name
         // is shared with other messages.
-        let mut names = found.iter().map(|(record, _)| record.transaction()?.label.as_deref());
+        let mut names = decoded.iter().map(|(record, _)| record.transaction()?.label.as_deref());
         let first = names.next().flatten().filter(|_| self.notation == Notation::Journal);
         let id = first.filter(|_| names.all(|name| name == first)).unwrap_or(id).to_owned();
-        join(found, &id, batch);
+        push_as_one_transaction(decoded, &id, batch);
         Ok(())
     }
 
@@ -236,8 +236,8 @@ fn lines(value: &[u8]) -> Vec<&[u8]> {
 }
 
 /// Makes the records one transaction.
-fn join(found: Vec<Found>, id: &str, batch: &mut Batch) {
-    for (ordinal, (mut record, headers)) in (1..).zip(found) {
+fn push_as_one_transaction(decoded: Vec<DecodedRecord>, id: &str, batch: &mut Batch) {
+    for (ordinal, (mut record, headers)) in (1..).zip(decoded) {
         match &mut record {
             Record::Change(change) => {
                 Arc::make_mut(&mut change.transaction).id = id.into();

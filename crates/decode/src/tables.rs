@@ -16,7 +16,7 @@ use crate::cells::Cells;
 
 const MAX_TABLES: usize = 10_000;
 const MAX_COLUMNS: usize = 4096;
-const MAX_NAME: usize = 512;
+const MAX_NAME_BYTES: usize = 512;
 
 pub struct Tables {
     origin: Arc<Origin>,
@@ -37,7 +37,7 @@ struct Shape {
     is_typed: Vec<bool>,
 }
 
-pub struct Name<'a> {
+pub struct TableIdentity<'a> {
     pub schema: &'a str,
     pub table: &'a str,
     pub key: &'a [String],
@@ -120,13 +120,13 @@ impl Tables {
 
     pub fn of_objects(
         &mut self,
-        name: &Name<'_>,
+        name: &TableIdentity<'_>,
         images: [Option<Cells<'_>>; 2],
         values: &mut Values,
     ) -> Result<Images> {
         let shape = self.shape(name, false)?;
         for (column, cell) in images.iter().flatten().flatten() {
-            shape.admit(column, cell.ty())?;
+            shape.observe_column(column, cell.ty())?;
         }
         if images.iter().any(Option::is_some) {
             shape.set_key(name.key)?;
@@ -154,7 +154,7 @@ impl Tables {
     /// `key` is IMS's concatenated key.
     pub fn of_bytes(
         &mut self,
-        name: &Name<'_>,
+        name: &TableIdentity<'_>,
         images: [Option<Vec<u8>>; 2],
         key: Option<&[u8]>,
         values: &mut Values,
@@ -179,7 +179,7 @@ impl Tables {
             None
         };
         let name = named.unwrap_or(&self.file_stem).to_owned();
-        let shape = self.shape(&Name { schema: "", table: &name, key: &[] }, true)?;
+        let shape = self.shape(&TableIdentity { schema: "", table: &name, key: &[] }, true)?;
         shape.edit().old_row = OldRow::Never;
         let table = shape.table.clone();
         Ok(self.only.insert(table).clone())
@@ -213,11 +213,11 @@ impl Tables {
         })
     }
 
-    fn shape(&mut self, name: &Name<'_>, is_raw: bool) -> Result<&mut Shape> {
+    fn shape(&mut self, name: &TableIdentity<'_>, is_raw: bool) -> Result<&mut Shape> {
         let key = (name.schema.into(), name.table.into(), is_raw);
-        if name.schema.len().max(name.table.len()) > MAX_NAME {
+        if name.schema.len().max(name.table.len()) > MAX_NAME_BYTES {
             return Err(Error::bad_record(format!(
-                "its table's name passes the limit of {MAX_NAME} bytes"
+                "its table's name passes the limit of {MAX_NAME_BYTES} bytes"
             )));
         } else if self.known.len() == MAX_TABLES && !self.known.contains_key(&key) {
             return Err(Error::bad_record(format!("it passes the limit of {MAX_TABLES} tables")));
@@ -264,11 +264,11 @@ impl Shape {
         Arc::make_mut(&mut self.table)
     }
 
-    fn admit(&mut self, name: &str, ty: Option<Type>) -> Result<()> {
+    fn observe_column(&mut self, name: &str, ty: Option<Type>) -> Result<()> {
         let index = match self.indexes.get(name) {
             Some(&index) => index,
-            None if self.indexes.len() == MAX_COLUMNS || name.len() > MAX_NAME => {
-                let limits = format!("{MAX_COLUMNS} columns, with names of {MAX_NAME} bytes");
+            None if self.indexes.len() == MAX_COLUMNS || name.len() > MAX_NAME_BYTES => {
+                let limits = format!("{MAX_COLUMNS} columns, with names of {MAX_NAME_BYTES} bytes");
                 return Err(Error::bad_record(format!(
                     "table `{}` passes the limit of {limits}",
                     self.table

@@ -32,11 +32,11 @@ impl Plan {
         published.frame(out, config.registration.registry.as_deref())?;
         match &self.envelope {
             Some(envelope) => {
-                by_way_of_json(out, published, |json| envelope.write_fixed_key(json, row))
+                write_avro_via_json(out, published, |json| envelope.write_key_for_avro(json, row))
             }
             None => rows::write_row(out, &schemas.key_fields, &self.key, row),
         }
-        .map_err(|unfit| self.explain(&unfit))
+        .map_err(|unfit| self.unfit_error(&unfit))
     }
 
     /// `row` is the one that the message is about.
@@ -65,9 +65,9 @@ impl Plan {
         schemas.value.frame(out, config.registration.registry.as_deref())?;
         let fields = &schemas.row_fields;
         let written = match (&mut self.envelope, row) {
-            (Some(envelope), _) => {
-                by_way_of_json(out, &schemas.value, |json| envelope.write_fixed_value(json, event))
-            }
+            (Some(envelope), _) => write_avro_via_json(out, &schemas.value, |json| {
+                envelope.write_value_for_avro(json, event)
+            }),
             (None, Some(row)) if config.format != Format::AvroAudit => {
                 rows::write_row(out, fields, &self.value, row)
             }
@@ -79,7 +79,7 @@ impl Plan {
             .journal
             .iter()
             .for_each(|&(_, field)| rows::write_text(out, |out| audited(out, field)));
-        written.map_err(|unfit| self.explain(&unfit))
+        written.map_err(|unfit| self.unfit_error(&unfit))
     }
 
     fn write_json_audit(
@@ -110,7 +110,7 @@ impl Plan {
     }
 
     #[cold]
-    fn explain(&self, Unfit { path, reason }: &Unfit) -> Error {
+    fn unfit_error(&self, Unfit { path, reason }: &Unfit) -> Error {
         let is_in_image =
             self.envelope.is_some() && path.len() > 1 && matches!(&*path[0], "before" | "after");
         let (table, column) =
@@ -130,7 +130,7 @@ impl Plan {
     }
 }
 
-fn by_way_of_json(
+fn write_avro_via_json(
     out: &mut Vec<u8>,
     published: &Published,
     write: impl FnOnce(&mut Vec<u8>) -> Result<(), Unfit>,

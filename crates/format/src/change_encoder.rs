@@ -12,7 +12,7 @@ use crate::plan::Plan;
 use crate::resolver::replica_identity_fix;
 use crate::{EncodingConfig, Format, OnTruncate, plain};
 
-pub fn is_numbered(config: &EncodingConfig, change: &Change) -> bool {
+pub fn has_transaction_headers(config: &EncodingConfig, change: &Change) -> bool {
     config.transaction_headers && !change.op.is_snapshot()
 }
 
@@ -26,7 +26,11 @@ pub fn entry_type(op: Op) -> &'static str {
     }
 }
 
-pub fn number(builder: &mut MessageBuilder<'_>, transaction: &Transaction, sequence: u64) {
+pub fn write_transaction_headers(
+    builder: &mut MessageBuilder<'_>,
+    transaction: &Transaction,
+    sequence: u64,
+) {
     builder.header("waybill.txn", Some(transaction.id.as_bytes()));
     builder.header_with("waybill.seq", |out| out.int(sequence));
 }
@@ -219,8 +223,8 @@ impl<'a> ChangeEncoder<'a> {
             }
         }
         self.sequence += 1;
-        if is_numbered(config, change) {
-            number(&mut builder, &change.transaction, self.sequence);
+        if has_transaction_headers(config, change) {
+            write_transaction_headers(&mut builder, &change.transaction, self.sequence);
         }
         Ok(())
     }

@@ -22,23 +22,23 @@ pub fn date(out: &mut Vec<u8>, days: i64) {
         10_000.. => out.push(b'+'),
         _ => {}
     }
-    pair_or_more(out, year.abs() / 100);
-    pair_or_more(out, year.abs() % 100);
+    two_digits(out, year.abs() / 100);
+    two_digits(out, year.abs() % 100);
     out.push(b'-');
-    pair_or_more(out, month);
+    two_digits(out, month);
     out.push(b'-');
-    pair_or_more(out, day);
+    two_digits(out, day);
 }
 
 pub fn time(out: &mut Vec<u8>, micros: i64, digits: Fraction) {
     out.raw(if micros < 0 { "-" } else { "" });
     let micros = micros.saturating_abs();
     let seconds = micros / MICROS_PER_SECOND;
-    pair_or_more(out, seconds / 3600);
+    two_digits(out, seconds / 3600);
     out.push(b':');
-    pair_or_more(out, seconds / 60 % 60);
+    two_digits(out, seconds / 60 % 60);
     out.push(b':');
-    pair_or_more(out, seconds % 60);
+    two_digits(out, seconds % 60);
     fraction(out, micros % MICROS_PER_SECOND, digits);
 }
 
@@ -111,7 +111,7 @@ pub fn interval(out: &mut Vec<u8>, Interval { months, days, micros }: Interval) 
 }
 
 #[inline]
-fn pair_or_more(out: &mut Vec<u8>, number: i64) {
+fn two_digits(out: &mut Vec<u8>, number: i64) {
     match u8::try_from(number) {
         Ok(pair @ ..100) => out.extend_from_slice(&[b'0' + pair / 10, b'0' + pair % 10]),
         _ => out.int(number),

@@ -21,7 +21,7 @@ const MAX_PART_BYTES: usize = 256 << 10;
 
 pub struct DeadLetter {
     pub key: String,
-    /// The letter, and then any parts of its record.
+    /// The report, and then any parts of its record.
     pub values: Vec<String>,
 }
 
@@ -33,30 +33,30 @@ impl DeadLetter {
         plan: Option<(&EncodingConfig, &Plan)>,
         reason: &Rejection,
     ) -> Self {
-        let mut letter = json!({"reason": clip(&reason.diagnostic().message), "position": {}});
+        let mut report = json!({"reason": clip(&reason.diagnostic().message), "position": {}});
         let mut key = "message".into();
         if let Some(location) = record.location() {
-            (key, letter["position"]) = (location.name.to_string(), position(location));
+            (key, report["position"]) = (location.name.to_string(), position(location));
         }
         if let Some(transaction) = record.transaction() {
-            letter["position"]["transaction"] = transaction.id.as_str().into();
+            report["position"]["transaction"] = transaction.id.as_str().into();
         }
         let held = match (record, record.location().map(|location| location.unit)) {
             (Record::Change(change), _) => {
                 key = change.table.to_string();
-                describe_change(&mut letter, change, values, plan)
+                describe_change(&mut report, change, values, plan)
             }
             (Record::Bad(bad), Some(Unit::Row)) => {
-                letter["key"] = bad.key.as_deref().map(clip_bytes).into();
-                letter["resend"] = "correct the value in the table: that update is sent".into();
+                report["key"] = bad.key.as_deref().map(clip_bytes).into();
+                report["resend"] = "correct the value in the table: that update is sent".into();
                 None
             }
             (_, Some(Unit::Line | Unit::Record | Unit::Kafka { .. })) => None,
             (Record::Message(message), _) => {
                 let routing = message.routing();
-                letter["topic"] = routing.map(|routing| clip(&routing.topic)).into();
-                letter["key"] = message.key.as_deref().map(clip_bytes).into();
-                letter["value"] = message.value.as_deref().map(excerpt).into();
+                report["topic"] = routing.map(|routing| clip(&routing.topic)).into();
+                report["key"] = message.key.as_deref().map(clip_bytes).into();
+                report["value"] = message.value.as_deref().map(excerpt).into();
                 Some(record_line(Shown {
                     topic: routing.map_or("", |routing| &routing.topic),
                     partition: routing.and_then(|routing| routing.partition),
@@ -65,25 +65,25 @@ impl DeadLetter {
                 }))
             }
             (Record::Bad(bad), _) => {
-                letter["value"] = excerpt(&bad.data);
+                report["value"] = excerpt(&bad.data);
                 Some(record_line(shown(bad.key.as_deref(), Some(&bad.data), &bad.headers)))
             }
         };
-        Self { key, values: with_record(letter, held) }
+        Self { key, values: with_record(report, held) }
     }
 }
 
 /// Returns the row's images as JSON, if the letter is to hold them.
 fn describe_change(
-    letter: &mut Json,
+    report: &mut Json,
     change: &Change,
     values: &Values,
     plan: Option<(&EncodingConfig, &Plan)>,
 ) -> Option<String> {
     let Change { table, op, .. } = change;
-    letter["table"] = table.to_string().into();
-    letter["op"] = op.name().into();
-    letter["position"]["ordinal"] = change.ordinal.into();
+    report["table"] = table.to_string().into();
+    report["op"] = op.name().into();
+    report["position"]["ordinal"] = change.ordinal.into();
     let write =
         |fields: &[Field], row| render(|out| plain::write_row(out, fields, values.row(row), false));
     let key_fields = match plan {
@@ -97,7 +97,7 @@ fn describe_change(
         Some(row) if !key_fields.is_empty() => Some(write(&key_fields, row)),
         _ => None,
     };
-    letter["key"] = key.as_deref().map(clip).into();
+    report["key"] = key.as_deref().map(clip).into();
     if change.location.is_some() {
         return None;
     }
@@ -108,7 +108,7 @@ fn describe_change(
     let Some((_, plan)) = plan.filter(|(config, _)| {
         config.dead_letters_hold_rows && (!is_in_table || config.format.is_audit())
     }) else {
-        letter["resend"] = match op {
+        report["resend"] = match op {
             Op::Delete => "produce a tombstone for the row's key".into(),
             _ => format!(
                 "the row is in its table: update it, or run `waybill snapshot FILE {table}`"
@@ -134,23 +134,23 @@ fn record_line(shown: Shown<'_>) -> String {
 }
 
 /// The letter with `record` in it, or followed by the parts of `record`.
-fn with_record(mut letter: Json, record: Option<String>) -> Vec<String> {
-    let Some(record) = record else { return vec![letter.to_string()] };
+fn with_record(mut report: Json, record: Option<String>) -> Vec<String> {
+    let Some(record) = record else { return vec![report.to_string()] };
     if record.len() <= MAX_PART_BYTES {
         // Joined as text, since a `Json` would round long numbers.
-        let mut text = letter.to_string();
+        let mut text = report.to_string();
         text.pop();
         return vec![format!(r#"{text},"record":{record}}}"#)];
     }
     let (mut rest, mut parts) = (&*record, Vec::new());
     while !rest.is_empty() {
         let (text, after) = rest.split_at(rest.floor_char_boundary(MAX_PART_BYTES));
-        let part = json!({"part": parts.len() + 1, "position": letter["position"], "text": text});
+        let part = json!({"part": parts.len() + 1, "position": report["position"], "text": text});
         parts.push(part.to_string());
         rest = after;
     }
-    letter["parts"] = parts.len().into();
-    parts.insert(0, letter.to_string());
+    report["parts"] = parts.len().into();
+    parts.insert(0, report.to_string());
     parts
 }
 

@@ -11,37 +11,42 @@ use waybill_core::{
 };
 
 use crate::EncodingConfig;
-use crate::change_encoder::{ChangeEncoder, entry_type, is_numbered, number};
+use crate::change_encoder::{
+    ChangeEncoder, entry_type, has_transaction_headers, write_transaction_headers,
+};
 use crate::dead_letter::DeadLetter;
 use crate::headers::{HeaderContext, HeaderValue, copy_headers};
 use crate::json::JsonBuffer;
 use crate::plan::Plan;
 use crate::resolver::Strictness;
-use crate::topic::TakenTopics;
+use crate::topic::TopicClaims;
 
 const MAX_WARNINGS: usize = 10_000;
 
 pub struct RecordEncoder {
     config: EncodingConfig,
     plans: HashMap<u64, Plan>,
-    taken: TakenTopics,
+    claims: TopicClaims,
     /// The warnings that have been shown.
-    said: HashSet<String>,
+    warned: HashSet<String>,
     /// Whether the newest message has transaction headers, and so can take the count.
-    last_is_numbered: bool,
+    last_has_transaction_headers: bool,
 }
 
 impl RecordEncoder {
     /// `tables` are the shapes that the layout was checked against. Those in the log are compared
     /// with them, so that a rename cannot let an excluded column out.
     pub fn new(config: EncodingConfig, tables: &[Arc<Table>]) -> Self {
-        let (mut taken, mut diagnostics) = (TakenTopics::new(&config, tables), Vec::new());
+        let (mut claims, mut diagnostics) = (TopicClaims::new(&config, tables), Vec::new());
         let plan = |table: &Arc<Table>| {
-            (table.id, Plan::new(&config, table, Strictness::Current, &mut taken, &mut diagnostics))
+            (
+                table.id,
+                Plan::new(&config, table, Strictness::Current, &mut claims, &mut diagnostics),
+            )
         };
         let plans = tables.iter().map(plan).collect();
-        let said = diagnostics.into_iter().map(|diagnostic| diagnostic.message).collect();
-        Self { config, plans, taken, said, last_is_numbered: false }
+        let warned = diagnostics.into_iter().map(|diagnostic| diagnostic.message).collect();
+        Self { config, plans, claims, warned, last_has_transaction_headers: false }
     }
 
     pub fn config(&self) -> &EncodingConfig {
@@ -57,7 +62,7 @@ impl RecordEncoder {
         };
         let mut diagnostics = Vec::new();
         let plan =
-            Plan::new(&self.config, table, Strictness::Logged, &mut self.taken, &mut diagnostics);
+            Plan::new(&self.config, table, Strictness::Logged, &mut self.claims, &mut diagnostics);
         if let Entry::Occupied(previous) = &previous {
             diagnostics.extend(previous.get().check_successor(&plan));
         }
@@ -65,7 +70,7 @@ impl RecordEncoder {
             return Err(Error::mismatch(error.clone()));
         }
         for warning in diagnostics {
-            if self.said.len() < MAX_WARNINGS && self.said.insert(warning.message.clone()) {
+            if self.warned.len() < MAX_WARNINGS && self.warned.insert(warning.message.clone()) {
                 tracing::warn!("{warning}");
             }
         }
@@ -84,7 +89,7 @@ impl RecordEncoder {
         let image = |row: Option<_>| row.map(|row| values.row(row));
         change_encoder.encode(image(change.before), image(change.after))?;
         if change_encoder.sequence > earlier {
-            self.last_is_numbered = is_numbered(config, change);
+            self.last_has_transaction_headers = has_transaction_headers(config, change);
         }
         Ok(())
     }
@@ -124,7 +129,7 @@ impl RecordEncoder {
         change: &Change,
         sequence: u64,
     ) {
-        self.number_in(
+        self.number_in_transaction(
             builder,
             Some(&*change.transaction).filter(|_| !change.op.is_snapshot()),
             sequence,
@@ -134,19 +139,21 @@ impl RecordEncoder {
     pub fn number(&mut self, builder: &mut MessageBuilder<'_>, record: &Record, sequence: u64) {
         match record {
             Record::Change(change) => self.number_change(builder, change, sequence),
-            other => self.number_in(builder, other.transaction(), sequence),
+            other => self.number_in_transaction(builder, other.transaction(), sequence),
         }
     }
 
-    fn number_in(
+    fn number_in_transaction(
         &mut self,
         builder: &mut MessageBuilder<'_>,
         transaction: Option<&Transaction>,
         sequence: u64,
     ) {
         let transaction = transaction.filter(|_| self.config.transaction_headers);
-        self.last_is_numbered = transaction.is_some();
-        transaction.into_iter().for_each(|transaction| number(builder, transaction, sequence));
+        self.last_has_transaction_headers = transaction.is_some();
+        transaction
+            .into_iter()
+            .for_each(|transaction| write_transaction_headers(builder, transaction, sequence));
     }
 }
 
@@ -194,7 +201,8 @@ impl Encoder for RecordEncoder {
     }
 
     fn end_transaction(&mut self, count: u64, buffer: &mut MessageBuffer) {
-        if let Some(mut builder) = buffer.amend_last().filter(|_| self.last_is_numbered) {
+        if let Some(mut builder) = buffer.amend_last().filter(|_| self.last_has_transaction_headers)
+        {
             builder.header_with("waybill.count", |out| out.int(count));
         }
     }

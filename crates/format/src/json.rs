@@ -31,7 +31,7 @@ impl JsonBuffer for Vec<u8> {
     }
 
     fn string(&mut self, text: &str) {
-        let plain = is_plain(text.as_bytes());
+        let plain = needs_no_escaping(text.as_bytes());
         self.quoted(|out| if plain { out.raw(text) } else { escape(out, text) });
     }
 
@@ -71,7 +71,7 @@ impl JsonBuffer for Vec<u8> {
 /// Whether nothing needs escaping. The checks have a fixed width and no early exit, so that the
 /// compiler makes each of them at once; the last may overlap the one before.
 #[inline]
-fn is_plain(text: &[u8]) -> bool {
+fn needs_no_escaping(text: &[u8]) -> bool {
     fn has_none(bytes: &[u8]) -> bool {
         let suspect = |byte: u8| !(0x20..0xF0).contains(&byte) | (byte == b'"') | (byte == b'\\');
         !bytes.iter().fold(false, |found, &byte| found | suspect(byte))

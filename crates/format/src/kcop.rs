@@ -77,12 +77,12 @@ impl Kcop {
             "audit.jcfs" => self.audit_fields = Some(journal_fields(value, diagnostics)),
             "before.image.prefix" => self.before_prefix = Some(value.value.trim().into()),
             "schema.registry.url" => self.registry_url = Some(value.clone()),
-            "header.prefix" => self.prefix = own_header(value)?,
+            "header.prefix" => self.prefix = user_header(value)?,
             "headers.include.schema" => self.schema_headers = boolean(value)?,
             "headers.include.table.name" => self.table_name = boolean(value)?,
             "headers.include.table.schema" => self.table_schema = boolean(value)?,
             "headers.include.sourceid" => self.source_id = boolean(value)?,
-            "headers.sourceid.key" => self.source_id_key = Some(own_header(value)?),
+            "headers.sourceid.key" => self.source_id_key = Some(user_header(value)?),
             "kafka.topic.suffix" => {
                 check_topic_name(&value.with(format!("topic{}", value.value.trim())))?;
                 self.topic_suffix = Some(value.value.trim().into());
@@ -164,7 +164,7 @@ fn topic_name(value: &Located<String>) -> Result<String, Diagnostic> {
     check_topic_name(&name).map(|()| name.value)
 }
 
-fn own_header(value: &Located<String>) -> Result<String, Diagnostic> {
+fn user_header(value: &Located<String>) -> Result<String, Diagnostic> {
     if value.value.starts_with("waybill.") {
         return Err(value
             .error("headers that start with `waybill.` are waybill's own")

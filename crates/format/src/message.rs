@@ -103,7 +103,7 @@ impl Passing {
             ),
             _ => (None, None),
         };
-        let (topic, partition) = chosen(message)?;
+        let (topic, partition) = function_route(message)?;
         let topic = topic
             .or(routing.map(|routing| &*routing.topic))
             .or(read_topic)
@@ -118,7 +118,7 @@ impl Passing {
 }
 
 /// The topic and the partition that a function chose.
-fn chosen(message: &Message) -> Result<(Option<&str>, Option<i32>)> {
+fn function_route(message: &Message) -> Result<(Option<&str>, Option<i32>)> {
     let Some(route) = message.metadata(Message::ROUTE) else { return Ok((None, None)) };
     let text = |name| route.get(name).map(|bytes| str::from_utf8(bytes).unwrap_or("\u{FFFD}"));
     if let Some(diagnostic) = text("topic").and_then(waybill_core::topic::fault) {
@@ -139,11 +139,11 @@ fn chosen(message: &Message) -> Result<(Option<&str>, Option<i32>)> {
 
 /// Those that an earlier pipeline wrote give way.
 fn write_with_key_headers(builder: &mut MessageBuilder<'_>, message: &Message) {
-    let is_of_key = |name: &str| {
+    let is_key_header = |name: &str| {
         name.strip_prefix(KEY_HEADER)
             .is_some_and(|rest| rest == "len" || rest.parse::<u32>().is_ok())
     };
-    for header in message.headers.iter().filter(|header| !is_of_key(&header.key)) {
+    for header in message.headers.iter().filter(|header| !is_key_header(&header.key)) {
         builder.header(&header.key, header.value.as_deref());
     }
     builder.header_with("__key_len", |out| out.int(message.keys().count()));

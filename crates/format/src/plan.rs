@@ -12,7 +12,7 @@ use crate::debezium::Envelope;
 use crate::field::Field;
 use crate::headers::HeaderPlan;
 use crate::resolver::{Resolver, Strictness};
-use crate::topic::TakenTopics;
+use crate::topic::TopicClaims;
 
 pub struct Plan {
     pub table: Arc<Table>,
@@ -35,12 +35,12 @@ impl Plan {
         config: &EncodingConfig,
         table: &Arc<Table>,
         strictness: Strictness,
-        taken: &mut TakenTopics,
+        claims: &mut TopicClaims,
         diagnostics: &mut Vec<Diagnostic>,
     ) -> Self {
         let topic = config.topic_for(table);
         if !config.is_scripted {
-            diagnostics.extend(taken.take(config, table, &topic));
+            diagnostics.extend(claims.claim(config, table, &topic));
         }
         let settings = config.settings_for(table);
         let mut resolver = Resolver { config, table, settings, strictness, diagnostics };
@@ -69,7 +69,7 @@ impl Plan {
             .debezium()
             .map(|options| Envelope::new(options, server, table, &key, &value));
         let audit = Audit::new(config, &value);
-        let is_shared = taken.is_shared(table, &topic);
+        let is_shared = claims.is_shared(table, &topic);
         let mut plan = Self {
             table: table.clone(),
             topic: topic.name,
@@ -85,21 +85,21 @@ impl Plan {
             !config.is_scripted && (config.format.is_avro() || config.kcop.schema_headers);
         plan.schemas = has_schemas
             .then(|| Schemas::new(config, &plan, &format!("{server}.{table}"), is_shared));
-        diagnostics.extend(plan.clash(config).map(|clash| {
-            Diagnostic::error(format!("in `{table}`, {clash}"))
+        diagnostics.extend(plan.name_collision(config).map(|collision| {
+            Diagnostic::error(format!("in `{table}`, {collision}"))
                 .fix("exclude one in the sink's `tables`, or rename it")
         }));
         plan
     }
 
     /// Two members of a key or a value that have one name.
-    fn clash(&self, config: &EncodingConfig) -> Option<String> {
+    fn name_collision(&self, config: &EncodingConfig) -> Option<String> {
         if let Some(schemas) = &self.schemas {
             return schemas
                 .key
                 .iter()
                 .chain([&schemas.value])
-                .find_map(|published| published.schema.clash());
+                .find_map(|published| published.schema.name_collision());
         }
         let columns = self.value.iter().chain(&self.audit.old).map(|field| &field.column.name);
         let mut names = columns

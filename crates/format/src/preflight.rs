@@ -8,15 +8,15 @@ use crate::config::{EncodingConfig, TableSettings};
 use crate::kcop::{HEADER_COLUMNS, MAP_TABLE};
 use crate::plan::Plan;
 use crate::resolver::Strictness;
-use crate::topic::TakenTopics;
+use crate::topic::TopicClaims;
 
 impl EncodingConfig {
     /// Everything that is amiss between these settings and the tables as they are now.
     pub fn check(&self, tables: &[Arc<Table>]) -> Vec<Diagnostic> {
         let mut diagnostics = Vec::new();
-        let mut taken = TakenTopics::new(self, tables);
+        let mut claims = TopicClaims::new(self, tables);
         for table in tables {
-            Plan::new(self, table, Strictness::Current, &mut taken, &mut diagnostics);
+            Plan::new(self, table, Strictness::Current, &mut claims, &mut diagnostics);
         }
         for entry @ TableSettings { table: pattern, .. } in &self.tables {
             if !tables.iter().any(|table| entry.applies_to(table)) {
@@ -52,11 +52,11 @@ impl EncodingConfig {
 
     /// Each subject that these tables' records need, with its schema.
     pub fn schemas(&self, tables: &[Arc<Table>]) -> Vec<(String, String)> {
-        let mut taken = TakenTopics::new(self, tables);
+        let mut claims = TopicClaims::new(self, tables);
         let plans = tables
             .iter()
             .filter(|_| self.format.is_avro())
-            .map(|table| Plan::new(self, table, Strictness::Current, &mut taken, &mut Vec::new()));
+            .map(|table| Plan::new(self, table, Strictness::Current, &mut claims, &mut Vec::new()));
         let published = plans
             .filter_map(|plan| plan.schemas)
             .flat_map(|schemas| schemas.key.into_iter().chain([schemas.value]));

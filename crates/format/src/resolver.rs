@@ -61,10 +61,14 @@ impl Resolver<'_> {
             excluded.extend(index);
             if index.is_none() && !exclusion.is_optional() {
                 // A name that never matched may be a slip, which would let the column out.
-                let is_slip = self.strictness == Strictness::Current
+                let may_be_typo = self.strictness == Strictness::Current
                     && !config.withheld.has_run_with(&exclusion);
                 let diagnostic = self.no_such_column(name);
-                self.diagnostics.push(if is_slip { diagnostic } else { diagnostic.into_warning() });
+                self.diagnostics.push(if may_be_typo {
+                    diagnostic
+                } else {
+                    diagnostic.into_warning()
+                });
             }
         }
         for (index, former) in &table.former_names {

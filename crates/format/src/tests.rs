@@ -13,7 +13,7 @@ use crate::plain;
 
 proptest! {
     #[test]
-    fn strings_read_back(text in "(?s)[\\x00-\\x7f😀é]{0,3}[a-z]{0,30}.?[a-z]{0,9}") {
+    fn json_strings_round_trip(text in "(?s)[\\x00-\\x7f😀é]{0,3}[a-z]{0,30}.?[a-z]{0,9}") {
         let json = render(|out| out.string(&text));
         prop_assert_eq!(serde_json::from_str::<String>(&json).unwrap(), text);
     }
@@ -51,7 +51,7 @@ fn keys_are_escaped_as_jackson_escapes_them() {
 }
 
 #[test]
-fn text_forms_at_the_edges() {
+fn extreme_values_have_exact_text_forms() {
     let interval = |months, days, micros| Value::Interval(Interval { months, days, micros });
     for (value, expected) in [
         (Value::Date(-719_529), "-0001-12-31"),

@@ -13,9 +13,9 @@ pub struct Topic {
     pub name: String,
     /// The user did not write this name.
     generated: bool,
-    repaired: bool,
+    sanitized: bool,
     /// A setting for all tables names it.
-    is_for_all: bool,
+    is_catch_all: bool,
 }
 
 impl EncodingConfig {
@@ -31,7 +31,7 @@ impl EncodingConfig {
 
     /// The topics that rows can go to: names, and a pattern for those that are named after tables.
     pub fn destinations(&self) -> Vec<String> {
-        let for_all =
+        let catch_all =
             self.topic.as_ref().or(self.kcop.map_all.as_ref()).or(self.kcop.map_default.as_ref());
         let generated = || match &self.naming {
             Naming::Prefix(prefix) => format!("{prefix}.*{}", self.suffix()),
@@ -41,7 +41,7 @@ impl EncodingConfig {
         };
         let own = self.tables.iter().filter_map(|entry| entry.topic.clone());
         let mapped = self.kcop.map_table.iter().map(|(_, topic)| topic.clone());
-        own.chain(mapped).chain([for_all.cloned().unwrap_or_else(generated)]).collect()
+        own.chain(mapped).chain([catch_all.cloned().unwrap_or_else(generated)]).collect()
     }
 
     /// The topics that these tables' records go to.
@@ -63,42 +63,44 @@ impl EncodingConfig {
             .or(kcop::for_table(&self.kcop.map_table, &generated))
             .or(self.kcop.map_default.as_ref());
         if let Some(name) = mapped {
-            let is_for_all = [&self.topic, &self.kcop.map_all, &self.kcop.map_default]
+            let is_catch_all = [&self.topic, &self.kcop.map_all, &self.kcop.map_default]
                 .iter()
                 .any(|all| all.as_ref() == Some(name));
-            return Topic { name: name.clone(), generated: false, repaired: false, is_for_all };
+            return Topic { name: name.clone(), generated: false, sanitized: false, is_catch_all };
         }
 
         let legal: String = generated.chars().map(|c| if may_hold(c) { c } else { '_' }).collect();
-        let repaired = legal != generated;
+        let sanitized = legal != generated;
         let name = legal + self.suffix();
-        Topic { name, generated: true, repaired, is_for_all: false }
+        Topic { name, generated: true, sanitized, is_catch_all: false }
     }
 }
 
 /// The generated names in use, so that two tables do not share one by accident.
-pub struct TakenTopics {
+pub struct TopicClaims {
     /// By topic, the tables that were known at the start.
-    users: HashMap<String, Vec<u64>>,
+    tables_by_topic: HashMap<String, Vec<u64>>,
     /// Topic and table, by the topic's name with `.` as `_`: Kafka holds those to be the same.
-    by_likeness: HashMap<String, (String, String)>,
+    by_collision_key: HashMap<String, (String, String)>,
 }
 
-impl TakenTopics {
+impl TopicClaims {
     pub fn new(config: &EncodingConfig, tables: &[Arc<Table>]) -> Self {
-        let mut users = HashMap::<_, Vec<_>>::new();
+        let mut tables_by_topic = HashMap::<_, Vec<_>>::new();
         tables.iter().for_each(|table| {
-            users.entry(config.topic_for(table).name).or_default().push(table.id)
+            tables_by_topic.entry(config.topic_for(table).name).or_default().push(table.id)
         });
-        Self { users, by_likeness: HashMap::new() }
+        Self { tables_by_topic, by_collision_key: HashMap::new() }
     }
 
     /// The answer must not hang on the order in which tables appear.
     pub fn is_shared(&self, table: &Table, topic: &Topic) -> bool {
-        self.users.get(&topic.name).map_or(topic.is_for_all, |users| users != &[table.id])
+        self.tables_by_topic
+            .get(&topic.name)
+            .map_or(topic.is_catch_all, |tables_by_topic| tables_by_topic != &[table.id])
     }
 
-    pub fn take(
+    pub fn claim(
         &mut self,
         config: &EncodingConfig,
         table: &Table,
@@ -116,12 +118,12 @@ impl TakenTopics {
             let message = format!("the topic for `{table}` is over {MAX_NAME} characters long");
             return Some(Diagnostic::error(message).fix(fix));
         }
-        let entry = self.by_likeness.entry(name.replace('.', "_"));
+        let entry = self.by_collision_key.entry(name.replace('.', "_"));
         let (taken, owner) = entry.or_insert_with(|| (name.clone(), table.to_string()));
         let diagnostic = if *owner == table.to_string() {
             let message =
                 format!("Kafka does not allow the name of `{table}`, so its topic is `{name}`");
-            topic.repaired.then(|| Diagnostic::warning(message))?
+            topic.sanitized.then(|| Diagnostic::warning(message))?
         } else if taken == name && config.format.debezium().is_some() {
             Diagnostic::warning(format!(
                 "`{owner}` and `{table}` share the topic `{name}`, as in Debezium"

@@ -13,25 +13,25 @@ use crate::{Settings, difference};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(10);
-const MAX_KNOWN_BYTES: usize = 64 << 20;
+const MAX_CACHE_BYTES: usize = 64 << 20;
 const CONTENT_TYPE: &str = "application/vnd.schemaregistry.v1+json";
 
 pub struct Client {
     settings: Settings,
     agent: Agent,
-    known: Mutex<Known>,
+    cache: Mutex<IdCache>,
 }
 
 /// The ids that were found. A pipeline asks for all again after each error, and without these a
 /// registry that limits its rate could refuse the same request for ever.
 #[derive(Default)]
-struct Known {
+struct IdCache {
     /// By subject and schema.
     ids: HashMap<(String, String), u32>,
     bytes: usize,
 }
 
-struct Answer {
+struct Response {
     status: u16,
     body: Value,
 }
@@ -46,15 +46,15 @@ impl Client {
         Self {
             agent: config.tls_config(settings.tls()).build().new_agent(),
             settings,
-            known: Mutex::default(),
+            cache: Mutex::default(),
         }
     }
 
     /// With a schema it is a POST. `{}` in the path stands for the subject.
-    fn call(&self, path: &str, subject: &str, schema: Option<&str>) -> Result<Answer> {
-        const KEPT: &percent_encoding::AsciiSet =
+    fn call(&self, path: &str, subject: &str, schema: Option<&str>) -> Result<Response> {
+        const ESCAPED: &percent_encoding::AsciiSet =
             &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
-        let path = path.replace("{}", &utf8_percent_encode(subject, KEPT).to_string());
+        let path = path.replace("{}", &utf8_percent_encode(subject, ESCAPED).to_string());
         let mut outcome = Err(Error::retry("it has no URL"));
         for url in &self.settings.urls {
             outcome = self
@@ -67,7 +67,7 @@ impl Client {
         outcome
     }
 
-    fn call_at(&self, url: &str, schema: Option<&str>) -> Result<Answer> {
+    fn call_at(&self, url: &str, schema: Option<&str>) -> Result<Response> {
         let request = ureq::http::Request::builder()
             .uri(url)
             .header("Accept", format!("{CONTENT_TYPE}, application/json"));
@@ -109,13 +109,13 @@ impl Client {
             status @ (401 | 403) => Err(Error::stop(format!("it refuses this client, with HTTP status {status}"))
                 .fix("check `username` and `password`, or `token`, under `schema_registry`, and their rights to the subject")),
             status @ (408 | 429 | 500..) => Err(Error::retry(format!("it answers with HTTP status {status}"))),
-            status => Ok(Answer { status, body }),
+            status => Ok(Response { status, body }),
         }
     }
 
     fn find(&self, subject: &str, schema: &str) -> Result<Option<u32>> {
-        let answer = self.call("subjects/{}", subject, Some(schema))?;
-        match answer.status {
+        let response = self.call("subjects/{}", subject, Some(schema))?;
+        match response.status {
             404 if self.settings.auto_register => Ok(None),
             404 => {
                 let message = format!(
@@ -126,11 +126,11 @@ impl Client {
                 Err(Error::mismatch(Diagnostic::error(message).fix(format!("register this: {schema}"))))
             }
             // A datum has no names in it, so readers would take one column's value for another's.
-_ if answer.body["schema"].as_str().is_some_and(|stored| difference::is_reordered(stored, schema)) => {
+_ if response.body["schema"].as_str().is_some_and(|stored| difference::is_reordered(stored, schema)) => {
     Err(Error::stop(format!("the registry keeps the schema of `{subject}` with its fields in another order, so consumers would misread it"))
         .fix("in Apicurio, turn `registry.ccompat.use-canonical-hash` off, and delete the subject"))
 }
-_ => answer.id(subject).map(Some),
+_ => response.id(subject).map(Some),
         }
     }
 
@@ -139,17 +139,17 @@ _ => answer.id(subject).map(Some),
         if let Some(id) = self.find(subject, schema)? {
             return Ok(id);
         }
-        let answer = self.call("subjects/{}/versions", subject, Some(schema))?;
-        if answer.status == 409 {
-            return Err(self.incompatible(subject, schema, &answer));
+        let response = self.call("subjects/{}/versions", subject, Some(schema))?;
+        if response.status == 409 {
+            return Err(self.incompatible(subject, schema, &response));
         }
-        let id = answer.id(subject)?;
+        let id = response.id(subject)?;
         tracing::info!("registered schema {id} under subject `{subject}`");
         self.find(subject, schema).map(|_| id)
     }
 
-    fn incompatible(&self, subject: &str, schema: &str, answer: &Answer) -> Error {
-        tracing::debug!("the registry says of `{subject}`: {}", answer.body);
+    fn incompatible(&self, subject: &str, schema: &str, response: &Response) -> Error {
+        tracing::debug!("the registry says of `{subject}`: {}", response.body);
         let changes = self.changes(subject, schema);
         let message =
             format!("subject `{subject}` refuses the new schema as incompatible{changes}");
@@ -168,7 +168,7 @@ _ => answer.id(subject).map(Some),
     }
 }
 
-impl Answer {
+impl Response {
     fn id(&self, subject: &str) -> Result<u32> {
         self.body["id"]
             .as_u64()
@@ -178,11 +178,11 @@ impl Answer {
     }
 
     fn unexpected(&self, subject: &str) -> Error {
-        let said = self.body["message"]
+        let detail = self.body["message"]
             .as_str()
             .map(|message| format!(": {:.300}", message.escape_debug().to_string()))
             .unwrap_or_default();
-        Error::stop(format!("the schema registry answers for `{subject}` with HTTP status {}{said}", self.status))
+        Error::stop(format!("the schema registry answers for `{subject}` with HTTP status {}{detail}", self.status))
             .fix("check that its URL is that of its Confluent-compatible API, and that it takes new schemas")
     }
 }
@@ -190,16 +190,16 @@ impl Answer {
 impl Registry for Client {
     fn id_of(&self, subject: &str, schema: &str) -> Result<u32> {
         let key = (subject.to_owned(), schema.to_owned());
-        if let Some(&id) = lock(&self.known).ids.get(&key) {
+        if let Some(&id) = lock(&self.cache).ids.get(&key) {
             return Ok(id);
         }
         let id = self.find_or_register(subject, schema)?;
-        let mut known = lock(&self.known);
-        if known.bytes > MAX_KNOWN_BYTES {
-            *known = Known::default();
+        let mut cache = lock(&self.cache);
+        if cache.bytes > MAX_CACHE_BYTES {
+            *cache = IdCache::default();
         }
-        known.bytes += subject.len() + schema.len();
-        known.ids.insert(key, id);
+        cache.bytes += subject.len() + schema.len();
+        cache.ids.insert(key, id);
         Ok(id)
     }
 
@@ -207,19 +207,19 @@ impl Registry for Client {
         if self.find(subject, schema)?.is_some() {
             return Ok(());
         }
-        let answer =
+        let response =
             self.call("compatibility/subjects/{}/versions/latest", subject, Some(schema))?;
-        match (answer.status, answer.body["is_compatible"].as_bool()) {
+        match (response.status, response.body["is_compatible"].as_bool()) {
             (200, Some(true)) => Ok(()),
-            (200, Some(false)) => Err(self.incompatible(subject, schema, &answer)),
+            (200, Some(false)) => Err(self.incompatible(subject, schema, &response)),
             // A new subject; or a URL at which nothing is found.
             (404, _) if self.call("subjects", "", None)?.body.is_array() => Ok(()),
-            _ => Err(answer.unexpected(subject)),
+            _ => Err(response.unexpected(subject)),
         }
     }
 
     fn schema(&self, id: u32) -> Result<Option<String>> {
-        let answer = self.call("schemas/ids/{}", &id.to_string(), None)?;
-        Ok(answer.body["schema"].as_str().map(String::from))
+        let response = self.call("schemas/ids/{}", &id.to_string(), None)?;
+        Ok(response.body["schema"].as_str().map(String::from))
     }
 }

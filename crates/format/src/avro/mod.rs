@@ -1,4 +1,4 @@
-//! Avro: schemas, Confluent's framing, and reading a datum back for display.
+//! Avro: schemas, Confluent's framing, and reader a datum back for display.
 //!
 //! A value that its type cannot hold is an error. Nothing is clamped, rounded or nulled.
 
@@ -17,4 +17,4 @@ pub use read::AvroToJson;
 pub use schema::{Field, Schema, legal_name};
 pub use transcode::{BytesAs, transcode};
 pub use unfit::Unfit;
-pub(crate) use unfit::{IS_NULL, IS_OTHER, IS_UNCHANGED};
+pub(crate) use unfit::{IS_NULL, IS_UNCHANGED, IS_UNREPRESENTABLE};

@@ -13,15 +13,15 @@ use crate::plain;
 
 const MAX_NESTING: usize = 100;
 /// Items of no size can be many for few bytes.
-const MAX_JSON: usize = 256 << 20;
+const MAX_JSON_BYTES: usize = 256 << 20;
 const MAX_SCHEMAS: usize = 20_000;
 const MAX_DECIMAL: usize = 1 << 16;
 
 #[derive(Default)]
 pub struct AvroToJson {
     registry: Option<Arc<dyn Registry>>,
-    by_id: HashMap<u32, Option<Parsed>>,
-    by_text: HashMap<Vec<u8>, Option<Parsed>>,
+    by_id: HashMap<u32, Option<ParsedSchema>>,
+    by_text: HashMap<Vec<u8>, Option<ParsedSchema>>,
 }
 
 impl AvroToJson {
@@ -63,20 +63,20 @@ impl AvroToJson {
         }) else {
             return Ok(None);
         };
-        let schema = self.by_text.entry(schema.into()).or_insert_with(|| Parsed::new(schema));
+        let schema = self.by_text.entry(schema.into()).or_insert_with(|| ParsedSchema::new(schema));
         Ok(schema.as_ref().and_then(|schema| schema.read(data).or_else(|| schema.read(framed?.1))))
     }
 
-    fn registered(&mut self, id: u32) -> Result<Option<&Parsed>> {
+    fn registered(&mut self, id: u32) -> Result<Option<&ParsedSchema>> {
         if !self.by_id.contains_key(&id) {
             let text = self.registry.as_ref().map_or(Ok(None), |registry| registry.schema(id))?;
-            self.by_id.insert(id, text.and_then(|text| Parsed::new(text.as_bytes())));
+            self.by_id.insert(id, text.and_then(|text| ParsedSchema::new(text.as_bytes())));
         }
         Ok(self.by_id[&id].as_ref())
     }
 }
 
-pub(super) struct Parsed {
+pub(super) struct ParsedSchema {
     root: Json,
     /// By full name.
     named: HashMap<String, Json>,
@@ -90,7 +90,7 @@ fn full_name(name: &str, namespace: &str) -> String {
     }
 }
 
-impl Parsed {
+impl ParsedSchema {
     pub(super) fn new(text: &[u8]) -> Option<Self> {
         let mut parsed = Self { root: Json::Null, named: HashMap::new() };
         let mut root = serde_json::from_slice(text).ok()?;
@@ -131,19 +131,19 @@ impl Parsed {
 
     /// None unless it is exactly one datum.
     pub(super) fn read(&self, datum: &[u8]) -> Option<Vec<u8>> {
-        let mut reading = Reading { named: &self.named, rest: datum, out: Vec::new() };
-        reading.value(&self.root, 0)?;
-        reading.rest.is_empty().then_some(reading.out)
+        let mut reader = DatumReader { named: &self.named, rest: datum, out: Vec::new() };
+        reader.value(&self.root, 0)?;
+        reader.rest.is_empty().then_some(reader.out)
     }
 }
 
-struct Reading<'a> {
+struct DatumReader<'a> {
     named: &'a HashMap<String, Json>,
     rest: &'a [u8],
     out: Vec<u8>,
 }
 
-impl<'a> Reading<'a> {
+impl<'a> DatumReader<'a> {
     fn long(&mut self) -> Option<i64> {
         let length = 1 + self.rest.iter().take(10).position(|byte| byte & 0x80 == 0)?;
         let zigzag =
@@ -164,7 +164,7 @@ impl<'a> Reading<'a> {
     }
 
     fn value(&mut self, schema: &'a Json, depth: usize) -> Option<()> {
-        if depth > MAX_NESTING || self.out.len() > MAX_JSON {
+        if depth > MAX_NESTING || self.out.len() > MAX_JSON_BYTES {
             return None;
         } else if let Json::Array(branches) = schema {
             return self.index().and_then(|index| self.value(branches.get(index)?, depth + 1));
@@ -175,9 +175,11 @@ impl<'a> Reading<'a> {
         let value = match word {
             "null" => Value::Null,
             "boolean" => Value::Bool(*self.take(1)?.first().filter(|&&byte| byte < 2)? == 1),
-            "int" | "long" => {
-                moment(self.long()?, schema["logicalType"].as_str().unwrap_or_default(), &mut ty)
-            }
+            "int" | "long" => temporal_value(
+                self.long()?,
+                schema["logicalType"].as_str().unwrap_or_default(),
+                &mut ty,
+            ),
             "float" => Value::Float32(f32::from_le_bytes(self.take(4)?.try_into().ok()?)),
             "double" => Value::Float64(f64::from_le_bytes(self.take(8)?.try_into().ok()?)),
             "string" => Value::Text(str::from_utf8(self.bytes()?).ok()?),
@@ -239,7 +241,7 @@ impl<'a> Reading<'a> {
 }
 
 /// The number as its logical type has it, if it is one.
-fn moment(number: i64, logical: &str, ty: &mut Type) -> Value<'static> {
+fn temporal_value(number: i64, logical: &str, ty: &mut Type) -> Value<'static> {
     let micros = number.checked_mul(if logical.ends_with("-millis") { 1000 } else { 1 });
     match (logical.trim_end_matches("-millis").trim_end_matches("-micros"), micros) {
         ("date", _) => number.try_into().map_or(Value::Int(number), Value::Date),

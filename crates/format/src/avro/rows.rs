@@ -4,7 +4,7 @@ use waybill_core::calendar::MICROS_PER_DAY;
 use waybill_core::{List, Row, Type, Value};
 
 use super::datum::{self, NULL, PRESENT};
-use super::{Field, IS_NULL, IS_OTHER, IS_UNCHANGED, Schema, Unfit, legal_name};
+use super::{Field, IS_NULL, IS_UNCHANGED, IS_UNREPRESENTABLE, Schema, Unfit, legal_name};
 use crate::field::Field as ColumnField;
 use crate::placeholder::UNAVAILABLE;
 use crate::plain::{self, element_of, is_dimension};
@@ -93,7 +93,7 @@ fn write(
         }
         schema = inner;
     }
-    if let Schema::Marked(inner, _) = schema {
+    if let Schema::Annotated(inner, _) = schema {
         schema = inner;
     }
     match (schema, value) {
@@ -131,10 +131,10 @@ fn write_other(
         (Schema::Long, Value::Time(micros @ 0..MICROS_PER_DAY)) => datum::long(out, micros),
         (Schema::Long, Value::Timestamp { days, micros }) => {
             let since_1970 = i128::from(days) * i128::from(MICROS_PER_DAY) + i128::from(micros);
-            datum::long(out, since_1970.try_into().map_err(|_| IS_OTHER)?);
+            datum::long(out, since_1970.try_into().map_err(|_| IS_UNREPRESENTABLE)?);
         }
         (_, Value::List(list)) => return write_list(out, schema, ty, list),
-        _ => return Err(IS_OTHER),
+        _ => return Err(IS_UNREPRESENTABLE),
     }
     Ok(())
 }
@@ -170,7 +170,7 @@ fn write_list(
                 count += 1;
             }
         }
-        _ => return Err(IS_OTHER),
+        _ => return Err(IS_UNREPRESENTABLE),
     }
     datum::end_items(out, start, count);
     Ok(())

@@ -24,7 +24,7 @@ pub enum Schema {
     /// With its full name.
     Record(String, Vec<Field>),
     /// With more JSON members, each after a comma.
-    Marked(Box<Schema>, String),
+    Annotated(Box<Schema>, String),
 }
 
 #[derive(Debug, Clone)]
@@ -65,24 +65,24 @@ impl Schema {
     }
 
     pub fn logical(self, name: &str) -> Self {
-        Self::Marked(self.into(), format!(r#","logicalType":"{name}""#))
+        Self::Annotated(self.into(), format!(r#","logicalType":"{name}""#))
     }
 
     pub fn name(&self) -> &str {
         match self {
             Self::Record(name, _) => name,
-            Self::Marked(inner, _) => inner.name(),
+            Self::Annotated(inner, _) => inner.name(),
             _ => "",
         }
     }
 
     /// Two fields of one record that have come to the same name, if there are any.
-    pub fn clash(&self) -> Option<String> {
+    pub fn name_collision(&self) -> Option<String> {
         match self {
             Self::Array(inner)
             | Self::Map(inner)
             | Self::Optional(inner)
-            | Self::Marked(inner, _) => inner.clash(),
+            | Self::Annotated(inner, _) => inner.name_collision(),
             Self::Record(_, fields) => {
                 let mut taken = HashMap::new();
                 fields.iter().find_map(|Field { name, source, schema, .. }| {
@@ -90,7 +90,7 @@ impl Schema {
                         Some(other) => {
                             Some(format!("`{other}` and `{source}` would both be named `{name}`"))
                         }
-                        None => schema.clash(),
+                        None => schema.name_collision(),
                     }
                 })
             }
@@ -103,9 +103,9 @@ impl Schema {
     }
 
     /// A record is defined once, and named after that.
-    fn write<'a>(&'a self, out: &mut Vec<u8>, marks: &str, defined: &mut HashSet<&'a str>) {
+    fn write<'a>(&'a self, out: &mut Vec<u8>, attributes: &str, defined: &mut HashSet<&'a str>) {
         let word = match self {
-            Self::Marked(inner, marks) => return inner.write(out, marks, defined),
+            Self::Annotated(inner, attributes) => return inner.write(out, attributes, defined),
             Self::Record(name, _) if !defined.insert(name) => return out.string(name),
             Self::Optional(inner) => {
                 out.raw(r#"["null","#);
@@ -134,13 +134,13 @@ impl Schema {
                 inner.write(out, "", defined);
             }
             Self::Record(name, fields) => write_record(out, name, fields, defined),
-            _ if marks.is_empty() => {
+            _ if attributes.is_empty() => {
                 out.truncate(start);
                 return out.string(word);
             }
             _ => {}
         }
-        out.raw(marks);
+        out.raw(attributes);
         out.push(b'}');
     }
 }

@@ -10,7 +10,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use super::datum::{self, NULL, PRESENT};
-use super::{IS_NULL, IS_OTHER, Schema, Unfit};
+use super::{IS_NULL, IS_UNREPRESENTABLE, Schema, Unfit};
 
 #[derive(Clone, Copy)]
 pub enum BytesAs {
@@ -39,7 +39,7 @@ impl<'a> Cursor<'a> {
 
     fn value(&mut self, out: &mut Vec<u8>, schema: &Schema) -> Result<(), Unfit> {
         match schema {
-            Schema::Marked(inner, _) => return self.value(out, inner),
+            Schema::Annotated(inner, _) => return self.value(out, inner),
             Schema::Optional(_) if self.skip("null") => out.push(NULL),
             Schema::Optional(inner) => {
                 out.push(PRESENT);
@@ -69,7 +69,7 @@ impl<'a> Cursor<'a> {
                 }
                 datum::end_items(out, start, count);
             }
-            _ => self.scalar(out, schema).ok_or(IS_OTHER)?,
+            _ => self.scalar(out, schema).ok_or(IS_UNREPRESENTABLE)?,
         }
         Ok(())
     }

@@ -25,4 +25,4 @@ impl Unfit {
 
 pub(crate) const IS_NULL: &str = "is null, and its Avro type is not nullable";
 pub(crate) const IS_UNCHANGED: &str = "is a large value that the update left alone, which the log omits and its Avro type has no placeholder for";
-pub(crate) const IS_OTHER: &str = "has a value that its Avro type cannot hold";
+pub(crate) const IS_UNREPRESENTABLE: &str = "has a value that its Avro type cannot hold";

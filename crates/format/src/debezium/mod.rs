@@ -15,7 +15,7 @@ use self::options::Style;
 pub use self::options::{DebeziumOptions, Decimals};
 use self::schema::{Declared, Schema};
 use self::source::Source;
-use crate::avro::{self, IS_OTHER, IS_UNCHANGED, Unfit};
+use crate::avro::{self, IS_UNCHANGED, IS_UNREPRESENTABLE, Unfit};
 use crate::field::Field;
 use crate::json::JsonBuffer;
 use crate::plain;
@@ -35,14 +35,14 @@ pub struct Envelope {
     key: Vec<Field>,
     value: Vec<Field>,
     /// The columns whose exact value may need the `waybill.exact` header.
-    blurrable: Vec<Field>,
+    lossy_fields: Vec<Field>,
     schemas: Option<Schemas>,
     source: Source,
 }
 
 struct Schemas {
     name: String,
-    usual_key: String,
+    catalog_key: String,
     /// The last envelope's declarations and schema. Neighbouring rows mostly share them.
     envelope: (Vec<Declared>, String),
 }
@@ -59,14 +59,18 @@ impl Envelope {
             style: Style { decimals: options.decimals, connector: Connector::of(&table.origin) },
             key: key.to_vec(),
             value: value.to_vec(),
-            blurrable: value.iter().filter(|f| value::can_blur(&f.column.ty)).cloned().collect(),
+            lossy_fields: value
+                .iter()
+                .filter(|f| value::can_be_lossy(&f.column.ty))
+                .cloned()
+                .collect(),
             schemas: None,
             source: Source::new(server, table),
         };
         if options.schemas {
             let name = format!("{server}.{table}");
-            let usual_key = envelope.key_schema(&name, &vec![Declared::AsUsual; key.len()]);
-            envelope.schemas = Some(Schemas { name, usual_key, envelope: Default::default() });
+            let catalog_key = envelope.key_schema(&name, &vec![Declared::FromCatalog; key.len()]);
+            envelope.schemas = Some(Schemas { name, catalog_key, envelope: Default::default() });
         }
         envelope
     }
@@ -77,8 +81,8 @@ impl Envelope {
             return;
         };
         let declared = self.declare(&self.key, [Some(row), None]);
-        if declared.iter().all(|&declared| declared == Declared::AsUsual) {
-            out.raw(&schemas.usual_key);
+        if declared.iter().all(|&declared| declared == Declared::FromCatalog) {
+            out.raw(&schemas.catalog_key);
         } else {
             out.raw(&self.key_schema(&schemas.name, &declared));
         }
@@ -106,11 +110,15 @@ impl Envelope {
     }
 
     /// For Avro, whose schema cannot change from one record to the next.
-    pub fn write_fixed_value(&mut self, out: &mut Vec<u8>, event: Event<'_>) -> Result<(), Unfit> {
+    pub fn write_value_for_avro(
+        &mut self,
+        out: &mut Vec<u8>,
+        event: Event<'_>,
+    ) -> Result<(), Unfit> {
         self.write_payload(out, event, &[]).map_or(Ok(()), Err)
     }
 
-    pub fn write_fixed_key(&self, out: &mut Vec<u8>, row: Row<'_>) -> Result<(), Unfit> {
+    pub fn write_key_for_avro(&self, out: &mut Vec<u8>, row: Row<'_>) -> Result<(), Unfit> {
         self.write_row(out, &self.key, &[], Some(row)).map_or(Ok(()), Err)
     }
 
@@ -123,7 +131,7 @@ impl Envelope {
                 if field.as_string {
                     column.ty = Type::Text;
                 }
-                Schema::column(&column, Declared::AsUsual, false, self.style)
+                Schema::column(&column, Declared::FromCatalog, false, self.style)
             };
             fields.iter().map(column).collect()
         };
@@ -136,7 +144,7 @@ impl Envelope {
         )
     }
 
-    /// Returns a misfit, if it wrote any.
+    /// Returns a unfit, if it wrote any.
     fn write_payload(
         &mut self,
         out: &mut Vec<u8>,
@@ -144,17 +152,17 @@ impl Envelope {
         declared: &[Declared],
     ) -> Option<Unfit> {
         out.raw(r#"{"before":"#);
-        let old_misfit = self.write_row(out, &self.value, declared, event.before);
+        let old_unfit = self.write_row(out, &self.value, declared, event.before);
         out.raw(r#","after":"#);
-        let misfit = self.write_row(out, &self.value, declared, event.after);
+        let unfit = self.write_row(out, &self.value, declared, event.after);
         self.source.write(out, event.change, event.op);
-        misfit.or(old_misfit)
+        unfit.or(old_unfit)
     }
 
     /// Adds the exact form of the values that Debezium's form blurs.
     pub fn write_exact_header(&self, builder: &mut MessageBuilder<'_>, row: Row<'_>) {
-        let blurred = |field: &&Field| value::is_blurred(&field.column.ty, row.get(field.index));
-        let fields: Vec<Field> = self.blurrable.iter().filter(blurred).cloned().collect();
+        let is_lossy = |field: &&Field| value::is_lossy(&field.column.ty, row.get(field.index));
+        let fields: Vec<Field> = self.lossy_fields.iter().filter(is_lossy).cloned().collect();
         if !fields.is_empty() {
             builder.header_with("waybill.exact", |out| plain::write_row(out, &fields, row, false));
         }
@@ -171,18 +179,18 @@ impl Envelope {
             out.raw("null");
             return None;
         };
-        let mut misfit = None;
+        let mut unfit = None;
         out.separated(*b"{}", fields.iter().enumerate(), |out, (position, field)| {
             out.raw(&field.label);
             let (ty, value) = (&field.column.ty, row.get(field.index));
             if field.as_string || declared.get(position) == Some(&Declared::String) {
                 value::write_as_string(out, ty, value);
             } else if !value::write(out, ty, value, self.style) {
-                let reason = if value.is_known() { IS_OTHER } else { IS_UNCHANGED };
-                misfit = Some(Unfit { path: vec![field.column.name.clone()], reason });
+                let reason = if value.is_known() { IS_UNREPRESENTABLE } else { IS_UNCHANGED };
+                unfit = Some(Unfit { path: vec![field.column.name.clone()], reason });
             }
         });
-        misfit
+        unfit
     }
 
     /// Returns how the schema declares each column; nothing, if schemas are off.
@@ -207,17 +215,17 @@ impl Envelope {
             match row.get(field.index) {
                 Value::Null | Value::Absent if !field.column.nullable => Declared::Optional,
                 Value::Text(_) if matches!(field.column.ty, Type::Text | Type::Json) => {
-                    Declared::AsUsual
+                    Declared::FromCatalog
                 }
-                Value::Bytes(_) if field.column.ty == Type::Bytes => Declared::AsUsual,
+                Value::Bytes(_) if field.column.ty == Type::Bytes => Declared::FromCatalog,
                 value if value::write(&mut scratch, &field.column.ty, value, self.style) => {
-                    Declared::AsUsual
+                    Declared::FromCatalog
                 }
                 _ => Declared::String,
             }
         };
         let loosest = |field| rows.iter().flatten().map(|row| declare(field, row)).max();
-        fields.iter().map(loosest).map(|found| found.unwrap_or(Declared::AsUsual)).collect()
+        fields.iter().map(loosest).map(|found| found.unwrap_or(Declared::FromCatalog)).collect()
     }
 
     fn key_schema(&self, name: &str, declared: &[Declared]) -> String {

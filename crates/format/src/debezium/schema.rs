@@ -12,7 +12,7 @@ use crate::json::{JsonBuffer, quote, render};
 /// Connect's converter would refuse it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Declared {
-    AsUsual,
+    FromCatalog,
     /// The catalog says `NOT NULL`, but this record has no value.
     Optional,
     /// This record's value is a misfit.
@@ -64,9 +64,9 @@ impl Schema {
         let ty = if declared == Declared::String { &Type::Text } else { &column.ty };
         // Debezium declares a zero for a serial key. A default is safe only where no null can
         // come, since the converter would put it in the null's place.
-        let has_default = in_key && column.computed_default && declared == Declared::AsUsual;
+        let has_default = in_key && column.computed_default && declared == Declared::FromCatalog;
         Self {
-            optional: column.nullable || declared != Declared::AsUsual,
+            optional: column.nullable || declared != Declared::FromCatalog,
             default: match ty {
                 _ if !has_default || column.nullable => None,
                 Type::Int16 | Type::Int32 | Type::Int64 => Some("0"),
@@ -241,21 +241,21 @@ impl Schema {
             }
             _ => avro::Schema::String,
         };
-        let marks = self.avro_marks(
+        let attributes = self.avro_attributes(
             Some(plain.name()).filter(|name| !name.is_empty()).or(self.name.as_deref()),
         );
-        let marked = avro::Schema::Marked(plain.into(), marks);
-        if self.optional { marked.optional() } else { marked }
+        let annotated = avro::Schema::Annotated(plain.into(), attributes);
+        if self.optional { annotated.optional() } else { annotated }
     }
 
     /// What lets Connect's Avro converter make this schema again.
-    fn avro_marks(&self, name: Option<&str>) -> String {
+    fn avro_attributes(&self, name: Option<&str>) -> String {
         let number =
             |name| self.parameters.iter().find(|(known, _)| *known == name)?.1.parse::<u32>().ok();
-        let mut marks = String::new();
+        let mut attributes = String::new();
         if let Some(scale) = number("scale") {
             let precision = number("connect.decimal.precision").unwrap_or(64).max(scale);
-            marks +=
+            attributes +=
                 &format!(r#","logicalType":"decimal","precision":{precision},"scale":{scale}"#);
         }
         for (property, json) in [
@@ -264,9 +264,9 @@ impl Schema {
             ("parameters", self.parameters_json()),
             ("name", name.map(quote)),
         ] {
-            marks.extend(json.map(|json| format!(r#","connect.{property}":{json}"#)));
+            attributes.extend(json.map(|json| format!(r#","connect.{property}":{json}"#)));
         }
-        marks
+        attributes
     }
 
     fn parameters_json(&self) -> Option<String> {

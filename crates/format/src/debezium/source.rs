@@ -9,7 +9,7 @@ use crate::debezium::connector::Connector;
 use crate::json::{JsonBuffer, quote};
 
 /// The envelope's time of processing is read once for so many rows.
-const MAX_USES: u32 = 256;
+const MAX_TEMPLATE_USES: u32 = 256;
 
 /// The parts that are the same for every row of a table.
 pub struct Source {
@@ -65,7 +65,7 @@ impl Source {
     /// All that follows the images, to the envelope's end.
     pub fn write(&mut self, out: &mut Vec<u8>, change: &Change, op: Op) {
         let template = &self.template;
-        let is_current = template.uses < MAX_USES
+        let is_current = template.uses < MAX_TEMPLATE_USES
             && template.made_for.as_ref().is_some_and(|(transaction, ops)| {
                 Arc::ptr_eq(transaction, &change.transaction) && *ops == [change.op, op]
             });
@@ -120,7 +120,7 @@ impl Source {
         });
         let now = now_micros();
         out.int(now / 1000);
-        write_finer_times(out, now);
+        write_micros_and_nanos(out, now);
         out.push(b'}');
     }
 
@@ -132,7 +132,7 @@ impl Source {
         binlog: &LogFile,
     ) {
         out.raw("null");
-        write_finer_times(out, transaction.time);
+        write_micros_and_nanos(out, transaction.time);
         out.raw(&self.table);
         out.int(binlog.server_id);
         out.raw(r#","gtid":"#);
@@ -165,7 +165,7 @@ impl Source {
         }
         holes.push((out.len(), Hole::Position));
         out.raw(r#"\"]""#);
-        write_finer_times(out, transaction.time);
+        write_micros_and_nanos(out, transaction.time);
         out.raw(&self.table);
         out.int(transaction.number);
         out.raw(r#","lsn":"#);
@@ -181,7 +181,7 @@ impl Source {
     }
 }
 
-fn write_finer_times(out: &mut Vec<u8>, micros: i64) {
+fn write_micros_and_nanos(out: &mut Vec<u8>, micros: i64) {
     out.raw(r#","ts_us":"#);
     out.int(micros);
     out.raw(r#","ts_ns":"#);

@@ -27,19 +27,20 @@ pub fn write(out: &mut Vec<u8>, ty: &Type, value: Value<'_>, style: Style) -> bo
         (Type::Bits { length: Some(1), .. }, Value::Text(bit)) if !bit.is_empty() => {
             out.raw(if bit == "1" { "true" } else { "false" });
         }
-        (Type::Bits { length: Some(1), .. }, _) => return misfit(out, ty, value),
+        (Type::Bits { length: Some(1), .. }, _) => return write_unfit(out, ty, value),
         (Type::Bits { .. }, Value::Text(bits)) => out.base64(&little_endian(bits, style.connector)),
         (Type::Point, Value::Text(point)) => {
-            return geometry::write_point(out, point).is_some() || misfit(out, ty, value);
+            return geometry::write_point(out, point).is_some() || write_unfit(out, ty, value);
         }
         (&Type::Geometry { is_point }, Value::Bytes(ewkb)) => {
-            return geometry::write(out, ewkb, is_point).is_some() || misfit(out, ty, value);
+            return geometry::write(out, ewkb, is_point).is_some() || write_unfit(out, ty, value);
         }
         (Type::Date | Type::Timestamp { .. }, Value::Text(_))
-        | (Type::Int64, Value::Decimal(_)) => return misfit(out, ty, value),
+        | (Type::Int64, Value::Decimal(_)) => return write_unfit(out, ty, value),
         (_, Value::Text(text)) => out.string(text),
         (&Type::Decimal { scale, .. }, Value::Decimal(digits)) => {
-            return write_decimal(out, digits, scale, style.decimals) || misfit(out, ty, value);
+            return write_decimal(out, digits, scale, style.decimals)
+                || write_unfit(out, ty, value);
         }
         // Java writes at least two digits, which shows only in the smallest floats.
         (_, Value::Float32(float)) if float.is_subnormal() && float.abs() < 1e-43 => {
@@ -47,7 +48,7 @@ pub fn write(out: &mut Vec<u8>, ty: &Type, value: Value<'_>, style: Style) -> bo
         }
         (_, Value::Date(days)) => out.int(days),
         (&Type::Time { precision }, Value::Time(micros)) => {
-            return write_micros(out, micros.into(), precision) || misfit(out, ty, value);
+            return write_micros(out, micros.into(), precision) || write_unfit(out, ty, value);
         }
         (_, Value::TimeTz { micros, offset }) => {
             out.quoted(|out| {
@@ -57,7 +58,7 @@ pub fn write(out: &mut Vec<u8>, ty: &Type, value: Value<'_>, style: Style) -> bo
         }
         (&Type::Timestamp { precision }, Value::Timestamp { days, micros }) => {
             let micros = i128::from(days) * i128::from(MICROS_PER_DAY) + i128::from(micros);
-            return write_micros(out, micros, precision) || misfit(out, ty, value);
+            return write_micros(out, micros, precision) || write_unfit(out, ty, value);
         }
         (&Type::TimestampTz { precision }, Value::Timestamp { days, micros }) => {
             out.quoted(|out| {
@@ -69,10 +70,10 @@ pub fn write(out: &mut Vec<u8>, ty: &Type, value: Value<'_>, style: Style) -> bo
             let micros = i128::from(months) * MICROS_PER_MONTH
                 + i128::from(days) * i128::from(MICROS_PER_DAY)
                 + i128::from(micros);
-            return write_micros(out, micros, 6) || misfit(out, ty, value);
+            return write_micros(out, micros, 6) || write_unfit(out, ty, value);
         }
         (Type::Date | Type::Timestamp { .. } | Type::Interval, Value::Infinite { .. }) => {
-            return misfit(out, ty, value);
+            return write_unfit(out, ty, value);
         }
         (Type::Map | Type::Composite(_), Value::List(_)) => write_as_string(out, ty, value),
         (_, Value::List(list)) => {
@@ -90,20 +91,18 @@ pub fn write(out: &mut Vec<u8>, ty: &Type, value: Value<'_>, style: Style) -> bo
 }
 
 /// Whether Debezium's form blurs the value: it has no calendar months, and no leading zero bits.
-pub fn is_blurred(ty: &Type, value: Value<'_>) -> bool {
+pub fn is_lossy(ty: &Type, value: Value<'_>) -> bool {
     match (ty, value) {
         (_, Value::Interval(interval)) => interval.months != 0 || interval.days != 0,
         (Type::Bits { varying: true, .. }, Value::Text(bits)) => bits.starts_with('0'),
-        (Type::Array(element), Value::List(mut list)) => {
-            list.any(|value| is_blurred(element, value))
-        }
+        (Type::Array(element), Value::List(mut list)) => list.any(|value| is_lossy(element, value)),
         _ => false,
     }
 }
 
-pub fn can_blur(ty: &Type) -> bool {
+pub fn can_be_lossy(ty: &Type) -> bool {
     match ty {
-        Type::Array(element) => can_blur(element),
+        Type::Array(element) => can_be_lossy(element),
         _ => matches!(ty, Type::Interval | Type::Bits { varying: true, .. }),
     }
 }
@@ -118,7 +117,7 @@ pub fn write_as_string(out: &mut Vec<u8>, ty: &Type, value: Value<'_>) {
     }
 }
 
-fn misfit(out: &mut Vec<u8>, ty: &Type, value: Value<'_>) -> bool {
+fn write_unfit(out: &mut Vec<u8>, ty: &Type, value: Value<'_>) -> bool {
     write_as_string(out, ty, value);
     false
 }
@@ -159,7 +158,7 @@ fn write_decimal(out: &mut Vec<u8>, digits: &str, scale: Option<i32>, mode: Deci
 
 fn write_placeholder(out: &mut Vec<u8>, ty: &Type, style: Style) -> bool {
     match ty {
-        Type::Bits { length: Some(1), .. } => return misfit(out, ty, Value::Unchanged),
+        Type::Bits { length: Some(1), .. } => return write_unfit(out, ty, Value::Unchanged),
         Type::Bytes | Type::Bits { .. } => out.base64(UNAVAILABLE.as_bytes()),
         Type::Array(element) if matches!(**element, Type::Int16 | Type::Int32 | Type::Int64) => {
             out.separated(*b"[]", UNAVAILABLE.bytes(), |out, code| out.int(code));
