@@ -1,4 +1,4 @@
-//! JSON objects as rows, with their order and every digit kept.
+//! Parses JSON objects into rows, keeping the order of members and every digit of a number.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -9,13 +9,14 @@ use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use waybill_core::{Error, Result, Type, Value, Values};
 
-/// The largest exponent that is written out in digits. A double's is 324.
+/// The largest exponent that is expanded into digits. A double needs at most 324.
 const MAX_EXPONENT: usize = 400;
 
-/// An object's members, not yet parsed.
+/// A JSON object's members, in order, with their values still unparsed.
 #[derive(Default)]
 pub struct Object<'a>(pub Vec<(Cow<'a, str>, &'a RawValue)>);
 
+/// A string that borrows from the input unless it has escapes.
 #[derive(serde::Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
@@ -42,25 +43,27 @@ impl<'de> Visitor<'de> for Object<'de> {
 
 impl<'a> Object<'a> {
     pub fn parse(json: &'a str) -> Result<Self> {
-        // Files that were joined may each have brought a byte-order mark.
+        // In concatenated files, a line can start with a byte-order mark.
         serde_json::from_str(json.trim_start_matches('\u{FEFF}')).map_err(|error| {
-            // The parser's own text may quote the data.
+            // The parser's message is not passed on, because it may quote the data.
             let fault = if error.is_data() { "is not a JSON object" } else { "is not valid JSON" };
             Error::bad_record(format!("it {fault}, at column {}", error.column()))
-                .fix("write one JSON object a line")
+                .fix("write one JSON object per line")
         })
     }
 
-    /// In any letter case. A null counts as missing.
+    /// Finds a member by name, ignoring case. A null counts as missing, and a duplicate is an
+    /// error.
     pub fn get(&self, name: &str) -> Result<Option<&'a RawValue>> {
         let mut found = self.0.iter().filter(|(key, _)| key.eq_ignore_ascii_case(name));
         let first = found.next().map(|&(_, value)| value).filter(|value| value.get() != "null");
-        found
-            .next()
-            .map_or(Ok(first), |_| Err(Error::bad_record(format!("it has field `{name}` twice"))))
+        if found.next().is_some() {
+            return Err(Error::bad_record(format!("it has field `{name}` twice")));
+        }
+        Ok(first)
     }
 
-    /// `kind` says what the member must be.
+    /// Parses the member `name`. `kind` describes the expected type, for the error message.
     pub fn member<T: Deserialize<'a>>(&self, name: &str, kind: &str) -> Result<Option<T>> {
         let parse =
             |value: &'a RawValue| serde_json::from_str(value.get()).map_err(|_| not_a(name, kind));
@@ -75,6 +78,7 @@ impl<'a> Object<'a> {
         self.member(name, "an object")
     }
 
+    /// Decodes the member `name` from Base64.
     pub fn bytes(&self, name: &str) -> Result<Option<Vec<u8>>> {
         self.text(name)?.map(|text| base64(name, &text)).transpose()
     }
@@ -86,6 +90,7 @@ impl<'a> Object<'a> {
     }
 }
 
+/// The error for a field whose value is not of the expected `kind`.
 pub fn not_a(name: &str, kind: &str) -> Error {
     Error::bad_record(format!("its field `{name}` is not {kind}"))
 }
@@ -94,11 +99,14 @@ pub fn base64(name: &str, text: &str) -> Result<Vec<u8>> {
     STANDARD.decode(text).map_err(|_| not_a(name, "Base64"))
 }
 
+/// A row's cells, each with its column name.
 pub type Cells<'a> = Vec<(Cow<'a, str>, Cell<'a>)>;
 
+/// One column's value, typed by its JSON form.
 pub enum Cell<'a> {
-    /// With no type if it says nothing of its column's.
+    /// A value that borrows nothing. Its type is `None` for a null or an unchanged value.
     Plain(Option<Type>, Value<'static>),
+    /// The scale, if a schema declares one, and the digits.
     Decimal(Option<i32>, Cow<'a, str>),
     Text(Cow<'a, str>),
     Bytes(Vec<u8>),
@@ -137,7 +145,8 @@ impl<'a> Cell<'a> {
         })
     }
 
-    /// `ty` is that of its column, which may be wider than its own.
+    /// Appends the cell to the current row. `ty` is the column's type, which may be wider than the
+    /// cell's.
     pub fn push(&self, ty: &Type, values: &mut Values) {
         match (self, ty) {
             (&Self::Plain(_, Value::Int(number)), Type::Decimal { .. }) => {
@@ -155,7 +164,7 @@ impl<'a> Cell<'a> {
     }
 }
 
-/// A JSON number as plain digits.
+/// Rewrites a JSON number as plain digits. Returns `None` if its exponent is too large.
 pub fn without_exponent(number: &str) -> Option<Cow<'_, str>> {
     let Some((mantissa, exponent)) = number.split_once(['e', 'E']) else {
         return Some(number.into());
@@ -171,8 +180,8 @@ pub fn without_exponent(number: &str) -> Option<Cow<'_, str>> {
     };
     let (whole, fraction) = digits.split_at(point);
     let whole = &whole[whole.find(|digit| digit != '0').unwrap_or(point - 1)..];
-    let (sign, point) =
-        (&mantissa[..mantissa.len() - magnitude.len()], if fraction.is_empty() { "" } else { "." });
+    let sign = &mantissa[..mantissa.len() - magnitude.len()];
+    let point = if fraction.is_empty() { "" } else { "." };
     Some(format!("{sign}{whole}{point}{fraction}").into())
 }
 
@@ -184,9 +193,12 @@ mod tests {
 
     proptest! {
         #[test]
-        fn an_exponent_only_moves_the_point(number in r"-?(0|[1-9][0-9]{0,4})(\.[0-9]{1,4})?[eE][-+]?[0-9]{1,2}") {
+        fn an_exponent_only_moves_the_point(
+            number in r"-?(0|[1-9][0-9]{0,4})(\.[0-9]{1,4})?[eE][-+]?[0-9]{1,2}",
+        ) {
             let plain = without_exponent(&number).unwrap();
-            prop_assert_eq!(serde_json::from_str::<&RawValue>(&plain).unwrap().get().parse::<f64>(), number.parse());
+            let json = serde_json::from_str::<&RawValue>(&plain).unwrap();
+            prop_assert_eq!(json.get().parse::<f64>(), number.parse());
         }
     }
 }

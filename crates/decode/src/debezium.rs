@@ -1,4 +1,5 @@
-//! Debezium's JSON, one record a line: an envelope alone, or under `value` beside its `key`.
+//! Decodes Debezium's JSON, one record per line. A line is either an envelope, or an object with
+//! the record's `key` and `value`.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,20 +13,24 @@ use waybill_core::{Error, Op, Record, RecordLocation, Result, SnapshotMark, Type
 use crate::cells::{Cell, Cells, Object, base64, not_a, without_exponent};
 use crate::tables::{TableIdentity, Tables, keep_images, lone_transaction};
 
+/// Debezium's placeholder for a large value that an update did not change.
 const UNAVAILABLE: &str = "__debezium_unavailable_value";
-/// PostgreSQL's widest number takes about as many.
+/// Enough for the unscaled bytes of about the widest number that PostgreSQL can store.
 const MAX_DECIMAL_BYTES: usize = 64 << 10;
+/// The schema cache is cleared once it holds more text than this.
 const MAX_SCHEMA_BYTES: usize = 16 << 20;
 
 type Columns = HashMap<String, Schema>;
 
+/// A decoder of Debezium's envelopes.
 #[derive(Default)]
 pub struct Envelopes {
-    /// The columns of each schema that was met, by its text.
+    /// A cache of parsed schemas, by their JSON text.
     schemas: HashMap<String, Arc<Columns>>,
     schema_bytes: usize,
 }
 
+/// The parts of a Kafka Connect schema that decoding needs.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Schema {
@@ -37,7 +42,8 @@ struct Schema {
 }
 
 impl Envelopes {
-    /// None for a tombstone. `key` is the Kafka record's, if the line is a record's value.
+    /// Decodes a line into a change or a bad record, or `None` for a tombstone. If the line is the
+    /// value of a Kafka record, `key` is that record's key.
     pub fn decode(
         &mut self,
         key: Option<&[u8]>,
@@ -75,8 +81,12 @@ impl Envelopes {
         let Some((schema, Some(envelope))) = value.as_deref().map(split_schema).transpose()? else {
             return Ok(None);
         };
-        let key =
-            key.as_deref().map(split_schema).transpose()?.and_then(|(_, key)| key).unwrap_or_default();
+        let key = key
+            .as_deref()
+            .map(split_schema)
+            .transpose()?
+            .and_then(|(_, key)| key)
+            .unwrap_or_default();
         let key: Vec<_> = key.0.into_iter().map(|(name, _)| name.into_owned()).collect();
         let columns = self.columns_of(schema)?;
 
@@ -87,9 +97,8 @@ impl Envelopes {
             Some("t") => Op::Truncate,
             Some("r") => Op::Read(SnapshotMark::Within),
             _ => {
-                return Err(
-                    not_a("op", "c, u, d, r or t").fix("give only the records of tables' topics")
-                );
+                return Err(not_a("op", "c, u, d, r or t")
+                    .fix("read only the topics that hold row changes"));
             }
         };
         let source = envelope.object("source")?.unwrap_or_default();
@@ -106,7 +115,7 @@ impl Envelopes {
         let time = number("ts_us")?.or(number("ts_ms")?.map(|millis| millis.saturating_mul(1000)));
         let time = time.filter(|time| (0..ParsedDateTime::YEAR_10000_MICROS).contains(time));
         let mut transaction = lone_transaction(&location, time.unwrap_or_else(now_micros));
-        // Oracle's is text.
+        // Debezium's Oracle connector sends `txId` as text, and the others as a number.
         transaction.label = source.text("txId").ok().flatten().map(String::from);
         transaction.number = source.member("txId", "").ok().flatten().unwrap_or(transaction.number);
         Ok(Some(images.into_change(op, transaction.into(), 1, location)))
@@ -147,13 +156,13 @@ fn cells<'a>(row: Object<'a>, columns: &Columns) -> Result<Cells<'a>> {
     Ok(cells)
 }
 
-/// A member that holds JSON, as it is or in a string.
+/// Returns the JSON in the member `name`, whether it is written inline or inside a string.
 fn embedded(line: &Object<'_>, name: &str) -> Result<Option<String>> {
     let as_raw_json = |_| line.get(name).map(|json| json.map(|json| json.get().into()));
     line.text(name).map(|text| text.map(String::from)).or_else(as_raw_json)
 }
 
-/// The schema, if there is one, and the payload.
+/// Splits Kafka Connect's JSON into its schema, if it has one, and its payload.
 fn split_schema(json: &str) -> Result<(Option<&RawValue>, Option<Object<'_>>)> {
     match Object::parse(json)? {
         outer
@@ -167,7 +176,8 @@ fn split_schema(json: &str) -> Result<(Option<&RawValue>, Option<Object<'_>>)> {
 }
 
 impl Schema {
-    /// The value that the cell stands for, if that is not the cell itself.
+    /// Decodes a cell of a logical type, such as a date sent as a day count. Returns `None` if the
+    /// cell is to be kept as it is.
     fn read(&self, cell: &Cell<'_>) -> Result<Option<Cell<'static>>> {
         let plain = |ty, value| Some(Cell::Plain(Some(ty), value));
         let timestamp = |micros: i64| {
@@ -175,8 +185,13 @@ impl Schema {
                 (micros.div_euclid(MICROS_PER_DAY) as i32, micros.rem_euclid(MICROS_PER_DAY));
             plain(Type::Timestamp { precision: 6 }, Value::Timestamp { days, micros })
         };
-        let time = |micros| (0..=MICROS_PER_DAY).contains(&micros).then_some(micros);
-        let time = |micros| plain(Type::Time { precision: 6 }, Value::Time(time(micros)?));
+        let time = |micros| {
+            if (0..=MICROS_PER_DAY).contains(&micros) {
+                plain(Type::Time { precision: 6 }, Value::Time(micros))
+            } else {
+                None
+            }
+        };
         Ok(match (self.name.rsplit('.').next().unwrap_or_default(), cell) {
             ("Decimal", Cell::Text(text)) => {
                 let scale = self.parameters.get("scale").and_then(|scale| scale.parse().ok());

@@ -1,4 +1,7 @@
-//! One line of a journal.
+//! Parses the lines of a journal, which holds one JSON object per change or commit.
+//!
+//! A line is read twice: [`Head::parse`] finds its transaction, and [`record`] decodes its change
+//! once that transaction has committed.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -31,17 +34,19 @@ const FIELDS: [&str; 14] = [
 const MAX_TXN_BYTES: usize = 256;
 const MAX_WARNINGS: usize = 16;
 
-/// What the first reading needs.
+/// What the first pass learns from a line: enough to group lines into transactions.
 pub struct Head {
+    /// The name of the line's transaction, if the line gives one.
     pub txn: Option<String>,
-    /// Present if the line ends its transaction.
+    /// The transaction's time and author, if the line ends a transaction.
     pub commit: Option<TransactionInfo>,
-    /// Why the line is bad, as far as this reading shows.
+    /// Why the line is bad, if the first pass can tell.
     pub fault: Option<Error>,
 }
 
 impl Head {
-    /// `unknown` holds the names that have been warned of.
+    /// Parses a line, salvaging what it can from a bad one. `unknown` holds the unknown field names
+    /// that have already caused a warning.
     pub fn parse(line: &[u8], unknown: &mut HashSet<String>) -> Self {
         Self::parse_whole(line, unknown).unwrap_or_else(|fault| {
             let text = String::from_utf8_lossy(line);
@@ -68,11 +73,11 @@ impl Head {
         if txn.as_ref().is_some_and(|txn| txn.len() > MAX_TXN_BYTES) {
             return Err(not_a("txn", "text of up to 256 bytes"));
         }
-        // Any other fault is left to the second reading.
+        // Any other problem with `op` is reported by the second pass.
         let op = object.text("op").ok().flatten().unwrap_or_default();
         if op.eq_ignore_ascii_case("rollback") {
             return Err(Error::bad_record(
-                "it is a rollback, and a journal holds only what commits",
+                "it is a rollback, and a journal holds only committed transactions",
             )
             .fix("remove it, and the lines of its transaction"));
         }
@@ -82,7 +87,7 @@ impl Head {
     }
 }
 
-/// A field's value in a damaged line, if all of that value is there.
+/// Extracts a field's value from a damaged line, if the value is complete.
 fn salvage(line: &str, field: &str) -> Option<String> {
     let label = format!("\"{field}\"");
     let after = &line[line.to_ascii_lowercase().find(&label)? + label.len()..];
@@ -101,7 +106,8 @@ pub fn may_be_a_change(line: &[u8]) -> bool {
     FIELDS.iter().any(|field| text.contains(&format!("\"{field}\"")))
 }
 
-/// A good line that is withheld, since a transaction is delivered whole or not at all.
+/// Makes a bad record of a valid line whose transaction has a bad line, because a transaction is
+/// delivered whole or not at all.
 pub fn withheld(
     line: &[u8],
     location: RecordLocation,
@@ -112,7 +118,7 @@ pub fn withheld(
     Record::bad(location, reason, line, Some(transaction.clone()))
 }
 
-/// When and by whom. A change's own take the place of its commit's.
+/// A transaction's time and author. Those on a change's line override those on the commit line.
 #[derive(Default, PartialEq)]
 pub struct TransactionInfo {
     time: Option<i64>,
@@ -137,6 +143,7 @@ impl TransactionInfo {
         })
     }
 
+    /// Overrides the time and author of `transaction` with the fields that are set here.
     pub fn apply(self, transaction: Transaction) -> Transaction {
         let (own, inherited) = (self.author, transaction.author);
         let author = Author {
@@ -148,7 +155,7 @@ impl TransactionInfo {
     }
 }
 
-/// The line's change, or else a bad record.
+/// Decodes a line into a change, or into a bad record if that fails.
 pub fn record(
     line: &[u8],
     location: RecordLocation,
@@ -170,7 +177,8 @@ pub fn record(
             "commit" => return Err(Error::bad_record("it is a commit with no field `txn`")),
             _ => return Err(not_a("op", "insert, update, delete, read or commit")),
         };
-        let (schema, table) = (object.text("schema")?.unwrap_or_default(), required("table")?);
+        let schema = object.text("schema")?.unwrap_or_default();
+        let table = required("table")?;
         let key: Vec<String> = object.member("key", "a list of names")?.unwrap_or_default();
         let name = TableIdentity { schema: &schema, table: &table, key: &key };
 

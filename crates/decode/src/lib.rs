@@ -1,5 +1,5 @@
-//! Row changes that were captured elsewhere: journal lines, Debezium's JSON and record bytes.
-//! Nothing here does I/O.
+//! Decodes row changes that were captured elsewhere: journal lines, Debezium's JSON and raw record
+//! bytes. This crate does no I/O.
 
 mod cells;
 mod debezium;
@@ -15,19 +15,22 @@ pub use tables::{Tables, lone_transaction};
 use waybill_core::{Error, Result};
 use waybill_mainframe::Copybook;
 
-/// What describes the bytes of records.
+/// How the raw bytes of a record are decoded into columns.
 #[derive(Clone)]
 pub enum RecordLayout {
     Copybook(Arc<Copybook>),
-    /// They are passed on as they are.
+    /// The bytes are passed on undecoded, for a script to read.
     Script,
+    /// No layout is configured, so a record of raw bytes stops the pipeline.
     Nothing,
 }
 
+/// Whether `line` is exactly one JSON object.
 pub fn is_whole_object(line: &[u8]) -> bool {
     text(line).and_then(cells::Object::parse).is_ok()
 }
 
+/// The error for a line that is not valid text.
 pub fn not_text() -> Error {
     Error::bad_record("it is not valid text").fix("write it as UTF-8")
 }

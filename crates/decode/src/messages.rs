@@ -1,4 +1,4 @@
-//! Row changes in the values of messages: a request's body, or a Kafka record.
+//! Decodes row changes from message values, such as a request's body or a Kafka record.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -11,31 +11,34 @@ use waybill_core::{
 use crate::journal::{self, Head};
 use crate::{Envelopes, Tables, is_whole_object, lone_transaction};
 
+/// The limit on the lines that are held for open transactions, over all streams.
 const MAX_HELD_MIB: usize = 256;
 const TRANSACTION_HEADERS: [&str; 4] =
     ["waybill.txn", "waybill.seq", "waybill.count", "waybill.split"];
 
+/// The format of the changes in a message.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Notation {
     Journal,
     Debezium,
 }
 
+/// The [`Decoder`] for journal lines and Debezium's JSON.
 pub struct MessageDecoder {
     notation: Notation,
     tables: Tables,
     envelopes: Envelopes,
     unknown_fields: HashSet<String>,
-    /// By stream.
+    /// The open transactions of each stream.
     open: HashMap<Option<usize>, OpenTransactions>,
     held_bytes: usize,
 }
 
-/// The journal transactions that await their commit.
+/// One stream's journal transactions that have not committed yet.
 #[derive(Default)]
 struct OpenTransactions {
     transactions: HashMap<String, OpenTransaction>,
-    /// The offset that each starts at, and its name.
+    /// Each transaction's start offset and name, ordered so that the oldest is first.
     starts: BTreeSet<(u64, String)>,
     /// The previous line, if it was a damaged change that names no transaction.
     stray: Option<RecordLocation>,
@@ -45,7 +48,7 @@ struct OpenTransactions {
 struct OpenTransaction {
     start: u64,
     lines: Vec<Line>,
-    /// A bad line that names no transaction, and may be of this one.
+    /// A bad line that names no transaction, and so may belong to this one.
     stray: Option<RecordLocation>,
 }
 
@@ -85,13 +88,19 @@ impl Line {
     }
 }
 
-/// A record, and the headers of the message that it was in.
+/// A record, with the headers of the message that carried it.
 type DecodedRecord = (Record, Arc<[Header]>);
 
 impl MessageDecoder {
     pub fn new(notation: Notation, tables: Tables) -> Self {
-        let (envelopes, unknown_fields, open) = Default::default();
-        Self { notation, tables, envelopes, unknown_fields, open, held_bytes: 0 }
+        Self {
+            notation,
+            tables,
+            envelopes: Envelopes::default(),
+            unknown_fields: HashSet::new(),
+            open: HashMap::new(),
+            held_bytes: 0,
+        }
     }
 
     fn read_journal(
@@ -124,15 +133,16 @@ impl MessageDecoder {
                 (ended, fault.map(|error| (line, error)))
             }
         };
-        let (transaction, start) = (Arc::new(transaction), decoded.len());
+        let transaction = Arc::new(transaction);
+        let start = decoded.len();
         for Line { text, location, headers } in &ended.lines {
             let record =
                 journal::record(text, location.clone(), &transaction, 1, &mut self.tables, values);
             decoded.push((record, headers.clone()));
         }
-        decoded.extend(bad_commit.map(|(Line { text, location, headers }, error)| {
-            (Record::bad(location, error, &text, Some(transaction.clone())), headers)
-        }));
+        if let Some((Line { text, location, headers }, error)) = bad_commit {
+            decoded.push((Record::bad(location, error, &text, Some(transaction.clone())), headers));
+        }
         let records = &mut decoded[start..];
         let first_bad = records.iter().position(|(record, _)| matches!(record, Record::Bad(_)));
         if let Some(bad_line) =
@@ -143,7 +153,7 @@ impl MessageDecoder {
                     *record = journal::withheld(&line.text, line.location, &transaction, &bad_line);
                 }
             }
-            // The bad line goes first, so that a halt names it.
+            // The bad line goes first, so that a pipeline that halts reports it as the cause.
             records[..=first_bad.unwrap_or_default()].rotate_right(1);
         }
     }
@@ -166,13 +176,14 @@ impl Decoder for MessageDecoder {
         let (Some(value), Some(location)) = (&message.value, &message.location) else {
             return Ok(());
         };
-        // The changes are numbered afresh.
+        // The source's transaction headers are dropped, because the sink writes new ones.
         let headers =
             message.headers.iter().filter(|header| !TRANSACTION_HEADERS.contains(&&*header.key));
         let headers: Arc<[Header]> = headers.cloned().collect();
         let mut decoded = Vec::new();
         for text in lines(value) {
-            let (location, headers) = (location.clone(), headers.clone());
+            let location = location.clone();
+            let headers = headers.clone();
             match self.notation {
                 Notation::Journal => self.read_journal(
                     stream,
@@ -188,7 +199,9 @@ impl Decoder for MessageDecoder {
                         &mut self.tables,
                         &mut batch.values,
                     );
-                    decoded.extend(record.map(|record| (record, headers)));
+                    if let Some(record) = record {
+                        decoded.push((record, headers));
+                    }
                 }
             }
         }
@@ -200,13 +213,19 @@ impl Decoder for MessageDecoder {
             return Err(Error::stop(format!(
                 "at {location}, open transactions pass the limit of {MAX_HELD_MIB} MiB"
             ))
-            .fix("check that each has its `commit` line, in the same partition"));
+            .fix("check that each transaction has its `commit` line, in the same partition"));
         }
-        // A journal's transaction keeps its name, if it is all there is. In Debezium's JSON that name
-        // is shared with other messages.
+        // If every record belongs to one named journal transaction, that name is the id. Debezium's
+        // `txId` cannot serve as one, because other messages share it.
         let mut names = decoded.iter().map(|(record, _)| record.transaction()?.label.as_deref());
-        let first = names.next().flatten().filter(|_| self.notation == Notation::Journal);
-        let id = first.filter(|_| names.all(|name| name == first)).unwrap_or(id).to_owned();
+        let id = match names.next().flatten() {
+            Some(first)
+                if self.notation == Notation::Journal && names.all(|name| name == Some(first)) =>
+            {
+                first.to_owned()
+            }
+            _ => id.to_owned(),
+        };
         push_as_one_transaction(decoded, &id, batch);
         Ok(())
     }
@@ -222,7 +241,7 @@ impl Decoder for MessageDecoder {
     }
 }
 
-/// Lines that are not blank; or the whole, if that is one object laid out over several.
+/// Splits a value into its non-blank lines, unless it is one JSON object spread over several.
 fn lines(value: &[u8]) -> Vec<&[u8]> {
     let value = value.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(value);
     let lines =
@@ -235,13 +254,14 @@ fn lines(value: &[u8]) -> Vec<&[u8]> {
     }
 }
 
-/// Makes the records one transaction.
+/// Appends the records to `batch` as one transaction named `id`.
 fn push_as_one_transaction(decoded: Vec<DecodedRecord>, id: &str, batch: &mut Batch) {
     for (ordinal, (mut record, headers)) in (1..).zip(decoded) {
         match &mut record {
             Record::Change(change) => {
                 Arc::make_mut(&mut change.transaction).id = id.into();
-                (change.ordinal, change.headers) = (ordinal, headers.to_vec());
+                change.ordinal = ordinal;
+                change.headers = headers.to_vec();
             }
             Record::Bad(bad) => {
                 Arc::make_mut(bad.transaction.get_or_insert_default()).id = id.into()

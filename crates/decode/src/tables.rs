@@ -1,4 +1,5 @@
-//! The tables of an input with no catalog, where a table's shape grows with the rows that are seen.
+//! The tables of an input that has no catalog. A table's shape is inferred from its rows, and grows
+//! as new columns appear.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -18,13 +19,14 @@ const MAX_TABLES: usize = 10_000;
 const MAX_COLUMNS: usize = 4096;
 const MAX_NAME_BYTES: usize = 512;
 
+/// The tables seen so far in one input.
 pub struct Tables {
     origin: Arc<Origin>,
     layout: RecordLayout,
     encoding: Encoding,
-    /// By schema, name, and whether the rows come as bytes.
+    /// Table shapes, by schema, name, and whether the rows come as raw bytes.
     known: HashMap<(String, String, bool), Shape>,
-    /// A record file's.
+    /// The single table of a record file, once it has been created.
     only: Option<Arc<Table>>,
     file_stem: String,
     buffer: Vec<u8>,
@@ -37,15 +39,17 @@ struct Shape {
     is_typed: Vec<bool>,
 }
 
+/// The table and the key columns that a change names.
 pub struct TableIdentity<'a> {
     pub schema: &'a str,
     pub table: &'a str,
     pub key: &'a [String],
 }
 
+/// A change's decoded rows, with the table shape that they follow.
 pub struct Images {
     table: Arc<Table>,
-    /// Before, and after.
+    /// The before image and the after image.
     rows: [Option<RowRef>; 2],
 }
 
@@ -58,26 +62,25 @@ impl Images {
         location: RecordLocation,
     ) -> Record {
         let Self { table, rows: [before, after] } = self;
-        let (log_position, headers) = (location.offset, Vec::new());
         Record::Change(Change {
             table,
             transaction,
             op,
             ordinal,
-            log_position,
+            log_position: location.offset,
             log_row: 0,
             before,
             after,
             superseded: Superseded::default(),
-            headers,
+            headers: Vec::new(),
             location: Some(location),
         })
     }
 }
 
-/// For a change that commits alone.
+/// Makes the transaction of a change that commits alone. Its id is derived from `location`.
 pub fn lone_transaction(location: &RecordLocation, time: i64) -> Transaction {
-    let (number, log_position) = (location.number, location.offset);
+    let &RecordLocation { number, offset: log_position, .. } = location;
     Transaction {
         id: [itoa::Buffer::new().format(number), ":", itoa::Buffer::new().format(log_position)]
             .concat(),
@@ -88,7 +91,8 @@ pub fn lone_transaction(location: &RecordLocation, time: i64) -> Transaction {
     }
 }
 
-/// Which of the images before and after an operation has. The last of them is required.
+/// Keeps the images that `op` uses. A delete requires `before`; an insert, an update or a read
+/// requires `after`.
 pub fn keep_images<T>(op: Op, [before, after]: [Option<T>; 2]) -> Result<[Option<T>; 2]> {
     let lacks = |image| {
         Err(Error::bad_record(format!(
@@ -101,7 +105,8 @@ pub fn keep_images<T>(op: Op, [before, after]: [Option<T>; 2]) -> Result<[Option
         Op::Delete if before.is_none() => lacks("before"),
         Op::Delete => Ok([before, None]),
         _ if after.is_none() => lacks("after"),
-        _ => Ok([before.filter(|_| op == Op::Update), after]),
+        Op::Update => Ok([before, after]),
+        _ => Ok([None, after]),
     }
 }
 
@@ -118,6 +123,7 @@ impl Tables {
         }
     }
 
+    /// Appends images that are JSON objects to `values`, widening the table to fit them.
     pub fn of_objects(
         &mut self,
         name: &TableIdentity<'_>,
@@ -151,7 +157,7 @@ impl Tables {
         Ok(Images { table: shape.table.clone(), rows: [before?, after?] })
     }
 
-    /// `key` is IMS's concatenated key.
+    /// Appends images that are raw record bytes to `values`. `key` is IMS's concatenated key.
     pub fn of_bytes(
         &mut self,
         name: &TableIdentity<'_>,
@@ -168,7 +174,8 @@ impl Tables {
         Ok(Images { table, rows: [before?, after?] })
     }
 
-    /// A record file's table, named by its copybook's 01 level or else by the file.
+    /// The single table of a record file, named after its copybook's 01 level or else after the
+    /// file.
     pub fn only(&mut self) -> Result<Arc<Table>> {
         if let Some(table) = &self.only {
             return Ok(table.clone());
@@ -185,6 +192,7 @@ impl Tables {
         Ok(self.only.insert(table).clone())
     }
 
+    /// Appends one record of a record file to `values`, as an after image.
     pub fn of_record(&mut self, bytes: &[u8], offset: u64, values: &mut Values) -> Result<Images> {
         Ok(Images {
             table: self.only()?,
@@ -208,7 +216,7 @@ impl Tables {
         record.offset_in_file = offset;
         record.push_row(values, &mut self.buffer).map_err(|fault| {
             Error::bad_record(fault.to_string()).fix(
-                "check the copybook, `ccsid` and `framing`, or mend it in a script with INVALID",
+                "check the copybook, `ccsid` and `framing`, or repair it in a script with INVALID",
             )
         })
     }
@@ -219,9 +227,11 @@ impl Tables {
             return Err(Error::bad_record(format!(
                 "its table's name passes the limit of {MAX_NAME_BYTES} bytes"
             )));
-        } else if self.known.len() == MAX_TABLES && !self.known.contains_key(&key) {
+        }
+        if self.known.len() == MAX_TABLES && !self.known.contains_key(&key) {
             return Err(Error::bad_record(format!("it passes the limit of {MAX_TABLES} tables")));
-        } else if is_raw && matches!(self.layout, RecordLayout::Nothing) {
+        }
+        if is_raw && matches!(self.layout, RecordLayout::Nothing) {
             let diagnostic =
                 Diagnostic::error("it holds a record's bytes, and nothing describes them");
             return Err(Error::mismatch(diagnostic)
@@ -237,7 +247,7 @@ impl Tables {
                 indexes: columns.iter().map(|column| column.name.clone()).zip(0..).collect(),
                 is_typed: vec![true; columns.len()],
                 table: Arc::new(Table {
-                    // The same after a recovery, and apart from those of another source.
+                    // The id is stable across recoveries, and differs between sources.
                     id: BuildHasherDefault::<DefaultHasher>::new()
                         .hash_one((&self.origin.journal, key)),
                     origin: self.origin.clone(),
@@ -259,11 +269,12 @@ fn column(name: &str, ty: Type) -> Column {
 }
 
 impl Shape {
-    /// Changes already made keep the shape as it was.
+    /// Copies on write, so that changes already decoded keep the shape they had.
     fn edit(&mut self) -> &mut Table {
         Arc::make_mut(&mut self.table)
     }
 
+    /// Adds the column if it is new, and updates its type to fit a value of type `ty`.
     fn observe_column(&mut self, name: &str, ty: Option<Type>) -> Result<()> {
         let index = match self.indexes.get(name) {
             Some(&index) => index,
@@ -284,7 +295,8 @@ impl Shape {
         let known = &self.table.columns[index].ty;
         let wider = match (std::mem::replace(&mut self.is_typed[index], true), known, ty) {
             (true, Type::Document, _) | (true, Type::Decimal { .. }, Type::Int64) => return Ok(()),
-            // Values speak for themselves, and a change to text would lose the scale of numbers.
+            // Each value carries its own type, and retyping the column as text would lose a
+            // decimal's scale.
             (true, _, Type::Text) => return Ok(()),
             (_, _, ty) => ty,
         };

@@ -5,11 +5,12 @@ use crate::field::Field;
 use crate::headers::JournalField;
 use crate::json::label;
 
-/// What the audit formats add to a row.
+/// The extra fields of one table. Empty in a format that is not an audit format.
 #[derive(Default)]
 pub struct Audit {
-    /// In `json-audit`, the columns under the names of their old values.
+    /// For `json-audit`, the columns with the prefix that marks their old values.
     pub old: Vec<Field>,
+    /// The journal control fields, each with its `A_` name.
     pub journal: Vec<(String, JournalField)>,
 }
 
@@ -21,17 +22,15 @@ impl Audit {
             old.column.name.insert_str(0, prefix);
             Field { label: label(&old.column.name), ..old }
         };
-        let journal = config.kcop.audit_fields.as_deref().unwrap_or(&JournalField::AUDITED).iter();
-        Self {
-            old: columns
-                .iter()
-                .filter(|_| config.format == Format::JsonAudit)
-                .map(renamed)
-                .collect(),
-            journal: journal
-                .filter(|_| config.format.is_audit())
-                .map(|&(name, field)| (format!("A_{name}"), field))
-                .collect(),
+        let mut audit = Self::default();
+        if config.format == Format::JsonAudit {
+            audit.old = columns.iter().map(renamed).collect();
         }
+        if config.format.is_audit() {
+            let fields = config.kcop.audit_fields.as_deref().unwrap_or(&JournalField::AUDITED);
+            audit.journal =
+                fields.iter().map(|&(name, field)| (format!("A_{name}"), field)).collect();
+        }
+        audit
     }
 }

@@ -1,4 +1,4 @@
-//! A message's key and value in each format, and their Avro schemas.
+//! Writes a message's key and value in each format.
 
 use waybill_core::{Diagnostic, Error, Result, Row, Value};
 
@@ -8,10 +8,11 @@ use crate::debezium::Event;
 use crate::headers::JournalField;
 use crate::json::{JsonBuffer, render};
 use crate::plain;
-use crate::plan::Plan;
+use crate::plan::{Plan, Schemas};
 use crate::resolver::replica_identity_fix;
 
 impl Plan {
+    /// Writes the key columns of `row` as the message's key.
     #[inline]
     pub fn write_key(
         &self,
@@ -19,9 +20,8 @@ impl Plan {
         config: &EncodingConfig,
         row: Row<'_>,
     ) -> Result<()> {
-        let avro = self.schemas.as_ref().filter(|_| config.format.is_avro());
-        let Some((schemas, published)) =
-            avro.and_then(|schemas| Some((schemas, schemas.key.as_ref()?)))
+        let Some(schemas @ Schemas { key: Some(published), .. }) =
+            avro_schemas(&self.schemas, config)
         else {
             match &self.envelope {
                 Some(envelope) => envelope.write_key(out, row),
@@ -39,7 +39,8 @@ impl Plan {
         .map_err(|unfit| self.unfit_error(&unfit))
     }
 
-    /// `row` is the one that the message is about.
+    /// Writes the message's value. `row` is the event's new row, or its old row if it has no new
+    /// one.
     #[inline]
     pub fn write_value(
         &mut self,
@@ -52,7 +53,7 @@ impl Plan {
         let audited = |out: &mut Vec<u8>, field: JournalField| {
             field.write(out, event.change, entry_type, &config.time_zone)
         };
-        let Some(schemas) = self.schemas.as_ref().filter(|_| config.format.is_avro()) else {
+        let Some(schemas) = avro_schemas(&self.schemas, config) else {
             match (&mut self.envelope, row) {
                 (Some(envelope), _) => envelope.write_value(out, event),
                 (None, Some(row)) if config.format != Format::JsonAudit => {
@@ -75,10 +76,9 @@ impl Plan {
                 .into_iter()
                 .try_for_each(|image| rows::write_image(out, fields, &self.value, image)),
         };
-        self.audit
-            .journal
-            .iter()
-            .for_each(|&(_, field)| rows::write_text(out, |out| audited(out, field)));
+        for &(_, field) in &self.audit.journal {
+            rows::write_text(out, |out| audited(out, field));
+        }
         written.map_err(|unfit| self.unfit_error(&unfit))
     }
 
@@ -109,12 +109,13 @@ impl Plan {
         out.push(b'}');
     }
 
+    /// Turns an Avro encoding failure into an error that names the column and the remedy.
     #[cold]
     fn unfit_error(&self, Unfit { path, reason }: &Unfit) -> Error {
         let is_in_image =
             self.envelope.is_some() && path.len() > 1 && matches!(&*path[0], "before" | "after");
-        let (table, column) =
-            (&self.table, path.get(usize::from(is_in_image)).map_or("", String::as_str));
+        let table = &self.table;
+        let column = path.get(usize::from(is_in_image)).map_or("", String::as_str);
         let message = format!("column `{column}` of `{table}` {reason}");
         let setting = |key| format!("set `{key}: [{column}]` for the table in the sink's `tables`");
         match *reason {
@@ -130,6 +131,7 @@ impl Plan {
     }
 }
 
+/// Transcodes the JSON that `write` produces into Avro.
 fn write_avro_via_json(
     out: &mut Vec<u8>,
     published: &Published,
@@ -138,4 +140,10 @@ fn write_avro_via_json(
     let mut json = Vec::with_capacity(2048);
     write(&mut json)?;
     avro::transcode(out, &published.schema, &json, BytesAs::Base64)
+}
+
+/// The schemas, if the format is Avro. A JSON format can have schemas too, for its headers.
+#[inline]
+fn avro_schemas<'a>(schemas: &'a Option<Schemas>, config: &EncodingConfig) -> Option<&'a Schemas> {
+    if config.format.is_avro() { schemas.as_ref() } else { None }
 }

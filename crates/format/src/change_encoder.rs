@@ -1,4 +1,4 @@
-//! The messages that tell one change, in the sink's format.
+//! Encodes one row change as messages in the sink's format.
 
 use waybill_core::{
     Change, Diagnostic, Error, MessageBuffer, MessageBuilder, OldRow, Op, Result, Row, Superseded,
@@ -12,10 +12,12 @@ use crate::plan::Plan;
 use crate::resolver::replica_identity_fix;
 use crate::{EncodingConfig, Format, OnTruncate, plain};
 
+/// Whether the messages of `change` get `waybill.txn` and `waybill.seq`.
 pub fn has_transaction_headers(config: &EncodingConfig, change: &Change) -> bool {
     config.transaction_headers && !change.op.is_snapshot()
 }
 
+/// IBM's journal entry type (`ENTTYP`) for an operation.
 pub fn entry_type(op: Op) -> &'static str {
     match op {
         Op::Insert => "PT",
@@ -35,13 +37,13 @@ pub fn write_transaction_headers(
     builder.header_with("waybill.seq", |out| out.int(sequence));
 }
 
-/// Writes the one to three messages of one change.
+/// Writes the messages of one change: at most three.
 pub struct ChangeEncoder<'a> {
     pub config: &'a EncodingConfig,
     pub plan: &'a mut Plan,
     pub change: &'a Change,
     pub buffer: &'a mut MessageBuffer,
-    /// Messages of the transaction so far.
+    /// How many messages the transaction has produced so far.
     pub sequence: u64,
 }
 
@@ -75,13 +77,15 @@ impl<'a> ChangeEncoder<'a> {
         }
     }
 
-    /// With no key, only the old row says which row an update or a delete is of.
+    /// Whether updates and deletes carry the old row in a header. In a table with no key, nothing
+    /// else identifies the row.
     fn needs_old_row_in_header(&self) -> bool {
         let Plan { key, has_table_key, envelope, .. } = &*self.plan;
         key.is_empty() && *has_table_key && envelope.is_none() && !self.config.format.is_audit()
     }
 
-    /// Compares what would be written: 0.0 and -0.0 are equal but differ, and NaN is the reverse.
+    /// Whether the written key changes. Floats and lists are compared as JSON, because 0.0 and -0.0
+    /// are equal but written differently, and two NaNs are unequal but written alike.
     fn changes_key(&self, old: Row<'_>, new: Row<'_>) -> bool {
         self.plan.key.iter().any(|field| match (old.get(field.index), new.get(field.index)) {
             (old, _) if !old.is_known() => false,
@@ -105,7 +109,7 @@ impl<'a> ChangeEncoder<'a> {
 
     fn audit(&mut self, event: Event<'a>) -> Result<()> {
         let table = &self.change.table;
-        // A partition may log less than its table says.
+        // A partition may log fewer old columns than its parent table's replica identity promises.
         let is_partial = |old: Row<'_>| {
             self.change.location.is_none()
                 && self.plan.value.iter().any(|it| !old.get(it.index).is_known())
@@ -142,7 +146,7 @@ impl<'a> ChangeEncoder<'a> {
             OnTruncate::Halt => {
                 let message = format!("{what}, and the sink has `truncate: halt`");
                 Err(Error::mismatch(Diagnostic::error(message))
-                    .fix("see to the consumers, then set `truncate: log` or `truncate: record`"))
+                    .fix("update the consumers, then set `truncate: log` or `truncate: record`"))
             }
             OnTruncate::Record => self.message(event, self.plan.envelope.is_some(), None),
         }
@@ -157,7 +161,7 @@ impl<'a> ChangeEncoder<'a> {
         let Self { config, change, .. } = *self;
         let Plan { topic, key, table, .. } = &*self.plan;
         let row = event.after.or(event.before);
-        let key_row = row.filter(|_| !key.is_empty());
+        let key_row = if key.is_empty() { None } else { row };
         if let Some(field) =
             key_row.and_then(|row| key.iter().find(|f| !row.get(f.index).is_known()))
         {
@@ -177,8 +181,10 @@ impl<'a> ChangeEncoder<'a> {
         let old_row = if self.needs_old_row_in_header() { event.before } else { None };
         let mut builder = self.buffer.begin(topic, change.transaction.time.div_euclid(1000));
         let entry_type = match event.op {
-            // The new row of a key change is an insert in the envelope, and an update here.
+            // The new row of a key change is an insert in the envelope, but its entry type is still
+            // that of an update.
             Op::Insert => entry_type(change.op),
+            // The before image of an update, in `avro-audit-rows`.
             Op::Update if event.after.is_none() => "UB",
             op => entry_type(op),
         };
@@ -186,10 +192,10 @@ impl<'a> ChangeEncoder<'a> {
             Some(row) => builder.field_with(|out| self.plan.write_key(out, config, row))?,
             None => builder.field(None),
         }
-        match has_value {
-            true => builder
-                .field_with(|out| self.plan.write_value(out, config, event, row, entry_type))?,
-            false => builder.field(None),
+        if has_value {
+            builder.field_with(|out| self.plan.write_value(out, config, event, row, entry_type))?;
+        } else {
+            builder.field(None);
         }
         let Plan { value, headers, envelope, schemas, .. } = &*self.plan;
         copy_headers(&mut builder, &change.headers);
@@ -205,17 +211,20 @@ impl<'a> ChangeEncoder<'a> {
             if let Some((name, other)) = other_key {
                 builder.header_with(name, |out| envelope.write_header_key(out, other));
             }
-            if let Some(row) = row.filter(|_| has_value) {
+            if has_value && let Some(row) = row {
                 envelope.write_exact_header(&mut builder, row);
             }
         } else if event.op == Op::Truncate && !headers.has_entry_type() {
-            // Nothing else would tell this message from a stray null.
+            // Without this header, a consumer could not tell a truncate from any other null
+            // message.
             builder.header(&format!("{}A_ENTTYP", config.kcop.prefix), Some(entry_type.as_bytes()));
         }
         if let Some(old) = old_row {
             builder.header_with("waybill.before", |out| plain::write_row(out, value, old, false));
         }
-        if let Some(after) = event.after.filter(|_| change.op == Op::Update) {
+        if change.op == Op::Update
+            && let Some(after) = event.after
+        {
             let unchanged = value.iter().filter(|f| matches!(after.get(f.index), Value::Unchanged));
             let names: Vec<_> = unchanged.map(|field| field.column.name.as_str()).collect();
             if !names.is_empty() {

@@ -8,11 +8,12 @@ use crate::debezium::{DebeziumOptions, Decimals};
 use crate::kcop::Kcop;
 use crate::message::Passing;
 
+/// The encoding of a row change's key and value.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Format {
     #[default]
     Json,
-    /// `json` with nullable values wrapped, in topics that end in `-json`.
+    /// `json` with nullable values wrapped as Avro unions, in topics that end in `-json`.
     IbmJson,
     JsonAudit,
     Debezium(DebeziumOptions),
@@ -23,7 +24,8 @@ pub enum Format {
 }
 
 impl Format {
-    /// Tells apart the formats that consumers read differently. It is stored with the checkpoint.
+    /// Names the format and the options that affect how consumers read it. The text is stored with
+    /// the checkpoint, so it must not change.
     pub fn description(self) -> String {
         let name = match self {
             Self::Json => "json",
@@ -49,11 +51,12 @@ impl Format {
         matches!(self, Self::Avro | Self::AvroAudit | Self::AvroAuditRows | Self::DebeziumAvro(_))
     }
 
-    /// It tells old rows, and has no tombstones.
+    /// Whether this is an audit format, which writes old rows and no tombstones.
     pub fn is_audit(self) -> bool {
         matches!(self, Self::JsonAudit | Self::AvroAudit | Self::AvroAuditRows)
     }
 
+    /// The options of a Debezium format, or `None` for any other format.
     pub fn debezium(self) -> Option<DebeziumOptions> {
         if let Self::Debezium(options) | Self::DebeziumAvro(options) = self {
             Some(options)
@@ -63,6 +66,7 @@ impl Format {
     }
 }
 
+/// What a sink does when a table is truncated.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum OnTruncate {
     #[default]
@@ -71,7 +75,7 @@ pub enum OnTruncate {
     Record,
 }
 
-/// What goes ahead of `<schema>.<table>`.
+/// The prefix of a generated topic name, before `<schema>.<table>`.
 #[derive(Debug, Clone)]
 pub enum Naming {
     Prefix(String),
@@ -79,6 +83,7 @@ pub enum Naming {
     Instance(String),
 }
 
+/// One entry of a sink's `tables`.
 #[derive(Debug, Clone)]
 pub struct TableSettings {
     pub table: Located<TablePattern>,
@@ -86,9 +91,9 @@ pub struct TableSettings {
     pub key: Option<Vec<Located<String>>>,
     pub headers: Vec<Located<String>>,
     pub exclude: Vec<Located<String>>,
-    /// In Avro, whatever their types.
+    /// Columns that Avro writes as strings, whatever their types.
     pub as_string: Vec<Located<String>>,
-    /// In Avro, whatever the catalog says.
+    /// Columns that Avro declares nullable, whatever the catalog says.
     pub as_nullable: Vec<Located<String>>,
 }
 
@@ -104,7 +109,7 @@ impl TableSettings {
         self.table.value.matches_in_any_case(&table.schema, &table.name)
     }
 
-    /// Whether it sets anything that only one entry can set for a table.
+    /// Whether the entry sets anything besides `exclude`. Only one entry can do so for a table.
     pub fn has_more_than_exclude(&self) -> bool {
         self.topic.is_some()
             || self.key.is_some()
@@ -112,26 +117,30 @@ impl TableSettings {
     }
 }
 
+/// A sink's settings for topics, keys, values and headers.
 #[derive(Clone)]
 pub struct EncodingConfig {
     pub format: Format,
     pub naming: Naming,
+    /// IBM CDC's source id, used in topic names and headers.
     pub source_id: String,
-    /// One topic for everything that has none of its own in `tables`.
+    /// The topic for everything that has no topic of its own in `tables`.
     pub topic: Option<String>,
     pub dead_letter_topic: String,
-    /// False if a script, a function or another sink may keep a column out of Kafka.
+    /// Whether dead letters may include rows. False if a script, a function or another sink may
+    /// keep a column out of Kafka.
     pub dead_letters_hold_rows: bool,
     pub tables: Vec<TableSettings>,
-    /// From the source's checkpoint, if the pipeline has run.
+    /// The exclusions recorded in the source's checkpoint. Empty before the first run.
     pub withheld: Withheld,
     pub kcop: Kcop,
     pub transaction_headers: bool,
     pub truncate: OnTruncate,
-    /// For `TIMSTAMP`.
+    /// The time zone of the journal control field `TIMSTAMP`.
     pub time_zone: TimeZone,
-    /// A script chooses topics, keys and values, so only headers are the sink's.
+    /// Whether a script chooses topics, keys and values, which leaves the sink only the headers.
     pub is_scripted: bool,
+    /// The settings for records that are already messages.
     pub passing: Passing,
     pub registration: Registration,
 }
@@ -158,18 +167,20 @@ impl EncodingConfig {
         }
     }
 
+    /// Derives IBM CDC's source id from a subscription name.
     pub fn source_id_of(subscription: &str) -> String {
         subscription.chars().take(8).collect()
     }
 
+    /// Whether the messages of `table` have keys.
     pub fn gives_keys(&self, table: &Table) -> bool {
         self.settings_for(table)
             .and_then(|settings| settings.key.as_ref())
             .map_or(!table.key.is_empty(), |key| !key.is_empty())
     }
 
-    /// The entry for all but `exclude`: the one that names the table, or else the first pattern that
-    /// matches it.
+    /// The entry that supplies every setting but `exclude`: the one that names the table, or else
+    /// the first pattern that matches it.
     pub(crate) fn settings_for(&self, table: &Table) -> Option<&TableSettings> {
         let entries = self
             .entries_for(table)
@@ -186,6 +197,7 @@ impl EncodingConfig {
         self.tables.iter().filter(|entry| entry.applies_to(table))
     }
 
+    /// The exclusions of every entry in `tables`.
     pub fn exclusions(&self) -> impl Iterator<Item = Exclusion> {
         self.tables.iter().flat_map(TableSettings::exclusions).map(|(_, exclusion)| exclusion)
     }

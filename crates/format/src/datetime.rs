@@ -8,13 +8,15 @@ use crate::json::JsonBuffer;
 /// How many digits of a second's fraction to write.
 #[derive(Clone, Copy)]
 pub enum Fraction {
+    /// At least this many digits, up to six.
     Digits(u8),
-    /// Six, or none for a whole second.
+    /// Six digits, or none for a whole second.
     SixIfAny,
-    /// As few as will do.
+    /// As few digits as keep the value exact.
     Shortest,
 }
 
+/// Writes the date that is `days` after 1970-01-01. A year outside 0 to 9999 gets a sign.
 pub fn date(out: &mut Vec<u8>, days: i64) {
     let (year, month, day) = date_from_days(days);
     match year {
@@ -30,8 +32,11 @@ pub fn date(out: &mut Vec<u8>, days: i64) {
     two_digits(out, day);
 }
 
+/// Writes `HH:MM:SS` and a fraction. The time may be negative, or over 24 hours.
 pub fn time(out: &mut Vec<u8>, micros: i64, digits: Fraction) {
-    out.raw(if micros < 0 { "-" } else { "" });
+    if micros < 0 {
+        out.push(b'-');
+    }
     let micros = micros.saturating_abs();
     let seconds = micros / MICROS_PER_SECOND;
     two_digits(out, seconds / 3600);
@@ -42,7 +47,7 @@ pub fn time(out: &mut Vec<u8>, micros: i64, digits: Fraction) {
     fraction(out, micros % MICROS_PER_SECOND, digits);
 }
 
-/// Writes more than `digits` of the fraction if the value has more.
+/// Writes a second's fraction, with more digits than requested if the value needs them.
 fn fraction(out: &mut Vec<u8>, micros: i64, digits: Fraction) {
     let all = [100_000, 10_000, 1000, 100, 10, 1].map(|unit| b'0' + (micros / unit % 10) as u8);
     let needed = all.iter().rposition(|&digit| digit != b'0').map_or(0, |last| last + 1);
@@ -57,6 +62,7 @@ fn fraction(out: &mut Vec<u8>, micros: i64, digits: Fraction) {
     }
 }
 
+/// Writes a UTC offset, given in seconds, as `Z`, `+HH:MM` or `+HH:MM:SS`.
 pub fn zone(out: &mut Vec<u8>, offset: i32) {
     if offset == 0 {
         return out.push(b'Z');
@@ -68,13 +74,14 @@ pub fn zone(out: &mut Vec<u8>, offset: i32) {
     }
 }
 
+/// Writes a date and a time, with no zone and at least `digits` digits of fraction.
 pub fn timestamp(out: &mut Vec<u8>, days: i32, micros: i64, digits: u8) {
     date(out, days.into());
     out.push(b'T');
     time(out, micros, Fraction::Digits(digits));
 }
 
-/// IBM's form: `2018-01-01 22:32:07.000000000000`.
+/// Writes a timestamp in IBM's form: `2018-01-01 22:32:07.000000000000`.
 pub fn journal_timestamp(out: &mut Vec<u8>, epoch_micros: i64) {
     date(out, epoch_micros.div_euclid(MICROS_PER_DAY));
     out.push(b' ');
@@ -82,7 +89,8 @@ pub fn journal_timestamp(out: &mut Vec<u8>, epoch_micros: i64) {
     out.raw("000000");
 }
 
-/// Each field has its own sign, as months, days and time do not convert into each other.
+/// Writes an ISO 8601 duration. Each field has its own sign, because months, days and time do not
+/// convert into each other.
 pub fn interval(out: &mut Vec<u8>, Interval { months, days, micros }: Interval) {
     let field = |out: &mut Vec<u8>, count: i64, unit: u8| {
         if count != 0 {
@@ -95,7 +103,10 @@ pub fn interval(out: &mut Vec<u8>, Interval { months, days, micros }: Interval) 
     field(out, (months % 12).into(), b'M');
     field(out, days.into(), b'D');
     if micros == 0 {
-        return out.raw(if months == 0 && days == 0 { "T0S" } else { "" });
+        if months == 0 && days == 0 {
+            out.raw("T0S");
+        }
+        return;
     }
     let minutes = micros / (60 * MICROS_PER_SECOND);
     let rest = micros % (60 * MICROS_PER_SECOND);
@@ -103,13 +114,16 @@ pub fn interval(out: &mut Vec<u8>, Interval { months, days, micros }: Interval) 
     field(out, minutes / 60, b'H');
     field(out, minutes % 60, b'M');
     if rest != 0 {
-        out.raw(if rest < 0 { "-" } else { "" });
+        if rest < 0 {
+            out.push(b'-');
+        }
         out.int(rest.abs() / MICROS_PER_SECOND);
         fraction(out, rest.abs() % MICROS_PER_SECOND, Fraction::Shortest);
         out.push(b'S');
     }
 }
 
+/// Writes a number, padded with a zero to at least two digits.
 #[inline]
 fn two_digits(out: &mut Vec<u8>, number: i64) {
     match u8::try_from(number) {

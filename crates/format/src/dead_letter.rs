@@ -1,7 +1,7 @@
-//! Dead letters: what was rejected, why, and what it takes to send it again.
+//! Dead letters: what was rejected, why, and what is needed to send it again.
 //!
-//! A record that can be read again, from a file, a topic or a table, is only pointed to. Any other
-//! is held whole, in further records of the dead-letter topic if it is large.
+//! For a record that can be read again, from a file, a topic or a table, the dead letter holds only
+//! a reference. Any other record is included whole, split over further messages if it is large.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -16,17 +16,18 @@ use crate::{EncodingConfig, plain};
 
 const MAX_TEXT_BYTES: usize = 1024;
 const MAX_EXCERPT_BYTES: usize = 64 << 10;
-/// Escaping can double a part, and it must then fit Kafka's default limit of 1 MiB.
+/// Escaping can double a part's size, and the result must fit Kafka's default limit of 1 MiB.
 const MAX_PART_BYTES: usize = 256 << 10;
 
+/// The messages that report one rejected record. They share a key.
 pub struct DeadLetter {
     pub key: String,
-    /// The report, and then any parts of its record.
+    /// One value per message: the report, and then the parts of a record too large to embed.
     pub values: Vec<String>,
 }
 
 impl DeadLetter {
-    /// `plan` is that of a row change's table, unless making it failed.
+    /// For a row change, `plan` is its table's plan, unless planning failed.
     pub fn new(
         record: &Record,
         values: &Values,
@@ -36,7 +37,8 @@ impl DeadLetter {
         let mut report = json!({"reason": clip(&reason.diagnostic().message), "position": {}});
         let mut key = "message".into();
         if let Some(location) = record.location() {
-            (key, report["position"]) = (location.name.to_string(), position(location));
+            key = location.name.to_string();
+            report["position"] = position(location);
         }
         if let Some(transaction) = record.transaction() {
             report["position"]["transaction"] = transaction.id.as_str().into();
@@ -73,7 +75,8 @@ impl DeadLetter {
     }
 }
 
-/// Returns the row's images as JSON, if the letter is to hold them.
+/// Adds a change's details to `report`. Returns the row's images as JSON, if the dead letter is to
+/// include them.
 fn describe_change(
     report: &mut Json,
     change: &Change,
@@ -133,16 +136,18 @@ fn record_line(shown: Shown<'_>) -> String {
     line
 }
 
-/// The letter with `record` in it, or followed by the parts of `record`.
+/// Returns the report with `record` embedded, or followed by the parts of `record` if it is large.
 fn with_record(mut report: Json, record: Option<String>) -> Vec<String> {
     let Some(record) = record else { return vec![report.to_string()] };
     if record.len() <= MAX_PART_BYTES {
-        // Joined as text, since a `Json` would round long numbers.
+        // The record is spliced in as text, because parsing it into a `Json` would round long
+        // numbers.
         let mut text = report.to_string();
         text.pop();
         return vec![format!(r#"{text},"record":{record}}}"#)];
     }
-    let (mut rest, mut parts) = (&*record, Vec::new());
+    let mut rest = &*record;
+    let mut parts = Vec::new();
     while !rest.is_empty() {
         let (text, after) = rest.split_at(rest.floor_char_boundary(MAX_PART_BYTES));
         let part = json!({"part": parts.len() + 1, "position": report["position"], "text": text});

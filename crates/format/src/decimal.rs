@@ -4,15 +4,18 @@ use num_bigint::{BigInt, BigUint, Sign};
 
 use crate::json::JsonBuffer;
 
+/// The number of digits after the point.
 pub fn scale_of(decimal: &str) -> i32 {
     decimal.split_once('.').map_or(0, |(_, fraction)| fraction.len() as i32)
 }
 
+/// Writes the unscaled bytes as a Base64 string, and returns whether `decimal` fits `scale`.
 pub fn write_unscaled(out: &mut Vec<u8>, decimal: &str, scale: i32) -> bool {
     with_unscaled(decimal, scale, |bytes| out.base64(bytes))
 }
 
-/// Gives `write` the bytes of `decimal` × 10^`scale`, unless that is not a whole number.
+/// Calls `write` with the bytes of `decimal` × 10^`scale`. Returns false, without calling it, if
+/// that product is not a whole number.
 pub fn with_unscaled(decimal: &str, scale: i32, write: impl FnOnce(&[u8])) -> bool {
     const MAX_DIGITS_IN_I128: usize = 38;
     let magnitude = decimal.strip_prefix('-').unwrap_or(decimal);
@@ -21,10 +24,11 @@ pub fn with_unscaled(decimal: &str, scale: i32, write: impl FnOnce(&[u8])) -> bo
     let Some(count) =
         digits.clone().count().checked_add_signed((scale - scale_of(decimal)) as isize)
     else {
-        return digits.clone().all(|digit| digit == 0) && {
+        let is_zero = digits.clone().all(|digit| digit == 0);
+        if is_zero {
             write(&[0]);
-            true
-        };
+        }
+        return is_zero;
     };
     if digits.clone().any(|digit| digit > 9) || digits.clone().skip(count).any(|digit| digit != 0) {
         return false;

@@ -21,23 +21,27 @@ use crate::plan::Plan;
 use crate::resolver::Strictness;
 use crate::topic::TopicClaims;
 
+/// Bounds the set of remembered warnings. Once it is full, new warnings are not logged.
 const MAX_WARNINGS: usize = 10_000;
 
+/// Encodes records as messages, following a sink's [`EncodingConfig`].
 pub struct RecordEncoder {
     config: EncodingConfig,
+    /// The plan for each table's latest shape, by table id.
     plans: HashMap<u64, Plan>,
     claims: TopicClaims,
     /// The warnings that have been shown.
     warned: HashSet<String>,
-    /// Whether the newest message has transaction headers, and so can take the count.
+    /// Whether the newest message has transaction headers, and so can take `waybill.count`.
     last_has_transaction_headers: bool,
 }
 
 impl RecordEncoder {
-    /// `tables` are the shapes that the layout was checked against. Those in the log are compared
-    /// with them, so that a rename cannot let an excluded column out.
+    /// `tables` are the shapes that `config` was checked against. Shapes from the log are compared
+    /// with them, so that renaming an excluded column cannot publish it.
     pub fn new(config: EncodingConfig, tables: &[Arc<Table>]) -> Self {
-        let (mut claims, mut diagnostics) = (TopicClaims::new(&config, tables), Vec::new());
+        let mut claims = TopicClaims::new(&config, tables);
+        let mut diagnostics = Vec::new();
         let plan = |table: &Arc<Table>| {
             (
                 table.id,
@@ -53,6 +57,7 @@ impl RecordEncoder {
         &self.config
     }
 
+    /// Returns the plan for this shape of the table, making it if the shape is new.
     fn plan(&mut self, table: &Arc<Table>) -> Result<(&EncodingConfig, &mut Plan)> {
         let previous = match self.plans.entry(table.id) {
             Entry::Occupied(known) if Arc::ptr_eq(&known.get().table, table) => {
@@ -94,7 +99,7 @@ impl RecordEncoder {
         Ok(())
     }
 
-    /// The fields that [`RecordEncoder::write_headers`] needs of a table that holds records.
+    /// For a table of raw records, the fields whose values [`RecordEncoder::write_headers`] needs.
     pub fn header_fields(&mut self, table: &Arc<Table>) -> Result<Vec<String>> {
         let name = |(_, value): &(_, HeaderValue)| {
             if let HeaderValue::Described(name) = value { Some(name.clone()) } else { None }
@@ -122,20 +127,18 @@ impl RecordEncoder {
         Ok(())
     }
 
-    /// Adds the transaction headers, if the change is to have them.
+    /// Adds the transaction headers, unless they are turned off or the change is a snapshot row.
     pub fn number_change(
         &mut self,
         builder: &mut MessageBuilder<'_>,
         change: &Change,
         sequence: u64,
     ) {
-        self.number_in_transaction(
-            builder,
-            Some(&*change.transaction).filter(|_| !change.op.is_snapshot()),
-            sequence,
-        );
+        let transaction = if change.op.is_snapshot() { None } else { Some(&*change.transaction) };
+        self.number_in_transaction(builder, transaction, sequence);
     }
 
+    /// Adds the transaction headers for a record of any kind, if it is to have them.
     pub fn number(&mut self, builder: &mut MessageBuilder<'_>, record: &Record, sequence: u64) {
         match record {
             Record::Change(change) => self.number_change(builder, change, sequence),
@@ -149,11 +152,13 @@ impl RecordEncoder {
         transaction: Option<&Transaction>,
         sequence: u64,
     ) {
-        let transaction = transaction.filter(|_| self.config.transaction_headers);
-        self.last_has_transaction_headers = transaction.is_some();
-        transaction
-            .into_iter()
-            .for_each(|transaction| write_transaction_headers(builder, transaction, sequence));
+        self.last_has_transaction_headers = false;
+        if self.config.transaction_headers
+            && let Some(transaction) = transaction
+        {
+            write_transaction_headers(builder, transaction, sequence);
+            self.last_has_transaction_headers = true;
+        }
     }
 }
 
@@ -201,7 +206,8 @@ impl Encoder for RecordEncoder {
     }
 
     fn end_transaction(&mut self, count: u64, buffer: &mut MessageBuffer) {
-        if let Some(mut builder) = buffer.amend_last().filter(|_| self.last_has_transaction_headers)
+        if let Some(mut builder) = buffer.amend_last()
+            && self.last_has_transaction_headers
         {
             builder.header_with("waybill.count", |out| out.int(count));
         }

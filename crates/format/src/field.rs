@@ -4,12 +4,15 @@ use waybill_core::{Column, Table};
 
 use crate::json;
 
+/// A column with the sink's settings applied.
 #[derive(Clone)]
 pub struct Field {
+    /// The column's position in a row.
     pub index: usize,
     pub column: Column,
-    /// `"name":`
+    /// The column's name as a JSON label: quoted, and followed by a colon.
     pub label: String,
+    /// Whether the sink's `as_string` lists the column.
     pub as_string: bool,
 }
 

@@ -8,6 +8,7 @@ use waybill_core::{Change, Diagnostic, Header, Located, MessageBuilder, Row, Tab
 use crate::json::JsonBuffer;
 use crate::{datetime, plain};
 
+/// One of IBM CDC's journal control fields.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum JournalField {
     EntryType,
@@ -24,7 +25,7 @@ pub enum JournalField {
     User,
     Job,
     Program,
-    /// No source has it.
+    /// A field that no source provides, which is always empty.
     Empty,
 }
 
@@ -49,9 +50,11 @@ const JOURNAL_FIELDS: [(&str, JournalField); 17] = [
 ];
 
 impl JournalField {
+    /// The fields that the audit formats include by default.
     pub const AUDITED: [(&str, Self); 3] =
         [JOURNAL_FIELDS[0], JOURNAL_FIELDS[1], JOURNAL_FIELDS[3]];
 
+    /// Looks a field up by name, ignoring case, and returns it with its canonical name.
     pub fn named(name: &Located<String>) -> Result<(&'static str, Self), Diagnostic> {
         let found =
             JOURNAL_FIELDS.iter().find(|(known, _)| known.eq_ignore_ascii_case(&name.value));
@@ -90,21 +93,23 @@ impl JournalField {
     }
 }
 
+/// Where a header's value comes from.
 pub enum HeaderValue {
     Journal(JournalField),
     Column(usize),
-    /// A field of a record that only a script can read.
+    /// A named field of a raw record, which only a script can read.
     Described(String),
     Fixed(String),
-    /// The key's at 0, and the value's at 1.
+    /// An Avro schema: the key's for 0, and the value's for 1.
     Schema(usize),
 }
 
-/// What only the writer of a message knows.
+/// The header values that only the writer of a message's key and value can supply.
 #[derive(Default)]
 pub struct HeaderContext<'a> {
-    /// The values of [`HeaderValue::Described`] headers, by name.
+    /// The values of the raw record's fields that are sent as headers, by field name.
     pub described: &'a [(String, Option<Vec<u8>>)],
+    /// The Avro schemas of the key and the value, as JSON.
     pub schemas: [Option<&'a str>; 2],
 }
 
@@ -115,7 +120,7 @@ pub struct HeaderPlan {
 }
 
 impl HeaderPlan {
-    /// A column that the source did not send is left out.
+    /// Writes the headers. A column that the source did not send gets no header.
     pub fn write(
         &self,
         builder: &mut MessageBuilder<'_>,
@@ -132,8 +137,9 @@ impl HeaderPlan {
                 HeaderValue::Fixed(text) => builder.header(key, Some(text.as_bytes())),
                 &HeaderValue::Schema(part) => builder.header(key, schemas[part].map(str::as_bytes)),
                 HeaderValue::Described(name) => {
-                    let value = described.iter().find(|(field, _)| field == name);
-                    value.into_iter().for_each(|(_, value)| builder.header(key, value.as_deref()));
+                    if let Some((_, value)) = described.iter().find(|(field, _)| field == name) {
+                        builder.header(key, value.as_deref());
+                    }
                 }
                 &HeaderValue::Column(index) => {
                     match row.map_or(Value::Absent, |row| row.get(index)) {
@@ -156,5 +162,7 @@ impl HeaderPlan {
 }
 
 pub fn copy_headers(builder: &mut MessageBuilder<'_>, headers: &[Header]) {
-    headers.iter().for_each(|header| builder.header(&header.key, header.value.as_deref()));
+    for header in headers {
+        builder.header(&header.key, header.value.as_deref());
+    }
 }

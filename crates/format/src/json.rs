@@ -3,14 +3,18 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
+/// Methods that append JSON to a byte buffer.
 pub trait JsonBuffer {
+    /// Appends `text` with no quoting or escaping.
     fn raw(&mut self, text: &str);
     fn int(&mut self, number: impl itoa::Integer);
-    /// Escaped as Jackson does it, so that keys are the same bytes as Debezium's.
+    /// Appends a string, escaped as Jackson does it, so that keys are the same bytes as Debezium's.
     fn string(&mut self, text: &str);
+    /// Appends `bytes` as a quoted Base64 string.
     fn base64(&mut self, bytes: &[u8]);
     /// Puts quotes around text that needs no escaping.
     fn quoted(&mut self, write: impl FnOnce(&mut Self));
+    /// Appends `items` between `brackets`, separated by commas.
     fn separated<T>(
         &mut self,
         brackets: [u8; 2],
@@ -68,8 +72,8 @@ impl JsonBuffer for Vec<u8> {
     }
 }
 
-/// Whether nothing needs escaping. The checks have a fixed width and no early exit, so that the
-/// compiler makes each of them at once; the last may overlap the one before.
+/// Whether `text` can be copied as it is. Each check has a fixed width and no early exit, so that
+/// the compiler can vectorise it. The last chunk may overlap the one before.
 #[inline]
 fn needs_no_escaping(text: &[u8]) -> bool {
     fn has_none(bytes: &[u8]) -> bool {
@@ -114,18 +118,19 @@ fn escape(out: &mut Vec<u8>, text: &str) {
     out.raw(&text[copied..]);
 }
 
-/// What `write` appends, as a string of its own.
+/// Returns what `write` appends, as a new string.
 pub fn render(write: impl FnOnce(&mut Vec<u8>)) -> String {
     let mut out = Vec::new();
     write(&mut out);
     String::from_utf8_lossy(&out).into_owned()
 }
 
+/// Returns `text` as a JSON string.
 pub fn quote(text: &str) -> String {
     render(|out| out.string(text))
 }
 
-/// `"name":`
+/// Returns `name` quoted and followed by a colon, to start an object member.
 pub fn label(name: &str) -> String {
     quote(name) + ":"
 }

@@ -1,4 +1,4 @@
-//! IBM CDC's header and topic-mapping properties.
+//! IBM CDC's header and topic-mapping properties. KCOP is its Kafka custom operation processor.
 
 use waybill_core::properties::Property;
 use waybill_core::{Diagnostic, Located, near_miss};
@@ -28,6 +28,7 @@ const KEYS: [&str; 13] = [
 /// Settings keyed by a table's generated topic name.
 pub type PerTable<T> = Vec<(Located<String>, T)>;
 
+/// The settings from a sink's `kcop` properties.
 #[derive(Debug, Clone, Default)]
 pub struct Kcop {
     pub(crate) journal_fields: Vec<(&'static str, JournalField)>,
@@ -40,6 +41,7 @@ pub struct Kcop {
     pub(crate) table_schema: bool,
     pub(crate) source_id: bool,
     pub(crate) source_id_key: Option<String>,
+    /// The prefix of every header name that the settings ask for.
     pub(crate) prefix: String,
     pub(crate) topic_suffix: Option<String>,
     pub(crate) map_all: Option<String>,
@@ -48,6 +50,7 @@ pub struct Kcop {
 }
 
 impl Kcop {
+    /// Reads the properties, and adds every mistake in them to `diagnostics`.
     pub fn from_properties(properties: &[Property], diagnostics: &mut Vec<Diagnostic>) -> Self {
         let mut kcop = Self::default();
         for property in properties {
@@ -108,7 +111,7 @@ impl Kcop {
     }
 }
 
-/// The last setting whose key is this generated name, in any case.
+/// Finds the last setting whose key is the topic name `generated`, ignoring case.
 pub fn for_table<'a, T>(settings: &'a PerTable<T>, generated: &str) -> Option<&'a T> {
     let generated = generated.to_lowercase();
     let setting = settings.iter().rfind(|(key, _)| key.value.to_lowercase() == generated);
@@ -119,14 +122,17 @@ fn journal_fields(
     value: &Located<String>,
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Vec<(&'static str, JournalField)> {
-    list(value)
-        .iter()
-        .filter_map(|name| {
-            JournalField::named(name).map_err(|diagnostic| diagnostics.push(diagnostic)).ok()
-        })
-        .collect()
+    let mut fields = Vec::new();
+    for name in list(value) {
+        match JournalField::named(&name) {
+            Ok(field) => fields.push(field),
+            Err(diagnostic) => diagnostics.push(diagnostic),
+        }
+    }
+    fields
 }
 
+/// Suggests the property that a misspelled `name` was meant to be.
 fn closest_key(name: &str) -> Option<String> {
     let head = name.split_once('.').map_or(name, |(head, _)| head);
     let with_table = head.match_indices('_').find_map(|(at, _)| {
@@ -136,7 +142,8 @@ fn closest_key(name: &str) -> Option<String> {
     near_miss(name, KEYS).map(String::from).or(with_table)
 }
 
-/// Each item points at itself where the file spells it plainly, and otherwise at the whole list.
+/// Splits a comma-separated list. Each item gets its own span if the file spells it literally, and
+/// otherwise the span of the whole list.
 fn list(value: &Located<String>) -> Vec<Located<String>> {
     let written = value.span.file.text.get(value.span.bytes.clone()).unwrap_or_default();
     let items = value.value.split(',').map(str::trim).filter(|item| !item.is_empty());
@@ -164,6 +171,7 @@ fn topic_name(value: &Located<String>) -> Result<String, Diagnostic> {
     check_topic_name(&name).map(|()| name.value)
 }
 
+/// Accepts a header name or prefix unless it is reserved for waybill.
 fn user_header(value: &Located<String>) -> Result<String, Diagnostic> {
     if value.value.starts_with("waybill.") {
         return Err(value

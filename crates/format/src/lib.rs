@@ -1,7 +1,8 @@
-//! From records to keys, values, headers and topic names. The only I/O is to ask the schema registry.
+//! Turns records into keys, values, headers and topic names. The only I/O is the calls to the
+//! schema registry.
 //!
-//! A [`EncodingConfig`] holds the user's settings. It is resolved once for each table shape, into a plan
-//! of column indexes and ready-made bytes, which the [`RecordEncoder`] runs for each row.
+//! An [`EncodingConfig`] holds the user's settings. It is resolved once for each table shape, into
+//! a plan of column indexes and precomputed bytes, which the [`RecordEncoder`] runs for each row.
 
 mod audit;
 pub mod avro;

@@ -16,7 +16,7 @@ pub struct Shown<'a> {
 }
 
 impl Shown<'_> {
-    /// One JSON object and a newline.
+    /// Writes the message as one JSON object and a newline.
     pub fn write_record_line(&self, out: &mut Vec<u8>) {
         out.raw(r#"{"topic":"#);
         out.string(self.topic);
@@ -46,7 +46,7 @@ impl Shown<'_> {
         out.raw("}\n");
     }
 
-    /// The topic, then the line that Numaflow's log sink writes.
+    /// Writes the topic, and then the line that Numaflow's log sink would write.
     pub fn write_log_line(&self, out: &mut Vec<u8>, id: &str) {
         let mut headers = self.headers.clone();
         headers.sort_by_key(|&(key, _)| key);
@@ -64,7 +64,7 @@ impl Shown<'_> {
         ));
     }
 
-    /// A few lines for a terminal.
+    /// Writes the message as a few lines for a terminal.
     pub fn write_block(&self, out: &mut Vec<u8>) {
         out.raw(self.topic);
         if let Some((partition, offset)) = self.partition.zip(self.offset) {
@@ -96,7 +96,7 @@ fn write_bytes(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
     }
 }
 
-/// Control characters and stray bytes are escaped, so that data cannot drive the terminal.
+/// Escapes control characters and invalid UTF-8, so that data cannot control the terminal.
 fn readable(bytes: Option<&[u8]>) -> String {
     let Some(bytes) = bytes else { return "null".into() };
     let mut text = String::with_capacity(bytes.len());
@@ -108,7 +108,9 @@ fn readable(bytes: Option<&[u8]>) -> String {
                 text.push(character);
             }
         }
-        chunk.invalid().iter().for_each(|byte| _ = write!(text, "\\x{byte:02x}"));
+        for byte in chunk.invalid() {
+            _ = write!(text, "\\x{byte:02x}");
+        }
     }
     text
 }

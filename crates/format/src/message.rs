@@ -1,4 +1,5 @@
-//! Messages on their way out: which topic, partition, time, key and headers they get.
+//! Encodes records that are already messages, choosing their topic, partition, timestamp, key and
+//! headers.
 
 use waybill_core::calendar::now_micros;
 use waybill_core::{Error, Message, MessageBuffer, MessageBuilder, Result, Unit};
@@ -8,14 +9,13 @@ use crate::json::JsonBuffer;
 
 const KEY_HEADER: &str = "__key_";
 
-/// A sink's settings for messages.
+/// A sink's settings for records that are already messages.
 #[derive(Debug, Clone, Default)]
 pub struct Passing {
     pub keep: Keep,
     pub keys: Keys,
-    /// What the sink's `topic` gives way to.
     pub topic_rank: TopicRank,
-    /// For a sink that needs no topic, what stands in for one.
+    /// The name that stands in for a topic, in a sink that needs none.
     pub label: Option<String>,
 }
 
@@ -33,24 +33,30 @@ impl Default for Keep {
     }
 }
 
-/// For events. A row change always has its key as it is.
+/// How an event's key is written. A message that has a routing, such as an encoded row change,
+/// always keeps its key as it is.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Keys {
     #[default]
     AsTheyAre,
-    /// Their parts go in `__key_*` headers, as from Numaflow's Kafka sink.
+    /// The key's parts go in `__key_*` headers, as Numaflow's Kafka sink writes them. With
+    /// `set_key`, the message keeps its key too.
     InHeaders { set_key: bool },
-    /// Their parts are joined by commas, as in Numaflow's log.
+    /// The key's parts are joined by commas, as in Numaflow's log.
     Listed,
 }
 
+/// The precedence of a sink's `topic` over a topic that a message carries.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum TopicRank {
+    /// The sink's `topic` applies only to a message that has no other.
     #[default]
     Lowest,
-    /// Row changes reach it under topics that another sink's settings named.
+    /// The sink's `topic` overrides a message's routing, because row changes reach this sink under
+    /// topics that another sink's settings named.
     AboveTables,
-    /// It is a fallback, where the chosen topic may be the very trouble.
+    /// The sink's `topic` always wins. This is for a fallback sink, since the message's own topic
+    /// may be the reason it was rejected.
     Highest,
 }
 
@@ -78,7 +84,9 @@ impl Passing {
         } else {
             copy_headers(&mut builder, &message.headers);
         }
-        message.added_headers().for_each(|(key, value)| builder.header(key, Some(value)));
+        for (key, value) in message.added_headers() {
+            builder.header(key, Some(value));
+        }
         Ok(builder)
     }
 
@@ -87,7 +95,6 @@ impl Passing {
         message: &'a Message,
         own: Option<&'a str>,
     ) -> Result<(&'a str, Option<i32>)> {
-        let routing = message.routing();
         match (self.topic_rank, own) {
             (TopicRank::Highest, Some(own)) => return Ok((own, None)),
             (TopicRank::Highest, None) if let Some(label) = &self.label => {
@@ -95,7 +102,8 @@ impl Passing {
             }
             _ => {}
         }
-        let routing = routing.filter(|_| self.topic_rank == TopicRank::Lowest || own.is_none());
+        let follows_routing = self.topic_rank == TopicRank::Lowest || own.is_none();
+        let routing = if follows_routing { message.routing() } else { None };
         let (read_topic, read_partition) = match &message.location {
             Some(location) if let Unit::Kafka { partition, .. } = location.unit => (
                 self.keep.topic.then_some(&*location.name),
@@ -117,7 +125,7 @@ impl Passing {
     }
 }
 
-/// The topic and the partition that a function chose.
+/// The topic and the partition that a function chose for the message, if any.
 fn function_route(message: &Message) -> Result<(Option<&str>, Option<i32>)> {
     let Some(route) = message.metadata(Message::ROUTE) else { return Ok((None, None)) };
     let text = |name| route.get(name).map(|bytes| str::from_utf8(bytes).unwrap_or("\u{FFFD}"));
@@ -130,14 +138,15 @@ fn function_route(message: &Message) -> Result<(Option<&str>, Option<i32>)> {
     }
     let partition = text("partition").map(|text| {
         text.parse().ok().filter(|&partition| partition >= 0).ok_or_else(|| {
-            Error::bad_record("a function chose a partition for it that is no number from 0 up")
+            Error::bad_record("a function chose a partition that is not a non-negative integer")
                 .fix("write the number in decimal digits")
         })
     });
     Ok((text("topic"), partition.transpose()?))
 }
 
-/// Those that an earlier pipeline wrote give way.
+/// Copies the message's headers and adds `__key_*` headers, replacing any that an earlier pipeline
+/// wrote.
 fn write_with_key_headers(builder: &mut MessageBuilder<'_>, message: &Message) {
     let is_key_header = |name: &str| {
         name.strip_prefix(KEY_HEADER)

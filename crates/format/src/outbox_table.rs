@@ -1,4 +1,4 @@
-//! An outbox table, each of whose new rows is a message. The defaults are Debezium's.
+//! Turns each new row of an outbox table into a message. The default columns are Debezium's.
 
 use std::sync::Arc;
 
@@ -9,11 +9,13 @@ use waybill_core::{
 
 use crate::plain;
 
+/// An outbox table, and the columns that make up its messages.
 #[derive(Clone)]
 pub struct OutboxTable {
     pub table: Located<TablePattern>,
     pub topic_prefix: String,
-    /// These name columns.
+    /// The column whose value, after `topic_prefix`, is the topic. The fields below name columns
+    /// too.
     pub topic: Located<String>,
     pub key: Located<String>,
     pub value: Located<String>,
@@ -22,10 +24,12 @@ pub struct OutboxTable {
 }
 
 impl OutboxTable {
+    /// Whether `table` is the outbox table.
     pub fn is(&self, table: &Table) -> bool {
         self.table.value.matches(&table.schema, &table.name)
     }
 
+    /// Reports each configured column that `table` lacks.
     pub fn check(&self, table: &Table) -> Vec<Diagnostic> {
         let names = [&self.topic, &self.key, &self.value]
             .into_iter()
@@ -34,13 +38,16 @@ impl OutboxTable {
         names.filter_map(|name| column(table, name).err()).collect()
     }
 
-    /// Puts messages in the place of its inserts, and takes its other changes out.
+    /// Replaces the outbox table's inserts and snapshot rows with messages, and removes its other
+    /// changes.
     pub fn convert(&self, batch: &mut Batch) {
         let values = &batch.values;
         batch.entries.retain_mut(|entry| {
             let Entry::Record(Record::Change(change)) = entry else { return true };
+            if !self.is(&change.table) {
+                return true;
+            }
             match (change.op, change.after) {
-                _ if !self.is(&change.table) => return true,
                 (Op::Insert | Op::Read(_), Some(row)) => {
                     *entry = Entry::Record(self.record(change, values.row(row)))
                 }
@@ -61,11 +68,14 @@ impl OutboxTable {
         );
         let transaction = (!change.op.is_snapshot()).then(|| change.transaction.clone());
         let read = |name: &Located<String>| {
-            let (index, mut bytes) = (column(&change.table, name)?, Vec::new());
-            plain::write_text(&mut bytes, &change.table.columns[index].ty, row.get(index));
-            Ok::<_, Error>(
-                (row.get(index) != Value::Null && row.get(index).is_known()).then_some(bytes),
-            )
+            let index = column(&change.table, name)?;
+            let value = row.get(index);
+            if value == Value::Null || !value.is_known() {
+                return Ok(None);
+            }
+            let mut bytes = Vec::new();
+            plain::write_text(&mut bytes, &change.table.columns[index].ty, value);
+            Ok::<_, Error>(Some(bytes))
         };
         // The change's own headers say whether a snapshot is sending the row again.
         let headers = || {
@@ -78,16 +88,18 @@ impl OutboxTable {
             let route = read(&self.topic)?
                 .ok_or_else(|| Error::bad_record(format!("its `{}` is null", self.topic.value)))?;
             let topic = format!("{}{}", self.topic_prefix, String::from_utf8_lossy(&route));
-            waybill_core::topic::fault(&topic)
-                .map_or(Ok(()), |diagnostic| Err(Error::bad_record(diagnostic.message)))?;
+            if let Some(diagnostic) = waybill_core::topic::fault(&topic) {
+                return Err(Error::bad_record(diagnostic.message));
+            }
             let number = |digits: Vec<u8>| {
                 str::from_utf8(&digits).ok()?.parse().ok().filter(|&number: &i32| number >= 0)
             };
             let partition = self.partition.as_ref().map(read).transpose()?.flatten();
             let partition = partition
                 .map(|digits| {
-                    number(digits)
-                        .ok_or_else(|| Error::bad_record("its partition is no number from 0 up"))
+                    number(digits).ok_or_else(|| {
+                        Error::bad_record("its partition is not a non-negative integer")
+                    })
                 })
                 .transpose()?;
             Ok(Message {

@@ -1,4 +1,7 @@
-//! The `json` format: a row as a JSON object of its values.
+//! The `json` format, in which a row is a JSON object of its values, and the text forms of values.
+//!
+//! The two share a module because each uses the other: a list's text is its JSON, and a date's JSON
+//! is its quoted text.
 
 use std::fmt::Display;
 
@@ -8,8 +11,8 @@ use crate::datetime::{self, Fraction};
 use crate::field::Field;
 use crate::json::JsonBuffer;
 
-/// Leaves out the columns that the source did not send. With `unions`, a nullable column's value
-/// is wrapped as Avro's JSON encoding wraps it.
+/// Writes a row as an object, without the columns that the source did not send. With `unions`, a
+/// nullable column's value is wrapped as Avro's JSON encoding wraps it.
 pub(crate) fn write_row(out: &mut Vec<u8>, fields: &[Field], row: Row<'_>, unions: bool) {
     out.push(b'{');
     let start = out.len();
@@ -17,7 +20,8 @@ pub(crate) fn write_row(out: &mut Vec<u8>, fields: &[Field], row: Row<'_>, union
         let (ty, value) = (&field.column.ty, row.get(field.index));
         if !value.is_known() {
             continue;
-        } else if out.len() > start {
+        }
+        if out.len() > start {
             out.push(b',');
         }
         out.raw(&field.label);
@@ -48,7 +52,8 @@ fn union_branch(ty: &Type) -> &'static str {
     }
 }
 
-/// The common values are written in line: passing one to a function costs more than writing it.
+/// Writes a value as JSON. The common cases are inlined, because a call costs more than writing
+/// them.
 #[inline(always)]
 pub fn write_value(out: &mut Vec<u8>, ty: &Type, value: Value<'_>) {
     match value {
@@ -76,11 +81,14 @@ fn write_other(out: &mut Vec<u8>, ty: &Type, &value: &Value<'_>) {
     }
 }
 
+/// Whether a decimal's text is a number, and not NaN or an infinity.
 #[inline]
 pub fn is_finite(decimal: &str) -> bool {
     decimal.as_bytes().last().is_some_and(u8::is_ascii_digit)
 }
 
+/// Writes a composite or a map as an object, and any other list as an array. `write_value` writes
+/// each item.
 pub fn write_list(
     out: &mut Vec<u8>,
     ty: &Type,
@@ -107,6 +115,7 @@ pub fn write_list(
     }
 }
 
+/// An array's element type. For any other type, text.
 pub fn element_of(ty: &Type) -> &Type {
     match ty {
         Type::Array(element) => element,
@@ -114,13 +123,15 @@ pub fn element_of(ty: &Type) -> &Type {
     }
 }
 
-/// A further dimension is a list where the array's type has an element.
+/// Whether `element` is a nested dimension of the array: a list, where the array's element type is
+/// a scalar.
 pub fn is_dimension(array: &Type, element: Value<'_>) -> bool {
     matches!(element, Value::List(_))
         && !matches!(element_of(array), Type::Array(_) | Type::Map | Type::Composite(_))
 }
 
-/// Bytes stay bytes, a list becomes JSON, and a null becomes nothing.
+/// Writes a value as unquoted text. Bytes stay bytes, a list becomes JSON, and a null writes
+/// nothing.
 pub fn write_text(out: &mut Vec<u8>, ty: &Type, value: Value<'_>) {
     match value {
         Value::Null | Value::Absent | Value::Unchanged => {}

@@ -1,4 +1,4 @@
-//! A layout resolved against one table shape.
+//! A sink's settings, resolved against one table shape.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -14,23 +14,25 @@ use crate::headers::HeaderPlan;
 use crate::resolver::{Resolver, Strictness};
 use crate::topic::TopicClaims;
 
+/// Everything needed to encode the rows of one table shape.
 pub struct Plan {
     pub table: Arc<Table>,
     pub topic: String,
     pub key: Vec<Field>,
-    /// The key is the table's own, or is empty because the table has none.
+    /// Whether the key has the same columns as the table's own key. Both may be empty.
     pub has_table_key: bool,
+    /// The columns of the value: all but the excluded ones.
     pub value: Vec<Field>,
     pub headers: HeaderPlan,
-    /// Present in Debezium's formats.
+    /// The envelope writer, in Debezium's formats.
     pub envelope: Option<Envelope>,
     pub audit: Audit,
-    /// Present for Avro, or for schema headers.
+    /// The Avro schemas, if the format is Avro or the schemas are sent as headers.
     pub schemas: Option<Schemas>,
 }
 
 impl Plan {
-    /// The plan must not be run if an error was added to `problems`.
+    /// The plan must not be run if an error was added to `diagnostics`.
     pub fn new(
         config: &EncodingConfig,
         table: &Arc<Table>,
@@ -48,9 +50,8 @@ impl Plan {
         let key = if config.is_scripted { Vec::new() } else { resolver.key(&excluded) };
         let headers = resolver.headers();
 
-        let [as_string, as_nullable] =
-            [settings.map(|it| &it.as_string), settings.map(|it| &it.as_nullable)]
-                .map(|names| resolver.listed(names));
+        let as_string = resolver.listed(settings.map(|it| &it.as_string));
+        let as_nullable = resolver.listed(settings.map(|it| &it.as_nullable));
         resolver.check_old_rows();
         let has_table_key =
             key.len() == table.key.len() && key.iter().all(|it| table.key.contains(it));
@@ -83,16 +84,20 @@ impl Plan {
         };
         let has_schemas =
             !config.is_scripted && (config.format.is_avro() || config.kcop.schema_headers);
-        plan.schemas = has_schemas
-            .then(|| Schemas::new(config, &plan, &format!("{server}.{table}"), is_shared));
-        diagnostics.extend(plan.name_collision(config).map(|collision| {
-            Diagnostic::error(format!("in `{table}`, {collision}"))
-                .fix("exclude one in the sink's `tables`, or rename it")
-        }));
+        if has_schemas {
+            let name = format!("{server}.{table}");
+            plan.schemas = Some(Schemas::new(config, &plan, &name, is_shared));
+        }
+        if let Some(collision) = plan.name_collision(config) {
+            diagnostics.push(
+                Diagnostic::error(format!("in `{table}`, {collision}"))
+                    .fix("exclude one in the sink's `tables`, or rename it"),
+            );
+        }
         plan
     }
 
-    /// Two members of a key or a value that have one name.
+    /// Describes two members of the key or the value that would have the same name, if any would.
     fn name_collision(&self, config: &EncodingConfig) -> Option<String> {
         if let Some(schemas) = &self.schemas {
             return schemas
@@ -101,18 +106,19 @@ impl Plan {
                 .chain([&schemas.value])
                 .find_map(|published| published.schema.name_collision());
         }
+        if !config.format.is_audit() {
+            return None;
+        }
         let columns = self.value.iter().chain(&self.audit.old).map(|field| &field.column.name);
-        let mut names = columns
-            .chain(self.audit.journal.iter().map(|(name, _)| name))
-            .filter(|_| config.format.is_audit());
+        let mut names = columns.chain(self.audit.journal.iter().map(|(name, _)| name));
         let mut seen = HashSet::new();
         names
             .find(|&name| !seen.insert(name))
             .map(|name| format!("two members would be named `{name}`"))
     }
 
-    /// Refuses a new shape that would publish what this one excludes, under another name. This is
-    /// for the columns that the source does not follow through renames.
+    /// Rejects a new shape that would publish a column that this plan excludes, perhaps under
+    /// another name. This guards the columns that the source does not track through renames.
     pub fn check_successor(&self, next: &Plan) -> Option<Diagnostic> {
         let carries = |plan: &Plan, name: &str| plan.value.iter().any(|f| f.column.name == name);
         let renamed = |column: &Column| {
@@ -129,26 +135,32 @@ impl Plan {
                     .iter()
                     .any(|(_, it)| it.column.eq_ignore_ascii_case(&column.name))
         };
-        let columns = self.table.columns.iter().enumerate();
-        columns.filter(|&(index, it)| !carries(self, &it.name) && !is_followed(index, it)).find_map(|(_, column)| {
-let name = &column.name;
+        for (index, column) in self.table.columns.iter().enumerate() {
+            let name = &column.name;
+            if carries(self, name) || is_followed(index, column) {
+                continue;
+            }
             let now = match next.table.column_index(name) {
-                Some(_) => carries(next, name).then_some(name)?,
-                None => &renamed(column)?.column.name,
+                Some(_) if carries(next, name) => name,
+                None if let Some(field) = renamed(column) => &field.column.name,
+                _ => continue,
             };
             let message = format!(
                 "the excluded column `{name}` of `{}` would now be sent, as `{now}` of `{}`",
                 self.table, next.table
             );
-            Some(
-                Diagnostic::error(message)
-                    .fix("list both names in the sink's `tables`, with `?` after a column that may be absent"),
-            )
-        })
+            return Some(Diagnostic::error(message).fix(
+                "list both names in the sink's `tables`, \
+                 with `?` after a column that may be absent",
+            ));
+        }
+        None
     }
 }
 
+/// The Avro schemas of a table's keys and values.
 pub struct Schemas {
+    /// `None` if the messages have no key.
     pub key: Option<Published>,
     pub value: Published,
     pub key_fields: Vec<avro::Field>,
@@ -156,9 +168,11 @@ pub struct Schemas {
 }
 
 impl Schemas {
-    /// `name` is the namespace of its records.
+    /// `name` is the namespace of the records, and `is_shared` says whether several tables write to
+    /// the plan's topic.
     fn new(config: &EncodingConfig, plan: &Plan, name: &str, is_shared: bool) -> Self {
-        let (key_name, value_name) = (&format!("{name}.Key"), &format!("{name}.Value"));
+        let key_name = &format!("{name}.Key");
+        let value_name = &format!("{name}.Value");
         let key_fields =
             Vec::from_iter(plan.key.iter().map(|column| rows::field(key_name, column)));
         let row_fields =
@@ -206,6 +220,7 @@ impl Schemas {
         }
     }
 
+    /// The key's and the value's schema as JSON, for the schema headers.
     pub fn json(&self) -> [Option<&str>; 2] {
         [self.key.as_ref().map(|key| &*key.json), Some(&self.value.json)]
     }

@@ -11,7 +11,7 @@ use crate::resolver::Strictness;
 use crate::topic::TopicClaims;
 
 impl EncodingConfig {
-    /// Everything that is amiss between these settings and the tables as they are now.
+    /// Reports every mismatch between these settings and the tables as they are now.
     pub fn check(&self, tables: &[Arc<Table>]) -> Vec<Diagnostic> {
         let mut diagnostics = Vec::new();
         let mut claims = TopicClaims::new(self, tables);
@@ -22,7 +22,8 @@ impl EncodingConfig {
             if !tables.iter().any(|table| entry.applies_to(table)) {
                 let name = pattern.value.to_string();
                 let message = format!("`{name}` is not among the captured tables");
-                // Carrying on could publish the very column that was meant to be left out.
+                // A misspelled table name is an error if it has exclusions, since the sink could
+                // publish the columns that were meant to be left out.
                 let diagnostic = if entry
                     .exclusions()
                     .all(|(_, it)| it.is_optional() || self.withheld.has_run_with(&it))
@@ -52,10 +53,12 @@ impl EncodingConfig {
 
     /// Each subject that these tables' records need, with its schema.
     pub fn schemas(&self, tables: &[Arc<Table>]) -> Vec<(String, String)> {
+        if !self.format.is_avro() {
+            return Vec::new();
+        }
         let mut claims = TopicClaims::new(self, tables);
         let plans = tables
             .iter()
-            .filter(|_| self.format.is_avro())
             .map(|table| Plan::new(self, table, Strictness::Current, &mut claims, &mut Vec::new()));
         let published = plans
             .filter_map(|plan| plan.schemas)

@@ -8,6 +8,7 @@ use crate::config::{EncodingConfig, TableSettings};
 use crate::headers::{HeaderPlan, HeaderValue};
 use crate::kcop;
 
+/// Which kind of table shape is being resolved, which decides whether a mismatch is an error.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Strictness {
     /// The table as it is now: a column that it lacks is a mistake in the settings.
@@ -26,6 +27,8 @@ pub struct Resolver<'a> {
 }
 
 impl Resolver<'_> {
+    /// Finds a column, and reports it if it is missing. A missing `essential` column is always an
+    /// error.
     fn column(&mut self, name: &Located<String>, essential: bool) -> Option<usize> {
         let index = self.table.column_index(&name.value);
         if index.is_none() {
@@ -44,7 +47,7 @@ impl Resolver<'_> {
             .suggest(&name.value, self.table.columns.iter().map(|column| &column.name))
     }
 
-    /// For an error that DDL can bring about, and that must not stop a running pipeline.
+    /// Reports an error that DDL can cause, and that must not stop a running pipeline.
     fn report_survivable(&mut self, diagnostic: Diagnostic) {
         self.diagnostics.push(match self.strictness {
             Strictness::Current => diagnostic.survivable(),
@@ -54,13 +57,13 @@ impl Resolver<'_> {
 
     /// The columns that any entry's `exclude` names, or named before they were renamed.
     pub fn excluded(&mut self) -> Vec<usize> {
-        let (config, table) = (self.config, self.table);
+        let Self { config, table, .. } = *self;
         let mut excluded = Vec::new();
         for (name, exclusion) in config.entries_for(table).flat_map(TableSettings::exclusions) {
             let index = exclusion.column_names().iter().find_map(|name| table.column_like(name));
             excluded.extend(index);
             if index.is_none() && !exclusion.is_optional() {
-                // A name that never matched may be a slip, which would let the column out.
+                // A name that never matched may be a typo, which would publish the column.
                 let may_be_typo = self.strictness == Strictness::Current
                     && !config.withheld.has_run_with(&exclusion);
                 let diagnostic = self.no_such_column(name);
@@ -85,6 +88,7 @@ impl Resolver<'_> {
         excluded
     }
 
+    /// Reports an audit format for a table whose log lacks whole old rows.
     pub fn check_old_rows(&mut self) {
         let table = self.table;
         if self.config.format.is_audit()
@@ -98,9 +102,11 @@ impl Resolver<'_> {
         }
     }
 
+    /// Resolves a list of column names. A name that ends in `?` may be absent.
     pub fn listed(&mut self, names: Option<&Vec<Located<String>>>) -> Vec<usize> {
-        let (table, names) = (self.table, names.into_iter().flatten());
-        // A file's columns cannot be checked beforehand, so their letter case must not matter.
+        let Some(names) = names else { return Vec::new() };
+        let table = self.table;
+        // A file's columns cannot be checked beforehand, so names match in any case.
         let index = |name: &Located<String>| {
             table.column_like(&name.value).or_else(|| {
                 match name.value.strip_suffix(Exclusion::OPTIONAL) {
@@ -109,9 +115,10 @@ impl Resolver<'_> {
                 }
             })
         };
-        names.filter_map(index).collect()
+        names.iter().filter_map(index).collect()
     }
 
+    /// The key's columns: those that the settings list, or else the table's own.
     pub fn key(&mut self, excluded: &[usize]) -> Vec<usize> {
         let table = self.table;
         let Some(names) = self.settings.and_then(|settings| settings.key.as_ref()) else {
@@ -156,7 +163,7 @@ impl Resolver<'_> {
     }
 
     pub fn headers(&mut self) -> HeaderPlan {
-        let (config, table) = (self.config, self.table);
+        let Self { config, table, .. } = *self;
         let kcop = &config.kcop;
         let mut headers = Vec::new();
         let mut add = |key: &str, value| headers.push((format!("{}{key}", kcop.prefix), value));
@@ -172,31 +179,25 @@ impl Resolver<'_> {
                 add(&name.value, HeaderValue::Column(index));
             }
         }
-        for (part, key) in ["KeyRecordSchema", "ValueRecordSchema"]
-            .into_iter()
-            .enumerate()
-            .filter(|_| kcop.schema_headers)
-        {
-            add(key, HeaderValue::Schema(part));
+        if kcop.schema_headers {
+            add("KeyRecordSchema", HeaderValue::Schema(0));
+            add("ValueRecordSchema", HeaderValue::Schema(1));
         }
-        for (wanted, key, text) in [
-            (kcop.table_name, "TableName", &table.name),
-            (kcop.table_schema, "TableSchema", &table.schema),
-            (
-                kcop.source_id,
-                kcop.source_id_key.as_deref().unwrap_or("SourceId"),
-                &config.source_id,
-            ),
-        ] {
-            if wanted {
-                add(key, HeaderValue::Fixed(text.clone()));
-            }
+        if kcop.table_name {
+            add("TableName", HeaderValue::Fixed(table.name.clone()));
+        }
+        if kcop.table_schema {
+            add("TableSchema", HeaderValue::Fixed(table.schema.clone()));
+        }
+        if kcop.source_id {
+            let key = kcop.source_id_key.as_deref().unwrap_or("SourceId");
+            add(key, HeaderValue::Fixed(config.source_id.clone()));
         }
         let mut seen = HashSet::new();
         for (key, _) in &headers {
             if key.starts_with("waybill.") {
                 let message =
-                    format!("the header `{key}` of `{table}` has a name kept for waybill");
+                    format!("the header `{key}` of `{table}` has a name reserved for waybill");
                 self.diagnostics
                     .push(Diagnostic::error(message).fix("set `header.prefix` in `kcop`"));
             } else if !seen.insert(key) {
@@ -208,6 +209,7 @@ impl Resolver<'_> {
     }
 }
 
+/// The statement that makes PostgreSQL log whole old rows of `table`.
 pub fn replica_identity_fix(table: &Table) -> String {
     let quote = |name: &str| format!("\"{}\"", name.replace('"', "\"\""));
     format!("ALTER TABLE {}.{} REPLICA IDENTITY FULL;", quote(&table.schema), quote(&table.name))

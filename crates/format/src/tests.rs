@@ -1,4 +1,5 @@
-//! Codecs against independent readers. Whole records are tested from a real database, in `cli`.
+//! Tests the codecs against independent readers. The tests in `cli` cover whole records, from a
+//! real database.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -37,7 +38,10 @@ proptest! {
     }
 
     #[test]
-    fn timestamps_agree_with_a_date_library(days in -719_528..2_932_800i32, micros in 0..86_400_000_000i64) {
+    fn timestamps_agree_with_a_date_library(
+        days in -719_528..2_932_800i32,
+        micros in 0..86_400_000_000i64,
+    ) {
         let ty = Type::TimestampTz { precision: 6 };
         let text = render(|out| plain::write_text(out, &ty, Value::Timestamp { days, micros }));
         let parsed: jiff::Timestamp = text.parse().unwrap();

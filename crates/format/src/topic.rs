@@ -1,4 +1,4 @@
-//! Topic names: how they are generated and mapped, and which ones Kafka allows.
+//! Chooses each table's topic, and detects collisions between generated names.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -9,17 +9,20 @@ use waybill_core::{Diagnostic, Table};
 use crate::config::{EncodingConfig, Format, Naming};
 use crate::kcop::{self, MAP_TABLE};
 
+/// The topic chosen for a table.
 pub struct Topic {
     pub name: String,
-    /// The user did not write this name.
+    /// Whether waybill generated the name, as opposed to the user writing it.
     generated: bool,
+    /// Whether characters that Kafka does not allow were replaced.
     sanitized: bool,
-    /// A setting for all tables names it.
+    /// Whether the name comes from a setting that applies to all tables.
     is_catch_all: bool,
 }
 
 impl EncodingConfig {
-    /// The name by which `kcop` properties know a table.
+    /// The table's generated topic name, before sanitizing and without a suffix. `kcop` properties
+    /// identify the table by this name.
     pub(crate) fn generated_name(&self, table: &Table) -> String {
         match &self.naming {
             Naming::Prefix(prefix) => format!("{prefix}.{table}"),
@@ -29,7 +32,7 @@ impl EncodingConfig {
         }
     }
 
-    /// The topics that rows can go to: names, and a pattern for those that are named after tables.
+    /// The topics that rows can go to: explicit names, and a pattern for generated ones.
     pub fn destinations(&self) -> Vec<String> {
         let catch_all =
             self.topic.as_ref().or(self.kcop.map_all.as_ref()).or(self.kcop.map_default.as_ref());
@@ -78,28 +81,30 @@ impl EncodingConfig {
 
 /// The generated names in use, so that two tables do not share one by accident.
 pub struct TopicClaims {
-    /// By topic, the tables that were known at the start.
+    /// For each topic, the ids of its tables, among those known at the start.
     tables_by_topic: HashMap<String, Vec<u64>>,
-    /// Topic and table, by the topic's name with `.` as `_`: Kafka holds those to be the same.
+    /// Each claimed topic and its table, keyed by the topic's name with `.` replaced by `_`. Kafka
+    /// treats names that differ only in those characters as colliding.
     by_collision_key: HashMap<String, (String, String)>,
 }
 
 impl TopicClaims {
     pub fn new(config: &EncodingConfig, tables: &[Arc<Table>]) -> Self {
         let mut tables_by_topic = HashMap::<_, Vec<_>>::new();
-        tables.iter().for_each(|table| {
-            tables_by_topic.entry(config.topic_for(table).name).or_default().push(table.id)
-        });
+        for table in tables {
+            tables_by_topic.entry(config.topic_for(table).name).or_default().push(table.id);
+        }
         Self { tables_by_topic, by_collision_key: HashMap::new() }
     }
 
-    /// The answer must not hang on the order in which tables appear.
+    /// Whether other tables write to this topic too. The answer must not depend on the order in
+    /// which tables appear in the log.
     pub fn is_shared(&self, table: &Table, topic: &Topic) -> bool {
-        self.tables_by_topic
-            .get(&topic.name)
-            .map_or(topic.is_catch_all, |tables_by_topic| tables_by_topic != &[table.id])
+        self.tables_by_topic.get(&topic.name).map_or(topic.is_catch_all, |ids| ids != &[table.id])
     }
 
+    /// Claims a generated topic for `table`, and reports a name that is too long, sanitized or
+    /// already claimed.
     pub fn claim(
         &mut self,
         config: &EncodingConfig,
@@ -121,9 +126,12 @@ impl TopicClaims {
         let entry = self.by_collision_key.entry(name.replace('.', "_"));
         let (taken, owner) = entry.or_insert_with(|| (name.clone(), table.to_string()));
         let diagnostic = if *owner == table.to_string() {
-            let message =
-                format!("Kafka does not allow the name of `{table}`, so its topic is `{name}`");
-            topic.sanitized.then(|| Diagnostic::warning(message))?
+            if !topic.sanitized {
+                return None;
+            }
+            Diagnostic::warning(format!(
+                "Kafka does not allow the name of `{table}`, so its topic is `{name}`"
+            ))
         } else if taken == name && config.format.debezium().is_some() {
             Diagnostic::warning(format!(
                 "`{owner}` and `{table}` share the topic `{name}`, as in Debezium"

@@ -3,7 +3,8 @@
 use waybill_core::topic::fault;
 use waybill_core::{Diagnostic, Located};
 
-/// A name that the user wrote is never repaired.
+/// Checks that Kafka allows the name. Unlike a generated name, one that the user wrote is never
+/// sanitized.
 pub fn check_topic_name(name: &Located<String>) -> Result<(), Diagnostic> {
     fault(&name.value).map_or(Ok(()), |diagnostic| Err(diagnostic.at(&name.span)))
 }

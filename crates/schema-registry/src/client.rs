@@ -1,4 +1,5 @@
-//! The calls. Registries differ in their error codes and texts, so only the HTTP status decides.
+//! The HTTP client. Registries differ in their error codes and messages, so only the HTTP status
+//! decides how a response is handled.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -7,32 +8,35 @@ use std::time::Duration;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use ureq::Agent;
+use ureq::http::StatusCode;
 use waybill_core::{Diagnostic, Error, Registry, Result, lock};
 
 use crate::{Settings, difference};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(10);
+/// The id cache is cleared once its keys are larger than this.
 const MAX_CACHE_BYTES: usize = 64 << 20;
 const CONTENT_TYPE: &str = "application/vnd.schemaregistry.v1+json";
 
+/// A client of a Confluent-compatible schema registry.
 pub struct Client {
     settings: Settings,
     agent: Agent,
     cache: Mutex<IdCache>,
 }
 
-/// The ids that were found. A pipeline asks for all again after each error, and without these a
-/// registry that limits its rate could refuse the same request for ever.
+/// The schema ids found so far. A pipeline looks all of them up again after each error, so without
+/// this cache a rate-limited registry could refuse the same request forever.
 #[derive(Default)]
 struct IdCache {
-    /// By subject and schema.
+    /// Ids, by subject and schema.
     ids: HashMap<(String, String), u32>,
     bytes: usize,
 }
 
 struct Response {
-    status: u16,
+    status: StatusCode,
     body: Value,
 }
 
@@ -50,7 +54,8 @@ impl Client {
         }
     }
 
-    /// With a schema it is a POST. `{}` in the path stands for the subject.
+    /// Sends a request to each URL in turn, until one responds without an error. With a `schema` it
+    /// is a POST, and otherwise a GET. `{}` in `path` stands for the subject.
     fn call(&self, path: &str, subject: &str, schema: Option<&str>) -> Result<Response> {
         const ESCAPED: &percent_encoding::AsciiSet =
             &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
@@ -68,16 +73,16 @@ impl Client {
     }
 
     fn call_at(&self, url: &str, schema: Option<&str>) -> Result<Response> {
-        let request = ureq::http::Request::builder()
+        let mut request = ureq::http::Request::builder()
             .uri(url)
             .header("Accept", format!("{CONTENT_TYPE}, application/json"));
-        let request = self
-            .settings
-            .login
-            .iter()
-            .fold(request, |request, login| request.header("Authorization", login.header()));
-        let unsendable =
-            |_| Error::stop("its token cannot be sent in a header").fix("remove line ends from it");
+        if let Some(login) = &self.settings.login {
+            request = request.header("Authorization", login.header());
+        }
+        let unsendable = |_| {
+            Error::stop("its token cannot be sent in a header")
+                .fix("remove line breaks from the token")
+        };
         let sent = match schema {
             Some(schema) => self.agent.run(
                 request
@@ -100,47 +105,69 @@ impl Client {
         let mut response = sent.map_err(failed)?;
         let retry_after =
             response.headers().get("retry-after").and_then(|it| it.to_str().ok()?.parse().ok());
-        if let (429, Some(seconds)) = (response.status().as_u16(), retry_after) {
+        let status = response.status();
+        if status == StatusCode::TOO_MANY_REQUESTS
+            && let Some(seconds) = retry_after
+        {
             std::thread::sleep(Duration::from_secs(seconds).min(MAX_RETRY_AFTER));
         }
         let body = serde_json::from_str(&response.body_mut().read_to_string().map_err(failed)?)
             .unwrap_or_default();
-        match response.status().as_u16() {
-            status @ (401 | 403) => Err(Error::stop(format!("it refuses this client, with HTTP status {status}"))
-                .fix("check `username` and `password`, or `token`, under `schema_registry`, and their rights to the subject")),
-            status @ (408 | 429 | 500..) => Err(Error::retry(format!("it answers with HTTP status {status}"))),
-            status => Ok(Response { status, body }),
+        let code = status.as_u16();
+        if matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
+            return Err(Error::stop(format!("it refuses this client, with HTTP status {code}"))
+                .fix(
+                    "check `username` and `password`, or `token`, under `schema_registry`, \
+                 and their rights to the subject",
+                ));
         }
+        if matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS)
+            || status >= StatusCode::INTERNAL_SERVER_ERROR
+        {
+            return Err(Error::retry(format!("it answers with HTTP status {code}")));
+        }
+        Ok(Response { status, body })
     }
 
+    /// Looks up the schema's id. Returns `None` if the schema is missing and may be registered.
     fn find(&self, subject: &str, schema: &str) -> Result<Option<u32>> {
         let response = self.call("subjects/{}", subject, Some(schema))?;
-        match response.status {
-            404 if self.settings.auto_register => Ok(None),
-            404 => {
-                let message = format!(
-                    "subject `{subject}` lacks the schema that is needed{}, \
-                     and `auto_register` is false",
-                    self.changes(subject, schema)
-                );
-                Err(Error::mismatch(Diagnostic::error(message).fix(format!("register this: {schema}"))))
+        if response.status == StatusCode::NOT_FOUND {
+            if self.settings.auto_register {
+                return Ok(None);
             }
-            // A datum has no names in it, so readers would take one column's value for another's.
-_ if response.body["schema"].as_str().is_some_and(|stored| difference::is_reordered(stored, schema)) => {
-    Err(Error::stop(format!("the registry keeps the schema of `{subject}` with its fields in another order, so consumers would misread it"))
-        .fix("in Apicurio, turn `registry.ccompat.use-canonical-hash` off, and delete the subject"))
-}
-_ => response.id(subject).map(Some),
+            let message = format!(
+                "subject `{subject}` lacks the schema that is needed{}, \
+                 and `auto_register` is false",
+                self.changes(subject, schema)
+            );
+            let fix = format!("register this: {schema}");
+            return Err(Error::mismatch(Diagnostic::error(message).fix(fix)));
         }
+        // Avro data carry no field names, so readers would take one column's value for
+        // another's.
+        if let Some(stored) = response.body["schema"].as_str()
+            && difference::is_reordered(stored, schema)
+        {
+            return Err(Error::stop(format!(
+                "the registry keeps the schema of `{subject}` with its fields in another order, \
+                 so consumers would misread it"
+            ))
+            .fix(
+                "in Apicurio, turn `registry.ccompat.use-canonical-hash` off, \
+                 and delete the subject",
+            ));
+        }
+        response.id(subject).map(Some)
     }
 
     fn find_or_register(&self, subject: &str, schema: &str) -> Result<u32> {
-        // Looking first needs no right to write.
+        // The lookup comes first, because it needs no write permission.
         if let Some(id) = self.find(subject, schema)? {
             return Ok(id);
         }
         let response = self.call("subjects/{}/versions", subject, Some(schema))?;
-        if response.status == 409 {
+        if response.status == StatusCode::CONFLICT {
             return Err(self.incompatible(subject, schema, &response));
         }
         let id = response.id(subject)?;
@@ -159,7 +186,8 @@ _ => response.id(subject).map(Some),
         ))
     }
 
-    /// In brackets. Not every registry gives its reasons.
+    /// Describes in parentheses how `schema` differs from the subject's latest version, since not
+    /// every registry gives its reasons. Empty if no difference is found.
     fn changes(&self, subject: &str, schema: &str) -> String {
         let latest = self.call("subjects/{}/versions/latest", subject, None).ok();
         let changes =
@@ -170,11 +198,10 @@ _ => response.id(subject).map(Some),
 
 impl Response {
     fn id(&self, subject: &str) -> Result<u32> {
-        self.body["id"]
-            .as_u64()
-            .and_then(|id| id.try_into().ok())
-            .filter(|_| self.status == 200)
-            .ok_or_else(|| self.unexpected(subject))
+        match self.body["id"].as_u64().and_then(|id| id.try_into().ok()) {
+            Some(id) if self.status == StatusCode::OK => Ok(id),
+            _ => Err(self.unexpected(subject)),
+        }
     }
 
     fn unexpected(&self, subject: &str) -> Error {
@@ -182,8 +209,14 @@ impl Response {
             .as_str()
             .map(|message| format!(": {:.300}", message.escape_debug().to_string()))
             .unwrap_or_default();
-        Error::stop(format!("the schema registry answers for `{subject}` with HTTP status {}{detail}", self.status))
-            .fix("check that its URL is that of its Confluent-compatible API, and that it takes new schemas")
+        let code = self.status.as_u16();
+        Error::stop(format!(
+            "the schema registry answers for `{subject}` with HTTP status {code}{detail}"
+        ))
+        .fix(
+            "check that the URL points to the registry's Confluent-compatible API, \
+             and that the registry accepts new schemas",
+        )
     }
 }
 
@@ -210,10 +243,12 @@ impl Registry for Client {
         let response =
             self.call("compatibility/subjects/{}/versions/latest", subject, Some(schema))?;
         match (response.status, response.body["is_compatible"].as_bool()) {
-            (200, Some(true)) => Ok(()),
-            (200, Some(false)) => Err(self.incompatible(subject, schema, &response)),
-            // A new subject; or a URL at which nothing is found.
-            (404, _) if self.call("subjects", "", None)?.body.is_array() => Ok(()),
+            (StatusCode::OK, Some(true)) => Ok(()),
+            (StatusCode::OK, Some(false)) => Err(self.incompatible(subject, schema, &response)),
+            // A 404 means a new subject, or a wrong URL. Listing the subjects tells them apart.
+            (StatusCode::NOT_FOUND, _) if self.call("subjects", "", None)?.body.is_array() => {
+                Ok(())
+            }
             _ => Err(response.unexpected(subject)),
         }
     }

@@ -1,4 +1,4 @@
-//! Which columns two versions of a schema differ in.
+//! Compares two versions of an Avro schema, column by column.
 
 use std::collections::BTreeMap;
 
@@ -6,6 +6,7 @@ use serde_json::Value;
 
 const MAX_LISTED: usize = 10;
 
+/// Lists the columns that were added, changed or removed. Returns `None` if there are none.
 pub fn between(old: &str, new: &str) -> Option<String> {
     let [old, new] = [old, new].map(|text| {
         let mut fields = BTreeMap::new();
@@ -22,10 +23,11 @@ pub fn between(old: &str, new: &str) -> Option<String> {
         .keys()
         .filter(|name| !new.contains_key(*name))
         .map(|name| format!("column `{name}` is gone"));
-    Some(Vec::from_iter(changed.chain(gone).take(MAX_LISTED)).join("; "))
-        .filter(|text| !text.is_empty())
+    let text = Vec::from_iter(changed.chain(gone).take(MAX_LISTED)).join("; ");
+    if text.is_empty() { None } else { Some(text) }
 }
 
+/// Whether the `stored` schema's top-level field names differ from the `sent` one's, in order.
 pub fn is_reordered(stored: &str, sent: &str) -> bool {
     let [stored, sent] = [stored, sent].map(|text| {
         let schema: Value = serde_json::from_str(text).unwrap_or_default();
@@ -36,7 +38,8 @@ pub fn is_reordered(stored: &str, sent: &str) -> bool {
     !stored.is_empty() && stored != sent
 }
 
-/// Notes the fields of every record in the schema, and returns its own type in words.
+/// Adds the fields of every record in `schema` to `fields`, and returns the schema's own type in
+/// words.
 fn flatten(schema: &Value, fields: &mut BTreeMap<String, String>) -> String {
     for field in schema["fields"].as_array().into_iter().flatten() {
         let ty = flatten(&field["type"], fields);

@@ -4,9 +4,10 @@ use std::sync::Mutex;
 
 use waybill_core::{Registry, Result, lock};
 
-/// Far from the ids of a real registry, which records that pass through may bear.
+/// Far above the ids of a real registry, which records that pass through may carry.
 const FIRST_ID: u32 = 1 << 30;
 
+/// A registry that accepts every schema, and keeps it only in memory.
 #[derive(Default)]
 pub struct InMemoryRegistry(Mutex<Vec<String>>);
 

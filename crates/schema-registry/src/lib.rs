@@ -1,4 +1,4 @@
-//! Schema registries: a client of Confluent's API, and a stand-in for runs that must change nothing.
+//! Schema registries: a client of Confluent's API, and an in-memory registry for dry runs.
 
 mod client;
 mod difference;

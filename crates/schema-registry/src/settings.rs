@@ -1,4 +1,4 @@
-//! Where a registry is, and how to be let in.
+//! A registry's addresses, credentials and TLS settings.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -8,16 +8,18 @@ use ureq::tls::{
     Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig, TlsProvider, parse_pem,
 };
 
-/// Not `Debug`: it holds secrets.
+/// How to reach a registry. This type is not `Debug`, because it holds secrets.
 pub struct Settings {
-    /// Tried in turn. None has a password in it, or a slash at its end.
+    /// The URLs to try in turn, without credentials or a trailing slash.
     pub(crate) urls: Vec<String>,
     pub login: Option<Login>,
     roots: RootCerts,
     identity: Option<ClientCert>,
+    /// Whether a schema that the registry lacks is registered.
     pub auto_register: bool,
 }
 
+/// The credentials for the `Authorization` header.
 pub enum Login {
     Basic { user: String, password: String },
     Bearer(String),
@@ -35,7 +37,8 @@ impl Login {
 }
 
 impl Settings {
-    /// From URLs separated by commas, which may hold a user and a password.
+    /// Parses comma-separated HTTP or HTTPS URLs, which may include a user and a password. Returns
+    /// `None` if any is invalid.
     pub fn new(urls: &str) -> Option<Self> {
         let mut settings = Self {
             urls: Vec::new(),
@@ -56,19 +59,22 @@ impl Settings {
                 settings.login = Some(Login::Basic { user, password });
             }
             let url = format!("{}://{}", scheme.to_ascii_lowercase(), rest.trim_end_matches('/'));
-            url.parse().ok().filter(|uri: &Uri| {
-                matches!(uri.scheme_str(), Some("http" | "https")) && uri.query().is_none()
-            })?;
+            let uri: Uri = url.parse().ok()?;
+            if !matches!(uri.scheme_str(), Some("http" | "https")) || uri.query().is_some() {
+                return None;
+            }
             settings.urls.push(url);
         }
         Some(settings)
     }
 
-    /// Trusts these certificates, in place of the system's.
+    /// Trusts the certificates in `pem` in place of the system's. Returns `None` if it has none.
     pub fn trust(&mut self, pem: &[u8]) -> Option<()> {
-        certificates(pem).map(|roots| self.roots = roots.into())
+        self.roots = certificates(pem)?.into();
+        Some(())
     }
 
+    /// Sets the client certificate for mutual TLS. Returns `None` if either PEM is invalid.
     pub fn identify(&mut self, certificate_pem: &[u8], key_pem: &[u8]) -> Option<()> {
         self.identity = Some(ClientCert::new_with_certs(
             &certificates(certificate_pem)?,
@@ -90,5 +96,6 @@ fn certificates(pem: &[u8]) -> Option<Vec<Certificate<'static>>> {
     let found = parse_pem(pem)
         .flatten()
         .filter_map(|item| if let PemItem::Certificate(it) = item { Some(it) } else { None });
-    Some(Vec::from_iter(found)).filter(|found| !found.is_empty())
+    let found = Vec::from_iter(found);
+    if found.is_empty() { None } else { Some(found) }
 }

@@ -1,12 +1,17 @@
-//! The pieces of Avro's binary encoding.
+//! The primitives of Avro's binary encoding.
 
 use crate::decimal::with_unscaled;
 
-/// The branches of an optional value, and the end of an array or a map.
+/// The first byte of Confluent's framing, which a four-byte schema id follows.
+pub const MAGIC_BYTE: u8 = 0;
+/// The encoded union index of a null optional value.
 pub const NULL: u8 = 0;
+/// The encoded union index of a present optional value: 1, in zigzag form.
 pub const PRESENT: u8 = 2;
+/// The empty block that ends an array or a map.
 pub const END: u8 = 0;
 
+/// Writes an `int` or a `long`, as a zigzag varint.
 #[inline]
 pub fn long(out: &mut Vec<u8>, number: i64) {
     let mut zigzag = ((number << 1) ^ (number >> 63)) as u64;
@@ -23,7 +28,7 @@ pub fn bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     out.extend_from_slice(bytes);
 }
 
-/// Puts a length or a count ahead of what was written from `start`.
+/// Inserts a length or a count in front of the bytes written since `start`.
 pub fn prefix(out: &mut Vec<u8>, start: usize, number: usize) {
     let end = out.len();
     long(out, number as i64);
@@ -31,6 +36,7 @@ pub fn prefix(out: &mut Vec<u8>, start: usize, number: usize) {
     out[start..].rotate_right(width);
 }
 
+/// Writes the bytes that `write` appends as an Avro string.
 pub fn text_with(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
     let start = out.len();
     write(out);
@@ -45,7 +51,8 @@ pub fn end_items(out: &mut Vec<u8>, start: usize, count: usize) {
     out.push(END);
 }
 
-/// Returns whether it fits. Readers round a number with more digits than its type has.
+/// Writes a decimal, and returns whether it fits. A number with more digits than `precision` does
+/// not, because readers would round it.
 pub fn decimal(out: &mut Vec<u8>, digits: &str, precision: u32, scale: u32) -> bool {
     let whole = digits.trim_start_matches(['-', '0']).split('.').next().unwrap_or_default();
     whole.len() as u32 + scale <= precision

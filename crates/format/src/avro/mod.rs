@@ -1,4 +1,4 @@
-//! Avro: schemas, Confluent's framing, and reader a datum back for display.
+//! Avro: schemas, Confluent's framing, and decoding a datum for display.
 //!
 //! A value that its type cannot hold is an error. Nothing is clamped, rounded or nulled.
 

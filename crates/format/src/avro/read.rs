@@ -1,4 +1,4 @@
-//! Showing Avro as the `json` format would have it, whoever wrote it.
+//! Decodes Avro from any writer into the `json` format, for display.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,15 +8,19 @@ use serde_json::Value as Json;
 use waybill_core::calendar::MICROS_PER_DAY;
 use waybill_core::{Registry, Result, Type, Value};
 
+use super::datum::MAGIC_BYTE;
 use crate::json::JsonBuffer;
 use crate::plain;
 
 const MAX_NESTING: usize = 100;
-/// Items of no size can be many for few bytes.
+/// Zero-size items, such as nulls, let a few bytes of Avro expand without bound.
 const MAX_JSON_BYTES: usize = 256 << 20;
+/// The schema caches are cleared once they hold more entries than this.
 const MAX_SCHEMAS: usize = 20_000;
+/// Bounds a decimal's scale, and its length in bytes.
 const MAX_DECIMAL: usize = 1 << 16;
 
+/// Converts Avro messages to JSON, caching their schemas.
 #[derive(Default)]
 pub struct AvroToJson {
     registry: Option<Arc<dyn Registry>>,
@@ -29,7 +33,8 @@ impl AvroToJson {
         Self { registry, ..Self::default() }
     }
 
-    /// Key and value as JSON, each if it is Avro and its schema can be found.
+    /// Converts a key and a value to JSON. Each result is `None` unless the input is Avro whose
+    /// schema is in the registry or in a header.
     pub fn show(
         &mut self,
         [key, value]: [Option<&[u8]>; 2],
@@ -49,20 +54,18 @@ impl AvroToJson {
         if self.by_id.len() + self.by_text.len() > MAX_SCHEMAS {
             *self = Self::new(self.registry.take());
         }
-        let framed = data.strip_prefix(&[0]).and_then(|rest| rest.split_first_chunk());
+        let framed = data.strip_prefix(&[MAGIC_BYTE]).and_then(|rest| rest.split_first_chunk());
         if let Some((&id, datum)) = framed
             && let Some(json) =
                 self.registered(u32::from_be_bytes(id))?.and_then(|schema| schema.read(datum))
         {
             return Ok(Some(json));
         }
-        // The JSON formats have schema headers too.
-        let Some(schema) = schema.filter(|_| {
-            !data.starts_with(b"{")
-                || serde_json::from_slice::<serde::de::IgnoredAny>(data).is_err()
-        }) else {
+        let Some(schema) = schema else { return Ok(None) };
+        // The JSON formats have schema headers too, so a header does not prove that this is Avro.
+        if data.starts_with(b"{") && serde_json::from_slice::<serde::de::IgnoredAny>(data).is_ok() {
             return Ok(None);
-        };
+        }
         let schema = self.by_text.entry(schema.into()).or_insert_with(|| ParsedSchema::new(schema));
         Ok(schema.as_ref().and_then(|schema| schema.read(data).or_else(|| schema.read(framed?.1))))
     }
@@ -78,7 +81,7 @@ impl AvroToJson {
 
 pub(super) struct ParsedSchema {
     root: Json,
-    /// By full name.
+    /// The definitions of named types, by full name.
     named: HashMap<String, Json>,
 }
 
@@ -98,29 +101,38 @@ impl ParsedSchema {
         Some(Self { root, ..parsed })
     }
 
-    /// Moves each named type out, and leaves its full name in its place.
+    /// Moves each named type's definition into `named`, and leaves its full name in its place.
     fn resolve(&mut self, schema: &mut Json, namespace: &str) {
         match schema {
             Json::String(name) if self.named.contains_key(&full_name(name, namespace)) => {
                 *name = full_name(name, namespace)
             }
             Json::Array(branches) => {
-                branches.iter_mut().for_each(|branch| self.resolve(branch, namespace))
+                for branch in branches {
+                    self.resolve(branch, namespace);
+                }
             }
             Json::Object(members) => {
                 let text = |key| members.get(key).and_then(Json::as_str);
                 let is_named = matches!(text("type"), Some("record" | "enum" | "fixed"));
-                let name = text("name")
-                    .filter(|_| is_named)
-                    .map(|name| full_name(name, text("namespace").unwrap_or(namespace)));
+                let name = match text("name") {
+                    Some(name) if is_named => {
+                        Some(full_name(name, text("namespace").unwrap_or(namespace)))
+                    }
+                    _ => None,
+                };
                 let inner = name.as_ref().map_or(namespace, |name| {
                     name.rsplit_once('.').map_or("", |(namespace, _)| namespace)
                 });
-                self.named.extend(name.clone().map(|name| (name, Json::Null)));
-                let parts = members.iter_mut().filter(|(key, _)| {
-                    matches!(key.as_str(), "type" | "items" | "values" | "fields")
-                });
-                parts.for_each(|(_, part)| self.resolve(part, inner));
+                if let Some(name) = &name {
+                    // The name is reserved first, so that a recursive type can refer to itself.
+                    self.named.insert(name.clone(), Json::Null);
+                }
+                for (key, part) in members {
+                    if matches!(key.as_str(), "type" | "items" | "values" | "fields") {
+                        self.resolve(part, inner);
+                    }
+                }
                 if let Some(name) = name {
                     self.named.insert(name.clone(), std::mem::replace(schema, name.into()));
                 }
@@ -129,7 +141,7 @@ impl ParsedSchema {
         }
     }
 
-    /// None unless it is exactly one datum.
+    /// Converts `datum` to JSON. Returns `None` unless the bytes are exactly one datum.
     pub(super) fn read(&self, datum: &[u8]) -> Option<Vec<u8>> {
         let mut reader = DatumReader { named: &self.named, rest: datum, out: Vec::new() };
         reader.value(&self.root, 0)?;
@@ -166,7 +178,8 @@ impl<'a> DatumReader<'a> {
     fn value(&mut self, schema: &'a Json, depth: usize) -> Option<()> {
         if depth > MAX_NESTING || self.out.len() > MAX_JSON_BYTES {
             return None;
-        } else if let Json::Array(branches) = schema {
+        }
+        if let Json::Array(branches) = schema {
             return self.index().and_then(|index| self.value(branches.get(index)?, depth + 1));
         }
         let kind = schema.get("type").unwrap_or(schema);
@@ -208,7 +221,9 @@ impl<'a> DatumReader<'a> {
     fn record(&mut self, fields: &'a [Json], depth: usize) -> Option<()> {
         self.out.push(b'{');
         for (index, field) in fields.iter().enumerate() {
-            self.out.raw(if index > 0 { "," } else { "" });
+            if index > 0 {
+                self.out.push(b',');
+            }
             self.out.string(field["name"].as_str()?);
             self.out.push(b':');
             self.value(&field["type"], depth + 1)?;
@@ -220,13 +235,19 @@ impl<'a> DatumReader<'a> {
     fn items(&mut self, [open, close]: [u8; 2], schema: &'a Json, depth: usize) -> Option<()> {
         self.out.push(open);
         let start = self.out.len();
-        while let Some(count) = Some(self.long()?).filter(|&count| count != 0) {
+        loop {
+            let count = self.long()?;
+            if count == 0 {
+                break;
+            }
             // A negative count is followed by the block's size.
             if count < 0 {
                 self.long()?;
             }
             for _ in 0..count.unsigned_abs() {
-                self.out.raw(if self.out.len() > start { "," } else { "" });
+                if self.out.len() > start {
+                    self.out.push(b',');
+                }
                 if open == b'{' {
                     let key = str::from_utf8(self.bytes()?).ok()?;
                     self.out.string(key);
@@ -240,7 +261,8 @@ impl<'a> DatumReader<'a> {
     }
 }
 
-/// The number as its logical type has it, if it is one.
+/// Converts a number to the date or time that its logical type stands for, setting `ty` for a zoned
+/// timestamp. Any other number stays an integer.
 fn temporal_value(number: i64, logical: &str, ty: &mut Type) -> Value<'static> {
     let micros = number.checked_mul(if logical.ends_with("-millis") { 1000 } else { 1 });
     match (logical.trim_end_matches("-millis").trim_end_matches("-micros"), micros) {
@@ -265,13 +287,7 @@ fn decimal(bytes: &[u8], scale: u64) -> Option<String> {
     let number = BigInt::from_signed_bytes_be(bytes);
     let digits = format!("{:0>1$}", number.magnitude().to_string(), scale + 1);
     let (whole, fraction) = digits.split_at(digits.len() - scale);
-    Some(
-        [
-            if number < BigInt::ZERO { "-" } else { "" },
-            whole,
-            if scale > 0 { "." } else { "" },
-            fraction,
-        ]
-        .concat(),
-    )
+    let sign = if number < BigInt::ZERO { "-" } else { "" };
+    let point = if scale > 0 { "." } else { "" };
+    Some([sign, whole, point, fraction].concat())
 }

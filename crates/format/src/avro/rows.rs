@@ -1,4 +1,4 @@
-//! A table's columns as Avro types, and its rows as data of those.
+//! Maps a table's columns to Avro types, and writes its rows as Avro data.
 
 use waybill_core::calendar::MICROS_PER_DAY;
 use waybill_core::{List, Row, Type, Value};
@@ -9,7 +9,7 @@ use crate::field::Field as ColumnField;
 use crate::placeholder::UNAVAILABLE;
 use crate::plain::{self, element_of, is_dimension};
 
-/// `record` names the record that the column is in.
+/// The Avro field for a column. `record` is the full name of the enclosing record.
 pub fn field(record: &str, column: &ColumnField) -> Field {
     let name = &column.column.name;
     let schema = if column.as_string {
@@ -20,7 +20,7 @@ pub fn field(record: &str, column: &ColumnField) -> Field {
     Field::new(name, if column.column.nullable { schema.optional() } else { schema })
 }
 
-/// A composite is named after the way to it, which no other can share.
+/// The Avro type for `ty`. A composite's record is named after `path`, which makes it unique.
 fn of_type(ty: &Type, path: &str) -> Schema {
     match ty {
         Type::Bool => Schema::Boolean,
@@ -53,6 +53,7 @@ fn of_type(ty: &Type, path: &str) -> Schema {
     }
 }
 
+/// Writes a row as a record. `fields` and `columns` correspond by position.
 pub fn write_row(
     out: &mut Vec<u8>,
     fields: &[Field],
@@ -66,6 +67,7 @@ pub fn write_row(
     Ok(())
 }
 
+/// Writes a row as an optional record.
 pub fn write_image(
     out: &mut Vec<u8>,
     fields: &[Field],
@@ -145,7 +147,8 @@ fn write_list(
     ty: &Type,
     mut list: List<'_>,
 ) -> Result<(), &'static str> {
-    let (start, mut count) = (out.len(), 0);
+    let start = out.len();
+    let mut count = 0;
     match (schema, ty) {
         (Schema::Record(_, fields), Type::Composite(members)) if list.count() == fields.len() => {
             return fields
@@ -176,7 +179,7 @@ fn write_list(
     Ok(())
 }
 
-/// As Debezium writes it.
+/// Writes the placeholder for an unchanged value, in the form that Debezium uses for the type.
 fn write_placeholder(out: &mut Vec<u8>, schema: &Schema) -> Result<(), &'static str> {
     let start = out.len();
     match schema {

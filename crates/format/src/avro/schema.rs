@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use crate::json::{JsonBuffer, label, render};
 
+/// The subset of Avro's types that waybill writes.
 #[derive(Debug, Clone)]
 pub enum Schema {
     Boolean,
@@ -21,18 +22,19 @@ pub enum Schema {
     Map(Box<Schema>),
     /// A union with null, which comes first.
     Optional(Box<Schema>),
-    /// With its full name.
+    /// A record's full name and its fields.
     Record(String, Vec<Field>),
-    /// With more JSON members, each after a comma.
+    /// A type with extra JSON attributes, each written with a leading comma.
     Annotated(Box<Schema>, String),
 }
 
+/// A field of a record.
 #[derive(Debug, Clone)]
 pub struct Field {
     pub name: String,
-    /// Its name in the source, or in JSON.
+    /// The field's name in the source table or in JSON, before it was made legal for Avro.
     pub source: String,
-    /// `"source":`
+    /// `source` as a JSON label: quoted, and followed by a colon.
     pub(super) label: String,
     pub schema: Schema,
 }
@@ -43,6 +45,8 @@ impl Field {
     }
 }
 
+/// Replaces the characters that Avro does not allow in a name with `_`, and puts `_` before a
+/// leading digit.
 pub fn legal_name(name: &str) -> String {
     let lead = if name.starts_with(|c: char| !c.is_ascii_digit()) { "" } else { "_" };
     lead.chars()
@@ -51,7 +55,7 @@ pub fn legal_name(name: &str) -> String {
 }
 
 impl Schema {
-    /// Each part of the dotted name is made legal.
+    /// Makes a record, with each part of its dotted name made legal.
     pub fn record(name: &str, fields: Vec<Field>) -> Self {
         Self::Record(
             Vec::from_iter(name.split('.').filter(|part| !part.is_empty()).map(legal_name))
@@ -68,6 +72,7 @@ impl Schema {
         Self::Annotated(self.into(), format!(r#","logicalType":"{name}""#))
     }
 
+    /// A record's full name. Empty for any other type.
     pub fn name(&self) -> &str {
         match self {
             Self::Record(name, _) => name,
@@ -76,7 +81,7 @@ impl Schema {
         }
     }
 
-    /// Two fields of one record that have come to the same name, if there are any.
+    /// Describes the first two fields of one record that have the same legal name, if any do.
     pub fn name_collision(&self) -> Option<String> {
         match self {
             Self::Array(inner)
@@ -102,7 +107,8 @@ impl Schema {
         render(|out| self.write(out, "", &mut HashSet::new()))
     }
 
-    /// A record is defined once, and named after that.
+    /// Writes the schema's JSON. A record is defined on first use, and referred to by name after
+    /// that.
     fn write<'a>(&'a self, out: &mut Vec<u8>, attributes: &str, defined: &mut HashSet<&'a str>) {
         let word = match self {
             Self::Annotated(inner, attributes) => return inner.write(out, attributes, defined),

@@ -1,4 +1,4 @@
-//! The writers against the reader. Other people's readers are run in `cli`.
+//! Tests the Avro writers against waybill's own reader. The tests in `cli` use third-party readers.
 
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -31,7 +31,12 @@ fn round_trip(json: &str) -> Result<String, Unfit> {
 
 proptest! {
     #[test]
-    fn json_round_trips_through_avro(n: i64, texts in vec("(?s).{0,70}", 0..70), sum in r"-?[1-9][0-9]{0,37}\.[0-9]{2}", bytes: Vec<u8>) {
+    fn json_round_trips_through_avro(
+        n: i64,
+        texts in vec("(?s).{0,70}", 0..70),
+        sum in r"-?[1-9][0-9]{0,37}\.[0-9]{2}",
+        bytes: Vec<u8>,
+    ) {
         let texts = render(|out| out.separated(*b"[]", &texts, |out, text| out.string(text)));
         let bytes = render(|out| out.base64(&bytes));
         let start = format!(r#"{{"n":{n},"texts":{texts},"sum":{sum},"#);
@@ -40,11 +45,21 @@ proptest! {
     }
 
     #[test]
-    fn arbitrary_bytes_decode_to_valid_json_or_nothing(datum in vec(select(&[0u8, 1, 2, 4, 0x61, 0xFF][..]), 0..9), which in 0..3usize) {
-        let list = r#"{"type":"record","name":"L","fields":[{"name":"next","type":["null","L",{"type":"map","values":"L"}]}]}"#;
+    fn arbitrary_bytes_decode_to_valid_json_or_nothing(
+        datum in vec(select(&[0u8, 1, 2, 4, 0x61, 0xFF][..]), 0..9),
+        which in 0..3usize,
+    ) {
+        let list = concat!(
+            r#"{"type":"record","name":"L","fields":["#,
+            r#"{"name":"next","type":["null","L",{"type":"map","values":"L"}]}]}"#,
+        );
         let endless = r#"{"type":"record","name":"L","fields":[{"name":"next","type":"L"}]}"#;
-        let parsed = ParsedSchema::new([&schema().to_json(), list, endless][which].as_bytes()).unwrap();
-        prop_assert!(parsed.read(&datum).is_none_or(|json| serde_json::from_slice::<serde_json::Value>(&json).is_ok()));
+        let usual = schema().to_json();
+        let schemas = [usual.as_str(), list, endless];
+        let parsed = ParsedSchema::new(schemas[which].as_bytes()).unwrap();
+        if let Some(json) = parsed.read(&datum) {
+            prop_assert!(serde_json::from_slice::<serde_json::Value>(&json).is_ok());
+        }
     }
 }
 

@@ -1,8 +1,8 @@
-//! From JSON that waybill has just written to Avro, so that Debezium's envelope and a script's
-//! message are each laid out in one place.
+//! Converts JSON that waybill has just written to Avro, so that the structure of Debezium's
+//! envelope and of a script's message is each defined in one place.
 //!
 //! That JSON has no white space, and its members are in the schema's order, so one pass with no
-//! look-up will do. A member that is left out is null.
+//! lookups is enough. A missing member is null.
 
 use std::borrow::Cow;
 
@@ -12,12 +12,14 @@ use base64::engine::general_purpose::STANDARD;
 use super::datum::{self, NULL, PRESENT};
 use super::{IS_NULL, IS_UNREPRESENTABLE, Schema, Unfit};
 
+/// How the JSON input spells binary values.
 #[derive(Clone, Copy)]
 pub enum BytesAs {
     Base64,
     Hex,
 }
 
+/// Appends `json` to `out` as an Avro datum of `schema`.
 pub fn transcode(
     out: &mut Vec<u8>,
     schema: &Schema,
@@ -33,8 +35,11 @@ struct Cursor<'a> {
 }
 
 impl<'a> Cursor<'a> {
+    /// Consumes `text` if the input starts with it, and returns whether it did.
     fn skip(&mut self, text: &str) -> bool {
-        self.rest.strip_prefix(text.as_bytes()).map(|rest| self.rest = rest).is_some()
+        let Some(rest) = self.rest.strip_prefix(text.as_bytes()) else { return false };
+        self.rest = rest;
+        true
     }
 
     fn value(&mut self, out: &mut Vec<u8>, schema: &Schema) -> Result<(), Unfit> {
@@ -61,7 +66,8 @@ impl<'a> Cursor<'a> {
                 }
             }
             Schema::Array(items) if self.skip("[") => {
-                let (start, mut count) = (out.len(), 0);
+                let start = out.len();
+                let mut count = 0;
                 while !self.skip("]") {
                     self.value(out, items)?;
                     self.skip(",");
@@ -85,7 +91,9 @@ impl<'a> Cursor<'a> {
             Schema::Float => out.extend(text()?.parse::<f32>().ok()?.to_le_bytes()),
             Schema::Double => out.extend(text()?.parse::<f64>().ok()?.to_le_bytes()),
             &Schema::Decimal { precision, scale } => {
-                datum::decimal(out, text()?, precision, scale).then_some(())?
+                if !datum::decimal(out, text()?, precision, scale) {
+                    return None;
+                }
             }
             Schema::Bytes => datum::bytes(out, &self.bytes_as.decode(&token)?),
             _ => return None,
@@ -93,7 +101,7 @@ impl<'a> Cursor<'a> {
         Some(())
     }
 
-    /// The text of a string, and the JSON of anything else.
+    /// Consumes one JSON value. Returns the text of a string, or the raw JSON of anything else.
     fn token(&mut self) -> Option<Cow<'a, [u8]>> {
         let length = match self.rest {
             [b'"', inside @ ..] => match memchr::memchr2(b'"', b'\\', inside)? {

@@ -5,8 +5,9 @@ use super::schema::Field;
 /// A value that does not fit its type.
 #[derive(Debug)]
 pub struct Unfit {
-    /// From the outermost in.
+    /// The names of the fields that lead to the value, outermost first.
     pub path: Vec<String>,
+    /// Completes a sentence whose subject is the field, such as "column `a` ...".
     pub reason: &'static str,
 }
 
@@ -24,5 +25,6 @@ impl Unfit {
 }
 
 pub(crate) const IS_NULL: &str = "is null, and its Avro type is not nullable";
-pub(crate) const IS_UNCHANGED: &str = "is a large value that the update left alone, which the log omits and its Avro type has no placeholder for";
+pub(crate) const IS_UNCHANGED: &str = "is a large value that the update left alone, \
+    which the log omits and its Avro type has no placeholder for";
 pub(crate) const IS_UNREPRESENTABLE: &str = "has a value that its Avro type cannot hold";

@@ -5,7 +5,7 @@ use waybill_core::{Type, Value};
 use crate::json::JsonBuffer;
 use crate::plain;
 
-/// Takes `(x,y)`.
+/// Writes a point given as the text `(x,y)`. Returns `None` if the text is malformed.
 pub fn write_point(out: &mut Vec<u8>, point: &str) -> Option<()> {
     const LITTLE_ENDIAN_POINT: &[u8] = &[1, 1, 0, 0, 0];
     let (x, y) = point.strip_prefix('(')?.strip_suffix(')')?.split_once(',')?;
@@ -13,6 +13,7 @@ pub fn write_point(out: &mut Vec<u8>, point: &str) -> Option<()> {
     write(out, &[LITTLE_ENDIAN_POINT, &x.to_le_bytes(), &y.to_le_bytes()].concat(), true)
 }
 
+/// Writes a geometry given as EWKB. Returns `None`, having written nothing, if it is malformed.
 pub fn write(out: &mut Vec<u8>, ewkb: &[u8], is_point: bool) -> Option<()> {
     const HAS_SRID: u8 = 0x20;
     let (&(mut header), mut body) = ewkb.split_first_chunk::<5>()?;

@@ -20,7 +20,7 @@ use crate::field::Field;
 use crate::json::JsonBuffer;
 use crate::plain;
 
-/// What one message says of a change. A key change is told as a delete and an insert.
+/// The part of a change that one message carries. A key change becomes a delete and an insert.
 #[derive(Clone, Copy)]
 pub struct Event<'a> {
     pub change: &'a Change,
@@ -42,8 +42,10 @@ pub struct Envelope {
 
 struct Schemas {
     name: String,
+    /// The key's schema text when every column is declared as the catalog has it.
     catalog_key: String,
-    /// The last envelope's declarations and schema. Neighbouring rows mostly share them.
+    /// The last envelope's column declarations and schema text, cached because consecutive rows
+    /// usually share them.
     envelope: (Vec<Declared>, String),
 }
 
@@ -90,7 +92,7 @@ impl Envelope {
         out.push(b'}');
     }
 
-    /// The key in a key-change header: no schema, and decimals as plain numbers.
+    /// Writes the key for a key-change header: no schema, and decimals as plain numbers.
     pub fn write_header_key(&self, out: &mut Vec<u8>, row: Row<'_>) {
         out.separated(*b"{}", &self.key, |out, field| {
             out.raw(&field.label);
@@ -106,10 +108,13 @@ impl Envelope {
     pub fn write_value(&mut self, out: &mut Vec<u8>, event: Event<'_>) {
         let declared = self.write_envelope_schema(out, event);
         self.write_payload(out, event, &declared);
-        out.raw(if self.schemas.is_some() { "}" } else { "" });
+        if self.schemas.is_some() {
+            out.push(b'}');
+        }
     }
 
-    /// For Avro, whose schema cannot change from one record to the next.
+    /// Writes the envelope as JSON for transcoding. An Avro schema cannot vary by record, so an
+    /// unfit value is an error.
     pub fn write_value_for_avro(
         &mut self,
         out: &mut Vec<u8>,
@@ -118,11 +123,12 @@ impl Envelope {
         self.write_payload(out, event, &[]).map_or(Ok(()), Err)
     }
 
+    /// Writes the key as JSON for transcoding. An unfit value is an error.
     pub fn write_key_for_avro(&self, out: &mut Vec<u8>, row: Row<'_>) -> Result<(), Unfit> {
         self.write_row(out, &self.key, &[], Some(row)).map_or(Ok(()), Err)
     }
 
-    /// Those of the key and of the envelope, as Confluent's converter would make them.
+    /// The Avro schemas of the key and the envelope, as Confluent's converter would make them.
     pub fn avro_schemas(&self, name: &str, table: &Table) -> (avro::Schema, avro::Schema) {
         let columns = |fields: &[Field], may_lack: bool| {
             let column = |field: &Field| {
@@ -144,7 +150,7 @@ impl Envelope {
         )
     }
 
-    /// Returns a unfit, if it wrote any.
+    /// Writes the envelope without its schema. Returns one of the unfit values, if there were any.
     fn write_payload(
         &mut self,
         out: &mut Vec<u8>,
@@ -159,7 +165,7 @@ impl Envelope {
         unfit.or(old_unfit)
     }
 
-    /// Adds the exact form of the values that Debezium's form blurs.
+    /// Adds the `waybill.exact` header, with the values that lose information in Debezium's form.
     pub fn write_exact_header(&self, builder: &mut MessageBuilder<'_>, row: Row<'_>) {
         let is_lossy = |field: &&Field| value::is_lossy(&field.column.ty, row.get(field.index));
         let fields: Vec<Field> = self.lossy_fields.iter().filter(is_lossy).cloned().collect();
@@ -193,7 +199,8 @@ impl Envelope {
         unfit
     }
 
-    /// Returns how the schema declares each column; nothing, if schemas are off.
+    /// Writes the schema that precedes the payload, and returns how it declares each column. If
+    /// schemas are off, it writes nothing and returns an empty list.
     fn write_envelope_schema(&mut self, out: &mut Vec<u8>, event: Event<'_>) -> Vec<Declared> {
         let Some(mut schemas) = self.schemas.take() else { return Vec::new() };
         let declared = self.declare(&self.value, [event.before, event.after]);
@@ -208,6 +215,7 @@ impl Envelope {
         declared
     }
 
+    /// For each field, the loosest declaration that any of `rows` needs.
     fn declare(&self, fields: &[Field], rows: [Option<Row<'_>>; 2]) -> Vec<Declared> {
         let mut scratch = Vec::new();
         let mut declare = |field: &Field, row: &Row<'_>| {

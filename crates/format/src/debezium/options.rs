@@ -2,6 +2,7 @@
 
 use super::connector::Connector;
 
+/// Debezium's `decimal.handling.mode`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Decimals {
     #[default]
@@ -10,13 +11,15 @@ pub enum Decimals {
     Double,
 }
 
+/// The options of the Debezium formats.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct DebeziumOptions {
+    /// Whether each key and value includes its Kafka Connect schema.
     pub schemas: bool,
     pub decimals: Decimals,
 }
 
-/// What decides a value's form, besides its type.
+/// The settings that decide a value's form, besides its type.
 #[derive(Clone, Copy)]
 pub struct Style {
     pub decimals: Decimals,

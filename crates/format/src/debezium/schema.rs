@@ -15,10 +15,11 @@ pub enum Declared {
     FromCatalog,
     /// The catalog says `NOT NULL`, but this record has no value.
     Optional,
-    /// This record's value is a misfit.
+    /// This record's value is unfit for the column's type, and is written as a string.
     String,
 }
 
+/// A Kafka Connect schema.
 #[derive(Default)]
 pub struct Schema {
     ty: &'static str,
@@ -29,8 +30,9 @@ pub struct Schema {
     version: Option<u8>,
     doc: Option<&'static str>,
     parameters: Vec<(&'static str, String)>,
-    /// As JSON.
+    /// The default value, as JSON.
     default: Option<&'static str>,
+    /// The field's name, if this schema is a field of a struct.
     field: Option<String>,
 }
 
@@ -144,11 +146,14 @@ impl Schema {
         match (decimals, scale) {
             (Decimals::String, _) => Self::of("string"),
             (Decimals::Double, _) => Self::of("double"),
-            (Decimals::Precise, Some(scale)) => precision.into_iter().fold(
-                Self::logical("bytes", "org.apache.kafka.connect.data.Decimal")
-                    .with("scale", scale),
-                |schema, precision| schema.with("connect.decimal.precision", precision),
-            ),
+            (Decimals::Precise, Some(scale)) => {
+                let schema = Self::logical("bytes", "org.apache.kafka.connect.data.Decimal")
+                    .with("scale", scale);
+                match precision {
+                    Some(precision) => schema.with("connect.decimal.precision", precision),
+                    None => schema,
+                }
+            }
             (Decimals::Precise, None) => Self {
                 fields: vec![
                     Self::of("int32").required("scale"),
@@ -248,7 +253,7 @@ impl Schema {
         if self.optional { annotated.optional() } else { annotated }
     }
 
-    /// What lets Connect's Avro converter make this schema again.
+    /// The attributes that let Connect's Avro converter reconstruct this schema.
     fn avro_attributes(&self, name: Option<&str>) -> String {
         let number =
             |name| self.parameters.iter().find(|(known, _)| *known == name)?.1.parse::<u32>().ok();
@@ -264,7 +269,9 @@ impl Schema {
             ("parameters", self.parameters_json()),
             ("name", name.map(quote)),
         ] {
-            attributes.extend(json.map(|json| format!(r#","connect.{property}":{json}"#)));
+            if let Some(json) = json {
+                attributes += &format!(r#","connect.{property}":{json}"#);
+            }
         }
         attributes
     }
@@ -276,7 +283,7 @@ impl Schema {
         (!pairs.is_empty()).then(|| format!("{{{}}}", pairs.join(",")))
     }
 
-    /// What goes ahead of the payload.
+    /// The JSON that precedes the payload: `{"schema":...,"payload":`.
     pub fn preamble(&self) -> String {
         render(|out| {
             out.raw(r#"{"schema":"#);
@@ -305,12 +312,15 @@ impl Schema {
             ("default", self.default.map(String::from)),
             ("field", self.field.as_deref().map(quote)),
         ] {
-            json.iter().for_each(|json| out.raw(&format!(r#","{property}":{json}"#)));
+            if let Some(json) = json {
+                out.raw(&format!(r#","{property}":{json}"#));
+            }
         }
         out.push(b'}');
     }
 }
 
+/// Whether Debezium declares `ty` as a string.
 pub fn is_string(ty: &Type, style: Style) -> bool {
     Schema::of_type(ty, style).ty == "string"
 }

@@ -1,4 +1,4 @@
-//! The end of an envelope: the `source` block, which differs from one connector to the next, and the operation.
+//! The end of an envelope: the `source` block, which differs between connectors, and the operation.
 
 use std::sync::Arc;
 
@@ -8,10 +8,11 @@ use waybill_core::{Change, LogFile, Op, SnapshotMark, Table, Transaction};
 use crate::debezium::connector::Connector;
 use crate::json::{JsonBuffer, quote};
 
-/// The envelope's time of processing is read once for so many rows.
+/// How many rows may share a template. The template holds the envelope's processing time, so this
+/// bounds how many rows share one reading of the clock.
 const MAX_TEMPLATE_USES: u32 = 256;
 
-/// The parts that are the same for every row of a table.
+/// Writes the end of one table's envelopes, from text that is prepared once.
 pub struct Source {
     name: String,
     database: String,
@@ -22,13 +23,15 @@ pub struct Source {
 /// The text for a run of rows of one transaction, with holes for what differs between them.
 #[derive(Default)]
 struct Template {
-    /// With what the change did, and what its message says that it did.
+    /// The transaction, the change's operation and the message's operation that `text` is valid
+    /// for.
     made_for: Option<(Arc<Transaction>, [Op; 2])>,
     uses: u32,
     text: Vec<u8>,
     holes: Holes,
 }
 
+/// Each hole, with its byte offset in the template's text.
 type Holes = Vec<(usize, Hole)>;
 
 #[derive(Clone, Copy)]
@@ -40,7 +43,7 @@ enum Hole {
 impl Source {
     pub fn new(server: &str, table: &Table) -> Self {
         let connector = Connector::of(&table.origin);
-        let version = env!("CARGO_PKG_VERSION");
+        let version = concat!("waybill-", env!("CARGO_PKG_VERSION"));
         let [server, database, schema, name] =
             [server, &table.origin.database, &table.schema, &table.name].map(quote);
         let (database, table) = match connector {
@@ -51,18 +54,17 @@ impl Source {
                 (schema, format!(r#","table":{name},"server_id":"#))
             }
         };
+        let connector = connector.name();
         Self {
-            name: format!(
-                r#","source":{{"version":"waybill-{version}","connector":"{}","name":{server},"ts_ms":"#,
-                connector.name()
-            ),
+            name: format!(r#","source":{{"version":"{version}","connector":"{connector}","#)
+                + &format!(r#""name":{server},"ts_ms":"#),
             database: format!(r#"","db":{database},"sequence":"#),
             table,
             template: Template::default(),
         }
     }
 
-    /// All that follows the images, to the envelope's end.
+    /// Writes everything that follows the row images, up to the end of the envelope.
     pub fn write(&mut self, out: &mut Vec<u8>, change: &Change, op: Op) {
         let template = &self.template;
         let is_current = template.uses < MAX_TEMPLATE_USES
@@ -81,10 +83,12 @@ impl Source {
             };
         }
         let Template { text, holes, uses, .. } = &mut self.template;
-        let (mut copied, mut digits) = (0, itoa::Buffer::new());
+        let mut copied = 0;
+        let mut digits = itoa::Buffer::new();
         let position = digits.format(change.log_position);
         for &(at, hole) in &*holes {
-            out.extend_from_slice(&text[std::mem::replace(&mut copied, at)..at]);
+            out.extend_from_slice(&text[copied..at]);
+            copied = at;
             match hole {
                 Hole::Position => out.raw(position),
                 Hole::Row => out.int(change.log_row),

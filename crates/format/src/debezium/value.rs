@@ -1,7 +1,7 @@
 //! Values as Debezium writes them.
 //!
-//! Where Debezium's type cannot hold a value (NaN in a decimal, an infinite date, a nested array)
-//! the value is a *misfit*: it is written exactly, in its `json` form, and never clamped or nulled.
+//! Where Debezium's type cannot hold a value (NaN in a decimal, an infinite date, a nested array),
+//! the value is *unfit*: it is written exactly, in its `json` form, and never clamped or nulled.
 
 use waybill_core::calendar::MICROS_PER_DAY;
 use waybill_core::{Interval, Type, Value};
@@ -18,7 +18,7 @@ use crate::plain::{self, element_of, is_dimension};
 /// Debezium's average month: 30.4375 days.
 const MICROS_PER_MONTH: i128 = 2_629_800_000_000;
 
-/// Returns whether the value fits Debezium's type for `ty`.
+/// Writes the value, and returns whether it fits Debezium's type for `ty`.
 pub fn write(out: &mut Vec<u8>, ty: &Type, value: Value<'_>, style: Style) -> bool {
     match (ty, value) {
         (_, Value::Null | Value::Absent) => out.raw("null"),
@@ -90,7 +90,8 @@ pub fn write(out: &mut Vec<u8>, ty: &Type, value: Value<'_>, style: Style) -> bo
     true
 }
 
-/// Whether Debezium's form blurs the value: it has no calendar months, and no leading zero bits.
+/// Whether Debezium's form loses information. It has no calendar months or days, and no leading
+/// zero bits.
 pub fn is_lossy(ty: &Type, value: Value<'_>) -> bool {
     match (ty, value) {
         (_, Value::Interval(interval)) => interval.months != 0 || interval.days != 0,
@@ -100,6 +101,7 @@ pub fn is_lossy(ty: &Type, value: Value<'_>) -> bool {
     }
 }
 
+/// Whether [`is_lossy`] can be true for a value of this type.
 pub fn can_be_lossy(ty: &Type) -> bool {
     match ty {
         Type::Array(element) => can_be_lossy(element),
@@ -107,7 +109,7 @@ pub fn can_be_lossy(ty: &Type) -> bool {
     }
 }
 
-/// The value as a JSON string: its text, or for a list its `json` form.
+/// Writes the value as a JSON string: its text, or for a list its `json` form.
 pub fn write_as_string(out: &mut Vec<u8>, ty: &Type, value: Value<'_>) {
     match value {
         Value::Null | Value::Absent => out.raw("null"),
@@ -117,15 +119,22 @@ pub fn write_as_string(out: &mut Vec<u8>, ty: &Type, value: Value<'_>) {
     }
 }
 
+/// Writes an unfit value as a string. Always returns false, for the caller to pass on.
 fn write_unfit(out: &mut Vec<u8>, ty: &Type, value: Value<'_>) -> bool {
     write_as_string(out, ty, value);
     false
 }
 
+/// Writes a count of milliseconds if `precision` is at most 3, and otherwise of microseconds.
+/// Returns false, having written nothing, if the count is inexact or too large.
 fn write_micros(out: &mut Vec<u8>, micros: i128, precision: u8) -> bool {
     let unit = if precision <= 3 { 1000 } else { 1 };
-    let exact = micros % unit == 0;
-    exact && i64::try_from(micros / unit).map(|count| out.int(count)).is_ok()
+    if micros % unit != 0 {
+        return false;
+    }
+    let Ok(count) = i64::try_from(micros / unit) else { return false };
+    out.int(count);
+    true
 }
 
 fn write_decimal(out: &mut Vec<u8>, digits: &str, scale: Option<i32>, mode: Decimals) -> bool {
@@ -177,6 +186,7 @@ fn write_placeholder(out: &mut Vec<u8>, ty: &Type, style: Style) -> bool {
     true
 }
 
+/// Packs a string of binary digits into bytes, least significant first.
 fn little_endian(bits: &str, connector: Connector) -> Vec<u8> {
     let significant =
         if connector == Connector::Postgres { bits.trim_start_matches('0') } else { bits }
