@@ -1,7 +1,8 @@
 //! Reading a file from a position, and noticing when it is no longer the same file.
 //!
-//! A name or an inode says little: files are copied, restored and rewritten in place. So a file is
-//! the same if it starts with the bytes that were read, which a running checksum tells.
+//! Neither a name nor an inode identifies a file's contents: files are copied, restored and
+//! rewritten in place. So a file counts as the same if it starts with the bytes that were read,
+//! which a running checksum verifies.
 
 use std::fs::File;
 use std::io;
@@ -15,35 +16,40 @@ use waybill_core::{Error, RecordLocation, Result, Stop, Unit};
 use crate::mark::{Mark, Point};
 
 const READ_BYTES: usize = 256 << 10;
-/// So much is read again after each read, to see that it has not changed.
+/// This many of the latest bytes are read again after each read, to detect a file that was
+/// rewritten.
 const RECENT_BYTES: usize = 1024;
 
-/// A buffered stretch of a file.
+/// A read buffer over a range of a file.
 #[derive(Default)]
 pub struct Window {
     buffer: Vec<u8>,
     unread: std::ops::Range<usize>,
-    /// Of the first unread byte.
+    /// The position of the first unread byte.
     pub at: Point,
+    /// The file offset at which reading ends.
     limit: u64,
 }
 
 impl Window {
+    /// Discards the buffered bytes, and moves to the range from `at` to `limit`.
     pub fn seek(&mut self, at: Point, limit: u64) {
-        (self.unread, self.at, self.limit) = (0..0, at, limit);
+        self.unread = 0..0;
+        self.at = at;
+        self.limit = limit;
     }
 
     pub fn unread(&self) -> &[u8] {
         &self.buffer[self.unread.clone()]
     }
 
-    /// Passes one line or record.
+    /// Advances past one line or record of `length` bytes.
     pub fn consume(&mut self, length: usize) {
         self.unread.start += length;
         self.at = Point { offset: self.at.offset + length as u64, count: self.at.count + 1 };
     }
 
-    /// Whether it has been read up to its limit.
+    /// Whether the file has been read into the buffer up to the limit.
     pub fn is_done(&self) -> bool {
         self.read_to() >= self.limit
     }
@@ -52,31 +58,36 @@ impl Window {
         self.at.offset + self.unread.len() as u64
     }
 
-    /// Returns whether there was more.
+    /// Reads more of the file into the buffer. Returns whether any bytes were read.
     fn fill(&mut self, file: &File) -> io::Result<bool> {
-        let held = self.unread.len();
-        let wanted = self.limit.saturating_sub(self.read_to()).min(READ_BYTES.max(held) as u64);
+        let buffered = self.unread.len();
+        let wanted = self.limit.saturating_sub(self.read_to()).min(READ_BYTES.max(buffered) as u64);
         self.buffer.copy_within(self.unread.clone(), 0);
-        self.buffer.resize(held + wanted as usize, 0);
-        let count = file.read_at(&mut self.buffer[held..], self.at.offset + held as u64)?;
-        self.unread = 0..held + count;
+        self.buffer.resize(buffered + wanted as usize, 0);
+        let count = file.read_at(&mut self.buffer[buffered..], self.at.offset + buffered as u64)?;
+        self.unread = 0..buffered + count;
         Ok(count > 0)
     }
 }
 
+/// An open file, with a checksum of everything consumed from it.
 pub struct Input {
     path: PathBuf,
+    /// The path, as messages show it.
     pub name: Arc<str>,
     file: File,
     pub window: Window,
     /// The last bytes read.
     recent: Vec<u8>,
     checksum: Hasher,
-    /// Past `window.at` while the open transactions of a journal are found again.
+    /// The offset up to which `checksum` covers the file. It is past `window.at` while a journal's
+    /// open transactions are being read again after a restart.
     checked_to: u64,
 }
 
 impl Input {
+    /// Opens the file to resume from `mark`. Fails unless it still starts with the bytes that were
+    /// read.
     pub fn open(path: &Path, mark: &Mark, stop: &Stop) -> Result<Self> {
         let name: Arc<str> = path.display().to_string().into();
         // Opening a pipe would wait for its writer.
@@ -110,7 +121,7 @@ impl Input {
         Ok(input)
     }
 
-    /// Nothing past this offset is read.
+    /// Makes reading end at the offset `limit`.
     pub fn end_at(&mut self, limit: u64) {
         self.window.limit = limit;
     }
@@ -119,32 +130,36 @@ impl Input {
         Ok(self.file.metadata().map_err(|error| unreadable(&self.name, &error))?.len())
     }
 
-    /// The file's first bytes, as far as it has them.
+    /// The file's first three bytes, or fewer if it is shorter, from which its encoding is
+    /// detected.
     pub fn opening(&self) -> Result<Vec<u8>> {
         let mut window = Window { limit: 3, ..Window::default() };
         self.fill_other(&mut window).map(|_| window.unread().into())
     }
 
+    /// Reads more of this file into another window. Returns whether any bytes were read.
     pub fn fill_other(&self, window: &mut Window) -> Result<bool> {
         window.fill(&self.file).map_err(|error| unreadable(&self.name, &error))
     }
 
-    /// Returns whether there was more.
+    /// Reads more of the file, and fails if the latest bytes read before have changed. Returns
+    /// whether any new bytes were read.
     pub fn fill(&mut self) -> Result<bool> {
-        let (read_to, held) = (self.window.read_to(), self.window.unread.len());
+        let read_to = self.window.read_to();
+        let buffered = self.window.unread.len();
         let found = self.window.fill(&self.file).map_err(|error| unreadable(&self.name, &error))?;
         let mut again = vec![0; self.recent.len()];
         let start = read_to - again.len() as u64;
         if self.file.read_exact_at(&mut again, start).is_err() || again != self.recent {
             return Err(self.changed(read_to));
         }
-        let new = &self.window.unread()[held..];
+        let new = &self.window.unread()[buffered..];
         self.recent.extend(&new[new.len().saturating_sub(RECENT_BYTES)..]);
         self.recent.drain(..self.recent.len().saturating_sub(RECENT_BYTES));
         Ok(found)
     }
 
-    /// Passes one line or record.
+    /// Advances past one line or record of `length` bytes, and adds it to the checksum.
     pub fn consume(&mut self, length: usize) {
         let checked = self.checked_to.saturating_sub(self.window.at.offset).min(length as u64);
         self.checksum.update(&self.window.unread()[checked as usize..length]);
@@ -152,11 +167,12 @@ impl Input {
         self.checked_to = self.checked_to.max(self.window.at.offset);
     }
 
-    /// Whether what comes next was read by an earlier run too.
+    /// Whether the next line was already read before the checkpoint.
     pub fn is_rereading(&self) -> bool {
         self.window.at.offset < self.checked_to
     }
 
+    /// A checkpoint at the current position, with none of the decoder's state.
     pub fn mark(&self) -> Mark {
         Mark { end: self.window.at, checksum: self.checksum.clone().finalize(), ..Mark::default() }
     }
@@ -165,14 +181,15 @@ impl Input {
         RecordLocation { name: self.name.clone(), unit, number: at.count + 1, offset: at.offset }
     }
 
-    /// Goes on in the file that has the name now, if that is another one with the same start.
+    /// Reopens the path if it now names another file. Fails unless that file starts with the bytes
+    /// that were read.
     pub fn follow_name(&mut self, stop: &Stop) -> Result<()> {
         let identity = |metadata: io::Result<std::fs::Metadata>| {
             metadata
                 .map(|found| (found.dev(), found.ino()))
                 .map_err(|error| unreadable(&self.name, &error))
         };
-        // An editor may take the name away for a moment.
+        // An editor that saves by renaming may leave the path missing for a moment.
         if self.path.exists()
             && identity(std::fs::metadata(&self.path))? != identity(self.file.metadata())?
         {
@@ -181,6 +198,7 @@ impl Input {
         Ok(())
     }
 
+    /// The error for a file whose first `read_to` bytes are no longer the ones that were read.
     pub fn changed(&self, read_to: u64) -> Error {
         let what = match self.size() {
             Ok(size) if size < read_to => {
@@ -198,5 +216,5 @@ impl Input {
 
 fn unreadable(name: &str, error: &io::Error) -> Error {
     Error::stop(format!("{name} cannot be read: {error}"))
-        .fix("correct its path, which starts at the folder of the file that names it")
+        .fix("correct its path, which is relative to the folder of the file that names it")
 }

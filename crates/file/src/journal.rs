@@ -1,10 +1,10 @@
 //! Journals, in which the lines of several transactions may be interleaved.
 //!
-//! Lines are read twice. The first reading notes only where each transaction's lines are, and the
-//! second follows its commit. So an open transaction holds only those places, and a restart needs
-//! only to go back to the first line of the oldest one that was open.
+//! Lines are read twice. The first pass records only where each transaction's lines are, and the
+//! second pass decodes them after its commit. So an open transaction keeps only offsets in memory,
+//! and a restart need only go back to the first line of the oldest open transaction.
 //!
-//! The first reading also finds bad lines. A transaction that has one is delivered as bad records.
+//! The first pass also finds bad lines. A transaction that has one is delivered as bad records.
 
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -18,25 +18,33 @@ use crate::input::{Input, Window};
 use crate::lines::{Line, Lines};
 use crate::mark::{Mark, Point};
 
+/// The limit on transactions that are open at once.
 const MAX_OPEN: usize = 100_000;
+/// The limit on the line ranges of all open transactions together.
 const MAX_STRETCHES: usize = 1_000_000;
 
+/// Groups a journal's lines by transaction, and delivers each transaction at its commit.
 pub struct Journal {
+    /// The open transactions, by their `txn` field.
     open: HashMap<String, Open>,
+    /// The `start` of each open transaction.
     starts: BTreeSet<Point>,
+    /// The number of line ranges in all open transactions.
     stretches: usize,
-    /// Where the last line that was not blank ended.
+    /// The offset at which the last non-blank line ended.
     last_end: u64,
-    /// That line, if it was a damaged change that names no transaction.
+    /// The start of the last non-blank line, if it was a damaged change that names no transaction.
     stray: Option<Point>,
     committed: Option<Committed>,
     second_reading: Window,
+    /// The names of unknown fields for which a warning has been logged.
     unknown_fields: HashSet<String>,
-    /// What the first reading decodes into, so that shapes reach the sink in commit order.
+    /// Scratch state for the first pass. It is separate so that table schemas reach the sink in
+    /// commit order.
     trial: (Tables, Values),
 }
 
-/// Neighbouring lines of one transaction.
+/// Consecutive lines of one transaction.
 #[derive(Clone, Copy)]
 struct Stretch {
     start: Point,
@@ -45,17 +53,19 @@ struct Stretch {
 
 /// A transaction that awaits its commit.
 struct Open {
-    /// Where a restart must read from, to learn all that is known of it.
+    /// Where a restart must read from, to rebuild this transaction's state.
     start: Point,
     stretches: Vec<Stretch>,
     bad_line: Option<BadLine>,
 }
 
+/// The line that makes a transaction bad.
 #[derive(Clone, Copy)]
 enum BadLine {
-    /// One of the transaction's own.
+    /// A bad line that names this transaction.
     Own(Stretch),
-    /// One that was delivered by itself, and may have been of this transaction.
+    /// A damaged line that names no transaction, and may have belonged to this one. It was
+    /// delivered as a bad record of its own.
     Stray(Point),
 }
 
@@ -68,7 +78,7 @@ struct Committed {
 }
 
 impl Journal {
-    /// `trial` is for the first reading alone.
+    /// `trial` is used only by the first pass, to find bad lines.
     pub fn new(trial: Tables) -> Self {
         Self {
             open: HashMap::new(),
@@ -83,11 +93,13 @@ impl Journal {
         }
     }
 
+    /// Where a restart must read from, to rebuild the open transactions.
     pub fn oldest_open(&self) -> Option<Point> {
         self.starts.first().copied().or(self.stray)
     }
 
-    /// Notes the input's next line. One that belongs to no transaction is appended at once.
+    /// The first pass over the input's next line. A line outside any transaction is appended to the
+    /// batch at once.
     pub fn scan(
         &mut self,
         line: &Line<'_>,
@@ -95,7 +107,8 @@ impl Journal {
         tables: &mut Tables,
         batch: &mut Batch,
     ) -> Result<()> {
-        let (start, location) = (input.window.at, input.location(Unit::Line, input.window.at));
+        let start = input.window.at;
+        let location = input.location(Unit::Line, start);
         let stretch = Stretch { start, end: start.offset + line.length as u64 };
         let mut record = None;
         match Head::parse(line.bytes(), &mut self.unknown_fields) {
@@ -155,6 +168,7 @@ impl Journal {
         self.committed.is_some()
     }
 
+    /// Adds a line to its open transaction, and decodes it on trial to learn whether it is bad.
     fn note_change(
         &mut self,
         txn: String,
@@ -164,8 +178,8 @@ impl Journal {
     ) -> Result<()> {
         if self.open.len() >= MAX_OPEN || self.stretches >= MAX_STRETCHES {
             return Err(Error::stop(format!(
-                "{location} passes the limit of {MAX_OPEN} open transactions, in {MAX_STRETCHES} \
-                 stretches of lines"
+                "{location} exceeds the limit of {MAX_OPEN} open transactions, in \
+                 {MAX_STRETCHES} stretches of lines"
             ))
             .fix("check that each transaction has its `commit` line"));
         }
@@ -186,11 +200,14 @@ impl Journal {
             values.clear();
             let record =
                 journal::record(line.bytes(), location, &Arc::default(), 1, tables, values);
-            open.bad_line = matches!(record, Record::Bad(_)).then_some(BadLine::Own(stretch));
+            if matches!(record, Record::Bad(_)) {
+                open.bad_line = Some(BadLine::Own(stretch));
+            }
         }
         Ok(())
     }
 
+    /// Closes the transaction `txn` at its commit line, and returns it ready for delivery.
     fn end(&mut self, txn: &str, transaction: Transaction, input: &Input) -> Committed {
         let mut committed = Committed {
             transaction: Arc::new(transaction),
@@ -221,9 +238,8 @@ impl Journal {
         tables: &mut Tables,
         batch: &mut Batch,
     ) -> Result<()> {
-        let (Some(committed), window) = (&mut self.committed, &mut self.second_reading) else {
-            return Ok(());
-        };
+        let Some(committed) = &mut self.committed else { return Ok(()) };
+        let window = &mut self.second_reading;
         while !batch.is_full() {
             let line = lines.next(window);
             if window.is_done() && line.length == 0 {
@@ -253,16 +269,20 @@ impl Journal {
         Ok(())
     }
 
-    /// Call at the end of the input.
+    /// Fails if a transaction is still open. Call at the end of the input.
     pub fn check_finished(&self, input: &Input) -> Result<()> {
         let first_lines =
             self.open.iter().filter_map(|(txn, open)| Some((open.stretches.first()?.start, txn)));
         let Some((start, txn)) = first_lines.min() else { return Ok(()) };
         Err(Error::stop(format!(
-            "the file ends with no commit for transaction `{txn}`, which starts at {}; none of it was delivered",
+            "the file ends with no commit for transaction `{txn}`, which starts at {}; none of \
+             it was delivered",
             input.location(Unit::Line, start)
         ))
-        .fix("add its `commit` line, or remove its lines if it was rolled back; if the file is still being written, set `follow: true`"))
+        .fix(
+            "add its `commit` line, or remove its lines if it was rolled back; if the file is \
+             still being written, set `follow: true`",
+        ))
     }
 }
 
@@ -274,7 +294,7 @@ impl Committed {
         tables: &mut Tables,
         batch: &mut Batch,
     ) {
-        // The bad line is met twice: ahead of the others, and in its own place.
+        // The bad line is read twice, first of all and again in file order. Deliver it only once.
         if self.ordinal > 0
             && self.bad_line.as_ref().is_some_and(|bad| bad.offset == location.offset)
         {

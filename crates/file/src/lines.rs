@@ -1,4 +1,4 @@
-//! Lines, in UTF-8 or UTF-16 and with any line end.
+//! Splits a file into lines, in UTF-8 or UTF-16 and with any line ending.
 
 use std::borrow::Cow;
 
@@ -6,47 +6,55 @@ use waybill_core::Result;
 
 use crate::input::{Input, Window};
 
+/// The limit on a line's length in the file, in bytes.
 pub const MAX_LINE: usize = 16 << 20;
 
+/// The code units of the file's encoding.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Units {
     Bytes,
     Utf16 { big_endian: bool },
 }
 
+/// How to split one file into lines.
 #[derive(Clone, Copy)]
 pub struct Lines {
     units: Units,
     /// The byte-order mark's length.
-    skip: usize,
-    /// Then a lone CR ends a line too, since it cannot be part of one.
+    bom_length: usize,
+    /// Whether the lines are JSON. If so, a lone CR ends a line too, since a JSON string cannot
+    /// contain one.
     is_json: bool,
 }
 
 pub struct Line<'a> {
-    /// Without its end, and converted from UTF-16. None if that is not valid.
+    /// The line without its ending, converted to UTF-8 if it was UTF-16. `None` for invalid UTF-16.
     pub text: Option<Cow<'a, [u8]>>,
-    /// In the file.
+    /// The number of bytes that the line takes in the file, including its ending.
     pub length: usize,
+    /// Whether the line's ending has been read.
     pub is_ended: bool,
 }
 
 impl Line<'_> {
+    /// Whether the line has only whitespace, or the Ctrl-Z with which DOS programs end a file.
     pub fn is_blank(&self) -> bool {
         self.text
             .as_ref()
             .is_some_and(|text| text.iter().all(|&byte| byte.is_ascii_whitespace() || byte == 0x1A))
     }
 
-    /// In UTF-8, as far as it is valid.
+    /// The line's text. Invalid UTF-16 gives a byte that is invalid in UTF-8 too.
     pub fn bytes(&self) -> &[u8] {
         self.text.as_deref().unwrap_or(&[0xFF])
     }
 }
 
 impl Lines {
+    /// Detects the encoding from a byte-order mark or, for JSON, from a zero in the first two
+    /// bytes.
     pub fn of(input: &Input, is_json: bool) -> Result<Self> {
-        let (units, skip) = match input.opening()?[..] {
+        let (units, bom_length) = match input.opening()?[..] {
             [0xEF, 0xBB, 0xBF] => (Units::Bytes, 3),
             [0xFF, 0xFE, ..] => (Units::Utf16 { big_endian: false }, 2),
             [0xFE, 0xFF, ..] => (Units::Utf16 { big_endian: true }, 2),
@@ -54,20 +62,21 @@ impl Lines {
             [0, _, ..] if is_json => (Units::Utf16 { big_endian: true }, 0),
             _ => (Units::Bytes, 0),
         };
-        Ok(Self { units, skip, is_json })
+        Ok(Self { units, bom_length, is_json })
     }
 
-    /// The window's next line, as far as it holds it.
+    /// The window's next line, which is incomplete if the window does not hold all of it.
     pub fn next<'a>(&self, window: &'a Window) -> Line<'a> {
-        let skip = if window.at.offset == 0 { self.skip } else { 0 };
+        let skip = if window.at.offset == 0 { self.bom_length } else { 0 };
         let bytes = window.unread().get(skip..).unwrap_or_default();
         let (text, length, is_ended) = match self.units {
             Units::Bytes => {
-                let end = match self.is_json {
-                    true => memchr::memchr2(b'\n', b'\r', bytes),
-                    false => memchr::memchr(b'\n', bytes),
+                let end = if self.is_json {
+                    memchr::memchr2(b'\n', b'\r', bytes)
+                } else {
+                    memchr::memchr(b'\n', bytes)
                 };
-                let (text, length) = cut(bytes, end, *b"\r\n");
+                let (text, length) = split_line(bytes, end, *b"\r\n");
                 (Some(text.into()), length, end.is_some())
             }
             Units::Utf16 { big_endian } => {
@@ -77,23 +86,23 @@ impl Lines {
                 let end = pairs
                     .iter()
                     .position(|&pair| pair == ends[1] || (self.is_json && pair == ends[0]));
-                let (text, length) = cut(pairs, end, ends);
+                let (text, length) = split_line(pairs, end, ends);
                 let text: Result<String, _> =
                     char::decode_utf16(text.iter().copied().map(unit)).collect();
                 let odd = if end.is_some() { 0 } else { odd.len() };
-                (
-                    text.ok().filter(|_| odd == 0).map(|text| text.into_bytes().into()),
-                    length * 2 + odd,
-                    end.is_some(),
-                )
+                let text = match text {
+                    Ok(text) if odd == 0 => Some(text.into_bytes().into()),
+                    _ => None,
+                };
+                (text, length * 2 + odd, end.is_some())
             }
         };
         Line { text, length: (skip + length).min(window.unread().len()), is_ended }
     }
 }
 
-/// The line that ends at `end`, and its length with that end.
-fn cut<T: PartialEq>(units: &[T], end: Option<usize>, [cr, lf]: [T; 2]) -> (&[T], usize) {
+/// Returns the line that ends at `end`, and its length including the line ending.
+fn split_line<T: PartialEq>(units: &[T], end: Option<usize>, [cr, lf]: [T; 2]) -> (&[T], usize) {
     let (line, rest) = units.split_at(end.unwrap_or(units.len()));
     let is_pair = matches!(rest, [first, second, ..] if *first == cr && *second == lf);
     (

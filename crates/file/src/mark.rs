@@ -6,27 +6,30 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use waybill_core::{Error, Position, Result};
 
+/// A position in the file, at the start of a line or record.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Point {
     pub offset: u64,
-    /// The lines or records ahead of it.
+    /// The number of lines or records before `offset`.
     pub count: u64,
 }
 
+/// Where to resume in the file, and how to tell that it is still the same file.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Mark {
-    /// Every transaction that ends by here is delivered.
+    /// Every transaction that ends at or before this position is delivered.
     pub end: Point,
-    /// The CRC-32 of all the bytes ahead of `end`.
+    /// The CRC-32 of all the bytes before `end`.
     pub checksum: u32,
     /// The first line of the oldest journal transaction that is open at `end`.
     pub oldest_open: Option<Point>,
-    /// What remains of the block that `end` is in.
+    /// In a blocked record file, the number of bytes left in the block that contains `end`.
     pub block_left: u64,
-    /// The file ended within its last line or record.
+    /// The file ended in the middle of its last line or record.
     pub is_cut: bool,
 }
 
+/// The stored form, whose key distinguishes this source's checkpoints from those of other sources.
 #[derive(Serialize, Deserialize)]
 struct Stored {
     file: Mark,
@@ -49,8 +52,11 @@ impl Position for Mark {
 }
 
 #[test]
-fn what_version_1_stored_opens_whole() {
-    let stored = r#"{"file":{"end":{"offset":90,"count":3},"checksum":7,"oldest_open":{"offset":30,"count":1},"block_left":4,"is_cut":true}}"#;
+fn version_1_reads_and_writes_back_unchanged() {
+    let stored = concat!(
+        r#"{"file":{"end":{"offset":90,"count":3},"checksum":7,"#,
+        r#""oldest_open":{"offset":30,"count":1},"block_left":4,"is_cut":true}}"#
+    );
     let mark = Mark::parse(serde_json::from_str(stored).unwrap()).unwrap();
     assert_eq!(mark.to_json().unwrap().get(), stored);
 }

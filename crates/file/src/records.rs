@@ -10,13 +10,18 @@ use waybill_mainframe::{Frame, Framing};
 use crate::input::Input;
 use crate::mark::Mark;
 
+/// The state of decoding a record file.
 pub struct Records {
     pub framing: Framing,
+    /// The number of bytes left in the current block, if the framing has blocks.
     pub block_left: u64,
+    /// The file ended in the middle of a record, which became a bad record.
     pub is_cut: bool,
 }
 
 impl Records {
+    /// Decodes the buffered records until the batch is full. With `is_final`, no more bytes will
+    /// come.
     pub fn decode(
         &mut self,
         input: &mut Input,
@@ -26,24 +31,32 @@ impl Records {
     ) -> Result<()> {
         let time = now_micros();
         while !batch.is_full() {
-            let (bytes, location) =
-                (input.window.unread(), input.location(Unit::Record, input.window.at));
+            let bytes = input.window.unread();
+            let location = input.location(Unit::Record, input.window.at);
             if self.is_cut && !bytes.is_empty() {
-                return Err(Error::stop(format!("{} ended within record {}, which was passed over, and has grown since", location.name, location.number - 1)).fix("put the rest, from that record on, in a new file for a new pipeline; for a file that grows, set `follow: true`"));
+                return Err(Error::stop(format!(
+                    "{} ended within record {}, which was skipped, and has grown since",
+                    location.name,
+                    location.number - 1
+                ))
+                .fix(
+                    "put the rest, from that record on, in a new file for a new pipeline; for a \
+                     file that grows, set `follow: true`",
+                ));
             }
             let (length, record) = match self.framing.next(bytes, self.block_left) {
                 Frame::Record { skip, length, is_spanned, block_left }
                     if skip + length <= bytes.len() =>
                 {
                     self.block_left = block_left;
-                    let (data, location) = (
-                        &bytes[skip..skip + length],
-                        RecordLocation { offset: location.offset + skip as u64, ..location },
-                    );
-                    let images = match is_spanned {
-                        true => Err(Error::bad_record("it is part of a spanned record")
-                            .fix("copy the data set to one with RECFM=VB")),
-                        false => tables.of_record(data, location.offset, &mut batch.values),
+                    let data = &bytes[skip..skip + length];
+                    let location =
+                        RecordLocation { offset: location.offset + skip as u64, ..location };
+                    let images = if is_spanned {
+                        Err(Error::bad_record("it is part of a spanned record")
+                            .fix("copy the data set to one with RECFM=VB"))
+                    } else {
+                        tables.of_record(data, location.offset, &mut batch.values)
                     };
 
                     let record = match images {
@@ -58,8 +71,10 @@ impl Records {
                     (skip + length, record)
                 }
                 Frame::Broken(why) => {
-                    return Err(Error::stop(format!("{location} cannot be found: {why}"))
-                        .fix("check `framing`, and that the transfer was binary and kept the descriptor words"));
+                    return Err(Error::stop(format!("{location} cannot be found: {why}")).fix(
+                        "check `framing`, and that the transfer was binary and kept the \
+                         descriptor words",
+                    ));
                 }
                 _ if !is_final || (bytes.is_empty() && self.block_left == 0) => return Ok(()),
                 frame => {
@@ -73,7 +88,8 @@ impl Records {
                     );
                     let error = Error::bad_record(message)
                         .fix("check the record length, and that the whole file has arrived");
-                    (self.block_left, self.is_cut) = (0, true);
+                    self.block_left = 0;
+                    self.is_cut = true;
                     (bytes.len(), Record::bad(location, error, bytes, None))
                 }
             };

@@ -1,4 +1,4 @@
-//! One run over a file: reading on, waiting for more, and ending.
+//! The [`Source`] for a file: it reads from the checkpoint, and then finishes or waits for more.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,8 +18,10 @@ use crate::mark::Mark;
 use crate::records::Records;
 use crate::{Decode, RecordLayout, Settings};
 
+/// How often a followed file is polled at its end.
 const FOLLOW_POLL: Duration = Duration::from_millis(20);
 
+/// A source that reads one file.
 pub struct FileSource {
     settings: Settings,
     stop: Stop,
@@ -28,12 +30,14 @@ pub struct FileSource {
     finish_at: Option<u64>,
 }
 
+/// The state of one run, from `open` to `close`.
 struct Run {
     input: Input,
     tables: Tables,
     decoder: Decoder,
-    /// Nothing more was found at the last read.
+    /// The last read found no new bytes.
     is_at_end: bool,
+    /// The end of the file has been reached once, so progress is no longer reported.
     has_caught_up: bool,
 }
 
@@ -56,9 +60,10 @@ impl FileSource {
             (settings.decode, &settings.layout),
             (Decode::Records(_), RecordLayout::Copybook(_))
         );
-        is_known
-            .then(|| Tables::new(&input.name, settings.layout.clone(), settings.encoding).only())
-            .transpose()
+        if !is_known {
+            return Ok(None);
+        }
+        Tables::new(&input.name, settings.layout.clone(), settings.encoding).only().map(Some)
     }
 }
 
@@ -108,7 +113,8 @@ impl Source for FileSource {
         let is_drained = run.is_at_end && !batch.is_full();
         if !run.has_caught_up {
             run.has_caught_up = is_drained;
-            let (name, done) = (run.input.name.to_string(), run.input.window.at.offset);
+            let name = run.input.name.to_string();
+            let done = run.input.window.at.offset;
             let total = run.input.size()?;
             batch.progress = Some(ReadProgress {
                 reading: Reading::File,
@@ -121,7 +127,7 @@ impl Source for FileSource {
         if batch.is_full() {
             return Ok(Flow::Backlog);
         } else if is_drained && (is_final || self.settings.until_caught_up) {
-            if let (Decoder::Journal(journal), true) = (&run.decoder, is_final) {
+            if is_final && let Decoder::Journal(journal) = &run.decoder {
                 journal.check_finished(&run.input)?;
             }
             return Ok(Flow::Finished);
@@ -157,7 +163,8 @@ impl Run {
                 return Err(Error::stop(format!("{location} is longer than the limit of 16 MiB"))
                     .fix("shorten the line; if the file holds records, set `decode: records`"));
             }
-            // A writer may leave the line end off its last line, and a JSON object shows its own end.
+            // A writer may omit the last line's ending, but a JSON object shows by itself that it
+            // is complete.
             let is_whole = line.is_ended
                 || is_final
                 || (*is_at_end && is_json && is_whole_object(line.bytes()));
@@ -165,30 +172,41 @@ impl Run {
                 return Ok(());
             }
 
-            let (length, is_ended, entries) = (line.length, line.is_ended, batch.entries.len());
+            let Line { length, is_ended, .. } = line;
+            let entries_before = batch.entries.len();
             match decoder {
                 Decoder::Messages { is_cut } => {
                     if std::mem::take(is_cut) && !line.is_blank() {
                         return Err(Error::stop(format!(
-                            "line {} of {} was delivered when it had no line end, and has grown since",
-                            location.number - 1, location.name
+                            "line {} of {} was delivered when it had no line end, and has grown \
+                             since",
+                            location.number - 1,
+                            location.name
                         ))
-                        .fix("put a line end after what was delivered; for a file that grows, set `follow: true`"));
+                        .fix(
+                            "put a line end after what was delivered; for a file that grows, set \
+                             `follow: true`",
+                        ));
                     }
-                    message(line, location).into_iter().for_each(|record| batch.push(record));
+                    if let Some(record) = message(line, location) {
+                        batch.push(record);
+                    }
                 }
                 _ if line.is_blank() => {}
                 Decoder::Debezium(envelopes) => {
                     let record =
                         envelopes.decode(None, line.bytes(), location, tables, &mut batch.values);
-                    record.into_iter().for_each(|record| batch.push(record));
+                    if let Some(record) = record {
+                        batch.push(record);
+                    }
                 }
                 Decoder::Journal(journal) => journal.scan(&line, input, tables, batch)?,
                 Decoder::Records(_) => {}
             }
             input.consume(length);
-            let is_within = matches!(decoder, Decoder::Journal(journal) if journal.is_delivering());
-            if batch.entries.len() > entries && !is_within {
+            let is_mid_transaction =
+                matches!(decoder, Decoder::Journal(journal) if journal.is_delivering());
+            if batch.entries.len() > entries_before && !is_mid_transaction {
                 let oldest_open = if let Decoder::Journal(journal) = decoder {
                     journal.oldest_open()
                 } else {
@@ -200,6 +218,7 @@ impl Run {
     }
 }
 
+/// The record for an unparsed line, or `None` if the line is blank.
 fn message(line: Line<'_>, location: RecordLocation) -> Option<Record> {
     if line.is_blank() {
         return None;

@@ -1,4 +1,5 @@
-//! Resuming from every position. Whole pipelines are tested in `cli`.
+//! Tests of resuming from every position, and of arbitrary input. Whole pipelines are tested in
+//! `cli`.
 
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -8,23 +9,25 @@ use waybill_core::{Batch, Entry, Flow, Record, Resume, Source};
 
 use super::*;
 
-/// Each transaction's line numbers, negative for bad ones, and the position after it.
+/// Reads the file to its end. Returns each transaction's line numbers, negated for bad records, and
+/// the position after the transaction.
 fn read(
     path: &std::path::Path,
     decode: Decode,
     from: Option<&RawValue>,
 ) -> Vec<(Vec<i64>, Box<RawValue>)> {
-    let (layout, encoding) = (RecordLayout::Script, Encoding::default());
     let mut source = FileSource::new(Settings {
         path: path.into(),
         follow: true,
         decode,
-        layout,
-        encoding,
+        layout: RecordLayout::Script,
+        encoding: Encoding::default(),
         until_caught_up: true,
     });
     source.open(from.map_or(Resume::Fresh, Resume::From)).unwrap();
-    let (mut transactions, mut lines, mut flow) = (Vec::new(), Vec::new(), Flow::Live);
+    let mut transactions = Vec::new();
+    let mut lines = Vec::new();
+    let mut flow = Flow::Live;
     while flow != Flow::Finished {
         let mut batch = Batch::default();
         flow = source.read(&mut batch).unwrap();
@@ -43,6 +46,7 @@ fn read(
     transactions
 }
 
+/// Fragments from which lines of valid and damaged JSON are built.
 const PIECES: [&str; 20] = [
     r#"{"op":"insert","table":"t","after":{"#,
     r#"{"op":"c","source":{"table":"t"},"after":{"#,
@@ -75,7 +79,8 @@ proptest! {
     ) {
         let mut text = "\u{FEFF}".to_owned();
         let mut expected = Vec::new();
-        // Each open transaction's line numbers, and their sign: -1 once a damaged line may be its.
+        // Each open transaction's line numbers, and their sign, which becomes -1 once a damaged
+        // line may belong to the transaction.
         let mut open = [(vec![], 1), (vec![], 1), (vec![], 1)];
         for (number, &(txn, kind)) in (1..).zip(&script) {
             let change = r#""op":"insert","table":"t","after":{"a":"😀"}"#;
@@ -105,21 +110,33 @@ proptest! {
             text += end;
         }
         let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, if is_utf16 { text.encode_utf16().flat_map(u16::to_be_bytes).collect() } else { text.into_bytes() }).unwrap();
+        let bytes = if is_utf16 {
+            text.encode_utf16().flat_map(u16::to_be_bytes).collect()
+        } else {
+            text.into_bytes()
+        };
+        std::fs::write(&file, bytes).unwrap();
 
         let whole = read(file.path(), Decode::Journal, None);
-        let lines = |read: &[(Vec<i64>, _)]| read.iter().map(|(lines, _)| lines.clone()).collect::<Vec<_>>();
+        let lines = |read: &[(Vec<i64>, _)]| {
+            read.iter().map(|(lines, _)| lines.clone()).collect::<Vec<_>>()
+        };
         prop_assert_eq!(lines(&whole), &expected[..]);
         for (index, (_, position)) in whole.iter().enumerate() {
-            prop_assert_eq!(lines(&read(file.path(), Decode::Journal, Some(position))), &expected[index + 1..]);
+            let resumed = read(file.path(), Decode::Journal, Some(position));
+            prop_assert_eq!(lines(&resumed), &expected[index + 1..]);
         }
     }
 
     #[test]
-    fn any_line_is_a_change_or_a_bad_record(pieces in vec(select(&PIECES[..]), 0..12), is_journal: bool) {
+    fn any_line_is_a_change_or_a_bad_record(
+        pieces in vec(select(&PIECES[..]), 0..12),
+        is_journal: bool,
+    ) {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, pieces.concat()).unwrap();
-        let transactions = read(file.path(), if is_journal { Decode::Journal } else { Decode::Debezium }, None);
+        let decode = if is_journal { Decode::Journal } else { Decode::Debezium };
+        let transactions = read(file.path(), decode, None);
         prop_assert!(transactions.iter().all(|(lines, _)| lines.len() == 1));
     }
 }

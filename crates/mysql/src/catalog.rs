@@ -1,4 +1,4 @@
-//! Tables as they are now, for snapshots and checks.
+//! Current table definitions from `information_schema`, for snapshots and preflight checks.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,33 +10,38 @@ use crate::settings::{Settings, table_id};
 use crate::value::{Charset, Kind};
 use crate::wire::{Connection, literal, qualified};
 
-/// As the log spells them. On macOS the catalog keeps capitals, and the log does not.
+/// SQL for a table's schema and name as the binlog spells them. With `lower_case_table_names = 2`,
+/// as on macOS, the catalog keeps capitals and the binlog does not.
 const SCHEMA: &str = "IF(@@lower_case_table_names = 2, LOWER(TABLE_SCHEMA), TABLE_SCHEMA)";
 const NAME: &str = "IF(@@lower_case_table_names = 2, LOWER(TABLE_NAME), TABLE_NAME)";
 
+/// A table as the catalog describes it.
 #[derive(Debug, Clone, Default)]
 pub struct Definition {
     pub schema: String,
     pub name: String,
     pub engine: String,
-    /// Tells it from another table that is given its name.
+    /// The table's `CREATE_TIME`, which distinguishes it from a later table of the same name.
     pub created: String,
     pub estimated_rows: u64,
+    /// The table is one of MariaDB's system-versioned tables.
     pub is_versioned: bool,
     pub columns: Vec<Defined>,
-    /// The primary key, or the unique one that the server uses in its place.
+    /// The column indexes of the primary key, or of the unique key that the server uses in its
+    /// place.
     pub key: Vec<usize>,
-    /// The key's index, if it gives the order of `ORDER BY`: it holds the whole of each column, and
-    /// all in one direction.
+    /// The name of the key's index, if that index can serve an `ORDER BY` on the key: it has no
+    /// column prefixes, and all its parts have one direction.
     pub ordered_index: Option<String>,
 }
 
+/// A column as the catalog describes it.
 #[derive(Debug, Clone)]
 pub struct Defined {
     pub name: String,
-    /// As SQL.
+    /// The column's type in SQL, such as `int unsigned`.
     pub ty: String,
-    /// None if waybill does not know the type.
+    /// `None` if waybill does not know the type.
     pub kind: Option<Kind>,
     pub charset: String,
     pub collation: String,
@@ -45,7 +50,8 @@ pub struct Defined {
 }
 
 impl Defined {
-    /// Of the types that the log takes for `BINARY`.
+    /// The width in bytes of MariaDB's UUID and address types, which the binlog describes as
+    /// `BINARY`.
     pub fn stored_width(&self) -> Option<usize> {
         match &*self.ty {
             "uuid" | "inet6" => Some(16),
@@ -55,10 +61,11 @@ impl Defined {
     }
 }
 
-/// Every table that the user may see, with no columns yet.
+/// Lists every table that the user may see. Only the schemas and names are filled in.
 pub fn list(control: &mut Connection) -> Result<Vec<Definition>> {
     let names = control.select(&format!(
-        "SELECT {SCHEMA}, {NAME} FROM information_schema.TABLES WHERE TABLE_TYPE IN ('BASE TABLE', 'SYSTEM VERSIONED')"
+        "SELECT {SCHEMA}, {NAME} FROM information_schema.TABLES WHERE TABLE_TYPE IN ('BASE \
+         TABLE', 'SYSTEM VERSIONED')"
     ))?;
     let mut all = Vec::from_iter(names.into_iter().map(|[schema, name]| Definition {
         schema,
@@ -69,13 +76,16 @@ pub fn list(control: &mut Connection) -> Result<Vec<Definition>> {
     Ok(all)
 }
 
-/// Of the tables with these schemas and names, those that exist.
+/// Reads the definitions of the tables with these schemas and names, omitting any that do not
+/// exist.
 pub fn define<'a>(
     control: &mut Connection,
     names: impl IntoIterator<Item = (&'a str, &'a str)>,
 ) -> Result<Vec<Definition>> {
     let mut by_schema = BTreeMap::<_, Vec<_>>::new();
-    names.into_iter().for_each(|(schema, name)| by_schema.entry(schema).or_default().push(name));
+    for (schema, name) in names {
+        by_schema.entry(schema).or_default().push(name);
+    }
     let mut all = Vec::new();
     for (schema, names) in by_schema {
         all.extend(define_in(control, schema, &names)?);
@@ -83,6 +93,7 @@ pub fn define<'a>(
     Ok(all)
 }
 
+/// Reads the definitions of the tables in `all` that the pipeline captures.
 pub fn captured(
     control: &mut Connection,
     settings: &Settings,
@@ -95,14 +106,14 @@ pub fn captured(
 }
 
 fn define_in(control: &mut Connection, schema: &str, names: &[&str]) -> Result<Vec<Definition>> {
-    let test = match names {
+    let name_filter = match names {
         [only] => format!("= {}", literal(only)),
         _ => format!("IN ({})", Vec::from_iter(names.iter().map(|name| literal(name))).join(", ")),
     };
-    // The catalog compares names loosely, so they are compared again here.
+    // The catalog's collation may match other spellings, so the results are compared exactly below.
     let from = |view| {
         format!(
-            "FROM information_schema.{view} WHERE TABLE_SCHEMA = {} AND TABLE_NAME {test}",
+            "FROM information_schema.{view} WHERE TABLE_SCHEMA = {} AND TABLE_NAME {name_filter}",
             literal(schema)
         )
     };
@@ -112,23 +123,22 @@ fn define_in(control: &mut Connection, schema: &str, names: &[&str]) -> Result<V
         from("TABLES")
     ))? {
         if found == schema && names.contains(&&*name) && ty != "VIEW" {
-            let (estimated_rows, is_versioned) =
-                (rows.parse().unwrap_or_default(), ty == "SYSTEM VERSIONED");
             let table = Definition {
                 schema: found,
                 name,
                 engine,
                 created,
-                estimated_rows,
-                is_versioned,
+                estimated_rows: rows.parse().unwrap_or_default(),
+                is_versioned: ty == "SYSTEM VERSIONED",
                 ..Definition::default()
             };
             tables.insert(table.name.clone(), (table, Vec::new()));
         }
     }
     let columns = format!(
-        "SELECT {NAME}, COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, coalesce(NUMERIC_PRECISION, DATETIME_PRECISION), NUMERIC_SCALE,
-           CHARACTER_SET_NAME, COLLATION_NAME, IS_NULLABLE, COLUMN_KEY {} ORDER BY ORDINAL_POSITION",
+        "SELECT {NAME}, COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, coalesce(NUMERIC_PRECISION, \
+         DATETIME_PRECISION), NUMERIC_SCALE, CHARACTER_SET_NAME, COLLATION_NAME, IS_NULLABLE, \
+         COLUMN_KEY {} ORDER BY ORDINAL_POSITION",
         from("COLUMNS")
     );
     for [table, name, family, ty, precision, scale, charset, collation, nullable, key] in
@@ -149,23 +159,24 @@ fn define_in(control: &mut Connection, schema: &str, names: &[&str]) -> Result<V
             nullable: nullable == "YES",
             is_in_key: key == "PRI",
         };
-        tables
-            .get_mut(&table)
-            .into_iter()
-            .for_each(|(table, _)| table.columns.push(column.clone()));
+        if let Some((table, _)) = tables.get_mut(&table) {
+            table.columns.push(column);
+        }
     }
     let parts = format!(
-        "SELECT {NAME}, INDEX_NAME, COLUMN_NAME, SUB_PART, COLLATION {} AND NON_UNIQUE = 0 ORDER BY INDEX_NAME <> 'PRIMARY', INDEX_NAME, SEQ_IN_INDEX",
+        "SELECT {NAME}, INDEX_NAME, COLUMN_NAME, SUB_PART, COLLATION {} AND NON_UNIQUE = 0 ORDER \
+         BY INDEX_NAME <> 'PRIMARY', INDEX_NAME, SEQ_IN_INDEX",
         from("STATISTICS")
     );
     for [table, index, column, prefix, direction] in control.select(&parts)? {
-        tables.get_mut(&table).into_iter().for_each(|(_, parts)| {
-            parts.push([&index, &column, &prefix, &direction].map(String::clone))
-        });
+        if let Some((_, parts)) = tables.get_mut(&table) {
+            parts.push([index, column, prefix, direction]);
+        }
     }
     Ok(tables.into_values().map(|(table, parts)| table.with_key(&parts)).collect())
 }
 
+/// Interprets a column's `DATA_TYPE` (`family`) and `COLUMN_TYPE` (`ty`).
 fn kind(family: &str, ty: &str, [precision, scale]: [u8; 2], charset: &str) -> Option<Kind> {
     let int = |width| Kind::Int { width, is_unsigned: ty.contains("unsigned") };
     Some(match family {
@@ -205,6 +216,7 @@ fn kind(family: &str, ty: &str, [precision, scale]: [u8; 2], charset: &str) -> O
 }
 
 impl Definition {
+    /// Reads one table's definition, if the table exists.
     pub fn of(control: &mut Connection, schema: &str, name: &str) -> Result<Option<Self>> {
         Ok(define_in(control, schema, &[name])?.pop())
     }
@@ -213,11 +225,13 @@ impl Definition {
         (&self.schema, &self.name)
     }
 
+    /// The table's name, qualified and quoted for SQL.
     pub fn qualified(&self) -> String {
         qualified(&self.schema, &self.name)
     }
 
-    /// `parts` are the index, the column, any prefix and the direction of each part of each unique index.
+    /// Sets `key` and `ordered_index`. `parts` has a row for each part of each unique index: the
+    /// index's name, the column, any prefix length, and the direction.
     fn with_key(mut self, parts: &[[String; 4]]) -> Self {
         let count = self.columns.iter().filter(|column| column.is_in_key).count();
         let found = parts
@@ -240,7 +254,7 @@ impl Definition {
         self
     }
 
-    /// Fails if it cannot be captured.
+    /// Returns each column's kind, or the reason why the table cannot be captured.
     pub fn kinds(&self) -> Result<Vec<Kind>, Diagnostic> {
         if self.is_versioned {
             return Err(versioned(&self.schema, &self.name));
@@ -282,6 +296,7 @@ impl std::fmt::Display for Definition {
 
 const LEAVE_OUT: &str = "list the other tables in `tables`";
 
+/// The error for a system-versioned table, which cannot be captured.
 pub fn versioned(schema: &str, name: &str) -> Diagnostic {
     Diagnostic::error(format!(
         "`{schema}.{name}` is system-versioned, so the log mixes its history with its rows"

@@ -1,4 +1,4 @@
-//! The changes in a committed transaction's events.
+//! Decodes the events of a committed transaction into changes.
 
 use std::collections::{HashMap, HashSet};
 use std::mem::take;
@@ -19,23 +19,27 @@ use crate::value::{Cells, Charset, Texts, logged};
 use crate::wire::{Bytes, Connection, MysqlFields, is_set};
 use crate::{Gtid, Settings, withheld};
 
+/// The cache of parsed table maps is cleared when it has this many entries.
 const MAX_SHAPES: usize = 20_000;
 
-/// A transaction that is being turned into changes.
+/// A committed transaction that is being decoded, possibly over several batches.
 pub struct Underway {
     pub gtid: Gtid,
     pub transaction: Arc<Transaction>,
+    /// How many changes have been decoded so far.
     pub changes: u64,
-    /// By the ids that its rows use.
+    /// The transaction's tables, by the table ids that its rows events use.
     pub shapes: HashMap<u64, Arc<Shape>>,
 }
 
+/// Decodes table maps, rows events and statements, with a cache that lasts for the session.
 pub struct Decoder {
     settings: Arc<Settings>,
     pub origin: Arc<Origin>,
+    /// The connection for catalog queries, and for anything else but the binlog and the snapshot.
     pub control: Connection,
     pub texts: Texts,
-    /// Each table's latest, by its names as a table map has them.
+    /// Each table's latest parsed table map, keyed by [`TableMap::names`].
     shapes: HashMap<Vec<u8>, Arc<Shape>>,
 }
 
@@ -50,7 +54,7 @@ impl Decoder {
         }
     }
 
-    /// Goes on until the batch is full. Returns whether the transaction is at its end.
+    /// Decodes events until the batch is full. Returns whether the transaction has ended.
     pub fn decode(
         &mut self,
         events: &mut Replay,
@@ -76,33 +80,26 @@ impl Decoder {
         stored: &mut SourceCheckpoint,
     ) -> Result<()> {
         let map = TableMap::parse(body).ok_or_else(|| underway.protocol_error())?;
-        let shape =
-            match self.shapes.get(map.names).filter(|known| known.description == map.description) {
-                Some(known) => known.clone(),
-                None => {
-                    let shape = Arc::new(
-                        Shape::of(
-                            &map,
-                            &self.origin,
-                            &stored.mysql.withheld,
-                            &mut self.texts,
-                            &mut self.control,
-                        )
-                        .map_err(|fault| match fault {
-                            Fault::Unreadable(why) => unreadable(
-                                &underway.gtid,
-                                &format!("holds rows of `{}.{}`, and {why}", map.schema, map.table),
-                            ),
-                            Fault::Failed(error) => error,
-                        })?,
-                    );
-                    if self.shapes.len() >= MAX_SHAPES {
-                        self.shapes.clear();
-                    }
-                    self.shapes.insert(map.names.into(), shape.clone());
-                    shape
+        let shape = match self.shapes.get(map.names) {
+            Some(known) if known.description == map.description => known.clone(),
+            _ => {
+                let withheld = &stored.mysql.withheld;
+                let parsed =
+                    Shape::of(&map, &self.origin, withheld, &mut self.texts, &mut self.control);
+                let shape = Arc::new(parsed.map_err(|fault| match fault {
+                    Fault::Unreadable(why) => unreadable(
+                        &underway.gtid,
+                        &format!("holds rows of `{}.{}`, and {why}", map.schema, map.table),
+                    ),
+                    Fault::Failed(error) => error,
+                })?);
+                if self.shapes.len() >= MAX_SHAPES {
+                    self.shapes.clear();
                 }
-            };
+                self.shapes.insert(map.names.into(), shape.clone());
+                shape
+            }
+        };
         underway.shapes.insert(map.id, shape);
         if let Some(index) = stored
             .mysql
@@ -128,19 +125,21 @@ impl Decoder {
             .and_then(|id| underway.shapes.get(&id))
             .cloned()
             .ok_or_else(|| underway.protocol_error())?;
-        if !is_whole(kind, shape.columns.len(), &mut body)
+        if !has_full_images(kind, shape.columns.len(), &mut body)
             .ok_or_else(|| underway.protocol_error())?
         {
             let fault = format!(
-                "holds rows of `{}` that lack columns: its session's `binlog_row_image` was not FULL",
+                "holds rows of `{}` that lack columns: its session's `binlog_row_image` was not \
+                 FULL",
                 shape.table
             );
             return Err(unreadable(&underway.gtid, &fault));
         }
-        let inflated = kind
-            .is_compressed
-            .then(|| event::inflate(body).ok_or_else(|| underway.protocol_error()))
-            .transpose()?;
+        let inflated = if kind.is_compressed {
+            Some(event::inflate(body).ok_or_else(|| underway.protocol_error())?)
+        } else {
+            None
+        };
         let mut rows = inflated.as_deref().map_or(body, Bytes);
         let (op, has_before, has_after) = match kind.op {
             RowsOp::Insert => (Op::Insert, false, true),
@@ -150,35 +149,43 @@ impl Decoder {
         let mut log_row = 0;
         while !rows.0.is_empty() {
             let mut cells = Cells::new(&mut batch.values, &mut self.texts, &mut self.control);
-            let mut image = |is_there| match is_there {
-                true => read_image(&shape, &mut rows, &mut cells)
-                    .map(|row| (Some(row), take(&mut cells.no_text))),
-                false => Some((None, Vec::new())),
+            let mut image = |is_present| {
+                if !is_present {
+                    return Some((None, Vec::new()));
+                }
+                let row = read_image(&shape, &mut rows, &mut cells)?;
+                Some((Some(row), take(&mut cells.no_text)))
             };
             let images = image(has_before).and_then(|before| Some((before, image(has_after)?)));
-            let ((before, in_old), (after, in_new)) =
+            let ((before, invalid_before), (after, invalid_after)) =
                 images.ok_or_else(|| cells.failure.unwrap_or_else(|| underway.protocol_error()))?;
-            // The change that mends a value must get through.
-            let no_text = in_new
+            // An invalid old value makes a bad record only if it is part of the key, so that the
+            // update that repairs the value can be delivered.
+            let bad_column = invalid_after
                 .first()
-                .or(in_old.iter().find(|column| shape.table.key.contains(column)))
+                .or(invalid_before.iter().find(|column| shape.table.key.contains(column)))
                 .copied();
-            if let (None, Some(&column)) = (no_text, in_old.first()) {
-                let (table, gtid) = (&shape.table, &underway.gtid);
+            if bad_column.is_none()
+                && let Some(&column) = invalid_before.first()
+            {
+                let table = &shape.table;
+                let gtid = &underway.gtid;
                 tracing::warn!(
-                    "in transaction {gtid}, an old value of `{}` in `{table}` is no text, and is sent as null",
+                    "in transaction {gtid}, an old value of `{}` in `{table}` is not valid text, \
+                     and is sent as null",
                     table.columns[column].name
                 );
             }
             let change =
                 Change { before, after, log_row, ..underway.change(&shape.table, op, position) };
-            batch.push(record_of(change, no_text, &batch.values));
+            batch.push(record_of(change, bad_column, &batch.values));
             log_row += 1;
         }
         Ok(())
     }
 
-    /// A `TRUNCATE` is a change. Other DDL is none, but may leave a topic unlike its table.
+    /// Handles a DDL statement. Only `TRUNCATE` becomes a change. Other DDL may rename an excluded
+    /// column, or make a table differ from its topic.
     fn statement(
         &mut self,
         kind: u8,
@@ -198,9 +205,10 @@ impl Decoder {
         let mut text = decoded.unwrap_or_else(|| String::from_utf8_lossy(&query.text).into());
         let mut schema = String::from_utf8_lossy(query.schema).into_owned();
         if self.control.value::<u8>("SELECT @@lower_case_table_names")? > 0 {
-            // Letter by letter, as the server does: it knows of no final sigma.
+            // Lower-case each character alone, as the server does. `str::to_lowercase` would treat
+            // a final sigma specially.
             [text, schema] =
-                [text, schema].map(|it| it.chars().flat_map(char::to_lowercase).collect());
+                [text, schema].map(|part| part.chars().flat_map(char::to_lowercase).collect());
         }
         let tokens = Vec::from_iter(statement::tokens(&text));
         let captured = |at: usize| {
@@ -226,7 +234,8 @@ impl Decoder {
                 stored.edit().withheld.columns.extend(renamed);
             }
         }
-        // A new type can have the same table map, where MariaDB's catalog alone tells the two apart.
+        // On MariaDB, a column can change type and keep the same table map, as from `BINARY(16)` to
+        // `UUID`. So evict every table that the statement may name.
         let names = HashSet::<&str>::from_iter(tokens.iter().filter_map(Token::name));
         self.shapes.retain(|_, shape| !names.contains(&*shape.table.name));
         let dropped = statement::dropped_schema(&tokens)
@@ -236,14 +245,17 @@ impl Decoder {
             statement::moved(&tokens).into_iter().find_map(captured).or(dropped)
         {
             tracing::warn!(
-                "transaction {} drops, renames or swaps `{schema}.{table}` or a part of it, and the log holds no rows for that; \
-                 `waybill verify` shows whether its topic now differs",
+                "transaction {} drops, renames or swaps `{schema}.{table}` or a part of it, and \
+                 the log holds no rows for that; `waybill verify` shows whether its topic now \
+                 differs",
                 underway.gtid
             );
         }
         Ok(())
     }
 
+    /// Describes a table from its latest table map, or else from the catalog. A table that is in
+    /// neither has no columns.
     fn last_known(&mut self, schema: &str, name: &str) -> Result<Arc<Table>> {
         if let Some(shape) = self
             .shapes
@@ -284,8 +296,9 @@ impl Underway {
     }
 }
 
-/// Reads up to the rows. Returns whether each image has every column.
-fn is_whole(kind: RowsKind, columns: usize, body: &mut Bytes<'_>) -> Option<bool> {
+/// Consumes a rows event's header, up to the first row. Returns whether each row image has every
+/// column.
+fn has_full_images(kind: RowsKind, columns: usize, body: &mut Bytes<'_>) -> Option<bool> {
     let _flags = body.u16_le()?;
     if kind.has_extra {
         let length = body.u16_le()?.checked_sub(2)?;

@@ -11,11 +11,12 @@ use waybill_database::snapshot::{Cursor, TableProgress};
 
 use crate::gtid::Gtids;
 
+/// Where to resume: the GTID set that was delivered, and the progress of any snapshot.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct SourceCheckpoint {
-    /// Every transaction that was delivered or had nothing to deliver. None for `snapshot: only`.
+    /// Every transaction that was delivered or had nothing to deliver. `None` for `snapshot: only`.
     pub gtids: Option<Gtids>,
-    /// Where to read from for the rows of XA transactions that are prepared.
+    /// Where to read from, to find the rows of XA transactions that are still prepared.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prepared_since: Option<Arc<Gtids>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -23,7 +24,7 @@ pub struct SourceCheckpoint {
     pub mysql: Arc<SourceState>,
 }
 
-/// Where the GTIDs end on one server. It serves to tell the lag, and never to resume.
+/// A file and offset in one server's binlog. It is used to measure lag, and never to resume.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct BinlogPosition {
     pub server_id: u32,
@@ -31,17 +32,20 @@ pub struct BinlogPosition {
     pub offset: u64,
 }
 
-/// What seldom changes, and is shared between positions until it does.
+/// The part of the checkpoint that seldom changes. Positions share one copy until it does.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct SourceState {
-    /// The patterns in force. A table that only a later one matches needs a snapshot.
+    /// The table patterns in force. A table that only a pattern added later matches needs a
+    /// snapshot.
     pub tables: Vec<String>,
     /// The tables whose snapshot is not complete, in the order in which they are read.
     pub snapshot: Vec<Pending>,
+    /// Excluded columns that have been renamed, and must stay excluded under their new names.
     #[serde(default, skip_serializing_if = "Withheld::is_empty")]
     pub withheld: Withheld,
 }
 
+/// A table whose snapshot is not complete.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Pending {
@@ -51,7 +55,7 @@ pub struct Pending {
     pub progress: TableProgress,
 }
 
-/// The stored form of [`TableProgress`] here, which leaves out what is unset.
+/// This source's stored form of [`TableProgress`], which omits unset fields.
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "TableProgress")]
 struct CompactProgress {
@@ -81,11 +85,12 @@ impl SourceCheckpoint {
             .map_err(|error| Error::foreign_checkpoint(format!("a MySQL source: {error}")))
     }
 
-    /// Positions already made keep the ledger as it was.
+    /// Returns the state for writing. It is copied first if earlier positions share it.
     pub fn edit(&mut self) -> &mut SourceState {
         Arc::make_mut(&mut self.mysql)
     }
 
+    /// Whether every transaction in `other` was delivered. Always true for `snapshot: only`.
     pub fn covers(&self, other: &Gtids) -> bool {
         self.gtids.as_ref().is_none_or(|own| own.covers(other))
     }
@@ -98,10 +103,12 @@ pub type CommittedPosition = Arc<Mutex<Option<BinlogPosition>>>;
 /// What a session shares with the writer's thread, through its positions.
 pub struct CommitAcks {
     pub requests: SnapshotRequests,
+    /// Set once any of the session's positions has been committed.
     pub has_committed: AtomicBool,
     pub position: CommittedPosition,
 }
 
+/// The [`Position`] that a session hands to the engine.
 pub struct MysqlPosition {
     pub checkpoint: SourceCheckpoint,
     pub acks: Arc<CommitAcks>,
@@ -133,7 +140,8 @@ mod tests {
         for stored in [
             concat!(
                 r#"{"gtids":"3e11fa47-71ca-11e1-9e33-c80aa9429562:1-5:9","prepared_since":"","#,
-                r#""place":{"server_id":1,"file":"binlog.000002","offset":4},"mysql":{"tables":["shop.*"],"#,
+                r#""place":{"server_id":1,"file":"binlog.000002","offset":4},"#,
+                r#""mysql":{"tables":["shop.*"],"#,
                 r#""snapshot":[{"schema":"shop","table":"a","streamed":true,"repeats":true,"#,
                 r#""after":{"order":"`id` int","key":["41"]}},{"schema":"shop","table":"b"}]}}"#
             ),

@@ -17,6 +17,7 @@ use crate::snapshot::{Snapshot, consistent_snapshot};
 use crate::wire::Connection;
 use crate::{Settings, Url, lease, preflight, settings};
 
+/// Takes the lease and opens sessions, and keeps the state that outlives a session.
 pub struct MysqlConnector {
     settings: Arc<Settings>,
     /// The URL with only the host on which the lease is held.
@@ -31,15 +32,18 @@ impl MysqlConnector {
         Self { url: settings.url.clone(), settings: Arc::new(settings), committed, finish_at: None }
     }
 
-    /// Its position is the snapshot's, if there is one.
+    /// Builds the first checkpoint, and opens a snapshot if any table needs one. The checkpoint
+    /// then has the snapshot's GTID set.
     fn afresh(
         &self,
         control: &mut Connection,
         tables: &[Definition],
     ) -> Result<(SourceCheckpoint, Option<Snapshot>)> {
         let settings = &*self.settings;
-        if settings.options.only_tables.is_none() {
-            preflight::unmatched(settings, tables).next().map_or(Ok(()), Err)?;
+        if settings.options.only_tables.is_none()
+            && let Some(missing) = preflight::unmatched(settings, tables).next()
+        {
+            return Err(missing.into());
         }
         let selected = tables.iter().filter(|table| {
             settings.options.snapshot != SnapshotMode::Never
@@ -57,20 +61,22 @@ impl MysqlConnector {
         let snapshot =
             Snapshot::open(&self.url, &stored.mysql.snapshot, settings.streams(), control)?;
         let snapshot = snapshot.ok_or_else(consistent_snapshot::too_busy)?;
+        let is_pending = |table: &Definition| {
+            stored.mysql.snapshot.iter().any(|pending| pending.is(&table.schema, &table.name))
+        };
         if catalog::list(control)?
             .iter()
-            .filter(|table| settings.selects(&table.schema, &table.name))
-            .any(|table| !stored.mysql.snapshot.iter().any(|it| it.is(&table.schema, &table.name)))
+            .any(|table| settings.selects(&table.schema, &table.name) && !is_pending(table))
         {
             return Err(Error::retry(
-                "a table was made while the snapshot began, so a new one is needed",
+                "a table was created while the snapshot began, so a new snapshot is needed",
             ));
         }
         stored.gtids = settings.streams().then(|| snapshot.gtids.clone());
         Ok((stored, Some(snapshot)))
     }
 
-    /// Takes in what has changed in the file since the checkpoint, and the requests for snapshots.
+    /// Updates a checkpoint for changes to the pipeline file, and for snapshot requests.
     fn resume(
         &self,
         mut stored: SourceCheckpoint,
@@ -95,14 +101,15 @@ impl MysqlConnector {
                 .iter()
                 .any(|pattern| settings::matches(pattern, &table.schema, &table.name));
             if requests.contains(&table.to_string()) {
-                tracing::info!("sending `{table}` again, as was asked");
+                tracing::info!("sending `{table}` again, as requested");
                 state.snapshot.retain(|pending| !pending.is(&table.schema, &table.name));
                 state
                     .snapshot
                     .push(Pending { progress: TableProgress::send_again(), ..pending(table) });
             } else if is_new && settings.options.snapshot == SnapshotMode::Never {
                 tracing::warn!(
-                    "capturing `{table}` from the checkpoint on: with `snapshot: never`, its earlier rows are not sent"
+                    "capturing `{table}` from the checkpoint on: with `snapshot: never`, its \
+                     earlier rows are not sent"
                 );
             } else if is_new {
                 tracing::info!("capturing `{table}`, starting with a snapshot");
@@ -113,6 +120,7 @@ impl MysqlConnector {
     }
 }
 
+/// The table patterns, as the checkpoint stores them.
 fn spellings(settings: &Settings) -> Vec<String> {
     settings.tables.iter().map(|pattern| pattern.value.spelling()).collect()
 }
@@ -153,19 +161,22 @@ impl Connector for MysqlConnector {
     ) -> Result<Session> {
         let settings = self.settings.clone();
         let mut control = Connection::open(&self.url, stop)?;
-        // Ahead of the list, so that a table that is not in it has all its rows after this.
-        let now = settings.streams().then(|| server::executed(&mut control)).transpose()?;
+        // Read before the tables are listed, so that all rows of an unlisted table follow this
+        // position.
+        let executed =
+            if settings.streams() { Some(server::executed(&mut control)?) } else { None };
         let tables = catalog::list(&mut control)?;
         if settings.streams() {
-            // After a failover this is another server than the one that was checked.
-            preflight::variables(&mut control)?
-                .into_iter()
-                .find(|diagnostic| diagnostic.is_error())
-                .map_or(Ok(()), Err)?;
+            // After a failover, this is not the server that preflight checked.
+            let diagnostics = preflight::variables(&mut control)?;
+            if let Some(error) = diagnostics.into_iter().find(|diagnostic| diagnostic.is_error()) {
+                return Err(error.into());
+            }
         }
         if matches!(resume, Resume::Untracked) && !settings.options.dry_run {
             tracing::warn!(
-                "with no Kafka sink there is no checkpoint, so the database is read afresh"
+                "with no Kafka sink there is no checkpoint, so the database is read as on a \
+                 first run"
             );
         }
         let (mut stored, snapshot) = match resume {
@@ -174,11 +185,13 @@ impl Connector for MysqlConnector {
             }
             Resume::Fresh | Resume::Untracked => {
                 let (stored, snapshot) = self.afresh(&mut control, &tables)?;
-                (SourceCheckpoint { gtids: stored.gtids.or(now.clone()), ..stored }, snapshot)
+                (SourceCheckpoint { gtids: stored.gtids.or(executed.clone()), ..stored }, snapshot)
             }
         };
         stored.edit().withheld.set_exclusions(&settings.options.exclusions);
-        self.finish_at = self.finish_at.take().or(now.filter(|_| settings.options.until_caught_up));
+        if self.finish_at.is_none() && settings.options.until_caught_up {
+            self.finish_at = executed;
+        }
         let origin = Origin {
             product: control.product(),
             host: self.url.hosts[0].0.clone(),

@@ -14,6 +14,7 @@ use crate::connector::MysqlConnector;
 use crate::wire::Connection;
 use crate::{Settings, lease, preflight, server};
 
+/// A MySQL or MariaDB database, as the source of one pipeline.
 pub struct Mysql {
     settings: Settings,
     committed: CommittedPosition,
@@ -95,7 +96,7 @@ impl Database for Mysql {
         Ok(SourceCheckpoint::parse(checkpoint)?.mysql.withheld.clone())
     }
 
-    /// The server keeps nothing for a reader, so only the checkpoint is dropped.
+    /// The server keeps no state for a binlog reader, so only the checkpoint is dropped.
     fn reset(
         &self,
         _: Option<&RawValue>,

@@ -1,41 +1,44 @@
-//! Global transaction ids, which mean the same on every server of a family.
+//! Global transaction ids (GTIDs), which mean the same on a primary and on all its replicas.
 //!
-//! MySQL names a set of transactions by listing ranges for each server. MariaDB names the last
-//! transaction of each domain, and with it all that came before.
+//! MySQL writes a set of transactions as intervals for each server. MariaDB writes the last
+//! transaction of each replication domain, which stands for all the earlier ones too.
 
 use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-/// What numbers transactions.
+/// The sequence in which a transaction is numbered: a MySQL server's UUID with an optional tag, or
+/// a MariaDB replication domain.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Series {
     Server { uuid: u128, tag: Option<Arc<str>> },
     Domain(u32),
 }
 
+/// The global id of one transaction, in MySQL's form or MariaDB's.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Gtid {
     pub(crate) series: Series,
-    /// In MariaDB's alone.
+    /// Only MariaDB's GTIDs have a server id. It is 0 for MySQL.
     pub(crate) server_id: u32,
     pub(crate) number: u64,
 }
 
-/// `first` up to and including `last`.
+/// The transactions from `first` up to and including `last`. For a MariaDB domain, `first` is 0.
 #[derive(Debug, Clone, PartialEq, Eq)]
 struct Run {
     first: u64,
     last: Gtid,
 }
 
-/// Its runs are in order, and no two touch.
+/// A set of transactions. Its intervals are sorted, and no two overlap or are adjacent.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Gtids(Vec<Run>);
 
 impl Gtid {
+    /// Parses a single GTID, such as `UUID:7` or `0-1-7`.
     pub fn parse(text: &str) -> Option<Self> {
         let [Run { first, last }] = Gtids::parse(text)?.0.try_into().ok()?;
         (first == 0 || first == last.number).then_some(last)
@@ -43,7 +46,7 @@ impl Gtid {
 }
 
 impl Gtids {
-    /// Either server's form.
+    /// Parses a set in MySQL's form or MariaDB's.
     pub fn parse(text: &str) -> Option<Self> {
         let mut set = Self::default();
         for part in text.split(',').map(str::trim).filter(|part| !part.is_empty()) {
@@ -59,7 +62,8 @@ impl Gtids {
                 continue;
             };
             let uuid = Some(uuid.replace('-', "")).filter(|digits| digits.len() == 32)?;
-            let (uuid, mut tag) = (u128::from_str_radix(&uuid, 16).ok()?, None);
+            let uuid = u128::from_str_radix(&uuid, 16).ok()?;
+            let mut tag = None;
             for piece in pieces.split(':') {
                 if is_tag(piece) {
                     tag = Some(piece.to_ascii_lowercase().into());
@@ -67,7 +71,9 @@ impl Gtids {
                 }
                 let (first, last) = piece.split_once('-').unwrap_or((piece, piece));
                 let (first, number): (u64, u64) = (first.parse().ok()?, last.parse().ok()?);
-                (0 < first && first <= number && number <= i64::MAX as u64).then_some(())?;
+                if first == 0 || first > number || number > i64::MAX as u64 {
+                    return None;
+                }
                 set.add_run(
                     first,
                     &Gtid {
@@ -93,10 +99,13 @@ impl Gtids {
             (&run.last.series, run.first) <= (&last.series, last.number.saturating_add(1))
         });
         let mut joined = Run { first, last: last.clone() };
-        // A domain's position is the last one logged, even if its numbers are out of order.
-        for run in self.0[start..end].iter().filter(|_| first > 0) {
-            joined.first = joined.first.min(run.first);
-            joined.last.number = joined.last.number.max(run.last.number);
+        // A MariaDB domain is replaced, not merged: its position is the last GTID logged, even if
+        // the numbers are out of order.
+        if first > 0 {
+            for run in &self.0[start..end] {
+                joined.first = joined.first.min(run.first);
+                joined.last.number = joined.last.number.max(run.last.number);
+            }
         }
         self.0.splice(start..end, [joined]);
     }
@@ -112,11 +121,13 @@ impl Gtids {
         self.holds(gtid.number, gtid)
     }
 
+    /// Whether this set is a superset of `other`.
     pub fn covers(&self, other: &Self) -> bool {
         other.0.iter().all(|run| self.holds(run.first, &run.last))
     }
 
-    /// As MySQL takes it in a request for its log. A server older than tags knows only the form without.
+    /// Encodes the set for `COM_BINLOG_DUMP_GTID`. The tagged format is used only if the set has
+    /// tags, since older servers do not know that format.
     pub fn encode(&self) -> Vec<u8> {
         let has_tags =
             self.0.iter().any(|run| matches!(run.last.series, Series::Server { tag: Some(_), .. }));
@@ -144,6 +155,7 @@ impl Gtids {
     }
 }
 
+/// Whether `text` is valid as the tag of a MySQL GTID.
 pub fn is_tag(text: &str) -> bool {
     text.len() <= 32
         && text.starts_with(|first: char| !first.is_ascii_digit())
@@ -165,7 +177,10 @@ impl fmt::Display for Series {
             d as u16,
             *uuid as u64 & 0xFFFF_FFFF_FFFF
         )?;
-        tag.iter().try_for_each(|tag| write!(f, ":{tag}"))
+        if let Some(tag) = tag {
+            write!(f, ":{tag}")?;
+        }
+        Ok(())
     }
 }
 
@@ -210,7 +225,7 @@ impl TryFrom<String> for Gtids {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        Self::parse(&text).ok_or("these are no GTIDs")
+        Self::parse(&text).ok_or("the text is not a GTID set")
     }
 }
 
@@ -223,7 +238,7 @@ mod tests {
     const UUID: &str = "3e11fa47-71ca-11e1-9e33-c80aa9429562";
 
     #[test]
-    fn both_servers_forms_are_read() {
+    fn mysql_and_mariadb_gtid_sets_are_parsed() {
         let written = |text: String| Gtids::parse(&text).unwrap().to_string();
         assert_eq!(
             written(format!("{}:7:1-3:Ab:2,\n{UUID}:4", UUID.to_uppercase())),
@@ -237,8 +252,12 @@ mod tests {
 
     proptest! {
         #[test]
-        fn a_set_holds_what_was_added_and_no_more(added in proptest::collection::vec((0..3usize, 1..20u64), 0..40)) {
-            let gtid = |(tag, number): (usize, u64)| Gtid::parse(&format!("{UUID}{}:{number}", ["", ":a", ":b"][tag])).unwrap();
+        fn a_set_holds_what_was_added_and_no_more(
+            added in proptest::collection::vec((0..3usize, 1..20u64), 0..40),
+        ) {
+            let gtid = |(tag, number): (usize, u64)| {
+                Gtid::parse(&format!("{UUID}{}:{number}", ["", ":a", ":b"][tag])).unwrap()
+            };
             let mut set = Gtids::default();
             for &one in &added {
                 let before = set.clone();
@@ -253,8 +272,9 @@ mod tests {
         }
 
         #[test]
-        fn any_text_is_read_or_refused(tail in "[-:,0-9a ]{0,24}") {
-            for set in [tail.clone(), format!("{UUID}:{tail}")].iter().filter_map(|text| Gtids::parse(text)) {
+        fn any_text_that_parses_as_a_set_round_trips(tail in "[-:,0-9a ]{0,24}") {
+            let inputs = [tail.clone(), format!("{UUID}:{tail}")];
+            for set in inputs.iter().filter_map(|text| Gtids::parse(text)) {
                 prop_assert_eq!(Gtids::parse(&set.to_string()), Some(set));
             }
         }

@@ -6,6 +6,7 @@ use waybill_database::{LEASE_TIMEOUT_SECONDS, Lease, LeaseAttempt, LockConnectio
 use crate::Settings;
 use crate::wire::Connection;
 
+/// The lock's name, as an SQL literal.
 fn name(settings: &Settings) -> String {
     format!("'waybill.{:016x}'", settings.fingerprint())
 }
@@ -26,6 +27,7 @@ pub fn try_take(
     }
 }
 
+/// Whether any session holds the pipeline's lock.
 pub fn is_held(control: &mut Connection, settings: &Settings) -> Result<bool> {
     Ok(control.value::<u8>(&format!("SELECT IS_FREE_LOCK({})", name(settings)))? == 0)
 }

@@ -1,11 +1,12 @@
-//! The MySQL and MariaDB source: a snapshot, and the row binlog that meets it.
+//! The MySQL and MariaDB source: a consistent snapshot, then the row binlog from its position.
 //!
 //! ```text
 //!  binlog ─► events ─► groups ─────────────► changes ─► batch
 //!            checked   held until committed  decoded by the log's own table maps
 //! ```
 //!
-//! The server keeps nothing for a reader, so the checkpoint's GTIDs are all the state there is.
+//! The server keeps no state for a binlog reader, so the checkpoint's GTIDs alone say where to
+//! resume.
 
 mod binlog;
 mod catalog;
@@ -13,6 +14,7 @@ mod changes;
 mod checkpoint;
 mod connector;
 mod database;
+mod field_type;
 mod gtid;
 mod lease;
 mod preflight;
@@ -28,7 +30,5 @@ mod withheld;
 
 pub use database::Mysql;
 pub use gtid::Gtid;
-
 pub use settings::Settings;
-
 pub use url::Url;

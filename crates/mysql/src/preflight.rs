@@ -1,5 +1,5 @@
-//! A look at the server that changes nothing: everything that would stop the pipeline, each with
-//! the statement that mends it.
+//! Read-only checks of the server. They report everything that would stop the pipeline, each with
+//! the statement that fixes it.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::{Settings, Url, binlog, server, settings, snapshot};
 
 const DAY_SECONDS: u64 = 86_400;
 
-/// The tables that would be captured, as they are now, and what is amiss.
+/// Returns the tables that would be captured, as they are now, and every diagnostic.
 pub fn preflight(settings: &Settings, stop: &Stop) -> Result<Preflight> {
     let (control, url) = &mut Connection::choose(&settings.url, stop)?;
     let account: String = control.value("SELECT CURRENT_USER()")?;
@@ -25,19 +25,20 @@ pub fn preflight(settings: &Settings, stop: &Stop) -> Result<Preflight> {
     let mut diagnostics = Vec::new();
     if settings.streams() {
         diagnostics.extend(variables(control)?);
-        diagnostics.extend(grants.for_the_log(control, url, &tables)?);
-        diagnostics.extend(unlogged(control, &tables)?);
+        diagnostics.extend(grants.check_binlog(control, url, &tables)?);
+        diagnostics.extend(unlogged_changes(control, &tables)?);
     }
     let takes_snapshots = settings.options.snapshot != SnapshotMode::Never && tables.len() > 1;
     if takes_snapshots && control.is_mariadb() && control.attempt(snapshot::UNLOGGED)?.is_err() {
         let diagnostic = grants.lacks(
-            "let go of the tables that a snapshot has read, so their DDL waits for its end",
+            "release the tables that a snapshot has read, so their DDL waits until the snapshot \
+             ends",
             "BINLOG ADMIN ON *.*",
         );
         diagnostics.push(Diagnostic { severity: Severity::Warning, ..diagnostic });
     }
-    let denied = grants.for_tables(control, settings, &tables)?;
-    // A table that may not be read cannot be seen either.
+    let denied = grants.check_tables(control, settings, &tables)?;
+    // The catalog hides tables that the user may not read, so they would be misreported as missing.
     if denied.is_empty() {
         let severity = if settings.is_strict { Severity::Error } else { Severity::Warning };
         diagnostics.extend(
@@ -50,8 +51,10 @@ pub fn preflight(settings: &Settings, stop: &Stop) -> Result<Preflight> {
         let warning = Diagnostic::warning("no table is captured yet");
         diagnostics.push(match control.value("SELECT @@lower_case_table_names")? {
             0u8 => warning,
-            _ => warning
-                .fix("this server's log has names in lower case, so write them so, in the URL too"),
+            _ => warning.fix(
+                "this server's log has names in lower case, so write them in lower case in \
+                 `tables` and in the URL",
+            ),
         });
     }
     let origin = Arc::new(Origin { product: control.product(), ..Origin::default() });
@@ -62,7 +65,7 @@ pub fn preflight(settings: &Settings, stop: &Stop) -> Result<Preflight> {
     Ok(Preflight { tables, uncaptured, diagnostics })
 }
 
-/// The names, other than patterns, that no table has.
+/// An error for each entry of `tables` that has no wildcard in its table name and matches no table.
 pub fn unmatched<'a>(
     settings: &'a Settings,
     all: &'a [Definition],
@@ -81,27 +84,31 @@ pub fn unmatched<'a>(
         })
 }
 
+/// Checks the server's global variables against what change capture needs.
 pub fn variables(control: &mut Connection) -> Result<Vec<Diagnostic>> {
     let is_mariadb = control.is_mariadb();
     let values = HashMap::<String, String>::from_iter(
         control.select::<2>("SHOW GLOBAL VARIABLES")?.into_iter().map(<(_, _)>::from),
     );
     let value = |name: &str| values.get(name).map(String::as_str);
-    let set = |name: &str, wanted: &str| match is_mariadb {
-        true => format!("SET GLOBAL {name} = {wanted}; and set it in the server's option file too"),
-        false => format!("SET PERSIST {name} = {wanted};"),
+    let set = |name: &str, wanted: &str| {
+        if is_mariadb {
+            format!("SET GLOBAL {name} = {wanted}; and set it in the server's option file too")
+        } else {
+            format!("SET PERSIST {name} = {wanted};")
+        }
     };
     let restart = |option: &str| {
         format!("add `{option}` under [mysqld] in the server's option file, and restart it")
     };
     let mut diagnostics = Vec::new();
     let mut require = |name: &str, wanted: &str, fix: String| {
-        let found =
-            value(name).filter(|found| !found.eq_ignore_ascii_case(wanted.trim_matches('\'')));
-        diagnostics.extend(found.map(|found| {
-            Diagnostic::error(format!("`{name}` is {found}, and capturing changes needs {wanted}"))
-                .fix(fix)
-        }));
+        if let Some(found) = value(name)
+            && !found.eq_ignore_ascii_case(wanted.trim_matches('\''))
+        {
+            let message = format!("`{name}` is {found}, and capturing changes needs {wanted}");
+            diagnostics.push(Diagnostic::error(message).fix(fix));
+        }
     };
     require("log_bin", "ON", restart("log_bin"));
     for (name, wanted) in
@@ -138,7 +145,8 @@ pub fn variables(control: &mut Connection) -> Result<Vec<Diagnostic>> {
         .filter(|seconds| (1..DAY_SECONDS).contains(seconds))
     {
         let message = format!(
-            "the server purges its log after {seconds} seconds, and a pipeline that is stopped for longer must start over"
+            "the server purges its log after {seconds} seconds, and a pipeline that is stopped \
+             for longer must start over"
         );
         diagnostics.push(
             Diagnostic::warning(message)
@@ -146,18 +154,20 @@ pub fn variables(control: &mut Connection) -> Result<Vec<Diagnostic>> {
         );
     }
     if value("sync_binlog") != Some("1") {
-        let message = "`sync_binlog` is not 1, so a power cut can take from the log what was delivered, or what was committed";
+        let message = "`sync_binlog` is not 1, so after a power cut the log may lack \
+            transactions that were delivered or committed";
         diagnostics.push(Diagnostic::warning(message).fix(set("sync_binlog", "1")));
     }
     Ok(diagnostics)
 }
 
-/// Changes that the log would not hold, or not as transactions.
-fn unlogged(control: &mut Connection, tables: &[Definition]) -> Result<Vec<Diagnostic>> {
+/// Warns of tables whose changes the binlog would omit, or would not hold as transactions.
+fn unlogged_changes(control: &mut Connection, tables: &[Definition]) -> Result<Vec<Diagnostic>> {
     let mut diagnostics = Vec::new();
     for table in tables.iter().filter(|table| table.engine != "InnoDB") {
         let message = format!(
-            "`{table}` uses {}, so a rollback may not undo its rows, and its snapshot may not meet the stream",
+            "`{table}` uses {}, so a rollback may not undo its rows, and its snapshot may not be \
+             consistent with the stream",
             table.engine
         );
         diagnostics.push(
@@ -180,16 +190,22 @@ fn unlogged(control: &mut Connection, tables: &[Definition]) -> Result<Vec<Diagn
             continue;
         }
         let message = format!(
-            "a foreign key of `{table}` cascades, and the server does not log the rows that this changes"
+            "a foreign key of `{table}` cascades, and the server does not log the rows that this \
+             changes"
         );
-        diagnostics.push(Diagnostic::warning(message).fix("have the application change those rows itself, or consumers follow the parent's changes"));
+        diagnostics.push(Diagnostic::warning(message).fix(
+            "have the application change those rows itself, or consumers follow the parent's \
+             changes",
+        ));
     }
     Ok(diagnostics)
 }
 
-/// Each is tested by trying it, which takes roles and wildcards into account.
+/// Checks the user's privileges by trying each operation, which takes roles and wildcards into
+/// account.
 struct Grants {
     user: String,
+    /// The user and host, quoted for `GRANT`.
     account: String,
 }
 
@@ -199,7 +215,7 @@ impl Grants {
             .fix(format!("GRANT {grant} TO {};", self.account))
     }
 
-    fn for_the_log(
+    fn check_binlog(
         &self,
         control: &mut Connection,
         url: &Url,
@@ -207,11 +223,11 @@ impl Grants {
     ) -> Result<Vec<Diagnostic>> {
         let mut diagnostics = Vec::new();
         match server::log_status(control)?.as_deref() {
-            Ok([status]) if let [_, _, only, never, ..] = &status[..] => {
+            Ok([status]) if let [_, _, do_db, ignore_db, ..] = &status[..] => {
                 let lists =
                     |list: &str, schema: &str| list.split(',').any(|listed| listed == schema);
                 let is_left_out = |schema: &&String| {
-                    if only.is_empty() { lists(never, schema) } else { !lists(only, schema) }
+                    if do_db.is_empty() { lists(ignore_db, schema) } else { !lists(do_db, schema) }
                 };
                 for schema in BTreeSet::from_iter(
                     tables.iter().map(|table| &table.schema).filter(is_left_out),
@@ -219,23 +235,26 @@ impl Grants {
                     let error = Diagnostic::error(format!(
                         "the server does not log changes to the database `{schema}`"
                     ));
-                    diagnostics.push(error.survivable().fix("change `binlog_do_db` or `binlog_ignore_db` in the server's option file, and restart it"));
+                    diagnostics.push(error.survivable().fix(
+                        "change `binlog_do_db` or `binlog_ignore_db` in the server's option \
+                         file, and restart it",
+                    ));
                 }
             }
-            Err(refusal) if refusal.is_denial() => {
+            Err(error) if error.is_denial() => {
                 diagnostics.push(self.lacks("list the binary logs", "REPLICATION CLIENT ON *.*"))
             }
             _ => {}
         }
-        let (mut reader, end) =
-            (Connection::open(url, control.stop())?, server::executed(control)?);
-        if binlog::request(&mut reader, &end, 0)?.is_err_and(|refusal| refusal.is_denial()) {
+        let mut reader = Connection::open(url, control.stop())?;
+        let end = server::executed(control)?;
+        if binlog::request(&mut reader, &end, 0)?.is_err_and(|error| error.is_denial()) {
             diagnostics.push(self.lacks("read the binary log", "REPLICATION SLAVE ON *.*"));
         }
         Ok(diagnostics)
     }
 
-    fn for_tables(
+    fn check_tables(
         &self,
         control: &mut Connection,
         settings: &Settings,
@@ -246,14 +265,16 @@ impl Grants {
                 "SELECT * FROM {} LIMIT 0",
                 qualified(schema, table).replace('*', "waybill_probe")
             );
-            control.attempt(&probe).map(|answer| answer.is_err_and(|refusal| refusal.is_denial()))
+            control.attempt(&probe).map(|answer| answer.is_err_and(|error| error.is_denial()))
         };
         let mut diagnostics = Vec::new();
         for pattern in &settings.tables {
             let [schema, table] = pattern.value.texts();
-            let is_seen =
-                tables.iter().any(|it| settings::matches(&pattern.value, &it.schema, &it.name));
-            // The stream would carry the tables that it cannot see, with no snapshot ahead of them.
+            let is_seen = tables
+                .iter()
+                .any(|seen| settings::matches(&pattern.value, &seen.schema, &seen.name));
+            // A wildcard needs access to every table that it could match. Otherwise the stream
+            // would carry tables that the user cannot see, with no snapshot before them.
             let is_probed = if table.contains('*') {
                 settings.options.snapshot != SnapshotMode::Never
             } else {
@@ -271,7 +292,10 @@ impl Grants {
                 diagnostics.push(diagnostic);
             }
         }
-        for table in tables.iter().filter(|_| settings.options.snapshot != SnapshotMode::Never) {
+        if settings.options.snapshot == SnapshotMode::Never {
+            return Ok(diagnostics);
+        }
+        for table in tables {
             if is_denied(&table.schema, &table.name)? {
                 diagnostics.push(self.lacks(
                     &format!("read `{table}` for its snapshot"),

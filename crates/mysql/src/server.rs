@@ -1,4 +1,4 @@
-//! What the server says of its log.
+//! Queries about the state of the server's binlog.
 
 use waybill_core::{Error, Result};
 
@@ -6,47 +6,61 @@ use crate::checkpoint::BinlogPosition;
 use crate::gtid::Gtids;
 use crate::wire::{Connection, Rows, literal, protocol_error, server_error};
 
+/// The fix for every error after which the pipeline cannot resume from its checkpoint.
 pub const START_OVER: &str = "run `waybill reset`, and the next run starts over with a snapshot";
 
+/// The offset of the first event in a binlog file, after the magic number.
+pub const FIRST_EVENT_OFFSET: u64 = 4;
+
+/// Parses a GTID set that the server sent.
 pub fn gtids(text: &str) -> Result<Gtids> {
     Gtids::parse(text).ok_or_else(protocol_error)
 }
 
-/// All that is committed.
+/// The set of every transaction that the server has committed.
 pub fn executed(control: &mut Connection) -> Result<Gtids> {
     let variable = if control.is_mariadb() { "gtid_binlog_pos" } else { "gtid_executed" };
     gtids(&control.value::<String>(&format!("SELECT @@GLOBAL.{variable}"))?)
 }
 
-/// All that the log no longer holds.
+/// The set of transactions that have been purged from the binlog.
 pub fn purged(control: &mut Connection) -> Result<Gtids> {
     if !control.is_mariadb() {
         return gtids(&control.value::<String>("SELECT @@GLOBAL.gtid_purged")?);
     }
     let oldest: String = control.value("SHOW BINARY LOGS")?;
-    at(control, &oldest, 4)
+    at(control, &oldest, FIRST_EVENT_OFFSET)
 }
 
-/// MariaDB's position at a place in its log.
+/// MariaDB's GTID position at an offset in one of its binlog files.
 pub fn at(control: &mut Connection, file: &str, offset: u64) -> Result<Gtids> {
     let position: String = control
         .value(&format!("SELECT coalesce(BINLOG_GTID_POS({}, {offset}), '?')", literal(file)))?;
     Gtids::parse(&position).ok_or_else(|| {
-        Error::retry(format!("the server cannot read `{file}`: it was purged, or has an event over `max_allowed_packet`"))
-            .fix("if this recurs, run FLUSH BINARY LOGS")
+        Error::retry(format!(
+            "the server cannot read `{file}`: it was purged, or has an event over \
+             `max_allowed_packet`"
+        ))
+        .fix("if this recurs, run FLUSH BINARY LOGS")
     })
 }
 
-/// A server says nothing of some gaps, so they are looked for ahead of each reading.
+/// Fails unless the server's binlog continues from `delivered` with no gap. The server does not
+/// report every gap itself, so call this before each request for the binlog.
 pub fn check_continues(control: &mut Connection, delivered: &Gtids) -> Result<()> {
     let gone = purged(control)?;
     if !delivered.covers(&gone) {
         return Err(Error::stop(format!(
-            "the server has purged binary logs that were not delivered: it has purged `{gone}`, and the checkpoint is at `{delivered}`"
+            "the server has purged binary logs that were not delivered: it has purged `{gone}`, \
+             and the checkpoint is at `{delivered}`"
         ))
-        .fix(format!("connect to a replica that still has them; or raise `binlog_expire_logs_seconds`, {START_OVER}")));
+        .fix(format!(
+            "connect to a replica that still has them; or raise `binlog_expire_logs_seconds`, \
+             {START_OVER}"
+        )));
     }
-    // A transaction is sent a moment before it counts as executed, and a new primary may be catching up.
+    // Wait a little: the server sends a transaction just before it counts as executed, and a new
+    // primary may still be catching up.
     let mut known = executed(control)?;
     for _ in 0..20 {
         if known.covers(delivered) {
@@ -56,28 +70,36 @@ pub fn check_continues(control: &mut Connection, delivered: &Gtids) -> Result<()
         known = executed(control)?;
     }
     Err(Error::stop(format!(
-        "the server lacks transactions that were delivered: it has `{known}`, and the checkpoint is at `{delivered}`"
+        "the server lacks transactions that were delivered: it has `{known}`, and the checkpoint \
+         is at `{delivered}`"
     ))
-    .fix(format!("if it is the wrong server, correct the URL; if it is behind, let it catch up; if it was restored or promoted without them, {START_OVER}")))
+    .fix(format!(
+        "if it is the wrong server, correct the URL; if it is behind, let it catch up; if it was \
+         restored or promoted without them, {START_OVER}"
+    )))
 }
 
-/// The file, the offset, and the databases that are and are not logged.
+/// The binlog's current file and offset, then `binlog_do_db` and `binlog_ignore_db`. MySQL 8.4
+/// knows the statement only by its new name.
 pub fn log_status(control: &mut Connection) -> Result<Result<Rows, server_error::ServerError>> {
     match control.attempt("SHOW MASTER STATUS")? {
-        Err(error) if error.code == server_error::SYNTAX => {
+        Err(error) if error.code == server_error::ER_PARSE_ERROR => {
             control.attempt("SHOW BINARY LOG STATUS")
         }
         answer => Ok(answer),
     }
 }
 
-/// How much of the log follows a place. None if that is another server's, or purged.
-pub fn bytes_after(control: &mut Connection, place: &BinlogPosition) -> Result<Option<u64>> {
+/// The number of binlog bytes after `position`. `None` if the position is another server's, or its
+/// file was purged.
+pub fn bytes_after(control: &mut Connection, position: &BinlogPosition) -> Result<Option<u64>> {
     let files = control.select::<2>("SHOW BINARY LOGS")?;
-    let start = files.iter().position(|[name, _]| **name == *place.file);
+    let start = files.iter().position(|[name, _]| **name == *position.file);
     let sizes = start.map(|start| {
         files[start..].iter().filter_map(|[_, size]| size.parse::<u64>().ok()).sum::<u64>()
     });
-    let is_same = control.value::<u32>("SELECT @@server_id")? == place.server_id;
-    Ok(sizes.filter(|_| is_same).map(|size| size.saturating_sub(place.offset)))
+    if control.value::<u32>("SELECT @@server_id")? != position.server_id {
+        return Ok(None);
+    }
+    Ok(sizes.map(|size| size.saturating_sub(position.offset)))
 }

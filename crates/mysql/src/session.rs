@@ -1,4 +1,5 @@
-//! One run of the source, from a checkpoint to the next error: snapshot and stream in turn.
+//! One run of the source, from a checkpoint to the next error. It alternates between reading a
+//! snapshot and streaming the binlog.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -13,13 +14,17 @@ use crate::gtid::Gtids;
 use crate::snapshot::{Snapshot, consistent_snapshot};
 use crate::{Settings, Url, server};
 
-/// How often the checkpoint follows the log while there is nothing to deliver.
+/// How often the checkpoint advances while the binlog has only transactions with nothing to
+/// deliver.
 const IDLE_CHECKPOINT: Duration = Duration::from_secs(1);
-/// A pipeline learns that it is fenced only by committing, so it does that even if the log is still.
+/// How often a position is committed while the binlog is silent. A pipeline learns that it is
+/// fenced only by committing.
 const STILL_CHECKPOINT: Duration = Duration::from_secs(5);
-/// Each try may hold the application's commits back for a second.
+/// The wait between attempts to open a snapshot, each of which may block the application's commits
+/// for a second.
 const SNAPSHOT_RETRY: Duration = Duration::from_secs(10);
 
+/// The arguments of [`Session::new`].
 pub struct Start {
     pub settings: Arc<Settings>,
     pub url: Url,
@@ -34,17 +39,17 @@ pub struct Start {
 enum Phase {
     /// The first position is yet to be handed to the engine.
     Starting,
-    /// Nothing is read until the first position is committed. Were it lost, the next start would
-    /// choose a later one.
+    /// Nothing is read until the first position is committed. If that position were lost, the next
+    /// start would choose a later one.
     AwaitingFirstCommit,
-    /// Rows may be read, but the log has not been yet.
+    /// Snapshot rows may be read. Streaming has not begun.
     Started,
     Streaming,
 }
 
 /// The consistent snapshot from which pending tables are read.
 enum SnapshotState {
-    /// There is none. One may be opened from this time on.
+    /// No snapshot is open. One may be opened from `retry_at` on.
     Closed {
         retry_at: Instant,
     },
@@ -68,17 +73,22 @@ pub struct Session {
     acks: Arc<CommitAcks>,
     phase: Phase,
     snapshot: SnapshotState,
-    /// Open during a snapshot too, since the server does not purge a file that is being read.
+    /// The binlog stream, or `None` for `snapshot: only`. It stays open during a snapshot, since
+    /// the server does not purge a file that is being read.
     binlog: Option<Binlog>,
+    /// The transaction that is being decoded, and its remaining events.
     underway: Option<(Replay, Underway)>,
+    /// The stream began at the oldest binlog file, so no search can find more prepared XA
+    /// transactions.
     has_read_from_oldest: bool,
 
-    /// The end of the log at the start, until it is reached.
+    /// The end of the binlog when the stream was opened. `None` once it is reached.
     backlog_end: Option<Gtids>,
+    /// Where `--until-caught-up` ends.
     finish_at: Option<Gtids>,
     /// When the last position was handed to the engine.
     last_mark: Instant,
-    /// When the next is due, counted from `last_mark`, if there is nothing to deliver.
+    /// How long after `last_mark` the next position is due, if there is nothing to deliver.
     idle_interval: Duration,
 }
 
@@ -97,7 +107,6 @@ impl Session {
             binlog: None,
             underway: None,
             has_read_from_oldest: false,
-
             backlog_end: None,
             finish_at,
             last_mark: Instant::now(),
@@ -107,11 +116,11 @@ impl Session {
         Ok(session)
     }
 
-    /// From the checkpoint; or from `earlier`, as far as the log goes back.
+    /// Opens the binlog at the checkpoint, or at `earlier` if that is given. If `earlier` has been
+    /// purged, the stream starts at the oldest file.
     fn open_binlog(&mut self, earlier: Option<Gtids>) -> Result<()> {
-        let (Some(delivered), control) = (&self.stored.gtids, &mut self.decoder.control) else {
-            return Ok(());
-        };
+        let Some(delivered) = &self.stored.gtids else { return Ok(()) };
+        let control = &mut self.decoder.control;
         server::check_continues(control, delivered)?;
         let mut from = delivered.clone();
         if let Some(earlier) = earlier {
@@ -149,7 +158,8 @@ impl Session {
     }
 
     fn open_snapshot(&mut self) -> Result<()> {
-        let (control, delivered) = (&mut self.decoder.control, self.stored.gtids.as_ref());
+        let control = &mut self.decoder.control;
+        let delivered = self.stored.gtids.as_ref();
         let opened =
             Snapshot::open(&self.url, &self.stored.mysql.snapshot, delivered.is_some(), control)?;
         let Some(snapshot) = opened else {
@@ -165,6 +175,7 @@ impl Session {
         Ok(())
     }
 
+    /// Appends the current checkpoint to the batch, as a position that the engine may commit.
     fn mark(&mut self, batch: &mut Batch) {
         let position = MysqlPosition { checkpoint: self.stored.clone(), acks: self.acks.clone() };
         batch.commit(Arc::new(position));
@@ -195,7 +206,7 @@ impl Session {
             } else if std::mem::take(&mut may_wait) {
                 binlog.fill()?;
             } else {
-                self.stored.place = Some(binlog.place.clone());
+                self.stored.place = Some(binlog.position.clone());
                 break;
             }
         }
@@ -218,12 +229,13 @@ impl Session {
                 ));
             }
             tracing::info!(
-                "transaction {gtid} commits an XA transaction that was prepared earlier; searching the log for its rows"
+                "transaction {gtid} commits an XA transaction that was prepared earlier; \
+                 searching the log for its rows"
             );
             return self.open_binlog(Some(Gtids::default()));
         };
-        let Some(Binlog { place, .. }) = &self.binlog else { return Ok(()) };
-        let file_number: u64 = place
+        let Some(Binlog { position, .. }) = &self.binlog else { return Ok(()) };
+        let file_number: u64 = position
             .file
             .rsplit('.')
             .next()
@@ -234,9 +246,9 @@ impl Session {
             label: Some(id.clone()),
             id,
             number: gtid.number,
-            log_position: file_number << 32 | place.offset,
+            log_position: file_number << 32 | position.offset,
             time,
-            log_file: Some(LogFile { name: place.file.clone(), server_id, thread }),
+            log_file: Some(LogFile { name: position.file.clone(), server_id, thread }),
             ..Transaction::default()
         });
         self.underway = Some((
@@ -246,14 +258,15 @@ impl Session {
         Ok(())
     }
 
-    /// Returns whether the stream is to pause here.
+    /// Adds the decoded transaction to the checkpoint. Returns whether streaming must pause,
+    /// because it has reached the position of the snapshot or the end of `--until-caught-up`.
     fn end_transaction(&mut self, batch: &mut Batch) -> bool {
         let Some(((_, underway), binlog)) = self.underway.take().zip(self.binlog.as_ref()) else {
             return true;
         };
         self.stored.gtids.get_or_insert_default().add(&underway.gtid);
         self.stored.prepared_since = binlog.groups.prepared_since();
-        self.stored.place = Some(binlog.place.clone());
+        self.stored.place = Some(binlog.position.clone());
         self.idle_interval = IDLE_CHECKPOINT;
         if underway.changes > 0 {
             self.mark(batch);

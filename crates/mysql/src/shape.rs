@@ -1,39 +1,53 @@
-//! A table as the log describes it, ahead of each statement's rows.
+//! Table map events, in which the binlog describes a table before each statement's rows.
 
 use std::sync::Arc;
 
 use waybill_core::{Column, Error, Origin, Result, Table, Withheld};
 
 use crate::catalog::{self, Definition};
+use crate::field_type;
 use crate::value::logged::Packing;
 use crate::value::{Charset, Kind, Texts};
 use crate::wire::{Bytes, Connection, MysqlFields, is_set};
 
-/// The fields of the optional metadata.
+// The fields of a table map's optional metadata, as in MySQL's `Optional_metadata_field_type`.
 const SIGNEDNESS: usize = 1;
 const DEFAULT_CHARSET: usize = 2;
-const COLUMN_NAMES: usize = 4;
-const SET_MEMBERS: usize = 5;
-const ENUM_MEMBERS: usize = 6;
-const GEOMETRY_TYPES: usize = 7;
-const KEY: usize = 8;
-const KEY_WITH_PREFIXES: usize = 9;
-const MEMBERS_DEFAULT_CHARSET: usize = 10;
+const COLUMN_CHARSET: usize = 3;
+const COLUMN_NAME: usize = 4;
+const SET_STR_VALUE: usize = 5;
+const ENUM_STR_VALUE: usize = 6;
+const GEOMETRY_TYPE: usize = 7;
+const SIMPLE_PRIMARY_KEY: usize = 8;
+const PRIMARY_KEY_WITH_PREFIX: usize = 9;
+const ENUM_AND_SET_DEFAULT_CHARSET: usize = 10;
+const ENUM_AND_SET_COLUMN_CHARSET: usize = 11;
 
+// Indexes into `Describer::collations`.
+const STRINGS: usize = 0;
+const ENUMS_AND_SETS: usize = 1;
+
+/// A table map event, parsed only as far as the table's name.
 pub struct TableMap<'a> {
-    /// What the rows that follow call it.
+    /// The id by which the following rows events refer to the table.
     pub id: u64,
-    /// `schema` and `table`, as they lie.
+    /// The raw bytes that hold `schema` and `table`, for use as a cache key.
     pub names: &'a [u8],
     pub schema: &'a str,
     pub table: &'a str,
+    /// The rest of the event: the column types and all the metadata.
     pub description: &'a [u8],
 }
 
 impl<'a> TableMap<'a> {
     pub fn parse(mut body: Bytes<'a>) -> Option<Self> {
-        let (id, _flags, start) = (body.uint_le(6)?, body.u16_le()?, body.0);
-        let mut name = || str::from_utf8(body.prefixed(1).filter(|_| body.u8() == Some(0))?).ok();
+        let (id, _flags) = (body.uint_le(6)?, body.u16_le()?);
+        let start = body.0;
+        // Each name has both a length and a terminating zero.
+        let mut name = || {
+            let bytes = body.prefixed(1)?;
+            if body.u8()? == 0 { str::from_utf8(bytes).ok() } else { None }
+        };
         let (schema, table) = (name()?, name()?);
         Some(Self {
             id,
@@ -45,18 +59,21 @@ impl<'a> TableMap<'a> {
     }
 }
 
+/// A fully parsed table map: the table, and how to decode its rows.
 pub struct Shape {
     pub table: Arc<Table>,
-    /// The table's columns, and then any that the server keeps for itself.
+    /// The table's columns, followed by any hidden ones that the server adds.
     pub columns: Vec<(Kind, Packing)>,
-    /// That it was made from.
+    /// The [`TableMap::description`] from which this was parsed.
     pub description: Vec<u8>,
 }
 
-/// Why a table map gives no shape.
+/// Why a table map could not be parsed.
 pub enum Fault {
-    /// Ends "the transaction holds rows of the table, and …".
+    /// The table map is malformed or unsupported. The text completes the sentence "the transaction
+    /// holds rows of the table, and …".
     Unreadable(String),
+    /// Any other error, such as a failed catalog query.
     Failed(Error),
 }
 
@@ -66,11 +83,16 @@ impl From<Error> for Fault {
     }
 }
 
-fn need<T>(part: Option<T>) -> Result<T, Fault> {
-    part.ok_or_else(|| Fault::Unreadable("its table map cannot be read".into()))
+fn malformed() -> Fault {
+    Fault::Unreadable("its table map cannot be read".into())
 }
 
-/// Collations, for each column that has one: listed in full, or as a default and its exceptions.
+fn need<T>(part: Option<T>) -> Result<T, Fault> {
+    part.ok_or_else(malformed)
+}
+
+/// The collation of each column that has one. The table map either lists them all, or gives a
+/// default and its exceptions.
 struct Collations<'a> {
     default: Option<usize>,
     rest: Bytes<'a>,
@@ -96,13 +118,17 @@ impl<'a> Collations<'a> {
     }
 }
 
-/// Each list is read as far as the columns so far.
+/// Reads a table map's metadata column by column. Each column consumes its entries from the lists
+/// that apply to its type.
 struct Describer<'a> {
     texts: &'a mut Texts,
     control: &'a mut Connection,
-    sizes: Bytes<'a>,
+    /// The type-specific metadata of each column, such as a length or a precision.
+    type_metadata: Bytes<'a>,
+    /// The optional metadata, indexed by field type.
     fields: [Bytes<'a>; 12],
-    numbers: usize,
+    /// How many numeric columns have been read, which is the next index into `SIGNEDNESS`.
+    numeric_columns: usize,
     collations: [Collations<'a>; 2],
 }
 
@@ -115,19 +141,24 @@ impl Shape {
         control: &mut Connection,
     ) -> Result<Self, Fault> {
         let mut body = Bytes(map.description);
-        let (types, sizes) = (need(body.lenenc_bytes())?, Bytes(need(body.lenenc_bytes())?));
-        let (nullable, mut fields) =
-            (need(body.take(types.len().div_ceil(8)))?, [Bytes::default(); 12]);
+        let (types, type_metadata) =
+            (need(body.lenenc_bytes())?, Bytes(need(body.lenenc_bytes())?));
+        let nullable = need(body.take(types.len().div_ceil(8)))?;
+        let mut fields = [Bytes::default(); 12];
         while let Some(field) = body.u8() {
             let value = Bytes(need(body.lenenc_bytes())?);
-            fields.get_mut(usize::from(field)).into_iter().for_each(|known| *known = value);
+            if let Some(known) = fields.get_mut(usize::from(field)) {
+                *known = value;
+            }
         }
-        let mut names = fields[COLUMN_NAMES];
+        let mut names = fields[COLUMN_NAME];
         if names.0.is_empty() {
             return Err(Fault::Unreadable(
                 "no names for its columns: `binlog_row_metadata` was not FULL".into(),
             ));
         }
+        // MariaDB logs UUID and address columns as `BINARY`, so the catalog must supply their
+        // types.
         let current = if control.is_mariadb() {
             Definition::of(control, map.schema, map.table)?
         } else {
@@ -136,25 +167,34 @@ impl Shape {
         if current.as_ref().is_some_and(|current| current.is_versioned) {
             return Err(Error::from(catalog::versioned(map.schema, map.table)).into());
         }
-        let collations = [DEFAULT_CHARSET, MEMBERS_DEFAULT_CHARSET]
-            .map(|field| Collations::new(fields[field], fields[field + 1]));
-        let mut describer = Describer { texts, control, sizes, fields, numbers: 0, collations };
+        let collations = [
+            Collations::new(fields[DEFAULT_CHARSET], fields[COLUMN_CHARSET]),
+            Collations::new(
+                fields[ENUM_AND_SET_DEFAULT_CHARSET],
+                fields[ENUM_AND_SET_COLUMN_CHARSET],
+            ),
+        ];
+        let mut describer =
+            Describer { texts, control, type_metadata, fields, numeric_columns: 0, collations };
         let (mut columns, mut packed) = (Vec::new(), Vec::new());
         for (index, &ty) in types.iter().enumerate() {
             let name = need(names.lenenc_bytes().and_then(|name| str::from_utf8(name).ok()))?;
             let (mut kind, packing) = describer.column(ty, name)?;
-            let now = current
+            let defined = current
                 .as_ref()
                 .and_then(|current| current.columns.iter().find(|column| column.name == name));
-            if let Some(now) = now.filter(|now| now.stored_width() == Some(packing.padded_to)) {
-                kind = need(now.kind.clone())?;
+            if let Some(defined) =
+                defined.filter(|defined| defined.stored_width() == Some(packing.padded_to))
+            {
+                kind = need(defined.kind.clone())?;
             } else if describer.control.is_mariadb()
-                && now.is_none()
+                && defined.is_none()
                 && matches!((&kind, packing.padded_to), (Kind::Bytes, 4 | 16))
             {
                 let (schema, table) = (map.schema, map.table);
                 tracing::warn!(
-                    "`{schema}.{table}` no longer has the column `{name}`; if that was a UUID or an address, it is now sent as bytes"
+                    "`{schema}.{table}` no longer has the column `{name}`; if that was a UUID or \
+                     an address, it is now sent as bytes"
                 );
             }
             columns.push(Column {
@@ -165,18 +205,27 @@ impl Shape {
             });
             packed.push((kind, packing));
         }
+        // MariaDB adds a hidden hash column for each long unique key, and logs it after the others.
         let is_hash = |column: &mut Column| {
             column.name.starts_with("DB_ROW_HASH_")
-                && current.iter().flat_map(|it| &it.columns).all(|it| it.name != column.name)
+                && current.as_ref().is_none_or(|table| {
+                    table.columns.iter().all(|defined| defined.name != column.name)
+                })
         };
-        while describer.control.is_mariadb() && columns.pop_if(is_hash).is_some() {}
-        let (mut plain, mut prefixed) = (fields[KEY], fields[KEY_WITH_PREFIXES]);
+        if describer.control.is_mariadb() {
+            while columns.pop_if(is_hash).is_some() {}
+        }
+        let (mut plain, mut prefixed) =
+            (fields[SIMPLE_PRIMARY_KEY], fields[PRIMARY_KEY_WITH_PREFIX]);
         let key = Vec::from_iter(std::iter::from_fn(|| {
-            plain
-                .lenenc_int()
-                .or_else(|| prefixed.lenenc_int().filter(|_| prefixed.lenenc_int().is_some()))
+            plain.lenenc_int().or_else(|| {
+                let (column, _prefix_length) = (prefixed.lenenc_int()?, prefixed.lenenc_int()?);
+                Some(column)
+            })
         }));
-        need(key.iter().all(|&index| index < columns.len()).then_some(()))?;
+        if key.iter().any(|&index| index >= columns.len()) {
+            return Err(malformed());
+        }
         let table = catalog::table(origin, map.schema, map.table, columns, key);
         let table = withheld.with_former_names(table).into();
         Ok(Self { table, columns: packed, description: map.description.into() })
@@ -185,40 +234,63 @@ impl Shape {
 
 impl Describer<'_> {
     fn column(&mut self, ty: u8, name: &str) -> Result<(Kind, Packing), Fault> {
-        let mut packing = Packing { is_compressed: matches!(ty, 140 | 141), ..Packing::default() };
-        let is_unsigned = matches!(ty, 1..=5 | 8 | 9 | 13 | 246) && self.next_is_unsigned()?;
+        let is_compressed =
+            matches!(ty, field_type::BLOB_COMPRESSED | field_type::VARCHAR_COMPRESSED);
+        let mut packing = Packing { is_compressed, ..Packing::default() };
+        let is_numeric = matches!(
+            ty,
+            field_type::TINY
+                | field_type::SHORT
+                | field_type::LONG
+                | field_type::FLOAT
+                | field_type::DOUBLE
+                | field_type::LONGLONG
+                | field_type::INT24
+                | field_type::YEAR
+                | field_type::NEWDECIMAL
+        );
+        let is_unsigned = is_numeric && self.next_is_unsigned()?;
         let int = |width| Kind::Int { width, is_unsigned };
         let kind = match ty {
-            1 => int(1),
-            2 => int(2),
-            9 => int(3),
-            3 => int(4),
-            8 => int(8),
-            4 => self.size().map(|_| Kind::Float)?,
-            5 => self.size().map(|_| Kind::Double)?,
-            246 => Kind::Decimal { precision: self.size()?, scale: self.size()? },
-            16 => Kind::Bits(usize::from(self.size()?) + 8 * usize::from(self.size()?)),
-            13 => Kind::Year,
-            10 | 14 => Kind::Date,
-            17 => Kind::Timestamp(self.size()?),
-            18 => Kind::DateTime(self.size()?),
-            19 => Kind::Time(self.size()?),
-            15 | 141 | 253 => {
-                packing.width = if need(self.sizes.u16_le())? > 255 { 2 } else { 1 };
-                Kind::string(self.charset(0, name)?)
+            field_type::TINY => int(1),
+            field_type::SHORT => int(2),
+            field_type::INT24 => int(3),
+            field_type::LONG => int(4),
+            field_type::LONGLONG => int(8),
+            field_type::FLOAT => self.metadata_byte().map(|_| Kind::Float)?,
+            field_type::DOUBLE => self.metadata_byte().map(|_| Kind::Double)?,
+            field_type::NEWDECIMAL => {
+                Kind::Decimal { precision: self.metadata_byte()?, scale: self.metadata_byte()? }
             }
-            140 | 242 | 245 | 252 | 255 => {
-                packing.width = self.size()?.into();
+            field_type::BIT => Kind::Bits(
+                usize::from(self.metadata_byte()?) + 8 * usize::from(self.metadata_byte()?),
+            ),
+            field_type::YEAR => Kind::Year,
+            field_type::DATE | field_type::NEWDATE => Kind::Date,
+            field_type::TIMESTAMP2 => Kind::Timestamp(self.metadata_byte()?),
+            field_type::DATETIME2 => Kind::DateTime(self.metadata_byte()?),
+            field_type::TIME2 => Kind::Time(self.metadata_byte()?),
+            field_type::VARCHAR | field_type::VARCHAR_COMPRESSED | field_type::VAR_STRING => {
+                packing.width = if need(self.type_metadata.u16_le())? > 255 { 2 } else { 1 };
+                Kind::string(self.charset(STRINGS, name)?)
+            }
+            field_type::BLOB_COMPRESSED
+            | field_type::VECTOR
+            | field_type::JSON
+            | field_type::BLOB
+            | field_type::GEOMETRY => {
+                packing.width = self.metadata_byte()?.into();
                 match ty {
-                    245 => Kind::Json,
-                    255 => self.geometry(name)?,
-                    _ => Kind::string(self.charset(0, name)?),
+                    field_type::JSON => Kind::Json,
+                    field_type::GEOMETRY => self.geometry(name)?,
+                    _ => Kind::string(self.charset(STRINGS, name)?),
                 }
             }
-            254 => self.fixed(&mut packing, name)?,
-            7 | 11 | 12 => {
+            field_type::STRING => self.fixed(&mut packing, name)?,
+            field_type::TIMESTAMP | field_type::TIME | field_type::DATETIME => {
                 return Err(Fault::Unreadable(format!(
-                    "its column `{name}` has the time format of MySQL 5.5, which `ALTER TABLE … FORCE` renews"
+                    "its column `{name}` has the time format of MySQL 5.5, which `ALTER TABLE … \
+                     FORCE` upgrades"
                 )));
             }
             _ => {
@@ -227,20 +299,23 @@ impl Describer<'_> {
                 )));
             }
         };
-        need((packing.width <= 8).then_some((kind, packing)))
+        if packing.width > 8 {
+            return Err(malformed());
+        }
+        Ok((kind, packing))
     }
 
-    fn size(&mut self) -> Result<u8, Fault> {
-        need(self.sizes.u8())
+    fn metadata_byte(&mut self) -> Result<u8, Fault> {
+        need(self.type_metadata.u8())
     }
 
     fn next_is_unsigned(&mut self) -> Result<bool, Fault> {
-        self.numbers += 1;
-        let byte = need(self.fields[SIGNEDNESS].0.get((self.numbers - 1) / 8))?;
-        Ok(byte << ((self.numbers - 1) % 8) & 0x80 != 0)
+        self.numeric_columns += 1;
+        let byte = need(self.fields[SIGNEDNESS].0.get((self.numeric_columns - 1) / 8))?;
+        Ok(byte << ((self.numeric_columns - 1) % 8) & 0x80 != 0)
     }
 
-    /// `list` is 0 for strings, and 1 for enums and sets.
+    /// Reads the next character set from `list`, which is [`STRINGS`] or [`ENUMS_AND_SETS`].
     fn charset(&mut self, list: usize, column: &str) -> Result<Charset, Fault> {
         let set = self.texts.set_of(need(self.collations[list].next())?, self.control)?;
         Charset::named(set).ok_or_else(|| {
@@ -251,43 +326,46 @@ impl Describer<'_> {
     }
 
     fn geometry(&mut self, name: &str) -> Result<Kind, Fault> {
+        const GEOM_POINT: usize = 1;
+        // MariaDB lists a collation for a geometry column too, and it must be consumed.
         if self.control.is_mariadb() {
-            self.charset(0, name)?;
+            self.charset(STRINGS, name)?;
         }
-        Ok(Kind::Geometry { is_point: need(self.fields[GEOMETRY_TYPES].lenenc_int())? == 1 })
+        let geometry_type = need(self.fields[GEOMETRY_TYPE].lenenc_int())?;
+        Ok(Kind::Geometry { is_point: geometry_type == GEOM_POINT })
     }
 
-    /// `CHAR`, `BINARY`, `ENUM` and `SET` share a type. A long length has two bits in the true one.
+    /// Reads a column of `MYSQL_TYPE_STRING`, which stands for `CHAR`, `BINARY`, `ENUM` and `SET`.
+    /// The metadata has the real type and then the length. Two high bits of the length are stored,
+    /// inverted, in the real type's byte.
     fn fixed(&mut self, packing: &mut Packing, name: &str) -> Result<Kind, Fault> {
-        let (ty, low) = (self.size()?, self.size()?);
+        let (ty, low) = (self.metadata_byte()?, self.metadata_byte()?);
         let length = usize::from(low) | usize::from(!ty & 0x30) << 4;
         let (list, make): (_, fn(_, _) -> _) = match ty {
-            247 => (ENUM_MEMBERS, Kind::Enum),
-            248 => (SET_MEMBERS, Kind::Set),
+            field_type::ENUM => (ENUM_STR_VALUE, Kind::Enum),
+            field_type::SET => (SET_STR_VALUE, Kind::Set),
             _ => {
-                let kind = Kind::string(self.charset(0, name)?);
-                (packing.width, packing.padded_to) = (
-                    if length > 255 { 2 } else { 1 },
-                    if kind == Kind::Bytes { length } else { 0 },
-                );
+                let kind = Kind::string(self.charset(STRINGS, name)?);
+                packing.width = if length > 255 { 2 } else { 1 };
+                packing.padded_to = if kind == Kind::Bytes { length } else { 0 };
                 return Ok(kind);
             }
         };
         packing.width = length;
-        let (charset, mut members) = (self.charset(1, name)?, Vec::new());
+        let charset = self.charset(ENUMS_AND_SETS, name)?;
+        let mut members = Vec::new();
         for _ in 0..need(self.fields[list].lenenc_int())? {
             let member = self.texts.decode(
                 charset,
                 need(self.fields[list].lenenc_bytes())?,
                 self.control,
             )?;
-            members.push(
-                member
-                    .ok_or_else(|| {
-                        Fault::Unreadable(format!("a member of its column `{name}` is not text"))
-                    })?
-                    .into(),
-            );
+            let Some(member) = member else {
+                return Err(Fault::Unreadable(format!(
+                    "a member of its column `{name}` is not text"
+                )));
+            };
+            members.push(member.into());
         }
         Ok(make(members, charset))
     }

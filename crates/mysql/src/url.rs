@@ -30,7 +30,7 @@ const GRAMMAR: Grammar = Grammar {
     ],
 };
 
-/// MySQL's words, and MariaDB's.
+/// Each `ssl-mode`, as MySQL's clients spell it and as MariaDB's do.
 const TLS_MODES: [(&str, &str, TlsMode); 5] = [
     ("DISABLED", "disable", TlsMode::Disable),
     ("PREFERRED", "prefer", TlsMode::Prefer),
@@ -39,7 +39,7 @@ const TLS_MODES: [(&str, &str, TlsMode); 5] = [
     ("VERIFY_IDENTITY", "verify-full", TlsMode::VerifyFull),
 ];
 
-/// Not `Debug`: it holds passwords.
+/// A parsed connection URL. It does not implement `Debug`, because it holds passwords.
 #[derive(Clone)]
 pub struct Url {
     /// A host that starts with `/` is a Unix socket.
@@ -52,10 +52,13 @@ pub struct Url {
 }
 
 impl Url {
+    /// Whether `text` starts with a MySQL or MariaDB URL scheme.
     pub fn is_scheme_of(text: &str) -> bool {
         GRAMMAR.is_scheme_of(text)
     }
 
+    /// Parses a URL. `environment` looks up variables, such as `MYSQL_PWD`, that supply what it
+    /// omits.
     pub fn parse(
         text: &str,
         environment: impl Fn(&str) -> Option<String>,
@@ -71,7 +74,8 @@ impl Url {
         })?;
         let names = ["ssl-ca", "ssl-cert", "ssl-key"];
         let [authority, certificate, key] = names.map(|name| parts.get(name).map(Into::into));
-        // An authority that a server without TLS could get round would be no protection.
+        // `ssl-ca` implies verification. Otherwise an impostor could evade the check by offering no
+        // TLS.
         let mode = if mode != TlsMode::Disable && authority.is_some() {
             mode.max(TlsMode::VerifyCa)
         } else {
@@ -79,8 +83,13 @@ impl Url {
         };
         if mode == TlsMode::VerifyCa && authority.is_none() {
             return Err(GRAMMAR
-                .malformed("has VERIFY_CA and names no authority, though anyone can get a public certificate")
-                .fix("add ssl-ca=FILE; or, for a public authority, write ssl-mode=VERIFY_IDENTITY"));
+                .malformed(
+                    "has VERIFY_CA and names no authority, though anyone can get a public \
+                     certificate",
+                )
+                .fix(
+                    "add ssl-ca=FILE; or, for a public authority, write ssl-mode=VERIFY_IDENTITY",
+                ));
         }
         Ok(Self {
             hosts: match parts.get("socket") {
@@ -105,7 +114,7 @@ impl Url {
         })
     }
 
-    /// Where a table is whose name has no database.
+    /// The database of an unqualified table name: the URL's, or `*` if the URL names none.
     pub fn default_schema(&self) -> &str {
         self.database.as_deref().unwrap_or("*")
     }

@@ -1,7 +1,7 @@
-//! Following excluded columns through the log's renames.
+//! Keeps excluded columns excluded when DDL in the binlog renames them or their tables.
 //!
-//! A name that an excluded column has had stays withheld in that table, as a migration tool may put
-//! a copy of the table in its place.
+//! Every name that an excluded column has had stays withheld in that table, since a migration tool
+//! may replace the table with a copy.
 
 use waybill_core::{ColumnName, Exclusion, Withheld, WithheldColumn};
 
@@ -21,7 +21,8 @@ pub fn renamed(
         .filter(|exclusion| exclusion.table.matches_in_any_case(schema, table))
         .flat_map(Exclusion::column_names)
         .map(|name| (name, ColumnName::new(schema, table, name)));
-    let by_history = withheld.of_table(id).map(|it| (&*it.name, it.excluded_as.clone()));
+    let by_history =
+        withheld.of_table(id).map(|column| (&*column.name, column.excluded_as.clone()));
     let (new_schema, new_table) = rename.new_name.unwrap_or(rename.table);
     let mut found = Vec::new();
     for (name, excluded_as) in by_name.chain(by_history) {
@@ -30,7 +31,8 @@ pub fn renamed(
         let name = renamed.map_or(name, |&(_, new)| new);
         let now = ColumnName::new(new_schema, new_table, name);
         // Each sink has its own exclusions, so every one that matched must still match.
-        let is_escaping = exclusions.iter().any(|it| it.matches(&excluded_as) && !it.matches(&now));
+        let is_escaping =
+            exclusions.iter().any(|rule| rule.matches(&excluded_as) && !rule.matches(&now));
         let table = table_id(new_schema, new_table);
         let column =
             WithheldColumn { table, number: None, max_index: None, name: name.into(), excluded_as };

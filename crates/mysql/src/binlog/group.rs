@@ -1,10 +1,13 @@
-//! From events to committed transactions.
+//! Assembles binlog events into committed transactions. An event group is a GTID event and the
+//! events that follow it, up to the end of its transaction or statement.
 //!
-//! Being in the log does not mean being committed. Rows may be followed by `ROLLBACK TO`, by
-//! `ROLLBACK`, or by `XA PREPARE` and a verdict in a later group. So rows are held until their commit.
+//! A row in the binlog is not always committed. It may be followed by `ROLLBACK TO`, by `ROLLBACK`,
+//! or by `XA PREPARE` and a commit or rollback in a later group. So rows are buffered until their
+//! commit.
 //!
-//! A prepared transaction's group counts as delivered like any other. To find its rows after a
-//! restart the log is read from an earlier point, and of what was delivered only those are kept.
+//! The group of a prepared XA transaction counts as delivered, like any other. To find its rows
+//! after a restart, the binlog is read from an earlier position. Of the groups that were already
+//! delivered, only the prepared transactions are buffered again.
 
 use std::collections::{HashMap, HashSet};
 use std::io::Read;
@@ -21,58 +24,66 @@ use crate::shape::TableMap;
 use crate::wire::{Bytes, MysqlFields};
 use crate::{Gtid, Settings};
 
-/// Within a transaction these change no rows, or those of `CREATE TABLE … SELECT` follow.
+/// Statements that are allowed within a transaction. They change no rows, except for `CREATE TABLE
+/// … SELECT`, whose rows follow as rows events.
 const DDL: [&str; 7] = ["CREATE", "DROP", "ALTER", "RENAME", "TRUNCATE", "ANALYZE", "RELEASE"];
-/// These may take rows from a table or bring them in, and the log has none of them.
+/// Statements that can remove or add a table's rows without logging those rows.
 const MOVING: [&str; 4] = ["DROP", "ALTER", "RENAME", "TRUNCATE"];
 const NOT_ROWS: &str =
     "holds a statement in place of its rows: its session's `binlog_format` was not ROW";
+/// The cache of selected tables is cleared when it has this many entries.
 const MAX_NAMES: usize = 100_000;
-/// Further prepared transactions wait on disk, unless they are small.
+/// Prepared transactions beyond this number are spilled to disk, unless they are small.
 const MAX_PREPARED_IN_MEMORY: usize = 32;
 
-/// A group that was not delivered before, with whatever it commits.
+/// A finished event group that has not been delivered yet, with the events that it commits.
 pub struct Committed {
     pub gtid: Gtid,
     pub time: i64,
     pub server_id: u32,
     pub thread: Option<u32>,
-    /// None if it commits an XA transaction whose rows were not seen.
+    /// `None` if the group commits an XA transaction whose rows were not read.
     pub events: Option<Held>,
 }
 
+/// The event group that is being read.
 struct Open {
     begin: Begin,
-    /// In its file.
+    /// The offset of the group's GTID event in its binlog file.
     start: u32,
     server_id: u32,
     thread: Option<u32>,
+    /// The group has not been delivered yet.
     is_new: bool,
+    /// The group's GTID is listed in `skip`.
     is_skipped: bool,
-    /// None once it is known that they are incomplete.
+    /// The buffered events, or `None` once they are known to be incomplete.
     events: Option<Held>,
-    /// The ids that stand for captured tables.
+    /// The table ids that this group's table maps have given to captured tables.
     captured: HashSet<u64>,
+    /// Each savepoint's name, and the end of `events` when it was set.
     savepoints: Vec<(String, u64)>,
     xid: Vec<u8>,
 }
 
+/// An XA transaction that is prepared, and awaits its commit or rollback.
 struct Prepared {
     xid: Vec<u8>,
-    /// The position ahead of its group.
+    /// The GTID set just before the group that prepared the transaction.
     since: Arc<Gtids>,
     events: Option<Held>,
 }
 
+/// Takes events in binlog order, and returns each group when it ends.
 pub struct Groups {
     settings: Arc<Settings>,
-    /// Up to the open group.
+    /// The GTID set that has been read, excluding the open group.
     read: Gtids,
-    /// What was delivered, while reading is behind it.
+    /// The GTID set that was already delivered. `None` once `read` has caught up with it.
     delivered: Option<Gtids>,
     open: Option<Open>,
     prepared: Vec<Prepared>,
-    /// Whether a table is captured, by its names as a table map has them.
+    /// A cache of whether each table is captured, keyed by [`TableMap::names`].
     selected: HashMap<Vec<u8>, bool>,
 }
 
@@ -89,6 +100,7 @@ impl Groups {
         }
     }
 
+    /// Where a restart must read from, to find the rows of every transaction that is prepared now.
     pub fn prepared_since(&self) -> Option<Arc<Gtids>> {
         self.prepared.first().map(|oldest| oldest.since.clone())
     }
@@ -97,36 +109,40 @@ impl Groups {
         self.open.is_some()
     }
 
-    /// A group that is open when a file ends was cut short by a crash, and never committed.
+    /// Call at the start of each binlog file. A group that is still open was cut short by a server
+    /// crash and never committed, so it is discarded.
     pub fn start_file(&mut self) {
         self.open = None;
     }
 
+    /// Handles the next event. Returns the group that the event ends, unless it was already
+    /// delivered.
     pub fn take(&mut self, event: Event<'_>) -> Result<Option<Committed>> {
         match event.kind {
-            kind if event::HARMLESS.contains(&kind) => Ok(None),
-            event::GTID | event::TAGGED_GTID | event::MARIADB_GTID => {
+            kind if event::IGNORED.contains(&kind) => Ok(None),
+            event::GTID | event::GTID_TAGGED | event::MARIADB_GTID => {
                 self.begin(event).map(|()| None)
             }
             event::ANONYMOUS_GTID => Err(Error::stop("the log has a transaction with no GTID")
                 .fix(format!("set `gtid_mode` to ON, {START_OVER}"))),
-            event::PAYLOAD => self.unpack(event),
+            event::TRANSACTION_PAYLOAD => self.unpack(event),
             event::XID => Ok(self.end()),
+            // The first byte is set for `XA COMMIT … ONE PHASE`.
             event::XA_PREPARE if event.body.0.first() == Some(&1) => Ok(self.end()),
             event::XA_PREPARE => self.prepare(),
-            event::QUERY | event::COMPRESSED_QUERY => self.statement(event),
+            event::QUERY | event::QUERY_COMPRESSED => self.statement(event),
             event::TABLE_MAP => self.table_map(event),
-            event::PARTIAL_UPDATE if self.is_captured(event) => self.refuse(
+            event::PARTIAL_UPDATE_ROWS if self.is_captured(event) => self.refuse(
                 "holds part of a JSON value in place of the whole (`binlog_row_value_options`)",
             ),
-            event::PARTIAL_UPDATE => Ok(None),
+            event::PARTIAL_UPDATE_ROWS => Ok(None),
             kind if RowsKind::of(kind).is_some() && self.open.is_some() => {
                 if self.is_captured(event) { self.hold(event) } else { Ok(None) }
             }
             event::INCIDENT => {
-                self.refuse("notes an incident: the server changed rows that it could not log")
+                self.refuse("records an incident: the server changed rows that it could not log")
             }
-            // Aurora writes such events, of kinds 100 and 101.
+            // Aurora writes ignorable events, of types 100 and 101.
             _ if event.is_ignorable => Ok(None),
             kind => {
                 self.refuse(&format!("holds an event of kind {kind}, which waybill cannot read"))
@@ -183,12 +199,15 @@ impl Groups {
         is_new.then_some(Committed { gtid, time, server_id, thread, events })
     }
 
+    /// Sets the open group's events aside until `XA COMMIT`, and ends the group with none.
     fn prepare(&mut self) -> Result<Option<Committed>> {
         let Some(open) = &mut self.open else { return Ok(None) };
         let events = open.events.replace(Held::default());
         let mut events = if open.is_skipped { Some(Held::default()) } else { events };
-        if self.prepared.len() >= MAX_PREPARED_IN_MEMORY {
-            events.iter_mut().try_for_each(Held::shrink)?;
+        if self.prepared.len() >= MAX_PREPARED_IN_MEMORY
+            && let Some(events) = &mut events
+        {
+            events.shrink()?;
         }
         self.prepared.push(Prepared {
             xid: std::mem::take(&mut open.xid),
@@ -198,7 +217,8 @@ impl Groups {
         Ok(self.end())
     }
 
-    /// Stops, unless the group is not to be delivered anyway.
+    /// Stops the pipeline for an unsupported event, unless its group is skipped or already
+    /// delivered.
     fn refuse(&mut self, fault: &str) -> Result<Option<Committed>> {
         match &mut self.open {
             None => {
@@ -214,14 +234,15 @@ impl Groups {
         }
     }
 
+    /// Buffers an event of the open group, if the group's rows may be needed.
     fn hold(&mut self, event: Event<'_>) -> Result<Option<Committed>> {
         let wanted =
             self.open.as_mut().filter(|open| !open.is_skipped && (open.is_new || open.begin.is_xa));
         let Some(Open { events: Some(events), start, .. }) = wanted else { return Ok(None) };
         // From 11.4 on, MariaDB gives no position to the events within a group.
-        events
-            .push(Event { start: if event.end == 0 { *start } else { event.start }, ..event })
-            .map(|()| None)
+        let start = if event.end == 0 { *start } else { event.start };
+        events.push(Event { start, ..event })?;
+        Ok(None)
     }
 
     fn is_captured(&self, rows: Event<'_>) -> bool {
@@ -241,9 +262,13 @@ impl Groups {
                 .entry(map.names.into())
                 .or_insert(self.settings.selects(map.schema, map.table))
         });
-        open.captured.remove(&map.id);
-        open.captured.extend(is_selected.then_some(map.id));
-        if is_selected { self.hold(event) } else { Ok(None) }
+        if is_selected {
+            open.captured.insert(map.id);
+            self.hold(event)
+        } else {
+            open.captured.remove(&map.id);
+            Ok(None)
+        }
     }
 
     fn statement(&mut self, event: Event<'_>) -> Result<Option<Committed>> {
@@ -268,26 +293,29 @@ impl Groups {
         } else if is(0, "SAVEPOINT") {
             open.savepoints.push((name(1), open.events.as_ref().map_or(0, Held::end)));
         } else if is(0, "ROLLBACK") {
-            // One that was set ahead of the first change is not logged.
+            // A savepoint that was set before the first change is not logged, so an unknown name
+            // rolls everything back.
             let target = name(2);
             let kept = open.savepoints.iter().rposition(|(name, _)| *name == target && is(1, "TO"));
-            // The server also ignores accents.
+            // The server ignores accents as well as case when it compares savepoint names.
             let may_differ =
                 !target.is_ascii() || open.savepoints.iter().any(|(name, _)| !name.is_ascii());
             if kept.is_none() && is(1, "TO") && may_differ {
-                return self
-                    .refuse("rolls back to a savepoint that may have been spelled otherwise");
+                return self.refuse(
+                    "rolls back to a savepoint that may have been set under another spelling",
+                );
             }
             open.savepoints.truncate(kept.map_or(0, |last| last + 1));
-            open.events.iter_mut().for_each(|events| {
-                events.go_back(open.savepoints.last().map_or(0, |&(_, end)| end))
-            });
+            if let Some(events) = &mut open.events {
+                events.go_back(open.savepoints.last().map_or(0, |&(_, end)| end));
+            }
             return Ok(if is(1, "TO") { None } else { self.end() });
         } else if is(0, "COMMIT") {
             return Ok(self.end());
         } else if !open.begin.is_transaction || DDL.iter().any(|word| is(0, word)) {
-            let is_whole = !open.begin.is_transaction;
-            let tokens = Vec::from_iter(statement::tokens(&text).take_while(|_| is(0, "CREATE")));
+            let is_standalone = !open.begin.is_transaction;
+            let tokens =
+                if is(0, "CREATE") { Vec::from_iter(statement::tokens(&text)) } else { Vec::new() };
             let schema = String::from_utf8_lossy(query.schema);
             let filled =
                 statement::filled(&tokens).and_then(|at| statement::table(&tokens[at..], &schema));
@@ -296,14 +324,16 @@ impl Groups {
             } else if is(2, "REPLACE") || MOVING.iter().any(|word| is(0, word)) {
                 self.hold(event)?;
             }
-            return Ok(if is_whole { self.end() } else { None });
-        // Managed servers keep notes in system tables by statements. Those have no triggers.
-        } else if !(words.is_empty()
-            || (is(1, "INTO") || is(1, "FROM"))
+            return Ok(if is_standalone { self.end() } else { None });
+        } else {
+            // Managed servers log their writes to the `mysql` database as statements. System tables
+            // have no triggers, so such a write cannot change a captured table.
+            let writes_system_table = (is(1, "INTO") || is(1, "FROM"))
                 && name(2) == "mysql"
-                && words.get(3) == Some(&Token::Dot))
-        {
-            return self.refuse(NOT_ROWS);
+                && words.get(3) == Some(&Token::Dot);
+            if !words.is_empty() && !writes_system_table {
+                return self.refuse(NOT_ROWS);
+            }
         }
         Ok(None)
     }
@@ -311,7 +341,10 @@ impl Groups {
     fn xa(&mut self, verb: &str, xid: &[u8]) -> Result<Option<Committed>> {
         let Some(open) = &mut self.open else { return Ok(None) };
         match verb {
-            "start" => (open.begin.is_transaction, open.begin.is_xa) = (true, true),
+            "start" => {
+                open.begin.is_transaction = true;
+                open.begin.is_xa = true;
+            }
             "end" => open.xid = xid.into(),
             "commit" | "rollback" => {
                 let prepared = self.prepared.extract_if(.., |prepared| prepared.xid == xid).last();
@@ -325,18 +358,24 @@ impl Groups {
         Ok(None)
     }
 
-    /// A compressed transaction: all of its events, from `BEGIN` to the commit.
+    /// Handles a compressed transaction, whose payload holds all its events from `BEGIN` to the
+    /// commit.
     fn unpack(&mut self, payload: Event<'_>) -> Result<Option<Committed>> {
         const FAULT: &str = "is compressed in a way that cannot be read";
-        let Some(mut source) = decompressor(payload.body).filter(|_| self.open.is_some()) else {
+        let Some(mut source) = decompressor(payload.body) else { return self.refuse(FAULT) };
+        if self.open.is_none() {
             return self.refuse(FAULT);
-        };
-        let (mut bytes, mut committed) = (Vec::new(), None);
+        }
+        let mut bytes = Vec::new();
+        let mut committed = None;
         while self.open.is_some() {
-            let Some(event) =
-                read_event(&mut source, &mut bytes).filter(|event| event.kind != event::PAYLOAD)
+            let Some(event) = read_event(&mut source, &mut bytes)
+                .filter(|event| event.kind != event::TRANSACTION_PAYLOAD)
             else {
-                self.open.iter_mut().for_each(|open| open.begin.is_transaction = false);
+                // No commit will follow the payload, so the group must end here.
+                if let Some(open) = &mut self.open {
+                    open.begin.is_transaction = false;
+                }
                 return self.refuse(FAULT);
             };
             committed = self.take(Event { start: payload.start, ..event })?;
@@ -349,16 +388,21 @@ impl Groups {
     }
 }
 
+/// Parses the header of a transaction payload event, and returns a reader of the events within.
 fn decompressor<'a>(mut body: Bytes<'a>) -> Option<Box<dyn Read + 'a>> {
-    const COMPRESSION: usize = 2;
+    const OTW_PAYLOAD_COMPRESSION_TYPE_FIELD: usize = 2;
+    const ZSTD: usize = 0;
+    const NONE: usize = 255;
     let mut method = None;
     while let field @ 1.. = body.lenenc_int()? {
         let mut value = Bytes(body.lenenc_bytes()?);
-        method = if field == COMPRESSION { value.lenenc_int() } else { method };
+        if field == OTW_PAYLOAD_COMPRESSION_TYPE_FIELD {
+            method = value.lenenc_int();
+        }
     }
     match method? {
-        0 => Some(Box::new(zstd::stream::read::Decoder::with_buffer(body.0).ok()?)),
-        255 => Some(Box::new(body.0)),
+        ZSTD => Some(Box::new(zstd::stream::read::Decoder::with_buffer(body.0).ok()?)),
+        NONE => Some(Box::new(body.0)),
         _ => None,
     }
 }
@@ -371,8 +415,10 @@ fn read_event<'a>(source: &mut dyn Read, bytes: &'a mut Vec<u8>) -> Option<Event
     Event::parse(bytes)
 }
 
+/// The error for a transaction that cannot be delivered. `fault` follows the GTID in the message.
 pub fn unreadable(gtid: &Gtid, fault: &str) -> Error {
     Error::stop(format!("transaction {gtid} {fault}")).fix(format!(
-        "mend the cause; then, to go on without this transaction, add `skip: [\"{gtid}\"]` to the source, and send the tables that it changed again with `waybill snapshot`"
+        "fix the cause; then, to continue without this transaction, add `skip: [\"{gtid}\"]` to \
+         the source, and send the tables that it changed again with `waybill snapshot`"
     ))
 }

@@ -1,4 +1,4 @@
-//! The events of one transaction, kept until it commits: in memory, then on disk.
+//! Buffers the events of one transaction until it commits: in memory, and then in a temporary file.
 
 use std::fs::File;
 use std::io;
@@ -9,20 +9,25 @@ use waybill_core::{Error, Result};
 use super::event::Event;
 use crate::wire::{Bytes, MysqlFields};
 
+/// The buffer is spilled to disk once it has this many bytes in memory.
 const MAX_IN_MEMORY: usize = 1 << 20;
 
-/// Each event is its kind, its position and the length of its body, and then that body.
+/// A transaction's events. Each is stored as its type, its binlog offset, its body's length and its
+/// body.
 #[derive(Default)]
 pub struct Held {
-    /// The earlier events, and the length of each piece of them.
+    /// The events that were spilled.
     file: Option<File>,
+    /// The length of each chunk in `file`. A chunk holds whole events.
     pieces: Vec<usize>,
+    /// The sum of the chunks' lengths.
     on_disk: u64,
+    /// The events that follow the spilled ones.
     newest: Vec<u8>,
 }
 
 impl Held {
-    /// A point to go back to.
+    /// The offset after the last event, for a later [`Self::go_back`].
     pub fn end(&self) -> u64 {
         self.on_disk + self.newest.len() as u64
     }
@@ -38,7 +43,7 @@ impl Held {
         Ok(())
     }
 
-    /// For a long wait among many.
+    /// Frees memory, for a prepared transaction that may wait long among many others.
     pub fn shrink(&mut self) -> Result<()> {
         if self.newest.len() > MAX_IN_MEMORY / 64 {
             self.spill().map_err(Error::no_room)?;
@@ -59,6 +64,7 @@ impl Held {
         Ok(())
     }
 
+    /// Discards the events after `end`, which came from [`Self::end`].
     pub fn go_back(&mut self, end: u64) {
         self.newest.truncate(end.saturating_sub(self.on_disk) as usize);
         while self.on_disk > end
@@ -66,7 +72,9 @@ impl Held {
         {
             let start = self.on_disk - last as u64;
             self.on_disk = start.max(end);
-            self.pieces.extend((end > start).then(|| (end - start) as usize));
+            if end > start {
+                self.pieces.push((end - start) as usize);
+            }
         }
     }
 
@@ -82,17 +90,20 @@ impl Held {
     }
 }
 
+/// Reads buffered events back in order, one chunk at a time.
 pub struct Replay {
     file: Option<File>,
     pieces: std::vec::IntoIter<usize>,
+    /// The offset in `file` of the next chunk.
     read: u64,
     newest: Option<Vec<u8>>,
     piece: Vec<u8>,
+    /// The offset in the current chunk of the next event.
     at: usize,
 }
 
 impl Replay {
-    /// An event's kind, position and body.
+    /// Returns the next event's type, binlog offset and body.
     pub fn next(&mut self) -> Result<Option<(u8, u32, Bytes<'_>)>> {
         if self.at == self.piece.len() {
             self.at = 0;
@@ -113,7 +124,9 @@ impl Replay {
 
 #[cfg(test)]
 mod tests {
+    use proptest::collection::vec;
     use proptest::prelude::*;
+    use proptest::sample::Index;
 
     use super::*;
 
@@ -121,20 +134,32 @@ mod tests {
         #![proptest_config(ProptestConfig::with_cases(40))]
 
         #[test]
-        fn what_is_not_taken_back_comes_back(steps in proptest::collection::vec((0..700_000usize, any::<proptest::sample::Index>(), 0..5), 0..16)) {
-            let (mut held, mut kept) = (Held::default(), Vec::<(u64, u32, Vec<u8>)>::new());
+        fn replay_returns_the_events_that_were_not_truncated(
+            steps in vec((0..700_000usize, any::<Index>(), 0..5), 0..16),
+        ) {
+            let mut buffer = Held::default();
+            let mut kept = Vec::<(u64, u32, Vec<u8>)>::new();
             for (start, (length, back, choice)) in (0..).zip(steps) {
                 if choice == 0 && !kept.is_empty() {
                     let count = back.index(kept.len());
-                    held.go_back(kept.drain(count..).next().map_or(0, |(end, ..)| end));
+                    buffer.go_back(kept.drain(count..).next().map_or(0, |(end, ..)| end));
                 }
-                kept.push((held.end(), start, vec![start as u8; length]));
-                let body = Bytes(&kept[kept.len() - 1].2);
-                held.push(Event { kind: 1, seconds: 0, server_id: 0, start, end: 0, is_ignorable: false, body }).unwrap();
+                kept.push((buffer.end(), start, vec![start as u8; length]));
+                let event = Event {
+                    kind: 1,
+                    seconds: 0,
+                    server_id: 0,
+                    start,
+                    end: 0,
+                    is_ignorable: false,
+                    body: Bytes(&kept[kept.len() - 1].2),
+                };
+                buffer.push(event).unwrap();
             }
-            let mut replay = held.replay();
+            let mut replay = buffer.replay();
             for (_, start, body) in kept {
-                prop_assert!(replay.next().unwrap().is_some_and(|found| found.1 == start && found.2.0 == body));
+                let found = replay.next().unwrap();
+                prop_assert!(found.is_some_and(|found| found.1 == start && found.2.0 == body));
             }
             prop_assert!(replay.next().unwrap().is_none());
         }

@@ -1,4 +1,4 @@
-//! The connection on which the log arrives.
+//! The replication connection, on which the server streams its binlog.
 
 pub mod event;
 mod group;
@@ -17,56 +17,64 @@ pub use self::group::{Committed, unreadable};
 pub use self::held::Replay;
 use crate::checkpoint::BinlogPosition;
 use crate::gtid::Gtids;
-use crate::server::START_OVER;
-use crate::wire::server_error::{BINLOG_UNREADABLE, ServerError};
+use crate::server::{FIRST_EVENT_OFFSET, START_OVER};
+use crate::wire::server_error::{ER_MASTER_FATAL_ERROR_READING_BINLOG, ServerError};
 use crate::wire::{Connection, is_end, protocol_error};
 use crate::{Settings, Url};
 
 const COM_BINLOG_DUMP: u8 = 18;
 const COM_BINLOG_DUMP_GTID: u8 = 30;
-const HEARTBEAT: Duration = Duration::from_millis(500);
+const BINLOG_CHECKSUM_ALG_CRC32: u8 = 1;
+const HEARTBEAT_PERIOD: Duration = Duration::from_millis(500);
 /// MariaDB sends no heartbeats while it searches a file for the start.
 const MAX_SILENCE: Duration = Duration::from_secs(60);
 
+/// A binlog stream, read one committed event group at a time.
 pub struct Binlog {
     connection: Connection,
     pub groups: Groups,
-    /// Each file says so of itself.
+    /// Whether events end in a CRC-32, as the current file's format description event says.
     has_checksums: bool,
     /// The end of the last event outside any group.
-    pub place: BinlogPosition,
+    pub position: BinlogPosition,
     idle_timeout: IdleTimeout,
 }
 
-/// Asks for all that follows `from`. A server ends an earlier reader with the same id, and it ends
-/// the log for one with none.
+/// Asks the server to stream every transaction that is not in `from`. The server disconnects an
+/// earlier reader with the same `reader_id`. If that id is 0, the stream stops at the end of the
+/// binlog.
 pub fn request(
     connection: &mut Connection,
     from: &Gtids,
     reader_id: u32,
 ) -> Result<Result<(), ServerError>> {
-    let nanos = HEARTBEAT.as_nanos();
-    // Unless it is strict, MariaDB passes over a position that it never had, and all until the next from that server.
+    let nanos = HEARTBEAT_PERIOD.as_nanos();
+    // Without strict mode, MariaDB accepts a position that it never had, and silently skips every
+    // transaction until the next one from that position's server.
     connection.query(&format!(
-        "SET @master_binlog_checksum = 'NONE', @source_binlog_checksum = 'NONE', @master_heartbeat_period = {nanos},
-         @source_heartbeat_period = {nanos}, @mariadb_slave_capability = 4, @slave_connect_state = '{from}',
-         @slave_gtid_strict_mode = 1"
+        "SET @master_binlog_checksum = 'NONE', @source_binlog_checksum = 'NONE', \
+         @master_heartbeat_period = {nanos}, @source_heartbeat_period = {nanos}, \
+         @mariadb_slave_capability = 4, @slave_connect_state = '{from}', @slave_gtid_strict_mode \
+         = 1"
     ))?;
-    let (no_flags, id) = (&[0, 0][..], &reader_id.to_le_bytes());
+    let no_flags = &[0, 0][..];
+    let id = &reader_id.to_le_bytes();
     if connection.is_mariadb() {
-        connection.command(COM_BINLOG_DUMP, &[&4u32.to_le_bytes(), no_flags, id].concat())?;
+        let offset = (FIRST_EVENT_OFFSET as u32).to_le_bytes();
+        connection.command(COM_BINLOG_DUMP, &[&offset, no_flags, id].concat())?;
     } else {
-        let (no_file, set) = (&[0; 4], from.encode());
+        let no_file = &[0; 4];
+        let offset = FIRST_EVENT_OFFSET.to_le_bytes();
+        let set = from.encode();
         let body =
-            [no_flags, id, no_file, &4u64.to_le_bytes(), &(set.len() as u32).to_le_bytes(), &set]
-                .concat();
+            [no_flags, id, no_file, &offset, &(set.len() as u32).to_le_bytes(), &set].concat();
         connection.command(COM_BINLOG_DUMP_GTID, &body)?;
     }
     Ok(connection.answer()?.map(drop))
 }
 
 impl Binlog {
-    /// `from` is `delivered`, or earlier.
+    /// Starts streaming after `from`, which is `delivered` or an earlier position.
     pub fn open(
         settings: &Arc<Settings>,
         url: &Url,
@@ -76,7 +84,7 @@ impl Binlog {
     ) -> Result<Self> {
         let mut connection = Connection::open(url, stop)?;
         let server_id = connection.value("SELECT @@server_id")?;
-        // Far above the ids that people give their servers.
+        // The top bit keeps this id far above those that people give their servers.
         let reader_id = 1 << 31
             | if settings.options.dry_run {
                 fastrand::u32(..)
@@ -89,19 +97,19 @@ impl Binlog {
             connection,
             groups,
             has_checksums: false,
-            place: BinlogPosition { server_id, ..BinlogPosition::default() },
+            position: BinlogPosition { server_id, ..BinlogPosition::default() },
             idle_timeout: IdleTimeout::new("the database", MAX_SILENCE),
         };
         binlog.take_packet()?;
         Ok(binlog)
     }
 
-    /// Reads once, waiting a moment.
+    /// Reads from the socket once, waiting briefly for data.
     pub fn fill(&mut self) -> Result<()> {
         self.idle_timeout.watch(|| self.connection.fill()).map(drop)
     }
 
-    /// The next group, if all of it has arrived.
+    /// Returns the next undelivered group, if all its events have arrived.
     pub fn next(&mut self) -> Result<Option<Committed>> {
         while self.connection.advance() {
             if let Some(committed) = self.take_packet()? {
@@ -117,46 +125,53 @@ impl Binlog {
             packet if is_end(packet) => return Err(Error::retry("the database ended the stream")),
             packet => return Err(explain(ServerError::parse(packet))),
         };
-        let kind = Event::length(bytes)
-            .filter(|&length| length == bytes.len())
-            .map(|_| bytes[4])
-            .ok_or_else(protocol_error)?;
+        if Event::length(bytes) != Some(bytes.len()) {
+            return Err(protocol_error());
+        }
+        let kind = bytes[event::EVENT_TYPE_OFFSET];
         if kind == event::FORMAT_DESCRIPTION {
-            self.has_checksums = bytes[bytes.len() - 5] == 1;
+            // The algorithm is the last byte before the event's own checksum.
+            self.has_checksums = bytes[bytes.len() - 5] == BINLOG_CHECKSUM_ALG_CRC32;
             self.groups.start_file();
             return Ok(None);
-        } else if event::HEARTBEATS.contains(&kind) {
+        } else if matches!(kind, event::HEARTBEAT | event::HEARTBEAT_V2) {
             return Ok(None);
         } else if self.has_checksums {
-            let BinlogPosition { file, offset, .. } = &self.place;
+            let BinlogPosition { file, offset, .. } = &self.position;
             let whole = bytes
                 .split_last_chunk()
                 .filter(|(rest, sum)| crc32fast::hash(rest) == u32::from_le_bytes(**sum));
             (bytes, _) = whole.ok_or_else(|| {
-                Error::stop(format!("an event after offset {offset} of `{file}` fails its checksum"))
-                    .fix(format!("run again; if it recurs the file is damaged, so connect to a replica, or {START_OVER}"))
+                Error::stop(format!(
+                    "an event after offset {offset} of `{file}` fails its checksum"
+                ))
+                .fix(format!(
+                    "run again; if it recurs the file is damaged, so connect to a replica, or \
+                     {START_OVER}"
+                ))
             })?;
         }
         let mut event = Event::parse(bytes).ok_or_else(protocol_error)?;
         if kind == event::ROTATE {
-            self.place.offset = event.body.uint_le(8).ok_or_else(protocol_error)?;
-            self.place.file = String::from_utf8_lossy(event.body.0).into();
+            self.position.offset = event.body.uint_le(8).ok_or_else(protocol_error)?;
+            self.position.file = String::from_utf8_lossy(event.body.0).into();
             return Ok(None);
         }
         let committed = self.groups.take(event)?;
         if event.end > 0 && !self.groups.is_within_one() {
-            self.place.offset = event.end.into();
+            self.position.offset = event.end.into();
         }
         Ok(committed)
     }
 }
 
+/// Adds context to an error that the server sent in place of the binlog.
 fn explain(error: ServerError) -> Error {
-    let is_gap = error.code == BINLOG_UNREADABLE;
+    let is_gap = error.code == ER_MASTER_FATAL_ERROR_READING_BINLOG;
     let error = Error::from(error).context("the binary log cannot be read");
     if is_gap {
         error.fix(format!(
-            "connect to a server whose log goes on from the checkpoint; or {START_OVER}"
+            "connect to a server whose log continues from the checkpoint; or {START_OVER}"
         ))
     } else {
         error

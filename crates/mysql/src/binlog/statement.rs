@@ -1,9 +1,10 @@
-//! The words of a logged statement. They tell a commit from a `TRUNCATE`, and what DDL renames.
+//! A tokenizer for logged SQL statements, with just enough parsing to tell a commit from a
+//! `TRUNCATE`, and to find the tables and columns that DDL affects.
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Token {
     Word(String),
-    /// In backticks or double quotes, so no keyword.
+    /// An identifier in backticks or double quotes, which is never a keyword.
     Quoted(String),
     Dot,
     Comma,
@@ -11,16 +12,18 @@ pub enum Token {
 }
 
 impl Token {
+    /// Whether the token is this keyword, in any case.
     pub fn is(&self, keyword: &str) -> bool {
         matches!(self, Self::Word(word) if word.eq_ignore_ascii_case(keyword))
     }
 
+    /// The token's text, if it can be an identifier.
     pub fn name(&self) -> Option<&str> {
         if let Self::Word(name) | Self::Quoted(name) = self { Some(name) } else { None }
     }
 }
 
-/// Without comments, and without MariaDB's `SET STATEMENT … FOR`.
+/// Splits a statement into tokens, omitting comments and MariaDB's `SET STATEMENT … FOR` prefix.
 pub fn tokens(text: &str) -> impl Iterator<Item = Token> + '_ {
     let all = move || {
         let mut rest = text;
@@ -28,12 +31,8 @@ pub fn tokens(text: &str) -> impl Iterator<Item = Token> + '_ {
     };
     let has_prefix =
         all().take(2).zip(["SET", "STATEMENT"]).filter(|(token, word)| token.is(word)).count() == 2;
-    all().skip(
-        has_prefix
-            .then(|| all().position(|token| token.is("FOR")))
-            .flatten()
-            .map_or(0, |last| last + 1),
-    )
+    let prefix_end = if has_prefix { all().position(|token| token.is("FOR")) } else { None };
+    all().skip(prefix_end.map_or(0, |last| last + 1))
 }
 
 fn next(rest: &mut &str) -> Option<Token> {
@@ -41,7 +40,7 @@ fn next(rest: &mut &str) -> Option<Token> {
     loop {
         *rest = rest.trim_ascii_start();
         let after = |end: &str| rest.split_once(end).map_or("", |(_, after)| after);
-        // A comment that names a version holds code.
+        // A versioned comment, such as `/*!40000 … */`, holds SQL that the server executes.
         *rest = if let Some(code) =
             rest.strip_prefix("/*!").or(rest.strip_prefix("/*M!")).or(rest.strip_prefix("*/"))
         {
@@ -75,8 +74,10 @@ fn next(rest: &mut &str) -> Option<Token> {
     })
 }
 
+/// Consumes text up to the closing `quote`, and returns it unescaped.
 fn quoted(rest: &mut &str, quote: char) -> String {
-    let (mut characters, mut text) = (rest.chars(), String::new());
+    let mut characters = rest.chars();
+    let mut text = String::new();
     while let Some(character) = characters.next() {
         match character {
             '\\' if quote == '\'' => text.extend(characters.next().map(|escaped| match escaped {
@@ -103,7 +104,7 @@ pub fn strings(mut text: &str) -> Vec<String> {
     std::iter::from_fn(next).collect()
 }
 
-/// The schema and name of the table that the tokens start with.
+/// The schema and name of the table that `tokens` start with. `schema` is the default.
 pub fn table<'a>(tokens: &'a [Token], schema: &'a str) -> Option<(&'a str, &'a str)> {
     match tokens {
         [schema, Token::Dot, table, ..] => schema.name().zip(table.name()),
@@ -112,7 +113,7 @@ pub fn table<'a>(tokens: &'a [Token], schema: &'a str) -> Option<(&'a str, &'a s
     }
 }
 
-/// Where the tables are named whose rows a statement takes away or brings in wholesale.
+/// The token indexes at which a statement may name tables whose rows it removes or adds in bulk.
 pub fn moved(tokens: &[Token]) -> Vec<usize> {
     let is = |at: usize, words: &[&str]| {
         tokens.get(at).is_some_and(|token| words.iter().any(|word| token.is(word)))
@@ -138,7 +139,7 @@ pub fn moved(tokens: &[Token]) -> Vec<usize> {
 /// A schema and a table.
 type TableName<'a> = (&'a str, &'a str);
 
-/// What one statement renames of one table.
+/// The new names that one statement gives to one table and its columns.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Rename<'a> {
     pub table: TableName<'a>,
@@ -149,7 +150,8 @@ pub struct Rename<'a> {
 
 /// The renames of `RENAME TABLE` or `ALTER TABLE`, in the order in which they take effect.
 pub fn renames<'a>(tokens: &'a [Token], schema: &'a str) -> Vec<Rename<'a>> {
-    let Some(start) = tokens.iter().take(4).position(|it| it.is("TABLE") || it.is("TABLES")) else {
+    let Some(start) = tokens.iter().take(4).position(|word| word.is("TABLE") || word.is("TABLES"))
+    else {
         return Vec::new();
     };
     let rest = skip(&tokens[start + 1..], &["IF", "EXISTS"]);
@@ -161,18 +163,21 @@ pub fn renames<'a>(tokens: &'a [Token], schema: &'a str) -> Vec<Rename<'a>> {
         };
         return rest.split(|token| *token == Token::Comma).filter_map(rename).collect();
     }
-    let Some(altered) = table(rest, schema).filter(|_| tokens[0].is("ALTER")) else {
+    if !tokens[0].is("ALTER") {
         return Vec::new();
-    };
+    }
+    let Some(altered) = table(rest, schema) else { return Vec::new() };
     let mut rename = Rename { table: altered, new_name: None, columns: Vec::new() };
     for at in 1..rest.len() {
-        let (is_rename, after) = (is_keyword(rest, at, "RENAME"), &rest[at + 1..]);
+        let is_rename = is_keyword(rest, at, "RENAME");
+        let after = &rest[at + 1..];
         let is_next = |keyword| after.first().is_some_and(|token| token.is(keyword));
         if is_keyword(rest, at, "CHANGE") || (is_rename && is_next("COLUMN")) {
-            if let [old, after @ ..] = skip(after, &["COLUMN", "IF", "EXISTS"]) {
-                rename
-                    .columns
-                    .extend(old.name().zip(skip(after, &["TO"]).first().and_then(Token::name)));
+            if let [old, after @ ..] = skip(after, &["COLUMN", "IF", "EXISTS"])
+                && let Some(old) = old.name()
+                && let Some(new) = skip(after, &["TO"]).first().and_then(Token::name)
+            {
+                rename.columns.push((old, new));
             }
         } else if is_rename && !is_next("INDEX") && !is_next("KEY") {
             let after = skip(after, &["TO", "AS"]);
@@ -182,12 +187,12 @@ pub fn renames<'a>(tokens: &'a [Token], schema: &'a str) -> Vec<Rename<'a>> {
     vec![rename]
 }
 
-/// A word after a dot is a name, even if it is reserved.
+/// Whether the token at `at` is this keyword. A word after a dot is a name, even if it is reserved.
 fn is_keyword(tokens: &[Token], at: usize, keyword: &str) -> bool {
     tokens[at].is(keyword) && (at == 0 || tokens[at - 1] != Token::Dot)
 }
 
-/// Passes over these optional keywords, in this order.
+/// Skips these optional keywords, in this order.
 fn skip<'a>(mut tokens: &'a [Token], keywords: &[&str]) -> &'a [Token] {
     for keyword in keywords {
         if tokens.first().is_some_and(|token| token.is(keyword)) {
@@ -202,10 +207,11 @@ pub fn dropped_schema(tokens: &[Token]) -> Option<&str> {
     let at = tokens.iter().take(4).position(|token| token.is("DATABASE") || token.is("SCHEMA"))?;
     let verb = tokens[..at].last()?;
     let name = tokens[at + 1..].iter().find(|token| !token.is("IF") && !token.is("EXISTS"))?;
-    name.name().filter(|_| verb.is("DROP") || verb.is("REPLACE"))
+    if verb.is("DROP") || verb.is("REPLACE") { name.name() } else { None }
 }
 
-/// Where the table is named that a statement makes and fills. In a row log it is made empty.
+/// The token index of the table's name, if the statement both creates and fills a table, as `CREATE
+/// TABLE … SELECT` does. Row-based logging writes a plain `CREATE TABLE` instead.
 pub fn filled(tokens: &[Token]) -> Option<usize> {
     let is_preamble = |token: &Token| {
         ["CREATE", "OR", "REPLACE", "TABLE", "IF", "NOT", "EXISTS"]
@@ -273,13 +279,14 @@ mod tests {
     }
 
     #[test]
-    fn what_fills_or_drops_is_told_from_what_does_not() {
+    fn create_table_select_and_drop_database_are_recognised() {
         for (text, name, schema) in [
             ("create table a select 1", Some(2), None),
             ("CREATE OR REPLACE TABLE a.b (id int) AS (VALUES (1))", Some(4), None),
             ("CREATE TABLE IF NOT EXISTS a TABLE b", Some(5), None),
             (
-                "CREATE TABLE a.select (`select` int COMMENT 'select') PARTITION BY LIST (b) (PARTITION p VALUES IN (1))",
+                "CREATE TABLE a.select (`select` int COMMENT 'select') PARTITION BY LIST (b) \
+                 (PARTITION p VALUES IN (1))",
                 None,
                 None,
             ),
@@ -296,7 +303,10 @@ mod tests {
 
     proptest! {
         #[test]
-        fn a_quoted_name_survives_whatever_follows(name in ".{0,6}", noise in "[-/*!#'\"`\\\\ é.a1\n]{0,12}") {
+        fn a_quoted_name_is_one_token_whatever_follows(
+            name in ".{0,6}",
+            noise in "[-/*!#'\"`\\\\ é.a1\n]{0,12}",
+        ) {
             let text = format!("{} {noise}", crate::wire::identifier(&name));
             prop_assert_eq!(&Vec::from_iter(tokens(&text))[0], &Token::Quoted(name));
         }

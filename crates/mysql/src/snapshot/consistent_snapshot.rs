@@ -1,14 +1,17 @@
-//! A view of the tables, together with exactly the transactions that it holds.
+//! Starts a read view of the tables, and finds exactly the GTID set that the view includes.
 //!
-//! MariaDB says so itself. MySQL does not, so the view must begin while no commit is under way:
+//! MariaDB reports a view's position. MySQL does not, so its view must begin while no commit is
+//! under way. Three methods are tried in turn:
 //!
-//! 1. By luck. A transaction owns its GTID from before its rows show until that is listed as
-//!    executed. If the list is the same on both sides of the view's start and no GTID is owned after
-//!    it, the two agree. This takes no lock and no grant, and is tried first.
-//! 2. Under the global read lock, which holds commits back.
-//! 3. Under read locks on the tables. Others' commits may be listed or not: their rows are not read.
+//! 1. Optimistically, with no lock and no grant. A transaction owns its GTID from before its rows
+//!    become visible until that GTID is in `gtid_executed`. So if `gtid_executed` is the same
+//!    before and after the view starts, and no GTID is owned after it starts, the view matches
+//!    that set.
+//! 2. Under the global read lock, which blocks commits.
+//! 3. Under read locks on the snapshot's tables. Commits to other tables may or may not be in the
+//!    set, which is harmless because the snapshot does not read their rows.
 //!
-//! A lock is asked for briefly, and is held for two statements.
+//! A lock is awaited for at most a second, and is held for two statements.
 
 use std::time::{Duration, Instant};
 
@@ -19,13 +22,13 @@ use crate::Url;
 use crate::catalog::Definition;
 use crate::gtid::Gtids;
 use crate::server;
-use crate::wire::server_error::{DEADLOCK, LOCK_WAIT_TIMEOUT};
+use crate::wire::server_error::{ER_LOCK_DEADLOCK, ER_LOCK_WAIT_TIMEOUT};
 use crate::wire::{Connection, protocol_error};
 
 pub const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
 const TRY_LUCK_FOR: Duration = Duration::from_secs(1);
 
-/// Begins the view on `reader`. None if the server is too busy for that now.
+/// Begins the view on `reader`, and returns its GTID set. `None` if the server is too busy for now.
 pub fn take(reader: &mut Connection, url: &Url, tables: &[Definition]) -> Result<Option<Gtids>> {
     if reader.is_mariadb() {
         reader.query(BEGIN)?;
@@ -46,8 +49,9 @@ pub fn take(reader: &mut Connection, url: &Url, tables: &[Definition]) -> Result
     under_lock(reader, url, tables)
 }
 
-/// The server passes the answer through variables that all sessions share, so another's `SHOW STATUS`
-/// can put a later position in its place. The view's own never changes.
+/// Reads the position of the view on `reader`. MariaDB passes the position through variables that
+/// all sessions share, so another session's `SHOW STATUS` can overwrite it with a later one. The
+/// view's own position never changes, so it is read until several readings agree.
 fn mariadb_position(reader: &mut Connection) -> Result<Gtids> {
     const READINGS: usize = 5;
     loop {
@@ -64,11 +68,14 @@ fn mariadb_position(reader: &mut Connection) -> Result<Gtids> {
 
 fn under_lock(reader: &mut Connection, url: &Url, tables: &[Definition]) -> Result<Option<Gtids>> {
     let mut locker = Connection::open(url, reader.stop())?;
-    // Should this process freeze, the server takes the lock back.
+    // If this process freezes, `wait_timeout` makes the server release the lock.
     locker
         .query(&format!("SET lock_wait_timeout = 1, wait_timeout = {}", LEASE_TIMEOUT_SECONDS))?;
-    let each = Vec::from_iter(tables.iter().map(|table| format!("{} READ", table.qualified())));
-    for lock in ["FLUSH TABLES WITH READ LOCK".into(), format!("LOCK TABLES {}", each.join(", "))] {
+    let table_locks =
+        Vec::from_iter(tables.iter().map(|table| format!("{} READ", table.qualified())));
+    for lock in
+        ["FLUSH TABLES WITH READ LOCK".into(), format!("LOCK TABLES {}", table_locks.join(", "))]
+    {
         match locker.attempt(&lock)? {
             Ok(_) => {
                 reader.query(BEGIN)?;
@@ -78,7 +85,7 @@ fn under_lock(reader: &mut Connection, url: &Url, tables: &[Definition]) -> Resu
             }
             Err(error) if error.is_denial() => {}
             Err(error)
-                if matches!(error.code, LOCK_WAIT_TIMEOUT | DEADLOCK)
+                if matches!(error.code, ER_LOCK_WAIT_TIMEOUT | ER_LOCK_DEADLOCK)
                     || error.is_about_a_missing_name() =>
             {
                 break;
@@ -89,7 +96,14 @@ fn under_lock(reader: &mut Connection, url: &Url, tables: &[Definition]) -> Resu
     Ok(None)
 }
 
+/// The error to report when [`take`] returns `None`.
 pub fn too_busy() -> Error {
-    Error::retry("a snapshot is waiting to start: the server had no moment without a commit, and gave no lock within a second")
-        .fix("none is needed if it starts soon; otherwise GRANT RELOAD ON *.* to the user, and end any long statement")
+    Error::retry(
+        "a snapshot is waiting to start: the server always had a commit under way, and granted \
+         no lock within a second",
+    )
+    .fix(
+        "if the snapshot does not start soon, GRANT RELOAD ON *.* to the user, and end any long \
+         statement",
+    )
 }

@@ -21,11 +21,14 @@ use crate::server;
 use crate::value::{Cells, Kind, selected};
 use crate::wire::{Bytes, Connection, identifier, is_set, protocol_error, qualified};
 
-/// Text is left as it is stored. A table cannot be altered while it is read, so a reader that has
-/// frozen must not hold it for long.
-const SESSION: &str = "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ; SET character_set_results = NULL, net_write_timeout = 600";
+/// The snapshot connection's settings. Text arrives in each column's own character set. A table
+/// cannot be altered while it is read, so the timeout limits how long a frozen reader can block
+/// DDL.
+const SESSION: &str = "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ; SET \
+    character_set_results = NULL, net_write_timeout = 600";
 
-/// Without it, MariaDB lets go of no table until the view ends. It takes a grant.
+/// Unless this has run, MariaDB releases no table's metadata lock until the view ends. It needs the
+/// `BINLOG ADMIN` privilege.
 pub const UNLOGGED: &str = "SET sql_log_bin = 0";
 
 /// One table being read.
@@ -33,23 +36,25 @@ struct Scan {
     table: Arc<Table>,
     kinds: Vec<Kind>,
     order: Option<Order>,
-    /// Its rows may have been delivered before.
+    /// The table's rows may have been delivered before.
     repeats: bool,
 }
 
+/// A consistent view of the database, from which the pending tables are read in turn.
 pub struct Snapshot {
     connection: Connection,
-    /// What the view holds.
+    /// The transactions that the view includes.
     pub gtids: Gtids,
     rows: SnapshotRows,
-    /// When each table was made, as it was ahead of the view.
+    /// Each table's `CREATE_TIME` from just before the view began, by qualified name.
     created: HashMap<String, String>,
-    /// That of the first pending table. The connection is at a row of it.
+    /// The scan of the first pending table. The connection's current packet is its next row.
     scan: Option<Arc<Scan>>,
 }
 
 impl Snapshot {
-    /// None if the server is too busy for now. Unless `is_exact`, its position is not needed.
+    /// Begins a view, or returns `None` if the server is too busy for now. The view's GTID set is
+    /// determined only if `is_exact`.
     pub fn open(
         url: &Url,
         pending: &[Pending],
@@ -93,7 +98,8 @@ impl Snapshot {
         }))
     }
 
-    /// Fills the batch, and brings `stored` level with it. Returns whether the snapshot is complete.
+    /// Fills the batch, and records the progress in `stored`. Returns whether the snapshot is
+    /// complete.
     pub fn read(
         &mut self,
         batch: &mut Batch,
@@ -104,14 +110,16 @@ impl Snapshot {
             self.next_table(stored, decoder)?;
         }
         while let Some(scan) = self.scan.clone() {
-            let about = |error: Error| error.context(format!("snapshot of `{}`", scan.table));
+            let with_context =
+                |error: Error| error.context(format!("snapshot of `{}`", scan.table));
             let mut cells = Cells::new(&mut batch.values, &mut decoder.texts, &mut decoder.control);
             let row = read_row(&scan, Bytes(self.connection.packet()), &mut cells);
             let bad_column = cells.no_text.first().copied();
-            let row = row.ok_or_else(|| about(cells.failure.unwrap_or_else(protocol_error)))?;
+            let row =
+                row.ok_or_else(|| with_context(cells.failure.unwrap_or_else(protocol_error)))?;
 
-            let goes_on = self.connection.next_row().map_err(about)?;
-            if !goes_on {
+            let has_more_rows = self.connection.next_row().map_err(with_context)?;
+            if !has_more_rows {
                 self.end_table(stored)?;
                 self.next_table(stored, decoder)?;
             }
@@ -120,8 +128,8 @@ impl Snapshot {
                 SnapshotRow { table: &scan.table, values: row, repeats: scan.repeats, bad_column };
             self.rows.push(batch, record, next);
             if batch.is_full() {
-                if goes_on {
-                    scan.note(row, batch, stored);
+                if has_more_rows {
+                    scan.save_progress(row, batch, stored);
                 }
                 break;
             }
@@ -134,11 +142,13 @@ impl Snapshot {
     fn end_table(&mut self, stored: &mut SourceCheckpoint) -> Result<()> {
         self.scan = None;
         stored.edit().snapshot.remove(0);
-        // Lets go of the table, so that its DDL need not wait for the others.
+        // Release the table's metadata lock, so that its DDL need not wait for the other tables'
+        // scans.
         self.connection.query("ROLLBACK TO unlocked").map(drop)
     }
 
-    /// Moves to the next row that any pending table has.
+    /// Starts scanning the first pending table that has rows to read, and completes those before
+    /// it.
     fn next_table(&mut self, stored: &mut SourceCheckpoint, decoder: &mut Decoder) -> Result<()> {
         while let Some(pending) = stored.mysql.snapshot.first() {
             self.rows.show_table(pending.to_string());
@@ -153,7 +163,8 @@ impl Snapshot {
         Ok(())
     }
 
-    /// None if it has no rows to read.
+    /// Starts a table's scan, and moves to its first row. Returns `None` if there are no rows to
+    /// read.
     fn start_scan(
         &mut self,
         pending: &Pending,
@@ -161,7 +172,7 @@ impl Snapshot {
         decoder: &mut Decoder,
     ) -> Result<Option<Arc<Scan>>> {
         let name = qualified(&pending.schema, &pending.table);
-        // From here on it cannot be altered.
+        // This query takes the table's metadata lock, so the definition cannot change after it.
         let definition = match self.connection.attempt(&format!("SELECT * FROM {name} LIMIT 0"))? {
             Ok(_) => Definition::of(&mut decoder.control, &pending.schema, &pending.table)?,
             Err(error) if error.is_about_a_missing_name() => None,
@@ -169,13 +180,14 @@ impl Snapshot {
         };
         if definition.as_ref().map(|table| &table.created) != self.created.get(&name) {
             return Err(Error::retry(
-                "the table was altered or replaced after the snapshot was taken, so a new one is needed",
+                "the table was altered or replaced after the snapshot was taken, so a new \
+                 snapshot is needed",
             ));
         }
         let Some(definition) = definition else {
             tracing::warn!(
-                "`{pending}` was dropped or renamed ahead of its snapshot; under a new name, \
-                 `waybill snapshot` sends it"
+                "`{pending}` was dropped or renamed before its snapshot; if it was renamed, run \
+                 `waybill snapshot` to send it under its new name"
             );
             return Ok(None);
         };
@@ -203,15 +215,15 @@ impl Snapshot {
 }
 
 impl Scan {
-    /// Notes that the table is delivered up to this row.
-    fn note(&self, row: RowRef, batch: &Batch, stored: &mut SourceCheckpoint) {
+    /// Records in the checkpoint that the table is delivered up to this row.
+    fn save_progress(&self, row: RowRef, batch: &Batch, stored: &mut SourceCheckpoint) {
         let cursor = self.order.as_ref().and_then(|order| order.cursor(batch.values.row(row)));
         stored.edit().snapshot[0].progress.advance(cursor, self.repeats);
     }
 }
 
 fn read_row(scan: &Scan, mut packet: Bytes<'_>, cells: &mut Cells<'_>) -> Option<RowRef> {
-    // The first two bits of the nulls are not used.
+    // In a binary result row, the first two bits of the null bitmap are reserved.
     let (_, nulls) = (packet.u8()?, packet.take((scan.kinds.len() + 2).div_ceil(8))?);
     for (index, kind) in scan.kinds.iter().enumerate() {
         if is_set(nulls, index + 2) {

@@ -1,28 +1,31 @@
-//! Reading a table in key order, from after a key.
+//! Scanning a table in key order, so that a snapshot can resume after the last key that it
+//! delivered.
 
 use waybill_core::calendar::date_from_days;
 use waybill_core::{Row, Value};
 use waybill_database::snapshot::Cursor;
 
 use crate::catalog::{Defined, Definition};
-
 use crate::value::Kind;
 use crate::value::packed::{Civil, clock};
 use crate::wire::{hex, identifier, literal};
 
+/// The key by which a table's scan is ordered.
 pub struct Order {
+    /// The key's columns, each with its index in the table.
     columns: Vec<(usize, Defined)>,
-    /// Changes if the order does.
+    /// The key's names, types and collations. A cursor is valid only while these stay the same.
     signature: String,
+    /// The name of the index that has this order.
     pub index: String,
 }
 
 impl Order {
-    /// None unless a key can be written down and compared as its index does.
+    /// Returns `None` unless the key can be written as SQL literals that compare as its index does.
     pub fn of(table: &Definition) -> Option<Self> {
         let columns =
             Vec::from_iter(table.key.iter().map(|&index| (index, table.columns[index].clone())));
-        let compares = |(_, column): &(usize, Defined)| match column.kind {
+        let is_comparable = |(_, column): &(usize, Defined)| match column.kind {
             Some(Kind::Text(charset)) => charset.is_reversible(),
             None
             | Some(
@@ -40,18 +43,19 @@ impl Order {
         };
         let signature = Vec::from_iter(columns.iter().map(describe)).join(", ");
         let index = table.ordered_index.clone()?;
-        columns.iter().all(compares).then_some(Self { columns, signature, index })
+        columns.iter().all(is_comparable).then_some(Self { columns, signature, index })
     }
 
+    /// The column list for `ORDER BY`.
     pub fn by(&self) -> String {
-        // With the table's alias, since a bare name would mean the expression that is selected.
+        // Use the table's alias, since a bare name would refer to the selected expression.
         Vec::from_iter(
             self.columns.iter().map(|(_, column)| format!("t.{}", identifier(&column.name))),
         )
         .join(", ")
     }
 
-    /// None if a part of the key could not be read.
+    /// The cursor for resuming after `row`. `None` if a part of the key could not be decoded.
     pub fn cursor(&self, row: Row<'_>) -> Option<Cursor> {
         let civil = |days: i32, micros| Civil { date: date_from_days(days.into()), micros };
         let text = |&(index, _): &(usize, Defined)| {
@@ -71,20 +75,24 @@ impl Order {
         })
     }
 
-    /// The test for the rows that follow, spelt out so that it uses the index. None if the cursor
-    /// is of another order.
+    /// The `WHERE` condition for the rows after `cursor`, expanded column by column so that the
+    /// server uses the index. `None` if the cursor was saved for another order.
     pub fn after(&self, cursor: &Cursor) -> Option<String> {
-        (cursor.order == self.signature && cursor.key.len() == self.columns.len()).then_some(())?;
-        let mut test = "FALSE".to_owned();
-        for ((_, column), text) in self.columns.iter().zip(&cursor.key).rev() {
-            let (name, value) = (identifier(&column.name), constant(column, text)?);
-            test = format!("({name} > {value} OR {name} = {value} AND {test})");
+        if cursor.order != self.signature || cursor.key.len() != self.columns.len() {
+            return None;
         }
-        Some(test)
+        let mut condition = "FALSE".to_owned();
+        for ((_, column), text) in self.columns.iter().zip(&cursor.key).rev() {
+            let (name, value) = (identifier(&column.name), key_literal(column, text)?);
+            condition = format!("({name} > {value} OR {name} = {value} AND {condition})");
+        }
+        Some(condition)
     }
 }
 
-fn constant(column: &Defined, text: &str) -> Option<String> {
+/// Writes one part of a cursor's key as an SQL literal. `None` if the text does not fit the
+/// column's type.
+fn key_literal(column: &Defined, text: &str) -> Option<String> {
     match column.kind.as_ref()? {
         Kind::Int { .. } | Kind::Year | Kind::Decimal { .. } => text
             .trim_start_matches('-')

@@ -1,7 +1,8 @@
-//! Text in each of the server's character sets.
+//! Decodes text from each of the server's character sets.
 //!
-//! The server's tables differ from everyone else's in places: its `latin1` is Windows-1252 with five
-//! more characters. So outside Unicode it is asked for each character, the first time that it occurs.
+//! The server's mappings differ from the standard ones in places: its `latin1` is Windows-1252 with
+//! five more characters. So for a non-Unicode set, the server is asked to convert each character
+//! the first time that it occurs.
 
 use std::collections::HashMap;
 
@@ -9,8 +10,10 @@ use waybill_core::Result;
 
 use crate::wire::{Connection, hex};
 
-const LEGACY: &str = "armscii8 ascii cp1250 cp1251 cp1256 cp1257 cp850 cp852 cp866 dec8 geostd8 greek hebrew hp8 keybcs2 \
-    koi8r koi8u latin1 latin2 latin5 latin7 macce macroman swe7 tis620 big5 cp932 eucjpms euckr gb18030 gb2312 gbk sjis ujis";
+/// The non-Unicode character sets that waybill can split into characters.
+const LEGACY: &str = "armscii8 ascii cp1250 cp1251 cp1256 cp1257 cp850 cp852 cp866 dec8 geostd8 \
+    greek hebrew hp8 keybcs2 koi8r koi8u latin1 latin2 latin5 latin7 macce macroman swe7 tis620 \
+    big5 cp932 eucjpms euckr gb18030 gb2312 gbk sjis ujis";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Charset {
@@ -22,6 +25,7 @@ pub enum Charset {
 }
 
 impl Charset {
+    /// Looks up a character set by the server's name for it.
     pub fn named(name: &str) -> Option<Self> {
         Some(match name {
             "" | "binary" => Self::Binary,
@@ -32,14 +36,15 @@ impl Charset {
         })
     }
 
-    /// Whether text becomes the same bytes again. Some sets have a character twice.
+    /// Whether decoded text always encodes back to the same bytes. Some sets have two codes for one
+    /// character.
     pub fn is_reversible(self) -> bool {
         !matches!(self, Self::Legacy("armscii8" | "big5" | "cp932" | "eucjpms" | "sjis" | "ujis"))
     }
 }
 
-/// Of the character that `bytes` start with.
-fn width(set: &str, bytes: &[u8]) -> usize {
+/// The length in bytes of the character that `bytes` start with.
+fn char_width(set: &str, bytes: &[u8]) -> usize {
     match (set, bytes) {
         ("ujis" | "eucjpms", [0x8F, ..]) => 3,
         ("gb18030", [0x81..=0xFF, b'0'..=b'9', ..]) => 4,
@@ -52,10 +57,14 @@ fn width(set: &str, bytes: &[u8]) -> usize {
     }
 }
 
+/// Converts text to UTF-8, and caches what it learns from the server.
 #[derive(Default)]
 pub struct Texts {
+    /// For each non-Unicode set, the character for each code seen so far.
     learnt: HashMap<&'static str, HashMap<Vec<u8>, Option<char>>>,
+    /// The name of each collation's character set, by collation id.
     collations: HashMap<usize, String>,
+    /// The buffer for the latest converted text.
     converted: String,
 }
 
@@ -77,7 +86,8 @@ impl Texts {
         Ok(self.collations.get(&collation).map_or("?", String::as_str))
     }
 
-    /// None if the bytes have no equal in Unicode.
+    /// Converts `bytes` to UTF-8. Returns `None` if they are invalid, or have no Unicode
+    /// equivalent.
     #[inline]
     pub fn decode<'a>(
         &'a mut self,
@@ -103,8 +113,11 @@ impl Texts {
         let text = &mut self.converted;
         text.clear();
         text.shrink_to(1 << 20);
-        let mut push =
-            |character: Option<char>| character.map(|character| text.push(character)).is_some();
+        let mut push = |character: Option<char>| {
+            let Some(character) = character else { return false };
+            text.push(character);
+            true
+        };
         let is_text = match charset {
             Charset::Utf16 { is_little_endian } => {
                 let unit = if is_little_endian { u16::from_le_bytes } else { u16::from_be_bytes };
@@ -114,10 +127,12 @@ impl Texts {
             }
             Charset::Legacy(set) => {
                 let learnt = self.learnt.entry(set).or_default();
-                while let Some(code) = bytes.get(..width(set, bytes)) {
+                while let Some(code) = bytes.get(..char_width(set, bytes)) {
                     let character = match learnt.get(code) {
                         Some(&known) => known,
-                        None => *learnt.entry(code.into()).or_insert(ask(set, code, control)?),
+                        None => *learnt
+                            .entry(code.into())
+                            .or_insert(convert_on_server(set, code, control)?),
                     };
                     if !push(character) {
                         break;
@@ -136,11 +151,13 @@ impl Texts {
     }
 }
 
-fn ask(set: &str, code: &[u8], control: &mut Connection) -> Result<Option<char>> {
-    let answer: String = control
+/// Asks the server which Unicode character `code` stands for in `set`.
+fn convert_on_server(set: &str, code: &[u8], control: &mut Connection) -> Result<Option<char>> {
+    let converted: String = control
         .value(&format!("SELECT CONVERT(CONVERT(x'{}' USING {set}) USING utf8mb4)", hex(code)))?;
-    // These are its ways to say that it has none.
-    Ok(answer.parse().ok().filter(|&character| match character {
+    // The server answers `?` or U+FFFD for a code with no mapping. Those answers are real only for
+    // `?` itself, and for the four-byte code that GB18030 has for U+FFFD.
+    Ok(converted.parse().ok().filter(|&character| match character {
         '?' => code == b"?",
         char::REPLACEMENT_CHARACTER => code.len() == 4,
         _ => true,

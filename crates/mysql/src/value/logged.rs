@@ -1,4 +1,4 @@
-//! A value in a row of the log.
+//! Decodes a value in a binlog row image.
 
 use waybill_core::Value;
 use waybill_core::calendar::MICROS_PER_SECOND;
@@ -8,16 +8,18 @@ use super::{Cells, Kind, json};
 use crate::binlog::event::inflate;
 use crate::wire::{Bytes, MysqlFields};
 
-/// What the log adds to a column's [`Kind`].
+/// How the binlog stores a column's values, beyond what its [`Kind`] says.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Packing {
-    /// Of a string's length, or of an enum or a set.
+    /// The width in bytes of a string's length prefix, or of an enum or set value.
     pub width: usize,
-    /// The log leaves out the zeros that end a `BINARY`.
+    /// The length of a `BINARY` column, whose trailing zeros the binlog omits. 0 for other columns.
     pub padded_to: usize,
+    /// The column is one of MariaDB's compressed columns.
     pub is_compressed: bool,
 }
 
+/// Takes one non-null value off `row`, and appends it to `cells`.
 #[inline]
 pub fn push(
     cells: &mut Cells<'_>,
@@ -35,7 +37,7 @@ pub fn push(
             packed::decimal(row, precision, scale, &mut cells.scratch)?;
             values.push(Value::Decimal(&cells.scratch));
         }
-        Kind::Bits(length) => cells.stored(kind, row.take(length.div_ceil(8))?)?,
+        Kind::Bits(length) => cells.raw(kind, row.take(length.div_ceil(8))?)?,
         Kind::Year => values.push(Value::Int(
             row.u8().map(|year| if year == 0 { 0 } else { 1900 + i64::from(year) })?,
         )),
@@ -50,7 +52,8 @@ pub fn push(
             Civil::unpack(packed::temporal(row, 5, digits)?).push(Some(digits), values)
         }
         Kind::Timestamp(digits) => {
-            let (seconds, (bits, unit)) = (row.uint_be(4)? as i64, packed::fraction(digits)?);
+            let seconds = row.uint_be(4)? as i64;
+            let (bits, unit) = packed::fraction(digits)?;
             let micros =
                 seconds % 86_400 * MICROS_PER_SECOND + row.uint_be(bits / 8)? as i64 * unit;
             match ((seconds / 86_400) as i32, micros) {
@@ -58,7 +61,7 @@ pub fn push(
                 (days, micros) => values.push(Value::Timestamp { days, micros }),
             }
         }
-        // A value that was no member is stored as 0.
+        // The server stores an invalid enum value as 0, which reads as the empty string.
         Kind::Enum(ref members, _) => {
             values.push(Value::Text(match (row.uint_le(packing.width)? as usize).checked_sub(1) {
                 Some(index) => members.get(index)?,
@@ -80,13 +83,14 @@ pub fn push(
         }
         Kind::Text(_) | Kind::Bytes | Kind::Geometry { .. } | Kind::Uuid | Kind::Address => {
             match row.prefixed(packing.width)? {
-                [0, plain @ ..] if packing.is_compressed => cells.stored(kind, plain)?,
+                [0, plain @ ..] if packing.is_compressed => cells.raw(kind, plain)?,
                 packed @ [_, ..] if packing.is_compressed => {
-                    cells.stored(kind, &inflate(Bytes(packed))?)?
+                    cells.raw(kind, &inflate(Bytes(packed))?)?
                 }
-                short if short.len() < packing.padded_to => cells
-                    .stored(kind, &[short, &vec![0; packing.padded_to - short.len()]].concat())?,
-                bytes => cells.stored(kind, bytes)?,
+                short if short.len() < packing.padded_to => {
+                    cells.raw(kind, &[short, &vec![0; packing.padded_to - short.len()]].concat())?
+                }
+                bytes => cells.raw(kind, bytes)?,
             }
         }
     }

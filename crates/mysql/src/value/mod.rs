@@ -1,4 +1,5 @@
-//! Values. The log and a `SELECT` pack them differently, and both end in the same [`Cells`].
+//! Column values. The binlog and a `SELECT` encode them differently, and both decoders write to
+//! [`Cells`].
 
 mod charset;
 mod json;
@@ -13,7 +14,7 @@ use waybill_core::{Error, Type, Value, Values};
 pub use self::charset::{Charset, Texts};
 use crate::wire::{Connection, hex};
 
-/// What a column holds.
+/// A column's type, with the details that decoding its values needs.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Kind {
     Int {
@@ -29,7 +30,7 @@ pub enum Kind {
     Bits(usize),
     Year,
     Date,
-    /// These three have so many digits of a second.
+    /// `TIME`, with its number of fractional digits. The next two variants hold the same number.
     Time(u8),
     DateTime(u8),
     Timestamp(u8),
@@ -41,16 +42,19 @@ pub enum Kind {
     Geometry {
         is_point: bool,
     },
-    /// MariaDB's, which its log takes for bytes.
+    /// MariaDB's `UUID`, which the binlog describes as `BINARY`.
     Uuid,
+    /// MariaDB's `INET4` or `INET6`, which the binlog also describes as `BINARY`.
     Address,
 }
 
 impl Kind {
+    /// The kind of a string column with this character set.
     pub fn string(charset: Charset) -> Self {
         if charset == Charset::Binary { Self::Bytes } else { Self::Text(charset) }
     }
 
+    /// The corresponding type in waybill's data model.
     pub fn ty(&self) -> Type {
         match *self {
             Self::Int { width, is_unsigned } => match width * 8 + usize::from(is_unsigned) {
@@ -66,7 +70,7 @@ impl Kind {
             Self::Bits(length) => Type::Bits { length: Some(length as u32), varying: false },
             Self::Year => Type::Year,
             Self::Date => Type::Date,
-            // Its range is too wide for any coarser type of Debezium's.
+            // `TIME` spans ±838 hours, which is too wide for Debezium's coarser time types.
             Self::Time(_) => Type::Time { precision: 6 },
             Self::DateTime(precision) => Type::Timestamp { precision },
             Self::Timestamp(precision) => Type::TimestampTz { precision },
@@ -81,17 +85,18 @@ impl Kind {
     }
 }
 
-/// Where values go, and what reading them needs. Each method gives None for malformed input, or
-/// after noting a `failure`.
+/// Appends decoded values to a batch, and holds what decoding needs. A method returns `None` for
+/// malformed input, or after storing an error in `failure`.
 pub struct Cells<'a> {
     pub values: &'a mut Values,
     texts: &'a mut Texts,
     control: &'a mut Connection,
     scratch: String,
-    /// The last value has no equal in Unicode, and a null stands in for it.
+    /// The last value was not valid text, so a null was appended in its place.
     was_no_text: bool,
-    /// The columns of the row for which that was so.
+    /// The indexes of the row's columns that were not valid text.
     pub no_text: Vec<usize>,
+    /// The error from the server, if one ended the decoding.
     pub failure: Option<Error>,
 }
 
@@ -108,7 +113,7 @@ impl<'a> Cells<'a> {
         }
     }
 
-    /// Says which column the last value was of.
+    /// Call after each value with its column's index, so that invalid text is traced to its column.
     #[inline]
     pub fn note_column(&mut self, index: usize) {
         if std::mem::take(&mut self.was_no_text) {
@@ -128,19 +133,21 @@ impl<'a> Cells<'a> {
 
     #[inline]
     fn text(&mut self, charset: Charset, bytes: &[u8]) -> Option<()> {
-        let text = self
-            .texts
-            .decode(charset, bytes, self.control)
-            .map_err(|error| self.failure = Some(error))
-            .ok()?;
+        let text = match self.texts.decode(charset, bytes, self.control) {
+            Ok(text) => text,
+            Err(error) => {
+                self.failure = Some(error);
+                return None;
+            }
+        };
         self.was_no_text = text.is_none();
         self.values.push(text.map_or(Value::Null, Value::Text));
         Some(())
     }
 
-    /// A value that is the same string of bytes in the log and in a `SELECT`.
+    /// Appends a value that has the same bytes in the binlog and in a `SELECT`.
     #[inline]
-    fn stored(&mut self, kind: &Kind, bytes: &[u8]) -> Option<()> {
+    fn raw(&mut self, kind: &Kind, bytes: &[u8]) -> Option<()> {
         match *kind {
             Kind::Text(charset) => return self.text(charset, bytes),
             Kind::Bits(length) => {
@@ -164,11 +171,12 @@ impl<'a> Cells<'a> {
     }
 }
 
-/// The server puts the SRID ahead of the WKB, where no other program looks for it.
-fn ewkb(stored: &[u8]) -> Option<Vec<u8>> {
+/// Converts a geometry to EWKB. The server stores the SRID before the WKB, where no other program
+/// looks for it.
+fn ewkb(geometry: &[u8]) -> Option<Vec<u8>> {
     const HAS_SRID: u8 = 0x20;
-    let Some((srid, wkb)) = stored.split_first_chunk::<4>() else {
-        return stored.is_empty().then(Vec::new);
+    let Some((srid, wkb)) = geometry.split_first_chunk::<4>() else {
+        return geometry.is_empty().then(Vec::new);
     };
     if *srid == [0; 4] {
         return Some(wkb.into());

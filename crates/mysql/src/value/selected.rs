@@ -1,4 +1,5 @@
-//! A value in a row of a prepared `SELECT`, with its text left in the column's character set.
+//! Decodes a value in a binary result row, as a prepared `SELECT` returns it. Text arrives in the
+//! column's own character set.
 
 use waybill_core::Value;
 use waybill_core::calendar::{MICROS_PER_DAY, MICROS_PER_SECOND};
@@ -7,6 +8,7 @@ use super::packed::Civil;
 use super::{Cells, Charset, Kind};
 use crate::wire::{Bytes, MysqlFields};
 
+/// Takes one non-null value off `row`, and appends it to `cells`.
 #[inline]
 pub fn push(cells: &mut Cells<'_>, kind: &Kind, row: &mut Bytes<'_>) -> Option<()> {
     let values = &mut *cells.values;
@@ -19,7 +21,7 @@ pub fn push(cells: &mut Cells<'_>, kind: &Kind, row: &mut Bytes<'_>) -> Option<(
         Kind::Double => values.push(Value::Float64(f64::from_le_bytes(row.array()?))),
         Kind::Decimal { .. } => {
             let digits = str::from_utf8(row.lenenc_bytes()?).ok()?;
-            // `ZEROFILL` adds these.
+            // `ZEROFILL` adds leading zeros, which the binlog does not have.
             let zeros = digits
                 .as_bytes()
                 .windows(2)
@@ -34,10 +36,8 @@ pub fn push(cells: &mut Cells<'_>, kind: &Kind, row: &mut Bytes<'_>) -> Option<(
         }
         Kind::Time(_) => {
             let mut time = Bytes(row.lenenc_bytes()?);
-            let (sign, days) = (
-                if time.u8() == Some(1) { -1 } else { 1 },
-                time.u32_le().unwrap_or_default() as u16,
-            );
+            let sign = if time.u8() == Some(1) { -1 } else { 1 };
+            let days = time.u32_le().unwrap_or_default() as u16;
             values.push(Value::Time(sign * (i64::from(days) * MICROS_PER_DAY + time_of_day(time))));
         }
         Kind::Enum(_, charset) | Kind::Set(_, charset) => {
@@ -46,12 +46,11 @@ pub fn push(cells: &mut Cells<'_>, kind: &Kind, row: &mut Bytes<'_>) -> Option<(
         Kind::Json => {
             let text = row.lenenc_bytes()?;
             // The server breaks long Base64 with bare line ends, which JSON does not allow.
-            match text.contains(&b'\n') {
-                true => cells.text(
-                    Charset::Utf8,
-                    &Vec::from_iter(text.split(|&byte| byte == b'\n')).join(&br"\n"[..]),
-                )?,
-                false => cells.text(Charset::Utf8, text)?,
+            if text.contains(&b'\n') {
+                let lines = Vec::from_iter(text.split(|&byte| byte == b'\n'));
+                cells.text(Charset::Utf8, &lines.join(&br"\n"[..]))?;
+            } else {
+                cells.text(Charset::Utf8, text)?;
             }
         }
         Kind::Text(_)
@@ -59,12 +58,12 @@ pub fn push(cells: &mut Cells<'_>, kind: &Kind, row: &mut Bytes<'_>) -> Option<(
         | Kind::Bits(_)
         | Kind::Geometry { .. }
         | Kind::Uuid
-        | Kind::Address => cells.stored(kind, row.lenenc_bytes()?)?,
+        | Kind::Address => cells.raw(kind, row.lenenc_bytes()?)?,
     }
     Some(())
 }
 
-/// The fields that end these are left out if they are zero.
+/// Reads a date and time. The server omits trailing fields that are zero.
 #[inline]
 fn civil(mut fields: Bytes<'_>) -> Civil {
     let date = [2, 1, 1].map(|width| fields.uint_le(width).unwrap_or_default() as i64).into();

@@ -1,4 +1,4 @@
-//! From a socket to a session: the greeting, TLS, the password and the session's settings.
+//! The connection phase: the server's handshake, TLS, authentication and the session's settings.
 
 use std::time::Duration;
 
@@ -7,27 +7,63 @@ use openssl::sha::{sha1, sha256};
 use waybill_core::{Error, Result, Stop};
 use waybill_database::net::{Socket, TlsMode, Transport, first_usable_host};
 
-use super::{Bytes, Connection, END, MysqlFields, OK, protocol_error};
+use super::{Bytes, Connection, MysqlFields, OK_PACKET, protocol_error};
 use crate::Url;
 
-const PATIENCE: Duration = Duration::from_secs(60);
-const TLS: u32 = 0x800;
-/// Protocol 4.1 with its logins, several statements at once, and plugins with long answers.
-const CAPABILITIES: u32 =
-    0x1 | 0x4 | 0x200 | 0x2000 | 0x8000 | 0x1_0000 | 0x2_0000 | 0x8_0000 | 0x20_0000;
-const UTF8MB4: u8 = 45;
-const MORE: u8 = 1;
+/// How long the server may be silent during a query, once the user has logged in.
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Whatever the server's defaults are. A slow sink must not make the server hang up.
-const SESSION: &str = "SET NAMES utf8mb4; SET sql_mode = 'ALLOW_INVALID_DATES', time_zone = '+00:00', autocommit = 1,
-    sql_select_limit = 18446744073709551615, sql_big_selects = 1, wait_timeout = 2147483, net_write_timeout = 86400";
+const PROTOCOL_VERSION: u8 = 10;
 
-/// The log has them either way. Other servers take this for a comment.
+const CLIENT_LONG_PASSWORD: u32 = 0x1;
+const CLIENT_LONG_FLAG: u32 = 0x4;
+const CLIENT_PROTOCOL_41: u32 = 0x200;
+const CLIENT_SSL: u32 = 0x800;
+const CLIENT_TRANSACTIONS: u32 = 0x2000;
+const CLIENT_SECURE_CONNECTION: u32 = 0x8000;
+const CLIENT_MULTI_STATEMENTS: u32 = 0x1_0000;
+const CLIENT_MULTI_RESULTS: u32 = 0x2_0000;
+const CLIENT_PLUGIN_AUTH: u32 = 0x8_0000;
+const CLIENT_PLUGIN_AUTH_LENENC_CLIENT_DATA: u32 = 0x20_0000;
+
+/// The capability flags that every connection sends.
+const CAPABILITIES: u32 = CLIENT_LONG_PASSWORD
+    | CLIENT_LONG_FLAG
+    | CLIENT_PROTOCOL_41
+    | CLIENT_TRANSACTIONS
+    | CLIENT_SECURE_CONNECTION
+    | CLIENT_MULTI_STATEMENTS
+    | CLIENT_MULTI_RESULTS
+    | CLIENT_PLUGIN_AUTH
+    | CLIENT_PLUGIN_AUTH_LENENC_CLIENT_DATA;
+const UTF8MB4_GENERAL_CI: u8 = 45;
+
+// The first bytes of the server's packets during authentication.
+const AUTH_MORE_DATA: u8 = 1;
+const AUTH_SWITCH_REQUEST: u8 = 0xFE;
+
+// The messages of `caching_sha2_password`.
+const REQUEST_PUBLIC_KEY: u8 = 2;
+const FAST_AUTH_SUCCESS: u8 = 3;
+const PERFORM_FULL_AUTHENTICATION: u8 = 4;
+
+/// The message with which `sha256_password` asks for the server's public key.
+const SHA256_REQUEST_PUBLIC_KEY: u8 = 1;
+
+/// Session settings that override the server's defaults. The timeouts are long, so that a slow sink
+/// does not make the server hang up.
+const SESSION: &str = "SET NAMES utf8mb4; SET sql_mode = 'ALLOW_INVALID_DATES', time_zone = \
+    '+00:00', autocommit = 1, sql_select_limit = 18446744073709551615, sql_big_selects = 1, \
+    wait_timeout = 2147483, net_write_timeout = 86400";
+
+/// Makes the catalog show generated invisible primary keys, which the binlog always has. MariaDB,
+/// and MySQL before 8.0.30, treat this as a comment.
 const SHOW_GENERATED_KEYS: &str =
     "/*!80030 , show_gipk_in_create_table_and_information_schema = ON */";
 
 impl Connection {
-    /// Of several hosts, to the first that takes writes. Returns a URL with that one alone.
+    /// Connects to the URL's only host, or to the first of several that is not read-only. Also
+    /// returns a URL that has only the chosen host.
     pub fn choose(url: &Url, stop: &Stop) -> Result<(Self, Url)> {
         first_usable_host(&url.hosts, |host, port| {
             let chosen = Url { hosts: vec![(host.into(), port)], ..url.clone() };
@@ -38,7 +74,7 @@ impl Connection {
         })
     }
 
-    /// To the URL's first host.
+    /// Connects to the URL's first host, and logs in.
     pub fn open(url: &Url, stop: &Stop) -> Result<Self> {
         let (host, port) = &url.hosts[0];
         let (transport, _) =
@@ -48,14 +84,14 @@ impl Connection {
             })?;
         let mut connection =
             Self::new(Socket::new(transport, "the database"), stop, url.connect_timeout);
-        let greeting = Greeting::parse(connection.answer()??).ok_or_else(|| {
-            Error::retry(format!("what answers at {host}:{port} does not speak MySQL's protocol"))
+        let handshake = Handshake::parse(connection.answer()??).ok_or_else(|| {
+            Error::retry(format!("the server at {host}:{port} does not speak MySQL's protocol"))
         })?;
-        connection.is_mariadb = greeting.is_mariadb;
-        connection.version = greeting.version;
+        connection.is_mariadb = handshake.is_mariadb;
+        connection.version = handshake.version;
         connection.check_version()?;
-        connection.log_in(url, greeting)?;
-        connection.timeout = Some(PATIENCE);
+        connection.log_in(url, handshake)?;
+        connection.timeout = Some(RESPONSE_TIMEOUT);
         let time_limit =
             if connection.is_mariadb() { "max_statement_time" } else { "max_execution_time" };
         connection.query(&format!("{SESSION}, {time_limit} = 0 {SHOW_GENERATED_KEYS}"))?;
@@ -76,38 +112,43 @@ impl Connection {
     fn log_in(
         &mut self,
         url: &Url,
-        Greeting { capabilities, mut nonce, mut plugin, .. }: Greeting,
+        Handshake { capabilities, mut nonce, mut plugin, .. }: Handshake,
     ) -> Result<()> {
         let (host, _) = &url.hosts[0];
         let is_local = host.starts_with('/');
-        let with_tls = !is_local && url.tls.mode != TlsMode::Disable && capabilities & TLS != 0;
+        let with_tls =
+            !is_local && url.tls.mode != TlsMode::Disable && capabilities & CLIENT_SSL != 0;
         if !with_tls && !is_local && url.tls.mode >= TlsMode::Require {
             return Err(Error::stop("the server does not offer TLS, which `ssl-mode` requires")
                 .fix("give the server `ssl_cert` and `ssl_key`, or lower `ssl-mode`"));
         }
-        let capabilities = CAPABILITIES | if with_tls { TLS } else { 0 };
-        let start =
-            [&capabilities.to_le_bytes()[..], &(1u32 << 30).to_le_bytes(), &[UTF8MB4], &[0; 23]]
-                .concat();
+        let capabilities = CAPABILITIES | if with_tls { CLIENT_SSL } else { 0 };
+        let start = [
+            &capabilities.to_le_bytes()[..],
+            &(1u32 << 30).to_le_bytes(),
+            &[UTF8MB4_GENERAL_CI],
+            &[0; 23],
+        ]
+        .concat();
         if with_tls {
             self.send(&start)?;
-            // Whatever came ahead of TLS could be anybody's.
+            // Discard bytes that arrived before TLS, since anyone could have injected them.
             self.input = Default::default();
             self.socket.start_tls(&url.tls, host, url.connect_timeout)?;
         }
         let login =
             Login { url, with_tls, is_verified: is_local || url.tls.mode >= TlsMode::VerifyCa };
-        // The server's default plugin need not be the user's; if not, it says so.
+        // The server's default plugin may not be the user's. The server then asks to switch.
         if plugin != "caching_sha2_password" {
             plugin = "mysql_native_password".into();
         }
-        let proof = login.proof(&plugin, &nonce)?;
+        let auth_response = login.auth_response(&plugin, &nonce)?;
         self.send(
             &[
                 &start,
                 url.user.as_bytes(),
-                &[0, proof.len() as u8],
-                &proof,
+                &[0, auth_response.len() as u8],
+                &auth_response,
                 plugin.as_bytes(),
                 &[0],
             ]
@@ -116,17 +157,20 @@ impl Connection {
         loop {
             let mut packet = self.answer()??;
             let reply = match (packet.u8(), packet.0) {
-                (Some(OK), _) => return Ok(()),
-                (Some(END), _) => {
+                (Some(OK_PACKET), _) => return Ok(()),
+                (Some(AUTH_SWITCH_REQUEST), _) => {
                     plugin = String::from_utf8_lossy(packet.terminated()).into();
                     nonce = packet.0.strip_suffix(&[0]).unwrap_or(packet.0).into();
-                    login.proof(&plugin, &nonce)?
+                    login.auth_response(&plugin, &nonce)?
                 }
-                // The server has the password cached, or has not.
-                (Some(MORE), [3]) => continue,
-                (Some(MORE), [4]) if with_tls || is_local => login.in_clear(),
-                (Some(MORE), [4]) => vec![2],
-                (Some(MORE), key) => login.encrypted(key, &nonce).ok_or_else(protocol_error)?,
+                (Some(AUTH_MORE_DATA), [FAST_AUTH_SUCCESS]) => continue,
+                (Some(AUTH_MORE_DATA), [PERFORM_FULL_AUTHENTICATION]) if with_tls || is_local => {
+                    login.cleartext()
+                }
+                (Some(AUTH_MORE_DATA), [PERFORM_FULL_AUTHENTICATION]) => vec![REQUEST_PUBLIC_KEY],
+                (Some(AUTH_MORE_DATA), key) => {
+                    login.encrypted(key, &nonce).ok_or_else(protocol_error)?
+                }
                 _ => return Err(protocol_error()),
             };
             self.send(&reply)?;
@@ -134,7 +178,8 @@ impl Connection {
     }
 }
 
-struct Greeting {
+/// The server's initial handshake packet.
+struct Handshake {
     is_mariadb: bool,
     version: [u32; 3],
     capabilities: u32,
@@ -142,10 +187,13 @@ struct Greeting {
     plugin: String,
 }
 
-impl Greeting {
+impl Handshake {
     fn parse(mut packet: Bytes<'_>) -> Option<Self> {
-        packet.u8().filter(|&protocol| protocol == 10)?;
+        if packet.u8()? != PROTOCOL_VERSION {
+            return None;
+        }
         let version = str::from_utf8(packet.terminated()).ok()?;
+        // MariaDB may put `5.5.5-` before its real version, for the sake of old replicas.
         let mut numbers = version
             .trim_start_matches("5.5.5-")
             .split(|c: char| !c.is_ascii_digit())
@@ -167,12 +215,13 @@ impl Greeting {
 struct Login<'a> {
     url: &'a Url,
     with_tls: bool,
-    /// Nobody can stand in for the server.
+    /// The server's identity is assured, by a verified certificate or a Unix socket.
     is_verified: bool,
 }
 
 impl Login<'_> {
-    fn proof(&self, plugin: &str, nonce: &[u8]) -> Result<Vec<u8>> {
+    /// The authentication response with which `plugin` answers `nonce`.
+    fn auth_response(&self, plugin: &str, nonce: &[u8]) -> Result<Vec<u8>> {
         let password = self.url.password.as_bytes();
         Ok(match plugin {
             "mysql_native_password" | "caching_sha2_password" if password.is_empty() => Vec::new(),
@@ -182,31 +231,40 @@ impl Login<'_> {
             "caching_sha2_password" => {
                 xor(&sha256(password), &sha256(&[&sha256(&sha256(password)), nonce].concat()))
             }
-            "sha256_password" if self.with_tls || password.is_empty() => self.in_clear(),
-            // Asks for the server's key.
-            "sha256_password" => vec![1],
-            "mysql_clear_password" if self.is_verified => self.in_clear(),
+            "sha256_password" if self.with_tls || password.is_empty() => self.cleartext(),
+            "sha256_password" => vec![SHA256_REQUEST_PUBLIC_KEY],
+            "mysql_clear_password" if self.is_verified => self.cleartext(),
             "mysql_clear_password" => {
                 return Err(Error::stop(
-                    "the server asks for the password in clear, and has not shown who it is",
+                    "the server asks for the password in clear text, and its identity has not \
+                     been verified",
                 )
                 .fix("set `ssl-ca` in the URL"));
             }
             _ => {
-                return Err(Error::stop(format!("user `{}` logs in with `{}`, which waybill lacks", self.url.user, plugin.escape_debug()))
-                    .fix("ALTER USER … IDENTIFIED WITH caching_sha2_password BY …; on MariaDB, IDENTIFIED BY …"));
+                return Err(Error::stop(format!(
+                    "user `{}` logs in with `{}`, which waybill does not support",
+                    self.url.user,
+                    plugin.escape_debug()
+                ))
+                .fix(
+                    "ALTER USER … IDENTIFIED WITH caching_sha2_password BY …; on MariaDB, \
+                     IDENTIFIED BY …",
+                ));
             }
         })
     }
 
-    fn in_clear(&self) -> Vec<u8> {
+    fn cleartext(&self) -> Vec<u8> {
         [self.url.password.as_bytes(), &[0]].concat()
     }
 
+    /// The password, masked with `nonce` and encrypted with the server's RSA public key.
     fn encrypted(&self, pem: &[u8], nonce: &[u8]) -> Option<Vec<u8>> {
         let key = Rsa::public_key_from_pem(pem).ok()?;
         let mut secret = vec![0; key.size() as usize];
-        key.public_encrypt(&xor(&self.in_clear(), nonce), &mut secret, Padding::PKCS1_OAEP).ok()?;
+        key.public_encrypt(&xor(&self.cleartext(), nonce), &mut secret, Padding::PKCS1_OAEP)
+            .ok()?;
         Some(secret)
     }
 }

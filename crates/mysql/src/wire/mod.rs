@@ -1,7 +1,7 @@
 //! A small blocking client for MySQL's protocol.
 //!
-//! The usual drivers do not know MariaDB's GTIDs, check no checksums, and build every value of
-//! every row on the heap. Packets are read here where they arrive.
+//! The usual drivers do not know MariaDB's GTIDs, verify no checksums, and allocate every value of
+//! every row. This client parses packets in place, in the receive buffer.
 
 mod bytes;
 mod login;
@@ -18,14 +18,16 @@ pub use self::bytes::{MysqlFields, is_set};
 use self::server_error::ServerError;
 
 const HEADER_BYTES: usize = 4;
-/// A packet of this length goes on in the next.
-const FULL_PART: usize = 0xFF_FFFF;
-/// The most that `max_allowed_packet` can be, and room for an event's header.
+/// A packet with a payload of this length is continued in the next packet.
+const MAX_PAYLOAD_LENGTH: usize = 0xFF_FFFF;
+/// The largest possible `max_allowed_packet`, plus room for an event's header.
 pub const MAX_PACKET: usize = (1 << 30) + 4096;
 
-const OK: u8 = 0;
-const END: u8 = 0xFE;
-const ERROR: u8 = 0xFF;
+const OK_PACKET: u8 = 0;
+const EOF_PACKET: u8 = 0xFE;
+const ERR_PACKET: u8 = 0xFF;
+/// Stands for a null in a text result row.
+const NULL_COLUMN: u8 = 0xFB;
 
 const COM_QUIT: u8 = 1;
 const COM_QUERY: u8 = 3;
@@ -33,15 +35,16 @@ const COM_STMT_PREPARE: u8 = 22;
 const COM_STMT_EXECUTE: u8 = 23;
 const COM_STMT_CLOSE: u8 = 25;
 
-/// A null is empty.
+/// The rows of a text result set. A null is read as an empty string.
 pub type Rows = Vec<Vec<String>>;
 
+/// A connection to the server, and the packet that it last received.
 pub struct Connection {
     socket: Socket,
     input: Input,
-    /// The parts of a packet that has several.
+    /// The reassembled payload of a packet that was split into several parts.
     joined: Vec<u8>,
-    /// Of the current packet, if it has one part.
+    /// The length of the current packet, or `None` if the packet is in `joined`.
     length: Option<usize>,
     sequence: u8,
     stop: Stop,
@@ -84,16 +87,17 @@ impl Connection {
 
     fn send(&mut self, mut packet: &[u8]) -> Result<()> {
         loop {
-            let part = packet.split_off(..packet.len().min(FULL_PART)).unwrap_or_default();
+            let part = packet.split_off(..packet.len().min(MAX_PAYLOAD_LENGTH)).unwrap_or_default();
             let header = part.len() as u32 | u32::from(self.sequence) << 24;
             self.sequence = self.sequence.wrapping_add(1);
             self.socket.send(&[&header.to_le_bytes(), part].concat())?;
-            if part.len() < FULL_PART {
+            if part.len() < MAX_PAYLOAD_LENGTH {
                 return Ok(());
             }
         }
     }
 
+    /// Sends a command, without waiting for the response.
     pub fn command(&mut self, code: u8, body: &[u8]) -> Result<()> {
         self.sequence = 0;
         self.send(&[&[code], body].concat())
@@ -103,19 +107,20 @@ impl Connection {
     #[inline]
     pub fn advance(&mut self) -> bool {
         if self.length.is_none() {
-            (self.joined, self.length) = (Vec::new(), Some(0));
+            self.joined = Vec::new();
+            self.length = Some(0);
         }
         while let Some(length) =
             self.next_length().filter(|length| HEADER_BYTES + length <= self.input.unread().len())
         {
             self.sequence = self.input.unread()[3].wrapping_add(1);
             self.input.consume(HEADER_BYTES + length);
-            if length < FULL_PART && self.joined.is_empty() {
+            if length < MAX_PAYLOAD_LENGTH && self.joined.is_empty() {
                 self.length = Some(length);
                 return true;
             }
             self.joined.extend_from_slice(self.input.consumed(length));
-            if length < FULL_PART {
+            if length < MAX_PAYLOAD_LENGTH {
                 self.length = None;
                 return true;
             }
@@ -125,16 +130,16 @@ impl Connection {
 
     #[inline]
     fn next_length(&self) -> Option<usize> {
-        Some(Bytes(self.input.unread()).u32_le()? as usize & FULL_PART)
+        Some(Bytes(self.input.unread()).u32_le()? as usize & MAX_PAYLOAD_LENGTH)
     }
 
-    /// What [`Connection::advance`] moved to.
+    /// The payload of the packet that [`Connection::advance`] last moved to.
     #[inline]
     pub fn packet(&self) -> &[u8] {
         self.length.map_or(&self.joined, |length| self.input.consumed(length))
     }
 
-    /// Reads once, waiting a moment. Returns whether anything arrived.
+    /// Reads from the socket once, waiting briefly for data. Returns whether any arrived.
     pub fn fill(&mut self) -> Result<bool> {
         if self.joined.len() > MAX_PACKET {
             return Err(protocol_error());
@@ -163,28 +168,30 @@ impl Connection {
         Ok(self.packet())
     }
 
-    /// The next packet, unless it is an error.
+    /// Waits for the next packet. The inner error is the server's, if it sent an error packet.
     #[inline]
     pub fn answer(&mut self) -> Result<Result<Bytes<'_>, ServerError>> {
         let packet = self.next()?;
-        Ok(if packet.first() == Some(&ERROR) {
+        Ok(if packet.first() == Some(&ERR_PACKET) {
             Err(ServerError::parse(packet))
         } else {
             Ok(Bytes(packet))
         })
     }
 
-    /// Passes over a list of columns.
+    /// Skips the column definitions of a result set.
     fn skip_definitions(&mut self) -> Result<()> {
         while !is_end(self.answer()??.0) {}
         Ok(())
     }
 
-    /// Runs statements, and gives the rows of all. The connection can be used again after a refusal.
+    /// Runs one or more statements, and returns the rows of all. The inner error is the server's,
+    /// and leaves the connection usable.
     pub fn attempt(&mut self, sql: &str) -> Result<Result<Rows, ServerError>> {
-        const MORE_RESULTS: u16 = 8;
+        const SERVER_MORE_RESULTS_EXISTS: u16 = 8;
         self.command(COM_QUERY, sql.as_bytes())?;
-        let (mut rows, mut is_in_rows) = (Rows::new(), false);
+        let mut rows = Rows::new();
+        let mut is_in_rows = false;
         loop {
             let mut packet = match self.answer()? {
                 Ok(packet) => packet,
@@ -195,7 +202,7 @@ impl Connection {
             } else if is_in_rows {
                 rows.push(text_row(packet).ok_or_else(protocol_error)?);
                 continue;
-            } else if packet.u8() == Some(OK) {
+            } else if packet.u8() == Some(OK_PACKET) {
                 packet.lenenc_int().and(packet.lenenc_int()).and_then(|_| packet.u16_le())
             } else {
                 self.skip_definitions()?;
@@ -203,17 +210,18 @@ impl Connection {
                 continue;
             };
             is_in_rows = false;
-            if status.ok_or_else(protocol_error)? & MORE_RESULTS == 0 {
+            if status.ok_or_else(protocol_error)? & SERVER_MORE_RESULTS_EXISTS == 0 {
                 return Ok(Ok(rows));
             }
         }
     }
 
+    /// Like [`Connection::attempt`], but treats an error from the server as any other.
     pub fn query(&mut self, sql: &str) -> Result<Rows> {
         Ok(self.attempt(sql)??)
     }
 
-    /// The first `N` columns of each row.
+    /// Runs a query, and returns the first `N` columns of each row.
     pub fn select<const N: usize>(&mut self, sql: &str) -> Result<Vec<[String; N]>> {
         let cut = |mut row: Vec<String>| {
             row.truncate(N);
@@ -222,7 +230,7 @@ impl Connection {
         self.query(sql)?.into_iter().map(cut).collect()
     }
 
-    /// The first column of the first row.
+    /// Runs a query, and parses the first column of the first row.
     pub fn value<T: FromStr>(&mut self, sql: &str) -> Result<T> {
         self.query(sql)?
             .first()
@@ -230,8 +238,10 @@ impl Connection {
             .ok_or_else(protocol_error)
     }
 
-    /// Starts a `SELECT` whose rows come in binary, as text would round its floats.
+    /// Starts a `SELECT` as a prepared statement. Its rows then come in the binary protocol, which
+    /// does not round floats as the text protocol does.
     pub fn start_scan(&mut self, sql: &str) -> Result<()> {
+        // `CURSOR_TYPE_NO_CURSOR`, and an iteration count of 1.
         const NO_CURSOR_ONCE: [u8; 5] = [0, 1, 0, 0, 0];
         self.command(COM_STMT_PREPARE, sql.as_bytes())?;
         let mut prepared = self.answer()??;
@@ -254,29 +264,32 @@ impl Connection {
         Ok(false)
     }
 
-    /// Waits for the server to let go of this session's named locks.
+    /// Releases this session's named locks, and waits briefly for the server to confirm.
     pub fn close(&mut self) {
-        (self.stop, self.timeout) = (Stop::default(), Some(Duration::from_secs(1)));
+        self.stop = Stop::default();
+        self.timeout = Some(Duration::from_secs(1));
         _ = self.attempt("DO RELEASE_ALL_LOCKS()");
     }
 }
 
 impl Drop for Connection {
-    /// A server counts and logs the connections that end without a goodbye.
+    /// Sends `COM_QUIT`, since the server counts and logs connections that end without it as
+    /// aborted.
     fn drop(&mut self) {
         _ = self.command(COM_QUIT, &[]);
     }
 }
 
+/// Whether this is an EOF packet. A row can start with the same byte, but is then longer.
 #[inline]
 pub fn is_end(packet: &[u8]) -> bool {
-    packet.first() == Some(&END) && packet.len() < 9
+    packet.first() == Some(&EOF_PACKET) && packet.len() < 9
 }
 
 fn text_row(mut packet: Bytes<'_>) -> Option<Vec<String>> {
     let mut row = Vec::new();
     while !packet.0.is_empty() {
-        row.push(match packet.0.strip_prefix(&[0xFB]) {
+        row.push(match packet.0.strip_prefix(&[NULL_COLUMN]) {
             Some(rest) => {
                 packet.0 = rest;
                 String::new()
@@ -292,10 +305,12 @@ pub fn protocol_error() -> Error {
         .fix("connect to MySQL or MariaDB itself, not through a proxy")
 }
 
+/// Quotes a name for SQL.
 pub fn identifier(name: &str) -> String {
     format!("`{}`", name.replace('`', "``"))
 }
 
+/// Quotes a schema and a table for SQL, and joins them.
 pub fn qualified(schema: &str, table: &str) -> String {
     format!("{}.{}", identifier(schema), identifier(table))
 }
@@ -304,7 +319,7 @@ pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// In hexadecimal, which no `sql_mode` reads in another way.
+/// Writes an SQL string literal in hexadecimal, which means the same under every `sql_mode`.
 pub fn literal(text: &str) -> String {
     format!("_utf8mb4 x'{}'", hex(text.as_bytes()))
 }
