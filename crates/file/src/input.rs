@@ -13,7 +13,7 @@ use std::sync::Arc;
 use crc32fast::Hasher;
 use waybill_core::{Error, RecordLocation, Result, Stop, Unit};
 
-use crate::mark::{Mark, Point};
+use crate::checkpoint::{FileCheckpoint, FilePosition};
 
 const READ_BYTES: usize = 256 << 10;
 /// This many of the latest bytes are read again after each read, to detect a file that was
@@ -26,14 +26,14 @@ pub struct Window {
     buffer: Vec<u8>,
     unread: std::ops::Range<usize>,
     /// The position of the first unread byte.
-    pub at: Point,
+    pub at: FilePosition,
     /// The file offset at which reading ends.
     limit: u64,
 }
 
 impl Window {
     /// Discards the buffered bytes, and moves to the range from `at` to `limit`.
-    pub fn seek(&mut self, at: Point, limit: u64) {
+    pub fn seek(&mut self, at: FilePosition, limit: u64) {
         self.unread = 0..0;
         self.at = at;
         self.limit = limit;
@@ -46,7 +46,7 @@ impl Window {
     /// Advances past one line or record of `length` bytes.
     pub fn consume(&mut self, length: usize) {
         self.unread.start += length;
-        self.at = Point { offset: self.at.offset + length as u64, count: self.at.count + 1 };
+        self.at = FilePosition { offset: self.at.offset + length as u64, count: self.at.count + 1 };
     }
 
     /// Whether the file has been read into the buffer up to the limit.
@@ -86,9 +86,9 @@ pub struct Input {
 }
 
 impl Input {
-    /// Opens the file to resume from `mark`. Fails unless it still starts with the bytes that were
-    /// read.
-    pub fn open(path: &Path, mark: &Mark, stop: &Stop) -> Result<Self> {
+    /// Opens the file to resume from `checkpoint`. Fails unless it still starts with the bytes that
+    /// were read.
+    pub fn open(path: &Path, checkpoint: &FileCheckpoint, stop: &Stop) -> Result<Self> {
         let name: Arc<str> = path.display().to_string().into();
         // Opening a pipe would wait for its writer.
         if !std::fs::metadata(path).map_err(|error| unreadable(&name, &error))?.is_file() {
@@ -106,18 +106,20 @@ impl Input {
             checksum: Hasher::new(),
             checked_to: 0,
         };
-        input.window.limit = mark.end.offset;
+        input.window.limit = checkpoint.end.offset;
         while input.fill()? {
             stop.check()?;
             input.consume(input.window.unread.len());
         }
-        if input.checked_to < mark.end.offset || input.mark().checksum != mark.checksum {
-            return Err(input.changed(mark.end.offset));
+        if input.checked_to < checkpoint.end.offset
+            || input.checkpoint().checksum != checkpoint.checksum
+        {
+            return Err(input.changed(checkpoint.end.offset));
         }
-        if mark.oldest_open.is_some() {
+        if checkpoint.oldest_open.is_some() {
             input.recent.clear();
         }
-        input.window.seek(mark.oldest_open.unwrap_or(mark.end), u64::MAX);
+        input.window.seek(checkpoint.oldest_open.unwrap_or(checkpoint.end), u64::MAX);
         Ok(input)
     }
 
@@ -132,7 +134,7 @@ impl Input {
 
     /// The file's first three bytes, or fewer if it is shorter, from which its encoding is
     /// detected.
-    pub fn opening(&self) -> Result<Vec<u8>> {
+    pub fn first_bytes(&self) -> Result<Vec<u8>> {
         let mut window = Window { limit: 3, ..Window::default() };
         self.fill_other(&mut window).map(|_| window.unread().into())
     }
@@ -173,17 +175,21 @@ impl Input {
     }
 
     /// A checkpoint at the current position, with none of the decoder's state.
-    pub fn mark(&self) -> Mark {
-        Mark { end: self.window.at, checksum: self.checksum.clone().finalize(), ..Mark::default() }
+    pub fn checkpoint(&self) -> FileCheckpoint {
+        FileCheckpoint {
+            end: self.window.at,
+            checksum: self.checksum.clone().finalize(),
+            ..FileCheckpoint::default()
+        }
     }
 
-    pub fn location(&self, unit: Unit, at: Point) -> RecordLocation {
+    pub fn location(&self, unit: Unit, at: FilePosition) -> RecordLocation {
         RecordLocation { name: self.name.clone(), unit, number: at.count + 1, offset: at.offset }
     }
 
     /// Reopens the path if it now names another file. Fails unless that file starts with the bytes
     /// that were read.
-    pub fn follow_name(&mut self, stop: &Stop) -> Result<()> {
+    pub fn reopen_if_replaced(&mut self, stop: &Stop) -> Result<()> {
         let identity = |metadata: io::Result<std::fs::Metadata>| {
             metadata
                 .map(|found| (found.dev(), found.ino()))
@@ -193,7 +199,7 @@ impl Input {
         if self.path.exists()
             && identity(std::fs::metadata(&self.path))? != identity(self.file.metadata())?
         {
-            *self = Self::open(&self.path, &self.mark(), stop)?;
+            *self = Self::open(&self.path, &self.checkpoint(), stop)?;
         }
         Ok(())
     }

@@ -14,29 +14,29 @@ use waybill_core::{Batch, Error, Record, RecordLocation, Result, Transaction, Un
 use waybill_decode::journal::{self, Head};
 use waybill_decode::{Tables, lone_transaction};
 
+use crate::checkpoint::{FileCheckpoint, FilePosition};
 use crate::input::{Input, Window};
 use crate::lines::{Line, Lines};
-use crate::mark::{Mark, Point};
 
 /// The limit on transactions that are open at once.
 const MAX_OPEN: usize = 100_000;
 /// The limit on the line ranges of all open transactions together.
-const MAX_STRETCHES: usize = 1_000_000;
+const MAX_RANGES: usize = 1_000_000;
 
 /// Groups a journal's lines by transaction, and delivers each transaction at its commit.
 pub struct Journal {
     /// The open transactions, by their `txn` field.
-    open: HashMap<String, Open>,
+    open: HashMap<String, OpenTransaction>,
     /// The `start` of each open transaction.
-    starts: BTreeSet<Point>,
+    starts: BTreeSet<FilePosition>,
     /// The number of line ranges in all open transactions.
-    stretches: usize,
+    ranges: usize,
     /// The offset at which the last non-blank line ended.
     last_end: u64,
     /// The start of the last non-blank line, if it was a damaged change that names no transaction.
-    stray: Option<Point>,
-    committed: Option<Committed>,
-    second_reading: Window,
+    stray: Option<FilePosition>,
+    committed: Option<CommittedTransaction>,
+    second_pass: Window,
     /// The names of unknown fields for which a warning has been logged.
     unknown_fields: HashSet<String>,
     /// Scratch state for the first pass. It is separate so that table schemas reach the sink in
@@ -46,16 +46,16 @@ pub struct Journal {
 
 /// Consecutive lines of one transaction.
 #[derive(Clone, Copy)]
-struct Stretch {
-    start: Point,
+struct LineRange {
+    start: FilePosition,
     end: u64,
 }
 
 /// A transaction that awaits its commit.
-struct Open {
+struct OpenTransaction {
     /// Where a restart must read from, to rebuild this transaction's state.
-    start: Point,
-    stretches: Vec<Stretch>,
+    start: FilePosition,
+    ranges: Vec<LineRange>,
     bad_line: Option<BadLine>,
 }
 
@@ -63,16 +63,16 @@ struct Open {
 #[derive(Clone, Copy)]
 enum BadLine {
     /// A bad line that names this transaction.
-    Own(Stretch),
+    Own(LineRange),
     /// A damaged line that names no transaction, and may have belonged to this one. It was
     /// delivered as a bad record of its own.
-    Stray(Point),
+    Stray(FilePosition),
 }
 
 /// A transaction that is being delivered.
-struct Committed {
+struct CommittedTransaction {
     transaction: Arc<Transaction>,
-    stretches: VecDeque<Stretch>,
+    ranges: VecDeque<LineRange>,
     ordinal: u64,
     bad_line: Option<RecordLocation>,
 }
@@ -83,18 +83,18 @@ impl Journal {
         Self {
             open: HashMap::new(),
             starts: BTreeSet::new(),
-            stretches: 0,
+            ranges: 0,
             last_end: 0,
             stray: None,
             committed: None,
-            second_reading: Window::default(),
+            second_pass: Window::default(),
             unknown_fields: HashSet::new(),
             trial: (trial, Values::default()),
         }
     }
 
     /// Where a restart must read from, to rebuild the open transactions.
-    pub fn oldest_open(&self) -> Option<Point> {
+    pub fn oldest_open(&self) -> Option<FilePosition> {
         self.starts.first().copied().or(self.stray)
     }
 
@@ -109,11 +109,11 @@ impl Journal {
     ) -> Result<()> {
         let start = input.window.at;
         let location = input.location(Unit::Line, start);
-        let stretch = Stretch { start, end: start.offset + line.length as u64 };
+        let range = LineRange { start, end: start.offset + line.length as u64 };
         let mut record = None;
         match Head::parse(line.bytes(), &mut self.unknown_fields) {
             Head { txn: Some(txn), commit: None, .. } => {
-                self.note_change(txn, line, stretch, location)?
+                self.add_change(txn, line, range, location)?
             }
             Head { txn: Some(txn), commit: Some(commit), fault } => {
                 let mut transaction = lone_transaction(&location, now_micros());
@@ -154,7 +154,7 @@ impl Journal {
             }
         }
         self.stray.take_if(|stray| *stray != start);
-        self.last_end = stretch.end;
+        self.last_end = range.end;
         if let Some(record) = record
             && !input.is_rereading()
         {
@@ -169,30 +169,30 @@ impl Journal {
     }
 
     /// Adds a line to its open transaction, and decodes it on trial to learn whether it is bad.
-    fn note_change(
+    fn add_change(
         &mut self,
         txn: String,
         line: &Line<'_>,
-        stretch: Stretch,
+        range: LineRange,
         location: RecordLocation,
     ) -> Result<()> {
-        if self.open.len() >= MAX_OPEN || self.stretches >= MAX_STRETCHES {
+        if self.open.len() >= MAX_OPEN || self.ranges >= MAX_RANGES {
             return Err(Error::stop(format!(
-                "{location} exceeds the limit of {MAX_OPEN} open transactions, in \
-                 {MAX_STRETCHES} stretches of lines"
+                "{location} exceeds the limit of {MAX_OPEN} open transactions, in {MAX_RANGES} \
+                 stretches of lines"
             ))
             .fix("check that each transaction has its `commit` line"));
         }
         let open = self.open.entry(txn).or_insert_with(|| {
-            let start = self.stray.unwrap_or(stretch.start);
+            let start = self.stray.unwrap_or(range.start);
             self.starts.insert(start);
-            Open { start, stretches: Vec::new(), bad_line: self.stray.map(BadLine::Stray) }
+            OpenTransaction { start, ranges: Vec::new(), bad_line: self.stray.map(BadLine::Stray) }
         });
-        match open.stretches.last_mut().filter(|last| last.end == self.last_end) {
-            Some(last) => last.end = stretch.end,
+        match open.ranges.last_mut().filter(|last| last.end == self.last_end) {
+            Some(last) => last.end = range.end,
             None => {
-                open.stretches.push(stretch);
-                self.stretches += 1;
+                open.ranges.push(range);
+                self.ranges += 1;
             }
         }
         if open.bad_line.is_none() {
@@ -201,29 +201,29 @@ impl Journal {
             let record =
                 journal::record(line.bytes(), location, &Arc::default(), 1, tables, values);
             if matches!(record, Record::Bad(_)) {
-                open.bad_line = Some(BadLine::Own(stretch));
+                open.bad_line = Some(BadLine::Own(range));
             }
         }
         Ok(())
     }
 
     /// Closes the transaction `txn` at its commit line, and returns it ready for delivery.
-    fn end(&mut self, txn: &str, transaction: Transaction, input: &Input) -> Committed {
-        let mut committed = Committed {
+    fn end(&mut self, txn: &str, transaction: Transaction, input: &Input) -> CommittedTransaction {
+        let mut committed = CommittedTransaction {
             transaction: Arc::new(transaction),
-            stretches: VecDeque::new(),
+            ranges: VecDeque::new(),
             ordinal: 0,
             bad_line: None,
         };
         let Some(open) = self.open.remove(txn) else { return committed };
-        self.stretches -= open.stretches.len();
+        self.ranges -= open.ranges.len();
         self.starts.remove(&open.start);
-        committed.stretches = open.stretches.into();
+        committed.ranges = open.ranges.into();
         committed.bad_line = open.bad_line.map(|line| match line {
-            BadLine::Own(stretch) => {
+            BadLine::Own(range) => {
                 // The bad line goes first, so that a halt names it.
-                committed.stretches.push_front(stretch);
-                input.location(Unit::Line, stretch.start)
+                committed.ranges.push_front(range);
+                input.location(Unit::Line, range.start)
             }
             BadLine::Stray(start) => input.location(Unit::Line, start),
         });
@@ -239,18 +239,20 @@ impl Journal {
         batch: &mut Batch,
     ) -> Result<()> {
         let Some(committed) = &mut self.committed else { return Ok(()) };
-        let window = &mut self.second_reading;
+        let window = &mut self.second_pass;
         while !batch.is_full() {
             let line = lines.next(window);
             if window.is_done() && line.length == 0 {
-                let Some(Stretch { start, end }) = committed.stretches.pop_front() else {
+                let Some(LineRange { start, end }) = committed.ranges.pop_front() else {
                     self.committed = None;
-                    batch
-                        .commit(Arc::new(Mark { oldest_open: self.oldest_open(), ..input.mark() }));
+                    batch.commit(Arc::new(FileCheckpoint {
+                        oldest_open: self.oldest_open(),
+                        ..input.checkpoint()
+                    }));
                     break;
                 };
                 window.seek(start, end);
-            } else if !line.is_ended && !window.is_done() {
+            } else if !line.has_ending && !window.is_done() {
                 if !input.fill_other(window)? {
                     return Err(input.changed(input.window.at.offset));
                 }
@@ -272,7 +274,7 @@ impl Journal {
     /// Fails if a transaction is still open. Call at the end of the input.
     pub fn check_finished(&self, input: &Input) -> Result<()> {
         let first_lines =
-            self.open.iter().filter_map(|(txn, open)| Some((open.stretches.first()?.start, txn)));
+            self.open.iter().filter_map(|(txn, open)| Some((open.ranges.first()?.start, txn)));
         let Some((start, txn)) = first_lines.min() else { return Ok(()) };
         Err(Error::stop(format!(
             "the file ends with no commit for transaction `{txn}`, which starts at {}; none of \
@@ -286,7 +288,7 @@ impl Journal {
     }
 }
 
-impl Committed {
+impl CommittedTransaction {
     fn append(
         &mut self,
         line: &[u8],

@@ -1,9 +1,9 @@
 //! The file source: lines, journals, Debezium's JSON and record files.
 
+mod checkpoint;
 mod input;
 mod journal;
 mod lines;
-mod mark;
 mod records;
 mod source;
 

@@ -11,7 +11,7 @@ pub const MAX_LINE: usize = 16 << 20;
 
 /// The code units of the file's encoding.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Units {
+enum CodeUnits {
     Bytes,
     Utf16 { big_endian: bool },
 }
@@ -19,7 +19,7 @@ enum Units {
 /// How to split one file into lines.
 #[derive(Clone, Copy)]
 pub struct Lines {
-    units: Units,
+    units: CodeUnits,
     /// The byte-order mark's length.
     bom_length: usize,
     /// Whether the lines are JSON. If so, a lone CR ends a line too, since a JSON string cannot
@@ -33,7 +33,7 @@ pub struct Line<'a> {
     /// The number of bytes that the line takes in the file, including its ending.
     pub length: usize,
     /// Whether the line's ending has been read.
-    pub is_ended: bool,
+    pub has_ending: bool,
 }
 
 impl Line<'_> {
@@ -54,13 +54,13 @@ impl Lines {
     /// Detects the encoding from a byte-order mark or, for JSON, from a zero in the first two
     /// bytes.
     pub fn of(input: &Input, is_json: bool) -> Result<Self> {
-        let (units, bom_length) = match input.opening()?[..] {
-            [0xEF, 0xBB, 0xBF] => (Units::Bytes, 3),
-            [0xFF, 0xFE, ..] => (Units::Utf16 { big_endian: false }, 2),
-            [0xFE, 0xFF, ..] => (Units::Utf16 { big_endian: true }, 2),
-            [_, 0, ..] if is_json => (Units::Utf16 { big_endian: false }, 0),
-            [0, _, ..] if is_json => (Units::Utf16 { big_endian: true }, 0),
-            _ => (Units::Bytes, 0),
+        let (units, bom_length) = match input.first_bytes()?[..] {
+            [0xEF, 0xBB, 0xBF] => (CodeUnits::Bytes, 3),
+            [0xFF, 0xFE, ..] => (CodeUnits::Utf16 { big_endian: false }, 2),
+            [0xFE, 0xFF, ..] => (CodeUnits::Utf16 { big_endian: true }, 2),
+            [_, 0, ..] if is_json => (CodeUnits::Utf16 { big_endian: false }, 0),
+            [0, _, ..] if is_json => (CodeUnits::Utf16 { big_endian: true }, 0),
+            _ => (CodeUnits::Bytes, 0),
         };
         Ok(Self { units, bom_length, is_json })
     }
@@ -69,8 +69,8 @@ impl Lines {
     pub fn next<'a>(&self, window: &'a Window) -> Line<'a> {
         let skip = if window.at.offset == 0 { self.bom_length } else { 0 };
         let bytes = window.unread().get(skip..).unwrap_or_default();
-        let (text, length, is_ended) = match self.units {
-            Units::Bytes => {
+        let (text, length, has_ending) = match self.units {
+            CodeUnits::Bytes => {
                 let end = if self.is_json {
                     memchr::memchr2(b'\n', b'\r', bytes)
                 } else {
@@ -79,7 +79,7 @@ impl Lines {
                 let (text, length) = split_line(bytes, end, *b"\r\n");
                 (Some(text.into()), length, end.is_some())
             }
-            Units::Utf16 { big_endian } => {
+            CodeUnits::Utf16 { big_endian } => {
                 let unit = if big_endian { u16::from_be_bytes } else { u16::from_le_bytes };
                 let ends = [b'\r', b'\n'].map(|end| if big_endian { [0, end] } else { [end, 0] });
                 let (pairs, odd) = bytes.as_chunks();
@@ -97,7 +97,7 @@ impl Lines {
                 (text, length * 2 + odd, end.is_some())
             }
         };
-        Line { text, length: (skip + length).min(window.unread().len()), is_ended }
+        Line { text, length: (skip + length).min(window.unread().len()), has_ending }
     }
 }
 

@@ -7,8 +7,8 @@ use waybill_core::{Batch, Error, Op, Record, RecordLocation, Result, Unit};
 use waybill_decode::{Tables, lone_transaction};
 use waybill_mainframe::{Frame, Framing};
 
+use crate::checkpoint::FileCheckpoint;
 use crate::input::Input;
-use crate::mark::Mark;
 
 /// The state of decoding a record file.
 pub struct Records {
@@ -95,10 +95,10 @@ impl Records {
             };
             batch.push(record);
             input.consume(length);
-            batch.commit(Arc::new(Mark {
+            batch.commit(Arc::new(FileCheckpoint {
                 block_left: self.block_left,
                 is_cut: self.is_cut,
-                ..input.mark()
+                ..input.checkpoint()
             }));
         }
         Ok(())

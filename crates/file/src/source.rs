@@ -11,10 +11,10 @@ use waybill_core::{
 };
 use waybill_decode::{Envelopes, Tables, is_whole_object, not_text};
 
+use crate::checkpoint::FileCheckpoint;
 use crate::input::Input;
 use crate::journal::Journal;
 use crate::lines::{Line, Lines, MAX_LINE};
-use crate::mark::Mark;
 use crate::records::Records;
 use crate::{Decode, RecordLayout, Settings};
 
@@ -55,7 +55,7 @@ impl FileSource {
 
     /// Fails if the file cannot be read. Otherwise returns its table, if that is known beforehand.
     pub fn inspect(settings: &Settings) -> Result<Option<Arc<Table>>> {
-        let input = Input::open(&settings.path, &Mark::default(), &Stop::default())?;
+        let input = Input::open(&settings.path, &FileCheckpoint::default(), &Stop::default())?;
         let is_known = matches!(
             (settings.decode, &settings.layout),
             (Decode::Records(_), RecordLayout::Copybook(_))
@@ -74,11 +74,11 @@ impl Source for FileSource {
     }
 
     fn open(&mut self, resume: Resume<&RawValue>) -> Result<()> {
-        let mark = match resume {
-            Resume::From(json) => Mark::parse(json)?,
-            Resume::Fresh | Resume::Untracked => Mark::default(),
+        let checkpoint = match resume {
+            Resume::From(json) => FileCheckpoint::parse(json)?,
+            Resume::Fresh | Resume::Untracked => FileCheckpoint::default(),
         };
-        let mut input = Input::open(&self.settings.path, &mark, &self.stop)?;
+        let mut input = Input::open(&self.settings.path, &checkpoint, &self.stop)?;
         if self.settings.until_caught_up && self.settings.follow {
             let size = input.size()?;
             input.end_at(*self.finish_at.get_or_insert(size));
@@ -87,18 +87,18 @@ impl Source for FileSource {
             Resume::Untracked => {
                 tracing::info!("reading {} from its start, as no checkpoint is kept", input.name)
             }
-            _ => tracing::info!("reading {} from byte {}", input.name, mark.end.offset),
+            _ => tracing::info!("reading {} from byte {}", input.name, checkpoint.end.offset),
         }
         let tables =
             || Tables::new(&input.name, self.settings.layout.clone(), self.settings.encoding);
         let decoder = match self.settings.decode {
-            Decode::None => Decoder::Messages { is_cut: mark.is_cut },
+            Decode::None => Decoder::Messages { is_cut: checkpoint.is_cut },
             Decode::Journal => Decoder::Journal(Journal::new(tables()).into()),
             Decode::Debezium => Decoder::Debezium(Envelopes::default()),
             Decode::Records(framing) => Decoder::Records(Records {
                 framing,
-                block_left: mark.block_left,
-                is_cut: mark.is_cut,
+                block_left: checkpoint.block_left,
+                is_cut: checkpoint.is_cut,
             }),
         };
         self.run =
@@ -133,7 +133,7 @@ impl Source for FileSource {
             return Ok(Flow::Finished);
         } else if is_drained && batch.entries.is_empty() {
             self.stop.sleep(FOLLOW_POLL)?;
-            run.input.follow_name(&self.stop)?;
+            run.input.reopen_if_replaced(&self.stop)?;
         }
         run.is_at_end = !run.input.fill()?;
         Ok(if run.is_at_end { Flow::Live } else { Flow::Backlog })
@@ -165,14 +165,14 @@ impl Run {
             }
             // A writer may omit the last line's ending, but a JSON object shows by itself that it
             // is complete.
-            let is_whole = line.is_ended
+            let is_whole = line.has_ending
                 || is_final
                 || (*is_at_end && is_json && is_whole_object(line.bytes()));
             if batch.is_full() || !is_whole || line.length == 0 {
                 return Ok(());
             }
 
-            let Line { length, is_ended, .. } = line;
+            let Line { length, has_ending, .. } = line;
             let entries_before = batch.entries.len();
             match decoder {
                 Decoder::Messages { is_cut } => {
@@ -212,7 +212,11 @@ impl Run {
                 } else {
                     None
                 };
-                batch.commit(Arc::new(Mark { oldest_open, is_cut: !is_ended, ..input.mark() }));
+                batch.commit(Arc::new(FileCheckpoint {
+                    oldest_open,
+                    is_cut: !has_ending,
+                    ..input.checkpoint()
+                }));
             }
         }
     }

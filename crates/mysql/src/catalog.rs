@@ -17,7 +17,7 @@ const NAME: &str = "IF(@@lower_case_table_names = 2, LOWER(TABLE_NAME), TABLE_NA
 
 /// A table as the catalog describes it.
 #[derive(Debug, Clone, Default)]
-pub struct Definition {
+pub struct TableDefinition {
     pub schema: String,
     pub name: String,
     pub engine: String,
@@ -26,7 +26,7 @@ pub struct Definition {
     pub estimated_rows: u64,
     /// The table is one of MariaDB's system-versioned tables.
     pub is_versioned: bool,
-    pub columns: Vec<Defined>,
+    pub columns: Vec<ColumnDefinition>,
     /// The column indexes of the primary key, or of the unique key that the server uses in its
     /// place.
     pub key: Vec<usize>,
@@ -37,7 +37,7 @@ pub struct Definition {
 
 /// A column as the catalog describes it.
 #[derive(Debug, Clone)]
-pub struct Defined {
+pub struct ColumnDefinition {
     pub name: String,
     /// The column's type in SQL, such as `int unsigned`.
     pub ty: String,
@@ -49,7 +49,7 @@ pub struct Defined {
     is_in_key: bool,
 }
 
-impl Defined {
+impl ColumnDefinition {
     /// The width in bytes of MariaDB's UUID and address types, which the binlog describes as
     /// `BINARY`.
     pub fn stored_width(&self) -> Option<usize> {
@@ -62,15 +62,15 @@ impl Defined {
 }
 
 /// Lists every table that the user may see. Only the schemas and names are filled in.
-pub fn list(control: &mut Connection) -> Result<Vec<Definition>> {
+pub fn list(control: &mut Connection) -> Result<Vec<TableDefinition>> {
     let names = control.select(&format!(
         "SELECT {SCHEMA}, {NAME} FROM information_schema.TABLES WHERE TABLE_TYPE IN ('BASE \
          TABLE', 'SYSTEM VERSIONED')"
     ))?;
-    let mut all = Vec::from_iter(names.into_iter().map(|[schema, name]| Definition {
+    let mut all = Vec::from_iter(names.into_iter().map(|[schema, name]| TableDefinition {
         schema,
         name,
-        ..Definition::default()
+        ..TableDefinition::default()
     }));
     all.sort_by(|one, other| one.names().cmp(&other.names()));
     Ok(all)
@@ -78,17 +78,17 @@ pub fn list(control: &mut Connection) -> Result<Vec<Definition>> {
 
 /// Reads the definitions of the tables with these schemas and names, omitting any that do not
 /// exist.
-pub fn define<'a>(
+pub fn describe<'a>(
     control: &mut Connection,
     names: impl IntoIterator<Item = (&'a str, &'a str)>,
-) -> Result<Vec<Definition>> {
+) -> Result<Vec<TableDefinition>> {
     let mut by_schema = BTreeMap::<_, Vec<_>>::new();
     for (schema, name) in names {
         by_schema.entry(schema).or_default().push(name);
     }
     let mut all = Vec::new();
     for (schema, names) in by_schema {
-        all.extend(define_in(control, schema, &names)?);
+        all.extend(describe_in_schema(control, schema, &names)?);
     }
     Ok(all)
 }
@@ -97,15 +97,21 @@ pub fn define<'a>(
 pub fn captured(
     control: &mut Connection,
     settings: &Settings,
-    all: &[Definition],
-) -> Result<Vec<Definition>> {
-    define(
+    all: &[TableDefinition],
+) -> Result<Vec<TableDefinition>> {
+    describe(
         control,
-        all.iter().map(Definition::names).filter(|(schema, name)| settings.selects(schema, name)),
+        all.iter()
+            .map(TableDefinition::names)
+            .filter(|(schema, name)| settings.selects(schema, name)),
     )
 }
 
-fn define_in(control: &mut Connection, schema: &str, names: &[&str]) -> Result<Vec<Definition>> {
+fn describe_in_schema(
+    control: &mut Connection,
+    schema: &str,
+    names: &[&str],
+) -> Result<Vec<TableDefinition>> {
     let name_filter = match names {
         [only] => format!("= {}", literal(only)),
         _ => format!("IN ({})", Vec::from_iter(names.iter().map(|name| literal(name))).join(", ")),
@@ -123,14 +129,14 @@ fn define_in(control: &mut Connection, schema: &str, names: &[&str]) -> Result<V
         from("TABLES")
     ))? {
         if found == schema && names.contains(&&*name) && ty != "VIEW" {
-            let table = Definition {
+            let table = TableDefinition {
                 schema: found,
                 name,
                 engine,
                 created,
                 estimated_rows: rows.parse().unwrap_or_default(),
                 is_versioned: ty == "SYSTEM VERSIONED",
-                ..Definition::default()
+                ..TableDefinition::default()
             };
             tables.insert(table.name.clone(), (table, Vec::new()));
         }
@@ -150,7 +156,7 @@ fn define_in(control: &mut Connection, schema: &str, names: &[&str]) -> Result<V
             [precision, scale].map(|digits| digits.parse().unwrap_or_default()),
             &charset,
         );
-        let column = Defined {
+        let column = ColumnDefinition {
             name,
             ty,
             kind,
@@ -215,10 +221,10 @@ fn kind(family: &str, ty: &str, [precision, scale]: [u8; 2], charset: &str) -> O
     })
 }
 
-impl Definition {
+impl TableDefinition {
     /// Reads one table's definition, if the table exists.
     pub fn of(control: &mut Connection, schema: &str, name: &str) -> Result<Option<Self>> {
-        Ok(define_in(control, schema, &[name])?.pop())
+        Ok(describe_in_schema(control, schema, &[name])?.pop())
     }
 
     pub fn names(&self) -> (&str, &str) {
@@ -259,20 +265,20 @@ impl Definition {
         if self.is_versioned {
             return Err(versioned(&self.schema, &self.name));
         }
-        let kind = |Defined { name, ty, kind, charset, .. }: &Defined| {
+        let kind = |ColumnDefinition { name, ty, kind, charset, .. }: &ColumnDefinition| {
             kind.clone().ok_or_else(|| {
                 Diagnostic::error(format!(
                     "column `{name}` of `{self}` is `{}`, which waybill does not know",
                     format!("{ty} {charset}").trim()
                 ))
-                .fix(LEAVE_OUT)
+                .fix(OMIT_TABLE_FIX)
             })
         };
         self.columns.iter().map(kind).collect()
     }
 
     pub fn table(&self, origin: &Arc<Origin>) -> Table {
-        let column = |Defined { name, kind, nullable, .. }: &Defined| Column {
+        let column = |ColumnDefinition { name, kind, nullable, .. }: &ColumnDefinition| Column {
             name: name.clone(),
             ty: kind.as_ref().unwrap_or(&Kind::Bytes).ty(),
             nullable: *nullable,
@@ -288,20 +294,20 @@ impl Definition {
     }
 }
 
-impl std::fmt::Display for Definition {
+impl std::fmt::Display for TableDefinition {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}.{}", self.schema, self.name)
     }
 }
 
-const LEAVE_OUT: &str = "list the other tables in `tables`";
+const OMIT_TABLE_FIX: &str = "list the other tables in `tables`";
 
 /// The error for a system-versioned table, which cannot be captured.
 pub fn versioned(schema: &str, name: &str) -> Diagnostic {
     Diagnostic::error(format!(
         "`{schema}.{name}` is system-versioned, so the log mixes its history with its rows"
     ))
-    .fix(LEAVE_OUT)
+    .fix(OMIT_TABLE_FIX)
 }
 
 pub fn table(

@@ -12,24 +12,24 @@ use waybill_database::record_of;
 use crate::binlog::event::{self, Query, RowsKind, RowsOp};
 use crate::binlog::statement::{self, Token};
 use crate::binlog::{Replay, unreadable};
-use crate::catalog::Definition;
+use crate::catalog::TableDefinition;
 use crate::checkpoint::SourceCheckpoint;
-use crate::shape::{Fault, Shape, TableMap};
-use crate::value::{Cells, Charset, Texts, logged};
+use crate::table_map::{LoggedTable, TableMap, TableMapError};
+use crate::value::{Charset, RowWriter, TextDecoder, binlog_row};
 use crate::wire::{Bytes, Connection, MysqlFields, is_set};
 use crate::{Gtid, Settings, withheld};
 
 /// The cache of parsed table maps is cleared when it has this many entries.
-const MAX_SHAPES: usize = 20_000;
+const MAX_CACHED_TABLES: usize = 20_000;
 
 /// A committed transaction that is being decoded, possibly over several batches.
-pub struct Underway {
+pub struct CurrentTransaction {
     pub gtid: Gtid,
     pub transaction: Arc<Transaction>,
     /// How many changes have been decoded so far.
     pub changes: u64,
     /// The transaction's tables, by the table ids that its rows events use.
-    pub shapes: HashMap<u64, Arc<Shape>>,
+    pub logged_tables: HashMap<u64, Arc<LoggedTable>>,
 }
 
 /// Decodes table maps, rows events and statements, with a cache that lasts for the session.
@@ -38,9 +38,9 @@ pub struct Decoder {
     pub origin: Arc<Origin>,
     /// The connection for catalog queries, and for anything else but the binlog and the snapshot.
     pub control: Connection,
-    pub texts: Texts,
+    pub text_decoder: TextDecoder,
     /// Each table's latest parsed table map, keyed by [`TableMap::names`].
-    shapes: HashMap<Vec<u8>, Arc<Shape>>,
+    logged_tables: HashMap<Vec<u8>, Arc<LoggedTable>>,
 }
 
 impl Decoder {
@@ -49,8 +49,8 @@ impl Decoder {
             settings,
             origin: Arc::new(origin),
             control,
-            texts: Texts::default(),
-            shapes: HashMap::new(),
+            text_decoder: TextDecoder::default(),
+            logged_tables: HashMap::new(),
         }
     }
 
@@ -58,16 +58,16 @@ impl Decoder {
     pub fn decode(
         &mut self,
         events: &mut Replay,
-        underway: &mut Underway,
-        stored: &mut SourceCheckpoint,
+        current: &mut CurrentTransaction,
+        checkpoint: &mut SourceCheckpoint,
         batch: &mut Batch,
     ) -> Result<bool> {
         while !batch.is_full() {
             let Some((kind, position, body)) = events.next()? else { return Ok(true) };
             match RowsKind::of(kind) {
-                Some(kind) => self.rows(kind, position, body, underway, batch)?,
-                None if kind == event::TABLE_MAP => self.table_map(body, underway, stored)?,
-                None => self.statement(kind, position, body, underway, stored, batch)?,
+                Some(kind) => self.rows(kind, position, body, current, batch)?,
+                None if kind == event::TABLE_MAP => self.table_map(body, current, checkpoint)?,
+                None => self.statement(kind, position, body, current, checkpoint, batch)?,
             }
         }
         Ok(false)
@@ -76,38 +76,43 @@ impl Decoder {
     fn table_map(
         &mut self,
         body: Bytes<'_>,
-        underway: &mut Underway,
-        stored: &mut SourceCheckpoint,
+        current: &mut CurrentTransaction,
+        checkpoint: &mut SourceCheckpoint,
     ) -> Result<()> {
-        let map = TableMap::parse(body).ok_or_else(|| underway.protocol_error())?;
-        let shape = match self.shapes.get(map.names) {
+        let map = TableMap::parse(body).ok_or_else(|| current.protocol_error())?;
+        let logged = match self.logged_tables.get(map.names) {
             Some(known) if known.description == map.description => known.clone(),
             _ => {
-                let withheld = &stored.mysql.withheld;
-                let parsed =
-                    Shape::of(&map, &self.origin, withheld, &mut self.texts, &mut self.control);
-                let shape = Arc::new(parsed.map_err(|fault| match fault {
-                    Fault::Unreadable(why) => unreadable(
-                        &underway.gtid,
+                let withheld = &checkpoint.mysql.withheld;
+                let parsed = LoggedTable::of(
+                    &map,
+                    &self.origin,
+                    withheld,
+                    &mut self.text_decoder,
+                    &mut self.control,
+                );
+                let logged = Arc::new(parsed.map_err(|fault| match fault {
+                    TableMapError::Unreadable(why) => unreadable(
+                        &current.gtid,
                         &format!("holds rows of `{}.{}`, and {why}", map.schema, map.table),
                     ),
-                    Fault::Failed(error) => error,
+                    TableMapError::Failed(error) => error,
                 })?);
-                if self.shapes.len() >= MAX_SHAPES {
-                    self.shapes.clear();
+                if self.logged_tables.len() >= MAX_CACHED_TABLES {
+                    self.logged_tables.clear();
                 }
-                self.shapes.insert(map.names.into(), shape.clone());
-                shape
+                self.logged_tables.insert(map.names.into(), logged.clone());
+                logged
             }
         };
-        underway.shapes.insert(map.id, shape);
-        if let Some(index) = stored
+        current.logged_tables.insert(map.id, logged);
+        if let Some(index) = checkpoint
             .mysql
             .snapshot
             .iter()
             .position(|pending| !pending.progress.streamed && pending.is(map.schema, map.table))
         {
-            stored.edit().snapshot[index].progress.streamed = true;
+            checkpoint.edit().snapshot[index].progress.streamed = true;
         }
         Ok(())
     }
@@ -117,26 +122,26 @@ impl Decoder {
         kind: RowsKind,
         position: u32,
         mut body: Bytes<'_>,
-        underway: &mut Underway,
+        current: &mut CurrentTransaction,
         batch: &mut Batch,
     ) -> Result<()> {
-        let shape = body
+        let logged = body
             .uint_le(6)
-            .and_then(|id| underway.shapes.get(&id))
+            .and_then(|id| current.logged_tables.get(&id))
             .cloned()
-            .ok_or_else(|| underway.protocol_error())?;
-        if !has_full_images(kind, shape.columns.len(), &mut body)
-            .ok_or_else(|| underway.protocol_error())?
+            .ok_or_else(|| current.protocol_error())?;
+        if !has_full_images(kind, logged.columns.len(), &mut body)
+            .ok_or_else(|| current.protocol_error())?
         {
             let fault = format!(
                 "holds rows of `{}` that lack columns: its session's `binlog_row_image` was not \
                  FULL",
-                shape.table
+                logged.table
             );
-            return Err(unreadable(&underway.gtid, &fault));
+            return Err(unreadable(&current.gtid, &fault));
         }
         let inflated = if kind.is_compressed {
-            Some(event::inflate(body).ok_or_else(|| underway.protocol_error())?)
+            Some(event::inflate(body).ok_or_else(|| current.protocol_error())?)
         } else {
             None
         };
@@ -148,28 +153,29 @@ impl Decoder {
         };
         let mut log_row = 0;
         while !rows.0.is_empty() {
-            let mut cells = Cells::new(&mut batch.values, &mut self.texts, &mut self.control);
-            let mut image = |is_present| {
+            let mut writer =
+                RowWriter::new(&mut batch.values, &mut self.text_decoder, &mut self.control);
+            let mut image = |is_present: bool| {
                 if !is_present {
                     return Some((None, Vec::new()));
                 }
-                let row = read_image(&shape, &mut rows, &mut cells)?;
-                Some((Some(row), take(&mut cells.no_text)))
+                let row = read_image(&logged, &mut rows, &mut writer)?;
+                Some((Some(row), take(&mut writer.invalid_text_columns)))
             };
             let images = image(has_before).and_then(|before| Some((before, image(has_after)?)));
             let ((before, invalid_before), (after, invalid_after)) =
-                images.ok_or_else(|| cells.failure.unwrap_or_else(|| underway.protocol_error()))?;
+                images.ok_or_else(|| writer.failure.unwrap_or_else(|| current.protocol_error()))?;
             // An invalid old value makes a bad record only if it is part of the key, so that the
             // update that repairs the value can be delivered.
             let bad_column = invalid_after
                 .first()
-                .or(invalid_before.iter().find(|column| shape.table.key.contains(column)))
+                .or(invalid_before.iter().find(|column| logged.table.key.contains(column)))
                 .copied();
             if bad_column.is_none()
                 && let Some(&column) = invalid_before.first()
             {
-                let table = &shape.table;
-                let gtid = &underway.gtid;
+                let table = &logged.table;
+                let gtid = &current.gtid;
                 tracing::warn!(
                     "in transaction {gtid}, an old value of `{}` in `{table}` is not valid text, \
                      and is sent as null",
@@ -177,7 +183,7 @@ impl Decoder {
                 );
             }
             let change =
-                Change { before, after, log_row, ..underway.change(&shape.table, op, position) };
+                Change { before, after, log_row, ..current.change(&logged.table, op, position) };
             batch.push(record_of(change, bad_column, &batch.values));
             log_row += 1;
         }
@@ -191,17 +197,18 @@ impl Decoder {
         kind: u8,
         position: u32,
         body: Bytes<'_>,
-        underway: &mut Underway,
-        stored: &mut SourceCheckpoint,
+        current: &mut CurrentTransaction,
+        checkpoint: &mut SourceCheckpoint,
         batch: &mut Batch,
     ) -> Result<()> {
-        let query = Query::parse(kind, body).ok_or_else(|| underway.protocol_error())?;
+        let query = Query::parse(kind, body).ok_or_else(|| current.protocol_error())?;
         let set = query
             .collation
-            .map(|collation| self.texts.set_of(collation.into(), &mut self.control))
+            .map(|collation| self.text_decoder.charset_name(collation.into(), &mut self.control))
             .transpose()?;
         let charset = set.and_then(Charset::named).unwrap_or(Charset::Utf8);
-        let decoded = self.texts.decode(charset, &query.text, &mut self.control)?.map(String::from);
+        let decoded =
+            self.text_decoder.decode(charset, &query.text, &mut self.control)?.map(String::from);
         let mut text = decoded.unwrap_or_else(|| String::from_utf8_lossy(&query.text).into());
         let mut schema = String::from_utf8_lossy(query.schema).into_owned();
         if self.control.value::<u8>("SELECT @@lower_case_table_names")? > 0 {
@@ -220,7 +227,7 @@ impl Decoder {
                 captured(1 + usize::from(tokens.get(1).is_some_and(|word| word.is("TABLE"))))
             {
                 let table = self.last_known(schema, name)?;
-                batch.push(Record::Change(underway.change(&table, Op::Truncate, position)));
+                batch.push(Record::Change(current.change(&table, Op::Truncate, position)));
             }
             return Ok(());
         }
@@ -228,27 +235,27 @@ impl Decoder {
             let renamed = withheld::renamed(
                 &rename,
                 &self.settings.options.exclusions,
-                &stored.mysql.withheld,
+                &checkpoint.mysql.withheld,
             );
             if !renamed.is_empty() {
-                stored.edit().withheld.columns.extend(renamed);
+                checkpoint.edit().withheld.columns.extend(renamed);
             }
         }
         // On MariaDB, a column can change type and keep the same table map, as from `BINARY(16)` to
         // `UUID`. So evict every table that the statement may name.
         let names = HashSet::<&str>::from_iter(tokens.iter().filter_map(Token::name));
-        self.shapes.retain(|_, shape| !names.contains(&*shape.table.name));
+        self.logged_tables.retain(|_, logged| !names.contains(&*logged.table.name));
         let dropped = statement::dropped_schema(&tokens)
-            .filter(|schema| self.settings.reaches_into(schema))
+            .filter(|schema| self.settings.may_select_in(schema))
             .map(|schema| (schema, "*"));
         if let Some((schema, table)) =
-            statement::moved(&tokens).into_iter().find_map(captured).or(dropped)
+            statement::bulk_changed_tables(&tokens).into_iter().find_map(captured).or(dropped)
         {
             tracing::warn!(
                 "transaction {} drops, renames or swaps `{schema}.{table}` or a part of it, and \
                  the log holds no rows for that; `waybill verify` shows whether its topic now \
                  differs",
-                underway.gtid
+                current.gtid
             );
         }
         Ok(())
@@ -257,23 +264,26 @@ impl Decoder {
     /// Describes a table from its latest table map, or else from the catalog. A table that is in
     /// neither has no columns.
     fn last_known(&mut self, schema: &str, name: &str) -> Result<Arc<Table>> {
-        if let Some(shape) = self
-            .shapes
+        if let Some(logged) = self
+            .logged_tables
             .values()
-            .find(|shape| shape.table.name == name && shape.table.schema == schema)
+            .find(|logged| logged.table.name == name && logged.table.schema == schema)
         {
-            return Ok(shape.table.clone());
+            return Ok(logged.table.clone());
         }
-        let gone =
-            || Definition { schema: schema.into(), name: name.into(), ..Definition::default() };
-        Ok(Definition::of(&mut self.control, schema, name)?
+        let gone = || TableDefinition {
+            schema: schema.into(),
+            name: name.into(),
+            ..TableDefinition::default()
+        };
+        Ok(TableDefinition::of(&mut self.control, schema, name)?
             .unwrap_or_else(gone)
             .table(&self.origin)
             .into())
     }
 }
 
-impl Underway {
+impl CurrentTransaction {
     fn change(&mut self, table: &Arc<Table>, op: Op, position: u32) -> Change {
         self.changes += 1;
         Change {
@@ -314,15 +324,19 @@ fn has_full_images(kind: RowsKind, columns: usize, body: &mut Bytes<'_>) -> Opti
     )
 }
 
-fn read_image(shape: &Shape, rows: &mut Bytes<'_>, cells: &mut Cells<'_>) -> Option<RowRef> {
-    let nulls = rows.take(shape.columns.len().div_ceil(8))?;
-    for (index, (kind, packing)) in shape.columns.iter().enumerate() {
+fn read_image(
+    logged: &LoggedTable,
+    rows: &mut Bytes<'_>,
+    writer: &mut RowWriter<'_>,
+) -> Option<RowRef> {
+    let nulls = rows.take(logged.columns.len().div_ceil(8))?;
+    for (index, (kind, packing)) in logged.columns.iter().enumerate() {
         if is_set(nulls, index) {
-            cells.values.push(Value::Null);
+            writer.values.push(Value::Null);
         } else {
-            logged::push(cells, kind, *packing, rows)?;
-            cells.note_column(index);
+            binlog_row::push(writer, kind, *packing, rows)?;
+            writer.note_column(index);
         }
     }
-    Some(cells.values.end_row())
+    Some(writer.values.end_row())
 }

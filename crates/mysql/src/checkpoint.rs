@@ -9,16 +9,16 @@ use waybill_core::{Commit, Error, Position, Result, Withheld, lock};
 use waybill_database::SnapshotRequests;
 use waybill_database::snapshot::{Cursor, TableProgress};
 
-use crate::gtid::Gtids;
+use crate::gtid::GtidSet;
 
 /// Where to resume: the GTID set that was delivered, and the progress of any snapshot.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct SourceCheckpoint {
     /// Every transaction that was delivered or had nothing to deliver. `None` for `snapshot: only`.
-    pub gtids: Option<Gtids>,
+    pub gtids: Option<GtidSet>,
     /// Where to read from, to find the rows of XA transactions that are still prepared.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub prepared_since: Option<Arc<Gtids>>,
+    pub prepared_since: Option<Arc<GtidSet>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub place: Option<BinlogPosition>,
     pub mysql: Arc<SourceState>,
@@ -39,7 +39,7 @@ pub struct SourceState {
     /// snapshot.
     pub tables: Vec<String>,
     /// The tables whose snapshot is not complete, in the order in which they are read.
-    pub snapshot: Vec<Pending>,
+    pub snapshot: Vec<PendingTable>,
     /// Excluded columns that have been renamed, and must stay excluded under their new names.
     #[serde(default, skip_serializing_if = "Withheld::is_empty")]
     pub withheld: Withheld,
@@ -48,7 +48,7 @@ pub struct SourceState {
 /// A table whose snapshot is not complete.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Pending {
+pub struct PendingTable {
     pub schema: String,
     pub table: String,
     #[serde(flatten, with = "CompactProgress")]
@@ -67,13 +67,13 @@ struct CompactProgress {
     after: Option<Cursor>,
 }
 
-impl Pending {
+impl PendingTable {
     pub fn is(&self, schema: &str, table: &str) -> bool {
         self.table == table && self.schema == schema
     }
 }
 
-impl std::fmt::Display for Pending {
+impl std::fmt::Display for PendingTable {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}.{}", self.schema, self.table)
     }
@@ -91,7 +91,7 @@ impl SourceCheckpoint {
     }
 
     /// Whether every transaction in `other` was delivered. Always true for `snapshot: only`.
-    pub fn covers(&self, other: &Gtids) -> bool {
+    pub fn covers(&self, other: &GtidSet) -> bool {
         self.gtids.as_ref().is_none_or(|own| own.covers(other))
     }
 }
@@ -137,7 +137,7 @@ mod tests {
 
     #[test]
     fn version_1_reads_and_writes_back_unchanged() {
-        for stored in [
+        for checkpoint in [
             concat!(
                 r#"{"gtids":"3e11fa47-71ca-11e1-9e33-c80aa9429562:1-5:9","prepared_since":"","#,
                 r#""place":{"server_id":1,"file":"binlog.000002","offset":4},"#,
@@ -148,8 +148,9 @@ mod tests {
             r#"{"gtids":"0-1-7,1-2-3","mysql":{"tables":[],"snapshot":[]}}"#,
             r#"{"gtids":null,"mysql":{"tables":[],"snapshot":[]}}"#,
         ] {
-            let parsed = SourceCheckpoint::parse(serde_json::from_str(stored).unwrap()).unwrap();
-            assert_eq!(serde_json::to_string(&parsed).unwrap(), stored);
+            let parsed =
+                SourceCheckpoint::parse(serde_json::from_str(checkpoint).unwrap()).unwrap();
+            assert_eq!(serde_json::to_string(&parsed).unwrap(), checkpoint);
         }
     }
 }

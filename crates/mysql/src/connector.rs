@@ -7,12 +7,14 @@ use waybill_core::{Error, Origin, Result, Resume, Stop, TablePattern, Withheld};
 use waybill_database::snapshot::TableProgress;
 use waybill_database::{Connector, Lease, LeaseAttempt, SnapshotMode, SnapshotRequests};
 
-use crate::catalog::{self, Definition};
+use crate::catalog::{self, TableDefinition};
 use crate::changes::Decoder;
-use crate::checkpoint::{CommitAcks, CommittedPosition, Pending, SourceCheckpoint, SourceState};
-use crate::gtid::Gtids;
+use crate::checkpoint::{
+    CommitAcks, CommittedPosition, PendingTable, SourceCheckpoint, SourceState,
+};
+use crate::gtid::GtidSet;
 use crate::server::{self, START_OVER};
-use crate::session::{Session, Start};
+use crate::session::{Session, SessionParts};
 use crate::snapshot::{Snapshot, consistent_snapshot};
 use crate::wire::Connection;
 use crate::{Settings, Url, lease, preflight, settings};
@@ -24,7 +26,7 @@ pub struct MysqlConnector {
     url: Url,
     committed: CommittedPosition,
     /// Where `--until-caught-up` ends. A recovery does not move it.
-    finish_at: Option<Gtids>,
+    finish_at: Option<GtidSet>,
 }
 
 impl MysqlConnector {
@@ -34,10 +36,10 @@ impl MysqlConnector {
 
     /// Builds the first checkpoint, and opens a snapshot if any table needs one. The checkpoint
     /// then has the snapshot's GTID set.
-    fn afresh(
+    fn start_fresh(
         &self,
         control: &mut Connection,
-        tables: &[Definition],
+        tables: &[TableDefinition],
     ) -> Result<(SourceCheckpoint, Option<Snapshot>)> {
         let settings = &*self.settings;
         if settings.options.only_tables.is_none()
@@ -50,19 +52,20 @@ impl MysqlConnector {
                 && settings.selects(&table.schema, &table.name)
         });
         let state = SourceState {
-            tables: spellings(settings),
+            tables: pattern_texts(settings),
             snapshot: selected.map(pending).collect(),
             withheld: Withheld::default(),
         };
-        let mut stored = SourceCheckpoint { mysql: Arc::new(state), ..SourceCheckpoint::default() };
-        if stored.mysql.snapshot.is_empty() {
-            return Ok((stored, None));
+        let mut checkpoint =
+            SourceCheckpoint { mysql: Arc::new(state), ..SourceCheckpoint::default() };
+        if checkpoint.mysql.snapshot.is_empty() {
+            return Ok((checkpoint, None));
         }
         let snapshot =
-            Snapshot::open(&self.url, &stored.mysql.snapshot, settings.streams(), control)?;
+            Snapshot::open(&self.url, &checkpoint.mysql.snapshot, settings.streams(), control)?;
         let snapshot = snapshot.ok_or_else(consistent_snapshot::too_busy)?;
-        let is_pending = |table: &Definition| {
-            stored.mysql.snapshot.iter().any(|pending| pending.is(&table.schema, &table.name))
+        let is_pending = |table: &TableDefinition| {
+            checkpoint.mysql.snapshot.iter().any(|pending| pending.is(&table.schema, &table.name))
         };
         if catalog::list(control)?
             .iter()
@@ -72,19 +75,19 @@ impl MysqlConnector {
                 "a table was created while the snapshot began, so a new snapshot is needed",
             ));
         }
-        stored.gtids = settings.streams().then(|| snapshot.gtids.clone());
-        Ok((stored, Some(snapshot)))
+        checkpoint.gtids = settings.streams().then(|| snapshot.gtids.clone());
+        Ok((checkpoint, Some(snapshot)))
     }
 
     /// Updates a checkpoint for changes to the pipeline file, and for snapshot requests.
     fn resume(
         &self,
-        mut stored: SourceCheckpoint,
-        tables: &[Definition],
+        mut checkpoint: SourceCheckpoint,
+        tables: &[TableDefinition],
         requests: &SnapshotRequests,
     ) -> Result<SourceCheckpoint> {
         let settings = &*self.settings;
-        if stored.gtids.is_some() != settings.streams() {
+        if checkpoint.gtids.is_some() != settings.streams() {
             let (then, now) =
                 if settings.streams() { ("with", "without") } else { ("without", "with") };
             return Err(Error::stop(format!(
@@ -92,8 +95,8 @@ impl MysqlConnector {
             ))
             .fix(format!("change the file back; or {START_OVER}")));
         }
-        let state = stored.edit();
-        let earlier = std::mem::replace(&mut state.tables, spellings(settings));
+        let state = checkpoint.edit();
+        let earlier = std::mem::replace(&mut state.tables, pattern_texts(settings));
         let earlier = Vec::from_iter(earlier.iter().filter_map(|text| TablePattern::parse(text)));
         state.snapshot.retain(|pending| settings.selects(&pending.schema, &pending.table));
         for table in tables.iter().filter(|table| settings.selects(&table.schema, &table.name)) {
@@ -105,7 +108,7 @@ impl MysqlConnector {
                 state.snapshot.retain(|pending| !pending.is(&table.schema, &table.name));
                 state
                     .snapshot
-                    .push(Pending { progress: TableProgress::send_again(), ..pending(table) });
+                    .push(PendingTable { progress: TableProgress::send_again(), ..pending(table) });
             } else if is_new && settings.options.snapshot == SnapshotMode::Never {
                 tracing::warn!(
                     "capturing `{table}` from the checkpoint on: with `snapshot: never`, its \
@@ -116,17 +119,21 @@ impl MysqlConnector {
                 state.snapshot.push(pending(table));
             }
         }
-        Ok(stored)
+        Ok(checkpoint)
     }
 }
 
 /// The table patterns, as the checkpoint stores them.
-fn spellings(settings: &Settings) -> Vec<String> {
+fn pattern_texts(settings: &Settings) -> Vec<String> {
     settings.tables.iter().map(|pattern| pattern.value.spelling()).collect()
 }
 
-fn pending(table: &Definition) -> Pending {
-    Pending { schema: table.schema.clone(), table: table.name.clone(), ..Pending::default() }
+fn pending(table: &TableDefinition) -> PendingTable {
+    PendingTable {
+        schema: table.schema.clone(),
+        table: table.name.clone(),
+        ..PendingTable::default()
+    }
 }
 
 impl Connector for MysqlConnector {
@@ -141,7 +148,7 @@ impl Connector for MysqlConnector {
         let connection = match standby {
             Some(connection) => connection,
             None => {
-                let (connection, url) = Connection::choose(&self.settings.url, stop)?;
+                let (connection, url) = Connection::open_primary(&self.settings.url, stop)?;
                 self.url = url;
                 connection
             }
@@ -179,16 +186,19 @@ impl Connector for MysqlConnector {
                  first run"
             );
         }
-        let (mut stored, snapshot) = match resume {
+        let (mut checkpoint, snapshot) = match resume {
             Resume::From(checkpoint) => {
                 (self.resume(SourceCheckpoint::parse(checkpoint)?, &tables, &requests)?, None)
             }
             Resume::Fresh | Resume::Untracked => {
-                let (stored, snapshot) = self.afresh(&mut control, &tables)?;
-                (SourceCheckpoint { gtids: stored.gtids.or(executed.clone()), ..stored }, snapshot)
+                let (checkpoint, snapshot) = self.start_fresh(&mut control, &tables)?;
+                (
+                    SourceCheckpoint { gtids: checkpoint.gtids.or(executed.clone()), ..checkpoint },
+                    snapshot,
+                )
             }
         };
-        stored.edit().withheld.set_exclusions(&settings.options.exclusions);
+        checkpoint.edit().withheld.set_exclusions(&settings.options.exclusions);
         if self.finish_at.is_none() && settings.options.until_caught_up {
             self.finish_at = executed;
         }
@@ -198,7 +208,7 @@ impl Connector for MysqlConnector {
             journal: "binlog".into(),
             ..Origin::default()
         };
-        Session::new(Start {
+        Session::new(SessionParts {
             url: self.url.clone(),
             decoder: Decoder::new(settings.clone(), origin, control),
             acks: CommitAcks {
@@ -208,7 +218,7 @@ impl Connector for MysqlConnector {
             },
             finish_at: self.finish_at.clone(),
             settings,
-            stored,
+            checkpoint,
             snapshot,
         })
     }

@@ -26,7 +26,7 @@ impl Mysql {
     }
 
     fn connect(&self, stop: &Stop) -> Result<Connection> {
-        Connection::choose(&self.settings.url, stop).map(|(connection, _)| connection)
+        Connection::open_primary(&self.settings.url, stop).map(|(connection, _)| connection)
     }
 }
 
@@ -62,33 +62,35 @@ impl Database for Mysql {
 
     fn status(&self, checkpoint: Option<&RawValue>, stop: &Stop) -> Result<SourceStatus> {
         let control = &mut self.connect(stop)?;
-        let stored = checkpoint.map(SourceCheckpoint::parse).transpose()?.unwrap_or_default();
+        let checkpoint = checkpoint.map(SourceCheckpoint::parse).transpose()?.unwrap_or_default();
         let is_running = lease::is_held(control, &self.settings)?;
-        if !is_running && let Some(delivered) = &stored.gtids {
-            server::check_continues(control, delivered)?;
+        if !is_running && let Some(delivered) = &checkpoint.gtids {
+            server::check_no_gap(control, delivered)?;
         }
-        let position = stored.place.clone().or_else(|| lock(&self.committed).clone());
-        let lag_bytes = if stored.gtids.is_some() && stored.covers(&server::executed(control)?) {
-            Some(0)
-        } else if let Some(position) = &position {
-            server::bytes_after(control, position)?
-        } else {
-            None
-        };
+        let position = checkpoint.place.clone().or_else(|| lock(&self.committed).clone());
+        let lag_bytes =
+            if checkpoint.gtids.is_some() && checkpoint.covers(&server::executed(control)?) {
+                Some(0)
+            } else if let Some(position) = &position {
+                server::bytes_after(control, position)?
+            } else {
+                None
+            };
         Ok(SourceStatus {
             is_running,
             lag_bytes,
             retained_bytes: None,
-            position: stored.gtids.map(String::from),
-            tables_to_snapshot: stored.mysql.snapshot.len(),
+            position: checkpoint.gtids.map(String::from),
+            tables_to_snapshot: checkpoint.mysql.snapshot.len(),
         })
     }
 
     fn catch_up_target(&self, stop: &Stop) -> Result<CatchUpTarget> {
         let end = server::executed(&mut self.connect(stop)?)?;
         Ok(Box::new(move |checkpoint| {
-            SourceCheckpoint::parse(checkpoint)
-                .is_ok_and(|stored| stored.covers(&end) && stored.mysql.snapshot.is_empty())
+            SourceCheckpoint::parse(checkpoint).is_ok_and(|checkpoint| {
+                checkpoint.covers(&end) && checkpoint.mysql.snapshot.is_empty()
+            })
         }))
     }
 

@@ -27,7 +27,7 @@ pub struct Gtid {
 
 /// The transactions from `first` up to and including `last`. For a MariaDB domain, `first` is 0.
 #[derive(Debug, Clone, PartialEq, Eq)]
-struct Run {
+struct Interval {
     first: u64,
     last: Gtid,
 }
@@ -35,17 +35,17 @@ struct Run {
 /// A set of transactions. Its intervals are sorted, and no two overlap or are adjacent.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
-pub struct Gtids(Vec<Run>);
+pub struct GtidSet(Vec<Interval>);
 
 impl Gtid {
     /// Parses a single GTID, such as `UUID:7` or `0-1-7`.
     pub fn parse(text: &str) -> Option<Self> {
-        let [Run { first, last }] = Gtids::parse(text)?.0.try_into().ok()?;
+        let [Interval { first, last }] = GtidSet::parse(text)?.0.try_into().ok()?;
         (first == 0 || first == last.number).then_some(last)
     }
 }
 
-impl Gtids {
+impl GtidSet {
     /// Parses a set in MySQL's form or MariaDB's.
     pub fn parse(text: &str) -> Option<Self> {
         let mut set = Self::default();
@@ -74,7 +74,7 @@ impl Gtids {
                 if first == 0 || first > number || number > i64::MAX as u64 {
                     return None;
                 }
-                set.add_run(
+                set.add_interval(
                     first,
                     &Gtid {
                         series: Series::Server { uuid, tag: tag.clone() },
@@ -88,66 +88,74 @@ impl Gtids {
     }
 
     pub fn add(&mut self, gtid: &Gtid) {
-        self.add_run(if matches!(gtid.series, Series::Domain(_)) { 0 } else { gtid.number }, gtid);
+        self.add_interval(
+            if matches!(gtid.series, Series::Domain(_)) { 0 } else { gtid.number },
+            gtid,
+        );
     }
 
-    fn add_run(&mut self, first: u64, last: &Gtid) {
-        let start = self.0.partition_point(|run| {
-            (&run.last.series, run.last.number.saturating_add(1)) < (&last.series, first)
+    fn add_interval(&mut self, first: u64, last: &Gtid) {
+        let start = self.0.partition_point(|interval| {
+            (&interval.last.series, interval.last.number.saturating_add(1)) < (&last.series, first)
         });
-        let end = self.0.partition_point(|run| {
-            (&run.last.series, run.first) <= (&last.series, last.number.saturating_add(1))
+        let end = self.0.partition_point(|interval| {
+            (&interval.last.series, interval.first) <= (&last.series, last.number.saturating_add(1))
         });
-        let mut joined = Run { first, last: last.clone() };
+        let mut joined = Interval { first, last: last.clone() };
         // A MariaDB domain is replaced, not merged: its position is the last GTID logged, even if
         // the numbers are out of order.
         if first > 0 {
-            for run in &self.0[start..end] {
-                joined.first = joined.first.min(run.first);
-                joined.last.number = joined.last.number.max(run.last.number);
+            for interval in &self.0[start..end] {
+                joined.first = joined.first.min(interval.first);
+                joined.last.number = joined.last.number.max(interval.last.number);
             }
         }
         self.0.splice(start..end, [joined]);
     }
 
-    fn holds(&self, first: u64, last: &Gtid) -> bool {
-        let at = self.0.partition_point(|run| {
-            (&run.last.series, run.last.number) < (&last.series, last.number)
+    fn contains_interval(&self, first: u64, last: &Gtid) -> bool {
+        let at = self.0.partition_point(|interval| {
+            (&interval.last.series, interval.last.number) < (&last.series, last.number)
         });
-        self.0.get(at).is_some_and(|run| run.last.series == last.series && run.first <= first)
+        self.0
+            .get(at)
+            .is_some_and(|interval| interval.last.series == last.series && interval.first <= first)
     }
 
     pub fn contains(&self, gtid: &Gtid) -> bool {
-        self.holds(gtid.number, gtid)
+        self.contains_interval(gtid.number, gtid)
     }
 
     /// Whether this set is a superset of `other`.
     pub fn covers(&self, other: &Self) -> bool {
-        other.0.iter().all(|run| self.holds(run.first, &run.last))
+        other.0.iter().all(|interval| self.contains_interval(interval.first, &interval.last))
     }
 
     /// Encodes the set for `COM_BINLOG_DUMP_GTID`. The tagged format is used only if the set has
     /// tags, since older servers do not know that format.
     pub fn encode(&self) -> Vec<u8> {
-        let has_tags =
-            self.0.iter().any(|run| matches!(run.last.series, Series::Server { tag: Some(_), .. }));
+        let has_tags = self
+            .0
+            .iter()
+            .any(|interval| matches!(interval.last.series, Series::Server { tag: Some(_), .. }));
         let all =
             Vec::from_iter(self.0.chunk_by(|one, other| one.last.series == other.last.series));
         let count = all.len() as u64;
         let mut out =
             Vec::from(if has_tags { 1 << 56 | count << 8 | 1 } else { count }.to_le_bytes());
-        for runs in all {
-            let Series::Server { uuid, tag } = &runs[0].last.series else { continue };
+        for intervals in all {
+            let Series::Server { uuid, tag } = &intervals[0].last.series else { continue };
             out.extend(uuid.to_be_bytes());
             if has_tags {
                 let tag = tag.as_deref().unwrap_or_default();
                 out.push((tag.len() as u8) << 1);
                 out.extend(tag.bytes());
             }
-            out.extend((runs.len() as u64).to_le_bytes());
+            out.extend((intervals.len() as u64).to_le_bytes());
             out.extend(
-                runs.iter()
-                    .flat_map(|run| [run.first, run.last.number + 1])
+                intervals
+                    .iter()
+                    .flat_map(|interval| [interval.first, interval.last.number + 1])
                     .flat_map(u64::to_le_bytes),
             );
         }
@@ -193,10 +201,10 @@ impl fmt::Display for Gtid {
     }
 }
 
-impl fmt::Display for Gtids {
+impl fmt::Display for GtidSet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut previous = None;
-        for Run { first, last } in &self.0 {
+        for Interval { first, last } in &self.0 {
             if previous != Some(&last.series) {
                 f.write_str(if previous.is_some() { "," } else { "" })?;
                 match last.series {
@@ -215,13 +223,13 @@ impl fmt::Display for Gtids {
     }
 }
 
-impl From<Gtids> for String {
-    fn from(set: Gtids) -> Self {
+impl From<GtidSet> for String {
+    fn from(set: GtidSet) -> Self {
         set.to_string()
     }
 }
 
-impl TryFrom<String> for Gtids {
+impl TryFrom<String> for GtidSet {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
@@ -239,14 +247,14 @@ mod tests {
 
     #[test]
     fn mysql_and_mariadb_gtid_sets_are_parsed() {
-        let written = |text: String| Gtids::parse(&text).unwrap().to_string();
+        let written = |text: String| GtidSet::parse(&text).unwrap().to_string();
         assert_eq!(
             written(format!("{}:7:1-3:Ab:2,\n{UUID}:4", UUID.to_uppercase())),
             format!("{UUID}:1-4:7,{UUID}:ab:2")
         );
         assert_eq!(written("1-2-9,0-1-30,0-7-4".into()), "0-7-4,1-2-9");
-        assert!(Gtids::parse("0-2-30").unwrap().covers(&Gtids::parse("0-1-29").unwrap()));
-        assert!(!Gtids::parse("0-2-30").unwrap().covers(&Gtids::parse("1-1-1").unwrap()));
+        assert!(GtidSet::parse("0-2-30").unwrap().covers(&GtidSet::parse("0-1-29").unwrap()));
+        assert!(!GtidSet::parse("0-2-30").unwrap().covers(&GtidSet::parse("1-1-1").unwrap()));
         assert_eq!(Gtid::parse(&format!("{UUID}:1-2")), None);
     }
 
@@ -258,7 +266,7 @@ mod tests {
             let gtid = |(tag, number): (usize, u64)| {
                 Gtid::parse(&format!("{UUID}{}:{number}", ["", ":a", ":b"][tag])).unwrap()
             };
-            let mut set = Gtids::default();
+            let mut set = GtidSet::default();
             for &one in &added {
                 let before = set.clone();
                 set.add(&gtid(one));
@@ -268,14 +276,14 @@ mod tests {
             for one in (0..3).flat_map(|tag| (1..21).map(move |number| (tag, number))) {
                 prop_assert_eq!(set.contains(&gtid(one)), added.contains(&one));
             }
-            prop_assert_eq!(Gtids::parse(&set.to_string()), Some(set));
+            prop_assert_eq!(GtidSet::parse(&set.to_string()), Some(set));
         }
 
         #[test]
         fn any_text_that_parses_as_a_set_round_trips(tail in "[-:,0-9a ]{0,24}") {
             let inputs = [tail.clone(), format!("{UUID}:{tail}")];
-            for set in inputs.iter().filter_map(|text| Gtids::parse(text)) {
-                prop_assert_eq!(Gtids::parse(&set.to_string()), Some(set));
+            for set in inputs.iter().filter_map(|text| GtidSet::parse(text)) {
+                prop_assert_eq!(GtidSet::parse(&set.to_string()), Some(set));
             }
         }
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use waybill_core::{Diagnostic, Origin, Result, Severity, Stop};
 use waybill_database::{Preflight, SnapshotMode};
 
-use crate::catalog::{self, Definition};
+use crate::catalog::{self, TableDefinition};
 use crate::wire::{Connection, identifier, qualified};
 use crate::{Settings, Url, binlog, server, settings, snapshot};
 
@@ -15,7 +15,7 @@ const DAY_SECONDS: u64 = 86_400;
 
 /// Returns the tables that would be captured, as they are now, and every diagnostic.
 pub fn preflight(settings: &Settings, stop: &Stop) -> Result<Preflight> {
-    let (control, url) = &mut Connection::choose(&settings.url, stop)?;
+    let (control, url) = &mut Connection::open_primary(&settings.url, stop)?;
     let account: String = control.value("SELECT CURRENT_USER()")?;
     let (user, host) = account.rsplit_once('@').unwrap_or((&account, "%"));
     let grants =
@@ -29,7 +29,10 @@ pub fn preflight(settings: &Settings, stop: &Stop) -> Result<Preflight> {
         diagnostics.extend(unlogged_changes(control, &tables)?);
     }
     let takes_snapshots = settings.options.snapshot != SnapshotMode::Never && tables.len() > 1;
-    if takes_snapshots && control.is_mariadb() && control.attempt(snapshot::UNLOGGED)?.is_err() {
+    if takes_snapshots
+        && control.is_mariadb()
+        && control.try_query(snapshot::DISABLE_BINLOG)?.is_err()
+    {
         let diagnostic = grants.lacks(
             "release the tables that a snapshot has read, so their DDL waits until the snapshot \
              ends",
@@ -68,7 +71,7 @@ pub fn preflight(settings: &Settings, stop: &Stop) -> Result<Preflight> {
 /// An error for each entry of `tables` that has no wildcard in its table name and matches no table.
 pub fn unmatched<'a>(
     settings: &'a Settings,
-    all: &'a [Definition],
+    all: &'a [TableDefinition],
 ) -> impl Iterator<Item = Diagnostic> + 'a {
     let named = settings.tables.iter().filter(|pattern| !pattern.value.texts()[1].contains('*'));
     named
@@ -131,7 +134,7 @@ pub fn variables(control: &mut Connection) -> Result<Vec<Diagnostic>> {
         ),
     );
     let is_replica = value("read_only") != Some("OFF")
-        || control.attempt("SHOW REPLICA STATUS")?.is_ok_and(|sources| !sources.is_empty());
+        || control.try_query("SHOW REPLICA STATUS")?.is_ok_and(|sources| !sources.is_empty());
     let relaying = if value("log_replica_updates").is_some() {
         "log_replica_updates"
     } else {
@@ -162,7 +165,10 @@ pub fn variables(control: &mut Connection) -> Result<Vec<Diagnostic>> {
 }
 
 /// Warns of tables whose changes the binlog would omit, or would not hold as transactions.
-fn unlogged_changes(control: &mut Connection, tables: &[Definition]) -> Result<Vec<Diagnostic>> {
+fn unlogged_changes(
+    control: &mut Connection,
+    tables: &[TableDefinition],
+) -> Result<Vec<Diagnostic>> {
     let mut diagnostics = Vec::new();
     for table in tables.iter().filter(|table| table.engine != "InnoDB") {
         let message = format!(
@@ -178,7 +184,7 @@ fn unlogged_changes(control: &mut Connection, tables: &[Definition]) -> Result<V
     for table in tables {
         // MariaDB's catalog hides foreign keys from a user who may only read.
         let definition = control
-            .attempt(&format!("SHOW CREATE TABLE {}", table.qualified()))?
+            .try_query(&format!("SHOW CREATE TABLE {}", table.qualified()))?
             .unwrap_or_default()
             .concat()
             .concat();
@@ -219,7 +225,7 @@ impl Grants {
         &self,
         control: &mut Connection,
         url: &Url,
-        tables: &[Definition],
+        tables: &[TableDefinition],
     ) -> Result<Vec<Diagnostic>> {
         let mut diagnostics = Vec::new();
         match server::log_status(control)?.as_deref() {
@@ -241,14 +247,14 @@ impl Grants {
                     ));
                 }
             }
-            Err(error) if error.is_denial() => {
+            Err(error) if error.is_access_denied() => {
                 diagnostics.push(self.lacks("list the binary logs", "REPLICATION CLIENT ON *.*"))
             }
             _ => {}
         }
         let mut reader = Connection::open(url, control.stop())?;
         let end = server::executed(control)?;
-        if binlog::request(&mut reader, &end, 0)?.is_err_and(|error| error.is_denial()) {
+        if binlog::request(&mut reader, &end, 0)?.is_err_and(|error| error.is_access_denied()) {
             diagnostics.push(self.lacks("read the binary log", "REPLICATION SLAVE ON *.*"));
         }
         Ok(diagnostics)
@@ -258,14 +264,16 @@ impl Grants {
         &self,
         control: &mut Connection,
         settings: &Settings,
-        tables: &[Definition],
+        tables: &[TableDefinition],
     ) -> Result<Vec<Diagnostic>> {
         let mut is_denied = |schema: &str, table: &str| {
             let probe = format!(
                 "SELECT * FROM {} LIMIT 0",
                 qualified(schema, table).replace('*', "waybill_probe")
             );
-            control.attempt(&probe).map(|answer| answer.is_err_and(|error| error.is_denial()))
+            control
+                .try_query(&probe)
+                .map(|answer| answer.is_err_and(|error| error.is_access_denied()))
         };
         let mut diagnostics = Vec::new();
         for pattern in &settings.tables {

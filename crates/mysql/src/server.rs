@@ -3,7 +3,7 @@
 use waybill_core::{Error, Result};
 
 use crate::checkpoint::BinlogPosition;
-use crate::gtid::Gtids;
+use crate::gtid::GtidSet;
 use crate::wire::{Connection, Rows, literal, protocol_error, server_error};
 
 /// The fix for every error after which the pipeline cannot resume from its checkpoint.
@@ -13,30 +13,30 @@ pub const START_OVER: &str = "run `waybill reset`, and the next run starts over 
 pub const FIRST_EVENT_OFFSET: u64 = 4;
 
 /// Parses a GTID set that the server sent.
-pub fn gtids(text: &str) -> Result<Gtids> {
-    Gtids::parse(text).ok_or_else(protocol_error)
+pub fn gtids(text: &str) -> Result<GtidSet> {
+    GtidSet::parse(text).ok_or_else(protocol_error)
 }
 
 /// The set of every transaction that the server has committed.
-pub fn executed(control: &mut Connection) -> Result<Gtids> {
+pub fn executed(control: &mut Connection) -> Result<GtidSet> {
     let variable = if control.is_mariadb() { "gtid_binlog_pos" } else { "gtid_executed" };
     gtids(&control.value::<String>(&format!("SELECT @@GLOBAL.{variable}"))?)
 }
 
 /// The set of transactions that have been purged from the binlog.
-pub fn purged(control: &mut Connection) -> Result<Gtids> {
+pub fn purged(control: &mut Connection) -> Result<GtidSet> {
     if !control.is_mariadb() {
         return gtids(&control.value::<String>("SELECT @@GLOBAL.gtid_purged")?);
     }
     let oldest: String = control.value("SHOW BINARY LOGS")?;
-    at(control, &oldest, FIRST_EVENT_OFFSET)
+    gtids_at(control, &oldest, FIRST_EVENT_OFFSET)
 }
 
 /// MariaDB's GTID position at an offset in one of its binlog files.
-pub fn at(control: &mut Connection, file: &str, offset: u64) -> Result<Gtids> {
+pub fn gtids_at(control: &mut Connection, file: &str, offset: u64) -> Result<GtidSet> {
     let position: String = control
         .value(&format!("SELECT coalesce(BINLOG_GTID_POS({}, {offset}), '?')", literal(file)))?;
-    Gtids::parse(&position).ok_or_else(|| {
+    GtidSet::parse(&position).ok_or_else(|| {
         Error::retry(format!(
             "the server cannot read `{file}`: it was purged, or has an event over \
              `max_allowed_packet`"
@@ -47,7 +47,7 @@ pub fn at(control: &mut Connection, file: &str, offset: u64) -> Result<Gtids> {
 
 /// Fails unless the server's binlog continues from `delivered` with no gap. The server does not
 /// report every gap itself, so call this before each request for the binlog.
-pub fn check_continues(control: &mut Connection, delivered: &Gtids) -> Result<()> {
+pub fn check_no_gap(control: &mut Connection, delivered: &GtidSet) -> Result<()> {
     let gone = purged(control)?;
     if !delivered.covers(&gone) {
         return Err(Error::stop(format!(
@@ -82,9 +82,9 @@ pub fn check_continues(control: &mut Connection, delivered: &Gtids) -> Result<()
 /// The binlog's current file and offset, then `binlog_do_db` and `binlog_ignore_db`. MySQL 8.4
 /// knows the statement only by its new name.
 pub fn log_status(control: &mut Connection) -> Result<Result<Rows, server_error::ServerError>> {
-    match control.attempt("SHOW MASTER STATUS")? {
+    match control.try_query("SHOW MASTER STATUS")? {
         Err(error) if error.code == server_error::ER_PARSE_ERROR => {
-            control.attempt("SHOW BINARY LOG STATUS")
+            control.try_query("SHOW BINARY LOG STATUS")
         }
         answer => Ok(answer),
     }

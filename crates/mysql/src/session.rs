@@ -7,32 +7,32 @@ use std::time::{Duration, Instant};
 
 use waybill_core::{Batch, Flow, LogFile, Result, Transaction};
 
-use crate::binlog::{Binlog, Committed, Replay, unreadable};
-use crate::changes::{Decoder, Underway};
+use crate::binlog::{Binlog, CommittedGroup, Replay, unreadable};
+use crate::changes::{CurrentTransaction, Decoder};
 use crate::checkpoint::{CommitAcks, MysqlPosition, SourceCheckpoint};
-use crate::gtid::Gtids;
+use crate::gtid::GtidSet;
 use crate::snapshot::{Snapshot, consistent_snapshot};
 use crate::{Settings, Url, server};
 
 /// How often the checkpoint advances while the binlog has only transactions with nothing to
 /// deliver.
-const IDLE_CHECKPOINT: Duration = Duration::from_secs(1);
+const IDLE_CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
 /// How often a position is committed while the binlog is silent. A pipeline learns that it is
 /// fenced only by committing.
-const STILL_CHECKPOINT: Duration = Duration::from_secs(5);
+const SILENT_CHECKPOINT_INTERVAL: Duration = Duration::from_secs(5);
 /// The wait between attempts to open a snapshot, each of which may block the application's commits
 /// for a second.
 const SNAPSHOT_RETRY: Duration = Duration::from_secs(10);
 
 /// The arguments of [`Session::new`].
-pub struct Start {
+pub struct SessionParts {
     pub settings: Arc<Settings>,
     pub url: Url,
     pub decoder: Decoder,
-    pub stored: SourceCheckpoint,
+    pub checkpoint: SourceCheckpoint,
     pub acks: CommitAcks,
     pub snapshot: Option<Snapshot>,
-    pub finish_at: Option<Gtids>,
+    pub finish_at: Option<GtidSet>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,7 +69,7 @@ pub struct Session {
     settings: Arc<Settings>,
     url: Url,
     decoder: Decoder,
-    stored: SourceCheckpoint,
+    checkpoint: SourceCheckpoint,
     acks: Arc<CommitAcks>,
     phase: Phase,
     snapshot: SnapshotState,
@@ -77,51 +77,50 @@ pub struct Session {
     /// the server does not purge a file that is being read.
     binlog: Option<Binlog>,
     /// The transaction that is being decoded, and its remaining events.
-    underway: Option<(Replay, Underway)>,
+    current: Option<(Replay, CurrentTransaction)>,
     /// The stream began at the oldest binlog file, so no search can find more prepared XA
     /// transactions.
     has_read_from_oldest: bool,
 
     /// The end of the binlog when the stream was opened. `None` once it is reached.
-    backlog_end: Option<Gtids>,
+    backlog_end: Option<GtidSet>,
     /// Where `--until-caught-up` ends.
-    finish_at: Option<Gtids>,
+    finish_at: Option<GtidSet>,
     /// When the last position was handed to the engine.
-    last_mark: Instant,
-    /// How long after `last_mark` the next position is due, if there is nothing to deliver.
+    last_position_at: Instant,
+    /// How long after `last_position_at` the next position is due, if there is nothing to deliver.
     idle_interval: Duration,
 }
 
 impl Session {
-    pub fn new(
-        Start { settings, url, decoder, stored, acks, snapshot, finish_at }: Start,
-    ) -> Result<Self> {
+    pub fn new(parts: SessionParts) -> Result<Self> {
+        let SessionParts { settings, url, decoder, checkpoint, acks, snapshot, finish_at } = parts;
         let mut session = Self {
             settings,
             url,
             decoder,
-            stored,
+            checkpoint,
             acks: Arc::new(acks),
             phase: Phase::Starting,
             snapshot: SnapshotState::new(snapshot),
             binlog: None,
-            underway: None,
+            current: None,
             has_read_from_oldest: false,
             backlog_end: None,
             finish_at,
-            last_mark: Instant::now(),
-            idle_interval: STILL_CHECKPOINT,
+            last_position_at: Instant::now(),
+            idle_interval: SILENT_CHECKPOINT_INTERVAL,
         };
-        session.open_binlog(session.stored.prepared_since.as_deref().cloned())?;
+        session.open_binlog(session.checkpoint.prepared_since.as_deref().cloned())?;
         Ok(session)
     }
 
     /// Opens the binlog at the checkpoint, or at `earlier` if that is given. If `earlier` has been
     /// purged, the stream starts at the oldest file.
-    fn open_binlog(&mut self, earlier: Option<Gtids>) -> Result<()> {
-        let Some(delivered) = &self.stored.gtids else { return Ok(()) };
+    fn open_binlog(&mut self, earlier: Option<GtidSet>) -> Result<()> {
+        let Some(delivered) = &self.checkpoint.gtids else { return Ok(()) };
         let control = &mut self.decoder.control;
-        server::check_continues(control, delivered)?;
+        server::check_no_gap(control, delivered)?;
         let mut from = delivered.clone();
         if let Some(earlier) = earlier {
             let oldest = server::purged(control)?;
@@ -142,26 +141,30 @@ impl Session {
             self.open_snapshot()?;
         }
         let SnapshotState::Open(snapshot) = &mut self.snapshot else { return Ok(None) };
-        if !self.stored.covers(&snapshot.gtids) {
+        if !self.checkpoint.covers(&snapshot.gtids) {
             return Ok(None);
         }
-        let is_complete = snapshot.read(batch, &mut self.stored, &mut self.decoder)?;
+        let is_complete = snapshot.read(batch, &mut self.checkpoint, &mut self.decoder)?;
         if is_complete {
             self.snapshot = SnapshotState::new(None);
         }
-        self.mark(batch);
+        self.emit_position(batch);
         Ok(Some(if is_complete { Flow::Live } else { Flow::Backlog }))
     }
 
     fn has_reached_finish(&self) -> bool {
-        self.finish_at.as_ref().is_some_and(|end| self.stored.covers(end))
+        self.finish_at.as_ref().is_some_and(|end| self.checkpoint.covers(end))
     }
 
     fn open_snapshot(&mut self) -> Result<()> {
         let control = &mut self.decoder.control;
-        let delivered = self.stored.gtids.as_ref();
-        let opened =
-            Snapshot::open(&self.url, &self.stored.mysql.snapshot, delivered.is_some(), control)?;
+        let delivered = self.checkpoint.gtids.as_ref();
+        let opened = Snapshot::open(
+            &self.url,
+            &self.checkpoint.mysql.snapshot,
+            delivered.is_some(),
+            control,
+        )?;
         let Some(snapshot) = opened else {
             tracing::warn!("{}", consistent_snapshot::too_busy());
             self.snapshot = SnapshotState::Closed { retry_at: Instant::now() + SNAPSHOT_RETRY };
@@ -176,11 +179,12 @@ impl Session {
     }
 
     /// Appends the current checkpoint to the batch, as a position that the engine may commit.
-    fn mark(&mut self, batch: &mut Batch) {
-        let position = MysqlPosition { checkpoint: self.stored.clone(), acks: self.acks.clone() };
+    fn emit_position(&mut self, batch: &mut Batch) {
+        let position =
+            MysqlPosition { checkpoint: self.checkpoint.clone(), acks: self.acks.clone() };
         batch.commit(Arc::new(position));
-        self.last_mark = Instant::now();
-        self.idle_interval = STILL_CHECKPOINT;
+        self.last_position_at = Instant::now();
+        self.idle_interval = SILENT_CHECKPOINT_INTERVAL;
     }
 
     /// Reads the log, no further than the position of a snapshot that is waiting for it.
@@ -189,13 +193,13 @@ impl Session {
             self.phase = Phase::Streaming;
             tracing::info!(
                 "streaming from the binary log after `{}`",
-                self.stored.gtids.clone().unwrap_or_default()
+                self.checkpoint.gtids.clone().unwrap_or_default()
             );
         }
         let mut may_wait = true;
         while let Some(binlog) = &mut self.binlog {
-            if let Some((events, underway)) = &mut self.underway {
-                if !self.decoder.decode(events, underway, &mut self.stored, batch)? {
+            if let Some((events, current)) = &mut self.current {
+                if !self.decoder.decode(events, current, &mut self.checkpoint, batch)? {
                     return Ok(Flow::Backlog);
                 } else if self.end_transaction(batch) {
                     break;
@@ -206,20 +210,20 @@ impl Session {
             } else if std::mem::take(&mut may_wait) {
                 binlog.fill()?;
             } else {
-                self.stored.place = Some(binlog.position.clone());
+                self.checkpoint.place = Some(binlog.position.clone());
                 break;
             }
         }
-        if self.last_mark.elapsed() > self.idle_interval {
-            self.mark(batch);
+        if self.last_position_at.elapsed() > self.idle_interval {
+            self.emit_position(batch);
         }
-        self.backlog_end.take_if(|end| self.stored.covers(end));
+        self.backlog_end.take_if(|end| self.checkpoint.covers(end));
         Ok(if self.backlog_end.is_some() { Flow::Backlog } else { Flow::Live })
     }
 
     fn begin_transaction(
         &mut self,
-        Committed { gtid, time, server_id, thread, events }: Committed,
+        CommittedGroup { gtid, time, server_id, thread, events }: CommittedGroup,
     ) -> Result<()> {
         let Some(events) = events else {
             if self.has_read_from_oldest {
@@ -232,7 +236,7 @@ impl Session {
                 "transaction {gtid} commits an XA transaction that was prepared earlier; \
                  searching the log for its rows"
             );
-            return self.open_binlog(Some(Gtids::default()));
+            return self.open_binlog(Some(GtidSet::default()));
         };
         let Some(Binlog { position, .. }) = &self.binlog else { return Ok(()) };
         let file_number: u64 = position
@@ -251,9 +255,9 @@ impl Session {
             log_file: Some(LogFile { name: position.file.clone(), server_id, thread }),
             ..Transaction::default()
         });
-        self.underway = Some((
+        self.current = Some((
             events.replay(),
-            Underway { gtid, transaction, changes: 0, shapes: Default::default() },
+            CurrentTransaction { gtid, transaction, changes: 0, logged_tables: Default::default() },
         ));
         Ok(())
     }
@@ -261,18 +265,18 @@ impl Session {
     /// Adds the decoded transaction to the checkpoint. Returns whether streaming must pause,
     /// because it has reached the position of the snapshot or the end of `--until-caught-up`.
     fn end_transaction(&mut self, batch: &mut Batch) -> bool {
-        let Some(((_, underway), binlog)) = self.underway.take().zip(self.binlog.as_ref()) else {
+        let Some(((_, current), binlog)) = self.current.take().zip(self.binlog.as_ref()) else {
             return true;
         };
-        self.stored.gtids.get_or_insert_default().add(&underway.gtid);
-        self.stored.prepared_since = binlog.groups.prepared_since();
-        self.stored.place = Some(binlog.position.clone());
-        self.idle_interval = IDLE_CHECKPOINT;
-        if underway.changes > 0 {
-            self.mark(batch);
+        self.checkpoint.gtids.get_or_insert_default().add(&current.gtid);
+        self.checkpoint.prepared_since = binlog.groups.prepared_since();
+        self.checkpoint.place = Some(binlog.position.clone());
+        self.idle_interval = IDLE_CHECKPOINT_INTERVAL;
+        if current.changes > 0 {
+            self.emit_position(batch);
         }
         match &self.snapshot {
-            SnapshotState::Open(snapshot) if self.stored.covers(&snapshot.gtids) => true,
+            SnapshotState::Open(snapshot) if self.checkpoint.covers(&snapshot.gtids) => true,
             _ => self.has_reached_finish(),
         }
     }
@@ -282,7 +286,7 @@ impl waybill_database::Session for Session {
     fn read(&mut self, batch: &mut Batch) -> Result<Flow> {
         match self.phase {
             Phase::Starting => {
-                self.mark(batch);
+                self.emit_position(batch);
                 self.phase = Phase::AwaitingFirstCommit;
                 return Ok(Flow::Live);
             }
@@ -293,15 +297,15 @@ impl waybill_database::Session for Session {
             Phase::AwaitingFirstCommit => self.phase = Phase::Started,
             Phase::Started | Phase::Streaming => {}
         }
-        if self.underway.is_some() {
+        if self.current.is_some() {
             return self.stream(batch);
         }
-        if !self.stored.mysql.snapshot.is_empty() {
+        if !self.checkpoint.mysql.snapshot.is_empty() {
             if let Some(flow) = self.read_snapshot(batch)? {
                 return Ok(flow);
             }
         } else if self.binlog.is_none() || self.has_reached_finish() {
-            self.mark(batch);
+            self.emit_position(batch);
             return Ok(Flow::Finished);
         }
         self.stream(batch)

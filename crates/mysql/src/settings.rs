@@ -41,7 +41,7 @@ impl Settings {
     }
 
     /// Whether any table of this schema could be selected.
-    pub(crate) fn reaches_into(&self, schema: &str) -> bool {
+    pub(crate) fn may_select_in(&self, schema: &str) -> bool {
         self.tables.iter().any(|pattern| matches(&pattern.value, schema, pattern.value.texts()[1]))
     }
 

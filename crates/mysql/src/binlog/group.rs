@@ -16,11 +16,11 @@ use std::sync::Arc;
 use waybill_core::{Error, Result};
 
 use super::event::{self, Begin, Event, Query, RowsKind};
-use super::held::Held;
+use super::event_buffer::EventBuffer;
 use super::statement::{self, Token};
-use crate::gtid::Gtids;
+use crate::gtid::GtidSet;
 use crate::server::START_OVER;
-use crate::shape::TableMap;
+use crate::table_map::TableMap;
 use crate::wire::{Bytes, MysqlFields};
 use crate::{Gtid, Settings};
 
@@ -28,26 +28,26 @@ use crate::{Gtid, Settings};
 /// … SELECT`, whose rows follow as rows events.
 const DDL: [&str; 7] = ["CREATE", "DROP", "ALTER", "RENAME", "TRUNCATE", "ANALYZE", "RELEASE"];
 /// Statements that can remove or add a table's rows without logging those rows.
-const MOVING: [&str; 4] = ["DROP", "ALTER", "RENAME", "TRUNCATE"];
-const NOT_ROWS: &str =
+const BULK_DDL: [&str; 4] = ["DROP", "ALTER", "RENAME", "TRUNCATE"];
+const STATEMENT_LOGGED: &str =
     "holds a statement in place of its rows: its session's `binlog_format` was not ROW";
 /// The cache of selected tables is cleared when it has this many entries.
-const MAX_NAMES: usize = 100_000;
+const MAX_CACHED_NAMES: usize = 100_000;
 /// Prepared transactions beyond this number are spilled to disk, unless they are small.
 const MAX_PREPARED_IN_MEMORY: usize = 32;
 
 /// A finished event group that has not been delivered yet, with the events that it commits.
-pub struct Committed {
+pub struct CommittedGroup {
     pub gtid: Gtid,
     pub time: i64,
     pub server_id: u32,
     pub thread: Option<u32>,
     /// `None` if the group commits an XA transaction whose rows were not read.
-    pub events: Option<Held>,
+    pub events: Option<EventBuffer>,
 }
 
 /// The event group that is being read.
-struct Open {
+struct OpenGroup {
     begin: Begin,
     /// The offset of the group's GTID event in its binlog file.
     start: u32,
@@ -58,7 +58,7 @@ struct Open {
     /// The group's GTID is listed in `skip`.
     is_skipped: bool,
     /// The buffered events, or `None` once they are known to be incomplete.
-    events: Option<Held>,
+    events: Option<EventBuffer>,
     /// The table ids that this group's table maps have given to captured tables.
     captured: HashSet<u64>,
     /// Each savepoint's name, and the end of `events` when it was set.
@@ -67,28 +67,28 @@ struct Open {
 }
 
 /// An XA transaction that is prepared, and awaits its commit or rollback.
-struct Prepared {
+struct PreparedXa {
     xid: Vec<u8>,
     /// The GTID set just before the group that prepared the transaction.
-    since: Arc<Gtids>,
-    events: Option<Held>,
+    since: Arc<GtidSet>,
+    events: Option<EventBuffer>,
 }
 
 /// Takes events in binlog order, and returns each group when it ends.
-pub struct Groups {
+pub struct GroupAssembler {
     settings: Arc<Settings>,
     /// The GTID set that has been read, excluding the open group.
-    read: Gtids,
+    read: GtidSet,
     /// The GTID set that was already delivered. `None` once `read` has caught up with it.
-    delivered: Option<Gtids>,
-    open: Option<Open>,
-    prepared: Vec<Prepared>,
+    delivered: Option<GtidSet>,
+    open: Option<OpenGroup>,
+    prepared: Vec<PreparedXa>,
     /// A cache of whether each table is captured, keyed by [`TableMap::names`].
     selected: HashMap<Vec<u8>, bool>,
 }
 
-impl Groups {
-    pub fn new(settings: Arc<Settings>, from: Gtids, delivered: &Gtids) -> Self {
+impl GroupAssembler {
+    pub fn new(settings: Arc<Settings>, from: GtidSet, delivered: &GtidSet) -> Self {
         let delivered = (!from.covers(delivered)).then(|| delivered.clone());
         Self {
             settings,
@@ -101,11 +101,11 @@ impl Groups {
     }
 
     /// Where a restart must read from, to find the rows of every transaction that is prepared now.
-    pub fn prepared_since(&self) -> Option<Arc<Gtids>> {
+    pub fn prepared_since(&self) -> Option<Arc<GtidSet>> {
         self.prepared.first().map(|oldest| oldest.since.clone())
     }
 
-    pub fn is_within_one(&self) -> bool {
+    pub fn has_open_group(&self) -> bool {
         self.open.is_some()
     }
 
@@ -117,7 +117,7 @@ impl Groups {
 
     /// Handles the next event. Returns the group that the event ends, unless it was already
     /// delivered.
-    pub fn take(&mut self, event: Event<'_>) -> Result<Option<Committed>> {
+    pub fn push(&mut self, event: Event<'_>) -> Result<Option<CommittedGroup>> {
         match event.kind {
             kind if event::IGNORED.contains(&kind) => Ok(None),
             event::GTID | event::GTID_TAGGED | event::MARIADB_GTID => {
@@ -132,20 +132,20 @@ impl Groups {
             event::XA_PREPARE => self.prepare(),
             event::QUERY | event::QUERY_COMPRESSED => self.statement(event),
             event::TABLE_MAP => self.table_map(event),
-            event::PARTIAL_UPDATE_ROWS if self.is_captured(event) => self.refuse(
+            event::PARTIAL_UPDATE_ROWS if self.is_captured(event) => self.reject(
                 "holds part of a JSON value in place of the whole (`binlog_row_value_options`)",
             ),
             event::PARTIAL_UPDATE_ROWS => Ok(None),
             kind if RowsKind::of(kind).is_some() && self.open.is_some() => {
-                if self.is_captured(event) { self.hold(event) } else { Ok(None) }
+                if self.is_captured(event) { self.buffer(event) } else { Ok(None) }
             }
             event::INCIDENT => {
-                self.refuse("records an incident: the server changed rows that it could not log")
+                self.reject("records an incident: the server changed rows that it could not log")
             }
             // Aurora writes ignorable events, of types 100 and 101.
             _ if event.is_ignorable => Ok(None),
             kind => {
-                self.refuse(&format!("holds an event of kind {kind}, which waybill cannot read"))
+                self.reject(&format!("holds an event of kind {kind}, which waybill cannot read"))
             }
         }
     }
@@ -163,7 +163,7 @@ impl Groups {
                 .fix("report this, with the server's version")
         })?;
         self.delivered.take_if(|delivered| self.read.covers(delivered));
-        self.open = Some(Open {
+        self.open = Some(OpenGroup {
             is_new: self
                 .delivered
                 .as_ref()
@@ -173,7 +173,7 @@ impl Groups {
             start: event.start,
             server_id: event.server_id,
             thread: None,
-            events: Some(Held::default()),
+            events: Some(EventBuffer::default()),
             captured: HashSet::new(),
             savepoints: Vec::new(),
             xid: Vec::new(),
@@ -181,8 +181,8 @@ impl Groups {
         Ok(())
     }
 
-    fn end(&mut self) -> Option<Committed> {
-        let Open {
+    fn end(&mut self) -> Option<CommittedGroup> {
+        let OpenGroup {
             begin: Begin { gtid, time, .. },
             server_id,
             thread,
@@ -194,22 +194,22 @@ impl Groups {
         self.read.add(&gtid);
         if is_new && is_skipped {
             tracing::warn!("transaction {gtid} is skipped, as `skip` says");
-            events = Some(Held::default());
+            events = Some(EventBuffer::default());
         }
-        is_new.then_some(Committed { gtid, time, server_id, thread, events })
+        is_new.then_some(CommittedGroup { gtid, time, server_id, thread, events })
     }
 
     /// Sets the open group's events aside until `XA COMMIT`, and ends the group with none.
-    fn prepare(&mut self) -> Result<Option<Committed>> {
+    fn prepare(&mut self) -> Result<Option<CommittedGroup>> {
         let Some(open) = &mut self.open else { return Ok(None) };
-        let events = open.events.replace(Held::default());
-        let mut events = if open.is_skipped { Some(Held::default()) } else { events };
+        let events = open.events.replace(EventBuffer::default());
+        let mut events = if open.is_skipped { Some(EventBuffer::default()) } else { events };
         if self.prepared.len() >= MAX_PREPARED_IN_MEMORY
             && let Some(events) = &mut events
         {
             events.shrink()?;
         }
-        self.prepared.push(Prepared {
+        self.prepared.push(PreparedXa {
             xid: std::mem::take(&mut open.xid),
             since: Arc::new(self.read.clone()),
             events,
@@ -219,7 +219,7 @@ impl Groups {
 
     /// Stops the pipeline for an unsupported event, unless its group is skipped or already
     /// delivered.
-    fn refuse(&mut self, fault: &str) -> Result<Option<Committed>> {
+    fn reject(&mut self, fault: &str) -> Result<Option<CommittedGroup>> {
         match &mut self.open {
             None => {
                 Err(Error::stop(format!("between transactions, the log {fault}")).fix(START_OVER))
@@ -235,10 +235,10 @@ impl Groups {
     }
 
     /// Buffers an event of the open group, if the group's rows may be needed.
-    fn hold(&mut self, event: Event<'_>) -> Result<Option<Committed>> {
+    fn buffer(&mut self, event: Event<'_>) -> Result<Option<CommittedGroup>> {
         let wanted =
             self.open.as_mut().filter(|open| !open.is_skipped && (open.is_new || open.begin.is_xa));
-        let Some(Open { events: Some(events), start, .. }) = wanted else { return Ok(None) };
+        let Some(OpenGroup { events: Some(events), start, .. }) = wanted else { return Ok(None) };
         // From 11.4 on, MariaDB gives no position to the events within a group.
         let start = if event.end == 0 { *start } else { event.start };
         events.push(Event { start, ..event })?;
@@ -249,12 +249,12 @@ impl Groups {
         self.open.as_ref().zip(rows.table_id()).is_none_or(|(open, id)| open.captured.contains(&id))
     }
 
-    fn table_map(&mut self, event: Event<'_>) -> Result<Option<Committed>> {
+    fn table_map(&mut self, event: Event<'_>) -> Result<Option<CommittedGroup>> {
         let Some((map, open)) = TableMap::parse(event.body).zip(self.open.as_mut()) else {
-            return self.refuse("holds a table map that cannot be read");
+            return self.reject("holds a table map that cannot be read");
         };
         let is_selected = self.selected.get(map.names).copied().unwrap_or_else(|| {
-            if self.selected.len() >= MAX_NAMES {
+            if self.selected.len() >= MAX_CACHED_NAMES {
                 self.selected.clear();
             }
             *self
@@ -264,17 +264,17 @@ impl Groups {
         });
         if is_selected {
             open.captured.insert(map.id);
-            self.hold(event)
+            self.buffer(event)
         } else {
             open.captured.remove(&map.id);
             Ok(None)
         }
     }
 
-    fn statement(&mut self, event: Event<'_>) -> Result<Option<Committed>> {
+    fn statement(&mut self, event: Event<'_>) -> Result<Option<CommittedGroup>> {
         let Some((query, open)) = Query::parse(event.kind, event.body).zip(self.open.as_mut())
         else {
-            return self.refuse("holds a statement that cannot be read");
+            return self.reject("holds a statement that cannot be read");
         };
         open.thread.get_or_insert(query.thread);
         if *query.text == *b"BEGIN" {
@@ -291,7 +291,7 @@ impl Groups {
             let xid = text.splitn(3, ' ').nth(2).unwrap_or_default();
             return self.xa(&name(1), xid.as_bytes());
         } else if is(0, "SAVEPOINT") {
-            open.savepoints.push((name(1), open.events.as_ref().map_or(0, Held::end)));
+            open.savepoints.push((name(1), open.events.as_ref().map_or(0, EventBuffer::end)));
         } else if is(0, "ROLLBACK") {
             // A savepoint that was set before the first change is not logged, so an unknown name
             // rolls everything back.
@@ -301,13 +301,13 @@ impl Groups {
             let may_differ =
                 !target.is_ascii() || open.savepoints.iter().any(|(name, _)| !name.is_ascii());
             if kept.is_none() && is(1, "TO") && may_differ {
-                return self.refuse(
+                return self.reject(
                     "rolls back to a savepoint that may have been set under another spelling",
                 );
             }
             open.savepoints.truncate(kept.map_or(0, |last| last + 1));
             if let Some(events) = &mut open.events {
-                events.go_back(open.savepoints.last().map_or(0, |&(_, end)| end));
+                events.truncate(open.savepoints.last().map_or(0, |&(_, end)| end));
             }
             return Ok(if is(1, "TO") { None } else { self.end() });
         } else if is(0, "COMMIT") {
@@ -317,12 +317,12 @@ impl Groups {
             let tokens =
                 if is(0, "CREATE") { Vec::from_iter(statement::tokens(&text)) } else { Vec::new() };
             let schema = String::from_utf8_lossy(query.schema);
-            let filled =
-                statement::filled(&tokens).and_then(|at| statement::table(&tokens[at..], &schema));
+            let filled = statement::created_with_rows(&tokens)
+                .and_then(|at| statement::table(&tokens[at..], &schema));
             if filled.is_some_and(|(schema, table)| self.settings.selects(schema, table)) {
-                return self.refuse(NOT_ROWS);
-            } else if is(2, "REPLACE") || MOVING.iter().any(|word| is(0, word)) {
-                self.hold(event)?;
+                return self.reject(STATEMENT_LOGGED);
+            } else if is(2, "REPLACE") || BULK_DDL.iter().any(|word| is(0, word)) {
+                self.buffer(event)?;
             }
             return Ok(if is_standalone { self.end() } else { None });
         } else {
@@ -332,13 +332,13 @@ impl Groups {
                 && name(2) == "mysql"
                 && words.get(3) == Some(&Token::Dot);
             if !words.is_empty() && !writes_system_table {
-                return self.refuse(NOT_ROWS);
+                return self.reject(STATEMENT_LOGGED);
             }
         }
         Ok(None)
     }
 
-    fn xa(&mut self, verb: &str, xid: &[u8]) -> Result<Option<Committed>> {
+    fn xa(&mut self, verb: &str, xid: &[u8]) -> Result<Option<CommittedGroup>> {
         let Some(open) = &mut self.open else { return Ok(None) };
         match verb {
             "start" => {
@@ -353,18 +353,18 @@ impl Groups {
                 }
                 return Ok(self.end());
             }
-            _ => return self.refuse("holds an XA statement that waybill does not know"),
+            _ => return self.reject("holds an XA statement that waybill does not know"),
         }
         Ok(None)
     }
 
     /// Handles a compressed transaction, whose payload holds all its events from `BEGIN` to the
     /// commit.
-    fn unpack(&mut self, payload: Event<'_>) -> Result<Option<Committed>> {
+    fn unpack(&mut self, payload: Event<'_>) -> Result<Option<CommittedGroup>> {
         const FAULT: &str = "is compressed in a way that cannot be read";
-        let Some(mut source) = decompressor(payload.body) else { return self.refuse(FAULT) };
+        let Some(mut source) = decompressor(payload.body) else { return self.reject(FAULT) };
         if self.open.is_none() {
-            return self.refuse(FAULT);
+            return self.reject(FAULT);
         }
         let mut bytes = Vec::new();
         let mut committed = None;
@@ -376,14 +376,14 @@ impl Groups {
                 if let Some(open) = &mut self.open {
                     open.begin.is_transaction = false;
                 }
-                return self.refuse(FAULT);
+                return self.reject(FAULT);
             };
-            committed = self.take(Event { start: payload.start, ..event })?;
+            committed = self.push(Event { start: payload.start, ..event })?;
         }
         if source.read(&mut [0]).is_ok_and(|more| more == 0) {
             Ok(committed)
         } else {
-            self.refuse("has compressed events after a commit")
+            self.reject("has compressed events after a commit")
         }
     }
 }

@@ -1,8 +1,8 @@
 //! The replication connection, on which the server streams its binlog.
 
 pub mod event;
+mod event_buffer;
 mod group;
-mod held;
 pub mod statement;
 
 use std::sync::Arc;
@@ -12,14 +12,14 @@ use waybill_core::{Error, Result, Stop};
 use waybill_database::net::IdleTimeout;
 
 use self::event::Event;
-use self::group::Groups;
-pub use self::group::{Committed, unreadable};
-pub use self::held::Replay;
+pub use self::event_buffer::Replay;
+use self::group::GroupAssembler;
+pub use self::group::{CommittedGroup, unreadable};
 use crate::checkpoint::BinlogPosition;
-use crate::gtid::Gtids;
+use crate::gtid::GtidSet;
 use crate::server::{FIRST_EVENT_OFFSET, START_OVER};
 use crate::wire::server_error::{ER_MASTER_FATAL_ERROR_READING_BINLOG, ServerError};
-use crate::wire::{Connection, is_end, protocol_error};
+use crate::wire::{Connection, is_eof, protocol_error};
 use crate::{Settings, Url};
 
 const COM_BINLOG_DUMP: u8 = 18;
@@ -32,7 +32,7 @@ const MAX_SILENCE: Duration = Duration::from_secs(60);
 /// A binlog stream, read one committed event group at a time.
 pub struct Binlog {
     connection: Connection,
-    pub groups: Groups,
+    pub groups: GroupAssembler,
     /// Whether events end in a CRC-32, as the current file's format description event says.
     has_checksums: bool,
     /// The end of the last event outside any group.
@@ -45,7 +45,7 @@ pub struct Binlog {
 /// binlog.
 pub fn request(
     connection: &mut Connection,
-    from: &Gtids,
+    from: &GtidSet,
     reader_id: u32,
 ) -> Result<Result<(), ServerError>> {
     let nanos = HEARTBEAT_PERIOD.as_nanos();
@@ -70,7 +70,7 @@ pub fn request(
             [no_flags, id, no_file, &offset, &(set.len() as u32).to_le_bytes(), &set].concat();
         connection.command(COM_BINLOG_DUMP_GTID, &body)?;
     }
-    Ok(connection.answer()?.map(drop))
+    Ok(connection.read_response()?.map(drop))
 }
 
 impl Binlog {
@@ -78,8 +78,8 @@ impl Binlog {
     pub fn open(
         settings: &Arc<Settings>,
         url: &Url,
-        from: Gtids,
-        delivered: &Gtids,
+        from: GtidSet,
+        delivered: &GtidSet,
         stop: &Stop,
     ) -> Result<Self> {
         let mut connection = Connection::open(url, stop)?;
@@ -91,8 +91,8 @@ impl Binlog {
             } else {
                 settings.fingerprint() as u32
             };
-        request(&mut connection, &from, reader_id)?.map_err(explain)?;
-        let groups = Groups::new(settings.clone(), from, delivered);
+        request(&mut connection, &from, reader_id)?.map_err(binlog_error)?;
+        let groups = GroupAssembler::new(settings.clone(), from, delivered);
         let mut binlog = Self {
             connection,
             groups,
@@ -100,7 +100,7 @@ impl Binlog {
             position: BinlogPosition { server_id, ..BinlogPosition::default() },
             idle_timeout: IdleTimeout::new("the database", MAX_SILENCE),
         };
-        binlog.take_packet()?;
+        binlog.handle_packet()?;
         Ok(binlog)
     }
 
@@ -110,20 +110,20 @@ impl Binlog {
     }
 
     /// Returns the next undelivered group, if all its events have arrived.
-    pub fn next(&mut self) -> Result<Option<Committed>> {
+    pub fn next(&mut self) -> Result<Option<CommittedGroup>> {
         while self.connection.advance() {
-            if let Some(committed) = self.take_packet()? {
+            if let Some(committed) = self.handle_packet()? {
                 return Ok(Some(committed));
             }
         }
         Ok(None)
     }
 
-    fn take_packet(&mut self) -> Result<Option<Committed>> {
+    fn handle_packet(&mut self) -> Result<Option<CommittedGroup>> {
         let mut bytes = match self.connection.packet() {
             [0, event @ ..] => event,
-            packet if is_end(packet) => return Err(Error::retry("the database ended the stream")),
-            packet => return Err(explain(ServerError::parse(packet))),
+            packet if is_eof(packet) => return Err(Error::retry("the database ended the stream")),
+            packet => return Err(binlog_error(ServerError::parse(packet))),
         };
         if Event::length(bytes) != Some(bytes.len()) {
             return Err(protocol_error());
@@ -157,8 +157,8 @@ impl Binlog {
             self.position.file = String::from_utf8_lossy(event.body.0).into();
             return Ok(None);
         }
-        let committed = self.groups.take(event)?;
-        if event.end > 0 && !self.groups.is_within_one() {
+        let committed = self.groups.push(event)?;
+        if event.end > 0 && !self.groups.has_open_group() {
             self.position.offset = event.end.into();
         }
         Ok(committed)
@@ -166,7 +166,7 @@ impl Binlog {
 }
 
 /// Adds context to an error that the server sent in place of the binlog.
-fn explain(error: ServerError) -> Error {
+fn binlog_error(error: ServerError) -> Error {
     let is_gap = error.code == ER_MASTER_FATAL_ERROR_READING_BINLOG;
     let error = Error::from(error).context("the binary log cannot be read");
     if is_gap {

@@ -114,7 +114,7 @@ pub fn table<'a>(tokens: &'a [Token], schema: &'a str) -> Option<(&'a str, &'a s
 }
 
 /// The token indexes at which a statement may name tables whose rows it removes or adds in bulk.
-pub fn moved(tokens: &[Token]) -> Vec<usize> {
+pub fn bulk_changed_tables(tokens: &[Token]) -> Vec<usize> {
     let is = |at: usize, words: &[&str]| {
         tokens.get(at).is_some_and(|token| words.iter().any(|word| token.is(word)))
     };
@@ -212,7 +212,7 @@ pub fn dropped_schema(tokens: &[Token]) -> Option<&str> {
 
 /// The token index of the table's name, if the statement both creates and fills a table, as `CREATE
 /// TABLE … SELECT` does. Row-based logging writes a plain `CREATE TABLE` instead.
-pub fn filled(tokens: &[Token]) -> Option<usize> {
+pub fn created_with_rows(tokens: &[Token]) -> Option<usize> {
     let is_preamble = |token: &Token| {
         ["CREATE", "OR", "REPLACE", "TABLE", "IF", "NOT", "EXISTS"]
             .iter()
@@ -297,7 +297,7 @@ mod tests {
             ("CREATE OR REPLACE DATABASE a", None, Some("a")),
         ] {
             let all = Vec::from_iter(tokens(text));
-            assert_eq!((filled(&all), dropped_schema(&all)), (name, schema), "{text}");
+            assert_eq!((created_with_rows(&all), dropped_schema(&all)), (name, schema), "{text}");
         }
     }
 

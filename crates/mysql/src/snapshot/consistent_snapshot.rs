@@ -19,23 +19,27 @@ use waybill_core::{Error, Result};
 use waybill_database::LEASE_TIMEOUT_SECONDS;
 
 use crate::Url;
-use crate::catalog::Definition;
-use crate::gtid::Gtids;
+use crate::catalog::TableDefinition;
+use crate::gtid::GtidSet;
 use crate::server;
 use crate::wire::server_error::{ER_LOCK_DEADLOCK, ER_LOCK_WAIT_TIMEOUT};
 use crate::wire::{Connection, protocol_error};
 
 pub const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
-const TRY_LUCK_FOR: Duration = Duration::from_secs(1);
+const OPTIMISTIC_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Begins the view on `reader`, and returns its GTID set. `None` if the server is too busy for now.
-pub fn take(reader: &mut Connection, url: &Url, tables: &[Definition]) -> Result<Option<Gtids>> {
+pub fn take(
+    reader: &mut Connection,
+    url: &Url,
+    tables: &[TableDefinition],
+) -> Result<Option<GtidSet>> {
     if reader.is_mariadb() {
         reader.query(BEGIN)?;
         return mariadb_position(reader).map(Some);
     }
     let start = Instant::now();
-    while start.elapsed() < TRY_LUCK_FOR {
+    while start.elapsed() < OPTIMISTIC_TIMEOUT {
         let executed = "SELECT @@GLOBAL.gtid_executed";
         let answers = reader.select(&format!(
             "COMMIT; {executed}; {BEGIN}; SELECT @@GLOBAL.gtid_owned; {executed}"
@@ -52,7 +56,7 @@ pub fn take(reader: &mut Connection, url: &Url, tables: &[Definition]) -> Result
 /// Reads the position of the view on `reader`. MariaDB passes the position through variables that
 /// all sessions share, so another session's `SHOW STATUS` can overwrite it with a later one. The
 /// view's own position never changes, so it is read until several readings agree.
-fn mariadb_position(reader: &mut Connection) -> Result<Gtids> {
+fn mariadb_position(reader: &mut Connection) -> Result<GtidSet> {
     const READINGS: usize = 5;
     loop {
         let rows =
@@ -61,12 +65,16 @@ fn mariadb_position(reader: &mut Connection) -> Result<Gtids> {
             return Err(protocol_error());
         };
         if readings.iter().all(|reading| reading == first) {
-            return server::at(reader, file, offset.parse().map_err(|_| protocol_error())?);
+            return server::gtids_at(reader, file, offset.parse().map_err(|_| protocol_error())?);
         }
     }
 }
 
-fn under_lock(reader: &mut Connection, url: &Url, tables: &[Definition]) -> Result<Option<Gtids>> {
+fn under_lock(
+    reader: &mut Connection,
+    url: &Url,
+    tables: &[TableDefinition],
+) -> Result<Option<GtidSet>> {
     let mut locker = Connection::open(url, reader.stop())?;
     // If this process freezes, `wait_timeout` makes the server release the lock.
     locker
@@ -76,17 +84,17 @@ fn under_lock(reader: &mut Connection, url: &Url, tables: &[Definition]) -> Resu
     for lock in
         ["FLUSH TABLES WITH READ LOCK".into(), format!("LOCK TABLES {}", table_locks.join(", "))]
     {
-        match locker.attempt(&lock)? {
+        match locker.try_query(&lock)? {
             Ok(_) => {
                 reader.query(BEGIN)?;
                 let executed = server::executed(&mut locker)?;
                 locker.query("UNLOCK TABLES")?;
                 return Ok(Some(executed));
             }
-            Err(error) if error.is_denial() => {}
+            Err(error) if error.is_access_denied() => {}
             Err(error)
                 if matches!(error.code, ER_LOCK_WAIT_TIMEOUT | ER_LOCK_DEADLOCK)
-                    || error.is_about_a_missing_name() =>
+                    || error.is_not_found() =>
             {
                 break;
             }

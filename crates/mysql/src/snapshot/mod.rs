@@ -11,14 +11,14 @@ use waybill_core::calendar::now_micros;
 use waybill_core::{Batch, Error, LogFile, Result, RowRef, Table, Transaction, Value, Withheld};
 use waybill_database::snapshot::{SnapshotRow, SnapshotRows};
 
-use self::order::Order;
+use self::order::KeyOrder;
 use crate::Url;
-use crate::catalog::{self, Definition};
+use crate::catalog::{self, TableDefinition};
 use crate::changes::Decoder;
-use crate::checkpoint::{Pending, SourceCheckpoint};
-use crate::gtid::Gtids;
+use crate::checkpoint::{PendingTable, SourceCheckpoint};
+use crate::gtid::GtidSet;
 use crate::server;
-use crate::value::{Cells, Kind, selected};
+use crate::value::{Kind, RowWriter, result_row};
 use crate::wire::{Bytes, Connection, identifier, is_set, protocol_error, qualified};
 
 /// The snapshot connection's settings. Text arrives in each column's own character set. A table
@@ -29,13 +29,13 @@ const SESSION: &str = "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ; 
 
 /// Unless this has run, MariaDB releases no table's metadata lock until the view ends. It needs the
 /// `BINLOG ADMIN` privilege.
-pub const UNLOGGED: &str = "SET sql_log_bin = 0";
+pub const DISABLE_BINLOG: &str = "SET sql_log_bin = 0";
 
 /// One table being read.
 struct Scan {
     table: Arc<Table>,
     kinds: Vec<Kind>,
-    order: Option<Order>,
+    order: Option<KeyOrder>,
     /// The table's rows may have been delivered before.
     repeats: bool,
 }
@@ -44,7 +44,7 @@ struct Scan {
 pub struct Snapshot {
     connection: Connection,
     /// The transactions that the view includes.
-    pub gtids: Gtids,
+    pub gtids: GtidSet,
     rows: SnapshotRows,
     /// Each table's `CREATE_TIME` from just before the view began, by qualified name.
     created: HashMap<String, String>,
@@ -57,23 +57,23 @@ impl Snapshot {
     /// determined only if `is_exact`.
     pub fn open(
         url: &Url,
-        pending: &[Pending],
+        pending: &[PendingTable],
         is_exact: bool,
         control: &mut Connection,
     ) -> Result<Option<Self>> {
-        let tables = catalog::define(
+        let tables = catalog::describe(
             control,
             pending.iter().map(|pending| (&*pending.schema, &*pending.table)),
         )?;
         let mut connection = Connection::open(url, control.stop())?;
         connection.query(SESSION)?;
         if connection.is_mariadb() {
-            _ = connection.attempt(UNLOGGED)?;
+            _ = connection.try_query(DISABLE_BINLOG)?;
         }
         let gtids = if is_exact {
             consistent_snapshot::take(&mut connection, url, &tables)?
         } else {
-            connection.query(consistent_snapshot::BEGIN).map(|_| Some(Gtids::default()))?
+            connection.query(consistent_snapshot::BEGIN).map(|_| Some(GtidSet::default()))?
         };
         let Some(gtids) = gtids else { return Ok(None) };
         connection.query("SAVEPOINT unlocked")?;
@@ -98,30 +98,31 @@ impl Snapshot {
         }))
     }
 
-    /// Fills the batch, and records the progress in `stored`. Returns whether the snapshot is
+    /// Fills the batch, and records the progress in `checkpoint`. Returns whether the snapshot is
     /// complete.
     pub fn read(
         &mut self,
         batch: &mut Batch,
-        stored: &mut SourceCheckpoint,
+        checkpoint: &mut SourceCheckpoint,
         decoder: &mut Decoder,
     ) -> Result<bool> {
         if self.scan.is_none() {
-            self.next_table(stored, decoder)?;
+            self.next_table(checkpoint, decoder)?;
         }
         while let Some(scan) = self.scan.clone() {
             let with_context =
                 |error: Error| error.context(format!("snapshot of `{}`", scan.table));
-            let mut cells = Cells::new(&mut batch.values, &mut decoder.texts, &mut decoder.control);
-            let row = read_row(&scan, Bytes(self.connection.packet()), &mut cells);
-            let bad_column = cells.no_text.first().copied();
+            let mut writer =
+                RowWriter::new(&mut batch.values, &mut decoder.text_decoder, &mut decoder.control);
+            let row = read_row(&scan, Bytes(self.connection.packet()), &mut writer);
+            let bad_column = writer.invalid_text_columns.first().copied();
             let row =
-                row.ok_or_else(|| with_context(cells.failure.unwrap_or_else(protocol_error)))?;
+                row.ok_or_else(|| with_context(writer.failure.unwrap_or_else(protocol_error)))?;
 
             let has_more_rows = self.connection.next_row().map_err(with_context)?;
             if !has_more_rows {
-                self.end_table(stored)?;
-                self.next_table(stored, decoder)?;
+                self.end_table(checkpoint)?;
+                self.next_table(checkpoint, decoder)?;
             }
             let next = self.scan.as_ref().map(|next| &*next.table);
             let record =
@@ -129,7 +130,7 @@ impl Snapshot {
             self.rows.push(batch, record, next);
             if batch.is_full() {
                 if has_more_rows {
-                    scan.save_progress(row, batch, stored);
+                    scan.save_progress(row, batch, checkpoint);
                 }
                 break;
             }
@@ -139,9 +140,9 @@ impl Snapshot {
         Ok(is_complete)
     }
 
-    fn end_table(&mut self, stored: &mut SourceCheckpoint) -> Result<()> {
+    fn end_table(&mut self, checkpoint: &mut SourceCheckpoint) -> Result<()> {
         self.scan = None;
-        stored.edit().snapshot.remove(0);
+        checkpoint.edit().snapshot.remove(0);
         // Release the table's metadata lock, so that its DDL need not wait for the other tables'
         // scans.
         self.connection.query("ROLLBACK TO unlocked").map(drop)
@@ -149,16 +150,20 @@ impl Snapshot {
 
     /// Starts scanning the first pending table that has rows to read, and completes those before
     /// it.
-    fn next_table(&mut self, stored: &mut SourceCheckpoint, decoder: &mut Decoder) -> Result<()> {
-        while let Some(pending) = stored.mysql.snapshot.first() {
+    fn next_table(
+        &mut self,
+        checkpoint: &mut SourceCheckpoint,
+        decoder: &mut Decoder,
+    ) -> Result<()> {
+        while let Some(pending) = checkpoint.mysql.snapshot.first() {
             self.rows.show_table(pending.to_string());
             self.scan = self
-                .start_scan(pending, &stored.mysql.withheld, decoder)
+                .start_scan(pending, &checkpoint.mysql.withheld, decoder)
                 .map_err(|error| error.context(format!("snapshot of `{pending}`")))?;
             if self.scan.is_some() {
                 break;
             }
-            self.end_table(stored)?;
+            self.end_table(checkpoint)?;
         }
         Ok(())
     }
@@ -167,15 +172,18 @@ impl Snapshot {
     /// read.
     fn start_scan(
         &mut self,
-        pending: &Pending,
+        pending: &PendingTable,
         withheld: &Withheld,
         decoder: &mut Decoder,
     ) -> Result<Option<Arc<Scan>>> {
         let name = qualified(&pending.schema, &pending.table);
         // This query takes the table's metadata lock, so the definition cannot change after it.
-        let definition = match self.connection.attempt(&format!("SELECT * FROM {name} LIMIT 0"))? {
-            Ok(_) => Definition::of(&mut decoder.control, &pending.schema, &pending.table)?,
-            Err(error) if error.is_about_a_missing_name() => None,
+        let definition = match self
+            .connection
+            .try_query(&format!("SELECT * FROM {name} LIMIT 0"))?
+        {
+            Ok(_) => TableDefinition::of(&mut decoder.control, &pending.schema, &pending.table)?,
+            Err(error) if error.is_not_found() => None,
             Err(error) => return Err(error.into()),
         };
         if definition.as_ref().map(|table| &table.created) != self.created.get(&name) {
@@ -191,7 +199,7 @@ impl Snapshot {
             );
             return Ok(None);
         };
-        let (kinds, order) = (definition.kinds()?, Order::of(&definition));
+        let (kinds, order) = (definition.kinds()?, KeyOrder::of(&definition));
         let table = withheld.with_former_names(definition.table(&decoder.origin));
         let plan = pending.progress.plan(&table, |cursor| order.as_ref()?.after(cursor));
         let columns = definition.columns.iter().map(|column| match column.stored_width() {
@@ -207,7 +215,10 @@ impl Snapshot {
                 .map(|order| format!("FORCE INDEX ({})", identifier(&order.index)))
                 .unwrap_or_default(),
             plan.filter.as_deref().unwrap_or("TRUE"),
-            order.as_ref().map(|order| format!("ORDER BY {}", order.by())).unwrap_or_default(),
+            order
+                .as_ref()
+                .map(|order| format!("ORDER BY {}", order.order_by()))
+                .unwrap_or_default(),
         ))?;
         let scan = Scan { table: table.into(), kinds, order, repeats: plan.repeats };
         Ok(self.connection.next_row()?.then(|| Arc::new(scan)))
@@ -216,22 +227,22 @@ impl Snapshot {
 
 impl Scan {
     /// Records in the checkpoint that the table is delivered up to this row.
-    fn save_progress(&self, row: RowRef, batch: &Batch, stored: &mut SourceCheckpoint) {
+    fn save_progress(&self, row: RowRef, batch: &Batch, checkpoint: &mut SourceCheckpoint) {
         let cursor = self.order.as_ref().and_then(|order| order.cursor(batch.values.row(row)));
-        stored.edit().snapshot[0].progress.advance(cursor, self.repeats);
+        checkpoint.edit().snapshot[0].progress.advance(cursor, self.repeats);
     }
 }
 
-fn read_row(scan: &Scan, mut packet: Bytes<'_>, cells: &mut Cells<'_>) -> Option<RowRef> {
+fn read_row(scan: &Scan, mut packet: Bytes<'_>, writer: &mut RowWriter<'_>) -> Option<RowRef> {
     // In a binary result row, the first two bits of the null bitmap are reserved.
     let (_, nulls) = (packet.u8()?, packet.take((scan.kinds.len() + 2).div_ceil(8))?);
     for (index, kind) in scan.kinds.iter().enumerate() {
         if is_set(nulls, index + 2) {
-            cells.values.push(Value::Null);
+            writer.values.push(Value::Null);
         } else {
-            selected::push(cells, kind, &mut packet)?;
-            cells.note_column(index);
+            result_row::push(writer, kind, &mut packet)?;
+            writer.note_column(index);
         }
     }
-    packet.0.is_empty().then(|| cells.values.end_row())
+    packet.0.is_empty().then(|| writer.values.end_row())
 }

@@ -5,27 +5,27 @@ use waybill_core::calendar::date_from_days;
 use waybill_core::{Row, Value};
 use waybill_database::snapshot::Cursor;
 
-use crate::catalog::{Defined, Definition};
+use crate::catalog::{ColumnDefinition, TableDefinition};
 use crate::value::Kind;
-use crate::value::packed::{Civil, clock};
+use crate::value::packed::{CivilDateTime, clock};
 use crate::wire::{hex, identifier, literal};
 
 /// The key by which a table's scan is ordered.
-pub struct Order {
+pub struct KeyOrder {
     /// The key's columns, each with its index in the table.
-    columns: Vec<(usize, Defined)>,
+    columns: Vec<(usize, ColumnDefinition)>,
     /// The key's names, types and collations. A cursor is valid only while these stay the same.
     signature: String,
     /// The name of the index that has this order.
     pub index: String,
 }
 
-impl Order {
+impl KeyOrder {
     /// Returns `None` unless the key can be written as SQL literals that compare as its index does.
-    pub fn of(table: &Definition) -> Option<Self> {
+    pub fn of(table: &TableDefinition) -> Option<Self> {
         let columns =
             Vec::from_iter(table.key.iter().map(|&index| (index, table.columns[index].clone())));
-        let is_comparable = |(_, column): &(usize, Defined)| match column.kind {
+        let is_comparable = |(_, column): &(usize, ColumnDefinition)| match column.kind {
             Some(Kind::Text(charset)) => charset.is_reversible(),
             None
             | Some(
@@ -38,7 +38,7 @@ impl Order {
             ) => false,
             Some(_) => true,
         };
-        let describe = |(_, Defined { name, ty, collation, .. }): &(_, _)| {
+        let describe = |(_, ColumnDefinition { name, ty, collation, .. }): &(_, _)| {
             format!("{} {ty} {collation}", identifier(name))
         };
         let signature = Vec::from_iter(columns.iter().map(describe)).join(", ");
@@ -47,7 +47,7 @@ impl Order {
     }
 
     /// The column list for `ORDER BY`.
-    pub fn by(&self) -> String {
+    pub fn order_by(&self) -> String {
         // Use the table's alias, since a bare name would refer to the selected expression.
         Vec::from_iter(
             self.columns.iter().map(|(_, column)| format!("t.{}", identifier(&column.name))),
@@ -57,8 +57,8 @@ impl Order {
 
     /// The cursor for resuming after `row`. `None` if a part of the key could not be decoded.
     pub fn cursor(&self, row: Row<'_>) -> Option<Cursor> {
-        let civil = |days: i32, micros| Civil { date: date_from_days(days.into()), micros };
-        let text = |&(index, _): &(usize, Defined)| {
+        let civil = |days: i32, micros| CivilDateTime { date: date_from_days(days.into()), micros };
+        let text = |&(index, _): &(usize, ColumnDefinition)| {
             Some(match row.get(index) {
                 Value::Int(number) => number.to_string(),
                 Value::Decimal(text) | Value::Text(text) => text.into(),
@@ -92,7 +92,7 @@ impl Order {
 
 /// Writes one part of a cursor's key as an SQL literal. `None` if the text does not fit the
 /// column's type.
-fn key_literal(column: &Defined, text: &str) -> Option<String> {
+fn key_literal(column: &ColumnDefinition, text: &str) -> Option<String> {
     match column.kind.as_ref()? {
         Kind::Int { .. } | Kind::Year | Kind::Decimal { .. } => text
             .trim_start_matches('-')

@@ -59,18 +59,18 @@ fn char_width(set: &str, bytes: &[u8]) -> usize {
 
 /// Converts text to UTF-8, and caches what it learns from the server.
 #[derive(Default)]
-pub struct Texts {
+pub struct TextDecoder {
     /// For each non-Unicode set, the character for each code seen so far.
-    learnt: HashMap<&'static str, HashMap<Vec<u8>, Option<char>>>,
+    characters: HashMap<&'static str, HashMap<Vec<u8>, Option<char>>>,
     /// The name of each collation's character set, by collation id.
     collations: HashMap<usize, String>,
     /// The buffer for the latest converted text.
     converted: String,
 }
 
-impl Texts {
+impl TextDecoder {
     /// The name of a collation's character set.
-    pub fn set_of(&mut self, collation: usize, control: &mut Connection) -> Result<&str> {
+    pub fn charset_name(&mut self, collation: usize, control: &mut Connection) -> Result<&str> {
         if self.collations.is_empty() {
             let table = if control.is_mariadb() {
                 "COLLATION_CHARACTER_SET_APPLICABILITY"
@@ -126,11 +126,11 @@ impl Texts {
                     && char::decode_utf16(units.iter().copied().map(unit)).map(Result::ok).all(push)
             }
             Charset::Legacy(set) => {
-                let learnt = self.learnt.entry(set).or_default();
+                let characters = self.characters.entry(set).or_default();
                 while let Some(code) = bytes.get(..char_width(set, bytes)) {
-                    let character = match learnt.get(code) {
+                    let character = match characters.get(code) {
                         Some(&known) => known,
-                        None => *learnt
+                        None => *characters
                             .entry(code.into())
                             .or_insert(convert_on_server(set, code, control)?),
                     };

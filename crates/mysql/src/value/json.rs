@@ -5,7 +5,7 @@ use std::fmt::Write;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::packed::{self, Civil};
+use super::packed::{self, CivilDateTime};
 use crate::field_type;
 use crate::wire::Bytes;
 
@@ -119,10 +119,10 @@ impl Writer<'_> {
                 return packed::decimal(&mut data, precision, scale, self.out);
             }
             field_type::VAR_STRING => return self.string(data.0),
-            field_type::DATE => Civil::unpack(data.uint_le(8)? as i64).text(None),
+            field_type::DATE => CivilDateTime::unpack(data.uint_le(8)? as i64).text(None),
             field_type::TIME => packed::clock(packed::duration(data.uint_le(8)? as i64), 6),
             field_type::TIMESTAMP | field_type::DATETIME => {
-                Civil::unpack(data.uint_le(8)? as i64).text(Some(6))
+                CivilDateTime::unpack(data.uint_le(8)? as i64).text(Some(6))
             }
             _ => format!(
                 "base64:type{ty}:{}",

@@ -1,17 +1,17 @@
 //! Column values. The binlog and a `SELECT` encode them differently, and both decoders write to
-//! [`Cells`].
+//! [`RowWriter`].
 
+pub mod binlog_row;
 mod charset;
 mod json;
-pub mod logged;
 pub mod packed;
-pub mod selected;
+pub mod result_row;
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use waybill_core::{Error, Type, Value, Values};
 
-pub use self::charset::{Charset, Texts};
+pub use self::charset::{Charset, TextDecoder};
 use crate::wire::{Connection, hex};
 
 /// A column's type, with the details that decoding its values needs.
@@ -87,28 +87,32 @@ impl Kind {
 
 /// Appends decoded values to a batch, and holds what decoding needs. A method returns `None` for
 /// malformed input, or after storing an error in `failure`.
-pub struct Cells<'a> {
+pub struct RowWriter<'a> {
     pub values: &'a mut Values,
-    texts: &'a mut Texts,
+    text_decoder: &'a mut TextDecoder,
     control: &'a mut Connection,
     scratch: String,
     /// The last value was not valid text, so a null was appended in its place.
-    was_no_text: bool,
+    was_invalid_text: bool,
     /// The indexes of the row's columns that were not valid text.
-    pub no_text: Vec<usize>,
+    pub invalid_text_columns: Vec<usize>,
     /// The error from the server, if one ended the decoding.
     pub failure: Option<Error>,
 }
 
-impl<'a> Cells<'a> {
-    pub fn new(values: &'a mut Values, texts: &'a mut Texts, control: &'a mut Connection) -> Self {
+impl<'a> RowWriter<'a> {
+    pub fn new(
+        values: &'a mut Values,
+        text_decoder: &'a mut TextDecoder,
+        control: &'a mut Connection,
+    ) -> Self {
         Self {
             values,
-            texts,
+            text_decoder,
             control,
             scratch: String::new(),
-            was_no_text: false,
-            no_text: Vec::new(),
+            was_invalid_text: false,
+            invalid_text_columns: Vec::new(),
             failure: None,
         }
     }
@@ -116,8 +120,8 @@ impl<'a> Cells<'a> {
     /// Call after each value with its column's index, so that invalid text is traced to its column.
     #[inline]
     pub fn note_column(&mut self, index: usize) {
-        if std::mem::take(&mut self.was_no_text) {
-            self.no_text.push(index);
+        if std::mem::take(&mut self.was_invalid_text) {
+            self.invalid_text_columns.push(index);
         }
     }
 
@@ -133,14 +137,14 @@ impl<'a> Cells<'a> {
 
     #[inline]
     fn text(&mut self, charset: Charset, bytes: &[u8]) -> Option<()> {
-        let text = match self.texts.decode(charset, bytes, self.control) {
+        let text = match self.text_decoder.decode(charset, bytes, self.control) {
             Ok(text) => text,
             Err(error) => {
                 self.failure = Some(error);
                 return None;
             }
         };
-        self.was_no_text = text.is_none();
+        self.was_invalid_text = text.is_none();
         self.values.push(text.map_or(Value::Null, Value::Text));
         Some(())
     }

@@ -46,14 +46,14 @@ pub fn decimal(input: &mut Bytes<'_>, precision: u8, scale: u8, out: &mut String
 
 /// A date and time as the server stores it, which may be an invalid date such as `0000-00-00`.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Civil {
+pub struct CivilDateTime {
     /// The year, month and day.
     pub date: (i64, i64, i64),
     /// The time of day, in microseconds.
     pub micros: i64,
 }
 
-impl Civil {
+impl CivilDateTime {
     /// Unpacks the server's 64-bit form, whose lowest 24 bits are microseconds.
     pub fn unpack(packed: i64) -> Self {
         let (date, time) = (packed >> 41, packed & ((1 << 41) - 1));

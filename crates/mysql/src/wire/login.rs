@@ -52,9 +52,9 @@ const SHA256_REQUEST_PUBLIC_KEY: u8 = 1;
 
 /// Session settings that override the server's defaults. The timeouts are long, so that a slow sink
 /// does not make the server hang up.
-const SESSION: &str = "SET NAMES utf8mb4; SET sql_mode = 'ALLOW_INVALID_DATES', time_zone = \
-    '+00:00', autocommit = 1, sql_select_limit = 18446744073709551615, sql_big_selects = 1, \
-    wait_timeout = 2147483, net_write_timeout = 86400";
+const SESSION: &str = "SET NAMES utf8mb4; SET sql_mode = 'ALLOW_INVALID_DATES', \
+    time_zone = '+00:00', autocommit = 1, sql_select_limit = 18446744073709551615, \
+    sql_big_selects = 1, wait_timeout = 2147483, net_write_timeout = 86400";
 
 /// Makes the catalog show generated invisible primary keys, which the binlog always has. MariaDB,
 /// and MySQL before 8.0.30, treat this as a comment.
@@ -64,7 +64,7 @@ const SHOW_GENERATED_KEYS: &str =
 impl Connection {
     /// Connects to the URL's only host, or to the first of several that is not read-only. Also
     /// returns a URL that has only the chosen host.
-    pub fn choose(url: &Url, stop: &Stop) -> Result<(Self, Url)> {
+    pub fn open_primary(url: &Url, stop: &Stop) -> Result<(Self, Url)> {
         first_usable_host(&url.hosts, |host, port| {
             let chosen = Url { hosts: vec![(host.into(), port)], ..url.clone() };
             let mut connection = Self::open(&chosen, stop)?;
@@ -84,7 +84,7 @@ impl Connection {
             })?;
         let mut connection =
             Self::new(Socket::new(transport, "the database"), stop, url.connect_timeout);
-        let handshake = Handshake::parse(connection.answer()??).ok_or_else(|| {
+        let handshake = Handshake::parse(connection.read_response()??).ok_or_else(|| {
             Error::retry(format!("the server at {host}:{port} does not speak MySQL's protocol"))
         })?;
         connection.is_mariadb = handshake.is_mariadb;
@@ -155,7 +155,7 @@ impl Connection {
             .concat(),
         )?;
         loop {
-            let mut packet = self.answer()??;
+            let mut packet = self.read_response()??;
             let reply = match (packet.u8(), packet.0) {
                 (Some(OK_PACKET), _) => return Ok(()),
                 (Some(AUTH_SWITCH_REQUEST), _) => {

@@ -170,7 +170,7 @@ impl Connection {
 
     /// Waits for the next packet. The inner error is the server's, if it sent an error packet.
     #[inline]
-    pub fn answer(&mut self) -> Result<Result<Bytes<'_>, ServerError>> {
+    pub fn read_response(&mut self) -> Result<Result<Bytes<'_>, ServerError>> {
         let packet = self.next()?;
         Ok(if packet.first() == Some(&ERR_PACKET) {
             Err(ServerError::parse(packet))
@@ -181,23 +181,23 @@ impl Connection {
 
     /// Skips the column definitions of a result set.
     fn skip_definitions(&mut self) -> Result<()> {
-        while !is_end(self.answer()??.0) {}
+        while !is_eof(self.read_response()??.0) {}
         Ok(())
     }
 
     /// Runs one or more statements, and returns the rows of all. The inner error is the server's,
     /// and leaves the connection usable.
-    pub fn attempt(&mut self, sql: &str) -> Result<Result<Rows, ServerError>> {
+    pub fn try_query(&mut self, sql: &str) -> Result<Result<Rows, ServerError>> {
         const SERVER_MORE_RESULTS_EXISTS: u16 = 8;
         self.command(COM_QUERY, sql.as_bytes())?;
         let mut rows = Rows::new();
         let mut is_in_rows = false;
         loop {
-            let mut packet = match self.answer()? {
+            let mut packet = match self.read_response()? {
                 Ok(packet) => packet,
                 Err(error) => return Ok(Err(error)),
             };
-            let status = if is_in_rows && is_end(packet.0) {
+            let status = if is_in_rows && is_eof(packet.0) {
                 packet.take(3).and_then(|_| packet.u16_le())
             } else if is_in_rows {
                 rows.push(text_row(packet).ok_or_else(protocol_error)?);
@@ -216,9 +216,9 @@ impl Connection {
         }
     }
 
-    /// Like [`Connection::attempt`], but treats an error from the server as any other.
+    /// Like [`Connection::try_query`], but treats an error from the server as any other.
     pub fn query(&mut self, sql: &str) -> Result<Rows> {
-        Ok(self.attempt(sql)??)
+        Ok(self.try_query(sql)??)
     }
 
     /// Runs a query, and returns the first `N` columns of each row.
@@ -244,7 +244,7 @@ impl Connection {
         // `CURSOR_TYPE_NO_CURSOR`, and an iteration count of 1.
         const NO_CURSOR_ONCE: [u8; 5] = [0, 1, 0, 0, 0];
         self.command(COM_STMT_PREPARE, sql.as_bytes())?;
-        let mut prepared = self.answer()??;
+        let mut prepared = self.read_response()??;
         let statement = prepared.u8().and(prepared.u32_le()).ok_or_else(protocol_error)?;
         self.skip_definitions()?;
         self.command(COM_STMT_EXECUTE, &[&statement.to_le_bytes()[..], &NO_CURSOR_ONCE].concat())?;
@@ -255,7 +255,7 @@ impl Connection {
     /// Moves to the scan's next row. Returns false at its end.
     #[inline]
     pub fn next_row(&mut self) -> Result<bool> {
-        if !is_end(self.answer()??.0) {
+        if !is_eof(self.read_response()??.0) {
             return Ok(true);
         }
         if let Some(statement) = self.statement.take() {
@@ -268,7 +268,7 @@ impl Connection {
     pub fn close(&mut self) {
         self.stop = Stop::default();
         self.timeout = Some(Duration::from_secs(1));
-        _ = self.attempt("DO RELEASE_ALL_LOCKS()");
+        _ = self.try_query("DO RELEASE_ALL_LOCKS()");
     }
 }
 
@@ -282,7 +282,7 @@ impl Drop for Connection {
 
 /// Whether this is an EOF packet. A row can start with the same byte, but is then longer.
 #[inline]
-pub fn is_end(packet: &[u8]) -> bool {
+pub fn is_eof(packet: &[u8]) -> bool {
     packet.first() == Some(&EOF_PACKET) && packet.len() < 9
 }
 

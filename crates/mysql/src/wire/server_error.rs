@@ -60,7 +60,7 @@ impl ServerError {
     }
 
     /// Whether the server denied access, for lack of a privilege or a valid login.
-    pub fn is_denial(&self) -> bool {
+    pub fn is_access_denied(&self) -> bool {
         matches!(
             self.code,
             ER_DBACCESS_DENIED_ERROR
@@ -72,7 +72,7 @@ impl ServerError {
     }
 
     /// Whether the statement named a database or table that does not exist.
-    pub fn is_about_a_missing_name(&self) -> bool {
+    pub fn is_not_found(&self) -> bool {
         matches!(self.code, ER_BAD_DB_ERROR | ER_NO_SUCH_TABLE)
     }
 }

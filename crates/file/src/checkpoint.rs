@@ -8,7 +8,7 @@ use waybill_core::{Error, Position, Result};
 
 /// A position in the file, at the start of a line or record.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Point {
+pub struct FilePosition {
     pub offset: u64,
     /// The number of lines or records before `offset`.
     pub count: u64,
@@ -16,13 +16,13 @@ pub struct Point {
 
 /// Where to resume in the file, and how to tell that it is still the same file.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Mark {
+pub struct FileCheckpoint {
     /// Every transaction that ends at or before this position is delivered.
-    pub end: Point,
+    pub end: FilePosition,
     /// The CRC-32 of all the bytes before `end`.
     pub checksum: u32,
     /// The first line of the oldest journal transaction that is open at `end`.
-    pub oldest_open: Option<Point>,
+    pub oldest_open: Option<FilePosition>,
     /// In a blocked record file, the number of bytes left in the block that contains `end`.
     pub block_left: u64,
     /// The file ended in the middle of its last line or record.
@@ -31,21 +31,21 @@ pub struct Mark {
 
 /// The stored form, whose key distinguishes this source's checkpoints from those of other sources.
 #[derive(Serialize, Deserialize)]
-struct Stored {
-    file: Mark,
+struct StoredCheckpoint {
+    file: FileCheckpoint,
 }
 
-impl Mark {
+impl FileCheckpoint {
     pub fn parse(json: &RawValue) -> Result<Self> {
         serde_json::from_str(json.get())
-            .map(|Stored { file }| file)
+            .map(|StoredCheckpoint { file }| file)
             .map_err(|error| Error::foreign_checkpoint(format!("a file source: {error}")))
     }
 }
 
-impl Position for Mark {
+impl Position for FileCheckpoint {
     fn to_json(&self) -> serde_json::Result<Box<RawValue>> {
-        serde_json::value::to_raw_value(&Stored { file: *self })
+        serde_json::value::to_raw_value(&StoredCheckpoint { file: *self })
     }
 
     fn confirm(self: Arc<Self>) {}
@@ -57,6 +57,6 @@ fn version_1_reads_and_writes_back_unchanged() {
         r#"{"file":{"end":{"offset":90,"count":3},"checksum":7,"#,
         r#""oldest_open":{"offset":30,"count":1},"block_left":4,"is_cut":true}}"#
     );
-    let mark = Mark::parse(serde_json::from_str(stored).unwrap()).unwrap();
-    assert_eq!(mark.to_json().unwrap().get(), stored);
+    let checkpoint = FileCheckpoint::parse(serde_json::from_str(stored).unwrap()).unwrap();
+    assert_eq!(checkpoint.to_json().unwrap().get(), stored);
 }

@@ -4,18 +4,18 @@
 use waybill_core::Value;
 use waybill_core::calendar::{MICROS_PER_DAY, MICROS_PER_SECOND};
 
-use super::packed::Civil;
-use super::{Cells, Charset, Kind};
+use super::packed::CivilDateTime;
+use super::{Charset, Kind, RowWriter};
 use crate::wire::{Bytes, MysqlFields};
 
-/// Takes one non-null value off `row`, and appends it to `cells`.
+/// Takes one non-null value off `row`, and appends it to `writer`.
 #[inline]
-pub fn push(cells: &mut Cells<'_>, kind: &Kind, row: &mut Bytes<'_>) -> Option<()> {
-    let values = &mut *cells.values;
+pub fn push(writer: &mut RowWriter<'_>, kind: &Kind, row: &mut Bytes<'_>) -> Option<()> {
+    let values = &mut *writer.values;
     match *kind {
         Kind::Int { width, is_unsigned } => {
             let width = width.next_power_of_two();
-            cells.int(row.uint_le(width)?, width, is_unsigned);
+            writer.int(row.uint_le(width)?, width, is_unsigned);
         }
         Kind::Float => values.push(Value::Float32(f32::from_le_bytes(row.array()?))),
         Kind::Double => values.push(Value::Float64(f64::from_le_bytes(row.array()?))),
@@ -41,16 +41,16 @@ pub fn push(cells: &mut Cells<'_>, kind: &Kind, row: &mut Bytes<'_>) -> Option<(
             values.push(Value::Time(sign * (i64::from(days) * MICROS_PER_DAY + time_of_day(time))));
         }
         Kind::Enum(_, charset) | Kind::Set(_, charset) => {
-            cells.text(charset, row.lenenc_bytes()?)?
+            writer.text(charset, row.lenenc_bytes()?)?
         }
         Kind::Json => {
             let text = row.lenenc_bytes()?;
             // The server breaks long Base64 with bare line ends, which JSON does not allow.
             if text.contains(&b'\n') {
                 let lines = Vec::from_iter(text.split(|&byte| byte == b'\n'));
-                cells.text(Charset::Utf8, &lines.join(&br"\n"[..]))?;
+                writer.text(Charset::Utf8, &lines.join(&br"\n"[..]))?;
             } else {
-                cells.text(Charset::Utf8, text)?;
+                writer.text(Charset::Utf8, text)?;
             }
         }
         Kind::Text(_)
@@ -58,16 +58,16 @@ pub fn push(cells: &mut Cells<'_>, kind: &Kind, row: &mut Bytes<'_>) -> Option<(
         | Kind::Bits(_)
         | Kind::Geometry { .. }
         | Kind::Uuid
-        | Kind::Address => cells.raw(kind, row.lenenc_bytes()?)?,
+        | Kind::Address => writer.raw(kind, row.lenenc_bytes()?)?,
     }
     Some(())
 }
 
 /// Reads a date and time. The server omits trailing fields that are zero.
 #[inline]
-fn civil(mut fields: Bytes<'_>) -> Civil {
+fn civil(mut fields: Bytes<'_>) -> CivilDateTime {
     let date = [2, 1, 1].map(|width| fields.uint_le(width).unwrap_or_default() as i64).into();
-    Civil { date, micros: time_of_day(fields) }
+    CivilDateTime { date, micros: time_of_day(fields) }
 }
 
 #[inline]

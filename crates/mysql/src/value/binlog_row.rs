@@ -3,8 +3,8 @@
 use waybill_core::Value;
 use waybill_core::calendar::MICROS_PER_SECOND;
 
-use super::packed::{self, Civil};
-use super::{Cells, Kind, json};
+use super::packed::{self, CivilDateTime};
+use super::{Kind, RowWriter, json};
 use crate::binlog::event::inflate;
 use crate::wire::{Bytes, MysqlFields};
 
@@ -19,37 +19,38 @@ pub struct Packing {
     pub is_compressed: bool,
 }
 
-/// Takes one non-null value off `row`, and appends it to `cells`.
+/// Takes one non-null value off `row`, and appends it to `writer`.
 #[inline]
 pub fn push(
-    cells: &mut Cells<'_>,
+    writer: &mut RowWriter<'_>,
     kind: &Kind,
     packing: Packing,
     row: &mut Bytes<'_>,
 ) -> Option<()> {
-    let values = &mut *cells.values;
+    let values = &mut *writer.values;
     match *kind {
-        Kind::Int { width, is_unsigned } => cells.int(row.uint_le(width)?, width, is_unsigned),
+        Kind::Int { width, is_unsigned } => writer.int(row.uint_le(width)?, width, is_unsigned),
         Kind::Float => values.push(Value::Float32(f32::from_le_bytes(row.array()?))),
         Kind::Double => values.push(Value::Float64(f64::from_le_bytes(row.array()?))),
         Kind::Decimal { precision, scale } => {
-            cells.scratch.clear();
-            packed::decimal(row, precision, scale, &mut cells.scratch)?;
-            values.push(Value::Decimal(&cells.scratch));
+            writer.scratch.clear();
+            packed::decimal(row, precision, scale, &mut writer.scratch)?;
+            values.push(Value::Decimal(&writer.scratch));
         }
-        Kind::Bits(length) => cells.raw(kind, row.take(length.div_ceil(8))?)?,
+        Kind::Bits(length) => writer.raw(kind, row.take(length.div_ceil(8))?)?,
         Kind::Year => values.push(Value::Int(
             row.u8().map(|year| if year == 0 { 0 } else { 1900 + i64::from(year) })?,
         )),
         Kind::Date => {
             let date = row.uint_le(3)? as i64;
-            Civil { date: (date >> 9, date >> 5 & 15, date & 31), micros: 0 }.push(None, values);
+            CivilDateTime { date: (date >> 9, date >> 5 & 15, date & 31), micros: 0 }
+                .push(None, values);
         }
         Kind::Time(digits) => {
             values.push(Value::Time(packed::duration(packed::temporal(row, 3, digits)?)))
         }
         Kind::DateTime(digits) => {
-            Civil::unpack(packed::temporal(row, 5, digits)?).push(Some(digits), values)
+            CivilDateTime::unpack(packed::temporal(row, 5, digits)?).push(Some(digits), values)
         }
         Kind::Timestamp(digits) => {
             let seconds = row.uint_be(4)? as i64;
@@ -57,7 +58,7 @@ pub fn push(
             let micros =
                 seconds % 86_400 * MICROS_PER_SECOND + row.uint_be(bits / 8)? as i64 * unit;
             match ((seconds / 86_400) as i32, micros) {
-                (0, 0) => Civil::default().push(Some(digits), values),
+                (0, 0) => CivilDateTime::default().push(Some(digits), values),
                 (days, micros) => values.push(Value::Timestamp { days, micros }),
             }
         }
@@ -70,27 +71,26 @@ pub fn push(
         }
         Kind::Set(ref members, _) => {
             let bits = row.uint_le(packing.width)?;
-            cells.scratch.clear();
+            writer.scratch.clear();
             for (member, _) in members.iter().zip(0..64).filter(|(_, bit)| bits >> bit & 1 == 1) {
-                cells.scratch.extend([if cells.scratch.is_empty() { "" } else { "," }, member]);
+                writer.scratch.extend([if writer.scratch.is_empty() { "" } else { "," }, member]);
             }
-            values.push(Value::Text(&cells.scratch));
+            values.push(Value::Text(&writer.scratch));
         }
         Kind::Json => {
-            cells.scratch.clear();
-            json::write(row.prefixed(packing.width)?, &mut cells.scratch)?;
-            values.push(Value::Text(&cells.scratch));
+            writer.scratch.clear();
+            json::write(row.prefixed(packing.width)?, &mut writer.scratch)?;
+            values.push(Value::Text(&writer.scratch));
         }
         Kind::Text(_) | Kind::Bytes | Kind::Geometry { .. } | Kind::Uuid | Kind::Address => {
             match row.prefixed(packing.width)? {
-                [0, plain @ ..] if packing.is_compressed => cells.raw(kind, plain)?,
+                [0, plain @ ..] if packing.is_compressed => writer.raw(kind, plain)?,
                 packed @ [_, ..] if packing.is_compressed => {
-                    cells.raw(kind, &inflate(Bytes(packed))?)?
+                    writer.raw(kind, &inflate(Bytes(packed))?)?
                 }
-                short if short.len() < packing.padded_to => {
-                    cells.raw(kind, &[short, &vec![0; packing.padded_to - short.len()]].concat())?
-                }
-                bytes => cells.raw(kind, bytes)?,
+                short if short.len() < packing.padded_to => writer
+                    .raw(kind, &[short, &vec![0; packing.padded_to - short.len()]].concat())?,
+                bytes => writer.raw(kind, bytes)?,
             }
         }
     }

@@ -15,40 +15,40 @@ const MAX_IN_MEMORY: usize = 1 << 20;
 /// A transaction's events. Each is stored as its type, its binlog offset, its body's length and its
 /// body.
 #[derive(Default)]
-pub struct Held {
+pub struct EventBuffer {
     /// The events that were spilled.
     file: Option<File>,
     /// The length of each chunk in `file`. A chunk holds whole events.
-    pieces: Vec<usize>,
+    chunks: Vec<usize>,
     /// The sum of the chunks' lengths.
     on_disk: u64,
     /// The events that follow the spilled ones.
-    newest: Vec<u8>,
+    in_memory: Vec<u8>,
 }
 
-impl Held {
-    /// The offset after the last event, for a later [`Self::go_back`].
+impl EventBuffer {
+    /// The offset after the last event, for a later [`Self::truncate`].
     pub fn end(&self) -> u64 {
-        self.on_disk + self.newest.len() as u64
+        self.on_disk + self.in_memory.len() as u64
     }
 
     pub fn push(&mut self, Event { kind, start, body, .. }: Event<'_>) -> Result<()> {
-        if self.newest.len() >= MAX_IN_MEMORY {
+        if self.in_memory.len() >= MAX_IN_MEMORY {
             self.spill().map_err(Error::no_room)?;
         }
-        self.newest.push(kind);
-        self.newest
+        self.in_memory.push(kind);
+        self.in_memory
             .extend(start.to_le_bytes().into_iter().chain((body.0.len() as u32).to_le_bytes()));
-        self.newest.extend_from_slice(body.0);
+        self.in_memory.extend_from_slice(body.0);
         Ok(())
     }
 
     /// Frees memory, for a prepared transaction that may wait long among many others.
     pub fn shrink(&mut self) -> Result<()> {
-        if self.newest.len() > MAX_IN_MEMORY / 64 {
+        if self.in_memory.len() > MAX_IN_MEMORY / 64 {
             self.spill().map_err(Error::no_room)?;
         }
-        self.newest.shrink_to_fit();
+        self.in_memory.shrink_to_fit();
         Ok(())
     }
 
@@ -57,23 +57,23 @@ impl Held {
             Some(file) => file,
             none => none.insert(tempfile::tempfile()?),
         };
-        file.write_all_at(&self.newest, self.on_disk)?;
-        self.on_disk += self.newest.len() as u64;
-        self.pieces.push(self.newest.len());
-        self.newest.clear();
+        file.write_all_at(&self.in_memory, self.on_disk)?;
+        self.on_disk += self.in_memory.len() as u64;
+        self.chunks.push(self.in_memory.len());
+        self.in_memory.clear();
         Ok(())
     }
 
     /// Discards the events after `end`, which came from [`Self::end`].
-    pub fn go_back(&mut self, end: u64) {
-        self.newest.truncate(end.saturating_sub(self.on_disk) as usize);
+    pub fn truncate(&mut self, end: u64) {
+        self.in_memory.truncate(end.saturating_sub(self.on_disk) as usize);
         while self.on_disk > end
-            && let Some(last) = self.pieces.pop()
+            && let Some(last) = self.chunks.pop()
         {
             let start = self.on_disk - last as u64;
             self.on_disk = start.max(end);
             if end > start {
-                self.pieces.push((end - start) as usize);
+                self.chunks.push((end - start) as usize);
             }
         }
     }
@@ -81,10 +81,10 @@ impl Held {
     pub fn replay(self) -> Replay {
         Replay {
             file: self.file,
-            pieces: self.pieces.into_iter(),
+            chunks: self.chunks.into_iter(),
             read: 0,
-            newest: Some(self.newest),
-            piece: Vec::new(),
+            in_memory: Some(self.in_memory),
+            chunk: Vec::new(),
             at: 0,
         }
     }
@@ -93,11 +93,11 @@ impl Held {
 /// Reads buffered events back in order, one chunk at a time.
 pub struct Replay {
     file: Option<File>,
-    pieces: std::vec::IntoIter<usize>,
+    chunks: std::vec::IntoIter<usize>,
     /// The offset in `file` of the next chunk.
     read: u64,
-    newest: Option<Vec<u8>>,
-    piece: Vec<u8>,
+    in_memory: Option<Vec<u8>>,
+    chunk: Vec<u8>,
     /// The offset in the current chunk of the next event.
     at: usize,
 }
@@ -105,19 +105,19 @@ pub struct Replay {
 impl Replay {
     /// Returns the next event's type, binlog offset and body.
     pub fn next(&mut self) -> Result<Option<(u8, u32, Bytes<'_>)>> {
-        if self.at == self.piece.len() {
+        if self.at == self.chunk.len() {
             self.at = 0;
-            if let Some((file, length)) = self.file.as_ref().zip(self.pieces.next()) {
-                self.piece.resize(length, 0);
-                file.read_exact_at(&mut self.piece, self.read).map_err(Error::no_room)?;
+            if let Some((file, length)) = self.file.as_ref().zip(self.chunks.next()) {
+                self.chunk.resize(length, 0);
+                file.read_exact_at(&mut self.chunk, self.read).map_err(Error::no_room)?;
                 self.read += length as u64;
             } else {
-                self.piece = self.newest.take().unwrap_or_default();
+                self.chunk = self.in_memory.take().unwrap_or_default();
             }
         }
-        let mut rest = Bytes(&self.piece[self.at..]);
+        let mut rest = Bytes(&self.chunk[self.at..]);
         let event = (|| Some((rest.u8()?, rest.u32_le()?, Bytes(rest.prefixed(4)?))))();
-        self.at = self.piece.len() - rest.0.len();
+        self.at = self.chunk.len() - rest.0.len();
         Ok(event)
     }
 }
@@ -137,12 +137,12 @@ mod tests {
         fn replay_returns_the_events_that_were_not_truncated(
             steps in vec((0..700_000usize, any::<Index>(), 0..5), 0..16),
         ) {
-            let mut buffer = Held::default();
+            let mut buffer = EventBuffer::default();
             let mut kept = Vec::<(u64, u32, Vec<u8>)>::new();
             for (start, (length, back, choice)) in (0..).zip(steps) {
                 if choice == 0 && !kept.is_empty() {
                     let count = back.index(kept.len());
-                    buffer.go_back(kept.drain(count..).next().map_or(0, |(end, ..)| end));
+                    buffer.truncate(kept.drain(count..).next().map_or(0, |(end, ..)| end));
                 }
                 kept.push((buffer.end(), start, vec![start as u8; length]));
                 let event = Event {

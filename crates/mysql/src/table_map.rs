@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use waybill_core::{Column, Error, Origin, Result, Table, Withheld};
 
-use crate::catalog::{self, Definition};
+use crate::catalog::{self, TableDefinition};
 use crate::field_type;
-use crate::value::logged::Packing;
-use crate::value::{Charset, Kind, Texts};
+use crate::value::binlog_row::Packing;
+use crate::value::{Charset, Kind, TextDecoder};
 use crate::wire::{Bytes, Connection, MysqlFields, is_set};
 
 // The fields of a table map's optional metadata, as in MySQL's `Optional_metadata_field_type`.
@@ -23,7 +23,7 @@ const PRIMARY_KEY_WITH_PREFIX: usize = 9;
 const ENUM_AND_SET_DEFAULT_CHARSET: usize = 10;
 const ENUM_AND_SET_COLUMN_CHARSET: usize = 11;
 
-// Indexes into `Describer::collations`.
+// Indexes into `MetadataReader::collations`.
 const STRINGS: usize = 0;
 const ENUMS_AND_SETS: usize = 1;
 
@@ -60,7 +60,7 @@ impl<'a> TableMap<'a> {
 }
 
 /// A fully parsed table map: the table, and how to decode its rows.
-pub struct Shape {
+pub struct LoggedTable {
     pub table: Arc<Table>,
     /// The table's columns, followed by any hidden ones that the server adds.
     pub columns: Vec<(Kind, Packing)>,
@@ -69,7 +69,7 @@ pub struct Shape {
 }
 
 /// Why a table map could not be parsed.
-pub enum Fault {
+pub enum TableMapError {
     /// The table map is malformed or unsupported. The text completes the sentence "the transaction
     /// holds rows of the table, and …".
     Unreadable(String),
@@ -77,17 +77,17 @@ pub enum Fault {
     Failed(Error),
 }
 
-impl From<Error> for Fault {
+impl From<Error> for TableMapError {
     fn from(error: Error) -> Self {
         Self::Failed(error)
     }
 }
 
-fn malformed() -> Fault {
-    Fault::Unreadable("its table map cannot be read".into())
+fn malformed() -> TableMapError {
+    TableMapError::Unreadable("its table map cannot be read".into())
 }
 
-fn need<T>(part: Option<T>) -> Result<T, Fault> {
+fn required<T>(part: Option<T>) -> Result<T, TableMapError> {
     part.ok_or_else(malformed)
 }
 
@@ -120,8 +120,8 @@ impl<'a> Collations<'a> {
 
 /// Reads a table map's metadata column by column. Each column consumes its entries from the lists
 /// that apply to its type.
-struct Describer<'a> {
-    texts: &'a mut Texts,
+struct MetadataReader<'a> {
+    text_decoder: &'a mut TextDecoder,
     control: &'a mut Connection,
     /// The type-specific metadata of each column, such as a length or a precision.
     type_metadata: Bytes<'a>,
@@ -132,35 +132,35 @@ struct Describer<'a> {
     collations: [Collations<'a>; 2],
 }
 
-impl Shape {
+impl LoggedTable {
     pub fn of(
         map: &TableMap<'_>,
         origin: &Arc<Origin>,
         withheld: &Withheld,
-        texts: &mut Texts,
+        text_decoder: &mut TextDecoder,
         control: &mut Connection,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, TableMapError> {
         let mut body = Bytes(map.description);
         let (types, type_metadata) =
-            (need(body.lenenc_bytes())?, Bytes(need(body.lenenc_bytes())?));
-        let nullable = need(body.take(types.len().div_ceil(8)))?;
+            (required(body.lenenc_bytes())?, Bytes(required(body.lenenc_bytes())?));
+        let nullable = required(body.take(types.len().div_ceil(8)))?;
         let mut fields = [Bytes::default(); 12];
         while let Some(field) = body.u8() {
-            let value = Bytes(need(body.lenenc_bytes())?);
+            let value = Bytes(required(body.lenenc_bytes())?);
             if let Some(known) = fields.get_mut(usize::from(field)) {
                 *known = value;
             }
         }
         let mut names = fields[COLUMN_NAME];
         if names.0.is_empty() {
-            return Err(Fault::Unreadable(
+            return Err(TableMapError::Unreadable(
                 "no names for its columns: `binlog_row_metadata` was not FULL".into(),
             ));
         }
         // MariaDB logs UUID and address columns as `BINARY`, so the catalog must supply their
         // types.
         let current = if control.is_mariadb() {
-            Definition::of(control, map.schema, map.table)?
+            TableDefinition::of(control, map.schema, map.table)?
         } else {
             None
         };
@@ -174,20 +174,27 @@ impl Shape {
                 fields[ENUM_AND_SET_COLUMN_CHARSET],
             ),
         ];
-        let mut describer =
-            Describer { texts, control, type_metadata, fields, numeric_columns: 0, collations };
-        let (mut columns, mut packed) = (Vec::new(), Vec::new());
+        let mut metadata = MetadataReader {
+            text_decoder,
+            control,
+            type_metadata,
+            fields,
+            numeric_columns: 0,
+            collations,
+        };
+        let mut columns = Vec::new();
+        let mut packed = Vec::new();
         for (index, &ty) in types.iter().enumerate() {
-            let name = need(names.lenenc_bytes().and_then(|name| str::from_utf8(name).ok()))?;
-            let (mut kind, packing) = describer.column(ty, name)?;
+            let name = required(names.lenenc_bytes().and_then(|name| str::from_utf8(name).ok()))?;
+            let (mut kind, packing) = metadata.column(ty, name)?;
             let defined = current
                 .as_ref()
                 .and_then(|current| current.columns.iter().find(|column| column.name == name));
             if let Some(defined) =
                 defined.filter(|defined| defined.stored_width() == Some(packing.padded_to))
             {
-                kind = need(defined.kind.clone())?;
-            } else if describer.control.is_mariadb()
+                kind = required(defined.kind.clone())?;
+            } else if metadata.control.is_mariadb()
                 && defined.is_none()
                 && matches!((&kind, packing.padded_to), (Kind::Bytes, 4 | 16))
             {
@@ -212,7 +219,7 @@ impl Shape {
                     table.columns.iter().all(|defined| defined.name != column.name)
                 })
         };
-        if describer.control.is_mariadb() {
+        if metadata.control.is_mariadb() {
             while columns.pop_if(is_hash).is_some() {}
         }
         let (mut plain, mut prefixed) =
@@ -232,8 +239,8 @@ impl Shape {
     }
 }
 
-impl Describer<'_> {
-    fn column(&mut self, ty: u8, name: &str) -> Result<(Kind, Packing), Fault> {
+impl MetadataReader<'_> {
+    fn column(&mut self, ty: u8, name: &str) -> Result<(Kind, Packing), TableMapError> {
         let is_compressed =
             matches!(ty, field_type::BLOB_COMPRESSED | field_type::VARCHAR_COMPRESSED);
         let mut packing = Packing { is_compressed, ..Packing::default() };
@@ -271,7 +278,7 @@ impl Describer<'_> {
             field_type::DATETIME2 => Kind::DateTime(self.metadata_byte()?),
             field_type::TIME2 => Kind::Time(self.metadata_byte()?),
             field_type::VARCHAR | field_type::VARCHAR_COMPRESSED | field_type::VAR_STRING => {
-                packing.width = if need(self.type_metadata.u16_le())? > 255 { 2 } else { 1 };
+                packing.width = if required(self.type_metadata.u16_le())? > 255 { 2 } else { 1 };
                 Kind::string(self.charset(STRINGS, name)?)
             }
             field_type::BLOB_COMPRESSED
@@ -288,13 +295,13 @@ impl Describer<'_> {
             }
             field_type::STRING => self.fixed(&mut packing, name)?,
             field_type::TIMESTAMP | field_type::TIME | field_type::DATETIME => {
-                return Err(Fault::Unreadable(format!(
+                return Err(TableMapError::Unreadable(format!(
                     "its column `{name}` has the time format of MySQL 5.5, which `ALTER TABLE … \
                      FORCE` upgrades"
                 )));
             }
             _ => {
-                return Err(Fault::Unreadable(format!(
+                return Err(TableMapError::Unreadable(format!(
                     "its column `{name}` has type {ty}, which waybill does not know"
                 )));
             }
@@ -305,40 +312,42 @@ impl Describer<'_> {
         Ok((kind, packing))
     }
 
-    fn metadata_byte(&mut self) -> Result<u8, Fault> {
-        need(self.type_metadata.u8())
+    fn metadata_byte(&mut self) -> Result<u8, TableMapError> {
+        required(self.type_metadata.u8())
     }
 
-    fn next_is_unsigned(&mut self) -> Result<bool, Fault> {
+    fn next_is_unsigned(&mut self) -> Result<bool, TableMapError> {
         self.numeric_columns += 1;
-        let byte = need(self.fields[SIGNEDNESS].0.get((self.numeric_columns - 1) / 8))?;
+        let byte = required(self.fields[SIGNEDNESS].0.get((self.numeric_columns - 1) / 8))?;
         Ok(byte << ((self.numeric_columns - 1) % 8) & 0x80 != 0)
     }
 
     /// Reads the next character set from `list`, which is [`STRINGS`] or [`ENUMS_AND_SETS`].
-    fn charset(&mut self, list: usize, column: &str) -> Result<Charset, Fault> {
-        let set = self.texts.set_of(need(self.collations[list].next())?, self.control)?;
+    fn charset(&mut self, list: usize, column: &str) -> Result<Charset, TableMapError> {
+        let set = self
+            .text_decoder
+            .charset_name(required(self.collations[list].next())?, self.control)?;
         Charset::named(set).ok_or_else(|| {
-            Fault::Unreadable(format!(
+            TableMapError::Unreadable(format!(
                 "its column `{column}` has the character set `{set}`, which waybill does not know"
             ))
         })
     }
 
-    fn geometry(&mut self, name: &str) -> Result<Kind, Fault> {
+    fn geometry(&mut self, name: &str) -> Result<Kind, TableMapError> {
         const GEOM_POINT: usize = 1;
         // MariaDB lists a collation for a geometry column too, and it must be consumed.
         if self.control.is_mariadb() {
             self.charset(STRINGS, name)?;
         }
-        let geometry_type = need(self.fields[GEOMETRY_TYPE].lenenc_int())?;
+        let geometry_type = required(self.fields[GEOMETRY_TYPE].lenenc_int())?;
         Ok(Kind::Geometry { is_point: geometry_type == GEOM_POINT })
     }
 
     /// Reads a column of `MYSQL_TYPE_STRING`, which stands for `CHAR`, `BINARY`, `ENUM` and `SET`.
     /// The metadata has the real type and then the length. Two high bits of the length are stored,
     /// inverted, in the real type's byte.
-    fn fixed(&mut self, packing: &mut Packing, name: &str) -> Result<Kind, Fault> {
+    fn fixed(&mut self, packing: &mut Packing, name: &str) -> Result<Kind, TableMapError> {
         let (ty, low) = (self.metadata_byte()?, self.metadata_byte()?);
         let length = usize::from(low) | usize::from(!ty & 0x30) << 4;
         let (list, make): (_, fn(_, _) -> _) = match ty {
@@ -354,14 +363,14 @@ impl Describer<'_> {
         packing.width = length;
         let charset = self.charset(ENUMS_AND_SETS, name)?;
         let mut members = Vec::new();
-        for _ in 0..need(self.fields[list].lenenc_int())? {
-            let member = self.texts.decode(
+        for _ in 0..required(self.fields[list].lenenc_int())? {
+            let member = self.text_decoder.decode(
                 charset,
-                need(self.fields[list].lenenc_bytes())?,
+                required(self.fields[list].lenenc_bytes())?,
                 self.control,
             )?;
             let Some(member) = member else {
-                return Err(Fault::Unreadable(format!(
+                return Err(TableMapError::Unreadable(format!(
                     "a member of its column `{name}` is not text"
                 )));
             };
