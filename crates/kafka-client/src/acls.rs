@@ -36,47 +36,47 @@ impl std::fmt::Display for Resource<'_> {
 }
 
 impl Client {
-    pub fn refusal(&self, grant: Acl<'_>) -> Error {
-        let mut fix = self.command(grant);
-        if matches!(grant.resource, Resource::TransactionalId(_) | Resource::TransactionalIds(_)) {
+    pub fn missing_acl_error(&self, acl: Acl<'_>) -> Error {
+        let mut fix = self.acl_command(acl);
+        if matches!(acl.resource, Resource::TransactionalId(_) | Resource::TransactionalIds(_)) {
             fix += &format!(
                 "\nor, for every id, which lets it fence any other producer:\n{}",
-                self.command(Acl { resource: Resource::TransactionalId("*"), ..grant })
+                self.acl_command(Acl { resource: Resource::TransactionalId("*"), ..acl })
             );
         }
         Error::stop(format!(
             "authorization failed: `{}` needs {} on {}",
             self.principal(),
-            grant.operations.join(", "),
-            grant.resource
+            acl.operations.join(", "),
+            acl.resource
         ))
         .fix(fix)
     }
 
-    pub fn command(&self, Acl { resource, operations }: Acl<'_>) -> String {
+    pub fn acl_command(&self, Acl { resource, operations }: Acl<'_>) -> String {
         let resource = match resource {
-            Resource::Topic(name) => format!("--topic {}", quoted(name)),
-            Resource::Group(name) => format!("--group {}", quoted(name)),
+            Resource::Topic(name) => format!("--topic {}", shell_quote(name)),
+            Resource::Group(name) => format!("--group {}", shell_quote(name)),
             Resource::TransactionalId("*") => r#"--transactional-id "*""#.into(),
-            Resource::TransactionalId(name) => format!("--transactional-id {}", quoted(name)),
+            Resource::TransactionalId(name) => format!("--transactional-id {}", shell_quote(name)),
             Resource::TransactionalIds(name) => {
-                format!("--transactional-id {} --resource-pattern-type prefixed", quoted(name))
+                format!("--transactional-id {} --resource-pattern-type prefixed", shell_quote(name))
             }
         };
         let is_secured =
             self.get("security.protocol").is_some_and(|protocol| protocol != "plaintext");
         format!(
             "kafka-acls.sh --bootstrap-server {}{} --add --allow-principal {} --operation {} {resource}",
-            quoted(self.brokers()),
+            shell_quote(self.brokers()),
             if is_secured { " --command-config admin.properties" } else { "" },
-            quoted(&self.principal()),
+            shell_quote(&self.principal()),
             operations.join(" --operation "),
         )
     }
 }
 
 /// For a shell.
-fn quoted(word: &str) -> String {
+fn shell_quote(word: &str) -> String {
     let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "._-:,=/".contains(c));
     if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }

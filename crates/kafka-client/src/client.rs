@@ -12,8 +12,8 @@ use waybill_core::properties::Property;
 use waybill_core::{Diagnostic, Result};
 
 use crate::ffi::Handle;
-use crate::oidc::{self, Issuer};
-use crate::pending::Pending;
+use crate::oidc::{self, TokenProvider};
+use crate::pending::PendingProperties;
 use crate::translate::{Origin, translate};
 use crate::{classify, jaas, stores};
 
@@ -23,7 +23,7 @@ const DEFAULT_QUEUE_KIB: usize = 32 << 10;
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Client {
     properties: BTreeMap<String, String>,
-    issuer: Option<Arc<Issuer>>,
+    token_provider: Option<Arc<TokenProvider>>,
 }
 
 impl Client {
@@ -35,7 +35,7 @@ impl Client {
         diagnostics: &mut Vec<Diagnostic>,
     ) -> Self {
         let folder = std::path::absolute(folder.join(".")).unwrap_or_default();
-        let settle = |Property { key, value }: &Property| {
+        let resolve_paths = |Property { key, value }: &Property| {
             let text = value.value.trim().replace("{applicationDir}", &folder.to_string_lossy());
             let is_path = key.value.starts_with("ssl.")
                 && key.value.ends_with(".location")
@@ -50,16 +50,17 @@ impl Client {
             }
         };
         let (mut pending, mut client) =
-            (Pending(properties.iter().map(settle).collect()), Self::default());
+            (PendingProperties(properties.iter().map(resolve_paths).collect()), Self::default());
         let extensions =
             jaas::apply(&mut pending).map_err(|diagnostic| diagnostics.push(diagnostic));
         diagnostics.extend(stores::apply(&mut pending));
         if let Ok(extensions) = extensions {
-            client.issuer = oidc::settings(&mut pending, extensions).unwrap_or_else(|diagnostic| {
-                diagnostics.push(diagnostic);
-                None
-            });
-            diagnostics.extend(lack_of_kerberos(&pending));
+            client.token_provider =
+                oidc::take_provider(&mut pending, extensions).unwrap_or_else(|diagnostic| {
+                    diagnostics.push(diagnostic);
+                    None
+                });
+            diagnostics.extend(check_kerberos_support(&pending));
         }
         diagnostics
             .extend(pending.0.iter().filter_map(|property| client.set(property, origin).err()));
@@ -114,15 +115,17 @@ impl Client {
         let handle = Arc::new(
             config.create_with_context::<C, T>(context).map_err(|error| classify(&error))?,
         );
-        self.issuer.iter().try_for_each(|issuer| issuer.supply(handle.clone()))?;
+        self.token_provider
+            .iter()
+            .try_for_each(|token_provider| token_provider.register(handle.clone()))?;
         Ok(handle)
     }
 
     /// Whom brokers take this client for, unless they have rules that map names.
     pub fn principal(&self) -> String {
-        let name = match (self.get("security.protocol").unwrap_or_default(), &self.issuer) {
+        let name = match (self.get("security.protocol").unwrap_or_default(), &self.token_provider) {
             ("ssl", _) => stores::subject(|name| self.get(name)),
-            ("sasl_ssl" | "sasl_plaintext", Some(issuer)) => issuer.subject(),
+            ("sasl_ssl" | "sasl_plaintext", Some(token_provider)) => token_provider.subject(),
             ("sasl_ssl" | "sasl_plaintext", None) => {
                 let kerberos = || self.get("sasl.kerberos.principal")?.split(['/', '@']).next();
                 self.get("sasl.username").or_else(kerberos).map(String::from)
@@ -213,7 +216,7 @@ fn is_secret(name: &str) -> bool {
     ["password", "secret", "key", "sasl"].iter().any(|word| name.contains(word))
 }
 
-fn lack_of_kerberos(pending: &Pending) -> Option<Diagnostic> {
+fn check_kerberos_support(pending: &PendingProperties) -> Option<Diagnostic> {
     let protocol = pending
         .get("security.protocol")
         .filter(|it| it.value.to_ascii_lowercase().starts_with("sasl"))?;

@@ -13,39 +13,39 @@ use crate::REQUEST_TIMEOUT;
 
 #[derive(Default)]
 pub struct EndTxnLog {
-    seen: Mutex<Seen>,
+    outcomes: Mutex<Outcomes>,
     changed: Condvar,
 }
 
 #[derive(Default)]
-struct Seen {
-    clean: u64,
+struct Outcomes {
+    successes: u64,
     has_doubt: bool,
 }
 
 impl EndTxnLog {
     /// The `eos` debug log has one line for the outcome of each `EndTxn` request. It is the only
     /// view of them that the Rust bindings leave open: they cannot install an interceptor.
-    pub fn read(&self, log_line: &str) {
+    pub fn observe(&self, log_line: &str) {
         let Some((_, outcome)) = log_line.split_once("EndTxn returned ") else { return };
-        let mut seen = lock(&self.seen);
+        let mut outcomes = lock(&self.outcomes);
         match outcome.split(' ').next() {
-            Some("NO_ERROR") => seen.clean += 1,
+            Some("NO_ERROR") => outcomes.successes += 1,
             // The broker answered, so no copy is left on the way.
             Some("CONCURRENT_TRANSACTIONS") => {}
-            _ => seen.has_doubt = true,
+            _ => outcomes.has_doubt = true,
         }
-        drop(seen);
+        drop(outcomes);
         self.changed.notify_one();
     }
 
     /// No news counts as doubt.
     pub fn are_clean(&self, count: u64) -> bool {
-        let seen = lock(&self.seen);
-        let (seen, _) = self
+        let outcomes = lock(&self.outcomes);
+        let (outcomes, _) = self
             .changed
-            .wait_timeout_while(seen, REQUEST_TIMEOUT, |seen| seen.clean < count)
+            .wait_timeout_while(outcomes, REQUEST_TIMEOUT, |outcomes| outcomes.successes < count)
             .unwrap_or_else(PoisonError::into_inner);
-        seen.clean == count && !seen.has_doubt
+        outcomes.successes == count && !outcomes.has_doubt
     }
 }

@@ -98,17 +98,17 @@ pub fn from_code(code: Code, text: String) -> Error {
 
 /// Remembers why a connection failed. The call that waits on it only reports a timeout.
 #[derive(Default)]
-pub struct Connections {
+pub struct ConnectionMonitor {
     last_failure: Mutex<Option<Error>>,
 }
 
-impl Connections {
+impl ConnectionMonitor {
     pub fn last_failure(&self) -> Option<Error> {
         lock(&self.last_failure).clone()
     }
 }
 
-impl ClientContext for Connections {
+impl ClientContext for ConnectionMonitor {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
         tracing::debug!("librdkafka: {facility} {message}");
     }
@@ -130,11 +130,11 @@ impl ClientContext for Connections {
     }
 }
 
-impl ConsumerContext for Connections {}
+impl ConsumerContext for ConnectionMonitor {}
 
-pub type Reader = Arc<BaseConsumer<Connections>>;
+pub type Reader = Arc<BaseConsumer<ConnectionMonitor>>;
 
-pub fn unreachable(brokers: &str, cause: Error) -> Error {
+pub fn unreachable_error(brokers: &str, cause: Error) -> Error {
     let error = cause.context(format!("cannot use Kafka at {brokers}"));
     match error.diagnostic.fix {
         Some(_) => error,
@@ -145,10 +145,13 @@ pub fn unreachable(brokers: &str, cause: Error) -> Error {
 }
 
 /// Asks about a topic, and says why if no broker answers.
-pub fn first_contact(reader: &Reader, brokers: &str, topic: &str) -> Result<Metadata> {
+pub fn probe_cluster(reader: &Reader, brokers: &str, topic: &str) -> Result<Metadata> {
     reader.fetch_metadata(Some(topic), REQUEST_TIMEOUT / 2).map_err(|error| {
         // Failures reach the context only while the consumer is polled.
         (0..64).for_each(|_| _ = reader.poll(Duration::ZERO));
-        unreachable(brokers, reader.context().last_failure().unwrap_or_else(|| classify(&error)))
+        unreachable_error(
+            brokers,
+            reader.context().last_failure().unwrap_or_else(|| classify(&error)),
+        )
     })
 }

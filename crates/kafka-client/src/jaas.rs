@@ -2,22 +2,22 @@
 
 use waybill_core::Diagnostic;
 
-use crate::pending::Pending;
+use crate::pending::PendingProperties;
 
 #[derive(Debug, PartialEq, Eq)]
-struct Module {
+struct LoginModule {
     class: String,
     options: Vec<(String, String)>,
 }
 
 /// Replaces it with librdkafka's properties. Returns any SASL extensions.
-pub(crate) fn apply(pending: &mut Pending) -> Result<Vec<(String, String)>, Diagnostic> {
+pub(crate) fn apply(pending: &mut PendingProperties) -> Result<Vec<(String, String)>, Diagnostic> {
     let Some(text) = pending.take("sasl.jaas.config") else { return Ok(Vec::new()) };
     let malformed = || {
         text.error("this is not a JAAS setting")
             .fix(r#"write CLASS required name="value" …; and put quotes around each value"#)
     };
-    let Module { class, options } = parse(&text.value).ok_or_else(malformed)?;
+    let LoginModule { class, options } = parse(&text.value).ok_or_else(malformed)?;
     let login: &[_] = &[("username", "sasl.username"), ("password", "sasl.password")];
     let (mechanism, names): (_, &[_]) = match class.rsplit('.').next().unwrap_or_default() {
         "PlainLoginModule" => (Some("PLAIN"), login),
@@ -69,7 +69,7 @@ pub(crate) fn apply(pending: &mut Pending) -> Result<Vec<(String, String)>, Diag
         .collect())
 }
 
-fn parse(text: &str) -> Option<Module> {
+fn parse(text: &str) -> Option<LoginModule> {
     let rest = &mut { text };
     let class = word(rest)?;
     let flag = word(rest)?.to_ascii_lowercase();
@@ -81,11 +81,11 @@ fn parse(text: &str) -> Option<Module> {
         options.push((name, word(rest)?));
     }
     skip(rest, "");
-    rest.is_empty().then_some(Module { class, options })
+    rest.is_empty().then_some(LoginModule { class, options })
 }
 
 /// Passes over white space and comments, and then over `sign` if it is there.
-fn skip(rest: &mut &str, sign: &str) -> bool {
+fn skip(rest: &mut &str, symbol: &str) -> bool {
     loop {
         *rest = rest.trim_start();
         let Some((start, end)) =
@@ -95,7 +95,7 @@ fn skip(rest: &mut &str, sign: &str) -> bool {
         };
         *rest = rest[start.len()..].split_once(end).map_or("", |(_, after)| after);
     }
-    rest.strip_prefix(sign).map(|after| *rest = after).is_some()
+    rest.strip_prefix(symbol).map(|after| *rest = after).is_some()
 }
 
 fn word(rest: &mut &str) -> Option<String> {
@@ -131,15 +131,15 @@ mod tests {
 
     proptest! {
         #[test]
-        fn a_quoted_password_reads_back(password in r#"[;=/*"'\\ é$a]{0,12}"#, gap in r"| |/\* ; \*/|// x\n") {
+        fn quoted_jaas_password_round_trips(password in r#"[;=/*"'\\ é$a]{0,12}"#, gap in r"| |/\* ; \*/|// x\n") {
             let quoted = password.replace('\\', r"\\").replace('"', "\\\"");
             let text = format!(r#"a.B REQUIRED username='$ConnectionString'{gap}password = "{quoted}"{gap}debug=true;{gap}"#);
             let options = [("username", "$ConnectionString"), ("password", &password), ("debug", "true")].map(|(name, value)| (name.into(), value.into()));
-            prop_assert_eq!(parse(&text), Some(Module { class: "a.B".into(), options: options.into() }));
+            prop_assert_eq!(parse(&text), Some(LoginModule { class: "a.B".into(), options: options.into() }));
         }
 
         #[test]
-        fn what_has_no_semicolon_is_refused(text in r#"a required [=/*"'\\ éa]{0,12}"#) {
+        fn jaas_config_without_a_semicolon_is_rejected(text in r#"a required [=/*"'\\ éa]{0,12}"#) {
             prop_assert_eq!(parse(&text), None);
         }
     }

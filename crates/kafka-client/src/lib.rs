@@ -2,11 +2,11 @@
 //! is let in, and what to do about each error.
 
 mod acls;
-pub mod assumed;
 mod client;
 mod end_txn_log;
 mod errors;
 pub mod ffi;
+pub mod implicit_ack;
 mod jaas;
 mod oidc;
 mod pending;
@@ -20,7 +20,8 @@ pub use transactions::{Init, LoggingContext, ProducerLog, Transactions};
 pub use translate::Origin;
 
 pub use errors::{
-    Connections, REQUEST_TIMEOUT, Reader, classify, first_contact, from_code, unreachable,
+    ConnectionMonitor, REQUEST_TIMEOUT, Reader, classify, from_code, probe_cluster,
+    unreachable_error,
 };
 
 /// Read only what arrives from now on.

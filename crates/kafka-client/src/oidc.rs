@@ -15,22 +15,22 @@ use waybill_core::{Diagnostic, Error, Result, lock};
 
 use crate::REQUEST_TIMEOUT;
 use crate::ffi::{Handle, set_oauth_token};
-use crate::pending::Pending;
+use crate::pending::PendingProperties;
 
-const LOOK_EVERY: Duration = Duration::from_millis(500);
-const ASSUMED_LIFE_SECONDS: i64 = 300;
+const RENEWAL_POLL: Duration = Duration::from_millis(500);
+const DEFAULT_LIFETIME_SECONDS: i64 = 300;
 
-pub(crate) struct Issuer {
-    request: Request,
+pub(crate) struct TokenProvider {
+    request: TokenRequest,
     state: Mutex<State>,
 }
 
 #[derive(PartialEq, Eq)]
-struct Request {
+struct TokenRequest {
     url: String,
-    login: [String; 2],
+    credentials: [String; 2],
     scope: Option<String>,
-    authority_pem: Option<String>,
+    ca_pem: Option<String>,
     extensions: Vec<(String, String)>,
 }
 
@@ -50,19 +50,19 @@ struct Token {
     renew_at: i64,
 }
 
-impl PartialEq for Issuer {
+impl PartialEq for TokenProvider {
     fn eq(&self, other: &Self) -> bool {
         self.request == other.request
     }
 }
 
-impl Eq for Issuer {}
+impl Eq for TokenProvider {}
 
 /// Takes its properties out.
-pub(crate) fn settings(
-    pending: &mut Pending,
+pub(crate) fn take_provider(
+    pending: &mut PendingProperties,
     mut extensions: Vec<(String, String)>,
-) -> Result<Option<Arc<Issuer>>, Diagnostic> {
+) -> Result<Option<Arc<TokenProvider>>, Diagnostic> {
     let mut take = |names: &[&str]| {
         names
             .iter()
@@ -71,7 +71,7 @@ pub(crate) fn settings(
             .map(|it| it.value)
     };
     let (url, scope) = (take(&["token.endpoint.url"]), take(&["scope"]));
-    let login = [
+    let credentials = [
         take(&["client.id", "client.credentials.client.id"]),
         take(&["client.secret", "client.credentials.client.secret"]),
     ];
@@ -82,26 +82,26 @@ pub(crate) fn settings(
             .filter_map(|pair| pair.split_once('='))
             .map(|(name, value)| (name.trim().into(), value.trim().into())),
     );
-    let authority_pem = pending.take("https.ca.pem").map(|it| it.value);
+    let ca_pem = pending.take("https.ca.pem").map(|it| it.value);
     let mechanism = pending.get("sasl.mechanism").or(pending.get("sasl.mechanisms"));
     let Some(mechanism) = mechanism.filter(|it| it.value.eq_ignore_ascii_case("OAUTHBEARER"))
     else {
         return Ok(None);
     };
-    let url = url.filter(|url| url.starts_with("file:") || login.iter().all(Option::is_some)).ok_or_else(|| {
+    let url = url.filter(|url| url.starts_with("file:") || credentials.iter().all(Option::is_some)).ok_or_else(|| {
         mechanism.error("OAUTHBEARER needs a source of tokens").fix("set `sasl.oauthbearer.token.endpoint.url`, and `clientId` and `clientSecret` in `sasl.jaas.config`")
     })?;
-    let request = Request {
+    let request = TokenRequest {
         url,
-        login: login.map(Option::unwrap_or_default),
+        credentials: credentials.map(Option::unwrap_or_default),
         scope,
-        authority_pem,
+        ca_pem,
         extensions,
     };
-    Ok(Some(Issuer { request, state: Mutex::default() }.into()))
+    Ok(Some(TokenProvider { request, state: Mutex::default() }.into()))
 }
 
-impl Issuer {
+impl TokenProvider {
     fn lock(&self) -> MutexGuard<'_, State> {
         lock(&self.state)
     }
@@ -110,7 +110,7 @@ impl Issuer {
         Some(self.lock().token.as_ref()?.subject.clone())
     }
 
-    pub fn supply(self: &Arc<Self>, handle: Arc<dyn Handle>) -> Result<()> {
+    pub fn register(self: &Arc<Self>, handle: Arc<dyn Handle>) -> Result<()> {
         let mut state = self.lock();
         let token = match self.renew(&mut state) {
             Ok(token) => token,
@@ -120,17 +120,17 @@ impl Issuer {
                 .filter(|token| token.expires > now_micros() / 1000)
                 .ok_or(error)?,
         };
-        self.hand(&token, &*handle)?;
+        self.set_token(&token, &*handle)?;
         state.handles.push(Arc::downgrade(&handle));
         if state.handles.len() == 1 {
-            let issuer = self.clone();
-            std::thread::spawn(move || issuer.keep_fresh());
+            let provider = self.clone();
+            std::thread::spawn(move || provider.renewal_loop());
         }
         Ok(())
     }
 
-    fn keep_fresh(&self) {
-        let mut pause = LOOK_EVERY;
+    fn renewal_loop(&self) {
+        let mut pause = RENEWAL_POLL;
         loop {
             std::thread::sleep(pause);
             let mut state = self.lock();
@@ -141,7 +141,7 @@ impl Issuer {
             pause = self
                 .renew(&mut state)
                 .inspect_err(|error| tracing::warn!("{error}"))
-                .map_or(LOOK_EVERY * 10, |_| LOOK_EVERY);
+                .map_or(RENEWAL_POLL * 10, |_| RENEWAL_POLL);
         }
     }
 
@@ -157,11 +157,11 @@ impl Issuer {
             .handles
             .iter()
             .filter_map(Weak::upgrade)
-            .try_for_each(|handle| self.hand(&token, &*handle))?;
+            .try_for_each(|handle| self.set_token(&token, &*handle))?;
         Ok(state.token.insert(token).clone())
     }
 
-    fn hand(&self, token: &Token, handle: &dyn Handle) -> Result<()> {
+    fn set_token(&self, token: &Token, handle: &dyn Handle) -> Result<()> {
         let extensions = &self.request.extensions;
         if set_oauth_token(handle, &token.text, &token.subject, token.expires, extensions) {
             return Ok(());
@@ -171,13 +171,13 @@ impl Issuer {
     }
 }
 
-impl Request {
+impl TokenRequest {
     fn fetch(&self) -> Result<Token> {
         let answer = match self.url.strip_prefix("file:") {
             Some(path) => {
                 serde_json::json!({"access_token": std::fs::read_to_string(path).map_err(|error| Error::retry(format!("{path}: {error}")))?.trim()})
             }
-            None => self.ask()?,
+            None => self.post()?,
         };
         let text = answer["access_token"].as_str().ok_or_else(|| {
             Error::stop("the provider's answer has no `access_token`")
@@ -191,17 +191,17 @@ impl Request {
             .as_f64()
             .map(|at| at as i64 - now / 1000)
             .or(answer["expires_in"].as_i64());
-        let life = seconds.unwrap_or(ASSUMED_LIFE_SECONDS).clamp(0, 1 << 31) * 1000;
+        let lifetime = seconds.unwrap_or(DEFAULT_LIFETIME_SECONDS).clamp(0, 1 << 31) * 1000;
         Ok(Token {
             text: text.into(),
-            subject: claims["sub"].as_str().unwrap_or(&self.login[0]).into(),
-            expires: now + life,
-            renew_at: now + life / 2,
+            subject: claims["sub"].as_str().unwrap_or(&self.credentials[0]).into(),
+            expires: now + lifetime,
+            renew_at: now + lifetime / 2,
         })
     }
 
-    fn ask(&self) -> Result<Value> {
-        let items = self.authority_pem.iter().flat_map(|pem| parse_pem(pem.as_bytes())).flatten();
+    fn post(&self) -> Result<Value> {
+        let items = self.ca_pem.iter().flat_map(|pem| parse_pem(pem.as_bytes())).flatten();
         let roots =
             Vec::from_iter(items.filter_map(|item| {
                 if let PemItem::Certificate(it) = item { Some(it) } else { None }
@@ -214,11 +214,10 @@ impl Request {
             .max_redirects(0)
             .http_status_as_error(false)
             .timeout_global(Some(REQUEST_TIMEOUT));
-        let request =
-            config.tls_config(tls.build()).build().new_agent().post(&self.url).header(
-                "Authorization",
-                format!("Basic {}", STANDARD.encode(self.login.join(":"))),
-            );
+        let request = config.tls_config(tls.build()).build().new_agent().post(&self.url).header(
+            "Authorization",
+            format!("Basic {}", STANDARD.encode(self.credentials.join(":"))),
+        );
         let form = [("grant_type", "client_credentials")]
             .into_iter()
             .chain(self.scope.as_deref().map(|scope| ("scope", scope)));

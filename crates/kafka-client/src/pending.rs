@@ -4,9 +4,9 @@ use waybill_core::Located;
 use waybill_core::properties::Property;
 
 /// The properties that are yet to be dealt with.
-pub(crate) struct Pending(pub Vec<Property>);
+pub(crate) struct PendingProperties(pub Vec<Property>);
 
-impl Pending {
+impl PendingProperties {
     pub fn get(&self, name: &str) -> Option<&Located<String>> {
         self.0
             .iter()

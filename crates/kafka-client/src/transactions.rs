@@ -17,7 +17,9 @@ use waybill_core::{Recovery, Result};
 
 use crate::end_txn_log::EndTxnLog;
 use crate::errors::is_retriable;
-use crate::{Acl, Client, Connections, REQUEST_TIMEOUT, Resource, classify, unreachable};
+use crate::{
+    Acl, Client, ConnectionMonitor, REQUEST_TIMEOUT, Resource, classify, unreachable_error,
+};
 
 /// How often a wait for the coordinator checks whether it should end.
 const INIT_POLL: Duration = Duration::from_millis(200);
@@ -27,14 +29,14 @@ const COORDINATOR_TIMEOUT: Duration = Duration::from_secs(30);
 /// What a producer learns from librdkafka's log and error callbacks.
 #[derive(Default)]
 pub struct ProducerLog {
-    pub connections: Connections,
+    pub connections: ConnectionMonitor,
     end_txn: EndTxnLog,
 }
 
 impl ClientContext for ProducerLog {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         self.connections.log(level, facility, message);
-        self.end_txn.read(message);
+        self.end_txn.observe(message);
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
@@ -90,7 +92,9 @@ impl<C: LoggingContext> Transactions<C> {
                     return Ok(Init::TimeoutTooLong(about_id()));
                 }
                 Some(Code::TransactionalIdAuthorizationFailed) => {
-                    return Err(client.refusal(Acl { resource: id, operations: Acl::WRITE }));
+                    return Err(
+                        client.missing_acl_error(Acl { resource: id, operations: Acl::WRITE })
+                    );
                 }
                 _ if !is_retriable(&error) => return Err(about_id()),
                 _ => {}
@@ -101,7 +105,7 @@ impl<C: LoggingContext> Transactions<C> {
                 None if start.elapsed() > COORDINATOR_TIMEOUT => classify(&error),
                 _ => continue,
             };
-            return Err(unreachable(client.brokers(), cause));
+            return Err(unreachable_error(client.brokers(), cause));
         }
     }
 

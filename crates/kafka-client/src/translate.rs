@@ -10,7 +10,7 @@ pub enum Origin {
     Shared,
 }
 
-const KAFKAS_OWN: &str = "org.apache.kafka.";
+const KAFKA_JAVA_PACKAGE: &str = "org.apache.kafka.";
 
 /// The property as librdkafka has it; nothing, if it has no bearing on waybill.
 pub fn translate<'a>(
@@ -46,7 +46,7 @@ pub fn translate<'a>(
         }
         "partitioner.class" if text.ends_with(".DefaultPartitioner") => return Ok(None),
         "sasl.login.callback.handler.class"
-            if text.starts_with(KAFKAS_OWN)
+            if text.starts_with(KAFKA_JAVA_PACKAGE)
                 && text.ends_with(".OAuthBearerLoginCallbackHandler") =>
         {
             return Ok(None);
@@ -63,7 +63,7 @@ pub fn translate<'a>(
                 .fix("remove this setting"));
         }
         "key.serializer" | "value.serializer" | "key.deserializer" | "value.deserializer"
-            if !text.starts_with(KAFKAS_OWN) =>
+            if !text.starts_with(KAFKA_JAVA_PACKAGE) =>
         {
             return Err(key
                 .warning(format!("`{name}` is not applied: keys and values are passed as bytes")));

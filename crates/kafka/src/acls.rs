@@ -8,9 +8,9 @@ use waybill_kafka_client::{Acl, Resource, ffi};
 
 use crate::topics::Admin;
 
-pub const READING: &[&str] = &["Read", "Describe"];
-pub const WRITING: &[&str] = Acl::WRITE;
-pub const CHECKPOINTING: &[&str] = &["Read", "Write", "Describe", "DescribeConfigs"];
+pub const READ_OPERATIONS: &[&str] = &["Read", "Describe"];
+pub const WRITE_OPERATIONS: &[&str] = Acl::WRITE;
+pub const CHECKPOINT_OPERATIONS: &[&str] = &["Read", "Write", "Describe", "DescribeConfigs"];
 
 impl Admin {
     /// Passes where the brokers do not tell, as for a topic that does not exist.
@@ -25,7 +25,7 @@ impl Admin {
         if lacking.is_empty() {
             Ok(())
         } else {
-            Err(self.settings.refusal(Acl { resource, operations: &lacking }))
+            Err(self.settings.missing_acl_error(Acl { resource, operations: &lacking }))
         }
     }
 
@@ -52,6 +52,8 @@ impl Admin {
     }
 
     pub fn require_reading<'a>(&self, topics: impl IntoIterator<Item = &'a str>) -> Result<()> {
-        topics.into_iter().try_for_each(|topic| self.require(Resource::Topic(topic), READING))
+        topics
+            .into_iter()
+            .try_for_each(|topic| self.require(Resource::Topic(topic), READ_OPERATIONS))
     }
 }

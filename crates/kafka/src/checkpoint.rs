@@ -9,13 +9,13 @@ use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Message, Offset, TopicPartitionList};
 use waybill_core::{Diagnostic, Error, Result, SHARED_STATE_PREFIX, Stop};
-use waybill_kafka_client::{Acl, Connections, REQUEST_TIMEOUT, Reader, Resource, classify};
+use waybill_kafka_client::{Acl, ConnectionMonitor, REQUEST_TIMEOUT, Reader, Resource, classify};
 
 use crate::topics::{Admin, Topic};
 use crate::{SinkSettings, watermarks};
 
 const SAFE_REPLICAS: usize = 3;
-const SAFE_IN_SYNC: usize = 2;
+const SAFE_MIN_ISR: usize = 2;
 /// The segment being written is never compacted.
 const SEGMENT_BYTES: &str = "8388608";
 /// The least that Confluent Cloud allows.
@@ -55,18 +55,18 @@ impl<'a> CheckpointTopic<'a> {
         format!("{owner} {name}")
     }
 
-    pub fn explain(&self, error: Error) -> Error {
+    pub fn add_context(&self, error: Error) -> Error {
         error.context(format!("checkpoint topic `{}`", self.name))
     }
 
     pub fn reader(&self, isolation: &str) -> Result<Reader> {
         let config =
             self.settings.client.reader_config(&self.settings.transactional_id(), isolation);
-        self.settings.client.create(&config, Connections::default())
+        self.settings.client.create(&config, ConnectionMonitor::default())
     }
 
     /// The ways to create it, the best first. Managed services refuse some settings.
-    pub fn wanted(&self, admin: &Admin) -> Result<[NewTopic<'_>; 3]> {
+    pub fn candidates(&self, admin: &Admin) -> Result<[NewTopic<'_>; 3]> {
         let replicas = admin.metadata(&self.name)?.brokers().len().clamp(1, SAFE_REPLICAS);
         let compacted = || {
             NewTopic::new(&self.name, 1, TopicReplication::Fixed(replicas as i32))
@@ -91,10 +91,10 @@ impl<'a> CheckpointTopic<'a> {
             )
         };
         if topic.settings.is_empty() {
-            let grant = Acl { resource: Resource::Topic(name), operations: &["DescribeConfigs"] };
+            let acl = Acl { resource: Resource::Topic(name), operations: &["DescribeConfigs"] };
             return vec![
                 Diagnostic::error(about("does not show its settings"))
-                    .fix(self.settings.client.command(grant)),
+                    .fix(self.settings.client.acl_command(acl)),
             ];
         }
         let mut diagnostics = Vec::new();
@@ -124,13 +124,13 @@ impl<'a> CheckpointTopic<'a> {
             );
         }
         let in_sync: usize = topic.setting("min.insync.replicas").parse().unwrap_or(1);
-        if topic.replicas < SAFE_REPLICAS || in_sync < SAFE_IN_SYNC {
+        if topic.replicas < SAFE_REPLICAS || in_sync < SAFE_MIN_ISR {
             let fault = format!(
                 "has {} replica(s), of which {in_sync} must be in sync, so a broker's loss can lose it",
                 topic.replicas
             );
             let fix = format!(
-                "in production, use {SAFE_REPLICAS} with `min.insync.replicas={SAFE_IN_SYNC}`"
+                "in production, use {SAFE_REPLICAS} with `min.insync.replicas={SAFE_MIN_ISR}`"
             );
             diagnostics.push(Diagnostic::warning(about(&fault)).fix(fix));
         }
@@ -143,13 +143,13 @@ impl<'a> CheckpointTopic<'a> {
     /// transaction holds back. So first wait until that offset has reached the log's true end.
     pub fn read(&self, stop: &Stop) -> Result<Option<Vec<u8>>> {
         const TAIL_RECORDS: i64 = 64;
-        let (start, end) = self.offsets(&self.reader("read_uncommitted")?, stop)?;
+        let (start, end) = self.watermarks(&self.reader("read_uncommitted")?, stop)?;
         if start == end {
             return Ok(None);
         }
         let reader = self.reader("read_committed")?;
         let mut notice = Some(Instant::now());
-        while self.offsets(&reader, stop)?.1 < end {
+        while self.watermarks(&reader, stop)?.1 < end {
             if notice.take_if(|since| since.elapsed() > Duration::from_secs(2)).is_some() {
                 tracing::info!("waiting for an open transaction on `{}` to end", self.name);
             }
@@ -176,7 +176,7 @@ impl<'a> CheckpointTopic<'a> {
         let reader = self.reader("read_committed")?;
         let prefixes = [self.state_key(""), self.state_key(SHARED_STATE_PREFIX)];
         let (mut state_entries, mut count) = (HashMap::new(), 0);
-        let (start, end) = self.offsets(&reader, stop)?;
+        let (start, end) = self.watermarks(&reader, stop)?;
         if start < end {
             self.scan(&reader, start..end, stop, |key, value| {
                 if prefixes.iter().any(|prefix| key.starts_with(prefix.as_bytes())) {
@@ -193,7 +193,7 @@ impl<'a> CheckpointTopic<'a> {
         Ok(StateEntries(named.filter(|(_, value)| !value.is_empty()).collect()))
     }
 
-    fn offsets(&self, reader: &Reader, stop: &Stop) -> Result<(i64, i64)> {
+    fn watermarks(&self, reader: &Reader, stop: &Stop) -> Result<(i64, i64)> {
         let start = Instant::now();
         loop {
             match watermarks::of(reader, &self.name, 0) {
@@ -211,20 +211,20 @@ impl<'a> CheckpointTopic<'a> {
         reader: &Reader,
         offsets: Range<i64>,
         stop: &Stop,
-        mut see: impl FnMut(&[u8], Option<&[u8]>),
+        mut visit: impl FnMut(&[u8], Option<&[u8]>),
     ) -> Result<()> {
         let mut partitions = TopicPartitionList::new();
         partitions
             .add_partition_offset(&self.name, 0, Offset::Offset(offsets.start))
             .and_then(|()| reader.assign(&partitions))
             .map_err(|error| classify(&error))?;
-        let mut heard = Instant::now();
-        while heard.elapsed() < REQUEST_TIMEOUT {
+        let mut last_record = Instant::now();
+        while last_record.elapsed() < REQUEST_TIMEOUT {
             stop.check()?;
             match reader.poll(POLL) {
                 Some(Ok(record)) => {
-                    heard = Instant::now();
-                    see(record.key().unwrap_or_default(), record.payload());
+                    last_record = Instant::now();
+                    visit(record.key().unwrap_or_default(), record.payload());
                 }
                 // A new leader shows an earlier end, until it learns how far its followers are.
                 Some(Err(KafkaError::PartitionEOF(_))) => {

@@ -10,7 +10,7 @@ use rdkafka::{ClientConfig, ClientContext, Message};
 use waybill_core::{Commit, Error, MessageRef, Recovery, Result, Stop, failpoint, lock};
 use waybill_kafka_client::ffi::RawProducer;
 use waybill_kafka_client::{
-    Init, LoggingContext, ProducerLog, Resource, Transactions, assumed, classify, from_code,
+    Init, LoggingContext, ProducerLog, Resource, Transactions, classify, from_code, implicit_ack,
 };
 
 use crate::SinkSettings;
@@ -22,25 +22,25 @@ use crate::source::GroupOffsets;
 const DEFAULT_DELIVERY_TIMEOUT_MILLIS: usize = 30_000;
 const MIN_TIME_LIMIT: Duration = Duration::from_secs(1);
 /// How long librdkafka waits when the brokers refuse a transaction for beginning too soon.
-const REFUSAL_BACKOFF: Duration = Duration::from_millis(20);
+const CONCURRENT_TRANSACTIONS_BACKOFF: Duration = Duration::from_millis(20);
 /// The buffer must take the largest record, but this fraction of it keeps the brokers busy.
 const WINDOWS_IN_BUFFER: usize = 8;
-const STRIDE_BYTES: usize = 128 << 10;
-const ROOM_POLL: Duration = Duration::from_millis(1);
+const WINDOW_CHECK_BYTES: usize = 128 << 10;
+const QUEUE_POLL: Duration = Duration::from_millis(1);
 /// With the window full, no batch can grow, so a user's long `linger.ms` is cut short.
 const MAX_LINGER: Duration = Duration::from_millis(20);
 /// What librdkafka keeps for each record.
 const RECORD_OVERHEAD_BYTES: usize = 200;
 const ABORT_WAIT: Duration = Duration::from_secs(3);
-const SETTLE_POLL: Duration = Duration::from_micros(200);
+const STABLE_OFFSET_POLL: Duration = Duration::from_micros(200);
 
 pub struct Producer {
-    raw: RawProducer<Reports>,
-    transactions: Transactions<Reports>,
-    inner: Arc<ThreadedProducer<Reports>>,
+    raw: RawProducer<Callbacks>,
+    transactions: Transactions<Callbacks>,
+    inner: Arc<ThreadedProducer<Callbacks>>,
     /// How much may be on its way to the brokers.
     window_bytes: usize,
-    stride: Stride,
+    since_window_check: SendTally,
     pub time_limit: Duration,
     pub batch_bytes: usize,
     /// When the open transaction began.
@@ -56,7 +56,7 @@ pub struct Producer {
 
 /// What was sent since the last look at the window.
 #[derive(Default)]
-struct Stride {
+struct SendTally {
     records: usize,
     bytes: usize,
 }
@@ -72,7 +72,7 @@ impl Producer {
     ) -> Result<Self> {
         loop {
             let producer = Self::new(settings, time_limit, batch_bytes)?;
-            if producer.initialise(settings, stop)? {
+            if producer.init_transactions(settings, stop)? {
                 return Ok(producer);
             }
             tracing::debug!("the brokers refuse a transaction timeout of {time_limit:?}");
@@ -81,21 +81,23 @@ impl Producer {
     }
 
     /// Asks with a time limit that brokers refuse, which they do only after checking the grant.
-    pub fn try_id(settings: &SinkSettings) -> Result<()> {
+    pub fn check_transactional_id(settings: &SinkSettings) -> Result<()> {
         const NEVER_ALLOWED: Duration = Duration::from_millis(i32::MAX as u64);
-        Self::new(settings, NEVER_ALLOWED, 1)?.initialise(settings, &Stop::default()).map(drop)
+        Self::new(settings, NEVER_ALLOWED, 1)?
+            .init_transactions(settings, &Stop::default())
+            .map(drop)
     }
 
     fn new(settings: &SinkSettings, time_limit: Duration, batch_bytes: usize) -> Result<Self> {
         let inner: Arc<ThreadedProducer<_>> = settings
             .client
-            .create(&config(settings, time_limit, batch_bytes), Reports::default())?;
+            .create(&config(settings, time_limit, batch_bytes), Callbacks::default())?;
         Ok(Self {
             raw: RawProducer::new(inner.clone()),
             transactions: Transactions::new(inner.clone(), time_limit),
             inner,
             window_bytes: (settings.client.queue_kib() << 10) / WINDOWS_IN_BUFFER,
-            stride: Stride::default(),
+            since_window_check: SendTally::default(),
             time_limit,
             batch_bytes,
             began: None,
@@ -107,7 +109,7 @@ impl Producer {
     }
 
     /// Returns false if the brokers want a shorter time limit.
-    fn initialise(&self, settings: &SinkSettings, stop: &Stop) -> Result<bool> {
+    fn init_transactions(&self, settings: &SinkSettings, stop: &Stop) -> Result<bool> {
         let check = || {
             self.read_log();
             stop.check()
@@ -123,25 +125,25 @@ impl Producer {
     pub fn send(&mut self, messages: &mut dyn Iterator<Item = MessageRef<'_>>) -> Result<()> {
         for message in messages {
             self.produce(&message)?;
-            self.stride.records += 1;
-            self.stride.bytes += RECORD_OVERHEAD_BYTES + message.size();
-            if self.stride.bytes >= STRIDE_BYTES {
-                let Stride { records, bytes } = std::mem::take(&mut self.stride);
-                self.await_room(self.window_bytes / (bytes / records))?;
+            self.since_window_check.records += 1;
+            self.since_window_check.bytes += RECORD_OVERHEAD_BYTES + message.size();
+            if self.since_window_check.bytes >= WINDOW_CHECK_BYTES {
+                let SendTally { records, bytes } = std::mem::take(&mut self.since_window_check);
+                self.wait_for_queue(self.window_bytes / (bytes / records))?;
             }
         }
         Ok(())
     }
 
     /// A short queue is as fast as a long one, and librdkafka's buffers grow with it.
-    fn await_room(&self, records: usize) -> Result<()> {
+    fn wait_for_queue(&self, records: usize) -> Result<()> {
         let start = Instant::now();
         while self.inner.in_flight_count() as usize > records {
             self.check_health()?;
             if start.elapsed() < MAX_LINGER {
-                std::thread::sleep(ROOM_POLL);
+                std::thread::sleep(QUEUE_POLL);
             } else {
-                self.raw.flush(ROOM_POLL.as_millis() as i32);
+                self.raw.flush(QUEUE_POLL.as_millis() as i32);
             }
         }
         Ok(())
@@ -151,28 +153,30 @@ impl Producer {
     fn produce(&mut self, message: &MessageRef<'_>) -> Result<()> {
         if self.began.is_none() {
             self.retired.clone().map_or(Ok(()), Err)?;
-            self.transactions.begin().map_err(|error| self.explain(error))?;
+            self.transactions.begin().map_err(|error| self.root_cause(error))?;
             self.began = Some(Instant::now());
-            self.await_last_commit();
+            self.wait_for_last_commit();
         }
         while let Err(code) = self.raw.produce(message) {
             if code != Code::QueueFull {
-                let error = self.explain(classify(&KafkaError::MessageProduction(code)));
+                let error = self.root_cause(classify(&KafkaError::MessageProduction(code)));
                 return Err(error.context(format!("topic `{}`", message.topic)));
             }
             self.check_health()?;
-            std::thread::sleep(ROOM_POLL);
+            std::thread::sleep(QUEUE_POLL);
         }
         Ok(())
     }
 
     /// Brokers finish a commit after answering it, and refuse the next transaction until they have.
     /// Watching the checkpoint become stable takes a fraction of the wait that a refusal costs.
-    fn await_last_commit(&mut self) {
+    fn wait_for_last_commit(&mut self) {
         let Some((topic, committed)) = &self.last_commit else { return };
-        while let Some(left) = REFUSAL_BACKOFF.checked_sub(committed.elapsed()) {
+        while let Some(left) = CONCURRENT_TRANSACTIONS_BACKOFF.checked_sub(committed.elapsed()) {
             match self.raw.stable_offset(topic, left) {
-                Some(stable) if stable < self.checkpoint_end => std::thread::sleep(SETTLE_POLL),
+                Some(stable) if stable < self.checkpoint_end => {
+                    std::thread::sleep(STABLE_OFFSET_POLL)
+                }
                 Some(stable) => return self.checkpoint_end = stable,
                 None => return,
             }
@@ -222,14 +226,14 @@ impl Producer {
                     .fix("report this as a bug in waybill")
             })?;
             self.transactions.send_offsets(offsets, group, || self.check_health()).map_err(
-                |error| self.explain(error).context("the source's offsets cannot be committed"),
+                |error| self.root_cause(error).context("the source's offsets cannot be committed"),
             )?;
         }
         self.flush()?;
         failpoint::reach("before-commit");
         self.transactions
             .commit(true, || self.check_health())
-            .map_err(|error| self.explain(error).context("a commit failed"))?;
+            .map_err(|error| self.root_cause(error).context("a commit failed"))?;
         self.began = None;
 
         // The checkpoint and the commit's marker take an offset each.
@@ -245,14 +249,14 @@ impl Producer {
     }
 
     /// A transaction that timed out is fenced too, and that is no sign of another writer.
-    pub fn interpret(&self, error: Error) -> Error {
+    pub fn retry_if_timed_out(&self, error: Error) -> Error {
         let is_overdue = self.began.is_some_and(|began| began.elapsed() > self.time_limit);
         if is_overdue { error.retry_if_fenced() } else { error }
     }
 
     /// Frees `read_committed` readers at once, if the brokers can be reached. Otherwise the next
     /// producer, or the time limit, does.
-    pub fn abandon(self) {
+    pub fn abort(self) {
         if self.began.is_some() {
             self.transactions.abort(ABORT_WAIT);
         }
@@ -270,7 +274,7 @@ impl Producer {
     }
 
     /// Once a transaction has failed, calls only say so: the cause was reported earlier.
-    fn explain(&self, error: Error) -> Error {
+    fn root_cause(&self, error: Error) -> Error {
         self.failure().unwrap_or(error)
     }
 
@@ -278,7 +282,7 @@ impl Producer {
     fn failure(&self) -> Option<Error> {
         self.read_log();
         let fatal = self.inner.client().fatal_error().map(|(code, text)| from_code(code, text));
-        let reported = self.reports().failure().clone();
+        let reported = self.callbacks().failure().clone();
         [reported, fatal]
             .into_iter()
             .flatten()
@@ -286,11 +290,12 @@ impl Producer {
     }
 
     fn read_log(&self) {
-        self.raw
-            .drain_log(|facility, line| self.reports().log(RDKafkaLogLevel::Debug, facility, line));
+        self.raw.drain_log(|facility, line| {
+            self.callbacks().log(RDKafkaLogLevel::Debug, facility, line)
+        });
     }
 
-    fn reports(&self) -> &Reports {
+    fn callbacks(&self) -> &Callbacks {
         self.inner.context()
     }
 }
@@ -318,28 +323,28 @@ fn config(settings: &SinkSettings, time_limit: Duration, batch_bytes: usize) -> 
 
 /// What librdkafka reports: its log on the writer's thread, and the rest on the polling thread.
 #[derive(Default)]
-struct Reports {
+struct Callbacks {
     log: ProducerLog,
     failure: Mutex<Option<Error>>,
 }
 
-impl Reports {
+impl Callbacks {
     fn failure(&self) -> MutexGuard<'_, Option<Error>> {
         lock(&self.failure)
     }
 }
 
-impl LoggingContext for Reports {
+impl LoggingContext for Callbacks {
     fn producer_log(&self) -> &ProducerLog {
         &self.log
     }
 }
 
-impl ClientContext for Reports {
+impl ClientContext for Callbacks {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         self.log.log(level, facility, message);
-        if assumed::is_logged_by(facility) {
-            self.failure().get_or_insert_with(|| assumed::error().context(message));
+        if implicit_ack::is_logged_by(facility) {
+            self.failure().get_or_insert_with(|| implicit_ack::error().context(message));
         }
     }
 
@@ -348,7 +353,7 @@ impl ClientContext for Reports {
     }
 }
 
-impl ProducerContext for Reports {
+impl ProducerContext for Callbacks {
     type DeliveryOpaque = ();
 
     fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {

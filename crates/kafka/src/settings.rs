@@ -7,7 +7,7 @@ use waybill_kafka_client::Client;
 
 use crate::TopicFormat;
 
-const USUAL_TRANSACTION_TIMEOUT: Duration = Duration::from_secs(60);
+const DEFAULT_TRANSACTION_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct SinkSettings {
@@ -38,12 +38,13 @@ impl SinkSettings {
     }
 
     pub(crate) fn transaction_timeout(&self, use_max_timeout: bool) -> Duration {
-        let set = self.client.number("transaction.timeout.ms");
-        let usual = set.map_or(USUAL_TRANSACTION_TIMEOUT, |ms| Duration::from_millis(ms as u64));
+        let configured = self.client.number("transaction.timeout.ms");
+        let normal =
+            configured.map_or(DEFAULT_TRANSACTION_TIMEOUT, |ms| Duration::from_millis(ms as u64));
         if use_max_timeout {
             self.max_transaction_timeout
         } else {
-            usual.min(self.max_transaction_timeout)
+            normal.min(self.max_transaction_timeout)
         }
     }
 }

@@ -7,10 +7,10 @@ use waybill_core::{
     Commit, Diagnostic, Error, MessageRef, Opened, Result, Resume, SNAPSHOT_REQUEST_PREFIX, Sink,
     Stop,
 };
-use waybill_kafka_client::{Acl, Resource, first_contact};
+use waybill_kafka_client::{Acl, Resource, probe_cluster};
 
 use crate::SinkSettings;
-use crate::acls::{CHECKPOINTING, READING, WRITING};
+use crate::acls::{CHECKPOINT_OPERATIONS, READ_OPERATIONS, WRITE_OPERATIONS};
 use crate::checkpoint::{CheckpointTopic, StateEntries};
 use crate::formats::{self, FORMATS_ENTRY};
 use crate::producer::Producer;
@@ -55,44 +55,46 @@ impl KafkaSink {
     /// What would stop the pipeline from writing to these topics. It changes nothing.
     pub fn check(&self, topics: &[String]) -> Result<Vec<Diagnostic>> {
         let checkpoint = CheckpointTopic::of(&self.settings);
-        let admin = self.reach(&checkpoint)?;
+        let admin = self.connect(&checkpoint)?;
         let (client, id) = (&self.settings.client, self.settings.transactional_id());
-        let found = admin.find_or_validate(&checkpoint.wanted(&admin)?, CHECKPOINTING);
+        let found = admin.find_or_validate(&checkpoint.candidates(&admin)?, CHECKPOINT_OPERATIONS);
         let mut diagnostics = match &found {
             Ok(found) => {
                 found.as_ref().map(|topic| checkpoint.diagnostics(topic)).unwrap_or_default()
             }
-            Err(error) => vec![*checkpoint.explain(error.clone()).diagnostic],
+            Err(error) => vec![*checkpoint.add_context(error.clone()).diagnostic],
         };
         if matches!(found, Ok(Some(_))) && !self.settings.formats.is_empty() {
             let state_entries = checkpoint.state_entries(&Stop::default());
             diagnostics.extend(
                 state_entries
-                    .and_then(|state_entries| self.formats(&state_entries))
+                    .and_then(|state_entries| self.reconcile_formats(&state_entries))
                     .err()
                     .map(|error| *error.diagnostic),
             );
         }
         // With no checkpoint topic, there is no running pipeline to fence.
         if matches!(admin.find(&checkpoint.name, &[]), Ok(None)) {
-            diagnostics
-                .extend(Producer::try_id(&self.settings).err().map(|error| *error.diagnostic));
+            diagnostics.extend(
+                Producer::check_transactional_id(&self.settings)
+                    .err()
+                    .map(|error| *error.diagnostic),
+            );
         } else if client.get("security.protocol").is_some_and(|protocol| protocol != "plaintext")
             || found.is_err()
         {
             let warning = Diagnostic::warning(format!(
                 "not checked: the grant on transactional id `{id}`, since trying it could fence a running pipeline"
             ));
-            diagnostics.push(
-                warning.fix(client.command(Acl {
-                    resource: Resource::TransactionalId(&id),
-                    operations: WRITING,
-                })),
-            );
+            diagnostics.push(warning.fix(client.acl_command(Acl {
+                resource: Resource::TransactionalId(&id),
+                operations: WRITE_OPERATIONS,
+            })));
         }
         let partitions = self.settings.partitions.iter().copied().max().flatten();
         for name in topics {
-            let error = admin.find_or_validate(&[data_topic(name, partitions)], WRITING).err();
+            let error =
+                admin.find_or_validate(&[data_topic(name, partitions)], WRITE_OPERATIONS).err();
             diagnostics
                 .extend(error.map(|error| *error.context(format!("topic `{name}`")).diagnostic));
         }
@@ -102,10 +104,10 @@ impl KafkaSink {
     /// The newest checkpoint, with nobody fenced.
     pub fn peek(&self, stop: &Stop) -> Result<Option<Vec<u8>>> {
         let checkpoint = CheckpointTopic::of(&self.settings);
-        let found = self.reach(&checkpoint)?.find(&checkpoint.name, READING);
+        let found = self.connect(&checkpoint)?.find(&checkpoint.name, READ_OPERATIONS);
         found
             .and_then(|found| found.map_or(Ok(None), |_| checkpoint.read(stop)))
-            .map_err(|error| checkpoint.explain(error))
+            .map_err(|error| checkpoint.add_context(error))
     }
 
     /// That fences a running pipeline, which recovers if it holds a lease, and so finds the memo.
@@ -128,15 +130,15 @@ impl KafkaSink {
     /// checkpoint topic and gives its name, if there was one.
     pub fn prepare_reset(&self) -> Result<impl FnOnce() -> Result<Option<String>>> {
         let checkpoint = CheckpointTopic::of(&self.settings);
-        let admin = self.reach(&checkpoint)?;
+        let admin = self.connect(&checkpoint)?;
         Ok(move || {
             let existed =
-                admin.delete(&checkpoint.name).map_err(|error| checkpoint.explain(error))?;
+                admin.delete(&checkpoint.name).map_err(|error| checkpoint.add_context(error))?;
             Ok(existed.then_some(checkpoint.name))
         })
     }
 
-    fn formats(&self, state_entries: &StateEntries) -> Result<Option<Vec<u8>>> {
+    fn reconcile_formats(&self, state_entries: &StateEntries) -> Result<Option<Vec<u8>>> {
         formats::reconcile(
             state_entries.with_prefix(FORMATS_ENTRY).pop().as_deref(),
             &self.settings.formats,
@@ -155,9 +157,9 @@ impl KafkaSink {
         }
     }
 
-    fn reach(&self, checkpoint: &CheckpointTopic<'_>) -> Result<Admin> {
+    fn connect(&self, checkpoint: &CheckpointTopic<'_>) -> Result<Admin> {
         let client = &self.settings.client;
-        first_contact(&checkpoint.reader("read_committed")?, client.brokers(), &checkpoint.name)?;
+        probe_cluster(&checkpoint.reader("read_committed")?, client.brokers(), &checkpoint.name)?;
         Admin::new(client)
     }
 }
@@ -181,9 +183,10 @@ impl Sink for KafkaSink {
         let checkpoint = CheckpointTopic::of(settings);
         self.check_not_deleted(&admin, &checkpoint.name)?;
         let topic = checkpoint
-            .wanted(&admin)
-            .and_then(|wanted| admin.find_or_create(&wanted, CHECKPOINTING));
-        for diagnostic in checkpoint.diagnostics(&topic.map_err(|error| checkpoint.explain(error))?)
+            .candidates(&admin)
+            .and_then(|candidates| admin.find_or_create(&candidates, CHECKPOINT_OPERATIONS));
+        for diagnostic in
+            checkpoint.diagnostics(&topic.map_err(|error| checkpoint.add_context(error))?)
         {
             if diagnostic.is_error() {
                 return Err(diagnostic.into());
@@ -192,12 +195,12 @@ impl Sink for KafkaSink {
             }
         }
         self.warned = true;
-        let stored = checkpoint.read(stop).map_err(|error| checkpoint.explain(error))?;
+        let stored = checkpoint.read(stop).map_err(|error| checkpoint.add_context(error))?;
 
         self.checkpoint_topic_id = admin.topic_ids([&*checkpoint.name])?.remove(&checkpoint.name);
         let mut state_entries =
-            checkpoint.state_entries(stop).map_err(|error| checkpoint.explain(error))?;
-        let formats = self.formats(&state_entries)?;
+            checkpoint.state_entries(stop).map_err(|error| checkpoint.add_context(error))?;
+        let formats = self.reconcile_formats(&state_entries)?;
         let mut topics =
             WrittenTopics::open(admin.clone(), state_entries.with_prefix(TOPIC_ENTRY_PREFIX))?;
         topics
@@ -234,13 +237,13 @@ impl Sink for KafkaSink {
                 "a topic takes at most {allowed} bytes at once, so the producer is replaced"
             )));
         }
-        producer.send(messages).map_err(|error| producer.interpret(error))
+        producer.send(messages).map_err(|error| producer.retry_if_timed_out(error))
     }
 
     fn flush(&mut self) -> Result<()> {
         let producer = &mut self.session.as_mut().ok_or_else(closed)?.producer;
         let flushed = producer.flush_early(&CheckpointTopic::of(&self.settings));
-        flushed.map_err(|error| producer.interpret(error))
+        flushed.map_err(|error| producer.retry_if_timed_out(error))
     }
 
     fn commit(&mut self, commit: &Commit) -> Result<()> {
@@ -250,12 +253,12 @@ impl Sink for KafkaSink {
         let mut own = topics.state_entries()?;
         own.extend(formats.take().map(|value| (FORMATS_ENTRY.into(), value)));
         let committed = producer.commit(&CheckpointTopic::of(&self.settings), commit, &own);
-        committed.map_err(|error| producer.interpret(error))
+        committed.map_err(|error| producer.retry_if_timed_out(error))
     }
 
     fn close(&mut self) {
         if let Some(session) = self.session.take() {
-            session.producer.abandon();
+            session.producer.abort();
         }
     }
 }

@@ -9,14 +9,14 @@ use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset, TopicPartitionList};
 use waybill_core::{Error, Recovery, Result, Stop};
 use waybill_kafka_client::{
-    Connections, REQUEST_TIMEOUT, Reader, classify, first_contact, from_code,
+    ConnectionMonitor, REQUEST_TIMEOUT, Reader, classify, from_code, probe_cluster,
 };
 
 use crate::topics::Admin;
 use crate::{Client, watermarks};
 
 const POLL: Duration = Duration::from_millis(50);
-const LOOK_FOR_TOPICS_EVERY: Duration = Duration::from_secs(1);
+const DISCOVERY_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Tail {
     pub client: Client,
@@ -61,7 +61,7 @@ impl Tail {
     pub fn ends(&self) -> Result<Ends> {
         let reader: Reader = self.client.create(
             &self.client.reader_config("waybill.tail", "read_committed"),
-            Connections::default(),
+            ConnectionMonitor::default(),
         )?;
         let mut ends = Ends::new();
         self.topics
@@ -77,8 +77,8 @@ impl Tail {
         mut show: impl FnMut(Option<Stored<'_>>) -> Result<()>,
     ) -> Result<()> {
         let config = self.client.reader_config("waybill.tail", "read_committed");
-        let reader: Reader = self.client.create(&config, Connections::default())?;
-        first_contact(&reader, self.client.brokers(), &self.topics[0])?;
+        let reader: Reader = self.client.create(&config, ConnectionMonitor::default())?;
+        probe_cluster(&reader, self.client.brokers(), &self.topics[0])?;
         Admin::new(&self.client)?.require_reading(self.topics.iter().map(String::as_str))?;
         let mut ends = Ends::new();
         for topic in self.topics.iter().collect::<HashSet<_>>() {
@@ -91,12 +91,12 @@ impl Tail {
             }
             tracing::warn!("topic `{topic}` does not exist yet; waiting for it");
         }
-        let mut looked = Instant::now();
-        let mut heard = Instant::now();
+        let mut last_discovery = Instant::now();
+        let mut last_record = Instant::now();
         while !stop.is_requested() {
             match reader.poll(POLL) {
                 Some(Ok(record)) => {
-                    heard = Instant::now();
+                    last_record = Instant::now();
                     let end = || ends.get(&(record.topic().into(), record.partition()));
                     if !self.until_caught_up || end().is_some_and(|&end| record.offset() < end) {
                         show(Some(Stored::of(&record)))?;
@@ -114,16 +114,16 @@ impl Tail {
             if self.until_caught_up {
                 if has_reached(&reader, &ends)? {
                     break;
-                } else if heard.elapsed() > REQUEST_TIMEOUT * 3 {
+                } else if last_record.elapsed() > REQUEST_TIMEOUT * 3 {
                     return Err(
                         Error::stop("Kafka has stopped sending records").fix("check the brokers")
                     );
                 }
-            } else if looked.elapsed() > LOOK_FOR_TOPICS_EVERY {
+            } else if last_discovery.elapsed() > DISCOVERY_INTERVAL {
                 for topic in &self.topics {
                     self.assign(&reader, topic, true, &mut ends).map(drop).or_else(tolerate)?;
                 }
-                looked = Instant::now();
+                last_discovery = Instant::now();
             }
         }
         Ok(())
@@ -138,7 +138,7 @@ impl Tail {
         ends: &mut Ends,
     ) -> Result<bool> {
         let explain = |error: Error| error.context(format!("topic `{topic}`"));
-        let metadata = first_contact(reader, self.client.brokers(), topic)?;
+        let metadata = probe_cluster(reader, self.client.brokers(), topic)?;
         let Some(found) = metadata.topics().first() else { return Ok(false) };
         match found.error().map(Code::from) {
             Some(Code::UnknownTopicOrPartition) => return Ok(false),

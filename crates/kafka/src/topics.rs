@@ -11,11 +11,13 @@ use rdkafka::admin::{
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::metadata::Metadata;
 use waybill_core::{Error, Result};
-use waybill_kafka_client::{Acl, Connections, REQUEST_TIMEOUT, Resource, classify, from_code};
+use waybill_kafka_client::{
+    Acl, ConnectionMonitor, REQUEST_TIMEOUT, Resource, classify, from_code,
+};
 
 use crate::Client;
 
-const BROKERS_DEFAULT: i32 = -1;
+const BROKER_DEFAULT: i32 = -1;
 
 pub struct Topic {
     /// This call has created it.
@@ -33,14 +35,14 @@ impl Topic {
 }
 
 pub struct Admin {
-    pub client: Arc<AdminClient<Connections>>,
+    pub client: Arc<AdminClient<ConnectionMonitor>>,
     pub settings: Client,
 }
 
 impl Admin {
     pub fn new(client: &Client) -> Result<Self> {
         Ok(Self {
-            client: client.create(&client.config(&[]), Connections::default())?,
+            client: client.create(&client.config(&[]), ConnectionMonitor::default())?,
             settings: client.clone(),
         })
     }
@@ -60,7 +62,7 @@ impl Admin {
             Some(Code::UnknownTopicOrPartition | Code::LeaderNotAvailable) => return Ok(None),
             // Whether it exists is then a secret too.
             Some(Code::TopicAuthorizationFailed) => {
-                return Err(self.refusal_to_create(name, operations));
+                return Err(self.missing_create_acl_error(name, operations));
             }
             Some(code) => return Err(from_code(code, code.to_string())),
             None => {}
@@ -78,7 +80,7 @@ impl Admin {
         }))
     }
 
-    fn refusal_to_create(&self, name: &str, operations: &[&str]) -> Error {
+    fn missing_create_acl_error(&self, name: &str, operations: &[&str]) -> Error {
         let operations = &Vec::from_iter(
             operations
                 .iter()
@@ -86,16 +88,20 @@ impl Admin {
                 .filter(|&it| it != "DescribeConfigs")
                 .chain(["DescribeConfigs", "Create"]),
         );
-        self.settings.refusal(Acl { resource: Resource::Topic(name), operations })
+        self.settings.missing_acl_error(Acl { resource: Resource::Topic(name), operations })
     }
 
     /// `ways` has one topic, with one set of settings after another to try.
-    pub fn find_or_create(&self, ways: &[NewTopic<'_>], operations: &[&str]) -> Result<Topic> {
-        let wanted = &ways[0];
+    pub fn find_or_create(
+        &self,
+        candidates: &[NewTopic<'_>],
+        operations: &[&str],
+    ) -> Result<Topic> {
+        let wanted = &candidates[0];
         if let Some(topic) = self.find(wanted.name, operations)? {
             return Ok(topic);
         }
-        self.create(ways, operations, &options())?;
+        self.create(candidates, operations, &options())?;
         tracing::info!("created topic `{}`", wanted.name);
         // Brokers learn of a new topic one by one.
         let start = Instant::now();
@@ -114,36 +120,38 @@ impl Admin {
     /// Finds the topic, or asks whether it could be created, without creating it.
     pub fn find_or_validate(
         &self,
-        ways: &[NewTopic<'_>],
+        candidates: &[NewTopic<'_>],
         operations: &[&str],
     ) -> Result<Option<Topic>> {
-        match self.find(ways[0].name, operations)? {
-            None => self.create(ways, operations, &options().validate_only(true)).map(|()| None),
+        match self.find(candidates[0].name, operations)? {
+            None => {
+                self.create(candidates, operations, &options().validate_only(true)).map(|()| None)
+            }
             found => Ok(found),
         }
     }
 
     fn create(
         &self,
-        ways: &[NewTopic<'_>],
+        candidates: &[NewTopic<'_>],
         operations: &[&str],
         options: &AdminOptions,
     ) -> Result<()> {
-        let topic = &ways[0];
+        let topic = &candidates[0];
         let results = block_on(self.client.create_topics([topic], options));
         match results.map_err(|error| classify(&error))?.pop() {
             None | Some(Ok(_) | Err((_, Code::TopicAlreadyExists))) => Ok(()),
             Some(Err((_, Code::InvalidConfig | Code::PolicyViolation | Code::InvalidRequest)))
-                if ways.len() > 1 =>
+                if candidates.len() > 1 =>
             {
-                self.create(&ways[1..], operations, options)
+                self.create(&candidates[1..], operations, options)
             }
             Some(Err((_, Code::InvalidTopic))) => Err(Error::bad_record(
                 "its name is not allowed, or differs from another's only in `.` and `_`",
             )
             .fix("choose another")),
             Some(Err((_, Code::TopicAuthorizationFailed))) => {
-                Err(self.refusal_to_create(topic.name, operations))
+                Err(self.missing_create_acl_error(topic.name, operations))
             }
             Some(Err((_, code))) => Err(from_code(code, format!("it cannot be created: {code}"))),
         }
@@ -151,7 +159,7 @@ impl Admin {
 
     /// For a topic that has no settings of its own, since the request replaces them all. Returns
     /// whether the brokers allowed it.
-    pub fn keep_for_ever(&self, name: &str) -> bool {
+    pub fn disable_retention(&self, name: &str) -> bool {
         let change = AlterConfig::new(ResourceSpecifier::Topic(name)).set("retention.ms", "-1");
         let results = block_on(self.client.alter_configs([&change], &options()));
         results.is_ok_and(|results| results.iter().all(Result::is_ok))
@@ -187,6 +195,6 @@ fn options() -> AdminOptions {
 }
 
 pub fn data_topic(name: &str, partitions: Option<i32>) -> NewTopic<'_> {
-    let partitions = partitions.unwrap_or(BROKERS_DEFAULT);
-    NewTopic::new(name, partitions, TopicReplication::Fixed(BROKERS_DEFAULT))
+    let partitions = partitions.unwrap_or(BROKER_DEFAULT);
+    NewTopic::new(name, partitions, TopicReplication::Fixed(BROKER_DEFAULT))
 }

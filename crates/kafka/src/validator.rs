@@ -9,7 +9,7 @@ use waybill_core::calendar::now_micros;
 use waybill_core::{Diagnostic, Error, MessageRef, MessageValidator, Result, lock};
 
 use crate::SinkSettings;
-use crate::acls::WRITING;
+use crate::acls::WRITE_OPERATIONS;
 use crate::topics::{Admin, data_topic};
 
 const DEFAULT_MAX_MESSAGE_BYTES: usize = 1_048_588;
@@ -17,7 +17,7 @@ const DEFAULT_MAX_MESSAGE_BYTES: usize = 1_048_588;
 const OVERHEAD_BYTES: usize = 200;
 
 /// A topic's settings can change, so older limits are looked up again before they refuse a message.
-const LIMITS_TRUSTED_FOR: Duration = Duration::from_secs(1);
+const LIMITS_TTL: Duration = Duration::from_secs(1);
 
 struct Limits {
     max_bytes: usize,
@@ -84,7 +84,7 @@ impl TopicValidator {
 
     fn look_up(&self, name: &str, output: u16) -> Result<Limits> {
         let partitions = self.settings.partitions.get(usize::from(output)).copied().flatten();
-        let topic = self.admin.find_or_create(&[data_topic(name, partitions)], WRITING)?;
+        let topic = self.admin.find_or_create(&[data_topic(name, partitions)], WRITE_OPERATIONS)?;
         lock(&self.found).push(name.into());
         let topic_bytes =
             topic.setting("max.message.bytes").parse().unwrap_or(DEFAULT_MAX_MESSAGE_BYTES);
@@ -96,14 +96,14 @@ impl TopicValidator {
                 "`max.request.size` in `client`",
             ))
             .min((client.queue_kib() << 10, "`buffer.memory` in `client`"));
-        let keeps_times = topic.setting("message.timestamp.type") == "CreateTime";
-        let expires = keeps_times && topic.setting("cleanup.policy").contains("delete");
+        let uses_create_time = topic.setting("message.timestamp.type") == "CreateTime";
+        let expires = uses_create_time && topic.setting("cleanup.policy").contains("delete");
         let skew = |side| {
             topic
                 .setting(&format!("message.timestamp.{side}.max.ms"))
                 .parse()
                 .ok()
-                .filter(|_| keeps_times)
+                .filter(|_| uses_create_time)
                 .unwrap_or(i64::MAX)
         };
         let retention = topic
@@ -192,7 +192,9 @@ impl MessageValidator for TopicValidator {
             self.known.insert(topic.into(), limits);
             return self.validate(message);
         };
-        if limits.is_new && limits.has_expired(timestamp_millis) && self.admin.keep_for_ever(topic)
+        if limits.is_new
+            && limits.has_expired(timestamp_millis)
+            && self.admin.disable_retention(topic)
         {
             tracing::warn!(
                 "topic `{topic}` gets `retention.ms=-1`: its records bear old timestamps, and \
@@ -201,7 +203,7 @@ impl MessageValidator for TopicValidator {
             limits.retention_millis = i64::MAX;
         }
         if let Err(error) = limits.check(message) {
-            if limits.looked_up.elapsed() < LIMITS_TRUSTED_FOR {
+            if limits.looked_up.elapsed() < LIMITS_TTL {
                 return Err(error);
             }
             self.known.remove(topic);

@@ -14,7 +14,7 @@ use crate::topics::Admin;
 pub const TOPIC_ENTRY_PREFIX: &str = "topics/";
 const CHECK_INTERVAL: Duration = Duration::from_secs(3);
 /// With many topics, checks are spaced so that they take this fraction of the time at most.
-const CHECK_SHARE: u32 = 100;
+const CHECK_BACKOFF_FACTOR: u32 = 100;
 
 pub struct WrittenTopics {
     admin: Arc<Admin>,
@@ -68,7 +68,8 @@ impl WrittenTopics {
         let start = Instant::now();
         if start >= self.next_check {
             self.admin.check_same_topics(&self.known)?;
-            self.next_check = Instant::now() + CHECK_INTERVAL.max(start.elapsed() * CHECK_SHARE);
+            self.next_check =
+                Instant::now() + CHECK_INTERVAL.max(start.elapsed() * CHECK_BACKOFF_FACTOR);
         }
         let found = std::mem::take(&mut *lock(&self.found));
         let new = found.iter().filter(|name| !self.known.contains_key(*name));

@@ -6,7 +6,7 @@ use waybill_core::lock;
 
 use crate::error::kafka;
 use crate::pool::Pool;
-use crate::sender::{Branch, Family, Route, Work};
+use crate::sender::{Branch, ParentState, PendingWork, Route};
 use crate::{Call, Config, Error, Sender, Transaction};
 
 /// From [`Senders::begin`](crate::Senders::begin). Dropping it, as an error or a panic does, aborts
@@ -15,19 +15,19 @@ use crate::{Call, Config, Error, Sender, Transaction};
 pub struct Parent<T: Transaction> {
     transaction: T,
     pool: Arc<Pool>,
-    family: Head,
+    guard: ParentGuard,
 }
 
 /// Ends the family, though its senders may live on.
-struct Head(Arc<Family>);
+struct ParentGuard(Arc<ParentState>);
 
-impl Head {
-    fn take(&self) -> Work {
+impl ParentGuard {
+    fn take(&self) -> PendingWork {
         lock(&self.0.work).take().unwrap_or_default()
     }
 }
 
-impl Drop for Head {
+impl Drop for ParentGuard {
     fn drop(&mut self) {
         self.take();
     }
@@ -35,17 +35,17 @@ impl Drop for Head {
 
 impl<T: Transaction> Parent<T> {
     pub(crate) fn new(pool: Arc<Pool>, transaction: T) -> Self {
-        let family = Family {
+        let state = ParentState {
             id: uuid::Uuid::now_v7().to_string(),
-            work: Mutex::new(Some(Work::default())),
+            work: Mutex::new(Some(PendingWork::default())),
             deliveries: Arc::default(),
         };
-        Self { transaction, pool, family: Head(family.into()) }
+        Self { transaction, pool, guard: ParentGuard(state.into()) }
     }
 
     /// The `waybill.txn` header of what it sends straight to Kafka.
     pub fn id(&self) -> &str {
-        &self.family.0.id
+        &self.guard.0.id
     }
 
     /// For its own work. A rollback to a savepoint does not take messages back.
@@ -56,26 +56,26 @@ impl<T: Transaction> Parent<T> {
     /// A sender whose messages are published only if this commits. The first call for a
     /// configuration begins a Kafka transaction, and later ones share it. A failure fails the parent.
     pub async fn sender(&mut self, config: &Config) -> Result<Sender, Error> {
-        let family = self.family.0.clone();
-        let Some(client) = config.0.clone() else { return Ok(Sender(Route::Database(family))) };
-        let is_it =
+        let state = self.guard.0.clone();
+        let Some(client) = config.0.clone() else { return Ok(Sender(Route::Database(state))) };
+        let uses_client =
             |branch: &Branch| branch.pooled.as_ref().is_some_and(|pooled| pooled.client == client);
         let known =
-            lock(&family.work).as_ref().and_then(|work| work.branches.iter().position(is_it));
+            lock(&state.work).as_ref().and_then(|work| work.branches.iter().position(uses_client));
         if let Some(index) = known {
-            return Ok(Sender(Route::Kafka(family, index)));
+            return Ok(Sender(Route::Kafka(state, index)));
         }
         let pool = self.pool.clone();
         let taken = blocking(move || {
             pool.take(&client).map(|pooled| Branch { pool, pooled: Some(pooled), first_sent: None })
         })
         .await;
-        let branch = taken.map_err(|error| family.fail(kafka(error)))?;
-        let index = lock(&family.work).as_mut().map(|work| {
+        let branch = taken.map_err(|error| state.fail(kafka(error)))?;
+        let index = lock(&state.work).as_mut().map(|work| {
             work.branches.push(branch);
             work.branches.len() - 1
         });
-        Ok(Sender(Route::Kafka(family, index.ok_or(Error::Ended)?)))
+        Ok(Sender(Route::Kafka(state, index.ok_or(Error::Ended)?)))
     }
 
     /// A regular, idempotent sender. Its messages are published at once, and survive a rollback.
@@ -84,9 +84,9 @@ impl<T: Transaction> Parent<T> {
             Error::Config("a sender through the database depends on its parent".into())
         })?;
         let pool = self.pool.clone();
-        blocking(move || pool.plain(&client))
+        blocking(move || pool.independent(&client))
             .await
-            .map(|producer| Sender(Route::Plain(producer)))
+            .map(|producer| Sender(Route::Independent(producer)))
             .map_err(kafka)
     }
 
@@ -94,8 +94,8 @@ impl<T: Transaction> Parent<T> {
     ///
     /// Do not cancel it: if it is dropped while the parent commits, Kafka is aborted regardless.
     pub async fn commit(self) -> Result<(), Error> {
-        let Self { mut transaction, family, .. } = self;
-        let Work { branches, for_database } = family.take();
+        let Self { mut transaction, guard, .. } = self;
+        let PendingWork { branches, for_database } = guard.take();
         let prepared = async {
             for call in for_database.into_iter().map(Call::of) {
                 let sent = transaction.send(&call).await.ok_or_else(|| {
@@ -103,9 +103,9 @@ impl<T: Transaction> Parent<T> {
                 })?;
                 sent.map_err(|error| Error::Parent(error.into()))?;
             }
-            let mut deliveries = family.0.deliveries.subscribe();
+            let mut deliveries = guard.0.deliveries.subscribe();
             let settled = deliveries
-                .wait_for(|deliveries| deliveries.unanswered == 0 || deliveries.failure.is_some())
+                .wait_for(|deliveries| deliveries.in_flight == 0 || deliveries.failure.is_some())
                 .await;
             let overdue = || {
                 branches
@@ -141,7 +141,7 @@ impl<T: Transaction> Parent<T> {
 
     /// Aborts its Kafka transactions, and rolls the parent back.
     pub async fn rollback(self) -> Result<(), Error> {
-        let branches = self.family.take().branches;
+        let branches = self.guard.take().branches;
         blocking(move || branches.into_iter().for_each(Branch::abort)).await;
         self.transaction.rollback().await.map_err(|error| Error::Parent(error.into()))
     }

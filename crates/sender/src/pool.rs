@@ -12,21 +12,21 @@ use crate::producer::{Producer, TRANSACTIONAL_ID_PREFIX};
 /// Well short of the time after which brokers forget an id.
 const MAX_IDLE: Duration = Duration::from_secs(3600);
 
-static PROCESS: LazyLock<String> = LazyLock::new(|| uuid::Uuid::now_v7().simple().to_string());
+static PROCESS_ID: LazyLock<String> = LazyLock::new(|| uuid::Uuid::now_v7().simple().to_string());
 static TAKEN_SLOTS: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
 
 #[derive(Default)]
 pub(crate) struct Pool {
-    idle: Mutex<Vec<Pooled>>,
-    plain: Mutex<Vec<(Arc<Client>, Arc<Producer>)>>,
+    idle: Mutex<Vec<PooledProducer>>,
+    independent: Mutex<Vec<(Arc<Client>, Arc<Producer>)>>,
 }
 
 /// A transactional producer, which one parent holds at a time.
-pub(crate) struct Pooled {
+pub(crate) struct PooledProducer {
     pub client: Arc<Client>,
     pub producer: Producer,
 
-    since: Instant,
+    idle_since: Instant,
     // After the producer, so that it is freed only when that has gone.
     _slot: Slot,
 }
@@ -51,43 +51,43 @@ impl Drop for Slot {
 
 impl Pool {
     /// With a transaction begun. It blocks.
-    pub fn take(&self, client: &Arc<Client>) -> Result<Pooled> {
+    pub fn take(&self, client: &Arc<Client>) -> Result<PooledProducer> {
         let take_idle = || lock(&self.idle).extract_if(.., |idle| idle.client == *client).next();
         if let Some(idle) = std::iter::from_fn(take_idle).find(|idle| {
-            idle.since.elapsed() < MAX_IDLE && idle.producer.transactions.begin().is_ok()
+            idle.idle_since.elapsed() < MAX_IDLE && idle.producer.transactions.begin().is_ok()
         }) {
             return Ok(idle);
         }
         let slot = Slot::take();
         let producer = Producer::start(
             client,
-            Some(&format!("{TRANSACTIONAL_ID_PREFIX}{}.{}", *PROCESS, slot.0)),
+            Some(&format!("{TRANSACTIONAL_ID_PREFIX}{}.{}", *PROCESS_ID, slot.0)),
         )?;
-        producer.transactions.begin().map(|()| Pooled {
+        producer.transactions.begin().map(|()| PooledProducer {
             client: client.clone(),
             producer,
 
-            since: Instant::now(),
+            idle_since: Instant::now(),
             _slot: slot,
         })
     }
 
     /// Its transaction must have been committed. It blocks.
-    pub fn give_back(&self, pooled: Pooled) {
+    pub fn give_back(&self, pooled: PooledProducer) {
         if pooled.producer.transactions.is_reusable() {
-            lock(&self.idle).push(Pooled { since: Instant::now(), ..pooled });
+            lock(&self.idle).push(PooledProducer { idle_since: Instant::now(), ..pooled });
         }
     }
 
     /// One that all parents share. It blocks.
-    pub fn plain(&self, client: &Arc<Client>) -> Result<Arc<Producer>> {
-        let mut plain = lock(&self.plain);
-        plain.retain(|(_, producer)| !producer.is_broken());
-        if let Some((_, producer)) = plain.iter().find(|(known, _)| known == client) {
+    pub fn independent(&self, client: &Arc<Client>) -> Result<Arc<Producer>> {
+        let mut independent = lock(&self.independent);
+        independent.retain(|(_, producer)| !producer.is_broken());
+        if let Some((_, producer)) = independent.iter().find(|(known, _)| known == client) {
             return Ok(producer.clone());
         }
         let producer = Arc::new(Producer::start(client, None)?);
-        plain.push((client.clone(), producer.clone()));
+        independent.push((client.clone(), producer.clone()));
         Ok(producer)
     }
 }

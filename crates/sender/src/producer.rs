@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 use waybill_core::{Error, Result};
 use waybill_kafka_client::{
     Acl, Client, Init, LoggingContext, ProducerLog, REQUEST_TIMEOUT, Resource, Transactions,
-    assumed,
+    implicit_ack,
 };
 
 use crate::Message;
@@ -25,12 +25,12 @@ const DEFAULT_TIME_LIMIT_MILLIS: usize = 10_000;
 pub const TRANSACTIONAL_ID_PREFIX: &str = "waybill-sender.";
 
 pub struct Producer {
-    inner: Arc<ThreadedProducer<Reports>>,
-    pub transactions: Transactions<Reports>,
+    inner: Arc<ThreadedProducer<Callbacks>>,
+    pub transactions: Transactions<Callbacks>,
 }
 
 /// Hears of a message's delivery, on the producer's own thread.
-pub type Listener = Box<dyn FnOnce(Result<()>) + Send + Sync>;
+pub type DeliveryCallback = Box<dyn FnOnce(Result<()>) + Send + Sync>;
 
 impl Producer {
     /// With an id it is transactional, and fences any earlier producer of that id.
@@ -48,8 +48,8 @@ impl Producer {
                 client.get("allow.auto.create.topics").unwrap_or("true"),
             )
             .remove("delivery.report.only.error");
-        let reports = Reports { client: client.clone(), log: ProducerLog::default() };
-        let inner: Arc<ThreadedProducer<_>> = client.create(&config, reports)?;
+        let callbacks = Callbacks { client: client.clone(), log: ProducerLog::default() };
+        let inner: Arc<ThreadedProducer<_>> = client.create(&config, callbacks)?;
         let transactions = Transactions::new(inner.clone(), Duration::from_millis(millis as u64));
         let ids = Resource::TransactionalIds(TRANSACTIONAL_ID_PREFIX);
         if id.is_some()
@@ -65,11 +65,11 @@ impl Producer {
         &self,
         message: &Message,
         parent: Option<&str>,
-        listener: impl FnOnce(&Result<()>) + Send + Sync + 'static,
+        on_delivery: impl FnOnce(&Result<()>) + Send + Sync + 'static,
     ) -> oneshot::Receiver<Result<()>> {
         let (reply, outcome) = oneshot::channel();
-        let listener: Listener = Box::new(move |result| {
-            listener(&result);
+        let on_delivery: DeliveryCallback = Box::new(move |result| {
+            on_delivery(&result);
             _ = reply.send(result);
         });
         let own = message.headers.iter().map(|(key, value)| (&**key, &**value));
@@ -83,7 +83,7 @@ impl Producer {
             headers: Some(headers.fold(OwnedHeaders::new(), |all, (key, value)| {
                 all.insert(Header { key, value: Some(value) })
             })),
-            delivery_opaque: Box::new(listener),
+            delivery_opaque: Box::new(on_delivery),
         };
         if let Err((error, record)) = self.inner.send(record) {
             (record.delivery_opaque)(Err(self.inner.context().explain(&error, &message.topic)));
@@ -101,18 +101,19 @@ impl Producer {
     }
 }
 
-pub struct Reports {
+pub struct Callbacks {
     client: Arc<Client>,
     log: ProducerLog,
 }
 
-impl Reports {
+impl Callbacks {
     fn explain(&self, error: &KafkaError, topic: &str) -> Error {
         let cause = match (error.rdkafka_error_code(), self.log.connections.last_failure()) {
             (Some(Code::TopicAuthorizationFailed), _) => {
-                return self
-                    .client
-                    .refusal(Acl { resource: Resource::Topic(topic), operations: Acl::WRITE });
+                return self.client.missing_acl_error(Acl {
+                    resource: Resource::Topic(topic),
+                    operations: Acl::WRITE,
+                });
             }
             (Some(Code::MessageTimedOut), Some(cause)) => cause,
             _ => Error::retry(error.to_string()),
@@ -121,13 +122,13 @@ impl Reports {
     }
 }
 
-impl LoggingContext for Reports {
+impl LoggingContext for Callbacks {
     fn producer_log(&self) -> &ProducerLog {
         &self.log
     }
 }
 
-impl ClientContext for Reports {
+impl ClientContext for Callbacks {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         self.log.log(level, facility, message);
     }
@@ -137,13 +138,13 @@ impl ClientContext for Reports {
     }
 }
 
-impl ProducerContext for Reports {
-    type DeliveryOpaque = Box<Listener>;
+impl ProducerContext for Callbacks {
+    type DeliveryOpaque = Box<DeliveryCallback>;
 
-    fn delivery(&self, result: &DeliveryResult<'_>, listener: Box<Listener>) {
-        listener(match result {
+    fn delivery(&self, result: &DeliveryResult<'_>, on_delivery: Box<DeliveryCallback>) {
+        on_delivery(match result {
             Ok(record) if record.offset() < 0 => {
-                Err(assumed::error().context(format!("topic `{}`", record.topic())))
+                Err(implicit_ack::error().context(format!("topic `{}`", record.topic())))
             }
             Ok(_) => Ok(()),
             Err((error, record)) => Err(self.explain(error, record.topic())),

@@ -55,16 +55,16 @@ impl Message {
         self
     }
 
-    pub(crate) fn fault(&self) -> Option<&'static str> {
+    pub(crate) fn validation_error(&self) -> Option<&'static str> {
         if self.topic.is_empty() || !self.topic.chars().all(topic::may_hold) {
             Some("a topic's name has letters, digits, dots, underscores and hyphens")
         } else if self.partition.is_some_and(|partition| partition < 0) {
             Some("a partition cannot be negative")
         } else {
-            let is_taken = |name: &String| name.contains('\0') || Header::is_reserved(name);
+            let is_forbidden = |name: &String| name.contains('\0') || Header::is_reserved(name);
             self.headers
                 .iter()
-                .any(|(name, _)| is_taken(name))
+                .any(|(name, _)| is_forbidden(name))
                 .then_some("a header's name cannot start with `waybill.`, or hold a zero byte")
         }
     }

@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use waybill_core::lock;
 
 use crate::error::kafka;
-use crate::pool::{Pool, Pooled};
+use crate::pool::{Pool, PooledProducer};
 use crate::producer::Producer;
 use crate::{Error, Message};
 
@@ -18,28 +18,28 @@ pub struct Sender(pub(crate) Route);
 
 #[derive(Clone)]
 pub(crate) enum Route {
-    Plain(Arc<Producer>),
+    Independent(Arc<Producer>),
     /// The parent's Kafka transaction at this index.
-    Kafka(Arc<Family>, usize),
-    Database(Arc<Family>),
+    Kafka(Arc<ParentState>, usize),
+    Database(Arc<ParentState>),
 }
 
-pub(crate) struct Family {
+pub(crate) struct ParentState {
     pub id: String,
     /// None once the parent has begun to end.
-    pub work: Mutex<Option<Work>>,
+    pub work: Mutex<Option<PendingWork>>,
     pub deliveries: Arc<watch::Sender<Deliveries>>,
 }
 
 #[derive(Default)]
-pub(crate) struct Work {
+pub(crate) struct PendingWork {
     pub branches: Vec<Branch>,
     pub for_database: Vec<Message>,
 }
 
 #[derive(Default)]
 pub(crate) struct Deliveries {
-    pub unanswered: usize,
+    pub in_flight: usize,
     /// The first.
     pub failure: Option<String>,
 }
@@ -47,12 +47,12 @@ pub(crate) struct Deliveries {
 /// One Kafka transaction. Dropping it aborts that, on a thread of its own.
 pub(crate) struct Branch {
     pub pool: Arc<Pool>,
-    pub pooled: Option<Pooled>,
+    pub pooled: Option<PooledProducer>,
     /// The brokers' clock runs from then.
     pub first_sent: Option<Instant>,
 }
 
-impl Family {
+impl ParentState {
     pub fn fail(&self, error: Error) -> Error {
         self.deliveries.send_modify(|deliveries| {
             _ = deliveries.failure.get_or_insert_with(|| error.to_string())
@@ -64,8 +64,8 @@ impl Family {
 impl Branch {
     /// The rest of its time limit is for the two commits.
     pub fn is_overdue(&self) -> bool {
-        self.pooled.as_ref().zip(self.first_sent).is_some_and(|(pooled, since)| {
-            since.elapsed() > pooled.producer.transactions.timeout.mul_f32(0.8)
+        self.pooled.as_ref().zip(self.first_sent).is_some_and(|(pooled, first_sent)| {
+            first_sent.elapsed() > pooled.producer.transactions.timeout.mul_f32(0.8)
         })
     }
 
@@ -102,33 +102,35 @@ impl Sender {
     ///
     /// If this sender depends on its parent, a failure fails that too, even if it is ignored here.
     pub async fn send(&self, message: Message) -> Result<(), Error> {
-        let fault = message.fault().map(kafka);
+        let validation_error = message.validation_error().map(kafka);
         let outcome = match &self.0 {
-            Route::Plain(producer) => {
-                fault.map_or_else(|| Ok(producer.send(&message, None, |_| ())), Err)?
+            Route::Independent(producer) => {
+                validation_error.map_or_else(|| Ok(producer.send(&message, None, |_| ())), Err)?
             }
-            Route::Kafka(family, _) | Route::Database(family) if let Some(fault) = fault => {
-                return Err(family.fail(fault));
+            Route::Kafka(state, _) | Route::Database(state)
+                if let Some(validation_error) = validation_error =>
+            {
+                return Err(state.fail(validation_error));
             }
-            Route::Database(family) => {
-                return lock(&family.work)
+            Route::Database(state) => {
+                return lock(&state.work)
                     .as_mut()
                     .map(|work| work.for_database.push(message))
                     .ok_or(Error::Ended);
             }
-            Route::Kafka(family, index) => {
-                let mut work = lock(&family.work);
+            Route::Kafka(state, index) => {
+                let mut work = lock(&state.work);
                 let Some(Branch { pooled: Some(pooled), first_sent, .. }) =
                     work.as_mut().map(|work| &mut work.branches[*index])
                 else {
                     return Err(Error::Ended);
                 };
                 first_sent.get_or_insert_with(Instant::now);
-                let deliveries = family.deliveries.clone();
-                deliveries.send_modify(|deliveries| deliveries.unanswered += 1);
-                pooled.producer.send(&message, Some(&family.id), move |result| {
+                let deliveries = state.deliveries.clone();
+                deliveries.send_modify(|deliveries| deliveries.in_flight += 1);
+                pooled.producer.send(&message, Some(&state.id), move |result| {
                     deliveries.send_modify(|deliveries| {
-                        deliveries.unanswered -= 1;
+                        deliveries.in_flight -= 1;
                         deliveries.failure = deliveries
                             .failure
                             .take()
@@ -145,7 +147,7 @@ impl Sender {
 impl PartialEq for Sender {
     fn eq(&self, other: &Self) -> bool {
         match (&self.0, &other.0) {
-            (Route::Plain(a), Route::Plain(b)) => Arc::ptr_eq(a, b),
+            (Route::Independent(a), Route::Independent(b)) => Arc::ptr_eq(a, b),
             (Route::Kafka(a, i), Route::Kafka(b, j)) => Arc::ptr_eq(a, b) && i == j,
             (Route::Database(a), Route::Database(b)) => Arc::ptr_eq(a, b),
             _ => false,

@@ -19,7 +19,7 @@ pub struct RawProducer<C: ProducerContext<DeliveryOpaque = ()> + 'static> {
     producer: Arc<ThreadedProducer<C>>,
     topics: HashMap<String, NonNull<RDKafkaTopic>>,
     /// The one that was used last.
-    recent: Option<(String, NonNull<RDKafkaTopic>)>,
+    last_topic: Option<(String, NonNull<RDKafkaTopic>)>,
     log: *mut RDKafkaQueue,
 }
 
@@ -35,7 +35,7 @@ impl<C: ProducerContext<DeliveryOpaque = ()>> RawProducer<C> {
             c::rd_kafka_set_log_queue(client, log);
             log
         };
-        Self { producer, topics: HashMap::new(), recent: None, log }
+        Self { producer, topics: HashMap::new(), last_topic: None, log }
     }
 
     /// Shows `read` the facility and text of every line logged so far. The safe bindings deliver them
@@ -60,7 +60,8 @@ impl<C: ProducerContext<DeliveryOpaque = ()>> RawProducer<C> {
     /// and searches its list of all topics.
     pub fn produce(&mut self, message: &MessageRef<'_>) -> Result<(), Code> {
         let topic = self.topic(message.topic)?;
-        let ((key, key_length), (value, value_length)) = (parts(message.key), parts(message.value));
+        let ((key, key_length), (value, value_length)) =
+            (pointer_and_length(message.key), pointer_and_length(message.value));
         let mut headers: *mut c::rd_kafka_headers_t = ptr::null_mut();
         // SAFETY: the client and the topic live as long as `self`. Each argument has the type that its
         // tag asks for, and all bytes are copied before the calls return. The list of headers is
@@ -70,7 +71,7 @@ impl<C: ProducerContext<DeliveryOpaque = ()>> RawProducer<C> {
                 if headers.is_null() {
                     headers = c::rd_kafka_headers_new(4);
                 }
-                let (value, length) = parts(value);
+                let (value, length) = pointer_and_length(value);
                 c::rd_kafka_header_add(
                     headers,
                     name.as_ptr().cast(),
@@ -101,7 +102,9 @@ impl<C: ProducerContext<DeliveryOpaque = ()>> RawProducer<C> {
     }
 
     fn topic(&mut self, name: &str) -> Result<NonNull<RDKafkaTopic>, Code> {
-        if let Some((_, topic)) = self.recent.as_ref().filter(|(recent, _)| recent == name) {
+        if let Some((_, topic)) =
+            self.last_topic.as_ref().filter(|(last_topic, _)| last_topic == name)
+        {
             return Ok(*topic);
         }
         let topic = match self.topics.get(name) {
@@ -122,9 +125,9 @@ impl<C: ProducerContext<DeliveryOpaque = ()>> RawProducer<C> {
                     .or_insert(NonNull::new(new).ok_or(Code::InvalidTopic)?)
             }
         };
-        let mut recent = self.recent.take().map(|(text, _)| text).unwrap_or_default();
-        name.clone_into(&mut recent);
-        self.recent = Some((recent, topic));
+        let mut last_topic = self.last_topic.take().map(|(text, _)| text).unwrap_or_default();
+        name.clone_into(&mut last_topic);
+        self.last_topic = Some((last_topic, topic));
         Ok(topic)
     }
 
@@ -169,6 +172,6 @@ impl<C: ProducerContext<DeliveryOpaque = ()>> Drop for RawProducer<C> {
     }
 }
 
-fn parts(bytes: Option<&[u8]>) -> (*const u8, usize) {
+fn pointer_and_length(bytes: Option<&[u8]>) -> (*const u8, usize) {
     bytes.map_or((ptr::null(), 0), |bytes| (bytes.as_ptr(), bytes.len()))
 }

@@ -6,7 +6,7 @@ use openssl::x509::X509;
 
 use super::Store;
 
-const PRIVATE_KEY: usize = 1;
+const PRIVATE_KEY_TAG: usize = 1;
 const DIGEST_BYTES: usize = 20;
 
 pub(super) fn open(
@@ -21,23 +21,23 @@ pub(super) fn open(
         return None;
     }
     let (rest, mut store) = (&mut body.get(4..)?, Store::default());
-    let names_types = number(rest, 4)? > 1;
+    let has_certificate_types = number(rest, 4)? > 1;
     let certificate = |rest: &mut &[u8]| {
-        let _type = if names_types { field(rest, 2)? } else { &[] };
+        let _type = if has_certificate_types { field(rest, 2)? } else { &[] };
         X509::from_der(field(rest, 4)?).ok()
     };
     for _ in 0..number(rest, 4)? {
         let (tag, _alias, _time) = (number(rest, 4)?, field(rest, 2)?, rest.split_off(..8)?);
-        if tag != PRIVATE_KEY {
+        if tag != PRIVATE_KEY_TAG {
             store.trusted.push(certificate(rest)?);
             continue;
         }
-        let sealed = field(rest, 4)?;
+        let protected = field(rest, 4)?;
         let chain: Vec<_> =
             (0..number(rest, 4)?).map(|_| certificate(rest)).collect::<Option<_>>()?;
         match key_password
             .filter(|_| store.identity.is_none())
-            .and_then(|password| unseal(sealed, &utf16(password)))
+            .and_then(|password| decrypt_key(protected, &utf16(password)))
         {
             Some(key) => store.identity = Some((PKey::private_key_from_pkcs8(&key).ok()?, chain)),
             None => store.trusted.extend(chain.into_iter().next()),
@@ -47,8 +47,8 @@ pub(super) fn open(
 }
 
 /// The key stream is SHA-1, chained from a salt.
-fn unseal(mut sealed: &[u8], password: &[u8]) -> Option<Vec<u8>> {
-    let mut inside = der(&mut sealed)?;
+fn decrypt_key(mut protected: &[u8], password: &[u8]) -> Option<Vec<u8>> {
+    let mut inside = der(&mut protected)?;
     let (_algorithm, data) = (der(&mut inside)?, der(&mut inside)?);
     let (salt, rest) = data.split_first_chunk::<DIGEST_BYTES>()?;
     let (encrypted, check) = rest.split_last_chunk::<DIGEST_BYTES>()?;

@@ -9,9 +9,9 @@ use openssl::pkey::{PKey, Private};
 use openssl::x509::X509;
 use waybill_core::{Diagnostic, Located};
 
-use crate::pending::Pending;
+use crate::pending::PendingProperties;
 
-const MAX_STORE: u64 = 16 << 20;
+const MAX_STORE_BYTES: u64 = 16 << 20;
 const WRONG_PASSWORD: &str = "its password is wrong, or it is damaged";
 
 #[derive(Default)]
@@ -22,7 +22,7 @@ struct Store {
 }
 
 /// Replaces Java's properties with librdkafka's.
-pub(crate) fn apply(pending: &mut Pending) -> Vec<Diagnostic> {
+pub(crate) fn apply(pending: &mut PendingProperties) -> Vec<Diagnostic> {
     for (java, own) in [
         ("ssl.truststore.certificates", "ssl.ca.pem"),
         ("ssl.keystore.certificate.chain", "ssl.certificate.pem"),
@@ -44,9 +44,9 @@ pub(crate) fn apply(pending: &mut Pending) -> Vec<Diagnostic> {
         let Some(path) = path else { continue };
         let password = password.map(|it| it.value);
         let converted = if own == "ssl.certificate.pem" {
-            identify(pending, &path, password)
+            load_keystore(pending, &path, password)
         } else {
-            trust(pending, &path, password, own)
+            load_truststore(pending, &path, password, own)
         };
         diagnostics.extend(
             converted
@@ -57,8 +57,8 @@ pub(crate) fn apply(pending: &mut Pending) -> Vec<Diagnostic> {
     diagnostics
 }
 
-fn trust(
-    pending: &mut Pending,
+fn load_truststore(
+    pending: &mut PendingProperties,
     path: &Located<String>,
     password: Option<String>,
     property: &str,
@@ -69,8 +69,8 @@ fn trust(
     Ok(())
 }
 
-fn identify(
-    pending: &mut Pending,
+fn load_keystore(
+    pending: &mut PendingProperties,
     path: &Located<String>,
     password: Option<String>,
 ) -> Result<(), String> {
@@ -92,7 +92,7 @@ fn identify(
 fn open(path: &str, password: Option<&str>, key_password: Option<&str>) -> Result<Store, String> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_STORE).read_to_end(&mut bytes))
+        .and_then(|file| file.take(MAX_STORE_BYTES).read_to_end(&mut bytes))
         .map_err(|error| error.to_string())?;
     match bytes[..] {
         [0xFE, 0xED, 0xFE, 0xED, ..] => {

@@ -13,7 +13,7 @@ pub type Partition = (String, i32);
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Wanted {
+pub enum Subscription {
     #[default]
     Nothing,
     Topics(BTreeSet<String>),
@@ -21,7 +21,7 @@ pub enum Wanted {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Mark {
+pub struct PartitionPosition {
     /// Everything that is whole ahead of this offset is delivered.
     pub next: i64,
     /// Where the oldest journal transaction starts that is open at `next`.
@@ -29,7 +29,7 @@ pub struct Mark {
     pub oldest_open: Option<i64>,
 }
 
-impl Mark {
+impl PartitionPosition {
     pub fn at(next: i64) -> Self {
         Self { next, oldest_open: None }
     }
@@ -40,20 +40,23 @@ impl Mark {
     }
 
     /// For the group's offset: it says whose offset it is, and what the offset alone cannot.
-    pub fn note(self, pipeline: &str, topic_id: Option<&String>) -> String {
+    pub fn to_metadata(self, pipeline: &str, topic_id: Option<&String>) -> String {
         let id = topic_id.map(|id| format!(" {id}")).unwrap_or_default();
         format!("waybill.{pipeline} {}{id}", self.next)
     }
 
     /// The mark, and the id of its topic if the note has that. None if the offset is not this
     /// pipeline's.
-    pub fn from_note<'a>(
+    pub fn from_metadata<'a>(
         offset: i64,
-        note: &'a str,
+        metadata: &'a str,
         pipeline: &str,
     ) -> Option<(Self, Option<&'a str>)> {
-        let mut words =
-            note.strip_prefix("waybill.")?.strip_prefix(pipeline)?.strip_prefix(' ')?.split(' ');
+        let mut words = metadata
+            .strip_prefix("waybill.")?
+            .strip_prefix(pipeline)?
+            .strip_prefix(' ')?
+            .split(' ');
         let next = words.next()?.parse().ok()?;
         Some((Self { next, oldest_open: (offset < next).then_some(offset) }, words.next()))
     }
@@ -63,10 +66,12 @@ impl Mark {
 pub struct SourceState {
     /// Offsets mean nothing on another.
     pub cluster: String,
-    pub wanted: Wanted,
+    #[serde(rename = "wanted")]
+    pub subscription: Subscription,
     /// `wanted` is the work of control messages.
     pub is_controlled: bool,
-    marks: BTreeMap<String, BTreeMap<i32, Mark>>,
+    #[serde(rename = "marks")]
+    positions: BTreeMap<String, BTreeMap<i32, PartitionPosition>>,
     /// Of the topics that the marks are for.
     #[serde(default, skip_serializing_if = "TopicIds::is_empty")]
     pub topic_ids: TopicIds,
@@ -88,16 +93,16 @@ impl SourceState {
         serde_json::value::to_raw_value(&SourceCheckpoint { kafka: self })
     }
 
-    pub fn mark(&self, (topic, partition): &Partition) -> Option<Mark> {
-        self.marks.get(topic)?.get(partition).copied()
+    pub fn position(&self, (topic, partition): &Partition) -> Option<PartitionPosition> {
+        self.positions.get(topic)?.get(partition).copied()
     }
 
-    pub fn set(&mut self, (topic, partition): &Partition, mark: Mark) {
-        self.marks.entry(topic.clone()).or_default().insert(*partition, mark);
+    pub fn set(&mut self, (topic, partition): &Partition, position: PartitionPosition) {
+        self.positions.entry(topic.clone()).or_default().insert(*partition, position);
     }
 
-    pub fn keep_topics(&mut self, keep: impl Fn(&str) -> bool) {
-        self.marks.retain(|topic, _| keep(topic));
+    pub fn retain_topics(&mut self, keep: impl Fn(&str) -> bool) {
+        self.positions.retain(|topic, _| keep(topic));
         self.topic_ids.retain(|topic, _| keep(topic));
     }
 
@@ -106,7 +111,7 @@ impl SourceState {
         let mut replaced = Vec::new();
         for (topic, id) in ids {
             if self.topic_ids.insert(topic.clone(), id.clone()).is_some_and(|old| old != id) {
-                self.marks.remove(&topic);
+                self.positions.remove(&topic);
                 replaced.push(topic);
             }
         }
@@ -114,24 +119,30 @@ impl SourceState {
     }
 
     /// Takes on the marks that a replica committed later.
-    pub fn absorb(&mut self, newer: Self) {
+    pub fn merge(&mut self, newer: Self) {
         self.set_topic_ids(newer.topic_ids);
-        for (topic, marks) in newer.marks {
-            self.marks.entry(topic).or_default().extend(marks);
+        for (topic, positions) in newer.positions {
+            self.positions.entry(topic).or_default().extend(positions);
         }
     }
 }
 
 #[test]
-fn what_version_1_stored_opens_whole() {
-    for wanted in [r#""nothing""#, r#"{"topics":["t"]}"#, r#"{"partitions":[["t",0]]}"#] {
-        let stored = r#"{"kafka":{"cluster":"c","wanted":W,"is_controlled":true,"marks":{"t":{"0":{"next":5},"1":{"next":9,"oldest_open":7}}}}}"#.replace('W', wanted);
+fn version_1_checkpoint_and_offset_metadata_round_trip() {
+    for subscription in [r#""nothing""#, r#"{"topics":["t"]}"#, r#"{"partitions":[["t",0]]}"#] {
+        let stored = r#"{"kafka":{"cluster":"c","wanted":W,"is_controlled":true,"marks":{"t":{"0":{"next":5},"1":{"next":9,"oldest_open":7}}}}}"#.replace('W', subscription);
         let state = SourceState::parse(serde_json::from_str(&stored).unwrap()).unwrap();
         assert_eq!(state.into_json().unwrap().get(), stored);
     }
-    let mark = Mark { next: 9, oldest_open: Some(7) };
-    assert_eq!((mark.offset(), &*mark.note("shop", None)), (7, "waybill.shop 9"));
-    assert_eq!(Mark::from_note(7, "waybill.shop 9", "shop"), Some((mark, None)));
-    assert_eq!(Mark::from_note(7, "waybill.shop 9 id", "shop"), Some((mark, Some("id"))));
-    assert_eq!(Mark::from_note(7, "waybill.shop2 9", "shop"), None);
+    let position = PartitionPosition { next: 9, oldest_open: Some(7) };
+    assert_eq!((position.offset(), &*position.to_metadata("shop", None)), (7, "waybill.shop 9"));
+    assert_eq!(
+        PartitionPosition::from_metadata(7, "waybill.shop 9", "shop"),
+        Some((position, None))
+    );
+    assert_eq!(
+        PartitionPosition::from_metadata(7, "waybill.shop 9 id", "shop"),
+        Some((position, Some("id")))
+    );
+    assert_eq!(PartitionPosition::from_metadata(7, "waybill.shop2 9", "shop"), None);
 }

@@ -15,12 +15,12 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 use waybill_core::{Recovery, Result, Stop, lock};
-use waybill_kafka_client::{Connections, REQUEST_TIMEOUT, classify, from_code};
+use waybill_kafka_client::{ConnectionMonitor, REQUEST_TIMEOUT, classify, from_code};
 
 use super::Settings;
 use super::checkpoint::Partition;
 
-const BRIEF: Duration = Duration::from_millis(50);
+const POLL: Duration = Duration::from_millis(50);
 
 pub enum Rebalance {
     Assign(Vec<Partition>),
@@ -28,13 +28,13 @@ pub enum Rebalance {
 }
 
 #[derive(Default)]
-pub struct Membership {
-    connections: Connections,
-    unanswered: Mutex<Option<Rebalance>>,
+pub struct GroupCallbacks {
+    connections: ConnectionMonitor,
+    pending_rebalance: Mutex<Option<Rebalance>>,
     is_leaving: AtomicBool,
 }
 
-impl ClientContext for Membership {
+impl ClientContext for GroupCallbacks {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         self.connections.log(level, facility, message);
     }
@@ -44,7 +44,7 @@ impl ClientContext for Membership {
     }
 }
 
-impl ConsumerContext for Membership {
+impl ConsumerContext for GroupCallbacks {
     fn rebalance(
         &self,
         consumer: &BaseConsumer<Self>,
@@ -57,7 +57,7 @@ impl ConsumerContext for Membership {
         }
         let partitions =
             list.elements().into_iter().map(|entry| (entry.topic().into(), entry.partition()));
-        *lock(&self.unanswered) = Some(match kind {
+        *lock(&self.pending_rebalance) = Some(match kind {
             RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS => {
                 Rebalance::Assign(partitions.collect())
             }
@@ -67,13 +67,13 @@ impl ConsumerContext for Membership {
 }
 
 pub struct Consumer {
-    pub inner: Arc<BaseConsumer<Membership>>,
-    pub joins: bool,
+    pub inner: Arc<BaseConsumer<GroupCallbacks>>,
+    pub joins_group: bool,
     stop: Stop,
 }
 
 impl Consumer {
-    pub fn new(settings: &Settings, joins: bool, stop: &Stop) -> Result<Self> {
+    pub fn new(settings: &Settings, joins_group: bool, stop: &Stop) -> Result<Self> {
         let mut config = settings.client.config(&[
             ("queued.max.messages.kbytes", "1024"),
             ("max.partition.fetch.bytes", "262144"),
@@ -93,32 +93,32 @@ impl Consumer {
             .set("enable.partition.eof", "true")
             .set("auto.offset.reset", "error")
             .remove("message.max.bytes");
-        if joins {
+        if joins_group {
             // So that a restart after a crash need not wait for the old session to expire.
             config.set("group.instance.id", &settings.member);
         }
-        let inner = settings.client.create(&config, Membership::default())?;
-        Ok(Self { inner, joins, stop: stop.clone() })
+        let inner = settings.client.create(&config, GroupCallbacks::default())?;
+        Ok(Self { inner, joins_group, stop: stop.clone() })
     }
 
     /// A member with a fixed id leaves only if told to. Otherwise its partitions would lie idle until
     /// its session expired.
     pub fn leave(&mut self) {
         self.inner.context().is_leaving.store(true, Ordering::Relaxed);
-        if std::mem::take(&mut self.joins) {
+        if std::mem::take(&mut self.joins_group) {
             if self.take_rebalance().is_some() {
                 _ = self.inner.unassign();
             }
             self.inner.unsubscribe();
             let start = Instant::now();
-            while start.elapsed() < BRIEF * 3 {
-                _ = self.inner.poll(BRIEF);
+            while start.elapsed() < POLL * 3 {
+                _ = self.inner.poll(POLL);
             }
         }
     }
 
     pub fn take_rebalance(&self) -> Option<Rebalance> {
-        lock(&self.inner.context().unanswered).take()
+        lock(&self.inner.context().pending_rebalance).take()
     }
 
     /// The number of partitions of this topic or of all, for those that exist.
@@ -142,8 +142,8 @@ impl Consumer {
 
     /// The group's offsets with their notes, once no open transaction holds any of them.
     pub fn committed(&self, partitions: &[Partition]) -> Result<Vec<Option<(i64, String)>>> {
-        const MAX_TRANSACTION: Duration = Duration::from_secs(90);
-        self.ask(partitions, Offset::Invalid, MAX_TRANSACTION, |list| {
+        const MAX_TRANSACTION_WAIT: Duration = Duration::from_secs(90);
+        self.query_offsets(partitions, Offset::Invalid, MAX_TRANSACTION_WAIT, |list| {
             self.inner.committed_offsets(list, REQUEST_TIMEOUT / 2)
         })
         .map_err(|error| error.context("the group's offsets cannot be read"))
@@ -151,13 +151,13 @@ impl Consumer {
 
     /// The offset of the beginning, the end or a time. None if no record is that late.
     pub fn offsets(&self, partitions: &[Partition], at: Offset) -> Result<Vec<Option<i64>>> {
-        let found = self.ask(partitions, at, REQUEST_TIMEOUT, |list| {
+        let found = self.query_offsets(partitions, at, REQUEST_TIMEOUT, |list| {
             self.inner.offsets_for_times(list, REQUEST_TIMEOUT / 2)
         })?;
         Ok(found.into_iter().map(|found| Some(found?.0)).collect())
     }
 
-    fn ask(
+    fn query_offsets(
         &self,
         partitions: &[Partition],
         at: Offset,
@@ -179,7 +179,7 @@ impl Consumer {
         while !partitions.is_empty() {
             match once().map_err(|error| classify(&error)) {
                 Err(error) if error.recovery() == Recovery::Retry && start.elapsed() < timeout => {
-                    self.stop.sleep(BRIEF)?
+                    self.stop.sleep(POLL)?
                 }
                 outcome => return outcome,
             }
@@ -204,7 +204,7 @@ impl Consumer {
                 tracing::warn!("the Kafka source: {}", detail());
                 Ok(())
             }
-            Some(Code::GroupAuthorizationFailed) if !self.joins => Ok(()),
+            Some(Code::GroupAuthorizationFailed) if !self.joins_group => Ok(()),
             _ => Err(match self.inner.client().fatal_error() {
                 Some((code, text)) => from_code(code, text),
                 None => classify(error),

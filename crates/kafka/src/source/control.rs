@@ -8,21 +8,21 @@ use serde_json::Value;
 use waybill_core::{Error, Result};
 use waybill_kafka_client::OFFSET_NO_SEEK;
 
-use super::checkpoint::{Partition, Wanted};
+use super::checkpoint::{Partition, Subscription};
 
 const MAX_ENTRIES: usize = 10_000;
-const MAX_WAITING: usize = 16;
-const PATIENCE: Duration = Duration::from_secs(60);
+const MAX_QUEUED_COMMANDS: usize = 16;
+const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-enum Command {
+enum ControlMessage {
     Topics { add: bool, topics: Vec<String> },
     Partitions { add: bool, offsets: Vec<(Partition, i64)> },
 }
 
 /// The messages of one request, which take effect together or not at all.
 pub struct ControlCommand {
-    commands: Vec<Command>,
+    messages: Vec<ControlMessage>,
     pub reply: Sender<Result<()>>,
 }
 
@@ -32,7 +32,7 @@ pub struct Controller(SyncSender<ControlCommand>);
 
 impl Controller {
     pub(crate) fn new() -> (Self, Receiver<ControlCommand>) {
-        let (sender, receiver) = mpsc::sync_channel(MAX_WAITING);
+        let (sender, receiver) = mpsc::sync_channel(MAX_QUEUED_COMMANDS);
         (Self(sender), receiver)
     }
 
@@ -40,49 +40,59 @@ impl Controller {
     /// yet take effect; after any other, nothing has changed.
     pub fn submit(&self, json: &[u8]) -> Result<()> {
         let (reply, answer) = mpsc::channel();
-        let order = ControlCommand { commands: parse(json).map_err(Error::bad_record)?, reply };
+        let command = ControlCommand { messages: parse(json).map_err(Error::bad_record)?, reply };
         self.0
-            .try_send(order)
+            .try_send(command)
             .map_err(|_| Error::retry("the source is not taking control messages now"))?;
         answer
-            .recv_timeout(PATIENCE)
+            .recv_timeout(REPLY_TIMEOUT)
             .map_err(|_| Error::retry("the change is not confirmed, and may yet take effect"))?
     }
 }
 
 impl ControlCommand {
     /// What is wanted afterwards, and which partitions are to be read from which offsets.
-    pub fn apply(&self, mut wanted: Wanted) -> Result<(Wanted, BTreeMap<Partition, i64>)> {
+    pub fn apply(
+        &self,
+        mut subscription: Subscription,
+    ) -> Result<(Subscription, BTreeMap<Partition, i64>)> {
         let mut seeks = BTreeMap::new();
-        for command in &self.commands {
-            wanted = match (wanted, command) {
-                (Wanted::Nothing, Command::Topics { .. }) => Wanted::Topics([].into()),
-                (Wanted::Nothing, Command::Partitions { .. }) => Wanted::Partitions([].into()),
-                (wanted, _) => wanted,
-            };
-            let is_empty = match (&mut wanted, command) {
-                (Wanted::Topics(held), Command::Topics { add, topics }) => {
-                    topics.iter().for_each(|topic| {
-                        _ = if *add { held.insert(topic.clone()) } else { held.remove(topic) }
-                    });
-                    held.is_empty()
+        for message in &self.messages {
+            subscription = match (subscription, message) {
+                (Subscription::Nothing, ControlMessage::Topics { .. }) => {
+                    Subscription::Topics([].into())
                 }
-                (Wanted::Partitions(held), Command::Partitions { add, offsets }) => {
+                (Subscription::Nothing, ControlMessage::Partitions { .. }) => {
+                    Subscription::Partitions([].into())
+                }
+                (subscription, _) => subscription,
+            };
+            let is_empty = match (&mut subscription, message) {
+                (Subscription::Topics(current), ControlMessage::Topics { add, topics }) => {
+                    topics.iter().for_each(|topic| {
+                        _ = if *add { current.insert(topic.clone()) } else { current.remove(topic) }
+                    });
+                    current.is_empty()
+                }
+                (
+                    Subscription::Partitions(current),
+                    ControlMessage::Partitions { add, offsets },
+                ) => {
                     for (partition, offset) in offsets.iter().cloned().collect::<BTreeMap<_, _>>() {
                         if !add {
-                            held.remove(&partition);
+                            current.remove(&partition);
                             seeks.remove(&partition);
                             continue;
                         }
                         seeks.extend(
                             (offset != OFFSET_NO_SEEK).then(|| (partition.clone(), offset)),
                         );
-                        held.insert(partition);
+                        current.insert(partition);
                     }
-                    held.is_empty()
+                    current.is_empty()
                 }
-                (held, _) => {
-                    let (now, asked) = if matches!(held, Wanted::Topics(_)) {
+                (current, _) => {
+                    let (now, asked) = if matches!(current, Subscription::Topics(_)) {
                         ("whole topics", "partitions")
                     } else {
                         ("single partitions", "topics")
@@ -94,24 +104,26 @@ impl ControlCommand {
                 }
             };
             if is_empty {
-                wanted = Wanted::Nothing;
+                subscription = Subscription::Nothing;
             }
         }
-        Ok((wanted, seeks))
+        Ok((subscription, seeks))
     }
 }
 
 /// Real messages span lines, so this reads a stream of values.
-fn parse(json: &[u8]) -> Result<Vec<Command>, String> {
+fn parse(json: &[u8]) -> Result<Vec<ControlMessage>, String> {
     let json = json.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(json);
-    let commands = serde_json::Deserializer::from_slice(json)
+    let messages = serde_json::Deserializer::from_slice(json)
         .into_iter()
-        .map(|value| command(&value.map_err(|error| format!("it is not valid JSON: {error}"))?))
+        .map(|value| {
+            parse_message(&value.map_err(|error| format!("it is not valid JSON: {error}"))?)
+        })
         .collect::<Result<Vec<_>, _>>()?;
-    if commands.is_empty() { Err("it is empty".into()) } else { Ok(commands) }
+    if messages.is_empty() { Err("it is empty".into()) } else { Ok(messages) }
 }
 
-fn command(message: &Value) -> Result<Command, String> {
+fn parse_message(message: &Value) -> Result<ControlMessage, String> {
     let add = match message["action"].as_str().map(str::to_ascii_uppercase).as_deref() {
         Some("ADD") => true,
         Some("REMOVE") => false,
@@ -122,32 +134,34 @@ fn command(message: &Value) -> Result<Command, String> {
         _ => Err(format!("`{name}` must be a list of up to {MAX_ENTRIES} objects")),
     };
     match (message["topics"].is_null(), message["topicPartitionOffsets"].is_null()) {
-        (false, true) => Ok(Command::Topics {
+        (false, true) => Ok(ControlMessage::Topics {
             add,
-            topics: list("topics")?.map(topic).collect::<Result<_, _>>()?,
+            topics: list("topics")?.map(parse_topic).collect::<Result<_, _>>()?,
         }),
-        (true, false) => Ok(Command::Partitions {
+        (true, false) => Ok(ControlMessage::Partitions {
             add,
-            offsets: list("topicPartitionOffsets")?.map(partition).collect::<Result<_, _>>()?,
+            offsets: list("topicPartitionOffsets")?
+                .map(parse_partition)
+                .collect::<Result<_, _>>()?,
         }),
         _ => Err("it must have either `topics` or `topicPartitionOffsets`".into()),
     }
 }
 
-fn topic(entry: &Value) -> Result<String, String> {
+fn parse_topic(entry: &Value) -> Result<String, String> {
     let name = entry["topic"].as_str().filter(|name| waybill_core::topic::fault(name).is_none());
     name.map(String::from)
         .ok_or("each entry must be an object whose `topic` is a topic's name".into())
 }
 
-fn partition(entry: &Value) -> Result<(Partition, i64), String> {
-    let whole = |value: &Value| value.as_i64().or_else(|| value.as_str()?.trim().parse().ok());
-    let topic = topic(entry)?;
-    let number = whole(&entry["partition"])
+fn parse_partition(entry: &Value) -> Result<(Partition, i64), String> {
+    let integer = |value: &Value| value.as_i64().or_else(|| value.as_str()?.trim().parse().ok());
+    let topic = parse_topic(entry)?;
+    let number = integer(&entry["partition"])
         .and_then(|number| i32::try_from(number).ok())
         .filter(|&number| number >= 0);
     let offset =
-        if entry["offset"].is_null() { Some(OFFSET_NO_SEEK) } else { whole(&entry["offset"]) };
+        if entry["offset"].is_null() { Some(OFFSET_NO_SEEK) } else { integer(&entry["offset"]) };
     Ok((
         (topic, number.ok_or("`partition` must be a whole number from 0 up")?),
         offset.filter(|&offset| offset >= OFFSET_NO_SEEK).ok_or(
@@ -184,19 +198,19 @@ mod tests {
 
     proptest! {
         #[test]
-        fn what_the_builders_write_is_read_back(offsets in vec((("[a-z][a-z._-]{0,5}", 0..i32::MAX), -3..5i64), 0..4)) {
+        fn control_messages_from_the_sender_library_parse(offsets in vec((("[a-z][a-z._-]{0,5}", 0..i32::MAX), -3..5i64), 0..4)) {
             let topics = Vec::from_iter(offsets.iter().map(|((topic, _), _)| topic.clone()));
             let entries = offsets.iter().cloned().map(|((topic, partition), offset)| TopicPartitionOffset { topic, partition, offset });
             let json = create_message_add_topic_partitions(entries) + "\r\n" + &create_message_remove_topics(&topics);
-            let expected = vec![Command::Partitions { add: true, offsets }, Command::Topics { add: false, topics }];
+            let expected = vec![ControlMessage::Partitions { add: true, offsets }, ControlMessage::Topics { add: false, topics }];
             prop_assert_eq!(parse(json.as_bytes()), Ok(expected));
         }
 
         #[test]
-        fn no_negative_partition_or_unknown_offset_gets_through(pieces in vec(select(&PIECES[..]), 0..9)) {
+        fn negative_partitions_and_unknown_offsets_are_rejected(pieces in vec(select(&PIECES[..]), 0..9)) {
             let json = [PIECES[0], PIECES[2], PIECES[3], &pieces.concat()].concat();
-            for command in parse(json.as_bytes()).unwrap_or_default() {
-                if let Command::Partitions { offsets, .. } = command {
+            for message in parse(json.as_bytes()).unwrap_or_default() {
+                if let ControlMessage::Partitions { offsets, .. } = message {
                     prop_assert!(offsets.iter().all(|&((_, partition), offset)| partition >= 0 && offset >= -3));
                 }
             }

@@ -6,13 +6,15 @@
 
 mod checkpoint;
 mod consumer;
+mod context;
 mod control;
-mod feed;
+mod discovery;
+mod fetcher;
+mod offset_store;
 mod position;
 mod session;
 mod settings;
 mod start;
-mod survey;
 
 use rdkafka::consumer::Consumer as _;
 use serde_json::value::RawValue;
@@ -20,30 +22,20 @@ use waybill_core::{
     Batch, Decoder, Diagnostic, Error, Flow, Lease, Recovery, Result, Resume, Source, StateReader,
     Stop,
 };
+use waybill_kafka_client::{ConnectionMonitor, REQUEST_TIMEOUT, Reader, Resource, probe_cluster};
 
 use self::checkpoint::SourceState;
 use self::consumer::Consumer;
+use self::context::Context;
 pub use self::control::Controller;
+use self::offset_store::OffsetStore;
 pub(crate) use self::position::GroupOffsets;
-use self::session::{Context, Session};
+use self::session::Session;
 pub use self::settings::{Pattern, Selection, Settings, Start};
 use crate::Client;
-use crate::acls::READING;
+use crate::acls::READ_OPERATIONS;
 use crate::topic_ids::TopicIds;
 use crate::topics::Admin;
-use waybill_kafka_client::{Connections, REQUEST_TIMEOUT, Reader, Resource, first_contact};
-
-/// What holds the offsets.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Keeper {
-    /// The group, through the sink's transaction.
-    Transaction,
-    /// The sink is on another cluster. The group is told afterwards, for those who watch its lag.
-    Checkpoint,
-    /// The group, after delivery: there is no Kafka sink.
-    Group,
-    Nothing,
-}
 
 pub struct KafkaSource {
     context: Context,
@@ -52,17 +44,17 @@ pub struct KafkaSource {
 
 impl KafkaSource {
     pub fn new(settings: Settings, decoder: Option<Box<dyn Decoder>>) -> (Self, Controller) {
-        let (controller, orders) = Controller::new();
+        let (controller, commands) = Controller::new();
         (
             Self {
                 context: Context {
                     settings,
                     decoder,
-                    orders,
+                    commands,
                     stop: Stop::default(),
                     finish_at: None,
                     topic_ids: TopicIds::new(),
-                    shared_marks: Vec::new(),
+                    replica_states: Vec::new(),
                 },
                 session: None,
             },
@@ -86,12 +78,13 @@ impl KafkaSource {
             .iter()
             .map(|topic| Resource::Topic(topic))
             .chain([Resource::Group(&settings.group)]);
-        let refusals =
-            Vec::from_iter(resources.filter_map(|resource| admin.require(resource, READING).err()));
-        if let Some(error) = refusals.iter().find(|error| error.recovery() != Recovery::Stop) {
+        let acl_errors = Vec::from_iter(
+            resources.filter_map(|resource| admin.require(resource, READ_OPERATIONS).err()),
+        );
+        if let Some(error) = acl_errors.iter().find(|error| error.recovery() != Recovery::Stop) {
             return Err(error.clone());
-        } else if !refusals.is_empty() {
-            return Ok(refusals.into_iter().map(|error| *error.diagnostic).collect());
+        } else if !acl_errors.is_empty() {
+            return Ok(acl_errors.into_iter().map(|error| *error.diagnostic).collect());
         }
         let (topics, numbers) = match &settings.selection {
             Selection::Topics(topics) => (&topics[..], &[][..]),
@@ -147,8 +140,8 @@ impl KafkaSource {
 
 fn cluster_id(client: &Client) -> Result<String> {
     let reader: Reader =
-        client.create(client.config(&[]).remove("group.id"), Connections::default())?;
-    first_contact(&reader, client.brokers(), "__consumer_offsets")?;
+        client.create(client.config(&[]).remove("group.id"), ConnectionMonitor::default())?;
+    probe_cluster(&reader, client.brokers(), "__consumer_offsets")?;
     reader.client().fetch_cluster_id(REQUEST_TIMEOUT).ok_or_else(|| {
         Error::retry(format!("Kafka at {} does not give its cluster's id", client.brokers()))
     })
@@ -164,7 +157,8 @@ impl Source for KafkaSource {
         if let Some(prefix) = self.context.settings.shared_entry_prefix() {
             let parse =
                 |json: &Vec<u8>| SourceState::parse(serde_json::from_slice(json).ok()?).ok();
-            self.context.shared_marks = state_entries(&prefix)?.iter().filter_map(parse).collect();
+            self.context.replica_states =
+                state_entries(&prefix)?.iter().filter_map(parse).collect();
         }
         Ok(())
     }
@@ -172,13 +166,13 @@ impl Source for KafkaSource {
     fn open(&mut self, resume: Resume<&RawValue>) -> Result<()> {
         let settings = &self.context.settings;
         let cluster = cluster_id(&settings.client)?;
-        let keeper = match &settings.sink {
-            _ if settings.dry_run => Keeper::Nothing,
-            None => Keeper::Group,
-            Some(sink) if cluster_id(sink)? == cluster => Keeper::Transaction,
-            Some(_) => Keeper::Checkpoint,
+        let offset_store = match &settings.sink {
+            _ if settings.dry_run => OffsetStore::Nothing,
+            None => OffsetStore::Group,
+            Some(sink) if cluster_id(sink)? == cluster => OffsetStore::Transaction,
+            Some(_) => OffsetStore::Checkpoint,
         };
-        if keeper == Keeper::Checkpoint
+        if offset_store == OffsetStore::Checkpoint
             && settings.has_replicas
             && matches!(settings.selection, Selection::Topics(_) | Selection::Pattern(_))
         {
@@ -199,11 +193,11 @@ impl Source for KafkaSource {
         if matches!((resume, &settings.selection), (Resume::Untracked, Selection::Control)) {
             tracing::info!("the source starts with nothing to read, as no checkpoint is kept");
         }
-        if keeper != Keeper::Transaction {
+        if offset_store != OffsetStore::Transaction {
             // Each replica's own checkpoint then has the last word on its partitions.
-            self.context.shared_marks.clear();
+            self.context.replica_states.clear();
         }
-        self.session = Some(Session::open(&mut self.context, keeper, cluster, stored)?);
+        self.session = Some(Session::open(&mut self.context, offset_store, cluster, stored)?);
         Ok(())
     }
 

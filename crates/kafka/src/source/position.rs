@@ -8,7 +8,7 @@ use rdkafka::{Offset, TopicPartitionList};
 use serde_json::value::RawValue;
 use waybill_core::{Commit, Error, Position, Result, lock};
 
-use super::checkpoint::{Mark, Partition, SourceState};
+use super::checkpoint::{Partition, PartitionPosition, SourceState};
 use crate::topic_ids::TopicIds;
 use crate::topics::Admin;
 
@@ -50,75 +50,75 @@ impl Assignment {
 
 /// What the sink has committed.
 #[derive(Default)]
-pub struct Confirmed {
-    pub serial: AtomicU64,
+pub struct CommitAcks {
+    pub sequence: AtomicU64,
     /// The newest that the sink left to the source, and whether the group is yet to be told of them.
     offsets: Mutex<(Option<TopicPartitionList>, bool)>,
 }
 
-impl Confirmed {
+impl CommitAcks {
     /// Gives the same offsets only once, unless asked for them `again`.
     pub fn offsets(&self, again: bool) -> Option<TopicPartitionList> {
-        let (offsets, is_news) = &mut *lock(&self.offsets);
-        if std::mem::take(is_news) || again { offsets.clone() } else { None }
+        let (offsets, is_uncommitted) = &mut *lock(&self.offsets);
+        if std::mem::take(is_uncommitted) || again { offsets.clone() } else { None }
     }
 }
 
 /// One read.
-pub struct Run {
+pub struct ReadLog {
     pub assignment: Arc<Assignment>,
-    pub confirmed: Arc<Confirmed>,
+    pub acks: Arc<CommitAcks>,
     /// Of the assignment's partitions, at its start.
-    pub marks: Vec<Mark>,
+    pub positions: Vec<PartitionPosition>,
     /// Each partition's index, and its new mark. Set when the read ends.
-    pub moves: OnceLock<Vec<(usize, Mark)>>,
+    pub updates: OnceLock<Vec<(usize, PartitionPosition)>>,
 }
 
-pub struct Cursor {
-    pub run: Arc<Run>,
-    pub moves: usize,
-    pub serial: u64,
+pub struct RecordPosition {
+    pub log: Arc<ReadLog>,
+    pub updates: usize,
+    pub sequence: u64,
 }
 
-impl Cursor {
-    fn marks(&self) -> impl Iterator<Item = (&Partition, Mark)> {
-        let mut marks = self.run.marks.clone();
-        for &(index, mark) in self.run.moves.get().into_iter().flatten().take(self.moves) {
-            marks[index] = mark;
+impl RecordPosition {
+    fn positions(&self) -> impl Iterator<Item = (&Partition, PartitionPosition)> {
+        let mut positions = self.log.positions.clone();
+        for &(index, position) in self.log.updates.get().into_iter().flatten().take(self.updates) {
+            positions[index] = position;
         }
-        self.run.assignment.partitions.iter().zip(marks)
+        self.log.assignment.partitions.iter().zip(positions)
     }
 
     fn offsets(&self) -> Option<TopicPartitionList> {
         let mut list = TopicPartitionList::new();
-        for ((topic, partition), mark) in self.marks() {
+        for ((topic, partition), position) in self.positions() {
             let mut entry = list.add_partition(topic, *partition);
-            entry.set_offset(Offset::Offset(mark.offset())).ok()?;
-            let Assignment { pipeline, state, .. } = &*self.run.assignment;
-            entry.set_metadata(mark.note(pipeline, state.topic_ids.get(topic)));
+            entry.set_offset(Offset::Offset(position.offset())).ok()?;
+            let Assignment { pipeline, state, .. } = &*self.log.assignment;
+            entry.set_metadata(position.to_metadata(pipeline, state.topic_ids.get(topic)));
         }
         (list.count() > 0).then_some(list)
     }
 }
 
-impl Position for Cursor {
+impl Position for RecordPosition {
     fn to_json(&self) -> serde_json::Result<Box<RawValue>> {
-        let mut state = self.run.assignment.state.clone();
-        self.marks().for_each(|(partition, mark)| state.set(partition, mark));
+        let mut state = self.log.assignment.state.clone();
+        self.positions().for_each(|(partition, position)| state.set(partition, position));
         state.into_json()
     }
 
     fn attach(&self, commit: &mut Commit) -> Result<()> {
-        let assignment = &self.run.assignment;
+        let assignment = &self.log.assignment;
         assignment.check_same_topics()?;
         if let Some(name) = &assignment.shared_entry {
             let mut held = SourceState::default();
             held.topic_ids = assignment.topic_ids();
-            self.marks().for_each(|(partition, mark)| held.set(partition, mark));
+            self.positions().for_each(|(partition, position)| held.set(partition, position));
             let json = held.into_json().map_err(|error| Error::stop(error.to_string()))?;
             commit.state_entries.push((name.clone(), json.get().into()));
         }
-        if let Some(group) = self.run.assignment.group.clone()
+        if let Some(group) = self.log.assignment.group.clone()
             && let Some(offsets) = self.offsets()
         {
             commit.group_offsets.push(Box::new(GroupOffsets { offsets, group }));
@@ -127,10 +127,10 @@ impl Position for Cursor {
     }
 
     fn confirm(self: Arc<Self>) {
-        let Run { assignment, confirmed, .. } = &*self.run;
+        let ReadLog { assignment, acks, .. } = &*self.log;
         if assignment.group.is_none() {
-            *lock(&confirmed.offsets) = (self.offsets(), true);
+            *lock(&acks.offsets) = (self.offsets(), true);
         }
-        confirmed.serial.store(self.serial, Ordering::Release);
+        acks.sequence.store(self.sequence, Ordering::Release);
     }
 }

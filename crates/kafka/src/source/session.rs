@@ -3,56 +3,42 @@
 //! Each change waits until all that was read has been committed. So a position never has to speak
 //! for a partition that has since been given up.
 
-use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, Sender};
+use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use rdkafka::Offset;
 use rdkafka::consumer::{CommitMode, Consumer as _};
 use rdkafka::error::RDKafkaErrorCode as Code;
-use waybill_core::{Batch, Decoder, Error, Flow, Recovery, Result, Stop};
+use waybill_core::{Batch, Error, Flow, Recovery, Result};
 use waybill_kafka_client::classify;
 
-use super::checkpoint::{Mark, Partition, SourceState, Wanted};
+use super::checkpoint::{Partition, PartitionPosition, SourceState, Subscription};
 use super::consumer::{Consumer, Rebalance, list_of};
+use super::context::Context;
 use super::control::ControlCommand;
-use super::feed::Feed;
+use super::discovery::{discover, find_missing_addition, topics_of};
+use super::fetcher::Fetcher;
+use super::offset_store::OffsetStore;
 use super::position::Assignment;
-use super::start::Finder;
-use super::survey::{newly_absent, survey, topics_of};
-use super::{Keeper, Selection, Settings, Start};
-use crate::topic_ids::TopicIds;
+use super::start::OffsetResolver;
+use super::{Selection, Start};
 use crate::topics::Admin;
 
-const LOOK_FOR_TOPICS_EVERY: Duration = Duration::from_secs(3);
+const DISCOVERY_INTERVAL: Duration = Duration::from_secs(3);
 const DRAIN_POLL: Duration = Duration::from_millis(2);
-
-/// What outlasts a recovery.
-pub struct Context {
-    pub settings: Settings,
-    pub decoder: Option<Box<dyn Decoder>>,
-    pub orders: Receiver<ControlCommand>,
-    pub stop: Stop,
-    /// Where `--until-caught-up` ends.
-    pub finish_at: Option<HashMap<Partition, i64>>,
-    /// As the last session had them, for a pipeline with no checkpoint.
-    pub topic_ids: TopicIds,
-    /// What the replicas last committed, the oldest first.
-    pub shared_marks: Vec<SourceState>,
-}
 
 pub struct Session {
     consumer: Consumer,
     admin: Arc<Admin>,
-    keeper: Keeper,
+    offset_store: OffsetStore,
     has_run: bool,
     /// The marks of the partitions being read are in `feed`, and newer.
     state: SourceState,
-    feed: Feed,
+    fetcher: Fetcher,
     /// The wanted partitions that exist.
-    listed: Vec<Partition>,
-    looked: Instant,
+    existing: Vec<Partition>,
+    last_discovery: Instant,
     /// The group has yet to say which of them are this member's.
     awaits_group: bool,
     is_first_assignment: bool,
@@ -64,7 +50,7 @@ pub struct Session {
 enum Change {
     Group(Rebalance),
     ControlCommand(ControlCommand),
-    Topics(Wanted, Vec<Partition>),
+    Topics(Subscription, Vec<Partition>),
     /// The session has just opened.
     Start,
 }
@@ -72,11 +58,11 @@ enum Change {
 impl Session {
     pub fn open(
         context: &mut Context,
-        keeper: Keeper,
+        offset_store: OffsetStore,
         cluster: String,
         stored: Option<SourceState>,
     ) -> Result<Self> {
-        let shared_marks = std::mem::take(&mut context.shared_marks);
+        let replica_states = std::mem::take(&mut context.replica_states);
         let Context { settings, stop, .. } = &*context;
         let is_controlled = matches!(settings.selection, Selection::Control);
         let has_run = stored.is_some();
@@ -84,37 +70,39 @@ impl Session {
         if !has_run {
             state.topic_ids.clone_from(&context.topic_ids);
         }
-        shared_marks.into_iter().for_each(|marks| state.absorb(marks));
+        replica_states.into_iter().for_each(|positions| state.merge(positions));
         let admin = Arc::new(Admin::new(&settings.client)?);
-        let wanted_before = std::mem::take(&mut state.wanted);
+        let previous_subscription = std::mem::take(&mut state.subscription);
         if is_controlled && state.is_controlled {
-            state.wanted = wanted_before.clone();
+            state.subscription = previous_subscription.clone();
         }
         (state.cluster, state.is_controlled) = (cluster, is_controlled);
         let consumer = Consumer::new(settings, false, stop)?;
-        let listed;
-        (state.wanted, listed) = survey(&consumer, settings, &state.wanted)?;
-        let finder = Finder { consumer: &consumer, admin: &admin, settings, keeper, has_run };
-        finder.find(&listed, &mut state, |partition| match &wanted_before {
-            Wanted::Topics(topics) => {
+        let existing;
+        (state.subscription, existing) = discover(&consumer, settings, &state.subscription)?;
+        let resolver =
+            OffsetResolver { consumer: &consumer, admin: &admin, settings, offset_store, has_run };
+        resolver.resolve(&existing, &mut state, |partition| match &previous_subscription {
+            Subscription::Topics(topics) => {
                 topics.contains(&partition.0) || matches!(settings.selection, Selection::Pattern(_))
             }
-            Wanted::Partitions(partitions) => partitions.contains(partition),
-            Wanted::Nothing => false,
+            Subscription::Partitions(partitions) => partitions.contains(partition),
+            Subscription::Nothing => false,
         })?;
         if settings.until_caught_up && context.finish_at.is_none() {
-            context.finish_at =
-                Some(listed.iter().cloned().zip(finder.offsets(&listed, &Start::End)?).collect());
+            context.finish_at = Some(
+                existing.iter().cloned().zip(resolver.offsets(&existing, &Start::End)?).collect(),
+            );
         }
         Ok(Self {
-            feed: Feed::idle(&state),
+            fetcher: Fetcher::idle(&state),
             consumer,
             admin,
-            keeper,
+            offset_store,
             has_run,
             state,
-            listed,
-            looked: Instant::now(),
+            existing,
+            last_discovery: Instant::now(),
             awaits_group: false,
             is_first_assignment: true,
             change: Some(Change::Start),
@@ -123,27 +111,28 @@ impl Session {
     }
 
     pub fn read(&mut self, context: &mut Context, batch: &mut Batch) -> Result<Flow> {
-        let is_drained = self.feed.is_confirmed(self.feed.serial);
-        self.pass_on_confirmation(CommitMode::Async);
+        let is_drained = self.fetcher.is_confirmed(self.fetcher.sequence);
+        self.handle_commit_acks(CommitMode::Async);
         if self.change.is_none() {
             self.change = self.next_change(context)?;
         }
         if self.change.is_some() {
             match self.change.take_if(|_| is_drained) {
-                Some(change) => self.make(change, context, batch)?,
+                Some(change) => self.apply_change(change, context, batch)?,
                 None => context.stop.sleep(DRAIN_POLL)?,
             }
             return Ok(Flow::Live);
         }
-        match self.feed.read(&self.consumer, context, batch)? {
+        match self.fetcher.read(&self.consumer, context, batch)? {
             Some(error) if error.rdkafka_error_code() == Some(Code::AutoOffsetReset) => {
-                self.feed.assignment.check_same_topics()?;
-                return Err(self
-                    .finder(context)
-                    .explain_refusal(&self.feed.assignment.partitions, &self.feed.marks)?);
+                self.fetcher.assignment.check_same_topics()?;
+                return Err(self.resolver(context).explain_out_of_range(
+                    &self.fetcher.assignment.partitions,
+                    &self.fetcher.positions,
+                )?);
             }
             Some(error) if error.rdkafka_error_code() == Some(Code::TopicAuthorizationFailed) => {
-                self.admin.require_reading(topics_of(&self.listed))?;
+                self.admin.require_reading(topics_of(&self.existing))?;
                 return Err(classify(&error));
             }
             Some(error) => {
@@ -152,27 +141,27 @@ impl Session {
             None => {}
         }
         Ok(match &context.finish_at {
-            Some(ends) if !self.awaits_group && self.feed.has_reached(ends) => Flow::Finished,
+            Some(ends) if !self.awaits_group && self.fetcher.has_reached(ends) => Flow::Finished,
             _ if batch.is_full() => Flow::Backlog,
             _ => Flow::Live,
         })
     }
 
     pub fn close(mut self, context: &mut Context) {
-        self.let_go(context);
+        self.release_partitions(context);
         context.topic_ids.clone_from(&self.state.topic_ids);
         if matches!(self.change, Some(Change::Group(_))) {
             _ = self.consumer.inner.unassign();
         }
     }
 
-    fn pass_on_confirmation(&mut self, mode: CommitMode) {
-        if let Some(reply) = self.reply.take_if(|_| self.feed.is_confirmed(1)) {
+    fn handle_commit_acks(&mut self, mode: CommitMode) {
+        if let Some(reply) = self.reply.take_if(|_| self.fetcher.is_confirmed(1)) {
             _ = reply.send(Ok(()));
         }
         let is_last = matches!(mode, CommitMode::Sync);
         if let Some(offsets) =
-            self.feed.confirmed.offsets(is_last).filter(|_| self.keeper != Keeper::Nothing)
+            self.fetcher.acks.offsets(is_last).filter(|_| self.offset_store != OffsetStore::Nothing)
             && let Err(error) = self.consumer.inner.commit(&offsets, mode)
         {
             tracing::warn!("the group's offsets cannot be committed: {error}");
@@ -182,46 +171,51 @@ impl Session {
     fn next_change(&mut self, context: &Context) -> Result<Option<Change>> {
         if let Some(rebalance) = self.consumer.take_rebalance() {
             return Ok(Some(Change::Group(rebalance)));
-        } else if let Ok(order) = context.orders.try_recv() {
-            return Ok(Some(Change::ControlCommand(order)));
-        } else if self.looked.elapsed() < LOOK_FOR_TOPICS_EVERY {
+        } else if let Ok(command) = context.commands.try_recv() {
+            return Ok(Some(Change::ControlCommand(command)));
+        } else if self.last_discovery.elapsed() < DISCOVERY_INTERVAL {
             return Ok(None);
         }
-        let found = survey(&self.consumer, &context.settings, &self.state.wanted);
-        self.looked = Instant::now();
+        let found = discover(&self.consumer, &context.settings, &self.state.subscription);
+        self.last_discovery = Instant::now();
         match found {
-            Ok((wanted, listed)) => {
-                self.feed.assignment.check_same_topics()?;
-                Ok((listed != self.listed).then_some(Change::Topics(wanted, listed)))
+            Ok((subscription, existing)) => {
+                self.fetcher.assignment.check_same_topics()?;
+                Ok((existing != self.existing).then_some(Change::Topics(subscription, existing)))
             }
             Err(error) if error.recovery() == Recovery::Retry => Ok(None),
             Err(error) => Err(error),
         }
     }
 
-    fn make(&mut self, change: Change, context: &mut Context, batch: &mut Batch) -> Result<()> {
+    fn apply_change(
+        &mut self,
+        change: Change,
+        context: &mut Context,
+        batch: &mut Batch,
+    ) -> Result<()> {
         match change {
-            Change::Start => self.follow(context, batch),
-            Change::Topics(wanted, listed) => {
-                self.let_go(context);
-                if let (Selection::Pattern(_), Wanted::Topics(topics)) =
-                    (&context.settings.selection, &wanted)
+            Change::Start => self.resubscribe(context, batch),
+            Change::Topics(subscription, existing) => {
+                self.release_partitions(context);
+                if let (Selection::Pattern(_), Subscription::Topics(topics)) =
+                    (&context.settings.selection, &subscription)
                 {
-                    self.state.keep_topics(|topic| topics.contains(topic));
+                    self.state.retain_topics(|topic| topics.contains(topic));
                 }
-                (self.state.wanted, self.listed) = (wanted, listed);
-                self.follow(context, batch)
+                (self.state.subscription, self.existing) = (subscription, existing);
+                self.resubscribe(context, batch)
             }
-            Change::ControlCommand(order) => self.obey(order, context, batch),
+            Change::ControlCommand(command) => self.apply_command(command, context, batch),
             Change::Group(rebalance) => {
                 // The group gets its answer even if what follows fails.
                 self.change = Some(Change::Group(Rebalance::Revoke));
-                self.let_go(context);
+                self.release_partitions(context);
                 match rebalance {
                     Rebalance::Revoke => {
                         self.consumer.inner.unassign().map_err(|error| classify(&error))?
                     }
-                    Rebalance::Assign(partitions) => self.accept(partitions, context, batch)?,
+                    Rebalance::Assign(partitions) => self.on_assign(partitions, context, batch)?,
                 }
                 self.change = None;
                 Ok(())
@@ -229,24 +223,24 @@ impl Session {
         }
     }
 
-    fn obey(
+    fn apply_command(
         &mut self,
-        order: ControlCommand,
+        command: ControlCommand,
         context: &mut Context,
         batch: &mut Batch,
     ) -> Result<()> {
-        match self.plan(&order, context) {
-            Ok(Some((state, listed))) => {
-                self.let_go(context);
-                (self.state, self.listed) = (state, listed);
-                self.follow(context, batch)?;
+        match self.plan(&command, context) {
+            Ok(Some((state, existing))) => {
+                self.release_partitions(context);
+                (self.state, self.existing) = (state, existing);
+                self.resubscribe(context, batch)?;
                 if self.awaits_group {
-                    self.feed = Feed::idle(&self.state);
-                    self.feed.mark_time(batch);
+                    self.fetcher = Fetcher::idle(&self.state);
+                    self.fetcher.request_commit(batch);
                 }
-                self.reply = Some(order.reply);
+                self.reply = Some(command.reply);
             }
-            outcome => _ = order.reply.send(outcome.map(drop)),
+            outcome => _ = command.reply.send(outcome.map(drop)),
         }
         Ok(())
     }
@@ -254,45 +248,46 @@ impl Session {
     /// The ledger and the partitions that the order leads to, unless it changes nothing.
     fn plan(
         &self,
-        order: &ControlCommand,
+        command: &ControlCommand,
         context: &Context,
     ) -> Result<Option<(SourceState, Vec<Partition>)>> {
-        let mut state = self.ledger_of_now();
-        let (wanted, seeks) = order.apply(state.wanted.clone())?;
-        if wanted == state.wanted && seeks.is_empty() {
+        let mut state = self.current_state();
+        let (subscription, seeks) = command.apply(state.subscription.clone())?;
+        if subscription == state.subscription && seeks.is_empty() {
             return Ok(None);
         }
-        let (wanted, listed) = survey(&self.consumer, &context.settings, &wanted)?;
-        if let Some(absent) = newly_absent(&state.wanted, &wanted, &listed) {
+        let (subscription, existing) = discover(&self.consumer, &context.settings, &subscription)?;
+        if let Some(absent) = find_missing_addition(&state.subscription, &subscription, &existing) {
             return Err(Error::bad_record(format!("{absent} does not exist")));
         }
         if let Some((topic, _)) =
-            listed.iter().find(|(topic, _)| context.settings.fed_topics.contains(topic))
+            existing.iter().find(|(topic, _)| context.settings.fed_topics.contains(topic))
         {
             return Err(Error::bad_record(format!(
                 "the sink writes to topic `{topic}`, so reading it would never end"
             )));
         }
-        let finder = self.finder(context);
+        let resolver = self.resolver(context);
 
-        self.admin.require_reading(topics_of(&listed))?;
-        finder.note_topic_ids(&listed, &mut state)?;
-        let added = listed.iter().filter(|partition| {
-            self.listed.binary_search(partition).is_err() && !seeks.contains_key(partition)
+        self.admin.require_reading(topics_of(&existing))?;
+        resolver.refresh_topic_ids(&existing, &mut state)?;
+        let added = existing.iter().filter(|partition| {
+            self.existing.binary_search(partition).is_err() && !seeks.contains_key(partition)
         });
-        finder.find(&Vec::from_iter(added.cloned()), &mut state, |_| false)?;
+        resolver.resolve(&Vec::from_iter(added.cloned()), &mut state, |_| false)?;
         for (partition, &offset) in &seeks {
-            state.set(partition, Mark::at(finder.seek(partition, offset)?));
+            state.set(partition, PartitionPosition::at(resolver.seek(partition, offset)?));
         }
-        state.wanted = wanted;
-        Ok(Some((state, listed)))
+        state.subscription = subscription;
+        Ok(Some((state, existing)))
     }
 
     /// Turns to the listed partitions: through the group, or at once.
-    fn follow(&mut self, context: &Context, batch: &mut Batch) -> Result<()> {
-        let shares = matches!(self.keeper, Keeper::Transaction | Keeper::Group);
-        self.awaits_group =
-            shares && matches!(self.state.wanted, Wanted::Topics(_)) && !self.listed.is_empty();
+    fn resubscribe(&mut self, context: &Context, batch: &mut Batch) -> Result<()> {
+        let uses_group = matches!(self.offset_store, OffsetStore::Transaction | OffsetStore::Group);
+        self.awaits_group = uses_group
+            && matches!(self.state.subscription, Subscription::Topics(_))
+            && !self.existing.is_empty();
         // A new consumer has nothing fetched from the old offsets.
         self.consumer.leave();
         self.consumer = Consumer::new(&context.settings, self.awaits_group, &context.stop)?;
@@ -300,23 +295,26 @@ impl Session {
             return self.subscribe();
         }
         let mut state = self.state.clone();
-        self.finder(context).note_topic_ids(&self.listed, &mut state)?;
+        self.resolver(context).refresh_topic_ids(&self.existing, &mut state)?;
         self.state = state;
-        let unmarked = Vec::from_iter(
-            self.listed.iter().filter(|partition| self.state.mark(partition).is_none()).cloned(),
+        let unpositioned = Vec::from_iter(
+            self.existing
+                .iter()
+                .filter(|partition| self.state.position(partition).is_none())
+                .cloned(),
         );
-        self.find(&unmarked, context)?;
-        self.hold(self.listed.clone(), context, batch)
+        self.resolve_positions(&unpositioned, context)?;
+        self.start_reading(self.existing.clone(), context, batch)
     }
 
     fn subscribe(&self) -> Result<()> {
         self.consumer
             .inner
-            .subscribe(&Vec::from_iter(topics_of(&self.listed)))
+            .subscribe(&Vec::from_iter(topics_of(&self.existing)))
             .map_err(|error| classify(&error))
     }
 
-    fn accept(
+    fn on_assign(
         &mut self,
         partitions: Vec<Partition>,
         context: &Context,
@@ -324,25 +322,25 @@ impl Session {
     ) -> Result<()> {
         // A member that returns under its old id gets its old partitions, whatever it now asks for.
         if std::mem::take(&mut self.is_first_assignment)
-            && topics_of(&partitions) != topics_of(&self.listed)
+            && topics_of(&partitions) != topics_of(&self.existing)
         {
             self.consumer.inner.unassign().map_err(|error| classify(&error))?;
-            return self.follow(context, batch);
+            return self.resubscribe(context, batch);
         }
-        self.find(&partitions, context)?;
+        self.resolve_positions(&partitions, context)?;
         self.awaits_group = false;
-        self.hold(partitions, context, batch)
+        self.start_reading(partitions, context, batch)
     }
 
-    fn find(&mut self, partitions: &[Partition], context: &Context) -> Result<()> {
+    fn resolve_positions(&mut self, partitions: &[Partition], context: &Context) -> Result<()> {
         let mut state = self.state.clone();
-        self.finder(context).find(partitions, &mut state, |_| true)?;
+        self.resolver(context).resolve(partitions, &mut state, |_| true)?;
         self.state = state;
         Ok(())
     }
 
     /// Starts reading, and has the offsets committed that it starts from.
-    fn hold(
+    fn start_reading(
         &mut self,
         partitions: Vec<Partition>,
         context: &Context,
@@ -352,9 +350,9 @@ impl Session {
             .consumer
             .inner
             .group_metadata()
-            .filter(|_| self.keeper == Keeper::Transaction)
+            .filter(|_| self.offset_store == OffsetStore::Transaction)
             .map(Arc::new);
-        self.feed = Feed::new(Assignment {
+        self.fetcher = Fetcher::new(Assignment {
             pipeline: context.settings.pipeline.clone(),
             admin: Some(self.admin.clone()),
             shared_entry: context
@@ -365,8 +363,9 @@ impl Session {
             partitions,
             group,
         });
-        let partitions = &self.feed.assignment.partitions;
-        let offsets = self.feed.marks.iter().map(|mark| Offset::Offset(mark.offset()));
+        let partitions = &self.fetcher.assignment.partitions;
+        let offsets =
+            self.fetcher.positions.iter().map(|position| Offset::Offset(position.offset()));
         list_of(partitions.iter().zip(offsets))
             .and_then(|list| self.consumer.inner.assign(&list))
             .map_err(|error| classify(&error))?;
@@ -375,37 +374,37 @@ impl Session {
             partitions.len(),
             Vec::from_iter(topics_of(partitions))
         );
-        self.feed.mark_time(batch);
+        self.fetcher.request_commit(batch);
         Ok(())
     }
 
-    fn let_go(&mut self, context: &mut Context) {
-        self.pass_on_confirmation(CommitMode::Sync);
-        self.state = self.ledger_of_now();
+    fn release_partitions(&mut self, context: &mut Context) {
+        self.handle_commit_acks(CommitMode::Sync);
+        self.state = self.current_state();
         if let Some(decoder) = &mut context.decoder {
-            (0..self.feed.marks.len()).for_each(|index| decoder.forget(index));
+            (0..self.fetcher.positions.len()).for_each(|index| decoder.forget(index));
         }
-        self.feed = Feed::idle(&self.state);
-        self.awaits_group = self.consumer.joins;
+        self.fetcher = Fetcher::idle(&self.state);
+        self.awaits_group = self.consumer.joins_group;
     }
 
-    fn ledger_of_now(&self) -> SourceState {
+    fn current_state(&self) -> SourceState {
         let mut state = self.state.clone();
-        self.feed
+        self.fetcher
             .assignment
             .partitions
             .iter()
-            .zip(&self.feed.marks)
-            .for_each(|(partition, &mark)| state.set(partition, mark));
+            .zip(&self.fetcher.positions)
+            .for_each(|(partition, &position)| state.set(partition, position));
         state
     }
 
-    fn finder<'a>(&'a self, context: &'a Context) -> Finder<'a> {
-        Finder {
+    fn resolver<'a>(&'a self, context: &'a Context) -> OffsetResolver<'a> {
+        OffsetResolver {
             consumer: &self.consumer,
             admin: &self.admin,
             settings: &context.settings,
-            keeper: self.keeper,
+            offset_store: self.offset_store,
             has_run: self.has_run,
         }
     }

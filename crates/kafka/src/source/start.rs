@@ -4,25 +4,26 @@ use rdkafka::Offset;
 use waybill_core::{Error, Result};
 use waybill_kafka_client::{OFFSET_BEGINNING, OFFSET_END};
 
-use super::checkpoint::{Mark, Partition, SourceState};
+use super::checkpoint::{Partition, PartitionPosition, SourceState};
 use super::consumer::{Consumer, describe};
-use super::survey::topics_of;
-use super::{Keeper, Settings, Start};
+use super::discovery::topics_of;
+use super::offset_store::OffsetStore;
+use super::{Settings, Start};
 use crate::topics::Admin;
 
-pub struct Finder<'a> {
+pub struct OffsetResolver<'a> {
     pub consumer: &'a Consumer,
     pub admin: &'a Admin,
     pub settings: &'a Settings,
-    pub keeper: Keeper,
+    pub offset_store: OffsetStore,
     /// The pipeline has a checkpoint, so offsets that another program set are an operator's doing.
     pub has_run: bool,
 }
 
-impl Finder<'_> {
+impl OffsetResolver<'_> {
     /// Gives each partition its mark in the ledger. `is_new` says whether one has appeared since the
     /// pipeline began to want it: then all its records are news, whatever `start` says.
-    pub fn find(
+    pub fn resolve(
         &self,
         partitions: &[Partition],
         state: &mut SourceState,
@@ -30,23 +31,25 @@ impl Finder<'_> {
     ) -> Result<()> {
         let Settings { pipeline, start, .. } = self.settings;
         let (mut new, mut unread) = (Vec::new(), Vec::new());
-        let replaced = self.note_topic_ids(partitions, state)?;
+        let replaced = self.refresh_topic_ids(partitions, state)?;
         for (partition, committed) in partitions.iter().zip(self.consumer.committed(partitions)?) {
-            let committed = committed.and_then(|(offset, note)| {
-                let counts = self.has_run || *start == Start::Default;
+            let committed = committed.and_then(|(offset, metadata)| {
+                let accepts_foreign_offsets = self.has_run || *start == Start::Default;
                 let id = state.topic_ids.get(&partition.0).map(String::as_str);
-                match Mark::from_note(offset, &note, pipeline) {
-                    Some((mark, noted)) => (noted.is_none() || noted == id).then_some(mark),
-                    None => counts.then_some(Mark::at(offset)),
+                match PartitionPosition::from_metadata(offset, &metadata, pipeline) {
+                    Some((position, stored_id)) => {
+                        (stored_id.is_none() || stored_id == id).then_some(position)
+                    }
+                    None => accepts_foreign_offsets.then_some(PartitionPosition::at(offset)),
                 }
             });
-            let known = state.mark(partition);
-            let found = match self.keeper {
-                Keeper::Checkpoint | Keeper::Nothing => known.or(committed),
-                Keeper::Transaction | Keeper::Group => committed.or(known),
+            let known = state.position(partition);
+            let found = match self.offset_store {
+                OffsetStore::Checkpoint | OffsetStore::Nothing => known.or(committed),
+                OffsetStore::Transaction | OffsetStore::Group => committed.or(known),
             };
             match found {
-                Some(mark) => state.set(partition, mark),
+                Some(position) => state.set(partition, position),
                 None if is_new(partition) || replaced.contains(&partition.0) => {
                     new.push(partition.clone())
                 }
@@ -55,14 +58,14 @@ impl Finder<'_> {
         }
         for (partitions, start) in [(new, &Start::Beginning), (unread, start)] {
             for (partition, offset) in partitions.iter().zip(self.offsets(&partitions, start)?) {
-                state.set(partition, Mark::at(offset));
+                state.set(partition, PartitionPosition::at(offset));
             }
         }
         Ok(())
     }
 
     /// Drops the marks of topics that were deleted and made again, and returns their names.
-    pub fn note_topic_ids(
+    pub fn refresh_topic_ids(
         &self,
         partitions: &[Partition],
         state: &mut SourceState,
@@ -91,7 +94,7 @@ impl Finder<'_> {
             }
             _ => {
                 let fault = out_of_range(partition, offset, first, end).diagnostic.message;
-                tracing::warn!("{fault}; `auto.offset.reset` is {}", self.reset());
+                tracing::warn!("{fault}; `auto.offset.reset` is {}", self.auto_offset_reset());
                 one(&Start::Default)
             }
         }
@@ -106,7 +109,7 @@ impl Finder<'_> {
         match start {
             Start::Beginning => at(Offset::Beginning),
             Start::End => at(Offset::End),
-            Start::Default => match (self.reset(), partitions.first()) {
+            Start::Default => match (self.auto_offset_reset(), partitions.first()) {
                 ("error", Some(partition)) => Err(Error::stop(format!(
                     "the group has no offset for {}, and `auto.offset.reset` is none",
                     describe(partition)
@@ -140,18 +143,22 @@ impl Finder<'_> {
     }
 
     /// Why the brokers refuse one of these offsets.
-    pub fn explain_refusal(&self, partitions: &[Partition], marks: &[Mark]) -> Result<Error> {
+    pub fn explain_out_of_range(
+        &self,
+        partitions: &[Partition],
+        positions: &[PartitionPosition],
+    ) -> Result<Error> {
         let ranges = self
             .offsets(partitions, &Start::Beginning)?
             .into_iter()
             .zip(self.offsets(partitions, &Start::End)?);
         let lost = partitions
             .iter()
-            .zip(marks)
+            .zip(positions)
             .zip(ranges)
-            .find(|((_, mark), (first, end))| !(first..=end).contains(&&mark.offset()));
+            .find(|((_, position), (first, end))| !(first..=end).contains(&&position.offset()));
         Ok(match lost {
-            Some(((partition, mark), (first, end))) => out_of_range(partition, mark.offset(), first, end).fix(format!(
+            Some(((partition, position), (first, end))) => out_of_range(partition, position.offset(), first, end).fix(format!(
                 "records were deleted before they were read; to go on, move group `{}` with kafka-consumer-groups.sh --reset-offsets, or start over with `waybill reset`",
                 self.settings.group
             )),
@@ -159,7 +166,7 @@ impl Finder<'_> {
         })
     }
 
-    fn reset(&self) -> &str {
+    fn auto_offset_reset(&self) -> &str {
         self.settings.client.get("auto.offset.reset").unwrap_or("latest")
     }
 }

@@ -13,58 +13,58 @@ use waybill_core::calendar::now_micros;
 use waybill_core::{Batch, Error, Header, Message, Record, RecordLocation, Result, Unit};
 
 use super::Settings;
-use super::checkpoint::{Mark, Partition, SourceState};
+use super::checkpoint::{Partition, PartitionPosition, SourceState};
 use super::consumer::Consumer;
-use super::position::{Assignment, Confirmed, Cursor, Run};
-use super::session::Context;
+use super::context::Context;
+use super::position::{Assignment, CommitAcks, ReadLog, RecordPosition};
 
-const WAIT: Duration = Duration::from_millis(50);
+const POLL_TIMEOUT: Duration = Duration::from_millis(50);
 /// Brokers forget the offsets of a group with no members, after a week by default.
-const RECOMMIT_EVERY: Duration = Duration::from_secs(3600);
-const PASS_MARKERS_EVERY: Duration = Duration::from_millis(200);
+const RECOMMIT_INTERVAL: Duration = Duration::from_secs(3600);
+const SKIP_MARKERS_INTERVAL: Duration = Duration::from_millis(200);
 
-pub struct Feed {
+pub struct Fetcher {
     pub assignment: Arc<Assignment>,
     /// For each of the assignment's partitions.
-    pub marks: Vec<Mark>,
+    pub positions: Vec<PartitionPosition>,
     indexes: HashMap<Arc<str>, HashMap<i32, usize>>,
     /// Partitions that have been read to their end, by number alone: librdkafka says no more.
-    ended: HashSet<i32>,
-    pub confirmed: Arc<Confirmed>,
+    at_eof: HashSet<i32>,
+    pub acks: Arc<CommitAcks>,
     /// Of the last position given out.
-    pub serial: u64,
-    moved: Instant,
-    looked: Instant,
+    pub sequence: u64,
+    last_idle_commit: Instant,
+    last_marker_check: Instant,
 }
 
 /// One read, while it lasts.
-struct Reading {
-    run: Arc<Run>,
-    moves: Vec<(usize, Mark)>,
+struct CurrentRead {
+    log: Arc<ReadLog>,
+    updates: Vec<(usize, PartitionPosition)>,
 }
 
-impl Feed {
+impl Fetcher {
     /// Every partition must have its mark in the ledger.
     pub fn new(assignment: Assignment) -> Self {
-        let marks = assignment
+        let positions = assignment
             .partitions
             .iter()
-            .filter_map(|partition| assignment.state.mark(partition))
+            .filter_map(|partition| assignment.state.position(partition))
             .collect();
         let mut indexes = HashMap::<_, HashMap<_, _>>::new();
         for (index, (topic, number)) in assignment.partitions.iter().enumerate() {
             indexes.entry(topic.as_str().into()).or_default().insert(*number, index);
         }
-        let (ended, confirmed) = Default::default();
+        let (at_eof, acks) = Default::default();
         Self {
             assignment: assignment.into(),
-            marks,
+            positions,
             indexes,
-            ended,
-            confirmed,
-            serial: 0,
-            moved: Instant::now(),
-            looked: Instant::now(),
+            at_eof,
+            acks,
+            sequence: 0,
+            last_idle_commit: Instant::now(),
+            last_marker_check: Instant::now(),
         }
     }
 
@@ -73,22 +73,22 @@ impl Feed {
         Self::new(Assignment { state: state.clone(), ..Assignment::default() })
     }
 
-    pub fn is_confirmed(&self, serial: u64) -> bool {
-        self.confirmed.serial.load(Ordering::Acquire) >= serial
+    pub fn is_confirmed(&self, sequence: u64) -> bool {
+        self.acks.sequence.load(Ordering::Acquire) >= sequence
     }
 
     /// Has the present state committed.
-    pub fn mark_time(&mut self, batch: &mut Batch) {
-        let reading = self.begin();
-        self.commit(&reading, batch);
+    pub fn request_commit(&mut self, batch: &mut Batch) {
+        let current = self.begin();
+        self.push_position(&current, batch);
     }
 
     pub fn has_reached(&self, ends: &HashMap<Partition, i64>) -> bool {
         let partitions = &self.assignment.partitions;
-        partitions.iter().zip(&self.marks).all(|(partition, mark)| {
+        partitions.iter().zip(&self.positions).all(|(partition, position)| {
             // Compaction can take the last offsets away.
-            ends.get(partition).is_none_or(|&end| mark.next >= end)
-                || (self.indexes.len() == 1 && self.ended.contains(&partition.1))
+            ends.get(partition).is_none_or(|&end| position.next >= end)
+                || (self.indexes.len() == 1 && self.at_eof.contains(&partition.1))
         })
     }
 
@@ -99,41 +99,41 @@ impl Feed {
         context: &mut Context,
         batch: &mut Batch,
     ) -> Result<Option<KafkaError>> {
-        let mut reading = self.begin();
-        let read = self.poll(&mut reading, consumer, context, batch);
-        if reading.moves.is_empty()
+        let mut current = self.begin();
+        let read = self.poll(&mut current, consumer, context, batch);
+        if current.updates.is_empty()
             && matches!(read, Ok(None))
-            && self.looked.elapsed() > PASS_MARKERS_EVERY
+            && self.last_marker_check.elapsed() > SKIP_MARKERS_INTERVAL
         {
-            self.pass_markers(&mut reading, consumer, batch);
+            self.skip_markers(&mut current, consumer, batch);
         }
-        _ = reading.run.moves.set(reading.moves);
+        _ = current.log.updates.set(current.updates);
         read
     }
 
     fn poll(
         &mut self,
-        reading: &mut Reading,
+        current: &mut CurrentRead,
         consumer: &Consumer,
         context: &mut Context,
         batch: &mut Batch,
     ) -> Result<Option<KafkaError>> {
-        let mut wait = WAIT;
+        let mut wait = POLL_TIMEOUT;
         while !batch.is_full() {
             match consumer.inner.poll(std::mem::take(&mut wait)) {
                 None => break,
-                Some(Err(KafkaError::PartitionEOF(number))) => _ = self.ended.insert(number),
+                Some(Err(KafkaError::PartitionEOF(number))) => _ = self.at_eof.insert(number),
                 Some(Err(error)) => return Ok(Some(error)),
-                Some(Ok(record)) => self.take(&record, reading, context, batch)?,
+                Some(Ok(record)) => self.push_record(&record, current, context, batch)?,
             }
         }
         Ok(None)
     }
 
-    fn take(
+    fn push_record(
         &mut self,
         record: &BorrowedMessage<'_>,
-        reading: &mut Reading,
+        current: &mut CurrentRead,
         context: &mut Context,
         batch: &mut Batch,
     ) -> Result<()> {
@@ -146,19 +146,19 @@ impl Feed {
             return Ok(());
         };
         let unit = Unit::Kafka { partition, timestamp_millis: record.timestamp().to_millis() };
-        let is_reread = offset < self.marks[index].next;
+        let is_reread = offset < self.positions[index].next;
         match (
             convert(record, RecordLocation::new(topic, unit, offset as u64), &context.settings),
             &mut context.decoder,
         ) {
             (Record::Message(message), Some(decoder)) => {
-                let mut delivered = Batch::default();
+                let mut discarded = Batch::default();
                 let id = format!("{topic}:{partition}:{offset}");
                 decoder.decode(
                     Some(index),
                     &id,
                     &message,
-                    if is_reread { &mut delivered } else { batch },
+                    if is_reread { &mut discarded } else { batch },
                 )?;
             }
             (record, _) if !is_reread => batch.push(record),
@@ -169,51 +169,51 @@ impl Feed {
                 .decoder
                 .as_ref()
                 .and_then(|decoder| Some(decoder.oldest_held(index)? as i64));
-            self.advance(reading, index, Mark { next: offset + 1, oldest_open });
-            self.commit(reading, batch);
+            self.advance(current, index, PartitionPosition { next: offset + 1, oldest_open });
+            self.push_position(current, batch);
         }
         Ok(())
     }
 
     /// Moves past transaction markers and aborted records, which would otherwise show as lag.
-    fn pass_markers(&mut self, reading: &mut Reading, consumer: &Consumer, batch: &mut Batch) {
-        self.looked = Instant::now();
+    fn skip_markers(&mut self, current: &mut CurrentRead, consumer: &Consumer, batch: &mut Batch) {
+        self.last_marker_check = Instant::now();
         for entry in consumer.inner.position().iter().flat_map(|list| list.elements()) {
             let index =
                 self.indexes.get(entry.topic()).and_then(|indexes| indexes.get(&entry.partition()));
             if let (Some(&index), Offset::Offset(next)) = (index, entry.offset())
-                && next > self.marks[index].next
+                && next > self.positions[index].next
             {
-                self.advance(reading, index, Mark { next, ..self.marks[index] });
+                self.advance(current, index, PartitionPosition { next, ..self.positions[index] });
             }
         }
-        if !reading.moves.is_empty() || self.moved.elapsed() > RECOMMIT_EVERY {
-            self.moved = Instant::now();
-            self.commit(reading, batch);
+        if !current.updates.is_empty() || self.last_idle_commit.elapsed() > RECOMMIT_INTERVAL {
+            self.last_idle_commit = Instant::now();
+            self.push_position(current, batch);
         }
     }
 
-    fn begin(&self) -> Reading {
-        let run = Run {
+    fn begin(&self) -> CurrentRead {
+        let log = ReadLog {
             assignment: self.assignment.clone(),
-            confirmed: self.confirmed.clone(),
-            marks: self.marks.clone(),
-            moves: OnceLock::new(),
+            acks: self.acks.clone(),
+            positions: self.positions.clone(),
+            updates: OnceLock::new(),
         };
-        Reading { run: run.into(), moves: Vec::new() }
+        CurrentRead { log: log.into(), updates: Vec::new() }
     }
 
-    fn advance(&mut self, reading: &mut Reading, index: usize, mark: Mark) {
-        self.marks[index] = mark;
-        reading.moves.push((index, mark));
+    fn advance(&mut self, current: &mut CurrentRead, index: usize, position: PartitionPosition) {
+        self.positions[index] = position;
+        current.updates.push((index, position));
     }
 
-    fn commit(&mut self, reading: &Reading, batch: &mut Batch) {
-        self.serial += 1;
-        batch.commit(Arc::new(Cursor {
-            run: reading.run.clone(),
-            moves: reading.moves.len(),
-            serial: self.serial,
+    fn push_position(&mut self, current: &CurrentRead, batch: &mut Batch) {
+        self.sequence += 1;
+        batch.commit(Arc::new(RecordPosition {
+            log: current.log.clone(),
+            updates: current.updates.len(),
+            sequence: self.sequence,
         }));
     }
 }
@@ -236,9 +236,9 @@ fn convert(record: &BorrowedMessage<'_>, location: RecordLocation, settings: &Se
         }
         Some(mut headers) => {
             if settings.names_topic {
-                const NAME: &str = "X-NF-Kafka-TopicName";
-                headers.retain(|header| header.key != NAME);
-                headers.push(Header::new(NAME, &*location.name));
+                const TOPIC_HEADER: &str = "X-NF-Kafka-TopicName";
+                headers.retain(|header| header.key != TOPIC_HEADER);
+                headers.push(Header::new(TOPIC_HEADER, &*location.name));
             }
             return Record::Message(Message {
                 key: record.key().map(Vec::from),

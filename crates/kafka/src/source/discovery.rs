@@ -4,27 +4,27 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use waybill_core::Result;
 
-use super::checkpoint::{Partition, Wanted};
+use super::checkpoint::{Partition, Subscription};
 use super::consumer::{Consumer, describe};
 use super::{Selection, Settings};
 
 /// For more topics, one request for all of the cluster's is quicker.
-const MAX_ASKED_SINGLY: usize = 20;
+const MAX_SINGLE_TOPIC_REQUESTS: usize = 20;
 
 pub fn topics_of(partitions: &[Partition]) -> BTreeSet<&str> {
     partitions.iter().map(|(topic, _)| topic.as_str()).collect()
 }
 
 /// What is wanted, and in order those of its partitions that exist.
-pub fn survey(
+pub fn discover(
     consumer: &Consumer,
     settings: &Settings,
-    controlled: &Wanted,
-) -> Result<(Wanted, Vec<Partition>)> {
+    controlled: &Subscription,
+) -> Result<(Subscription, Vec<Partition>)> {
     let mut counts = BTreeMap::new();
-    let wanted = match &settings.selection {
-        Selection::Topics(topics) => Wanted::Topics(topics.iter().cloned().collect()),
-        Selection::Partitions(topics, numbers) => Wanted::Partitions(
+    let subscription = match &settings.selection {
+        Selection::Topics(topics) => Subscription::Topics(topics.iter().cloned().collect()),
+        Selection::Partitions(topics, numbers) => Subscription::Partitions(
             topics
                 .iter()
                 .flat_map(|topic| numbers.iter().map(|&number| (topic.clone(), number)))
@@ -33,16 +33,16 @@ pub fn survey(
         Selection::Pattern(pattern) => {
             counts = consumer.topics(None)?;
             counts.retain(|topic, _| pattern.matches(topic));
-            Wanted::Topics(counts.keys().cloned().collect())
+            Subscription::Topics(counts.keys().cloned().collect())
         }
         Selection::Control => controlled.clone(),
     };
-    let names: BTreeSet<_> = match &wanted {
-        Wanted::Nothing => BTreeSet::new(),
-        Wanted::Topics(topics) => topics.iter().collect(),
-        Wanted::Partitions(partitions) => partitions.iter().map(|(topic, _)| topic).collect(),
+    let names: BTreeSet<_> = match &subscription {
+        Subscription::Nothing => BTreeSet::new(),
+        Subscription::Topics(topics) => topics.iter().collect(),
+        Subscription::Partitions(partitions) => partitions.iter().map(|(topic, _)| topic).collect(),
     };
-    if counts.is_empty() && names.len() > MAX_ASKED_SINGLY {
+    if counts.is_empty() && names.len() > MAX_SINGLE_TOPIC_REQUESTS {
         counts = consumer.topics(None)?;
         counts.retain(|topic, _| names.contains(topic));
     }
@@ -54,35 +54,38 @@ pub fn survey(
     let all = counts
         .into_iter()
         .flat_map(|(topic, count)| (0..count).map(move |number| (topic.clone(), number)));
-    let listed = all
+    let existing = all
         .filter(
-            |partition| !matches!(&wanted, Wanted::Partitions(only) if !only.contains(partition)),
+            |partition| !matches!(&subscription, Subscription::Partitions(only) if !only.contains(partition)),
         )
         .collect();
-    Ok((wanted, listed))
+    Ok((subscription, existing))
 }
 
 /// Names something that a control message adds, and that does not exist.
-pub fn newly_absent(before: &Wanted, after: &Wanted, listed: &[Partition]) -> Option<String> {
+pub fn find_missing_addition(
+    before: &Subscription,
+    after: &Subscription,
+    existing: &[Partition],
+) -> Option<String> {
     match after {
-        Wanted::Nothing => None,
-        Wanted::Topics(topics) => {
-            let (existing, was_wanted) = (
-                topics_of(listed),
-                |topic| matches!(before, Wanted::Topics(old) if old.contains(topic)),
+        Subscription::Nothing => None,
+        Subscription::Topics(topics) => {
+            let (existing_topics, was_subscribed) = (
+                topics_of(existing),
+                |topic| matches!(before, Subscription::Topics(old) if old.contains(topic)),
             );
             topics
                 .iter()
-                .find(|&topic| !existing.contains(&**topic) && !was_wanted(topic))
+                .find(|&topic| !existing_topics.contains(&**topic) && !was_subscribed(topic))
                 .map(|topic| format!("topic `{topic}`"))
         }
-        Wanted::Partitions(partitions) => {
-            let was_wanted =
-                |partition| matches!(before, Wanted::Partitions(old) if old.contains(partition));
+        Subscription::Partitions(partitions) => {
+            let was_subscribed = |partition| matches!(before, Subscription::Partitions(old) if old.contains(partition));
             partitions
                 .iter()
                 .find(|&partition| {
-                    listed.binary_search(partition).is_err() && !was_wanted(partition)
+                    existing.binary_search(partition).is_err() && !was_subscribed(partition)
                 })
                 .map(describe)
         }
