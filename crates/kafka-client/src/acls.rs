@@ -1,18 +1,20 @@
-//! Missing grants, each with the command that makes it.
+//! Errors for missing ACLs, each with the `kafka-acls.sh` command that adds the ACL.
 
 use waybill_core::Error;
 
 use crate::Client;
 
+/// A Kafka resource that an ACL applies to.
 #[derive(Clone, Copy)]
 pub enum Resource<'a> {
     Topic(&'a str),
     Group(&'a str),
     TransactionalId(&'a str),
-    /// Every transactional id that starts with this.
+    /// Every transactional id with this prefix.
     TransactionalIds(&'a str),
 }
 
+/// A set of operations on one resource. Operations are spelled as `kafka-acls.sh` takes them.
 #[derive(Clone, Copy)]
 pub struct Acl<'a> {
     pub resource: Resource<'a>,
@@ -36,6 +38,7 @@ impl std::fmt::Display for Resource<'_> {
 }
 
 impl Client {
+    /// The error for a client that lacks `acl`. Its fix is the command that adds the ACL.
     pub fn missing_acl_error(&self, acl: Acl<'_>) -> Error {
         let mut fix = self.acl_command(acl);
         if matches!(acl.resource, Resource::TransactionalId(_) | Resource::TransactionalIds(_)) {
@@ -53,6 +56,7 @@ impl Client {
         .fix(fix)
     }
 
+    /// The `kafka-acls.sh` command that grants an ACL to this client's principal.
     pub fn acl_command(&self, Acl { resource, operations }: Acl<'_>) -> String {
         let resource = match resource {
             Resource::Topic(name) => format!("--topic {}", shell_quote(name)),
@@ -66,7 +70,8 @@ impl Client {
         let is_secured =
             self.get("security.protocol").is_some_and(|protocol| protocol != "plaintext");
         format!(
-            "kafka-acls.sh --bootstrap-server {}{} --add --allow-principal {} --operation {} {resource}",
+            "kafka-acls.sh --bootstrap-server {}{} --add --allow-principal {} \
+             --operation {} {resource}",
             shell_quote(self.brokers()),
             if is_secured { " --command-config admin.properties" } else { "" },
             shell_quote(&self.principal()),
@@ -75,7 +80,7 @@ impl Client {
     }
 }
 
-/// For a shell.
+/// Quotes `word` for a POSIX shell, if it needs quoting.
 fn shell_quote(word: &str) -> String {
     let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "._-:,=/".contains(c));
     if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }

@@ -1,4 +1,4 @@
-//! How to reach a cluster.
+//! The settings for connecting to a cluster, and the clients created from them.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -19,15 +19,18 @@ use crate::{classify, jaas, stores};
 
 const DEFAULT_QUEUE_KIB: usize = 32 << 10;
 
-/// In librdkafka's terms. Not `Debug`: it may hold passwords.
+/// A cluster's client settings, under librdkafka's names. It does not implement `Debug`, because
+/// the settings may hold passwords.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Client {
     properties: BTreeMap<String, String>,
+    /// Present if the SASL mechanism is OAUTHBEARER.
     token_provider: Option<Arc<TokenProvider>>,
 }
 
 impl Client {
-    /// Relative paths start at `folder`.
+    /// Translates the user's properties, and adds any errors and warnings to `diagnostics`.
+    /// Relative paths are resolved against `folder`.
     pub fn new(
         properties: &[Property],
         origin: Origin,
@@ -49,21 +52,23 @@ impl Client {
                 }),
             }
         };
-        let (mut pending, mut client) =
-            (PendingProperties(properties.iter().map(resolve_paths).collect()), Self::default());
+        let mut pending = PendingProperties(properties.iter().map(resolve_paths).collect());
+        let mut client = Self::default();
         let extensions =
             jaas::apply(&mut pending).map_err(|diagnostic| diagnostics.push(diagnostic));
         diagnostics.extend(stores::apply(&mut pending));
         if let Ok(extensions) = extensions {
-            client.token_provider =
-                oidc::take_provider(&mut pending, extensions).unwrap_or_else(|diagnostic| {
-                    diagnostics.push(diagnostic);
-                    None
-                });
+            match oidc::take_provider(&mut pending, extensions) {
+                Ok(provider) => client.token_provider = provider,
+                Err(diagnostic) => diagnostics.push(diagnostic),
+            }
             diagnostics.extend(check_kerberos_support(&pending));
         }
-        diagnostics
-            .extend(pending.0.iter().filter_map(|property| client.set(property, origin).err()));
+        for property in &pending.0 {
+            if let Err(diagnostic) = client.set(property, origin) {
+                diagnostics.push(diagnostic);
+            }
+        }
         client
     }
 
@@ -71,15 +76,17 @@ impl Client {
         self.properties.insert("bootstrap.servers".into(), brokers.join(","));
     }
 
-    /// Unless the user's settings have it.
+    /// Sets a property, unless the user has set it.
     pub fn set_default(&mut self, name: &str, value: &str) {
         self.properties.entry(name.into()).or_insert_with(|| value.into());
     }
 
+    /// The value of `bootstrap.servers`, or an empty string.
     pub fn brokers(&self) -> &str {
         self.get("bootstrap.servers").unwrap_or_default()
     }
 
+    /// Translates one property, and stores it if librdkafka accepts it.
     fn set(
         &mut self,
         Property { key, value }: &Property,
@@ -106,7 +113,7 @@ impl Client {
         }
     }
 
-    /// A producer, a consumer or an admin client, which is kept supplied with any token it needs.
+    /// Creates a producer, a consumer or an admin client, and keeps its OAuth token fresh.
     pub fn create<C: ClientContext, T: FromClientConfigAndContext<C> + Handle>(
         &self,
         config: &ClientConfig,
@@ -115,17 +122,17 @@ impl Client {
         let handle = Arc::new(
             config.create_with_context::<C, T>(context).map_err(|error| classify(&error))?,
         );
-        self.token_provider
-            .iter()
-            .try_for_each(|token_provider| token_provider.register(handle.clone()))?;
+        if let Some(provider) = &self.token_provider {
+            provider.register(handle.clone())?;
+        }
         Ok(handle)
     }
 
-    /// Whom brokers take this client for, unless they have rules that map names.
+    /// The principal that brokers see for this client, unless they have principal mapping rules.
     pub fn principal(&self) -> String {
         let name = match (self.get("security.protocol").unwrap_or_default(), &self.token_provider) {
             ("ssl", _) => stores::subject(|name| self.get(name)),
-            ("sasl_ssl" | "sasl_plaintext", Some(token_provider)) => token_provider.subject(),
+            ("sasl_ssl" | "sasl_plaintext", Some(provider)) => provider.subject(),
             ("sasl_ssl" | "sasl_plaintext", None) => {
                 let kerberos = || self.get("sasl.kerberos.principal")?.split(['/', '@']).next();
                 self.get("sasl.username").or_else(kerberos).map(String::from)
@@ -135,15 +142,19 @@ impl Client {
         format!("User:{}", name.as_deref().unwrap_or("ANONYMOUS"))
     }
 
-    /// `transaction` is an id and a time limit. Its producer logs what [`crate::Transactions`] and
-    /// [`crate::assumed`] read.
+    /// The configuration of an idempotent producer. `delivery_millis` is the default for
+    /// `message.timeout.ms`.
+    ///
+    /// `transaction` is a transactional id and a timeout in milliseconds. A transactional producer
+    /// also writes the `eos` debug log, which [`crate::Transactions`] and [`crate::implicit_ack`]
+    /// depend on.
     pub fn producer_config(
         &self,
         defaults: &[(&str, &str)],
         transaction: Option<(&str, usize)>,
         delivery_millis: usize,
     ) -> ClientConfig {
-        // Java's partitioner. librdkafka's own would put the same key elsewhere.
+        // Use Java's partitioner: librdkafka's default would send a key to another partition.
         let mut config = self.config(
             &[&[("partitioner", "murmur2_random"), ("socket.nagle.disable", "true")], defaults]
                 .concat(),
@@ -153,7 +164,7 @@ impl Client {
             .filter(|&millis| millis > 0)
             .unwrap_or(delivery_millis);
         if let Some((id, millis)) = transaction {
-            // Last, since the user's list can take flags away.
+            // `eos` goes last, because an entry in the user's list can remove earlier flags.
             let debug = config.get("debug").map_or("eos".into(), |others| format!("{others},eos"));
             config.set("transactional.id", id).set("transaction.timeout.ms", millis.to_string());
             config
@@ -168,20 +179,22 @@ impl Client {
         config
     }
 
+    /// A property's value, by librdkafka's name for it.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.properties.get(name).map(String::as_str)
     }
 
+    /// A property's value, if it is set to a non-negative integer.
     pub fn number(&self, name: &str) -> Option<usize> {
         self.get(name)?.parse().ok()
     }
 
-    /// The producer's queue, which no record can be larger than.
+    /// The size of the producer's queue, which also limits the size of a record.
     pub fn queue_kib(&self) -> usize {
         self.number("queue.buffering.max.kbytes").unwrap_or(DEFAULT_QUEUE_KIB)
     }
 
-    /// `defaults` give way to the user's settings.
+    /// The base configuration of any client. The user's settings override `defaults`.
     pub fn config(&self, defaults: &[(&str, &str)]) -> ClientConfig {
         let mut config = ClientConfig::new();
         config.set("client.id", "waybill").set("socket.keepalive.enable", "true");
@@ -189,12 +202,12 @@ impl Client {
             config.set(name, value);
         }
         config.extend(self.properties.clone());
-        // A topic made as a side effect would have the wrong partitions and clean-up policy.
+        // An auto-created topic would have the wrong partition count and clean-up policy.
         config.set("allow.auto.create.topics", "false").set_log_level(RDKafkaLogLevel::Error);
         config
     }
 
-    /// For a consumer that assigns its own partitions and commits no offsets.
+    /// The configuration of a consumer that assigns its own partitions and commits no offsets.
     pub fn reader_config(&self, group: &str, isolation: &str) -> ClientConfig {
         let mut config = self.config(&[("queued.max.messages.kbytes", "8192")]);
         config
@@ -205,17 +218,19 @@ impl Client {
             .set("auto.offset.reset", "earliest")
             .set("fetch.wait.max.ms", "20")
             .set("fetch.queue.backoff.ms", "10")
-            // A nearby follower can lag behind the last commit.
+            // Read from the leader: a follower in the same rack can lag behind the last commit.
             .remove("client.rack")
             .remove("message.max.bytes");
         config
     }
 }
 
+/// Whether a property's value must be kept out of error messages.
 fn is_secret(name: &str) -> bool {
     ["password", "secret", "key", "sasl"].iter().any(|word| name.contains(word))
 }
 
+/// An error if the properties select Kerberos, and this build does not include it.
 fn check_kerberos_support(pending: &PendingProperties) -> Option<Diagnostic> {
     let protocol = pending
         .get("security.protocol")
@@ -223,8 +238,11 @@ fn check_kerberos_support(pending: &PendingProperties) -> Option<Diagnostic> {
     let mechanism = pending.get("sasl.mechanism").or(pending.get("sasl.mechanisms"));
     let is_lacking = !cfg!(feature = "kerberos")
         && mechanism.is_none_or(|it| it.value.eq_ignore_ascii_case("GSSAPI"));
-    is_lacking.then(|| {
-        let error = mechanism.unwrap_or(protocol).error("this asks for Kerberos (GSSAPI, the default mechanism), which this build lacks");
-        error.fix("choose another `sasl.mechanism`; or build with `--features kerberos`, which needs libsasl2")
-    })
+    if !is_lacking {
+        return None;
+    }
+    let message = "this asks for Kerberos (GSSAPI, the default mechanism), which this build lacks";
+    let fix = "choose another `sasl.mechanism`; or build with `--features kerberos`, which needs \
+               libsasl2";
+    Some(mechanism.unwrap_or(protocol).error(message).fix(fix))
 }

@@ -10,21 +10,24 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::metadata::Metadata;
 use waybill_core::{Error, Recovery, Result, lock};
 
-/// For one request to a broker.
+/// The timeout of one request to a broker.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// How many queued events to serve when looking for the cause of a failed request.
+const MAX_ERROR_POLLS: usize = 64;
 
 /// Whether a transactional call may simply be made again.
 pub fn is_retriable(error: &KafkaError) -> bool {
     matches!(error, KafkaError::Transaction(error) if error.is_retriable())
 }
 
+/// Converts a client error to waybill's, which says whether to retry and how to fix the cause.
 pub fn classify(error: &KafkaError) -> Error {
     match (error, error.rdkafka_error_code()) {
         (KafkaError::ClientCreation(reason), _) => {
             Error::stop(format!("the Kafka client cannot start: {reason}"))
                 .fix("correct the `client` settings")
         }
-        // Its own text would repeat the value, which may be a password.
+        // The error's own text would repeat the value, which may be a password.
         (KafkaError::ClientConfig(_, _, key, _), _) => {
             Error::stop(format!("the Kafka client refuses its setting `{key}`"))
         }
@@ -34,10 +37,12 @@ pub fn classify(error: &KafkaError) -> Error {
     }
 }
 
-/// Whatever is not known to recur is retried.
+/// Classifies an error code, with `text` as the message. An error is retried unless it is known to
+/// be permanent.
 pub fn from_code(code: Code, text: String) -> Error {
     let fix = match code {
-        // The code is the same for a connection that was cut, or timed out, during the handshake.
+        // librdkafka also uses this code for a connection that is cut or times out in the
+        // handshake.
         Code::Authentication if text.contains("handshake failed: Local:") => {
             return Error::retry(text);
         }
@@ -47,7 +52,13 @@ pub fn from_code(code: Code, text: String) -> Error {
         }
         // OpenSSL's reason is only in the text.
         Code::SSL if text.contains("certificate verify failed") => {
-            return Error::stop(format!("the broker's certificate is not trusted, or is for another host: {text}")).fix("add its authority to `ssl.truststore.location`, and use the host name that it was issued for");
+            return Error::stop(format!(
+                "the broker's certificate is not trusted, or is for another host: {text}"
+            ))
+            .fix(
+                "add the issuing CA to `ssl.truststore.location`, and use the host name that the \
+                 certificate was issued for",
+            );
         }
         Code::SSL | Code::BrokerTransportFailure
             if ["alert bad certificate", "alert certificate", "alert unknown ca"]
@@ -55,25 +66,27 @@ pub fn from_code(code: Code, text: String) -> Error {
                 .any(|alert| text.contains(alert)) =>
         {
             return Error::stop(format!("the broker refuses this client's certificate: {text}"))
-                .fix("name one that it trusts in `ssl.keystore.location`");
+                .fix("name a certificate that the broker trusts in `ssl.keystore.location`");
         }
         Code::TransactionalIdAuthorizationFailed
         | Code::TopicAuthorizationFailed
         | Code::GroupAuthorizationFailed => {
-            "a grant has been taken away; starting again prints the command that restores it"
+            "an ACL has been removed; restart waybill to see the command that restores it"
         }
         Code::ClusterAuthorizationFailed => "grant this client access to the cluster",
         Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => {
-            "raise the topic's `max.message.bytes`, or grant DescribeConfigs so that waybill can read it"
+            "raise the topic's `max.message.bytes`, or grant DescribeConfigs so that waybill \
+             can read it"
         }
         Code::InvalidTimestamp => {
-            "records bear their commit time: check the clocks, and the topic's `message.timestamp.*` limits"
+            "records carry their commit time: check the clocks, and the topic's \
+             `message.timestamp.*` limits"
         }
         Code::InvalidRecord => {
             "the broker's log says why; a compacted topic needs a key on each record"
         }
         Code::InvalidTopic => {
-            "choose another name: it may collide with one that differs in `.` and `_`"
+            "choose another name: the topic may collide with one that differs only in `.` and `_`"
         }
         Code::InvalidPartitions
         | Code::InvalidReplicationFactor
@@ -96,13 +109,16 @@ pub fn from_code(code: Code, text: String) -> Error {
     Error::stop(text).fix(fix)
 }
 
-/// Remembers why a connection failed. The call that waits on it only reports a timeout.
+/// A client context that remembers why a connection failed. The call that was waiting for the
+/// connection reports only a timeout.
 #[derive(Default)]
 pub struct ConnectionMonitor {
     last_failure: Mutex<Option<Error>>,
 }
 
 impl ConnectionMonitor {
+    /// The latest connection failure. A permanent failure takes precedence over later transient
+    /// ones.
     pub fn last_failure(&self) -> Option<Error> {
         lock(&self.last_failure).clone()
     }
@@ -117,9 +133,9 @@ impl ClientContext for ConnectionMonitor {
         match error.rdkafka_error_code() {
             None | Some(Code::AllBrokersDown | Code::PartitionEOF) => {}
             Some(code) => {
-                let (failure, mut last) =
-                    (from_code(code, reason.into()), lock(&self.last_failure));
-                // A refusal is followed by a disconnection, which says less.
+                let failure = from_code(code, reason.into());
+                let mut last = lock(&self.last_failure);
+                // A rejected login is followed by a disconnection, which must not hide the cause.
                 if failure.recovery() == Recovery::Stop
                     || last.as_ref().is_none_or(|last| last.recovery() != Recovery::Stop)
                 {
@@ -132,8 +148,10 @@ impl ClientContext for ConnectionMonitor {
 
 impl ConsumerContext for ConnectionMonitor {}
 
+/// A consumer that joins no group, for reading metadata and assigned partitions.
 pub type Reader = Arc<BaseConsumer<ConnectionMonitor>>;
 
+/// The error for a cluster that cannot be used, with a general fix if `cause` has none.
 pub fn unreachable_error(brokers: &str, cause: Error) -> Error {
     let error = cause.context(format!("cannot use Kafka at {brokers}"));
     match error.diagnostic.fix {
@@ -144,11 +162,13 @@ pub fn unreachable_error(brokers: &str, cause: Error) -> Error {
     }
 }
 
-/// Asks about a topic, and says why if no broker answers.
+/// Fetches a topic's metadata. If no broker answers, the error says why the connection failed.
 pub fn probe_cluster(reader: &Reader, brokers: &str, topic: &str) -> Result<Metadata> {
     reader.fetch_metadata(Some(topic), REQUEST_TIMEOUT / 2).map_err(|error| {
         // Failures reach the context only while the consumer is polled.
-        (0..64).for_each(|_| _ = reader.poll(Duration::ZERO));
+        for _ in 0..MAX_ERROR_POLLS {
+            _ = reader.poll(Duration::ZERO);
+        }
         unreachable_error(
             brokers,
             reader.context().last_failure().unwrap_or_else(|| classify(&error)),

@@ -1,4 +1,4 @@
-//! `sasl.jaas.config`: a class, a flag, `name=value` pairs and a semicolon.
+//! Parses `sasl.jaas.config`: a class, a flag, `name=value` pairs and a semicolon.
 
 use waybill_core::Diagnostic;
 
@@ -10,7 +10,7 @@ struct LoginModule {
     options: Vec<(String, String)>,
 }
 
-/// Replaces it with librdkafka's properties. Returns any SASL extensions.
+/// Replaces `sasl.jaas.config` with librdkafka's properties. Returns any SASL extensions.
 pub(crate) fn apply(pending: &mut PendingProperties) -> Result<Vec<(String, String)>, Diagnostic> {
     let Some(text) = pending.take("sasl.jaas.config") else { return Ok(Vec::new()) };
     let malformed = || {
@@ -46,22 +46,24 @@ pub(crate) fn apply(pending: &mut PendingProperties) -> Result<Vec<(String, Stri
                 .fix("use Kafka's Plain, Scram or OAuthBearer module, or Krb5LoginModule"));
         }
     };
-    if let Some(mechanism) = mechanism.filter(|_| pending.get("sasl.mechanism").is_none()) {
+    if let Some(mechanism) = mechanism
+        && pending.get("sasl.mechanism").is_none()
+    {
         pending.put("sasl.mechanism", text.with(mechanism.into()));
     }
     for (name, value) in &options {
-        // IBM's JDK takes a path or a URL in `useKeytab`, where others take true.
+        // IBM's JDK takes a path or a URL in `useKeytab`, where other JDKs take `true`.
         let is_keytab = name.eq_ignore_ascii_case("useKeytab") || name == "keyTab";
         let value = if is_keytab {
             value.trim_start_matches("file:").replacen("///", "/", 1)
         } else {
             value.clone()
         };
-        let property =
-            names.iter().find(|(known, _)| known == name).filter(|_| !is_keytab || value != "true");
-        property
-            .into_iter()
-            .for_each(|(_, property)| pending.put(property, text.with(value.clone())));
+        if let Some((_, property)) = names.iter().find(|(known, _)| known == name)
+            && (!is_keytab || value != "true")
+        {
+            pending.put(property, text.with(value));
+        }
     }
     Ok(options
         .into_iter()
@@ -73,18 +75,22 @@ fn parse(text: &str) -> Option<LoginModule> {
     let rest = &mut { text };
     let class = word(rest)?;
     let flag = word(rest)?.to_ascii_lowercase();
-    ["required", "requisite", "sufficient", "optional"].contains(&&*flag).then_some(())?;
+    if !["required", "requisite", "sufficient", "optional"].contains(&&*flag) {
+        return None;
+    }
     let mut options = Vec::new();
     while !skip(rest, ";") {
         let name = word(rest)?;
-        skip(rest, "=").then_some(())?;
+        if !skip(rest, "=") {
+            return None;
+        }
         options.push((name, word(rest)?));
     }
     skip(rest, "");
     rest.is_empty().then_some(LoginModule { class, options })
 }
 
-/// Passes over white space and comments, and then over `sign` if it is there.
+/// Skips white space and comments, and then `symbol`. Returns whether `symbol` was there.
 fn skip(rest: &mut &str, symbol: &str) -> bool {
     loop {
         *rest = rest.trim_start();
@@ -95,9 +101,12 @@ fn skip(rest: &mut &str, symbol: &str) -> bool {
         };
         *rest = rest[start.len()..].split_once(end).map_or("", |(_, after)| after);
     }
-    rest.strip_prefix(symbol).map(|after| *rest = after).is_some()
+    let Some(after) = rest.strip_prefix(symbol) else { return false };
+    *rest = after;
+    true
 }
 
+/// Reads a bare word or a quoted string.
 fn word(rest: &mut &str) -> Option<String> {
     let Some(quote) = ['"', '\''].into_iter().find(|quote| skip(rest, &quote.to_string())) else {
         let (word, after) = rest.split_at(
@@ -109,12 +118,12 @@ fn word(rest: &mut &str) -> Option<String> {
     let (mut word, mut characters) = (String::new(), rest.chars());
     loop {
         word.push(match characters.next()? {
-            '\\' => characters.next().map(|escaped| {
-                [('n', '\n'), ('t', '\t'), ('r', '\r')]
-                    .into_iter()
-                    .find(|(letter, _)| *letter == escaped)
-                    .map_or(escaped, |(_, it)| it)
-            })?,
+            '\\' => match characters.next()? {
+                'n' => '\n',
+                't' => '\t',
+                'r' => '\r',
+                escaped => escaped,
+            },
             character if character == quote => break,
             character => character,
         });
@@ -131,11 +140,20 @@ mod tests {
 
     proptest! {
         #[test]
-        fn quoted_jaas_password_round_trips(password in r#"[;=/*"'\\ é$a]{0,12}"#, gap in r"| |/\* ; \*/|// x\n") {
+        fn quoted_jaas_password_round_trips(
+            password in r#"[;=/*"'\\ é$a]{0,12}"#,
+            gap in r"| |/\* ; \*/|// x\n",
+        ) {
             let quoted = password.replace('\\', r"\\").replace('"', "\\\"");
-            let text = format!(r#"a.B REQUIRED username='$ConnectionString'{gap}password = "{quoted}"{gap}debug=true;{gap}"#);
-            let options = [("username", "$ConnectionString"), ("password", &password), ("debug", "true")].map(|(name, value)| (name.into(), value.into()));
-            prop_assert_eq!(parse(&text), Some(LoginModule { class: "a.B".into(), options: options.into() }));
+            let text = format!(
+                "a.B REQUIRED username='$ConnectionString'{gap}\
+                 password = \"{quoted}\"{gap}debug=true;{gap}"
+            );
+            let options =
+                [("username", "$ConnectionString"), ("password", &password), ("debug", "true")]
+                    .map(|(name, value)| (name.into(), value.into()));
+            let expected = LoginModule { class: "a.B".into(), options: options.into() };
+            prop_assert_eq!(parse(&text), Some(expected));
         }
 
         #[test]

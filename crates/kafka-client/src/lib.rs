@@ -1,5 +1,5 @@
-//! What the Kafka connector and the `sender` library share: from Java's properties to a client that
-//! is let in, and what to do about each error.
+//! The Kafka client code that the connector and the `sender` library share: translation of Java's
+//! properties, authentication, the transaction protocol, and classification of errors.
 
 mod acls;
 mod client;
@@ -28,5 +28,5 @@ pub use errors::{
 pub const OFFSET_END: i64 = -1;
 /// Read from the oldest record.
 pub const OFFSET_BEGINNING: i64 = -2;
-/// Go on from the committed offset.
+/// Continue from the committed offset.
 pub const OFFSET_NO_SEEK: i64 = -3;

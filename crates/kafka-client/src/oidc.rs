@@ -1,7 +1,8 @@
 //! OAUTHBEARER tokens, from an OIDC provider's client credentials grant.
 //!
-//! librdkafka's own way needs libcurl. The bindings' way serves only a client that is being polled,
-//! and cannot carry extensions. So a thread hands each new token to every living client.
+//! librdkafka's built-in OIDC support needs libcurl. The Rust bindings' callback serves only a
+//! client that is being polled, and cannot carry extensions. So a background thread sets each new
+//! token on every live client.
 
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
@@ -17,9 +18,12 @@ use crate::REQUEST_TIMEOUT;
 use crate::ffi::{Handle, set_oauth_token};
 use crate::pending::PendingProperties;
 
+/// How often the background thread checks whether the token is due for renewal.
 const RENEWAL_POLL: Duration = Duration::from_millis(500);
+/// The lifetime of a token that comes with neither `exp` nor `expires_in`.
 const DEFAULT_LIFETIME_SECONDS: i64 = 300;
 
+/// Fetches and renews the token for all clients that are created from the same settings.
 pub(crate) struct TokenProvider {
     request: TokenRequest,
     state: Mutex<State>,
@@ -27,7 +31,9 @@ pub(crate) struct TokenProvider {
 
 #[derive(PartialEq, Eq)]
 struct TokenRequest {
+    /// The token endpoint, or a `file:` URL of a file that holds a token.
     url: String,
+    /// The client id and the client secret.
     credentials: [String; 2],
     scope: Option<String>,
     ca_pem: Option<String>,
@@ -37,7 +43,7 @@ struct TokenRequest {
 #[derive(Default)]
 struct State {
     token: Option<Token>,
-    /// The thread runs while there are any.
+    /// The clients that use the token. The renewal thread runs while there are any.
     handles: Vec<Weak<dyn Handle>>,
 }
 
@@ -45,8 +51,9 @@ struct State {
 struct Token {
     text: String,
     subject: String,
-    /// In milliseconds since 1970.
+    /// When the token expires, in milliseconds since 1970.
     expires: i64,
+    /// Halfway through the token's lifetime, in milliseconds since 1970.
     renew_at: i64,
 }
 
@@ -58,7 +65,7 @@ impl PartialEq for TokenProvider {
 
 impl Eq for TokenProvider {}
 
-/// Takes its properties out.
+/// Removes the OAuth properties from `pending`. Returns a provider if the mechanism is OAUTHBEARER.
 pub(crate) fn take_provider(
     pending: &mut PendingProperties,
     mut extensions: Vec<(String, String)>,
@@ -70,7 +77,8 @@ pub(crate) fn take_provider(
             .last()
             .map(|it| it.value)
     };
-    let (url, scope) = (take(&["token.endpoint.url"]), take(&["scope"]));
+    let url = take(&["token.endpoint.url"]);
+    let scope = take(&["scope"]);
     let credentials = [
         take(&["client.id", "client.credentials.client.id"]),
         take(&["client.secret", "client.credentials.client.secret"]),
@@ -88,9 +96,13 @@ pub(crate) fn take_provider(
     else {
         return Ok(None);
     };
-    let url = url.filter(|url| url.starts_with("file:") || credentials.iter().all(Option::is_some)).ok_or_else(|| {
-        mechanism.error("OAUTHBEARER needs a source of tokens").fix("set `sasl.oauthbearer.token.endpoint.url`, and `clientId` and `clientSecret` in `sasl.jaas.config`")
-    })?;
+    let has_credentials = credentials.iter().all(Option::is_some);
+    let Some(url) = url.filter(|url| url.starts_with("file:") || has_credentials) else {
+        return Err(mechanism.error("OAUTHBEARER needs a source of tokens").fix(
+            "set `sasl.oauthbearer.token.endpoint.url`, and `clientId` and `clientSecret` in \
+             `sasl.jaas.config`",
+        ));
+    };
     let request = TokenRequest {
         url,
         credentials: credentials.map(Option::unwrap_or_default),
@@ -106,10 +118,12 @@ impl TokenProvider {
         lock(&self.state)
     }
 
+    /// The subject of the current token, once one has been fetched.
     pub fn subject(&self) -> Option<String> {
         Some(self.lock().token.as_ref()?.subject.clone())
     }
 
+    /// Gives a client a token now, and each renewed token for as long as the client lives.
     pub fn register(self: &Arc<Self>, handle: Arc<dyn Handle>) -> Result<()> {
         let mut state = self.lock();
         let token = match self.renew(&mut state) {
@@ -138,13 +152,17 @@ impl TokenProvider {
             if state.handles.is_empty() {
                 return;
             }
-            pause = self
-                .renew(&mut state)
-                .inspect_err(|error| tracing::warn!("{error}"))
-                .map_or(RENEWAL_POLL * 10, |_| RENEWAL_POLL);
+            pause = match self.renew(&mut state) {
+                Ok(_) => RENEWAL_POLL,
+                Err(error) => {
+                    tracing::warn!("{error}");
+                    RENEWAL_POLL * 10
+                }
+            };
         }
     }
 
+    /// Returns the current token, after replacing it on every client if it is due for renewal.
     fn renew(&self, state: &mut State) -> Result<Token> {
         if let Some(token) =
             state.token.clone().filter(|token| token.renew_at > now_micros() / 1000)
@@ -152,12 +170,10 @@ impl TokenProvider {
             return Ok(token);
         }
         let token =
-            self.request.fetch().map_err(|error| error.context("no OAuth token can be had"))?;
-        state
-            .handles
-            .iter()
-            .filter_map(Weak::upgrade)
-            .try_for_each(|handle| self.set_token(&token, &*handle))?;
+            self.request.fetch().map_err(|error| error.context("cannot fetch an OAuth token"))?;
+        for handle in state.handles.iter().filter_map(Weak::upgrade) {
+            self.set_token(&token, &*handle)?;
+        }
         Ok(state.token.insert(token).clone())
     }
 
@@ -175,7 +191,9 @@ impl TokenRequest {
     fn fetch(&self) -> Result<Token> {
         let answer = match self.url.strip_prefix("file:") {
             Some(path) => {
-                serde_json::json!({"access_token": std::fs::read_to_string(path).map_err(|error| Error::retry(format!("{path}: {error}")))?.trim()})
+                let token = std::fs::read_to_string(path)
+                    .map_err(|error| Error::retry(format!("{path}: {error}")))?;
+                serde_json::json!({"access_token": token.trim()})
             }
             None => self.post()?,
         };
@@ -200,6 +218,7 @@ impl TokenRequest {
         })
     }
 
+    /// Sends the client credentials grant to the token endpoint, and returns the JSON response.
     fn post(&self) -> Result<Value> {
         let items = self.ca_pem.iter().flat_map(|pem| parse_pem(pem.as_bytes())).flatten();
         let roots =

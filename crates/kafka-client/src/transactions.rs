@@ -1,7 +1,8 @@
 //! Kafka's transaction protocol, as the sink and the `sender` library both speak it.
 //!
-//! A producer is never repaired, because an error from a commit does not prove that it failed. It is
-//! also not reused after a commit whose request had to be repeated: [`EndTxnLog`] says why.
+//! A producer is replaced after an error and never repaired, because an error from a commit does
+//! not prove that the commit failed. A producer is also replaced after a commit whose request had
+//! to be repeated: [`EndTxnLog`] says why.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -23,7 +24,7 @@ use crate::{
 
 /// How often a wait for the coordinator checks whether it should end.
 const INIT_POLL: Duration = Duration::from_millis(200);
-/// How long to wait for a coordinator when the brokers answer, as while they elect one.
+/// How long to wait for a coordinator while the brokers are reachable, as during an election.
 const COORDINATOR_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What a producer learns from librdkafka's log and error callbacks.
@@ -58,12 +59,13 @@ pub enum Init {
 
 /// The transactions of one producer.
 ///
-/// Some methods take `check`, which they call between tries. Its error ends the wait.
+/// Some methods take `check`, which they call between attempts. An error from `check` ends the
+/// wait.
 pub struct Transactions<C: LoggingContext> {
     producer: Arc<ThreadedProducer<C>>,
     /// The producer's `transaction.timeout.ms`.
     pub timeout: Duration,
-    /// The commits that needed an `EndTxn` request.
+    /// The number of commits that needed an `EndTxn` request.
     commits: AtomicU64,
 }
 
@@ -73,7 +75,7 @@ impl<C: LoggingContext> Transactions<C> {
     }
 
     /// Fences every earlier producer with the same transactional id, and ends any transaction that
-    /// one left open. `id` is the resource to name if the ACL is missing.
+    /// such a producer left open. `id` is the resource to name if the ACL is missing.
     pub fn init(
         &self,
         client: &Client,
@@ -125,16 +127,18 @@ impl<C: LoggingContext> Transactions<C> {
         })
     }
 
-    /// `has_records` is false for an empty transaction, which librdkafka ends with no request.
+    /// Commits the open transaction. `has_records` is false for an empty transaction, which
+    /// librdkafka ends without a request.
     pub fn commit(&self, has_records: bool, check: impl Fn() -> Result<()>) -> Result<()> {
-        // With no timeout, librdkafka would repeat its request for as long as the brokers are away.
+        // With no timeout, librdkafka would repeat its request for as long as the brokers are down.
         self.retry(check, || self.producer.commit_transaction(self.timeout))?;
         self.commits.fetch_add(has_records.into(), Ordering::Relaxed);
         Ok(())
     }
 
-    /// Frees `read_committed` consumers at once, if the brokers answer within `wait`. Otherwise the
-    /// next producer or the timeout does. The producer must not be used afterwards.
+    /// Aborts the open transaction, which unblocks `read_committed` consumers at once if the
+    /// brokers answer within `wait`. Otherwise the next producer or the transaction timeout aborts
+    /// it. The producer must not be used afterwards.
     pub fn abort(&self, wait: Duration) {
         _ = self.producer.abort_transaction(wait);
     }
@@ -144,7 +148,7 @@ impl<C: LoggingContext> Transactions<C> {
         self.log().end_txn.are_clean(self.commits.load(Ordering::Relaxed))
     }
 
-    /// Repeats `call` while librdkafka allows that, for no longer than a transaction can last.
+    /// Repeats `call` while its error is retriable, for no longer than the transaction timeout.
     fn retry(
         &self,
         check: impl Fn() -> Result<()>,

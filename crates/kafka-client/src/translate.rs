@@ -1,18 +1,20 @@
-//! One property, from Java's name to librdkafka's.
+//! Translates one client property from Java's name and value to librdkafka's.
 
 use waybill_core::{Diagnostic, Located};
 
-/// Whom settings were written for.
+/// Which programs the settings were written for. That decides whether an unsafe setting is an error
+/// or a warning.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Origin {
+    /// The settings are for waybill alone.
     Own,
-    /// Other programs too, so what waybill cannot apply may have to stay in the file.
+    /// Other programs read the settings too, so one that waybill cannot apply may have to stay.
     Shared,
 }
 
 const KAFKA_JAVA_PACKAGE: &str = "org.apache.kafka.";
 
-/// The property as librdkafka has it; nothing, if it has no bearing on waybill.
+/// The property's name and value for librdkafka, or `None` if it does not affect waybill.
 pub fn translate<'a>(
     key: &'a Located<String>,
     value: &Located<String>,
@@ -82,7 +84,9 @@ pub fn translate<'a>(
         | "sasl.oauthbearer.method" => return Ok(None),
         // OpenSSL has other names for Java's ciphers.
         "ssl.protocol" | "ssl.enabled.protocols" | "ssl.cipher.suites" if text.contains("TLS") => {
-            return Err(key.warning(format!("`{name}` is not applied: OpenSSL's defaults hold")));
+            return Err(
+                key.warning(format!("`{name}` is not applied: OpenSSL's defaults are used"))
+            );
         }
         "security.protocol" => (name, text.to_ascii_lowercase()),
         "sasl.mechanism" | "sasl.mechanisms" => ("sasl.mechanism", text.to_ascii_uppercase()),
@@ -97,7 +101,7 @@ pub fn translate<'a>(
             }
         },
         "ssl.endpoint.identification.algorithm" if text.is_empty() => (name, "none".into()),
-        // Each pair below is one setting, which must be stored under one name.
+        // Each pair below is one setting with two names, and must be stored under only one.
         "metadata.broker.list" => ("bootstrap.servers", text.into()),
         "delivery.timeout.ms" => ("message.timeout.ms", text.into()),
         "queue.buffering.max.ms" => ("linger.ms", text.into()),

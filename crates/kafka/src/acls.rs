@@ -1,4 +1,4 @@
-//! Asking the brokers what this client may do, so that a missing grant is named before it is used.
+//! Asks the brokers what this client may do, so that a missing ACL is reported before it is needed.
 
 use std::ffi::CString;
 
@@ -8,12 +8,16 @@ use waybill_kafka_client::{Acl, Resource, ffi};
 
 use crate::topics::Admin;
 
+/// The operations needed on a source's topics and on its group.
 pub const READ_OPERATIONS: &[&str] = &["Read", "Describe"];
+/// The operations needed on a sink's topics and on its transactional id.
 pub const WRITE_OPERATIONS: &[&str] = Acl::WRITE;
+/// The operations needed on the checkpoint topic.
 pub const CHECKPOINT_OPERATIONS: &[&str] = &["Read", "Write", "Describe", "DescribeConfigs"];
 
 impl Admin {
-    /// Passes where the brokers do not tell, as for a topic that does not exist.
+    /// Fails if this client lacks any of `operations` on `resource`. Succeeds if the brokers do not
+    /// report the allowed operations, as for a topic that does not exist.
     pub fn require(&self, resource: Resource<'_>, operations: &[&str]) -> Result<()> {
         let Some(allowed) = self.allowed_operations(resource) else { return Ok(()) };
         let lacking = Vec::from_iter(
@@ -29,7 +33,7 @@ impl Admin {
         }
     }
 
-    /// None if the brokers do not tell.
+    /// The operations allowed on `resource`, or `None` if the brokers do not report them.
     fn allowed_operations(&self, resource: Resource<'_>) -> Option<Vec<String>> {
         let described = match resource {
             Resource::Topic(name) => {
@@ -51,6 +55,7 @@ impl Admin {
         }
     }
 
+    /// Fails if this client may not read one of `topics`.
     pub fn require_reading<'a>(&self, topics: impl IntoIterator<Item = &'a str>) -> Result<()> {
         topics
             .into_iter()

@@ -14,20 +14,24 @@ use waybill_kafka_client::{Acl, ConnectionMonitor, REQUEST_TIMEOUT, Reader, Reso
 use crate::topics::{Admin, Topic};
 use crate::{SinkSettings, watermarks};
 
+/// The replication factor below which waybill warns that the checkpoint could be lost.
 const SAFE_REPLICAS: usize = 3;
+/// The `min.insync.replicas` below which waybill gives the same warning.
 const SAFE_MIN_ISR: usize = 2;
-/// The segment being written is never compacted.
+/// Segments are kept small, because the active segment is never compacted.
 const SEGMENT_BYTES: &str = "8388608";
-/// The least that Confluent Cloud allows.
+/// The smallest `segment.bytes` that Confluent Cloud allows.
 const MANAGED_SEGMENT_BYTES: &str = "52428800";
+/// The `segment.bytes` above which waybill warns that the topic is seldom compacted.
 const MAX_SEGMENT_BYTES: u64 = 128 << 20;
 const POLL: Duration = Duration::from_millis(50);
 
-/// Each memo's name and value, the oldest first.
+/// The name and value of each state entry, oldest first.
 #[derive(Default)]
 pub struct StateEntries(Vec<(String, Vec<u8>)>);
 
 impl StateEntries {
+    /// The values of the entries whose names start with `prefix`, oldest first.
     pub fn with_prefix(&self, prefix: &str) -> Vec<Vec<u8>> {
         let found = self.0.iter().filter(|(name, _)| name.starts_with(prefix));
         found.map(|(_, value)| value.clone()).collect()
@@ -38,8 +42,10 @@ impl StateEntries {
     }
 }
 
+/// The compacted topic that holds a pipeline's checkpoints and state entries.
 pub struct CheckpointTopic<'a> {
     pub name: String,
+    /// The record key of this instance's checkpoint.
     pub key: String,
     settings: &'a SinkSettings,
 }
@@ -49,6 +55,8 @@ impl<'a> CheckpointTopic<'a> {
         Self { name: settings.checkpoint_topic(), key: settings.checkpoint_key(), settings }
     }
 
+    /// The record key of a state entry. A shared entry belongs to the pipeline, and any other entry
+    /// to this instance.
     pub fn state_key(&self, name: &str) -> String {
         let owner =
             if name.starts_with(SHARED_STATE_PREFIX) { &self.settings.pipeline } else { &self.key };
@@ -65,7 +73,8 @@ impl<'a> CheckpointTopic<'a> {
         self.settings.client.create(&config, ConnectionMonitor::default())
     }
 
-    /// The ways to create it, the best first. Managed services refuse some settings.
+    /// The configurations to try when creating the topic, best first. Managed services reject some
+    /// settings.
     pub fn candidates(&self, admin: &Admin) -> Result<[NewTopic<'_>; 3]> {
         let replicas = admin.metadata(&self.name)?.brokers().len().clamp(1, SAFE_REPLICAS);
         let compacted = || {
@@ -81,12 +90,14 @@ impl<'a> CheckpointTopic<'a> {
         ])
     }
 
+    /// Errors and warnings for the settings of an existing topic that put the checkpoint at risk.
     pub fn diagnostics(&self, topic: &Topic) -> Vec<Diagnostic> {
         let name = &self.name;
         let about = |fault: &str| format!("checkpoint topic `{name}` {fault}");
         let alter = |setting: &str| {
             format!(
-                "kafka-configs.sh --bootstrap-server {} --alter --topic {name} --add-config {setting}",
+                "kafka-configs.sh --bootstrap-server {} --alter --topic {name} \
+                 --add-config {setting}",
                 self.settings.client.brokers()
             )
         };
@@ -126,7 +137,8 @@ impl<'a> CheckpointTopic<'a> {
         let in_sync: usize = topic.setting("min.insync.replicas").parse().unwrap_or(1);
         if topic.replicas < SAFE_REPLICAS || in_sync < SAFE_MIN_ISR {
             let fault = format!(
-                "has {} replica(s), of which {in_sync} must be in sync, so a broker's loss can lose it",
+                "has {} replica(s), of which {in_sync} must be in sync, so losing a broker \
+                 can lose the checkpoint",
                 topic.replicas
             );
             let fix = format!(
@@ -139,8 +151,9 @@ impl<'a> CheckpointTopic<'a> {
 
     /// The newest committed checkpoint. Earlier writers must have been fenced.
     ///
-    /// A `read_committed` reader's end of partition is only the last stable offset, which any open
-    /// transaction holds back. So first wait until that offset has reached the log's true end.
+    /// For a `read_committed` reader a partition ends at the last stable offset, which any open
+    /// transaction holds back. So this first waits until that offset has reached the log's true
+    /// end.
     pub fn read(&self, stop: &Stop) -> Result<Option<Vec<u8>>> {
         const TAIL_RECORDS: i64 = 64;
         let (start, end) = self.watermarks(&self.reader("read_uncommitted")?, stop)?;
@@ -148,9 +161,11 @@ impl<'a> CheckpointTopic<'a> {
             return Ok(None);
         }
         let reader = self.reader("read_committed")?;
-        let mut notice = Some(Instant::now());
+        let waiting_since = Instant::now();
+        let mut has_logged = false;
         while self.watermarks(&reader, stop)?.1 < end {
-            if notice.take_if(|since| since.elapsed() > Duration::from_secs(2)).is_some() {
+            if !has_logged && waiting_since.elapsed() > Duration::from_secs(2) {
+                has_logged = true;
                 tracing::info!("waiting for an open transaction on `{}` to end", self.name);
             }
             stop.sleep(POLL)?;
@@ -171,11 +186,14 @@ impl<'a> CheckpointTopic<'a> {
         }
     }
 
-    /// Call after [`CheckpointTopic::read`], which waits until all of them are stable.
+    /// The latest value of each state entry of this instance, and of each shared entry. An empty
+    /// value deletes its entry. Call this after [`CheckpointTopic::read`], which waits until all
+    /// entries are stable.
     pub fn state_entries(&self, stop: &Stop) -> Result<StateEntries> {
         let reader = self.reader("read_committed")?;
         let prefixes = [self.state_key(""), self.state_key(SHARED_STATE_PREFIX)];
-        let (mut state_entries, mut count) = (HashMap::new(), 0);
+        let mut state_entries = HashMap::new();
+        let mut count = 0;
         let (start, end) = self.watermarks(&reader, stop)?;
         if start < end {
             self.scan(&reader, start..end, stop, |key, value| {
@@ -193,6 +211,7 @@ impl<'a> CheckpointTopic<'a> {
         Ok(StateEntries(named.filter(|(_, value)| !value.is_empty()).collect()))
     }
 
+    /// The topic's start and end offsets, at the isolation level of `reader`.
     fn watermarks(&self, reader: &Reader, stop: &Stop) -> Result<(i64, i64)> {
         let start = Instant::now();
         loop {
@@ -205,7 +224,8 @@ impl<'a> CheckpointTopic<'a> {
         }
     }
 
-    /// Shows `see` each key and value at these offsets, and perhaps some later ones.
+    /// Calls `visit` with the key and value of each record in `offsets`, and possibly of later
+    /// ones.
     fn scan(
         &self,
         reader: &Reader,
@@ -226,7 +246,7 @@ impl<'a> CheckpointTopic<'a> {
                     last_record = Instant::now();
                     visit(record.key().unwrap_or_default(), record.payload());
                 }
-                // A new leader shows an earlier end, until it learns how far its followers are.
+                // A new leader reports an earlier end until it learns its followers' offsets.
                 Some(Err(KafkaError::PartitionEOF(_))) => {
                     let position = reader.position().map_err(|error| classify(&error))?;
                     let reached = position.elements().first().and_then(|it| it.offset().to_raw());
@@ -234,7 +254,7 @@ impl<'a> CheckpointTopic<'a> {
                         return Ok(());
                     }
                 }
-                // The group is named only because the client insists, and is never joined.
+                // The group is never joined: it is named only because librdkafka requires one.
                 None
                 | Some(Err(KafkaError::MessageConsumption(Code::GroupAuthorizationFailed))) => {}
                 Some(Err(error)) => return Err(classify(&error)),

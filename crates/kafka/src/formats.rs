@@ -1,21 +1,25 @@
-//! The format that each topic was written in, so that a change cannot mix two shapes in one.
+//! Remembers each topic's format, so that a configuration change cannot mix two formats in a topic.
 
 use std::collections::BTreeMap;
 
 use waybill_core::{Diagnostic, Result};
 
-/// The memo's value is a JSON object of formats by topics. Every later release must read it.
+/// The name of the state entry whose value is a JSON object that maps topics to lists of formats.
+/// This is stored data: every later release must read it.
 pub const FORMATS_ENTRY: &str = "formats";
 
+/// The format that the pipeline is configured to write to a topic.
 #[derive(Clone)]
 pub struct TopicFormat {
-    /// A topic's name, or a pattern for those that are named after tables.
+    /// A topic's name, or the pattern for topics that are named after tables.
     pub topics: String,
     pub format: String,
+    /// The sink has `format_change: allow`.
     pub may_change: bool,
 }
 
-/// The memo's new value, if it has one. Fails if a format has changed, and may not.
+/// Returns the state entry's new value, or `None` if the stored value is current. Fails if a
+/// topic's format has changed and the change is not allowed.
 pub fn reconcile(stored: Option<&[u8]>, wanted: &[TopicFormat]) -> Result<Option<Vec<u8>>> {
     let stored: BTreeMap<String, Vec<String>> =
         stored.and_then(|json| serde_json::from_slice(json).ok()).unwrap_or_default();
@@ -30,8 +34,8 @@ pub fn reconcile(stored: Option<&[u8]>, wanted: &[TopicFormat]) -> Result<Option
                 earlier.join(" and ")
             ));
             return Err(diagnostic.fix(
-                "change it back, or choose other topics; or, if consumers can read both formats, set \
-                 `format_change: allow` on the sink",
+                "change it back, or choose other topics; or, if consumers can read both formats, \
+                 set `format_change: allow` on the sink",
             ).into());
         }
         formats.entry(topics.clone()).or_default().push(format.clone());

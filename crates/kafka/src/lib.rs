@@ -3,7 +3,6 @@
 mod acls;
 mod checkpoint;
 mod formats;
-
 mod producer;
 mod settings;
 mod sink;

@@ -14,47 +14,51 @@ use waybill_kafka_client::{
 };
 
 use crate::SinkSettings;
-
 use crate::checkpoint::CheckpointTopic;
-
 use crate::source::GroupOffsets;
 
 const DEFAULT_DELIVERY_TIMEOUT_MILLIS: usize = 30_000;
+/// The shortest transaction timeout to fall back to when the brokers reject longer ones.
 const MIN_TIME_LIMIT: Duration = Duration::from_secs(1);
-/// How long librdkafka waits when the brokers refuse a transaction for beginning too soon.
+/// How long librdkafka waits after the brokers reject a transaction for beginning too soon.
 const CONCURRENT_TRANSACTIONS_BACKOFF: Duration = Duration::from_millis(20);
-/// The buffer must take the largest record, but this fraction of it keeps the brokers busy.
+/// The queue's size divided by the in-flight window's. The queue must fit the largest record, but a
+/// fraction of it is enough to keep the brokers busy.
 const WINDOWS_IN_BUFFER: usize = 8;
+/// How many bytes are sent between checks of the in-flight window.
 const WINDOW_CHECK_BYTES: usize = 128 << 10;
 const QUEUE_POLL: Duration = Duration::from_millis(1);
-/// With the window full, no batch can grow, so a user's long `linger.ms` is cut short.
+/// How long to wait on a full window before flushing. No batch can grow while the window is full,
+/// so a long `linger.ms` would only stall the producer.
 const MAX_LINGER: Duration = Duration::from_millis(20);
-/// What librdkafka keeps for each record.
+/// The memory that librdkafka uses for each queued record, beyond the record's own bytes.
 const RECORD_OVERHEAD_BYTES: usize = 200;
 const ABORT_WAIT: Duration = Duration::from_secs(3);
 const STABLE_OFFSET_POLL: Duration = Duration::from_micros(200);
 
+/// A producer that writes records and their checkpoint in one transaction.
 pub struct Producer {
     raw: RawProducer<Callbacks>,
     transactions: Transactions<Callbacks>,
     inner: Arc<ThreadedProducer<Callbacks>>,
-    /// How much may be on its way to the brokers.
+    /// The in-flight window: how many bytes may be queued or unacknowledged at once.
     window_bytes: usize,
     since_window_check: SendTally,
+    /// The `transaction.timeout.ms` that the brokers accepted.
     pub time_limit: Duration,
+    /// The producer's `batch.size`.
     pub batch_bytes: usize,
     /// When the open transaction began.
     began: Option<Instant>,
-
-    /// The checkpoint topic, and when the last commit succeeded.
+    /// The checkpoint topic's name, and when the last commit succeeded.
     last_commit: Option<(String, Instant)>,
-    /// The checkpoint topic reaches at least this far once the last commit shows.
+    /// A lower bound on the checkpoint topic's last stable offset once the last commit is visible.
     checkpoint_end: i64,
     /// Why this producer must not begin another transaction.
     retired: Option<Error>,
 }
 
-/// What was sent since the last look at the window.
+/// The records sent since the in-flight window was last checked.
 #[derive(Default)]
 struct SendTally {
     records: usize,
@@ -62,8 +66,8 @@ struct SendTally {
 }
 
 impl Producer {
-    /// Fences every earlier producer of the pipeline. The time limit is halved until the brokers
-    /// accept it.
+    /// Creates the producer, and fences every earlier producer with its transactional id. The
+    /// transaction timeout is halved until the brokers accept it.
     pub fn start(
         settings: &SinkSettings,
         mut time_limit: Duration,
@@ -80,7 +84,8 @@ impl Producer {
         }
     }
 
-    /// Asks with a time limit that brokers refuse, which they do only after checking the grant.
+    /// Tests the ACL on the transactional id. It initialises with a timeout that brokers reject,
+    /// which they do only after checking the ACL.
     pub fn check_transactional_id(settings: &SinkSettings) -> Result<()> {
         const NEVER_ALLOWED: Duration = Duration::from_millis(i32::MAX as u64);
         Self::new(settings, NEVER_ALLOWED, 1)?
@@ -101,14 +106,13 @@ impl Producer {
             time_limit,
             batch_bytes,
             began: None,
-
             checkpoint_end: 0,
             last_commit: None,
             retired: None,
         })
     }
 
-    /// Returns false if the brokers want a shorter time limit.
+    /// Returns false if the brokers need a shorter transaction timeout.
     fn init_transactions(&self, settings: &SinkSettings, stop: &Stop) -> Result<bool> {
         let check = || {
             self.read_log();
@@ -122,6 +126,7 @@ impl Producer {
         }
     }
 
+    /// Adds messages to the transaction, and blocks while the in-flight window is full.
     pub fn send(&mut self, messages: &mut dyn Iterator<Item = MessageRef<'_>>) -> Result<()> {
         for message in messages {
             self.produce(&message)?;
@@ -135,7 +140,8 @@ impl Producer {
         Ok(())
     }
 
-    /// A short queue is as fast as a long one, and librdkafka's buffers grow with it.
+    /// Waits until at most `records` records are in flight. A short queue is as fast as a long one,
+    /// and librdkafka's buffers grow with the queue.
     fn wait_for_queue(&self, records: usize) -> Result<()> {
         let start = Instant::now();
         while self.inner.in_flight_count() as usize > records {
@@ -149,10 +155,13 @@ impl Producer {
         Ok(())
     }
 
-    /// A refused record does not fail the transaction by itself, so every refusal is handled here.
+    /// Queues one record, and begins a transaction if none is open. A record that librdkafka does
+    /// not queue does not fail the transaction by itself, so every such error is handled here.
     fn produce(&mut self, message: &MessageRef<'_>) -> Result<()> {
         if self.began.is_none() {
-            self.retired.clone().map_or(Ok(()), Err)?;
+            if let Some(error) = &self.retired {
+                return Err(error.clone());
+            }
             self.transactions.begin().map_err(|error| self.root_cause(error))?;
             self.began = Some(Instant::now());
             self.wait_for_last_commit();
@@ -168,8 +177,9 @@ impl Producer {
         Ok(())
     }
 
-    /// Brokers finish a commit after answering it, and refuse the next transaction until they have.
-    /// Watching the checkpoint become stable takes a fraction of the wait that a refusal costs.
+    /// Waits briefly for the brokers to finish the last commit. They finish it after replying, and
+    /// reject the next transaction until then. Polling the checkpoint topic's last stable offset
+    /// takes a fraction of the backoff that a rejection costs.
     fn wait_for_last_commit(&mut self) {
         let Some((topic, committed)) = &self.last_commit else { return };
         while let Some(left) = CONCURRENT_TRANSACTIONS_BACKOFF.checked_sub(committed.elapsed()) {
@@ -177,14 +187,20 @@ impl Producer {
                 Some(stable) if stable < self.checkpoint_end => {
                     std::thread::sleep(STABLE_OFFSET_POLL)
                 }
-                Some(stable) => return self.checkpoint_end = stable,
+                Some(stable) => {
+                    self.checkpoint_end = stable;
+                    return;
+                }
                 None => return,
             }
         }
     }
 
-    /// A partition's first record in a transaction is slow, since the brokers enrol the partition and
-    /// then verify that. An empty memo gets this over with for the checkpoint's partition too.
+    /// Flushes ahead of a commit, and leaves the transaction open.
+    ///
+    /// A partition's first record in a transaction is slow, because the brokers add the partition
+    /// to the transaction and then verify that. An empty state entry pays that cost early for the
+    /// checkpoint's partition too.
     pub fn flush_early(&mut self, topic: &CheckpointTopic<'_>) -> Result<()> {
         self.produce(&MessageRef::plain(&topic.name, topic.state_key("open").as_bytes(), b""))?;
         self.checkpoint_end += 1;
@@ -195,11 +211,12 @@ impl Producer {
         while !self.raw.flush(100) {
             self.check_health()?;
         }
-        // Each record has now been acknowledged, or reported as failed, or logged as `assumed`.
+        // Each record has now been acknowledged, reported as failed, or logged as an implicit ack.
         self.failure().map_or(Ok(()), Err)
     }
 
-    /// Commits what was sent, together with a checkpoint and the sink's own memos.
+    /// Commits the records sent so far, together with a checkpoint and state entries. `own_entries`
+    /// are the sink's own state entries.
     pub fn commit(
         &mut self,
         topic: &CheckpointTopic<'_>,
@@ -248,22 +265,26 @@ impl Producer {
         Ok(())
     }
 
-    /// A transaction that timed out is fenced too, and that is no sign of another writer.
+    /// Makes a fencing error retriable if the open transaction has timed out. The brokers fence the
+    /// producer in that case too, so the error is no sign of another writer.
     pub fn retry_if_timed_out(&self, error: Error) -> Error {
         let is_overdue = self.began.is_some_and(|began| began.elapsed() > self.time_limit);
         if is_overdue { error.retry_if_fenced() } else { error }
     }
 
-    /// Frees `read_committed` readers at once, if the brokers can be reached. Otherwise the next
-    /// producer, or the time limit, does.
+    /// Aborts any open transaction, to unblock `read_committed` consumers. If the brokers cannot be
+    /// reached, the next producer or the transaction timeout aborts it.
     pub fn abort(self) {
         if self.began.is_some() {
             self.transactions.abort(ABORT_WAIT);
         }
     }
 
+    /// Fails if the open transaction has failed or timed out.
     fn check_health(&self) -> Result<()> {
-        self.failure().map_or(Ok(()), Err)?;
+        if let Some(error) = self.failure() {
+            return Err(error);
+        }
         if self.began.is_some_and(|began| began.elapsed() > self.time_limit) {
             return Err(Error::retry(format!(
                 "a Kafka transaction took over {:?}",
@@ -273,12 +294,15 @@ impl Producer {
         Ok(())
     }
 
-    /// Once a transaction has failed, calls only say so: the cause was reported earlier.
+    /// Prefers the first reported failure to `error`. Once a transaction has failed, later calls
+    /// report only that it has, and not why.
     fn root_cause(&self, error: Error) -> Error {
         self.failure().unwrap_or(error)
     }
 
-    /// A fatal error purges the records, whose reports then say no more than that.
+    /// The failure of the producer, if any. An error that is not retriable takes precedence,
+    /// because a fatal error purges the queue, and the delivery reports then mention only the
+    /// purge.
     fn failure(&self) -> Option<Error> {
         self.read_log();
         let fatal = self.inner.client().fatal_error().map(|(code, text)| from_code(code, text));
@@ -304,7 +328,7 @@ fn config(settings: &SinkSettings, time_limit: Duration, batch_bytes: usize) -> 
     let defaults = [
         ("compression.type", "lz4"),
         ("linger.ms", "5"),
-        // Each topic's own limit is checked ahead of sending.
+        // The validator checks each topic's own limit before a record is sent.
         ("message.max.bytes", "1000000000"),
     ];
     let transaction = (&*settings.transactional_id(), time_limit.as_millis() as usize);
@@ -321,7 +345,8 @@ fn config(settings: &SinkSettings, time_limit: Duration, batch_bytes: usize) -> 
     config
 }
 
-/// What librdkafka reports: its log on the writer's thread, and the rest on the polling thread.
+/// Receives librdkafka's reports: log lines on the writer's thread, and errors and delivery reports
+/// on the polling thread.
 #[derive(Default)]
 struct Callbacks {
     log: ProducerLog,
@@ -360,7 +385,8 @@ impl ProducerContext for Callbacks {
         let Err((error, record)) = result else { return };
         let error = classify(error)
             .context(format!("Kafka did not take a record for topic `{}`", record.topic()));
-        // One failure purges the rest, so keep the first, unless a later one needs a person.
+        // One failure purges the other records, so keep the first unless a later one is not
+        // retriable.
         let mut failure = self.failure();
         if failure.is_none() || error.recovery() != Recovery::Retry {
             *failure = Some(error);

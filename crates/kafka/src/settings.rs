@@ -9,13 +9,15 @@ use crate::TopicFormat;
 
 const DEFAULT_TRANSACTION_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// The validated settings of a pipeline's Kafka sink.
 #[derive(Clone)]
 pub struct SinkSettings {
     pub pipeline: String,
-    /// Names one of several replicas.
+    /// This replica's name, if the pipeline runs as several replicas.
     pub instance: Option<String>,
     pub client: Client,
-    /// For the topics that waybill creates, by outlet.
+    /// For each output, the partition count of the topics that waybill creates. `None` leaves it to
+    /// the brokers.
     pub partitions: Vec<Option<i32>>,
     pub max_transaction_timeout: Duration,
     pub formats: Vec<TopicFormat>,
@@ -24,6 +26,7 @@ pub struct SinkSettings {
 }
 
 impl SinkSettings {
+    /// The name of the topic that holds the pipeline's checkpoints.
     pub fn checkpoint_topic(&self) -> String {
         format!("waybill.{}.checkpoint", self.pipeline)
     }
@@ -32,9 +35,12 @@ impl SinkSettings {
         format!("waybill.{}", self.checkpoint_key())
     }
 
+    /// The record key of this instance's checkpoint: `pipeline`, or `pipeline/instance`.
     pub(crate) fn checkpoint_key(&self) -> String {
-        let instance = self.instance.iter().flat_map(|instance| ["/", instance]);
-        std::iter::once(&*self.pipeline).chain(instance).collect()
+        match &self.instance {
+            Some(instance) => format!("{}/{instance}", self.pipeline),
+            None => self.pipeline.clone(),
+        }
     }
 
     pub(crate) fn transaction_timeout(&self, use_max_timeout: bool) -> Duration {

@@ -20,23 +20,25 @@ use crate::written_topics::{TOPIC_ENTRY_PREFIX, WrittenTopics};
 
 const DEFAULT_BATCH_BYTES: usize = 1_000_000;
 
+/// Delivers messages to Kafka, and stores the pipeline's checkpoint in the same transaction.
 pub struct KafkaSink {
     settings: SinkSettings,
     session: Option<Session>,
     /// The id of the checkpoint topic that this process has used.
     checkpoint_topic_id: Option<String>,
-    /// The largest batch that every topic seen so far will take.
+    /// The largest batch that every topic seen so far accepts. The validator lowers it.
     batch_bytes: Arc<AtomicUsize>,
+    /// The warnings about the checkpoint topic's settings have been logged.
     warned: bool,
 }
 
-/// What lasts from `open` to `close`.
+/// The state that lasts from `open` to `close`.
 struct Session {
     producer: Producer,
     topics: WrittenTopics,
-    /// As they were at `open`, until the first commit.
+    /// The state entries as they were at `open`. The first commit clears them.
     state_entries: StateEntries,
-    /// The formats' memo, if it is yet to be stored.
+    /// The new value of the formats entry, until a commit stores it.
     formats: Option<Vec<u8>>,
 }
 
@@ -52,39 +54,35 @@ impl KafkaSink {
         }
     }
 
-    /// What would stop the pipeline from writing to these topics. It changes nothing.
+    /// Reports what would stop the pipeline from writing to `topics`. It changes nothing.
     pub fn check(&self, topics: &[String]) -> Result<Vec<Diagnostic>> {
         let checkpoint = CheckpointTopic::of(&self.settings);
         let admin = self.connect(&checkpoint)?;
-        let (client, id) = (&self.settings.client, self.settings.transactional_id());
+        let client = &self.settings.client;
+        let id = self.settings.transactional_id();
         let found = admin.find_or_validate(&checkpoint.candidates(&admin)?, CHECKPOINT_OPERATIONS);
         let mut diagnostics = match &found {
-            Ok(found) => {
-                found.as_ref().map(|topic| checkpoint.diagnostics(topic)).unwrap_or_default()
-            }
+            Ok(Some(topic)) => checkpoint.diagnostics(topic),
+            Ok(None) => Vec::new(),
             Err(error) => vec![*checkpoint.add_context(error.clone()).diagnostic],
         };
         if matches!(found, Ok(Some(_))) && !self.settings.formats.is_empty() {
             let state_entries = checkpoint.state_entries(&Stop::default());
-            diagnostics.extend(
-                state_entries
-                    .and_then(|state_entries| self.reconcile_formats(&state_entries))
-                    .err()
-                    .map(|error| *error.diagnostic),
-            );
+            if let Err(error) = state_entries.and_then(|entries| self.reconcile_formats(&entries)) {
+                diagnostics.push(*error.diagnostic);
+            }
         }
         // With no checkpoint topic, there is no running pipeline to fence.
         if matches!(admin.find(&checkpoint.name, &[]), Ok(None)) {
-            diagnostics.extend(
-                Producer::check_transactional_id(&self.settings)
-                    .err()
-                    .map(|error| *error.diagnostic),
-            );
+            if let Err(error) = Producer::check_transactional_id(&self.settings) {
+                diagnostics.push(*error.diagnostic);
+            }
         } else if client.get("security.protocol").is_some_and(|protocol| protocol != "plaintext")
             || found.is_err()
         {
             let warning = Diagnostic::warning(format!(
-                "not checked: the grant on transactional id `{id}`, since trying it could fence a running pipeline"
+                "not checked: the grant on transactional id `{id}`, since trying it could \
+                 fence a running pipeline"
             ));
             diagnostics.push(warning.fix(client.acl_command(Acl {
                 resource: Resource::TransactionalId(&id),
@@ -93,24 +91,25 @@ impl KafkaSink {
         }
         let partitions = self.settings.partitions.iter().copied().max().flatten();
         for name in topics {
-            let error =
-                admin.find_or_validate(&[data_topic(name, partitions)], WRITE_OPERATIONS).err();
-            diagnostics
-                .extend(error.map(|error| *error.context(format!("topic `{name}`")).diagnostic));
+            let topic = data_topic(name, partitions);
+            if let Err(error) = admin.find_or_validate(&[topic], WRITE_OPERATIONS) {
+                diagnostics.push(*error.context(format!("topic `{name}`")).diagnostic);
+            }
         }
         Ok(diagnostics)
     }
 
-    /// The newest checkpoint, with nobody fenced.
+    /// Reads the newest checkpoint without fencing a running pipeline.
     pub fn peek(&self, stop: &Stop) -> Result<Option<Vec<u8>>> {
         let checkpoint = CheckpointTopic::of(&self.settings);
         let found = self.connect(&checkpoint)?.find(&checkpoint.name, READ_OPERATIONS);
         found
-            .and_then(|found| found.map_or(Ok(None), |_| checkpoint.read(stop)))
+            .and_then(|found| if found.is_some() { checkpoint.read(stop) } else { Ok(None) })
             .map_err(|error| checkpoint.add_context(error))
     }
 
-    /// That fences a running pipeline, which recovers if it holds a lease, and so finds the memo.
+    /// Commits one state entry. This fences a running pipeline, which recovers if it holds a lease,
+    /// and finds the entry as it does so.
     pub fn write_state_entry(&self, name: String, value: Vec<u8>, stop: &Stop) -> Result<()> {
         let mut producer = Producer::start(
             &self.settings,
@@ -145,18 +144,21 @@ impl KafkaSink {
         )
     }
 
-    /// A new checkpoint topic would pass for a first start, and all would be sent again.
+    /// Fails if the checkpoint topic was deleted since this process last opened it. A new
+    /// checkpoint topic would look like a first start, and every record would be sent again.
     fn check_not_deleted(&self, admin: &Admin, name: &str) -> Result<()> {
         let Some(id) = &self.checkpoint_topic_id else { return Ok(()) };
         match admin.topic_ids([name])?.get(name) {
             Some(now) if now == id => Ok(()),
             _ => Err(Error::stop(format!(
-                "checkpoint topic `{name}` was deleted while the pipeline ran, so what was delivered is unknown"
+                "checkpoint topic `{name}` was deleted while the pipeline ran, so what was \
+                 delivered is unknown"
             ))
             .fix("run `waybill reset` to start over; consumers will get records again")),
         }
     }
 
+    /// Returns an admin client, after checking that the cluster can be reached.
     fn connect(&self, checkpoint: &CheckpointTopic<'_>) -> Result<Admin> {
         let client = &self.settings.client;
         probe_cluster(&checkpoint.reader("read_committed")?, client.brokers(), &checkpoint.name)?;
@@ -203,9 +205,9 @@ impl Sink for KafkaSink {
         let formats = self.reconcile_formats(&state_entries)?;
         let mut topics =
             WrittenTopics::open(admin.clone(), state_entries.with_prefix(TOPIC_ENTRY_PREFIX))?;
-        topics
-            .known
-            .extend(self.checkpoint_topic_id.clone().map(|id| (checkpoint.name.clone(), id)));
+        if let Some(id) = &self.checkpoint_topic_id {
+            topics.known.insert(checkpoint.name.clone(), id.clone());
+        }
         for table in topics.tables_to_refill(settings) {
             state_entries.push(format!("{SNAPSHOT_REQUEST_PREFIX}{table}"), table.into());
         }
@@ -225,12 +227,15 @@ impl Sink for KafkaSink {
     }
 
     fn state_entries(&mut self, prefix: &str) -> Vec<Vec<u8>> {
-        self.session.iter().flat_map(|session| session.state_entries.with_prefix(prefix)).collect()
+        match &self.session {
+            Some(session) => session.state_entries.with_prefix(prefix),
+            None => Vec::new(),
+        }
     }
 
     fn send(&mut self, messages: &mut dyn Iterator<Item = MessageRef<'_>>) -> Result<()> {
         let producer = &mut self.session.as_mut().ok_or_else(closed)?.producer;
-        // A broker refuses a whole batch that is over its topic's limit.
+        // A broker rejects a whole batch that is over its topic's limit.
         let allowed = self.batch_bytes.load(Ordering::Relaxed);
         if allowed < producer.batch_bytes {
             return Err(Error::retry(format!(
@@ -251,7 +256,9 @@ impl Sink for KafkaSink {
             self.session.as_mut().ok_or_else(closed)?;
         *state_entries = StateEntries::default();
         let mut own = topics.state_entries()?;
-        own.extend(formats.take().map(|value| (FORMATS_ENTRY.into(), value)));
+        if let Some(value) = formats.take() {
+            own.push((FORMATS_ENTRY.into(), value));
+        }
         let committed = producer.commit(&CheckpointTopic::of(&self.settings), commit, &own);
         committed.map_err(|error| producer.retry_if_timed_out(error))
     }

@@ -1,4 +1,4 @@
-//! Reading committed records, for a person to look at.
+//! Reads committed records, for `waybill tail` and `waybill verify`.
 
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
@@ -16,12 +16,15 @@ use crate::topics::Admin;
 use crate::{Client, watermarks};
 
 const POLL: Duration = Duration::from_millis(50);
+/// How often to look for new topics and partitions.
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(1);
 
+/// A reader of the committed records in some topics. It joins no group and commits no offsets.
 pub struct Tail {
     pub client: Client,
     pub topics: Vec<String>,
     pub from_beginning: bool,
+    /// Stop at the end offsets that the partitions had when reading began.
     pub until_caught_up: bool,
 }
 
@@ -53,24 +56,24 @@ impl<'a> Stored<'a> {
     }
 }
 
-/// For each partition being read, the end that it had at the start.
+/// For each topic and partition, the end offset that it had when it was first seen.
 pub type Ends = HashMap<(String, i32), i64>;
 
 impl Tail {
-    /// Where each partition ends now, of the topics that exist.
+    /// The current end offset of each partition. Topics that do not exist are left out.
     pub fn ends(&self) -> Result<Ends> {
         let reader: Reader = self.client.create(
             &self.client.reader_config("waybill.tail", "read_committed"),
             ConnectionMonitor::default(),
         )?;
         let mut ends = Ends::new();
-        self.topics
-            .iter()
-            .try_for_each(|topic| self.assign(&reader, topic, false, &mut ends).map(drop))
-            .map(|()| ends)
+        for topic in &self.topics {
+            self.assign(&reader, topic, false, &mut ends)?;
+        }
+        Ok(ends)
     }
 
-    /// Calls `show` with each record, and with none whenever there is a lull.
+    /// Calls `show` with each record, and with `None` whenever a poll yields nothing to show.
     pub fn run(
         &self,
         stop: &Stop,
@@ -121,7 +124,9 @@ impl Tail {
                 }
             } else if last_discovery.elapsed() > DISCOVERY_INTERVAL {
                 for topic in &self.topics {
-                    self.assign(&reader, topic, true, &mut ends).map(drop).or_else(tolerate)?;
+                    if let Err(error) = self.assign(&reader, topic, true, &mut ends) {
+                        tolerate(error)?;
+                    }
                 }
                 last_discovery = Instant::now();
             }
@@ -129,7 +134,8 @@ impl Tail {
         Ok(())
     }
 
-    /// Starts reading the topic's partitions that are new. Returns whether it exists.
+    /// Starts reading the partitions of `topic` that are not yet in `ends`, and adds them to it.
+    /// Returns whether the topic exists.
     fn assign(
         &self,
         reader: &Reader,
@@ -167,6 +173,7 @@ impl Tail {
     }
 }
 
+/// Logs a retriable error, and returns any other.
 fn tolerate(error: Error) -> Result<()> {
     if error.recovery() != Recovery::Retry {
         return Err(error);
@@ -175,6 +182,7 @@ fn tolerate(error: Error) -> Result<()> {
     Ok(())
 }
 
+/// Whether every assigned partition has been read up to its offset in `ends`.
 fn has_reached(reader: &Reader, ends: &Ends) -> Result<bool> {
     let positions = reader.position().map_err(|error| classify(&error))?;
     Ok(positions.elements().iter().all(|position| {

@@ -1,4 +1,4 @@
-//! Topic ids, which tell a topic from an earlier one of the same name.
+//! Topic ids, which distinguish a topic from a deleted one of the same name.
 
 use std::collections::BTreeMap;
 use std::ffi::CString;
@@ -8,11 +8,11 @@ use waybill_kafka_client::{ffi, from_code};
 
 use crate::topics::Admin;
 
-/// By topic name.
+/// Topic ids, by topic name.
 pub type TopicIds = BTreeMap<String, String>;
 
 impl Admin {
-    /// The ids of those topics that exist. Brokers older than 2.8 give all the same one.
+    /// The ids of the named topics that exist. Brokers older than 2.8 give every topic the same id.
     pub fn topic_ids<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Result<TopicIds> {
         let names = Vec::from_iter(names.into_iter().filter_map(|name| CString::new(name).ok()));
         if names.is_empty() {
@@ -23,7 +23,7 @@ impl Admin {
         Ok(topics.into_iter().flatten().map(|topic| (topic.name, topic.id)).collect())
     }
 
-    /// Calls for a retry if one of these topics now has another id.
+    /// Returns a retriable error if a topic in `known` now has another id.
     pub fn check_same_topics(&self, known: &TopicIds) -> Result<()> {
         let now = self.topic_ids(known.keys().map(String::as_str))?;
         match now.iter().find(|&(name, id)| known.get(name) != Some(id)) {

@@ -17,14 +17,16 @@ use waybill_kafka_client::{
 
 use crate::Client;
 
+/// As a partition count or a replication factor, selects the brokers' default.
 const BROKER_DEFAULT: i32 = -1;
 
+/// A topic as the brokers describe it.
 pub struct Topic {
-    /// This call has created it.
+    /// The topic was missing, and [`Admin::find_or_create`] has just asked for it to be created.
     pub is_new: bool,
     pub partitions: usize,
     pub replicas: usize,
-    /// Empty if this client may not read them.
+    /// The topic's configuration. Empty if this client may not read it.
     pub settings: HashMap<String, String>,
 }
 
@@ -34,6 +36,7 @@ impl Topic {
     }
 }
 
+/// An admin client, with the settings that it was created from.
 pub struct Admin {
     pub client: Arc<AdminClient<ConnectionMonitor>>,
     pub settings: Client,
@@ -54,13 +57,13 @@ impl Admin {
             .map_err(|error| classify(&error))
     }
 
-    /// Fails unless this client is allowed the `operations` on it.
+    /// Describes a topic, if it exists. Fails unless this client is allowed `operations` on it.
     pub fn find(&self, name: &str, operations: &[&str]) -> Result<Option<Topic>> {
         let metadata = self.metadata(name)?;
         let Some(topic) = metadata.topics().first() else { return Ok(None) };
         match topic.error().map(Code::from) {
             Some(Code::UnknownTopicOrPartition | Code::LeaderNotAvailable) => return Ok(None),
-            // Whether it exists is then a secret too.
+            // Without Describe, the brokers do not reveal whether the topic exists.
             Some(Code::TopicAuthorizationFailed) => {
                 return Err(self.missing_create_acl_error(name, operations));
             }
@@ -91,7 +94,8 @@ impl Admin {
         self.settings.missing_acl_error(Acl { resource: Resource::Topic(name), operations })
     }
 
-    /// `ways` has one topic, with one set of settings after another to try.
+    /// Describes a topic, and creates it first if it is missing. `candidates` are configurations of
+    /// that one topic, which are tried in order.
     pub fn find_or_create(
         &self,
         candidates: &[NewTopic<'_>],
@@ -149,7 +153,7 @@ impl Admin {
             Some(Err((_, Code::InvalidTopic))) => Err(Error::bad_record(
                 "its name is not allowed, or differs from another's only in `.` and `_`",
             )
-            .fix("choose another")),
+            .fix("choose another name")),
             Some(Err((_, Code::TopicAuthorizationFailed))) => {
                 Err(self.missing_create_acl_error(topic.name, operations))
             }
@@ -157,15 +161,15 @@ impl Admin {
         }
     }
 
-    /// For a topic that has no settings of its own, since the request replaces them all. Returns
-    /// whether the brokers allowed it.
+    /// Sets `retention.ms=-1`, and returns whether the brokers allowed that. Use it only on a topic
+    /// with no settings of its own, because the request replaces them all.
     pub fn disable_retention(&self, name: &str) -> bool {
         let change = AlterConfig::new(ResourceSpecifier::Topic(name)).set("retention.ms", "-1");
         let results = block_on(self.client.alter_configs([&change], &options()));
         results.is_ok_and(|results| results.iter().all(Result::is_ok))
     }
 
-    /// Returns whether the group existed.
+    /// Deletes a consumer group. Returns whether it existed.
     pub fn delete_group(&self, name: &str) -> Result<bool> {
         let results = block_on(self.client.delete_groups(&[name], &options()));
         match results.map_err(|error| classify(&error))?.pop() {
@@ -176,7 +180,7 @@ impl Admin {
         }
     }
 
-    /// Returns whether the topic existed.
+    /// Deletes a topic. Returns whether it existed.
     pub fn delete(&self, name: &str) -> Result<bool> {
         let results = block_on(self.client.delete_topics(&[name], &options()));
         match results.map_err(|error| classify(&error))?.pop() {
@@ -194,6 +198,8 @@ fn options() -> AdminOptions {
         .operation_timeout(Some(REQUEST_TIMEOUT / 2))
 }
 
+/// The request that creates a topic for records, with the brokers' defaults for all but
+/// `partitions`.
 pub fn data_topic(name: &str, partitions: Option<i32>) -> NewTopic<'_> {
     let partitions = partitions.unwrap_or(BROKER_DEFAULT);
     NewTopic::new(name, partitions, TopicReplication::Fixed(BROKER_DEFAULT))

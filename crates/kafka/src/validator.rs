@@ -12,13 +12,16 @@ use crate::SinkSettings;
 use crate::acls::WRITE_OPERATIONS;
 use crate::topics::{Admin, data_topic};
 
+/// Kafka's default `max.message.bytes`, assumed if the topic's settings cannot be read.
 const DEFAULT_MAX_MESSAGE_BYTES: usize = 1_048_588;
-/// Kafka's framing of a batch and a record, and the headers added after a message is admitted.
+/// Room for Kafka's batch and record framing, and for the headers added after validation.
 const OVERHEAD_BYTES: usize = 200;
 
-/// A topic's settings can change, so older limits are looked up again before they refuse a message.
+/// A topic's settings can change, so limits older than this are fetched again before they reject a
+/// message.
 const LIMITS_TTL: Duration = Duration::from_secs(1);
 
+/// What a topic requires of its records.
 struct Limits {
     max_bytes: usize,
     /// The setting that `max_bytes` comes from.
@@ -34,6 +37,7 @@ struct Limits {
     is_new: bool,
 }
 
+/// The last message that passed validation, and its topic's limits.
 #[derive(Default)]
 struct LastValidated {
     topic: String,
@@ -44,6 +48,7 @@ struct LastValidated {
 }
 
 impl LastValidated {
+    /// Whether `message` is so like the last one that it must be valid too.
     fn covers(&self, message: &MessageRef<'_>) -> bool {
         (self.timestamp_millis, self.partition, &*self.topic)
             == (message.timestamp_millis, message.partition, message.topic)
@@ -52,14 +57,14 @@ impl LastValidated {
     }
 }
 
-/// Makes sure that each message's topic exists and will take it.
+/// Makes sure that each message's topic exists and will accept the message.
 pub struct TopicValidator {
     admin: Arc<Admin>,
-    /// Where each topic is reported once it is known to exist.
+    /// Each topic is added here once it is known to exist, for the sink to record its id.
     found: Arc<Mutex<Vec<String>>>,
     settings: SinkSettings,
     known: HashMap<String, Limits>,
-    /// The last message that was admitted. Most are like their neighbour.
+    /// A fast path: most messages have the topic and timestamp of the one before.
     last_validated: LastValidated,
     /// The smallest `max.message.bytes` seen, which also caps the producer's batches.
     smallest_limit: Arc<AtomicUsize>,
@@ -82,6 +87,7 @@ impl TopicValidator {
         }
     }
 
+    /// Fetches a topic's limits, and creates the topic if it is missing.
     fn look_up(&self, name: &str, output: u16) -> Result<Limits> {
         let partitions = self.settings.partitions.get(usize::from(output)).copied().flatten();
         let topic = self.admin.find_or_create(&[data_topic(name, partitions)], WRITE_OPERATIONS)?;
@@ -98,19 +104,14 @@ impl TopicValidator {
             .min((client.queue_kib() << 10, "`buffer.memory` in `client`"));
         let uses_create_time = topic.setting("message.timestamp.type") == "CreateTime";
         let expires = uses_create_time && topic.setting("cleanup.policy").contains("delete");
-        let skew = |side| {
-            topic
-                .setting(&format!("message.timestamp.{side}.max.ms"))
-                .parse()
-                .ok()
-                .filter(|_| uses_create_time)
-                .unwrap_or(i64::MAX)
+        let skew = |side| match topic.setting(&format!("message.timestamp.{side}.max.ms")).parse() {
+            Ok(millis) if uses_create_time => millis,
+            _ => i64::MAX,
         };
-        let retention = topic
-            .setting("retention.ms")
-            .parse()
-            .ok()
-            .filter(|&millis: &i64| expires && millis >= 0);
+        let retention_millis = match topic.setting("retention.ms").parse() {
+            Ok(millis) if expires && millis >= 0 => millis,
+            _ => i64::MAX,
+        };
         Ok(Limits {
             max_bytes,
             set_by,
@@ -119,12 +120,13 @@ impl TopicValidator {
             skew_millis: ["before", "after"].map(skew),
             looked_up: Instant::now(),
             is_new: topic.is_new,
-            retention_millis: retention.unwrap_or(i64::MAX),
+            retention_millis,
         })
     }
 }
 
 impl Limits {
+    /// Whether a record with this timestamp is already past the topic's retention.
     fn has_expired(&self, timestamp_millis: i64) -> bool {
         // librdkafka replaces a timestamp of 0 by the time of sending.
         timestamp_millis > 0 && now_micros() / 1000 - timestamp_millis > self.retention_millis
@@ -137,7 +139,9 @@ impl Limits {
             return Err(Error::bad_record(format!(
                 "it is for partition {partition} of topic `{topic}`, which has {partitions}"
             ))
-            .fix("add partitions to the topic, or choose one from 0 up"));
+            .fix(
+                "add partitions to the topic, or choose a partition that it has, counting from 0",
+            ));
         }
         let ahead = timestamp_millis.saturating_sub(now_micros() / 1000);
         if timestamp_millis < 0 || ahead < -skew_millis[0] || ahead > skew_millis[1] {
@@ -153,8 +157,8 @@ impl Limits {
                  `retention.ms`, so Kafka could delete it before anyone reads it"
             ));
             return Err(Error::mismatch(diagnostic.fix(
-                "raise `retention.ms`, or set the topic's `message.timestamp.type=LogAppendTime`; for \
-                 events, `keep: []` on the sink gives each the time of sending",
+                "raise `retention.ms`, or set the topic's `message.timestamp.type=LogAppendTime`; \
+                 for events, `keep: []` on the sink gives each the time of sending",
             )));
         }
         let size = message.size() + OVERHEAD_BYTES;
@@ -197,7 +201,7 @@ impl MessageValidator for TopicValidator {
             && self.admin.disable_retention(topic)
         {
             tracing::warn!(
-                "topic `{topic}` gets `retention.ms=-1`: its records bear old timestamps, and \
+                "topic `{topic}` gets `retention.ms=-1`: its records have old timestamps, and \
                  Kafka would otherwise delete them at once"
             );
             limits.retention_millis = i64::MAX;
@@ -209,7 +213,8 @@ impl MessageValidator for TopicValidator {
             self.known.remove(topic);
             return self.validate(message);
         }
-        // Where there is a limit, a timestamp that passes now may be too old later.
+        // If the topic limits a timestamp's age, one that passes now may fail later, so skip the
+        // cache.
         if limits.skew_millis[0] == i64::MAX {
             let mut name = std::mem::take(&mut self.last_validated.topic);
             topic.clone_into(&mut name);

@@ -5,9 +5,9 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::{Offset, TopicPartitionList};
 use waybill_kafka_client::{REQUEST_TIMEOUT, Reader};
 
-/// The end is the one that the reader's isolation level shows.
+/// A partition's start and end offsets. The end depends on the reader's isolation level.
 ///
-/// `fetch_watermarks` asks both questions at once, and if only the first fails it can report a full
+/// `fetch_watermarks` sends both requests at once, and if only the first fails it can report a full
 /// partition as empty.
 pub fn of(reader: &Reader, topic: &str, partition: i32) -> KafkaResult<(i64, i64)> {
     let ask = |side| {

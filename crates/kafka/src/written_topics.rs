@@ -1,6 +1,7 @@
 //! The topics that the sink has written to, so that it notices when one loses its records.
 //!
-//! Each has a memo with its name, a space and its id. Every later release must read that.
+//! Each topic has a state entry whose value is the topic's name, a space and its id. This is stored
+//! data: every later release must read it.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -11,22 +12,26 @@ use crate::SinkSettings;
 use crate::topic_ids::TopicIds;
 use crate::topics::Admin;
 
+/// The name of a topic's state entry is this prefix and the topic's name.
 pub const TOPIC_ENTRY_PREFIX: &str = "topics/";
 const CHECK_INTERVAL: Duration = Duration::from_secs(3);
-/// With many topics, checks are spaced so that they take this fraction of the time at most.
+/// The pause between checks is at least this many times as long as the last check took, so that a
+/// sink with many topics spends little of its time on them.
 const CHECK_BACKOFF_FACTOR: u32 = 100;
 
+/// Tracks the ids of the sink's topics, to detect one that is deleted or recreated.
 pub struct WrittenTopics {
     admin: Arc<Admin>,
     pub known: TopicIds,
-    /// Topics that are about to be written to, as the reader's thread finds them.
+    /// Topics that are about to be written to. The validator adds them on the reader's thread.
     pub found: Arc<Mutex<Vec<String>>>,
-    /// The topics that were deleted since the last commit.
+    /// The topics found deleted at `open`, until a commit clears their state entries.
     deleted: Vec<String>,
     next_check: Instant,
 }
 
 impl WrittenTopics {
+    /// Compares the topic ids in the stored state entries with the cluster's.
     pub fn open(admin: Arc<Admin>, state_entries: Vec<Vec<u8>>) -> Result<Self> {
         let parse = |state_entry: &Vec<u8>| {
             let (name, id) = str::from_utf8(state_entry).ok()?.split_once(' ')?;
@@ -55,15 +60,16 @@ impl WrittenTopics {
                     all.extend_from_slice(tables);
                 }
                 None => tracing::warn!(
-                    "topic `{topic}` was deleted, and the records delivered to it are not sent again"
+                    "topic `{topic}` was deleted, and the records delivered to it are not \
+                     sent again"
                 ),
             }
         }
         all
     }
 
-    /// Call ahead of each commit, for the memos to add to it. Calls for a retry if a topic was
-    /// deleted and made again.
+    /// The state entries to add to the next commit. Call it before each commit. Returns a retriable
+    /// error if a topic was deleted and recreated.
     pub fn state_entries(&mut self) -> Result<Vec<(String, Vec<u8>)>> {
         let start = Instant::now();
         if start >= self.next_check {

@@ -11,23 +11,25 @@ use waybill_kafka_client::{Client, Origin};
 
 use crate::Error;
 
-/// Client settings, under Java's names or librdkafka's. Equal settings are the same configuration.
+/// Client settings, under Java's names or librdkafka's. Within one parent, senders with equal
+/// settings share a Kafka transaction.
 ///
-/// `transactional.id` is an error. `transaction.timeout.ms` is 10 seconds unless it is set: after a
+/// Setting `transactional.id` is an error. `transaction.timeout.ms` defaults to 10 seconds: after a
 /// crash, `read_committed` consumers wait that long.
 ///
 /// ```
 /// use waybill_sender::Config;
 ///
 /// let config = Config::new([("bootstrap.servers", "localhost:9092")])?;
-/// assert!(Config::new([("bootstrap.servers", "localhost:9092"), ("transactional.id", "mine")]).is_err());
+/// let with_id = [("bootstrap.servers", "localhost:9092"), ("transactional.id", "mine")];
+/// assert!(Config::new(with_id).is_err());
 /// # Ok::<(), waybill_sender::Error>(())
 /// ```
 #[derive(Clone, PartialEq, Eq)]
 pub struct Config(pub(crate) Option<Arc<Client>>);
 
 impl Config {
-    /// From names and values, which must include `bootstrap.servers`.
+    /// Builds a configuration from names and values, which must include `bootstrap.servers`.
     pub fn new(
         settings: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
     ) -> Result<Self, Error> {
@@ -41,17 +43,19 @@ impl Config {
         Self::checked(&properties, Origin::Own, Path::new(""), Vec::new())
     }
 
-    /// From a Java client's `.properties` file. Paths in it are relative to it.
+    /// Reads a Java client's `.properties` file. Relative paths in the file start at its folder.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let (path, mut diagnostics) = (path.as_ref(), Vec::new());
+        let path = path.as_ref();
+        let mut diagnostics = Vec::new();
         let file = text_file::read(path, Otherwise::Latin1, text_file::SETTINGS_MIB)
             .map_err(|diagnostic| Error::Config(diagnostic.to_string()))?;
         let properties = properties::parse(&file, &mut diagnostics);
         Self::checked(&properties, Origin::Shared, path.parent().unwrap_or(path), diagnostics)
     }
 
-    /// Messages go into the parent, a PostgreSQL transaction, as calls of `waybill.send` just ahead
-    /// of its commit. That needs the function from `waybill sql`, and a pipeline with `messages`.
+    /// Sends messages through the parent, which must be a PostgreSQL transaction, as calls of
+    /// `waybill.send` just before its commit. This needs the function that `waybill sql` prints,
+    /// and a pipeline with `messages`.
     pub fn through_database() -> Self {
         Self(None)
     }
@@ -63,25 +67,21 @@ impl Config {
         mut diagnostics: Vec<Diagnostic>,
     ) -> Result<Self, Error> {
         let client = Client::new(properties, origin, folder, &mut diagnostics);
-        diagnostics.extend(
-            client
-                .brokers()
-                .is_empty()
-                .then(|| Diagnostic::error("`bootstrap.servers` is missing")),
-        );
-        diagnostics
-            .iter()
-            .filter(|diagnostic| !diagnostic.is_error())
-            .for_each(|warning| tracing::warn!("{warning}"));
-        match Vec::from_iter(
-            diagnostics
-                .iter()
-                .filter(|diagnostic| diagnostic.is_error())
-                .map(Diagnostic::to_string),
-        ) {
-            errors if errors.is_empty() => Ok(Self(Some(client.into()))),
-            errors => Err(Error::Config(errors.join("; "))),
+        if client.brokers().is_empty() {
+            diagnostics.push(Diagnostic::error("`bootstrap.servers` is missing"));
         }
+        let mut errors = Vec::new();
+        for diagnostic in &diagnostics {
+            if diagnostic.is_error() {
+                errors.push(diagnostic.to_string());
+            } else {
+                tracing::warn!("{diagnostic}");
+            }
+        }
+        if !errors.is_empty() {
+            return Err(Error::Config(errors.join("; ")));
+        }
+        Ok(Self(Some(client.into())))
     }
 }
 

@@ -10,7 +10,7 @@ pub use waybill_kafka_client::{OFFSET_BEGINNING, OFFSET_END, OFFSET_NO_SEEK};
 pub struct TopicPartition {
     /// The topic's name.
     pub topic: String,
-    /// From 0.
+    /// The partition number, from 0.
     pub partition: i32,
 }
 
@@ -19,9 +19,9 @@ pub struct TopicPartition {
 pub struct TopicPartitionOffset {
     /// The topic's name.
     pub topic: String,
-    /// From 0.
+    /// The partition number, from 0.
     pub partition: i32,
-    /// Of the next record to read, or one of the `OFFSET_*` constants.
+    /// The offset of the next record to read, or one of the `OFFSET_*` constants.
     pub offset: i64,
 }
 

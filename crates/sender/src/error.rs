@@ -1,20 +1,22 @@
-//! What can go wrong, by what became of the transaction.
+//! The library's errors, grouped by what became of the transaction.
 
 use std::fmt;
 
-/// No text in one holds a password.
+/// An error from a sender or its parent. Its text never holds a password.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Error {
     /// The settings cannot be used.
     Config(String),
-    /// Kafka cannot be reached, or did not take a message. From [`Parent::commit`](crate::Parent::commit),
-    /// it means that the parent was rolled back, and nothing that depends on it is published.
+    /// Kafka cannot be reached, or did not accept a message. From
+    /// [`Parent::commit`](crate::Parent::commit), it means that the parent was rolled back, and
+    /// that nothing which depends on the parent is published.
     Kafka(String),
     /// The parent's own commit or rollback failed, and Kafka's transactions were aborted. If the
     /// connection was lost during the commit, the parent may have committed all the same.
     Parent(Box<dyn std::error::Error + Send + Sync>),
-    /// **The parent has committed**, and Kafka has not, or has not said so. Its messages may be lost.
+    /// **The parent has committed**, but Kafka's commit failed or was not confirmed. The messages
+    /// may be lost.
     OnlyParentCommitted(String),
     /// The sender's parent has ended.
     Ended,

@@ -17,8 +17,8 @@
 //!
 //! **Straight to Kafka**, the default. [`Parent::commit`] waits until Kafka holds every message,
 //! commits the database, and then commits Kafka. That is *not* atomic: if the process dies or Kafka
-//! fails between the two commits, the database has committed and the messages are lost. Where the
-//! process lives to see it, it gets [`Error::OnlyParentCommitted`].
+//! fails between the two commits, the database has committed and the messages are lost. If the
+//! process survives, it gets [`Error::OnlyParentCommitted`].
 //!
 //! **Through the database**, with [`Config::through_database`]. The messages are written to
 //! PostgreSQL's log in the parent itself, and a waybill pipeline delivers them. That is atomic.
@@ -26,20 +26,19 @@
 //! # Features
 //!
 //! `tokio-postgres` and `sqlx` make those crates' transactions parents; any other type can
-//! implement [`Transaction`]. `kerberos` adds GSSAPI, and needs libsasl2. A Tokio runtime is needed.
+//! implement [`Transaction`]. `kerberos` adds GSSAPI, and needs libsasl2. A Tokio runtime is
+//! needed.
 //!
 //! # Control messages
 //!
-//! The `create_message_*` functions build the JSON that a pipeline's `POST /control` takes. They and
-//! the message types have the names that the IBM Streams Kafka toolkit gives them.
+//! The `create_message_*` functions build the JSON that a pipeline's `POST /control` takes. They
+//! and the message types have the names that the IBM Streams Kafka toolkit gives them.
 //!
 //! ```
 //! use waybill_sender::{OFFSET_BEGINNING, create_message_add_topic_partition};
 //!
-//! assert_eq!(
-//!     create_message_add_topic_partition("orders", 0, OFFSET_BEGINNING),
-//!     r#"{"action":"ADD","topicPartitionOffsets":[{"topic":"orders","partition":0,"offset":-2}]}"#,
-//! );
+//! assert_eq!(     create_message_add_topic_partition("orders", 0, OFFSET_BEGINNING),
+//! r#"{"action":"ADD","topicPartitionOffsets":[{"topic":"orders","partition":0,"offset":-2}]}"#, );
 //! ```
 #![warn(missing_docs)]
 

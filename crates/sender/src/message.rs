@@ -1,20 +1,20 @@
-//! Messages, and where they were read.
+//! The message types of the IBM Streams Kafka toolkit.
 
 /// A message of text. Null is kept apart from empty.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct StringMessage {
-    /// None is a tombstone.
+    /// The value. `None` is a tombstone.
     pub message: Option<String>,
-    /// With none, any partition may be chosen.
+    /// The key. A message with no key may go to any partition.
     pub key: Option<String>,
 }
 
 /// A message of bytes. Null is kept apart from empty.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct BlobMessage {
-    /// None is a tombstone.
+    /// The value. `None` is a tombstone.
     pub message: Option<Vec<u8>>,
-    /// With none, any partition may be chosen.
+    /// The key. A message with no key may go to any partition.
     pub key: Option<String>,
 }
 
@@ -32,15 +32,16 @@ impl TryFrom<BlobMessage> for StringMessage {
     }
 }
 
-/// Where a message was read. A function finds the same in the system metadata group `kafka`.
+/// Where a message was read. A user function finds the same values in the system metadata group
+/// `kafka`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ConsumerMessageMetadata {
     /// The topic's name.
     pub topic: String,
-    /// From 0.
+    /// The partition number, from 0.
     pub partition: i32,
-    /// Of the message itself.
+    /// The message's offset in its partition.
     pub offset: i64,
-    /// In milliseconds since 1970.
+    /// The message's timestamp, in milliseconds since 1970.
     pub message_timestamp: i64,
 }

@@ -9,8 +9,9 @@ use crate::pool::Pool;
 use crate::sender::{Branch, ParentState, PendingWork, Route};
 use crate::{Call, Config, Error, Sender, Transaction};
 
-/// From [`Senders::begin`](crate::Senders::begin). Dropping it, as an error or a panic does, aborts
-/// all that depends on it.
+/// A transaction and the senders that depend on it, from [`Senders::begin`](crate::Senders::begin).
+/// Dropping it, as on an error or a panic, rolls the transaction back and aborts its Kafka
+/// transactions.
 #[must_use = "dropping it rolls it back"]
 pub struct Parent<T: Transaction> {
     transaction: T,
@@ -18,10 +19,11 @@ pub struct Parent<T: Transaction> {
     guard: ParentGuard,
 }
 
-/// Ends the family, though its senders may live on.
+/// Ends the parent's state when it is dropped, even if senders still hold that state.
 struct ParentGuard(Arc<ParentState>);
 
 impl ParentGuard {
+    /// Takes the pending work. Every later send fails with [`Error::Ended`].
     fn take(&self) -> PendingWork {
         lock(&self.0.work).take().unwrap_or_default()
     }
@@ -43,18 +45,21 @@ impl<T: Transaction> Parent<T> {
         Self { transaction, pool, guard: ParentGuard(state.into()) }
     }
 
-    /// The `waybill.txn` header of what it sends straight to Kafka.
+    /// The parent's id, which is the `waybill.txn` header of the messages that it sends straight to
+    /// Kafka.
     pub fn id(&self) -> &str {
         &self.guard.0.id
     }
 
-    /// For its own work. A rollback to a savepoint does not take messages back.
+    /// The wrapped transaction, for the caller's own statements. A rollback to a savepoint does not
+    /// take messages back.
     pub fn transaction(&mut self) -> &mut T {
         &mut self.transaction
     }
 
-    /// A sender whose messages are published only if this commits. The first call for a
-    /// configuration begins a Kafka transaction, and later ones share it. A failure fails the parent.
+    /// A sender whose messages are published only if the parent commits. The first call for a
+    /// configuration begins a Kafka transaction, and later calls share it. If that Kafka
+    /// transaction cannot begin, the parent's commit fails too.
     pub async fn sender(&mut self, config: &Config) -> Result<Sender, Error> {
         let state = self.guard.0.clone();
         let Some(client) = config.0.clone() else { return Ok(Sender(Route::Database(state))) };
@@ -81,7 +86,9 @@ impl<T: Transaction> Parent<T> {
     /// A regular, idempotent sender. Its messages are published at once, and survive a rollback.
     pub async fn independent_sender(&mut self, config: &Config) -> Result<Sender, Error> {
         let client = config.0.clone().ok_or_else(|| {
-            Error::Config("a sender through the database depends on its parent".into())
+            Error::Config(
+                "a sender through the database cannot be independent of its parent".into(),
+            )
         })?;
         let pool = self.pool.clone();
         blocking(move || pool.independent(&client))
@@ -92,7 +99,8 @@ impl<T: Transaction> Parent<T> {
 
     /// Waits until Kafka holds every message, commits the parent, and then commits Kafka.
     ///
-    /// Do not cancel it: if it is dropped while the parent commits, Kafka is aborted regardless.
+    /// Do not cancel this future. If it is dropped while the parent commits, the Kafka transactions
+    /// are aborted even though the parent may commit.
     pub async fn commit(self) -> Result<(), Error> {
         let Self { mut transaction, guard, .. } = self;
         let PendingWork { branches, for_database } = guard.take();
@@ -107,18 +115,14 @@ impl<T: Transaction> Parent<T> {
             let settled = deliveries
                 .wait_for(|deliveries| deliveries.in_flight == 0 || deliveries.failure.is_some())
                 .await;
-            let overdue = || {
-                branches
-                    .iter()
-                    .any(Branch::is_overdue)
-                    .then(|| "the parent has taken too long for `transaction.timeout.ms`".into())
-            };
-            settled
-                .map_err(kafka)?
-                .failure
-                .clone()
-                .or_else(overdue)
-                .map_or(Ok(()), |reason| Err(Error::Kafka(reason)))
+            if let Some(reason) = &settled.map_err(kafka)?.failure {
+                return Err(Error::Kafka(reason.clone()));
+            }
+            if branches.iter().any(Branch::is_overdue) {
+                let reason = "the parent has taken too long for `transaction.timeout.ms`";
+                return Err(Error::Kafka(reason.into()));
+            }
+            Ok(())
         };
         let committed = match prepared.await {
             Ok(()) => transaction.commit().await.map_err(|error| Error::Parent(error.into())),
@@ -128,7 +132,7 @@ impl<T: Transaction> Parent<T> {
             }
         };
         if let Err(error) = committed {
-            blocking(move || branches.into_iter().for_each(Branch::abort)).await;
+            abort_all(branches).await;
             return Err(error);
         }
         // One failure must not keep the others from committing.
@@ -139,10 +143,10 @@ impl<T: Transaction> Parent<T> {
         failures.first().map_or(Ok(()), |error| Err(Error::OnlyParentCommitted(error.to_string())))
     }
 
-    /// Aborts its Kafka transactions, and rolls the parent back.
+    /// Aborts the Kafka transactions, and rolls the parent back.
     pub async fn rollback(self) -> Result<(), Error> {
         let branches = self.guard.take().branches;
-        blocking(move || branches.into_iter().for_each(Branch::abort)).await;
+        abort_all(branches).await;
         self.transaction.rollback().await.map_err(|error| Error::Parent(error.into()))
     }
 }
@@ -153,7 +157,16 @@ impl<T: Transaction> std::fmt::Debug for Parent<T> {
     }
 }
 
-/// Once begun, the work runs to its end even if this is dropped.
+async fn abort_all(branches: Vec<Branch>) {
+    blocking(move || {
+        for branch in branches {
+            branch.abort();
+        }
+    })
+    .await
+}
+
+/// Runs `work` on Tokio's blocking pool. Once begun, it finishes even if the future is dropped.
 async fn blocking<R: Send + 'static>(work: impl FnOnce() -> R + Send + 'static) -> R {
     match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
         Ok(result) => result,

@@ -9,12 +9,15 @@ use waybill_kafka_client::Client;
 
 use crate::producer::{Producer, TRANSACTIONAL_ID_PREFIX};
 
-/// Well short of the time after which brokers forget an id.
+/// How long an idle producer stays usable: well short of the time after which brokers expire a
+/// transactional id.
 const MAX_IDLE: Duration = Duration::from_secs(3600);
 
+/// The part of each transactional id that is unique to this process.
 static PROCESS_ID: LazyLock<String> = LazyLock::new(|| uuid::Uuid::now_v7().simple().to_string());
 static TAKEN_SLOTS: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
 
+/// The idle transactional producers, and the shared independent ones.
 #[derive(Default)]
 pub(crate) struct Pool {
     idle: Mutex<Vec<PooledProducer>>,
@@ -25,13 +28,13 @@ pub(crate) struct Pool {
 pub(crate) struct PooledProducer {
     pub client: Arc<Client>,
     pub producer: Producer,
-
     idle_since: Instant,
-    // After the producer, so that it is freed only when that has gone.
+    // Declared after `producer`, so that the id is freed only once the producer has been dropped.
     _slot: Slot,
 }
 
-/// The lowest number that no living producer has, so that brokers see few ids.
+/// The number that ends a transactional id. It is the lowest that no live producer has, so that
+/// brokers see few ids.
 struct Slot(usize);
 
 impl Slot {
@@ -50,7 +53,7 @@ impl Drop for Slot {
 }
 
 impl Pool {
-    /// With a transaction begun. It blocks.
+    /// An idle or new producer, with a transaction begun. This call blocks.
     pub fn take(&self, client: &Arc<Client>) -> Result<PooledProducer> {
         let take_idle = || lock(&self.idle).extract_if(.., |idle| idle.client == *client).next();
         if let Some(idle) = std::iter::from_fn(take_idle).find(|idle| {
@@ -66,20 +69,20 @@ impl Pool {
         producer.transactions.begin().map(|()| PooledProducer {
             client: client.clone(),
             producer,
-
             idle_since: Instant::now(),
             _slot: slot,
         })
     }
 
-    /// Its transaction must have been committed. It blocks.
+    /// Keeps a producer for reuse, if that is safe. Its transaction must have been committed. This
+    /// call blocks.
     pub fn give_back(&self, pooled: PooledProducer) {
         if pooled.producer.transactions.is_reusable() {
             lock(&self.idle).push(PooledProducer { idle_since: Instant::now(), ..pooled });
         }
     }
 
-    /// One that all parents share. It blocks.
+    /// The non-transactional producer for `client`, which all parents share. This call blocks.
     pub fn independent(&self, client: &Arc<Client>) -> Result<Arc<Producer>> {
         let mut independent = lock(&self.independent);
         independent.retain(|(_, producer)| !producer.is_broken());

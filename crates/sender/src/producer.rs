@@ -20,8 +20,8 @@ use waybill_kafka_client::{
 use crate::Message;
 
 const DEFAULT_TIME_LIMIT_MILLIS: usize = 10_000;
-/// Every transactional id is this, a part unique to the process, a dot and a small number. Grant
-/// Write and Describe on it as a prefix.
+/// The prefix of every transactional id. A part unique to the process, a dot and a small number
+/// follow it. Grant Write and Describe on it with a prefixed ACL.
 pub const TRANSACTIONAL_ID_PREFIX: &str = "waybill-sender.";
 
 pub struct Producer {
@@ -29,11 +29,12 @@ pub struct Producer {
     pub transactions: Transactions<Callbacks>,
 }
 
-/// Hears of a message's delivery, on the producer's own thread.
+/// Called with the outcome of a message's delivery, usually on the producer's own thread.
 pub type DeliveryCallback = Box<dyn FnOnce(Result<()>) + Send + Sync>;
 
 impl Producer {
-    /// With an id it is transactional, and fences any earlier producer of that id.
+    /// Creates a producer. With an `id` it is transactional, and fences any earlier producer with
+    /// that id.
     pub fn start(client: &Arc<Client>, id: Option<&str>) -> Result<Self> {
         let millis = client.number("transaction.timeout.ms").unwrap_or(DEFAULT_TIME_LIMIT_MILLIS);
         let defaults = [
@@ -60,7 +61,8 @@ impl Producer {
         Ok(Self { inner, transactions })
     }
 
-    /// The listener hears once, be it at once, and ahead of the receiver.
+    /// Queues a message, with `parent` as its `waybill.txn` header. `on_delivery` is called exactly
+    /// once, possibly before this returns, and always before the receiver gets the outcome.
     pub fn send(
         &self,
         message: &Message,
@@ -91,16 +93,18 @@ impl Producer {
         outcome
     }
 
-    /// If this fails, the brokers abort the transaction at its time limit.
+    /// Aborts the open transaction. If the request fails, the brokers abort it at its timeout.
     pub fn abort(&self) {
         self.transactions.abort(self.transactions.timeout.min(REQUEST_TIMEOUT));
     }
 
+    /// Whether the producer has had a fatal error, and must be replaced.
     pub fn is_broken(&self) -> bool {
         self.inner.client().fatal_error().is_some()
     }
 }
 
+/// Receives librdkafka's log lines, errors and delivery reports.
 pub struct Callbacks {
     client: Arc<Client>,
     log: ProducerLog,

@@ -23,12 +23,12 @@ pub struct Message {
 }
 
 impl Message {
-    /// Its key chooses the partition, as in Java's client.
+    /// A message for `topic`. Its key chooses the partition, as in Java's client.
     pub fn to(topic: impl Into<String>) -> Self {
         Self { topic: topic.into(), partition: None, key: None, value: None, headers: Vec::new() }
     }
 
-    /// To this very partition.
+    /// A message for one specific partition.
     pub fn to_partition(TopicPartition { topic, partition }: TopicPartition) -> Self {
         Self { partition: Some(partition), ..Self::to(topic) }
     }
@@ -43,7 +43,8 @@ impl Message {
         Self { value: Some(value.into()), ..self }
     }
 
-    /// Sets both from a [`BlobMessage`] or a [`StringMessage`](crate::StringMessage).
+    /// Sets the key and the value from a [`BlobMessage`] or a
+    /// [`StringMessage`](crate::StringMessage).
     pub fn content(self, content: impl Into<BlobMessage>) -> Self {
         let BlobMessage { message, key } = content.into();
         Self { key: key.map(String::into_bytes), value: message, ..self }
@@ -55,9 +56,10 @@ impl Message {
         self
     }
 
+    /// Why the message cannot be sent, if it is invalid.
     pub(crate) fn validation_error(&self) -> Option<&'static str> {
         if self.topic.is_empty() || !self.topic.chars().all(topic::may_hold) {
-            Some("a topic's name has letters, digits, dots, underscores and hyphens")
+            Some("a topic's name must consist of letters, digits, dots, underscores and hyphens")
         } else if self.partition.is_some_and(|partition| partition < 0) {
             Some("a partition cannot be negative")
         } else {

@@ -1,4 +1,4 @@
-//! Senders, and what those of one parent have in common.
+//! Senders, and the state that the senders of one parent share.
 
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
@@ -11,48 +11,55 @@ use crate::pool::{Pool, PooledProducer};
 use crate::producer::Producer;
 use crate::{Error, Message};
 
-/// From [`Parent::sender`](crate::Parent::sender) or
+/// Sends messages. It comes from [`Parent::sender`](crate::Parent::sender) or
 /// [`Parent::independent_sender`](crate::Parent::independent_sender).
 #[derive(Clone)]
 pub struct Sender(pub(crate) Route);
 
+/// How a sender's messages reach Kafka.
 #[derive(Clone)]
 pub(crate) enum Route {
+    /// At once, outside any transaction.
     Independent(Arc<Producer>),
-    /// The parent's Kafka transaction at this index.
+    /// In the parent's Kafka transaction, at this index of its branches.
     Kafka(Arc<ParentState>, usize),
+    /// Through the parent's own database transaction.
     Database(Arc<ParentState>),
 }
 
+/// The state that a parent shares with its senders.
 pub(crate) struct ParentState {
     pub id: String,
-    /// None once the parent has begun to end.
+    /// `None` once the parent has begun to commit or roll back.
     pub work: Mutex<Option<PendingWork>>,
     pub deliveries: Arc<watch::Sender<Deliveries>>,
 }
 
+/// What must be committed or aborted when the parent ends.
 #[derive(Default)]
 pub(crate) struct PendingWork {
     pub branches: Vec<Branch>,
     pub for_database: Vec<Message>,
 }
 
+/// The progress of the messages that a parent has sent straight to Kafka.
 #[derive(Default)]
 pub(crate) struct Deliveries {
     pub in_flight: usize,
-    /// The first.
+    /// The first failure, which fails the parent's commit.
     pub failure: Option<String>,
 }
 
-/// One Kafka transaction. Dropping it aborts that, on a thread of its own.
+/// One Kafka transaction of a parent. Dropping it aborts the transaction on a new thread.
 pub(crate) struct Branch {
     pub pool: Arc<Pool>,
     pub pooled: Option<PooledProducer>,
-    /// The brokers' clock runs from then.
+    /// When the first message was sent, which starts the brokers' transaction timeout.
     pub first_sent: Option<Instant>,
 }
 
 impl ParentState {
+    /// Records `error` so that the parent's commit fails, and returns it.
     pub fn fail(&self, error: Error) -> Error {
         self.deliveries.send_modify(|deliveries| {
             _ = deliveries.failure.get_or_insert_with(|| error.to_string())
@@ -62,14 +69,14 @@ impl ParentState {
 }
 
 impl Branch {
-    /// The rest of its time limit is for the two commits.
+    /// Whether too little of the transaction timeout is left for the parent's commit and Kafka's.
     pub fn is_overdue(&self) -> bool {
         self.pooled.as_ref().zip(self.first_sent).is_some_and(|(pooled, first_sent)| {
             first_sent.elapsed() > pooled.producer.transactions.timeout.mul_f32(0.8)
         })
     }
 
-    /// It blocks.
+    /// Commits the transaction, and returns the producer to the pool. This call blocks.
     pub fn commit(mut self) -> waybill_core::Result<()> {
         let Some(pooled) = self.pooled.take() else { return Ok(()) };
         let committed = pooled.producer.transactions.commit(self.first_sent.is_some(), || Ok(()));
@@ -78,11 +85,15 @@ impl Branch {
         Ok(())
     }
 
-    /// It blocks. A producer is not used again after an abort, whose request may linger.
+    /// Aborts the transaction. This call blocks.
+    ///
+    /// A producer is not reused after an abort, because the request may still be in flight. An
+    /// empty transaction is committed instead, which needs no request and keeps the producer.
     pub fn abort(mut self) {
-        match self.first_sent {
-            Some(_) => self.pooled.take().into_iter().for_each(|pooled| pooled.producer.abort()),
-            None => _ = self.commit(),
+        if self.first_sent.is_none() {
+            _ = self.commit();
+        } else if let Some(pooled) = self.pooled.take() {
+            pooled.producer.abort();
         }
     }
 }
@@ -97,26 +108,26 @@ impl Drop for Branch {
 }
 
 impl Sender {
-    /// Returns once Kafka has the message; or, through the database, at once. To send many at a
-    /// time, await them together.
+    /// Sends a message, and returns once Kafka has acknowledged it. Through the database, it
+    /// returns at once. To send many messages at a time, await the calls together.
     ///
-    /// If this sender depends on its parent, a failure fails that too, even if it is ignored here.
+    /// If this sender depends on its parent, a failure also fails the parent's commit, even if the
+    /// caller ignores it here.
     pub async fn send(&self, message: Message) -> Result<(), Error> {
         let validation_error = message.validation_error().map(kafka);
         let outcome = match &self.0 {
-            Route::Independent(producer) => {
-                validation_error.map_or_else(|| Ok(producer.send(&message, None, |_| ())), Err)?
-            }
+            Route::Independent(producer) => match validation_error {
+                Some(error) => return Err(error),
+                None => producer.send(&message, None, |_| ()),
+            },
             Route::Kafka(state, _) | Route::Database(state)
-                if let Some(validation_error) = validation_error =>
+                if let Some(error) = validation_error =>
             {
-                return Err(state.fail(validation_error));
+                return Err(state.fail(error));
             }
             Route::Database(state) => {
-                return lock(&state.work)
-                    .as_mut()
-                    .map(|work| work.for_database.push(message))
-                    .ok_or(Error::Ended);
+                lock(&state.work).as_mut().ok_or(Error::Ended)?.for_database.push(message);
+                return Ok(());
             }
             Route::Kafka(state, index) => {
                 let mut work = lock(&state.work);
@@ -131,10 +142,9 @@ impl Sender {
                 pooled.producer.send(&message, Some(&state.id), move |result| {
                     deliveries.send_modify(|deliveries| {
                         deliveries.in_flight -= 1;
-                        deliveries.failure = deliveries
-                            .failure
-                            .take()
-                            .or(result.as_ref().err().map(ToString::to_string));
+                        if let Err(error) = result {
+                            deliveries.failure.get_or_insert_with(|| error.to_string());
+                        }
                     });
                 })
             }

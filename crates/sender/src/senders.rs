@@ -5,18 +5,18 @@ use std::sync::Arc;
 use crate::pool::Pool;
 use crate::{Parent, Transaction};
 
-/// The producers of a service. Make one, and clone it freely. It holds as many as there have been
-/// parents at once.
+/// The producer pool of a service. Create one, and clone it freely. It holds as many producers as
+/// have been in use at once.
 #[derive(Clone, Default)]
 pub struct Senders(Arc<Pool>);
 
 impl Senders {
-    /// Connects to nothing until a sender is asked for.
+    /// Creates an empty pool. Nothing connects until a sender is requested.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Makes a transaction that has begun the parent of senders.
+    /// Wraps an open transaction as the parent of senders.
     pub fn begin<T: Transaction>(&self, transaction: T) -> Parent<T> {
         Parent::new(self.0.clone(), transaction)
     }

@@ -1,4 +1,4 @@
-//! What can be a parent.
+//! The transactions that can be a parent.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::Message;
 
-/// A transaction that senders can depend on. `()` is one that holds nothing else.
+/// A transaction that senders can depend on. Use `()` for a parent that has only Kafka messages.
 ///
 /// ```
 /// struct Ledger(Vec<u32>);
@@ -24,18 +24,18 @@ use crate::Message;
 /// }
 /// ```
 pub trait Transaction: Send + Sized {
-    /// Why it failed.
+    /// The error from a commit, a rollback or a send.
     type Error: std::error::Error + Send + Sync + 'static;
 
-    /// Must fail unless it has committed. PostgreSQL answers the `COMMIT` of a transaction that has
-    /// had an error with a rollback, and with no error.
+    /// Commits, and must fail unless the commit took effect. Beware that after an error in a
+    /// transaction, PostgreSQL answers `COMMIT` with a rollback, and reports no error.
     fn commit(self) -> impl Future<Output = Result<(), Self::Error>> + Send;
 
-    /// Dropping it must do the same.
+    /// Rolls back. Dropping the transaction must do the same.
     fn rollback(self) -> impl Future<Output = Result<(), Self::Error>> + Send;
 
-    /// Runs the call, for [`Config::through_database`](crate::Config::through_database). None means
-    /// that this is not PostgreSQL.
+    /// Runs [`Call::SQL`], for [`Config::through_database`](crate::Config::through_database).
+    /// Returns `None` if this is not a PostgreSQL transaction.
     fn send(
         &mut self,
         _call: &Call,
@@ -61,7 +61,7 @@ pub struct Call {
 }
 
 impl Call {
-    /// The statement.
+    /// The statement that sends one message through the database.
     pub const SQL: &str =
         "SELECT waybill.send($1::text, $2::bytea, $3::bytea, $4::text::jsonb, $5::int)";
 
@@ -91,7 +91,7 @@ impl Transaction for () {
     }
 }
 
-/// Fails in a transaction that has had an error.
+/// A statement that fails if the transaction has had an error, which `COMMIT` would not report.
 #[cfg(any(feature = "tokio-postgres", feature = "sqlx"))]
 const PROBE: &str = "SELECT";
 

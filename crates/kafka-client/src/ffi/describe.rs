@@ -11,11 +11,13 @@ use rdkafka_sys::bindings as c;
 
 use crate::REQUEST_TIMEOUT;
 
+/// The parts of a `DescribeTopics` result that waybill uses.
 pub struct TopicDescription {
     pub name: String,
-    /// In hexadecimal.
+    /// The topic id, in hexadecimal.
     pub id: String,
-    /// What this client may do, such as `DESCRIBE_CONFIGS`. Empty if the brokers do not tell.
+    /// The operations that this client is allowed, such as `DESCRIBE_CONFIGS`. Empty if the brokers
+    /// do not report them.
     pub operations: Vec<String>,
 }
 
@@ -57,7 +59,8 @@ pub fn describe_topics<C: ClientContext>(
     }
 }
 
-/// What this client may do with a consumer group. Empty if the brokers do not tell.
+/// The operations that this client is allowed on a consumer group. Empty if the brokers do not
+/// report them.
 pub fn describe_group<C: ClientContext>(
     admin: &AdminClient<C>,
     name: &CStr,

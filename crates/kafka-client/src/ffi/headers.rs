@@ -7,10 +7,11 @@ use rdkafka::message::BorrowedMessage;
 use rdkafka::types::RDKafkaRespErr::{RD_KAFKA_RESP_ERR__NOENT, RD_KAFKA_RESP_ERR_NO_ERROR};
 use rdkafka_sys::bindings::{rd_kafka_header_get_all, rd_kafka_message_headers};
 
+/// A header's name and value. The value may be null.
 pub type RawHeader<'a> = (&'a [u8], Option<&'a [u8]>);
 
-/// None if they cannot be parsed. The safe bindings pass over that in silence, and panic on a name
-/// that is not UTF-8.
+/// A record's headers, or `None` if they cannot be parsed. The safe bindings silently ignore a
+/// parse failure, and panic on a name that is not UTF-8.
 pub fn raw_headers<'a>(
     record: &'a BorrowedMessage<'_>,
 ) -> Option<impl Iterator<Item = RawHeader<'a>>> {

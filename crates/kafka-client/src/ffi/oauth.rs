@@ -33,8 +33,8 @@ impl<C: ClientContext + 'static> Handle for AdminClient<C> {
     }
 }
 
-/// Returns whether librdkafka took the token. Its reason for a refusal is dropped, because that may
-/// quote the token.
+/// Sets a client's token, and returns whether librdkafka accepted it. The reason for a rejection is
+/// dropped, because it may quote the token.
 pub fn set_oauth_token(
     handle: &dyn Handle,
     token: &str,
@@ -50,7 +50,7 @@ pub fn set_oauth_token(
     let mut pointers = Vec::from_iter(extensions.iter().map(|text| text.as_ptr()));
     let mut reason = [0; 256];
     // SAFETY: the handle is alive, the pointers are to C strings that outlive the call and are
-    // copied by it, and each count is that of its array.
+    // copied by it, and each length matches its array.
     let result = unsafe {
         rdkafka_sys::bindings::rd_kafka_oauthbearer_set_token(
             handle.native(),

@@ -13,12 +13,14 @@ use rdkafka::{Offset, TopicPartitionList};
 use rdkafka_sys::bindings::{self as c, rd_kafka_vtype_t::*};
 use waybill_core::MessageRef;
 
-const ANY_PARTITION: i32 = -1;
+/// Leaves the choice of partition to the partitioner.
+const RD_KAFKA_PARTITION_UA: i32 = -1;
 
+/// Direct access to a producer, with cached topic handles and a private log queue.
 pub struct RawProducer<C: ProducerContext<DeliveryOpaque = ()> + 'static> {
     producer: Arc<ThreadedProducer<C>>,
     topics: HashMap<String, NonNull<RDKafkaTopic>>,
-    /// The one that was used last.
+    /// The most recently used topic, which saves a hash lookup for most records.
     last_topic: Option<(String, NonNull<RDKafkaTopic>)>,
     log: *mut RDKafkaQueue,
 }
@@ -27,6 +29,7 @@ pub struct RawProducer<C: ProducerContext<DeliveryOpaque = ()> + 'static> {
 unsafe impl<C: ProducerContext<DeliveryOpaque = ()>> Send for RawProducer<C> {}
 
 impl<C: ProducerContext<DeliveryOpaque = ()>> RawProducer<C> {
+    /// Redirects the producer's log to a queue that only [`Self::drain_log`] reads.
     pub fn new(producer: Arc<ThreadedProducer<C>>) -> Self {
         let client = producer.client().native_ptr();
         // SAFETY: the client is alive. The queue is ours until `drop`.
@@ -38,10 +41,11 @@ impl<C: ProducerContext<DeliveryOpaque = ()>> RawProducer<C> {
         Self { producer, topics: HashMap::new(), last_topic: None, log }
     }
 
-    /// Shows `read` the facility and text of every line logged so far. The safe bindings deliver them
-    /// on another thread, which may be too late to stop a commit.
+    /// Calls `read` with the facility and text of each line logged since the last call. The safe
+    /// bindings deliver log lines on another thread, which may be too late to stop a commit.
     pub fn drain_log(&self, mut read: impl FnMut(&str, &str)) {
-        // SAFETY: the queue is alive. An event owns its texts, and is destroyed after they are read.
+        // SAFETY: the queue is alive. An event owns its texts, and is destroyed after they are
+        // read.
         unsafe {
             while let Some(event) = NonNull::new(c::rd_kafka_queue_poll(self.log, 0)) {
                 let (mut facility, mut text, mut level) = (ptr::null(), ptr::null(), 0);
@@ -56,16 +60,16 @@ impl<C: ProducerContext<DeliveryOpaque = ()>> RawProducer<C> {
         }
     }
 
-    /// The safe `send` names the topic, so for each record librdkafka takes the client's write lock
-    /// and searches its list of all topics.
+    /// Queues a record. The safe `send` takes the topic by name, so for each record librdkafka
+    /// would take the client's write lock and search its list of topics.
     pub fn produce(&mut self, message: &MessageRef<'_>) -> Result<(), Code> {
         let topic = self.topic(message.topic)?;
-        let ((key, key_length), (value, value_length)) =
-            (pointer_and_length(message.key), pointer_and_length(message.value));
+        let (key, key_length) = pointer_and_length(message.key);
+        let (value, value_length) = pointer_and_length(message.value);
         let mut headers: *mut c::rd_kafka_headers_t = ptr::null_mut();
-        // SAFETY: the client and the topic live as long as `self`. Each argument has the type that its
-        // tag asks for, and all bytes are copied before the calls return. The list of headers is
-        // librdkafka's if it takes the record, and is destroyed here if it does not.
+        // SAFETY: the client and the topic live as long as `self`. Each argument has the type that
+        // its tag asks for, and all bytes are copied before the calls return. The list of headers
+        // is librdkafka's if it takes the record, and is destroyed here if it does not.
         unsafe {
             for (name, value) in message.raw_headers() {
                 if headers.is_null() {
@@ -84,7 +88,7 @@ impl<C: ProducerContext<DeliveryOpaque = ()>> RawProducer<C> {
             let result = c::rd_kafka_producev(
                 self.producer.client().native_ptr(),
                 RD_KAFKA_VTYPE_RKT, topic.as_ptr(),
-                RD_KAFKA_VTYPE_PARTITION, message.partition.unwrap_or(ANY_PARTITION),
+                RD_KAFKA_VTYPE_PARTITION, message.partition.unwrap_or(RD_KAFKA_PARTITION_UA),
                 RD_KAFKA_VTYPE_MSGFLAGS, c::RD_KAFKA_MSG_F_COPY,
                 RD_KAFKA_VTYPE_KEY, key, key_length,
                 RD_KAFKA_VTYPE_VALUE, value, value_length,
@@ -94,16 +98,18 @@ impl<C: ProducerContext<DeliveryOpaque = ()>> RawProducer<C> {
             );
             if result == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR {
                 return Ok(());
-            } else if !headers.is_null() {
+            }
+            if !headers.is_null() {
                 c::rd_kafka_headers_destroy(headers);
             }
             Err(result.into())
         }
     }
 
+    /// The handle of a topic, created on first use.
     fn topic(&mut self, name: &str) -> Result<NonNull<RDKafkaTopic>, Code> {
-        if let Some((_, topic)) =
-            self.last_topic.as_ref().filter(|(last_topic, _)| last_topic == name)
+        if let Some((last_name, topic)) = &self.last_topic
+            && last_name == name
         {
             return Ok(*topic);
         }
@@ -111,7 +117,8 @@ impl<C: ProducerContext<DeliveryOpaque = ()>> RawProducer<C> {
             Some(&known) => known,
             None => {
                 let text = CString::new(name).or(Err(Code::InvalidTopic))?;
-                // SAFETY: the client is alive, and copies the name. With no settings it uses its own.
+                // SAFETY: the client is alive, and copies the name. With no settings it uses its
+                // own.
                 let new = unsafe {
                     c::rd_kafka_topic_new(
                         self.producer.client().native_ptr(),
@@ -125,9 +132,9 @@ impl<C: ProducerContext<DeliveryOpaque = ()>> RawProducer<C> {
                     .or_insert(NonNull::new(new).ok_or(Code::InvalidTopic)?)
             }
         };
-        let mut last_topic = self.last_topic.take().map(|(text, _)| text).unwrap_or_default();
-        name.clone_into(&mut last_topic);
-        self.last_topic = Some((last_topic, topic));
+        let mut last_name = self.last_topic.take().map(|(text, _)| text).unwrap_or_default();
+        name.clone_into(&mut last_name);
+        self.last_topic = Some((last_name, topic));
         Ok(topic)
     }
 
@@ -142,7 +149,8 @@ impl<C: ProducerContext<DeliveryOpaque = ()>> RawProducer<C> {
         result == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR
     }
 
-    /// The last stable offset of a topic's first partition. The safe call asks for its start too.
+    /// The last stable offset of a topic's first partition. The safe `fetch_watermarks` would also
+    /// request the start offset.
     pub fn stable_offset(&self, topic: &str, timeout: Duration) -> Option<i64> {
         let mut list = TopicPartitionList::with_capacity(1);
         list.add_partition_offset(topic, 0, Offset::End).ok()?;
@@ -160,7 +168,8 @@ impl<C: ProducerContext<DeliveryOpaque = ()>> RawProducer<C> {
 
 impl<C: ProducerContext<DeliveryOpaque = ()>> Drop for RawProducer<C> {
     fn drop(&mut self) {
-        // SAFETY: the client outlives these calls, and logs to its own queue again before ours goes.
+        // SAFETY: the client outlives these calls, and logs to its own queue again before ours
+        // goes.
         unsafe {
             c::rd_kafka_set_log_queue(self.producer.client().native_ptr(), ptr::null_mut());
             c::rd_kafka_queue_destroy(self.log);

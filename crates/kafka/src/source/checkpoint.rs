@@ -1,5 +1,5 @@
-//! The source's part of the checkpoint, and its note beside each of the group's offsets. Both are
-//! stored data: every later release must read them.
+//! The source's part of the checkpoint, and the metadata that it commits with each of the group's
+//! offsets. Both are stored data: every later release must read them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,8 +9,10 @@ use waybill_core::{Error, Result};
 
 use crate::topic_ids::TopicIds;
 
+/// A topic's name and a partition number.
 pub type Partition = (String, i32);
 
+/// The topics or partitions that the source is to read, whether or not they exist.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Subscription {
@@ -20,11 +22,13 @@ pub enum Subscription {
     Partitions(BTreeSet<Partition>),
 }
 
+/// How far one partition has been read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PartitionPosition {
-    /// Everything that is whole ahead of this offset is delivered.
+    /// The next offset to read. Every record before it is delivered, except those of source
+    /// transactions that are still open.
     pub next: i64,
-    /// Where the oldest journal transaction starts that is open at `next`.
+    /// The first offset of the oldest journal transaction that is still open at `next`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub oldest_open: Option<i64>,
 }
@@ -34,19 +38,20 @@ impl PartitionPosition {
         Self { next, oldest_open: None }
     }
 
-    /// Where reading resumes.
+    /// The offset at which reading resumes.
     pub fn offset(self) -> i64 {
         self.oldest_open.unwrap_or(self.next)
     }
 
-    /// For the group's offset: it says whose offset it is, and what the offset alone cannot.
+    /// The metadata to commit with the group's offset. It names the pipeline, and adds what the
+    /// offset alone cannot hold: `next` and the topic's id.
     pub fn to_metadata(self, pipeline: &str, topic_id: Option<&String>) -> String {
         let id = topic_id.map(|id| format!(" {id}")).unwrap_or_default();
         format!("waybill.{pipeline} {}{id}", self.next)
     }
 
-    /// The mark, and the id of its topic if the note has that. None if the offset is not this
-    /// pipeline's.
+    /// Parses a committed offset and its metadata into a position and, if present, the topic's id.
+    /// Returns `None` if this pipeline did not commit the offset.
     pub fn from_metadata<'a>(
         offset: i64,
         metadata: &'a str,
@@ -62,17 +67,19 @@ impl PartitionPosition {
     }
 }
 
+/// What the source stores in the checkpoint.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct SourceState {
-    /// Offsets mean nothing on another.
+    /// The source cluster's id. The offsets mean nothing on another cluster.
     pub cluster: String,
     #[serde(rename = "wanted")]
     pub subscription: Subscription,
-    /// `wanted` is the work of control messages.
+    /// `subscription` was set by control messages, and not by the pipeline file.
     pub is_controlled: bool,
+    /// Positions by topic and partition number.
     #[serde(rename = "marks")]
     positions: BTreeMap<String, BTreeMap<i32, PartitionPosition>>,
-    /// Of the topics that the marks are for.
+    /// The ids of the topics that the positions refer to.
     #[serde(default, skip_serializing_if = "TopicIds::is_empty")]
     pub topic_ids: TopicIds,
 }
@@ -106,7 +113,7 @@ impl SourceState {
         self.topic_ids.retain(|topic, _| keep(topic));
     }
 
-    /// Takes these ids on. Returns the topics that had other ones, whose marks are dropped.
+    /// Stores these ids. Returns the topics whose id has changed, and drops their positions.
     pub fn set_topic_ids(&mut self, ids: TopicIds) -> Vec<String> {
         let mut replaced = Vec::new();
         for (topic, id) in ids {
@@ -118,7 +125,7 @@ impl SourceState {
         replaced
     }
 
-    /// Takes on the marks that a replica committed later.
+    /// Overlays the positions and topic ids that a replica committed later.
     pub fn merge(&mut self, newer: Self) {
         self.set_topic_ids(newer.topic_ids);
         for (topic, positions) in newer.positions {
@@ -130,7 +137,11 @@ impl SourceState {
 #[test]
 fn version_1_checkpoint_and_offset_metadata_round_trip() {
     for subscription in [r#""nothing""#, r#"{"topics":["t"]}"#, r#"{"partitions":[["t",0]]}"#] {
-        let stored = r#"{"kafka":{"cluster":"c","wanted":W,"is_controlled":true,"marks":{"t":{"0":{"next":5},"1":{"next":9,"oldest_open":7}}}}}"#.replace('W', subscription);
+        let stored = concat!(
+            r#"{"kafka":{"cluster":"c","wanted":W,"is_controlled":true,"#,
+            r#""marks":{"t":{"0":{"next":5},"1":{"next":9,"oldest_open":7}}}}}"#,
+        )
+        .replace('W', subscription);
         let state = SourceState::parse(serde_json::from_str(&stored).unwrap()).unwrap();
         assert_eq!(state.into_json().unwrap().get(), stored);
     }

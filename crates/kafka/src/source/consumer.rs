@@ -1,8 +1,9 @@
-//! One consumer: its settings, its questions to the brokers, and its place in the group.
+//! One consumer: its settings, its requests to the brokers, and its group membership.
 //!
-//! A rebalance is not answered where librdkafka announces it. Partitions must not be given up while
-//! records from them are on their way to the sink, and the group waits for the answer. Only the
-//! eager protocol asks before every new generation, so that is the one in use.
+//! A rebalance is not handled in librdkafka's callback, but recorded for the session to complete
+//! later. Partitions must not be given up while their records are on the way to the sink, and the
+//! group waits until the member responds. Only the eager protocol revokes partitions before every
+//! new generation, so the source uses that protocol.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -22,15 +23,18 @@ use super::checkpoint::Partition;
 
 const POLL: Duration = Duration::from_millis(50);
 
+/// A rebalance event that the group is waiting for this member to complete.
 pub enum Rebalance {
     Assign(Vec<Partition>),
     Revoke,
 }
 
+/// The consumer's context. It records connection failures and the pending rebalance.
 #[derive(Default)]
 pub struct GroupCallbacks {
     connections: ConnectionMonitor,
     pending_rebalance: Mutex<Option<Rebalance>>,
+    /// The consumer is leaving its group, so the callback completes a rebalance at once.
     is_leaving: AtomicBool,
 }
 
@@ -66,8 +70,10 @@ impl ConsumerContext for GroupCallbacks {
     }
 }
 
+/// A `read_committed` consumer that leaves its group when it is dropped.
 pub struct Consumer {
     pub inner: Arc<BaseConsumer<GroupCallbacks>>,
+    /// The consumer subscribes as a group member, and does not assign its own partitions.
     pub joins_group: bool,
     stop: Stop,
 }
@@ -94,15 +100,15 @@ impl Consumer {
             .set("auto.offset.reset", "error")
             .remove("message.max.bytes");
         if joins_group {
-            // So that a restart after a crash need not wait for the old session to expire.
+            // With static membership, a restart need not wait for the old session to expire.
             config.set("group.instance.id", &settings.member);
         }
         let inner = settings.client.create(&config, GroupCallbacks::default())?;
         Ok(Self { inner, joins_group, stop: stop.clone() })
     }
 
-    /// A member with a fixed id leaves only if told to. Otherwise its partitions would lie idle until
-    /// its session expired.
+    /// Leaves the group. A static member must unsubscribe explicitly, or its partitions would stay
+    /// unread until its session expired.
     pub fn leave(&mut self) {
         self.inner.context().is_leaving.store(true, Ordering::Relaxed);
         if std::mem::take(&mut self.joins_group) {
@@ -121,7 +127,7 @@ impl Consumer {
         lock(&self.inner.context().pending_rebalance).take()
     }
 
-    /// The number of partitions of this topic or of all, for those that exist.
+    /// The partition count of the topic `only`, or of every topic. Missing topics are left out.
     pub fn topics(&self, only: Option<&str>) -> Result<BTreeMap<String, i32>> {
         let metadata = self
             .inner
@@ -140,7 +146,8 @@ impl Consumer {
         Ok(topics)
     }
 
-    /// The group's offsets with their notes, once no open transaction holds any of them.
+    /// The group's committed offsets and their metadata. Waits while an open transaction holds any
+    /// of them.
     pub fn committed(&self, partitions: &[Partition]) -> Result<Vec<Option<(i64, String)>>> {
         const MAX_TRANSACTION_WAIT: Duration = Duration::from_secs(90);
         self.query_offsets(partitions, Offset::Invalid, MAX_TRANSACTION_WAIT, |list| {
@@ -149,7 +156,8 @@ impl Consumer {
         .map_err(|error| error.context("the group's offsets cannot be read"))
     }
 
-    /// The offset of the beginning, the end or a time. None if no record is that late.
+    /// Each partition's offset at the beginning, the end or a timestamp. An entry is `None` if no
+    /// record is as late as the timestamp.
     pub fn offsets(&self, partitions: &[Partition], at: Offset) -> Result<Vec<Option<i64>>> {
         let found = self.query_offsets(partitions, at, REQUEST_TIMEOUT, |list| {
             self.inner.offsets_for_times(list, REQUEST_TIMEOUT / 2)
@@ -157,6 +165,8 @@ impl Consumer {
         Ok(found.into_iter().map(|found| Some(found?.0)).collect())
     }
 
+    /// Sends `request` for `partitions`, and retries transient errors until `timeout`. Returns each
+    /// partition's offset and metadata, in order.
     fn query_offsets(
         &self,
         partitions: &[Partition],
@@ -187,7 +197,8 @@ impl Consumer {
         Ok(Vec::new())
     }
 
-    /// Returns the error unless librdkafka mends it by itself. After some it would pass over records.
+    /// Ignores an error from which librdkafka recovers by itself, and returns any other. After some
+    /// errors librdkafka would continue by skipping records.
     pub fn tolerate(&self, error: &KafkaError) -> Result<()> {
         let detail =
             || self.inner.context().connections.last_failure().unwrap_or_else(|| classify(error));
@@ -229,6 +240,7 @@ pub fn list_of<'a>(
     Ok(list)
 }
 
+/// Names a partition in a message to the user.
 pub fn describe((topic, partition): &Partition) -> String {
     format!("partition {partition} of topic `{topic}`")
 }

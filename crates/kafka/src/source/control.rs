@@ -10,10 +10,12 @@ use waybill_kafka_client::OFFSET_NO_SEEK;
 
 use super::checkpoint::{Partition, Subscription};
 
+/// The most topics or partitions that one control message may list.
 const MAX_ENTRIES: usize = 10_000;
 const MAX_QUEUED_COMMANDS: usize = 16;
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// One parsed message, which adds or removes topics or partitions.
 #[derive(Debug, Clone, PartialEq, Eq)]
 enum ControlMessage {
     Topics { add: bool, topics: Vec<String> },
@@ -23,10 +25,11 @@ enum ControlMessage {
 /// The messages of one request, which take effect together or not at all.
 pub struct ControlCommand {
     messages: Vec<ControlMessage>,
+    /// Receives the outcome, once the change is committed or rejected.
     pub reply: Sender<Result<()>>,
 }
 
-/// The way to a running source.
+/// A handle for sending control messages to a running source.
 #[derive(Clone)]
 pub struct Controller(SyncSender<ControlCommand>);
 
@@ -36,8 +39,9 @@ impl Controller {
         (Self(sender), receiver)
     }
 
-    /// Returns once the change is stored. After an error that calls for a retry, the change may
-    /// yet take effect; after any other, nothing has changed.
+    /// Applies the control messages in `json`, and returns once the change is stored. After a
+    /// retriable error the change may still take effect; after any other error, nothing has
+    /// changed.
     pub fn submit(&self, json: &[u8]) -> Result<()> {
         let (reply, answer) = mpsc::channel();
         let command = ControlCommand { messages: parse(json).map_err(Error::bad_record)?, reply };
@@ -51,7 +55,7 @@ impl Controller {
 }
 
 impl ControlCommand {
-    /// What is wanted afterwards, and which partitions are to be read from which offsets.
+    /// Returns the subscription that results from these messages, and the offsets to seek to.
     pub fn apply(
         &self,
         mut subscription: Subscription,
@@ -69,9 +73,13 @@ impl ControlCommand {
             };
             let is_empty = match (&mut subscription, message) {
                 (Subscription::Topics(current), ControlMessage::Topics { add, topics }) => {
-                    topics.iter().for_each(|topic| {
-                        _ = if *add { current.insert(topic.clone()) } else { current.remove(topic) }
-                    });
+                    for topic in topics {
+                        if *add {
+                            current.insert(topic.clone());
+                        } else {
+                            current.remove(topic);
+                        }
+                    }
                     current.is_empty()
                 }
                 (
@@ -84,9 +92,9 @@ impl ControlCommand {
                             seeks.remove(&partition);
                             continue;
                         }
-                        seeks.extend(
-                            (offset != OFFSET_NO_SEEK).then(|| (partition.clone(), offset)),
-                        );
+                        if offset != OFFSET_NO_SEEK {
+                            seeks.insert(partition.clone(), offset);
+                        }
                         current.insert(partition);
                     }
                     current.is_empty()
@@ -100,7 +108,7 @@ impl ControlCommand {
                     return Err(Error::bad_record(format!(
                         "the source reads {now}, and this message names {asked}"
                     ))
-                    .fix("remove all that it reads first"));
+                    .fix("first remove everything that the source reads"));
                 }
             };
             if is_empty {
@@ -111,7 +119,8 @@ impl ControlCommand {
     }
 }
 
-/// Real messages span lines, so this reads a stream of values.
+/// Parses a stream of JSON values. It does not split on lines, because the toolkit's messages span
+/// several.
 fn parse(json: &[u8]) -> Result<Vec<ControlMessage>, String> {
     let json = json.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(json);
     let messages = serde_json::Deserializer::from_slice(json)
@@ -198,20 +207,33 @@ mod tests {
 
     proptest! {
         #[test]
-        fn control_messages_from_the_sender_library_parse(offsets in vec((("[a-z][a-z._-]{0,5}", 0..i32::MAX), -3..5i64), 0..4)) {
+        fn control_messages_from_the_sender_library_parse(
+            offsets in vec((("[a-z][a-z._-]{0,5}", 0..i32::MAX), -3..5i64), 0..4),
+        ) {
             let topics = Vec::from_iter(offsets.iter().map(|((topic, _), _)| topic.clone()));
-            let entries = offsets.iter().cloned().map(|((topic, partition), offset)| TopicPartitionOffset { topic, partition, offset });
-            let json = create_message_add_topic_partitions(entries) + "\r\n" + &create_message_remove_topics(&topics);
-            let expected = vec![ControlMessage::Partitions { add: true, offsets }, ControlMessage::Topics { add: false, topics }];
+            let entries = offsets.iter().cloned().map(|((topic, partition), offset)| {
+                TopicPartitionOffset { topic, partition, offset }
+            });
+            let json = create_message_add_topic_partitions(entries)
+                + "\r\n"
+                + &create_message_remove_topics(&topics);
+            let expected = vec![
+                ControlMessage::Partitions { add: true, offsets },
+                ControlMessage::Topics { add: false, topics },
+            ];
             prop_assert_eq!(parse(json.as_bytes()), Ok(expected));
         }
 
         #[test]
-        fn negative_partitions_and_unknown_offsets_are_rejected(pieces in vec(select(&PIECES[..]), 0..9)) {
+        fn negative_partitions_and_unknown_offsets_are_rejected(
+            pieces in vec(select(&PIECES[..]), 0..9),
+        ) {
             let json = [PIECES[0], PIECES[2], PIECES[3], &pieces.concat()].concat();
             for message in parse(json.as_bytes()).unwrap_or_default() {
                 if let ControlMessage::Partitions { offsets, .. } = message {
-                    prop_assert!(offsets.iter().all(|&((_, partition), offset)| partition >= 0 && offset >= -3));
+                    for ((_, partition), offset) in offsets {
+                        prop_assert!(partition >= 0 && offset >= -3);
+                    }
                 }
             }
         }

@@ -1,4 +1,4 @@
-//! Which of the wanted topics and partitions exist.
+//! Finds which of the subscribed topics and partitions exist.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,14 +8,15 @@ use super::checkpoint::{Partition, Subscription};
 use super::consumer::{Consumer, describe};
 use super::{Selection, Settings};
 
-/// For more topics, one request for all of the cluster's is quicker.
+/// Above this many topics, one metadata request for the whole cluster is quicker than one for each.
 const MAX_SINGLE_TOPIC_REQUESTS: usize = 20;
 
 pub fn topics_of(partitions: &[Partition]) -> BTreeSet<&str> {
     partitions.iter().map(|(topic, _)| topic.as_str()).collect()
 }
 
-/// What is wanted, and in order those of its partitions that exist.
+/// Returns the subscription, and its partitions that exist, sorted. `controlled` is the
+/// subscription to use if control messages select the topics.
 pub fn discover(
     consumer: &Consumer,
     settings: &Settings,
@@ -54,15 +55,16 @@ pub fn discover(
     let all = counts
         .into_iter()
         .flat_map(|(topic, count)| (0..count).map(move |number| (topic.clone(), number)));
-    let existing = all
-        .filter(
-            |partition| !matches!(&subscription, Subscription::Partitions(only) if !only.contains(partition)),
-        )
-        .collect();
+    let existing = match &subscription {
+        Subscription::Partitions(only) => {
+            all.filter(|partition| only.contains(partition)).collect()
+        }
+        _ => all.collect(),
+    };
     Ok((subscription, existing))
 }
 
-/// Names something that a control message adds, and that does not exist.
+/// Names a topic or partition that a control message adds, and that does not exist.
 pub fn find_missing_addition(
     before: &Subscription,
     after: &Subscription,
@@ -71,17 +73,19 @@ pub fn find_missing_addition(
     match after {
         Subscription::Nothing => None,
         Subscription::Topics(topics) => {
-            let (existing_topics, was_subscribed) = (
-                topics_of(existing),
-                |topic| matches!(before, Subscription::Topics(old) if old.contains(topic)),
-            );
+            let existing_topics = topics_of(existing);
+            let was_subscribed =
+                |topic| matches!(before, Subscription::Topics(old) if old.contains(topic));
             topics
                 .iter()
                 .find(|&topic| !existing_topics.contains(&**topic) && !was_subscribed(topic))
                 .map(|topic| format!("topic `{topic}`"))
         }
         Subscription::Partitions(partitions) => {
-            let was_subscribed = |partition| matches!(before, Subscription::Partitions(old) if old.contains(partition));
+            let was_subscribed = |partition| match before {
+                Subscription::Partitions(old) => old.contains(partition),
+                _ => false,
+            };
             partitions
                 .iter()
                 .find(|&partition| {

@@ -19,32 +19,37 @@ use super::context::Context;
 use super::position::{Assignment, CommitAcks, ReadLog, RecordPosition};
 
 const POLL_TIMEOUT: Duration = Duration::from_millis(50);
-/// Brokers forget the offsets of a group with no members, after a week by default.
+/// How often an idle source commits its offsets again. Brokers expire the offsets of a group with
+/// no members, after a week by default.
 const RECOMMIT_INTERVAL: Duration = Duration::from_secs(3600);
+/// How often an idle source checks whether the consumer has moved past transaction markers.
 const SKIP_MARKERS_INTERVAL: Duration = Duration::from_millis(200);
 
+/// Reads one assignment's records into batches, and tracks each partition's position.
 pub struct Fetcher {
     pub assignment: Arc<Assignment>,
-    /// For each of the assignment's partitions.
+    /// The position of each of the assignment's partitions, in the same order.
     pub positions: Vec<PartitionPosition>,
+    /// Each partition's index in `positions`, by topic and partition number.
     indexes: HashMap<Arc<str>, HashMap<i32, usize>>,
-    /// Partitions that have been read to their end, by number alone: librdkafka says no more.
+    /// The numbers of the partitions that have been read to their end. librdkafka's EOF event does
+    /// not name the topic.
     at_eof: HashSet<i32>,
     pub acks: Arc<CommitAcks>,
-    /// Of the last position given out.
+    /// The sequence number of the last position added to a batch. The first is 1.
     pub sequence: u64,
     last_idle_commit: Instant,
     last_marker_check: Instant,
 }
 
-/// One read, while it lasts.
+/// A read in progress. Its updates move into `log` when the read ends.
 struct CurrentRead {
     log: Arc<ReadLog>,
     updates: Vec<(usize, PartitionPosition)>,
 }
 
 impl Fetcher {
-    /// Every partition must have its mark in the ledger.
+    /// `assignment.state` must have a position for every assigned partition.
     pub fn new(assignment: Assignment) -> Self {
         let positions = assignment
             .partitions
@@ -55,44 +60,47 @@ impl Fetcher {
         for (index, (topic, number)) in assignment.partitions.iter().enumerate() {
             indexes.entry(topic.as_str().into()).or_default().insert(*number, index);
         }
-        let (at_eof, acks) = Default::default();
+
         Self {
             assignment: assignment.into(),
             positions,
             indexes,
-            at_eof,
-            acks,
+            at_eof: HashSet::new(),
+            acks: Arc::default(),
             sequence: 0,
             last_idle_commit: Instant::now(),
             last_marker_check: Instant::now(),
         }
     }
 
-    /// With no partition to read.
+    /// A fetcher with no partitions.
     pub fn idle(state: &SourceState) -> Self {
         Self::new(Assignment { state: state.clone(), ..Assignment::default() })
     }
 
+    /// Whether the sink has committed the position with this sequence number.
     pub fn is_confirmed(&self, sequence: u64) -> bool {
         self.acks.sequence.load(Ordering::Acquire) >= sequence
     }
 
-    /// Has the present state committed.
+    /// Adds the current position to `batch`, so that it is committed even if no record follows.
     pub fn request_commit(&mut self, batch: &mut Batch) {
         let current = self.begin();
         self.push_position(&current, batch);
     }
 
+    /// Whether every assigned partition has been read up to its offset in `ends`.
     pub fn has_reached(&self, ends: &HashMap<Partition, i64>) -> bool {
         let partitions = &self.assignment.partitions;
         partitions.iter().zip(&self.positions).all(|(partition, position)| {
-            // Compaction can take the last offsets away.
+            // Compaction can remove the last records, so EOF counts too if it is unambiguous.
             ends.get(partition).is_none_or(|&end| position.next >= end)
                 || (self.indexes.len() == 1 && self.at_eof.contains(&partition.1))
         })
     }
 
-    /// Reads until the batch is full, there is a lull, or the consumer has an error to report.
+    /// Reads until the batch is full, no record is waiting, or the consumer reports an error. That
+    /// error is returned in `Ok`, for the session to handle.
     pub fn read(
         &mut self,
         consumer: &Consumer,
@@ -130,6 +138,8 @@ impl Fetcher {
         Ok(None)
     }
 
+    /// Adds a record and the position after it to `batch`. A record that is read again after a
+    /// restart only rebuilds the decoder's open transactions.
     fn push_record(
         &mut self,
         record: &BorrowedMessage<'_>,
@@ -139,7 +149,7 @@ impl Fetcher {
     ) -> Result<()> {
         let (partition, offset) = (record.partition(), record.offset());
         let found = self.indexes.get_key_value(record.topic());
-        // A topic that was just removed goes on arriving until the group has caught up.
+        // Records of a topic that was just removed keep arriving until the group has rebalanced.
         let Some((topic, &index)) =
             found.and_then(|(topic, indexes)| Some((topic, indexes.get(&partition)?)))
         else {
@@ -147,10 +157,8 @@ impl Fetcher {
         };
         let unit = Unit::Kafka { partition, timestamp_millis: record.timestamp().to_millis() };
         let is_reread = offset < self.positions[index].next;
-        match (
-            convert(record, RecordLocation::new(topic, unit, offset as u64), &context.settings),
-            &mut context.decoder,
-        ) {
+        let location = RecordLocation::new(topic, unit, offset as u64);
+        match (convert(record, location, &context.settings), &mut context.decoder) {
             (Record::Message(message), Some(decoder)) => {
                 let mut discarded = Batch::default();
                 let id = format!("{topic}:{partition}:{offset}");
@@ -178,13 +186,21 @@ impl Fetcher {
     /// Moves past transaction markers and aborted records, which would otherwise show as lag.
     fn skip_markers(&mut self, current: &mut CurrentRead, consumer: &Consumer, batch: &mut Batch) {
         self.last_marker_check = Instant::now();
-        for entry in consumer.inner.position().iter().flat_map(|list| list.elements()) {
-            let index =
-                self.indexes.get(entry.topic()).and_then(|indexes| indexes.get(&entry.partition()));
-            if let (Some(&index), Offset::Offset(next)) = (index, entry.offset())
-                && next > self.positions[index].next
-            {
-                self.advance(current, index, PartitionPosition { next, ..self.positions[index] });
+        if let Ok(list) = consumer.inner.position() {
+            for entry in list.elements() {
+                let index = self
+                    .indexes
+                    .get(entry.topic())
+                    .and_then(|indexes| indexes.get(&entry.partition()));
+                if let (Some(&index), Offset::Offset(next)) = (index, entry.offset())
+                    && next > self.positions[index].next
+                {
+                    self.advance(
+                        current,
+                        index,
+                        PartitionPosition { next, ..self.positions[index] },
+                    );
+                }
             }
         }
         if !current.updates.is_empty() || self.last_idle_commit.elapsed() > RECOMMIT_INTERVAL {
@@ -218,6 +234,7 @@ impl Fetcher {
     }
 }
 
+/// Converts a Kafka record to a message, or to a bad record if its headers or text are invalid.
 fn convert(record: &BorrowedMessage<'_>, location: RecordLocation, settings: &Settings) -> Record {
     let header = |(key, value): (&[u8], Option<&[u8]>)| {
         Some(Header { key: str::from_utf8(key).ok()?.into(), value: value.map(Vec::from) })

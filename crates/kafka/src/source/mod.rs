@@ -1,8 +1,8 @@
 //! The Kafka source.
 //!
-//! Its offsets move exactly when its records are delivered, because they are committed in the sink's
-//! transaction: as the group's offsets where both are on one cluster, and otherwise in the
-//! checkpoint. Only the first way lets replicas take partitions over from each other.
+//! The source's offsets advance exactly when its records are delivered, because they are committed
+//! in the sink's transaction: as the group's offsets if source and sink are on one cluster, and
+//! otherwise in the checkpoint. Only the first way lets replicas take over each other's partitions.
 
 mod checkpoint;
 mod consumer;
@@ -37,32 +37,30 @@ use crate::acls::READ_OPERATIONS;
 use crate::topic_ids::TopicIds;
 use crate::topics::Admin;
 
+/// Reads committed records from Kafka topics.
 pub struct KafkaSource {
     context: Context,
     session: Option<Session>,
 }
 
 impl KafkaSource {
+    /// Returns the source, and a handle for sending it control messages.
     pub fn new(settings: Settings, decoder: Option<Box<dyn Decoder>>) -> (Self, Controller) {
         let (controller, commands) = Controller::new();
-        (
-            Self {
-                context: Context {
-                    settings,
-                    decoder,
-                    commands,
-                    stop: Stop::default(),
-                    finish_at: None,
-                    topic_ids: TopicIds::new(),
-                    replica_states: Vec::new(),
-                },
-                session: None,
-            },
-            controller,
-        )
+        let context = Context {
+            settings,
+            decoder,
+            commands,
+            stop: Stop::default(),
+            finish_at: None,
+            topic_ids: TopicIds::new(),
+            replica_states: Vec::new(),
+        };
+        (Self { context, session: None }, controller)
     }
 
-    /// Fails if the cluster cannot be reached. Changes nothing.
+    /// Checks the source's ACLs, topics and partitions, and changes nothing. Fails if the cluster
+    /// cannot be reached.
     pub fn inspect(settings: &Settings) -> Result<Vec<Diagnostic>> {
         cluster_id(&settings.client)?;
         let consumer = Consumer::new(settings, false, &Stop::default())?;
@@ -98,21 +96,25 @@ impl KafkaSource {
         };
         let mut diagnostics = Vec::new();
         for topic in topics {
-            diagnostics.extend(match consumer.topics(Some(topic))?.get(topic) {
-                None => Some(
+            match consumer.topics(Some(topic))?.get(topic) {
+                None => diagnostics.push(
                     Diagnostic::warning(format!("topic `{topic}` does not exist yet"))
                         .fix("check its name; it will be read from its beginning once it does"),
                 ),
-                Some(count) => numbers.iter().find(|number| *number >= count).map(|number| {
-                    Diagnostic::error(format!("topic `{topic}` has no partition {number}"))
-                        .fix(format!("choose `partitions` below {count}"))
-                }),
-            });
+                Some(count) => {
+                    if let Some(number) = numbers.iter().find(|number| *number >= count) {
+                        diagnostics.push(
+                            Diagnostic::error(format!("topic `{topic}` has no partition {number}"))
+                                .fix(format!("choose `partitions` below {count}")),
+                        );
+                    }
+                }
+            }
         }
         Ok(diagnostics)
     }
 
-    /// How many offsets the group has yet to read, of the partitions that it has begun.
+    /// The group's total lag, over the partitions for which it has committed an offset.
     pub fn lag(settings: &Settings) -> Result<i64> {
         let consumer = Consumer::new(settings, false, &Stop::default())?;
         let topics = consumer.topics(None)?.into_iter().filter(|(topic, _)| {
@@ -176,8 +178,11 @@ impl Source for KafkaSource {
             && settings.has_replicas
             && matches!(settings.selection, Selection::Topics(_) | Selection::Pattern(_))
         {
-            return Err(Error::stop("replicas cannot share a group when the source and the sink are on different clusters")
-                .fix("leave `--instance` out, or give each replica `partitions` of its own"));
+            return Err(Error::stop(
+                "replicas cannot share a group when the source and the sink are on different \
+                 clusters",
+            )
+            .fix("leave `--instance` out, or give each replica `partitions` of its own"));
         }
         let stored = match resume {
             Resume::From(json) => Some(SourceState::parse(json)?),
@@ -194,7 +199,7 @@ impl Source for KafkaSource {
             tracing::info!("the source starts with nothing to read, as no checkpoint is kept");
         }
         if offset_store != OffsetStore::Transaction {
-            // Each replica's own checkpoint then has the last word on its partitions.
+            // In this case each replica's own checkpoint decides where its partitions resume.
             self.context.replica_states.clear();
         }
         self.session = Some(Session::open(&mut self.context, offset_store, cluster, stored)?);

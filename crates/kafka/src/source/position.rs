@@ -1,4 +1,5 @@
-//! Positions. There is one after each record, so those of one read share all that they can.
+//! The source's positions. There is one after each record, so they must be cheap: the positions of
+//! one read share a [`ReadLog`], and each holds only a count of the log's updates.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -12,21 +13,23 @@ use super::checkpoint::{Partition, PartitionPosition, SourceState};
 use crate::topic_ids::TopicIds;
 use crate::topics::Admin;
 
-/// For the sink to commit in its transaction. The brokers refuse them once the group has moved on
-/// from the generation in which their records were read.
+/// Offsets for the sink to commit in its transaction. The brokers reject them once the group has
+/// left the generation in which their records were read.
 pub struct GroupOffsets {
     pub offsets: TopicPartitionList,
     pub group: Arc<ConsumerGroupMetadata>,
 }
 
-/// What holds from one assignment to the next.
+/// The partitions being read, and the state that stays fixed until the next assignment.
 #[derive(Default)]
 pub struct Assignment {
     pub pipeline: String,
-    /// None if there are no partitions.
+    /// `None` for the empty assignment of an idle fetcher.
     pub admin: Option<Arc<Admin>>,
-    /// If there are replicas, the memo in which they find these marks once the group's have expired.
+    /// The name of the state entry in which other replicas find these positions once the group's
+    /// offsets have expired. `None` if the pipeline has no replicas.
     pub shared_entry: Option<String>,
+    /// The source's state when the assignment began.
     pub state: SourceState,
     pub partitions: Vec<Partition>,
     /// Present if the sink is to commit the offsets.
@@ -41,41 +44,49 @@ impl Assignment {
         self.partitions.iter().filter_map(id).collect()
     }
 
-    /// Calls for a retry if a topic was deleted and made again. The consumer says nothing of that,
-    /// and reads on in the new topic from the old one's offset.
+    /// Returns a retriable error if a topic was deleted and recreated. The consumer does not report
+    /// that, and would continue in the new topic from the old topic's offset.
     pub fn check_same_topics(&self) -> Result<()> {
-        self.admin.iter().try_for_each(|admin| admin.check_same_topics(&self.topic_ids()))
+        match &self.admin {
+            Some(admin) => admin.check_same_topics(&self.topic_ids()),
+            None => Ok(()),
+        }
     }
 }
 
-/// What the sink has committed.
+/// What the sink has committed, as reported back to the source's thread.
 #[derive(Default)]
 pub struct CommitAcks {
+    /// The sequence number of the last committed position.
     pub sequence: AtomicU64,
-    /// The newest that the sink left to the source, and whether the group is yet to be told of them.
+    /// The newest delivered offsets that the source must commit to the group itself, and whether it
+    /// has yet to do so.
     offsets: Mutex<(Option<TopicPartitionList>, bool)>,
 }
 
 impl CommitAcks {
-    /// Gives the same offsets only once, unless asked for them `again`.
+    /// The offsets to commit to the group. The same offsets are returned only once, unless `again`
+    /// is set.
     pub fn offsets(&self, again: bool) -> Option<TopicPartitionList> {
         let (offsets, is_uncommitted) = &mut *lock(&self.offsets);
         if std::mem::take(is_uncommitted) || again { offsets.clone() } else { None }
     }
 }
 
-/// One read.
+/// How the partitions' positions changed during one read.
 pub struct ReadLog {
     pub assignment: Arc<Assignment>,
     pub acks: Arc<CommitAcks>,
-    /// Of the assignment's partitions, at its start.
+    /// The positions of the assignment's partitions when the read began.
     pub positions: Vec<PartitionPosition>,
-    /// Each partition's index, and its new mark. Set when the read ends.
+    /// Each update's partition index and new position, in order. Set when the read ends.
     pub updates: OnceLock<Vec<(usize, PartitionPosition)>>,
 }
 
+/// The source's position after one record.
 pub struct RecordPosition {
     pub log: Arc<ReadLog>,
+    /// How many of the log's updates this position includes.
     pub updates: usize,
     pub sequence: u64,
 }
@@ -83,8 +94,10 @@ pub struct RecordPosition {
 impl RecordPosition {
     fn positions(&self) -> impl Iterator<Item = (&Partition, PartitionPosition)> {
         let mut positions = self.log.positions.clone();
-        for &(index, position) in self.log.updates.get().into_iter().flatten().take(self.updates) {
-            positions[index] = position;
+        if let Some(updates) = self.log.updates.get() {
+            for &(index, position) in updates.iter().take(self.updates) {
+                positions[index] = position;
+            }
         }
         self.log.assignment.partitions.iter().zip(positions)
     }
@@ -104,7 +117,9 @@ impl RecordPosition {
 impl Position for RecordPosition {
     fn to_json(&self) -> serde_json::Result<Box<RawValue>> {
         let mut state = self.log.assignment.state.clone();
-        self.positions().for_each(|(partition, position)| state.set(partition, position));
+        for (partition, position) in self.positions() {
+            state.set(partition, position);
+        }
         state.into_json()
     }
 
@@ -114,7 +129,9 @@ impl Position for RecordPosition {
         if let Some(name) = &assignment.shared_entry {
             let mut held = SourceState::default();
             held.topic_ids = assignment.topic_ids();
-            self.positions().for_each(|(partition, position)| held.set(partition, position));
+            for (partition, position) in self.positions() {
+                held.set(partition, position);
+            }
             let json = held.into_json().map_err(|error| Error::stop(error.to_string()))?;
             commit.state_entries.push((name.clone(), json.get().into()));
         }

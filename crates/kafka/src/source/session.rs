@@ -1,7 +1,8 @@
-//! Which partitions are read, as rebalances, control messages and new topics change that.
+//! Decides which partitions are read, as rebalances, control messages and new topics change the
+//! set.
 //!
-//! Each change waits until all that was read has been committed. So a position never has to speak
-//! for a partition that has since been given up.
+//! Each change waits until every record read so far has been committed. So a position never has to
+//! cover a partition that has since been given up.
 
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
@@ -25,31 +26,38 @@ use super::start::OffsetResolver;
 use super::{Selection, Start};
 use crate::topics::Admin;
 
+/// How often to look for new topics and partitions.
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(3);
+/// How often a pending change checks whether the sink has committed every record read.
 const DRAIN_POLL: Duration = Duration::from_millis(2);
 
+/// The source's state from `open` to `close`.
 pub struct Session {
     consumer: Consumer,
     admin: Arc<Admin>,
     offset_store: OffsetStore,
+    /// The session was opened from a checkpoint.
     has_run: bool,
-    /// The marks of the partitions being read are in `feed`, and newer.
+    /// The source's state. For the partitions being read, `fetcher` has newer positions.
     state: SourceState,
     fetcher: Fetcher,
-    /// The wanted partitions that exist.
+    /// The subscribed partitions that exist, sorted.
     existing: Vec<Partition>,
     last_discovery: Instant,
-    /// The group has yet to say which of them are this member's.
+    /// The group has yet to assign partitions to this member.
     awaits_group: bool,
     is_first_assignment: bool,
+    /// The change that is waiting for the sink to commit every record read.
     change: Option<Change>,
-    /// For the control message that the feed's first position stores.
+    /// The reply to the control command that the fetcher's first position will store.
     reply: Option<Sender<Result<()>>>,
 }
 
+/// A reason to change the partitions being read.
 enum Change {
     Group(Rebalance),
     ControlCommand(ControlCommand),
+    /// Discovery has found another set of partitions.
     Topics(Subscription, Vec<Partition>),
     /// The session has just opened.
     Start,
@@ -70,16 +78,19 @@ impl Session {
         if !has_run {
             state.topic_ids.clone_from(&context.topic_ids);
         }
-        replica_states.into_iter().for_each(|positions| state.merge(positions));
+        for replica_state in replica_states {
+            state.merge(replica_state);
+        }
         let admin = Arc::new(Admin::new(&settings.client)?);
         let previous_subscription = std::mem::take(&mut state.subscription);
         if is_controlled && state.is_controlled {
             state.subscription = previous_subscription.clone();
         }
-        (state.cluster, state.is_controlled) = (cluster, is_controlled);
+        state.cluster = cluster;
+        state.is_controlled = is_controlled;
         let consumer = Consumer::new(settings, false, stop)?;
-        let existing;
-        (state.subscription, existing) = discover(&consumer, settings, &state.subscription)?;
+        let (subscription, existing) = discover(&consumer, settings, &state.subscription)?;
+        state.subscription = subscription;
         let resolver =
             OffsetResolver { consumer: &consumer, admin: &admin, settings, offset_store, has_run };
         resolver.resolve(&existing, &mut state, |partition| match &previous_subscription {
@@ -117,9 +128,10 @@ impl Session {
             self.change = self.next_change(context)?;
         }
         if self.change.is_some() {
-            match self.change.take_if(|_| is_drained) {
-                Some(change) => self.apply_change(change, context, batch)?,
-                None => context.stop.sleep(DRAIN_POLL)?,
+            if is_drained && let Some(change) = self.change.take() {
+                self.apply_change(change, context, batch)?;
+            } else {
+                context.stop.sleep(DRAIN_POLL)?;
             }
             return Ok(Flow::Live);
         }
@@ -155,13 +167,17 @@ impl Session {
         }
     }
 
+    /// Acts on what the sink has committed: answers a waiting control command, and commits the
+    /// group's offsets if the sink's transaction does not.
     fn handle_commit_acks(&mut self, mode: CommitMode) {
-        if let Some(reply) = self.reply.take_if(|_| self.fetcher.is_confirmed(1)) {
+        if self.fetcher.is_confirmed(1)
+            && let Some(reply) = self.reply.take()
+        {
             _ = reply.send(Ok(()));
         }
         let is_last = matches!(mode, CommitMode::Sync);
-        if let Some(offsets) =
-            self.fetcher.acks.offsets(is_last).filter(|_| self.offset_store != OffsetStore::Nothing)
+        if let Some(offsets) = self.fetcher.acks.offsets(is_last)
+            && self.offset_store != OffsetStore::Nothing
             && let Err(error) = self.consumer.inner.commit(&offsets, mode)
         {
             tracing::warn!("the group's offsets cannot be committed: {error}");
@@ -203,12 +219,13 @@ impl Session {
                 {
                     self.state.retain_topics(|topic| topics.contains(topic));
                 }
-                (self.state.subscription, self.existing) = (subscription, existing);
+                self.state.subscription = subscription;
+                self.existing = existing;
                 self.resubscribe(context, batch)
             }
             Change::ControlCommand(command) => self.apply_command(command, context, batch),
             Change::Group(rebalance) => {
-                // The group gets its answer even if what follows fails.
+                // If what follows fails, this makes `close` complete the rebalance.
                 self.change = Some(Change::Group(Rebalance::Revoke));
                 self.release_partitions(context);
                 match rebalance {
@@ -232,7 +249,8 @@ impl Session {
         match self.plan(&command, context) {
             Ok(Some((state, existing))) => {
                 self.release_partitions(context);
-                (self.state, self.existing) = (state, existing);
+                self.state = state;
+                self.existing = existing;
                 self.resubscribe(context, batch)?;
                 if self.awaits_group {
                     self.fetcher = Fetcher::idle(&self.state);
@@ -245,7 +263,7 @@ impl Session {
         Ok(())
     }
 
-    /// The ledger and the partitions that the order leads to, unless it changes nothing.
+    /// The state and the partitions that `command` leads to, or `None` if it changes nothing.
     fn plan(
         &self,
         command: &ControlCommand,
@@ -282,13 +300,14 @@ impl Session {
         Ok(Some((state, existing)))
     }
 
-    /// Turns to the listed partitions: through the group, or at once.
+    /// Switches to the partitions in `existing`, either by joining the group or by assigning them
+    /// directly.
     fn resubscribe(&mut self, context: &Context, batch: &mut Batch) -> Result<()> {
         let uses_group = matches!(self.offset_store, OffsetStore::Transaction | OffsetStore::Group);
         self.awaits_group = uses_group
             && matches!(self.state.subscription, Subscription::Topics(_))
             && !self.existing.is_empty();
-        // A new consumer has nothing fetched from the old offsets.
+        // A new consumer has no records prefetched from the old offsets.
         self.consumer.leave();
         self.consumer = Consumer::new(&context.settings, self.awaits_group, &context.stop)?;
         if self.awaits_group {
@@ -314,13 +333,14 @@ impl Session {
             .map_err(|error| classify(&error))
     }
 
+    /// Starts reading the partitions that the group has assigned.
     fn on_assign(
         &mut self,
         partitions: Vec<Partition>,
         context: &Context,
         batch: &mut Batch,
     ) -> Result<()> {
-        // A member that returns under its old id gets its old partitions, whatever it now asks for.
+        // A static member that rejoins gets its old partitions, whatever it now subscribes to.
         if std::mem::take(&mut self.is_first_assignment)
             && topics_of(&partitions) != topics_of(&self.existing)
         {
@@ -332,6 +352,8 @@ impl Session {
         self.start_reading(partitions, context, batch)
     }
 
+    /// Gives each of `partitions` a position in `state`. A partition that has none is new, and is
+    /// read from its beginning.
     fn resolve_positions(&mut self, partitions: &[Partition], context: &Context) -> Result<()> {
         let mut state = self.state.clone();
         self.resolver(context).resolve(partitions, &mut state, |_| true)?;
@@ -339,19 +361,17 @@ impl Session {
         Ok(())
     }
 
-    /// Starts reading, and has the offsets committed that it starts from.
+    /// Assigns `partitions` to the consumer, and has their starting offsets committed.
     fn start_reading(
         &mut self,
         partitions: Vec<Partition>,
         context: &Context,
         batch: &mut Batch,
     ) -> Result<()> {
-        let group = self
-            .consumer
-            .inner
-            .group_metadata()
-            .filter(|_| self.offset_store == OffsetStore::Transaction)
-            .map(Arc::new);
+        let group = match self.consumer.inner.group_metadata() {
+            Some(group) if self.offset_store == OffsetStore::Transaction => Some(Arc::new(group)),
+            _ => None,
+        };
         self.fetcher = Fetcher::new(Assignment {
             pipeline: context.settings.pipeline.clone(),
             admin: Some(self.admin.clone()),
@@ -378,24 +398,26 @@ impl Session {
         Ok(())
     }
 
+    /// Stops reading, keeps the fetcher's positions, and drops what the decoder holds for them.
     fn release_partitions(&mut self, context: &mut Context) {
         self.handle_commit_acks(CommitMode::Sync);
         self.state = self.current_state();
         if let Some(decoder) = &mut context.decoder {
-            (0..self.fetcher.positions.len()).for_each(|index| decoder.forget(index));
+            for index in 0..self.fetcher.positions.len() {
+                decoder.forget(index);
+            }
         }
         self.fetcher = Fetcher::idle(&self.state);
         self.awaits_group = self.consumer.joins_group;
     }
 
+    /// `state`, updated with the fetcher's positions.
     fn current_state(&self) -> SourceState {
         let mut state = self.state.clone();
-        self.fetcher
-            .assignment
-            .partitions
-            .iter()
-            .zip(&self.fetcher.positions)
-            .for_each(|(partition, &position)| state.set(partition, position));
+        let Fetcher { assignment, positions, .. } = &self.fetcher;
+        for (partition, &position) in assignment.partitions.iter().zip(positions) {
+            state.set(partition, position);
+        }
         state
     }
 

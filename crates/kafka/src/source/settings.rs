@@ -5,10 +5,11 @@ use waybill_core::{Diagnostic, Located, SHARED_STATE_PREFIX};
 
 use crate::Client;
 
+/// The validated settings of a Kafka source.
 #[derive(Clone)]
 pub struct Settings {
     pub pipeline: String,
-    /// Tells this source from every other member of its group, and is the same after a restart.
+    /// The `group.instance.id`: unique in the group, and the same after a restart.
     pub member: String,
     pub has_replicas: bool,
     pub client: Client,
@@ -21,42 +22,45 @@ pub struct Settings {
     pub names_topic: bool,
     /// The Kafka sink's client, if there is one.
     pub sink: Option<Client>,
-    /// The topics that its records go straight to, on its own cluster.
+    /// The topics on the source's own cluster that its records go straight to. Reading one would
+    /// create a loop.
     pub fed_topics: Vec<String>,
     pub until_caught_up: bool,
     pub dry_run: bool,
 }
 
 impl Settings {
-    /// What starts the names of the memos in which replicas of one group leave their marks.
+    /// The prefix of the state entries in which the replicas of one group share their positions.
     pub(super) fn shared_entry_prefix(&self) -> Option<String> {
         self.has_replicas.then(|| format!("{SHARED_STATE_PREFIX}offsets/{}/", self.group))
     }
 }
 
+/// How the pipeline file selects what to read.
 #[derive(Clone)]
 pub enum Selection {
     Topics(Vec<String>),
     Pattern(Pattern),
-    /// These partitions of each topic, whoever else reads them.
+    /// These partitions of each topic, assigned directly and not through the group.
     Partitions(Vec<String>, Vec<i32>),
-    /// Whatever control messages say.
+    /// The topics or partitions that control messages add.
     Control,
 }
 
 /// Where a partition is read from, until the pipeline has committed an offset for it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Start {
-    /// The group's offset, or else as `auto.offset.reset` says.
+    /// The group's committed offset, or else the one that `auto.offset.reset` selects.
     Default,
     Beginning,
     End,
     TimeMillis(i64),
-    /// By partition.
+    /// An offset for each partition number.
     Offsets(Vec<(i32, i64)>),
 }
 
-/// Matches whole names, as in Java's client. librdkafka's patterns are another dialect.
+/// A topic pattern that matches whole names, as in Java's client. librdkafka's patterns are another
+/// dialect.
 #[derive(Clone)]
 pub struct Pattern(Regex);
 
@@ -70,14 +74,16 @@ impl Pattern {
         })
     }
 
-    /// Never Kafka's own topics, nor checkpoints: reading one would write to it again.
+    /// Whether `topic` matches. Kafka's internal topics and checkpoint topics never do, because
+    /// reading one would cause another write to it.
     pub fn matches(&self, topic: &str) -> bool {
         !waybill_core::topic::is_internal(topic) && self.0.is_match(topic)
     }
 }
 
 impl Selection {
-    /// Whether it is known beforehand to take in this topic.
+    /// Whether the selection includes `topic`. Always false for [`Self::Control`], whose topics are
+    /// known only at run time.
     pub fn covers(&self, topic: &str) -> bool {
         match self {
             Self::Topics(topics) | Self::Partitions(topics, _) => {

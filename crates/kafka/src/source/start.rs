@@ -11,18 +11,21 @@ use super::offset_store::OffsetStore;
 use super::{Settings, Start};
 use crate::topics::Admin;
 
+/// Chooses starting offsets from the checkpoint, the group's offsets and the `start` setting.
 pub struct OffsetResolver<'a> {
     pub consumer: &'a Consumer,
     pub admin: &'a Admin,
     pub settings: &'a Settings,
     pub offset_store: OffsetStore,
-    /// The pipeline has a checkpoint, so offsets that another program set are an operator's doing.
+    /// The pipeline has a checkpoint, so an offset that another program committed is an operator's
+    /// reset, and is respected.
     pub has_run: bool,
 }
 
 impl OffsetResolver<'_> {
-    /// Gives each partition its mark in the ledger. `is_new` says whether one has appeared since the
-    /// pipeline began to want it: then all its records are news, whatever `start` says.
+    /// Gives each partition a position in `state`. `is_new` says whether a partition has appeared
+    /// since the pipeline subscribed to it. A new partition with no stored position is read from
+    /// its beginning, whatever `start` says.
     pub fn resolve(
         &self,
         partitions: &[Partition],
@@ -30,7 +33,8 @@ impl OffsetResolver<'_> {
         is_new: impl Fn(&Partition) -> bool,
     ) -> Result<()> {
         let Settings { pipeline, start, .. } = self.settings;
-        let (mut new, mut unread) = (Vec::new(), Vec::new());
+        let mut new = Vec::new();
+        let mut unread = Vec::new();
         let replaced = self.refresh_topic_ids(partitions, state)?;
         for (partition, committed) in partitions.iter().zip(self.consumer.committed(partitions)?) {
             let committed = committed.and_then(|(offset, metadata)| {
@@ -64,7 +68,8 @@ impl OffsetResolver<'_> {
         Ok(())
     }
 
-    /// Drops the marks of topics that were deleted and made again, and returns their names.
+    /// Stores the topics' current ids. Drops the positions of topics that were deleted and
+    /// recreated, and returns their names.
     pub fn refresh_topic_ids(
         &self,
         partitions: &[Partition],
@@ -80,7 +85,7 @@ impl OffsetResolver<'_> {
         Ok(replaced)
     }
 
-    /// The offset that a control message means.
+    /// Resolves the offset in a control message to one that exists in the partition.
     pub fn seek(&self, partition: &Partition, offset: i64) -> Result<i64> {
         let one =
             |start| self.offsets(std::slice::from_ref(partition), start).map(|found| found[0]);
@@ -100,6 +105,7 @@ impl OffsetResolver<'_> {
         }
     }
 
+    /// The offset that `start` selects in each partition.
     pub fn offsets(&self, partitions: &[Partition], start: &Start) -> Result<Vec<i64>> {
         let at = |offset| {
             let found =
@@ -119,7 +125,7 @@ impl OffsetResolver<'_> {
                 _ => at(Offset::End),
             },
             &Start::TimeMillis(time) => {
-                // Asked first, so that a record which arrives in between is not passed over.
+                // Fetch the ends first, so that a record which arrives in between is not skipped.
                 let ends = at(Offset::End)?;
                 let found = self.consumer.offsets(partitions, Offset::Offset(time))?;
                 Ok(found.into_iter().zip(ends).map(|(found, end)| found.unwrap_or(end)).collect())
@@ -142,7 +148,7 @@ impl OffsetResolver<'_> {
         }
     }
 
-    /// Why the brokers refuse one of these offsets.
+    /// The error to report after the brokers have rejected one of these positions as out of range.
     pub fn explain_out_of_range(
         &self,
         partitions: &[Partition],
@@ -157,13 +163,14 @@ impl OffsetResolver<'_> {
             .zip(positions)
             .zip(ranges)
             .find(|((_, position), (first, end))| !(first..=end).contains(&&position.offset()));
-        Ok(match lost {
-            Some(((partition, position), (first, end))) => out_of_range(partition, position.offset(), first, end).fix(format!(
-                "records were deleted before they were read; to go on, move group `{}` with kafka-consumer-groups.sh --reset-offsets, or start over with `waybill reset`",
-                self.settings.group
-            )),
-            None => Error::retry("the brokers have refused an offset"),
-        })
+        let Some(((partition, position), (first, end))) = lost else {
+            return Ok(Error::retry("the brokers have refused an offset"));
+        };
+        Ok(out_of_range(partition, position.offset(), first, end).fix(format!(
+            "records were deleted before they were read; to go on, move group `{}` with \
+             kafka-consumer-groups.sh --reset-offsets, or start over with `waybill reset`",
+            self.settings.group
+        )))
     }
 
     fn auto_offset_reset(&self) -> &str {
@@ -173,7 +180,7 @@ impl OffsetResolver<'_> {
 
 fn out_of_range(partition: &Partition, offset: i64, first: i64, end: i64) -> Error {
     Error::stop(format!(
-        "offset {offset} is out of range for {}, which reaches from {first} to {end}",
+        "offset {offset} is out of range for {}, whose offsets run from {first} to {end}",
         describe(partition)
     ))
 }
