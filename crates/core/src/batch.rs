@@ -228,11 +228,12 @@ impl Batch {
     }
 
     /// Takes what follows the last commit, if there is a commit and something follows it.
-    pub fn split_off_open(&mut self) -> Option<Self> {
-        let whole = 1 + self.entries.iter().rposition(|entry| matches!(entry, Entry::Commit(_)))?;
-        (whole < self.entries.len()).then(|| Self {
+    pub fn split_off_open_transaction(&mut self) -> Option<Self> {
+        let open_start =
+            1 + self.entries.iter().rposition(|entry| matches!(entry, Entry::Commit(_)))?;
+        (open_start < self.entries.len()).then(|| Self {
             source: self.source,
-            entries: self.entries.split_off(whole),
+            entries: self.entries.split_off(open_start),
             values: self.values.clone(),
             ..Self::default()
         })

@@ -66,8 +66,9 @@ impl<'a> ParsedDateTime<'a> {
             rest = days.and(rest.strip_prefix(['T', 't', ' ', '-']))?;
         }
         let hours = digits(&mut rest, "", 2)?;
-        let mut sixtieths = || digits(&mut rest, ":.", 2).filter(|&count| count < 60);
-        let mut micros = (hours * 3600 + sixtieths()? * 60 + sixtieths()?) * MICROS_PER_SECOND;
+        let mut minutes_or_seconds = || digits(&mut rest, ":.", 2).filter(|&count| count < 60);
+        let mut micros =
+            (hours * 3600 + minutes_or_seconds()? * 60 + minutes_or_seconds()?) * MICROS_PER_SECOND;
         let mut finer = "";
         if let Some(fraction) = rest.strip_prefix('.') {
             let length = fraction.bytes().take_while(u8::is_ascii_digit).count();
@@ -124,14 +125,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn known_dates() {
+    fn known_dates_convert_to_and_from_days() {
         assert_eq!(days_from_date(1970, 1, 1), 0);
         assert_eq!(days_from_date(2000, 2, 29), 11_016);
         assert_eq!(date_from_days(-2_440_588), (-4713, 11, 24));
     }
 
     #[test]
-    fn a_zone_has_hours_and_minutes_that_a_clock_has() {
+    fn a_zone_offset_out_of_range_is_rejected() {
         let micros =
             |zone| ParsedDateTime::parse(&format!("1970-01-02T00:00:00{zone}"))?.epoch_micros();
         assert_eq!(micros("+23:59"), Some(60 * MICROS_PER_SECOND));

@@ -105,12 +105,12 @@ mod tests {
 
     proptest! {
         #[test]
-        fn text_keeps_every_digit(text in r"(-?[1-9][0-9]{0,18}|0)(\.[0-9]{1,19})?") {
+        fn parse_and_display_keep_every_digit(text in r"(-?[1-9][0-9]{0,18}|0)(\.[0-9]{1,19})?") {
             prop_assert_eq!(Decimal::parse(&text).unwrap().to_string(), text);
         }
 
         #[test]
-        fn what_is_read_is_what_a_float_reads(text in "[-+.eE0-9]{0,8}") {
+        fn parse_agrees_with_float_parsing(text in "[-+.eE0-9]{0,8}") {
             if let Some(number) = Decimal::parse(&text) {
                 prop_assert_eq!(number.to_string().parse::<f64>(), text.parse());
             }
@@ -118,7 +118,7 @@ mod tests {
     }
 
     #[test]
-    fn a_scale_pads_and_never_rounds() {
+    fn with_scale_pads_and_never_rounds() {
         let scaled = |text| Decimal::parse(text)?.with_scale(2).map(|number| number.to_string());
         assert_eq!(scaled("-.5").unwrap(), "-0.50");
         assert_eq!(scaled("1.23400").unwrap(), "1.234");

@@ -74,7 +74,9 @@ impl Withheld {
     /// Takes on the file's exclusions, and releases the columns that none of them withheld.
     pub fn set_exclusions(&mut self, exclusions: &[Exclusion]) {
         self.exclusions = exclusions.iter().map(Exclusion::spelling).collect();
-        self.columns.retain(|column| exclusions.iter().any(|it| it.matches(&column.excluded_as)));
+        self.columns.retain(|column| {
+            exclusions.iter().any(|exclusion| exclusion.matches(&column.excluded_as))
+        });
     }
 
     pub fn of_table(&self, id: u64) -> impl Iterator<Item = &WithheldColumn> {
@@ -85,7 +87,7 @@ impl Withheld {
     pub fn with_former_names(&self, mut table: Table) -> Table {
         for withheld in self.of_table(table.id) {
             let name = withheld.name.to_lowercase();
-            let index = table.columns.iter().position(|it| it.name.to_lowercase() == name);
+            let index = table.columns.iter().position(|column| column.name.to_lowercase() == name);
             table.former_names.extend(index.map(|index| (index, withheld.excluded_as.clone())));
         }
         table

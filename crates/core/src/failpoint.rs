@@ -6,7 +6,7 @@
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-enum When {
+enum Trigger {
     Nth(u64),
     Records,
 }
@@ -14,22 +14,27 @@ enum When {
 static REACHED: AtomicU64 = AtomicU64::new(0);
 static HAS_RECORDS: AtomicBool = AtomicBool::new(false);
 
-fn armed() -> Option<&'static (String, When)> {
-    static ARMED: LazyLock<Option<(String, When)>> = LazyLock::new(|| {
+fn armed() -> Option<&'static (String, Trigger)> {
+    static ARMED: LazyLock<Option<(String, Trigger)>> = LazyLock::new(|| {
         let setting = std::env::var("WAYBILL_FAILPOINT").ok()?;
-        let (name, when) = setting.split_once(':')?;
-        let when = if when == "records" { When::Records } else { When::Nth(when.parse().ok()?) };
-        Some((name.into(), when))
+        let (name, trigger) = setting.split_once(':')?;
+        let trigger = if trigger == "records" {
+            Trigger::Records
+        } else {
+            Trigger::Nth(trigger.parse().ok()?)
+        };
+        Some((name.into(), trigger))
     });
     if cfg!(feature = "failpoints") { ARMED.as_ref() } else { None }
 }
 
 /// Dies as if by `kill -9`, if this is the moment.
 pub fn reach(name: &str) {
-    let is_due = armed().filter(|(armed, _)| armed == name).is_some_and(|(_, when)| match when {
-        When::Nth(nth) => REACHED.fetch_add(1, Ordering::Relaxed) + 1 == *nth,
-        When::Records => HAS_RECORDS.load(Ordering::Relaxed),
-    });
+    let is_due =
+        armed().filter(|(armed, _)| armed == name).is_some_and(|(_, trigger)| match trigger {
+            Trigger::Nth(nth) => REACHED.fetch_add(1, Ordering::Relaxed) + 1 == *nth,
+            Trigger::Records => HAS_RECORDS.load(Ordering::Relaxed),
+        });
     if is_due {
         eprintln!("failpoint {name}");
         std::process::abort();
@@ -38,12 +43,12 @@ pub fn reach(name: &str) {
 
 /// Call when records have been sent. Returns whether to commit them at once, so that the crash falls
 /// within a backlog however fast the machine is.
-pub fn awaits_these_records() -> bool {
-    let awaits = matches!(armed(), Some((_, When::Records)));
-    if awaits {
+pub fn on_records_sent() -> bool {
+    let is_armed = matches!(armed(), Some((_, Trigger::Records)));
+    if is_armed {
         HAS_RECORDS.store(true, Ordering::Relaxed);
     }
-    awaits
+    is_armed
 }
 
 /// Whether `WAYBILL_PLANTED_BUG` names this bug, which shows that the torture run's checker can fail.

@@ -107,11 +107,11 @@ impl Message {
     /// The headers that functions have added, but for any that would hide another.
     pub fn added_headers(&self) -> impl Iterator<Item = (&str, &[u8])> {
         let added = self.metadata(Self::HEADERS).into_iter().flatten();
-        added.filter(|(key, _)| self.may_add(key)).map(|(key, value)| (&**key, &**value))
+        added.filter(|(key, _)| self.can_add_header(key)).map(|(key, value)| (&**key, &**value))
     }
 
     /// Consumers mostly take the last header of a name, so adding one would replace it.
-    pub fn may_add(&self, key: &str) -> bool {
+    pub fn can_add_header(&self, key: &str) -> bool {
         !Header::is_reserved(key)
             && !self.headers.iter().any(|header| header.key.eq_ignore_ascii_case(key))
     }

@@ -103,7 +103,7 @@ impl MessageBuffer {
     }
 
     /// Bytes of memory held, used or not.
-    pub fn footprint(&self) -> usize {
+    pub fn capacity(&self) -> usize {
         self.bytes.capacity()
     }
 

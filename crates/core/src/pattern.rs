@@ -159,7 +159,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn matching() {
+    fn patterns_match_by_case_quoting_and_wildcard() {
         for (pattern, schema, table, expected) in [
             ("orders", "public", "orders", true),
             ("orders", "sales", "orders", false),

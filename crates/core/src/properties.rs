@@ -132,7 +132,7 @@ mod tests {
     }
 
     #[test]
-    fn syntax() {
+    fn separators_escapes_and_continuations_parse_as_in_java() {
         for (text, key, value) in [
             ("one two = three", "one", "two = three"),
             ("k:=v", "k", "=v"),
@@ -152,8 +152,8 @@ mod tests {
     #[test]
     fn bad_escapes_are_each_reported_in_place() {
         let (properties, diagnostics) = read("a=\\u12\nb=\\uD83D\nc=1");
-        let places: Vec<_> = diagnostics.iter().map(|p| p.span.clone().unwrap().bytes).collect();
-        assert_eq!(places, [2..3, 9..15]);
+        let spans: Vec<_> = diagnostics.iter().map(|p| p.span.clone().unwrap().bytes).collect();
+        assert_eq!(spans, [2..3, 9..15]);
         assert_eq!(properties, [("c".into(), "1".into())]);
     }
 
@@ -168,7 +168,7 @@ mod tests {
         }
 
         #[test]
-        fn problems_point_into_the_text(text in r"[\\u=: \r\n#éD80a]{0,24}") {
+        fn diagnostic_spans_lie_within_the_text(text in r"[\\u=: \r\n#éD80a]{0,24}") {
             for diagnostic in read(&text).1 {
                 prop_assert!(text.get(diagnostic.span.unwrap().bytes).is_some());
             }

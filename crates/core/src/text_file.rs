@@ -24,14 +24,14 @@ pub fn read(
     otherwise: Otherwise,
     limit_mib: usize,
 ) -> Result<Arc<SourceFile>, Diagnostic> {
-    let shown = path.display().to_string();
+    let name = path.display().to_string();
     let mut bytes = Vec::new();
     std::fs::File::open(path)
         .and_then(|file| file.take((limit_mib << 20) as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|error| Diagnostic::error(format!("{shown} cannot be read: {error}")))?;
+        .map_err(|error| Diagnostic::error(format!("{name} cannot be read: {error}")))?;
     if bytes.len() > limit_mib << 20 {
         return Err(Diagnostic::error(format!(
-            "{shown} is larger than the limit of {limit_mib} MiB"
+            "{name} is larger than the limit of {limit_mib} MiB"
         )));
     }
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
@@ -49,9 +49,7 @@ pub fn read(
         }),
     };
     match text.filter(|text| !text.contains('\0')) {
-        Some(text) => Ok(Arc::new(SourceFile { path: shown, text })),
-        None => {
-            Err(Diagnostic::error(format!("{shown} is not UTF-8 text")).fix("save it as UTF-8"))
-        }
+        Some(text) => Ok(Arc::new(SourceFile { path: name, text })),
+        None => Err(Diagnostic::error(format!("{name} is not UTF-8 text")).fix("save it as UTF-8")),
     }
 }

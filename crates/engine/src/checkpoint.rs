@@ -51,7 +51,7 @@ impl Checkpoint {
 }
 
 #[test]
-fn what_version_1_stored_opens_whole() {
+fn a_version_1_checkpoint_round_trips() {
     let stored = r#"{"version":1,"batch":9,"source":{"any":[1]},"split":{"transaction":"7:8","messages":5}}"#;
     let checkpoint = Checkpoint::parse(stored.as_bytes()).unwrap();
     assert_eq!(serde_json::to_string(&checkpoint).unwrap(), stored);

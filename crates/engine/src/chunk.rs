@@ -6,28 +6,28 @@ use std::sync::Arc;
 
 use waybill_core::{Error, MessageBuffer, Position, Result};
 
-use crate::metrics::Tally;
+use crate::metrics::Counts;
 
 /// Whole source transactions, ready to send.
 pub struct Chunk {
     /// If present, the chunk is this one transaction and `messages` is only its end.
-    pub large: Option<Large>,
+    pub spill: Option<SpillFile>,
     pub messages: MessageBuffer,
     pub position: Arc<dyn Position>,
-    pub tally: Tally,
+    pub counts: Counts,
     /// The source has more waiting.
     pub backlog: bool,
 }
 
 /// The start of a large transaction, in a file that has no name and so cannot be left behind.
-pub struct Large {
+pub struct SpillFile {
     /// The source's id for the transaction.
     pub id: String,
     file: File,
     piece_lengths: Vec<usize>,
 }
 
-impl Large {
+impl SpillFile {
     pub fn create(id: &str) -> io::Result<Self> {
         Ok(Self { id: id.into(), file: tempfile::tempfile()?, piece_lengths: Vec::new() })
     }

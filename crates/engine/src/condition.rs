@@ -23,7 +23,7 @@ impl Condition {
     }
 
     #[inline]
-    pub(crate) fn takes(&self, record: &Record) -> bool {
+    pub(crate) fn matches(&self, record: &Record) -> bool {
         let message = if let Record::Message(message) = record { Some(message) } else { None };
         let has_tag = |tag| message.is_some_and(|message| message.tags().contains(tag));
         let has_header = |(name, wanted): &(String, Vec<String>)| {

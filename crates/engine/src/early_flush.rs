@@ -56,7 +56,7 @@ mod tests {
     }
 
     #[test]
-    fn it_is_used_while_it_gains_and_otherwise_only_tried() {
+    fn early_flush_is_used_while_it_helps_and_otherwise_only_sampled() {
         let mut early_flush = EarlyFlush::default();
         assert_eq!(uses(&mut early_flush, 0, 1), 10);
         assert_eq!(uses(&mut early_flush, 3, 3), 10);

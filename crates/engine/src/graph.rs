@@ -16,7 +16,7 @@ use waybill_core::{
 use crate::{Condition, Counter};
 
 /// How many times all that comes of one record may go back along a cycle.
-const MAX_RETURNS: u32 = 1000;
+const MAX_CYCLES: u32 = 1000;
 
 /// Its first vertices are the sources, in order. An edge to the same or an earlier vertex counts as
 /// closing a cycle.
@@ -48,18 +48,18 @@ pub enum Target {
 }
 
 #[derive(Clone)]
-pub(crate) enum Held<'b> {
-    Read(&'b Record),
-    Made(Rc<Record>),
+pub(crate) enum RecordRef<'b> {
+    Borrowed(&'b Record),
+    Shared(Rc<Record>),
 }
 
-impl Deref for Held<'_> {
+impl Deref for RecordRef<'_> {
     type Target = Record;
 
     fn deref(&self) -> &Record {
         match self {
-            Self::Read(record) => record,
-            Self::Made(record) => record,
+            Self::Borrowed(record) => record,
+            Self::Shared(record) => record,
         }
     }
 }
@@ -68,7 +68,7 @@ impl Deref for Held<'_> {
 pub(crate) struct Item<'b> {
     /// The batch's entry that it comes of.
     pub entry: usize,
-    pub record: Held<'b>,
+    pub record: RecordRef<'b>,
 }
 
 pub(crate) enum Disposition {
@@ -89,11 +89,11 @@ struct Traversal<'b> {
     inboxes: Vec<Vec<Item<'b>>>,
     arrivals: Arrivals<'b>,
     /// By entry.
-    returns: Vec<u32>,
+    cycles: Vec<u32>,
 }
 
 impl Graph {
-    pub(crate) fn carry<'b>(&mut self, batch: &'b Batch, stop: &Stop) -> Result<Arrivals<'b>> {
+    pub(crate) fn route<'b>(&mut self, batch: &'b Batch, stop: &Stop) -> Result<Arrivals<'b>> {
         let mut traversal = Traversal::new(self, batch);
         traversal.arrivals.reserve(batch.entries.len());
         let source = &self.vertices[batch.source];
@@ -103,7 +103,7 @@ impl Graph {
                 as u64);
         for (entry, record) in batch.entries.iter().enumerate() {
             let Entry::Record(record) = record else { continue };
-            let item = Item { entry, record: Held::Read(record) };
+            let item = Item { entry, record: RecordRef::Borrowed(record) };
             match record {
                 Record::Bad(_) => {
                     traversal.put(item, source.unreadable.unwrap_or(Target::Output(self.rejects)))
@@ -115,7 +115,7 @@ impl Graph {
     }
 
     /// Takes one item on from `target`.
-    pub(crate) fn divert<'b>(
+    pub(crate) fn route_from<'b>(
         &mut self,
         item: Item<'b>,
         target: Target,
@@ -141,7 +141,7 @@ impl Graph {
                     step.apply(&Vec::from_iter(items.iter().filter_map(Item::message)), stop)?;
                 let mut results = Vec::with_capacity(items.len());
                 for (item, outcome) in items.into_iter().zip(outcomes) {
-                    traversal.settle(item, outcome, vertex.is_sink, &mut results);
+                    traversal.apply_outcome(item, outcome, vertex.is_sink, &mut results);
                 }
                 items = results;
             }
@@ -166,7 +166,7 @@ impl<'b> Traversal<'b> {
             batch,
             inboxes: vec![Vec::new(); graph.vertices.len()],
             arrivals: Vec::new(),
-            returns: Vec::new(),
+            cycles: Vec::new(),
         }
     }
 
@@ -182,11 +182,11 @@ impl<'b> Traversal<'b> {
     fn forward(&mut self, item: Item<'b>, index: usize, vertex: &Vertex) {
         let mut is_taken = false;
         for &(_, target) in
-            vertex.edges.iter().filter(|(condition, _)| condition.takes(&item.record))
+            vertex.edges.iter().filter(|(condition, _)| condition.matches(&item.record))
         {
             is_taken = true;
             if !matches!(target, Target::Vertex(next) if next <= index)
-                || self.may_return(&item, vertex)
+                || self.count_cycle(&item, vertex)
             {
                 self.put(item.clone(), target);
             }
@@ -197,18 +197,18 @@ impl<'b> Traversal<'b> {
     }
 
     /// The bound is on a record's descendants together, so a cycle that multiplies them ends too.
-    fn may_return(&mut self, item: &Item<'b>, vertex: &Vertex) -> bool {
-        self.returns.resize(self.batch.entries.len(), 0);
-        self.returns[item.entry] += 1;
-        if self.returns[item.entry] == MAX_RETURNS + 1 {
+    fn count_cycle(&mut self, item: &Item<'b>, vertex: &Vertex) -> bool {
+        self.cycles.resize(self.batch.entries.len(), 0);
+        self.cycles[item.entry] += 1;
+        if self.cycles[item.entry] == MAX_CYCLES + 1 {
             let error = Error::bad_record(format!(
-                "it has gone round the cycle through `{}` {MAX_RETURNS} times, which is the limit",
+                "it has gone round the cycle through `{}` {MAX_CYCLES} times, which is the limit",
                 vertex.name
             ))
             .fix("have the function stop sending it back");
             self.arrivals.push((item.clone(), Disposition::Failed(error)));
         }
-        self.returns[item.entry] <= MAX_RETURNS
+        self.cycles[item.entry] <= MAX_CYCLES
     }
 
     fn encode(&mut self, items: Vec<Item<'b>>, encoder: &mut dyn Encoder) -> Vec<Item<'b>> {
@@ -220,26 +220,26 @@ impl<'b> Traversal<'b> {
             } else {
                 let outcome =
                     encode_to_messages(&item.record, &self.batch.values, encoder, &mut buffer);
-                self.settle(item, outcome, false, &mut messages);
+                self.apply_outcome(item, outcome, false, &mut messages);
             }
         }
         messages
     }
 
-    fn settle(
+    fn apply_outcome(
         &mut self,
         item: Item<'b>,
         outcome: Result<Vec<Message>>,
         is_sink: bool,
         results: &mut Vec<Item<'b>>,
     ) {
-        let made = |message| Item {
+        let to_item = |message| Item {
             entry: item.entry,
-            record: Held::Made(Record::Message(message).into()),
+            record: RecordRef::Shared(Record::Message(message).into()),
         };
         let disposition = match outcome {
             Ok(messages) if !messages.is_empty() => {
-                return results.extend(messages.into_iter().map(made));
+                return results.extend(messages.into_iter().map(to_item));
             }
             Ok(_) if is_sink => Disposition::Delivered,
             Ok(_) => Disposition::Skipped,

@@ -7,7 +7,7 @@ use waybill_core::calendar::now_micros;
 use waybill_core::{Diagnostic, Error, lock};
 
 /// An attempt that reads for this long has got past what ended the last one.
-const PROOF_OF_RECOVERY: Duration = Duration::from_secs(2);
+const RECOVERED_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
@@ -112,7 +112,7 @@ impl Health {
         if snapshot.failing_since.is_none()
             || (snapshot.uncommitted.is_none()
                 && snapshot.committing_since.is_none()
-                && snapshot.last_progress - snapshot.opened > PROOF_OF_RECOVERY)
+                && snapshot.last_progress - snapshot.opened > RECOVERED_AFTER)
         {
             (snapshot.phase, snapshot.failing_since) = (Phase::Running, None);
         }

@@ -12,11 +12,11 @@ use waybill_core::{
     StateReader, Stop, lock,
 };
 
-const WAIT: Duration = Duration::from_millis(50);
+const POLL_TIMEOUT: Duration = Duration::from_millis(50);
 
 /// The sources' part of the checkpoint. It is stored data: every later release must read it.
 #[derive(Default, Clone, Serialize, Deserialize)]
-struct Stored {
+struct MergedCheckpoint {
     sources: BTreeMap<String, Box<RawValue>>,
 }
 
@@ -33,18 +33,18 @@ struct Run {
     shared: Arc<Shared>,
     newest: Vec<Option<Arc<dyn Position>>>,
     /// The source that was read last.
-    turn: usize,
+    current: usize,
     /// It is in mid-transaction, so no other may be read.
-    is_within: bool,
+    in_transaction: bool,
     unfinished: usize,
 }
 
-type Lane = VecDeque<(Batch, Result<Flow>)>;
+type BatchQueue = VecDeque<(Batch, Result<Flow>)>;
 
 struct Shared {
     names: Vec<String>,
-    resumed: Stored,
-    lanes: Mutex<Vec<Lane>>,
+    resumed: MergedCheckpoint,
+    queues: Mutex<Vec<BatchQueue>>,
     changed: Condvar,
     confirmed: Mutex<Vec<Option<Arc<dyn Position>>>>,
 }
@@ -57,7 +57,7 @@ impl Merged {
 
     /// One source's part of a checkpoint.
     pub fn position_of(all: &RawValue, name: &str) -> Option<Box<RawValue>> {
-        serde_json::from_str::<Stored>(all.get()).ok()?.sources.remove(name)
+        serde_json::from_str::<MergedCheckpoint>(all.get()).ok()?.sources.remove(name)
     }
 }
 
@@ -77,12 +77,12 @@ impl Source for Merged {
     }
 
     fn open(&mut self, resume: Resume<&RawValue>) -> Result<()> {
-        let resumed: Stored = match resume {
+        let resumed: MergedCheckpoint = match resume {
             Resume::From(json) => serde_json::from_str(json.get()).map_err(|_| {
                 Error::stop("the checkpoint is that of a pipeline with one source, and this one has several")
                     .fix("give this pipeline a `name` of its own, or start over with `waybill reset`")
             })?,
-            Resume::Fresh | Resume::Untracked => Stored::default(),
+            Resume::Fresh | Resume::Untracked => MergedCheckpoint::default(),
         };
         for (name, source) in self.names.iter().zip(&mut self.idle) {
             let own = match (resumed.sources.get(name), resume) {
@@ -96,22 +96,22 @@ impl Source for Merged {
         let shared = Arc::new(Shared {
             names: self.names.clone(),
             resumed,
-            lanes: Mutex::new((0..count).map(|_| Lane::new()).collect()),
+            queues: Mutex::new((0..count).map(|_| BatchQueue::new()).collect()),
             changed: Condvar::new(),
             confirmed: Mutex::new(vec![None; count]),
         });
         for (index, mut source) in self.idle.drain(..).enumerate() {
             let (shared, stop) = (shared.clone(), self.stop.clone());
             self.threads.push(std::thread::spawn(move || {
-                shared.feed(index, &mut *source, &stop);
+                shared.read_source(index, &mut *source, &stop);
                 source
             }));
         }
         self.run = Some(Run {
             shared,
             newest: vec![None; count],
-            turn: 0,
-            is_within: false,
+            current: 0,
+            in_transaction: false,
             unfinished: count,
         });
         Ok(())
@@ -122,18 +122,18 @@ impl Source for Merged {
         let Some((next, flow)) = run.next() else { return Ok(Flow::Live) };
         *batch = next;
         for entry in &mut batch.entries {
-            run.is_within = matches!(entry, Entry::Record(_));
+            run.in_transaction = matches!(entry, Entry::Record(_));
             if let Entry::Commit(position) = entry {
-                run.newest[run.turn] = Some(position.clone());
-                *position = Arc::new(Joint {
+                run.newest[run.current] = Some(position.clone());
+                *position = Arc::new(MergedPosition {
                     shared: run.shared.clone(),
                     parts: run.newest.clone(),
-                    own: run.turn,
+                    own: run.current,
                 });
             }
         }
         let flow =
-            flow.map_err(|error| error.context(format!("source `{}`", self.names[run.turn])))?;
+            flow.map_err(|error| error.context(format!("source `{}`", self.names[run.current])))?;
         if flow != Flow::Finished {
             return Ok(flow);
         }
@@ -155,31 +155,35 @@ impl Source for Merged {
 impl Run {
     fn next(&mut self) -> Option<(Batch, Result<Flow>)> {
         let count = self.newest.len();
-        let turns = if self.is_within {
-            self.turn..self.turn + 1
+        let candidates = if self.in_transaction {
+            self.current..self.current + 1
         } else {
-            self.turn + 1..self.turn + 1 + count
+            self.current + 1..self.current + 1 + count
         };
-        let ready = |lanes: &[Lane]| {
-            turns.clone().map(|turn| turn % count).find(|&turn| !lanes[turn].is_empty())
+        let ready = |queues: &[BatchQueue]| {
+            candidates.clone().map(|index| index % count).find(|&index| !queues[index].is_empty())
         };
-        let (mut lanes, _) = (self.shared.changed)
-            .wait_timeout_while(lock(&self.shared.lanes), WAIT, |lanes| ready(lanes).is_none())
+        let (mut queues, _) = (self.shared.changed)
+            .wait_timeout_while(lock(&self.shared.queues), POLL_TIMEOUT, |queues| {
+                ready(queues).is_none()
+            })
             .unwrap_or_else(PoisonError::into_inner);
-        self.turn = ready(&lanes)?;
+        self.current = ready(&queues)?;
         self.shared.changed.notify_all();
-        lanes[self.turn].pop_front()
+        queues[self.current].pop_front()
     }
 }
 
 impl Shared {
-    fn feed(&self, index: usize, source: &mut dyn Source, stop: &Stop) {
+    fn read_source(&self, index: usize, source: &mut dyn Source, stop: &Stop) {
         let mut was_backlog = false;
         while !stop.is_requested() {
-            let (lanes, waited) = (self.changed)
-                .wait_timeout_while(lock(&self.lanes), WAIT, |lanes| !lanes[index].is_empty())
+            let (queues, waited) = (self.changed)
+                .wait_timeout_while(lock(&self.queues), POLL_TIMEOUT, |queues| {
+                    !queues[index].is_empty()
+                })
                 .unwrap_or_else(PoisonError::into_inner);
-            drop(lanes);
+            drop(queues);
             if waited.timed_out() {
                 continue;
             }
@@ -188,15 +192,15 @@ impl Shared {
             let flow = source.read(&mut batch);
             let is_over = !matches!(flow, Ok(Flow::Live | Flow::Backlog));
             let is_backlog = matches!(flow, Ok(Flow::Backlog));
-            let is_news = std::mem::replace(&mut was_backlog, is_backlog) != is_backlog
+            let has_status_change = std::mem::replace(&mut was_backlog, is_backlog) != is_backlog
                 || batch.progress.is_some();
-            if is_over || is_news || !batch.entries.is_empty() {
+            if is_over || has_status_change || !batch.entries.is_empty() {
                 // Cut at a commit, or a busy source would never let another have its turn.
-                let parts = match batch.split_off_open() {
+                let parts = match batch.split_off_open_transaction() {
                     Some(open) => vec![(batch, Ok(Flow::Backlog)), (open, flow)],
                     None => vec![(batch, flow)],
                 };
-                lock(&self.lanes)[index].extend(parts);
+                lock(&self.queues)[index].extend(parts);
                 self.changed.notify_all();
             }
             if is_over {
@@ -207,14 +211,14 @@ impl Shared {
 }
 
 /// Where every source stands.
-struct Joint {
+struct MergedPosition {
     shared: Arc<Shared>,
     parts: Vec<Option<Arc<dyn Position>>>,
     /// The source whose transaction ends here.
     own: usize,
 }
 
-impl Joint {
+impl MergedPosition {
     /// The parts that have moved since the last commit.
     fn moved(&self) -> Vec<Arc<dyn Position>> {
         let confirmed = lock(&self.shared.confirmed);
@@ -225,7 +229,7 @@ impl Joint {
     }
 }
 
-impl Position for Joint {
+impl Position for MergedPosition {
     fn to_json(&self) -> serde_json::Result<Box<RawValue>> {
         let mut stored = self.shared.resumed.clone();
         for (name, part) in self.shared.names.iter().zip(&self.parts) {
@@ -251,10 +255,10 @@ impl Position for Joint {
 }
 
 #[test]
-fn what_version_1_stored_opens_whole() {
+fn a_version_1_merged_checkpoint_round_trips() {
     let stored = r#"{"sources":{"a":{"any":1},"b":null}}"#;
     assert_eq!(
-        serde_json::to_string(&serde_json::from_str::<Stored>(stored).unwrap()).unwrap(),
+        serde_json::to_string(&serde_json::from_str::<MergedCheckpoint>(stored).unwrap()).unwrap(),
         stored
     );
 }

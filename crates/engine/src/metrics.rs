@@ -39,7 +39,7 @@ pub struct Metrics {
 
 /// What some source transactions hold. It reaches [`Metrics`] once they are committed.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Tally {
+pub(crate) struct Counts {
     pub messages: u64,
     pub dead_letters: u64,
     pub truncates: u64,
@@ -47,7 +47,7 @@ pub(crate) struct Tally {
     pub bytes: u64,
 }
 
-impl std::ops::AddAssign for Tally {
+impl std::ops::AddAssign for Counts {
     fn add_assign(&mut self, other: Self) {
         self.messages += other.messages;
         self.dead_letters += other.dead_letters;
@@ -60,18 +60,18 @@ impl std::ops::AddAssign for Tally {
 impl Metrics {
     pub const COMMIT_MILLIS: [u64; 10] = [2, 5, 10, 25, 50, 100, 250, 1000, 5000, 30_000];
 
-    pub(crate) fn committed(&self, tally: Tally, took: Duration) {
+    pub(crate) fn committed(&self, counts: Counts, took: Duration) {
         self.health.committed();
-        self.bytes.add(tally.bytes);
+        self.bytes.add(counts.bytes);
         self.commit_micros.add(took.as_micros() as u64);
         let buckets = self.commits_within.iter().zip(Self::COMMIT_MILLIS);
         buckets
             .filter(|&(_, millis)| took <= Duration::from_millis(millis))
             .for_each(|(bucket, _)| bucket.add(1));
         self.commits.add(1);
-        self.messages.add(tally.messages);
-        self.dead_letters.add(tally.dead_letters);
-        self.truncates.add(tally.truncates);
-        self.skipped.add(tally.skipped);
+        self.messages.add(counts.messages);
+        self.dead_letters.add(counts.dead_letters);
+        self.truncates.add(counts.truncates);
+        self.skipped.add(counts.skipped);
     }
 }

@@ -28,13 +28,13 @@ pub(crate) struct Outputs<'a> {
     pub list: &'a mut [Output],
     validator: Option<Box<dyn MessageValidator>>,
     pub spool: Spool<'a>,
-    parts: Vec<Part>,
+    states: Vec<OutputState>,
     scratch: MessageBuffer,
 }
 
 /// One outlet's part of the open transaction, which is numbered by itself.
 #[derive(Default)]
-struct Part {
+struct OutputState {
     count: u64,
     /// With several outlets, the messages of its newest record, since the last is yet to be marked
     /// as such. With one, they are simply the end of the spool.
@@ -47,8 +47,8 @@ impl<'a> Outputs<'a> {
         validator: Option<Box<dyn MessageValidator>>,
         spool: Spool<'a>,
     ) -> Self {
-        let parts = list.iter().map(|_| Part::default()).collect();
-        Self { list, validator, spool, parts, scratch: MessageBuffer::default() }
+        let states = list.iter().map(|_| OutputState::default()).collect();
+        Self { list, validator, spool, states, scratch: MessageBuffer::default() }
     }
 
     /// Returns how many messages it gave. With a `reason`, it gives a dead letter.
@@ -59,16 +59,16 @@ impl<'a> Outputs<'a> {
         values: &Values,
         reason: Option<&Rejection>,
     ) -> Result<u64> {
-        let is_alone = self.list.len() == 1;
-        let (encoder, part) = (&mut self.list[index].encoder, &mut self.parts[index]);
+        let is_only_output = self.list.len() == 1;
+        let (encoder, state) = (&mut self.list[index].encoder, &mut self.states[index]);
         let spooled = self.spool.buffer.mark();
-        let buffer = if is_alone { &mut self.spool.buffer } else { &mut self.scratch };
+        let buffer = if is_only_output { &mut self.spool.buffer } else { &mut self.scratch };
         let start = buffer.mark();
         buffer.output = index as u16;
         let encoded = match reason {
-            None => encoder.encode(record, values, part.count, buffer),
+            None => encoder.encode(record, values, state.count, buffer),
             Some(reason) => {
-                encoder.dead_letter(record, values, reason, part.count, buffer);
+                encoder.dead_letter(record, values, reason, state.count, buffer);
                 Ok(())
             }
         };
@@ -80,39 +80,39 @@ impl<'a> Outputs<'a> {
         }
         let bytes = buffer.mark().offset() - start.offset();
         self.spool.open.bytes += bytes as u64;
-        part.count += count;
+        state.count += count;
         self.spool.open.messages += count;
-        if !is_alone {
-            part.release(&mut self.spool.buffer);
-            std::mem::swap(&mut part.held, &mut self.scratch);
+        if !is_only_output {
+            state.release(&mut self.spool.buffer);
+            std::mem::swap(&mut state.held, &mut self.scratch);
         }
         let transaction = record.transaction().map_or("", |transaction| &transaction.id);
         self.spool.spill_if_large(spooled, transaction).map(|()| count)
     }
 
     pub fn end_transaction(&mut self) {
-        let is_alone = self.list.len() == 1;
-        for (output, part) in
-            self.list.iter_mut().zip(&mut self.parts).filter(|(_, part)| part.count > 0)
+        let is_only_output = self.list.len() == 1;
+        for (output, state) in
+            self.list.iter_mut().zip(&mut self.states).filter(|(_, state)| state.count > 0)
         {
-            let count = std::mem::take(&mut part.count);
+            let count = std::mem::take(&mut state.count);
             output.seen.add(count);
-            if is_alone {
+            if is_only_output {
                 output.encoder.end_transaction(count, &mut self.spool.buffer);
             } else {
-                output.encoder.end_transaction(count, &mut part.held);
-                part.release(&mut self.spool.buffer);
+                output.encoder.end_transaction(count, &mut state.held);
+                state.release(&mut self.spool.buffer);
             }
         }
     }
 
     pub fn discard_transaction(&mut self) {
-        self.parts.fill_with(Part::default);
+        self.states.fill_with(OutputState::default);
         self.spool.discard_open();
     }
 }
 
-impl Part {
+impl OutputState {
     fn release(&mut self, buffer: &mut MessageBuffer) {
         self.held.messages().for_each(|message| _ = buffer.push(&message));
         self.held.rewind(BufferMark::default());

@@ -46,8 +46,8 @@ impl Pipeline {
             }
             match outcome {
                 Ok(Outcome::Drained) => return Ok(()),
-                Ok(Outcome::PastLarge) => large_txn_mode = LargeTxnMode::Normal,
-                Ok(Outcome::Overran(transaction)) => {
+                Ok(Outcome::LargeCommitted) => large_txn_mode = LargeTxnMode::Normal,
+                Ok(Outcome::TimedOut(transaction)) => {
                     large_txn_mode = self.escalate(large_txn_mode, &transaction)?
                 }
                 Err(error) => {
@@ -157,19 +157,20 @@ impl Pipeline {
     }
 
     fn escalate(&self, large_txn_mode: LargeTxnMode, transaction: &str) -> Result<LargeTxnMode> {
-        let overran = format!("transaction {transaction} is too large to commit within");
+        let too_large = format!("transaction {transaction} is too large to commit within");
         if large_txn_mode == LargeTxnMode::Normal {
-            tracing::warn!("{overran} the usual time limit; sending it again with the longest");
+            tracing::warn!("{too_large} the usual time limit; sending it again with the longest");
             return Ok(LargeTxnMode::MaxTimeout);
         }
         if self.policy.on_large_transaction == OnLargeTransaction::Split {
-            tracing::warn!("{overran} the longest time limit; splitting it over several commits");
+            tracing::warn!("{too_large} the longest time limit; splitting it over several commits");
             return Ok(LargeTxnMode::Split);
         }
-        Err(Error::stop(format!("{overran} the longest time limit; none of it was delivered")).fix(
-            "raise the sink's `max_transaction_timeout_ms` and the brokers' \
+        Err(Error::stop(format!("{too_large} the longest time limit; none of it was delivered"))
+            .fix(
+                "raise the sink's `max_transaction_timeout_ms` and the brokers' \
              `transaction.max.timeout.ms`; or set `on_large_transaction: split` to deliver it \
              once, but in parts",
-        ))
+            ))
     }
 }

@@ -75,5 +75,5 @@ impl Queue {
 /// A chunk on disk fills the queue by itself, which bounds the disk too.
 fn weight(chunk: &Chunk) -> usize {
     const OVERHEAD_BYTES: usize = 1024;
-    if chunk.large.is_some() { BUDGET_BYTES } else { chunk.messages.footprint() + OVERHEAD_BYTES }
+    if chunk.spill.is_some() { BUDGET_BYTES } else { chunk.messages.capacity() + OVERHEAD_BYTES }
 }

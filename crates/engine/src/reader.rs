@@ -12,7 +12,7 @@ use crate::{Graph, Health, OnBadRecord, OnReject};
 
 /// One batch can take minutes, if each of its records needs a new topic or schema.
 const SLOW_BATCH: Duration = Duration::from_secs(1);
-const ENTRIES_BETWEEN_CLOCKS: usize = 16;
+const ENTRIES_PER_CLOCK_CHECK: usize = 16;
 
 pub struct Reader<'a> {
     pub source: &'a mut dyn Source,
@@ -57,17 +57,17 @@ impl Reader<'_> {
     }
 
     fn spool(&mut self, batch: &Batch) -> Result<()> {
-        let mut arrivals = self.graph.carry(batch, self.stop)?.into_iter().peekable();
+        let mut arrivals = self.graph.route(batch, self.stop)?.into_iter().peekable();
         let (mut verdict, start) = (Verdict::Accepted, Instant::now());
         for (index, entry) in batch.entries.iter().enumerate() {
-            if (index + 1).is_multiple_of(ENTRIES_BETWEEN_CLOCKS) && start.elapsed() > SLOW_BATCH {
+            if (index + 1).is_multiple_of(ENTRIES_PER_CLOCK_CHECK) && start.elapsed() > SLOW_BATCH {
                 self.health.read();
                 self.stop.check()?;
             }
             while let Some((item, disposition)) = arrivals.next_if(|(item, _)| item.entry == index)
             {
                 if verdict == Verdict::Accepted {
-                    verdict = self.settle(item, disposition, batch)?;
+                    verdict = self.dispatch(item, disposition, batch)?;
                 }
             }
             match entry {
@@ -87,7 +87,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn settle<'b>(
+    fn dispatch<'b>(
         &mut self,
         item: Item<'b>,
         disposition: Disposition,
@@ -101,7 +101,7 @@ impl Reader<'_> {
             Disposition::Failed(error) => return self.reject(&item, error, batch),
             Disposition::Output(index) => {
                 match self.outputs.write(index, &item.record, &batch.values, None) {
-                    Ok(0) => return self.settle(item, Disposition::Skipped, batch),
+                    Ok(0) => return self.dispatch(item, Disposition::Skipped, batch),
                     Ok(_) => {}
                     Err(error) => return self.fall_back(index, item, error, batch),
                 }
@@ -122,12 +122,12 @@ impl Reader<'_> {
         match self.outputs.list[output].on_reject {
             OnReject::Drop if is_rejection => {
                 tracing::warn!("{} is dropped: {error}", *item.record);
-                self.settle(item, Disposition::Skipped, batch)
+                self.dispatch(item, Disposition::Skipped, batch)
             }
             OnReject::Fallback(target) if is_rejection => {
                 tracing::warn!("{} goes to the fallback sink: {error}", *item.record);
-                for (item, disposition) in self.graph.divert(item, target, batch, self.stop)? {
-                    if self.settle(item, disposition, batch)? == Verdict::Refused {
+                for (item, disposition) in self.graph.route_from(item, target, batch, self.stop)? {
+                    if self.dispatch(item, disposition, batch)? == Verdict::Refused {
                         return Ok(Verdict::Refused);
                     }
                 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use waybill_core::{BufferMark, Error, MessageBuffer, Position, Result};
 
-use crate::chunk::{Chunk, Large};
-use crate::metrics::Tally;
+use crate::chunk::{Chunk, SpillFile};
+use crate::metrics::Counts;
 use crate::queue::Queue;
 
 /// A source transaction that grows past this goes to disk, and is committed alone.
@@ -18,31 +18,31 @@ pub struct Spool<'a> {
     /// Whole transactions, then the open one.
     pub buffer: MessageBuffer,
     /// What the open transaction holds so far.
-    pub open: Tally,
-    large: Option<Large>,
-    whole: Option<Whole>,
+    pub open: Counts,
+    spill: Option<SpillFile>,
+    complete: Option<Complete>,
     /// A transaction that an earlier run split. It must reach the writer alone, whatever its size.
     split: Option<String>,
 }
 
-struct Whole {
+struct Complete {
     end: BufferMark,
     position: Arc<dyn Position>,
-    tally: Tally,
+    counts: Counts,
 }
 
 impl<'a> Spool<'a> {
     pub fn new(queue: &'a Queue, split: Option<String>) -> Self {
         let (buffer, open) = Default::default();
-        Self { queue, buffer, open, large: None, whole: None, split }
+        Self { queue, buffer, open, spill: None, complete: None, split }
     }
 
     /// Call when a record of `transaction` has appended messages from `start`. Those stay in
     /// memory, because the transaction's last message is yet to be marked as such.
     pub fn spill_if_large(&mut self, start: BufferMark, transaction: &str) -> Result<()> {
-        let whole_bytes = self.whole.as_ref().map_or(0, |whole| whole.end.offset());
-        let held = start.offset() - whole_bytes;
-        let due = match self.large {
+        let complete_bytes = self.complete.as_ref().map_or(0, |complete| complete.end.offset());
+        let held = start.offset() - complete_bytes;
+        let due = match self.spill {
             Some(_) => held >= PIECE_BYTES,
             None => held >= SPILL_BYTES || self.split.as_deref() == Some(transaction),
         };
@@ -51,29 +51,29 @@ impl<'a> Spool<'a> {
         }
         let mut head = self.buffer.take_until(start);
         self.release_from(&mut head, true)?;
-        let large = match &mut self.large {
-            Some(large) => large,
-            none => none.insert(Large::create(transaction).map_err(Error::no_room)?),
+        let spill = match &mut self.spill {
+            Some(spill) => spill,
+            none => none.insert(SpillFile::create(transaction).map_err(Error::no_room)?),
         };
-        large.append(&head).map_err(Error::no_room)
+        spill.append(&head).map_err(Error::no_room)
     }
 
     /// The open transaction is whole.
     pub fn commit(&mut self, position: Arc<dyn Position>) -> Result<()> {
-        let mut tally = take(&mut self.open);
-        if let large @ Some(_) = self.large.take() {
+        let mut counts = take(&mut self.open);
+        if let spill @ Some(_) = self.spill.take() {
             let messages = take(&mut self.buffer);
-            return self.queue.push(Chunk { large, messages, position, tally, backlog: false });
+            return self.queue.push(Chunk { spill, messages, position, counts, backlog: false });
         }
-        tally += self.whole.take().map(|whole| whole.tally).unwrap_or_default();
-        self.whole = Some(Whole { end: self.buffer.mark(), position, tally });
+        counts += self.complete.take().map(|complete| complete.counts).unwrap_or_default();
+        self.complete = Some(Complete { end: self.buffer.mark(), position, counts });
         Ok(())
     }
 
     /// The open transaction is to be empty after all.
     pub fn discard_open(&mut self) {
-        (self.open, self.large) = Default::default();
-        self.buffer.rewind(self.whole.as_ref().map(|whole| whole.end).unwrap_or_default());
+        (self.open, self.spill) = Default::default();
+        self.buffer.rewind(self.complete.as_ref().map(|complete| complete.end).unwrap_or_default());
     }
 
     /// Hands the whole transactions to the writer.
@@ -85,8 +85,8 @@ impl<'a> Spool<'a> {
     }
 
     fn release_from(&mut self, buffer: &mut MessageBuffer, backlog: bool) -> Result<()> {
-        let Some(Whole { end, position, tally }) = self.whole.take() else { return Ok(()) };
+        let Some(Complete { end, position, counts }) = self.complete.take() else { return Ok(()) };
         let messages = buffer.take_until(end);
-        self.queue.push(Chunk { large: None, messages, position, tally, backlog })
+        self.queue.push(Chunk { spill: None, messages, position, counts, backlog })
     }
 }

@@ -17,9 +17,9 @@ use crate::{
 
 const TRANSACTIONS: u8 = 50;
 
-struct Count(u8);
+struct CountPosition(u8);
 
-impl Position for Count {
+impl Position for CountPosition {
     fn to_json(&self) -> serde_json::Result<Box<RawValue>> {
         serde_json::value::to_raw_value(&self.0)
     }
@@ -30,20 +30,20 @@ impl Position for Count {
 /// Each transaction is the messages `[n, 0]` and `[n, 1]`, in separate batches. Every so often the
 /// connection breaks between them.
 #[derive(Default)]
-struct Counter {
+struct CountingSource {
     name: u8,
     next: u8,
-    is_within: bool,
+    in_transaction: bool,
     reads: usize,
 }
 
-impl Source for Counter {
+impl Source for CountingSource {
     fn lease(&mut self, _: &Stop) -> Result<Lease> {
         Ok(Lease::Held)
     }
 
     fn open(&mut self, resume: Resume<&RawValue>) -> Result<()> {
-        self.is_within = false;
+        self.in_transaction = false;
         self.next = if let Resume::From(json) = resume { json.get().parse().unwrap() } else { 0 };
         Ok(())
     }
@@ -55,12 +55,12 @@ impl Source for Counter {
         } else if self.reads.is_multiple_of(40) {
             return Err(Error::retry("broken"));
         }
-        let value = Some(vec![self.next, self.is_within.into(), self.name]);
+        let value = Some(vec![self.next, self.in_transaction.into(), self.name]);
         batch.entries.push(Entry::Record(Record::Message(Message { value, ..Message::default() })));
-        self.is_within = !self.is_within;
-        if !self.is_within {
+        self.in_transaction = !self.in_transaction;
+        if !self.in_transaction {
             self.next += 1;
-            batch.commit(Arc::new(Count(self.next)));
+            batch.commit(Arc::new(CountPosition(self.next)));
         }
         Ok(Flow::Live)
     }
@@ -80,9 +80,9 @@ impl Step for KeepEven {
     }
 }
 
-struct AsItIs;
+struct PassThrough;
 
-impl Encoder for AsItIs {
+impl Encoder for PassThrough {
     fn encode(
         &mut self,
         record: &Record,
@@ -115,7 +115,7 @@ impl Encoder for AsItIs {
 
 /// Its first two commits report failure: the first truthfully, and the second not.
 #[derive(Default)]
-struct Doubtful {
+struct FlakySink {
     committed: Arc<Mutex<Vec<Vec<u8>>>>,
     checkpoint: Option<Vec<u8>>,
     open: Vec<Vec<u8>>,
@@ -123,7 +123,7 @@ struct Doubtful {
     validator: Option<Box<dyn MessageValidator>>,
 }
 
-impl Sink for Doubtful {
+impl Sink for FlakySink {
     fn open(&mut self, _: &Stop, _: bool) -> Result<Opened> {
         let checkpoint = self.checkpoint.clone().map_or(Resume::Fresh, Resume::From);
         Ok(Opened { checkpoint, validator: self.validator.take(), time_limit: None })
@@ -150,7 +150,7 @@ impl Sink for Doubtful {
 }
 
 /// Every source goes through the step.
-fn pipeline(source: Box<dyn Source>, sources: usize, sink: Doubtful) -> Pipeline {
+fn pipeline(source: Box<dyn Source>, sources: usize, sink: FlakySink) -> Pipeline {
     let leading_to =
         |target| Vertex { edges: vec![(Condition::default(), target)], ..Vertex::default() };
     let mut vertices: Vec<_> = (0..sources).map(|_| leading_to(Target::Vertex(sources))).collect();
@@ -159,7 +159,7 @@ fn pipeline(source: Box<dyn Source>, sources: usize, sink: Doubtful) -> Pipeline
         source,
         graph: Graph { vertices, rejects: 0 },
         outputs: vec![Output {
-            encoder: Box::new(AsItIs),
+            encoder: Box::new(PassThrough),
             on_reject: OnReject::BadRecord,
             seen: Default::default(),
         }],
@@ -171,7 +171,7 @@ fn pipeline(source: Box<dyn Source>, sources: usize, sink: Doubtful) -> Pipeline
 
 /// Returns what was committed.
 fn run(source: Box<dyn Source>, sources: usize) -> Vec<Vec<u8>> {
-    let sink = Doubtful::default();
+    let sink = FlakySink::default();
     let committed = sink.committed.clone();
     pipeline(source, sources, sink).run(&Stop::default(), &Metrics::default()).unwrap();
     committed.lock().unwrap().clone()
@@ -183,13 +183,14 @@ fn expected(name: u8) -> Vec<[u8; 3]> {
 
 #[test]
 fn messages_pass_a_step_whole_and_once_through_failures_on_both_sides() {
-    assert_eq!(run(Box::new(Counter::default()), 1), expected(0));
+    assert_eq!(run(Box::new(CountingSource::default()), 1), expected(0));
 }
 
 #[test]
 fn several_sources_take_turns_only_between_transactions() {
-    let counter =
-        |name: u8| (name.to_string(), Box::new(Counter { name, ..Counter::default() }) as _);
+    let counter = |name: u8| {
+        (name.to_string(), Box::new(CountingSource { name, ..CountingSource::default() }) as _)
+    };
     let committed = run(Box::new(Merged::new((0..3).map(counter).collect())), 3);
     assert!(committed.chunks(2).all(|pair| pair[0][2] == pair[1][2]));
     for name in 0..3 {
@@ -201,7 +202,7 @@ fn several_sources_take_turns_only_between_transactions() {
 }
 
 /// All its transactions at once.
-struct OneBatch(Counter);
+struct OneBatch(CountingSource);
 
 impl Source for OneBatch {
     fn lease(&mut self, stop: &Stop) -> Result<Lease> {
@@ -237,9 +238,9 @@ impl MessageValidator for SlowValidator {
 fn a_slow_batch_is_progress_and_a_stop_ends_it_after_a_whole_transaction() {
     let (stop, metrics) = (Stop::default(), Arc::new(Metrics::default()));
     let validator = Box::new(SlowValidator(stop.clone(), metrics.clone()));
-    let sink = Doubtful { validator: Some(validator), commits: 2, ..Doubtful::default() };
+    let sink = FlakySink { validator: Some(validator), commits: 2, ..FlakySink::default() };
     let committed = sink.committed.clone();
-    pipeline(Box::new(OneBatch(Counter::default())), 1, sink).run(&stop, &metrics).unwrap();
+    pipeline(Box::new(OneBatch(CountingSource::default())), 1, sink).run(&stop, &metrics).unwrap();
     let committed = committed.lock().unwrap();
     assert!((2..expected(0).len()).contains(&committed.len()));
     assert_eq!(*committed, expected(0)[..committed.len()]);

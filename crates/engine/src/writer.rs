@@ -9,9 +9,9 @@ use waybill_core::{
 
 use crate::Metrics;
 use crate::checkpoint::{Checkpoint, Split};
-use crate::chunk::{Chunk, Large};
+use crate::chunk::{Chunk, SpillFile};
 use crate::early_flush::{EarlyFlush, Flushed};
-use crate::metrics::Tally;
+use crate::metrics::Counts;
 use crate::queue::{Popped, Queue};
 
 /// Under backlog a transaction stays open this long, because each commit has a fixed cost.
@@ -19,7 +19,7 @@ const MAX_OPEN: Duration = Duration::from_millis(500);
 /// How long to wait for a backlog's next chunk before committing without it.
 const BACKLOG_WAIT: Duration = Duration::from_millis(60);
 /// A Kafka client sends nothing for a transaction's first millisecond, so more can join for free.
-const GATHER: Duration = Duration::from_micros(700);
+const LINGER: Duration = Duration::from_micros(700);
 /// A split goes by size: a sink takes messages long before it has delivered them.
 const SPLIT_BYTES: usize = 2 << 20;
 /// Brokers forget an idle transactional id, after a week by default.
@@ -39,9 +39,9 @@ pub enum Outcome {
     /// The queue was closed, and all that it held is committed.
     Drained,
     /// This large transaction could not be committed within the time limit.
-    Overran(String),
+    TimedOut(String),
     /// The large transaction that called for an unusual tactic is committed.
-    PastLarge,
+    LargeCommitted,
 }
 
 pub struct Writer<'a> {
@@ -55,51 +55,51 @@ pub struct Writer<'a> {
 }
 
 /// Whole source transactions that were sent and await their commit.
-struct Open {
+struct OpenTransaction {
     since: Instant,
     position: Arc<dyn Position>,
-    tally: Tally,
+    counts: Counts,
     backlog: bool,
     flushed: Option<Flushed>,
 }
 
 impl Writer<'_> {
     pub fn run(mut self, queue: &Queue) -> Result<Outcome> {
-        let (mut open, delivered) = (None::<Open>, self.metrics.messages.get());
+        let (mut open, messages_at_start) = (None::<OpenTransaction>, self.metrics.messages.get());
         let mut early_flush = EarlyFlush::default();
         loop {
             let wait = match &open {
                 None => HEARTBEAT,
                 Some(open) if open.backlog => BACKLOG_WAIT,
-                Some(open) => GATHER.saturating_sub(open.since.elapsed()),
+                Some(open) => LINGER.saturating_sub(open.since.elapsed()),
             };
             match queue.pop(wait) {
-                Popped::Chunk(Chunk { large: Some(large), messages, position, tally, .. }) => {
+                Popped::Chunk(Chunk { spill: Some(spill), messages, position, counts, .. }) => {
                     self.commit_open(open.take())?;
-                    if let Some(outcome) = self.send_large(large, messages, position, tally)? {
+                    if let Some(outcome) = self.send_large(spill, messages, position, counts)? {
                         return Ok(outcome);
                     }
                 }
-                Popped::Chunk(Chunk { large: None, messages, position, mut tally, backlog }) => {
+                Popped::Chunk(Chunk { spill: None, messages, position, mut counts, backlog }) => {
                     self.send(&messages, false)?;
                     let since = open.as_ref().map_or_else(Instant::now, |open| open.since);
                     let flushed = open.as_ref().and_then(|open| open.flushed);
-                    tally += open.map(|open| open.tally).unwrap_or_default();
-                    let is_due = (tally.messages > 0 && failpoint::awaits_these_records())
+                    counts += open.map(|open| open.counts).unwrap_or_default();
+                    let is_due = (counts.messages > 0 && failpoint::on_records_sent())
                         || since.elapsed() >= MAX_OPEN;
-                    open = Some(Open { since, position, tally, backlog, flushed });
+                    open = Some(OpenTransaction { since, position, counts, backlog, flushed });
                     self.commit_open(open.take_if(|_| is_due))?;
                 }
                 Popped::Empty => match open.take() {
-                    Some(idle) => open = self.conclude(idle, &mut early_flush)?,
-                    None => self.commit_in_place(self.split(), Tally::default())?,
+                    Some(idle) => open = self.flush_or_commit(idle, &mut early_flush)?,
+                    None => self.commit_in_place(self.split(), Counts::default())?,
                 },
                 Popped::Closed => {
                     self.commit_open(open)?;
                     // Readers see a commit a moment after it succeeds, and at the latest when the next one
                     // has. So whoever runs after this process sees all that it delivered.
-                    if self.metrics.messages.get() > delivered {
-                        self.commit_in_place(self.split(), Tally::default())?;
+                    if self.metrics.messages.get() > messages_at_start {
+                        self.commit_in_place(self.split(), Counts::default())?;
                     }
                     return Ok(Outcome::Drained);
                 }
@@ -108,12 +108,16 @@ impl Writer<'_> {
     }
 
     /// Commits, or else takes the first step of that and returns the transaction still open.
-    fn conclude(&mut self, open: Open, early_flush: &mut EarlyFlush) -> Result<Option<Open>> {
-        let (start, flushed, messages) = (Instant::now(), open.flushed, open.tally.messages);
+    fn flush_or_commit(
+        &mut self,
+        open: OpenTransaction,
+        early_flush: &mut EarlyFlush,
+    ) -> Result<Option<OpenTransaction>> {
+        let (start, flushed, messages) = (Instant::now(), open.flushed, open.counts.messages);
         if flushed.is_none() && !open.backlog && messages > 0 && early_flush.is_due() {
             self.sink.flush()?;
             let flushed = Some(Flushed { took: start.elapsed(), messages });
-            return Ok(Some(Open { flushed, ..open }));
+            return Ok(Some(OpenTransaction { flushed, ..open }));
         }
         self.commit_open(Some(open))?;
         if let Some(flushed) = flushed {
@@ -125,18 +129,18 @@ impl Writer<'_> {
     /// Sends one source transaction alone, so that an overrun takes no other with it.
     fn send_large(
         &mut self,
-        large: Large,
+        spill: SpillFile,
         end: MessageBuffer,
         position: Arc<dyn Position>,
-        tally: Tally,
+        counts: Counts,
     ) -> Result<Option<Outcome>> {
-        let id = large.id.clone();
-        let pieces = large.into_pieces()?.chain([Ok(end)]);
+        let id = spill.id.clone();
+        let pieces = spill.into_pieces()?.chain([Ok(end)]);
         let committed = self.split().filter(|split| split.transaction == id);
         if committed.is_some() || self.large_txn_mode == LargeTxnMode::Split {
             let skip = committed.map_or(0, |split| split.messages);
             self.send_split(&id, skip, pieces)?;
-            self.commit(position, None, tally)?;
+            self.commit(position, None, counts)?;
             self.metrics.split_transactions.add(1);
         } else {
             let start = Instant::now();
@@ -144,14 +148,14 @@ impl Writer<'_> {
             let allowed = self.time_limit.map(|limit| limit.mul_f32(0.8));
             let overdue = move || allowed.is_some_and(|allowed| start.elapsed() > allowed);
             let sent = self.send_until(pieces, overdue);
-            match sent.and_then(|()| self.commit(position, self.split(), tally)) {
+            match sent.and_then(|()| self.commit(position, self.split(), counts)) {
                 Err(error) if error.recovery() == Recovery::Retry && overdue() => {
-                    return Ok(Some(Outcome::Overran(id)));
+                    return Ok(Some(Outcome::TimedOut(id)));
                 }
                 other => other?,
             }
         }
-        Ok((self.large_txn_mode != LargeTxnMode::Normal).then_some(Outcome::PastLarge))
+        Ok((self.large_txn_mode != LargeTxnMode::Normal).then_some(Outcome::LargeCommitted))
     }
 
     fn send_until(
@@ -183,7 +187,7 @@ impl Writer<'_> {
                     self.stop.check()?;
                     self.send(&std::mem::take(&mut part), true)?;
                     let split = Split { transaction: id.into(), messages: seen };
-                    self.commit_in_place(Some(split), Tally::default())?;
+                    self.commit_in_place(Some(split), Counts::default())?;
                     failpoint::reach("within-split");
                 }
                 seen += 1;
@@ -206,26 +210,26 @@ impl Writer<'_> {
         self.checkpoint.as_ref()?.split.clone()
     }
 
-    fn commit_open(&mut self, open: Option<Open>) -> Result<()> {
-        open.map_or(Ok(()), |open| self.commit(open.position, self.split(), open.tally))
+    fn commit_open(&mut self, open: Option<OpenTransaction>) -> Result<()> {
+        open.map_or(Ok(()), |open| self.commit(open.position, self.split(), open.counts))
     }
 
     fn commit(
         &mut self,
         position: Arc<dyn Position>,
         split: Option<Split>,
-        tally: Tally,
+        counts: Counts,
     ) -> Result<()> {
-        if failpoint::is_planted("stale-checkpoint") && tally.messages > 0 {
-            return self.commit_in_place(split, tally);
+        if failpoint::is_planted("stale-checkpoint") && counts.messages > 0 {
+            return self.commit_in_place(split, counts);
         }
         let batch = self.checkpoint.as_ref().map_or(1, |last| last.batch + 1);
         let mut commit = Commit::default();
         position.attach(&mut commit)?;
         self.store(
-            Checkpoint::new(batch, position.to_json().map_err(unwritable)?, split),
+            Checkpoint::new(batch, position.to_json().map_err(serialization_error)?, split),
             commit,
-            tally,
+            counts,
         )?;
         position.confirm();
         failpoint::reach("after-confirm");
@@ -233,27 +237,27 @@ impl Writer<'_> {
     }
 
     /// Commits without moving the source's position.
-    fn commit_in_place(&mut self, split: Option<Split>, tally: Tally) -> Result<()> {
+    fn commit_in_place(&mut self, split: Option<Split>, counts: Counts) -> Result<()> {
         let Some(last) = &self.checkpoint else { return Ok(()) };
         self.store(
             Checkpoint::new(last.batch + 1, last.source.clone(), split),
             Commit::default(),
-            tally,
+            counts,
         )
     }
 
-    fn store(&mut self, checkpoint: Checkpoint, mut commit: Commit, tally: Tally) -> Result<()> {
-        commit.checkpoint = serde_json::to_vec(&checkpoint).map_err(unwritable)?;
+    fn store(&mut self, checkpoint: Checkpoint, mut commit: Commit, counts: Counts) -> Result<()> {
+        commit.checkpoint = serde_json::to_vec(&checkpoint).map_err(serialization_error)?;
         let start = Instant::now();
         self.metrics.health.committing();
         self.sink.commit(&commit)?;
         failpoint::reach("after-commit");
         self.checkpoint = Some(checkpoint);
-        self.metrics.committed(tally, start.elapsed());
+        self.metrics.committed(counts, start.elapsed());
         Ok(())
     }
 }
 
-fn unwritable(error: serde_json::Error) -> Error {
+fn serialization_error(error: serde_json::Error) -> Error {
     Error::stop(format!("the checkpoint cannot be written as JSON: {error}"))
 }

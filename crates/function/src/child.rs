@@ -10,9 +10,9 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use waybill_core::Stop;
 
-use crate::isolation::{self, ISOLATION, Isolation, Turn};
-use crate::link::RUNTIME;
-use crate::{Settings, helper};
+use crate::isolation::{self, ISOLATION, Isolation, SharedFolderLock};
+use crate::runtime::RUNTIME;
+use crate::{Settings, helper, socket_folder};
 
 const GRACE: Duration = Duration::from_secs(2);
 /// A socket's path has at most 107 bytes.
@@ -23,7 +23,7 @@ pub struct Child {
     watcher: Option<process::Child>,
     pub folder: PathBuf,
     /// Held until its sockets are renamed.
-    pub turn: Option<Turn>,
+    pub folder_lock: Option<SharedFolderLock>,
 }
 
 impl Child {
@@ -64,9 +64,9 @@ impl Child {
         if *ISOLATION == Isolation::PythonHook {
             isolation::add_python_hook(&mut command, folder.path())?;
         }
-        let mut has_said = false;
-        let gives_up = |waited| {
-            if waited > GRACE && !std::mem::replace(&mut has_said, true) {
+        let mut has_logged = false;
+        let should_give_up = |waited| {
+            if waited > GRACE && !std::mem::replace(&mut has_logged, true) {
                 tracing::info!(
                     "function `{}` waits for another on this machine to finish starting",
                     settings.name
@@ -74,10 +74,12 @@ impl Child {
             }
             stop.is_requested()
         };
-        let turn = (*ISOLATION == Isolation::Turns).then(|| Turn::take(gives_up)).transpose()?;
+        let folder_lock = (*ISOLATION == Isolation::Turns)
+            .then(|| SharedFolderLock::acquire(should_give_up))
+            .transpose()?;
         // The launcher dies with the thread that started it, and the runtime's never ends.
         let function = RUNTIME.block_on(RUNTIME.spawn(async move { command.spawn() }))??;
-        let mut child = Self { function, watcher: None, folder: folder.keep(), turn };
+        let mut child = Self { function, watcher: None, folder: folder.keep(), folder_lock };
         let mut watcher = helper::watcher(&child.folder);
         watcher
             .process_group(child.group().as_raw())
@@ -88,7 +90,7 @@ impl Child {
         Ok(child)
     }
 
-    pub fn ending(&mut self) -> Option<ExitStatus> {
+    pub fn exit_status(&mut self) -> Option<ExitStatus> {
         self.function.try_wait().ok().flatten()
     }
 
@@ -100,19 +102,20 @@ impl Child {
 impl Drop for Child {
     fn drop(&mut self) {
         // A function that ends in good order removes its socket, under a name that may be another's.
-        let turn = (*ISOLATION == Isolation::Turns && self.turn.is_none())
-            .then(|| Turn::take(|waited| waited > GRACE));
-        let signal = if matches!(turn, Some(Err(_))) { Signal::SIGKILL } else { Signal::SIGTERM };
+        let folder_lock = (*ISOLATION == Isolation::Turns && self.folder_lock.is_none())
+            .then(|| SharedFolderLock::acquire(|waited| waited > GRACE));
+        let signal =
+            if matches!(folder_lock, Some(Err(_))) { Signal::SIGKILL } else { Signal::SIGTERM };
         // The watcher is reaped last, so the group's number cannot have passed to a stranger.
         _ = killpg(self.group(), signal);
         let start = Instant::now();
-        while self.ending().is_none() && start.elapsed() < GRACE {
+        while self.exit_status().is_none() && start.elapsed() < GRACE {
             std::thread::sleep(Duration::from_millis(5));
         }
         _ = killpg(self.group(), Signal::SIGKILL);
         _ = self.function.kill();
         _ = self.function.wait();
         _ = self.watcher.as_mut().map(process::Child::wait);
-        isolation::clean_up(&self.folder);
+        socket_folder::clean_up(&self.folder);
     }
 }

@@ -11,7 +11,7 @@ use std::process::{Command, ExitCode};
 
 use nix::sys::signal::{Signal, killpg};
 
-use crate::isolation;
+use crate::socket_folder;
 
 const LAUNCHER: &str = "function-launcher";
 const WATCHER: &str = "function-watcher";
@@ -64,7 +64,7 @@ pub fn run_if_asked() -> Option<ExitCode> {
 
 fn launch(folder: &Path, line: &[OsString]) -> io::Result<()> {
     if folder != Path::new("") {
-        isolation::enter_namespace(folder)?;
+        socket_folder::enter_namespace(folder)?;
     }
     // In case the watcher is killed along with waybill.
     #[cfg(target_os = "linux")]
@@ -82,6 +82,6 @@ fn launch(folder: &Path, line: &[OsString]) -> io::Result<()> {
 
 fn watch(folder: &Path) -> io::Result<()> {
     _ = io::copy(&mut io::stdin(), &mut io::sink());
-    isolation::clean_up(folder);
+    socket_folder::clean_up(folder);
     Ok(killpg(nix::unistd::getpgrp(), Signal::SIGKILL)?)
 }

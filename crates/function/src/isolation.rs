@@ -5,14 +5,13 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use crate::helper;
-
-pub const SHARED: &str = "/var/run/numaflow";
+use crate::socket_folder::{SHARED_FOLDER, entries};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Isolation {
@@ -26,12 +25,15 @@ pub enum Isolation {
 
 /// The first that this machine allows.
 pub static ISOLATION: LazyLock<Isolation> = LazyLock::new(|| {
-    let asked = std::env::var("WAYBILL_FUNCTION_ISOLATION").unwrap_or_default();
+    let requested = std::env::var("WAYBILL_FUNCTION_ISOLATION").unwrap_or_default();
     let has_namespaces =
         || helper::probe().stderr(Stdio::null()).status().is_ok_and(|status| status.success());
-    let can_share =
-        || fs::create_dir_all(SHARED).and_then(|()| tempfile::tempfile_in(SHARED)).is_ok();
-    match asked.as_str() {
+    let can_share = || {
+        fs::create_dir_all(SHARED_FOLDER)
+            .and_then(|()| tempfile::tempfile_in(SHARED_FOLDER))
+            .is_ok()
+    };
+    match requested.as_str() {
         "python" => Isolation::PythonHook,
         "turns" => Isolation::Turns,
         _ if has_namespaces() => Isolation::Namespace,
@@ -55,33 +57,33 @@ pub fn add_python_hook(command: &mut Command, folder: &Path) -> io::Result<()> {
 }
 
 /// The right to use the shared folder's names, among all of the machine's pipelines.
-pub struct Turn(#[expect(dead_code, reason = "it holds the lock")] File);
+pub struct SharedFolderLock(#[expect(dead_code, reason = "it holds the lock")] File);
 
-impl Turn {
+impl SharedFolderLock {
     /// `gives_up` is asked while it waits.
-    pub fn take(mut gives_up: impl FnMut(Duration) -> bool) -> io::Result<Self> {
-        fs::create_dir_all(SHARED)?;
-        let (folder, start) = (File::open(SHARED)?, Instant::now());
+    pub fn acquire(mut should_give_up: impl FnMut(Duration) -> bool) -> io::Result<Self> {
+        fs::create_dir_all(SHARED_FOLDER)?;
+        let (folder, start) = (File::open(SHARED_FOLDER)?, Instant::now());
         while let Err(error) = folder.try_lock() {
-            if !matches!(error, fs::TryLockError::WouldBlock) || gives_up(start.elapsed()) {
+            if !matches!(error, fs::TryLockError::WouldBlock) || should_give_up(start.elapsed()) {
                 return Err(error.into());
             }
             std::thread::sleep(Duration::from_millis(10));
         }
-        for path in entries(Path::new(SHARED))
+        for path in entries(Path::new(SHARED_FOLDER))
             .filter(|path| path.to_string_lossy().ends_with("-server-info"))
         {
             fs::remove_file(path)?;
         }
-        entries(Path::new(SHARED))
-            .filter(|path| path.extension().is_some_and(|it| it == "sock"))
+        entries(Path::new(SHARED_FOLDER))
+            .filter(|path| path.extension().is_some_and(|extension| extension == "sock"))
             .try_for_each(fs::remove_file)?;
         Ok(Self(folder))
     }
 
     /// Makes `folder` look as if the function had used it. A socket works under any name.
-    pub fn finish(self, info: &str, sockets: &[String], folder: &Path) -> io::Result<()> {
-        let shared = Path::new(SHARED);
+    pub fn release(self, info: &str, sockets: &[String], folder: &Path) -> io::Result<()> {
+        let shared = Path::new(SHARED_FOLDER);
         for socket in sockets {
             let renamed = shared.join(format!("waybill-{:016x}", fastrand::u64(..)));
             fs::rename(shared.join(socket), &renamed)?;
@@ -90,66 +92,4 @@ impl Turn {
         fs::copy(shared.join(info), folder.join(info))?;
         fs::remove_file(shared.join(info))
     }
-}
-
-/// Removes a function's folder, and any sockets that it has in the shared one.
-pub fn clean_up(folder: &Path) {
-    let renamed = entries(folder).filter_map(|path| path.read_link().ok());
-    renamed.filter(|path| path.starts_with(SHARED)).for_each(|path| _ = fs::remove_file(path));
-    _ = fs::remove_dir_all(folder);
-}
-
-fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
-}
-
-/// Must be called while the process has one thread.
-#[cfg(target_os = "linux")]
-pub fn enter_namespace(folder: &Path) -> io::Result<()> {
-    use std::os::fd::AsRawFd;
-
-    use nix::mount::{MsFlags, mount};
-    use nix::sched::{CloneFlags, unshare};
-
-    const NONE: Option<&str> = None;
-    let bind = |from: &Path, to: &Path| {
-        mount(Some(from), to, NONE, MsFlags::MS_BIND | MsFlags::MS_REC, NONE)
-    };
-    if unshare(CloneFlags::CLONE_NEWNS).is_err() {
-        let (user, group) = (nix::unistd::geteuid(), nix::unistd::getegid());
-        unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWUSER)?;
-        fs::write("/proc/self/setgroups", "deny")?;
-        fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
-        fs::write("/proc/self/gid_map", format!("{group} {group} 1"))?;
-    }
-    mount(NONE, "/", NONE, MsFlags::MS_SLAVE | MsFlags::MS_REC, NONE)?;
-    let shared = Path::new(SHARED);
-    if !shared.is_dir() {
-        // The folder is made in a copy of its parent, so that nothing is left outside.
-        let parent = shared.with_file_name("").canonicalize()?;
-        let real = File::open(&parent)?;
-        mount(
-            Some("tmpfs"),
-            &parent,
-            Some("tmpfs"),
-            MsFlags::MS_NOSUID | MsFlags::MS_NODEV,
-            Some("mode=755"),
-        )?;
-        for from in entries(Path::new(&format!("/proc/self/fd/{}", real.as_raw_fd()))) {
-            let to = parent.join(from.file_name().unwrap_or_default());
-            // An entry may vanish meanwhile, or be out of this user's reach.
-            _ = match from.read_link() {
-                Ok(target) => std::os::unix::fs::symlink(target, to),
-                Err(_) => if from.is_dir() { fs::create_dir(&to) } else { fs::write(&to, "") }
-                    .and_then(|()| Ok(bind(&from, &to)?)),
-            };
-        }
-        fs::create_dir(shared)?;
-    }
-    Ok(bind(folder, shared)?)
-}
-
-#[cfg(not(target_os = "linux"))]
-pub fn enter_namespace(_: &Path) -> io::Result<()> {
-    Err(io::ErrorKind::Unsupported.into())
 }

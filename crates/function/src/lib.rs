@@ -5,13 +5,16 @@
 //! answers reach Kafka once, because they count only as part of a committed transaction.
 
 mod child;
+mod connection;
 mod helper;
 mod isolation;
-mod link;
 mod map;
 mod retry;
+mod round;
+mod runtime;
 mod server_info;
 mod sink;
+mod socket_folder;
 mod source;
 mod step;
 mod stream;

@@ -9,40 +9,42 @@ use numaflow::proto::source_transformer::{
 use waybill_core::{Error, Result, Stop};
 
 use crate::Settings;
-use crate::link::{Link, MAX_MESSAGE};
+use crate::connection::{Connection, MAX_MESSAGE_BYTES};
+use crate::round::{Answer, Protocol, Round};
 use crate::server_info::MapMode;
-use crate::step::{Answer, Conversation, Round};
-use crate::stream::{Duplex, Wait};
+use crate::stream::{BidiStream, Wait};
 use crate::view::{Reply, View};
 
 pub struct Map {
     mode: MapMode,
-    streams: Vec<Duplex<MapRequest, MapResponse>>,
+    streams: Vec<BidiStream<MapRequest, MapResponse>>,
 }
 
 impl Map {
-    pub fn start(settings: &Settings, stop: &Stop) -> Result<(Link, Box<dyn Conversation>)> {
-        let link = Link::start(settings, stop, async |channel| {
+    pub fn start(settings: &Settings, stop: &Stop) -> Result<(Connection, Box<dyn Protocol>)> {
+        let connection = Connection::start(settings, stop, async |channel| {
             Ok(MapClient::new(channel).is_ready(()).await?.get_ref().ready)
         })?;
-        let streams = link.channels.iter().map(|channel| {
-            let mut client = MapClient::new(channel.clone()).max_decoding_message_size(MAX_MESSAGE);
-            Duplex::open(
+        let streams = connection.channels.iter().map(|channel| {
+            let mut client =
+                MapClient::new(channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
+            BidiStream::open(
                 MapRequest { handshake: Some(map::Handshake { sot: true }), ..Default::default() },
                 async move |requests| client.map_fn(requests).await,
                 |answer| answer.handshake.is_some_and(|handshake| handshake.sot),
                 Wait { timeout: settings.timeout, stop },
             )
         });
-        let map = Self { mode: link.info.map_mode(), streams: streams.collect::<Result<_>>()? };
-        Ok((link, Box::new(map)))
+        let map =
+            Self { mode: connection.info.map_mode(), streams: streams.collect::<Result<_>>()? };
+        Ok((connection, Box::new(map)))
     }
 }
 
-impl Conversation for Map {
-    fn ask(&mut self, round: &mut Round<'_>, wait: Wait<'_>) -> Result<()> {
-        let mut owed = vec![0; self.streams.len()];
-        for ((id, view), index) in round.questions().zip((0..self.streams.len()).cycle()) {
+impl Protocol for Map {
+    fn exchange(&mut self, round: &mut Round<'_>, wait: Wait<'_>) -> Result<()> {
+        let mut pending = vec![0; self.streams.len()];
+        for ((id, view), index) in round.requests().zip((0..self.streams.len()).cycle()) {
             let View { keys, value, event_time, watermark, headers, metadata } = view;
             let request = Some(map_request::Request {
                 keys,
@@ -53,37 +55,39 @@ impl Conversation for Map {
                 metadata,
             });
             self.streams[index].send(MapRequest { request, id, ..Default::default() });
-            owed[index] += 1;
+            pending[index] += 1;
         }
-        for (stream, mut owed) in self.streams.iter_mut().zip(owed).filter(|(_, owed)| *owed > 0) {
+        for (stream, mut pending) in
+            self.streams.iter_mut().zip(pending).filter(|(_, pending)| *pending > 0)
+        {
             if self.mode == MapMode::Batch {
                 stream.send(MapRequest {
                     status: Some(TransmissionStatus { eot: true }),
                     ..Default::default()
                 });
             }
-            while owed > 0 || self.mode == MapMode::Batch {
+            while pending > 0 || self.mode == MapMode::Batch {
                 let MapResponse { results, id, status, .. } = stream.next(wait)?;
                 let is_end = status.is_some_and(|status| status.eot);
                 if is_end && self.mode == MapMode::Batch {
-                    if owed > 0 {
+                    if pending > 0 {
                         return Err(Error::retry(format!(
-                            "it left {owed} message(s) of a batch unanswered"
+                            "it left {pending} message(s) of a batch unanswered"
                         )));
                     }
                     break;
                 }
-                let replies = results.into_iter().map(|it| Reply {
-                    keys: it.keys,
-                    value: it.value,
-                    tags: it.tags,
+                let replies = results.into_iter().map(|result| Reply {
+                    keys: result.keys,
+                    value: result.value,
+                    tags: result.tags,
                     event_time: None,
-                    metadata: it.metadata,
+                    metadata: result.metadata,
                 });
-                round.gather(&id, replies)?;
+                round.add_replies(&id, replies)?;
                 if is_end || self.mode != MapMode::Stream {
-                    round.answer(&id, Answer::Gathered)?;
-                    owed -= 1;
+                    round.answer(&id, Answer::Success)?;
+                    pending -= 1;
                 }
             }
         }
@@ -91,17 +95,17 @@ impl Conversation for Map {
     }
 }
 
-pub struct Transformer(Vec<Duplex<SourceTransformRequest, SourceTransformResponse>>);
+pub struct Transformer(Vec<BidiStream<SourceTransformRequest, SourceTransformResponse>>);
 
 impl Transformer {
-    pub fn start(settings: &Settings, stop: &Stop) -> Result<(Link, Box<dyn Conversation>)> {
-        let link = Link::start(settings, stop, async |channel| {
+    pub fn start(settings: &Settings, stop: &Stop) -> Result<(Connection, Box<dyn Protocol>)> {
+        let connection = Connection::start(settings, stop, async |channel| {
             Ok(SourceTransformClient::new(channel).is_ready(()).await?.get_ref().ready)
         })?;
-        let streams = link.channels.iter().map(|channel| {
-            let mut client =
-                SourceTransformClient::new(channel.clone()).max_decoding_message_size(MAX_MESSAGE);
-            Duplex::open(
+        let streams = connection.channels.iter().map(|channel| {
+            let mut client = SourceTransformClient::new(channel.clone())
+                .max_decoding_message_size(MAX_MESSAGE_BYTES);
+            BidiStream::open(
                 SourceTransformRequest {
                     request: None,
                     handshake: Some(transformer::Handshake { sot: true }),
@@ -112,14 +116,14 @@ impl Transformer {
             )
         });
         let transformer = Self(streams.collect::<Result<_>>()?);
-        Ok((link, Box::new(transformer)))
+        Ok((connection, Box::new(transformer)))
     }
 }
 
-impl Conversation for Transformer {
-    fn ask(&mut self, round: &mut Round<'_>, wait: Wait<'_>) -> Result<()> {
-        let mut asked = Vec::new();
-        for ((id, view), index) in round.questions().zip((0..self.0.len()).cycle()) {
+impl Protocol for Transformer {
+    fn exchange(&mut self, round: &mut Round<'_>, wait: Wait<'_>) -> Result<()> {
+        let mut stream_indexes = Vec::new();
+        for ((id, view), index) in round.requests().zip((0..self.0.len()).cycle()) {
             let View { keys, value, event_time, watermark, headers, metadata } = view;
             let request = Some(source_transform_request::Request {
                 keys,
@@ -131,19 +135,19 @@ impl Conversation for Transformer {
                 metadata,
             });
             self.0[index].send(SourceTransformRequest { request, handshake: None });
-            asked.push(index);
+            stream_indexes.push(index);
         }
-        for index in asked {
+        for index in stream_indexes {
             let SourceTransformResponse { results, id, .. } = self.0[index].next(wait)?;
-            let replies = results.into_iter().map(|it| Reply {
-                keys: it.keys,
-                value: it.value,
-                tags: it.tags,
-                event_time: it.event_time,
-                metadata: it.metadata,
+            let replies = results.into_iter().map(|result| Reply {
+                keys: result.keys,
+                value: result.value,
+                tags: result.tags,
+                event_time: result.event_time,
+                metadata: result.metadata,
             });
-            round.gather(&id, replies)?;
-            round.answer(&id, Answer::Gathered)?;
+            round.add_replies(&id, replies)?;
+            round.answer(&id, Answer::Success)?;
         }
         Ok(())
     }

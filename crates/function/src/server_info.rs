@@ -8,7 +8,7 @@ use waybill_core::{Error, Result};
 
 use crate::Role;
 
-const END: &str = "U+005C__END__";
+const END_MARKER: &str = "U+005C__END__";
 const NEWEST_NUMAFLOW: (u32, u32) = (1, 8);
 const MAX_PROCESSES: usize = 256;
 const ROLES: [Role; 5] = [Role::Map, Role::Transformer, Role::Source, Role::Sink, Role::Fallback];
@@ -55,7 +55,7 @@ impl ServerInfo {
                     .fix("use one of Numaflow's SDKs")
             })
         };
-        text.trim_end().strip_suffix(END).map(parse).transpose()
+        text.trim_end().strip_suffix(END_MARKER).map(parse).transpose()
     }
 
     pub fn check(&self, name: &str) -> Result<()> {
@@ -86,7 +86,7 @@ impl ServerInfo {
     }
 
     pub fn map_mode(&self) -> MapMode {
-        match self.says("MAP_MODE") {
+        match self.metadata_value("MAP_MODE") {
             "batch-map" => MapMode::Batch,
             "stream-map" => MapMode::Stream,
             _ => MapMode::Unary,
@@ -94,7 +94,7 @@ impl ServerInfo {
     }
 
     pub fn sockets(&self, role: Role) -> Vec<String> {
-        if let Ok(count @ 1..=MAX_PROCESSES) = self.says("MULTIPROC").parse() {
+        if let Ok(count @ 1..=MAX_PROCESSES) = self.metadata_value("MULTIPROC").parse() {
             return (0..count).map(|index| format!("multiproc{index}.sock")).collect();
         }
         let stem = match (role, self.map_mode()) {
@@ -109,7 +109,7 @@ impl ServerInfo {
         vec![format!("{stem}.sock")]
     }
 
-    fn says(&self, key: &str) -> &str {
+    fn metadata_value(&self, key: &str) -> &str {
         self.metadata.as_ref().and_then(|metadata| metadata.get(key)).map_or("", String::as_str)
     }
 }

@@ -7,34 +7,33 @@ use numaflow::proto::sink::{
 use waybill_core::{Error, Result, Stop};
 
 use crate::Settings;
-use crate::link::{Link, MAX_MESSAGE};
-use crate::step::{Answer, Conversation, Round};
-use crate::stream::{Duplex, Wait};
+use crate::connection::{Connection, MAX_MESSAGE_BYTES};
+use crate::round::{Answer, Protocol, Round};
+use crate::stream::{BidiStream, Wait};
 use crate::view::View;
 
-pub struct Sink(Duplex<SinkRequest, SinkResponse>);
+pub struct Sink(BidiStream<SinkRequest, SinkResponse>);
 
 impl Sink {
-    pub fn start(settings: &Settings, stop: &Stop) -> Result<(Link, Box<dyn Conversation>)> {
-        let link = Link::start(settings, stop, async |channel| {
+    pub fn start(settings: &Settings, stop: &Stop) -> Result<(Connection, Box<dyn Protocol>)> {
+        let connection = Connection::start(settings, stop, async |channel| {
             Ok(SinkClient::new(channel).is_ready(()).await?.get_ref().ready)
         })?;
-        let mut client =
-            SinkClient::new(link.channels[0].clone()).max_decoding_message_size(MAX_MESSAGE);
-        let stream = Duplex::open(
+        let mut client = SinkClient::new(connection.channels[0].clone())
+            .max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let stream = BidiStream::open(
             SinkRequest { handshake: Some(Handshake { sot: true }), ..Default::default() },
             async move |requests| client.sink_fn(requests).await,
             |answer| answer.handshake.is_some_and(|handshake| handshake.sot),
             Wait { timeout: settings.timeout, stop },
         )?;
-        Ok((link, Box::new(Self(stream))))
+        Ok((connection, Box::new(Self(stream))))
     }
 }
 
-impl Conversation for Sink {
-    fn ask(&mut self, round: &mut Round<'_>, wait: Wait<'_>) -> Result<()> {
-        for (id, View { keys, value, event_time, watermark, headers, metadata }) in
-            round.questions()
+impl Protocol for Sink {
+    fn exchange(&mut self, round: &mut Round<'_>, wait: Wait<'_>) -> Result<()> {
+        for (id, View { keys, value, event_time, watermark, headers, metadata }) in round.requests()
         {
             let request = Some(sink_request::Request {
                 keys,
@@ -55,7 +54,7 @@ impl Conversation for Sink {
             let SinkResponse { results, status, .. } = self.0.next(wait)?;
             for result in results {
                 let answer = match Status::try_from(result.status) {
-                    Ok(Status::Success) => Answer::Gathered,
+                    Ok(Status::Success) => Answer::Success,
                     Ok(Status::Failure | Status::Nack) => Answer::Failed(result.err_msg),
                     Ok(Status::Fallback) => Answer::Fallback,
                     _ => {

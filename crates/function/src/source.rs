@@ -22,19 +22,19 @@ use waybill_core::{
     Resume, Source, Stop, Unit, lock,
 };
 
-use crate::link::{Link, MAX_MESSAGE, restart};
-use crate::stream::{Duplex, Wait};
+use crate::connection::{Connection, MAX_MESSAGE_BYTES, restart};
+use crate::stream::{BidiStream, Wait};
 use crate::{Settings, view};
 
 const MAX_UNACKNOWLEDGED: usize = 2000;
-const MAX_DOUBTFUL: usize = 10_000;
+const MAX_IN_DOUBT: usize = 10_000;
 /// How long after a break a message may still come again.
-const DOUBT_LASTS: Duration = Duration::from_secs(600);
-const IDLE: Duration = Duration::from_millis(10);
+const REDELIVERY_WINDOW: Duration = Duration::from_secs(600);
+const IDLE_PAUSE: Duration = Duration::from_millis(10);
 
 /// The source's part of the checkpoint. It is stored data: every later release must read it.
 #[derive(Serialize, Deserialize)]
-struct Stored {
+struct SourceCheckpoint {
     /// The first eight bytes, big-endian, of the SHA-256 of each one's partition, offset and payload.
     unacknowledged: Vec<u64>,
 }
@@ -46,59 +46,59 @@ pub struct UserSource {
     dry_run: bool,
     stop: Stop,
     running: Option<Running>,
-    books: Arc<Books>,
+    ack_state: Arc<AckState>,
     messages: u64,
-    doubtful_since: Instant,
+    in_doubt_since: Instant,
 }
 
 struct Running {
-    link: Link,
-    reads: Duplex<ReadRequest, ReadResponse>,
-    acks: Duplex<AckRequest, AckResponse>,
+    connection: Connection,
+    reads: BidiStream<ReadRequest, ReadResponse>,
+    acks: BidiStream<AckRequest, AckResponse>,
 }
 
 #[derive(Default)]
-struct Books {
+struct AckState {
     /// Read and not yet acknowledged, in order.
-    open: Mutex<VecDeque<Open>>,
+    pending: Mutex<VecDeque<Pending>>,
     confirmed: AtomicU64,
 }
 
-struct Open {
+struct Pending {
     number: u64,
     fingerprint: u64,
     /// None if the process that gave it has gone. It may then come again.
     offset: Option<Offset>,
 }
 
-impl Books {
-    fn open(&self) -> MutexGuard<'_, VecDeque<Open>> {
-        lock(&self.open)
+impl AckState {
+    fn pending(&self) -> MutexGuard<'_, VecDeque<Pending>> {
+        lock(&self.pending)
     }
 }
 
 impl Running {
     fn start(settings: &Settings, stop: &Stop) -> Result<Self> {
-        let link = Link::start(settings, stop, async |channel| {
+        let connection = Connection::start(settings, stop, async |channel| {
             Ok(SourceClient::new(channel).is_ready(()).await?.get_ref().ready)
         })?;
-        let mut client =
-            SourceClient::new(link.channels[0].clone()).max_decoding_message_size(MAX_MESSAGE);
+        let mut client = SourceClient::new(connection.channels[0].clone())
+            .max_decoding_message_size(MAX_MESSAGE_BYTES);
         let (handshake, wait) =
             (Some(Handshake { sot: true }), Wait { timeout: settings.timeout, stop });
-        let reads = Duplex::open(
+        let reads = BidiStream::open(
             ReadRequest { request: None, handshake },
             async |requests| client.read_fn(requests).await,
             |answer| answer.handshake == handshake,
             wait,
         )?;
-        let acks = Duplex::open(
+        let acks = BidiStream::open(
             AckRequest { request: None, handshake },
             async |requests| client.ack_fn(requests).await,
             |answer| answer.handshake == handshake,
             wait,
         )?;
-        Ok(Self { link, reads, acks })
+        Ok(Self { connection, reads, acks })
     }
 }
 
@@ -113,7 +113,7 @@ impl UserSource {
         let running = Running::start(&settings, stop)
             .map_err(|error| error.context(format!("function `{}`", settings.name)))?;
         tracing::info!("function `{}` is ready", settings.name);
-        let (name, stop, books) = (settings.name.as_str().into(), stop.clone(), Arc::default());
+        let (name, stop, ack_state) = (settings.name.as_str().into(), stop.clone(), Arc::default());
         Ok(Self {
             settings,
             name,
@@ -121,22 +121,22 @@ impl UserSource {
             dry_run,
             stop,
             running: Some(running),
-            books,
+            ack_state,
             messages: 0,
-            doubtful_since: Instant::now(),
+            in_doubt_since: Instant::now(),
         })
     }
 
     /// Returns how many are still to be acknowledged.
     fn acknowledge(&mut self, running: &mut Running, stop: &Stop) -> Result<usize> {
-        let confirmed = self.books.confirmed.load(Ordering::Acquire);
-        let is_due = |open: &Open| open.number <= confirmed && open.offset.is_some();
+        let confirmed = self.ack_state.confirmed.load(Ordering::Acquire);
+        let is_due = |pending: &Pending| pending.number <= confirmed && pending.offset.is_some();
         let offsets = Vec::from_iter(
-            self.books
-                .open()
+            self.ack_state
+                .pending()
                 .iter()
-                .filter(|open| is_due(open))
-                .filter_map(|open| open.offset.clone()),
+                .filter(|pending| is_due(pending))
+                .filter_map(|pending| pending.offset.clone()),
         );
         if !offsets.is_empty() && !self.dry_run {
             running.acks.send(AckRequest {
@@ -145,13 +145,13 @@ impl UserSource {
             });
             running.acks.next(Wait { timeout: self.settings.timeout, stop })?;
         }
-        let (mut open, doubt_is_over) =
-            (self.books.open(), self.doubtful_since.elapsed() > DOUBT_LASTS);
-        open.retain(|open| !is_due(open) && (open.offset.is_some() || !doubt_is_over));
-        Ok(open.iter().filter(|open| open.offset.is_some()).count())
+        let (mut pending, window_is_over) =
+            (self.ack_state.pending(), self.in_doubt_since.elapsed() > REDELIVERY_WINDOW);
+        pending.retain(|pending| !is_due(pending) && (pending.offset.is_some() || !window_is_over));
+        Ok(pending.iter().filter(|pending| pending.offset.is_some()).count())
     }
 
-    fn converse(&mut self, running: &mut Running, batch: &mut Batch) -> Result<Flow> {
+    fn read_batch(&mut self, running: &mut Running, batch: &mut Batch) -> Result<Flow> {
         let (stop, before) = (self.stop.clone(), self.messages);
         let unacknowledged = self.acknowledge(running, &stop)?;
         if unacknowledged < MAX_UNACKNOWLEDGED {
@@ -173,7 +173,7 @@ impl UserSource {
                     }
                     ReadResponse { status: Some(status), .. } if status.eot => break,
                     ReadResponse { result, .. } => {
-                        result.into_iter().for_each(|result| self.take(result, batch))
+                        result.into_iter().for_each(|result| self.append(result, batch))
                     }
                 }
                 if self.messages - before > (batch_size + MAX_UNACKNOWLEDGED) as u64 {
@@ -190,20 +190,20 @@ impl UserSource {
         } else if self.until_caught_up && unacknowledged == 0 {
             return Ok(Flow::Finished);
         }
-        stop.sleep(IDLE).map(|()| Flow::Live)
+        stop.sleep(IDLE_PAUSE).map(|()| Flow::Live)
     }
 
-    fn take(&mut self, result: read_response::Result, batch: &mut Batch) {
+    fn append(&mut self, result: read_response::Result, batch: &mut Batch) {
         let read_response::Result { payload, offset, event_time, keys, headers, metadata } = result;
         let offset = offset.unwrap_or_default();
         let fingerprint = fingerprint(&offset, &payload);
         self.messages += 1;
-        let mut open = self.books.open();
-        let is_repeat = open
+        let mut pending = self.ack_state.pending();
+        let is_repeat = pending
             .iter()
-            .take_while(|open| open.offset.is_none())
-            .any(|open| open.fingerprint == fingerprint);
-        open.push_back(Open { number: self.messages, fingerprint, offset: Some(offset) });
+            .take_while(|pending| pending.offset.is_none())
+            .any(|pending| pending.fingerprint == fingerprint);
+        pending.push_back(Pending { number: self.messages, fingerprint, offset: Some(offset) });
         if !is_repeat {
             let mut message = Message {
                 value: Some(payload),
@@ -218,16 +218,19 @@ impl UserSource {
                 metadata.map(view::user_metadata).unwrap_or_default();
             batch.push(Record::Message(message));
         }
-        batch.commit(Arc::new(After { books: self.books.clone(), number: self.messages }));
+        batch.commit(Arc::new(MessagePosition {
+            ack_state: self.ack_state.clone(),
+            number: self.messages,
+        }));
     }
 
     /// Whatever is not acknowledged may now come again.
-    fn doubt(&mut self) {
-        let mut open = self.books.open();
-        open.iter_mut().for_each(|open| open.offset = None);
-        let excess = open.len().saturating_sub(MAX_DOUBTFUL);
-        open.drain(..excess);
-        self.doubtful_since = Instant::now();
+    fn mark_in_doubt(&mut self) {
+        let mut pending = self.ack_state.pending();
+        pending.iter_mut().for_each(|pending| pending.offset = None);
+        let excess = pending.len().saturating_sub(MAX_IN_DOUBT);
+        pending.drain(..excess);
+        self.in_doubt_since = Instant::now();
     }
 }
 
@@ -247,16 +250,16 @@ impl Source for UserSource {
     }
 
     fn open(&mut self, resume: Resume<&RawValue>) -> Result<()> {
-        let Stored { unacknowledged } = match resume {
+        let SourceCheckpoint { unacknowledged } = match resume {
             Resume::From(json) => serde_json::from_str(json.get())
                 .map_err(|_| Error::foreign_checkpoint("a user's source"))?,
-            Resume::Fresh | Resume::Untracked => Stored { unacknowledged: Vec::new() },
+            Resume::Fresh | Resume::Untracked => SourceCheckpoint { unacknowledged: Vec::new() },
         };
-        *self.books.open() = unacknowledged
+        *self.ack_state.pending() = unacknowledged
             .into_iter()
-            .map(|fingerprint| Open { number: 0, fingerprint, offset: None })
+            .map(|fingerprint| Pending { number: 0, fingerprint, offset: None })
             .collect();
-        self.doubt();
+        self.mark_in_doubt();
         Ok(())
     }
 
@@ -265,15 +268,15 @@ impl Source for UserSource {
             Some(running) => running,
             None => restart(&self.name, &self.stop, || Running::start(&self.settings, &self.stop))?,
         };
-        match self.converse(&mut running, batch) {
+        match self.read_batch(&mut running, batch) {
             Ok(flow) => {
                 self.running = Some(running);
                 Ok(flow)
             }
             Err(error) if error.recovery() == Recovery::Retry => {
                 tracing::warn!("function `{}`: {error}; starting it again", self.name);
-                self.doubt();
-                self.stop.sleep(IDLE * 10).map(|()| Flow::Live)
+                self.mark_in_doubt();
+                self.stop.sleep(IDLE_PAUSE * 10).map(|()| Flow::Live)
             }
             Err(error) => {
                 // It may be in mid-read, and is kept only for `close`.
@@ -287,43 +290,44 @@ impl Source for UserSource {
         let Some(mut running) = self.running.take() else { return };
         let stop = self.stop.clone();
         _ = self.acknowledge(&mut running, &stop);
-        let offsets =
-            Vec::from_iter(self.books.open().iter().filter_map(|open| open.offset.clone()));
+        let offsets = Vec::from_iter(
+            self.ack_state.pending().iter().filter_map(|pending| pending.offset.clone()),
+        );
         // A sidecar outlives this, and must know to deliver them again.
         if !offsets.is_empty() {
             let request = NackRequest {
                 request: vec![nack_request::Request { offsets, nack_options: None }],
             };
-            let mut client = SourceClient::new(running.link.channels[0].clone());
+            let mut client = SourceClient::new(running.connection.channels[0].clone());
             _ = Wait { timeout: self.settings.timeout, stop: &stop }.call(client.nack_fn(request));
         }
     }
 }
 
-struct After {
-    books: Arc<Books>,
+struct MessagePosition {
+    ack_state: Arc<AckState>,
     number: u64,
 }
 
-impl Position for After {
+impl Position for MessagePosition {
     fn to_json(&self) -> serde_json::Result<Box<RawValue>> {
-        let open = self.books.open();
-        let unacknowledged = open
+        let pending = self.ack_state.pending();
+        let unacknowledged = pending
             .iter()
-            .take_while(|open| open.number <= self.number)
-            .map(|open| open.fingerprint)
+            .take_while(|pending| pending.number <= self.number)
+            .map(|pending| pending.fingerprint)
             .collect();
-        serde_json::value::to_raw_value(&Stored { unacknowledged })
+        serde_json::value::to_raw_value(&SourceCheckpoint { unacknowledged })
     }
 
     fn confirm(self: Arc<Self>) {
-        self.books.confirmed.store(self.number, Ordering::Release);
+        self.ack_state.confirmed.store(self.number, Ordering::Release);
     }
 }
 
 #[test]
-fn what_version_1_stored_opens_whole() {
-    let Stored { unacknowledged } =
+fn a_version_1_checkpoint_matches_the_fingerprint() {
+    let SourceCheckpoint { unacknowledged } =
         serde_json::from_str(r#"{"unacknowledged":[10156504852640991863]}"#).unwrap();
     assert_eq!(
         unacknowledged,

@@ -8,10 +8,10 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Response, Status, Streaming};
 use waybill_core::{Error, Result, Stop};
 
-use crate::link::{POLL, RUNTIME};
+use crate::runtime::{POLL, RUNTIME};
 
 /// What a function gets to finish in, once the pipeline is stopping.
-pub const LAST_CALL: Duration = Duration::from_secs(2);
+pub const STOP_GRACE: Duration = Duration::from_secs(2);
 
 /// How long to wait for a function. An error that says to retry means that its stream is broken.
 #[derive(Clone, Copy)]
@@ -29,7 +29,7 @@ impl Wait<'_> {
                     return Ok(output);
                 } else if start.elapsed() > self.timeout {
                     return Err(Error::retry(format!("it gave no answer for {:?}", self.timeout)));
-                } else if start.elapsed() > LAST_CALL {
+                } else if start.elapsed() > STOP_GRACE {
                     self.stop.check()?;
                 }
             }
@@ -49,12 +49,12 @@ impl Wait<'_> {
 }
 
 /// A two-way stream.
-pub struct Duplex<Q, A> {
+pub struct BidiStream<Q, A> {
     requests: UnboundedSender<Q>,
     answers: Streaming<A>,
 }
 
-impl<Q, A> Duplex<Q, A> {
+impl<Q, A> BidiStream<Q, A> {
     /// `is_handshake` recognises the answer to `handshake`.
     pub fn open(
         handshake: Q,
@@ -65,9 +65,9 @@ impl<Q, A> Duplex<Q, A> {
         let (requests, receiver) = unbounded_channel();
         // Some servers send nothing, not even their headers, until they have it.
         _ = requests.send(handshake);
-        let mut duplex = Self { requests, answers: wait.call(call(receiver.into()))?.into_inner() };
-        if is_handshake(&duplex.next(wait)?) {
-            Ok(duplex)
+        let mut stream = Self { requests, answers: wait.call(call(receiver.into()))?.into_inner() };
+        if is_handshake(&stream.next(wait)?) {
+            Ok(stream)
         } else {
             Err(Error::retry("it did not answer the handshake"))
         }

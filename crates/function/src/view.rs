@@ -96,7 +96,7 @@ impl View {
         Self {
             keys: message.keys().map(text).collect(),
             value: message.value.clone().unwrap_or_default(),
-            event_time: Some(timestamp(shown_time(message))),
+            event_time: Some(timestamp(clamped_time(message))),
             watermark: Some(timestamp(-1000)),
             headers,
             metadata: Some(metadata),
@@ -105,7 +105,7 @@ impl View {
 }
 
 /// Python's SDK fails on a time that its calendar lacks.
-fn shown_time(message: &Message) -> i64 {
+fn clamped_time(message: &Message) -> i64 {
     message.time.clamp(-1000, ParsedDateTime::YEAR_10000_MICROS - 1)
 }
 
@@ -117,7 +117,7 @@ impl Reply {
             value: Some(value).filter(|value| input.value.is_some() || !value.is_empty()),
             time: event_time
                 .map(micros)
-                .filter(|&time| time != shown_time(input))
+                .filter(|&time| time != clamped_time(input))
                 .unwrap_or(input.time),
             headers: input.headers.clone(),
             location: input.location.clone(),

@@ -8,7 +8,7 @@ use hyper::header::ORIGIN;
 use hyper::http::request::Parts;
 use waybill_core::Result;
 
-use crate::handling::{Refusal, answer, read_body, refuse};
+use crate::handling::{ErrorResponse, build_response, drain_and_respond, read_body};
 use crate::server::{Handler, Request, Response};
 use crate::{Listener, Server, Tls, Token};
 
@@ -19,11 +19,11 @@ pub struct Route {
     pub path: &'static str,
     /// It needs no token.
     pub is_open: bool,
-    pub answer: Arc<Answerer>,
+    pub answer: Arc<RouteFn>,
 }
 
 /// From the request's body.
-pub type Answerer = dyn Fn(&[u8]) -> Answer + Send + Sync;
+pub type RouteFn = dyn Fn(&[u8]) -> Answer + Send + Sync;
 
 pub struct Answer {
     pub status: u16,
@@ -45,23 +45,26 @@ impl Handler for Admin {
         let (head, mut body) = request.into_parts();
         match self.answer(&head, &mut body).await {
             Ok(response) => response,
-            Err(refusal) => refuse(refusal, &head.headers, body).await,
+            Err(error) => drain_and_respond(error, &head.headers, body).await,
         }
     }
 }
 
 impl Admin {
-    async fn answer(&self, head: &Parts, body: &mut Incoming) -> Result<Response, Refusal> {
+    async fn answer(&self, head: &Parts, body: &mut Incoming) -> Result<Response, ErrorResponse> {
         let route = self.routes.iter().find(|route| route.path == head.uri.path());
         let route = route.ok_or_else(|| {
-            Refusal(StatusCode::NOT_FOUND, "there is nothing at this path".into())
+            ErrorResponse(StatusCode::NOT_FOUND, "there is nothing at this path".into())
         })?;
         if head.method != route.method && (route.method, head.method.as_str()) != ("GET", "HEAD") {
-            return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, format!("use {}", route.method)));
+            return Err(ErrorResponse(
+                StatusCode::METHOD_NOT_ALLOWED,
+                format!("use {}", route.method),
+            ));
         }
         // Otherwise any page open in a browser on this machine could post to loopback.
         if route.method == "POST" && head.headers.contains_key(ORIGIN) {
-            return Err(Refusal(
+            return Err(ErrorResponse(
                 StatusCode::FORBIDDEN,
                 "requests from web pages are refused".into(),
             ));
@@ -72,8 +75,9 @@ impl Admin {
             .try_for_each(|token| token.check(&head.headers))?;
         let (body, function) = (read_body(body, MAX_BODY, |_| Ok(())).await?, route.answer.clone());
         let answered = tokio::task::spawn_blocking(move || function(&body)).await;
-        let Answer { status, content_type, body } = answered
-            .map_err(|_| Refusal(StatusCode::SERVICE_UNAVAILABLE, "waybill is stopping".into()))?;
-        Ok(answer(StatusCode::from_u16(status).unwrap_or_default(), content_type, body))
+        let Answer { status, content_type, body } = answered.map_err(|_| {
+            ErrorResponse(StatusCode::SERVICE_UNAVAILABLE, "waybill is stopping".into())
+        })?;
+        Ok(build_response(StatusCode::from_u16(status).unwrap_or_default(), content_type, body))
     }
 }

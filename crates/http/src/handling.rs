@@ -8,16 +8,19 @@ use openssl::sha::sha256;
 use tokio::time::timeout;
 use waybill_core::Result;
 
-use crate::server::{LAST_ANSWERS, PATIENCE, Response};
+use crate::server::{DRAIN_TIMEOUT, READ_TIMEOUT, Response};
 
 /// An answer other than success.
 #[derive(Debug)]
-pub(crate) struct Refusal(pub StatusCode, pub String);
+pub(crate) struct ErrorResponse(pub StatusCode, pub String);
 
-impl From<Refusal> for Response {
-    fn from(Refusal(status, reason): Refusal) -> Self {
-        let mut response =
-            answer(status, "application/json", serde_json::json!({"error": reason}).to_string());
+impl From<ErrorResponse> for Response {
+    fn from(ErrorResponse(status, reason): ErrorResponse) -> Self {
+        let mut response = build_response(
+            status,
+            "application/json",
+            serde_json::json!({"error": reason}).to_string(),
+        );
         let advice = match status {
             StatusCode::UNAUTHORIZED => Some(("www-authenticate", "Bearer")),
             StatusCode::TOO_MANY_REQUESTS => Some(("retry-after", "1")),
@@ -30,7 +33,11 @@ impl From<Refusal> for Response {
     }
 }
 
-pub(crate) fn answer(status: StatusCode, content_type: &'static str, body: String) -> Response {
+pub(crate) fn build_response(
+    status: StatusCode,
+    content_type: &'static str,
+    body: String,
+) -> Response {
     let mut response = Response::new(body.into());
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
@@ -41,10 +48,10 @@ pub(crate) fn answer(status: StatusCode, content_type: &'static str, body: Strin
 pub(crate) async fn read_body(
     body: &mut Incoming,
     limit: usize,
-    mut grow: impl FnMut(usize) -> Result<(), Refusal>,
-) -> Result<Vec<u8>, Refusal> {
+    mut reserve: impl FnMut(usize) -> Result<(), ErrorResponse>,
+) -> Result<Vec<u8>, ErrorResponse> {
     let too_large = || {
-        Refusal(
+        ErrorResponse(
             StatusCode::PAYLOAD_TOO_LARGE,
             format!("the body is over the limit of {limit} bytes"),
         )
@@ -55,28 +62,33 @@ pub(crate) async fn read_body(
     let read = async {
         let mut bytes = Vec::new();
         while let Some(frame) = body.frame().await {
-            let frame = frame
-                .map_err(|_| Refusal(StatusCode::BAD_REQUEST, "the body is cut short".into()))?;
+            let frame = frame.map_err(|_| {
+                ErrorResponse(StatusCode::BAD_REQUEST, "the body is cut short".into())
+            })?;
             let data = frame.into_data().unwrap_or_default();
             if bytes.len() + data.len() > limit {
                 return Err(too_large());
             }
-            grow(data.len())?;
+            reserve(data.len())?;
             bytes.extend_from_slice(&data);
         }
         Ok(bytes)
     };
-    timeout(PATIENCE, read).await.map_err(|_| {
-        Refusal(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time".into())
+    timeout(READ_TIMEOUT, read).await.map_err(|_| {
+        ErrorResponse(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time".into())
     })?
 }
 
 /// A client that is cut off while it is still sending never sees the answer.
-pub(crate) async fn refuse(refusal: Refusal, headers: &HeaderMap, mut body: Incoming) -> Response {
+pub(crate) async fn drain_and_respond(
+    error: ErrorResponse,
+    headers: &HeaderMap,
+    mut body: Incoming,
+) -> Response {
     if !headers.contains_key(EXPECT) {
-        _ = timeout(LAST_ANSWERS, async { while let Some(Ok(_)) = body.frame().await {} }).await;
+        _ = timeout(DRAIN_TIMEOUT, async { while let Some(Ok(_)) = body.frame().await {} }).await;
     }
-    refusal.into()
+    error.into()
 }
 
 /// A bearer token. Only its digest is kept, so that a comparison's time tells nothing.
@@ -88,7 +100,7 @@ impl Token {
         Self(sha256(secret.trim().as_bytes()))
     }
 
-    pub(crate) fn check(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+    pub(crate) fn check(&self, headers: &HeaderMap) -> Result<(), ErrorResponse> {
         let given = headers
             .get(AUTHORIZATION)
             .and_then(|value| value.as_bytes().split_at_checked("Bearer ".len()));
@@ -99,7 +111,7 @@ impl Token {
             {
                 Ok(())
             }
-            _ => Err(Refusal(
+            _ => Err(ErrorResponse(
                 StatusCode::UNAUTHORIZED,
                 "the bearer token is missing or wrong".into(),
             )),

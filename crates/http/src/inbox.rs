@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 use waybill_core::{Message, lock};
 
 use crate::Settings;
-use crate::handling::Refusal;
+use crate::handling::ErrorResponse;
 use crate::window::Key;
 
 const MAX_WAITING: usize = 500;
@@ -19,19 +19,19 @@ const MAX_BYTES: usize = 64 << 20;
 pub enum Verdict {
     Committed,
     /// Its idempotency key was committed before.
-    Repeated,
+    Duplicate,
     Refused(String),
 }
 
 pub struct Inbox {
     pub settings: Settings,
     /// None once the pipeline has ended.
-    waiting: Mutex<Option<VecDeque<Waiting>>>,
+    waiting: Mutex<Option<VecDeque<QueuedRequest>>>,
     arrived: Condvar,
     load: Arc<Mutex<Load>>,
 }
 
-pub struct Waiting {
+pub struct QueuedRequest {
     pub message: Message,
     pub id: String,
     pub caller: Caller,
@@ -39,7 +39,7 @@ pub struct Waiting {
 
 /// Dropping it tells the client that the outcome is unknown.
 pub struct Caller {
-    pub ticket: Ticket,
+    pub permit: Permit,
     reply: oneshot::Sender<Verdict>,
 }
 
@@ -51,23 +51,23 @@ struct Load {
 }
 
 /// A request's share of the limits, and its hold on its idempotency key.
-pub struct Ticket {
+pub struct Permit {
     load: Arc<Mutex<Load>>,
     max_bytes: usize,
     bytes: usize,
     pub key: Option<Key>,
 }
 
-pub fn unknown() -> Refusal {
-    Refusal(
+pub fn outcome_unknown() -> ErrorResponse {
+    ErrorResponse(
         StatusCode::INTERNAL_SERVER_ERROR,
         "it may or may not have been committed; send it again, with the same Idempotency-Key"
             .into(),
     )
 }
 
-fn busy() -> Refusal {
-    Refusal(
+fn busy() -> ErrorResponse {
+    ErrorResponse(
         StatusCode::TOO_MANY_REQUESTS,
         "too many requests are waiting; send it again in a moment".into(),
     )
@@ -83,18 +83,18 @@ impl Inbox {
         }
     }
 
-    pub fn admit(&self, key: Option<Key>) -> Result<Ticket, Refusal> {
+    pub fn admit(&self, key: Option<Key>) -> Result<Permit, ErrorResponse> {
         let mut load = lock(&self.load);
         if load.requests >= MAX_UNANSWERED {
             return Err(busy());
         } else if key.is_some_and(|key| !load.keys.insert(key)) {
-            return Err(Refusal(
+            return Err(ErrorResponse(
                 StatusCode::CONFLICT,
                 "a request with the same key is still under way".into(),
             ));
         }
         load.requests += 1;
-        Ok(Ticket {
+        Ok(Permit {
             load: self.load.clone(),
             max_bytes: MAX_BYTES.max(self.settings.max_body * 2),
             bytes: 0,
@@ -106,21 +106,21 @@ impl Inbox {
         &self,
         message: Message,
         id: String,
-        ticket: Ticket,
-    ) -> Result<oneshot::Receiver<Verdict>, Refusal> {
+        permit: Permit,
+    ) -> Result<oneshot::Receiver<Verdict>, ErrorResponse> {
         let (reply, verdict) = oneshot::channel();
         match &mut *lock(&self.waiting) {
-            None => return Err(unknown()),
+            None => return Err(outcome_unknown()),
             Some(waiting) if waiting.len() >= MAX_WAITING => return Err(busy()),
             Some(waiting) => {
-                waiting.push_back(Waiting { message, id, caller: Caller { ticket, reply } })
+                waiting.push_back(QueuedRequest { message, id, caller: Caller { permit, reply } })
             }
         }
         self.arrived.notify_one();
         Ok(verdict)
     }
 
-    pub fn take(&self, wait: Duration) -> Option<Waiting> {
+    pub fn take(&self, wait: Duration) -> Option<QueuedRequest> {
         let is_empty =
             |waiting: &mut Option<VecDeque<_>>| waiting.as_ref().is_none_or(VecDeque::is_empty);
         let mut waiting = lock(&self.waiting);
@@ -139,19 +139,19 @@ impl Inbox {
 }
 
 impl Caller {
-    pub fn has_left(&self) -> bool {
+    pub fn is_disconnected(&self) -> bool {
         self.reply.is_closed()
     }
 
-    pub fn tell(self, verdict: Verdict) {
+    pub fn respond(self, verdict: Verdict) {
         // First, so that a client which repeats the request at once finds its key free.
-        drop(self.ticket);
+        drop(self.permit);
         _ = self.reply.send(verdict);
     }
 }
 
-impl Ticket {
-    pub fn grow(&mut self, bytes: usize) -> Result<(), Refusal> {
+impl Permit {
+    pub fn reserve(&mut self, bytes: usize) -> Result<(), ErrorResponse> {
         let mut load = lock(&self.load);
         if load.bytes + bytes > self.max_bytes {
             return Err(busy());
@@ -162,7 +162,7 @@ impl Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for Permit {
     fn drop(&mut self) {
         let mut load = lock(&self.load);
         load.requests -= 1;

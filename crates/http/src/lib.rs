@@ -1,18 +1,18 @@
 //! The HTTP source, and the server under the admin port. Each server has a thread of its own.
 
 pub mod admin;
-mod door;
 mod handling;
 mod inbox;
 mod request;
+mod router;
 mod server;
 mod source;
 mod tls;
 mod window;
 
-pub use door::Listeners;
 pub use handling::Token;
-pub use server::Server;
+pub use router::Listeners;
+pub use server::{Listener, Server};
 pub use source::HttpSource;
 pub use tls::Tls;
 
@@ -28,11 +28,4 @@ pub struct Settings {
     /// Headers that hold credentials and are to be copied all the same.
     pub credential_headers: Vec<String>,
     pub until_caught_up: bool,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Listener {
-    /// `host:port`
-    pub address: String,
-    pub tls: Tls,
 }

@@ -5,7 +5,7 @@ use waybill_core::calendar::{ParsedDateTime, now_micros};
 use waybill_core::{Header, Message};
 
 use crate::Settings;
-use crate::handling::Refusal;
+use crate::handling::ErrorResponse;
 use crate::window::{self, Key};
 
 const ID: &str = "x-numaflow-id";
@@ -37,10 +37,10 @@ pub struct Head {
 }
 
 impl Head {
-    pub fn read(headers: &HeaderMap, settings: &Settings) -> Result<Self, Refusal> {
+    pub fn read(headers: &HeaderMap, settings: &Settings) -> Result<Self, ErrorResponse> {
         let lower_case = settings.lower_case;
         let bad = |name, fault: &str| {
-            Refusal(StatusCode::BAD_REQUEST, format!("header `{name}` {fault}"))
+            ErrorResponse(StatusCode::BAD_REQUEST, format!("header `{name}` {fault}"))
         };
         let text = |name| {
             let value = headers.get(name).filter(|value| !value.is_empty());

@@ -22,16 +22,23 @@ use tokio::time::timeout;
 use tokio_openssl::SslStream;
 use waybill_core::{Error, Result};
 
-use crate::Listener;
+use crate::Tls;
 
 const MAX_CONNECTIONS: usize = 4096;
 const MAX_HEAD: usize = 64 << 10;
 /// For a handshake, for a request's head, and for its body.
-pub const PATIENCE: Duration = Duration::from_secs(30);
-pub const LAST_ANSWERS: Duration = Duration::from_secs(1);
+pub const READ_TIMEOUT: Duration = Duration::from_secs(30);
+pub const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub type Request = hyper::Request<Incoming>;
 pub type Response = hyper::Response<Full<Bytes>>;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Listener {
+    /// `host:port`
+    pub address: String,
+    pub tls: Tls,
+}
 
 pub(crate) trait Handler: Send + Sync + 'static {
     fn handle(&self, request: Request) -> impl Future<Output = Response> + Send;
@@ -57,26 +64,26 @@ impl Server {
             tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
         let listener = runtime.block_on(bind(address)).map_err(failed)?;
         let address = listener.local_addr().map_err(failed)?;
-        let (ender, ended) = oneshot::channel();
+        let (shutdown, shutdown_requested) = oneshot::channel();
         let thread = std::thread::spawn(move || {
             runtime.block_on(async {
                 let connections = GracefulShutdown::new();
                 tokio::select! {
                     _ = accept(listener, acceptor, Arc::new(handler), &connections) => {}
-                    _ = ended => {}
+                    _ = shutdown_requested => {}
                 }
-                _ = timeout(LAST_ANSWERS, connections.shutdown()).await;
+                _ = timeout(DRAIN_TIMEOUT, connections.shutdown()).await;
             });
             runtime.shutdown_background();
         });
-        Ok(Self { address, running: Some((ender, thread)) })
+        Ok(Self { address, running: Some((shutdown, thread)) })
     }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
-        if let Some((ender, thread)) = self.running.take() {
-            drop(ender);
+        if let Some((shutdown, thread)) = self.running.take() {
+            drop(shutdown);
             _ = thread.join();
         }
     }
@@ -97,8 +104,8 @@ async fn accept(
     handler: Arc<impl Handler>,
     connections: &GracefulShutdown,
 ) {
-    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(place) = room.clone().acquire_owned().await {
+    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Ok(permit) = permits.clone().acquire_owned().await {
         let stream = match listener.accept().await {
             Ok((stream, _)) => stream,
             Err(error) => {
@@ -114,19 +121,19 @@ async fn accept(
             match acceptor {
                 None => serve(stream, handler, watcher).await,
                 Some(acceptor) => {
-                    if let Some(stream) = secure(&acceptor, stream).await {
+                    if let Some(stream) = tls_handshake(&acceptor, stream).await {
                         serve(stream, handler, watcher).await;
                     }
                 }
             }
-            drop(place);
+            drop(permit);
         });
     }
 }
 
-async fn secure(acceptor: &SslAcceptor, stream: TcpStream) -> Option<SslStream<TcpStream>> {
+async fn tls_handshake(acceptor: &SslAcceptor, stream: TcpStream) -> Option<SslStream<TcpStream>> {
     let mut stream = SslStream::new(Ssl::new(acceptor.context()).ok()?, stream).ok()?;
-    timeout(PATIENCE, Pin::new(&mut stream).accept()).await.ok()?.ok()?;
+    timeout(READ_TIMEOUT, Pin::new(&mut stream).accept()).await.ok()?.ok()?;
     Some(stream)
 }
 
@@ -142,7 +149,7 @@ async fn serve(
     let mut builder = http1::Builder::new();
     builder
         .timer(TokioTimer::new())
-        .header_read_timeout(PATIENCE)
+        .header_read_timeout(READ_TIMEOUT)
         .max_buf_size(MAX_HEAD)
         .half_close(true);
     _ = watcher.watch(builder.serve_connection(TokioIo::new(stream), service)).await;

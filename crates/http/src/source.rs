@@ -12,30 +12,30 @@ use waybill_core::{
 };
 
 use crate::Settings;
-use crate::inbox::{Caller, Inbox, Verdict, Waiting};
+use crate::inbox::{Caller, Inbox, QueuedRequest, Verdict};
 use crate::window::{Entry, Window};
 
-const WAIT: Duration = Duration::from_millis(50);
+const POLL_TIMEOUT: Duration = Duration::from_millis(50);
 /// The source's part of the checkpoint: it has no position.
-const STORED: &str = r#"{"http":{}}"#;
+const CHECKPOINT: &str = r#"{"http":{}}"#;
 
 pub struct HttpSource {
     pub(crate) inbox: Arc<Inbox>,
     name: Arc<str>,
     decoder: Option<Box<dyn Decoder>>,
-    books: Arc<Mutex<Books>>,
+    state: Arc<Mutex<State>>,
     requests: u64,
 }
 
-struct Books {
+struct State {
     /// What the names of its memos start with.
     prefix: String,
     window: Window,
     /// Read, and not yet committed. In order.
-    open: VecDeque<Open>,
+    pending: VecDeque<Pending>,
 }
 
-struct Open {
+struct Pending {
     number: u64,
     entry: Option<Entry>,
     caller: Caller,
@@ -43,44 +43,45 @@ struct Open {
 
 impl HttpSource {
     pub(crate) fn new(settings: Settings, decoder: Option<Box<dyn Decoder>>) -> Self {
-        let books = Books {
+        let state = State {
             prefix: format!("keys/{}/", settings.name),
             window: Window::default(),
-            open: VecDeque::new(),
+            pending: VecDeque::new(),
         };
         Self {
             name: settings.name.as_str().into(),
             inbox: Inbox::new(settings).into(),
             decoder,
-            books: Arc::new(books.into()),
+            state: Arc::new(state.into()),
             requests: 0,
         }
     }
 
-    fn take(
+    fn append(
         &mut self,
-        Waiting { mut message, id, caller }: Waiting,
+        QueuedRequest { mut message, id, caller }: QueuedRequest,
         batch: &mut Batch,
     ) -> Result<()> {
-        let (mut books, now) = (lock(&self.books), now_seconds());
-        let key = caller.ticket.key;
-        if key.is_some_and(|key| books.window.holds(&key, now)) {
-            caller.tell(Verdict::Repeated);
+        let (mut state, now) = (lock(&self.state), now_seconds());
+        let key = caller.permit.key;
+        if key.is_some_and(|key| state.window.contains(&key, now)) {
+            caller.respond(Verdict::Duplicate);
             return Ok(());
         }
         self.requests += 1;
-        books.open.push_back(Open {
+        state.pending.push_back(Pending {
             number: self.requests,
             entry: key.map(|key| (key, now)),
             caller,
         });
-        drop(books);
+        drop(state);
         message.location = Some(RecordLocation::new(&self.name, Unit::Request, self.requests));
         match &mut self.decoder {
             Some(decoder) => decoder.decode(None, &id, &message, batch)?,
             None => batch.push(Record::Message(message)),
         }
-        batch.commit(Arc::new(After { books: self.books.clone(), number: self.requests }));
+        batch
+            .commit(Arc::new(RequestPosition { state: self.state.clone(), number: self.requests }));
         Ok(())
     }
 }
@@ -95,14 +96,14 @@ impl Source for HttpSource {
     }
 
     fn restore_state(&mut self, state_entries: StateReader<'_>) -> Result<()> {
-        let mut books = lock(&self.books);
-        books.window = Window::from_pages(&state_entries(&books.prefix)?, now_seconds())?;
+        let mut state = lock(&self.state);
+        state.window = Window::from_pages(&state_entries(&state.prefix)?, now_seconds())?;
         Ok(())
     }
 
     fn open(&mut self, resume: Resume<&RawValue>) -> Result<()> {
         match resume {
-            Resume::From(json) if json.get() != STORED => {
+            Resume::From(json) if json.get() != CHECKPOINT => {
                 return Err(Error::foreign_checkpoint("an HTTP source"));
             }
             Resume::Untracked => tracing::info!(
@@ -114,10 +115,10 @@ impl Source for HttpSource {
     }
 
     fn read(&mut self, batch: &mut Batch) -> Result<Flow> {
-        let mut wait = WAIT;
+        let mut wait = POLL_TIMEOUT;
         while let Some(waiting) = self.inbox.take(std::mem::take(&mut wait)) {
-            if !waiting.caller.has_left() {
-                self.take(waiting, batch)?;
+            if !waiting.caller.is_disconnected() {
+                self.append(waiting, batch)?;
             }
             if batch.is_full() {
                 break;
@@ -132,7 +133,7 @@ impl Source for HttpSource {
     }
 
     fn close(&mut self) {
-        lock(&self.books).open.clear();
+        lock(&self.state).pending.clear();
     }
 }
 
@@ -142,49 +143,50 @@ impl Drop for HttpSource {
     }
 }
 
-struct After {
-    books: Arc<Mutex<Books>>,
+struct RequestPosition {
+    state: Arc<Mutex<State>>,
     number: u64,
 }
 
-impl Position for After {
+impl Position for RequestPosition {
     fn to_json(&self) -> serde_json::Result<Box<RawValue>> {
-        RawValue::from_string(STORED.into())
+        RawValue::from_string(CHECKPOINT.into())
     }
 
     fn attach(&self, commit: &mut Commit) -> Result<()> {
-        let books = lock(&self.books);
-        let entries = books
-            .open
+        let state = lock(&self.state);
+        let entries = state
+            .pending
             .iter()
-            .take_while(|open| open.number <= self.number)
-            .filter_map(|open| open.entry);
-        let pages = books.window.pages_with(entries).into_iter();
+            .take_while(|pending| pending.number <= self.number)
+            .filter_map(|pending| pending.entry);
+        let pages = state.window.pages_with(entries).into_iter();
         commit
             .state_entries
-            .extend(pages.map(|(place, page)| (format!("{}{place}", books.prefix), page)));
+            .extend(pages.map(|(slot, page)| (format!("{}{slot}", state.prefix), page)));
         Ok(())
     }
 
     fn confirm(self: Arc<Self>) {
-        let mut books = lock(&self.books);
-        while let Some(Open { entry, caller, .. }) =
-            books.open.pop_front_if(|open| open.number <= self.number)
+        let mut state = lock(&self.state);
+        while let Some(Pending { entry, caller, .. }) =
+            state.pending.pop_front_if(|pending| pending.number <= self.number)
         {
-            entry.into_iter().for_each(|entry| books.window.push(entry));
-            caller.tell(Verdict::Committed);
+            entry.into_iter().for_each(|entry| state.window.push(entry));
+            caller.respond(Verdict::Committed);
         }
     }
 
     fn refuse(&self, reason: &Diagnostic) -> bool {
-        let mut books = lock(&self.books);
-        let found = books.open.binary_search_by_key(&self.number, |open| open.number);
-        let open = found.ok().and_then(|index| books.open.remove(index));
-        open.map(|open| {
-            open.caller.tell(Verdict::Refused(format!(
-                "nothing was committed, as a record cannot be sent: {reason}"
-            )))
-        })
-        .is_some()
+        let mut state = lock(&self.state);
+        let found = state.pending.binary_search_by_key(&self.number, |pending| pending.number);
+        let pending = found.ok().and_then(|index| state.pending.remove(index));
+        pending
+            .map(|pending| {
+                pending.caller.respond(Verdict::Refused(format!(
+                    "nothing was committed, as a record cannot be sent: {reason}"
+                )))
+            })
+            .is_some()
     }
 }

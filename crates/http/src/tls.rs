@@ -36,7 +36,7 @@ impl Tls {
             SslAcceptor::mozilla_intermediate_v5(SslMethod::tls_server()).map_err(failed)?;
         match self {
             Self::Off => return Ok(None),
-            Self::SelfSigned => sign(&mut builder).map_err(failed)?,
+            Self::SelfSigned => set_self_signed_certificate(&mut builder).map_err(failed)?,
             Self::Files { certificate, key } => {
                 let unusable = |path: &PathBuf, what: &str| {
                     Error::stop(format!("{} cannot be read as {what}", path.display()))
@@ -63,7 +63,7 @@ impl Tls {
     }
 }
 
-fn sign(acceptor: &mut SslAcceptorBuilder) -> Result<(), ErrorStack> {
+fn set_self_signed_certificate(acceptor: &mut SslAcceptorBuilder) -> Result<(), ErrorStack> {
     let key =
         PKey::from_ec_key(EcKey::generate(&*EcGroup::from_curve_name(Nid::X9_62_PRIME256V1)?)?)?;
     let mut name = X509Name::builder()?;

@@ -61,7 +61,7 @@ impl Window {
         Ok(window)
     }
 
-    pub fn holds(&mut self, key: &Key, now: u32) -> bool {
+    pub fn contains(&mut self, key: &Key, now: u32) -> bool {
         self.expire(now);
         self.keys.contains(key)
     }
@@ -136,13 +136,13 @@ mod tests {
     }
 
     #[test]
-    fn what_version_1_stored_opens_whole() {
+    fn a_version_1_page_is_read_and_extended() {
         let page = b"\x01\0\0\0\0\0\0\0\x40\xba\x78\x16\xbf\x8f\x01\xcf\xea\x41\x41\x40\xde\x5d\xae\x22\x23\0\0\x01\0";
         let mut window = Window::from_pages(&[page.into()], 256).unwrap();
-        assert!(window.holds(&key_of("abc"), 256 + KEPT_SECONDS));
-        let (place, next) = window.pages_with([([0; 16], 0)].into_iter()).remove(0);
-        assert!(place == 1 && next.starts_with(page));
-        assert!(!window.holds(&key_of("abc"), 257 + KEPT_SECONDS));
+        assert!(window.contains(&key_of("abc"), 256 + KEPT_SECONDS));
+        let (slot, next) = window.pages_with([([0; 16], 0)].into_iter()).remove(0);
+        assert!(slot == 1 && next.starts_with(page));
+        assert!(!window.contains(&key_of("abc"), 257 + KEPT_SECONDS));
     }
 
     #[test]
@@ -158,7 +158,7 @@ mod tests {
         #![proptest_config(ProptestConfig::with_cases(64))]
 
         #[test]
-        fn a_restart_changes_no_answer(commits in vec((0..KEPT_SECONDS * 3 / 2, vec(any::<u8>(), 0..90), any::<bool>()), 1..12)) {
+        fn a_restart_does_not_change_which_keys_are_duplicates(commits in vec((0..KEPT_SECONDS * 3 / 2, vec(any::<u8>(), 0..90), any::<bool>()), 1..12)) {
             let (mut window, mut store, mut now) = (Window::default(), HashMap::new(), 0);
             let mut model = HashMap::new();
             for (pause, mut keys, restarts) in commits {
@@ -171,7 +171,7 @@ mod tests {
                 let mut entries = Vec::new();
                 for key in keys.into_iter().map(|key| [key; 16]) {
                     let is_held = model.get(&key).is_some_and(|time| now - time <= KEPT_SECONDS);
-                    prop_assert_eq!(window.holds(&key, now), is_held);
+                    prop_assert_eq!(window.contains(&key, now), is_held);
                     entries.extend((!is_held).then_some((key, now)));
                 }
                 model.extend(entries.iter().copied());

@@ -1,43 +1,35 @@
 //! Starting a function, and finding it.
 
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+
 use std::time::{Duration, Instant};
 
-use tokio::runtime::{Builder, Runtime};
 use tonic::Status;
 use tonic::transport::{Channel, Endpoint};
 use waybill_core::{Error, Recovery, Result, Stop};
 
 use crate::child::Child;
-use crate::isolation::{ISOLATION, Isolation, SHARED};
+use crate::isolation::{ISOLATION, Isolation};
+use crate::runtime::POLL;
 use crate::server_info::{self, ServerInfo};
-use crate::stream::{LAST_CALL, Wait};
+use crate::socket_folder::SHARED_FOLDER;
+use crate::stream::Wait;
 use crate::{Launch, Settings};
 
-pub const MAX_MESSAGE: usize = 64 << 20;
+pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
 /// Enough for a command that compiles the function first.
-const MAX_START: Duration = Duration::from_secs(180);
-pub const POLL: Duration = Duration::from_millis(20);
-
-/// Drives every function's connection, also while nobody is waiting for it.
-pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
-    Builder::new_multi_thread()
-        .worker_threads(1)
-        .enable_all()
-        .build()
-        .expect("a thread can be started")
-});
+const START_TIMEOUT: Duration = Duration::from_secs(180);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A function that is running and ready.
-pub struct Link {
+pub struct Connection {
     pub info: ServerInfo,
     /// One for each of its processes.
     pub channels: Vec<Channel>,
     child: Option<Child>,
 }
 
-impl Link {
+impl Connection {
     /// `is_ready` makes the role's `IsReady` call.
     pub fn start(
         settings: &Settings,
@@ -55,14 +47,14 @@ impl Link {
                 (Some(child), folder)
             }
         };
-        let (start, mut has_said) = (Instant::now(), false);
+        let (start, mut has_logged) = (Instant::now(), false);
         loop {
             if let Some(child) = &mut child {
                 check_starting(child, settings, start)?;
             }
             if let Some(info) = ServerInfo::read(&folder, settings.role)? {
                 let connect = |socket: String| {
-                    Wait { timeout: LAST_CALL, stop }
+                    Wait { timeout: CONNECT_TIMEOUT, stop }
                         .on(connect(folder.join(socket), &is_ready))
                         .ok()
                         .flatten()
@@ -74,7 +66,8 @@ impl Link {
                     return Ok(Self { info, channels, child });
                 }
             }
-            if start.elapsed() > Duration::from_secs(5) && !std::mem::replace(&mut has_said, true) {
+            if start.elapsed() > Duration::from_secs(5) && !std::mem::replace(&mut has_logged, true)
+            {
                 tracing::info!(
                     "waiting for function `{}` to be ready in {}",
                     settings.name,
@@ -86,7 +79,7 @@ impl Link {
     }
 
     pub fn has_ended(&mut self) -> bool {
-        self.child.as_mut().is_some_and(|child| child.ending().is_some())
+        self.child.as_mut().is_some_and(|child| child.exit_status().is_some())
     }
 }
 
@@ -96,35 +89,35 @@ fn check_starting(child: &mut Child, settings: &Settings, start: Instant) -> Res
     let fix = |usual: &str| match is_hooked {
         false => usual.into(),
         true => format!(
-            "{usual}; this machine allows no mount namespaces, so any but a Python function also needs a writable {SHARED}"
+            "{usual}; this machine allows no mount namespaces, so any but a Python function also needs a writable {SHARED_FOLDER}"
         ),
     };
-    let folder = if child.turn.is_some() { Path::new(SHARED) } else { &child.folder };
+    let folder = if child.folder_lock.is_some() { Path::new(SHARED_FOLDER) } else { &child.folder };
     if let Some(other) = server_info::other_role(folder, role) {
         return Err(Error::stop(
             format!("it is of the kind {other:?}, where a {role:?} is needed").to_lowercase(),
         )
         .fix("give it the command of such a function"));
     }
-    if child.turn.is_some()
+    if child.folder_lock.is_some()
         && let Some(info) = ServerInfo::read(folder, role)?
     {
         let sockets = info.sockets(role);
-        if let Some(turn) = child
-            .turn
-            .take_if(|_| sockets.iter().all(|socket| Path::new(SHARED).join(socket).exists()))
-        {
-            let finished = turn.finish(server_info::file_name(role), &sockets, &child.folder);
-            finished.map_err(|error| {
-                Error::stop(format!("its socket in {SHARED} cannot be renamed: {error}"))
+        if let Some(folder_lock) = child.folder_lock.take_if(|_| {
+            sockets.iter().all(|socket| Path::new(SHARED_FOLDER).join(socket).exists())
+        }) {
+            let released =
+                folder_lock.release(server_info::file_name(role), &sockets, &child.folder);
+            released.map_err(|error| {
+                Error::stop(format!("its socket in {SHARED_FOLDER} cannot be renamed: {error}"))
             })?;
         }
     }
-    if let Some(status) = child.ending() {
+    if let Some(status) = child.exit_status() {
         return Err(Error::stop(format!("it ended before it was ready, with {status}"))
             .fix(fix("see what it printed above, and check its command")));
-    } else if start.elapsed() > MAX_START {
-        return Err(Error::stop(format!("it was not ready within {MAX_START:?}"))
+    } else if start.elapsed() > START_TIMEOUT {
+        return Err(Error::stop(format!("it was not ready within {START_TIMEOUT:?}"))
             .fix(fix("check that it starts a server of Numaflow's SDK, on the default socket")));
     }
     Ok(())

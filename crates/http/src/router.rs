@@ -9,8 +9,8 @@ use hyper::{Method, StatusCode};
 use serde_json::json;
 use waybill_core::{Decoder, Result};
 
-use crate::handling::{Refusal, answer, read_body, refuse};
-use crate::inbox::{Inbox, Verdict, unknown};
+use crate::handling::{ErrorResponse, build_response, drain_and_respond, read_body};
+use crate::inbox::{Inbox, Verdict, outcome_unknown};
 use crate::request::Head;
 use crate::server::{Handler, Request, Response};
 use crate::{HttpSource, Listener, Server, Settings, Tls};
@@ -18,24 +18,24 @@ use crate::{HttpSource, Listener, Server, Settings, Tls};
 const MAX_WAIT: Duration = Duration::from_secs(120);
 
 #[derive(Default)]
-pub struct Listeners(Vec<(Listener, Door)>);
+pub struct Listeners(Vec<(Listener, Router)>);
 
 impl Listeners {
     pub fn add(&mut self, settings: Settings, decoder: Option<Box<dyn Decoder>>) -> HttpSource {
         let source = HttpSource::new(settings, decoder);
         for listener in &source.inbox.settings.listeners {
             match self.0.iter_mut().find(|(known, _)| known == listener) {
-                Some((_, door)) => door.0.push(source.inbox.clone()),
-                None => self.0.push((listener.clone(), Door(vec![source.inbox.clone()]))),
+                Some((_, router)) => router.0.push(source.inbox.clone()),
+                None => self.0.push((listener.clone(), Router(vec![source.inbox.clone()]))),
             }
         }
         source
     }
 
     pub fn open(self) -> Result<Vec<Server>> {
-        let open = |(listener, door): (Listener, Door)| {
-            let names = Vec::from_iter(door.0.iter().map(|inbox| inbox.settings.name.clone()));
-            let server = Server::start(&listener, door)?;
+        let open = |(listener, router): (Listener, Router)| {
+            let names = Vec::from_iter(router.0.iter().map(|inbox| inbox.settings.name.clone()));
+            let server = Server::start(&listener, router)?;
             let scheme = if listener.tls == Tls::Off { "http" } else { "https" };
             names.iter().for_each(|name| {
                 tracing::info!("listening at {scheme}://{}/vertices/{name}", server.address)
@@ -46,46 +46,47 @@ impl Listeners {
     }
 }
 
-struct Door(Vec<Arc<Inbox>>);
+struct Router(Vec<Arc<Inbox>>);
 
-impl Handler for Door {
+impl Handler for Router {
     async fn handle(&self, request: Request) -> Response {
         let (head, mut body) = request.into_parts();
         if head.uri.path() == "/health" {
-            return answer(StatusCode::OK, "text/plain", "ok\n".into());
+            return build_response(StatusCode::OK, "text/plain", "ok\n".into());
         }
         match self.deliver(&head, &mut body).await {
             Ok(response) => response,
-            Err(refusal) => refuse(refusal, &head.headers, body).await,
+            Err(error) => drain_and_respond(error, &head.headers, body).await,
         }
     }
 }
 
-impl Door {
-    async fn deliver(&self, head: &Parts, body: &mut Incoming) -> Result<Response, Refusal> {
+impl Router {
+    async fn deliver(&self, head: &Parts, body: &mut Incoming) -> Result<Response, ErrorResponse> {
         let name = head.uri.path().strip_prefix("/vertices/");
         let inbox = self.0.iter().find(|inbox| Some(&*inbox.settings.name) == name);
         let inbox = inbox.ok_or_else(|| {
-            Refusal(StatusCode::NOT_FOUND, "there is no source at this path".into())
+            ErrorResponse(StatusCode::NOT_FOUND, "there is no source at this path".into())
         })?;
         let settings = &inbox.settings;
         settings.token.iter().try_for_each(|token| token.check(&head.headers))?;
         if head.method != Method::POST {
-            return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "use POST".into()));
+            return Err(ErrorResponse(StatusCode::METHOD_NOT_ALLOWED, "use POST".into()));
         }
         let Head { mut message, id, idempotency_key } = Head::read(&head.headers, settings)?;
-        let mut ticket = inbox.admit(idempotency_key)?;
-        ticket.grow(message.size())?;
-        message.value = Some(read_body(body, settings.max_body, |bytes| ticket.grow(bytes)).await?);
+        let mut permit = inbox.admit(idempotency_key)?;
+        permit.reserve(message.size())?;
+        message.value =
+            Some(read_body(body, settings.max_body, |bytes| permit.reserve(bytes)).await?);
         let verdict =
-            tokio::time::timeout(MAX_WAIT, inbox.submit(message, id.clone(), ticket)?).await;
-        let body = match verdict.map_err(|_| unknown())?.map_err(|_| unknown())? {
+            tokio::time::timeout(MAX_WAIT, inbox.submit(message, id.clone(), permit)?).await;
+        let body = match verdict.map_err(|_| outcome_unknown())?.map_err(|_| outcome_unknown())? {
             Verdict::Committed => json!({"message": "committed", "id": id}),
-            Verdict::Repeated => {
+            Verdict::Duplicate => {
                 json!({"message": "committed earlier", "id": id, "duplicate": true})
             }
-            Verdict::Refused(reason) => return Err(Refusal(StatusCode::BAD_REQUEST, reason)),
+            Verdict::Refused(reason) => return Err(ErrorResponse(StatusCode::BAD_REQUEST, reason)),
         };
-        Ok(answer(StatusCode::OK, "application/json", body.to_string()))
+        Ok(build_response(StatusCode::OK, "application/json", body.to_string()))
     }
 }

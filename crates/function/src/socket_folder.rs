@@ -1,0 +1,71 @@
+//! A function's socket folder: mounting it over the shared folder, and removing it.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub const SHARED_FOLDER: &str = "/var/run/numaflow";
+
+/// Removes a function's folder, and any sockets that it has in the shared one.
+pub fn clean_up(folder: &Path) {
+    let renamed = entries(folder).filter_map(|path| path.read_link().ok());
+    renamed
+        .filter(|path| path.starts_with(SHARED_FOLDER))
+        .for_each(|path| _ = fs::remove_file(path));
+    _ = fs::remove_dir_all(folder);
+}
+
+pub fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// Must be called while the process has one thread.
+#[cfg(target_os = "linux")]
+pub fn enter_namespace(folder: &Path) -> io::Result<()> {
+    use std::os::fd::AsRawFd;
+
+    use nix::mount::{MsFlags, mount};
+    use nix::sched::{CloneFlags, unshare};
+
+    const NONE: Option<&str> = None;
+    let bind = |from: &Path, to: &Path| {
+        mount(Some(from), to, NONE, MsFlags::MS_BIND | MsFlags::MS_REC, NONE)
+    };
+    if unshare(CloneFlags::CLONE_NEWNS).is_err() {
+        let (user, group) = (nix::unistd::geteuid(), nix::unistd::getegid());
+        unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWUSER)?;
+        fs::write("/proc/self/setgroups", "deny")?;
+        fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
+        fs::write("/proc/self/gid_map", format!("{group} {group} 1"))?;
+    }
+    mount(NONE, "/", NONE, MsFlags::MS_SLAVE | MsFlags::MS_REC, NONE)?;
+    let shared = Path::new(SHARED_FOLDER);
+    if !shared.is_dir() {
+        // The folder is made in a copy of its parent, so that nothing is left outside.
+        let parent = shared.with_file_name("").canonicalize()?;
+        let real = fs::File::open(&parent)?;
+        mount(
+            Some("tmpfs"),
+            &parent,
+            Some("tmpfs"),
+            MsFlags::MS_NOSUID | MsFlags::MS_NODEV,
+            Some("mode=755"),
+        )?;
+        for from in entries(Path::new(&format!("/proc/self/fd/{}", real.as_raw_fd()))) {
+            let to = parent.join(from.file_name().unwrap_or_default());
+            // An entry may vanish meanwhile, or be out of this user's reach.
+            _ = match from.read_link() {
+                Ok(target) => std::os::unix::fs::symlink(target, to),
+                Err(_) => if from.is_dir() { fs::create_dir(&to) } else { fs::write(&to, "") }
+                    .and_then(|()| Ok(bind(&from, &to)?)),
+            };
+        }
+        fs::create_dir(shared)?;
+    }
+    Ok(bind(folder, shared)?)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn enter_namespace(_: &Path) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
