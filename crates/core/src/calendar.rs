@@ -58,12 +58,16 @@ impl<'a> ParsedDateTime<'a> {
         if text.as_bytes().get(4) == Some(&b'-') {
             let date =
                 (digits(&mut rest, "", 4)?, digits(&mut rest, "-", 2)?, digits(&mut rest, "-", 2)?);
-            days = Some(days_from_date(date.0, date.1, date.2))
-                .filter(|&days| date_from_days(days) == date);
-            if rest.is_empty() {
-                return Some(Self { days: Some(days? as i32), micros: None, finer: "" });
+            let since_epoch = days_from_date(date.0, date.1, date.2);
+            // A date that does not exist, such as 30 February, comes back as another.
+            if date_from_days(since_epoch) != date {
+                return None;
             }
-            rest = days.and(rest.strip_prefix(['T', 't', ' ', '-']))?;
+            if rest.is_empty() {
+                return Some(Self { days: Some(since_epoch as i32), micros: None, finer: "" });
+            }
+            days = Some(since_epoch);
+            rest = rest.strip_prefix(['T', 't', ' ', '-'])?;
         }
         let hours = digits(&mut rest, "", 2)?;
         let mut minutes_or_seconds = || digits(&mut rest, ":.", 2).filter(|&count| count < 60);
@@ -74,9 +78,12 @@ impl<'a> ParsedDateTime<'a> {
             let length = fraction.bytes().take_while(u8::is_ascii_digit).count();
             micros += fraction[..length.min(6)].parse::<i64>().ok()?
                 * 10i64.pow(6 - length.min(6) as u32);
-            (finer, rest) = (&fraction[length.min(6)..length], &fraction[length..]);
+            finer = &fraction[length.min(6)..length];
+            rest = &fraction[length..];
         }
-        (micros <= MICROS_PER_DAY).then_some(())?;
+        if micros > MICROS_PER_DAY {
+            return None;
+        }
         let Some(days) = days else {
             return rest.is_empty().then_some(Self { days: None, micros: Some(micros), finer });
         };

@@ -77,7 +77,9 @@ impl Decimal {
         append(if whole.is_empty() { "0" } else { whole });
         if self.scale > 0 {
             append(".");
-            (fraction.len()..self.scale.into()).for_each(|_| append("0"));
+            for _ in fraction.len()..self.scale.into() {
+                append("0");
+            }
             append(fraction);
         }
     }

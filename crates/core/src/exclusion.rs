@@ -88,7 +88,9 @@ impl Withheld {
         for withheld in self.of_table(table.id) {
             let name = withheld.name.to_lowercase();
             let index = table.columns.iter().position(|column| column.name.to_lowercase() == name);
-            table.former_names.extend(index.map(|index| (index, withheld.excluded_as.clone())));
+            if let Some(index) = index {
+                table.former_names.push((index, withheld.excluded_as.clone()));
+            }
         }
         table
     }

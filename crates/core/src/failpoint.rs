@@ -30,11 +30,14 @@ fn armed() -> Option<&'static (String, Trigger)> {
 
 /// Dies as if by `kill -9`, if this is the moment.
 pub fn reach(name: &str) {
-    let is_due =
-        armed().filter(|(armed, _)| armed == name).is_some_and(|(_, trigger)| match trigger {
-            Trigger::Nth(nth) => REACHED.fetch_add(1, Ordering::Relaxed) + 1 == *nth,
-            Trigger::Records => HAS_RECORDS.load(Ordering::Relaxed),
-        });
+    let Some((armed_name, trigger)) = armed() else { return };
+    if armed_name != name {
+        return;
+    }
+    let is_due = match trigger {
+        Trigger::Nth(nth) => REACHED.fetch_add(1, Ordering::Relaxed) + 1 == *nth,
+        Trigger::Records => HAS_RECORDS.load(Ordering::Relaxed),
+    };
     if is_due {
         eprintln!("failpoint {name}");
         std::process::abort();

@@ -4,7 +4,6 @@
 mod batch;
 pub mod calendar;
 mod contract;
-
 mod decimal;
 mod diagnostic;
 mod error;

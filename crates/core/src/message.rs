@@ -89,7 +89,8 @@ impl Message {
     /// The parts of the key.
     pub fn keys(&self) -> impl Iterator<Item = &[u8]> {
         let parts = self.extensions.as_ref().map_or(&[][..], |extensions| &extensions.keys);
-        parts.iter().map(String::as_bytes).chain(self.key.as_deref().filter(|_| parts.is_empty()))
+        let whole = if parts.is_empty() { self.key.as_deref() } else { None };
+        parts.iter().map(String::as_bytes).chain(whole)
     }
 
     pub fn tags(&self) -> &[String] {

@@ -278,13 +278,16 @@ mod tests {
                 let mut builder = buffer.begin(topic, *timestamp);
                 builder.field(key.as_deref());
                 builder.field(value.as_deref());
-                headers.iter().for_each(|(key, value)| builder.header(key, value.as_deref()));
+                for (key, value) in headers {
+                    builder.header(key, value.as_deref());
+                }
             }
             let head = buffer.take_until(marks[cut]);
             buffer.amend_last().unwrap().header("late", None);
             messages.last_mut().unwrap().4.push(("late".into(), None));
 
-            prop_assert_eq!(read(&MessageBuffer::from_bytes(head.as_bytes().to_vec())), &messages[..cut]);
+            let head = MessageBuffer::from_bytes(head.as_bytes().to_vec());
+            prop_assert_eq!(read(&head), &messages[..cut]);
             prop_assert_eq!(read(&buffer), &messages[cut..]);
         }
     }

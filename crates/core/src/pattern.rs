@@ -117,11 +117,12 @@ impl fmt::Display for TablePattern {
 impl Part {
     fn parse(text: &str, ends_at_dot: bool) -> Option<(Self, &str)> {
         let Some(quote) = text.chars().next().filter(|first| ['"', '`'].contains(first)) else {
-            let end = text.find('.').filter(|_| ends_at_dot).unwrap_or(text.len());
+            let end = if ends_at_dot { text.find('.').unwrap_or(text.len()) } else { text.len() };
             return (end > 0)
                 .then(|| (Self { text: text[..end].into(), quoted: false }, &text[end..]));
         };
-        let (mut rest, mut name) = (&text[1..], String::new());
+        let mut rest = &text[1..];
+        let mut name = String::new();
         loop {
             let (piece, after) = rest.split_once(quote)?;
             name.push_str(piece);

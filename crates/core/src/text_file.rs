@@ -43,10 +43,11 @@ pub fn read(
         [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
         bytes @ [1..=255, 0, ..] => utf16(bytes, u16::from_le_bytes),
         bytes @ [0, 1..=255, ..] => utf16(bytes, u16::from_be_bytes),
-        bytes => str::from_utf8(bytes).map(String::from).ok().or_else(|| {
-            (otherwise == Otherwise::Latin1)
-                .then(|| bytes.iter().copied().map(char::from).collect())
-        }),
+        bytes => match (str::from_utf8(bytes), otherwise) {
+            (Ok(text), _) => Some(text.to_owned()),
+            (Err(_), Otherwise::Latin1) => Some(bytes.iter().copied().map(char::from).collect()),
+            (Err(_), Otherwise::Refuse) => None,
+        },
     };
     match text.filter(|text| !text.contains('\0')) {
         Some(text) => Ok(Arc::new(SourceFile { path: name, text })),

@@ -127,7 +127,9 @@ impl Values {
 
     fn push_list(&mut self, list: List<'_>) {
         let mark = self.begin_list();
-        list.for_each(|element| self.push(element));
+        for element in list {
+            self.push(element);
+        }
         self.end_list(mark);
     }
 

@@ -36,13 +36,15 @@ impl Checkpoint {
         }
         let unreadable = |error| {
             Error::stop(format!("the pipeline's checkpoint cannot be read: {error}")).fix(
-                "let nothing but waybill write to the checkpoint topic; `waybill reset` starts over",
+                "let nothing but waybill write to the checkpoint topic; `waybill reset` \
+                 starts over",
             )
         };
         let Versioned { version } = serde_json::from_slice(bytes).map_err(unreadable)?;
         if version != VERSION {
             return Err(Error::stop(format!(
-                "the pipeline's checkpoint has version {version}, and this waybill reads version {VERSION}"
+                "the pipeline's checkpoint has version {version}, and this waybill reads \
+                 version {VERSION}"
             ))
             .fix("run the release of waybill that wrote it, or a later one"));
         }
@@ -52,7 +54,10 @@ impl Checkpoint {
 
 #[test]
 fn a_version_1_checkpoint_round_trips() {
-    let stored = r#"{"version":1,"batch":9,"source":{"any":[1]},"split":{"transaction":"7:8","messages":5}}"#;
+    let stored = concat!(
+        r#"{"version":1,"batch":9,"source":{"any":[1]},"#,
+        r#""split":{"transaction":"7:8","messages":5}}"#
+    );
     let checkpoint = Checkpoint::parse(stored.as_bytes()).unwrap();
     assert_eq!(serde_json::to_string(&checkpoint).unwrap(), stored);
 }

@@ -27,14 +27,15 @@ impl Condition {
         let message = if let Record::Message(message) = record { Some(message) } else { None };
         let has_tag = |tag| message.is_some_and(|message| message.tags().contains(tag));
         let has_header = |(name, wanted): &(String, Vec<String>)| {
-            let own =
-                record.headers().iter().filter_map(|it| Some((&*it.key, it.value.as_deref()?)));
-            own.chain(message.into_iter().flat_map(|message| message.added_headers())).any(
-                |(key, value)| {
-                    key.eq_ignore_ascii_case(name)
-                        && wanted.iter().any(|text| text.as_bytes() == value)
-                },
-            )
+            let is_wanted = |(key, value): (&str, &[u8])| {
+                key.eq_ignore_ascii_case(name) && wanted.iter().any(|text| text.as_bytes() == value)
+            };
+            let mut own = record
+                .headers()
+                .iter()
+                .filter_map(|header| Some((&*header.key, header.value.as_deref()?)));
+            own.any(is_wanted)
+                || message.is_some_and(|message| message.added_headers().any(is_wanted))
         };
         self.headers.iter().all(has_header)
             && self.tags.as_ref().is_none_or(|(test, tags)| match test {

@@ -97,10 +97,8 @@ impl Graph {
         let mut traversal = Traversal::new(self, batch);
         traversal.arrivals.reserve(batch.entries.len());
         let source = &self.vertices[batch.source];
-        source
-            .seen
-            .add(batch.entries.iter().filter(|entry| matches!(entry, Entry::Record(_))).count()
-                as u64);
+        let records = batch.entries.iter().filter(|entry| matches!(entry, Entry::Record(_)));
+        source.seen.add(records.count() as u64);
         for (entry, record) in batch.entries.iter().enumerate() {
             let Entry::Record(record) = record else { continue };
             let item = Item { entry, record: RecordRef::Borrowed(record) };
@@ -145,7 +143,9 @@ impl Graph {
                 }
                 items = results;
             }
-            items.into_iter().for_each(|item| traversal.forward(item, index, vertex));
+            for item in items {
+                traversal.forward(item, index, vertex);
+            }
         }
         if !traversal.arrivals.is_sorted_by_key(|(item, _)| item.entry) {
             traversal.arrivals.sort_by_key(|(item, _)| item.entry);
@@ -185,9 +185,8 @@ impl<'b> Traversal<'b> {
             vertex.edges.iter().filter(|(condition, _)| condition.matches(&item.record))
         {
             is_taken = true;
-            if !matches!(target, Target::Vertex(next) if next <= index)
-                || self.count_cycle(&item, vertex)
-            {
+            let closes_cycle = matches!(target, Target::Vertex(next) if next <= index);
+            if !closes_cycle || self.count_cycle(&item, vertex) {
                 self.put(item.clone(), target);
             }
         }
@@ -212,8 +211,8 @@ impl<'b> Traversal<'b> {
     }
 
     fn encode(&mut self, items: Vec<Item<'b>>, encoder: &mut dyn Encoder) -> Vec<Item<'b>> {
-        let (mut messages, mut buffer) =
-            (Vec::with_capacity(items.len()), MessageBuffer::default());
+        let mut messages = Vec::with_capacity(items.len());
+        let mut buffer = MessageBuffer::default();
         for item in items {
             if item.message().is_some() {
                 messages.push(item);

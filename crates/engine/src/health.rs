@@ -92,14 +92,15 @@ impl Health {
         let sending_since = snapshot.uncommitted.take().map(|(since, _)| since);
         let since = sending_since.or(snapshot.committing_since.take()).unwrap_or_else(Instant::now);
         snapshot.failing_since.get_or_insert(since);
-        (snapshot.phase, snapshot.last_error) =
-            (Phase::Recovering, Some((*error.diagnostic.clone(), now_micros())));
+        snapshot.phase = Phase::Recovering;
+        snapshot.last_error = Some((*error.diagnostic.clone(), now_micros()));
     }
 
     pub(crate) fn stood_by(&self) {
         let mut snapshot = self.lock();
-        (snapshot.phase, snapshot.last_progress, snapshot.failing_since) =
-            (Phase::Standby, Instant::now(), None);
+        snapshot.phase = Phase::Standby;
+        snapshot.last_progress = Instant::now();
+        snapshot.failing_since = None;
     }
 
     pub(crate) fn opened(&self) {
@@ -114,15 +115,19 @@ impl Health {
                 && snapshot.committing_since.is_none()
                 && snapshot.last_progress - snapshot.opened > RECOVERED_AFTER)
         {
-            (snapshot.phase, snapshot.failing_since) = (Phase::Running, None);
+            snapshot.phase = Phase::Running;
+            snapshot.failing_since = None;
         }
     }
 
     /// A large transaction is making progress for as long as its pieces are taken.
     pub(crate) fn sending(&self, oldest_millis: i64, is_large: bool) {
-        let (mut snapshot, now) = (self.lock(), Instant::now());
+        let mut snapshot = self.lock();
+        let now = Instant::now();
         let (since, _) = snapshot.uncommitted.get_or_insert((now, oldest_millis));
-        *since = if is_large { now } else { *since };
+        if is_large {
+            *since = now;
+        }
         snapshot.last_progress = now;
     }
 
@@ -134,7 +139,8 @@ impl Health {
         let mut snapshot = self.lock();
         snapshot.committing_since = None;
         if snapshot.uncommitted.take().is_some() {
-            (snapshot.phase, snapshot.failing_since) = (Phase::Running, None);
+            snapshot.phase = Phase::Running;
+            snapshot.failing_since = None;
         }
     }
 }

@@ -66,10 +66,13 @@ impl Source for Merged {
         let leases =
             self.idle.iter_mut().map(|source| source.lease(stop)).collect::<Result<Vec<_>>>()?;
         self.stop = stop.clone();
-        Ok([Lease::Taken, Lease::Held]
-            .into_iter()
-            .find(|lease| leases.contains(lease))
-            .unwrap_or(Lease::NotOffered))
+        if leases.contains(&Lease::Taken) {
+            Ok(Lease::Taken)
+        } else if leases.contains(&Lease::Held) {
+            Ok(Lease::Held)
+        } else {
+            Ok(Lease::NotOffered)
+        }
     }
 
     fn restore_state(&mut self, state_entries: StateReader<'_>) -> Result<()> {
@@ -79,8 +82,11 @@ impl Source for Merged {
     fn open(&mut self, resume: Resume<&RawValue>) -> Result<()> {
         let resumed: MergedCheckpoint = match resume {
             Resume::From(json) => serde_json::from_str(json.get()).map_err(|_| {
-                Error::stop("the checkpoint is that of a pipeline with one source, and this one has several")
-                    .fix("give this pipeline a `name` of its own, or start over with `waybill reset`")
+                Error::stop(
+                    "the checkpoint is that of a pipeline with one source, and this one has \
+                     several",
+                )
+                .fix("give this pipeline a `name` of its own, or start over with `waybill reset`")
             })?,
             Resume::Fresh | Resume::Untracked => MergedCheckpoint::default(),
         };
@@ -148,7 +154,9 @@ impl Source for Merged {
             thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         };
         self.idle.extend(self.threads.drain(..).map(join));
-        self.idle.iter_mut().for_each(|source| source.close());
+        for source in &mut self.idle {
+            source.close();
+        }
     }
 }
 
@@ -192,8 +200,8 @@ impl Shared {
             let flow = source.read(&mut batch);
             let is_over = !matches!(flow, Ok(Flow::Live | Flow::Backlog));
             let is_backlog = matches!(flow, Ok(Flow::Backlog));
-            let has_status_change = std::mem::replace(&mut was_backlog, is_backlog) != is_backlog
-                || batch.progress.is_some();
+            let has_status_change = is_backlog != was_backlog || batch.progress.is_some();
+            was_backlog = is_backlog;
             if is_over || has_status_change || !batch.entries.is_empty() {
                 // Cut at a commit, or a busy source would never let another have its turn.
                 let parts = match batch.split_off_open_transaction() {
@@ -241,7 +249,9 @@ impl Position for MergedPosition {
     }
 
     fn confirm(self: Arc<Self>) {
-        self.moved().into_iter().for_each(Position::confirm);
+        for part in self.moved() {
+            part.confirm();
+        }
         lock(&self.shared.confirmed).clone_from(&self.parts);
     }
 

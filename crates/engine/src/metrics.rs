@@ -64,10 +64,11 @@ impl Metrics {
         self.health.committed();
         self.bytes.add(counts.bytes);
         self.commit_micros.add(took.as_micros() as u64);
-        let buckets = self.commits_within.iter().zip(Self::COMMIT_MILLIS);
-        buckets
-            .filter(|&(_, millis)| took <= Duration::from_millis(millis))
-            .for_each(|(bucket, _)| bucket.add(1));
+        for (bucket, millis) in self.commits_within.iter().zip(Self::COMMIT_MILLIS) {
+            if took <= Duration::from_millis(millis) {
+                bucket.add(1);
+            }
+        }
         self.commits.add(1);
         self.messages.add(counts.messages);
         self.dead_letters.add(counts.dead_letters);

@@ -60,7 +60,8 @@ impl<'a> Outputs<'a> {
         reason: Option<&Rejection>,
     ) -> Result<u64> {
         let is_only_output = self.list.len() == 1;
-        let (encoder, state) = (&mut self.list[index].encoder, &mut self.states[index]);
+        let encoder = &mut self.list[index].encoder;
+        let state = &mut self.states[index];
         let spooled = self.spool.buffer.mark();
         let buffer = if is_only_output { &mut self.spool.buffer } else { &mut self.scratch };
         let start = buffer.mark();
@@ -87,7 +88,8 @@ impl<'a> Outputs<'a> {
             std::mem::swap(&mut state.held, &mut self.scratch);
         }
         let transaction = record.transaction().map_or("", |transaction| &transaction.id);
-        self.spool.spill_if_large(spooled, transaction).map(|()| count)
+        self.spool.spill_if_large(spooled, transaction)?;
+        Ok(count)
     }
 
     pub fn end_transaction(&mut self) {
@@ -114,7 +116,9 @@ impl<'a> Outputs<'a> {
 
 impl OutputState {
     fn release(&mut self, buffer: &mut MessageBuffer) {
-        self.held.messages().for_each(|message| _ = buffer.push(&message));
+        for message in self.held.messages() {
+            buffer.push(&message);
+        }
         self.held.rewind(BufferMark::default());
     }
 }

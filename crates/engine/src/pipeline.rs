@@ -119,9 +119,12 @@ impl Pipeline {
         })?;
 
         let encoders = self.graph.vertices.iter_mut().filter_map(|vertex| vertex.encoder.as_mut());
-        encoders
-            .chain(self.outputs.iter_mut().map(|output| &mut output.encoder))
-            .for_each(|encoder| encoder.start());
+        for encoder in encoders {
+            encoder.start();
+        }
+        for output in &mut self.outputs {
+            output.encoder.start();
+        }
 
         let queue = Queue::default();
         let split = checkpoint.as_ref().and_then(|checkpoint| checkpoint.split.as_ref());

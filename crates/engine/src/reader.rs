@@ -49,16 +49,19 @@ impl Reader<'_> {
                 (self.on_progress)(progress);
             }
             self.spool(&batch)?;
-            match flow.inspect(|_| self.health.read())? {
-                Flow::Finished => return Ok(()),
-                flow => self.outputs.spool.release(flow == Flow::Backlog)?,
+            let flow = flow?;
+            self.health.read();
+            if flow == Flow::Finished {
+                return Ok(());
             }
+            self.outputs.spool.release(flow == Flow::Backlog)?;
         }
     }
 
     fn spool(&mut self, batch: &Batch) -> Result<()> {
         let mut arrivals = self.graph.route(batch, self.stop)?.into_iter().peekable();
-        let (mut verdict, start) = (Verdict::Accepted, Instant::now());
+        let mut verdict = Verdict::Accepted;
+        let start = Instant::now();
         for (index, entry) in batch.entries.iter().enumerate() {
             if (index + 1).is_multiple_of(ENTRIES_PER_CLOCK_CHECK) && start.elapsed() > SLOW_BATCH {
                 self.health.read();
@@ -76,8 +79,9 @@ impl Reader<'_> {
                 }
                 Entry::Record(_) => {}
                 Entry::Commit(position) => {
-                    if std::mem::replace(&mut verdict, Verdict::Accepted) == Verdict::Refused {
+                    if verdict == Verdict::Refused {
                         self.outputs.discard_transaction();
+                        verdict = Verdict::Accepted;
                     }
                     self.outputs.end_transaction();
                     self.outputs.spool.commit(position.clone())?;
@@ -140,10 +144,10 @@ impl Reader<'_> {
     fn reject(&mut self, item: &Item<'_>, error: Error, batch: &Batch) -> Result<Verdict> {
         let mut rest = batch.entries[item.entry..].iter();
         let Some(Entry::Record(record)) = rest.next() else { return Err(error) };
-        let end =
-            rest.find_map(
-                |entry| if let Entry::Commit(position) = entry { Some(position) } else { None },
-            );
+        let end = rest.find_map(|entry| match entry {
+            Entry::Commit(position) => Some(position),
+            Entry::Record(_) => None,
+        });
         if matches!(error.recovery(), Recovery::RejectRecord | Recovery::Mismatch)
             && end.is_some_and(|position| position.refuse(&error.diagnostic))
         {

@@ -33,8 +33,14 @@ struct Complete {
 
 impl<'a> Spool<'a> {
     pub fn new(queue: &'a Queue, split: Option<String>) -> Self {
-        let (buffer, open) = Default::default();
-        Self { queue, buffer, open, spill: None, complete: None, split }
+        Self {
+            queue,
+            buffer: MessageBuffer::default(),
+            open: Counts::default(),
+            spill: None,
+            complete: None,
+            split,
+        }
     }
 
     /// Call when a record of `transaction` has appended messages from `start`. Those stay in
@@ -65,14 +71,17 @@ impl<'a> Spool<'a> {
             let messages = take(&mut self.buffer);
             return self.queue.push(Chunk { spill, messages, position, counts, backlog: false });
         }
-        counts += self.complete.take().map(|complete| complete.counts).unwrap_or_default();
+        if let Some(earlier) = self.complete.take() {
+            counts += earlier.counts;
+        }
         self.complete = Some(Complete { end: self.buffer.mark(), position, counts });
         Ok(())
     }
 
     /// The open transaction is to be empty after all.
     pub fn discard_open(&mut self) {
-        (self.open, self.spill) = Default::default();
+        self.open = Counts::default();
+        self.spill = None;
         self.buffer.rewind(self.complete.as_ref().map(|complete| complete.end).unwrap_or_default());
     }
 

@@ -65,7 +65,8 @@ struct OpenTransaction {
 
 impl Writer<'_> {
     pub fn run(mut self, queue: &Queue) -> Result<Outcome> {
-        let (mut open, messages_at_start) = (None::<OpenTransaction>, self.metrics.messages.get());
+        let mut open: Option<OpenTransaction> = None;
+        let messages_at_start = self.metrics.messages.get();
         let mut early_flush = EarlyFlush::default();
         loop {
             let wait = match &open {
@@ -84,11 +85,15 @@ impl Writer<'_> {
                     self.send(&messages, false)?;
                     let since = open.as_ref().map_or_else(Instant::now, |open| open.since);
                     let flushed = open.as_ref().and_then(|open| open.flushed);
-                    counts += open.map(|open| open.counts).unwrap_or_default();
+                    if let Some(earlier) = open {
+                        counts += earlier.counts;
+                    }
                     let is_due = (counts.messages > 0 && failpoint::on_records_sent())
                         || since.elapsed() >= MAX_OPEN;
                     open = Some(OpenTransaction { since, position, counts, backlog, flushed });
-                    self.commit_open(open.take_if(|_| is_due))?;
+                    if is_due {
+                        self.commit_open(open.take())?;
+                    }
                 }
                 Popped::Empty => match open.take() {
                     Some(idle) => open = self.flush_or_commit(idle, &mut early_flush)?,
@@ -113,7 +118,9 @@ impl Writer<'_> {
         open: OpenTransaction,
         early_flush: &mut EarlyFlush,
     ) -> Result<Option<OpenTransaction>> {
-        let (start, flushed, messages) = (Instant::now(), open.flushed, open.counts.messages);
+        let start = Instant::now();
+        let flushed = open.flushed;
+        let messages = open.counts.messages;
         if flushed.is_none() && !open.backlog && messages > 0 && early_flush.is_due() {
             self.sink.flush()?;
             let flushed = Some(Flushed { took: start.elapsed(), messages });
@@ -180,7 +187,8 @@ impl Writer<'_> {
         skip: u64,
         pieces: impl Iterator<Item = Result<MessageBuffer>>,
     ) -> Result<()> {
-        let (mut seen, mut part) = (0, MessageBuffer::default());
+        let mut seen = 0;
+        let mut part = MessageBuffer::default();
         for piece in pieces {
             for message in piece?.messages() {
                 if part.as_bytes().len() >= SPLIT_BYTES {
@@ -211,7 +219,8 @@ impl Writer<'_> {
     }
 
     fn commit_open(&mut self, open: Option<OpenTransaction>) -> Result<()> {
-        open.map_or(Ok(()), |open| self.commit(open.position, self.split(), open.counts))
+        let Some(open) = open else { return Ok(()) };
+        self.commit(open.position, self.split(), open.counts)
     }
 
     fn commit(

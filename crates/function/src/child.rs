@@ -40,10 +40,8 @@ impl Child {
             .prefix("waybill-function-")
             .permissions(private)
             .tempdir_in(temp)?;
-        let mut command = helper::launcher(
-            Some(folder.path()).filter(|_| *ISOLATION == Isolation::Namespace),
-            line,
-        );
+        let mounted = (*ISOLATION == Isolation::Namespace).then_some(folder.path());
+        let mut command = helper::launcher(mounted, line);
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         command
             .current_dir(Path::new(".").join(working_folder))
@@ -66,7 +64,8 @@ impl Child {
         }
         let mut has_logged = false;
         let should_give_up = |waited| {
-            if waited > GRACE && !std::mem::replace(&mut has_logged, true) {
+            if waited > GRACE && !has_logged {
+                has_logged = true;
                 tracing::info!(
                     "function `{}` waits for another on this machine to finish starting",
                     settings.name
@@ -74,9 +73,10 @@ impl Child {
             }
             stop.is_requested()
         };
-        let folder_lock = (*ISOLATION == Isolation::Turns)
-            .then(|| SharedFolderLock::acquire(should_give_up))
-            .transpose()?;
+        let folder_lock = match *ISOLATION {
+            Isolation::Turns => Some(SharedFolderLock::acquire(should_give_up)?),
+            Isolation::Namespace | Isolation::PythonHook => None,
+        };
         // The launcher dies with the thread that started it, and the runtime's never ends.
         let function = RUNTIME.block_on(RUNTIME.spawn(async move { command.spawn() }))??;
         let mut child = Self { function, watcher: None, folder: folder.keep(), folder_lock };
@@ -115,7 +115,9 @@ impl Drop for Child {
         _ = killpg(self.group(), Signal::SIGKILL);
         _ = self.function.kill();
         _ = self.function.wait();
-        _ = self.watcher.as_mut().map(process::Child::wait);
+        if let Some(watcher) = &mut self.watcher {
+            _ = watcher.wait();
+        }
         socket_folder::clean_up(&self.folder);
     }
 }

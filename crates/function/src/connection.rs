@@ -1,7 +1,6 @@
 //! Starting a function, and finding it.
 
 use std::path::{Path, PathBuf};
-
 use std::time::{Duration, Instant};
 
 use tonic::Status;
@@ -47,7 +46,8 @@ impl Connection {
                 (Some(child), folder)
             }
         };
-        let (start, mut has_logged) = (Instant::now(), false);
+        let start = Instant::now();
+        let mut has_logged = false;
         loop {
             if let Some(child) = &mut child {
                 check_starting(child, settings, start)?;
@@ -66,8 +66,8 @@ impl Connection {
                     return Ok(Self { info, channels, child });
                 }
             }
-            if start.elapsed() > Duration::from_secs(5) && !std::mem::replace(&mut has_logged, true)
-            {
+            if start.elapsed() > Duration::from_secs(5) && !has_logged {
+                has_logged = true;
                 tracing::info!(
                     "waiting for function `{}` to be ready in {}",
                     settings.name,
@@ -85,12 +85,16 @@ impl Connection {
 
 /// Fails if the function will never be ready. If it shares the folder, ends its turn once it has bound.
 fn check_starting(child: &mut Child, settings: &Settings, start: Instant) -> Result<()> {
-    let (role, is_hooked) = (settings.role, *ISOLATION == Isolation::PythonHook);
-    let fix = |usual: &str| match is_hooked {
-        false => usual.into(),
-        true => format!(
-            "{usual}; this machine allows no mount namespaces, so any but a Python function also needs a writable {SHARED_FOLDER}"
-        ),
+    let role = settings.role;
+    let fix = |usual: &str| {
+        if *ISOLATION == Isolation::PythonHook {
+            format!(
+                "{usual}; this machine allows no mount namespaces, so a function that is not in \
+                 Python also needs a writable {SHARED_FOLDER}"
+            )
+        } else {
+            usual.into()
+        }
     };
     let folder = if child.folder_lock.is_some() { Path::new(SHARED_FOLDER) } else { &child.folder };
     if let Some(other) = server_info::other_role(folder, role) {
@@ -103,9 +107,8 @@ fn check_starting(child: &mut Child, settings: &Settings, start: Instant) -> Res
         && let Some(info) = ServerInfo::read(folder, role)?
     {
         let sockets = info.sockets(role);
-        if let Some(folder_lock) = child.folder_lock.take_if(|_| {
-            sockets.iter().all(|socket| Path::new(SHARED_FOLDER).join(socket).exists())
-        }) {
+        let is_bound = sockets.iter().all(|socket| Path::new(SHARED_FOLDER).join(socket).exists());
+        if is_bound && let Some(folder_lock) = child.folder_lock.take() {
             let released =
                 folder_lock.release(server_info::file_name(role), &sockets, &child.folder);
             released.map_err(|error| {
@@ -116,7 +119,8 @@ fn check_starting(child: &mut Child, settings: &Settings, start: Instant) -> Res
     if let Some(status) = child.exit_status() {
         return Err(Error::stop(format!("it ended before it was ready, with {status}"))
             .fix(fix("see what it printed above, and check its command")));
-    } else if start.elapsed() > START_TIMEOUT {
+    }
+    if start.elapsed() > START_TIMEOUT {
         return Err(Error::stop(format!("it was not ready within {START_TIMEOUT:?}"))
             .fix(fix("check that it starts a server of Numaflow's SDK, on the default socket")));
     }

@@ -15,6 +15,8 @@ use crate::socket_folder;
 
 const LAUNCHER: &str = "function-launcher";
 const WATCHER: &str = "function-watcher";
+/// The exit status that a shell gives for a command that it cannot find.
+const COMMAND_NOT_FOUND: u8 = 127;
 
 fn helper(name: &str) -> Command {
     // The link stays good when the file is replaced by an upgrade.
@@ -55,11 +57,13 @@ pub fn run_if_asked() -> Option<ExitCode> {
         [name, folder] if name == WATCHER => watch(Path::new(folder)),
         _ => return None,
     };
-    Some(
-        outcome
-            .inspect_err(|error| eprintln!("{error}"))
-            .map_or(ExitCode::from(127), |()| ExitCode::SUCCESS),
-    )
+    match outcome {
+        Ok(()) => Some(ExitCode::SUCCESS),
+        Err(error) => {
+            eprintln!("{error}");
+            Some(ExitCode::from(COMMAND_NOT_FOUND))
+        }
+    }
 }
 
 fn launch(folder: &Path, line: &[OsString]) -> io::Result<()> {

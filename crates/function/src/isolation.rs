@@ -63,7 +63,8 @@ impl SharedFolderLock {
     /// `gives_up` is asked while it waits.
     pub fn acquire(mut should_give_up: impl FnMut(Duration) -> bool) -> io::Result<Self> {
         fs::create_dir_all(SHARED_FOLDER)?;
-        let (folder, start) = (File::open(SHARED_FOLDER)?, Instant::now());
+        let folder = File::open(SHARED_FOLDER)?;
+        let start = Instant::now();
         while let Err(error) = folder.try_lock() {
             if !matches!(error, fs::TryLockError::WouldBlock) || should_give_up(start.elapsed()) {
                 return Err(error.into());

@@ -71,7 +71,8 @@ impl<'a> Round<'a> {
     }
 
     pub fn answer(&mut self, id: &str, answer: Answer) -> Result<()> {
-        self.slot(id).map(|slot| slot.answer = Some(answer))
+        self.slot(id)?.answer = Some(answer);
+        Ok(())
     }
 
     fn slot(&mut self, id: &str) -> Result<&mut Slot<'a>> {

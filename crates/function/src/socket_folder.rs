@@ -9,9 +9,9 @@ pub const SHARED_FOLDER: &str = "/var/run/numaflow";
 /// Removes a function's folder, and any sockets that it has in the shared one.
 pub fn clean_up(folder: &Path) {
     let renamed = entries(folder).filter_map(|path| path.read_link().ok());
-    renamed
-        .filter(|path| path.starts_with(SHARED_FOLDER))
-        .for_each(|path| _ = fs::remove_file(path));
+    for path in renamed.filter(|path| path.starts_with(SHARED_FOLDER)) {
+        _ = fs::remove_file(path);
+    }
     _ = fs::remove_dir_all(folder);
 }
 
@@ -56,8 +56,11 @@ pub fn enter_namespace(folder: &Path) -> io::Result<()> {
             // An entry may vanish meanwhile, or be out of this user's reach.
             _ = match from.read_link() {
                 Ok(target) => std::os::unix::fs::symlink(target, to),
-                Err(_) => if from.is_dir() { fs::create_dir(&to) } else { fs::write(&to, "") }
-                    .and_then(|()| Ok(bind(&from, &to)?)),
+                Err(_) => {
+                    let created =
+                        if from.is_dir() { fs::create_dir(&to) } else { fs::write(&to, "") };
+                    created.and_then(|()| Ok(bind(&from, &to)?))
+                }
             };
         }
         fs::create_dir(shared)?;

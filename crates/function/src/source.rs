@@ -84,8 +84,8 @@ impl Running {
         })?;
         let mut client = SourceClient::new(connection.channels[0].clone())
             .max_decoding_message_size(MAX_MESSAGE_BYTES);
-        let (handshake, wait) =
-            (Some(Handshake { sot: true }), Wait { timeout: settings.timeout, stop });
+        let handshake = Some(Handshake { sot: true });
+        let wait = Wait { timeout: settings.timeout, stop };
         let reads = BidiStream::open(
             ReadRequest { request: None, handshake },
             async |requests| client.read_fn(requests).await,
@@ -113,15 +113,14 @@ impl UserSource {
         let running = Running::start(&settings, stop)
             .map_err(|error| error.context(format!("function `{}`", settings.name)))?;
         tracing::info!("function `{}` is ready", settings.name);
-        let (name, stop, ack_state) = (settings.name.as_str().into(), stop.clone(), Arc::default());
         Ok(Self {
+            name: settings.name.as_str().into(),
             settings,
-            name,
             until_caught_up,
             dry_run,
-            stop,
+            stop: stop.clone(),
             running: Some(running),
-            ack_state,
+            ack_state: Arc::default(),
             messages: 0,
             in_doubt_since: Instant::now(),
         })
@@ -145,14 +144,15 @@ impl UserSource {
             });
             running.acks.next(Wait { timeout: self.settings.timeout, stop })?;
         }
-        let (mut pending, window_is_over) =
-            (self.ack_state.pending(), self.in_doubt_since.elapsed() > REDELIVERY_WINDOW);
+        let mut pending = self.ack_state.pending();
+        let window_is_over = self.in_doubt_since.elapsed() > REDELIVERY_WINDOW;
         pending.retain(|pending| !is_due(pending) && (pending.offset.is_some() || !window_is_over));
         Ok(pending.iter().filter(|pending| pending.offset.is_some()).count())
     }
 
     fn read_batch(&mut self, running: &mut Running, batch: &mut Batch) -> Result<Flow> {
-        let (stop, before) = (self.stop.clone(), self.messages);
+        let stop = self.stop.clone();
+        let before = self.messages;
         let unacknowledged = self.acknowledge(running, &stop)?;
         if unacknowledged < MAX_UNACKNOWLEDGED {
             let Settings { batch_size, read_timeout, timeout, .. } = self.settings;
@@ -172,9 +172,8 @@ impl UserSource {
                         )));
                     }
                     ReadResponse { status: Some(status), .. } if status.eot => break,
-                    ReadResponse { result, .. } => {
-                        result.into_iter().for_each(|result| self.append(result, batch))
-                    }
+                    ReadResponse { result: Some(result), .. } => self.append(result, batch),
+                    ReadResponse { result: None, .. } => {}
                 }
                 if self.messages - before > (batch_size + MAX_UNACKNOWLEDGED) as u64 {
                     return Err(Error::stop(format!(
@@ -187,7 +186,8 @@ impl UserSource {
         }
         if self.messages > before {
             return Ok(Flow::Live);
-        } else if self.until_caught_up && unacknowledged == 0 {
+        }
+        if self.until_caught_up && unacknowledged == 0 {
             return Ok(Flow::Finished);
         }
         stop.sleep(IDLE_PAUSE).map(|()| Flow::Live)
@@ -227,7 +227,9 @@ impl UserSource {
     /// Whatever is not acknowledged may now come again.
     fn mark_in_doubt(&mut self) {
         let mut pending = self.ack_state.pending();
-        pending.iter_mut().for_each(|pending| pending.offset = None);
+        for message in pending.iter_mut() {
+            message.offset = None;
+        }
         let excess = pending.len().saturating_sub(MAX_IN_DOUBT);
         pending.drain(..excess);
         self.in_doubt_since = Instant::now();
@@ -236,9 +238,10 @@ impl UserSource {
 
 fn fingerprint(Offset { offset, partition_id }: &Offset, payload: &[u8]) -> u64 {
     let mut digest = openssl::sha::Sha256::new();
-    [&partition_id.to_be_bytes()[..], &(offset.len() as u32).to_be_bytes(), offset, payload]
-        .into_iter()
-        .for_each(|part| digest.update(part));
+    digest.update(&partition_id.to_be_bytes());
+    digest.update(&(offset.len() as u32).to_be_bytes());
+    digest.update(offset);
+    digest.update(payload);
     let digest = digest.finish();
     u64::from_be_bytes(std::array::from_fn(|index| digest[index]))
 }

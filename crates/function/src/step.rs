@@ -61,8 +61,9 @@ impl Function {
         stop: &Stop,
     ) -> Result<Vec<Slot<'a>>> {
         let Self { settings, running, known_good, .. } = self;
-        let (mut answered, mut round_size, mut failures) =
-            (Vec::with_capacity(remaining.len()), remaining.len(), 0);
+        let mut answered = Vec::with_capacity(remaining.len());
+        let mut round_size = remaining.len();
+        let mut failures = 0;
         while !remaining.is_empty() {
             if running.take_if(|(connection, _)| connection.has_ended()).is_some() {
                 tracing::warn!("function `{}` has ended; starting it again", settings.name);
@@ -72,14 +73,22 @@ impl Function {
                 None => running.insert(restart(&settings.name, stop, || start(settings, stop))?),
             };
             let slots: Vec<_> = remaining.drain(..round_size.min(remaining.len())).collect();
-            let (sent, retries) = (slots.len(), if settings.role.is_sink() { retries } else { 0 });
+            let sent = slots.len();
+            let retries = if settings.role.is_sink() { retries } else { 0 };
             let mut round = Round::new(settings, slots, retries);
             let outcome = protocol.exchange(&mut round, Wait { timeout: settings.timeout, stop });
             let (done, mut pending): (Vec<_>, Vec<_>) =
                 round.slots.into_iter().partition(|slot| slot.answer.is_some());
-            failures = if done.is_empty() { failures + u32::from(sent == 1) } else { 0 };
-            round_size = if done.is_empty() { 1 } else { round_size.saturating_mul(2) };
-            if let (None, Some(slot)) = (&known_good, done.first()) {
+            if done.is_empty() {
+                failures += u32::from(sent == 1);
+                round_size = 1;
+            } else {
+                failures = 0;
+                round_size = round_size.saturating_mul(2);
+            }
+            if known_good.is_none()
+                && let Some(slot) = done.first()
+            {
                 *known_good = Some(slot.message.clone());
             }
             answered.extend(done);
@@ -93,7 +102,9 @@ impl Function {
                 return Err(error);
             }
             tracing::warn!("function `{}`: {error}; starting it again", settings.name);
-            pending.iter_mut().for_each(|slot| slot.replies.clear());
+            for slot in &mut pending {
+                slot.replies.clear();
+            }
             // A sink that keeps breaking has more likely lost its own destination.
             let may_blame = !settings.role.is_sink();
             // The function must work both before and after the message's last try.
@@ -110,11 +121,9 @@ impl Function {
                     settings.name
                 ))
                 .fix("mend the function");
-                answered.extend(
-                    pending
-                        .pop()
-                        .map(|slot| Slot { answer: Some(Answer::BadRecord(error)), ..slot }),
-                );
+                if let Some(slot) = pending.pop() {
+                    answered.push(Slot { answer: Some(Answer::BadRecord(error)), ..slot });
+                }
                 failures = 0;
             }
             remaining.splice(..0, pending);
@@ -143,7 +152,10 @@ impl Function {
                 let error = Error::stop(format!(
                     "sink `{name}` sent a message to a fallback sink, and has none"
                 ));
-                return Ok(Err(error.fix("give the sink a `fallback`; a fallback sink itself must answer with success or failure")));
+                return Ok(Err(error.fix(
+                    "give the sink a `fallback`; a fallback sink itself must answer with \
+                     success or failure",
+                )));
             }
             Some(Answer::Failed(reason)) => reason,
             _ if replies.iter().any(|reply| has_tag(reply, &RETRY_TAGS)) => {
@@ -161,7 +173,8 @@ impl Function {
             OnFailure::Fallback => Ok(Ok(vec![slot.message.clone()])),
             OnFailure::Drop => {
                 tracing::warn!(
-                    "function `{name}` failed on a message, which is dropped after {retries} retries: {reason:.200?}"
+                    "function `{name}` failed on a message, which is dropped after {retries} \
+                     retries: {reason:.200?}"
                 );
                 Ok(Ok(Vec::new()))
             }
@@ -181,7 +194,8 @@ impl Function {
         {
             self.has_warned_of_header = true;
             tracing::warn!(
-                "function `{}` sets the header {key:.64?}, which is the source's or waybill's own, and so is ignored",
+                "function `{}` sets the header {key:.64?}, which is the source's or waybill's own, \
+                 and so is ignored",
                 self.settings.name
             );
         }
@@ -190,16 +204,14 @@ impl Function {
 
 impl Step for Function {
     fn apply(&mut self, messages: &[&Message], stop: &Stop) -> Result<Vec<Result<Vec<Message>>>> {
-        let too_large =
-            || Err(Error::bad_record("it is over the 64 MiB that a function can be sent"));
-        let mut outcomes: Vec<_> = messages
-            .iter()
-            .map(
-                |message| {
-                    if message.size() < MAX_MESSAGE_BYTES { Ok(Vec::new()) } else { too_large() }
-                },
-            )
-            .collect();
+        let initial_outcome = |message: &&Message| {
+            if message.size() < MAX_MESSAGE_BYTES {
+                Ok(Vec::new())
+            } else {
+                Err(Error::bad_record("it is over the 64 MiB that a function can be sent"))
+            }
+        };
+        let mut outcomes: Vec<_> = messages.iter().map(initial_outcome).collect();
         let indexes = Vec::from_iter((0..messages.len()).filter(|&index| outcomes[index].is_ok()));
         for chunk in indexes.chunks(self.settings.batch_size) {
             let mut remaining =
@@ -209,11 +221,15 @@ impl Step for Function {
                 remaining = self
                     .call_with_restarts(remaining, retries, stop)
                     .map_err(|error| error.context(format!("function `{}`", self.settings.name)))?;
-                remaining.retain_mut(|slot| {
-                    self.resolve(slot, retries)
-                        .map(|outcome| outcomes[slot.index] = outcome)
-                        .map_err(|why| reason = why)
-                        .is_err()
+                remaining.retain_mut(|slot| match self.resolve(slot, retries) {
+                    Ok(outcome) => {
+                        outcomes[slot.index] = outcome;
+                        false
+                    }
+                    Err(why) => {
+                        reason = why;
+                        true
+                    }
                 });
                 if remaining.is_empty() {
                     break;
@@ -226,7 +242,8 @@ impl Step for Function {
                         remaining.len()
                     );
                 }
-                stop.check().and_then(|()| stop.sleep(self.settings.retry.pause(retries)))?;
+                stop.check()?;
+                stop.sleep(self.settings.retry.pause(retries))?;
             }
         }
         Ok(outcomes)

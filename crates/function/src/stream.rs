@@ -23,7 +23,8 @@ pub struct Wait<'a> {
 impl Wait<'_> {
     pub fn on<T>(self, future: impl Future<Output = T>) -> Result<T> {
         RUNTIME.block_on(async {
-            let (mut future, start) = (pin!(future), Instant::now());
+            let mut future = pin!(future);
+            let start = Instant::now();
             loop {
                 if let Ok(output) = tokio::time::timeout(POLL * 5, &mut future).await {
                     return Ok(output);

@@ -10,6 +10,9 @@ use prost_types::Timestamp;
 use waybill_core::calendar::ParsedDateTime;
 use waybill_core::{Message, Metadata, Unit};
 
+/// -1 ms, which Numaflow sends when it has no watermark.
+const UNSET_TIME_MICROS: i64 = -1000;
+
 pub struct View {
     pub keys: Vec<String>,
     pub value: Vec<u8>,
@@ -67,15 +70,15 @@ impl View {
             .map(|header| (header.key.clone(), text(header.value.as_deref().unwrap_or_default())))
             .collect();
         let transaction = message.routing().and_then(|routing| routing.transaction.as_ref());
-        headers
-            .extend(transaction.map(|transaction| ("waybill.txn".into(), transaction.id.clone())));
+        if let Some(transaction) = transaction {
+            headers.insert("waybill.txn".into(), transaction.id.clone());
+        }
         let mut metadata = proto::Metadata::default();
-        for (name, entries) in message.extensions.iter().flat_map(|extensions| &extensions.metadata)
-        {
-            metadata.user_metadata.insert(
-                name.clone(),
-                KeyValueGroup { key_value: HashMap::from_iter(entries.clone()) },
-            );
+        if let Some(extensions) = &message.extensions {
+            for (name, entries) in &extensions.metadata {
+                let key_value = HashMap::from_iter(entries.clone());
+                metadata.user_metadata.insert(name.clone(), KeyValueGroup { key_value });
+            }
         }
         if let Some(location) = &message.location
             && let Unit::Kafka { partition, timestamp_millis } = location.unit
@@ -97,7 +100,7 @@ impl View {
             keys: message.keys().map(text).collect(),
             value: message.value.clone().unwrap_or_default(),
             event_time: Some(timestamp(clamped_time(message))),
-            watermark: Some(timestamp(-1000)),
+            watermark: Some(timestamp(UNSET_TIME_MICROS)),
             headers,
             metadata: Some(metadata),
         }
@@ -106,7 +109,7 @@ impl View {
 
 /// Python's SDK fails on a time that its calendar lacks.
 fn clamped_time(message: &Message) -> i64 {
-    message.time.clamp(-1000, ParsedDateTime::YEAR_10000_MICROS - 1)
+    message.time.clamp(UNSET_TIME_MICROS, ParsedDateTime::YEAR_10000_MICROS - 1)
 }
 
 impl Reply {
@@ -114,7 +117,7 @@ impl Reply {
         let Self { keys, value, tags, event_time, metadata } = self;
         let mut message = Message {
             key: input.key.clone(),
-            value: Some(value).filter(|value| input.value.is_some() || !value.is_empty()),
+            value: if input.value.is_none() && value.is_empty() { None } else { Some(value) },
             time: event_time
                 .map(micros)
                 .filter(|&time| time != clamped_time(input))

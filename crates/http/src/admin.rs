@@ -69,11 +69,13 @@ impl Admin {
                 "requests from web pages are refused".into(),
             ));
         }
-        self.token
-            .iter()
-            .filter(|_| !route.is_open)
-            .try_for_each(|token| token.check(&head.headers))?;
-        let (body, function) = (read_body(body, MAX_BODY, |_| Ok(())).await?, route.answer.clone());
+        if !route.is_open
+            && let Some(token) = &self.token
+        {
+            token.check(&head.headers)?;
+        }
+        let body = read_body(body, MAX_BODY, |_| Ok(())).await?;
+        let function = route.answer.clone();
         let answered = tokio::task::spawn_blocking(move || function(&body)).await;
         let Answer { status, content_type, body } = answered.map_err(|_| {
             ErrorResponse(StatusCode::SERVICE_UNAVAILABLE, "waybill is stopping".into())

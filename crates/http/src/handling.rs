@@ -26,9 +26,9 @@ impl From<ErrorResponse> for Response {
             StatusCode::TOO_MANY_REQUESTS => Some(("retry-after", "1")),
             _ => None,
         };
-        advice.map(|(name, value)| {
-            response.headers_mut().insert(name, HeaderValue::from_static(value))
-        });
+        if let Some((name, value)) = advice {
+            response.headers_mut().insert(name, HeaderValue::from_static(value));
+        }
         response
     }
 }

@@ -87,7 +87,10 @@ impl Inbox {
         let mut load = lock(&self.load);
         if load.requests >= MAX_UNANSWERED {
             return Err(busy());
-        } else if key.is_some_and(|key| !load.keys.insert(key)) {
+        }
+        if let Some(key) = key
+            && !load.keys.insert(key)
+        {
             return Err(ErrorResponse(
                 StatusCode::CONFLICT,
                 "a request with the same key is still under way".into(),
@@ -167,6 +170,8 @@ impl Drop for Permit {
         let mut load = lock(&self.load);
         load.requests -= 1;
         load.bytes -= self.bytes;
-        self.key.map(|key| load.keys.remove(&key));
+        if let Some(key) = &self.key {
+            load.keys.remove(key);
+        }
     }
 }

@@ -37,9 +37,9 @@ impl Listeners {
             let names = Vec::from_iter(router.0.iter().map(|inbox| inbox.settings.name.clone()));
             let server = Server::start(&listener, router)?;
             let scheme = if listener.tls == Tls::Off { "http" } else { "https" };
-            names.iter().for_each(|name| {
-                tracing::info!("listening at {scheme}://{}/vertices/{name}", server.address)
-            });
+            for name in names {
+                tracing::info!("listening at {scheme}://{}/vertices/{name}", server.address);
+            }
             Ok(server)
         };
         self.0.into_iter().map(open).collect()
@@ -69,7 +69,9 @@ impl Router {
             ErrorResponse(StatusCode::NOT_FOUND, "there is no source at this path".into())
         })?;
         let settings = &inbox.settings;
-        settings.token.iter().try_for_each(|token| token.check(&head.headers))?;
+        if let Some(token) = &settings.token {
+            token.check(&head.headers)?;
+        }
         if head.method != Method::POST {
             return Err(ErrorResponse(StatusCode::METHOD_NOT_ALLOWED, "use POST".into()));
         }

@@ -115,8 +115,9 @@ async fn accept(
             }
         };
         _ = stream.set_nodelay(true);
-        let (acceptor, handler, watcher) =
-            (acceptor.clone(), handler.clone(), connections.watcher());
+        let acceptor = acceptor.clone();
+        let handler = handler.clone();
+        let watcher = connections.watcher();
         tokio::spawn(async move {
             match acceptor {
                 None => serve(stream, handler, watcher).await,

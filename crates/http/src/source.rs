@@ -62,7 +62,8 @@ impl HttpSource {
         QueuedRequest { mut message, id, caller }: QueuedRequest,
         batch: &mut Batch,
     ) -> Result<()> {
-        let (mut state, now) = (lock(&self.state), now_seconds());
+        let mut state = lock(&self.state);
+        let now = now_seconds();
         let key = caller.permit.key;
         if key.is_some_and(|key| state.window.contains(&key, now)) {
             caller.respond(Verdict::Duplicate);
@@ -116,7 +117,9 @@ impl Source for HttpSource {
 
     fn read(&mut self, batch: &mut Batch) -> Result<Flow> {
         let mut wait = POLL_TIMEOUT;
-        while let Some(waiting) = self.inbox.take(std::mem::take(&mut wait)) {
+        while let Some(waiting) = self.inbox.take(wait) {
+            // Wait only for the first request.
+            wait = Duration::ZERO;
             if !waiting.caller.is_disconnected() {
                 self.append(waiting, batch)?;
             }
@@ -172,7 +175,9 @@ impl Position for RequestPosition {
         while let Some(Pending { entry, caller, .. }) =
             state.pending.pop_front_if(|pending| pending.number <= self.number)
         {
-            entry.into_iter().for_each(|entry| state.window.push(entry));
+            if let Some(entry) = entry {
+                state.window.push(entry);
+            }
             caller.respond(Verdict::Committed);
         }
     }
@@ -180,13 +185,11 @@ impl Position for RequestPosition {
     fn refuse(&self, reason: &Diagnostic) -> bool {
         let mut state = lock(&self.state);
         let found = state.pending.binary_search_by_key(&self.number, |pending| pending.number);
-        let pending = found.ok().and_then(|index| state.pending.remove(index));
-        pending
-            .map(|pending| {
-                pending.caller.respond(Verdict::Refused(format!(
-                    "nothing was committed, as a record cannot be sent: {reason}"
-                )))
-            })
-            .is_some()
+        let Some(pending) = found.ok().and_then(|index| state.pending.remove(index)) else {
+            return false;
+        };
+        let reason = format!("nothing was committed, as a record cannot be sent: {reason}");
+        pending.caller.respond(Verdict::Refused(reason));
+        true
     }
 }

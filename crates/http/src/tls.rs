@@ -14,6 +14,8 @@ use openssl::x509::extension::SubjectAlternativeName;
 use openssl::x509::{X509, X509Name};
 use waybill_core::{Error, Result};
 
+const X509_VERSION_3: i32 = 2;
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Tls {
     /// Made at each start.
@@ -68,10 +70,11 @@ fn set_self_signed_certificate(acceptor: &mut SslAcceptorBuilder) -> Result<(), 
         PKey::from_ec_key(EcKey::generate(&*EcGroup::from_curve_name(Nid::X9_62_PRIME256V1)?)?)?;
     let mut name = X509Name::builder()?;
     name.append_entry_by_nid(Nid::COMMONNAME, "waybill")?;
-    let (name, mut serial) = (name.build(), BigNum::new()?);
+    let name = name.build();
+    let mut serial = BigNum::new()?;
     serial.rand(127, MsbOption::MAYBE_ZERO, false)?;
     let mut certificate = X509::builder()?;
-    certificate.set_version(2)?;
+    certificate.set_version(X509_VERSION_3)?;
     certificate.set_serial_number(&*serial.to_asn1_integer()?)?;
     certificate.set_subject_name(&name)?;
     certificate.set_issuer_name(&name)?;

@@ -89,10 +89,9 @@ impl Window {
                     [&[VERSION][..], &serial.to_be_bytes()].concat(),
                 ));
             }
-            pages
-                .last_mut()
-                .into_iter()
-                .for_each(|(_, page)| page.extend(key.into_iter().chain(time.to_be_bytes())));
+            if let Some((_, page)) = pages.last_mut() {
+                page.extend(key.into_iter().chain(time.to_be_bytes()));
+            }
         }
         pages
     }
@@ -128,7 +127,9 @@ mod tests {
     /// Commits entries as the source does, to a store that keeps the last page in each place.
     fn commit(window: &mut Window, store: &mut HashMap<u64, Vec<u8>>, entries: &[Entry]) {
         store.extend(window.pages_with(entries.iter().copied()));
-        entries.iter().for_each(|&entry| window.push(entry));
+        for &entry in entries {
+            window.push(entry);
+        }
     }
 
     fn reopen(store: &HashMap<u64, Vec<u8>>, now: u32) -> Window {
@@ -137,7 +138,9 @@ mod tests {
 
     #[test]
     fn a_version_1_page_is_read_and_extended() {
-        let page = b"\x01\0\0\0\0\0\0\0\x40\xba\x78\x16\xbf\x8f\x01\xcf\xea\x41\x41\x40\xde\x5d\xae\x22\x23\0\0\x01\0";
+        let page = b"\x01\0\0\0\0\0\0\0\x40\
+            \xba\x78\x16\xbf\x8f\x01\xcf\xea\x41\x41\x40\xde\x5d\xae\x22\x23\
+            \0\0\x01\0";
         let mut window = Window::from_pages(&[page.into()], 256).unwrap();
         assert!(window.contains(&key_of("abc"), 256 + KEPT_SECONDS));
         let (slot, next) = window.pages_with([([0; 16], 0)].into_iter()).remove(0);
@@ -147,9 +150,12 @@ mod tests {
 
     #[test]
     fn the_ring_keeps_the_newest_keys() {
-        let (mut window, mut store) = (Window::default(), HashMap::new());
+        let mut window = Window::default();
+        let mut store = HashMap::new();
         let entries = Vec::from_iter((0..1_100_000u128).map(|number| (number.to_be_bytes(), 0)));
-        entries.chunks(1999).for_each(|entries| commit(&mut window, &mut store, entries));
+        for entries in entries.chunks(1999) {
+            commit(&mut window, &mut store, entries);
+        }
         assert_eq!(store.len() as u64, PAGES);
         assert!(reopen(&store, 0).entries.iter().eq(&entries[100_000..]));
     }
@@ -158,8 +164,15 @@ mod tests {
         #![proptest_config(ProptestConfig::with_cases(64))]
 
         #[test]
-        fn a_restart_does_not_change_which_keys_are_duplicates(commits in vec((0..KEPT_SECONDS * 3 / 2, vec(any::<u8>(), 0..90), any::<bool>()), 1..12)) {
-            let (mut window, mut store, mut now) = (Window::default(), HashMap::new(), 0);
+        fn a_restart_does_not_change_which_keys_are_duplicates(
+            commits in vec(
+                (0..KEPT_SECONDS * 3 / 2, vec(any::<u8>(), 0..90), any::<bool>()),
+                1..12,
+            ),
+        ) {
+            let mut window = Window::default();
+            let mut store = HashMap::new();
+            let mut now = 0;
             let mut model = HashMap::new();
             for (pause, mut keys, restarts) in commits {
                 now += pause;
@@ -172,7 +185,9 @@ mod tests {
                 for key in keys.into_iter().map(|key| [key; 16]) {
                     let is_held = model.get(&key).is_some_and(|time| now - time <= KEPT_SECONDS);
                     prop_assert_eq!(window.contains(&key, now), is_held);
-                    entries.extend((!is_held).then_some((key, now)));
+                    if !is_held {
+                        entries.push((key, now));
+                    }
                 }
                 model.extend(entries.iter().copied());
                 commit(&mut window, &mut store, &entries);
