@@ -8,7 +8,7 @@ use crate::{
     Values,
 };
 
-/// Where a snapshot row stands among its fellows.
+/// A row's position in a snapshot: `First` and `Last` are of the whole snapshot.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SnapshotMark {
     First,
@@ -18,12 +18,14 @@ pub enum SnapshotMark {
     Last,
 }
 
+/// What a change did to its row.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Op {
     Insert,
     Update,
     Delete,
     Truncate,
+    /// The row was read by a snapshot, not from the log.
     Read(SnapshotMark),
 }
 
@@ -43,7 +45,7 @@ impl Op {
     }
 }
 
-/// Which of a change's rows are not the last word on their keys.
+/// Which of a change's row images have a key that another row still holds.
 ///
 /// A deferrable constraint lets two rows have one key until the transaction ends. A record for the
 /// row that then gives the key up would overwrite or delete the row that keeps it.
@@ -59,11 +61,12 @@ pub struct Change {
     pub table: Arc<Table>,
     pub transaction: Arc<Transaction>,
     pub op: Op,
-    /// From 1, within the transaction.
+    /// The change's number within its transaction, from 1.
     pub ordinal: u64,
     /// Where the change itself is in the log. Several can share a position.
     pub log_position: u64,
-    /// From 0, among those that do, if the source counts them.
+    /// The row's index among the changes that share `log_position`, or 0 if the source does not
+    /// count them.
     pub log_row: u32,
     pub before: Option<RowRef>,
     pub after: Option<RowRef>,
@@ -72,7 +75,8 @@ pub struct Change {
     pub location: Option<RecordLocation>,
 }
 
-/// What a source could not read. It keeps its place, so that `on_bad_record` can decide.
+/// Input that a source could not parse. It stays in order in the batch, so that `on_bad_record` can
+/// decide what happens to it.
 #[derive(Debug, Clone)]
 pub struct BadRecord {
     pub location: RecordLocation,
@@ -94,12 +98,14 @@ impl BadRecord {
         Self { location, reason, data: data.into(), key: None, headers: Vec::new(), transaction }
     }
 
-    /// Otherwise the settings are at fault, and the pipeline stops here.
+    /// Whether the data is at fault. If not, the settings are, and the pipeline stops at this
+    /// record.
     pub fn is_about_the_data(&self) -> bool {
         self.reason.recovery() == Recovery::RejectRecord
     }
 }
 
+/// One unit of input: a row change, an opaque message, or data that could not be parsed.
 #[derive(Debug, Clone)]
 pub enum Record {
     Change(Change),
@@ -133,7 +139,8 @@ impl Record {
         }
     }
 
-    /// Any database role can write such a record, so a bad one must not stop the pipeline.
+    /// Whether the record was emitted into a database's log. Any database role can do that, so a
+    /// bad record of this kind must not stop the pipeline.
     pub fn is_untrusted(&self) -> bool {
         self.location().is_some_and(|location| matches!(location.unit, Unit::Emitted { .. }))
     }
@@ -147,7 +154,7 @@ impl Record {
     }
 }
 
-/// Says which record it is, and nothing of what it holds.
+/// Identifies the record without showing its contents, so the text is safe to log.
 impl fmt::Display for Record {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self, self.location()) {
@@ -163,6 +170,7 @@ impl fmt::Display for Record {
     }
 }
 
+/// One element of a [`Batch`].
 #[derive(Clone)]
 pub enum Entry {
     Record(Record),
@@ -175,14 +183,16 @@ pub enum Entry {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ReadProgress {
     pub reading: Reading,
-    /// Of the table or the file.
+    /// The name of the table or file.
     pub name: String,
+    /// How much has been read, in the unit of `reading`.
     pub done: u64,
-    /// An estimate, so it can be short of `done`.
+    /// The estimated total, which can be less than `done`.
     pub total: u64,
     pub finished: bool,
 }
 
+/// The kind of read that a [`ReadProgress`] describes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reading {
     /// Counted in rows.
@@ -194,12 +204,12 @@ pub enum Reading {
 /// Records and commits, in source order. A large transaction spans several batches.
 #[derive(Default)]
 pub struct Batch {
-    /// Which of the pipeline's sources it is from.
+    /// The index of the source that filled this batch.
     pub source: usize,
     pub entries: Vec<Entry>,
     pub values: Values,
     pub progress: Option<ReadProgress>,
-    /// What the records hold outside `values`.
+    /// Bytes that the records hold outside `values`.
     other_bytes: usize,
 }
 
@@ -217,6 +227,7 @@ impl Batch {
         self.entries.push(Entry::Record(record));
     }
 
+    /// Ends the current source transaction at `position`.
     pub fn commit(&mut self, position: Arc<dyn Position>) {
         self.entries.push(Entry::Commit(position));
     }
@@ -227,7 +238,8 @@ impl Batch {
             >= Self::FULL_BYTES
     }
 
-    /// Takes what follows the last commit, if there is a commit and something follows it.
+    /// Moves the entries after the last commit to a new batch. Returns `None` if there is no
+    /// commit, or if nothing follows it.
     pub fn split_off_open_transaction(&mut self) -> Option<Self> {
         let open_start =
             1 + self.entries.iter().rposition(|entry| matches!(entry, Entry::Commit(_)))?;

@@ -4,6 +4,7 @@
 pub const MICROS_PER_SECOND: i64 = 1_000_000;
 pub const MICROS_PER_DAY: i64 = 86_400 * MICROS_PER_SECOND;
 
+/// An era is the 400 years after which the calendar repeats.
 const DAYS_PER_ERA: i64 = 146_097;
 /// Days from 0000-03-01 to 1970-01-01. Years are counted from March, so leap days come last.
 const EPOCH_SHIFT: i64 = 719_468;
@@ -16,7 +17,7 @@ pub fn days_from_date(year: i64, month: i64, day: i64) -> i64 {
     year.div_euclid(400) * DAYS_PER_ERA + days_before(year_of_era) + day_of_year - EPOCH_SHIFT
 }
 
-/// Year, month and day.
+/// The year, month and day that are `days` after 1970-01-01.
 pub fn date_from_days(days: i64) -> (i64, i64, i64) {
     let shifted = days + EPOCH_SHIFT;
     let day_of_era = shifted.rem_euclid(DAYS_PER_ERA);
@@ -29,6 +30,7 @@ pub fn date_from_days(days: i64) -> (i64, i64, i64) {
     if month < 10 { (year, month + 3, day) } else { (year + 1, month - 9, day) }
 }
 
+/// Days from the start of an era to the start of this year in it.
 fn days_before(year_of_era: i64) -> i64 {
     year_of_era * 365 + year_of_era / 4 - year_of_era / 100
 }
@@ -42,16 +44,20 @@ pub fn now_micros() -> i64 {
 /// A date, a time of day, or both, read from text.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct ParsedDateTime<'a> {
+    /// Days since 1970-01-01, if the text has a date.
     pub days: Option<i32>,
+    /// Microseconds since midnight, if the text has a time.
     pub micros: Option<i64>,
-    /// The digits of the second past the sixth.
+    /// The fractional digits beyond microseconds.
     pub finer: &'a str,
 }
 
 impl<'a> ParsedDateTime<'a> {
+    /// 10000-01-01T00:00:00Z, in microseconds since 1970.
     pub const YEAR_10000_MICROS: i64 = 2_932_897 * MICROS_PER_DAY;
 
-    /// ISO 8601's forms, and Db2's `2021-08-20-15.12.33.086193`. A timestamp with a zone becomes UTC.
+    /// Parses ISO 8601's forms, and Db2's `2021-08-20-15.12.33.086193`. A timestamp with a zone is
+    /// converted to UTC.
     pub fn parse(text: &'a str) -> Option<Self> {
         let mut rest = text;
         let mut days = None;
@@ -110,13 +116,13 @@ impl<'a> ParsedDateTime<'a> {
         })
     }
 
-    /// Since 1970.
+    /// Microseconds since 1970, or `None` if there is no date.
     pub fn epoch_micros(self) -> Option<i64> {
         Some(i64::from(self.days?) * MICROS_PER_DAY + self.micros.unwrap_or_default())
     }
 }
 
-/// Takes one of `separators`, if there are any, and then so many digits.
+/// Consumes one of `separators`, unless that is empty, and then exactly `count` digits.
 fn digits(text: &mut &str, separators: &str, count: usize) -> Option<i64> {
     let rest =
         if separators.is_empty() { *text } else { text.strip_prefix(|c| separators.contains(c))? };

@@ -17,6 +17,7 @@ use crate::{
 pub enum Resume<T> {
     /// The sink keeps checkpoints and has none for this pipeline.
     Fresh,
+    /// Resume after this checkpoint.
     From(T),
     /// The sink keeps no checkpoints. The source resumes as best it can, at least once.
     Untracked,
@@ -29,26 +30,28 @@ pub enum Flow {
     Backlog,
     /// The source is up to date: commit at once.
     Live,
+    /// The source has no more to read, and the pipeline ends after the next commit.
     Finished,
 }
 
 /// The right to be the one instance that runs a pipeline.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Lease {
+    /// This instance holds the lease.
     Held,
-    /// By another instance.
+    /// Another instance holds the lease.
     Taken,
-    /// The source has none to give, so the newest instance runs and fences the others.
+    /// The source has no lease to offer, so the newest instance runs and fences the others.
     NotOffered,
 }
 
 /// A sequence of transactions, each with a [`Position`](crate::Position).
 ///
-/// One attempt calls `lease`, `restore_state`, `open`, `read` again and again, and `close`. After
-/// any error the engine calls `close` and makes a new attempt on the same value.
+/// One attempt calls `lease`, `restore_state`, `open`, `read` repeatedly, and `close`. After any
+/// error the engine calls `close`, and makes any new attempt on the same value.
 pub trait Source: Send {
     /// Tries to become the one instance that runs this pipeline. It is called first, before the
-    /// sink is opened, and again and again while it returns [`Lease::Taken`].
+    /// sink is opened, and repeatedly while it returns [`Lease::Taken`].
     ///
     /// Every wait, in this call and in all others until `close`, must end when `stop` is requested.
     fn lease(&mut self, stop: &Stop) -> Result<Lease>;
@@ -62,17 +65,18 @@ pub trait Source: Send {
     /// Prepares to read the first transaction after `resume`. It is called once earlier writers
     /// are fenced, so `resume` is exactly what was delivered.
     ///
-    /// It must fail, and never skip ahead, if the source no longer holds all that follows.
+    /// It must fail, and never skip ahead, if the source no longer holds everything after `resume`.
     fn open(&mut self, resume: Resume<&RawValue>) -> Result<()>;
 
-    /// Appends the records that have arrived, and a commit after each whole transaction. It waits
-    /// only briefly if there are none, and returns once [`Batch::is_full`].
+    /// Appends the records that have arrived, and a commit after each whole transaction. It is
+    /// called in a loop after `open`, until it fails, returns [`Flow::Finished`] or is stopped. It
+    /// must wait only briefly if there are no records, and return once [`Batch::is_full`].
     ///
     /// If it fails, the whole transactions that it has appended are still delivered.
     fn read(&mut self, batch: &mut Batch) -> Result<Flow>;
 
-    /// Passes on the last confirmed position, and gives up the connections and the lease. It is
-    /// called after the sink is closed, even if `lease` or `open` failed.
+    /// Reports the last confirmed position to the server, and releases the connections and the
+    /// lease. It ends each attempt, after the sink is closed, even if `lease` or `open` failed.
     fn close(&mut self);
 }
 
@@ -81,8 +85,9 @@ pub trait Source: Send {
 /// A stream is an ordered sequence of messages, such as a partition. A transaction can span several
 /// messages of one stream.
 pub trait Decoder: Send {
-    /// Appends the changes that `message` completes, as one transaction named `id`, and holds those
-    /// whose commit is still to come. It is called for each message of a `stream`, in order.
+    /// Appends the changes that `message` completes, as one transaction named `id`, and holds the
+    /// changes whose commit is still to come. It is called for each message of a `stream`, in
+    /// order.
     ///
     /// With no `stream`, the message must be complete by itself.
     fn decode(
@@ -97,14 +102,16 @@ pub trait Decoder: Send {
     /// whenever it makes a position, and must read from there again after a restart.
     fn oldest_held(&self, stream: usize) -> Option<u64>;
 
-    /// Drops what is held of `stream`. It is called when the source gives the stream up.
+    /// Drops the changes held for `stream`. It is called when the source stops reading the stream,
+    /// which must later be read again from `oldest_held`.
     fn forget(&mut self, stream: usize);
 }
 
 /// Turns each message into any number of others.
 pub trait Step: Send {
-    /// Called with all the messages of a batch that reach this step. It must return one outcome for
-    /// each, in order. An inner error concerns that message alone; an outer one ends the attempt.
+    /// Called with the messages of a batch that reach this step, and again for any that return
+    /// along a cycle. It must return one outcome for each message, in order. An inner error
+    /// concerns that message alone; an outer error ends the attempt.
     ///
     /// After a recovery it is called again for messages that were not committed.
     fn apply(&mut self, messages: &[&Message], stop: &Stop) -> Result<Vec<Result<Vec<Message>>>>;
@@ -112,10 +119,12 @@ pub trait Step: Send {
 
 /// Turns records into the messages that a sink sends.
 ///
-/// In each method, `earlier` is how many messages the source transaction has given so far.
+/// In each method, `earlier` is how many messages this encoder has produced so far for the source
+/// transaction. An encoder in the middle of a graph, ahead of a step, always gets 0, and only
+/// `start` and `encode` are called on it.
 pub trait Encoder: Send {
-    /// Called at the start of each attempt. Records then come from the checkpoint on, so the encoder
-    /// must drop any state that it took from uncommitted ones.
+    /// Called in each attempt before the first record. Records are then replayed from the
+    /// checkpoint, so the encoder must drop any state that it took from uncommitted records.
     fn start(&mut self) {}
 
     /// Appends any number of messages for `record`. It is called for each record, in source order.
@@ -138,15 +147,15 @@ pub trait Encoder: Send {
         buffer: &mut MessageBuffer,
     );
 
-    /// Called at the commit of a source transaction that gave `count` messages, if it gave any. The
-    /// last of them is the last in `buffer`, and can still be given headers.
+    /// Called at the commit of a source transaction that produced `count` messages, unless that is
+    /// 0. The transaction's last message is the last in `buffer`, and can still be given headers.
     fn end_transaction(&mut self, count: u64, buffer: &mut MessageBuffer);
 }
 
 /// A registry of Avro schemas, which gives each the id that its records carry.
 pub trait Registry: Send + Sync {
-    /// The schema's id, after registering it if need be. It is called before the first record of
-    /// each schema is encoded.
+    /// Returns the schema's id, after registering the schema if necessary. It is called before the
+    /// first record of each schema is encoded.
     fn id_of(&self, subject: &str, schema: &str) -> Result<u32>;
 
     /// Fails as `id_of` would, but must change nothing. `waybill check` calls it.
@@ -167,6 +176,7 @@ pub trait MessageValidator: Send {
 pub struct Opened {
     /// The newest committed checkpoint.
     pub checkpoint: Resume<Vec<u8>>,
+    /// Checks each message before it is spooled, if the sink has limits.
     pub validator: Option<Box<dyn MessageValidator>>,
     /// How long one of the sink's transactions may stay open.
     pub time_limit: Option<Duration>,
@@ -182,17 +192,19 @@ pub trait Sink: Send {
     /// With `use_max_timeout`, it asks for the longest transaction timeout that it can get.
     fn open(&mut self, stop: &Stop, use_max_timeout: bool) -> Result<Opened>;
 
-    /// Answers a [`StateReader`]. It is called only between `open` and the first commit.
+    /// Returns the committed state entries whose names start with the prefix, as a [`StateReader`]
+    /// does. It is called only between `open` and the first commit.
     fn state_entries(&mut self, _prefix: &str) -> Vec<Vec<u8>> {
         Vec::new()
     }
 
-    /// Adds messages to the open transaction, and begins one if need be. It must keep their order,
-    /// and none may be visible before `commit`.
+    /// Adds messages to the open transaction, and begins one if necessary. It is called any number
+    /// of times between commits, possibly with no messages. It must keep the messages in order, and
+    /// none may be visible before `commit`.
     fn send(&mut self, messages: &mut dyn Iterator<Item = MessageRef<'_>>) -> Result<()>;
 
     /// Waits until the messages sent so far are written, and leaves the transaction open for more.
-    /// It is sometimes called shortly before `commit`, to make that quicker.
+    /// It is sometimes called shortly before `commit`, to make the commit quicker.
     fn flush(&mut self) -> Result<()> {
         Ok(())
     }
@@ -200,9 +212,11 @@ pub trait Sink: Send {
     /// Commits the messages and `commit` together, or neither. It is called between source
     /// transactions, unless one is being split, and also when no message was sent.
     ///
-    /// An error does not prove that it failed: only the checkpoint that the next `open` reads does.
+    /// An error does not prove that the commit failed. Only the checkpoint that the next `open`
+    /// reads shows whether it did.
     fn commit(&mut self, commit: &Commit) -> Result<()>;
 
-    /// Discards what is not committed. It ends each attempt, even if `open` failed.
+    /// Discards everything uncommitted. It ends each attempt, even if `open` failed or was not
+    /// called.
     fn close(&mut self);
 }

@@ -12,7 +12,8 @@ pub struct Decimal {
 impl Decimal {
     pub const MAX_DIGITS: u8 = 38;
 
-    /// None if it has too many digits. A negative scale stands for trailing zeros.
+    /// Returns `None` if the number has too many digits. A negative scale stands for trailing
+    /// zeros.
     #[inline]
     pub fn new(unscaled: i128, scale: i32) -> Option<Self> {
         const LIMIT: u128 = 10u128.pow(Decimal::MAX_DIGITS as u32);
@@ -24,7 +25,7 @@ impl Decimal {
         fits.then_some(Self { unscaled, scale: scale.max(0) as u8 })
     }
 
-    /// Digits, with an optional sign, point and exponent.
+    /// Parses digits with an optional sign, point and exponent.
     pub fn parse(text: &str) -> Option<Self> {
         let (number, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
         let magnitude = number.strip_prefix(['-', '+']).unwrap_or(number);
@@ -47,7 +48,8 @@ impl Decimal {
         self.scale
     }
 
-    /// The same number with this scale, or with more if it needs more.
+    /// The same number with this scale, or with a larger one if this would round it. Returns `None`
+    /// if the result has too many digits.
     pub fn with_scale(mut self, scale: u8) -> Option<Self> {
         while self.scale > scale && self.unscaled % 10 == 0 {
             self = Self { unscaled: self.unscaled / 10, scale: self.scale - 1 };
@@ -56,12 +58,12 @@ impl Decimal {
         Self::new(self.unscaled.checked_mul(factor)?, self.scale.max(scale).into())
     }
 
-    /// None unless it is a whole number that fits.
+    /// Returns `None` unless the number is whole and fits in an `i64`.
     pub fn to_int(self) -> Option<i64> {
         self.with_scale(0).filter(|whole| whole.scale == 0)?.unscaled.try_into().ok()
     }
 
-    /// Gives `append` its text in pieces. Quicker than `Display`.
+    /// Passes the number's text to `append` in pieces. This is quicker than `Display`.
     #[inline]
     pub fn write(self, mut append: impl FnMut(&str)) {
         let mut buffer = itoa::Buffer::new();

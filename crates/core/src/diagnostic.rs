@@ -1,15 +1,16 @@
-//! Things to tell the user, as data: what is wrong, where, and how to mend it.
+//! Errors and warnings for the user, as data: what is wrong, where, and how to fix it.
 
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+/// A file that the user wrote, kept so that diagnostics can quote it.
 pub struct SourceFile {
     pub path: String,
     pub text: String,
 }
 
-/// A stretch of a file that the user wrote.
+/// A range of bytes in a [`SourceFile`].
 #[derive(Clone)]
 pub struct Span {
     pub file: Arc<SourceFile>,
@@ -43,7 +44,7 @@ pub struct Located<T> {
 }
 
 impl<T> Located<T> {
-    /// Another value from the same place.
+    /// Gives `value` the same span as this setting.
     pub fn with<U>(&self, value: U) -> Located<U> {
         Located { value, span: self.span.clone() }
     }
@@ -63,13 +64,15 @@ pub enum Severity {
     Error,
 }
 
+/// One error or warning.
 #[derive(Debug, Clone)]
 pub struct Diagnostic {
     pub severity: Severity,
     pub message: String,
+    /// What the user should do about it.
     pub fix: Option<String>,
     pub span: Option<Span>,
-    /// A running pipeline goes on past this error, so it is only a warning at a restart.
+    /// A running pipeline continues past this error, so a restart reports it only as a warning.
     pub is_survivable: bool,
 }
 
@@ -103,7 +106,8 @@ impl Diagnostic {
         self
     }
 
-    /// Offers the candidate that `name` is a slip for; failing that, lists the first few.
+    /// Sets the fix to the candidate of which `name` is a likely typo, or else to a list of the
+    /// first candidates.
     pub fn suggest<S: AsRef<str>>(
         self,
         name: &str,
@@ -138,7 +142,7 @@ impl fmt::Display for Diagnostic {
     }
 }
 
-/// The candidate that `name` most resembles, if it is close enough to be a slip.
+/// The candidate that `name` most resembles, if it is close enough to be a typo.
 pub fn near_miss<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     const MAX_NAME: usize = 300;
     if name.len() > MAX_NAME {
@@ -155,7 +159,8 @@ pub fn near_miss<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) 
         .map(|(_, candidate)| candidate)
 }
 
-/// Such words differ in few letters, and the one is the worst advice for the other.
+/// Whether one word is like "include" and the other like "exclude". They differ in few letters, but
+/// suggesting one for the other would be the worst advice.
 fn are_opposites(one: &str, other: &str) -> bool {
     let differ = |[a, b]: [&str; 2]| one.contains(a) && other.contains(b);
     [["inc", "exc"], ["exc", "inc"]].into_iter().any(differ)

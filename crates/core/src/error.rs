@@ -10,7 +10,8 @@ use crate::Diagnostic;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Chosen where the error arises, from its code and never from its text.
+/// What the pipeline does about an error. It is chosen where the error arises, from an error code
+/// and never from the message's text.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Recovery {
     /// Reconnect and resume from the checkpoint.
@@ -22,12 +23,13 @@ pub enum Recovery {
     /// The settings do not fit a record. If its sender is waiting for an answer, the record is
     /// refused; otherwise the pipeline stops.
     Mismatch,
-    /// It would recur, so a person must act.
+    /// The error would recur, so a person must act.
     Stop,
     /// Not a fault: a wait was ended by a [`crate::Stop`].
     Interrupted,
 }
 
+/// A [`Diagnostic`], and the [`Recovery`] that it calls for.
 #[derive(Debug, Clone)]
 pub struct Error {
     recovery: Recovery,
@@ -65,16 +67,16 @@ impl Error {
         Self::new(Recovery::Stop, message)
     }
 
-    /// A temporary file has failed.
+    /// The error for a failed read or write of a large transaction's temporary file.
     pub fn no_room(error: std::io::Error) -> Self {
         let folder = std::env::temp_dir();
         Self::stop(format!("a large transaction cannot be held in {}: {error}", folder.display()))
-            .fix("make room there, or set TMPDIR to a writable folder with more")
+            .fix("make room there, or set TMPDIR to a writable folder with more space")
     }
 
-    /// The checkpoint was written by another kind of source than this `kind`.
+    /// The error for a checkpoint that a source of this `kind` did not write.
     pub fn foreign_checkpoint(kind: impl fmt::Display) -> Self {
-        Self::stop(format!("the checkpoint is not that of {kind}"))
+        Self::stop(format!("the checkpoint was not written by {kind}"))
             .fix("give this pipeline a `name` of its own")
     }
 
@@ -95,7 +97,7 @@ impl Error {
         self.recovery
     }
 
-    /// Gives the error back unless one record is at fault.
+    /// Returns a [`Rejection`] if one record is at fault, and otherwise the error itself.
     pub fn into_rejection(self) -> Result<Rejection> {
         match self.recovery {
             Recovery::RejectRecord => Ok(Rejection(self.diagnostic)),
@@ -103,7 +105,8 @@ impl Error {
         }
     }
 
-    /// For a caller that may take the right to write back.
+    /// Turns [`Recovery::Fenced`] into [`Recovery::Retry`], for a caller that is entitled to fence
+    /// the other writer in turn.
     pub fn retry_if_fenced(mut self) -> Self {
         if self.recovery == Recovery::Fenced {
             self.recovery = Recovery::Retry;
@@ -111,7 +114,7 @@ impl Error {
         self
     }
 
-    /// Says which object or action the error concerns.
+    /// Prefixes the message with the object or action that the error concerns.
     pub fn context(mut self, context: impl fmt::Display) -> Self {
         self.diagnostic.message = format!("{context}: {}", self.diagnostic.message);
         self

@@ -11,19 +11,21 @@ use crate::{ColumnName, Table, TablePattern};
 #[derive(Debug, Clone)]
 pub struct Exclusion {
     pub table: TablePattern,
-    /// As written, with any [`Exclusion::OPTIONAL`].
+    /// The column's name as written, including any [`Exclusion::OPTIONAL`].
     pub column: String,
 }
 
-/// A part of a database source's checkpoint. It is stored data: every later release must read it.
+/// The columns that exclusions have matched, as part of a database source's checkpoint. This is
+/// stored data: every later release must read it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Withheld {
-    /// The exclusions that the pipeline has run with. If one of these matches no column now, DDL is
-    /// the cause, and not a slip in the file.
+    /// The exclusions that the pipeline has run with. If one of them matches no column now, the
+    /// cause is DDL and not a typo in the file.
     exclusions: Vec<String>,
     pub columns: Vec<WithheldColumn>,
 }
 
+/// A column that an exclusion has matched, and that stays excluded if it is renamed.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WithheldColumn {
     /// The table's [`Table::id`].
@@ -31,11 +33,13 @@ pub struct WithheldColumn {
     /// The column's number, if the database keeps one through renames.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub number: Option<u16>,
-    /// How many columns the log can still have ahead of one that has a number.
+    /// For a column that has a `number`, the highest index that it can still have in the log's
+    /// rows.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_index: Option<u16>,
     /// The name that the column was last seen with.
     pub name: String,
+    /// The name that the column had when an exclusion matched it.
     pub excluded_as: ColumnName,
 }
 
@@ -71,7 +75,7 @@ impl Withheld {
         self.exclusions.contains(&exclusion.spelling())
     }
 
-    /// Takes on the file's exclusions, and releases the columns that none of them withheld.
+    /// Records the file's current exclusions, and forgets the columns that none of them matches.
     pub fn set_exclusions(&mut self, exclusions: &[Exclusion]) {
         self.exclusions = exclusions.iter().map(Exclusion::spelling).collect();
         self.columns.retain(|column| {
@@ -83,7 +87,7 @@ impl Withheld {
         self.columns.iter().filter(move |column| column.table == id)
     }
 
-    /// The table, with a former name for each column that has the name of a withheld one.
+    /// Returns `table` with a former name for each column that has a withheld column's name.
     pub fn with_former_names(&self, mut table: Table) -> Table {
         for withheld in self.of_table(table.id) {
             let name = withheld.name.to_lowercase();

@@ -1,7 +1,8 @@
-//! Named moments at which a test can crash the process. They need the `failpoints` feature.
+//! Named points at which a test can crash the process. They need the `failpoints` feature.
 //!
-//! `WAYBILL_FAILPOINT` is `name:n` for the nth time there, or `name:records` for the first commit that
-//! holds records. How many commits come before that one depends on the clock.
+//! `WAYBILL_FAILPOINT` is `name:n` to crash the nth time that the point is reached, or
+//! `name:records` to crash in the first commit that holds records. The second form exists because
+//! the number of empty commits before that one depends on the clock.
 
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -28,7 +29,7 @@ fn armed() -> Option<&'static (String, Trigger)> {
     if cfg!(feature = "failpoints") { ARMED.as_ref() } else { None }
 }
 
-/// Dies as if by `kill -9`, if this is the moment.
+/// Aborts the process, with no clean-up, if the failpoint `name` is armed and due.
 pub fn reach(name: &str) {
     let Some((armed_name, trigger)) = armed() else { return };
     if armed_name != name {
@@ -44,8 +45,8 @@ pub fn reach(name: &str) {
     }
 }
 
-/// Call when records have been sent. Returns whether to commit them at once, so that the crash falls
-/// within a backlog however fast the machine is.
+/// Notes that records have been sent. Returns whether to commit them at once, so that the crash
+/// falls within a backlog however fast the machine is.
 pub fn on_records_sent() -> bool {
     let is_armed = matches!(armed(), Some((_, Trigger::Records)));
     if is_armed {
@@ -54,8 +55,8 @@ pub fn on_records_sent() -> bool {
     is_armed
 }
 
-/// Whether `WAYBILL_PLANTED_BUG` names this bug, which shows that the torture run's checker can fail.
-/// Always false without the `failpoints` feature.
+/// Whether `WAYBILL_PLANTED_BUG` names this bug. A planted bug shows that the torture run's checker
+/// can fail. Always false without the `failpoints` feature.
 pub fn is_planted(name: &str) -> bool {
     cfg!(feature = "failpoints")
         && std::env::var_os("WAYBILL_PLANTED_BUG").is_some_and(|planted| planted == name)

@@ -42,7 +42,8 @@ pub use table::{Column, ColumnName, OldRow, Origin, Table, Type};
 pub use transaction::{Author, LogFile, Transaction};
 pub use value::{Interval, List, ListMark, Row, RowRef, Value, Values};
 
-/// A panic ends the process, so a lock that it poisoned calls for no second one.
+/// Locks `mutex` and ignores poisoning. A panic already ends the process, so a second panic would
+/// add nothing.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -1,16 +1,17 @@
-//! Where a record was read, if no table and transaction say so.
+//! Where a record was read, for records that a table and a transaction do not identify.
 
 use std::fmt;
 use std::sync::Arc;
 
+/// Identifies a record in errors and dead letters.
 #[derive(Debug, Clone)]
 pub struct RecordLocation {
-    /// Of the file, the topic or the source.
+    /// The name of the file, topic, table or source.
     pub name: Arc<str>,
     pub unit: Unit,
-    /// From 1; in Kafka, the offset.
+    /// The record's number, from 1. For Kafka, its offset.
     pub number: u64,
-    /// In a file, of its first byte. Otherwise the number.
+    /// In a file, the offset of the record's first byte. Otherwise the same as `number`.
     pub offset: u64,
 }
 
@@ -27,10 +28,10 @@ pub enum Unit {
     Message,
     /// A message that an application wrote to a database's log.
     Emitted {
-        /// Spells a position in that log as the database does.
+        /// Formats a position in that log as the database does.
         format_position: fn(u64) -> String,
     },
-    /// Of a table, within a transaction or a snapshot.
+    /// A table's row, numbered within a transaction or a snapshot.
     Row,
 }
 

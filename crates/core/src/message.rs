@@ -17,12 +17,12 @@ impl Header {
         Self { key: key.into(), value: Some(value.into()) }
     }
 
-    /// Marks a snapshot's row that may have been delivered before.
+    /// The header for a snapshot row that may have been delivered before.
     pub fn repeat() -> Self {
         Self::new("waybill.repeat", "true")
     }
 
-    /// Whether the name could pass for one of waybill's own.
+    /// Whether `key` starts with `waybill.`, in any letter case.
     pub fn is_reserved(key: &str) -> bool {
         const OWN: &str = "waybill.";
         key.get(..OWN.len()).is_some_and(|start| start.eq_ignore_ascii_case(OWN))
@@ -34,14 +34,14 @@ impl Header {
     }
 }
 
-/// Bytes that waybill does not look into.
+/// A record whose key and value are opaque bytes.
 #[derive(Debug, Clone, Default)]
 pub struct Message {
     pub key: Option<Vec<u8>>,
     pub value: Option<Vec<u8>>,
     /// Event time, in microseconds since 1970.
     pub time: i64,
-    /// The source's. No step changes them.
+    /// The headers that the source read. No step changes them.
     pub headers: Vec<Header>,
     pub location: Option<RecordLocation>,
     pub extensions: Option<Box<Extensions>>,
@@ -50,23 +50,25 @@ pub struct Message {
 /// User metadata: named groups of named values.
 pub type Metadata = BTreeMap<String, BTreeMap<String, Vec<u8>>>;
 
-/// What most messages lack.
+/// Rarely used fields, boxed to keep a message small.
 #[derive(Debug, Clone, Default)]
 pub struct Extensions {
     /// The parts of the key, if it has several.
     pub keys: Vec<String>,
-    /// From the last function, for the conditions of its edges.
+    /// The tags that the last function set, which the conditions on its edges test.
     pub tags: Vec<String>,
+    /// User metadata, which functions can read and replace.
     pub metadata: Metadata,
+    /// Present if the message was encoded from a row change.
     pub routing: Option<Routing>,
 }
 
-/// What an encoder decided for a message that tells a row change.
+/// The destination that an encoder chose for a row change's message.
 #[derive(Debug, Clone)]
 pub struct Routing {
     pub topic: String,
     pub partition: Option<i32>,
-    /// None for a snapshot's row.
+    /// The source transaction, or `None` for a snapshot row.
     pub transaction: Option<Arc<Transaction>>,
 }
 
@@ -76,7 +78,7 @@ impl Message {
     /// The group of user metadata that holds outgoing headers.
     pub const HEADERS: &str = "waybill.headers";
 
-    /// The key becomes the parts, joined by colons.
+    /// Sets the key to `keys` joined by colons, and keeps the parts if there are several.
     pub fn set_keys(&mut self, keys: Vec<String>) {
         self.key = (!keys.is_empty()).then(|| keys.join(":").into_bytes());
         if keys.len() > 1 {
@@ -105,13 +107,14 @@ impl Message {
         self.extensions.as_ref()?.metadata.get(group)
     }
 
-    /// The headers that functions have added, but for any that would hide another.
+    /// The headers that functions have added, except any that [`Message::can_add_header`] forbids.
     pub fn added_headers(&self) -> impl Iterator<Item = (&str, &[u8])> {
         let added = self.metadata(Self::HEADERS).into_iter().flatten();
         added.filter(|(key, _)| self.can_add_header(key)).map(|(key, value)| (&**key, &**value))
     }
 
-    /// Consumers mostly take the last header of a name, so adding one would replace it.
+    /// Whether a function may add a header named `key`. Most consumers take the last header of a
+    /// name, so a function must not repeat one of the source's or waybill's.
     pub fn can_add_header(&self, key: &str) -> bool {
         !Header::is_reserved(key)
             && !self.headers.iter().any(|header| header.key.eq_ignore_ascii_case(key))

@@ -1,14 +1,18 @@
-//! Encoded messages, end to end in one buffer that can go to disk and come back as it is.
+//! Encoded messages, packed into one buffer that can be written to disk and read back unchanged.
 //!
 //! ```text
-//! message = length:u32  timestamp:i64  partition:i32  outlet:u16  topic  key  value  (header key, header value)*
-//! field   = length:u32  bytes          a length of u32::MAX is null, as is a partition of -1
+//! message = length:u32  timestamp:i64  partition:i32  output:u16  topic  key  value  header*
+//! header  = key  value
+//! field   = length:u32  bytes
 //! ```
+//!
+//! Topics, keys and values are fields. A length of `u32::MAX` is null, as is a partition of -1.
 
 const NULL: u32 = u32::MAX;
 const ANY_PARTITION: i32 = -1;
 const LENGTH_BYTES: usize = size_of::<u32>();
 
+/// A sequence of encoded messages.
 #[derive(Debug, Default)]
 pub struct MessageBuffer {
     bytes: Vec<u8>,
@@ -26,7 +30,7 @@ pub struct BufferMark {
 }
 
 impl BufferMark {
-    /// Bytes ahead of the mark.
+    /// The number of bytes before the mark.
     pub fn offset(self) -> usize {
         self.end
     }
@@ -50,7 +54,7 @@ impl MessageBuffer {
         (self.last < self.bytes.len()).then_some(MessageBuilder { buffer: self })
     }
 
-    /// Copies a message from another outbox.
+    /// Copies a message from another buffer. The returned builder can add headers.
     pub fn push(&mut self, message: &MessageRef<'_>) -> MessageBuilder<'_> {
         self.output = message.output;
         let mut builder =
@@ -61,16 +65,18 @@ impl MessageBuffer {
         builder
     }
 
+    /// The current end of the buffer.
     pub fn mark(&self) -> BufferMark {
         BufferMark { end: self.bytes.len(), last: self.last }
     }
 
+    /// Removes the messages after `mark`.
     pub fn rewind(&mut self, mark: BufferMark) {
         self.bytes.truncate(mark.end);
         self.last = mark.last;
     }
 
-    /// Takes the messages ahead of the mark, and keeps the rest.
+    /// Removes and returns the messages before `mark`, and keeps the rest.
     pub fn take_until(&mut self, mark: BufferMark) -> MessageBuffer {
         let mut rest = Vec::with_capacity(mark.end.max(self.bytes.len() - mark.end).min(1 << 20));
         rest.extend_from_slice(&self.bytes[mark.end..]);
@@ -97,7 +103,7 @@ impl MessageBuffer {
         &self.bytes
     }
 
-    /// Takes back what [`MessageBuffer::as_bytes`] gave.
+    /// Rebuilds a buffer from the result of [`MessageBuffer::as_bytes`].
     pub fn from_bytes(bytes: Vec<u8>) -> Self {
         Self { last: bytes.len(), bytes, output: 0 }
     }
@@ -107,6 +113,7 @@ impl MessageBuffer {
         self.bytes.capacity()
     }
 
+    /// Fills in the length prefix at `at`, for the field that runs to the end of the buffer.
     #[inline]
     fn set_length(&mut self, at: usize) {
         let length = u32::try_from(self.bytes.len() - at - LENGTH_BYTES).unwrap_or(NULL);
@@ -120,7 +127,7 @@ pub struct MessageBuilder<'a> {
 }
 
 impl MessageBuilder<'_> {
-    /// With none, the key decides.
+    /// Sets the message's partition. With `None`, the key decides.
     pub fn in_partition(self, partition: Option<i32>) -> Self {
         let at = self.buffer.last + LENGTH_BYTES + size_of::<i64>();
         self.buffer.bytes[at..at + size_of::<i32>()]
@@ -166,7 +173,7 @@ impl Drop for MessageBuilder<'_> {
     }
 }
 
-/// One message of an [`MessageBuffer`].
+/// One message, borrowed from a [`MessageBuffer`].
 #[derive(Debug, Clone, Copy)]
 pub struct MessageRef<'a> {
     pub output: u16,
@@ -179,7 +186,8 @@ pub struct MessageRef<'a> {
 }
 
 impl<'a> MessageRef<'a> {
-    /// For a topic's first partition, with no headers and the time of sending.
+    /// A message for partition 0 of `topic`, with no headers, to be stamped with the time of
+    /// sending.
     pub fn plain(topic: &'a str, key: &'a [u8], value: &'a [u8]) -> Self {
         Self {
             output: 0,
@@ -213,6 +221,7 @@ impl<'a> MessageRef<'a> {
         self.raw_headers().map_while(|(key, value)| Some((str::from_utf8(key).ok()?, value)))
     }
 
+    /// Like [`MessageRef::headers`], without checking that the keys are UTF-8.
     #[inline]
     pub fn raw_headers(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + use<'a> {
         let mut rest = self.headers;
@@ -225,6 +234,7 @@ impl<'a> MessageRef<'a> {
     }
 }
 
+/// Consumes one field. Returns `None` at the end of `bytes`, and `Some(None)` for a null field.
 #[inline]
 fn take_field<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     let (length, rest) = bytes.split_first_chunk()?;

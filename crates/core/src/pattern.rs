@@ -5,12 +5,13 @@ use std::fmt;
 /// `schema.table`, where `*` stands for any text. [`TablePattern::or_schema`] supplies a missing
 /// schema.
 ///
-/// A part in double quotes or backticks is taken literally. Any other matches as written or, as in SQL, in
-/// lower case.
+/// A part in double quotes or backticks is taken literally. Any other part matches as written or,
+/// as in SQL, in lower case.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct TablePattern {
     schema: Part,
     table: Part,
+    /// Whether the user wrote the schema.
     names_schema: bool,
 }
 
@@ -35,13 +36,13 @@ impl TablePattern {
         rest.is_empty().then_some(Self { schema: first, table, names_schema: true })
     }
 
-    /// `*` stands for every schema.
+    /// Matches every table in `schema`, where `*` stands for every schema.
     pub fn all_in(schema: &str) -> Self {
         let any = Part { text: "*".into(), quoted: false };
         Self { schema: any.clone(), table: any, names_schema: false }.or_schema(schema)
     }
 
-    /// Puts it in this schema, if it names none.
+    /// Sets the pattern's schema, unless the user wrote one.
     pub fn or_schema(mut self, schema: &str) -> Self {
         if !self.names_schema {
             self.schema = Part { text: schema.into(), quoted: schema != "*" };
@@ -102,7 +103,7 @@ impl TablePattern {
         (self.names_schema.then_some(&self.schema.text), &self.table.text)
     }
 
-    /// Whether this is the table's name to the letter.
+    /// Whether the pattern's text is exactly this table's name.
     pub fn spells(&self, schema: &str, table: &str) -> bool {
         self.schema.text == schema && self.table.text == table
     }
@@ -115,6 +116,7 @@ impl fmt::Display for TablePattern {
 }
 
 impl Part {
+    /// Parses a schema or table name, and returns it with the rest of `text`.
     fn parse(text: &str, ends_at_dot: bool) -> Option<(Self, &str)> {
         let Some(quote) = text.chars().next().filter(|first| ['"', '`'].contains(first)) else {
             let end = if ends_at_dot { text.find('.').unwrap_or(text.len()) } else { text.len() };
@@ -143,7 +145,7 @@ impl Part {
     }
 }
 
-/// `*` stands for any text.
+/// Whether `name` matches `pattern`, in which `*` stands for any text.
 pub fn glob(pattern: &str, name: &str) -> bool {
     let Some((head, tail)) = pattern.split_once('*') else { return pattern == name };
     let (middle, last) = tail.rsplit_once('*').unwrap_or(("", tail));

@@ -22,13 +22,13 @@ pub trait Position: Send + Sync {
     /// one, must give exactly the transactions that follow.
     fn to_json(&self) -> serde_json::Result<Box<RawValue>>;
 
-    /// Called once the sink has committed everything up to here, so that the source may discard it.
-    /// It must not block. A crash can come between the commit and this call.
+    /// Called once the sink has committed everything up to this position, so that the source may
+    /// discard that data. It must not block. A crash can come between the commit and this call.
     fn confirm(self: Arc<Self>);
 
     /// Called on the reader's thread when a record of the transaction that ends here is rejected,
-    /// if both are in one batch. A source whose client is waiting for an answer passes `reason` on
-    /// and returns true, and the engine then drops the whole transaction.
+    /// if the record and this position are in one batch. A source whose client is waiting for an
+    /// answer passes `reason` on and returns true, and the engine then drops the whole transaction.
     fn refuse(&self, _reason: &Diagnostic) -> bool {
         false
     }
@@ -37,6 +37,7 @@ pub trait Position: Send + Sync {
 /// What a sink's transaction holds besides messages.
 #[derive(Default)]
 pub struct Commit {
+    /// The serialized checkpoint, which the next [`Sink::open`](crate::Sink::open) must return.
     pub checkpoint: Vec<u8>,
     /// Named state that is too large to write with every checkpoint. Each entry replaces the
     /// previous one of its name.

@@ -13,7 +13,7 @@ pub struct Property {
 /// A character of a logical line, and its offset in the file.
 type Char = (usize, char);
 
-/// In the order written. A repeated key keeps its last value.
+/// Returns the file's properties in the order written. A repeated key keeps its last value.
 pub fn parse(file: &Arc<SourceFile>, diagnostics: &mut Vec<Diagnostic>) -> Vec<Property> {
     let mut properties = Vec::new();
     for line in logical_lines(&file.text) {
@@ -34,7 +34,7 @@ fn is_blank(character: char) -> bool {
     matches!(character, ' ' | '\t' | '\x0C')
 }
 
-/// Joins continued lines, and drops comments and blank ones.
+/// Joins continued lines, and drops comments and blank lines.
 fn logical_lines(text: &str) -> Vec<Vec<Char>> {
     let mut lines = Vec::new();
     let mut line: Vec<Char> = Vec::new();
@@ -58,6 +58,7 @@ fn logical_lines(text: &str) -> Vec<Vec<Char>> {
     lines
 }
 
+/// Splits a logical line into its key and its value, both still escaped.
 fn split(line: &[Char]) -> (&[Char], &[Char]) {
     fn skip_blanks(chars: &[Char]) -> &[Char] {
         &chars[chars.iter().take_while(|&&(_, c)| is_blank(c)).count()..]
@@ -75,6 +76,8 @@ fn split(line: &[Char]) -> (&[Char], &[Char]) {
     }
 }
 
+/// Resolves the escapes in `chars`. If `chars` is empty, the result has the span of the whole
+/// `line`.
 fn unescape(
     file: &Arc<SourceFile>,
     chars: &[Char],
@@ -112,7 +115,7 @@ fn unescape(
     }
     match String::from_utf16(&units) {
         Ok(value) => Ok(Located { value, span }),
-        Err(_) => Err(Diagnostic::error("this holds half of a surrogate pair")
+        Err(_) => Err(Diagnostic::error("this text holds half of a surrogate pair")
             .fix(r"follow `\uD800` to `\uDBFF` with one of `\uDC00` to `\uDFFF`")
             .at(&span)),
     }

@@ -1,4 +1,4 @@
-//! Asking work to end.
+//! Cooperative cancellation.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use crate::{Error, Result};
 
-/// A request to stop, which every long wait looks at.
+/// A cancellation token, which every long wait polls.
 #[derive(Debug, Clone, Default)]
 pub struct Stop {
     requested: Arc<AtomicBool>,
@@ -14,7 +14,7 @@ pub struct Stop {
 }
 
 impl Stop {
-    /// A stop that follows this one, and can also be requested on its own.
+    /// A token that is requested whenever this one is, and can also be requested on its own.
     pub fn child(&self) -> Self {
         Self { requested: Arc::default(), parent: Some(Box::new(self.clone())) }
     }
@@ -28,10 +28,12 @@ impl Stop {
             || self.parent.as_ref().is_some_and(|parent| parent.is_requested())
     }
 
+    /// Fails with [`Error::interrupted`] if a stop has been requested.
     pub fn check(&self) -> Result<()> {
         if self.is_requested() { Err(Error::interrupted()) } else { Ok(()) }
     }
 
+    /// Sleeps for `duration`, or fails as [`Stop::check`] does if a stop is requested meanwhile.
     pub fn sleep(&self, duration: Duration) -> Result<()> {
         let start = Instant::now();
         while let Some(left) = duration.checked_sub(start.elapsed()) {

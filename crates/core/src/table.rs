@@ -12,11 +12,11 @@ pub enum Type {
     Bool,
     Int16,
     Int32,
-    /// An unsigned value past its range is a decimal.
+    /// An unsigned value beyond this type's range arrives as a decimal.
     Int64,
     Float32,
     Float64,
-    /// With no scale, each value has its own.
+    /// With no `scale`, each value has its own.
     Decimal {
         precision: Option<u32>,
         scale: Option<i32>,
@@ -28,7 +28,7 @@ pub enum Type {
     Document,
     Xml,
     Enum(Vec<String>),
-    /// Text of any of these, with commas between them.
+    /// Text: any number of these members, separated by commas.
     Set(Vec<String>),
     Bytes,
     /// Text of `0` and `1`.
@@ -37,7 +37,7 @@ pub enum Type {
         varying: bool,
     },
     Year,
-    /// In this and the timestamps, a date that no calendar has is text: `0000-00-00`.
+    /// In dates and timestamps, an invalid date such as `0000-00-00` arrives as text.
     Date,
     Time {
         precision: u8,
@@ -60,7 +60,7 @@ pub enum Type {
     Map,
     /// A list of elements, or of lists for each further dimension.
     Array(Box<Type>),
-    /// A list with one value a member; or text, if the value does not have these members.
+    /// A list with one value for each member; or text, if the value does not have these members.
     Composite(Vec<(String, Type)>),
 }
 
@@ -68,7 +68,8 @@ pub enum Type {
 pub struct Column {
     pub name: String,
     pub ty: Type,
-    /// From the catalog, which may be newer than the row: a null can arrive regardless.
+    /// What the catalog says. The catalog may be newer than the row, so a null can arrive
+    /// regardless.
     pub nullable: bool,
     /// The column's default is a function call, such as a sequence's next value.
     pub computed_default: bool,
@@ -95,21 +96,23 @@ pub struct Origin {
     pub journal: String,
 }
 
+/// One shape of a table: its columns and key between two DDL statements.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Table {
-    /// The same for every shape of one table, through renames too if the log has a way to tell.
+    /// An id that all shapes of one table share. It survives a rename if the log allows that.
     pub id: u64,
     pub origin: Arc<Origin>,
-    /// Empty if the source has none.
+    /// The schema's name, or empty if the source has no schemas.
     pub schema: String,
     pub name: String,
     pub columns: Vec<Column>,
     /// Indexes into `columns`, in key order. Empty if the table has no key.
     pub key: Vec<usize>,
     pub old_row: OldRow,
-    /// Its two columns are a record's bytes and its IMS key, for a script to describe.
+    /// The table holds raw mainframe records, for a script to describe. Its two columns are a
+    /// record's bytes and its IMS key.
     pub holds_records: bool,
-    /// By index into `columns`, names under which a sink's `exclude` has matched them.
+    /// Names under which a sink's `exclude` has matched a column, each with the column's index.
     pub former_names: Vec<(usize, ColumnName)>,
 }
 
@@ -118,7 +121,7 @@ impl Table {
         self.columns.iter().position(|column| column.name == name)
     }
 
-    /// As spelled, or failing that in any letter case.
+    /// The index of the column with exactly this name, or else with this name in any letter case.
     pub fn column_like(&self, name: &str) -> Option<usize> {
         let is_alike = |column: &Column| column.name.eq_ignore_ascii_case(name);
         self.column_index(name).or_else(|| self.columns.iter().position(is_alike))

@@ -1,4 +1,4 @@
-//! Reading a text file as people save it.
+//! Reading a user's text file, in UTF-8 or UTF-16, with or without a byte order mark.
 
 use std::io::Read;
 use std::path::Path;
@@ -6,19 +6,20 @@ use std::sync::Arc;
 
 use crate::{Diagnostic, SourceFile};
 
-/// For pipelines and properties.
+/// The size limit for pipeline and properties files.
 pub const SETTINGS_MIB: usize = 1;
-/// For what a script names. An export of a whole database's DDL is large.
+/// The size limit for the files that a script names. An export of a whole database's DDL is large.
 pub const DESCRIPTION_MIB: usize = 16;
 
-/// What to make of bytes that are not UTF-8.
+/// What to do with a file that is not valid UTF-8.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Otherwise {
     Refuse,
-    /// As Java reads a `.properties` file, and as a transfer from z/OS leaves one.
+    /// Read it as Latin-1, which Java assumes for `.properties` and transfers from z/OS produce.
     Latin1,
 }
 
+/// Reads the file at `path` as text, unless it is larger than `limit_mib`.
 pub fn read(
     path: &Path,
     otherwise: Otherwise,

@@ -2,12 +2,15 @@
 
 use crate::Diagnostic;
 
+/// Kafka's limit on the length of a topic name.
 pub const MAX_NAME: usize = 249;
 
+/// Whether Kafka allows `character` in a topic name.
 pub fn may_hold(character: char) -> bool {
     character.is_ascii_alphanumeric() || matches!(character, '.' | '_' | '-')
 }
 
+/// Why `text` is not a valid topic name, or `None` if it is valid.
 pub fn fault(text: &str) -> Option<Diagnostic> {
     let fault = match text.chars().find(|&character| !may_hold(character)) {
         Some(character) => format!("hold {character:?}"),
@@ -21,11 +24,12 @@ pub fn fault(text: &str) -> Option<Diagnostic> {
     )
 }
 
+/// Whether `name` has the form of a pipeline's checkpoint topic.
 pub fn is_for_checkpoints(name: &str) -> bool {
     name.starts_with("waybill.") && name.ends_with(".checkpoint")
 }
 
-/// Kafka's own, or waybill's.
+/// Whether the topic is one of Kafka's internal topics, or a checkpoint topic.
 pub fn is_internal(name: &str) -> bool {
     name.starts_with("__") || is_for_checkpoints(name)
 }

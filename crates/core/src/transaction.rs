@@ -5,7 +5,7 @@ use std::sync::Arc;
 /// What the changes of one source transaction, or of one snapshot, have in common.
 #[derive(Debug, Clone, Default)]
 pub struct Transaction {
-    /// Unique within the source, and the same when the transaction is read again.
+    /// An id that is unique within the source, and the same when the transaction is read again.
     pub id: String,
     /// The source's own number for the transaction. Zero for a snapshot.
     pub number: u64,

@@ -11,7 +11,7 @@ pub enum Value<'a> {
     Null,
     /// The log does not hold this column of an old row.
     Absent,
-    /// A large value that an update left alone, and that the log therefore omits.
+    /// A large value that an update did not change, and that the log therefore omits.
     Unchanged,
     Bool(bool),
     Int(i64),
@@ -23,7 +23,7 @@ pub enum Value<'a> {
     Bytes(&'a [u8]),
     /// Days since 1970-01-01.
     Date(i32),
-    /// Microseconds since midnight, up to and including 24:00. MySQL's reach 839 hours either way.
+    /// Microseconds since midnight, up to and including 24:00. MySQL's times reach ±839 hours.
     Time(i64),
     /// A time, and its offset east of UTC in seconds.
     TimeTz {
@@ -44,13 +44,14 @@ pub enum Value<'a> {
 }
 
 impl Value<'_> {
-    /// Whether the source sent this value, be it a null.
+    /// Whether the source sent this value. A null counts as sent.
     #[inline]
     pub fn is_known(&self) -> bool {
         !matches!(self, Value::Absent | Value::Unchanged)
     }
 }
 
+/// A length of time. Months and days are kept apart because their lengths vary.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Interval {
     pub months: i32,
@@ -58,16 +59,18 @@ pub struct Interval {
     pub micros: i64,
 }
 
+/// How a [`Value`] is stored. Its ranges index the buffers of [`Values`].
 #[derive(Clone)]
 enum Slot {
     /// A value that borrows nothing.
     Plain(Value<'static>),
-    /// The commonest of those, which is quicker to read on its own.
+    /// The commonest plain value, which is quicker to read from a variant of its own.
     Int(i64),
     Decimal(Range<usize>),
     Text(Range<usize>),
     Bytes(Range<usize>),
-    /// All the list's descendants in `nested`, each list ahead of its own.
+    /// The range of all the list's descendants in `nested`, where each inner list precedes its
+    /// elements.
     List(Range<usize>),
 }
 
@@ -146,7 +149,7 @@ impl Values {
         self.cells.push(slot.unwrap_or(Slot::Plain(Value::Absent)));
     }
 
-    /// Until the list is ended, what is pushed goes into it.
+    /// Begins a list. Every value pushed until the list is ended becomes one of its elements.
     pub fn begin_list(&mut self) -> ListMark {
         let mark =
             ListMark { cells: self.cells.len(), nested: self.nested.len(), depth: self.open_lists };
@@ -172,6 +175,7 @@ impl Values {
         self.nested.truncate(mark.nested);
     }
 
+    /// Makes a row of the cells pushed since the previous row.
     pub fn end_row(&mut self) -> RowRef {
         let start = std::mem::replace(&mut self.row_start, self.cells.len());
         RowRef { start, end: self.cells.len() }
@@ -189,7 +193,7 @@ impl Values {
     }
 
     pub fn clear(&mut self) {
-        // One huge row must not hold its memory for good.
+        // One huge row must not keep its memory allocated forever.
         const KEEP_BYTES: usize = 4 << 20;
         if self.size() > KEEP_BYTES {
             *self = Self::default();
@@ -236,6 +240,7 @@ pub struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
+    /// The value in `column`, or [`Value::Absent`] if the row has no such column.
     #[inline(always)]
     pub fn get(&self, column: usize) -> Value<'a> {
         match self.cells.get(column) {

@@ -1,4 +1,4 @@
-//! The checkpoint as it is stored. Every later release must read this.
+//! The checkpoint's stored format. Every later release must be able to read it.
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -6,10 +6,11 @@ use waybill_core::{Error, Result};
 
 const VERSION: u64 = 1;
 
+/// How far the pipeline has delivered. One is committed in each of the sink's transactions.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Checkpoint {
     version: u64,
-    /// Counts commits.
+    /// The number of this commit, from 1.
     pub batch: u64,
     /// The source's identity and position.
     pub source: Box<RawValue>,
@@ -17,10 +18,12 @@ pub struct Checkpoint {
     pub split: Option<Split>,
 }
 
-/// A source transaction after the checkpoint's position, of which a part is committed.
+/// A partly committed source transaction, which comes after the checkpoint's position.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Split {
+    /// The source's id for the transaction.
     pub transaction: String,
+    /// How many of the transaction's messages are committed.
     pub messages: u64,
 }
 
@@ -29,6 +32,7 @@ impl Checkpoint {
         Self { version: VERSION, batch, source, split }
     }
 
+    /// Parses a stored checkpoint, and fails if it has another version.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         #[derive(Deserialize)]
         struct Versioned {

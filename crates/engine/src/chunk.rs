@@ -10,7 +10,7 @@ use crate::metrics::Counts;
 
 /// Whole source transactions, ready to send.
 pub struct Chunk {
-    /// If present, the chunk is this one transaction and `messages` is only its end.
+    /// If present, the chunk is one large transaction, and `messages` is only the end of it.
     pub spill: Option<SpillFile>,
     pub messages: MessageBuffer,
     pub position: Arc<dyn Position>,
@@ -19,7 +19,7 @@ pub struct Chunk {
     pub backlog: bool,
 }
 
-/// The start of a large transaction, in a file that has no name and so cannot be left behind.
+/// The start of a large transaction, in a file that has no name and so cannot outlive the process.
 pub struct SpillFile {
     /// The source's id for the transaction.
     pub id: String,
@@ -37,6 +37,7 @@ impl SpillFile {
         self.file.write_all(piece.as_bytes())
     }
 
+    /// Reads the appended pieces back in order, one at a time.
     pub fn into_pieces(mut self) -> Result<impl Iterator<Item = Result<MessageBuffer>>> {
         self.file.rewind().map_err(Error::no_room)?;
         Ok(self.piece_lengths.into_iter().map(move |length| {

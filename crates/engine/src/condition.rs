@@ -1,15 +1,16 @@
-//! What a record must have to take an edge.
+//! Conditions on the edges of a graph.
 
 use waybill_core::Record;
 
-/// All of its parts must hold.
+/// What a record must have to take an edge. Every test in it must pass.
 #[derive(Debug, Clone, Default)]
 pub struct Condition {
     pub tags: Option<(TagTest, Vec<String>)>,
-    /// Names in any letter case, each with the values that it may have.
+    /// Header names, matched in any letter case, each with its accepted values.
     pub headers: Vec<(String, Vec<String>)>,
 }
 
+/// How many of a condition's tags a message must have.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum TagTest {
     Any,
@@ -18,6 +19,7 @@ pub enum TagTest {
 }
 
 impl Condition {
+    /// Whether every record passes this condition.
     pub fn takes_all(&self) -> bool {
         self.tags.is_none() && self.headers.is_empty()
     }

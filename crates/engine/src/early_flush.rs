@@ -1,39 +1,47 @@
-//! Whether to commit in two steps.
+//! Decides whether to commit in two steps: a flush, and then the commit itself.
 //!
-//! Most of a small commit's time goes on beginning to write to each partition. If the sink does that
-//! first, what arrives meanwhile can still join, and need not wait for a whole commit of its own.
-//! But every commit takes longer, which is a loss if nothing joins, or if it needs other partitions.
+//! Most of a small commit's time is spent on the first write to each partition. If the sink flushes
+//! first, messages that arrive meanwhile can still join the transaction, and need not wait for a
+//! whole commit of their own. But every commit then takes longer, which is a loss if no message
+//! joins, or if the new messages need other partitions.
 
 use std::time::Duration;
 
-/// So many losses in a row end a long run of gains.
+/// After a long run of gains, this many losses in a row turn early flushing off.
 const MAX_CREDIT: u8 = 8;
+/// While early flushing is off, it is tried again after this many commits.
 const COMMITS_BETWEEN_TRIALS: u8 = 32;
 
+/// Keeps flushing early for as long as that shortens the wait for a commit.
 #[derive(Default)]
 pub struct EarlyFlush {
+    /// Recent gains minus losses. Early flushing is on while this is positive.
     credit: u8,
+    /// Commits since the last early flush.
     declined: u8,
 }
 
-/// The first step of a commit.
+/// Measurements of an early flush.
 #[derive(Clone, Copy)]
 pub struct Flushed {
     pub took: Duration,
-    /// How many messages the transaction held by then.
+    /// How many messages the transaction held at the flush.
     pub messages: u64,
 }
 
 impl EarlyFlush {
-    /// Asked once for each commit.
+    /// Whether to flush early. Called once for each commit that could be flushed early.
     pub fn is_due(&mut self) -> bool {
         let is_due = self.credit > 0 || self.declined == COMMITS_BETWEEN_TRIALS;
         self.declined = if is_due { 0 } else { self.declined + 1 };
         is_due
     }
 
-    /// A message is spared the first step. It pays for the second, and on average for half of the
-    /// previous commit's second.
+    /// Scores an early flush, given the final count of `messages` and the time that the commit
+    /// took.
+    ///
+    /// A message that joins saves the flush's time. It pays for the second step, and on average for
+    /// half of the previous commit's second step.
     pub fn judge(&mut self, flushed: Flushed, messages: u64, second_step: Duration) {
         let is_gain = messages > flushed.messages && second_step * 3 / 2 < flushed.took;
         self.credit =

@@ -1,8 +1,9 @@
-//! The way from the sources to the sinks.
+//! Routes records from the sources to the sinks.
 //!
-//! A batch goes through the whole graph before the next one enters, and whatever comes of a record
-//! remembers its place in the batch. Sorting by that place restores the source's order after any
-//! fork, join or cycle, and puts every result back between the commits that its record lay between.
+//! A batch goes through the whole graph before the next one enters, and everything derived from a
+//! record carries that record's index in the batch. Sorting by the index restores the source's
+//! order after any fork, join or cycle, and puts every result back in its record's source
+//! transaction.
 
 use std::ops::Deref;
 use std::rc::Rc;
@@ -15,38 +16,41 @@ use waybill_core::{
 
 use crate::{Condition, Counter};
 
-/// How many times all that comes of one record may go back along a cycle.
+/// How many times a record and its descendants, together, may go back along a cycle.
 const MAX_CYCLES: u32 = 1000;
 
-/// Its first vertices are the sources, in order. An edge to the same or an earlier vertex counts as
-/// closing a cycle.
+/// The pipeline's graph. The first vertices are the sources, in order. An edge to the same or an
+/// earlier vertex counts as closing a cycle.
 pub struct Graph {
     pub vertices: Vec<Vertex>,
-    /// The outlet that takes dead letters.
+    /// The index of the output that takes dead letters.
     pub rejects: usize,
 }
 
+/// A source or a step, with the edges that leave it.
 #[derive(Default)]
 pub struct Vertex {
     pub name: String,
     /// Turns the row changes that arrive into messages.
     pub encoder: Option<Box<dyn Encoder>>,
     pub step: Option<Box<dyn Step>>,
-    /// Its step delivers each message that it gives nothing back for.
+    /// The step is a user's sink: a message for which it returns nothing is delivered, not dropped.
     pub is_sink: bool,
     pub edges: Vec<(Condition, Target)>,
-    /// For a source, the script that has a use for what it could not read.
+    /// For a source, the script that handles the records that the source could not parse.
     pub unreadable: Option<Target>,
     /// Records that have entered, committed or not.
     pub seen: Arc<Counter>,
 }
 
+/// Where an edge leads: an index into the graph's vertices or the pipeline's outputs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Target {
     Vertex(usize),
     Output(usize),
 }
 
+/// A record borrowed from the batch, or one that a vertex produced.
 #[derive(Clone)]
 pub(crate) enum RecordRef<'b> {
     Borrowed(&'b Record),
@@ -64,35 +68,39 @@ impl Deref for RecordRef<'_> {
     }
 }
 
+/// A record on its way through the graph.
 #[derive(Clone)]
 pub(crate) struct Item<'b> {
-    /// The batch's entry that it comes of.
+    /// The index of the batch entry that this record derives from.
     pub entry: usize,
     pub record: RecordRef<'b>,
 }
 
+/// How an item left the graph.
 pub(crate) enum Disposition {
     Output(usize),
     Failed(Error),
-    /// A user's sink has taken it.
+    /// A user's sink has accepted the item.
     Delivered,
-    /// It was dropped, or no edge took it.
+    /// A step dropped the item, or no edge matched it.
     Skipped,
 }
 
-/// Items in the order of their entries, each with what became of it.
+/// Items in the order of their entries, each with its disposition.
 pub(crate) type Arrivals<'b> = Vec<(Item<'b>, Disposition)>;
 
-/// One batch's way through the graph.
+/// The state of one batch's pass through the graph.
 struct Traversal<'b> {
     batch: &'b Batch,
+    /// The items waiting at each vertex.
     inboxes: Vec<Vec<Item<'b>>>,
     arrivals: Arrivals<'b>,
-    /// By entry.
+    /// For each entry, how often its descendants have gone back along a cycle.
     cycles: Vec<u32>,
 }
 
 impl Graph {
+    /// Passes every record of `batch` through the graph.
     pub(crate) fn route<'b>(&mut self, batch: &'b Batch, stop: &Stop) -> Result<Arrivals<'b>> {
         let mut traversal = Traversal::new(self, batch);
         traversal.arrivals.reserve(batch.entries.len());
@@ -112,7 +120,7 @@ impl Graph {
         self.drain(traversal, stop)
     }
 
-    /// Takes one item on from `target`.
+    /// Passes one item through the rest of the graph, starting at `target`.
     pub(crate) fn route_from<'b>(
         &mut self,
         item: Item<'b>,
@@ -125,6 +133,7 @@ impl Graph {
         self.drain(traversal, stop)
     }
 
+    /// Runs the earliest vertex that has items waiting, until none has any.
     fn drain<'b>(&mut self, mut traversal: Traversal<'b>, stop: &Stop) -> Result<Arrivals<'b>> {
         while let Some(index) = traversal.inboxes.iter().position(|inbox| !inbox.is_empty()) {
             let vertex = &mut self.vertices[index];
@@ -178,6 +187,7 @@ impl<'b> Traversal<'b> {
         }
     }
 
+    /// Sends `item` along every matching edge of `vertex`, whose index is `index`.
     #[inline]
     fn forward(&mut self, item: Item<'b>, index: usize, vertex: &Vertex) {
         let mut is_taken = false;
@@ -195,7 +205,8 @@ impl<'b> Traversal<'b> {
         }
     }
 
-    /// The bound is on a record's descendants together, so a cycle that multiplies them ends too.
+    /// Counts one return along a cycle, and says whether it is within the limit. The limit covers
+    /// all of a record's descendants together, so a cycle that multiplies them ends too.
     fn count_cycle(&mut self, item: &Item<'b>, vertex: &Vertex) -> bool {
         self.cycles.resize(self.batch.entries.len(), 0);
         self.cycles[item.entry] += 1;
@@ -204,7 +215,7 @@ impl<'b> Traversal<'b> {
                 "it has gone round the cycle through `{}` {MAX_CYCLES} times, which is the limit",
                 vertex.name
             ))
-            .fix("have the function stop sending it back");
+            .fix("have the function stop sending the record back");
             self.arrivals.push((item.clone(), Disposition::Failed(error)));
         }
         self.cycles[item.entry] <= MAX_CYCLES
@@ -225,6 +236,7 @@ impl<'b> Traversal<'b> {
         messages
     }
 
+    /// Adds the messages that `item` produced to `results`. If there are none, records why.
     fn apply_outcome(
         &mut self,
         item: Item<'b>,
@@ -248,7 +260,7 @@ impl<'b> Traversal<'b> {
     }
 }
 
-/// The messages that tell a row change.
+/// Encodes a row change as owned messages, which a step can take.
 fn encode_to_messages(
     record: &Record,
     values: &Values,

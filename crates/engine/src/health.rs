@@ -1,4 +1,4 @@
-//! Whether the pipeline is getting anywhere.
+//! Whether the pipeline is making progress.
 
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
@@ -6,32 +6,39 @@ use std::time::{Duration, Instant};
 use waybill_core::calendar::now_micros;
 use waybill_core::{Diagnostic, Error, lock};
 
-/// An attempt that reads for this long has got past what ended the last one.
+/// An attempt that has read for this long, with nothing left to commit, counts as recovered.
 const RECOVERED_AFTER: Duration = Duration::from_secs(2);
 
+/// What the pipeline is doing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
     Starting,
+    /// Another instance holds the lease.
     Standby,
     Running,
     Recovering,
 }
 
+/// The pipeline's health at one instant.
 #[derive(Debug, Clone)]
 pub struct HealthSnapshot {
     pub phase: Phase,
-    /// With its time, in microseconds since 1970.
+    /// The newest error and its time, in microseconds since 1970.
     pub last_error: Option<(Diagnostic, i64)>,
-    /// When anything was last read, sent or found to be absent.
+    /// When the pipeline last read the source, sent messages or polled the lease. An empty read
+    /// counts.
     last_progress: Instant,
+    /// When the current attempt opened its source.
     opened: Instant,
+    /// When the current run of failures began.
     failing_since: Option<Instant>,
-    /// A commit with no messages can hold up those that follow.
+    /// When the commit in progress began. Even a commit with no messages can block later ones.
     committing_since: Option<Instant>,
-    /// When the oldest uncommitted message was taken, and its own time in milliseconds.
+    /// When the oldest uncommitted message was sent to the sink, and its timestamp in milliseconds.
     uncommitted: Option<(Instant, i64)>,
 }
 
+/// The pipeline's health, which its threads update and the admin port reads.
 #[derive(Debug)]
 pub struct Health(Mutex<HealthSnapshot>);
 
@@ -54,7 +61,7 @@ impl Default for Health {
 }
 
 impl HealthSnapshot {
-    /// How long it has been without progress. A quiet source is no stall.
+    /// How long the pipeline has gone without progress. An idle source does not count as a stall.
     pub fn stall(&self) -> Duration {
         [
             Some(self.last_progress),
@@ -68,7 +75,8 @@ impl HealthSnapshot {
         .map_or(Duration::ZERO, |since| since.elapsed())
     }
 
-    /// The age of the oldest message on its way; in trouble, at least the trouble's.
+    /// The age of the oldest uncommitted message, or how long the pipeline has been failing if that
+    /// is longer.
     pub fn lag(&self) -> Duration {
         let age = self
             .uncommitted
@@ -87,6 +95,7 @@ impl Health {
         self.lock().clone()
     }
 
+    /// Records that an attempt ended with `error`.
     pub fn failed(&self, error: &Error) {
         let mut snapshot = self.lock();
         let sending_since = snapshot.uncommitted.take().map(|(since, _)| since);
@@ -96,6 +105,7 @@ impl Health {
         snapshot.last_error = Some((*error.diagnostic.clone(), now_micros()));
     }
 
+    /// Records that another instance still holds the lease.
     pub(crate) fn stood_by(&self) {
         let mut snapshot = self.lock();
         snapshot.phase = Phase::Standby;
@@ -103,10 +113,12 @@ impl Health {
         snapshot.failing_since = None;
     }
 
+    /// Records that an attempt has opened its sink and its source.
     pub(crate) fn opened(&self) {
         self.lock().opened = Instant::now();
     }
 
+    /// Records a successful read of the source, even an empty one.
     pub(crate) fn read(&self) {
         let mut snapshot = self.lock();
         snapshot.last_progress = Instant::now();
@@ -120,7 +132,7 @@ impl Health {
         }
     }
 
-    /// A large transaction is making progress for as long as its pieces are taken.
+    /// Records that messages are being sent. Each piece of a large transaction counts as progress.
     pub(crate) fn sending(&self, oldest_millis: i64, is_large: bool) {
         let mut snapshot = self.lock();
         let now = Instant::now();

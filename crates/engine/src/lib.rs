@@ -2,7 +2,7 @@
 //!
 //! ```text
 //!  reader thread                                    writer thread
-//!  source ─► graph ─► outlets ─► spool ─► queue ─►  sink.send … sink.commit(checkpoint)
+//!  source ─► graph ─► outputs ─► spool ─► queue ─►  sink.send … sink.commit(checkpoint)
 //!     ▲                                                               │
 //!     └──────────────────────── position.confirm ─────────────────────┘
 //! ```
@@ -11,7 +11,7 @@
 //!
 //! 1. The spool releases only whole source transactions, so no commit can cut one in two.
 //! 2. The checkpoint is part of the sink's transaction, so it says exactly what was committed.
-//! 3. A source lets go only of what a committed checkpoint covers.
+//! 3. A source discards only what a committed checkpoint covers.
 //!
 //! There is one way to recover, and it is also the way to start: drop everything, take the lease,
 //! fence earlier writers, read the checkpoint, open the source there. Aborting and sending again

@@ -20,32 +20,40 @@ struct MergedCheckpoint {
     sources: BTreeMap<String, Box<RawValue>>,
 }
 
+/// A source that interleaves the transactions of several others.
 pub struct Merged {
     names: Vec<String>,
-    /// Empty while the threads have them.
+    /// The sources, between attempts. Empty while their threads own them.
     idle: Vec<Box<dyn Source>>,
     threads: Vec<JoinHandle<Box<dyn Source>>>,
     stop: Stop,
     run: Option<Run>,
 }
 
+/// The state of one attempt.
 struct Run {
     shared: Arc<Shared>,
+    /// The newest position read from each source.
     newest: Vec<Option<Arc<dyn Position>>>,
     /// The source that was read last.
     current: usize,
-    /// It is in mid-transaction, so no other may be read.
+    /// The current source is in mid-transaction, so no other source may be read.
     in_transaction: bool,
+    /// How many sources have not yet returned [`Flow::Finished`].
     unfinished: usize,
 }
 
+/// One source's batches, each with the result of the read that filled it.
 type BatchQueue = VecDeque<(Batch, Result<Flow>)>;
 
+/// State that the sources' threads, the reader and the positions share.
 struct Shared {
     names: Vec<String>,
+    /// The checkpoint that this attempt resumed from, which stands for sources that have not moved.
     resumed: MergedCheckpoint,
     queues: Mutex<Vec<BatchQueue>>,
     changed: Condvar,
+    /// The last position confirmed to each source.
     confirmed: Mutex<Vec<Option<Arc<dyn Position>>>>,
 }
 
@@ -55,7 +63,7 @@ impl Merged {
         Self { names, idle, threads: Vec::new(), stop: Stop::default(), run: None }
     }
 
-    /// One source's part of a checkpoint.
+    /// Extracts the position of the source `name` from a merged position.
     pub fn position_of(all: &RawValue, name: &str) -> Option<Box<RawValue>> {
         serde_json::from_str::<MergedCheckpoint>(all.get()).ok()?.sources.remove(name)
     }
@@ -83,8 +91,8 @@ impl Source for Merged {
         let resumed: MergedCheckpoint = match resume {
             Resume::From(json) => serde_json::from_str(json.get()).map_err(|_| {
                 Error::stop(
-                    "the checkpoint is that of a pipeline with one source, and this one has \
-                     several",
+                    "the checkpoint was written by a pipeline with one source, and this one \
+                     has several",
                 )
                 .fix("give this pipeline a `name` of its own, or start over with `waybill reset`")
             })?,
@@ -161,6 +169,7 @@ impl Source for Merged {
 }
 
 impl Run {
+    /// Takes a batch from the next source that has one, round-robin, or times out.
     fn next(&mut self) -> Option<(Batch, Result<Flow>)> {
         let count = self.newest.len();
         let candidates = if self.in_transaction {
@@ -183,6 +192,7 @@ impl Run {
 }
 
 impl Shared {
+    /// The body of a source's thread: reads a batch whenever the source's queue is empty.
     fn read_source(&self, index: usize, source: &mut dyn Source, stop: &Stop) {
         let mut was_backlog = false;
         while !stop.is_requested() {
@@ -218,7 +228,7 @@ impl Shared {
     }
 }
 
-/// Where every source stands.
+/// The position of every source, at the end of one source's transaction.
 struct MergedPosition {
     shared: Arc<Shared>,
     parts: Vec<Option<Arc<dyn Position>>>,
@@ -227,7 +237,7 @@ struct MergedPosition {
 }
 
 impl MergedPosition {
-    /// The parts that have moved since the last commit.
+    /// The sources' positions that have changed since the last commit.
     fn moved(&self) -> Vec<Arc<dyn Position>> {
         let confirmed = lock(&self.shared.confirmed);
         let moved = self.parts.iter().zip(&*confirmed).filter_map(|(part, confirmed)| {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::Health;
 
+/// A total that only grows.
 #[derive(Debug, Default)]
 pub struct Counter(AtomicU64);
 
@@ -25,19 +26,20 @@ pub struct Metrics {
     pub commits: Counter,
     pub dead_letters: Counter,
     pub truncates: Counter,
-    /// Records that gave no message.
+    /// Records that produced no message.
     pub skipped: Counter,
     pub split_transactions: Counter,
     pub recoveries: Counter,
-    /// Of keys, values, headers and topic names.
+    /// Encoded bytes: keys, values, headers, topic names and their framing.
     pub bytes: Counter,
     /// How many commits took no longer than each of [`Metrics::COMMIT_MILLIS`].
     pub commits_within: [Counter; Self::COMMIT_MILLIS.len()],
+    /// The total time spent in commits.
     pub commit_micros: Counter,
     pub health: Health,
 }
 
-/// What some source transactions hold. It reaches [`Metrics`] once they are committed.
+/// Totals for some source transactions, added to [`Metrics`] once those are committed.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Counts {
     pub messages: u64,
@@ -58,6 +60,7 @@ impl std::ops::AddAssign for Counts {
 }
 
 impl Metrics {
+    /// The upper bounds of the buckets of the commit time histogram.
     pub const COMMIT_MILLIS: [u64; 10] = [2, 5, 10, 25, 50, 100, 250, 1000, 5000, 30_000];
 
     pub(crate) fn committed(&self, counts: Counts, took: Duration) {

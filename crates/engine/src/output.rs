@@ -9,6 +9,7 @@ use waybill_core::{
 use crate::spool::Spool;
 use crate::{Counter, Target};
 
+/// The encoder for one of the pipeline's sinks.
 pub struct Output {
     pub encoder: Box<dyn Encoder>,
     pub on_reject: OnReject,
@@ -16,14 +17,16 @@ pub struct Output {
     pub seen: Arc<Counter>,
 }
 
-/// What becomes of a record that an outlet cannot send.
+/// What happens to a record that an output rejects.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum OnReject {
+    /// The pipeline's `on_bad_record` decides.
     BadRecord,
     Drop,
     Fallback(Target),
 }
 
+/// All the outputs of one attempt, and the spool that they write to.
 pub(crate) struct Outputs<'a> {
     pub list: &'a mut [Output],
     validator: Option<Box<dyn MessageValidator>>,
@@ -32,12 +35,13 @@ pub(crate) struct Outputs<'a> {
     scratch: MessageBuffer,
 }
 
-/// One outlet's part of the open transaction, which is numbered by itself.
+/// One output's share of the open source transaction. Each output numbers its own messages.
 #[derive(Default)]
 struct OutputState {
     count: u64,
-    /// With several outlets, the messages of its newest record, since the last is yet to be marked
-    /// as such. With one, they are simply the end of the spool.
+    /// With several outputs, the messages of this output's newest record. They are held back
+    /// because the transaction's last message must be marked at the commit. A single output needs
+    /// no copy, since its last message is at the end of the spool.
     held: MessageBuffer,
 }
 
@@ -51,7 +55,8 @@ impl<'a> Outputs<'a> {
         Self { list, validator, spool, states, scratch: MessageBuffer::default() }
     }
 
-    /// Returns how many messages it gave. With a `reason`, it gives a dead letter.
+    /// Encodes `record` for output `index`, as a dead letter if there is a `reason`. Returns how
+    /// many messages that produced.
     pub fn write(
         &mut self,
         index: usize,
@@ -92,6 +97,7 @@ impl<'a> Outputs<'a> {
         Ok(count)
     }
 
+    /// Lets each encoder mark its last message, and moves any held messages to the spool.
     pub fn end_transaction(&mut self) {
         let is_only_output = self.list.len() == 1;
         for (output, state) in
@@ -108,6 +114,7 @@ impl<'a> Outputs<'a> {
         }
     }
 
+    /// Drops every message of the open source transaction.
     pub fn discard_transaction(&mut self) {
         self.states.fill_with(OutputState::default);
         self.spool.discard_open();
@@ -136,9 +143,11 @@ fn validate(
         }
         count += 1;
     }
-    // A length that overflowed its field reads as the end of the outbox.
+    // A length that overflowed its field reads as the end of the buffer.
     if buffer.mark().offset() - start.offset() >= u32::MAX as usize {
-        return Err(Error::bad_record("it takes more than 4 GiB").fix("exclude the column"));
+        return Err(
+            Error::bad_record("its messages take more than 4 GiB").fix("exclude the column")
+        );
     }
     Ok(count)
 }

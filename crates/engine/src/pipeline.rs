@@ -14,12 +14,14 @@ use crate::{Graph, Metrics, OnLargeTransaction, Output, Policy, Retries};
 
 const LEASE_POLL: Duration = Duration::from_millis(250);
 
+/// An assembled pipeline, ready to run.
 pub struct Pipeline {
     pub source: Box<dyn Source>,
     pub graph: Graph,
     pub outputs: Vec<Output>,
     pub sink: Box<dyn Sink>,
     pub policy: Policy,
+    /// Called whenever the source reports progress through a snapshot or a file.
     pub on_progress: Box<dyn FnMut(&ReadProgress)>,
 }
 
@@ -38,7 +40,7 @@ impl Pipeline {
         loop {
             let commits = metrics.commits.get();
             let outcome = self.attempt(stop, metrics, large_txn_mode, &mut retries);
-            // In this order, so that the lease outlasts the right to write.
+            // The sink is closed first, so that the lease outlasts the right to write.
             self.sink.close();
             self.source.close();
             if metrics.commits.get() > commits {
@@ -61,6 +63,7 @@ impl Pipeline {
         }
     }
 
+    /// Takes the lease, standing by for as long as another instance has it, and then delivers.
     fn attempt(
         &mut self,
         stop: &Stop,
@@ -96,6 +99,7 @@ impl Pipeline {
         })
     }
 
+    /// Opens the sink and the source, and runs the reader and the writer until either ends.
     fn deliver(
         &mut self,
         stop: &Stop,
@@ -151,7 +155,8 @@ impl Pipeline {
             });
             let read = reader.run();
             queue.close();
-            // The writer goes first: if it failed, what the reader found will be found again.
+            // The writer's result takes precedence: after a restart, the reader will meet its own
+            // error again.
             match writing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))? {
                 Outcome::Drained => read.map(|()| Outcome::Drained),
                 outcome => Ok(outcome),
@@ -159,10 +164,13 @@ impl Pipeline {
         })
     }
 
+    /// The mode to try after `transaction` has timed out, or an error if none is left.
     fn escalate(&self, large_txn_mode: LargeTxnMode, transaction: &str) -> Result<LargeTxnMode> {
         let too_large = format!("transaction {transaction} is too large to commit within");
         if large_txn_mode == LargeTxnMode::Normal {
-            tracing::warn!("{too_large} the usual time limit; sending it again with the longest");
+            tracing::warn!(
+                "{too_large} the usual time limit; sending it again with the longest time limit"
+            );
             return Ok(LargeTxnMode::MaxTimeout);
         }
         if self.policy.on_large_transaction == OnLargeTransaction::Split {

@@ -1,5 +1,6 @@
 //! The user's choices for what cannot be delivered as it is.
 
+/// What to do with a record that cannot be sent.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum OnBadRecord {
     #[default]
@@ -7,7 +8,7 @@ pub enum OnBadRecord {
     DeadLetter,
 }
 
-/// What to do with a source transaction that no single commit has time for.
+/// What to do with a source transaction that cannot be committed within the sink's time limit.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum OnLargeTransaction {
     #[default]

@@ -8,7 +8,7 @@ use waybill_core::{Error, Result, lock};
 
 use crate::chunk::Chunk;
 
-/// Enough for the reader to keep working while a commit completes.
+/// The queue's capacity: enough for the reader to keep working while a commit completes.
 const BUDGET_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
@@ -24,6 +24,7 @@ struct State {
     closed: bool,
 }
 
+/// The result of [`Queue::pop`].
 pub enum Popped {
     Chunk(Chunk),
     Empty,
@@ -47,6 +48,7 @@ impl Queue {
         Ok(())
     }
 
+    /// Takes the oldest chunk, waiting up to `wait` for one.
     pub fn pop(&self, wait: Duration) -> Popped {
         let (mut state, _) = self
             .changed
@@ -61,7 +63,7 @@ impl Queue {
         Popped::Chunk(chunk)
     }
 
-    /// No more can be pushed. What is queued can still be popped.
+    /// Makes further pushes fail. Chunks already queued can still be popped.
     pub fn close(&self) {
         self.lock().closed = true;
         self.changed.notify_all();
@@ -72,7 +74,7 @@ impl Queue {
     }
 }
 
-/// A chunk on disk fills the queue by itself, which bounds the disk too.
+/// The bytes that `chunk` counts for. A spilled chunk fills the queue, which bounds disk use too.
 fn weight(chunk: &Chunk) -> usize {
     const OVERHEAD_BYTES: usize = 1024;
     if chunk.spill.is_some() { BUDGET_BYTES } else { chunk.messages.capacity() + OVERHEAD_BYTES }

@@ -10,7 +10,8 @@ use crate::graph::{Disposition, Item};
 use crate::output::Outputs;
 use crate::{Graph, Health, OnBadRecord, OnReject};
 
-/// One batch can take minutes, if each of its records needs a new topic or schema.
+/// A batch that takes longer than this reports progress and checks for a stop as it goes. One batch
+/// can take minutes, if each of its records needs a new topic or schema.
 const SLOW_BATCH: Duration = Duration::from_secs(1);
 const ENTRIES_PER_CLOCK_CHECK: usize = 16;
 
@@ -24,16 +25,17 @@ pub struct Reader<'a> {
     pub health: &'a Health,
 }
 
-/// What became of a source transaction so far.
+/// Whether the open source transaction is still to be delivered.
 #[derive(PartialEq, Eq)]
 enum Verdict {
     Accepted,
-    /// Its sender has been told why.
+    /// The transaction is dropped, and the client that sent it has been given the reason.
     Refused,
 }
 
 impl Reader<'_> {
-    /// Reads until the source has finished. However it ends, what is whole goes to the writer.
+    /// Reads until the source has finished. Complete transactions go to the writer even after an
+    /// error.
     pub fn run(mut self) -> Result<()> {
         let read = self.read();
         read.and(self.outputs.spool.release(false))
@@ -58,6 +60,7 @@ impl Reader<'_> {
         }
     }
 
+    /// Routes `batch` through the graph, and writes the results to the spool in source order.
     fn spool(&mut self, batch: &Batch) -> Result<()> {
         let mut arrivals = self.graph.route(batch, self.stop)?.into_iter().peekable();
         let mut verdict = Verdict::Accepted;
@@ -91,6 +94,7 @@ impl Reader<'_> {
         Ok(())
     }
 
+    /// Writes `item` to its output, or accounts for it if it reached none.
     fn dispatch<'b>(
         &mut self,
         item: Item<'b>,
@@ -114,6 +118,7 @@ impl Reader<'_> {
         Ok(Verdict::Accepted)
     }
 
+    /// Applies an output's [`OnReject`] to an item that the output failed on.
     fn fall_back<'b>(
         &mut self,
         output: usize,
@@ -141,6 +146,8 @@ impl Reader<'_> {
         }
     }
 
+    /// Handles a failed item: refuses its transaction if a client is waiting, and otherwise halts
+    /// or writes a dead letter.
     fn reject(&mut self, item: &Item<'_>, error: Error, batch: &Batch) -> Result<Verdict> {
         let mut rest = batch.entries[item.entry..].iter();
         let Some(Entry::Record(record)) = rest.next() else { return Err(error) };

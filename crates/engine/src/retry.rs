@@ -4,12 +4,13 @@ use std::time::{Duration, Instant};
 
 use waybill_core::{Error, Recovery, Result, Stop};
 
-/// A server that never answered is more likely misnamed than down.
+/// How long to retry before any server has answered. A server that never answers is more likely
+/// misnamed than down.
 const FIRST_CONTACT_LIMIT: Duration = Duration::from_secs(20);
 const MIN_PAUSE: Duration = Duration::from_millis(100);
 const MAX_PAUSE: Duration = Duration::from_secs(5);
 
-/// Retries for a short while until the servers have answered once, and for ever after that.
+/// Exponential backoff. It gives up soon if the servers have never answered, and otherwise never.
 pub struct Retries {
     unanswered_since: Option<Instant>,
     pause: Duration,
@@ -22,10 +23,12 @@ impl Default for Retries {
 }
 
 impl Retries {
+    /// Records that a server has answered, which lifts the time limit on retries.
     pub(crate) fn made_contact(&mut self) {
         self.unanswered_since = None;
     }
 
+    /// Resets the backoff.
     pub(crate) fn made_progress(&mut self) {
         self.pause = MIN_PAUSE;
     }

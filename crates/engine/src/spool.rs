@@ -11,20 +11,23 @@ use crate::queue::Queue;
 
 /// A source transaction that grows past this goes to disk, and is committed alone.
 const SPILL_BYTES: usize = 8 << 20;
+/// Once a transaction is on disk, its further messages are appended in pieces of about this size.
 const PIECE_BYTES: usize = 512 << 10;
 
 pub struct Spool<'a> {
     queue: &'a Queue,
-    /// Whole transactions, then the open one.
+    /// The messages of complete transactions, followed by those of the open transaction.
     pub buffer: MessageBuffer,
-    /// What the open transaction holds so far.
+    /// Totals for the open transaction so far.
     pub open: Counts,
+    /// The start of the open transaction, if it has gone to disk.
     spill: Option<SpillFile>,
     complete: Option<Complete>,
     /// A transaction that an earlier run split. It must reach the writer alone, whatever its size.
     split: Option<String>,
 }
 
+/// The complete transactions at the start of the buffer, not yet handed to the writer.
 struct Complete {
     end: BufferMark,
     position: Arc<dyn Position>,
@@ -43,8 +46,9 @@ impl<'a> Spool<'a> {
         }
     }
 
-    /// Call when a record of `transaction` has appended messages from `start`. Those stay in
-    /// memory, because the transaction's last message is yet to be marked as such.
+    /// Moves the open transaction to disk if it has grown large. Call it after a record of
+    /// `transaction` has appended messages at `start`. Those messages stay in memory, because the
+    /// transaction's last message must be marked at the commit.
     pub fn spill_if_large(&mut self, start: BufferMark, transaction: &str) -> Result<()> {
         let complete_bytes = self.complete.as_ref().map_or(0, |complete| complete.end.offset());
         let held = start.offset() - complete_bytes;
@@ -64,7 +68,7 @@ impl<'a> Spool<'a> {
         spill.append(&head).map_err(Error::no_room)
     }
 
-    /// The open transaction is whole.
+    /// Ends the open transaction at `position`.
     pub fn commit(&mut self, position: Arc<dyn Position>) -> Result<()> {
         let mut counts = take(&mut self.open);
         if let spill @ Some(_) = self.spill.take() {
@@ -78,14 +82,14 @@ impl<'a> Spool<'a> {
         Ok(())
     }
 
-    /// The open transaction is to be empty after all.
+    /// Drops the messages of the open transaction.
     pub fn discard_open(&mut self) {
         self.open = Counts::default();
         self.spill = None;
         self.buffer.rewind(self.complete.as_ref().map(|complete| complete.end).unwrap_or_default());
     }
 
-    /// Hands the whole transactions to the writer.
+    /// Hands the complete transactions to the writer.
     pub fn release(&mut self, backlog: bool) -> Result<()> {
         let mut buffer = take(&mut self.buffer);
         let released = self.release_from(&mut buffer, backlog);

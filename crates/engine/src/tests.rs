@@ -1,4 +1,4 @@
-//! The engine with a source that is no database, and a step. The guarantees are tested against
+//! Tests of the engine with an in-memory source, step and sink. The guarantees are tested against
 //! real servers, in `cli`.
 
 use std::sync::{Arc, Mutex};
@@ -113,7 +113,7 @@ impl Encoder for PassThrough {
     }
 }
 
-/// Its first two commits report failure: the first truthfully, and the second not.
+/// A sink whose first two commits return errors. The first really fails; the second takes effect.
 #[derive(Default)]
 struct FlakySink {
     committed: Arc<Mutex<Vec<Vec<u8>>>>,
@@ -149,7 +149,7 @@ impl Sink for FlakySink {
     }
 }
 
-/// Every source goes through the step.
+/// A pipeline in which every source goes through [`KeepEven`].
 fn pipeline(source: Box<dyn Source>, sources: usize, sink: FlakySink) -> Pipeline {
     let leading_to =
         |target| Vertex { edges: vec![(Condition::default(), target)], ..Vertex::default() };
@@ -169,7 +169,7 @@ fn pipeline(source: Box<dyn Source>, sources: usize, sink: FlakySink) -> Pipelin
     }
 }
 
-/// Returns what was committed.
+/// Runs a pipeline to its end, and returns the committed values.
 fn run(source: Box<dyn Source>, sources: usize) -> Vec<Vec<u8>> {
     let sink = FlakySink::default();
     let committed = sink.committed.clone();
@@ -201,7 +201,7 @@ fn several_sources_take_turns_only_between_transactions() {
     }
 }
 
-/// All its transactions at once.
+/// A source that returns all its transactions in one batch.
 struct OneBatch(CountingSource);
 
 impl Source for OneBatch {
@@ -221,7 +221,8 @@ impl Source for OneBatch {
     fn close(&mut self) {}
 }
 
-/// As slow as if each message needed a new topic. It asks for a stop once progress shows.
+/// A validator as slow as if each message needed a new topic. It requests a stop once the pipeline
+/// reports progress.
 struct SlowValidator(Stop, Arc<Metrics>);
 
 impl MessageValidator for SlowValidator {

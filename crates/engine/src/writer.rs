@@ -18,29 +18,34 @@ use crate::queue::{Popped, Queue};
 const MAX_OPEN: Duration = Duration::from_millis(500);
 /// How long to wait for a backlog's next chunk before committing without it.
 const BACKLOG_WAIT: Duration = Duration::from_millis(60);
-/// A Kafka client sends nothing for a transaction's first millisecond, so more can join for free.
+/// How long a transaction waits for more when there is no backlog. A Kafka client sends nothing in
+/// a transaction's first millisecond, so this wait is free.
 const LINGER: Duration = Duration::from_micros(700);
-/// A split goes by size: a sink takes messages long before it has delivered them.
+/// The size of each commit of a split transaction. Elapsed time would be a poor guide, because a
+/// sink accepts messages long before it has delivered them.
 const SPLIT_BYTES: usize = 2 << 20;
-/// Brokers forget an idle transactional id, after a week by default.
+/// How often an idle pipeline commits. Brokers forget an idle transactional id, after a week by
+/// default.
 const HEARTBEAT: Duration = Duration::from_secs(300);
 
-/// How a source transaction too large for memory is sent. Each step down follows an overrun.
+/// How a source transaction too large for memory is sent. Each timeout moves to the next mode.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum LargeTxnMode {
+    /// In one commit, with the usual time limit.
     Normal,
-    /// With the longest time limit that the sink can get.
+    /// In one commit, with the longest time limit that the sink can get.
     MaxTimeout,
     /// Over several commits.
     Split,
 }
 
+/// Why the writer ended, other than by an error.
 pub enum Outcome {
     /// The queue was closed, and all that it held is committed.
     Drained,
-    /// This large transaction could not be committed within the time limit.
+    /// The large transaction with this id could not be committed within the time limit.
     TimedOut(String),
-    /// The large transaction that called for an unusual tactic is committed.
+    /// The large transaction is committed, so the mode can return to [`LargeTxnMode::Normal`].
     LargeCommitted,
 }
 
@@ -54,7 +59,7 @@ pub struct Writer<'a> {
     pub checkpoint: Option<Checkpoint>,
 }
 
-/// Whole source transactions that were sent and await their commit.
+/// The sink's open transaction: whole source transactions that were sent and await their commit.
 struct OpenTransaction {
     since: Instant,
     position: Arc<dyn Position>,
@@ -101,8 +106,9 @@ impl Writer<'_> {
                 },
                 Popped::Closed => {
                     self.commit_open(open)?;
-                    // Readers see a commit a moment after it succeeds, and at the latest when the next one
-                    // has. So whoever runs after this process sees all that it delivered.
+                    // Consumers see a commit shortly after it succeeds, and at the latest when the
+                    // next commit has succeeded. One more commit therefore makes everything visible
+                    // before this process exits.
                     if self.metrics.messages.get() > messages_at_start {
                         self.commit_in_place(self.split(), Counts::default())?;
                     }
@@ -112,7 +118,7 @@ impl Writer<'_> {
         }
     }
 
-    /// Commits, or else takes the first step of that and returns the transaction still open.
+    /// Commits `open`, or else flushes it early and returns it still open.
     fn flush_or_commit(
         &mut self,
         open: OpenTransaction,
@@ -133,7 +139,7 @@ impl Writer<'_> {
         Ok(None)
     }
 
-    /// Sends one source transaction alone, so that an overrun takes no other with it.
+    /// Sends one source transaction in a commit of its own, so that a timeout aborts no other.
     fn send_large(
         &mut self,
         spill: SpillFile,
@@ -151,7 +157,7 @@ impl Writer<'_> {
             self.metrics.split_transactions.add(1);
         } else {
             let start = Instant::now();
-            // The rest of the time is for the commit.
+            // The last fifth of the time limit is kept for the commit.
             let allowed = self.time_limit.map(|limit| limit.mul_f32(0.8));
             let overdue = move || allowed.is_some_and(|allowed| start.elapsed() > allowed);
             let sent = self.send_until(pieces, overdue);
@@ -165,6 +171,7 @@ impl Writer<'_> {
         Ok((self.large_txn_mode != LargeTxnMode::Normal).then_some(Outcome::LargeCommitted))
     }
 
+    /// Sends `pieces`, and fails as soon as `overdue` returns true.
     fn send_until(
         &mut self,
         pieces: impl Iterator<Item = Result<MessageBuffer>>,
@@ -214,6 +221,7 @@ impl Writer<'_> {
         self.sink.send(&mut messages.messages())
     }
 
+    /// The partly committed transaction that the newest checkpoint records, if any.
     fn split(&self) -> Option<Split> {
         self.checkpoint.as_ref()?.split.clone()
     }
@@ -223,6 +231,7 @@ impl Writer<'_> {
         self.commit(open.position, self.split(), open.counts)
     }
 
+    /// Commits with the checkpoint at `position`, and then confirms that position to the source.
     fn commit(
         &mut self,
         position: Arc<dyn Position>,

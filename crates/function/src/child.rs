@@ -1,4 +1,4 @@
-//! A function's process, with all that it starts.
+//! A function's process, and the process group that holds its descendants.
 
 use std::io;
 use std::os::unix::process::CommandExt;
@@ -14,15 +14,18 @@ use crate::isolation::{self, ISOLATION, Isolation, SharedFolderLock};
 use crate::runtime::RUNTIME;
 use crate::{Settings, helper, socket_folder};
 
+/// How long a function has to exit after SIGTERM. It also bounds the wait for the folder lock then.
 const GRACE: Duration = Duration::from_secs(2);
-/// A socket's path has at most 107 bytes.
+/// The longest usable path of the temporary folder, since a socket's path has at most 107 bytes.
 const MAX_TEMP_DIR: usize = 60;
 
+/// A running function. Dropping it ends the whole process group and removes the socket folder.
 pub struct Child {
     function: process::Child,
     watcher: Option<process::Child>,
+    /// The function's private socket folder.
     pub folder: PathBuf,
-    /// Held until its sockets are renamed.
+    /// With [`Isolation::Turns`], held until the function's sockets are renamed.
     pub folder_lock: Option<SharedFolderLock>,
 }
 
@@ -77,7 +80,8 @@ impl Child {
             Isolation::Turns => Some(SharedFolderLock::acquire(should_give_up)?),
             Isolation::Namespace | Isolation::PythonHook => None,
         };
-        // The launcher dies with the thread that started it, and the runtime's never ends.
+        // The launcher is killed when the thread that spawned it ends, so it is spawned on the
+        // runtime's thread, which never ends.
         let function = RUNTIME.block_on(RUNTIME.spawn(async move { command.spawn() }))??;
         let mut child = Self { function, watcher: None, folder: folder.keep(), folder_lock };
         let mut watcher = helper::watcher(&child.folder);
@@ -101,12 +105,13 @@ impl Child {
 
 impl Drop for Child {
     fn drop(&mut self) {
-        // A function that ends in good order removes its socket, under a name that may be another's.
+        // A function that exits cleanly removes its socket's original path, which another function
+        // may be using as it starts. So SIGTERM is safe only under the folder lock.
         let folder_lock = (*ISOLATION == Isolation::Turns && self.folder_lock.is_none())
             .then(|| SharedFolderLock::acquire(|waited| waited > GRACE));
         let signal =
             if matches!(folder_lock, Some(Err(_))) { Signal::SIGKILL } else { Signal::SIGTERM };
-        // The watcher is reaped last, so the group's number cannot have passed to a stranger.
+        // The watcher is reaped last, so the group's id cannot have been reused by another process.
         _ = killpg(self.group(), signal);
         let start = Instant::now();
         while self.exit_status().is_none() && start.elapsed() < GRACE {

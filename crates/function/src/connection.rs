@@ -1,4 +1,4 @@
-//! Starting a function, and finding it.
+//! Starting a function, and connecting to its sockets.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -15,21 +15,24 @@ use crate::socket_folder::SHARED_FOLDER;
 use crate::stream::Wait;
 use crate::{Launch, Settings};
 
+/// The size limit for a gRPC message, in either direction.
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
-/// Enough for a command that compiles the function first.
+/// How long a function may take to start: enough for a command that compiles it first.
 const START_TIMEOUT: Duration = Duration::from_secs(180);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A function that is running and ready.
 pub struct Connection {
     pub info: ServerInfo,
-    /// One for each of its processes.
+    /// One channel for each of the function's processes.
     pub channels: Vec<Channel>,
+    /// `None` for a sidecar.
     child: Option<Child>,
 }
 
 impl Connection {
-    /// `is_ready` makes the role's `IsReady` call.
+    /// Starts the function, unless it is a sidecar, and waits until it is ready. `is_ready` makes
+    /// the role's `IsReady` call.
     pub fn start(
         settings: &Settings,
         stop: &Stop,
@@ -78,12 +81,14 @@ impl Connection {
         }
     }
 
+    /// Whether the function's process has exited. Always false for a sidecar.
     pub fn has_ended(&mut self) -> bool {
         self.child.as_mut().is_some_and(|child| child.exit_status().is_some())
     }
 }
 
-/// Fails if the function will never be ready. If it shares the folder, ends its turn once it has bound.
+/// Fails if the function will never be ready. Also releases the shared folder's lock, if the child
+/// holds it and has bound its sockets.
 fn check_starting(child: &mut Child, settings: &Settings, start: Instant) -> Result<()> {
     let role = settings.role;
     let fix = |usual: &str| {
@@ -99,9 +104,10 @@ fn check_starting(child: &mut Child, settings: &Settings, start: Instant) -> Res
     let folder = if child.folder_lock.is_some() { Path::new(SHARED_FOLDER) } else { &child.folder };
     if let Some(other) = server_info::other_role(folder, role) {
         return Err(Error::stop(
-            format!("it is of the kind {other:?}, where a {role:?} is needed").to_lowercase(),
+            format!("its command starts a {other:?} function, but a {role:?} function is needed")
+                .to_lowercase(),
         )
-        .fix("give it the command of such a function"));
+        .fix("change the command to start the right kind of function"));
     }
     if child.folder_lock.is_some()
         && let Some(info) = ServerInfo::read(folder, role)?
@@ -137,7 +143,7 @@ async fn connect(
     is_ready(channel.clone()).await.ok()?.then_some(channel)
 }
 
-/// Starts a function that has run before, for as long as it takes.
+/// Restarts a function that has run before, retrying until it starts or a stop is requested.
 pub fn restart<T>(name: &str, stop: &Stop, mut start: impl FnMut() -> Result<T>) -> Result<T> {
     let mut pause = Duration::from_millis(100);
     loop {

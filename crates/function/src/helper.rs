@@ -1,7 +1,8 @@
-//! Two small programs, which are this one under other names.
+//! Two helper programs, which are waybill's own executable run under other names.
 //!
-//! The launcher sets a function's process up and then becomes it. The watcher sits in the function's
-//! process group, and ends that group when its own input closes: when waybill ends, in whatever way.
+//! The launcher sets up a function's process and then execs the function. The watcher joins the
+//! function's process group, and kills that group when its standard input closes, which happens
+//! however waybill ends.
 
 use std::ffi::OsString;
 use std::io;
@@ -19,7 +20,7 @@ const WATCHER: &str = "function-watcher";
 const COMMAND_NOT_FOUND: u8 = 127;
 
 fn helper(name: &str) -> Command {
-    // The link stays good when the file is replaced by an upgrade.
+    // `/proc/self/exe` stays valid when an upgrade replaces the executable.
     let own = if cfg!(target_os = "linux") {
         Ok("/proc/self/exe".into())
     } else {
@@ -30,25 +31,27 @@ fn helper(name: &str) -> Command {
     command
 }
 
-/// With a `folder`, the program finds that in place of the shared one.
+/// A command that runs `line`. With a `folder`, that is mounted over the shared socket folder.
 pub fn launcher(folder: Option<&Path>, line: &[String]) -> Command {
     let mut command = helper(LAUNCHER);
     command.arg(folder.unwrap_or(Path::new(""))).args(line);
     command
 }
 
-/// Succeeds if a launcher can enter a namespace.
+/// A command that succeeds if a launcher can enter a mount namespace.
 pub fn probe() -> Command {
     launcher(Some(&std::env::temp_dir()), &[])
 }
 
+/// A command that, once its input closes, removes `folder` and kills its own process group.
 pub fn watcher(folder: &Path) -> Command {
     let mut command = helper(WATCHER);
     command.arg(folder);
     command
 }
 
-/// Call first thing in `main`.
+/// Runs the launcher or the watcher if the process was started as one, and returns its exit code.
+/// Call this first in `main`, while the process has one thread.
 #[must_use]
 pub fn run_if_asked() -> Option<ExitCode> {
     let arguments: Vec<_> = std::env::args_os().collect();

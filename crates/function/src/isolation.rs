@@ -1,7 +1,7 @@
 //! Giving each function a socket folder of its own.
 //!
-//! Every SDK binds its socket in `/var/run/numaflow`, and none can be told otherwise from outside.
-//! Two functions would collide there, and an ordinary user cannot make the folder.
+//! Every SDK binds its socket in `/var/run/numaflow`, and no setting outside the function's code
+//! changes that. Two functions would collide there, and an ordinary user cannot create the folder.
 
 use std::fs::{self, File};
 use std::io;
@@ -13,17 +13,18 @@ use std::time::{Duration, Instant};
 use crate::helper;
 use crate::socket_folder::{SHARED_FOLDER, entries};
 
+/// How functions are kept from colliding in the shared folder.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Isolation {
-    /// Its folder is mounted over the shared one, where only it sees that.
+    /// The function's folder is mounted over the shared folder, in a private mount namespace.
     Namespace,
-    /// Functions start by turns in the shared folder, and each one's sockets are then renamed.
+    /// Functions start one at a time in the shared folder, and each one's sockets are then renamed.
     Turns,
     /// Python's SDK is redirected at start-up.
     PythonHook,
 }
 
-/// The first that this machine allows.
+/// The method that `WAYBILL_FUNCTION_ISOLATION` names, or else the first that this machine allows.
 pub static ISOLATION: LazyLock<Isolation> = LazyLock::new(|| {
     let requested = std::env::var("WAYBILL_FUNCTION_ISOLATION").unwrap_or_default();
     let has_namespaces =
@@ -42,6 +43,7 @@ pub static ISOLATION: LazyLock<Isolation> = LazyLock::new(|| {
     }
 });
 
+/// Puts a `sitecustomize.py` on the command's `PYTHONPATH`, which moves the sockets to `folder`.
 pub fn add_python_hook(command: &mut Command, folder: &Path) -> io::Result<()> {
     let hook = folder.join("hook");
     fs::create_dir(&hook)?;
@@ -56,11 +58,12 @@ pub fn add_python_hook(command: &mut Command, folder: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// The right to use the shared folder's names, among all of the machine's pipelines.
+/// An exclusive lock on the shared folder, among all of the machine's pipelines.
 pub struct SharedFolderLock(#[expect(dead_code, reason = "it holds the lock")] File);
 
 impl SharedFolderLock {
-    /// `gives_up` is asked while it waits.
+    /// Waits for the lock, and removes stale sockets and server-info files. The wait fails once
+    /// `should_give_up` returns true for the time waited.
     pub fn acquire(mut should_give_up: impl FnMut(Duration) -> bool) -> io::Result<Self> {
         fs::create_dir_all(SHARED_FOLDER)?;
         let folder = File::open(SHARED_FOLDER)?;
@@ -82,7 +85,8 @@ impl SharedFolderLock {
         Ok(Self(folder))
     }
 
-    /// Makes `folder` look as if the function had used it. A socket works under any name.
+    /// Renames the function's sockets and links to them from `folder`, moves its `info` file there,
+    /// and releases the lock. A bound socket still works after a rename.
     pub fn release(self, info: &str, sockets: &[String], folder: &Path) -> io::Result<()> {
         let shared = Path::new(SHARED_FOLDER);
         for socket in sockets {

@@ -15,6 +15,7 @@ use crate::server_info::MapMode;
 use crate::stream::{BidiStream, Wait};
 use crate::view::{Reply, View};
 
+/// The map protocol, with one stream for each of the function's processes.
 pub struct Map {
     mode: MapMode,
     streams: Vec<BidiStream<MapRequest, MapResponse>>,
@@ -95,6 +96,7 @@ impl Protocol for Map {
     }
 }
 
+/// The source transformer protocol, with one stream for each of the function's processes.
 pub struct Transformer(Vec<BidiStream<SourceTransformRequest, SourceTransformResponse>>);
 
 impl Transformer {

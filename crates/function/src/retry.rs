@@ -2,18 +2,23 @@
 
 use std::time::Duration;
 
+/// A backoff, and the action that follows the last retry.
 #[derive(Debug, Clone, Copy)]
 pub struct Retry {
+    /// The first pause.
     pub interval: Duration,
-    /// How many retries come ahead of `on_failure`.
+    /// How many retries are made before `on_failure` applies. `None` is no limit.
     pub steps: Option<u32>,
+    /// Each pause is this many times the one before.
     pub factor: f64,
+    /// The longest pause.
     pub cap: Option<Duration>,
-    /// The share by which a pause may be longer or shorter.
+    /// The fraction by which a pause varies at random.
     pub jitter: f64,
     pub on_failure: OnFailure,
 }
 
+/// What happens to a message once its retries are used up.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum OnFailure {
     Retry,
@@ -22,6 +27,7 @@ pub enum OnFailure {
 }
 
 impl Retry {
+    /// What to do with a message that has failed again after this many retries.
     pub(crate) fn after(&self, retries: u32) -> OnFailure {
         if self.steps.is_some_and(|steps| retries >= steps) {
             self.on_failure
@@ -30,6 +36,7 @@ impl Retry {
         }
     }
 
+    /// How long to wait before the next retry.
     pub(crate) fn pause(&self, retries: u32) -> Duration {
         const MAX_PAUSE: Duration = Duration::from_secs(3600);
         let spread = 1.0 + self.jitter * (2.0 * fastrand::f64() - 1.0);

@@ -1,4 +1,4 @@
-//! The file in which a function says what it is.
+//! The server-info file, in which a function's SDK describes itself once it has started.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -8,11 +8,14 @@ use waybill_core::{Error, Result};
 
 use crate::Role;
 
+/// Ends the file, to show that it is completely written.
 const END_MARKER: &str = "U+005C__END__";
+/// The newest version of Numaflow whose protocols waybill knows.
 const NEWEST_NUMAFLOW: (u32, u32) = (1, 8);
 const MAX_PROCESSES: usize = 256;
 const ROLES: [Role; 5] = [Role::Map, Role::Transformer, Role::Source, Role::Sink, Role::Fallback];
 
+/// Which of Numaflow's three map protocols a function speaks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum MapMode {
     Unary,
@@ -46,7 +49,7 @@ pub fn other_role(folder: &Path, expected: Role) -> Option<Role> {
 }
 
 impl ServerInfo {
-    /// None until the file is whole.
+    /// Reads the file in `folder`. Returns `None` until it is completely written.
     pub fn read(folder: &Path, role: Role) -> Result<Option<Self>> {
         let text = std::fs::read_to_string(folder.join(file_name(role))).unwrap_or_default();
         let parse = |json| {
@@ -58,6 +61,7 @@ impl ServerInfo {
         text.trim_end().strip_suffix(END_MARKER).map(parse).transpose()
     }
 
+    /// Fails if waybill cannot talk to this SDK, and warns if the SDK expects a newer Numaflow.
     pub fn check(&self, name: &str) -> Result<()> {
         if self.protocol.eq_ignore_ascii_case("tcp") {
             return Err(Error::stop("it listens on TCP").fix("have it listen on its Unix socket"));
@@ -67,7 +71,7 @@ impl ServerInfo {
             "rust" => (0, 2),
             _ => (0, 0),
         };
-        // A build from a checkout calls itself 0.0.
+        // An SDK built from a checkout reports version 0.0.
         if version(&self.version).is_some_and(|version| version != (0, 0) && version < oldest) {
             return Err(Error::stop(format!(
                 "its {} SDK is version {}, which has an older protocol",
@@ -93,6 +97,7 @@ impl ServerInfo {
         }
     }
 
+    /// The file names of the function's sockets, one for each process.
     pub fn sockets(&self, role: Role) -> Vec<String> {
         if let Ok(count @ 1..=MAX_PROCESSES) = self.metadata_value("MULTIPROC").parse() {
             return (0..count).map(|index| format!("multiproc{index}.sock")).collect();
@@ -114,6 +119,7 @@ impl ServerInfo {
     }
 }
 
+/// The major and minor numbers of a version.
 fn version(text: &str) -> Option<(u32, u32)> {
     let mut parts = text.trim_start_matches('v').split('.');
     Some((parts.next()?.parse().ok()?, parts.next()?.parse().ok()?))

@@ -4,9 +4,10 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
+/// The folder in which Numaflow's SDKs bind their sockets.
 pub const SHARED_FOLDER: &str = "/var/run/numaflow";
 
-/// Removes a function's folder, and any sockets that it has in the shared one.
+/// Removes a function's folder, and any sockets that the function has in the shared folder.
 pub fn clean_up(folder: &Path) {
     let renamed = entries(folder).filter_map(|path| path.read_link().ok());
     for path in renamed.filter(|path| path.starts_with(SHARED_FOLDER)) {
@@ -15,11 +16,13 @@ pub fn clean_up(folder: &Path) {
     _ = fs::remove_dir_all(folder);
 }
 
+/// The paths in `folder`, or none if it cannot be read.
 pub fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-/// Must be called while the process has one thread.
+/// Enters a new mount namespace, in which `folder` is mounted over the shared folder. It must be
+/// called while the process has one thread.
 #[cfg(target_os = "linux")]
 pub fn enter_namespace(folder: &Path) -> io::Result<()> {
     use std::os::fd::AsRawFd;
@@ -41,7 +44,8 @@ pub fn enter_namespace(folder: &Path) -> io::Result<()> {
     mount(NONE, "/", NONE, MsFlags::MS_SLAVE | MsFlags::MS_REC, NONE)?;
     let shared = Path::new(SHARED_FOLDER);
     if !shared.is_dir() {
-        // The folder is made in a copy of its parent, so that nothing is left outside.
+        // The mount point is created in a tmpfs copy of its parent, so that nothing is left outside
+        // the namespace.
         let parent = shared.with_file_name("").canonicalize()?;
         let real = fs::File::open(&parent)?;
         mount(
@@ -53,7 +57,7 @@ pub fn enter_namespace(folder: &Path) -> io::Result<()> {
         )?;
         for from in entries(Path::new(&format!("/proc/self/fd/{}", real.as_raw_fd()))) {
             let to = parent.join(from.file_name().unwrap_or_default());
-            // An entry may vanish meanwhile, or be out of this user's reach.
+            // Errors are ignored: an entry may vanish meanwhile, or be inaccessible to this user.
             _ = match from.read_link() {
                 Ok(target) => std::os::unix::fs::symlink(target, to),
                 Err(_) => {

@@ -1,8 +1,9 @@
-//! A user's source.
+//! A user-defined source.
 //!
 //! Messages are acknowledged only after their commit, so a crash between the two makes the source
 //! deliver them again. The checkpoint therefore holds a fingerprint of each message that may not
-//! have been acknowledged, and one that comes again is acknowledged and passed over.
+//! have been acknowledged. Such a message is in doubt: if it comes again, it is acknowledged and
+//! skipped.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -26,19 +27,23 @@ use crate::connection::{Connection, MAX_MESSAGE_BYTES, restart};
 use crate::stream::{BidiStream, Wait};
 use crate::{Settings, view};
 
+/// Reading pauses while this many messages await their acknowledgement.
 const MAX_UNACKNOWLEDGED: usize = 2000;
+/// The most fingerprints kept after a restart. The oldest are dropped first.
 const MAX_IN_DOUBT: usize = 10_000;
-/// How long after a break a message may still come again.
+/// How long after a restart a message in doubt may still be delivered again.
 const REDELIVERY_WINDOW: Duration = Duration::from_secs(600);
 const IDLE_PAUSE: Duration = Duration::from_millis(10);
 
 /// The source's part of the checkpoint. It is stored data: every later release must read it.
 #[derive(Serialize, Deserialize)]
 struct SourceCheckpoint {
-    /// The first eight bytes, big-endian, of the SHA-256 of each one's partition, offset and payload.
+    /// For each message, the first eight bytes, big-endian, of the SHA-256 of its partition, offset
+    /// and payload.
     unacknowledged: Vec<u64>,
 }
 
+/// A source that reads from a user's function.
 pub struct UserSource {
     settings: Settings,
     name: Arc<str>,
@@ -47,6 +52,7 @@ pub struct UserSource {
     stop: Stop,
     running: Option<Running>,
     ack_state: Arc<AckState>,
+    /// How many messages have been read, which is also the newest message's number.
     messages: u64,
     in_doubt_since: Instant,
 }
@@ -57,17 +63,19 @@ struct Running {
     acks: BidiStream<AckRequest, AckResponse>,
 }
 
+/// State that the source shares with its positions.
 #[derive(Default)]
 struct AckState {
-    /// Read and not yet acknowledged, in order.
+    /// Messages that are read and not yet acknowledged, in order.
     pending: Mutex<VecDeque<Pending>>,
+    /// The number of the newest committed message.
     confirmed: AtomicU64,
 }
 
 struct Pending {
     number: u64,
     fingerprint: u64,
-    /// None if the process that gave it has gone. It may then come again.
+    /// `None` if the message is in doubt, because the connection that delivered it has gone.
     offset: Option<Offset>,
 }
 
@@ -103,7 +111,7 @@ impl Running {
 }
 
 impl UserSource {
-    /// Returns once it is ready. In a dry run it acknowledges nothing.
+    /// Starts the function and waits until it is ready. In a dry run, nothing is acknowledged.
     pub fn start(
         settings: Settings,
         until_caught_up: bool,
@@ -126,7 +134,8 @@ impl UserSource {
         })
     }
 
-    /// Returns how many are still to be acknowledged.
+    /// Acknowledges the committed messages, and returns how many others still await
+    /// acknowledgement.
     fn acknowledge(&mut self, running: &mut Running, stop: &Stop) -> Result<usize> {
         let confirmed = self.ack_state.confirmed.load(Ordering::Acquire);
         let is_due = |pending: &Pending| pending.number <= confirmed && pending.offset.is_some();
@@ -150,6 +159,7 @@ impl UserSource {
         Ok(pending.iter().filter(|pending| pending.offset.is_some()).count())
     }
 
+    /// Acknowledges what is committed, and then makes one read request.
     fn read_batch(&mut self, running: &mut Running, batch: &mut Batch) -> Result<Flow> {
         let stop = self.stop.clone();
         let before = self.messages;
@@ -193,6 +203,8 @@ impl UserSource {
         stop.sleep(IDLE_PAUSE).map(|()| Flow::Live)
     }
 
+    /// Appends a message as a transaction of its own, which is empty if the message is a
+    /// redelivery.
     fn append(&mut self, result: read_response::Result, batch: &mut Batch) {
         let read_response::Result { payload, offset, event_time, keys, headers, metadata } = result;
         let offset = offset.unwrap_or_default();
@@ -224,7 +236,7 @@ impl UserSource {
         }));
     }
 
-    /// Whatever is not acknowledged may now come again.
+    /// Marks every unacknowledged message as one that may be delivered again.
     fn mark_in_doubt(&mut self) {
         let mut pending = self.ack_state.pending();
         for message in pending.iter_mut() {
@@ -282,7 +294,7 @@ impl Source for UserSource {
                 self.stop.sleep(IDLE_PAUSE * 10).map(|()| Flow::Live)
             }
             Err(error) => {
-                // It may be in mid-read, and is kept only for `close`.
+                // The function may be in mid-read, and is kept only for `close`.
                 self.running = Some(running);
                 Err(error)
             }
@@ -296,7 +308,7 @@ impl Source for UserSource {
         let offsets = Vec::from_iter(
             self.ack_state.pending().iter().filter_map(|pending| pending.offset.clone()),
         );
-        // A sidecar outlives this, and must know to deliver them again.
+        // A sidecar outlives this connection, so it needs a nack to deliver these messages again.
         if !offsets.is_empty() {
             let request = NackRequest {
                 request: vec![nack_request::Request { offsets, nack_options: None }],
@@ -307,6 +319,7 @@ impl Source for UserSource {
     }
 }
 
+/// The position after the message with this number.
 struct MessagePosition {
     ack_state: Arc<AckState>,
     number: u64,

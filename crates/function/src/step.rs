@@ -1,4 +1,4 @@
-//! A map, a transformer or a sink as a step: asking, asking again, and restarting.
+//! A map, a transformer or a sink as a step, with retries and restarts.
 
 use std::time::Duration;
 
@@ -12,17 +12,20 @@ use crate::stream::Wait;
 use crate::view::Reply;
 use crate::{OnFailure, Role, Settings};
 
+/// The tag with which Numaflow's SDKs mark a result to be dropped.
 const DROP_TAG: &str = "U+005C__DROP__";
+/// The tags with which a function asks to be given the message again.
 const RETRY_TAGS: [&str; 2] = ["U+005C__FAIL__", "U+005C__NACK__"];
 /// A message that breaks a function this often in a row, given alone, is a bad record.
 const MAX_FAILURES: u32 = 5;
 
+/// A step that calls a user's map, transformer or sink.
 pub struct Function {
     settings: Settings,
     running: Option<(Connection, Box<dyn Protocol>)>,
     has_warned_of_header: bool,
-    /// A message that the function has answered. If it fails on this too, it is down, and the
-    /// message that it was given is not at fault.
+    /// A message that the function has answered. If the function now fails on this one too, the
+    /// function is down, and the current message is not at fault.
     known_good: Option<Message>,
 }
 
@@ -45,7 +48,7 @@ fn is_working(settings: &Settings, known_good: Option<&Message>, stop: &Stop) ->
 }
 
 impl Function {
-    /// Returns once it is ready.
+    /// Starts the function and waits until it is ready.
     pub fn start(settings: Settings, stop: &Stop) -> Result<Self> {
         let running = start(&settings, stop)
             .map_err(|error| error.context(format!("function `{}`", settings.name)))?;
@@ -53,7 +56,10 @@ impl Function {
         Ok(Self { settings, running: Some(running), has_warned_of_header: false, known_good: None })
     }
 
-    /// Gets an answer for each, through any number of restarts.
+    /// Gets an answer for every slot, through any number of restarts.
+    ///
+    /// After a round with no answers, messages are sent one at a time, to find the one at fault.
+    /// Each round with an answer doubles the size of the next.
     fn call_with_restarts<'a>(
         &mut self,
         mut remaining: Vec<Slot<'a>>,
@@ -107,7 +113,7 @@ impl Function {
             }
             // A sink that keeps breaking has more likely lost its own destination.
             let may_blame = !settings.role.is_sink();
-            // The function must work both before and after the message's last try.
+            // A message is blamed only if the function works both before and after its last try.
             if may_blame
                 && failures >= MAX_FAILURES - 1
                 && !is_working(settings, known_good.as_ref(), stop)?
@@ -120,7 +126,7 @@ impl Function {
                     "function `{}` failed on it {failures} times: {error}",
                     settings.name
                 ))
-                .fix("mend the function");
+                .fix("fix the function");
                 if let Some(slot) = pending.pop() {
                     answered.push(Slot { answer: Some(Answer::BadRecord(error)), ..slot });
                 }
@@ -132,7 +138,8 @@ impl Function {
         Ok(answered)
     }
 
-    /// What an answer comes to; or, if the function is to be asked again, why.
+    /// Turns a slot's answer into the message's outcome. The outer error means that the message is
+    /// to be retried, and holds the reason.
     fn resolve(
         &mut self,
         slot: &mut Slot<'_>,
@@ -181,6 +188,7 @@ impl Function {
         }
     }
 
+    /// Warns, once, that a function has set a header that it may not add.
     fn warn_of_header(&mut self, messages: &[Message]) {
         let ignored_header = |message: &Message| {
             message

@@ -10,10 +10,10 @@ use waybill_core::{Error, Result, Stop};
 
 use crate::runtime::{POLL, RUNTIME};
 
-/// What a function gets to finish in, once the pipeline is stopping.
+/// How long a wait for a function lasts before a stop can interrupt it.
 pub const STOP_GRACE: Duration = Duration::from_secs(2);
 
-/// How long to wait for a function. An error that says to retry means that its stream is broken.
+/// How long to wait for a function. A retryable error from a wait means that the stream is broken.
 #[derive(Clone, Copy)]
 pub struct Wait<'a> {
     pub timeout: Duration,
@@ -21,6 +21,7 @@ pub struct Wait<'a> {
 }
 
 impl Wait<'_> {
+    /// Blocks until `future` completes, the timeout passes, or a stop interrupts the wait.
     pub fn on<T>(self, future: impl Future<Output = T>) -> Result<T> {
         RUNTIME.block_on(async {
             let mut future = pin!(future);
@@ -37,6 +38,7 @@ impl Wait<'_> {
         })
     }
 
+    /// Like [`Wait::on`] for a gRPC call, whose failure becomes a retryable error.
     pub fn call<T>(self, future: impl Future<Output = Result<T, Status>>) -> Result<T> {
         const MAX_TEXT: usize = 500;
         self.on(future)?.map_err(|status| {
@@ -49,22 +51,27 @@ impl Wait<'_> {
     }
 }
 
-/// A two-way stream.
+/// What a streaming gRPC call returns.
+type CallResult<A> = Result<Response<Streaming<A>>, Status>;
+
+/// A bidirectional gRPC stream, with requests of type `Q` and answers of type `A`.
 pub struct BidiStream<Q, A> {
     requests: UnboundedSender<Q>,
     answers: Streaming<A>,
 }
 
 impl<Q, A> BidiStream<Q, A> {
-    /// `is_handshake` recognises the answer to `handshake`.
+    /// Opens the stream and exchanges handshakes. `is_handshake` recognises the answer to
+    /// `handshake`.
     pub fn open(
         handshake: Q,
-        call: impl AsyncFnOnce(UnboundedReceiverStream<Q>) -> Result<Response<Streaming<A>>, Status>,
+        call: impl AsyncFnOnce(UnboundedReceiverStream<Q>) -> CallResult<A>,
         is_handshake: impl Fn(&A) -> bool,
         wait: Wait<'_>,
     ) -> Result<Self> {
         let (requests, receiver) = unbounded_channel();
-        // Some servers send nothing, not even their headers, until they have it.
+        // The handshake is queued first, because some servers send not even their headers without
+        // it.
         _ = requests.send(handshake);
         let mut stream = Self { requests, answers: wait.call(call(receiver.into()))?.into_inner() };
         if is_handshake(&stream.next(wait)?) {
@@ -74,7 +81,7 @@ impl<Q, A> BidiStream<Q, A> {
         }
     }
 
-    /// A broken stream shows when its answer is awaited.
+    /// Queues a request. If the stream is broken, the next call of `next` reports that.
     pub fn send(&self, request: Q) {
         _ = self.requests.send(request);
     }

@@ -1,7 +1,7 @@
-//! A message as a function sees it, and what becomes of its answer.
+//! Conversion of a message to a function's request, and of a function's result to a message.
 //!
-//! The protocols have only text for keys and headers, one value a header, and no nulls. Only the view
-//! is that poor: what a function hands back unchanged goes on as the bytes that it was.
+//! The protocols have only text for keys and headers, one value for each header, and no nulls. Only
+//! the request loses that detail: whatever a function returns unchanged keeps its original bytes.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -13,11 +13,12 @@ use waybill_core::{Message, Metadata, Unit};
 /// -1 ms, which Numaflow sends when it has no watermark.
 const UNSET_TIME_MICROS: i64 = -1000;
 
+/// A message as a function sees it.
 pub struct View {
     pub keys: Vec<String>,
     pub value: Vec<u8>,
     pub event_time: Option<Timestamp>,
-    /// waybill keeps none. This is how Numaflow says so.
+    /// Always [`UNSET_TIME_MICROS`], because waybill keeps no watermarks.
     pub watermark: Option<Timestamp>,
     pub headers: HashMap<String, String>,
     pub metadata: Option<proto::Metadata>,
@@ -62,7 +63,7 @@ fn group<'a>(entries: impl IntoIterator<Item = (&'a str, String)>) -> KeyValueGr
 }
 
 impl View {
-    /// `retries` counts how often a sink has failed on it.
+    /// The view of `message`, on which a sink has failed `retries` times.
     pub fn of(message: &Message, retries: u32) -> Self {
         let mut headers: HashMap<_, _> = message
             .headers
@@ -107,12 +108,13 @@ impl View {
     }
 }
 
-/// Python's SDK fails on a time that its calendar lacks.
+/// The event time that a function sees. Python's SDK fails on a time outside its calendar.
 fn clamped_time(message: &Message) -> i64 {
     message.time.clamp(UNSET_TIME_MICROS, ParsedDateTime::YEAR_10000_MICROS - 1)
 }
 
 impl Reply {
+    /// Makes a message of this result for `input`, keeping the original of each unchanged part.
     pub fn into_message(self, input: &Message) -> Message {
         let Self { keys, value, tags, event_time, metadata } = self;
         let mut message = Message {
@@ -126,7 +128,8 @@ impl Reply {
             location: input.location.clone(),
             extensions: input.extensions.clone(),
         };
-        // A row without its key would lose its order, and could never be deleted.
+        // A row change keeps its key if the function returns none. Without a key the row would lose
+        // its order, and could never be deleted.
         let keeps_row_key = keys.is_empty() && input.routing().is_some();
         if !keeps_row_key && !input.keys().map(text).eq(keys.iter().map(String::as_str)) {
             message.set_keys(keys);

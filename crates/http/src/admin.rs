@@ -1,4 +1,4 @@
-//! A plain port whose routes are ordinary blocking functions.
+//! The admin port's server: plain HTTP, with ordinary blocking functions as its routes.
 
 use std::sync::Arc;
 
@@ -14,23 +14,26 @@ use crate::{Listener, Server, Tls, Token};
 
 const MAX_BODY: usize = 1 << 20;
 
+/// One endpoint of the admin port.
 pub struct Route {
     pub method: &'static str,
     pub path: &'static str,
-    /// It needs no token.
+    /// Whether the route can be used without the token.
     pub is_open: bool,
     pub answer: Arc<RouteFn>,
 }
 
-/// From the request's body.
+/// Computes a route's response from the request's body. It may block.
 pub type RouteFn = dyn Fn(&[u8]) -> Answer + Send + Sync;
 
+/// A route's response.
 pub struct Answer {
     pub status: u16,
     pub content_type: &'static str,
     pub body: String,
 }
 
+/// Serves `routes` on `address` until the returned server is dropped.
 pub fn serve(address: &str, token: Option<Token>, routes: Vec<Route>) -> Result<Server> {
     Server::start(&Listener { address: address.into(), tls: Tls::Off }, Admin { token, routes })
 }
@@ -62,7 +65,8 @@ impl Admin {
                 format!("use {}", route.method),
             ));
         }
-        // Otherwise any page open in a browser on this machine could post to loopback.
+        // Browsers send `Origin`. Without this check, any page open in a browser on this machine
+        // could post to loopback.
         if route.method == "POST" && head.headers.contains_key(ORIGIN) {
             return Err(ErrorResponse(
                 StatusCode::FORBIDDEN,

@@ -1,4 +1,4 @@
-//! What every handler needs: bodies, tokens and refusals.
+//! What every handler needs: bodies, tokens and error responses.
 
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
@@ -10,7 +10,7 @@ use waybill_core::Result;
 
 use crate::server::{DRAIN_TIMEOUT, READ_TIMEOUT, Response};
 
-/// An answer other than success.
+/// An error status, and the reason to give the client.
 #[derive(Debug)]
 pub(crate) struct ErrorResponse(pub StatusCode, pub String);
 
@@ -44,7 +44,8 @@ pub(crate) fn build_response(
     response
 }
 
-/// `grow` is asked for each further stretch of bytes.
+/// Reads a body of at most `limit` bytes. `reserve` is called with the size of each piece, and can
+/// reject the request.
 pub(crate) async fn read_body(
     body: &mut Incoming,
     limit: usize,
@@ -79,7 +80,8 @@ pub(crate) async fn read_body(
     })?
 }
 
-/// A client that is cut off while it is still sending never sees the answer.
+/// Discards the rest of the body, and then returns the error's response. A client that is cut off
+/// while it is still sending would never see the response.
 pub(crate) async fn drain_and_respond(
     error: ErrorResponse,
     headers: &HeaderMap,
@@ -91,7 +93,7 @@ pub(crate) async fn drain_and_respond(
     error.into()
 }
 
-/// A bearer token. Only its digest is kept, so that a comparison's time tells nothing.
+/// A bearer token. Only its digest is kept and compared, so that timing reveals nothing about it.
 #[derive(Clone)]
 pub struct Token([u8; 32]);
 
@@ -100,6 +102,7 @@ impl Token {
         Self(sha256(secret.trim().as_bytes()))
     }
 
+    /// Fails unless the `Authorization` header carries this token.
     pub(crate) fn check(&self, headers: &HeaderMap) -> Result<(), ErrorResponse> {
         let given = headers
             .get(AUTHORIZATION)

@@ -12,20 +12,25 @@ use crate::Settings;
 use crate::handling::ErrorResponse;
 use crate::window::Key;
 
+/// The most requests that may wait to be read by the pipeline.
 const MAX_WAITING: usize = 500;
+/// The most requests that may be in flight, from their headers to their response.
 const MAX_UNANSWERED: usize = 2000;
+/// The most bytes that requests in flight may hold, unless twice `max_body` is more.
 const MAX_BYTES: usize = 64 << 20;
 
+/// What the pipeline did with a request.
 pub enum Verdict {
     Committed,
-    /// Its idempotency key was committed before.
+    /// A request with the same idempotency key was committed before.
     Duplicate,
     Refused(String),
 }
 
+/// One source's queue of requests.
 pub struct Inbox {
     pub settings: Settings,
-    /// None once the pipeline has ended.
+    /// The requests not yet read, or `None` once the pipeline has ended.
     waiting: Mutex<Option<VecDeque<QueuedRequest>>>,
     arrived: Condvar,
     load: Arc<Mutex<Load>>,
@@ -37,12 +42,14 @@ pub struct QueuedRequest {
     pub caller: Caller,
 }
 
-/// Dropping it tells the client that the outcome is unknown.
+/// The client that is waiting for a verdict. If this is dropped, the client hears that the outcome
+/// is unknown.
 pub struct Caller {
     pub permit: Permit,
     reply: oneshot::Sender<Verdict>,
 }
 
+/// The requests in flight: their number, their size and their idempotency keys.
 #[derive(Default)]
 struct Load {
     requests: usize,
@@ -50,7 +57,7 @@ struct Load {
     keys: HashSet<Key>,
 }
 
-/// A request's share of the limits, and its hold on its idempotency key.
+/// A request's share of the limits, and its claim on its idempotency key. Dropping it frees both.
 pub struct Permit {
     load: Arc<Mutex<Load>>,
     max_bytes: usize,
@@ -58,10 +65,12 @@ pub struct Permit {
     pub key: Option<Key>,
 }
 
+/// The response for a request that may or may not have been committed.
 pub fn outcome_unknown() -> ErrorResponse {
     ErrorResponse(
         StatusCode::INTERNAL_SERVER_ERROR,
-        "it may or may not have been committed; send it again, with the same Idempotency-Key"
+        "the request may or may not have been committed; send it again, with the same \
+         Idempotency-Key"
             .into(),
     )
 }
@@ -69,7 +78,7 @@ pub fn outcome_unknown() -> ErrorResponse {
 fn busy() -> ErrorResponse {
     ErrorResponse(
         StatusCode::TOO_MANY_REQUESTS,
-        "too many requests are waiting; send it again in a moment".into(),
+        "too many requests are waiting; send this one again in a moment".into(),
     )
 }
 
@@ -83,6 +92,8 @@ impl Inbox {
         }
     }
 
+    /// Admits a request before its body is read, unless too many are in flight or one has the same
+    /// key.
     pub fn admit(&self, key: Option<Key>) -> Result<Permit, ErrorResponse> {
         let mut load = lock(&self.load);
         if load.requests >= MAX_UNANSWERED {
@@ -105,6 +116,7 @@ impl Inbox {
         })
     }
 
+    /// Queues a request for the pipeline, and returns the channel on which its verdict will come.
     pub fn submit(
         &self,
         message: Message,
@@ -123,6 +135,7 @@ impl Inbox {
         Ok(verdict)
     }
 
+    /// Takes the oldest request, waiting up to `wait` for one.
     pub fn take(&self, wait: Duration) -> Option<QueuedRequest> {
         let is_empty =
             |waiting: &mut Option<VecDeque<_>>| waiting.as_ref().is_none_or(VecDeque::is_empty);
@@ -136,6 +149,7 @@ impl Inbox {
         waiting.as_mut()?.pop_front()
     }
 
+    /// Drops the queued requests, and accepts no more.
     pub fn close(&self) {
         lock(&self.waiting).take();
     }
@@ -147,13 +161,15 @@ impl Caller {
     }
 
     pub fn respond(self, verdict: Verdict) {
-        // First, so that a client which repeats the request at once finds its key free.
+        // The permit goes first, so that a client which repeats the request at once finds its key
+        // free.
         drop(self.permit);
         _ = self.reply.send(verdict);
     }
 }
 
 impl Permit {
+    /// Counts `bytes` more against the inbox's limit, or fails if they do not fit.
     pub fn reserve(&mut self, bytes: usize) -> Result<(), ErrorResponse> {
         let mut load = lock(&self.load);
         if load.bytes + bytes > self.max_bytes {

@@ -16,16 +16,19 @@ pub use server::{Listener, Server};
 pub use source::HttpSource;
 pub use tls::Tls;
 
+/// The settings of one HTTP source.
 #[derive(Clone)]
 pub struct Settings {
-    /// It answers at `/vertices/<name>`.
+    /// The source's name. It accepts requests at `/vertices/<name>`.
     pub name: String,
     pub listeners: Vec<Listener>,
     pub token: Option<Token>,
+    /// The size limit for a request's body, in bytes.
     pub max_body: usize,
-    /// Header names are in lower case, where they would be as in `Content-Type`.
+    /// Whether to copy header names in lower case, rather than capitalised as in `Content-Type`.
     pub lower_case: bool,
-    /// Headers that hold credentials and are to be copied all the same.
+    /// Headers to copy into messages even though their names suggest credentials.
     pub credential_headers: Vec<String>,
+    /// Whether to finish as soon as no request is waiting.
     pub until_caught_up: bool,
 }

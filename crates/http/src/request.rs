@@ -1,4 +1,4 @@
-//! What a request's headers say of its message.
+//! Builds a message's key, time, id and headers from a request's headers.
 
 use hyper::{HeaderMap, StatusCode};
 use waybill_core::calendar::{ParsedDateTime, now_micros};
@@ -10,7 +10,7 @@ use crate::window::{self, Key};
 
 const ID: &str = "x-numaflow-id";
 const EVENT_TIME: &str = "x-numaflow-event-time";
-/// A header whose name has one of these in it, less any hyphens and underscores, holds a credential.
+/// A header holds a credential if its name, without hyphens and underscores, contains one of these.
 const CREDENTIAL_WORDS: [&str; 14] = [
     "authorization",
     "authentication",
@@ -29,9 +29,11 @@ const CREDENTIAL_WORDS: [&str; 14] = [
 ];
 const MAX_ID: usize = 1024;
 
+/// Everything that a request's headers determine.
 pub struct Head {
-    /// With no value yet.
+    /// The message, without its value.
     pub message: Message,
+    /// The client's `X-Numaflow-Id`, or else a new UUID.
     pub id: String,
     pub idempotency_key: Option<Key>,
 }
@@ -79,7 +81,7 @@ impl Head {
     }
 }
 
-/// `name` is in lower case.
+/// Whether to copy the header `name`, which is in lower case, into the message.
 fn is_copied(name: &str, settings: &Settings) -> bool {
     let bare = name.replace(['-', '_'], "");
     if bare == "xauth" || CREDENTIAL_WORDS.iter().any(|word| bare.contains(word)) {
@@ -88,7 +90,7 @@ fn is_copied(name: &str, settings: &Settings) -> bool {
     name != EVENT_TIME
 }
 
-/// As in `Content-Type`.
+/// Capitalises each word of a header's name, as in `Content-Type`.
 fn canonical(name: &str) -> String {
     let starts_word = std::iter::once(true).chain(name.chars().map(|character| character == '-'));
     name.chars()

@@ -15,12 +15,15 @@ use crate::request::Head;
 use crate::server::{Handler, Request, Response};
 use crate::{HttpSource, Listener, Server, Settings, Tls};
 
+/// How long a request waits for its commit before the client hears that the outcome is unknown.
 const MAX_WAIT: Duration = Duration::from_secs(120);
 
+/// The addresses that a pipeline's HTTP sources listen on, collected before any is bound.
 #[derive(Default)]
 pub struct Listeners(Vec<(Listener, Router)>);
 
 impl Listeners {
+    /// Creates a source, and adds its route to each of its listeners.
     pub fn add(&mut self, settings: Settings, decoder: Option<Box<dyn Decoder>>) -> HttpSource {
         let source = HttpSource::new(settings, decoder);
         for listener in &source.inbox.settings.listeners {
@@ -32,6 +35,7 @@ impl Listeners {
         source
     }
 
+    /// Binds every address, and serves it until the returned servers are dropped.
     pub fn open(self) -> Result<Vec<Server>> {
         let open = |(listener, router): (Listener, Router)| {
             let names = Vec::from_iter(router.0.iter().map(|inbox| inbox.settings.name.clone()));
@@ -46,6 +50,7 @@ impl Listeners {
     }
 }
 
+/// Dispatches one listener's requests to the inboxes of its sources.
 struct Router(Vec<Arc<Inbox>>);
 
 impl Handler for Router {
@@ -62,6 +67,7 @@ impl Handler for Router {
 }
 
 impl Router {
+    /// Submits a request to its source, and waits until it is committed or refused.
     async fn deliver(&self, head: &Parts, body: &mut Incoming) -> Result<Response, ErrorResponse> {
         let name = head.uri.path().strip_prefix("/vertices/");
         let inbox = self.0.iter().find(|inbox| Some(&*inbox.settings.name) == name);

@@ -25,26 +25,30 @@ use waybill_core::{Error, Result};
 use crate::Tls;
 
 const MAX_CONNECTIONS: usize = 4096;
+/// The size limit for a request's line and headers.
 const MAX_HEAD: usize = 64 << 10;
-/// For a handshake, for a request's head, and for its body.
+/// The time limit for each of a TLS handshake, a request's head, and its body.
 pub const READ_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long to wait for responses in progress at shutdown, or for the rest of a rejected body.
 pub const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub type Request = hyper::Request<Incoming>;
 pub type Response = hyper::Response<Full<Bytes>>;
 
+/// An address to listen on, and its TLS settings.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Listener {
-    /// `host:port`
+    /// The address, as `host:port`.
     pub address: String,
     pub tls: Tls,
 }
 
+/// Answers the requests of one server.
 pub(crate) trait Handler: Send + Sync + 'static {
     fn handle(&self, request: Request) -> impl Future<Output = Response> + Send;
 }
 
-/// Serves until it is dropped, and then finishes the answers that are under way.
+/// A running server. Dropping it stops it, after a short wait for the responses in progress.
 pub struct Server {
     pub address: SocketAddr,
     running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
@@ -89,6 +93,7 @@ impl Drop for Server {
     }
 }
 
+/// Listens on `address`, preferring IPv4 if the host has both kinds of address.
 async fn bind(address: &str) -> std::io::Result<TcpListener> {
     let found = tokio::net::lookup_host(address).await?.min_by_key(SocketAddr::is_ipv6);
     let address = found.ok_or(std::io::ErrorKind::AddrNotAvailable)?;

@@ -1,4 +1,4 @@
-//! Each request is a source transaction, and is answered when that is committed.
+//! The HTTP source. Each request is a source transaction, and is answered once that is committed.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
@@ -16,27 +16,31 @@ use crate::inbox::{Caller, Inbox, QueuedRequest, Verdict};
 use crate::window::{Entry, Window};
 
 const POLL_TIMEOUT: Duration = Duration::from_millis(50);
-/// The source's part of the checkpoint: it has no position.
+/// The source's part of the checkpoint. It is constant, because requests cannot be read again.
 const CHECKPOINT: &str = r#"{"http":{}}"#;
 
+/// A source whose records are the bodies of POST requests.
 pub struct HttpSource {
     pub(crate) inbox: Arc<Inbox>,
     name: Arc<str>,
     decoder: Option<Box<dyn Decoder>>,
     state: Arc<Mutex<State>>,
+    /// How many requests have been read, which is also the newest request's number.
     requests: u64,
 }
 
+/// State that the source shares with its positions.
 struct State {
-    /// What the names of its memos start with.
+    /// The prefix of the names of this source's state entries.
     prefix: String,
     window: Window,
-    /// Read, and not yet committed. In order.
+    /// Requests that are read and not yet committed, in order.
     pending: VecDeque<Pending>,
 }
 
 struct Pending {
     number: u64,
+    /// The request's idempotency key, if any, which enters the window at the commit.
     entry: Option<Entry>,
     caller: Caller,
 }
@@ -57,6 +61,7 @@ impl HttpSource {
         }
     }
 
+    /// Appends a request as a transaction of its own, or answers at once if it is a duplicate.
     fn append(
         &mut self,
         QueuedRequest { mut message, id, caller }: QueuedRequest,
@@ -127,7 +132,7 @@ impl Source for HttpSource {
                 break;
             }
         }
-        // Never a backlog: its clients are waiting for the commit.
+        // Never report a backlog: that would delay the commit that the clients are waiting for.
         Ok(if self.inbox.settings.until_caught_up && !batch.is_full() {
             Flow::Finished
         } else {
@@ -146,6 +151,7 @@ impl Drop for HttpSource {
     }
 }
 
+/// The position after the request with this number.
 struct RequestPosition {
     state: Arc<Mutex<State>>,
     number: u64,

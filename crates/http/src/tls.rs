@@ -16,9 +16,10 @@ use waybill_core::{Error, Result};
 
 const X509_VERSION_3: i32 = 2;
 
+/// Whether a listener uses TLS, and with which certificate.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Tls {
-    /// Made at each start.
+    /// A self-signed certificate, generated at each start.
     SelfSigned,
     Off,
     Files {
@@ -28,6 +29,7 @@ pub enum Tls {
 }
 
 impl Tls {
+    /// Fails if the certificate or its key cannot be used.
     pub fn check(&self) -> Result<()> {
         self.acceptor().map(drop)
     }

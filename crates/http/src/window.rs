@@ -1,8 +1,8 @@
 //! The idempotency keys of recent requests.
 //!
-//! They are committed with their requests, in pages. A page is stored under its number in a ring, so
-//! the newest ones replace the oldest and nothing ever has to be deleted. A page is stored data:
-//! every later release must read it.
+//! The keys are committed with their requests, in pages. Each page is stored in a slot of a ring,
+//! so the newest pages replace the oldest and nothing ever has to be deleted. A page is stored
+//! data: every later release must read it.
 //!
 //! ```text
 //! page = version:u8  serial of its first key:u64  (key:[u8; 16]  seconds since 1970:u32)*
@@ -18,8 +18,10 @@ const VERSION: u8 = 1;
 const KEPT_SECONDS: u32 = 24 * 3600;
 const KEPT_KEYS: usize = 1_000_000;
 const PAGE_KEYS: u64 = 64;
+/// The slots in the ring: enough for [`KEPT_KEYS`] keys.
 const PAGES: u64 = 16_384;
 
+/// A digest of an idempotency key.
 pub type Key = [u8; 16];
 
 pub fn key_of(text: &str) -> Key {
@@ -27,19 +29,21 @@ pub fn key_of(text: &str) -> Key {
     std::array::from_fn(|index| digest[index])
 }
 
-/// A key, and when it came.
+/// A key, and the time of its request in seconds since 1970.
 pub type Entry = (Key, u32);
 
+/// The committed keys that have not yet expired.
 #[derive(Default)]
 pub struct Window {
     /// Oldest first.
     entries: VecDeque<Entry>,
     keys: HashSet<Key>,
-    /// The serial of the next entry.
+    /// The serial number of the next entry.
     next: u64,
 }
 
 impl Window {
+    /// Rebuilds the window from its stored pages, in any order.
     pub fn from_pages(pages: &[Vec<u8>], now: u32) -> Result<Self> {
         let mut pages =
             pages.iter().map(|page| parse(page)).collect::<Option<Vec<_>>>().ok_or_else(|| {
@@ -49,7 +53,7 @@ impl Window {
         pages.sort_by_key(|&(first, _)| first);
         let mut window = Self::default();
         for (first, entries) in pages {
-            // What lies ahead of a gap had expired when the gap was left.
+            // A gap means that the entries before it had already expired.
             if first != window.next {
                 window.entries.clear();
             }
@@ -72,7 +76,7 @@ impl Window {
         self.next += 1;
     }
 
-    /// The pages that change if these are pushed, each with its place in the ring.
+    /// The pages that would change if `added` were pushed, each with its slot in the ring.
     pub fn pages_with(&self, added: impl Iterator<Item = Entry>) -> Vec<(u64, Vec<u8>)> {
         let mut added = added.peekable();
         let earlier = if added.peek().is_some() {
@@ -106,6 +110,7 @@ impl Window {
     }
 }
 
+/// Returns the serial number of a page's first key, and the page's entries.
 fn parse(page: &[u8]) -> Option<(u64, Vec<Entry>)> {
     let (first, rest) = page.strip_prefix(&[VERSION])?.split_first_chunk()?;
     let (entries, []) = rest.as_chunks::<20>() else { return None };
@@ -124,7 +129,7 @@ mod tests {
 
     use super::*;
 
-    /// Commits entries as the source does, to a store that keeps the last page in each place.
+    /// Commits entries as the source does, to a store that keeps the last page in each slot.
     fn commit(window: &mut Window, store: &mut HashMap<u64, Vec<u8>>, entries: &[Entry]) {
         store.extend(window.pages_with(entries.iter().copied()));
         for &entry in entries {
