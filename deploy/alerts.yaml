@@ -2,7 +2,8 @@
 groups:
   - name: waybill
     rules:
-      # The slot is filling the database's disk. Set the limit well under `max_slot_wal_keep_size`.
+      # The slot is filling the database's disk. Set the threshold well under
+      # `max_slot_wal_keep_size`.
       - alert: WaybillRetainsLog
         expr: max by (pipeline) (waybill_retained_wal_bytes) > 10e9
         for: 5m
@@ -14,6 +15,7 @@ groups:
       - alert: WaybillDatabaseDown
         expr: max by (pipeline) (waybill_database_up) == 0
         for: 2m
+      # Every instance is a standby, so none is delivering.
       - alert: WaybillOnlyStandsBy
         expr: min by (pipeline) (waybill_standby) == 1
         for: 2m
@@ -21,6 +23,6 @@ groups:
       - alert: WaybillDown
         expr: up{job="waybill"} == 0 or absent(up{job="waybill"})
         for: 2m
-      # Topics and tables may have parted. Read the dead letters, and run `waybill verify`.
+      # Topics may no longer match their tables. Read the dead letters, and run `waybill verify`.
       - alert: WaybillGap
         expr: sum by (pipeline) (increase(waybill_dead_letters_total[15m]) + increase(waybill_truncates_total[15m])) > 0

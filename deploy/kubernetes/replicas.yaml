@@ -1,7 +1,7 @@
-# Replicas that share a Kafka source's partitions. A StatefulSet, because each must keep its id
-# through a restart. The secret `copy` holds BROKERS and WAYBILL_ADMIN_TOKEN.
+# Replicas that share a Kafka source's partitions. They form a StatefulSet, because each replica
+# must keep its id across restarts. The secret `copy` holds BROKERS and WAYBILL_ADMIN_TOKEN.
 #
-# An HTTP source runs the same way: add `--listen 0.0.0.0`, and its port 8443 to the Service.
+# An HTTP source runs the same way: pass `--listen 0.0.0.0`, and add port 8443 to the Service.
 apiVersion: v1
 kind: ConfigMap
 metadata: {name: copy}
@@ -52,7 +52,8 @@ spec:
       containers:
         - name: waybill
           image: waybill   # as built from the Dockerfile
-          args: [run, /etc/waybill/pipeline.yaml, --admin, "0.0.0.0:9400", --log-format, json, --instance, $(POD)]
+          args: [run, /etc/waybill/pipeline.yaml, --admin, "0.0.0.0:9400", --log-format, json,
+                 --instance, $(POD)]
           envFrom:
             - secretRef: {name: copy}
           env:

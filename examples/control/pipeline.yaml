@@ -1,4 +1,4 @@
-# Reads nothing until it is told to:
+# This pipeline reads nothing until a control message assigns it a topic or partition:
 #   waybill run pipeline.yaml --admin 9090
 #   waybill control add shop.orders:0:beginning --admin 9090
 name: shop-replay

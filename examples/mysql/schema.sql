@@ -1,4 +1,6 @@
-CREATE TABLE orders (id int PRIMARY KEY, region char(2) NOT NULL, total decimal(8,2), card_number text);
+CREATE TABLE orders (
+    id int PRIMARY KEY, region char(2) NOT NULL, total decimal(8,2), card_number text
+);
 CREATE TABLE stock (sku varchar(20) PRIMARY KEY, quantity int NOT NULL);
 INSERT INTO stock VALUES ('tea', 10);
 

@@ -1,4 +1,4 @@
-# As written for Numaflow. Run it with:
+# An unmodified Numaflow pipeline. Run it with:
 #   waybill run pipeline.yaml --function map-headers='python3 headers.py'
 #   curl -k -H "X-My-Header: test-value" -d hello https://localhost:8443/vertices/in
 apiVersion: numaflow.numaproj.io/v1alpha1

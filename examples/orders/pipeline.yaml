@@ -1,4 +1,5 @@
-# Delivers what the service sends through the database. First: waybill sql | psql "$DATABASE_URL"
+# Delivers the messages that service.rs sends through the database. First install waybill.send:
+#   waybill sql | psql "$DATABASE_URL"
 name: shop
 source:
   postgres:

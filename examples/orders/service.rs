@@ -2,8 +2,8 @@
 //!
 //! `cargo run --example order-service -- DATABASE_URL TOPIC [client.properties]`
 //!
-//! With the file it sends straight to Kafka. Without it, it sends through the database, for
-//! `pipeline.yaml` to deliver.
+//! Given `client.properties`, the service sends straight to Kafka. Otherwise it sends through the
+//! database, and `pipeline.yaml` delivers the messages.
 
 use tokio_postgres::{Client, NoTls};
 use waybill_sender::{Config, Message, Senders};

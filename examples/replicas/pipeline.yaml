@@ -1,4 +1,4 @@
-# Copies a topic, each record once. Start any number of these, each with an id of its own:
+# Copies a topic exactly once. Start any number of replicas, each with its own id:
 #   waybill run pipeline.yaml --instance a
 name: shop-copy
 source:
