@@ -11,9 +11,9 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use serde_json::json;
 use waybill_testkit::{Daemon, Kafka, free_port, install, output, peak_memory_mib};
 
+use crate::results::{Figures, Measure};
 use crate::tools::start_waybill;
 use crate::topics::Topics;
-use crate::workloads::{Figures, Measure};
 
 const RECORDS: usize = 3_000_000;
 const INPUT: &str = "copy.in";

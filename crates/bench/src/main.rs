@@ -18,9 +18,9 @@ use waybill_testkit::{Connect, Kafka, install};
 
 use crate::databases::{Load, Server};
 use crate::events::Copying;
-use crate::results::Row;
+use crate::results::{Figures, Measure, Row};
 use crate::tools::{Debezium, Encoding, Tool, Waybill};
-use crate::workloads::{Figures, Measure, Round, Workload};
+use crate::workloads::{Round, Workload};
 
 /// The JVM needs two whole runs to reach its speed.
 const WARM_UP_ROUNDS: usize = 2;

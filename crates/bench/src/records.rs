@@ -8,7 +8,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use waybill_testkit::Daemon;
 
-use crate::workloads::{Figures, Measure};
+use crate::results::{Figures, Measure};
 
 const RECORDS: usize = 1_000_000;
 /// Each group of a record's fields. Five of them make 40 fields in 500 bytes, with no filler.

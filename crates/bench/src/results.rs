@@ -2,9 +2,32 @@
 
 use std::fmt::Write;
 
-use crate::workloads::Measure;
-
 pub const DEBEZIUM: &str = "Debezium";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Measure {
+    Rate,
+    Time,
+    Cpu,
+    Memory,
+    Median,
+    Tail,
+}
+
+impl Measure {
+    pub fn unit(self) -> &'static str {
+        match self {
+            Self::Rate => "records a second",
+            Self::Time => "seconds",
+            Self::Cpu => "own CPU for a record, µs",
+            Self::Memory => "peak resident memory, MiB",
+            Self::Median => "median, ms",
+            Self::Tail => "99th percentile, ms",
+        }
+    }
+}
+
+pub type Figures = Vec<(Measure, f64)>;
 
 /// One measure of one workload.
 pub struct Row {

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use waybill_testkit::{output, peak_memory_mib, wait_for};
 
 use crate::databases::{Load, Server, Session};
+use crate::results::{Figures, Measure};
 use crate::tools::{Job, Tool};
 use crate::topics::Topics;
 
@@ -35,29 +36,6 @@ pub enum Workload {
     Http,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Measure {
-    Rate,
-    Time,
-    Cpu,
-    Memory,
-    Median,
-    Tail,
-}
-
-impl Measure {
-    pub fn unit(self) -> &'static str {
-        match self {
-            Self::Rate => "records a second",
-            Self::Time => "seconds",
-            Self::Cpu => "own CPU for a record, µs",
-            Self::Memory => "peak resident memory, MiB",
-            Self::Median => "median, ms",
-            Self::Tail => "99th percentile, ms",
-        }
-    }
-}
-
 impl Workload {
     /// The source's name in a pipeline file.
     pub fn source(self) -> &'static str {
@@ -68,8 +46,6 @@ impl Workload {
         matches!(self, Self::Snapshot | Self::MysqlSnapshot)
     }
 }
-
-pub type Figures = Vec<(Measure, f64)>;
 
 pub struct Round<'a> {
     pub workload: Workload,

@@ -1,7 +1,7 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
-use waybill_core::{Type, Value, Values};
+use waybill_core::{Diagnostic, Type, Value, Values};
 
 use super::*;
 use crate::testing::{file, hex};

@@ -6,9 +6,9 @@ use waybill_core::{Diagnostic, Located, Span};
 
 use super::entry::{Entry, Usage};
 use super::picture::Picture;
+use super::placement::place_longest;
 use super::{Copybook, Form, Item, MAX_DIMENSIONS, MAX_RECORD, Member, Number, Occurs};
 use crate::number::Sign;
-use crate::record::place_longest;
 
 /// A group that later entries may belong to, and what it passes down.
 #[derive(Clone, Copy, Default)]

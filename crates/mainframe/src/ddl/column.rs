@@ -2,7 +2,7 @@
 
 use waybill_core::{Decimal, Diagnostic};
 
-use super::Tokens;
+use super::tokens::Tokens;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct SqlColumn {

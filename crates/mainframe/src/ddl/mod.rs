@@ -10,7 +10,7 @@ use std::sync::Arc;
 use waybill_core::{Diagnostic, SourceFile};
 
 pub use self::column::{SqlColumn, SqlType};
-use self::tokens::Token;
+use self::tokens::{Token, Tokens};
 
 const CONSTRAINTS: [&str; 6] = ["CONSTRAINT", "PRIMARY", "UNIQUE", "FOREIGN", "CHECK", "LIKE"];
 
@@ -217,47 +217,5 @@ impl SqlTable {
             })
         };
         names.filter(|name| !name.is("BUSINESS_TIME")).map(index).collect()
-    }
-}
-
-/// The tokens of a statement that are yet to be read.
-#[derive(Clone, Copy)]
-struct Tokens<'a>(&'a [Token]);
-
-impl<'a> Tokens<'a> {
-    /// Takes all of these words, or none.
-    fn skip(&mut self, words: &[&str]) -> bool {
-        let next = self.0.get(..words.len());
-        let found =
-            next.is_some_and(|next| next.iter().zip(words).all(|(token, word)| token.is(word)));
-        found && self.0.split_off(..words.len()).is_some()
-    }
-
-    /// A table's schema and name.
-    fn name(&mut self) -> Option<(Option<String>, String)> {
-        let mut parts = Vec::new();
-        while parts.is_empty() || self.skip(&["."]) || self.skip(&["/"]) {
-            parts.push(self.0.split_off_first().filter(|token| token.is_name())?.text.clone());
-        }
-        let name = parts.pop()?;
-        Some((parts.pop(), name))
-    }
-
-    /// What is between the commas in parentheses. No part is empty.
-    fn list(&mut self) -> Option<Vec<Tokens<'a>>> {
-        self.0.first().filter(|token| token.is("("))?;
-        let (mut parts, mut start, mut depth) = (Vec::new(), 1, 0);
-        for (index, token) in self.0.iter().enumerate() {
-            depth += i32::from(token.is("(")) - i32::from(token.is(")"));
-            if depth == 0 || (depth == 1 && token.is(",")) {
-                parts.extend((start < index).then(|| Tokens(&self.0[start..index])));
-                start = index + 1;
-            }
-            if depth == 0 {
-                self.0 = &self.0[start..];
-                return Some(parts);
-            }
-        }
-        None
     }
 }
