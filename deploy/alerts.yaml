@@ -9,7 +9,8 @@ groups:
         for: 5m
       # Nothing is being delivered.
       - alert: WaybillStalled
-        expr: min by (pipeline) (waybill_healthy) == 0 or max by (pipeline) (waybill_lag_seconds unless waybill_snapshot_size > 0) > 300
+        expr: min by (pipeline) (waybill_healthy) == 0
+          or max by (pipeline) (waybill_lag_seconds unless waybill_snapshot_size > 0) > 300
         for: 2m
       # The retained log cannot be measured, so WaybillRetainsLog cannot fire.
       - alert: WaybillDatabaseDown
@@ -25,4 +26,5 @@ groups:
         for: 2m
       # Topics may no longer match their tables. Read the dead letters, and run `waybill verify`.
       - alert: WaybillGap
-        expr: sum by (pipeline) (increase(waybill_dead_letters_total[15m]) + increase(waybill_truncates_total[15m])) > 0
+        expr: sum by (pipeline) (increase(waybill_dead_letters_total[15m])
+          + increase(waybill_truncates_total[15m])) > 0

@@ -12,7 +12,10 @@ import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.serialization.ByteArrayDeserializer;
 import org.apache.kafka.common.serialization.ByteArraySerializer;
 
-/** A consume-and-produce loop with transactions. It runs whatever the file `job` names, so one JVM stays warm. */
+/**
+ * A transactional consume-and-produce loop. It copies between the two topics that the file `job`
+ * names, for as long as that file exists, so one JVM stays warm across rounds.
+ */
 public class Copy {
     static final Path JOB = Path.of("job");
     /** Kafka Streams' default for exactly-once. */
@@ -29,12 +32,15 @@ public class Copy {
     }
 
     static void copy(String brokers, String from, String to) {
-        Map<String, Object> reading = Map.of("bootstrap.servers", brokers, "group.id", to, "enable.auto.commit", false,
-            "isolation.level", "read_committed", "auto.offset.reset", "earliest", "max.poll.records", 5000);
+        Map<String, Object> reading = Map.of("bootstrap.servers", brokers, "group.id", to,
+            "enable.auto.commit", false, "isolation.level", "read_committed",
+            "auto.offset.reset", "earliest", "max.poll.records", 5000);
         Map<String, Object> writing = Map.of("bootstrap.servers", brokers, "transactional.id", to,
             "batch.size", 1_000_000, "linger.ms", 5, "compression.type", "lz4");
-        try (var consumer = new KafkaConsumer<>(reading, new ByteArrayDeserializer(), new ByteArrayDeserializer());
-             var producer = new KafkaProducer<>(writing, new ByteArraySerializer(), new ByteArraySerializer())) {
+        try (var consumer = new KafkaConsumer<>(
+                 reading, new ByteArrayDeserializer(), new ByteArrayDeserializer());
+             var producer = new KafkaProducer<>(
+                 writing, new ByteArraySerializer(), new ByteArraySerializer())) {
             producer.initTransactions();
             consumer.subscribe(List.of(from));
             while (Files.exists(JOB)) {
@@ -43,7 +49,8 @@ public class Copy {
                 for (long start = System.nanoTime(); System.nanoTime() - start < COMMIT_NANOS; ) {
                     var records = consumer.poll(Duration.ofMillis(20));
                     for (var it : records) {
-                        producer.send(new ProducerRecord<>(to, null, it.timestamp(), it.key(), it.value(), it.headers()));
+                        producer.send(new ProducerRecord<>(
+                            to, null, it.timestamp(), it.key(), it.value(), it.headers()));
                     }
                     offsets.putAll(records.nextOffsets());
                 }

@@ -1,4 +1,4 @@
-//! The servers that are captured.
+//! The database servers whose changes the tools capture.
 
 use anyhow::Result;
 use mysql::prelude::Queryable;
@@ -20,14 +20,14 @@ pub enum Session {
 pub struct Load {
     pub tables: usize,
     pub transactions: usize,
-    pub rows_in_each: usize,
-    /// Of 32 characters each.
+    pub rows_per_transaction: usize,
+    /// The length of the `note` column, as a number of 32-character MD5 hashes.
     pub note_hashes: usize,
 }
 
 impl Load {
     pub const BULK: Self =
-        Self { tables: 1, transactions: 1000, rows_in_each: 1000, note_hashes: 3 };
+        Self { tables: 1, transactions: 1000, rows_per_transaction: 1000, note_hashes: 3 };
 
     pub fn table_names(self) -> Vec<String> {
         (0..self.tables)
@@ -50,7 +50,7 @@ impl Server {
         })
     }
 
-    /// With no database's name, the server's own.
+    /// The URL of a database. An empty name gives a URL for statements such as `CREATE DATABASE`.
     pub fn url(&self, database: &str) -> String {
         match self {
             Self::Postgres(server) => {
@@ -103,19 +103,23 @@ impl Session {
             ["uuid", "timestamptz"]
         };
         self.run(&format!(
-            "CREATE TABLE {table} (id bigint PRIMARY KEY, customer_id int, ref {uuid}, status text, email varchar(80), note text,
+            "CREATE TABLE {table} (id bigint PRIMARY KEY, customer_id int, ref {uuid}, \
+             status text, email varchar(80), note text,
              amount numeric(12,2), score float8, active boolean, created_at {time})"
-        )).map(drop)
+        ))
+        .map(drop)
     }
 
     pub fn write_events(&mut self, load: Load) -> Result<()> {
         let tables = load.table_names();
         for (number, table) in (0..load.transactions).zip(tables.iter().cycle()) {
-            let (first, last) = (number * load.rows_in_each + 1, (number + 1) * load.rows_in_each);
+            let (first, last) =
+                (number * load.rows_per_transaction + 1, (number + 1) * load.rows_per_transaction);
             let note = match load.note_hashes {
                 3 => "concat(md5(concat(n)), md5(concat(-n)), md5(concat(n * 7)))".into(),
                 count => format!(
-                    "(SELECT string_agg(md5(concat(n, '-', part)), '') FROM generate_series(1, {count}) part)"
+                    "(SELECT string_agg(md5(concat(n, '-', part)), '') \
+                     FROM generate_series(1, {count}) part)"
                 ),
             };
             let [uuid, random, now] = if self.is_mysql() {
@@ -124,9 +128,12 @@ impl Session {
                 ["gen_random_uuid()", "random()", "clock_timestamp()"]
             };
             self.run(&format!(
-                "INSERT INTO {table} WITH RECURSIVE s(n) AS (SELECT {first} UNION ALL SELECT n + 1 FROM s WHERE n < {last})
-                 SELECT n, n % 50000, {uuid}, CASE n % 3 WHEN 0 THEN 'new' WHEN 1 THEN 'paid' ELSE 'shipped' END,
-                   concat('user', n, '@example.com'), {note}, {random} * 10000, {random}, n % 2 = 0, {now} FROM s"
+                "INSERT INTO {table} WITH RECURSIVE s(n) \
+                 AS (SELECT {first} UNION ALL SELECT n + 1 FROM s WHERE n < {last})
+                 SELECT n, n % 50000, {uuid}, \
+                   CASE n % 3 WHEN 0 THEN 'new' WHEN 1 THEN 'paid' ELSE 'shipped' END,
+                   concat('user', n, '@example.com'), {note}, {random} * 10000, {random}, \
+                   n % 2 = 0, {now} FROM s"
             ))?;
         }
         Ok(())
@@ -139,7 +146,8 @@ impl Session {
                 "SELECT count(*) FROM pg_stat_replication WHERE state IN ('catchup', 'streaming')"
             }
             Self::Mysql(_) => {
-                "SELECT count(*) FROM performance_schema.processlist WHERE COMMAND LIKE 'Binlog Dump%'"
+                "SELECT count(*) FROM performance_schema.processlist \
+                 WHERE COMMAND LIKE 'Binlog Dump%'"
             }
         };
         Ok(self.run(query)?.unwrap_or_default().parse()?)
@@ -148,10 +156,16 @@ impl Session {
     /// Whether a tool is reading `events` for its snapshot.
     pub fn is_scanning(&mut self) -> Result<bool> {
         let query = match self {
-            // In a transaction, to tell the snapshot's lock from those of setting up.
-            Self::Postgres(_) => "SELECT 1 FROM pg_locks JOIN pg_stat_activity USING (pid)
-                WHERE relation = 'events'::regclass AND mode = 'AccessShareLock' AND backend_xmin IS NOT NULL AND xact_start < query_start",
-            Self::Mysql(_) => "SELECT ID FROM performance_schema.processlist WHERE INFO LIKE 'SELECT `id`, %events%'",
+            // Only a lock inside a transaction counts, which excludes the locks taken during setup.
+            Self::Postgres(_) => {
+                "SELECT 1 FROM pg_locks JOIN pg_stat_activity USING (pid)
+                WHERE relation = 'events'::regclass AND mode = 'AccessShareLock' \
+                 AND backend_xmin IS NOT NULL AND xact_start < query_start"
+            }
+            Self::Mysql(_) => {
+                "SELECT ID FROM performance_schema.processlist \
+                 WHERE INFO LIKE 'SELECT `id`, %events%'"
+            }
         };
         Ok(self.run(query)?.is_some())
     }

@@ -18,13 +18,13 @@ use crate::topics::Topics;
 const RECORDS: usize = 3_000_000;
 const INPUT: &str = "copy.in";
 
-/// A backlog, and the Java loop that waybill is held against.
-pub struct Copying<'a> {
+/// The `copy` workload: a topic with a backlog, and the Java loop that waybill is compared with.
+pub struct CopyBenchmark<'a> {
     brokers: &'a str,
     java: Daemon,
 }
 
-impl<'a> Copying<'a> {
+impl<'a> CopyBenchmark<'a> {
     pub fn prepare(brokers: &'a str) -> Result<Self> {
         Topics::create(brokers, vec![INPUT.into()])?;
         let producer: BaseProducer = ClientConfig::new()
@@ -33,7 +33,8 @@ impl<'a> Copying<'a> {
             .set("linger.ms", "50")
             .create()?;
         for number in 0..RECORDS {
-            let (key, value) = (number.to_string(), event(number));
+            let key = number.to_string();
+            let value = event(number);
             let headers = OwnedHeaders::new()
                 .insert(Header { key: "trace", value: Some(&key) })
                 .insert(Header { key: "type", value: Some("order") });
@@ -57,7 +58,7 @@ impl<'a> Copying<'a> {
         Ok(Self { brokers, java: Daemon::start(folder, "KILL", None, line)? })
     }
 
-    /// waybill's figures, then Java's.
+    /// Copies the backlog once with each tool. waybill's figures have index 0, and Java's index 1.
     pub fn round(&self, waybill: &Path, number: usize) -> Result<Vec<(usize, Figures)>> {
         let job = self.java.folder().join("job");
         let turn = |index| {
@@ -65,13 +66,14 @@ impl<'a> Copying<'a> {
             let topics = Topics::create(self.brokers, vec![name.clone()])?;
             let source =
                 json!({"kafka": {"brokers": self.brokers, "topics": INPUT, "start": "beginning"}});
-            let own = (index == 0)
-                .then(|| start_waybill(waybill, &pipeline(&name, source, self.brokers), &[]))
-                .transpose()?;
-            if own.is_none() {
+            let own = if index == 0 {
+                Some(start_waybill(waybill, &pipeline(&name, source, self.brokers), &[])?)
+            } else {
+                // The Java loop polls for this file, so the file must appear complete.
                 std::fs::write(job.with_extension("new"), format!("{INPUT} {name}"))?;
                 std::fs::rename(job.with_extension("new"), &job)?;
-            }
+                None
+            };
             let process = own.as_ref().unwrap_or(&self.java);
             let (start, early) = topics.first_commit().with_context(|| process.log())?;
             let elapsed = topics.settled(RECORDS)? - start;
@@ -80,27 +82,36 @@ impl<'a> Copying<'a> {
                 (Measure::Memory, peak_memory_mib(process.pid()?)?),
             ];
             _ = std::fs::remove_file(&job);
-            ensure!(topics.count()? == RECORDS, "the copy is not whole");
+            ensure!(topics.count()? == RECORDS, "the copied topic has the wrong number of records");
             topics.delete().map(|()| (index, figures))
         };
         [number % 2, 1 - number % 2].into_iter().map(turn).collect()
     }
 }
 
-/// About 200 bytes, of which a third do not compress.
+/// A JSON event of about 200 bytes, of which a third do not compress.
 fn event(number: usize) -> String {
     let mut random = fastrand::Rng::with_seed(number as u64);
     let reference = format!("{:032x}{:032x}", random.u128(..), random.u128(..));
-    json!({"id": number, "reference": reference, "status": "paid", "email": format!("user{number}@example.com"), "total": random.u32(..100_000), "note": "leave it with the neighbours, please"}).to_string()
+    json!({
+        "id": number,
+        "reference": reference,
+        "status": "paid",
+        "email": format!("user{number}@example.com"),
+        "total": random.u32(..100_000),
+        "note": "leave it with the neighbours, please",
+    })
+    .to_string()
 }
 
 fn pipeline(name: &str, source: serde_json::Value, brokers: &str) -> serde_json::Value {
     json!({"name": name, "source": source, "sink": {"kafka": {"brokers": brokers, "topic": name}}})
 }
 
-/// Requests over TLS from 256 connections, each waiting for its answer.
+/// The `http` workload: requests over TLS from 256 connections, each waiting for its response.
 pub fn http(waybill: &Path, brokers: &str, number: usize) -> Result<Figures> {
-    let (name, address) = (format!("http.{number}"), format!("127.0.0.1:{}", free_port()));
+    let name = format!("http.{number}");
+    let address = format!("127.0.0.1:{}", free_port());
     let topics = Topics::create(brokers, vec![name.clone()])?;
     let running = start_waybill(
         waybill,

@@ -1,5 +1,5 @@
-//! waybill and a well-tuned Debezium by turns, on the same servers. `docs/benchmarks.md` has the
-//! method.
+//! Benchmarks waybill and a well-tuned Debezium in turn, on the same servers. `docs/benchmarks.md`
+//! describes the method.
 
 mod databases;
 mod events;
@@ -17,22 +17,23 @@ use clap::{Parser, ValueEnum};
 use waybill_testkit::{Connect, Kafka, install};
 
 use crate::databases::{Load, Server};
-use crate::events::Copying;
+use crate::events::CopyBenchmark;
 use crate::results::{Figures, Measure, Row};
 use crate::tools::{Debezium, Encoding, Tool, Waybill};
 use crate::workloads::{Round, Workload};
 
-/// The JVM needs two whole runs to reach its speed.
+/// The JVM needs two whole runs to reach its full speed.
 const WARM_UP_ROUNDS: usize = 2;
 const ROUNDS: usize = 3;
 
+/// The loads of the `scale` workload. The first is the baseline for the others.
 const SCALES: [(&str, Load); 4] = [
     ("`bulk`", Load::BULK),
     ("ten times the rows", Load { transactions: 10_000, ..Load::BULK }),
     ("1,000 tables", Load { tables: 1000, ..Load::BULK }),
     (
         "800 rows of 1 MB",
-        Load { transactions: 800, rows_in_each: 1, note_hashes: 31_250, tables: 1 },
+        Load { transactions: 800, rows_per_transaction: 1, note_hashes: 31_250, tables: 1 },
     ),
 ];
 
@@ -41,7 +42,7 @@ const SCALES: [(&str, Load); 4] = [
 struct Arguments {
     #[arg(hide = true)]
     waybill: PathBuf,
-    /// All of them, if none is named
+    /// The workloads to run. The default is all of them
     workloads: Vec<Workload>,
     /// Leave Debezium out, for profiling
     #[arg(long)]
@@ -60,7 +61,8 @@ fn main() -> Result<()> {
         arguments.workloads = Workload::value_variants().into();
     }
     let kafka = Kafka::start("log.segment.delete.delay.ms=0")?;
-    let (mut rows, mut versions) = (Vec::new(), String::new());
+    let mut rows = Vec::new();
+    let mut versions = String::new();
     for source in ["postgres", "mysql"] {
         let workloads = Vec::from_iter(
             arguments.workloads.iter().copied().filter(|workload| workload.source() == source),
@@ -72,33 +74,38 @@ fn main() -> Result<()> {
             arguments: &arguments,
             brokers: &kafka.brokers,
             server: Server::start(source)?,
-            contestants: Vec::new(),
+            tools: Vec::new(),
         };
         versions += &format!("{}; ", bench.server.version()?);
-        bench.contestants.push(bench.waybill(Encoding::Debezium));
+        bench.tools.push(bench.waybill(Encoding::Debezium));
         if let Some(program) = &arguments.beside {
-            bench.contestants.push(Box::new(Waybill::new(program, Encoding::OtherBuild)));
+            bench.tools.push(Box::new(Waybill::new(program, Encoding::OtherBuild)));
         } else if !arguments.alone && workloads.iter().any(|&workload| workload < Workload::Scale) {
-            bench.contestants.push(Box::new(Debezium(Connect::start(&kafka.brokers, source)?)));
+            bench.tools.push(Box::new(Debezium(Connect::start(&kafka.brokers, source)?)));
         }
         for workload in workloads {
             rows.extend(bench.run(workload)?);
         }
     }
-    let (cores, debezium) = (std::thread::available_parallelism()?, install::DEBEZIUM_VERSION);
+    let cores = std::thread::available_parallelism()?;
+    let debezium = install::DEBEZIUM_VERSION;
     print!(
         "\n{cores} cores; {versions}Debezium {debezium}. Medians of {ROUNDS}, with ranges.\n\n{}",
         results::table(&rows)
     );
-    arguments.chart.map_or(Ok(()), |path| Ok(std::fs::write(path, results::chart(&rows)?)?))
+    if let Some(path) = arguments.chart {
+        std::fs::write(path, results::chart(&rows)?)?;
+    }
+    Ok(())
 }
 
+/// The database server and the tools for the workloads of one kind of source.
 struct Bench<'a> {
     arguments: &'a Arguments,
     brokers: &'a str,
     server: Server,
-    /// waybill, and its peer.
-    contestants: Vec<Box<dyn Tool>>,
+    /// waybill first, then the tool that it is compared with, if any.
+    tools: Vec<Box<dyn Tool>>,
 }
 
 impl Bench<'_> {
@@ -107,7 +114,8 @@ impl Bench<'_> {
     }
 
     fn run(&mut self, workload: Workload) -> Result<Vec<Row>> {
-        let (program, brokers) = (&self.arguments.waybill, self.brokers);
+        let program = &self.arguments.waybill;
+        let brokers = self.brokers;
         let mut encodings = match workload {
             Workload::Avro => [Encoding::Avro, Encoding::Json, Encoding::AvroWithHeaders],
             _ => [Encoding::Script, Encoding::Debezium, Encoding::Json],
@@ -117,7 +125,7 @@ impl Bench<'_> {
         let tools = if matches!(workload, Workload::Script | Workload::Avro) {
             &mut encodings[..]
         } else {
-            &mut self.contestants[..]
+            &mut self.tools[..]
         };
         match workload {
             Workload::Records => {
@@ -127,12 +135,12 @@ impl Bench<'_> {
                 Ok(vec![(0, events::http(program, brokers, number)?)])
             }),
             Workload::Copy => {
-                let copying = Copying::prepare(brokers)?;
+                let copying = CopyBenchmark::prepare(brokers)?;
                 measure(workload, &["waybill", "a loop in Java"], |number| {
                     copying.round(program, number)
                 })
             }
-            // One round each, after one to warm the broker up.
+            // Each load runs once, after one extra round that warms the broker up.
             Workload::Scale => {
                 let loads = [SCALES[0]].into_iter().chain(SCALES);
                 let all = loads
@@ -163,7 +171,8 @@ impl Bench<'_> {
     }
 }
 
-/// `round` gives the figures of each contestant, by its place in `titles`.
+/// Runs the warm-up and measured rounds of a workload. `round` runs one of them, and returns each
+/// tool's figures with the tool's index in `titles`.
 fn measure(
     workload: Workload,
     titles: &[&'static str],
@@ -176,7 +185,10 @@ fn measure(
         for (index, figures) in round(number)? {
             let kind = if number < WARM_UP_ROUNDS { "warm-up" } else { "round" };
             eprintln!("{name} {kind} {number}, {}: {figures:.1?}", titles[index]);
-            for (measure, figure) in figures.into_iter().filter(|_| number >= WARM_UP_ROUNDS) {
+            if number < WARM_UP_ROUNDS {
+                continue;
+            }
+            for (measure, figure) in figures {
                 samples.entry(measure).or_insert_with(|| vec![Vec::new(); titles.len()])[index]
                     .push(figure);
             }
@@ -184,19 +196,13 @@ fn measure(
     }
     let mut rows = Vec::new();
     for (measure, by_tool) in samples {
-        let peers = titles
-            .iter()
-            .copied()
-            .zip(by_tool.clone())
-            .skip(1)
-            .map(Some)
-            .chain((titles.len() == 1).then_some(None));
-        rows.extend(peers.map(|peer| Row {
-            workload: name.clone(),
-            measure,
-            own: by_tool[0].clone(),
-            peer,
-        }));
+        let row = |peer| Row { workload: name.clone(), measure, own: by_tool[0].clone(), peer };
+        if titles.len() == 1 {
+            rows.push(row(None));
+        }
+        for (&title, figures) in titles.iter().zip(&by_tool).skip(1) {
+            rows.push(row(Some((title, figures.clone()))));
+        }
     }
     Ok(rows)
 }

@@ -11,12 +11,15 @@ use waybill_testkit::Daemon;
 use crate::results::{Figures, Measure};
 
 const RECORDS: usize = 1_000_000;
-/// Each group of a record's fields. Five of them make 40 fields in 500 bytes, with no filler.
+/// The pictures of one group of fields. Five groups make 40 fields in 500 bytes, with no
+/// filler.
 const GROUP: [&str; 8] =
     ["9(9)", "X(25)", "X(30)", "X(10)", "X(10)", "S9(9)V99 COMP-3", "S9(9) COMP", "S9(4)V99"];
 const GROUPS: usize = 5;
-const PIPELINE: &str = "{name: bench, source: {file: {path: data, decode: records, copybook: layout}}, sink: blackhole}";
+const PIPELINE: &str = "{name: bench, \
+    source: {file: {path: data, decode: records, copybook: layout}}, sink: blackhole}";
 
+/// Writes the record file, and times waybill as it decodes the file.
 pub fn decode(waybill: &Path) -> Result<Figures> {
     let folder = Daemon::new_folder("records")?;
     let entry = |(number, picture)| format!("       05 FIELD-NUMBER-{number} PIC {picture}.\n");
@@ -37,7 +40,8 @@ pub fn decode(waybill: &Path) -> Result<Figures> {
         .args(["run", "pipeline.yaml"])
         .current_dir(&folder)
         .output()?;
-    let (elapsed, log) = (start.elapsed(), String::from_utf8_lossy(&output.stderr));
+    let elapsed = start.elapsed();
+    let log = String::from_utf8_lossy(&output.stderr);
     ensure!(
         output.status.success() && log.contains(&format!("delivered {RECORDS} records")),
         "{log}"
@@ -45,6 +49,7 @@ pub fn decode(waybill: &Path) -> Result<Figures> {
     Ok(vec![(Measure::Rate, RECORDS as f64 / elapsed.as_secs_f64())])
 }
 
+/// Valid bytes for the fields of `GROUP`, which vary with `number`.
 fn group(number: usize) -> [u8; 100] {
     let digit = |place: usize| (number / 10usize.pow(place as u32 % 7) % 10) as u8;
     let mut bytes = std::array::from_fn(|at| match at {
@@ -53,6 +58,7 @@ fn group(number: usize) -> [u8; 100] {
         9..84 => 0xC1 + digit(at) % 9,
         _ => digit(at) << 4 | digit(at + 1),
     });
+    // The last nibble of the packed decimal is its sign.
     bytes[89] = bytes[89] & 0xF0 | 0xC;
     bytes
 }

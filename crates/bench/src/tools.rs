@@ -1,4 +1,4 @@
-//! The contestants.
+//! The tools under test: waybill and Debezium.
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -19,12 +19,15 @@ pub struct Job<'a> {
     pub server: &'a Server,
     pub brokers: &'a str,
     pub snapshot: bool,
+    /// Whether to tune the tool for latency, and not for throughput.
     pub for_latency: bool,
 }
 
+/// A change data capture tool under test.
 pub trait Tool {
+    /// A short name, for the names of the tool's jobs.
     fn name(&self) -> &'static str;
-    /// In the table of results.
+    /// The tool's title in the table of results.
     fn title(&self) -> &'static str;
 
     /// Starts the job, or starts it again where it stopped.
@@ -32,6 +35,7 @@ pub trait Tool {
     fn stop(&mut self, job: &Job<'_>) -> Result<()>;
     fn process(&self) -> Result<&Daemon>;
 
+    /// The user and system CPU time that the tool's process has used.
     fn cpu_time(&self) -> Result<Duration> {
         const TICK: Duration = Duration::from_millis(10);
         let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.process()?.pid()?))?;
@@ -41,7 +45,7 @@ pub trait Tool {
     }
 }
 
-/// `files` are written beside the pipeline's.
+/// Starts `waybill run` in a new folder, which holds the pipeline file and `files`.
 pub fn start_waybill(
     program: &Path,
     pipeline: &serde_json::Value,
@@ -54,7 +58,7 @@ pub fn start_waybill(
     Daemon::start(folder, "TERM", None, [program, "run".as_ref(), "pipeline.yaml".as_ref()])
 }
 
-/// Sets a key and a header, where the plain pipeline has the table's key and none.
+/// The script of the `script` workload. It sets each record's key and one header.
 const SCRIPT: &str = "DESCRIPTION TABLE public.events AS EVENTS KEY IS id;
     DATASTORE cdc://bench OF UTSCDC AS CDCIN DESCRIBED BY EVENTS;
     DATASTORE kafka:///%(TOPIC)/ OF JSON AS OUT DESCRIBED BY EVENTS;
@@ -64,10 +68,11 @@ const SCRIPT: &str = "DESCRIPTION TABLE public.events AS EVENTS KEY IS id;
         REPLICATE(OUT)
     } FROM CDCIN;";
 
+/// How a waybill under test writes its records.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Encoding {
     Debezium,
-    /// The same, in another build.
+    /// Debezium's format, written by the build that `--beside` names.
     OtherBuild,
     Json,
     Script,
@@ -131,12 +136,15 @@ impl Tool for Waybill {
             Encoding::Json => {}
             Encoding::Avro | Encoding::AvroWithHeaders => {
                 let sink = &mut pipeline["sink"]["kafka"];
-                (sink["format"], sink["schema_registry"]) = (
-                    "avro".into(),
-                    REGISTRY.as_ref().map_err(|error| anyhow!("{error:#}"))?.url.clone().into(),
-                );
+                let registry = REGISTRY.as_ref().map_err(|error| anyhow!("{error:#}"))?;
+                sink["format"] = "avro".into();
+                sink["schema_registry"] = registry.url.clone().into();
                 if self.encoding == Encoding::AvroWithHeaders {
-                    sink["kcop"] = json!({"header.jcfs": "ENTTYP,TIMSTAMP,CCID,SEQNO", "headers.include.table.name": true, "headers.include.table.schema": true});
+                    sink["kcop"] = json!({
+                        "header.jcfs": "ENTTYP,TIMSTAMP,CCID,SEQNO",
+                        "headers.include.table.name": true,
+                        "headers.include.table.schema": true,
+                    });
                     sink["tables"] =
                         json!({"public.events": {"headers": ["customer_id", "status"]}});
                 }
@@ -174,13 +182,19 @@ impl Tool for Debezium {
         let mut config = match job.server {
             Server::Postgres(server) => json!({
                 "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
-                "database.port": server.port, "database.user": "postgres", "database.dbname": job.database,
-                "plugin.name": "pgoutput", "slot.name": job.name,
+                "database.port": server.port,
+                "database.user": "postgres",
+                "database.dbname": job.database,
+                "plugin.name": "pgoutput",
+                "slot.name": job.name,
             }),
             Server::Mysql(server) => json!({
                 "connector.class": "io.debezium.connector.mysql.MySqlConnector",
-                "database.port": server.port, "database.user": "root", "database.include.list": job.database,
-                "database.server.id": 5400, "include.schema.changes": false,
+                "database.port": server.port,
+                "database.user": "root",
+                "database.include.list": job.database,
+                "database.server.id": 5400,
+                "include.schema.changes": false,
                 "schema.history.internal.kafka.bootstrap.servers": job.brokers,
                 "schema.history.internal.kafka.topic": format!("history.{}", job.name),
             }),
@@ -198,11 +212,9 @@ impl Tool for Debezium {
             "producer.override.linger.ms": if job.for_latency { 0 } else { 5 },
             "producer.override.compression.type": "lz4",
         });
-        shared
-            .as_object()
-            .into_iter()
-            .flatten()
-            .for_each(|(key, value)| config[key] = value.clone());
+        for (key, value) in shared.as_object().context("the settings are not an object")? {
+            config[key] = value.clone();
+        }
         self.0.put(&job.name, &config.to_string())
     }
 

@@ -15,7 +15,7 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Topics {
     names: Vec<String>,
-    /// Of each.
+    /// The number of partitions of each topic.
     partitions: i32,
     admin: AdminClient<DefaultClientContext>,
     consumer: BaseConsumer,
@@ -23,7 +23,8 @@ pub struct Topics {
 
 impl Topics {
     pub fn create(brokers: &str, names: Vec<String>) -> Result<Self> {
-        let (mut config, partitions) = (ClientConfig::new(), if names.len() < 100 { 3 } else { 1 });
+        let mut config = ClientConfig::new();
+        let partitions = if names.len() < 100 { 3 } else { 1 };
         let admin: AdminClient<_> = config.set("bootstrap.servers", brokers).create()?;
         let wanted: Vec<_> = names
             .iter()
@@ -44,7 +45,9 @@ impl Topics {
 
     fn partitions(&self, at: Offset) -> Result<TopicPartitionList> {
         let mut list = TopicPartitionList::new();
-        self.names.iter().for_each(|name| list.add_partition_range(name, 0, self.partitions - 1));
+        for name in &self.names {
+            list.add_partition_range(name, 0, self.partitions - 1);
+        }
         list.set_all_offsets(at)?;
         Ok(list)
     }
@@ -59,7 +62,7 @@ impl Topics {
         Ok(offsets.sum::<Result<_, _>>()?)
     }
 
-    /// When the first commit showed, and about how many records there were then.
+    /// Waits for the first commit. Returns its time, and roughly how many records it held.
     pub fn first_commit(&self) -> Result<(Instant, usize)> {
         let offsets = wait_for("a commit", || {
             Ok(Some(self.stable_offsets()?).filter(|&offsets| offsets > 0))
@@ -67,10 +70,11 @@ impl Topics {
         Ok((Instant::now(), offsets as usize))
     }
 
-    /// When the last stable offsets stopped moving, having passed `records`. They are polled,
-    /// since a consumer would take a share of the cores.
+    /// Waits until the last stable offsets reach `records` and stop moving, and returns when they
+    /// last moved. Polling the offsets takes less CPU from the tool than consuming the records.
     pub fn settled(&self, records: usize) -> Result<Instant> {
-        let (mut offsets, mut moved) = (0, Instant::now());
+        let mut offsets = 0;
+        let mut moved = Instant::now();
         while offsets < records as i64 || moved.elapsed() < Duration::from_secs(1) {
             ensure!(moved.elapsed() < TIMEOUT, "delivery stalled at {offsets} of {records}");
             std::thread::sleep(Duration::from_millis(40));
@@ -82,18 +86,24 @@ impl Topics {
         Ok(moved)
     }
 
+    /// Assigns every partition to the consumer, from the beginning.
     pub fn rewind(&self) -> Result<()> {
         Ok(self.consumer.assign(&self.partitions(Offset::Beginning)?)?)
     }
 
-    /// Calls `read` with the next record's value, or returns nothing at the end of a partition.
+    /// Calls `read` with the next record's value, or returns `None` at the end of a partition.
     pub fn next<T>(&self, read: impl FnOnce(&[u8]) -> T) -> Result<Option<T>> {
-        match self.consumer.poll(TIMEOUT).ok_or_else(|| anyhow!("no record has come"))? {
+        match self
+            .consumer
+            .poll(TIMEOUT)
+            .ok_or_else(|| anyhow!("timed out waiting for a record"))?
+        {
             Err(KafkaError::PartitionEOF(_)) => Ok(None),
             record => Ok(Some(read(record?.payload().unwrap_or_default()))),
         }
     }
 
+    /// Counts the committed records by consuming all of them.
     pub fn count(&self) -> Result<usize> {
         self.rewind()?;
         let partitions = self.names.len() * self.partitions as usize;

@@ -24,15 +24,15 @@ pub enum Workload {
     MysqlSnapshot,
     /// `bulk` with ten times the rows, with 1,000 tables, and with rows of 1 MB
     Scale,
-    /// `bulk` through a script, beside the plain formats
+    /// `bulk` through a script, compared with the plain formats
     Script,
-    /// `bulk` in Avro, beside JSON, and beside itself with more headers
+    /// `bulk` in Avro, compared with JSON and with Avro that has more headers
     Avro,
     /// A file of EBCDIC records, with no server
     Records,
-    /// From one topic to another, beside a loop in Java
+    /// From one topic to another, compared with a loop in Java
     Copy,
-    /// Requests from 256 connections
+    /// HTTP requests from 256 connections
     Http,
 }
 
@@ -64,7 +64,7 @@ struct Turn<'a> {
 }
 
 impl Round<'_> {
-    /// Each tool's index and figures.
+    /// Runs the round, and returns each tool's index in `tools` and its figures.
     pub fn run(&self, tools: &mut [Box<dyn Tool>]) -> Result<Vec<(usize, Figures)>> {
         let database = &format!("{:?}{}", self.workload, self.number).to_lowercase();
         self.server.connect("")?.run(&format!("CREATE DATABASE {database}"))?;
@@ -78,8 +78,8 @@ impl Round<'_> {
                 self.brokers,
                 tables.iter().map(|table| format!("{name}.{schema}.{table}")).collect(),
             )?;
-            let (snapshot, for_latency) =
-                (self.workload.is_snapshot(), self.workload == Workload::Latency);
+            let snapshot = self.workload.is_snapshot();
+            let for_latency = self.workload == Workload::Latency;
             let job = Job {
                 name,
                 database,
@@ -90,6 +90,7 @@ impl Round<'_> {
             };
             turns.push(Turn { index, tool: &mut **tool, job, topics });
         }
+        // Alternate the order, so that no tool always runs first.
         if self.number % 2 == 1 {
             turns.reverse();
         }
@@ -103,7 +104,7 @@ impl Round<'_> {
             };
             results.push((turn.index, figures.with_context(|| turn.log())?));
             turn.tool.stop(&turn.job)?;
-            await_quiet(sql)?;
+            wait_for_streams_to_end(sql)?;
             if !sql.is_mysql() {
                 let drop = format!("SELECT pg_drop_replication_slot('{}')", turn.job.name);
                 wait_for("the slot to be free", || Ok(sql.run(&drop).ok()))?;
@@ -143,7 +144,7 @@ impl Round<'_> {
         database: &str,
         turns: &mut [Turn<'_>],
     ) -> Result<(usize, usize)> {
-        let rows = self.load.transactions * self.load.rows_in_each;
+        let rows = self.load.transactions * self.load.rows_per_transaction;
         let counts = match self.workload {
             Workload::Latency => return Ok((0, 0)),
             Workload::Snapshot | Workload::MysqlSnapshot => {
@@ -188,17 +189,18 @@ impl Round<'_> {
 fn prime(sql: &mut Session, turns: &mut [Turn<'_>], insert: &str) -> Result<()> {
     for (count, turn) in (1..).zip(turns.iter_mut()) {
         turn.tool.start(&turn.job)?;
-        promptly("the tool to stream", || Ok(sql.streams()? == count))
+        poll_until("the tool to stream", || Ok(sql.streams()? == count))
             .with_context(|| turn.log())?;
     }
     sql.run(insert)?;
-    turns
-        .iter_mut()
-        .try_for_each(|turn| turn.topics.settled(1).and_then(|_| turn.tool.stop(&turn.job)))?;
-    await_quiet(sql)
+    for turn in turns {
+        turn.topics.settled(1)?;
+        turn.tool.stop(&turn.job)?;
+    }
+    wait_for_streams_to_end(sql)
 }
 
-fn await_quiet(sql: &mut Session) -> Result<()> {
+fn wait_for_streams_to_end(sql: &mut Session) -> Result<()> {
     wait_for("the streams to end", || {
         // MySQL finds that a reader has gone only when it has something to send.
         if sql.is_mysql() {
@@ -208,10 +210,10 @@ fn await_quiet(sql: &mut Session) -> Result<()> {
     })
 }
 
-/// Polls quickly, since a clock may start from this.
-fn promptly(what: &str, mut is_so: impl FnMut() -> Result<bool>) -> Result<()> {
+/// Polls `condition` every 5 ms, because a measurement may start when it becomes true.
+fn poll_until(what: &str, mut condition: impl FnMut() -> Result<bool>) -> Result<()> {
     let start = Instant::now();
-    while !is_so()? {
+    while !condition()? {
         ensure!(start.elapsed() < Duration::from_secs(120), "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(5));
     }
@@ -225,9 +227,10 @@ impl Turn<'_> {
 
     fn start_streaming(&mut self, sql: &mut Session) -> Result<()> {
         self.tool.start(&self.job)?;
-        promptly("the tool to stream", || Ok(sql.streams()? > 0))
+        poll_until("the tool to stream", || Ok(sql.streams()? > 0))
     }
 
+    /// Times the delivery of a backlog of `records`. The topics already hold `earlier` records.
     fn throughput(
         &mut self,
         sql: &mut Session,
@@ -237,11 +240,12 @@ impl Turn<'_> {
     ) -> Result<Figures> {
         if workload.is_snapshot() {
             self.tool.start(&self.job)?;
-            promptly("the tool to read", || sql.is_scanning())?;
+            poll_until("the tool to read", || sql.is_scanning())?;
         } else {
             self.start_streaming(sql)?;
         }
-        let (start, cpu_at_start) = (Instant::now(), self.tool.cpu_time()?);
+        let start = Instant::now();
+        let cpu_at_start = self.tool.cpu_time()?;
         let elapsed = self.topics.settled(earlier + records)? - start;
         let cpu = self.tool.cpu_time()? - cpu_at_start;
         let rate = (Measure::Rate, records as f64 / elapsed.as_secs_f64());
@@ -297,6 +301,7 @@ impl Turn<'_> {
     }
 }
 
+/// The time since the `sent` column of a Debezium envelope's row was written.
 fn age_in_millis(envelope: &[u8]) -> Result<f64> {
     let now = std::time::UNIX_EPOCH.elapsed()?.as_micros() as f64;
     let envelope: serde_json::Value = serde_json::from_slice(envelope)?;

@@ -1,8 +1,9 @@
-//! Code pages, by IBM's number for them (CCSID).
+//! Code pages, identified by IBM's coded character set identifier (CCSID).
 
 use std::sync::OnceLock;
 
-/// The Latin-1 character of each byte in code page 37. The other EBCDIC pages move a few.
+/// The Latin-1 character of each byte in code page 37. The other EBCDIC pages differ from it in
+/// only a few bytes.
 const CP37: &[u8; 256] = b"\
     \x00\x01\x02\x03\x9C\x09\x86\x7F\x97\x8D\x8E\x0B\x0C\x0D\x0E\x0F\
     \x10\x11\x12\x13\x9D\x85\x08\x87\x18\x19\x92\x8F\x1C\x1D\x1E\x1F\
@@ -22,7 +23,8 @@ const CP37: &[u8; 256] = b"\
     \x30\x31\x32\x33\x34\x35\x36\x37\x38\x39\xB3\xDB\xDC\xD9\xDA\x9F";
 
 const PAGE_COUNT: usize = 9;
-/// Each page's number, and for a page of single bytes, how it differs from its family's first.
+/// Each supported CCSID and its encoding. A single-byte page is given by its differences from code
+/// page 37 or from Latin-1.
 static PAGES: [(u16, Family); PAGE_COUNT] = [
     (37, Family::Ebcdic(b"", "")),
     (
@@ -43,29 +45,32 @@ static PAGES: [(u16, Family); PAGE_COUNT] = [
 
 #[derive(Clone, Copy)]
 enum Family {
-    /// Some bytes, and their characters.
+    /// The bytes that differ from code page 37, and their characters.
     Ebcdic(&'static [u8], &'static str),
-    /// The characters from 0x80 on.
+    /// The characters that replace Latin-1's, starting at byte 0x80.
     Latin1(&'static str),
     Utf16,
     Utf8,
 }
 
+/// The lookup tables of a single-byte code page.
 struct Characters {
     of_byte: [char; 256],
-    /// The same for ASCII characters, and 0xFF, which is never UTF-8, for the rest.
+    /// Each byte's ASCII character, or 0xFF, which is never valid UTF-8, if it has none.
     ascii: [u8; 256],
-    /// In the order of the characters.
+    /// Each character and its byte, sorted by character for binary search.
     bytes: [(char, u8); 256],
 }
 
+/// A supported code page.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct CodePage {
+    /// An index into `PAGES`.
     index: usize,
 }
 
 impl Default for CodePage {
-    /// What z/OS data is taken to be in.
+    /// CCSID 1047, which z/OS data is assumed to use.
     fn default() -> Self {
         Self { index: 3 }
     }
@@ -75,12 +80,13 @@ impl CodePage {
     pub const UTF_16: Self = Self { index: 7 };
     pub const UTF_8: Self = Self { index: 8 };
 
+    /// Returns `None` if the CCSID is not supported.
     pub fn of(ccsid: i64) -> Option<Self> {
         let index = PAGES.iter().position(|&(number, _)| i64::from(number) == ccsid)?;
         Some(Self { index })
     }
 
-    /// For a message about an unknown one.
+    /// The fix for an error about an unknown CCSID: a list of the supported ones.
     pub fn choices() -> String {
         format!("use one of: {}", PAGES.map(|(number, _)| number.to_string()).join(", "))
     }
@@ -93,6 +99,7 @@ impl CodePage {
         matches!(PAGES[self.index].1, Family::Ebcdic(..))
     }
 
+    /// The byte that pads text in this code page.
     pub fn space(self) -> u8 {
         if self.is_ebcdic() { 0x40 } else { b' ' }
     }
@@ -110,7 +117,9 @@ impl CodePage {
                     }
                 }
                 Family::Latin1(characters) => {
-                    (0x80..).zip(characters.chars()).for_each(|(byte, c)| of_byte[byte] = c);
+                    for (byte, character) in (0x80..).zip(characters.chars()) {
+                        of_byte[byte] = character;
+                    }
                 }
                 Family::Utf16 | Family::Utf8 => {}
             }
@@ -121,11 +130,12 @@ impl CodePage {
         })
     }
 
-    /// None if the bytes are not text in this page. `buffer` is reused to hold the text.
+    /// Decodes `bytes` into the reusable `buffer`. Returns `None` if they are not valid text in
+    /// this code page.
     #[inline]
     pub fn decode<'a>(self, bytes: &[u8], buffer: &'a mut Vec<u8>) -> Option<&'a str> {
         if self.is_ebcdic() {
-            // Nearly all of it is ASCII once it is converted.
+            // The fast path: nearly all EBCDIC text converts to plain ASCII.
             let ascii = &self.characters().ascii;
             buffer.resize(buffer.len().max(bytes.len()), 0);
             let mut all_bits = 0;
@@ -153,21 +163,23 @@ impl CodePage {
             Family::Latin1(_) if bytes.is_ascii() => buffer.extend_from_slice(bytes),
             Family::Ebcdic(..) | Family::Latin1(_) => {
                 let of_byte = &self.characters().of_byte;
-                bytes.iter().for_each(|&byte| push(buffer, of_byte[usize::from(byte)]));
+                for &byte in bytes {
+                    push(buffer, of_byte[usize::from(byte)]);
+                }
             }
         }
         str::from_utf8(buffer).ok()
     }
 
-    /// Fails with the first character that the page lacks.
+    /// Encodes `text`, or fails with the first character that this code page lacks.
     pub fn encode(self, text: &str) -> Result<Vec<u8>, char> {
         match PAGES[self.index].1 {
             Family::Utf8 => Ok(text.into()),
             Family::Utf16 => Ok(text.encode_utf16().flat_map(u16::to_be_bytes).collect()),
             Family::Ebcdic(..) | Family::Latin1(_) => {
                 let bytes = &self.characters().bytes;
-                let place = |c| bytes.binary_search_by_key(&c, |&(known, _)| known).or(Err(c));
-                text.chars().map(|c| place(c).map(|place| bytes[place].1)).collect()
+                let find = |c| bytes.binary_search_by_key(&c, |&(known, _)| known).or(Err(c));
+                text.chars().map(|c| find(c).map(|index| bytes[index].1)).collect()
             }
         }
     }
@@ -186,7 +198,7 @@ mod tests {
     }
 
     #[test]
-    fn pages_differ_where_they_should() {
+    fn each_code_page_decodes_its_own_characters() {
         let pages =
             [37, 273, 500, 1047, 1140].map(|page| decode(page, b"\x4A\x5F\x9F\xAD").unwrap());
         assert_eq!(pages, ["¢¬¤Ý", "Ä^¤Ý", "[^¤Ý", "¢^¤[", "¢¬€Ý"]);
@@ -199,7 +211,7 @@ mod tests {
     }
 
     #[test]
-    fn every_byte_of_a_single_byte_page_comes_back() {
+    fn every_byte_of_a_single_byte_page_round_trips() {
         let all = Vec::from_iter(0..=255);
         for page in [37, 273, 500, 1047, 1140, 819, 1252] {
             let text = decode(page, &all).unwrap();

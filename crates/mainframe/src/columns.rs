@@ -1,9 +1,10 @@
-//! Text as punched cards, in which a character's column matters.
+//! Fixed-format source text, in which a character's column matters.
 
-/// A character, and its offset in the file.
+/// A character, and its byte offset in the file.
 pub type Char = (usize, char);
 
-/// Each line and its offset. Transfers leave any line end, and some a Ctrl-Z after the last.
+/// Each non-blank line and its byte offset. File transfers leave CR, LF or NEL as the line ending,
+/// and some add a Ctrl-Z after the last line.
 pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     const ENDS: [char; 4] = ['\r', '\n', '\u{85}', '\x1A'];
     let pieces = text.split_inclusive(ENDS).scan(0, |start, piece| {
@@ -13,7 +14,8 @@ pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     pieces.filter(|(_, line)| !line.trim().is_empty())
 }
 
-/// One character a column. A tab advances to the next multiple of 8.
+/// Expands the line at offset `start` to one character per column. A tab advances to the next
+/// multiple of 8.
 pub fn columns(start: usize, line: &str) -> Vec<Char> {
     let mut columns = Vec::with_capacity(line.len());
     for (at, character) in line.char_indices() {

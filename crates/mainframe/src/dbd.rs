@@ -6,58 +6,70 @@ use waybill_core::{Diagnostic, Located, SourceFile, Span};
 
 use crate::columns::{Char, columns, lines};
 
-/// IMS's own limits.
+/// IMS's limit for the segment types in one database.
 const MAX_SEGMENTS: usize = 255;
-const MAX_SEGMENT: usize = 65_535;
+/// The largest length or position that a DBD may give, in bytes.
+const MAX_SEGMENT_BYTES: usize = 65_535;
+/// The index of column 72, where any character continues the statement on the next line.
+const CONTINUATION_INDEX: usize = 71;
 
+/// An IMS database, as its DBD describes it.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Database {
     pub name: String,
     pub segments: Vec<Segment>,
 }
 
+/// A segment type, from a `SEGM` statement.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Segment {
     pub name: String,
+    /// An index into [`Database::segments`], or `None` for the root.
     pub parent: Option<usize>,
+    /// The maximum length in bytes, from `BYTES=`.
     pub longest: Option<usize>,
-    /// It opens with two bytes of length, which count themselves.
+    /// Whether the segment starts with a two-byte length, which includes those two bytes.
     pub is_variable: bool,
     pub key: Option<SequenceField>,
 }
 
+/// A segment's key, from a `FIELD NAME=(name,SEQ)` statement.
 #[derive(Debug, Clone, PartialEq)]
 pub struct SequenceField {
     pub name: String,
-    /// From 0.
+    /// The byte offset in the segment, from 0.
     pub offset: usize,
     pub length: usize,
-    /// `C` is text, and `P` a packed decimal.
+    /// The field's `TYPE=`: `C` is text, and `P` is a packed decimal.
     pub ty: char,
 }
 
 impl Database {
-    /// Nothing is returned if an error was added to `problems`.
+    /// Parses a DBD's source. Returns `None` if an error was added to `diagnostics`.
     pub fn parse(file: &Arc<SourceFile>, diagnostics: &mut Vec<Diagnostic>) -> Option<Self> {
-        let (mut database, noted) = (Self::default(), diagnostics.len());
+        let mut database = Self::default();
+        let earlier_diagnostics = diagnostics.len();
         for statement in statements(file) {
-            diagnostics.extend(database.apply(&statement).err());
+            if let Err(diagnostic) = database.apply(&statement) {
+                diagnostics.push(diagnostic);
+            }
         }
-        if database.name.is_empty() && diagnostics.len() == noted {
+        if database.name.is_empty() && diagnostics.len() == earlier_diagnostics {
             diagnostics.push(
-                Diagnostic::error("this has no `DBD NAME=` statement")
+                Diagnostic::error("this file has no `DBD NAME=` statement")
                     .at(&Span::new(file, 0..0))
-                    .fix("give the DBD's source, with a blank ahead of each macro"),
+                    .fix("give the DBD's source, with a blank before each macro"),
             );
         }
-        (diagnostics.len() == noted).then_some(database)
+        (diagnostics.len() == earlier_diagnostics).then_some(database)
     }
 
+    /// The index of the segment with this name, in any letter case.
     pub fn segment(&self, name: &str) -> Option<usize> {
         self.segments.iter().position(|segment| segment.name.eq_ignore_ascii_case(name))
     }
 
-    /// The segments from the root down to this one.
+    /// The segments from the root down to `segment`.
     pub fn path(&self, segment: usize) -> Vec<&Segment> {
         let upwards = std::iter::successors(Some(segment), |&index| self.segments[index].parent);
         let mut path: Vec<_> = upwards.map(|index| &self.segments[index]).collect();
@@ -69,15 +81,23 @@ impl Database {
         let operation = &statement.operation;
         match operation.value.to_ascii_uppercase().as_str() {
             "DBD" | "SEGM" | "FIELD" if statement.operands.ends_with(',') => {
-                return Err(operation
-                    .error("this statement's operands end in a comma")
-                    .fix("remove any blank after it; to go on, put a character in column 72"));
+                return Err(operation.error("this statement's operands end in a comma").fix(
+                    "remove any blank after the comma; to continue on the next line, put a \
+                     character in column 72",
+                ));
             }
             _ if statement.runs_on => {
-                return Err(operation.error("this statement has a character in column 72, but the next line does not continue it").fix("shorten its remark, or start the next line in column 16"));
+                return Err(operation
+                    .error(
+                        "this statement has a character in column 72, but the next line does \
+                         not continue it",
+                    )
+                    .fix("shorten its remark, or start the next line in column 16"));
             }
             "DBD" if !self.name.is_empty() => {
-                return Err(operation.error("this is a second DBD").fix("keep one to a file"));
+                return Err(operation
+                    .error("this is a second DBD")
+                    .fix("put each DBD in its own file"));
             }
             "DBD" => self.name = statement.required("NAME")?.into(),
             "SEGM" if self.segments.len() == MAX_SEGMENTS => {
@@ -95,7 +115,7 @@ impl Database {
                 let unknown = |name: &str| {
                     let names = self.segments.iter().map(|segment| &segment.name);
                     operation
-                        .error(format!("its parent `{name}` is not an earlier segment"))
+                        .error(format!("the parent `{name}` is not an earlier segment"))
                         .suggest(name, names)
                 };
                 let has_length = statement.values("BYTES").next().is_some();
@@ -127,7 +147,8 @@ impl Database {
                         (None, Some(_)) => 'X',
                     };
                 let name = statement.required("NAME")?.into();
-                let (offset, length) = (statement.number("START")? - 1, statement.number("BYTES")?);
+                let offset = statement.number("START")? - 1;
+                let length = statement.number("BYTES")?;
                 segment.key.get_or_insert(SequenceField { name, offset, length, ty });
             }
             _ => {}
@@ -136,17 +157,20 @@ impl Database {
     }
 }
 
+/// An assembler macro statement, with its continuation lines joined.
 struct Statement {
     operation: Located<String>,
     operands: String,
-    /// It has taken in what looks like another statement.
+    /// Whether a continuation line looks like another statement, which happens when a remark
+    /// reaches column 72.
     runs_on: bool,
 }
 
 impl Statement {
-    /// The words of a keyword's value, whatever their parentheses.
+    /// The words of a keyword operand's value, ignoring parentheses.
     fn values(&self, keyword: &str) -> impl Iterator<Item = &str> {
-        let (mut depth, mut quoted) = (0i32, false);
+        let mut depth = 0i32;
+        let mut quoted = false;
         let mut operands = self.operands.split(move |c| {
             quoted ^= c == '\'';
             depth += if quoted { 0 } else { i32::from(c == '(') - i32::from(c == ')') };
@@ -162,50 +186,54 @@ impl Statement {
         self.values(keyword).next().ok_or_else(|| {
             self.operation
                 .error(format!("this statement lacks `{keyword}=`"))
-                .fix("add it; operands go on only after a character in column 72")
+                .fix("add the operand; to continue on the next line, put a character in column 72")
         })
     }
 
     fn number(&self, keyword: &str) -> Result<usize, Diagnostic> {
-        let number = self.required(keyword)?.parse().ok().filter(|n| (1..=MAX_SEGMENT).contains(n));
+        let number =
+            self.required(keyword)?.parse().ok().filter(|n| (1..=MAX_SEGMENT_BYTES).contains(n));
         number.ok_or_else(|| {
-            self.operation.error(format!("`{keyword}=` must be from 1 to {MAX_SEGMENT}"))
+            self.operation.error(format!("`{keyword}=` must be from 1 to {MAX_SEGMENT_BYTES}"))
         })
     }
 }
 
 fn statements(file: &Arc<SourceFile>) -> Vec<Statement> {
     let mut statements: Vec<Statement> = Vec::new();
-    // Of the line before: whether it had a mark in column 72, and whether its operands go on.
-    let (mut is_continued, mut wants_operands) = (false, false);
+    // Whether the previous line had a continuation character.
+    let mut is_continued = false;
+    // Whether the current statement's operands continue on this line.
+    let mut wants_operands = false;
     for (start, line) in lines(&file.text) {
         let line = columns(start, line);
-        let mut text = &line[..line.len().min(71)];
+        let mut text = &line[..line.len().min(CONTINUATION_INDEX)];
         if !is_continued {
             if matches!(text, [(_, '*'), ..] | [(_, '.'), (_, '*'), ..]) {
                 continue;
             }
-            let first = word(&mut text, false);
-            // A macro that was typed in column 1 is no label.
+            let first = take_word(&mut text, false);
+            // A macro that was typed in column 1 is not a label.
             let is_macro =
-                ["DBD", "SEGM", "FIELD"].contains(&spell(first).to_ascii_uppercase().as_str());
+                ["DBD", "SEGM", "FIELD"].contains(&text_of(first).to_ascii_uppercase().as_str());
             skip_blanks(&mut text);
-            let operation = if is_macro { first } else { word(&mut text, false) };
-            let range =
-                operation.first().map_or(start..start, |&(at, _)| at..at + spell(operation).len());
-            let operation = Located { value: spell(operation), span: Span::new(file, range) };
+            let operation = if is_macro { first } else { take_word(&mut text, false) };
+            let range = operation
+                .first()
+                .map_or(start..start, |&(at, _)| at..at + text_of(operation).len());
+            let operation = Located { value: text_of(operation), span: Span::new(file, range) };
             statements.push(Statement { operation, operands: String::new(), runs_on: false });
             wants_operands = true;
         } else if let Some(statement) = statements.last_mut() {
             statement.runs_on |=
-                matches!(spell(text).split_whitespace().next(), Some("SEGM" | "FIELD"));
+                matches!(text_of(text).split_whitespace().next(), Some("SEGM" | "FIELD"));
         }
-        if let Some(Statement { operands, .. }) = statements.last_mut().filter(|_| wants_operands) {
+        if wants_operands && let Some(Statement { operands, .. }) = statements.last_mut() {
             skip_blanks(&mut text);
-            *operands += &spell(word(&mut text, operands.matches('\'').count() % 2 == 1));
+            *operands += &text_of(take_word(&mut text, operands.matches('\'').count() % 2 == 1));
             wants_operands = operands.is_empty() || operands.ends_with(',') || text.is_empty();
         }
-        is_continued = line.get(71).is_some_and(|&(_, c)| c != ' ');
+        is_continued = line.get(CONTINUATION_INDEX).is_some_and(|&(_, c)| c != ' ');
     }
     statements
 }
@@ -215,7 +243,7 @@ fn skip_blanks(text: &mut &[Char]) {
 }
 
 /// Takes the text up to the first blank outside quotes.
-fn word<'a>(text: &mut &'a [Char], mut quoted: bool) -> &'a [Char] {
+fn take_word<'a>(text: &mut &'a [Char], mut quoted: bool) -> &'a [Char] {
     let length = text.iter().take_while(|&&(_, c)| {
         quoted ^= c == '\'';
         quoted || c != ' '
@@ -223,7 +251,7 @@ fn word<'a>(text: &mut &'a [Char], mut quoted: bool) -> &'a [Char] {
     text.split_off(..length.count()).unwrap_or_default()
 }
 
-fn spell(word: &[Char]) -> String {
+fn text_of(word: &[Char]) -> String {
     word.iter().map(|&(_, c)| c).collect()
 }
 
@@ -269,7 +297,7 @@ mod tests {
     }
 
     #[test]
-    fn mistakes() {
+    fn dbd_mistakes_are_reported() {
         let second = |line| parse(&[" DBD NAME=D", " SEGM NAME=ROOT", line]).unwrap_err();
         assert!(second(" SEGM NAME=B,PARENT=ROT").contains("did you mean `ROOT`?"));
         assert!(second(" SEGM NAME=B, PARENT=ROOT").contains("end in a comma"));
@@ -302,7 +330,8 @@ mod tests {
         #[test]
         fn every_segment_of_any_text_leads_to_a_root(pieces in vec(select(&PIECES[..]), 0..16)) {
             if let Ok(database) = parse(&[&pieces.concat()]) {
-                prop_assert!((0..database.segments.len()).all(|index| database.path(index)[0].parent.is_none()));
+                let starts_at_root = |index| database.path(index)[0].parent.is_none();
+                prop_assert!((0..database.segments.len()).all(starts_at_root));
             }
         }
     }

@@ -1,4 +1,5 @@
-//! What mainframes describe their data with, and how they store it. Nothing here does I/O.
+//! Mainframe data: the languages that describe it (COBOL copybooks, IMS DBDs and DDL), and the ways
+//! it is stored (code pages, COBOL numbers and record framing). This crate does no I/O.
 
 mod code_page;
 mod columns;
@@ -28,7 +29,7 @@ mod testing {
         Arc::new(SourceFile { path: "test".into(), text: text.into() })
     }
 
-    /// Pairs of hexadecimal digits, with any spaces.
+    /// Parses pairs of hexadecimal digits, ignoring spaces.
     pub fn hex(text: &str) -> Vec<u8> {
         let digits: Vec<_> = text.chars().filter_map(|digit| digit.to_digit(16)).collect();
         digits.chunks(2).map(|pair| (pair[0] << 4 | pair[1]) as u8).collect()

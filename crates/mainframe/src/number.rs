@@ -1,33 +1,38 @@
-//! How COBOL stores numbers. Each function gives the digits without their point, or none if the
-//! bytes are not such a number.
+//! How COBOL stores numbers. Each decoder of decimal or binary digits returns the unscaled value,
+//! or `None` if the bytes are not a valid number of that kind.
 
+/// Where a zoned decimal keeps its sign.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Sign {
+    /// Whether the sign is at the first byte, and not at the last.
     pub leading: bool,
-    /// It has a byte of its own, in place of half of a digit's.
+    /// Whether the sign has its own byte. Otherwise it is the high nibble of a digit's byte.
     pub separate: bool,
 }
 
+/// Reads a sign nibble: B and D are minus; A, C, E and F are plus; a digit is invalid.
 fn is_negative(nibble: u8) -> Option<bool> {
     (nibble >= 0xA).then_some(matches!(nibble, 0xB | 0xD))
 }
 
-/// Digits of a number that may be too long for a `u64`, which is quicker.
+/// Accumulates decimal digits in a `u64`, which is faster than an `i128`, and carries them into
+/// `high` after every 18.
 #[derive(Default)]
 struct Digits {
     high: i128,
     low: u64,
-    in_low: u32,
+    low_digits: u32,
 }
 
 impl Digits {
+    /// Returns `None` if `digit` is over 9, or the number overflows.
     #[inline]
     fn push(&mut self, digit: u8) -> Option<()> {
-        if self.in_low == 18 {
-            *self = Self { high: self.finish(false)?, low: 0, in_low: 0 };
+        if self.low_digits == 18 {
+            *self = Self { high: self.finish(false)?, low: 0, low_digits: 0 };
         }
         self.low = self.low * 10 + u64::from(digit);
-        self.in_low += 1;
+        self.low_digits += 1;
         (digit <= 9).then_some(())
     }
 
@@ -35,12 +40,13 @@ impl Digits {
     fn finish(&self, negative: bool) -> Option<i128> {
         let magnitude = match self.high {
             0 => self.low.into(),
-            high => high.checked_mul(10i128.pow(self.in_low))?.checked_add(self.low.into())?,
+            high => high.checked_mul(10i128.pow(self.low_digits))?.checked_add(self.low.into())?,
         };
         Some(if negative { -magnitude } else { magnitude })
     }
 }
 
+/// Decodes a packed decimal (`COMP-3`) to its unscaled value, or `None` if the bytes are invalid.
 pub fn packed(bytes: &[u8]) -> Option<i128> {
     let (last, others) = bytes.split_last()?;
     let mut digits = Digits::default();
@@ -52,7 +58,7 @@ pub fn packed(bytes: &[u8]) -> Option<i128> {
     digits.finish(is_negative(last & 15)?)
 }
 
-/// Blanks ahead of the first digit count as zeros.
+/// Decodes a zoned decimal (`DISPLAY`). Blanks before the first digit count as zeros.
 pub fn zoned(mut bytes: &[u8], sign: Sign, is_ebcdic: bool) -> Option<i128> {
     let [zero, space, plus, minus] = if is_ebcdic { [0xF0, 0x40, 0x4E, 0x60] } else { *b"0 +-" };
     let signed = *if sign.leading { bytes.split_off_first() } else { bytes.split_off_last() }?;
@@ -70,13 +76,20 @@ pub fn zoned(mut bytes: &[u8], sign: Sign, is_ebcdic: bool) -> Option<i128> {
     }
     let mut digits = Digits::default();
 
-    first.map_or(Some(()), |digit| digits.push(digit))?;
-    bytes.iter().try_for_each(|byte| digits.push(byte.wrapping_sub(zero)))?;
-    last.map_or(Some(()), |digit| digits.push(digit))?;
+    if let Some(digit) = first {
+        digits.push(digit)?;
+    }
+    for byte in bytes {
+        digits.push(byte.wrapping_sub(zero))?;
+    }
+    if let Some(digit) = last {
+        digits.push(digit)?;
+    }
     digits.finish(negative)
 }
 
-/// A signed digit in a copy of the file that was converted to ASCII as if it were text.
+/// Decodes a signed digit from a file that was converted to ASCII as if it were all text. Returns
+/// whether the number is negative, and the digit.
 fn overpunched(byte: u8) -> Option<(bool, u8)> {
     match byte {
         b'0'..=b'9' => Some((false, byte - b'0')),
@@ -87,14 +100,14 @@ fn overpunched(byte: u8) -> Option<(bool, u8)> {
     }
 }
 
-/// Big-endian, and in two's complement if signed.
+/// Decodes a binary number (`COMP`): big-endian, and in two's complement if signed.
 pub fn binary(bytes: &[u8], signed: bool) -> Option<i128> {
     let negative = signed && *bytes.first()? >= 0x80;
     let number = bytes.iter().fold(-i128::from(negative), |sum, &byte| sum << 8 | i128::from(byte));
     (bytes.len() <= 16 && negative == (number < 0)).then_some(number)
 }
 
-/// IBM's hexadecimal float: a sign, a power of 16 with a bias of 64, and a fraction.
+/// Decodes IBM's hexadecimal float: a sign, a power of 16 with a bias of 64, and a fraction.
 pub fn hexadecimal_float(bytes: &[u8]) -> Option<f64> {
     let (first, fraction) = bytes.split_first()?;
     let power_of_two = 4 * (i32::from(first & 0x7F) - 64) - 8 * fraction.len() as i32;
@@ -116,7 +129,11 @@ mod tests {
         #![proptest_config(ProptestConfig::with_cases(1000))]
 
         #[test]
-        fn numbers_come_back(number in -LIMIT..LIMIT, shift in 0..125u32, leading: bool) {
+        fn packed_binary_and_zoned_numbers_round_trip(
+            number in -LIMIT..LIMIT,
+            shift in 0..125u32,
+            leading: bool,
+        ) {
             let number: i128 = number >> shift;
             let digits = format!("{:037}", number.abs());
             let (nibble, mark) = if number < 0 { ('D', 0x60) } else { ('C', 0x4E) };
@@ -132,21 +149,30 @@ mod tests {
         }
 
         #[test]
-        fn only_digits_and_a_sign_are_packed(bytes in vec(prop_oneof![0..10u8, any::<u8>()], 0..5)) {
+        fn only_digits_and_a_sign_are_packed(
+            bytes in vec(prop_oneof![0..10u8, any::<u8>()], 0..5),
+        ) {
             let text: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
-            let digits = text.strip_suffix(char::is_alphabetic).and_then(|d| d.parse::<i128>().ok());
+            let digits =
+                text.strip_suffix(char::is_alphabetic).and_then(|d| d.parse::<i128>().ok());
             prop_assert_eq!(packed(&bytes).map(i128::abs), digits);
         }
 
         #[test]
-        fn no_bytes_panic(bytes in vec(any::<u8>(), 0..45), leading: bool, separate: bool, ebcdic: bool) {
-            let read = [zoned(&bytes, Sign { leading, separate }, ebcdic), packed(&bytes), binary(&bytes, leading)];
+        fn number_decoders_never_panic(
+            bytes in vec(any::<u8>(), 0..45),
+            leading: bool,
+            separate: bool,
+            ebcdic: bool,
+        ) {
+            let sign = Sign { leading, separate };
+            let read = [zoned(&bytes, sign, ebcdic), packed(&bytes), binary(&bytes, leading)];
             prop_assert!(!bytes.is_empty() || read[..2] == [None, None]);
         }
     }
 
     #[test]
-    fn edges() {
+    fn blanks_signs_overflow_and_floats_are_decoded() {
         let trailing = Sign::default();
         assert_eq!(zoned(&hex("40 40 F1 C2"), trailing, true), Some(12));
         for invalid in ["40 40", "F1 40 F2", "C1 F2", "F1 FA", "00 00"] {

@@ -1,5 +1,5 @@
-//! Bytes read under a copybook. Nothing is decoded until it is asked for, because the bytes of
-//! one `REDEFINES` are rarely valid as another.
+//! Reads a record's fields as a copybook describes them. A field is decoded only on request,
+//! because the bytes of one `REDEFINES` alternative are rarely valid as another.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -9,16 +9,18 @@ use waybill_core::Decimal;
 use crate::copybook::placement::{Placement, place};
 use crate::{CodePage, Copybook, Form, Item, number};
 
+/// How a record's text and floats are encoded.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Encoding {
     pub code_page: CodePage,
-    /// In place of IBM's hexadecimal ones.
+    /// Whether floats are IEEE 754. Otherwise they are in IBM's hexadecimal format.
     pub ieee_floats: bool,
 }
 
+/// The decoded value of one item.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Scalar<'a> {
-    /// It lies past the end of a segment whose length varies.
+    /// The item lies past the end of a segment whose length varies.
     Null,
     Text(&'a str),
     Number(Decimal),
@@ -26,14 +28,15 @@ pub enum Scalar<'a> {
     Float64(f64),
 }
 
-/// Invalid data.
+/// Invalid data in one field of a record.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Fault {
     pub field: String,
-    /// From the start of the record.
+    /// The field's byte offset in the record.
     pub offset: usize,
+    /// What is wrong, worded to follow the field's name: "is not a packed decimal".
     pub what: String,
-    /// Where the record is in its file, if it is there as it is.
+    /// The record's byte offset in its file, if the file holds the record's raw bytes.
     pub record_offset: Option<u64>,
 }
 
@@ -47,15 +50,18 @@ impl fmt::Display for Fault {
     }
 }
 
+/// A record's bytes and the copybook that describes them. Methods identify an item by its index in
+/// [`Copybook::items`].
 #[derive(Clone)]
 pub struct RawRecord<'a> {
     pub copybook: &'a Copybook,
     pub bytes: Cow<'a, [u8]>,
-    /// Items past the end are null, and not a fault.
+    /// Whether an item past the end of the record is null. Otherwise it is a [`Fault`].
     pub may_end_early: bool,
+    /// The value for [`Fault::record_offset`].
     pub offset_in_file: Option<u64>,
     encoding: Encoding,
-    places: Cow<'a, [Placement]>,
+    placements: Cow<'a, [Placement]>,
 }
 
 impl<'a> RawRecord<'a> {
@@ -64,42 +70,44 @@ impl<'a> RawRecord<'a> {
         bytes: impl Into<Cow<'a, [u8]>>,
         encoding: Encoding,
     ) -> Self {
-        let (bytes, mut places) = (bytes.into(), Cow::Borrowed(&copybook.longest[..]));
+        let bytes = bytes.into();
+        let mut placements = Cow::Borrowed(&copybook.max_placements[..]);
         if copybook.is_variable {
-            let read = |holder: usize, place: Placement| {
-                let bytes = bytes.get(place.offset..place.offset + place.size);
-                let count =
-                    bytes.and_then(|bytes| digits(copybook.items[holder].form, bytes, encoding));
+            let read = |count_item: usize, placement: Placement| {
+                let bytes = bytes.get(placement.offset..placement.offset + placement.size);
+                let count = bytes
+                    .and_then(|bytes| digits(copybook.items[count_item].form, bytes, encoding));
                 Some(count.and_then(|count| count.try_into().ok()).ok_or(()))
             };
-            place(&copybook.items, 0, (0, None), places.to_mut(), &read);
+            place(&copybook.items, 0, (0, None), placements.to_mut(), &read);
         }
-        Self { copybook, bytes, may_end_early: false, offset_in_file: None, encoding, places }
+        Self { copybook, bytes, may_end_early: false, offset_in_file: None, encoding, placements }
     }
 
     /// How often a repeating item occurs in this record.
     pub fn count(&self, item: usize) -> Result<usize, Fault> {
-        self.placement(item).map(|place| place.count)
+        self.placement(item).map(|placement| placement.count)
     }
 
-    /// From one occurrence to the next. A sum of these, called a shift, picks an occurrence.
+    /// The distance in bytes from one occurrence of an item to the next. The `shift` that other
+    /// methods take selects an occurrence: it is the sum of index times stride over each dimension.
     pub fn stride(&self, item: usize) -> usize {
-        self.places[item].size
+        self.placements[item].size
     }
 
-    /// As far as the record goes.
+    /// The bytes of an item. With `may_end_early`, they stop at the end of the record.
     #[inline(always)]
     pub fn bytes_of(&self, item: usize, shift: usize) -> Result<&[u8], Fault> {
-        let place = self.placement(item)?;
-        let rest = self.bytes.get(place.offset + shift..).unwrap_or_default();
-        match rest.get(..place.size) {
+        let placement = self.placement(item)?;
+        let rest = self.bytes.get(placement.offset + shift..).unwrap_or_default();
+        match rest.get(..placement.size) {
             Some(bytes) => Ok(bytes),
             None if self.may_end_early => Ok(rest),
-            None => Err(self.cut_off(item, shift)),
+            None => Err(self.truncated_fault(item, shift)),
         }
     }
 
-    /// `buffer` is reused to hold text. A group is read as text too.
+    /// Decodes an item, using the reusable `buffer` to hold text. A group is read as text.
     #[inline(always)]
     pub fn read<'t>(
         &self,
@@ -107,7 +115,8 @@ impl<'a> RawRecord<'a> {
         shift: usize,
         buffer: &'t mut Vec<u8>,
     ) -> Result<Scalar<'t>, Fault> {
-        let (form, bytes) = (self.copybook.items[item].form, self.bytes_of(item, shift)?);
+        let form = self.copybook.items[item].form;
+        let bytes = self.bytes_of(item, shift)?;
         let code_page = self.encoding.code_page;
         let (scalar, expected) = match form {
             _ if bytes.is_empty() && self.may_end_early => (Some(Scalar::Null), ""),
@@ -140,20 +149,20 @@ impl<'a> RawRecord<'a> {
         };
         match scalar {
             Some(scalar) => Ok(scalar),
-            None => Err(self.misread(item, shift, bytes, expected)),
+            None => Err(self.invalid_value_fault(item, shift, bytes, expected)),
         }
     }
 
     #[inline(always)]
     fn placement(&self, item: usize) -> Result<&Placement, Fault> {
-        match &self.places[item] {
-            Placement { lost_after: Some(table), .. } => Err(self.miscounted(*table)),
-            place => Ok(place),
+        match &self.placements[item] {
+            Placement { invalid_count: Some(table), .. } => Err(self.invalid_count_fault(*table)),
+            placement => Ok(placement),
         }
     }
 
     #[cold]
-    fn cut_off(&self, item: usize, shift: usize) -> Fault {
+    fn truncated_fault(&self, item: usize, shift: usize) -> Fault {
         self.fault(
             item,
             shift,
@@ -162,13 +171,19 @@ impl<'a> RawRecord<'a> {
     }
 
     #[cold]
-    fn misread(&self, item: usize, shift: usize, bytes: &[u8], expected: &str) -> Fault {
+    fn invalid_value_fault(
+        &self,
+        item: usize,
+        shift: usize,
+        bytes: &[u8],
+        expected: &str,
+    ) -> Fault {
         let shown: String = bytes.iter().take(20).map(|byte| format!("{byte:02X}")).collect();
         self.fault(item, shift, format!("is not {expected}: X'{shown}'"))
     }
 
     #[cold]
-    fn miscounted(&self, table: usize) -> Fault {
+    fn invalid_count_fault(&self, table: usize) -> Fault {
         let Item { occurs, name, .. } = &self.copybook.items[table];
         let (least, most) = occurs.map_or((0, 0), |occurs| (occurs.least, occurs.most));
         let what = format!(
@@ -182,13 +197,14 @@ impl<'a> RawRecord<'a> {
         let field = self.copybook.items[item].name.clone().unwrap_or("FILLER".into());
         Fault {
             field,
-            offset: self.places[item].offset + shift,
+            offset: self.placements[item].offset + shift,
             what,
             record_offset: self.offset_in_file,
         }
     }
 }
 
+/// The unscaled value of a zoned, packed or binary item.
 #[inline(always)]
 fn digits(form: Form, bytes: &[u8], encoding: Encoding) -> Option<i128> {
     match form {

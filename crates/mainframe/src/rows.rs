@@ -5,6 +5,7 @@ use waybill_core::{Column, Decimal, RowRef, Type, Value, Values};
 use crate::{Copybook, Fault, Form, Member, RawRecord, Scalar};
 
 impl Copybook {
+    /// One column for each top-level member of the record.
     pub fn columns(&self) -> Vec<Column> {
         let column = |(name, ty)| Column { name, ty, nullable: false, computed_default: false };
         self.members_of(0).map(column).collect()
@@ -18,7 +19,8 @@ impl Copybook {
         })
     }
 
-    /// More than one only under a `FILLER` that repeats.
+    /// The `OCCURS` dimensions that `member` adds to those of `group`. There is more than one only
+    /// under a `FILLER` that repeats.
     fn dimensions_within(&self, group: usize, member: usize) -> &[usize] {
         &self.items[member].dimensions[self.items[group].dimensions.len()..]
     }
@@ -39,7 +41,7 @@ impl Copybook {
     }
 }
 
-/// What the bytes can hold, which may be more than the picture says.
+/// The number of digits that the bytes can hold, which may be more than the picture declares.
 fn stored_digits(form: Form) -> i32 {
     let size = form.size() as i32;
     match form {
@@ -49,6 +51,7 @@ fn stored_digits(form: Form) -> i32 {
     }
 }
 
+/// Whether every value of this form is a whole number that fits an `i64`.
 #[inline]
 fn is_integer(form: Form) -> bool {
     let fits = |signed| {
@@ -87,7 +90,7 @@ impl RawRecord<'_> {
         Ok(())
     }
 
-    /// A group, or a repeating item.
+    /// Appends a group or a repeating item, as one list for each dimension and one for the group.
     fn push_list(
         &self,
         item: usize,

@@ -9,6 +9,7 @@ use crate::number::Sign;
 
 type Word = Located<String>;
 
+/// A `USAGE` clause.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Usage {
     Display,
@@ -19,6 +20,7 @@ pub enum Usage {
     Pointer,
 }
 
+/// The keywords that start a clause, and so cannot be data names.
 const CLAUSES: [&str; 21] = [
     "PIC",
     "PICTURE",
@@ -45,15 +47,15 @@ const CLAUSES: [&str; 21] = [
 
 pub struct Entry {
     pub level: u8,
-    /// Of its name, or else its level.
+    /// The span of the entry's name, or of its level number if it has no name.
     pub span: Span,
     pub name: Option<String>,
     pub picture: Option<Picture>,
     pub usage: Option<Usage>,
     pub sign: Option<Sign>,
-    /// The least and the most.
+    /// The minimum and maximum counts.
     pub occurs: Option<(usize, usize)>,
-    /// A name, then the groups that it is in.
+    /// The name after `DEPENDING ON`, then the groups that qualify it with `OF` or `IN`.
     pub depending_on: Vec<Word>,
     pub redefines: Option<Word>,
     pub synchronized: bool,
@@ -64,7 +66,8 @@ pub fn parse(words: &[Word], diagnostics: &mut Vec<Diagnostic>) -> Vec<Entry> {
     let mut entries = Vec::new();
     for sentence in words.split(|word| word.value == PERIOD) {
         match Clauses(sentence).entry() {
-            Ok(entry) => entries.extend(entry),
+            Ok(Some(entry)) => entries.push(entry),
+            Ok(None) => {}
             Err(diagnostic) => diagnostics.push(diagnostic),
         }
         if let Some(extra) = entries.get(MAX_ITEMS) {
@@ -104,41 +107,46 @@ struct Clauses<'a>(&'a [Word]);
 
 impl<'a> Clauses<'a> {
     fn take_if(&mut self, test: impl Fn(&Word) -> bool) -> Option<&'a Word> {
-        self.0.first().filter(|word| test(word))?;
+        if !test(self.0.first()?) {
+            return None;
+        }
         self.0.split_off_first()
     }
 
+    /// Takes the next word if it is one of `keywords`.
     fn skip(&mut self, keywords: &[&str]) -> bool {
         self.take_if(|word| is(word, keywords)).is_some()
     }
 
+    /// Takes the operand of `keyword`. `wanted` describes the operand in the error.
     fn after(&mut self, keyword: &Word, wanted: &str) -> Result<&'a Word, Diagnostic> {
         let missing = || keyword.error(format!("`{}` must be followed by {wanted}", keyword.value));
         self.0.split_off_first().ok_or_else(missing)
     }
 
-    /// None for one that takes no space.
+    /// Parses one entry. Returns `None` for an entry that takes no space in the record.
     fn entry(&mut self) -> Result<Option<Entry>, Diagnostic> {
         while self.skip(&["EJECT", "SKIP1", "SKIP2", "SKIP3"]) {}
         if self.skip(&["TITLE"]) {
             self.0.split_off_first();
         }
         if self.skip(&["EXEC"]) {
-            // A table's declaration, ahead of its host variables.
+            // DCLGEN output declares the table in SQL before the host variables.
             while self.take_if(|word| !is(word, &["END-EXEC"])).is_some() {}
             self.skip(&["END-EXEC"]);
         }
         let Some(first) = self.0.split_off_first() else { return Ok(None) };
         let level = match first.value.parse::<u8>() {
             Ok(level @ 1..=49) => level,
-            // It stands outside any record.
+            // A level 77 item belongs to no record.
             Ok(77) => return Ok(None),
             Ok(66 | 88) => {
                 let picture = self
                     .0
                     .iter()
                     .find(|word| is(word, &["PIC", "PICTURE"]) || usage(&word.value).is_some());
-                return picture.map_or(Ok(None), |_| Err(lacks_period(first)));
+                // These levels have no picture or usage, so one here belongs to the next entry.
+                return if picture.is_some() { Err(lacks_period(first)) } else { Ok(None) };
             }
             _ if is(first, &["COPY"]) => {
                 return Err(first
@@ -231,7 +239,7 @@ impl<'a> Clauses<'a> {
         };
         let first = count(self.after(keyword, "a count")?)?;
         let second =
-            self.skip(&["TO"]).then(|| count(self.after(keyword, "a count")?)).transpose()?;
+            if self.skip(&["TO"]) { Some(count(self.after(keyword, "a count")?)?) } else { None };
         self.skip(&["TIMES"]);
         if self.skip(&["DEPENDING"]) {
             self.skip(&["ON"]);
@@ -256,5 +264,6 @@ impl<'a> Clauses<'a> {
 }
 
 fn lacks_period(word: &Word) -> Diagnostic {
-    word.error("this entry runs on into the next").fix("end it with a period, by column 72")
+    word.error("this entry runs on into the next")
+        .fix("end the entry with a period, at or before column 72")
 }

@@ -2,62 +2,71 @@
 
 use crate::number::Sign;
 
+/// A group or an elementary item.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Item {
-    /// None for `FILLER`.
+    /// The data name, or `None` for `FILLER`.
     pub name: Option<String>,
     pub form: Form,
     pub occurs: Option<Occurs>,
     pub parent: Option<usize>,
-    /// The repeating items around it, outermost first; and itself, if it repeats.
+    /// The repeating items that contain this item, outermost first, then the item itself if it
+    /// repeats.
     pub dimensions: Vec<usize>,
-    /// What a message carries of a group: the named items of each first alternative.
+    /// The fields that a message carries for this group: its named items, including those under a
+    /// `FILLER`, but only the first alternative of a `REDEFINES`.
     pub members: Vec<Member>,
     pub(crate) children: Vec<usize>,
+    /// Whether this item overlays an earlier sibling.
     pub(crate) redefines: bool,
-    /// What `SYNC` aligns it to. For a group, the largest within.
+    /// The boundary in bytes that `SYNC` aligns the item to. A group has its children's largest.
     pub(crate) alignment: usize,
 }
 
+/// A field of a group, under a name that is unique in that group.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Member {
     pub name: String,
     pub item: usize,
 }
 
+/// An `OCCURS` clause, with its minimum and maximum counts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Occurs {
     pub least: usize,
     pub most: usize,
-    /// The item that holds the count.
+    /// The item that holds the count, for `DEPENDING ON`.
     pub depending_on: Option<usize>,
 }
 
+/// How an item is stored, as its `PICTURE` and `USAGE` say.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Form {
     #[default]
     Group,
-    /// Of this many bytes.
+    /// Text of this many bytes.
     Text(usize),
-    /// Of this many UTF-16 units.
+    /// Text of this many UTF-16 code units.
     National(usize),
     Zoned(Number, Sign),
     Packed(Number),
     Binary(Number),
-    /// Of 4 or 8 bytes.
+    /// A float of 4 or 8 bytes.
     Float(usize),
 }
 
+/// A numeric `PICTURE`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Number {
-    /// Those that are stored.
+    /// The number of stored digits, which excludes any `P` positions.
     pub digits: usize,
+    /// The number of digits after the decimal point. Trailing `P` positions make it negative.
     pub scale: i32,
     pub signed: bool,
 }
 
 impl Form {
-    /// Zero for a group.
+    /// The size in bytes of an elementary item, or zero for a group.
     pub(crate) fn size(self) -> usize {
         match self {
             Self::Group => 0,

@@ -17,47 +17,59 @@ use self::placement::Placement;
 pub const MAX_DIMENSIONS: usize = 7;
 const MAX_OCCURRENCES: usize = 1_000_000;
 const MAX_ITEMS: usize = 20_000;
-const MAX_RECORD: usize = 16 << 20;
+const MAX_RECORD_BYTES: usize = 16 << 20;
 
+/// A parsed copybook. Items refer to each other by their index in `items`.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Copybook {
-    /// Each group is ahead of its children. The first is the record, which holds the 01 levels.
+    /// The items in source order, so each group precedes its children. Item 0 is the root, which
+    /// stands for the whole record and holds the 01 levels.
     pub items: Vec<Item>,
-    /// Where the items are when every `OCCURS` is at its most.
-    pub(crate) longest: Vec<Placement>,
+    /// Where the items lie when every `OCCURS` has its maximum count.
+    pub(crate) max_placements: Vec<Placement>,
+    /// Whether any `OCCURS` has `DEPENDING ON`, so that placements differ between records.
     pub(crate) is_variable: bool,
 }
 
 impl Copybook {
-    /// The name of its first 01 level.
+    /// The record's name: that of the first item, if it is an 01-level group that does not repeat.
     pub fn name(&self) -> Option<&str> {
         let first = &self.items[*self.items[0].children.first()?];
-        first.name.as_deref().filter(|_| first.form == Form::Group && !self.has_member(1))
+        if first.form != Form::Group || self.has_member(1) {
+            return None;
+        }
+        first.name.as_deref()
     }
 
     fn has_member(&self, item: usize) -> bool {
         self.items[0].members.iter().any(|member| member.item == item)
     }
 
-    /// In bytes, with every `OCCURS` at its most.
+    /// The record's size in bytes when every `OCCURS` has its maximum count.
     pub fn size(&self) -> usize {
         self.size_of(0)
     }
 
-    /// Of one occurrence.
+    /// The maximum size in bytes of one occurrence of an item.
     pub fn size_of(&self, item: usize) -> usize {
-        self.longest[item].size
+        self.max_placements[item].size
     }
 
-    /// The named elementary items that fill these bytes exactly, in the first alternatives.
+    /// The named elementary items that fill this byte range exactly, or `None` if there are no such
+    /// items. Only the first alternative of a `REDEFINES` is considered.
     pub fn items_at(&self, offset: usize, length: usize) -> Option<Vec<usize>> {
-        let (mut found, mut next, mut waiting) = (Vec::new(), offset, vec![0]);
-        while let Some(index) = waiting.pop().filter(|_| next < offset + length) {
-            let (item, place) = (&self.items[index], &self.longest[index]);
+        let mut found = Vec::new();
+        let mut next = offset;
+        let mut waiting = vec![0];
+        while let Some(index) = waiting.pop()
+            && next < offset + length
+        {
+            let item = &self.items[index];
+            let placement = &self.max_placements[index];
             waiting.extend(item.members.iter().rev().map(|member| member.item));
-            if item.form != Form::Group && item.dimensions.is_empty() && place.offset == next {
+            if item.form != Form::Group && item.dimensions.is_empty() && placement.offset == next {
                 found.push(index);
-                next += place.size;
+                next += placement.size;
             }
         }
         (next == offset + length).then_some(found)

@@ -7,30 +7,33 @@ use waybill_core::{Diagnostic, SourceFile, Span};
 use super::words::{self, Format};
 use super::{Copybook, entry, tree};
 
-struct Reading {
+/// The result of parsing in one source format.
+struct Attempt {
     copybook: Option<Copybook>,
     diagnostics: Vec<Diagnostic>,
     ends_in_period: bool,
 }
 
 impl Copybook {
-    /// Nothing is returned if an error was added to `problems`.
+    /// Parses a copybook. Returns `None` if an error was added to `diagnostics`.
     pub fn parse(file: &Arc<SourceFile>, diagnostics: &mut Vec<Diagnostic>) -> Option<Self> {
         let read = |format| {
             let mut found = Vec::new();
             let words = words::read(file, format)?;
             let entries = entry::parse(&words.words, &mut found);
-            let copybook = match found.is_empty() {
-                true => tree::build(entries, &Span::new(file, 0..0), &mut found),
-                false => None,
+            let copybook = if found.is_empty() {
+                tree::build(entries, &Span::new(file, 0..0), &mut found)
+            } else {
+                None
             };
-            Some(Reading { copybook, diagnostics: found, ends_in_period: words.ends_in_period })
+            Some(Attempt { copybook, diagnostics: found, ends_in_period: words.ends_in_period })
         };
-        // With no last period, the fixed format may have cut a clause off at column 72.
-        let readings = [read(Format::Fixed), read(Format::Free)].into_iter().flatten();
-        let best = readings.min_by_key(|reading| match reading.copybook {
-            Some(_) => usize::from(!reading.ends_in_period),
-            None => 2 + reading.diagnostics.len(),
+        // Prefer a successful parse, and among failures the one with the fewest diagnostics.
+        // With no final period, the fixed format may have cut a clause off at column 72.
+        let attempts = [read(Format::Fixed), read(Format::Free)].into_iter().flatten();
+        let best = attempts.min_by_key(|attempt| match attempt.copybook {
+            Some(_) => usize::from(!attempt.ends_in_period),
+            None => 2 + attempt.diagnostics.len(),
         })?;
         diagnostics.extend(best.diagnostics);
         best.copybook

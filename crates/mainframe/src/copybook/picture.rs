@@ -2,17 +2,18 @@
 
 use waybill_core::{Decimal, Diagnostic, Located};
 
-use super::{MAX_RECORD, Number};
+use super::{MAX_RECORD_BYTES, Number};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Picture {
-    /// Edited numbers too.
+    /// Text of this many bytes. An edited number counts as text.
     Text(usize),
     National(usize),
     Number(Number),
 }
 
 pub fn parse(word: &Located<String>) -> Result<Picture, Diagnostic> {
+    // `CR` and `DB` are editing symbols of two bytes, like two minus signs.
     let runs = runs(&word.value.to_ascii_uppercase().replace("CR", "--").replace("DB", "--"));
     let runs = runs.ok_or_else(|| {
         word.error(format!("`{}` is not a picture", word.value))
@@ -23,8 +24,8 @@ pub fn parse(word: &Located<String>) -> Result<Picture, Diagnostic> {
         counts.fold(0usize, |sum, &(_, count)| sum.saturating_add(count))
     };
     let size = count("XAN9Z,.+-*$B0/E");
-    if size == 0 || size > MAX_RECORD {
-        return Err(word.error(format!("a picture must take 1 to {MAX_RECORD} bytes")));
+    if size == 0 || size > MAX_RECORD_BYTES {
+        return Err(word.error(format!("a picture must take 1 to {MAX_RECORD_BYTES} bytes")));
     } else if count("N") > 0 {
         return Ok(Picture::National(size));
     } else if count("9") < size {
@@ -32,7 +33,8 @@ pub fn parse(word: &Located<String>) -> Result<Picture, Diagnostic> {
     }
 
     let shape: String = runs.iter().map(|&(symbol, _)| symbol).collect();
-    let (digits, zeros) = (size, count("P"));
+    let digits = size;
+    let zeros = count("P");
     let signed = shape.starts_with('S') && count("S") == 1;
     if digits.saturating_add(zeros) > Decimal::MAX_DIGITS.into() {
         return Err(word.error(format!("a number has at most {} digits", Decimal::MAX_DIGITS)));
@@ -50,11 +52,13 @@ pub fn parse(word: &Located<String>) -> Result<Picture, Diagnostic> {
     Ok(Picture::Number(Number { digits, scale: scale.ok_or_else(misplaced)?, signed }))
 }
 
-/// Each run of one symbol, and its length.
+/// Each run of one symbol, and the run's length. Returns `None` if `text` is not a picture.
 fn runs(mut text: &str) -> Option<Vec<(char, usize)>> {
     let mut runs: Vec<(char, usize)> = Vec::new();
     while let Some(symbol) = text.chars().next() {
-        "XAN9SVPZ,.+-*$B0/E".find(symbol)?;
+        if !"XAN9SVPZ,.+-*$B0/E".contains(symbol) {
+            return None;
+        }
         let count;
         (count, text) = match text[1..].strip_prefix('(') {
             Some(rest) => rest.split_once(')')?,

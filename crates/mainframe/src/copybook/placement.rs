@@ -2,59 +2,64 @@
 
 use super::item::{Form, Item};
 
-/// Where an item's first occurrence is.
+/// Where an item's first occurrence lies in a record.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(crate) struct Placement {
     pub offset: usize,
-    /// Of one occurrence.
+    /// The size of one occurrence, in bytes.
     pub size: usize,
+    /// The number of occurrences.
     pub count: usize,
-    /// The repeating item whose invalid count leaves this place unknown.
-    pub lost_after: Option<usize>,
+    /// The `OCCURS` item, if any, whose invalid count makes this placement unknown.
+    pub invalid_count: Option<usize>,
 }
 
-pub(crate) fn place_longest(items: &[Item]) -> Vec<Placement> {
-    let mut places = vec![Placement::default(); items.len()];
-    place(items, 0, (0, None), &mut places, &|_, _| None);
-    places
+/// The placement of each item when every `OCCURS` has its maximum count.
+pub(crate) fn max_placements(items: &[Item]) -> Vec<Placement> {
+    let mut placements = vec![Placement::default(); items.len()];
+    place(items, 0, (0, None), &mut placements, &|_, _| None);
+    placements
 }
 
-/// An offset, and [`Placement::lost_after`].
+/// An offset in the record, and the [`Placement::invalid_count`] that applies there.
 type Cursor = (usize, Option<usize>);
-/// Reads a count, given its item and place: none to take the most, and an error if it is invalid.
+/// Reads a `DEPENDING ON` count, given the item that holds it and that item's placement. Returns
+/// `None` to use the maximum, and an error if the count is invalid.
 type ReadCount<'a> = &'a dyn Fn(usize, Placement) -> Option<Result<usize, ()>>;
 
-/// Places an item and all within it, and returns where it ends.
+/// Fills in the placements of an item and its descendants, and returns where the item ends.
 pub(crate) fn place(
     items: &[Item],
     index: usize,
     start: Cursor,
-    places: &mut [Placement],
+    placements: &mut [Placement],
     read: ReadCount<'_>,
 ) -> Cursor {
     let item = &items[index];
     let align = |offset: usize| offset.checked_next_multiple_of(item.alignment).unwrap_or(offset);
     let offset = if item.form == Form::Group { start.0 } else { align(start.0) };
-    let (count, lost_after) = item.occurs.map_or((1, start.1), |occurs| {
-        match occurs.depending_on.and_then(|holder| read(holder, places[holder])) {
+    let (count, invalid_count) = item.occurs.map_or((1, start.1), |occurs| {
+        match occurs.depending_on.and_then(|count_item| read(count_item, placements[count_item])) {
             None => (occurs.most, start.1),
             Some(Ok(count)) if (occurs.least..=occurs.most).contains(&count) => (count, start.1),
             Some(_) => (occurs.most, start.1.or(Some(index))),
         }
     });
 
-    let mut end = (offset.saturating_add(item.form.size()), lost_after);
+    let mut end = (offset.saturating_add(item.form.size()), invalid_count);
     let mut redefined = end;
     for &child in &item.children {
         if items[child].redefines {
-            end.0 = end.0.max(place(items, child, redefined, places, read).0);
+            end.0 = end.0.max(place(items, child, redefined, placements, read).0);
         } else {
-            end = place(items, child, end, places, read);
-            redefined =
-                (places[child].offset, places[child].lost_after.filter(|&lost| lost != child));
+            end = place(items, child, end, placements, read);
+            redefined = (
+                placements[child].offset,
+                placements[child].invalid_count.filter(|&lost| lost != child),
+            );
         }
     }
     let size = if item.occurs.is_some() { align(end.0 - offset) } else { end.0 - offset };
-    places[index] = Placement { offset, size, count, lost_after };
+    placements[index] = Placement { offset, size, count, invalid_count };
     (offset.saturating_add(size.saturating_mul(count)), end.1)
 }

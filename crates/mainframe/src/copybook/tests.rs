@@ -20,9 +20,10 @@ fn parse(text: &str) -> Result<Copybook, String> {
 /// Each named item as `name@offset+size`.
 fn layout(text: &str) -> String {
     let copybook = parse(text).unwrap();
-    let placed = copybook.items.iter().zip(&copybook.longest).filter_map(|(item, place)| {
-        Some(format!("{}@{}+{}", item.name.as_ref()?, place.offset, place.size))
-    });
+    let placed =
+        copybook.items.iter().zip(&copybook.max_placements).filter_map(|(item, placement)| {
+            Some(format!("{}@{}+{}", item.name.as_ref()?, placement.offset, placement.size))
+        });
     placed.collect::<Vec<_>>().join(" ")
 }
 
@@ -67,7 +68,7 @@ fn check(copybook: &str, bytes: &str, expected: &str) {
 }
 
 #[test]
-fn every_form_of_a_number() {
+fn every_numeric_form_is_decoded() {
     for (clauses, bytes, expected) in [
         ("PIC S9(4)", "F1 F2 F3 D4", "-1234"),
         ("PIC S9(4) SIGN LEADING", "D1 F2 F3 F4", "-1234"),
@@ -88,9 +89,11 @@ fn every_form_of_a_number() {
 }
 
 #[test]
-fn groups_fillers_and_alternatives() {
-    let copybook = "01 R. 05 G COMP-3. 10 A PIC 9. 10 B PIC S9 OCCURS 2 INDEXED BY I. 05 FILLER PIC X.
-        05 T PIC X VALUE 'a. b'. 88 YES VALUE 'Y' 'y'. 05 N REDEFINES T PIC 99. 05 OCCURS 2. 10 C PIC X. 10 PIC X.
+fn groups_fillers_and_redefines_are_placed_and_decoded() {
+    let copybook = "01 R. 05 G COMP-3. 10 A PIC 9. 10 B PIC S9 OCCURS 2 INDEXED BY I. \
+        05 FILLER PIC X.
+        05 T PIC X VALUE 'a. b'. 88 YES VALUE 'Y' 'y'. 05 N REDEFINES T PIC 99. \
+        05 OCCURS 2. 10 C PIC X. 10 PIC X.
         66 Z RENAMES T. 01 OTHER PIC X(20).";
     assert_eq!(layout(copybook), "R@0+10 G@0+3 A@0+1 B@1+1 T@4+1 N@4+2 C@6+1 OTHER@0+20");
     check(copybook, "1F 2C 3D 00 E8 40 C1 00 C2 00", "G=(A=1 B=[2 -3]) T=Y C=[A B]");
@@ -102,8 +105,9 @@ fn groups_fillers_and_alternatives() {
 }
 
 #[test]
-fn later_items_follow_a_count() {
-    let copybook = "05 N PIC 9. 05 L OCCURS 1 TO 3 DEPENDING ON N. 10 X PIC X OCCURS 2 DEPENDING N. 05 E PIC X.";
+fn depending_on_moves_later_items() {
+    let copybook = "05 N PIC 9. 05 L OCCURS 1 TO 3 DEPENDING ON N. \
+        10 X PIC X OCCURS 2 DEPENDING N. 05 E PIC X.";
     check(copybook, "F1 C1 E9", "N=1 L=[(X=[A])] E=Z");
     check(copybook, "F2 C1 C2 C3 C4 E9 00", "N=2 L=[(X=[A B]) (X=[C D])] E=Z");
     check(
@@ -120,7 +124,8 @@ fn later_items_follow_a_count() {
 
 #[test]
 fn sync_aligns_items_and_pads_occurrences() {
-    let copybook = "01 R SYNC. 05 A PIC X. 05 H PIC 9 COMP. 05 T OCCURS 2. 10 W PIC 9(18) COMP. 10 B PIC X. 05 C PIC X. 05 D COMP-2.";
+    let copybook = "01 R SYNC. 05 A PIC X. 05 H PIC 9 COMP. 05 T OCCURS 2. 10 W PIC 9(18) COMP. \
+        10 B PIC X. 05 C PIC X. 05 D COMP-2.";
     assert_eq!(layout(copybook), "R@0+40 A@0+1 H@2+2 T@4+12 W@4+8 B@12+1 C@28+1 D@32+8");
 }
 
@@ -147,7 +152,7 @@ fn the_format_does_not_change_the_layout() {
 }
 
 #[test]
-fn margins_are_told_from_entries() {
+fn sequence_numbers_are_distinguished_from_level_numbers() {
     assert_eq!(layout("   05 DAY PIC X.\n       05 B PIC X."), "DAY@0+1 B@1+1");
     assert_eq!(
         layout("1 JK   77 W PIC X.\n    10D    05 NO PIC X.\n       01 R REDEFINES AREA PIC XX."),
@@ -156,7 +161,7 @@ fn margins_are_told_from_entries() {
 }
 
 #[test]
-fn mistakes_and_limits() {
+fn copybook_mistakes_and_limits_are_reported() {
     for (text, expected) in [
         ("05 A PIC X 05 B PIC X.", "A: this entry runs on"),
         ("05 A PIC X. 88 Y VALUE 1 05 B PIC X.", "88: this entry runs on"),
@@ -168,7 +173,8 @@ fn mistakes_and_limits() {
         ("05 A PIC 9(39).", "at most 38 digits"),
         ("05 A PIC X OCCURS 1000001.", "limit of 1000000"),
         (
-            "05 A OCCURS 999999. 06 B OCCURS 999999. 07 C OCCURS 999999. 08 D PIC X(99) OCCURS 999999.",
+            "05 A OCCURS 999999. 06 B OCCURS 999999. 07 C OCCURS 999999. \
+             08 D PIC X(99) OCCURS 999999.",
             "limit of 16777216",
         ),
         ("", "describes no data"),
@@ -199,7 +205,7 @@ proptest! {
     #![proptest_config(ProptestConfig::with_cases(1000))]
 
     #[test]
-    fn any_text_is_read_or_refused_and_any_record_too(
+    fn any_copybook_and_record_are_decoded_or_rejected(
         pieces in vec(select(&PIECES[..]), 0..6),
         bytes in vec(select(&[0xF0, 0xF2, 0x00, 0x1C][..]), 0..40),
     ) {

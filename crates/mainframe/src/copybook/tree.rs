@@ -1,4 +1,4 @@
-//! Nesting entries by their levels, and settling what each inherits and refers to.
+//! Nests entries by their levels, and resolves what each entry inherits and refers to.
 
 use std::collections::HashSet;
 
@@ -6,13 +6,13 @@ use waybill_core::{Diagnostic, Located, Span};
 
 use super::entry::{Entry, Usage};
 use super::picture::Picture;
-use super::placement::place_longest;
-use super::{Copybook, Form, Item, MAX_DIMENSIONS, MAX_RECORD, Member, Number, Occurs};
+use super::placement::max_placements;
+use super::{Copybook, Form, Item, MAX_DIMENSIONS, MAX_RECORD_BYTES, Member, Number, Occurs};
 use crate::number::Sign;
 
-/// A group that later entries may belong to, and what it passes down.
+/// A group that later entries may belong to, and the clauses that they inherit from it.
 #[derive(Clone, Copy, Default)]
-struct Open {
+struct OpenGroup {
     item: usize,
     level: u8,
     usage: Option<Usage>,
@@ -20,32 +20,34 @@ struct Open {
     synchronized: bool,
 }
 
+/// Builds the copybook, or returns `None` after adding an error to `diagnostics`. `start` is the
+/// span for an error about a copybook with no entries.
 pub fn build(
     entries: Vec<Entry>,
     start: &Span,
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Option<Copybook> {
     let mut items = vec![Item::default()];
-    let mut open = vec![Open::default()];
+    let mut open = vec![OpenGroup::default()];
     for (index, entry) in entries.iter().enumerate() {
         open.retain(|group| group.level < entry.level);
-        let around = *open.last()?;
-        let own = Open {
+        let parent = *open.last()?;
+        let own = OpenGroup {
             item: items.len(),
             level: entry.level,
-            usage: entry.usage.or(around.usage),
-            sign: entry.sign.or(around.sign),
-            synchronized: entry.synchronized || around.synchronized,
+            usage: entry.usage.or(parent.usage),
+            sign: entry.sign.or(parent.sign),
+            synchronized: entry.synchronized || parent.synchronized,
         };
         let is_group = entries.get(index + 1).is_some_and(|next| next.level > entry.level);
-        let item = item(entry, &own, is_group, around.item, &items).unwrap_or_else(|diagnostic| {
+        let item = item(entry, &own, is_group, parent.item, &items).unwrap_or_else(|diagnostic| {
             diagnostics.push(Diagnostic {
                 span: diagnostic.span.or(Some(entry.span.clone())),
                 ..diagnostic
             });
             Item { name: entry.name.clone(), ..Item::default() }
         });
-        items[around.item].children.push(own.item);
+        items[parent.item].children.push(own.item);
         items.push(item);
         open.push(own);
     }
@@ -55,16 +57,16 @@ pub fn build(
         items[index].members = members(index, &items, &entries, diagnostics);
     }
 
-    let longest = place_longest(&items);
-    let fault = match longest[0].size {
+    let max_placements = max_placements(&items);
+    let fault = match max_placements[0].size {
         _ if diagnostics.iter().any(Diagnostic::is_error) => return None,
         0 => "the copybook describes no data".into(),
-        1..=MAX_RECORD => {
+        1..=MAX_RECORD_BYTES => {
             let is_variable =
                 items.iter().any(|item| item.occurs.is_some_and(|o| o.depending_on.is_some()));
-            return Some(Copybook { items, longest, is_variable });
+            return Some(Copybook { items, max_placements, is_variable });
         }
-        _ => format!("the record passes the limit of {MAX_RECORD} bytes"),
+        _ => format!("the record passes the limit of {MAX_RECORD_BYTES} bytes"),
     };
     diagnostics
         .push(Diagnostic::error(fault).at(entries.first().map_or(start, |entry| &entry.span)));
@@ -73,7 +75,7 @@ pub fn build(
 
 fn item(
     entry: &Entry,
-    own: &Open,
+    own: &OpenGroup,
     is_group: bool,
     parent: usize,
     items: &[Item],
@@ -87,14 +89,18 @@ fn item(
         (false, _) => form(entry, own)?,
     };
     let mut dimensions = items[parent].dimensions.clone();
-    dimensions.extend(entry.occurs.map(|_| own.item));
+    if entry.occurs.is_some() {
+        dimensions.push(own.item);
+    }
     if dimensions.len() > MAX_DIMENSIONS {
         return Err(Diagnostic::error(format!(
             "`OCCURS` passes the limit of {MAX_DIMENSIONS} levels"
         )));
     }
     // A whole record may redefine an area of the program that copies it.
-    if let Some(name) = entry.redefines.as_ref().filter(|_| entry.level > 1) {
+    if entry.level > 1
+        && let Some(name) = &entry.redefines
+    {
         check_redefines(name, parent, items)?;
     }
     let depending_on = count_item(&entry.depending_on, items)?;
@@ -115,7 +121,7 @@ fn item(
     })
 }
 
-fn form(entry: &Entry, own: &Open) -> Result<Form, Diagnostic> {
+fn form(entry: &Entry, own: &OpenGroup) -> Result<Form, Diagnostic> {
     Ok(match (entry.picture, own.usage.unwrap_or(Usage::Display)) {
         (None, Usage::Float(size)) => Form::Float(size),
         (None, Usage::Pointer) => Form::Binary(Number { digits: 9, scale: 0, signed: false }),
@@ -129,8 +135,8 @@ fn form(entry: &Entry, own: &Open) -> Result<Form, Diagnostic> {
             Form::Text(number.digits)
         }
         (Some(Picture::Number(number)), Usage::Display) => {
-            // A group's clause applies only to the signed items in it.
-            let sign = entry.sign.or(own.sign.filter(|_| number.signed));
+            // A group's `SIGN` clause applies only to the signed items in it.
+            let sign = if number.signed { entry.sign.or(own.sign) } else { entry.sign };
             Form::Zoned(
                 Number { signed: number.signed || sign.is_some(), ..number },
                 sign.unwrap_or_default(),
@@ -161,13 +167,13 @@ fn check_redefines(
         .suggest(&name.value, alternatives().filter_map(|item| item.name.as_ref())))
 }
 
-/// The nearest earlier item of this qualified name.
+/// Resolves a `DEPENDING ON` name to the nearest earlier item with that qualified name.
 fn count_item(path: &[Located<String>], items: &[Item]) -> Result<Option<usize>, Diagnostic> {
     let Some((name, groups)) = path.split_first() else { return Ok(None) };
     let found = items.iter().rposition(|item| {
-        let mut around = std::iter::successors(item.parent, |&group| items[group].parent);
+        let mut ancestors = std::iter::successors(item.parent, |&group| items[group].parent);
         is_named(item, name)
-            && groups.iter().all(|name| around.any(|group| is_named(&items[group], name)))
+            && groups.iter().all(|name| ancestors.any(|group| is_named(&items[group], name)))
     });
     let Some(item) = found.map(|index| &items[index]) else {
         let names = items.iter().filter_map(|item| item.name.as_ref());
@@ -181,7 +187,8 @@ fn count_item(path: &[Located<String>], items: &[Item]) -> Result<Option<usize>,
     Ok(found)
 }
 
-/// The members of its children are settled already.
+/// Computes a group's members, and renames duplicates. The members of the group's children must
+/// have been computed already.
 fn members(
     group: usize,
     items: &[Item],
@@ -193,9 +200,9 @@ fn members(
         let item = &items[child];
         let is_record =
             entries[child - 1].level == 1 && item.form == Form::Group && item.occurs.is_none();
-        match item.name.clone().filter(|_| !is_record) {
-            Some(name) => members.push(Member { name, item: child }),
-            None => members.extend(item.members.iter().cloned()),
+        match &item.name {
+            Some(name) if !is_record => members.push(Member { name: name.clone(), item: child }),
+            _ => members.extend(item.members.iter().cloned()),
         }
     }
     let mut taken = HashSet::new();

@@ -6,9 +6,10 @@ use waybill_core::{Located, SourceFile, Span};
 
 use crate::columns::{Char, columns, lines};
 
-/// Ends an entry.
+/// The word that ends an entry.
 pub const PERIOD: &str = ".";
 
+/// COBOL's source formats.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Format {
     /// Columns 1 to 6 hold a sequence number, 7 an indicator, and 8 to 72 the text.
@@ -21,14 +22,16 @@ pub struct Words {
     pub ends_in_period: bool,
 }
 
-/// None if the text cannot be in this format.
+/// Splits the file into words. Returns `None` if the text cannot be in `format`.
 pub fn read(file: &Arc<SourceFile>, format: Format) -> Option<Words> {
     let mut joined: Vec<Vec<Char>> = Vec::new();
     for (start, line) in lines(&file.text) {
         let line = columns(start, line);
         let is_comment = |text: &[Char]| matches!(skip_blanks(text), [(_, '*'), ..]);
         if format == Format::Free {
-            joined.extend((!is_comment(&line)).then_some(line));
+            if !is_comment(&line) {
+                joined.push(line);
+            }
             continue;
         }
         let (sequence, rest) = line.split_at(line.len().min(6));
@@ -61,12 +64,14 @@ fn starts_an_entry(line: &[Char]) -> bool {
     })
 }
 
+/// Appends the text of a continuation line, which has `-` in column 7, to the previous line.
 fn continue_line(line: &mut Vec<Char>, text: &[Char]) {
     while line.pop_if(|(_, c)| c.is_whitespace()).is_some() {}
     // A continued literal repeats its quote.
     line.extend(if let [(_, '\'' | '"'), rest @ ..] = text { rest } else { text });
 }
 
+/// Splits a line at blanks outside quotes. A period that ends a word becomes a word of its own.
 fn split(file: &Arc<SourceFile>, mut line: &[Char]) -> Vec<Located<String>> {
     let mut words = Vec::new();
     let mut push = |chars: &[Char]| {
@@ -91,7 +96,10 @@ fn split(file: &Arc<SourceFile>, mut line: &[Char]) -> Vec<Located<String>> {
         (word, line) = line.split_at(length.unwrap_or(line.len()));
         match word {
             [rest @ .., (_, ',' | ';')] => push(rest),
-            [rest @ .., (_, '.')] => [rest, &word[rest.len()..]].into_iter().for_each(&mut push),
+            [rest @ .., (_, '.')] => {
+                push(rest);
+                push(&word[rest.len()..]);
+            }
             _ => push(word),
         }
     }

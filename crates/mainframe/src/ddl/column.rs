@@ -10,12 +10,13 @@ pub struct SqlColumn {
     pub ty: SqlType,
 }
 
+/// A column's type, reduced to the distinctions that affect its values.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SqlType {
     Text,
     Bytes,
     Integer,
-    /// With no scale, each value has its own.
+    /// An exact number. If `scale` is `None`, each value has its own scale.
     Decimal {
         digits: Option<u8>,
         scale: Option<u8>,
@@ -28,19 +29,19 @@ pub enum SqlType {
     Other,
 }
 
-/// The column, and whether it is the primary key.
+/// Parses a column definition. Returns the column, and whether it is declared `PRIMARY KEY`.
 pub fn parse(
     mut tokens: Tokens<'_>,
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Option<(SqlColumn, bool)> {
     let name = tokens.0.split_off_first()?;
-    // Db2 for i gives it a short name too.
-    tokens.skip(&["FOR", "COLUMN"]).then(|| tokens.name());
+    // Db2 for i can give a column a short system name too.
+    if tokens.skip(&["FOR", "COLUMN"]) {
+        tokens.name();
+    }
     let written = tokens.0.first();
-    let Some((_, type_name)) = tokens
-        .name()
-        .filter(|_| name.is_name() && (name.is_quoted || name.text.parse::<u64>().is_err()))
-    else {
+    let is_valid_name = name.is_name() && (name.is_quoted || name.text.parse::<u64>().is_err());
+    let (true, Some((_, type_name))) = (is_valid_name, tokens.name()) else {
         diagnostics.push(name.error("expected a column's name and type"));
         return None;
     };
@@ -67,7 +68,7 @@ pub fn parse(
         "SMALLINT" | "INT" | "INTEGER" | "BIGINT" | "TINYINT" => SqlType::Integer,
         "NUMBER" if arguments.is_empty() => SqlType::Decimal { digits: None, scale: None },
         "DEC" | "DECIMAL" | "NUM" | "NUMERIC" | "NUMBER" => {
-            // Db2's default.
+            // Db2's default precision is 5.
             let digits =
                 arguments.first().map_or(Some(5), |argument| argument.0.first()?.text.parse().ok());
             SqlType::Decimal { digits, scale: declared_scale }

@@ -1,4 +1,4 @@
-//! Tables from DDL as DBAs export it, with everything else in the file passed over.
+//! Reads table definitions from exported DDL, and ignores everything else in the file.
 
 mod column;
 #[cfg(test)]
@@ -12,8 +12,10 @@ use waybill_core::{Diagnostic, SourceFile};
 pub use self::column::{SqlColumn, SqlType};
 use self::tokens::{Token, Tokens};
 
+/// The keywords that start a table element other than a column.
 const CONSTRAINTS: [&str; 6] = ["CONSTRAINT", "PRIMARY", "UNIQUE", "FOREIGN", "CHECK", "LIKE"];
 
+/// A table, with the `ALTER TABLE` and `CREATE UNIQUE INDEX` statements that follow it applied.
 #[derive(Debug, Clone, Default)]
 pub struct SqlTable {
     pub schema: Option<String>,
@@ -21,11 +23,12 @@ pub struct SqlTable {
     pub columns: Vec<SqlColumn>,
     primary_key: Vec<usize>,
     unique_index: Vec<usize>,
-    /// What is amiss in its statements. It matters only if the table is used.
+    /// Errors and warnings about this table's statements. They matter only if the table is used.
     pub diagnostics: Vec<Diagnostic>,
 }
 
-/// Fails only if the text cannot be split into statements.
+/// Returns the tables that the file defines. Fails only if the text cannot be split into
+/// statements.
 pub fn parse_ddl(file: &Arc<SourceFile>) -> Result<Vec<SqlTable>, Diagnostic> {
     let mut tables = Vec::new();
     for statement in tokens::statements(file)? {
@@ -34,7 +37,7 @@ pub fn parse_ddl(file: &Arc<SourceFile>) -> Result<Vec<SqlTable>, Diagnostic> {
             .iter()
             .take(4)
             .any(|token| token.is_any(&["PROCEDURE", "FUNCTION", "TRIGGER"]));
-        // Looking all along it finds what follows `EXEC SQL`, `GO` or a forgotten terminator.
+        // Searching the whole statement finds DDL after `EXEC SQL`, `GO` or a missing terminator.
         for start in (0..statement.len()).filter(|&index| !is_routine && starts(&statement[index]))
         {
             apply(Tokens(&statement[start..]), &mut tables);
@@ -43,7 +46,7 @@ pub fn parse_ddl(file: &Arc<SourceFile>) -> Result<Vec<SqlTable>, Diagnostic> {
     Ok(tables)
 }
 
-/// Gives nothing for a statement that says nothing of a table.
+/// Applies one statement to `tables`. Returns `None` if the statement is ignored.
 fn apply(mut tokens: Tokens<'_>, tables: &mut Vec<SqlTable>) -> Option<()> {
     let first = tokens.0.first()?;
     let (schema, name) = if tokens.skip(&["CREATE", "TABLE"])
@@ -51,31 +54,45 @@ fn apply(mut tokens: Tokens<'_>, tables: &mut Vec<SqlTable>) -> Option<()> {
     {
         tokens.skip(&["IF", "NOT", "EXISTS"]);
         let name = tokens.name()?;
-        tokens.skip(&["FOR", "SYSTEM", "NAME"]).then(|| tokens.name());
+        if tokens.skip(&["FOR", "SYSTEM", "NAME"]) {
+            tokens.name();
+        }
         name
     } else if tokens.skip(&["DECLARE"]) {
-        tokens.name().filter(|_| tokens.skip(&["TABLE"]))?
+        let name = tokens.name()?;
+        if !tokens.skip(&["TABLE"]) {
+            return None;
+        }
+        name
     } else if tokens.skip(&["ALTER", "TABLE"]) {
         tokens.skip(&["ONLY"]);
         find(tables, tokens.name()?)?.alter(tokens);
         return Some(());
-    } else {
-        tokens.skip(&["CREATE", "UNIQUE"]).then_some(())?;
+    } else if tokens.skip(&["CREATE", "UNIQUE"]) {
         tokens.0 = &tokens.0[tokens.0.iter().take(10).position(|token| token.is("ON"))? + 1..];
         let table = find(tables, tokens.name()?)?;
-        // An index on an expression is no key.
-        let key = table.indexes(&mut tokens).ok().filter(|_| table.unique_index.is_empty())?;
+        // An index on an expression names no column, so it cannot be the key.
+        let key = table.key_columns(&mut tokens).ok()?;
+        if !table.unique_index.is_empty() {
+            return None;
+        }
         table.unique_index = key;
         return Some(());
+    } else {
+        return None;
     };
 
-    tokens.0.first().filter(|token| token.is("("))?;
+    if !tokens.0.first()?.is("(") {
+        return None;
+    }
     let mut table = SqlTable { schema, name, ..SqlTable::default() };
     match tokens.list() {
         Some(mut elements) => {
-            // A constraint may come ahead of its columns.
+            // A constraint may precede its columns, so add the columns first.
             elements.sort_by_key(|element| element.0[0].is_any(&CONSTRAINTS));
-            elements.into_iter().for_each(|element| table.add(element));
+            for element in elements {
+                table.add(element);
+            }
         }
         None => table
             .diagnostics
@@ -85,6 +102,7 @@ fn apply(mut tokens: Tokens<'_>, tables: &mut Vec<SqlTable>) -> Option<()> {
     Some(())
 }
 
+/// The most recently defined table with this name. Schemas are compared only if both are given.
 fn find(
     tables: &mut [SqlTable],
     (schema, name): (Option<String>, String),
@@ -138,7 +156,11 @@ impl SqlTable {
                     tokens.0.iter().position(|token| token.is_any(&["ADD", "ALTER", "CREATE"]));
                 let mut element = Tokens(&tokens.0[..length.unwrap_or(tokens.0.len())]);
                 let elements = element.list().unwrap_or(vec![element]);
-                elements.into_iter().filter(|_| !is_other).for_each(|element| self.add(element));
+                if !is_other {
+                    for element in elements {
+                        self.add(element);
+                    }
+                }
             } else if verb.is("PRIMARY") && self.primary_key.is_empty() && tokens.skip(&["KEY"]) {
                 self.set_primary_key(tokens);
             } else if (verb.is_any(&["DROP", "RENAME", "MODIFY"])
@@ -149,7 +171,7 @@ impl SqlTable {
             {
                 let warning =
                     Diagnostic::warning("this change to a column is not applied").at(&verb.span);
-                self.diagnostics.push(warning.fix("make it in the `CREATE TABLE`"));
+                self.diagnostics.push(warning.fix("make the change in the `CREATE TABLE`"));
             }
         }
     }
@@ -163,7 +185,8 @@ impl SqlTable {
         let is_period = first.is("PERIOD")
             && element.0.get(2).is_some_and(|token| token.is("("))
             && element.0[1].is_any(&["SYSTEM_TIME", "BUSINESS_TIME"]);
-        // MySQL's, where a column of that name would have a length.
+        // MySQL's inline index. A column named `KEY` or `INDEX` would have a number in the
+        // parentheses.
         let is_index = first.is_any(&["KEY", "INDEX"])
             && element
                 .0
@@ -193,7 +216,9 @@ impl SqlTable {
                     .push(first.error(format!("column `{}` is declared twice", column.name)));
             }
             Some((column, is_key)) => {
-                self.primary_key.extend(is_key.then_some(self.columns.len()));
+                if is_key {
+                    self.primary_key.push(self.columns.len());
+                }
                 self.columns.push(column);
             }
             None => {}
@@ -201,14 +226,17 @@ impl SqlTable {
     }
 
     fn set_primary_key(&mut self, mut tokens: Tokens<'_>) {
-        _ = tokens.skip(&["CLUSTERED"]) || tokens.skip(&["NONCLUSTERED"]);
-        match self.indexes(&mut tokens) {
+        if !tokens.skip(&["CLUSTERED"]) {
+            tokens.skip(&["NONCLUSTERED"]);
+        }
+        match self.key_columns(&mut tokens) {
             Ok(key) => self.primary_key = key,
             Err(diagnostic) => self.diagnostics.push(diagnostic),
         }
     }
 
-    fn indexes(&self, tokens: &mut Tokens<'_>) -> Result<Vec<usize>, Diagnostic> {
+    /// Takes a parenthesised list of column names, and returns their indexes in `columns`.
+    fn key_columns(&self, tokens: &mut Tokens<'_>) -> Result<Vec<usize>, Diagnostic> {
         let names = tokens.list().unwrap_or_default().into_iter().map(|part| &part.0[0]);
         let index = |name: &Token| {
             self.position(&name.text).ok_or_else(|| {

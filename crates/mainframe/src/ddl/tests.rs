@@ -5,7 +5,7 @@ use proptest::sample::select;
 use super::*;
 use crate::testing::file;
 
-/// Each table on a line,  then its key and problems.
+/// Renders each table on one line, followed by its key and diagnostics.
 fn read(text: &str) -> String {
     let column = |column: &SqlColumn| {
         let ty = match column.ty {
@@ -29,14 +29,17 @@ fn read(text: &str) -> String {
 }
 
 #[test]
-fn as_db2look_writes_it() {
+fn db2look_output_is_parsed() {
     let ddl = r#"CONNECT TO X; -- a ' comment
-        CREATE TABLE "APP     "."T"  ( "ID" INTEGER NOT NULL GENERATED ALWAYS AS IDENTITY (START WITH +1, CACHE 20) ,
-            "A;B" CHAR(7 OCTETS) WITH DEFAULT ',)' CHECK (X IS NOT NULL), RAW CHAR(2) FOR BIT DATA, P DECIMAL(9,2) )
+        CREATE TABLE "APP     "."T"  ( "ID" INTEGER NOT NULL
+            GENERATED ALWAYS AS IDENTITY (START WITH +1, CACHE 20) ,
+            "A;B" CHAR(7 OCTETS) WITH DEFAULT ',)' CHECK (X IS NOT NULL),
+            RAW CHAR(2) FOR BIT DATA, P DECIMAL(9,2) )
             IN "USERSPACE1" ORGANIZE BY ROW;
         CREATE UNIQUE INDEX I ON APP.T (P DESC); /* ; */
         ALTER TABLE "APP     "."T" ADD CONSTRAINT "PK" PRIMARY KEY ("A;B", "ID") ENFORCED;
-        ALTER TABLE APP.T ADD COLUMN AT TIMESTAMP(12) WITH TIME ZONE ADD D DATE; GRANT ALTER ON TABLE APP.T TO U;"#;
+        ALTER TABLE APP.T ADD COLUMN AT TIMESTAMP(12) WITH TIME ZONE ADD D DATE;
+        GRANT ALTER ON TABLE APP.T TO U;"#;
     assert_eq!(
         read(ddl),
         "APP.T(ID Some(0), A;B Text, RAW Bytes, P Some(2), AT Timestamp, D Date) [1, 0]"
@@ -44,7 +47,7 @@ fn as_db2look_writes_it() {
 }
 
 #[test]
-fn as_it_comes_from_z_os() {
+fn z_os_card_images_and_dclgen_output_are_parsed() {
     let cards = [
         "--#SET TERMINATOR #",
         "CREATE PROCEDURE P() BEGIN SET A = 1; CREATE TABLE NO (A INT); END#",
@@ -56,13 +59,15 @@ fn as_it_comes_from_z_os() {
     let ddl = cards.map(|card| format!("{card:72}00001000\r\n")).concat();
     assert_eq!(read(&ddl), "S.T(A Some(0), B Text, C None) [0]");
 
-    let dclgen = "      * IT'S A COMMENT\n           EXEC SQL DECLARE S.T TABLE\n           ( A REAL ) END-EXEC.\n       01 R.";
+    let dclgen = "      * IT'S A COMMENT\n           EXEC SQL DECLARE S.T TABLE\n\
+        \x20          ( A REAL ) END-EXEC.\n       01 R.";
     assert_eq!(read(dclgen), "S.T(A Float) []");
 }
 
 #[test]
-fn other_databases() {
-    let ddl = "CREATE TABLE [dbo].[A] ([Id] [int] NOT NULL, CONSTRAINT K PRIMARY KEY CLUSTERED ([Id] ASC))\nGO
+fn sql_server_and_oracle_ddl_is_parsed() {
+    let ddl = "CREATE TABLE [dbo].[A] ([Id] [int] NOT NULL, \
+        CONSTRAINT K PRIMARY KEY CLUSTERED ([Id] ASC))\nGO
         create table b (n number primary key, m number(5,1), u uuid)";
     assert_eq!(
         read(ddl),
@@ -72,14 +77,15 @@ fn other_databases() {
 }
 
 #[test]
-fn what_is_no_column_does_not_become_one() {
+fn other_table_elements_are_not_taken_for_columns() {
     let numbered = format!(
         "{:72}EMP00010\n-- {}\n",
         "CREATE OR REPLACE TABLE L/T FOR SYSTEM NAME T1",
         "long ".repeat(16)
     );
     let rest = "(A FOR COLUMN A1 INT, KEY CHAR(2), KEY IX (A));
-        ALTER TABLE T ADD SUPPLEMENTAL LOG DATA (ALL) COLUMNS; ALTER TABLE T ADD DEFAULT ((0)) FOR A;\n/*";
+        ALTER TABLE T ADD SUPPLEMENTAL LOG DATA (ALL) COLUMNS; \
+        ALTER TABLE T ADD DEFAULT ((0)) FOR A;\n/*";
     assert_eq!(read(&(numbered + rest)), "L.T(A Some(0), KEY Text) []");
     assert!(
         read("CREATE TABLE T (A INT); ALTER TABLE T MODIFY (A DATE)").contains("is not applied")
@@ -87,7 +93,7 @@ fn what_is_no_column_does_not_become_one() {
 }
 
 #[test]
-fn mistakes() {
+fn ddl_mistakes_are_reported() {
     for (ddl, expected) in [
         ("CREATE TABLE T (NAME INT, PRIMARY KEY (NAM))", "did you mean `NAME`?"),
         ("CREATE TABLE T (A INT, A INT)", "declared twice"),

@@ -1,4 +1,4 @@
-//! DDL as statements of tokens.
+//! Splits DDL into statements and tokens.
 
 use std::sync::Arc;
 
@@ -44,7 +44,7 @@ impl<'a> Tokens<'a> {
         found && self.0.split_off(..words.len()).is_some()
     }
 
-    /// A table's schema and name.
+    /// Takes a possibly qualified name, and returns its schema and its last part.
     pub fn name(&mut self) -> Option<(Option<String>, String)> {
         let mut parts = Vec::new();
         while parts.is_empty() || self.skip(&["."]) || self.skip(&["/"]) {
@@ -54,14 +54,20 @@ impl<'a> Tokens<'a> {
         Some((parts.pop(), name))
     }
 
-    /// What is between the commas in parentheses. No part is empty.
+    /// Takes a parenthesised list, and returns its non-empty comma-separated parts.
     pub fn list(&mut self) -> Option<Vec<Tokens<'a>>> {
-        self.0.first().filter(|token| token.is("("))?;
-        let (mut parts, mut start, mut depth) = (Vec::new(), 1, 0);
+        if !self.0.first()?.is("(") {
+            return None;
+        }
+        let mut parts = Vec::new();
+        let mut start = 1;
+        let mut depth = 0;
         for (index, token) in self.0.iter().enumerate() {
             depth += i32::from(token.is("(")) - i32::from(token.is(")"));
             if depth == 0 || (depth == 1 && token.is(",")) {
-                parts.extend((start < index).then(|| Tokens(&self.0[start..index])));
+                if start < index {
+                    parts.push(Tokens(&self.0[start..index]));
+                }
                 start = index + 1;
             }
             if depth == 0 {
@@ -77,10 +83,13 @@ fn is_word(character: char) -> bool {
     character.is_alphanumeric() || "_#$@".contains(character)
 }
 
+/// Splits the file at each terminator, which is `;` until `--#SET TERMINATOR` changes it.
 pub fn statements(file: &Arc<SourceFile>) -> Result<Vec<Vec<Token>>, Diagnostic> {
     let text = without_margins(&file.text);
-    let (mut statements, mut tokens) = (Vec::new(), Vec::new());
-    let (mut rest, mut terminator) = (text.as_str(), ';');
+    let mut statements = Vec::new();
+    let mut tokens = Vec::new();
+    let mut rest = text.as_str();
+    let mut terminator = ';';
     loop {
         rest = rest.trim_start_matches(|c: char| c.is_whitespace() || c == '\x1A');
         let start = text.len() - rest.len();
@@ -101,7 +110,7 @@ pub fn statements(file: &Arc<SourceFile>) -> Result<Vec<Vec<Token>>, Diagnostic>
                 }
                 continue;
             }
-            // It ends a job's input in JCL.
+            // A final `/*` is JCL's end of input, and not a comment.
             '/' if rest.trim_end() == "/*" => break,
             '/' if rest.starts_with("/*") => {
                 rest = rest[2..].split_once("*/").ok_or_else(|| unclosed("comment"))?.1;
@@ -133,6 +142,7 @@ pub fn statements(file: &Arc<SourceFile>) -> Result<Vec<Vec<Token>>, Diagnostic>
     Ok(statements)
 }
 
+/// The length of the quoted token that starts `text`. A doubled `close` does not end the token.
 fn quoted_length(text: &str, close: char) -> Option<usize> {
     let mut length = 1;
     loop {
@@ -144,7 +154,7 @@ fn quoted_length(text: &str, close: char) -> Option<usize> {
     }
 }
 
-/// Blanks sequence numbers, and the comments of a DCLGEN's COBOL. Every byte stays where it was.
+/// Blanks sequence numbers, and the comments of a DCLGEN's COBOL. Byte offsets do not change.
 fn without_margins(text: &str) -> String {
     let column = |line: &str, index| line.char_indices().nth(index).map(|(at, _)| at);
     let tail = |line| {
@@ -169,7 +179,10 @@ fn without_margins(text: &str) -> String {
         if let Some(at) = column(line, 72).filter(is_numbered) {
             blank(at, line.len());
         }
-        match line.as_bytes().split_at_checked(6).filter(|_| is_cobol) {
+        if !is_cobol {
+            continue;
+        }
+        match line.as_bytes().split_at_checked(6) {
             Some((_, [b'*', ..])) => blank(0, line.len()),
             Some((sequence, _)) if sequence.iter().all(u8::is_ascii_digit) => blank(0, 6),
             _ => {}
