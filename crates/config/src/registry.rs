@@ -30,7 +30,8 @@ const SUBJECT_STRATEGIES: Choice<Subjects> = Choice(&[
 
 keys! {
     KEYS: "Schema registry", "avro.md";
-    /// The registry's URL. It may have a path, and a user and password.
+    /// The registry's URL, or several with commas between. A URL may have a path, and a user and
+    /// password.
     URL: Key<Located<String>> = key("url", &Parsed("URL", Ok)).required("http://localhost:8081");
     /// The user for basic authentication.
     USERNAME: Key<String> = key("username", &STRING);

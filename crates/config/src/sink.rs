@@ -65,8 +65,9 @@ const KEPT: Choice<Kept> = Choice(&[
 
 keys! {
     BUILT_IN_KEYS: "Built-in sinks", "kafka-source.md", and encoding::KEYS;
-    /// What a message keeps of the record that a Kafka source read.
-    KEEP: Key<Vec<Kept>> = key("keep", &List(&KEPT));
+    /// What a message keeps from its source: the `topic` and `partition` of a Kafka record, and
+    /// the `timestamp` of any message.
+    KEEP: Defaulted<Vec<Kept>> = key("keep", &List(&KEPT)).default("timestamp");
 }
 
 pub struct Sink {
@@ -192,7 +193,7 @@ fn kafka_settings(
 }
 
 fn keep(reader: &mut Reader<'_>, section: &Section) -> Keep {
-    let kept = reader.get(section, KEEP).unwrap_or_default();
+    let kept = reader.value(section, KEEP);
     Keep {
         topic: kept.contains(&Kept::Topic),
         partition: kept.contains(&Kept::Partition),

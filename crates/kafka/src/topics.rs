@@ -105,15 +105,16 @@ impl Admin {
         if let Some(topic) = self.find(wanted.name, operations)? {
             return Ok(topic);
         }
-        self.create(candidates, operations, &options())?;
-        tracing::info!("created topic `{}`", wanted.name);
+        // Another client may have created it meanwhile, and its settings are then not waybill's.
+let is_new = self.create(candidates, operations, &options())?;
+if is_new { tracing::info!("created topic `{}`", wanted.name); }
         // Brokers learn of a new topic one by one.
         let start = Instant::now();
         loop {
             let late = start.elapsed() > REQUEST_TIMEOUT / 2;
             match self.find(wanted.name, operations)? {
                 Some(topic) if late || !topic.settings.is_empty() => {
-                    return Ok(Topic { is_new: true, ..topic });
+                    return Ok(Topic { is_new, ..topic });
                 }
                 None if late => return Err(Error::retry("it was created, but has not appeared")),
                 _ => std::thread::sleep(Duration::from_millis(10)),
@@ -129,22 +130,18 @@ impl Admin {
     ) -> Result<Option<Topic>> {
         match self.find(candidates[0].name, operations)? {
             None => {
-                self.create(candidates, operations, &options().validate_only(true)).map(|()| None)
+                self.create(candidates, operations, &options().validate_only(true)).map(|_| None)
             }
             found => Ok(found),
         }
     }
 
-    fn create(
-        &self,
-        candidates: &[NewTopic<'_>],
-        operations: &[&str],
-        options: &AdminOptions,
-    ) -> Result<()> {
+    /// Returns false if the topic existed already.
+fn create( &self, candidates: &[NewTopic<'_>], operations: &[&str], options: &AdminOptions, ) -> Result<bool> {
         let topic = &candidates[0];
         let results = block_on(self.client.create_topics([topic], options));
         match results.map_err(|error| classify(&error))?.pop() {
-            None | Some(Ok(_) | Err((_, Code::TopicAlreadyExists))) => Ok(()),
+            Some(Ok(_)) => Ok(true), None | Some(Err((_, Code::TopicAlreadyExists))) => Ok(false),
             Some(Err((_, Code::InvalidConfig | Code::PolicyViolation | Code::InvalidRequest)))
                 if candidates.len() > 1 =>
             {

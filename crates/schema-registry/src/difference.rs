@@ -27,15 +27,23 @@ pub fn between(old: &str, new: &str) -> Option<String> {
     if text.is_empty() { None } else { Some(text) }
 }
 
-/// Whether the `stored` schema's top-level field names differ from the `sent` one's, in order.
+/// Whether the `stored` schema's field names differ from the `sent` one's, in order.
 pub fn is_reordered(stored: &str, sent: &str) -> bool {
-    let [stored, sent] = [stored, sent].map(|text| {
-        let schema: Value = serde_json::from_str(text).unwrap_or_default();
-        Vec::from_iter(
-            schema["fields"].as_array().into_iter().flatten().map(|field| field["name"].clone()),
-        )
-    });
+    let [stored, sent] = [stored, sent].map(|text| field_names(&serde_json::from_str(text).unwrap_or_default()));
     !stored.is_empty() && stored != sent
+}
+
+/// The names of the fields of every record in `schema`, in the order of their data.
+fn field_names(schema: &Value) -> Vec<String> {
+    if let Value::Array(branches) = schema {
+        return branches.iter().flat_map(field_names).collect();
+    }
+    let mut names = schema.get("items").map(field_names).unwrap_or_default();
+    for field in schema["fields"].as_array().into_iter().flatten() {
+        names.push(field["name"].to_string());
+        names.extend(field_names(&field["type"]));
+    }
+    names
 }
 
 /// Adds the fields of every record in `schema` to `fields`, and returns the schema's own type in
@@ -58,4 +66,14 @@ fn flatten(schema: &Value, fields: &mut BTreeMap<String, String>) -> String {
         Value::Object(_) => flatten(schema.get("logicalType").unwrap_or(&schema["type"]), fields),
         other => other.as_str().unwrap_or_default().into(),
     }
+}
+
+#[test]
+fn reordered_columns_are_found_inside_an_envelope() {
+    let envelope = |[first, second]: [&str; 2]| {
+        let row = serde_json::json!({"fields": [{"name": first}, {"name": second}]});
+        serde_json::json!({"fields": [{"name": "after", "type": ["null", row]}]}).to_string()
+    };
+    assert!(is_reordered(&envelope(["a", "b"]), &envelope(["b", "a"])));
+    assert!(!is_reordered(&envelope(["b", "a"]), &envelope(["b", "a"])));
 }

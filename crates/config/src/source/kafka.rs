@@ -45,14 +45,15 @@ keys! {
     CONTROL: Defaulted<bool> = key("control", &Boolean).default("false");
     /// Read only these partitions of each topic, whoever else is in the group.
     PARTITIONS: Key<Vec<i32>> = key("partitions", &List(&Integer(0..=i32::MAX))).refusing_empty();
-    /// Where the first run starts. `default` is the group's offset, or else the client's
-    /// `auto.offset.reset`; `beginning` is the oldest record; `end` takes only new records.
+    /// Where a partition is read from, until the pipeline has committed an offset for it. `default`
+    /// is the group's offset, or else the client's `auto.offset.reset`; `beginning` is the oldest
+    /// record; `end` takes only new records.
     START: Defaulted<Node> = key("start", &Forms(start_forms)).default("default");
     /// With `string`, a key or value that is not UTF-8 is a bad record.
     IS_TEXT: Defaulted<bool> =
         key("message_type", &Choice(&[("blob", false), ("string", true)])).default("blob");
     /// Numaflow's name for `topics`. In Numaflow's forms it makes `auto.offset.reset` default to
-    /// `earliest`.
+    /// `earliest`, and adds the header `X-NF-Kafka-TopicName`.
     NUMAFLOW_TOPIC: Key<Vec<Located<String>>> = key("topic", &List(&TEXT));
     /// Numaflow's name for `group`.
     NUMAFLOW_GROUP: Key<String> = key("consumerGroup", &STRING);
