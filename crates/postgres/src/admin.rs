@@ -13,7 +13,7 @@ use crate::lease;
 use crate::lsn::Lsn;
 use crate::publication::{self, Publications};
 use crate::slot::{self, Slot};
-use crate::start::Starter;
+use crate::start::Startup;
 use crate::wire::{Connection, Purpose, identifier, literal};
 
 /// Keeps the pipeline from starting for as long as the lease is held.
@@ -81,7 +81,7 @@ pub fn adopt(
     let discovery = &mut TableDiscovery::new(Publications::find(control, settings)?);
     let replication = &mut Connection::open(&settings.url, Purpose::Replication, stop)?;
     let state =
-        Starter { settings, control, replication: Some(replication), discovery }.current_state()?;
+        Startup { settings, control, replication: Some(replication), discovery }.current_state()?;
     let lsn = slot.start(&state.database)?;
     if replication.version >= 17 {
         replication
@@ -89,7 +89,7 @@ pub fn adopt(
     }
     store(
         Progress::new(state, Some(lsn))
-            .mark()
+            .new_position()
             .to_json()
             .map_err(|error| Error::stop(error.to_string()))?,
     )?;

@@ -11,7 +11,7 @@ use waybill_core::{
 };
 use waybill_database::record_of;
 
-use crate::catalog::{Definition, Shape, Types, await_visibility};
+use crate::catalog::{Shape, TableDefinition, TypeCache, await_visibility};
 use crate::emitted;
 use crate::lsn::Lsn;
 use crate::partitions::KeyOnlyPartitions;
@@ -20,23 +20,23 @@ use crate::value::unreadable;
 use crate::wire::{Connection, Encoding};
 
 /// How long the members of an enum or a composite are trusted. The log does not announce changes.
-const TYPES_TRUSTED_FOR: Duration = Duration::from_secs(2);
+const USER_TYPE_TTL: Duration = Duration::from_secs(2);
 
-struct Known {
+struct CachedRelation {
     relation: Relation,
     /// Made when the first change is carried.
     shape: Option<Shape>,
     /// When it was made, if it has a type that can be altered.
-    made: Option<Instant>,
+    shaped_at: Option<Instant>,
     /// A value did not fit the catalog's newest composite, so asking again at once will not help.
-    misfits: bool,
+    tolerates_mismatch: bool,
 }
 
 pub struct Decoder {
     origin: Arc<Origin>,
     message_topics: Vec<String>,
-    relations: HashMap<u32, Known>,
-    types: Types,
+    relations: HashMap<u32, CachedRelation>,
+    types: TypeCache,
     partitions: KeyOnlyPartitions,
     transaction: Option<Arc<Transaction>>,
     /// Changes carried in the open transaction.
@@ -53,7 +53,7 @@ pub struct Context<'a, F: FnMut(&Relation) -> bool> {
     pub batch: &'a mut Batch,
     pub control: &'a mut Connection,
     /// Whether a change to this table is to be delivered.
-    pub carries: F,
+    pub delivers: F,
 }
 
 pub struct Committed {
@@ -67,7 +67,7 @@ impl Decoder {
             origin,
             message_topics,
             relations: HashMap::new(),
-            types: Types::default(),
+            types: TypeCache::default(),
             partitions: KeyOnlyPartitions::default(),
             transaction: None,
             ordinal: 0,
@@ -109,7 +109,12 @@ impl Decoder {
                 self.partitions.note_relation(relation.oid);
                 self.relations.insert(
                     relation.oid,
-                    Known { relation, shape: None, made: None, misfits: false },
+                    CachedRelation {
+                        relation,
+                        shape: None,
+                        shaped_at: None,
+                        tolerates_mismatch: false,
+                    },
                 );
             }
             Message::Type { oid, is_built_in, name } => {
@@ -165,34 +170,34 @@ impl Decoder {
         context: &mut Context<'_, impl FnMut(&Relation) -> bool>,
     ) -> Result<()> {
         let transaction = self.transaction.as_ref().ok_or_else(out_of_order)?;
-        let known = self.relations.get_mut(&oid).ok_or_else(out_of_order)?;
-        if !(context.carries)(&known.relation) {
+        let cached = self.relations.get_mut(&oid).ok_or_else(out_of_order)?;
+        if !(context.delivers)(&cached.relation) {
             return Ok(());
         }
-        let is_stale = known.made.take_if(|made| made.elapsed() > TYPES_TRUSTED_FOR).is_some();
-        let stale = known.shape.take_if(|_| is_stale);
-        let is_fresh = known.shape.is_none();
-        let shape = match &mut known.shape {
+        let is_stale = cached.shaped_at.take_if(|at| at.elapsed() > USER_TYPE_TTL).is_some();
+        let stale = cached.shape.take_if(|_| is_stale);
+        let is_fresh = cached.shape.is_none();
+        let shape = match &mut cached.shape {
             Some(shape) => shape,
             none => {
                 await_visibility(context.control, transaction.number)?;
                 self.types.forget_user_types();
-                let definition = Definition::of(context.control, oid)?;
+                let definition = TableDefinition::of(context.control, oid)?;
                 let shape = definition.shape(
-                    &known.relation,
+                    &cached.relation,
                     false,
                     &self.origin,
                     context.withheld,
                     &mut self.types,
                     context.control,
                 )?;
-                known.made = shape
+                cached.shaped_at = shape
                     .table
                     .columns
                     .iter()
                     .any(|column| is_alterable(&column.ty))
                     .then(Instant::now);
-                known.misfits = false;
+                cached.tolerates_mismatch = false;
                 // The same shape needs no new plan, and no call to a registry.
                 none.insert(stale.filter(|stale| *stale == shape).unwrap_or(shape))
             }
@@ -200,7 +205,7 @@ impl Decoder {
 
         let values = &mut context.batch.values;
         if let Some(old) = &mut old {
-            old.key_only = old.key_only || self.partitions.may_be_padded(&known.relation, *old);
+            old.key_only = old.key_only || self.partitions.may_be_padded(&cached.relation, *old);
         }
         let mut image = |tuple: Option<_>, old, bad_text: &mut _| {
             tuple
@@ -210,15 +215,15 @@ impl Decoder {
         let (mut bad_in_old, mut bad_in_new) = (Vec::new(), Vec::new());
         let before = image(old, None, &mut bad_in_old)?;
         let after = image(new, before, &mut bad_in_new)?;
-        if known.made.is_some()
-            && !known.misfits
-            && after.or(before).is_some_and(|row| has_misfit(shape, row, values))
+        if cached.shaped_at.is_some()
+            && !cached.tolerates_mismatch
+            && after.or(before).is_some_and(|row| has_type_mismatch(shape, row, values))
         {
             if !is_fresh {
-                known.shape = None;
+                cached.shape = None;
                 return self.change(oid, op, old, new, context);
             }
-            known.misfits = true;
+            cached.tolerates_mismatch = true;
         }
         self.ordinal += 1;
         let change = Change {
@@ -256,7 +261,7 @@ fn decode(
     if tuple.width != shape.codecs.len() {
         return Err(out_of_order().context(format!("table `{}`", shape.table)));
     }
-    let text_of = tuple.texts();
+    let text_of = tuple.utf8_validator();
     for (column, (datum, codec)) in tuple.data().zip(&shape.codecs).enumerate() {
         match datum {
             Datum::Text(bytes) => {
@@ -291,22 +296,22 @@ fn is_alterable(ty: &Type) -> bool {
 }
 
 /// Whether the row shows a type to be other than the shape has it.
-fn has_misfit(shape: &Shape, row: RowRef, values: &Values) -> bool {
-    fn misfits(ty: &Type, value: Value<'_>) -> bool {
+fn has_type_mismatch(shape: &Shape, row: RowRef, values: &Values) -> bool {
+    fn mismatches(ty: &Type, value: Value<'_>) -> bool {
         match (ty, value) {
             (Type::Composite(_), Value::Text(_)) => true,
             (Type::Enum(labels), Value::Text(label)) => labels.iter().all(|known| known != label),
             (Type::Composite(members), Value::List(list)) => {
-                members.iter().zip(list).any(|((_, ty), value)| misfits(ty, value))
+                members.iter().zip(list).any(|((_, ty), value)| mismatches(ty, value))
             }
             (Type::Array(element), Value::List(mut list)) => {
-                list.any(|value| misfits(element, value))
+                list.any(|value| mismatches(element, value))
             }
             _ => false,
         }
     }
     let mut columns = shape.table.columns.iter().enumerate();
-    columns.any(|(index, column)| misfits(&column.ty, values.row(row).get(index)))
+    columns.any(|(index, column)| mismatches(&column.ty, values.row(row).get(index)))
 }
 
 fn out_of_order() -> Error {

@@ -28,13 +28,13 @@ pub struct SourceState {
     /// the table was out of the publication for a time.
     pub tables: BTreeMap<u32, u32>,
     /// The tables whose snapshot is not complete.
-    pub snapshot: BTreeMap<u32, Pending>,
+    pub snapshot: BTreeMap<u32, PendingSnapshot>,
     #[serde(default, skip_serializing_if = "Withheld::is_empty")]
     pub withheld: Arc<Withheld>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Pending {
+pub struct PendingSnapshot {
     /// The stream carries its changes already. For a table found later it does so only once the
     /// snapshot has begun, which holds all that came before.
     pub live: bool,
@@ -140,7 +140,7 @@ impl Progress {
         serde_json::to_string(&SourceCheckpoint { lsn: self.lsn, postgres: self.state() })
     }
 
-    pub fn mark(&mut self) -> Arc<dyn Position> {
+    pub fn new_position(&mut self) -> Arc<dyn Position> {
         self.serial += 1;
         self.marked = (Some(self.state.clone()), self.lsn);
         Arc::new(PostgresPosition {
@@ -185,7 +185,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn version_1_reads_and_writes_back_unchanged() {
+    fn a_version_1_checkpoint_round_trips_unchanged() {
         let stored = concat!(
             r#"{"lsn":"1/A0","postgres":{"system":"7","timeline":2,"database":"shop","slot":"waybill_shop","#,
             r#""publications":[5,6],"newest_table":9,"tables":{"8":11,"9":12},"snapshot":{"9":{"live":true,"#,
@@ -193,6 +193,6 @@ mod tests {
         );
         let (state, lsn) = parse(serde_json::from_str(stored).unwrap()).unwrap();
         assert_eq!(lsn, Some(Lsn(0x1_0000_00A0)));
-        assert_eq!(Progress::new(state, lsn).mark().to_json().unwrap().get(), stored);
+        assert_eq!(Progress::new(state, lsn).new_position().to_json().unwrap().get(), stored);
     }
 }

@@ -10,8 +10,8 @@ use crate::discovery::TableDiscovery;
 use crate::lsn::Lsn;
 use crate::publication::{self, Publications};
 use crate::replication::Replication;
-use crate::session::{OffsetStore, Session, Start};
-use crate::start::Starter;
+use crate::session::{OffsetStore, Session, SessionParts};
+use crate::start::Startup;
 use crate::wire::{Connection, Purpose};
 use crate::{Settings, lease, slot};
 
@@ -77,17 +77,18 @@ impl Connector for PostgresConnector {
         if settings.streams() {
             replication = Some(Connection::open(&settings.url, Purpose::Replication, stop)?);
         }
-        let mut starter = Starter {
+        let mut startup = Startup {
             settings,
             control: &mut control,
             replication: replication.as_mut(),
             discovery: &mut discovery,
         };
-        let mut progress = starter.find_start(resume)?;
+        let mut progress = startup.find_start(resume)?;
         discovery.send_again(requests, &mut progress);
         let replication = replication.map(Replication::new);
         let finish_at = self.finish_at;
-        let start = Start { replication, control, offset_store, discovery, progress, finish_at };
+        let start =
+            SessionParts { replication, control, offset_store, discovery, progress, finish_at };
         Ok(Session::new(self.settings.clone(), start))
     }
 

@@ -19,7 +19,7 @@ use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 use tempfile::SpooledTempFile;
 use waybill_core::{Error, Result, Superseded};
 
-use crate::catalog::{Definition, await_visibility};
+use crate::catalog::{TableDefinition, await_visibility};
 use crate::lsn::Lsn;
 use crate::pgoutput::{Datum, Message, Relation, Tuple};
 use crate::wire::Connection;
@@ -36,8 +36,8 @@ pub struct DeferredKeys {
     /// Counts changes of shape and truncations. PostgreSQL allows neither while a key is shared.
     epoch: u64,
     hashers: [RandomState; 2],
-    holding: Option<Holding>,
-    releasing: Option<Releasing>,
+    holding: Option<HeldTransaction>,
+    releasing: Option<Replay>,
 }
 
 struct Candidate {
@@ -55,7 +55,7 @@ struct Image {
     is_new: bool,
 }
 
-struct Holding {
+struct HeldTransaction {
     /// Each is its position, its length, which images it has, and its bytes.
     messages: BufWriter<SpooledTempFile>,
     images: BufWriter<SpooledTempFile>,
@@ -63,7 +63,7 @@ struct Holding {
     image_count: u64,
 }
 
-struct Releasing {
+struct Replay {
     messages: BufReader<SpooledTempFile>,
     left: u64,
     superseded: Bitmap,
@@ -101,11 +101,15 @@ impl DeferredKeys {
         if self.holding.is_none() && images.iter().all(Option::is_none) {
             return Ok(false);
         }
-        let holding = self.holding.get_or_insert_with(Holding::new);
+        let holding = self.holding.get_or_insert_with(HeldTransaction::new);
         holding.push(lsn, bytes, images).map_err(Error::no_room)?;
         if matches!(message, Message::Commit { .. }) {
-            self.releasing =
-                self.holding.take().map(Holding::finish).transpose().map_err(Error::no_room)?;
+            self.releasing = self
+                .holding
+                .take()
+                .map(HeldTransaction::finish)
+                .transpose()
+                .map_err(Error::no_room)?;
         }
         Ok(true)
     }
@@ -119,7 +123,7 @@ impl DeferredKeys {
     #[inline]
     pub fn release(&mut self) -> Result<Option<(Lsn, &[u8], Superseded)>> {
         self.releasing.take_if(|releasing| releasing.left == 0);
-        self.releasing.as_mut().map(Releasing::next).transpose().map_err(Error::no_room)
+        self.releasing.as_mut().map(Replay::next).transpose().map_err(Error::no_room)
     }
 
     fn note_relation(&mut self, relation: &Relation) {
@@ -144,7 +148,7 @@ impl DeferredKeys {
         let Some(table) = self.tables.get_mut(&oid) else { return Ok([None; 2]) };
         if table.key.is_none() {
             await_visibility(control, self.xid.into())?;
-            table.key = Some(Definition::of(control, oid)?.deferrable_key(&table.relation));
+            table.key = Some(TableDefinition::of(control, oid)?.deferrable_key(&table.relation));
         }
         let Some(Some(key)) = &table.key else { return Ok([None; 2]) };
         let old_cells = Vec::from_iter(old.into_iter().flat_map(Tuple::data));
@@ -162,7 +166,7 @@ impl DeferredKeys {
     }
 }
 
-impl Holding {
+impl HeldTransaction {
     fn new() -> Self {
         let file = || BufWriter::new(SpooledTempFile::new(MAX_BYTES_IN_MEMORY));
         Self { messages: file(), images: file(), message_count: 0, image_count: 0 }
@@ -180,13 +184,13 @@ impl Holding {
         Ok(())
     }
 
-    fn finish(self) -> io::Result<Releasing> {
+    fn finish(self) -> io::Result<Replay> {
         let mut messages = BufReader::new(self.messages.into_inner()?);
         messages.rewind()?;
         let mut images = BufReader::new(self.images.into_inner()?);
         let passes = self.image_count.div_ceil(MAX_IMAGES_PER_PASS);
         let superseded = find_superseded(&mut images, self.image_count, passes)?;
-        Ok(Releasing {
+        Ok(Replay {
             messages,
             left: self.message_count,
             superseded,
@@ -196,7 +200,7 @@ impl Holding {
     }
 }
 
-impl Releasing {
+impl Replay {
     fn next(&mut self) -> io::Result<(Lsn, &[u8], Superseded)> {
         let [lsn, length, has_old, has_new] = read_numbers(&mut self.messages)?;
         self.message.resize(length as usize, 0);
@@ -280,7 +284,7 @@ mod tests {
     proptest! {
         /// Rows wander among four keys, and then every row that shares its key is deleted.
         #[test]
-        fn the_images_that_stand_give_the_table(
+        fn replaying_unsuperseded_images_rebuilds_the_table(
             moves in vec((0..6usize, proptest::option::of((0..4u64, 0..2u64))), 0..12),
             passes in 1..4u64,
         ) {

@@ -8,8 +8,8 @@ use waybill_database::snapshot::TableProgress;
 use waybill_database::{SnapshotMode, SnapshotRequests};
 
 use crate::Settings;
-use crate::catalog::{Captured, CatalogScan};
-use crate::checkpoint::{Pending, Progress};
+use crate::catalog::{CatalogScan, CatalogTable};
+use crate::checkpoint::{PendingSnapshot, Progress};
 use crate::lsn::Lsn;
 use crate::pgoutput::Relation;
 use crate::publication::Publications;
@@ -19,19 +19,19 @@ use crate::withheld::WithheldTracker;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// With a large catalog, polls are spaced so that they take this fraction of the time at most.
-const POLL_SHARE: u32 = 50;
+const POLL_SPACING: u32 = 50;
 
 pub struct TableDiscovery {
     pub publications: Publications,
     /// The captured tables at the last poll, by schema and name.
-    pub tables: Vec<Captured>,
+    pub tables: Vec<CatalogTable>,
     /// Tables that are no longer captured, each with the position by which the stream is past
     /// its last change.
     leaving: HashMap<u32, Lsn>,
     /// A table is waiting to be published.
     pub is_behind: bool,
     next_poll: Instant,
-    said: HashSet<String>,
+    warned: HashSet<String>,
     withheld: WithheldTracker,
 }
 
@@ -43,7 +43,7 @@ impl TableDiscovery {
             leaving: HashMap::new(),
             is_behind: false,
             next_poll: Instant::now(),
-            said: HashSet::new(),
+            warned: HashSet::new(),
             withheld: WithheldTracker::default(),
         }
     }
@@ -64,7 +64,7 @@ impl TableDiscovery {
     }
 
     /// Whether a change to this table is to be delivered.
-    pub fn carries(&self, relation: &Relation, settings: &Settings, progress: &Progress) -> bool {
+    pub fn delivers(&self, relation: &Relation, settings: &Settings, progress: &Progress) -> bool {
         progress.state().is_live(relation.oid)
             && (!self.leaving.contains_key(&relation.oid)
                 || settings.selects(&relation.schema, &relation.name))
@@ -89,7 +89,7 @@ impl TableDiscovery {
             .iter()
             .filter(|table| table.listed.is_some() && !self.publications.lists(table));
         let moved = moves.map(|table| table.oid).collect();
-        let (changed, failed) = self.publications.align(control, &scan, has_slot)?;
+        let (changed, failed) = self.publications.reconcile(control, &scan, has_slot)?;
         if changed {
             scan = self.publications.scan_catalog(control, settings)?;
         }
@@ -98,7 +98,7 @@ impl TableDiscovery {
         let denied = failed.iter().filter(|(_, error)| error.recovery() != Recovery::Retry).count();
         self.is_behind = scan.tables.len() + denied < count;
         for (_, error) in failed {
-            self.say(&error.diagnostic);
+            self.warn_once(&error.diagnostic);
         }
         self.tables.clone_from(&scan.tables);
         Ok((scan, moved))
@@ -123,24 +123,24 @@ impl TableDiscovery {
             )));
         }
         let (scan, moved) = self.publish(control, settings, true)?;
-        for (table, diagnostic) in &scan.refused {
+        for (table, diagnostic) in &scan.rejected {
             // If the application's writes were failing, the table has just been unpublished.
             if progress.state().tables.contains_key(&table.oid) {
                 return Err(diagnostic.clone().into());
             }
-            self.say(&Diagnostic {
+            self.warn_once(&Diagnostic {
                 message: format!("{}; it is not captured", diagnostic.message),
                 ..diagnostic.clone()
             });
         }
         for table in &scan.tables {
             self.leaving.remove(&table.oid);
-            admit(table, moved.contains(&table.oid), settings, progress);
+            track_table(table, moved.contains(&table.oid), settings, progress);
         }
         for diagnostic in &scan.table_warnings {
-            self.say(diagnostic);
+            self.warn_once(diagnostic);
         }
-        self.retire(control, settings, &scan, progress)?;
+        self.untrack_departed_tables(control, settings, &scan, progress)?;
         let stream = if settings.streams() { progress.lsn } else { None };
         let known = Withheld::clone(&progress.state().withheld);
         let withheld = self.withheld(control, settings, stream, known)?;
@@ -149,7 +149,7 @@ impl TableDiscovery {
         }
         let spent = start.elapsed().min(Duration::from_secs(1));
         self.next_poll =
-            Instant::now() + POLL_INTERVAL.max(spent * POLL_SHARE * u32::from(!self.is_behind));
+            Instant::now() + POLL_INTERVAL.max(spent * POLL_SPACING * u32::from(!self.is_behind));
         Ok(())
     }
 
@@ -161,12 +161,12 @@ impl TableDiscovery {
             progress
                 .edit()
                 .snapshot
-                .insert(table.oid, Pending { live, progress: TableProgress::send_again() });
+                .insert(table.oid, PendingSnapshot { live, progress: TableProgress::send_again() });
         }
         _ = progress.confirmed.requests.set(requests);
     }
 
-    fn retire(
+    fn untrack_departed_tables(
         &mut self,
         control: &mut Connection,
         settings: &Settings,
@@ -210,19 +210,19 @@ impl TableDiscovery {
         Ok(())
     }
 
-    fn say(&mut self, diagnostic: &Diagnostic) {
-        if self.said.insert(diagnostic.message.clone()) {
+    fn warn_once(&mut self, diagnostic: &Diagnostic) {
+        if self.warned.insert(diagnostic.message.clone()) {
             tracing::warn!("{diagnostic}");
         }
     }
 }
 
-pub fn entry_of(table: &Captured) -> u32 {
+pub fn publication_entry(table: &CatalogTable) -> u32 {
     table.listed.map_or(0, |(_, entry)| entry)
 }
 
-fn admit(table: &Captured, moved: bool, settings: &Settings, progress: &mut Progress) {
-    let (oid, entry) = (table.oid, entry_of(table));
+fn track_table(table: &CatalogTable, moved: bool, settings: &Settings, progress: &mut Progress) {
+    let (oid, entry) = (table.oid, publication_entry(table));
     let known = progress.state().tables.get(&oid).copied();
     if known == Some(entry) {
         return;
@@ -251,5 +251,5 @@ fn admit(table: &Captured, moved: bool, settings: &Settings, progress: &mut Prog
     }
     let progress =
         if known.is_some() { TableProgress::send_again() } else { TableProgress::default() };
-    state.snapshot.insert(oid, Pending { live, progress });
+    state.snapshot.insert(oid, PendingSnapshot { live, progress });
 }

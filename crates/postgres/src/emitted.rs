@@ -16,14 +16,14 @@ use waybill_core::{
 
 pub const PREFIX: &[u8] = b"waybill";
 const VERSION: u32 = 1;
-const MAX_HEAD: usize = 16 << 20;
+const MAX_ENVELOPE_BYTES: usize = 16 << 20;
 
 pub fn send_definition(max_bytes: u32) -> String {
     include_str!("send.sql").replace("MAX_BYTES", &max_bytes.to_string())
 }
 
 #[derive(Deserialize)]
-struct Head<'a> {
+struct Envelope<'a> {
     version: u32,
     topic: String,
     partition: Option<u32>,
@@ -73,24 +73,24 @@ fn is_allowed(name: &str, patterns: &[String]) -> bool {
 }
 
 fn parse(content: &[u8], transaction: Option<Arc<Transaction>>) -> Option<Message> {
-    let (head, rest) =
-        content.split_at(memchr::memchr(b'\n', content).filter(|&length| length < MAX_HEAD)?);
-    let head: Head<'_> = serde_json::from_slice(head).ok()?;
-    let (key, value) = rest[1..].split_at_checked(head.key.unwrap_or_default())?;
-    if head.version != VERSION || value.len() != head.value.unwrap_or_default() {
+    let (envelope, rest) = content
+        .split_at(memchr::memchr(b'\n', content).filter(|&length| length < MAX_ENVELOPE_BYTES)?);
+    let envelope: Envelope<'_> = serde_json::from_slice(envelope).ok()?;
+    let (key, value) = rest[1..].split_at_checked(envelope.key.unwrap_or_default())?;
+    if envelope.version != VERSION || value.len() != envelope.value.unwrap_or_default() {
         return None;
     }
     let time = transaction.as_ref().map_or_else(now_micros, |transaction| transaction.time);
     let routing = Routing {
-        topic: head.topic,
-        partition: head.partition.map(i32::try_from).transpose().ok()?,
+        topic: envelope.topic,
+        partition: envelope.partition.map(i32::try_from).transpose().ok()?,
         transaction,
     };
     Some(Message {
-        key: head.key.map(|_| key.into()),
-        value: head.value.map(|_| value.into()),
+        key: envelope.key.map(|_| key.into()),
+        value: envelope.value.map(|_| value.into()),
         time,
-        headers: head.headers.into_iter().map(header).collect::<Option<_>>()?,
+        headers: envelope.headers.into_iter().map(header).collect::<Option<_>>()?,
         location: None,
         extensions: Some(Extensions { routing: Some(routing), ..Extensions::default() }.into()),
     })
@@ -120,7 +120,7 @@ mod tests {
     const STORED: &[u8] = b"{\"key\": 1, \"topic\": \"t\", \"value\": 2, \"headers\": [[\"a\", 1.10], [\"b\", {\"base64\": \"/w==\"}]], \"version\": 1, \"partition\": 3}\nk\n\xFF";
 
     #[test]
-    fn what_version_1_wrote_is_read_whole() {
+    fn a_message_in_format_version_1_is_parsed() {
         let message = parse(STORED, None).unwrap();
         assert_eq!(
             message.routing().map(|routing| (&*routing.topic, routing.partition)),
@@ -132,7 +132,7 @@ mod tests {
 
     proptest! {
         #[test]
-        fn a_damaged_message_is_refused_or_adds_up(at in 0..STORED.len(), byte in "[-0-9\n\"a]", cut in 0..2usize) {
+        fn a_damaged_message_is_rejected_or_consistent(at in 0..STORED.len(), byte in "[-0-9\n\"a]", cut in 0..2usize) {
             let mut content = STORED[..STORED.len() - cut].to_vec();
             content.insert(at.min(content.len()), byte.as_bytes()[0]);
             if let Some(message) = parse(&content, None) {

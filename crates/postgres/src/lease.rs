@@ -40,12 +40,12 @@ pub fn evict(lease: &Lease<Connection>, slot: &str) -> Result<()> {
          WHERE slot_name = {} AND database = current_database() AND usename = session_user
            AND application_name = current_setting('application_name')",
         literal(slot));
-    lease.with_connection(|connection| connection.attempt(&terminate).map(drop))
+    lease.with_connection(|connection| connection.try_query(&terminate).map(drop))
 }
 
 impl LockConnection for Connection {
     fn ping(&mut self) -> Result<()> {
-        self.attempt("SELECT 1").map(drop)
+        self.try_query("SELECT 1").map(drop)
     }
 
     fn close(&mut self) {

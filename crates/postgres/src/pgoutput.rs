@@ -111,7 +111,7 @@ impl<'a> Tuple<'a> {
     }
 
     /// Checks a datum's bytes. The lengths between short values are ASCII, so one check mostly does for all.
-    pub fn texts(self) -> impl Fn(&'a [u8]) -> Option<&'a str> {
+    pub fn utf8_validator(self) -> impl Fn(&'a [u8]) -> Option<&'a str> {
         let all = self.data.0;
         let valid = all
             .get(..all.len().min(1024))
@@ -231,7 +231,7 @@ mod tests {
 
     proptest! {
         #[test]
-        fn an_update_reads_back_whole_and_never_in_part(
+        fn an_update_round_trips_and_its_truncations_are_rejected(
             cells in vec(proptest::option::of(vec(any::<u8>(), 0..5)), 0..5),
         ) {
             let mut tuple = (cells.len() as u16).to_be_bytes().to_vec();
@@ -256,7 +256,7 @@ mod tests {
         }
 
         #[test]
-        fn noise_is_refused_or_consistent(kind in "[BCORIUDTM]", noise in vec(prop_oneof![Just(0u8), Just(b'N'), any::<u8>()], 0..30)) {
+        fn random_bytes_are_rejected_or_parse_consistently(kind in "[BCORIUDTM]", noise in vec(prop_oneof![Just(0u8), Just(b'N'), any::<u8>()], 0..30)) {
             if let Some(Message::Row { new: Some(new), .. }) = parse(&[kind.as_bytes(), &noise].concat()) {
                 prop_assert_eq!(new.data().count(), new.width);
             }

@@ -8,7 +8,7 @@ use waybill_core::{Diagnostic, Result, Severity, Stop, Table, Withheld};
 use waybill_database::{Preflight, SnapshotMode};
 
 use crate::Settings;
-use crate::catalog::{Captured, Definition, Types};
+use crate::catalog::{CatalogTable, TableDefinition, TypeCache};
 use crate::publication::Publications;
 use crate::slot::Slot;
 use crate::wire::{Connection, Purpose, identifier, literal, protocol_error};
@@ -45,7 +45,7 @@ pub fn preflight(settings: &Settings, stop: &Stop) -> Result<Preflight> {
     let mut diagnostics =
         if settings.streams() { server.diagnostics(settings, started) } else { Vec::new() };
     diagnostics.extend(publications.diagnostics());
-    if settings.keeps_publications() {
+    if settings.manages_publications() {
         diagnostics.extend(server.publishing_diagnostics(&publications));
     } else if !publications.are_complete() {
         return Ok(Preflight { diagnostics, ..Preflight::default() });
@@ -58,15 +58,15 @@ pub fn preflight(settings: &Settings, stop: &Stop) -> Result<Preflight> {
     }
     diagnostics.extend([scan.unmatched, scan.warnings, scan.table_warnings].concat());
     let mut found = Preflight { diagnostics, ..Preflight::default() };
-    let carried = publications.carried(control)?;
-    let (origin, mut types) = (Arc::default(), Types::default());
-    let refused = scan.refused.into_iter().map(|(table, diagnostic)| (table, Some(diagnostic)));
-    for (table, refusal) in scan.tables.into_iter().map(|table| (table, None)).chain(refused) {
+    let carried = publications.filters(control)?;
+    let (origin, mut types) = (Arc::default(), TypeCache::default());
+    let rejected = scan.rejected.into_iter().map(|(table, diagnostic)| (table, Some(diagnostic)));
+    for (table, rejection) in scan.tables.into_iter().map(|table| (table, None)).chain(rejected) {
         if !settings.is_in_scope(table.oid) {
             continue;
         }
         let published = carried.get(&(table.schema.clone(), table.name.clone()));
-        let definition = Definition::of(control, table.oid)?;
+        let definition = TableDefinition::of(control, table.oid)?;
         let relation = definition.as_relation(
             &table,
             published.and_then(|it| it.columns.as_deref()),
@@ -81,7 +81,7 @@ pub fn preflight(settings: &Settings, stop: &Stop) -> Result<Preflight> {
             &mut types,
             control,
         )?;
-        let mut diagnostics = Vec::from_iter(refusal);
+        let mut diagnostics = Vec::from_iter(rejection);
         if !publications.lists(&table) {
             diagnostics.extend(server.ownership_diagnostic(control, &table)?);
         }
@@ -103,7 +103,7 @@ pub fn preflight(settings: &Settings, stop: &Stop) -> Result<Preflight> {
     Ok(found)
 }
 
-fn unsent_columns(table: &Captured, names: &[&str], version: u32) -> Option<Diagnostic> {
+fn unsent_columns(table: &CatalogTable, names: &[&str], version: u32) -> Option<Diagnostic> {
     if names.is_empty() {
         return None;
     }
@@ -173,7 +173,7 @@ impl Server {
     fn ownership_diagnostic(
         &self,
         control: &mut Connection,
-        table: &Captured,
+        table: &CatalogTable,
     ) -> Result<Option<Diagnostic>> {
         if table.owned {
             return Ok(None);
@@ -199,7 +199,7 @@ impl Server {
     fn reading_diagnostics(
         &self,
         control: &mut Connection,
-        table: &Captured,
+        table: &CatalogTable,
         shape: &Table,
     ) -> Result<Vec<Diagnostic>> {
         let (name, role) = (&self.role, identifier(&self.role));

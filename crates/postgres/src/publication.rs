@@ -10,7 +10,7 @@ use serde::Deserialize;
 use waybill_core::{Diagnostic, Error, Result};
 
 use crate::Settings;
-use crate::catalog::{Captured, CatalogScan, Publication};
+use crate::catalog::{CatalogScan, CatalogTable, Publication};
 use crate::wire::server_error::LOCK_NOT_AVAILABLE;
 use crate::wire::{Connection, identifier, literal};
 
@@ -22,7 +22,7 @@ const SHORT_LOCK_TIMEOUT: &str = "SET LOCAL lock_timeout = '200ms';";
 
 /// What a publication carries of one table.
 #[derive(Default, Deserialize)]
-pub struct Carried {
+pub struct PublicationFilter {
     pub columns: Option<Vec<String>>,
     pub row_filter: Option<String>,
 }
@@ -39,7 +39,7 @@ impl Publications {
     const OWN_OPERATIONS: [&str; 2] = ["insert, update, delete, truncate", "insert, truncate"];
 
     pub fn find(control: &mut Connection, settings: &Settings) -> Result<Self> {
-        let own = settings.keeps_publications();
+        let own = settings.manages_publications();
         let stem = match settings.options.dry_run {
             true => format!("{DRY_RUN_STEM}{}", control.backend_pid()),
             false => settings.publication_stem(),
@@ -79,10 +79,10 @@ impl Publications {
         control: &mut Connection,
         settings: &Settings,
     ) -> Result<CatalogScan> {
-        CatalogScan::take(control, settings, &self.oids(), self.users_own())
+        CatalogScan::take(control, settings, &self.oids(), self.user_publication())
     }
 
-    pub fn users_own(&self) -> Option<&Publication> {
+    pub fn user_publication(&self) -> Option<&Publication> {
         self.found.first().filter(|_| !self.own)
     }
 
@@ -140,7 +140,7 @@ impl Publications {
     }
 
     /// Whether the table is in the publication that it belongs in.
-    pub fn lists(&self, table: &Captured) -> bool {
+    pub fn lists(&self, table: &CatalogTable) -> bool {
         let belongs_in = self.found.get(usize::from(table.insert_only)).map(|found| found.oid);
         !self.own || table.listed.is_some_and(|(publication, _)| Some(publication) == belongs_in)
     }
@@ -148,20 +148,20 @@ impl Publications {
     /// Makes waybill's own list just the survey's tables. Returns whether anything changed, and
     /// for each table that could not be changed, the reason. Without `has_slot`, the slot is yet to be
     /// made, which waits for every writer.
-    pub fn align(
+    pub fn reconcile(
         &self,
         control: &mut Connection,
         scan: &CatalogScan,
         has_slot: bool,
-    ) -> Result<(bool, Vec<(Captured, Error)>)> {
-        let alter = |name: &str, verb: &str, table: &Captured| {
+    ) -> Result<(bool, Vec<(CatalogTable, Error)>)> {
+        let alter = |name: &str, verb: &str, table: &CatalogTable| {
             format!(
                 "ALTER PUBLICATION {} {verb} TABLE ONLY {};",
                 identifier(name),
                 table.qualified()
             )
         };
-        let remove = |table: &Captured| {
+        let remove = |table: &CatalogTable| {
             let found = self
                 .found
                 .iter()
@@ -170,26 +170,28 @@ impl Publications {
         };
         let removals =
             scan.unwanted.iter().filter(|_| self.own).map(|table| (table, remove(table)));
-        let must_outwait_writers = has_slot && control.misses_published_tables();
+        let must_wait_for_writers = has_slot && control.misses_published_tables();
         let additions = scan.tables.iter().filter(|table| !self.lists(table)).map(|table| {
             let mut statements = String::new();
-            if must_outwait_writers {
-                statements =
-                    format!("{SHORT_LOCK_TIMEOUT} LOCK TABLE {} IN SHARE MODE;", table.rows());
+            if must_wait_for_writers {
+                statements = format!(
+                    "{SHORT_LOCK_TIMEOUT} LOCK TABLE {} IN SHARE MODE;",
+                    table.table_expression()
+                );
             }
             statements += &remove(table);
             statements += &alter(&self.names[usize::from(table.insert_only)], "ADD", table);
             (table, statements)
         });
         let identities = scan.new_keyless_partitions.iter().map(|partition| {
-            (partition, format!("{SHORT_LOCK_TIMEOUT} {}", partition.make_full()))
+            (partition, format!("{SHORT_LOCK_TIMEOUT} {}", partition.replica_identity_full_sql()))
         });
         let (mut changed, mut failed) = (false, Vec::new());
         // One table to a transaction, so that no lock is held while waiting for another.
         for (table, statements) in removals.chain(identities).chain(additions) {
-            match control.attempt(&statements)? {
+            match control.try_query(&statements)? {
                 Ok(_) => changed = true,
-                Err(error) if error.is_about_a_missing_name() => changed = true,
+                Err(error) if error.is_undefined_name() => changed = true,
                 Err(error) => {
                     let busy = error.code == LOCK_NOT_AVAILABLE;
                     let error = Error::from(error)
@@ -210,13 +212,16 @@ impl Publications {
 
     /// By schema and table. Before version 15 a publication carries every row, and every column
     /// that is not generated.
-    pub fn carried(&self, control: &mut Connection) -> Result<HashMap<(String, String), Carried>> {
+    pub fn filters(
+        &self,
+        control: &mut Connection,
+    ) -> Result<HashMap<(String, String), PublicationFilter>> {
         #[derive(Deserialize)]
         struct Entry {
             schema: String,
             name: String,
             #[serde(flatten)]
-            carried: Carried,
+            carried: PublicationFilter,
         }
         if control.version < 15 || self.found.is_empty() {
             return Ok(HashMap::new());
@@ -240,7 +245,7 @@ impl Publications {
             unpublished: Vec<String>,
         }
         let Some(publication) =
-            self.users_own().filter(|it| it.has_old_rows() && control.version >= 15)
+            self.user_publication().filter(|it| it.has_old_rows() && control.version >= 15)
         else {
             return Ok(Vec::new());
         };

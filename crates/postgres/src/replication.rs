@@ -18,7 +18,7 @@ use crate::lsn::Lsn;
 use crate::pgoutput::{self, EPOCH_MICROS};
 use crate::slot::START_OVER;
 use crate::wire::server_error::{
-    NOT_IN_PREREQUISITE_STATE, OBJECT_IN_USE, ServerError, UNDEFINED_OBJECT,
+    OBJECT_IN_USE, OBJECT_NOT_IN_PREREQUISITE_STATE, ServerError, UNDEFINED_OBJECT,
 };
 use crate::wire::{Bytes, Connection, Encoding, identifier, protocol_error};
 
@@ -47,7 +47,7 @@ pub struct Replication {
 }
 
 struct Stream {
-    status: Arc<Status>,
+    status: Arc<StatusSender>,
     /// Dropping this ends the thread that sends statuses.
     _status_thread: mpsc::Sender<()>,
     idle_timeout: IdleTimeout,
@@ -90,14 +90,14 @@ impl Replication {
         self.connection
             .query(&format!("SET client_encoding = {}", self.connection.row_encoding.name))?;
         let start = Instant::now();
-        while let Err(error) = self.connection.attempt(&command)? {
+        while let Err(error) = self.connection.try_query(&command)? {
             if error.code != OBJECT_IN_USE || start.elapsed() > SLOT_WAIT {
-                return Err(explain(error).context(format!("slot `{slot}` cannot be read")));
+                return Err(stream_error(error).context(format!("slot `{slot}` cannot be read")));
             }
             self.connection.stop().sleep(Duration::from_millis(50))?;
         }
 
-        let status = Arc::new(Status { confirmed, sent: Mutex::new(None) });
+        let status = Arc::new(StatusSender { confirmed, sent: Mutex::new(None) });
         let (status_thread, ended) = mpsc::channel();
         let (socket, shared) = (self.connection.shared_socket(), status.clone());
         std::thread::spawn(move || {
@@ -130,10 +130,12 @@ impl Replication {
         match self.connection.peek() {
             None => Ok(None),
             Some((b'd', body)) => copy_data(Bytes(body)).map(Some).ok_or_else(protocol_error),
-            Some((b'E', body)) => Err(explain(ServerError::parse(body))),
+            Some((b'E', body)) => Err(stream_error(ServerError::parse(body))),
             Some((b'N', body)) => match ServerError::parse(body) {
                 // From version 18 on, a missing publication is a mere warning, and rows are skipped.
-                notice if notice.code == NOT_IN_PREREQUISITE_STATE => Err(explain(notice)),
+                notice if notice.code == OBJECT_NOT_IN_PREREQUISITE_STATE => {
+                    Err(stream_error(notice))
+                }
                 _ => Ok(Some(Event::Other)),
             },
             Some((b'S', _)) => Ok(Some(Event::Other)),
@@ -152,8 +154,8 @@ impl Drop for Replication {
     }
 }
 
-fn explain(error: ServerError) -> Error {
-    let is_gap = matches!(&*error.code, NOT_IN_PREREQUISITE_STATE | UNDEFINED_OBJECT);
+fn stream_error(error: ServerError) -> Error {
+    let is_gap = matches!(&*error.code, OBJECT_NOT_IN_PREREQUISITE_STATE | UNDEFINED_OBJECT);
     let error = Error::from(error);
     if is_gap { error.fix(START_OVER) } else { error }
 }
@@ -170,12 +172,12 @@ fn copy_data(mut body: Bytes<'_>) -> Option<Event<'_>> {
     }
 }
 
-struct Status {
+struct StatusSender {
     confirmed: Arc<Confirmed>,
     sent: Mutex<Option<Instant>>,
 }
 
-impl Status {
+impl StatusSender {
     fn send_if_due(&self, socket: &mut Socket) -> Result<()> {
         let mut sent = lock(&self.sent);
         if sent.is_some_and(|sent| sent.elapsed() < STATUS_INTERVAL) {

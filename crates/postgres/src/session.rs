@@ -13,14 +13,14 @@ use crate::discovery::TableDiscovery;
 use crate::lsn::Lsn;
 use crate::pgoutput::{self, Message, Relation};
 use crate::replication::{Event, Replication};
-use crate::slot::{self, Created};
+use crate::slot::{self, CreatedSlot};
 use crate::snapshot::Snapshot;
 use crate::wire::{Connection, Encoding, Purpose, identifier, literal};
 
 /// A commit this much older than its sending means that the stream is behind.
 const BACKLOG_MICROS: i64 = 100_000;
 /// How often the checkpoint follows the log while there is nothing to deliver.
-const IDLE_CHECKPOINT: Duration = Duration::from_secs(1);
+const IDLE_CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What holds the source's position between runs.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,13 +48,13 @@ pub struct Session {
     /// Nothing more is read until the ledger as it stands is committed.
     awaits_commit: bool,
     /// The transactions up to this one must end before a slot can be made without waiting.
-    writers: Option<String>,
+    writers_xid: Option<String>,
     finish_at: Option<Lsn>,
-    last_mark: Instant,
+    last_position_at: Instant,
     backlog: bool,
 }
 
-pub struct Start {
+pub struct SessionParts {
     pub replication: Option<Replication>,
     pub control: Connection,
     pub offset_store: OffsetStore,
@@ -64,8 +64,9 @@ pub struct Start {
 }
 
 impl Session {
-    pub fn new(settings: Arc<Settings>, start: Start) -> Self {
-        let Start { replication, control, offset_store, discovery, progress, finish_at } = start;
+    pub fn new(settings: Arc<Settings>, start: SessionParts) -> Self {
+        let SessionParts { replication, control, offset_store, discovery, progress, finish_at } =
+            start;
         let origin = Arc::new(Origin {
             product: "postgresql",
             host: settings.url.hosts[0].0.clone(),
@@ -85,9 +86,9 @@ impl Session {
             progress,
             temporary_slot: None,
             awaits_commit: false,
-            writers: None,
+            writers_xid: None,
             finish_at,
-            last_mark: Instant::now(),
+            last_position_at: Instant::now(),
             backlog: false,
         }
     }
@@ -96,7 +97,7 @@ impl Session {
     /// some servers never send that table on a stream that was open then.
     fn reconnect_if_stale(&mut self) -> Result<()> {
         let may_be_stale =
-            self.control.misses_published_tables() && !self.settings.keeps_publications();
+            self.control.misses_published_tables() && !self.settings.manages_publications();
         if may_be_stale
             && self.temporary_slot.is_none()
             && self.replication.take_if(|it| it.is_streaming()).is_some()
@@ -118,7 +119,7 @@ impl Session {
             self.progress.advance(lsn);
         } else if self.progress.lsn.is_none() {
             self.create_slot()?;
-            self.mark(batch);
+            self.commit_position(batch);
             self.awaits_commit = true;
         } else if self.discovery.is_due() {
             self.discovery.poll(&mut self.control, &self.settings, &mut self.progress)?;
@@ -128,7 +129,7 @@ impl Session {
             let name = slot::temporary_name(&exporter);
             self.open_snapshot(Some(&slot::create(&mut exporter, &name, true)?))?;
         } else if !pending && self.is_caught_up() {
-            self.mark(batch);
+            self.commit_position(batch);
             return Ok(Flow::Finished);
         } else {
             return self.stream(batch);
@@ -141,9 +142,9 @@ impl Session {
             && self.finish_at.is_some_and(|end| self.progress.has_reached(end))
     }
 
-    fn mark(&mut self, batch: &mut Batch) {
-        batch.commit(self.progress.mark());
-        self.last_mark = Instant::now();
+    fn commit_position(&mut self, batch: &mut Batch) {
+        batch.commit(self.progress.new_position());
+        self.last_position_at = Instant::now();
     }
 
     fn await_commit(&mut self) -> Result<Flow> {
@@ -154,13 +155,13 @@ impl Session {
         self.awaits_commit = false;
         let is_whole = self.progress.lsn.is_some() && self.progress.state().snapshot.is_empty();
         if self.offset_store == OffsetStore::Slot && is_whole {
-            self.keep_in_database()?;
+            self.persist_in_database()?;
         }
         Ok(Flow::Live)
     }
 
-    fn keep_in_database(&mut self) -> Result<()> {
-        if self.settings.keeps_publications() {
+    fn persist_in_database(&mut self) -> Result<()> {
+        if self.settings.manages_publications() {
             let note = self.progress.to_json().map_err(|error| Error::stop(error.to_string()))?;
             let publication = identifier(&self.discovery.publications.names[0]);
             self.control
@@ -198,7 +199,7 @@ impl Session {
     /// Making a slot waits for every transaction that is writing, and the stream would wait with
     /// it. So the stream goes on until those that were writing at the first asking have ended.
     fn writers_have_ended(&mut self) -> Result<bool> {
-        let writers = match self.writers.take() {
+        let writers = match self.writers_xid.take() {
             Some(writers) => writers,
             None => self.control.value("SELECT pg_current_xact_id()")?,
         };
@@ -207,11 +208,11 @@ impl Session {
             literal(&writers)
         );
         let ended = self.control.value::<String>(&test)? == "t";
-        self.writers = (!ended).then_some(writers);
+        self.writers_xid = (!ended).then_some(writers);
         Ok(ended)
     }
 
-    fn open_snapshot(&mut self, slot: Option<&Created>) -> Result<Lsn> {
+    fn open_snapshot(&mut self, slot: Option<&CreatedSlot>) -> Result<Lsn> {
         let pending = &self.progress.state().snapshot;
         let tables = self
             .discovery
@@ -269,7 +270,7 @@ impl Session {
             self.backlog = false;
         }
         let limit = self.snapshot.as_ref().map_or(Lsn(u64::MAX), |snapshot| snapshot.lsn);
-        let has_chores = self.snapshot.is_none() && discovery.is_due();
+        let is_poll_due = self.snapshot.is_none() && discovery.is_due();
         let pause_at =
             self.finish_at.filter(|&end| !progress.has_reached(end)).unwrap_or(limit).min(limit);
         let (encoding, withheld) =
@@ -281,8 +282,8 @@ impl Session {
                              progress: &mut Progress,
                              decoder: &mut Decoder,
                              control: &mut Connection| {
-                let carries = |relation: &Relation| {
-                    let carried = discovery.carries(relation, settings, progress);
+                let delivers = |relation: &Relation| {
+                    let carried = discovery.delivers(relation, settings, progress);
                     if carried {
                         progress.note_streamed(relation.oid);
                     }
@@ -297,7 +298,7 @@ impl Session {
                         withheld: &withheld,
                         batch,
                         control,
-                        carries,
+                        delivers,
                     },
                 )
             };
@@ -345,22 +346,22 @@ impl Session {
             if let Some(committed) = committed {
                 progress.advance(committed.end);
                 if committed.changes > 0 {
-                    batch.commit(progress.mark());
+                    batch.commit(progress.new_position());
                 }
-                if has_chores || progress.has_reached(pause_at) {
+                if is_poll_due || progress.has_reached(pause_at) {
                     break;
                 }
             }
         }
         if !batch.entries.is_empty() {
-            self.last_mark = Instant::now();
+            self.last_position_at = Instant::now();
         } else if !decoder.is_in_transaction()
             && !progress.lsn_is_marked()
-            && self.last_mark.elapsed() > IDLE_CHECKPOINT
+            && self.last_position_at.elapsed() > IDLE_CHECKPOINT_INTERVAL
         {
             // Confirming this straight to the slot would leave a later start unable to tell
             // idling from loss.
-            self.mark(batch);
+            self.commit_position(batch);
         }
         Ok(if self.backlog { Flow::Backlog } else { Flow::Live })
     }
@@ -372,7 +373,7 @@ impl waybill_database::Session for Session {
             return self.stream(batch);
         }
         if !self.progress.state_is_marked() {
-            self.mark(batch);
+            self.commit_position(batch);
             self.awaits_commit = true;
         }
         if self.awaits_commit {
@@ -398,10 +399,10 @@ impl waybill_database::Session for Session {
 
 #[inline]
 fn parse(message: &[u8], encoding: Encoding, lsn: Lsn) -> Result<Message<'_>> {
-    pgoutput::parse(message, encoding).ok_or_else(|| unknown(message, lsn))
+    pgoutput::parse(message, encoding).ok_or_else(|| unreadable_message(message, lsn))
 }
 
-fn unknown(message: &[u8], lsn: Lsn) -> Error {
+fn unreadable_message(message: &[u8], lsn: Lsn) -> Error {
     let kind = message.first().map_or('?', |&kind| kind.into());
     Error::stop(format!(
         "the replication stream has a message of kind {kind:?} at {lsn} that waybill cannot read"

@@ -6,7 +6,7 @@ use waybill_database::{CaptureOptions, SnapshotMode, fingerprint};
 use crate::Url;
 
 /// PostgreSQL's limit for a name, less room for the longest suffix added to a slot's.
-const MAX_STEM: usize = 63 - "_inserts".len();
+const MAX_STEM_BYTES: usize = 63 - "_inserts".len();
 
 #[derive(Clone)]
 pub struct Settings {
@@ -47,7 +47,7 @@ impl Settings {
         self.options.snapshot != SnapshotMode::Only
     }
 
-    pub(crate) fn keeps_publications(&self) -> bool {
+    pub(crate) fn manages_publications(&self) -> bool {
         self.streams() && self.publication.is_none()
     }
 
@@ -65,8 +65,8 @@ impl Settings {
 }
 
 fn shorten(name: String) -> String {
-    if name.len() <= MAX_STEM {
+    if name.len() <= MAX_STEM_BYTES {
         return name;
     }
-    format!("{}_{:08x}", &name[..MAX_STEM - 9], fingerprint(&name) as u32)
+    format!("{}_{:08x}", &name[..MAX_STEM_BYTES - 9], fingerprint(&name) as u32)
 }

@@ -84,14 +84,14 @@ pub fn check_covers(
 }
 
 /// A slot that has just been made, and the snapshot that holds all that it will not deliver.
-pub struct Created {
+pub struct CreatedSlot {
     pub lsn: Lsn,
     /// Good until the next command on the connection.
     pub snapshot: String,
 }
 
 /// Waits for the transactions that are writing to end.
-pub fn create(replication: &mut Connection, name: &str, temporary: bool) -> Result<Created> {
+pub fn create(replication: &mut Connection, name: &str, temporary: bool) -> Result<CreatedSlot> {
     let kind = if temporary { "TEMPORARY LOGICAL" } else { "LOGICAL" };
     // Standbys with `sync_replication_slots` then keep a copy of it.
     let options = if replication.version >= 17 && !temporary {
@@ -100,7 +100,7 @@ pub fn create(replication: &mut Connection, name: &str, temporary: bool) -> Resu
         "EXPORT_SNAPSHOT"
     };
     let command = format!("CREATE_REPLICATION_SLOT {} {kind} pgoutput {options}", identifier(name));
-    let rows = replication.attempt(&command)?.map_err(|error| {
+    let rows = replication.try_query(&command)?.map_err(|error| {
         let is_full = error.code == CONFIGURATION_LIMIT_EXCEEDED;
         let error = Error::from(error).context(format!("slot `{name}` cannot be created"));
         if is_full {
@@ -111,7 +111,7 @@ pub fn create(replication: &mut Connection, name: &str, temporary: bool) -> Resu
             error
         }
     })?;
-    Ok(Created { lsn: cell(&rows, 1)?, snapshot: cell(&rows, 2)? })
+    Ok(CreatedSlot { lsn: cell(&rows, 1)?, snapshot: cell(&rows, 2)? })
 }
 
 /// A name for a slot that ends with this connection.
@@ -120,14 +120,14 @@ pub fn temporary_name(replication: &Connection) -> String {
 }
 
 /// Which server this is.
-pub struct Identity {
+pub struct SystemIdentity {
     pub system: String,
     pub timeline: u32,
     pub log_end: Lsn,
     pub database: String,
 }
 
-impl Identity {
+impl SystemIdentity {
     pub fn of(replication: &mut Connection) -> Result<Self> {
         let rows = replication.query("IDENTIFY_SYSTEM")?;
         Ok(Self {

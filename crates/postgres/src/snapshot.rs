@@ -13,11 +13,11 @@ use waybill_core::{Batch, Error, Origin, Result, Transaction, Value};
 use waybill_database::snapshot::{Cursor, SnapshotRow, SnapshotRows};
 
 use crate::Url;
-use crate::catalog::{Captured, Definition, Order, Shape, Types};
+use crate::catalog::{CatalogTable, KeyOrder, Shape, TableDefinition, TypeCache};
 use crate::checkpoint::{Progress, SourceState};
 use crate::lsn::Lsn;
-use crate::publication::{Carried, Publications};
-use crate::slot::Created;
+use crate::publication::{PublicationFilter, Publications};
+use crate::slot::CreatedSlot;
 use crate::value::unreadable;
 use crate::wire::server_error::INSUFFICIENT_PRIVILEGE;
 use crate::wire::{Connection, Encoding, Purpose, cell, identifier, literal};
@@ -38,7 +38,7 @@ struct Line {
 struct Scan {
     oid: u32,
     shape: Shape,
-    order: Option<Order>,
+    order: Option<KeyOrder>,
     /// Its rows may have been delivered before.
     repeats: bool,
 }
@@ -48,8 +48,8 @@ pub struct Snapshot {
     pub lsn: Lsn,
     origin: Arc<Origin>,
     rows: SnapshotRows,
-    types: Types,
-    waiting: VecDeque<(Captured, Carried)>,
+    types: TypeCache,
+    waiting: VecDeque<(CatalogTable, PublicationFilter)>,
     copying: Option<Arc<Scan>>,
     /// Tables read to their end since the last commit.
     finished: Vec<u32>,
@@ -65,19 +65,19 @@ impl Snapshot {
     /// With no `slot`, reads the tables as they are now.
     pub fn open(
         url: &Url,
-        slot: Option<&Created>,
-        tables: Vec<Captured>,
+        slot: Option<&CreatedSlot>,
+        tables: Vec<CatalogTable>,
         publications: &Publications,
         origin: Arc<Origin>,
         control: &mut Connection,
     ) -> Result<Self> {
         let mut connection = Connection::open(url, Purpose::Snapshot, control.stop())?;
-        let mut carried = publications.carried(&mut connection)?;
+        let mut carried = publications.filters(&mut connection)?;
         let lsn = match slot {
             Some(slot) => slot.lsn,
             // It only names the snapshot, and Aurora refuses the function without logical WAL.
             None => connection
-                .attempt("SELECT pg_current_wal_lsn()")?
+                .try_query("SELECT pg_current_wal_lsn()")?
                 .map_or(Ok(Lsn::default()), |rows| cell(&rows, 0))?,
         };
         connection.query(BEGIN)?;
@@ -94,7 +94,7 @@ impl Snapshot {
         };
         let rows =
             SnapshotRows::new(transaction, tables.iter().map(|table| table.estimated_rows).sum());
-        let with_carried = |table: Captured| {
+        let with_carried = |table: CatalogTable| {
             let carried = carried.remove(&(table.schema.clone(), table.name.clone()));
             (table, carried.unwrap_or_default())
         };
@@ -103,7 +103,7 @@ impl Snapshot {
             lsn,
             origin,
             rows,
-            types: Types::default(),
+            types: TypeCache::default(),
             waiting: tables.into_iter().map(with_carried).collect(),
             copying: None,
             finished: Vec::new(),
@@ -135,7 +135,7 @@ impl Snapshot {
                 }
                 self.record_progress(current.as_deref(), progress.edit());
                 self.rows.report(batch, is_complete);
-                batch.commit(progress.mark());
+                batch.commit(progress.new_position());
                 return Ok(is_complete);
             }
         }
@@ -172,20 +172,20 @@ impl Snapshot {
 
     fn start_copy(
         &mut self,
-        table: &Captured,
-        carried: &Carried,
+        table: &CatalogTable,
+        carried: &PublicationFilter,
         state: &SourceState,
         control: &mut Connection,
     ) -> Result<Scan> {
         let pending = state.snapshot.get(&table.oid).cloned().unwrap_or_default();
-        let from = table.rows();
+        let from = table.table_expression();
         self.run(&format!("SELECT FROM {from} LIMIT 0"), table)?;
         // A rewrite or a TRUNCATE makes a table look empty to an older snapshot.
         let storage = storage_query(table);
         if self.connection.query(&storage)? != control.query(&storage)? {
-            return Err(altered());
+            return Err(table_altered());
         }
-        let definition = Definition::of(&mut self.connection, table.oid)?;
+        let definition = TableDefinition::of(&mut self.connection, table.oid)?;
         let relation = definition.as_relation(table, carried.columns.as_deref(), control.version);
         let shape = definition.shape(
             &relation,
@@ -208,17 +208,20 @@ impl Snapshot {
             columns.join(", "),
             carried.row_filter.as_deref().unwrap_or("true"),
             plan.filter.as_deref().unwrap_or("true"),
-            order.as_ref().map(|order| format!("ORDER BY {}", order.by())).unwrap_or_default(),
+            order
+                .as_ref()
+                .map(|order| format!("ORDER BY {}", order.order_by_list()))
+                .unwrap_or_default(),
             literal(self.connection.row_encoding.name),
         );
         self.run(&copy, table)?;
         Ok(Scan { oid: table.oid, shape, order, repeats: plan.repeats })
     }
 
-    fn run(&mut self, sql: &str, table: &Captured) -> Result<()> {
-        match self.connection.attempt(sql)? {
+    fn run(&mut self, sql: &str, table: &CatalogTable) -> Result<()> {
+        match self.connection.try_query(sql)? {
             Ok(_) => Ok(()),
-            Err(error) if error.is_about_a_missing_name() => Err(altered()),
+            Err(error) if error.is_undefined_name() => Err(table_altered()),
             Err(error) if error.code == INSUFFICIENT_PRIVILEGE => Err(Error::from(error).fix(format!(
                 "GRANT SELECT ON {} TO the role; and if the table has row-level security, ALTER ROLE … BYPASSRLS;",
                 table.qualified()
@@ -289,7 +292,7 @@ impl Line {
     }
 }
 
-fn altered() -> Error {
+fn table_altered() -> Error {
     Error::retry(
         "the table was altered, rewritten or truncated after the snapshot was taken, so a new one is needed",
     )
@@ -297,7 +300,7 @@ fn altered() -> Error {
 
 /// The files and columns of a table and its partitions, as the session's snapshot has them. If its
 /// name is no longer its own, no two sessions get the same answer.
-fn storage_query(table: &Captured) -> String {
+fn storage_query(table: &CatalogTable) -> String {
     let oid = table.oid;
     format!(
         "WITH RECURSIVE tree AS (

@@ -5,26 +5,26 @@ use waybill_core::{Error, Result, Resume, Withheld};
 use waybill_database::SnapshotMode;
 
 use crate::Settings;
-use crate::checkpoint::{self, Pending, Progress, SourceState};
-use crate::discovery::{TableDiscovery, entry_of};
+use crate::checkpoint::{self, PendingSnapshot, Progress, SourceState};
+use crate::discovery::{TableDiscovery, publication_entry};
 use crate::lsn::Lsn;
-use crate::slot::{self, Identity, START_OVER, Slot};
+use crate::slot::{self, START_OVER, Slot, SystemIdentity};
 use crate::wire::Connection;
 
-pub(crate) struct Starter<'a> {
+pub(crate) struct Startup<'a> {
     pub settings: &'a Settings,
     pub control: &'a mut Connection,
     pub replication: Option<&'a mut Connection>,
     pub discovery: &'a mut TableDiscovery,
 }
 
-impl Starter<'_> {
+impl Startup<'_> {
     pub fn find_start(&mut self, resume: Resume<&RawValue>) -> Result<Progress> {
         let name = self.settings.slot_name();
         let uses_slot = self.settings.streams() && !self.settings.options.dry_run;
         let slot = if uses_slot { Slot::find(self.control, &name)? } else { None };
         match (resume, slot) {
-            (Resume::Fresh | Resume::Untracked, None) => self.afresh(),
+            (Resume::Fresh | Resume::Untracked, None) => self.from_scratch(),
             (Resume::Fresh, Some(_)) => Err(Error::stop(format!(
                 "slot `{name}` exists, but the pipeline has no checkpoint, so what was delivered from it is unknown"
             ))
@@ -37,7 +37,7 @@ impl Starter<'_> {
             (Resume::From(checkpoint), slot) => match (checkpoint::parse(checkpoint)?, slot) {
                 ((state, Some(lsn)), _) => self.at_checkpoint(state, lsn),
                 // The last run ended before its slot was made, or just after.
-                ((_, None), None) => self.afresh(),
+                ((_, None), None) => self.from_scratch(),
                 ((state, None), Some(slot)) => {
                     let lsn = slot.start(&state.database)?;
                     self.at_checkpoint(state, lsn)
@@ -46,11 +46,11 @@ impl Starter<'_> {
         }
     }
 
-    fn afresh(&mut self) -> Result<Progress> {
+    fn from_scratch(&mut self) -> Result<Progress> {
         self.discovery.publications.create_missing(self.control)?;
         let mut state = self.current_state()?;
         if self.settings.options.snapshot != SnapshotMode::Never {
-            let pending = Pending { live: true, ..Pending::default() };
+            let pending = PendingSnapshot { live: true, ..PendingSnapshot::default() };
             state.snapshot = state
                 .tables
                 .keys()
@@ -66,7 +66,7 @@ impl Starter<'_> {
         if self.discovery.is_behind {
             return Err(Error::retry("not every table is published yet"));
         }
-        let identity = self.replication.as_deref_mut().map(Identity::of).transpose()?;
+        let identity = self.replication.as_deref_mut().map(SystemIdentity::of).transpose()?;
         let (system, timeline) =
             identity.map(|found| (found.system, found.timeline)).unwrap_or_default();
         Ok(SourceState {
@@ -75,8 +75,8 @@ impl Starter<'_> {
             database: self.control.value("SELECT current_database()")?,
             slot: self.settings.streams().then(|| self.settings.slot_name()),
             publications: self.discovery.publications.oids(),
-            newest_table: scan.newest,
-            tables: scan.tables.iter().map(|table| (table.oid, entry_of(table))).collect(),
+            newest_table: scan.max_oid,
+            tables: scan.tables.iter().map(|table| (table.oid, publication_entry(table))).collect(),
             snapshot: Default::default(),
             withheld: self
                 .discovery
@@ -99,7 +99,7 @@ impl Starter<'_> {
             return Err(Error::stop(message).fix(format!("change the file back; {START_OVER}")));
         }
         if let Some((replication, name)) = self.replication.as_deref_mut().zip(wanted) {
-            let identity = Identity::of(replication)?;
+            let identity = SystemIdentity::of(replication)?;
             identity.check_continues(replication, &state, lsn)?;
             slot::check_covers(self.control, &name, &state.database, lsn)?;
             state.timeline = identity.timeline;
@@ -111,7 +111,7 @@ impl Starter<'_> {
 
     /// With no checkpoint, the slot itself says where to go on.
     fn at_slot(&mut self, slot: &Slot) -> Result<Progress> {
-        if !self.settings.keeps_publications() {
+        if !self.settings.manages_publications() {
             let state = self.current_state()?;
             let lsn = slot.start(&state.database)?;
             return Ok(Progress::new(state, Some(lsn)));

@@ -154,7 +154,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn hosts_parameters_and_the_environment() {
+    fn a_url_combines_hosts_parameters_and_the_environment() {
         let environment = |name: &str| (name == "PGPASSWORD").then(|| "from-env".into());
         let url = Url::parse("postgresql://app@[::1]:6000,db/shop?sslrootcert=ca.pem", environment);
         let url = url.unwrap();
@@ -169,13 +169,13 @@ mod tests {
 
     proptest! {
         #[test]
-        fn an_encoded_password_reads_back(password in "[^\0]{1,12}") {
+        fn a_percent_encoded_password_round_trips(password in "[^\0]{1,12}") {
             let text = format!("postgres://u:{}@h/d", utf8_percent_encode(&password, NON_ALPHANUMERIC));
             prop_assert_eq!(Url::parse(&text, |_| None).unwrap().password, Some(password));
         }
 
         #[test]
-        fn a_raw_password_reaches_no_message(marks in "[/?@:&=,1]{0,5}") {
+        fn an_unencoded_password_appears_in_no_message(marks in "[/?@:&=,1]{0,5}") {
             let shown = match Url::parse(&format!("postgres://u:{marks}SECRET@h/d"), |_| None) {
                 Ok(url) => format!("{:?} {} {}", url.hosts, url.user, url.database),
                 Err(diagnostic) => diagnostic.to_string(),

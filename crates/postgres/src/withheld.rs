@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::Deserialize;
 use waybill_core::{ColumnName, Exclusion, Result, Withheld, WithheldColumn};
 
-use crate::catalog::Captured;
+use crate::catalog::CatalogTable;
 use crate::lsn::Lsn;
 use crate::wire::{Connection, literal};
 
@@ -35,7 +35,7 @@ impl WithheldTracker {
         &mut self,
         control: &mut Connection,
         exclusions: &[Exclusion],
-        tables: &[Captured],
+        tables: &[CatalogTable],
         stream: Option<Lsn>,
         mut withheld: Withheld,
     ) -> Result<Withheld> {
@@ -96,7 +96,7 @@ impl WithheldTracker {
 fn attributes(
     control: &mut Connection,
     exclusions: &[Exclusion],
-    tables: &HashMap<u64, &Captured>,
+    tables: &HashMap<u64, &CatalogTable>,
     withheld: &Withheld,
 ) -> Result<Vec<Attribute>> {
     let list = |items: &mut dyn Iterator<Item = String>| Vec::from_iter(items).join(",");

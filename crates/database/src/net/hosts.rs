@@ -39,7 +39,7 @@ mod tests {
     }
 
     #[test]
-    fn hosts_that_fail_or_are_read_only_are_passed_over() {
+    fn hosts_that_fail_or_are_read_only_are_skipped() {
         assert_eq!(choose(&["down", "denied", "replica", "a", "b"]), Ok("a".into()));
         assert_eq!(choose(&["down", "denied", "replica"]), Err("denied".into()));
         assert_eq!(choose(&["replica"]), Err("every server in the URL is read-only".into()));

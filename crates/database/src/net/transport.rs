@@ -9,7 +9,7 @@ use socket2::{Domain, SockAddr, TcpKeepalive, Type};
 /// The longest that a read blocks, and so how soon a stop is noticed.
 const READ_TIMEOUT: Duration = Duration::from_millis(50);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
-const PACE: Duration = Duration::from_millis(30);
+const PACING_DELAY: Duration = Duration::from_millis(30);
 /// Once this is full the server's kernel joins its small writes, which halves its work for each.
 /// Across a network it would cap the rate, so there the system's own choice stands.
 const LOOPBACK_WINDOW_BYTES: usize = 128 << 10;
@@ -21,7 +21,7 @@ pub struct Transport {
     socket: socket2::Socket,
     paced: bool,
     drained: bool,
-    may_narrow: bool,
+    may_shrink_window: bool,
 }
 
 impl Transport {
@@ -35,8 +35,8 @@ impl Transport {
         }
         socket.set_read_timeout(Some(READ_TIMEOUT))?;
         socket.set_write_timeout(Some(WRITE_TIMEOUT))?;
-        let may_narrow = address.as_socket().is_some_and(|peer| peer.ip().is_loopback());
-        Ok(Self { socket, paced: false, drained: false, may_narrow })
+        let may_shrink_window = address.as_socket().is_some_and(|peer| peer.ip().is_loopback());
+        Ok(Self { socket, paced: false, drained: false, may_shrink_window })
     }
 
     /// Connects to the first of the host's addresses that answers, or to the socket at a path.
@@ -63,7 +63,7 @@ impl Transport {
     /// While paced, a read that emptied the socket is followed by a pause, so that input gathers.
     pub(super) fn set_paced(&mut self, paced: bool) {
         self.paced = paced;
-        if paced && std::mem::take(&mut self.may_narrow) {
+        if paced && std::mem::take(&mut self.may_shrink_window) {
             _ = self.socket.set_recv_buffer_size(LOOPBACK_WINDOW_BYTES);
         }
     }
@@ -72,7 +72,7 @@ impl Transport {
 impl Read for Transport {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.paced && self.drained {
-            std::thread::sleep(PACE);
+            std::thread::sleep(PACING_DELAY);
         }
         let count = self.socket.read(buffer)?;
         self.drained = count < buffer.len().min(64 << 10);

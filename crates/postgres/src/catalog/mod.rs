@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use waybill_core::Result;
 
 use crate::wire::Connection;
-pub use scan::{Captured, CatalogScan, Publication};
-pub use shape::{Definition, Order, Shape};
-pub use types::Types;
+pub use scan::{CatalogScan, CatalogTable, Publication};
+pub use shape::{KeyOrder, Shape, TableDefinition};
+pub use types::TypeCache;
 
 const VISIBILITY_WAIT: Duration = Duration::from_secs(5);
 

@@ -28,7 +28,7 @@ pub struct Publication {
 }
 
 #[derive(Clone, Deserialize)]
-pub struct Captured {
+pub struct CatalogTable {
     pub oid: u32,
     pub schema: String,
     pub name: String,
@@ -55,18 +55,18 @@ pub struct Captured {
     key: Option<Vec<String>>,
 }
 
-impl Captured {
+impl CatalogTable {
     pub fn qualified(&self) -> String {
         qualified(&self.schema, &self.name)
     }
 
     /// For `FROM` or `LOCK`. An inheritance child's changes are published as its own, and a
     /// partition's as its root's.
-    pub fn rows(&self) -> String {
+    pub fn table_expression(&self) -> String {
         format!("{} {}", if self.partitioned { "" } else { "ONLY" }, self.qualified())
     }
 
-    pub fn make_full(&self) -> String {
+    pub fn replica_identity_full_sql(&self) -> String {
         format!("ALTER TABLE {} REPLICA IDENTITY FULL;", self.qualified())
     }
 
@@ -79,7 +79,7 @@ impl Captured {
     }
 }
 
-impl fmt::Display for Captured {
+impl fmt::Display for CatalogTable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}.{}", self.schema, self.name)
     }
@@ -88,11 +88,11 @@ impl fmt::Display for Captured {
 #[derive(Default)]
 pub struct CatalogScan {
     /// By schema and name.
-    pub tables: Vec<Captured>,
+    pub tables: Vec<CatalogTable>,
     /// Asked for, but not to be had safely.
-    pub refused: Vec<(Captured, Diagnostic)>,
+    pub rejected: Vec<(CatalogTable, Diagnostic)>,
     /// In a publication that they must leave.
-    pub unwanted: Vec<Captured>,
+    pub unwanted: Vec<CatalogTable>,
     /// Names in the settings that stand for no captured table.
     pub unmatched: Vec<Diagnostic>,
     pub warnings: Vec<Diagnostic>,
@@ -100,9 +100,9 @@ pub struct CatalogScan {
     pub table_warnings: Vec<Diagnostic>,
     /// Partitions with no replica identity, under a published parent with `REPLICA IDENTITY FULL`.
     /// Their `UPDATE` and `DELETE` fail until they have that setting too, so waybill gives it to them.
-    pub new_keyless_partitions: Vec<Captured>,
+    pub new_keyless_partitions: Vec<CatalogTable>,
     /// The highest oid of any table.
-    pub newest: u32,
+    pub max_oid: u32,
 }
 
 impl CatalogScan {
@@ -110,14 +110,14 @@ impl CatalogScan {
         control: &mut Connection,
         settings: &Settings,
         publication_oids: &[u32],
-        foreign: Option<&Publication>,
+        user_publication: Option<&Publication>,
     ) -> Result<Self> {
         let mut all = all_tables(control, publication_oids)?;
         all.sort_by(|a, b| (&a.schema, &a.name).cmp(&(&b.schema, &b.name)));
 
-        let tree = Tree::new(&all, foreign);
+        let tree = PartitionTree::new(&all, user_publication);
         let mut scan = Self {
-            newest: all.iter().map(|table| table.oid).max().unwrap_or_default(),
+            max_oid: all.iter().map(|table| table.oid).max().unwrap_or_default(),
             ..Self::default()
         };
 
@@ -125,7 +125,7 @@ impl CatalogScan {
         if settings.tables.is_none() {
             chosen.extend(
                 all.iter()
-                    .filter(|t| !t.of_extension && tree.is_offered(t))
+                    .filter(|t| !t.of_extension && tree.is_publishable(t))
                     .map(|t| (t.oid, false)),
             );
         }
@@ -140,23 +140,24 @@ impl CatalogScan {
         for table in &all {
             // A partition's changes arrive as its captured ancestor's.
             let covered = tree.ancestors(table).any(|ancestor| chosen.contains_key(&ancestor.oid));
-            let wanted = chosen.get(&table.oid).filter(|_| !covered).map(|&insert_only| Captured {
-                insert_only: insert_only
-                    || (foreign.is_some()
-                        && !tree.leaves(table).iter().all(|leaf| leaf.has_identity())),
-                listed: tree.listing(table),
-                ..table.clone()
-            });
+            let wanted =
+                chosen.get(&table.oid).filter(|_| !covered).map(|&insert_only| CatalogTable {
+                    insert_only: insert_only
+                        || (user_publication.is_some()
+                            && !tree.leaves(table).iter().all(|leaf| leaf.has_identity())),
+                    listed: tree.listing(table),
+                    ..table.clone()
+                });
             if let Some(table) = wanted {
                 let repairs = tree.new_keyless_partitions(&table, settings);
-                match tree.objection(&table, &repairs, settings) {
+                match tree.why_unpublishable(&table, &repairs, settings) {
                     None => {
                         scan.new_keyless_partitions.extend(repairs.into_iter().cloned());
-                        scan.admit(table, &tree, settings);
+                        scan.accept(table, &tree, settings);
                         continue;
                     }
                     Some(diagnostic) if diagnostic.is_error() => {
-                        scan.refused.push((table, diagnostic))
+                        scan.rejected.push((table, diagnostic))
                     }
                     Some(warning) => scan.warnings.push(warning),
                 }
@@ -168,21 +169,24 @@ impl CatalogScan {
 
     /// Takes a table that can be published. It stays published even if it is refused here, so that
     /// nothing is missed while the cause is mended.
-    fn admit(&mut self, table: Captured, tree: &Tree<'_>, settings: &Settings) {
-        self.warnings.extend(tree.foreign.and_then(|it| broken_writes(it, &table)));
+    fn accept(&mut self, table: CatalogTable, tree: &PartitionTree<'_>, settings: &Settings) {
+        self.warnings.extend(tree.user_publication.and_then(|it| broken_writes(it, &table)));
         if table.partitioned && settings.streams() && !table.insert_only {
             let leaves = tree.leaves(tree.by_oid[&table.oid]);
             let mut key_only =
                 leaves.iter().filter(|it| it.has_identity_index && !it.logs_whole_rows);
-            let lacks = |leaf: &Captured, column| !leaf.key.iter().flatten().any(|it| it == column);
+            let lacks =
+                |leaf: &CatalogTable, column| !leaf.key.iter().flatten().any(|it| it == column);
             let lacks_key =
-                |leaf: &&&Captured| table.key.iter().flatten().any(|it| lacks(leaf, it));
+                |leaf: &&&CatalogTable| table.key.iter().flatten().any(|it| lacks(leaf, it));
             if let Some(leaf) = key_only.clone().find(lacks_key) {
                 let diagnostic = Diagnostic::error(format!(
                     "the replica identity of partition `{leaf}` lacks part of the key of `{table}`, \
                      so the log does not say which row a delete is of"
                 ));
-                return self.refused.push((table, diagnostic.fix(leaf.make_full())));
+                return self
+                    .rejected
+                    .push((table, diagnostic.fix(leaf.replica_identity_full_sql())));
             }
             if table.logs_whole_rows
                 && let Some(leaf) = key_only.next()
@@ -191,7 +195,7 @@ impl CatalogScan {
                     "partition `{leaf}` of `{table}` lacks its parent's REPLICA IDENTITY FULL, so \
                      the log holds only the keys of its old rows"
                 ));
-                self.table_warnings.push(warning.fix(leaf.make_full()));
+                self.table_warnings.push(warning.fix(leaf.replica_identity_full_sql()));
             }
         }
         self.tables.push(table);
@@ -200,8 +204,8 @@ impl CatalogScan {
     fn matching<'a>(
         &mut self,
         pattern: &Located<TablePattern>,
-        tree: &Tree<'a>,
-    ) -> Vec<&'a Captured> {
+        tree: &PartitionTree<'a>,
+    ) -> Vec<&'a CatalogTable> {
         let mut found: Vec<_> =
             tree.all.iter().filter(|table| table.is_named_by(&pattern.value)).collect();
         if let Some(&exact) =
@@ -209,9 +213,10 @@ impl CatalogScan {
         {
             found = vec![exact];
         }
-        let withheld: Vec<_> = found.extract_if(.., |table| !tree.is_offered(table)).collect();
+        let unpublished: Vec<_> =
+            found.extract_if(.., |table| !tree.is_publishable(table)).collect();
         let name = pattern.value.to_string();
-        match (found.is_empty(), withheld.first().zip(tree.foreign)) {
+        match (found.is_empty(), unpublished.first().zip(tree.user_publication)) {
             (false, _) => {}
             (true, _) if pattern.value.has_wildcard() => {
                 self.warnings.push(pattern.warning(format!("no table matches `{name}` yet")));
@@ -241,7 +246,7 @@ impl CatalogScan {
 }
 
 /// Of the user's own publication, in which only a table with no identity is `insert_only`.
-fn broken_writes(publication: &Publication, table: &Captured) -> Option<Diagnostic> {
+fn broken_writes(publication: &Publication, table: &CatalogTable) -> Option<Diagnostic> {
     (table.insert_only && publication.has_old_rows()).then(|| {
         Diagnostic::warning(format!(
             "`{table}` has no replica identity, so publication `{}` makes its UPDATE and DELETE fail",
@@ -252,16 +257,16 @@ fn broken_writes(publication: &Publication, table: &Captured) -> Option<Diagnost
 }
 
 /// The tables, with their partitions.
-struct Tree<'a> {
-    all: &'a [Captured],
-    by_oid: HashMap<u32, &'a Captured>,
-    children: HashMap<u32, Vec<&'a Captured>>,
+struct PartitionTree<'a> {
+    all: &'a [CatalogTable],
+    by_oid: HashMap<u32, &'a CatalogTable>,
+    children: HashMap<u32, Vec<&'a CatalogTable>>,
     /// The user's publication, which limits what can be captured.
-    foreign: Option<&'a Publication>,
+    user_publication: Option<&'a Publication>,
 }
 
-impl<'a> Tree<'a> {
-    fn new(all: &'a [Captured], foreign: Option<&'a Publication>) -> Self {
+impl<'a> PartitionTree<'a> {
+    fn new(all: &'a [CatalogTable], user_publication: Option<&'a Publication>) -> Self {
         let mut children: HashMap<_, Vec<_>> = HashMap::new();
         for (table, parent) in all.iter().filter_map(|table| Some((table, table.parent?))) {
             children.entry(parent).or_default().push(table);
@@ -270,17 +275,17 @@ impl<'a> Tree<'a> {
             all,
             by_oid: all.iter().map(|table| (table.oid, table)).collect(),
             children,
-            foreign,
+            user_publication,
         }
     }
 
-    fn ancestors(&self, table: &Captured) -> impl Iterator<Item = &'a Captured> {
-        let parent = |table: &Captured| self.by_oid.get(&table.parent?).copied();
+    fn ancestors(&self, table: &CatalogTable) -> impl Iterator<Item = &'a CatalogTable> {
+        let parent = |table: &CatalogTable| self.by_oid.get(&table.parent?).copied();
         std::iter::successors(parent(table), move |table| parent(table))
     }
 
     /// The tables that hold its rows.
-    fn leaves(&self, table: &'a Captured) -> Vec<&'a Captured> {
+    fn leaves(&self, table: &'a CatalogTable) -> Vec<&'a CatalogTable> {
         if !table.partitioned {
             return vec![table];
         }
@@ -289,16 +294,16 @@ impl<'a> Tree<'a> {
     }
 
     /// In the user's publication, an ancestor's entry counts too.
-    fn listing(&self, table: &Captured) -> Option<(u32, u32)> {
-        let Some(publication) = self.foreign else { return table.listed };
+    fn listing(&self, table: &CatalogTable) -> Option<(u32, u32)> {
+        let Some(publication) = self.user_publication else { return table.listed };
         let entry =
             table.listed.or_else(|| self.ancestors(table).find_map(|ancestor| ancestor.listed));
         publication.all_tables.then_some((publication.oid, 0)).or(entry)
     }
 
     /// Whether changes can arrive under this table's name.
-    fn is_offered(&self, table: &Captured) -> bool {
-        self.foreign.is_none_or(|publication| {
+    fn is_publishable(&self, table: &CatalogTable) -> bool {
+        self.user_publication.is_none_or(|publication| {
             let has_listed_ancestor =
                 self.ancestors(table).any(|ancestor| self.listing(ancestor).is_some());
             let named =
@@ -307,9 +312,13 @@ impl<'a> Tree<'a> {
         })
     }
 
-    fn new_keyless_partitions(&self, table: &Captured, settings: &Settings) -> Vec<&'a Captured> {
+    fn new_keyless_partitions(
+        &self,
+        table: &CatalogTable,
+        settings: &Settings,
+    ) -> Vec<&'a CatalogTable> {
         let is_published =
-            settings.keeps_publications() && !settings.options.dry_run && table.listed.is_some();
+            settings.manages_publications() && !settings.options.dry_run && table.listed.is_some();
         if !(is_published && table.partitioned && table.logs_whole_rows) || table.insert_only {
             return Vec::new();
         }
@@ -318,17 +327,17 @@ impl<'a> Tree<'a> {
     }
 
     /// Why the table must not be published. `repairs` are partitions that are about to get an identity.
-    fn objection(
+    fn why_unpublishable(
         &self,
-        table: &Captured,
-        repairs: &[&Captured],
+        table: &CatalogTable,
+        repairs: &[&CatalogTable],
         settings: &Settings,
     ) -> Option<Diagnostic> {
         if !settings.streams() {
             return None;
         }
         let leaves = self.leaves(self.by_oid[&table.oid]);
-        let subject = |leaf: &Captured| {
+        let subject = |leaf: &CatalogTable| {
             if leaf.oid == table.oid {
                 format!("table `{leaf}`")
             } else {
@@ -364,14 +373,14 @@ impl<'a> Tree<'a> {
             let fix = if leaf.logs_whole_rows {
                 "give it a primary key, and REPLICA IDENTITY DEFAULT".into()
             } else {
-                leaf.make_full()
+                leaf.replica_identity_full_sql()
             };
             return Some(Diagnostic::error(message).fix(fix));
         }
         if table.insert_only {
             return None;
         }
-        let is_repaired = |leaf: &Captured| repairs.iter().any(|it| it.oid == leaf.oid);
+        let is_repaired = |leaf: &CatalogTable| repairs.iter().any(|it| it.oid == leaf.oid);
         let leaf = leaves.iter().find(|leaf| !leaf.has_identity() && !is_repaired(leaf))?;
         let message = format!(
             "{} has no replica identity: publishing it would make the application's UPDATE and \
@@ -381,12 +390,12 @@ impl<'a> Tree<'a> {
         Some(Diagnostic::error(message).fix(format!(
             "give it a primary key or run {} or, to capture only its inserts, set \
              `insert_only: [{table}]` on the source",
-            leaf.make_full()
+            leaf.replica_identity_full_sql()
         )))
     }
 }
 
-fn all_tables(control: &mut Connection, publication_oids: &[u32]) -> Result<Vec<Captured>> {
+fn all_tables(control: &mut Connection, publication_oids: &[u32]) -> Result<Vec<CatalogTable>> {
     let publications = format!(
         "'{{{}}}'::oid[]",
         publication_oids.iter().map(u32::to_string).collect::<Vec<_>>().join(",")

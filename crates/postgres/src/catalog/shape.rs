@@ -5,13 +5,13 @@ use std::sync::Arc;
 use serde::Deserialize;
 use waybill_core::{Column, ColumnName, OldRow, Origin, Result, Table, Withheld};
 
-use super::{Captured, Types};
+use super::{CatalogTable, TypeCache};
 use crate::pgoutput::{Attribute, Relation};
 use crate::value::Codec;
 use crate::wire::{Connection, identifier, literal};
 
 /// The oid of the access method.
-const BTREE: u32 = 403;
+const BTREE_AM_OID: u32 = 403;
 /// Values of `indoption`. An index with any other, or with both, cannot give `ORDER BY`'s order.
 const ASCENDING: u8 = 0;
 const DESCENDING: u8 = 3;
@@ -25,7 +25,7 @@ pub struct Shape {
 
 /// A table as the catalog has it now. Empty if it has been dropped.
 #[derive(Default, Deserialize)]
-pub struct Definition {
+pub struct TableDefinition {
     logs_whole_rows: bool,
     /// A publication lists which of its columns to carry.
     has_column_list: bool,
@@ -57,7 +57,7 @@ struct KeyEntry {
     operator_schemas: Vec<Option<String>>,
 }
 
-impl Definition {
+impl TableDefinition {
     pub fn of(control: &mut Connection, oid: u32) -> Result<Self> {
         let definition = control.select_one(&format!(
             "SELECT c.relreplident = 'f' AS logs_whole_rows,
@@ -74,7 +74,7 @@ impl Definition {
                         'is_deferrable', NOT i.indimmediate,
                         'columns', array_agg(a.attname ORDER BY k),
                         'operator_schemas', array_agg(CASE WHEN o.opcdefault AND i.indcollation[k] = a.attcollation
-                            AND o.opcmethod = {BTREE} AND i.indoption[k] = i.indoption[0]
+                            AND o.opcmethod = {BTREE_AM_OID} AND i.indoption[k] = i.indoption[0]
                             AND i.indoption[k] IN ({ASCENDING}, {DESCENDING})
                                                            THEN n.nspname END ORDER BY k))
                       FROM pg_index i CROSS JOIN generate_series(0, i.indnkeyatts - 1) k
@@ -93,7 +93,7 @@ impl Definition {
     /// publication carries, where the server says.
     pub fn as_relation(
         &self,
-        table: &Captured,
+        table: &CatalogTable,
         published: Option<&[String]>,
         version: u32,
     ) -> Relation {
@@ -123,7 +123,7 @@ impl Definition {
         insert_only: bool,
         origin: &Arc<Origin>,
         withheld: &Withheld,
-        types: &mut Types,
+        types: &mut TypeCache,
         control: &mut Connection,
     ) -> Result<Shape> {
         let (mut columns, mut codecs) = (Vec::new(), Vec::new());
@@ -224,13 +224,13 @@ impl Definition {
     }
 
     /// An order in which a snapshot can stop and go on.
-    pub fn order(&self, relation: &Relation) -> Option<Order> {
+    pub fn order(&self, relation: &Relation) -> Option<KeyOrder> {
         self.keys.iter().find_map(|key| {
             let describe = |name: &String| {
                 let column = self.columns.iter().find(|column| column.name == *name)?;
                 Some(format!("{name}:{}:{}", column.type_oid, column.collation))
             };
-            Some(Order {
+            Some(KeyOrder {
                 signature: key.columns.iter().map(describe).collect::<Option<Vec<_>>>()?.join(","),
                 indexes: key.indexes(relation)?,
                 names: key.columns.iter().map(|name| identifier(name)).collect(),
@@ -251,7 +251,7 @@ impl KeyEntry {
     }
 }
 
-pub struct Order {
+pub struct KeyOrder {
     /// Changes with anything that would change the order.
     pub signature: String,
     pub indexes: Vec<usize>,
@@ -259,8 +259,8 @@ pub struct Order {
     operator_schemas: Vec<String>,
 }
 
-impl Order {
-    pub fn by(&self) -> String {
+impl KeyOrder {
+    pub fn order_by_list(&self) -> String {
         self.names.join(", ")
     }
 

@@ -10,14 +10,14 @@ use crate::wire::{Connection, literal};
 
 /// Below this, types are built in and never change.
 pub const FIRST_USER_OID: u32 = 16_384;
-const MONEY: u32 = 790;
+const MONEYOID: u32 = 790;
 /// A type nested deeper is carried as text.
 const MAX_NESTING: usize = 16;
 
 const TEXT: (Type, Codec) = (Type::Text, Codec::Text);
 
 #[derive(Clone, Deserialize)]
-struct Entry {
+struct TypeEntry {
     /// The type's output function, which says more than its name: names can be anyone's.
     output: String,
     domain_of: Option<(u32, i32)>,
@@ -28,14 +28,14 @@ struct Entry {
 }
 
 #[derive(Default)]
-pub struct Types {
-    entries: HashMap<u32, Option<Entry>>,
+pub struct TypeCache {
+    entries: HashMap<u32, Option<TypeEntry>>,
     /// What the log calls each type, and whether that is the name of a built-in one.
     logged_names: HashMap<u32, (String, bool)>,
     money_scale: Option<u8>,
 }
 
-impl Types {
+impl TypeCache {
     /// The log says nothing when a type is altered.
     pub fn forget_user_types(&mut self) {
         self.entries.retain(|&oid, _| oid < FIRST_USER_OID);
@@ -64,7 +64,7 @@ impl Types {
         if let Some(known) = built_in(oid, modifier) {
             return Ok(known);
         }
-        if oid == MONEY {
+        if oid == MONEYOID {
             let scale = self.money_scale(control)?;
             let ty = Type::Decimal { precision: None, scale: Some(scale.into()) };
             return Ok((ty, Codec::Money(scale)));
@@ -128,11 +128,11 @@ impl Types {
         Ok(*self.money_scale.insert(scale))
     }
 
-    fn entry(&mut self, control: &mut Connection, oid: u32) -> Result<Option<Entry>> {
+    fn entry(&mut self, control: &mut Connection, oid: u32) -> Result<Option<TypeEntry>> {
         if let Some(entry) = self.entries.get(&oid) {
             return Ok(entry.clone());
         }
-        let entry: Option<Entry> = control.select_one(&format!(
+        let entry: Option<TypeEntry> = control.select_one(&format!(
             "SELECT p.proname AS output, t.typelem::int8 AS element, coalesce(e.typdelim, ',') AS delimiter,
                 CASE WHEN t.typtype = 'd' THEN json_build_array(t.typbasetype::int8, t.typtypmod) END AS domain_of,
                 ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = t.oid ORDER BY enumsortorder) AS labels,

@@ -95,8 +95,8 @@ fn decimal(text: &str) -> Option<Value<'_>> {
 
 /// The session's locale is C, which shows the stored count of the smallest coin as if in cents.
 fn money(text: &str, scale: u8) -> Option<Decimal> {
-    let coins: i64 = text.replace(['$', ',', '.'], "").parse().ok()?;
-    Decimal::new(coins.into(), scale.into())
+    let minor_units: i64 = text.replace(['$', ',', '.'], "").parse().ok()?;
+    Decimal::new(minor_units.into(), scale.into())
 }
 
 fn bytea(text: &str) -> Option<Vec<u8>> {
@@ -134,7 +134,7 @@ mod tests {
     }
 
     #[test]
-    fn nesting_stops_at_six_dimensions() {
+    fn an_array_has_at_most_six_dimensions() {
         let nest = |depth| "{".repeat(depth) + "1" + &"}".repeat(depth);
         assert!(read(&array_of(Codec::Int), &nest(6)).is_some());
         assert_eq!(read(&array_of(Codec::Int), &nest(7)), None);
@@ -142,7 +142,7 @@ mod tests {
 
     proptest! {
         #[test]
-        fn quoted_elements_read_back(items in vec(proptest::option::of(r#"[a"\\,{} é]{0,4}|NULL"#), 0..5)) {
+        fn quoted_array_elements_round_trip(items in vec(proptest::option::of(r#"[a"\\,{} é]{0,4}|NULL"#), 0..5)) {
             let spell = |item: &Option<String>| match item {
                 Some(text) => format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"")),
                 None => "NULL".into(),
@@ -153,7 +153,7 @@ mod tests {
         }
 
         #[test]
-        fn noise_yields_one_value_or_none(text in r#"([-+:. ,{}()"\\=>PTYMHSxé]|[0-9]{1,11}| BC){0,12}"#) {
+        fn random_text_yields_one_value_or_none(text in r#"([-+:. ,{}()"\\=>PTYMHSxé]|[0-9]{1,11}| BC){0,12}"#) {
             use Codec::*;
             for codec in [Decimal, Money(2), DroppedArray, Bytea, Date, Time, Timestamp, Interval, Hstore, Composite(vec![Int, Date])] {
                 read(&codec, &text);

@@ -8,21 +8,21 @@ use postgres_protocol::message::frontend;
 use waybill_core::{Error, Result, Stop};
 use waybill_database::net::{Socket, TlsMode, Transport, first_usable_host};
 
-use super::server_error::{NO_HBA_ENTRY, ServerError};
+use super::server_error::{INVALID_AUTHORIZATION_SPECIFICATION, ServerError};
 use super::{Bytes, Connection, Encoding, PEER, Purpose, protocol_error};
 use crate::Url;
 use crate::url::ChannelBinding;
 
 /// Values are read as text, by the snapshot and the stream alike, so every setting that shapes
 /// that text is pinned; and so is every one that could end or filter a long read.
-const SESSION: &str = "SET DateStyle = 'ISO, YMD'; SET IntervalStyle = iso_8601; SET TimeZone = 'UTC'; \
+const SESSION_SETTINGS: &str = "SET DateStyle = 'ISO, YMD'; SET IntervalStyle = iso_8601; SET TimeZone = 'UTC'; \
     SET extra_float_digits = 3; SET bytea_output = hex; SET lc_monetary = 'C'; \
     SET search_path = pg_catalog; SET quote_all_identifiers = off; SET array_nulls = on; \
     SET standard_conforming_strings = on; SET row_security = off; SET client_min_messages = warning; \
     SET statement_timeout = 0; SET lock_timeout = 0; SET idle_in_transaction_session_timeout = 0; \
     SET idle_session_timeout = 0; SET default_transaction_read_only = off; \
     SET default_transaction_isolation = 'read committed'; SET jit = off;";
-const OLDEST_VERSION: u32 = 14;
+const MIN_VERSION: u32 = 14;
 
 impl Connection {
     /// Connects to the first of the URL's hosts that is a primary.
@@ -36,11 +36,11 @@ impl Connection {
 
     fn open_host(url: &Url, host: &str, port: u16, purpose: Purpose, stop: &Stop) -> Result<Self> {
         let is_local = host.starts_with('/');
-        let place = if is_local { format!("{host}/.s.PGSQL.{port}") } else { host.into() };
+        let target = if is_local { format!("{host}/.s.PGSQL.{port}") } else { host.into() };
         let mut with_tls = url.tls.mode != TlsMode::Disable && !is_local;
         loop {
-            let (transport, address) =
-                Transport::open(&place, port, url.connect_timeout).map_err(|error| {
+            let (transport, address) = Transport::open(&target, port, url.connect_timeout)
+                .map_err(|error| {
                     Error::retry(error.to_string())
                         .fix("check the URL's host and port, and that the server is up")
                 })?;
@@ -50,21 +50,23 @@ impl Connection {
             let mut connection = Self::new(socket, address, stop, url.connect_timeout);
             match connection.log_in(url, purpose)? {
                 None => return connection.set_up(purpose).map(|()| connection),
-                Some(error) if may_fall_back && error.code == NO_HBA_ENTRY => with_tls = false,
+                Some(error)
+                    if may_fall_back && error.code == INVALID_AUTHORIZATION_SPECIFICATION =>
+                {
+                    with_tls = false
+                }
                 Some(error) => return Err(error.into()),
             }
         }
     }
 
     fn set_up(&mut self, purpose: Purpose) -> Result<()> {
-        if self.version < OLDEST_VERSION {
-            let message = format!(
-                "it is version {}, and waybill needs {OLDEST_VERSION} or later",
-                self.version
-            );
+        if self.version < MIN_VERSION {
+            let message =
+                format!("it is version {}, and waybill needs {MIN_VERSION} or later", self.version);
             return Err(Error::stop(message).fix("upgrade the server"));
         }
-        self.query(SESSION)?;
+        self.query(SESSION_SETTINGS)?;
         if self.row_encoding.name == "SQL_ASCII" {
             // Otherwise one stray byte in a name or a label would fail a whole catalog query.
             self.query("SET client_encoding = SQL_ASCII")?;
@@ -108,7 +110,8 @@ impl Connection {
         parameters.extend((purpose == Purpose::Replication).then_some(("replication", "database")));
         self.send(|out| frontend::startup_message(parameters, out))?;
 
-        let mut login = Login { url, scram: None, bound: false, trusted: false };
+        let mut login =
+            Login { url, scram: None, uses_channel_binding: false, is_authenticated: false };
         loop {
             let (tag, body) = self.next()?;
             let body = body.to_vec();
@@ -127,7 +130,7 @@ impl Connection {
                 b'S' => self.note_parameter(fields).ok_or_else(protocol_error)?,
                 b'N' => {}
                 b'E' => return Ok(Some(ServerError::parse(&body))),
-                b'Z' if login.trusted => return Ok(None),
+                b'Z' if login.is_authenticated => return Ok(None),
                 _ => return Err(protocol_error()),
             }
         }
@@ -138,8 +141,8 @@ struct Login<'a> {
     url: &'a Url,
     /// An exchange in which the server has yet to prove that it knows the password too.
     scram: Option<sasl::ScramSha256>,
-    bound: bool,
-    trusted: bool,
+    uses_channel_binding: bool,
+    is_authenticated: bool,
 }
 
 impl Login<'_> {
@@ -149,12 +152,12 @@ impl Login<'_> {
         certificate_hash: Option<Vec<u8>>,
         out: &mut BytesMut,
     ) -> Result<()> {
-        const DONE: i32 = 0;
-        const CLEAR_TEXT: i32 = 3;
-        const MD5: i32 = 5;
-        const SASL: i32 = 10;
-        const SASL_CONTINUE: i32 = 11;
-        const SASL_FINAL: i32 = 12;
+        const AUTH_REQ_OK: i32 = 0;
+        const AUTH_REQ_PASSWORD: i32 = 3;
+        const AUTH_REQ_MD5: i32 = 5;
+        const AUTH_REQ_SASL: i32 = 10;
+        const AUTH_REQ_SASL_CONT: i32 = 11;
+        const AUTH_REQ_SASL_FIN: i32 = 12;
 
         let url = self.url;
         let password = || {
@@ -166,24 +169,24 @@ impl Login<'_> {
         let kind = request.i32_be().ok_or_else(protocol_error)?;
         let certificate_hash =
             certificate_hash.filter(|_| url.channel_binding != ChannelBinding::Disable);
-        if kind == SASL {
+        if kind == AUTH_REQ_SASL {
             let mut offered = std::iter::from_fn(|| request.c_str());
-            self.bound =
+            self.uses_channel_binding =
                 certificate_hash.is_some() && offered.any(|name| name == sasl::SCRAM_SHA_256_PLUS);
         }
-        if url.channel_binding == ChannelBinding::Require && !self.bound {
+        if url.channel_binding == ChannelBinding::Require && !self.uses_channel_binding {
             return Err(Error::stop(
                 "the server does not offer the channel binding that the URL requires",
             )
             .fix("use TLS, and scram-sha-256 in pg_hba.conf"));
         }
         let written: io::Result<()> = match (kind, &mut self.scram) {
-            (DONE, None) => {
-                self.trusted = true;
+            (AUTH_REQ_OK, None) => {
+                self.is_authenticated = true;
                 Ok(())
             }
-            (CLEAR_TEXT, None) => frontend::password_message(password()?, out),
-            (MD5, None) => {
+            (AUTH_REQ_PASSWORD, None) => frontend::password_message(password()?, out),
+            (AUTH_REQ_MD5, None) => {
                 let hash = md5_hash(
                     url.user.as_bytes(),
                     password()?,
@@ -191,9 +194,9 @@ impl Login<'_> {
                 );
                 frontend::password_message(hash.as_bytes(), out)
             }
-            (SASL, None) => {
+            (AUTH_REQ_SASL, None) => {
                 let (mechanism, binding) = match certificate_hash {
-                    Some(hash) if self.bound => {
+                    Some(hash) if self.uses_channel_binding => {
                         (sasl::SCRAM_SHA_256_PLUS, sasl::ChannelBinding::tls_server_end_point(hash))
                     }
                     Some(_) => (sasl::SCRAM_SHA_256, sasl::ChannelBinding::unrequested()),
@@ -202,10 +205,10 @@ impl Login<'_> {
                 let scram = self.scram.insert(sasl::ScramSha256::new(password()?, binding));
                 frontend::sasl_initial_response(mechanism, scram.message(), out)
             }
-            (SASL_CONTINUE, Some(scram)) => {
+            (AUTH_REQ_SASL_CONT, Some(scram)) => {
                 scram.update(request.0).and_then(|()| frontend::sasl_response(scram.message(), out))
             }
-            (SASL_FINAL, Some(scram)) => scram.finish(request.0).map(|()| self.scram = None),
+            (AUTH_REQ_SASL_FIN, Some(scram)) => scram.finish(request.0).map(|()| self.scram = None),
             _ => {
                 return Err(Error::stop(
                     "the server asks for a kind of authentication that waybill lacks",

@@ -27,7 +27,7 @@ use self::server_error::ServerError;
 const PEER: &str = "PostgreSQL";
 const HEADER_BYTES: usize = 5;
 /// The server cannot build a longer message.
-const MAX_MESSAGE: usize = 1 << 30;
+const MAX_MESSAGE_BYTES: usize = 1 << 30;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -130,7 +130,7 @@ impl Connection {
     /// Reads once, waiting a moment. Returns whether anything arrived.
     pub fn fill(&mut self) -> Result<bool> {
         let needed = self.message_length().unwrap_or_default();
-        if needed > MAX_MESSAGE + HEADER_BYTES {
+        if needed > MAX_MESSAGE_BYTES + HEADER_BYTES {
             return Err(protocol_error());
         }
         self.input.fill(&mut lock(&self.socket), needed)
@@ -158,7 +158,7 @@ impl Connection {
 
     /// Runs statements, up to their end or the start of a copy. The connection can be used again
     /// after a refusal.
-    pub fn attempt(&mut self, sql: &str) -> Result<Result<Rows, ServerError>> {
+    pub fn try_query(&mut self, sql: &str) -> Result<Result<Rows, ServerError>> {
         self.send(|out| frontend::query(sql, out))?;
         self.busy = true;
         let mut outcome = Ok(Rows::new());
@@ -180,7 +180,7 @@ impl Connection {
     }
 
     pub fn query(&mut self, sql: &str) -> Result<Rows> {
-        Ok(self.attempt(sql)??)
+        Ok(self.try_query(sql)??)
     }
 
     /// The first column of the first row.
@@ -227,9 +227,11 @@ impl Connection {
         let mut socket = self.socket();
         socket.set_paced(false);
         let start = Instant::now();
-        let mut scrap = vec![0; 64 << 10];
+        let mut discarded = vec![0; 64 << 10];
         if socket.send(b"X\0\0\0\x04").is_ok() {
-            while start.elapsed() < Duration::from_secs(1) && socket.receive(&mut scrap).is_ok() {}
+            while start.elapsed() < Duration::from_secs(1) && socket.receive(&mut discarded).is_ok()
+            {
+            }
         }
         drop(socket);
         self.busy = false;

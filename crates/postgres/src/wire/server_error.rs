@@ -5,8 +5,8 @@ use waybill_core::Error;
 pub const CONFIGURATION_LIMIT_EXCEEDED: &str = "53400";
 pub const INSUFFICIENT_PRIVILEGE: &str = "42501";
 pub const LOCK_NOT_AVAILABLE: &str = "55P03";
-pub const NO_HBA_ENTRY: &str = "28000";
-pub const NOT_IN_PREREQUISITE_STATE: &str = "55000";
+pub const INVALID_AUTHORIZATION_SPECIFICATION: &str = "28000";
+pub const OBJECT_NOT_IN_PREREQUISITE_STATE: &str = "55000";
 pub const OBJECT_IN_USE: &str = "55006";
 pub const UNDEFINED_COLUMN: &str = "42703";
 pub const UNDEFINED_OBJECT: &str = "42704";
@@ -40,7 +40,7 @@ impl ServerError {
     }
 
     /// Something that the statement names was dropped or renamed.
-    pub fn is_about_a_missing_name(&self) -> bool {
+    pub fn is_undefined_name(&self) -> bool {
         matches!(&*self.code, UNDEFINED_TABLE | UNDEFINED_COLUMN | UNDEFINED_SCHEMA)
     }
 }
@@ -51,7 +51,7 @@ impl From<ServerError> for Error {
         let fix = match (code.get(..2).unwrap_or_default(), code.as_str()) {
             (_, CONFIGURATION_LIMIT_EXCEEDED) => "raise that limit for the server, or for the role",
             (_, "28P01") => "correct the user name and password in the URL",
-            (_, NO_HBA_ENTRY) => {
+            (_, INVALID_AUTHORIZATION_SPECIFICATION) => {
                 "allow this user, host and database in pg_hba.conf, and check `sslmode`"
             }
             (_, "3D000") => "correct the database's name in the URL",
