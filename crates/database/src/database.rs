@@ -129,14 +129,16 @@ pub struct CaptureOptions {
 /// Whether a table's existing rows are sent before its changes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum SnapshotMode {
+    /// The existing rows are sent, and then the changes.
     #[default]
     Initial,
+    /// Only the changes are sent.
     Never,
     /// Only the existing rows are sent, and the log is not read.
     Only,
 }
 
-/// Tells whether a checkpoint has reached a certain position, with no snapshot outstanding.
+/// Tests whether a checkpoint has reached a certain position, with no snapshot outstanding.
 pub type CatchUpTarget = Box<dyn Fn(&RawValue) -> bool>;
 
 /// How far a pipeline has read, as the database sees it.
@@ -150,6 +152,7 @@ pub struct SourceStatus {
     pub retained_bytes: Option<u64>,
     /// The checkpoint's position, in the database's own notation.
     pub position: Option<String>,
+    /// The number of tables whose snapshot is not complete.
     pub tables_to_snapshot: usize,
 }
 

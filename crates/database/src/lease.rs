@@ -1,8 +1,9 @@
 //! The right to be the one instance that runs a pipeline: a lock in the database.
 //!
-//! A lock lasts as long as its connection, and that of a frozen process or a lost machine looks
-//! alive for minutes. So the lock has a connection of its own, which the server ends if it falls
-//! silent. The lease only prevents duels: safety rests on Kafka's fencing.
+//! A lock lasts as long as its connection, and the connection of a frozen process or a lost machine
+//! looks alive for minutes. So the lock has a connection of its own, which the server ends if it
+//! falls silent. The lease only keeps instances from fencing each other in turn: safety rests on
+//! Kafka's fencing.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -38,7 +39,7 @@ struct Shared<C> {
 }
 
 impl<C: LockConnection> Lease<C> {
-    /// `connection` must have taken the lock already.
+    /// Starts renewing the lease. `connection` must have taken the lock already.
     pub fn keep(connection: C) -> Self {
         let shared = Arc::new(Shared { connection: Mutex::new(connection), is_lost: false.into() });
         let (renewer, dropped) = mpsc::channel();
@@ -92,7 +93,8 @@ pub fn still_running(pipeline: &str) -> Error {
     Error::stop(format!("pipeline `{pipeline}` is running")).fix("stop it first")
 }
 
-/// FNV-1a. Names and locks depend on it, so it must be the same in every release.
+/// The 64-bit FNV-1a hash of `text`. Object names and lock keys depend on it, so it must be the
+/// same in every release.
 pub fn fingerprint(text: &str) -> u64 {
     let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
     text.bytes().fold(0xcbf2_9ce4_8422_2325, step)

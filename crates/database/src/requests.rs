@@ -11,6 +11,7 @@ use waybill_core::{Commit, Result, SNAPSHOT_REQUEST_PREFIX, StateReader};
 #[derive(Default)]
 pub struct SnapshotRequests {
     tables: Vec<String>,
+    /// A commit that emptied the requests has succeeded.
     is_acknowledged: AtomicBool,
 }
 
@@ -26,7 +27,8 @@ impl SnapshotRequests {
         self.tables.iter().any(|requested| requested == table)
     }
 
-    /// Call from [`Position::attach`](waybill_core::Position::attach).
+    /// Has `commit` empty the requests, unless an earlier commit did. Call it from
+    /// [`Position::attach`](waybill_core::Position::attach).
     pub fn attach(&self, commit: &mut Commit) {
         if self.is_acknowledged.load(Ordering::Relaxed) {
             return;
@@ -36,7 +38,8 @@ impl SnapshotRequests {
         }
     }
 
-    /// Call from [`Position::confirm`](waybill_core::Position::confirm).
+    /// Records that the requests were emptied. Call it from
+    /// [`Position::confirm`](waybill_core::Position::confirm).
     pub fn confirm(&self) {
         self.is_acknowledged.store(true, Ordering::Relaxed);
     }

@@ -42,7 +42,7 @@ pub trait Session: Send {
 /// The result of [`Connector::try_lease`].
 pub enum LeaseAttempt<C: LockConnection> {
     Acquired(Lease<C>),
-    /// Another instance holds the lock. The connection serves for the next try.
+    /// Another instance holds the lock. The connection is reused for the next try.
     Taken(C),
     /// This is a dry run.
     NotNeeded,
@@ -53,9 +53,10 @@ pub struct DatabaseSource<C: Connector> {
     connector: C,
     stop: Stop,
     requests: SnapshotRequests,
-    // Declared before the lease, so that it is dropped first.
+    // Declared before the lease, so that the session is dropped first.
     session: Option<C::Session>,
     lease: Option<Lease<C::Connection>>,
+    /// The connection on which to try for the lock again, while another instance holds it.
     standby: Option<C::Connection>,
 }
 

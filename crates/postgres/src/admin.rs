@@ -1,4 +1,4 @@
-//! What is done to a pipeline from outside: looking at it, adopting a slot, and starting over.
+//! Administrative commands: reporting a pipeline's status, adopting a slot, and starting over.
 
 use serde_json::value::RawValue;
 use waybill_core::{Error, Result, Stop};
@@ -14,7 +14,7 @@ use crate::lsn::Lsn;
 use crate::publication::{self, Publications};
 use crate::slot::{self, Slot};
 use crate::start::Startup;
-use crate::wire::{Connection, Purpose, identifier, literal};
+use crate::wire::{Connection, Purpose, cell, identifier, literal};
 
 /// Keeps the pipeline from starting for as long as the lease is held.
 fn take_lease(settings: &Settings, stop: &Stop) -> Result<Lease<Connection>> {
@@ -24,6 +24,8 @@ fn take_lease(settings: &Settings, stop: &Stop) -> Result<Lease<Connection>> {
     }
 }
 
+/// Measures the slot's lag. It fails if the pipeline is stopped, and its slot no longer holds the
+/// changes after the checkpoint.
 pub fn status(
     settings: &Settings,
     checkpoint: Option<&RawValue>,
@@ -31,27 +33,32 @@ pub fn status(
 ) -> Result<SourceStatus> {
     let control = &mut Connection::open(&settings.url, Purpose::Control, stop)?;
     let distances = format!(
-        "SELECT greatest(pg_current_wal_lsn() - confirmed_flush_lsn, 0)::int8, (pg_current_wal_lsn() - restart_lsn)::int8 FROM pg_replication_slots WHERE slot_name = {}",
+        "SELECT greatest(pg_current_wal_lsn() - confirmed_flush_lsn, 0)::int8,
+            (pg_current_wal_lsn() - restart_lsn)::int8
+         FROM pg_replication_slots WHERE slot_name = {}",
         literal(&settings.slot_name())
     );
     let rows = if settings.streams() { control.query(&distances)? } else { Vec::new() };
     let (state, lsn) = checkpoint.map(checkpoint::parse).transpose()?.unwrap_or_default();
     let is_running = lease::is_held_by_another(control, settings)?;
-    // A running pipeline's slot moves on while its checkpoint is being read.
-    if let Some((slot, lsn)) = state.slot.as_ref().zip(lsn).filter(|_| !is_running) {
+    // Check only a stopped pipeline: a running one's slot moves while its checkpoint is being read.
+    if !is_running
+        && let Some(slot) = &state.slot
+        && let Some(lsn) = lsn
+    {
         slot::check_covers(control, slot, &state.database, lsn)?;
     }
     Ok(SourceStatus {
         is_running,
-        lag_bytes: crate::wire::cell(&rows, 0).ok(),
-        retained_bytes: crate::wire::cell(&rows, 1).ok(),
+        lag_bytes: cell(&rows, 0).ok(),
+        retained_bytes: cell(&rows, 1).ok(),
         position: lsn.map(|lsn| lsn.to_string()),
         tables_to_snapshot: state.snapshot.len(),
     })
 }
 
-/// Returns a test of whether a checkpoint holds all that is committed now. It also moves the log on,
-/// so that a running pipeline commits soon.
+/// Returns a test of whether a checkpoint covers every transaction committed so far. It also writes
+/// to the log, so that a running pipeline commits soon.
 pub fn catch_up_target(settings: &Settings, stop: &Stop) -> Result<CatchUpTarget> {
     let control = &mut Connection::open(&settings.url, Purpose::Control, stop)?;
     let end = if settings.streams() { slot::end_of_log(control)? } else { Lsn::default() };
@@ -62,14 +69,18 @@ pub fn catch_up_target(settings: &Settings, stop: &Stop) -> Result<CatchUpTarget
     }))
 }
 
-/// Gives `store` a first position, from which the slot goes on with no snapshot. Returns that.
+/// Gives `store` a first checkpoint, from which the slot is read with no snapshot. Returns a
+/// description of that position.
 pub fn adopt(
     settings: &Settings,
     stop: &Stop,
     store: impl FnOnce(Box<RawValue>) -> Result<()>,
 ) -> Result<String> {
     if settings.slot.is_none() || settings.publication.is_none() || !settings.streams() {
-        return Err(Error::stop("adopting needs the `slot`, and the `publication` that it was read with").fix("set both on the source: a publication that is younger than the slot's position would stop its decoding"));
+        let message = "adopting needs the `slot`, and the `publication` that it was read with";
+        let fix = "set both on the source: a publication that is younger than the slot's position \
+            would stop its decoding";
+        return Err(Error::stop(message).fix(fix));
     }
     let _lease = take_lease(settings, stop)?;
     let control = &mut Connection::open(&settings.url, Purpose::Control, stop)?;
@@ -108,7 +119,8 @@ impl Owned {
         settings: &Settings,
         checkpoint: Option<&RawValue>,
     ) -> Result<Self> {
-        // Whatever the file says now, waybill's own may be left from what it said before.
+        // Look for waybill's own publications whatever the settings are: earlier settings may have
+        // created them.
         let mut own = Settings { publication: None, ..settings.clone() };
         own.options.snapshot = SnapshotMode::Initial;
         let mut publications = Vec::new();
@@ -145,8 +157,8 @@ pub fn owned_objects(
     Ok(Owned::find(control, settings, checkpoint)?.names())
 }
 
-/// Drops the pipeline's own slot and publications, then calls `drop_checkpoint` while still holding the lease.
-/// Returns what was dropped.
+/// Drops the pipeline's own slot and publications, then calls `drop_checkpoint` while still holding
+/// the lease. Returns the names of what was dropped.
 pub fn reset(
     settings: &Settings,
     checkpoint: Option<&RawValue>,

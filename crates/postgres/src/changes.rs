@@ -1,4 +1,4 @@
-//! From `pgoutput`'s messages to a batch's changes.
+//! Decoding `pgoutput`'s messages into a batch's changes.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -19,19 +19,23 @@ use crate::pgoutput::{Datum, Message, Relation, Tuple};
 use crate::value::unreadable;
 use crate::wire::{Connection, Encoding};
 
-/// How long the members of an enum or a composite are trusted. The log does not announce changes.
+/// How long the members of an enum or a composite are cached. The log does not announce changes to
+/// them.
 const USER_TYPE_TTL: Duration = Duration::from_secs(2);
 
+/// A table's latest Relation message, and the shape derived from it.
 struct CachedRelation {
     relation: Relation,
-    /// Made when the first change is carried.
+    /// Built when the first change is delivered.
     shape: Option<Shape>,
-    /// When it was made, if it has a type that can be altered.
+    /// When `shape` was built, if it has a column whose type can be altered.
     shaped_at: Option<Instant>,
-    /// A value did not fit the catalog's newest composite, so asking again at once will not help.
+    /// A value did not match a type that was just read from the catalog, so reading the type again
+    /// at once will not help.
     tolerates_mismatch: bool,
 }
 
+/// Turns the stream's messages into records, and tracks the open transaction.
 pub struct Decoder {
     origin: Arc<Origin>,
     message_topics: Vec<String>,
@@ -39,8 +43,9 @@ pub struct Decoder {
     types: TypeCache,
     partitions: KeyOnlyPartitions,
     transaction: Option<Arc<Transaction>>,
-    /// Changes carried in the open transaction.
+    /// The number of changes delivered in the open transaction.
     ordinal: u64,
+    /// The end LSN of the previous transaction in this stream.
     previous_end: Option<u64>,
 }
 
@@ -56,8 +61,10 @@ pub struct Context<'a, F: FnMut(&Relation) -> bool> {
     pub delivers: F,
 }
 
+/// The end of a transaction, or of a non-transactional message.
 pub struct Committed {
     pub end: Lsn,
+    /// The number of records that it produced.
     pub changes: u64,
 }
 
@@ -79,6 +86,7 @@ impl Decoder {
         self.transaction.is_some()
     }
 
+    /// Handles one message, and returns a [`Committed`] if the position can advance past it.
     pub fn apply(
         &mut self,
         message: Message<'_>,
@@ -121,8 +129,8 @@ impl Decoder {
                 self.types.note_logged_name(oid, name, is_built_in)
             }
             Message::Emitted { end_lsn, prefix, content } => {
-                let changes = u64::from(prefix == emitted::PREFIX);
-                if changes > 0 {
+                let is_ours = prefix == emitted::PREFIX;
+                if is_ours {
                     let location = RecordLocation::new(
                         &self.origin.database.as_str().into(),
                         Unit::Emitted { format_position: |position| Lsn(position).to_string() },
@@ -135,11 +143,11 @@ impl Decoder {
                         self.transaction.clone(),
                     ));
                 }
+                let changes = u64::from(is_ours);
                 self.ordinal += changes;
-                return Ok(self
-                    .transaction
-                    .is_none()
-                    .then_some(Committed { end: end_lsn, changes }));
+                if self.transaction.is_none() {
+                    return Ok(Some(Committed { end: end_lsn, changes }));
+                }
             }
             Message::Row { relation, old, new, is_update } => {
                 let op = match (is_update, new) {
@@ -161,6 +169,7 @@ impl Decoder {
         Ok(None)
     }
 
+    /// Appends the record for one row change or truncation, unless the table is not delivered.
     fn change(
         &mut self,
         oid: u32,
@@ -175,7 +184,7 @@ impl Decoder {
             return Ok(());
         }
         let is_stale = cached.shaped_at.take_if(|at| at.elapsed() > USER_TYPE_TTL).is_some();
-        let stale = cached.shape.take_if(|_| is_stale);
+        let stale = if is_stale { cached.shape.take() } else { None };
         let is_fresh = cached.shape.is_none();
         let shape = match &mut cached.shape {
             Some(shape) => shape,
@@ -198,7 +207,7 @@ impl Decoder {
                     .any(|column| is_alterable(&column.ty))
                     .then(Instant::now);
                 cached.tolerates_mismatch = false;
-                // The same shape needs no new plan, and no call to a registry.
+                // Keep the old shape if it is equal: that saves a new plan and a registry call.
                 none.insert(stale.filter(|stale| *stale == shape).unwrap_or(shape))
             }
         };
@@ -239,7 +248,8 @@ impl Decoder {
             headers: Vec::new(),
             location: None,
         };
-        // The update that corrects a value must get through, and so must the row's delete.
+        // Bad text in an old row matters only in a delete's key. The update that corrects a value
+        // must get through, and so must the row's delete.
         bad_in_old.retain(|column| op == Op::Delete && shape.table.key.contains(column));
         let bad_column = bad_in_new.first().or(bad_in_old.first()).copied();
         let record = record_of(change, bad_column, values);
@@ -248,8 +258,9 @@ impl Decoder {
     }
 }
 
-/// An unchanged value is taken from the `old` row, where that holds it. A value that is not text is
-/// left absent, and its column is added to `bad_text`.
+/// Appends a tuple to `values` as a row. An unchanged TOAST value is taken from the `old` row, if
+/// that row has it. A value that is not valid text is left absent, and its column is added to
+/// `bad_text`.
 fn decode(
     shape: &Shape,
     tuple: Tuple<'_>,
@@ -288,6 +299,7 @@ fn decode(
     Ok(values.end_row())
 }
 
+/// Whether `ALTER TYPE` can change the type without a new Relation message.
 fn is_alterable(ty: &Type) -> bool {
     match ty {
         Type::Array(element) => is_alterable(element),
@@ -295,7 +307,7 @@ fn is_alterable(ty: &Type) -> bool {
     }
 }
 
-/// Whether the row shows a type to be other than the shape has it.
+/// Whether a value in the row contradicts the shape's cached enum or composite type.
 fn has_type_mismatch(shape: &Shape, row: RowRef, values: &Values) -> bool {
     fn mismatches(ty: &Type, value: Value<'_>) -> bool {
         match (ty, value) {

@@ -12,50 +12,55 @@ use waybill_database::snapshot::TableProgress;
 
 use crate::lsn::Lsn;
 
-/// Everything but the log position, shared between positions until it changes.
+/// Everything in the checkpoint but the log position. Positions share it until it changes.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct SourceState {
     /// The server's system identifier.
     pub system: String,
     pub timeline: u32,
     pub database: String,
-    /// None for `snapshot: only`.
+    /// The slot's name, or None with `snapshot: only`.
     pub slot: Option<String>,
+    /// The publications' oids, which reveal that one was dropped and created again.
     pub publications: Vec<u32>,
-    /// The highest table oid at the first start. A table above it is younger than the pipeline.
+    /// The highest table oid at the first start. A table with a higher oid was created later.
     pub newest_table: u32,
-    /// Each captured table's oid, and that of its entry in a publication. A new entry means that
-    /// the table was out of the publication for a time.
+    /// Maps each captured table's oid to the oid of its entry in a publication. A new entry means
+    /// that the table was out of the publication for a time.
     pub tables: BTreeMap<u32, u32>,
     /// The tables whose snapshot is not complete.
     pub snapshot: BTreeMap<u32, PendingSnapshot>,
+    /// The excluded columns, tracked through renames.
     #[serde(default, skip_serializing_if = "Withheld::is_empty")]
     pub withheld: Arc<Withheld>,
 }
 
+/// A table whose snapshot is not complete.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct PendingSnapshot {
-    /// The stream carries its changes already. For a table found later it does so only once the
-    /// snapshot has begun, which holds all that came before.
+    /// The table's changes are delivered from the stream. For a table discovered after the first
+    /// start, this becomes true only once its snapshot has begun, which covers the earlier changes.
     pub live: bool,
     #[serde(flatten)]
     pub progress: TableProgress,
 }
 
 impl SourceState {
+    /// Whether the table is captured, and its changes are delivered from the stream.
     pub fn is_live(&self, oid: u32) -> bool {
         self.tables.contains_key(&oid) && self.snapshot.get(&oid).is_none_or(|pending| pending.live)
     }
 }
 
 #[derive(Serialize, Deserialize)]
-struct SourceCheckpoint<L> {
+struct SourceCheckpoint<S> {
     /// The end of the last commit delivered, or a later point with nothing to deliver in between.
     /// None until the slot exists.
     lsn: Option<Lsn>,
-    postgres: L,
+    postgres: S,
 }
 
+/// Reads a stored checkpoint as its state and its log position.
 pub fn parse(json: &RawValue) -> Result<(SourceState, Option<Lsn>)> {
     match serde_json::from_str(json.get()) {
         Ok(SourceCheckpoint { lsn, postgres }) => Ok((postgres, lsn)),
@@ -63,11 +68,13 @@ pub fn parse(json: &RawValue) -> Result<(SourceState, Option<Lsn>)> {
     }
 }
 
-/// What the sink has committed, written by its thread.
+/// What the sink has committed. The sink's thread writes it, and the source's threads read it.
 #[derive(Default)]
 pub struct Confirmed {
     lsn: AtomicU64,
+    /// The serial number of the last position that was committed.
     serial: AtomicU64,
+    /// The snapshot requests that the next commit acknowledges.
     pub requests: OnceLock<SnapshotRequests>,
 }
 
@@ -77,15 +84,17 @@ impl Confirmed {
     }
 }
 
-/// Where the source has read to, and the maker of its positions.
+/// How far the source has read. It makes the positions that go into batches.
 pub struct Progress {
     state: Arc<SourceState>,
     pub lsn: Option<Lsn>,
     pub confirmed: Arc<Confirmed>,
-    /// Counts positions made.
+    /// The number of positions made so far.
     serial: u64,
-    /// What the last position made holds.
-    marked: (Option<Arc<SourceState>>, Option<Lsn>),
+    /// The state in the last position made.
+    last_state: Option<Arc<SourceState>>,
+    /// The LSN in the last position made, or else the LSN that this run started from.
+    last_lsn: Option<Lsn>,
 }
 
 impl Progress {
@@ -96,7 +105,8 @@ impl Progress {
             lsn,
             confirmed: Arc::new(confirmed),
             serial: 0,
-            marked: (None, lsn),
+            last_state: None,
+            last_lsn: lsn,
         }
     }
 
@@ -104,18 +114,19 @@ impl Progress {
         &self.state
     }
 
-    /// Positions already made keep the ledger as it was.
+    /// The state, copied on write, so that positions already made are not affected.
     pub fn edit(&mut self) -> &mut SourceState {
         Arc::make_mut(&mut self.state)
     }
 
+    /// Records that the stream delivered a change to the table, if its snapshot is pending.
     pub fn note_streamed(&mut self, oid: u32) {
         if self.state.snapshot.get(&oid).is_some_and(|pending| !pending.progress.streamed) {
             self.edit().snapshot.entry(oid).or_default().progress.streamed = true;
         }
     }
 
-    /// Never moves back.
+    /// Moves the log position forward to `lsn`. It never moves back.
     pub fn advance(&mut self, lsn: Lsn) {
         self.lsn = self.lsn.max(Some(lsn));
     }
@@ -124,14 +135,17 @@ impl Progress {
         self.lsn >= Some(lsn)
     }
 
-    pub fn state_is_marked(&self) -> bool {
-        self.marked.0.as_ref().is_some_and(|marked| Arc::ptr_eq(marked, &self.state))
+    /// Whether the state was edited since the last position was made, or none was made yet.
+    pub fn has_new_state(&self) -> bool {
+        self.last_state.as_ref().is_none_or(|last| !Arc::ptr_eq(last, &self.state))
     }
 
-    pub fn lsn_is_marked(&self) -> bool {
-        self.marked.1 == self.lsn
+    /// Whether the log position has moved since the last position was made.
+    pub fn has_new_lsn(&self) -> bool {
+        self.last_lsn != self.lsn
     }
 
+    /// Whether the sink has committed every position made so far.
     pub fn is_all_confirmed(&self) -> bool {
         self.confirmed.serial.load(Ordering::Acquire) == self.serial
     }
@@ -140,9 +154,11 @@ impl Progress {
         serde_json::to_string(&SourceCheckpoint { lsn: self.lsn, postgres: self.state() })
     }
 
+    /// Makes a position from the current state and LSN.
     pub fn new_position(&mut self) -> Arc<dyn Position> {
         self.serial += 1;
-        self.marked = (Some(self.state.clone()), self.lsn);
+        self.last_state = Some(self.state.clone());
+        self.last_lsn = self.lsn;
         Arc::new(PostgresPosition {
             state: self.state.clone(),
             lsn: self.lsn,
@@ -187,8 +203,9 @@ mod tests {
     #[test]
     fn a_version_1_checkpoint_round_trips_unchanged() {
         let stored = concat!(
-            r#"{"lsn":"1/A0","postgres":{"system":"7","timeline":2,"database":"shop","slot":"waybill_shop","#,
-            r#""publications":[5,6],"newest_table":9,"tables":{"8":11,"9":12},"snapshot":{"9":{"live":true,"#,
+            r#"{"lsn":"1/A0","postgres":{"system":"7","timeline":2,"database":"shop","#,
+            r#""slot":"waybill_shop","publications":[5,6],"newest_table":9,"#,
+            r#""tables":{"8":11,"9":12},"snapshot":{"9":{"live":true,"#,
             r#""streamed":false,"repeats":false,"after":{"order":"id:23:0","key":["41"]}}}}}"#
         );
         let (state, lsn) = parse(serde_json::from_str(stored).unwrap()).unwrap();

@@ -15,6 +15,7 @@ use crate::start::Startup;
 use crate::wire::{Connection, Purpose};
 use crate::{Settings, lease, slot};
 
+/// Opens sessions, and holds the little state that outlives a recovery.
 pub struct PostgresConnector {
     settings: Arc<Settings>,
     /// Where `--until-caught-up` ends. A recovery does not move it.

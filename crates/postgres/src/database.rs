@@ -11,6 +11,7 @@ use waybill_database::{
 use crate::connector::PostgresConnector;
 use crate::{Settings, admin, checkpoint, preflight};
 
+/// A PostgreSQL database to capture changes from.
 pub struct Postgres {
     settings: Settings,
 }

@@ -1,16 +1,17 @@
 //! Tables whose key is `DEFERRABLE`, so that two rows can share it until their transaction ends.
 //!
-//! `UPDATE t SET id = id + 1` moves row 1 to key 2, and then row 2 away from it. Sent in that order,
-//! the tombstone for the second move deletes the first. A row that only passes through a key is
-//! worse: it overwrites a row that the log never shows. No change can be judged until the commit, so
-//! from the first change to such a table the rest of the transaction is held back.
+//! `UPDATE t SET id = id + 1` moves row 1 to key 2, and then row 2 away from it. Sent in that
+//! order, the tombstone for the second move deletes the first row. A row that only passes through a
+//! key is worse: it overwrites a row that the log never shows. Which changes are safe is not known
+//! until the commit, so from the first change to such a table the rest of the transaction is held
+//! back.
 //!
 //! These tables log whole old rows, as a deferrable key cannot be a replica identity. So each old
-//! row can be matched with the change that wrote it, and for each key one of three things is found:
+//! row can be matched with the change that wrote it, and each key ends in one of three ways:
 //!
-//! - A row of this transaction keeps it. Every later change of the key is superseded.
-//! - Its earlier row was removed, and none keeps it. Its last change deletes it, as is right.
-//! - Rows only passed through. All of its changes are superseded.
+//! - A row that this transaction wrote keeps the key. Every later change of the key is superseded.
+//! - The key's original row was removed, and no row keeps it. Its last change rightly deletes it.
+//! - Rows only passed through. All of the key's changes are superseded.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
@@ -24,26 +25,32 @@ use crate::lsn::Lsn;
 use crate::pgoutput::{Datum, Message, Relation, Tuple};
 use crate::wire::Connection;
 
+/// Each of a held transaction's two files spills to disk beyond this size.
 const MAX_BYTES_IN_MEMORY: usize = 1 << 20;
-/// A larger transaction is judged in several passes, each over a share of its keys.
+/// A larger transaction is analysed in several passes, each over a share of its keys.
 const MAX_IMAGES_PER_PASS: u64 = 250_000;
 
+/// Holds back transactions that change such a table, and marks their superseded rows.
 #[derive(Default)]
 pub struct DeferredKeys {
     /// The tables that log whole rows, by oid.
     tables: HashMap<u32, Candidate>,
+    /// The id of the open transaction.
     xid: u32,
-    /// Counts changes of shape and truncations. PostgreSQL allows neither while a key is shared.
+    /// Counts changes of shape and truncations, so that keys from before and after one are kept
+    /// apart. PostgreSQL allows neither while two rows share a key.
     epoch: u64,
+    /// Two independent hashers, which together give a key a 128-bit hash.
     hashers: [RandomState; 2],
     holding: Option<HeldTransaction>,
     releasing: Option<Replay>,
 }
 
+/// A table that logs whole rows, and so may have a deferrable key.
 struct Candidate {
     relation: Relation,
     epoch: u64,
-    /// Looked up at the first change: the key's columns, if it is deferrable.
+    /// None until the first change looks it up. Then the key's columns, if the key is deferrable.
     key: Option<Option<Vec<usize>>>,
 }
 
@@ -55,16 +62,19 @@ struct Image {
     is_new: bool,
 }
 
+/// The messages held back from a transaction whose commit has not arrived.
 struct HeldTransaction {
-    /// Each is its position, its length, which images it has, and its bytes.
+    /// For each message: its LSN, its length, which images it has, and its bytes.
     messages: BufWriter<SpooledTempFile>,
     images: BufWriter<SpooledTempFile>,
     message_count: u64,
     image_count: u64,
 }
 
+/// A held transaction whose commit has arrived, and whose messages are being released.
 struct Replay {
     messages: BufReader<SpooledTempFile>,
+    /// The number of messages still to release.
     left: u64,
     superseded: Bitmap,
     next_image: u64,
@@ -137,7 +147,7 @@ impl DeferredKeys {
         }
     }
 
-    /// Neither image, unless the table's key is deferrable.
+    /// Hashes a change's old and new rows. Both are None unless the table's key is deferrable.
     fn images(
         &mut self,
         oid: u32,
@@ -215,7 +225,7 @@ impl Replay {
     }
 }
 
-/// Has a bit for each of the `count` images in the file.
+/// Returns a bit for each of the `count` images in `file`, set if that image is superseded.
 fn find_superseded(file: &mut (impl Read + Seek), count: u64, passes: u64) -> io::Result<Bitmap> {
     let mut superseded = Bitmap(vec![0; count.div_ceil(8) as usize]);
     for pass in 0..passes {
@@ -229,20 +239,28 @@ fn find_superseded(file: &mut (impl Read + Seek), count: u64, passes: u64) -> io
             }
             io::Result::Ok(())
         };
-        // By key and row: how many such rows were written and not removed, and the newest's index.
+        // By key and row: how many such rows were written and not removed, and the index of the
+        // newest.
         let mut written = HashMap::<_, (u64, u64)>::new();
-        // By key, the last image that stands.
+        // By key, the index of the last image that is not superseded. `u64::MAX` keeps them all.
         let mut last = HashMap::new();
-        for_each_image(&mut |index, Image { key, row, is_new }| match (
-            written.remove(&(key, row)),
-            is_new,
-        ) {
-            (earlier, true) => {
-                _ = written.insert((key, row), (earlier.map_or(1, |it| it.0 + 1), index))
+        for_each_image(&mut |index, Image { key, row, is_new }| {
+            let earlier = written.remove(&(key, row));
+            if is_new {
+                let rows = earlier.map_or(1, |(rows, _)| rows + 1);
+                written.insert((key, row), (rows, index));
+                return;
             }
-            (None, false) => _ = last.insert(key, u64::MAX),
-            (Some((1, _)), false) => {}
-            (Some((rows, newest)), false) => _ = written.insert((key, row), (rows - 1, newest)),
+            match earlier {
+                // The removed row is older than the transaction.
+                None => {
+                    last.insert(key, u64::MAX);
+                }
+                Some((1, _)) => {}
+                Some((rows, newest)) => {
+                    written.insert((key, row), (rows - 1, newest));
+                }
+            }
         })?;
         last.extend(written.into_iter().map(|((key, _), (_, newest))| (key, newest)));
         for_each_image(&mut |index, image| {
@@ -282,7 +300,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        /// Rows wander among four keys, and then every row that shares its key is deleted.
+        /// Rows move among four keys, and then rows are deleted until no key is shared.
         #[test]
         fn replaying_unsuperseded_images_rebuilds_the_table(
             moves in vec((0..6usize, proptest::option::of((0..4u64, 0..2u64))), 0..12),
@@ -292,12 +310,18 @@ mod tests {
             let mut topic = HashMap::<u64, u64>::from_iter(rows.into_iter().flatten());
             let mut log = Vec::new();
             for (slot, new) in moves {
-                log.extend(std::mem::replace(&mut rows[slot], new).map(|old| (old, false)));
-                log.extend(new.map(|new| (new, true)));
+                if let Some(old) = std::mem::replace(&mut rows[slot], new) {
+                    log.push((old, false));
+                }
+                if let Some(new) = new {
+                    log.push((new, true));
+                }
             }
             let mut table = HashMap::new();
             for (key, row) in rows.into_iter().flatten() {
-                log.extend(table.insert(key, row).map(|old| ((key, old), false)));
+                if let Some(old) = table.insert(key, row) {
+                    log.push(((key, old), false));
+                }
             }
             let mut file = io::Cursor::new(Vec::new());
             for &((key, row), is_new) in &log {

@@ -1,4 +1,4 @@
-//! Following the tables as they come and go.
+//! Polling the catalog, to follow tables as they are created, altered and dropped.
 
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
@@ -18,12 +18,14 @@ use crate::wire::Connection;
 use crate::withheld::WithheldTracker;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
-/// With a large catalog, polls are spaced so that they take this fraction of the time at most.
+/// The pause after a poll is this multiple of its duration, if that exceeds [`POLL_INTERVAL`]. That
+/// limits the cost of a large catalog.
 const POLL_SPACING: u32 = 50;
 
+/// Keeps the publications and the source's state in step with the catalog.
 pub struct TableDiscovery {
     pub publications: Publications,
-    /// The captured tables at the last poll, by schema and name.
+    /// The captured tables at the last poll, sorted by schema and name.
     pub tables: Vec<CatalogTable>,
     /// Tables that are no longer captured, each with the position by which the stream is past
     /// its last change.
@@ -31,6 +33,7 @@ pub struct TableDiscovery {
     /// A table is waiting to be published.
     pub is_behind: bool,
     next_poll: Instant,
+    /// The warnings that have been logged, so that polls do not repeat them.
     warned: HashSet<String>,
     withheld: WithheldTracker,
 }
@@ -48,7 +51,7 @@ impl TableDiscovery {
         }
     }
 
-    /// `known`, with the excluded columns of the tables as they are now.
+    /// Returns `known`, updated with the excluded columns of the tables as they are now.
     pub fn withheld(
         &mut self,
         control: &mut Connection,
@@ -59,6 +62,7 @@ impl TableDiscovery {
         self.withheld.update(control, &settings.options.exclusions, &self.tables, stream, known)
     }
 
+    /// Whether it is time for the next poll.
     pub fn is_due(&self) -> bool {
         Instant::now() >= self.next_poll
     }
@@ -70,8 +74,9 @@ impl TableDiscovery {
                 || settings.selects(&relation.schema, &relation.name))
     }
 
-    /// Publishes what the settings select. Returns the survey, and the tables that changed from
-    /// one of waybill's publications to the other, without a gap. `has_slot` is false at a first start.
+    /// Publishes the tables that the settings select. Returns the catalog scan, and the oids of the
+    /// tables that moved from one of waybill's publications to the other, which leaves no gap.
+    /// `has_slot` is false at a first start.
     pub fn publish(
         &mut self,
         control: &mut Connection,
@@ -104,7 +109,8 @@ impl TableDiscovery {
         Ok((scan, moved))
     }
 
-    /// Brings publications and ledger in line with the catalog. Call only between transactions.
+    /// Brings the publications and the source's state in line with the catalog. Call it only
+    /// between transactions.
     pub fn poll(
         &mut self,
         control: &mut Connection,
@@ -116,7 +122,8 @@ impl TableDiscovery {
         if self.publications.oids() != progress.state().publications {
             let names = self.publications.names.join("`, `");
             let message = format!(
-                "the publications that the checkpoint was made with are gone or replaced (now: `{names}`), so changes may have been missed"
+                "the publications that the checkpoint was made with are gone or replaced (now: \
+                 `{names}`), so changes may have been missed"
             );
             return Err(Error::stop(message).fix(format!(
                 "if `publication` was changed in the file, change it back; {START_OVER}"
@@ -148,12 +155,13 @@ impl TableDiscovery {
             progress.edit().withheld = withheld.into();
         }
         let spent = start.elapsed().min(Duration::from_secs(1));
-        self.next_poll =
-            Instant::now() + POLL_INTERVAL.max(spent * POLL_SPACING * u32::from(!self.is_behind));
+        let interval =
+            if self.is_behind { POLL_INTERVAL } else { POLL_INTERVAL.max(spent * POLL_SPACING) };
+        self.next_poll = Instant::now() + interval;
         Ok(())
     }
 
-    /// Takes on requests for snapshots, which name their tables.
+    /// Schedules a snapshot of each table that `requests` names.
     pub fn send_again(&self, requests: SnapshotRequests, progress: &mut Progress) {
         for table in self.tables.iter().filter(|table| requests.contains(&table.to_string())) {
             tracing::info!("sending `{table}` again, as was asked");
@@ -166,6 +174,7 @@ impl TableDiscovery {
         _ = progress.confirmed.requests.set(requests);
     }
 
+    /// Forgets each table that is no longer captured, once the stream is past its last change.
     fn untrack_departed_tables(
         &mut self,
         control: &mut Connection,
@@ -178,7 +187,8 @@ impl TableDiscovery {
             progress.state().tables.keys().copied().filter(|oid| !captured.contains(oid)).collect();
         for oid in gone {
             if progress.state().snapshot.contains_key(&oid) {
-                // With no snapshot, the changes that were being passed over must stay so.
+                // If its snapshot never began, the table's changes were being skipped, and must
+                // stay skipped.
                 let state = progress.edit();
                 if state.snapshot.remove(&oid).is_some_and(|pending| !pending.live) {
                     state.tables.remove(&oid);
@@ -193,7 +203,9 @@ impl TableDiscovery {
                 Some(_) => {}
                 None => {
                     let name: String = control.value(&format!(
-                        "SELECT coalesce((SELECT format('`%s`', oid::regclass) FROM pg_class WHERE oid = {oid}), 'with oid {oid}, now dropped,')"
+                        "SELECT coalesce((SELECT format('`%s`', oid::regclass)
+                            FROM pg_class WHERE oid = {oid}),
+                            'with oid {oid}, now dropped,')"
                     ))?;
                     tracing::warn!(
                         "table {name} is no longer captured; its topic keeps what it has"
@@ -217,12 +229,16 @@ impl TableDiscovery {
     }
 }
 
+/// The oid of the table's entry in a publication, or 0 if it has none.
 pub fn publication_entry(table: &CatalogTable) -> u32 {
     table.listed.map_or(0, |(_, entry)| entry)
 }
 
+/// Adds a new or republished table to the state, and schedules its snapshot if it needs one.
+/// `moved` means that the table only went from one of waybill's publications to the other.
 fn track_table(table: &CatalogTable, moved: bool, settings: &Settings, progress: &mut Progress) {
-    let (oid, entry) = (table.oid, publication_entry(table));
+    let oid = table.oid;
+    let entry = publication_entry(table);
     let known = progress.state().tables.get(&oid).copied();
     if known == Some(entry) {
         return;
@@ -236,17 +252,22 @@ fn track_table(table: &CatalogTable, moved: bool, settings: &Settings, progress:
         (Some(_), _) if moved => return,
         (None, true) => tracing::info!("capturing `{table}`, starting with a snapshot"),
         (None, false) => {
-            return tracing::warn!(
-                "capturing `{table}` from now on: with `snapshot: never`, its earlier rows are not sent"
+            tracing::warn!(
+                "capturing `{table}` from now on: with `snapshot: never`, its earlier rows are not \
+                 sent"
             );
+            return;
         }
         (Some(_), true) => tracing::warn!(
-            "`{table}` was out of its publication for a time, so it is read again; deletes in that time are missed"
+            "`{table}` was out of its publication for a time, so it is read again; deletes in that \
+             time are missed"
         ),
         (Some(_), false) => {
-            return tracing::warn!(
-                "`{table}` was out of its publication for a time, and its changes in that time are missed"
+            tracing::warn!(
+                "`{table}` was out of its publication for a time, and its changes in that time are \
+                 missed"
             );
+            return;
         }
     }
     let progress =

@@ -1,7 +1,7 @@
 //! Messages that `waybill.send` writes to the log: a line of JSON, then the key, then the value.
 //!
-//! Databases keep the function that writes them, so every later release must read this layout.
-//! Any role can write one by hand, so nothing in one is trusted.
+//! Databases keep the function that writes these messages, so every later release must read this
+//! format. Any role can write such a message by hand, so its content is never trusted.
 
 use std::sync::Arc;
 
@@ -14,14 +14,17 @@ use waybill_core::{
     Error, Extensions, Header, Message, Record, RecordLocation, Routing, Transaction, glob, topic,
 };
 
+/// The prefix that `waybill.send` passes to `pg_logical_emit_message`.
 pub const PREFIX: &[u8] = b"waybill";
 const VERSION: u32 = 1;
 const MAX_ENVELOPE_BYTES: usize = 16 << 20;
 
+/// The SQL that defines `waybill.send`, for messages of at most `max_bytes`.
 pub fn send_definition(max_bytes: u32) -> String {
     include_str!("send.sql").replace("MAX_BYTES", &max_bytes.to_string())
 }
 
+/// The line of JSON that starts a message.
 #[derive(Deserialize)]
 struct Envelope<'a> {
     version: u32,
@@ -29,18 +32,21 @@ struct Envelope<'a> {
     partition: Option<u32>,
     #[serde(borrow)]
     headers: Vec<(String, &'a RawValue)>,
-    /// Lengths.
+    /// The key's length in bytes, or None for a null key.
     key: Option<usize>,
+    /// The value's length in bytes, or None for a tombstone.
     value: Option<usize>,
 }
 
+/// A header value that is not text.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Binary {
     base64: String,
 }
 
-/// `topics` are the patterns of those that it may go to.
+/// The record for a message's `content`. It is a bad record if the content is malformed, or if its
+/// topic matches none of the patterns in `topics`.
 pub fn record(
     content: &[u8],
     topics: &[String],
@@ -48,20 +54,14 @@ pub fn record(
     transaction: Option<Arc<Transaction>>,
 ) -> Record {
     let reason = match parse(content, transaction.clone()) {
-        None => "it is not as `waybill.send` writes them".into(),
-        Some(message) => {
-            match message
-                .routing()
-                .map(|routing| &routing.topic)
-                .filter(|topic| !is_allowed(topic, topics))
-            {
-                None => return Record::Message(Message { location: Some(location), ..message }),
-                Some(topic) => format!(
-                    "its topic {:?} is not among the source's `messages.topics`",
-                    &topic[..topic.floor_char_boundary(300)]
-                ),
-            }
-        }
+        None => "it is not in the format that `waybill.send` writes".into(),
+        Some(message) => match message.routing() {
+            Some(Routing { topic, .. }) if !is_allowed(topic, topics) => format!(
+                "its topic {:?} is not among the source's `messages.topics`",
+                &topic[..topic.floor_char_boundary(300)]
+            ),
+            _ => return Record::Message(Message { location: Some(location), ..message }),
+        },
     };
     Record::bad(location, Error::bad_record(reason), content, transaction)
 }
@@ -96,6 +96,7 @@ fn parse(content: &[u8], transaction: Option<Arc<Transaction>>) -> Option<Messag
     })
 }
 
+/// Converts a header's JSON value to bytes. Returns None for a forbidden name or bad base64.
 fn header((key, value): (String, &RawValue)) -> Option<Header> {
     let json = value.get();
     let value = match (
@@ -117,7 +118,9 @@ mod tests {
 
     use super::*;
 
-    const STORED: &[u8] = b"{\"key\": 1, \"topic\": \"t\", \"value\": 2, \"headers\": [[\"a\", 1.10], [\"b\", {\"base64\": \"/w==\"}]], \"version\": 1, \"partition\": 3}\nk\n\xFF";
+    const STORED: &[u8] = b"{\"key\": 1, \"topic\": \"t\", \"value\": 2, \
+        \"headers\": [[\"a\", 1.10], [\"b\", {\"base64\": \"/w==\"}]], \
+        \"version\": 1, \"partition\": 3}\nk\n\xFF";
 
     #[test]
     fn a_message_in_format_version_1_is_parsed() {
@@ -132,11 +135,16 @@ mod tests {
 
     proptest! {
         #[test]
-        fn a_damaged_message_is_rejected_or_consistent(at in 0..STORED.len(), byte in "[-0-9\n\"a]", cut in 0..2usize) {
+        fn a_damaged_message_is_rejected_or_consistent(
+            at in 0..STORED.len(),
+            byte in "[-0-9\n\"a]",
+            cut in 0..2usize,
+        ) {
             let mut content = STORED[..STORED.len() - cut].to_vec();
             content.insert(at.min(content.len()), byte.as_bytes()[0]);
             if let Some(message) = parse(&content, None) {
-                prop_assert!(content.ends_with(&[message.key.unwrap_or_default(), message.value.unwrap_or_default()].concat()));
+                let parts = [message.key.unwrap_or_default(), message.value.unwrap_or_default()];
+                prop_assert!(content.ends_with(&parts.concat()));
             }
         }
     }

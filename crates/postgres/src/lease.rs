@@ -23,6 +23,7 @@ pub fn try_take(
     }
 }
 
+/// Whether any session holds the pipeline's lock. `control` must not hold it itself.
 pub fn is_held_by_another(control: &mut Connection, settings: &Settings) -> Result<bool> {
     let holders = format!(
         "SELECT count(*) FROM pg_locks JOIN pg_database d ON d.oid = database
@@ -33,13 +34,15 @@ pub fn is_held_by_another(control: &mut Connection, settings: &Settings) -> Resu
     Ok(control.value::<u32>(&holders)? > 0)
 }
 
-/// Ends the stream of a predecessor that froze.
+/// Terminates the walsender of a previous instance that froze while it held `slot`.
 pub fn evict(lease: &Lease<Connection>, slot: &str) -> Result<()> {
     let terminate = format!(
-        "SELECT pg_terminate_backend(pid) FROM pg_replication_slots JOIN pg_stat_activity ON pid = active_pid
+        "SELECT pg_terminate_backend(pid)
+         FROM pg_replication_slots JOIN pg_stat_activity ON pid = active_pid
          WHERE slot_name = {} AND database = current_database() AND usename = session_user
            AND application_name = current_setting('application_name')",
-        literal(slot));
+        literal(slot)
+    );
     lease.with_connection(|connection| connection.try_query(&terminate).map(drop))
 }
 

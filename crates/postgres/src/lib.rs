@@ -1,4 +1,4 @@
-//! The PostgreSQL source: a snapshot, and the `pgoutput` stream that meets it.
+//! The PostgreSQL source: a consistent snapshot, then the `pgoutput` stream from the same position.
 
 mod admin;
 mod catalog;
@@ -28,7 +28,5 @@ mod withheld;
 
 pub use database::Postgres;
 pub use emitted::send_definition;
-
 pub use settings::Settings;
-
 pub use url::Url;

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use waybill_core::Error;
 
+/// A log sequence number. It is shown and stored in PostgreSQL's notation, such as `1/A0`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Lsn(pub u64);

@@ -2,23 +2,25 @@
 //!
 //! A new partition does not inherit that setting. Its old rows then hold only its key, but arrive
 //! under the parent's name as whole rows, padded with nulls. The stream gives one sign of this:
-//! ahead of a partition's first change it describes the parent, and then the partition.
+//! before a partition's first change it describes the parent, and then the partition.
 
 use std::collections::{HashMap, HashSet};
 
 use crate::pgoutput::{Datum, Relation, Tuple};
 
+/// Detects such partitions from the order of the stream's Relation messages.
 #[derive(Default)]
 pub struct KeyOnlyPartitions {
     /// The last two tables that were described since the last change.
     described: [Option<u32>; 2],
     /// By parent, and then by partition, the names of the columns that are logged.
     identities: HashMap<u32, HashMap<u32, Vec<String>>>,
-    /// By parent, the names in any of its `identities`.
+    /// By parent, the union of its partitions' `identities`.
     logged: HashMap<u32, HashSet<String>>,
 }
 
 impl KeyOnlyPartitions {
+    /// Call for each Relation message.
     pub fn note_relation(&mut self, oid: u32) {
         self.described = [self.described[1], Some(oid)];
     }
@@ -44,7 +46,7 @@ impl KeyOnlyPartitions {
         }
     }
 
-    /// A `TRUNCATE` describes several tables that are no parent and partition.
+    /// Call for each `TRUNCATE`. It may describe several tables that are not parent and partition.
     pub fn note_truncate(&mut self) {
         self.described = [None; 2];
     }

@@ -1,5 +1,5 @@
-//! A look at the server that changes nothing: everything that would stop the pipeline, each with
-//! the statement that mends it.
+//! Read-only checks of the server. They find everything that would stop the pipeline, and give the
+//! statement that fixes each.
 
 use std::sync::Arc;
 
@@ -13,6 +13,7 @@ use crate::publication::Publications;
 use crate::slot::Slot;
 use crate::wire::{Connection, Purpose, identifier, literal, protocol_error};
 
+/// The server's settings, and the privileges of the session's role.
 #[derive(Deserialize)]
 struct Server {
     role: String,
@@ -25,20 +26,10 @@ struct Server {
     max_senders: i64,
 }
 
-/// The tables that would be captured, as they are now, and what is amiss.
+/// Lists the tables that would be captured now, and everything that would stop the pipeline.
 pub fn preflight(settings: &Settings, stop: &Stop) -> Result<Preflight> {
     let control = &mut Connection::open(&settings.url, Purpose::Control, stop)?;
-    let server: Server = control
-        .select_one(
-            "SELECT current_user AS role, current_database() AS database, current_setting('wal_level') AS wal_level,
-                (SELECT rolsuper OR rolreplication FROM pg_roles WHERE rolname = session_user)
-                    OR EXISTS (SELECT FROM pg_roles WHERE rolname = 'rds_replication' AND pg_has_role(oid, 'USAGE')) AS can_replicate,
-                has_database_privilege(current_database(), 'CREATE') AS can_publish,
-                current_setting('max_replication_slots')::int AS max_slots,
-                (SELECT count(*) FROM pg_replication_slots) AS slots,
-                current_setting('max_wal_senders')::int AS max_senders",
-        )?
-        .ok_or_else(protocol_error)?;
+    let server = Server::query(control)?;
     let publications = Publications::find(control, settings)?;
     let started =
         !settings.options.dry_run && Slot::find(control, &settings.slot_name())?.is_some();
@@ -52,20 +43,23 @@ pub fn preflight(settings: &Settings, stop: &Stop) -> Result<Preflight> {
     }
 
     let mut scan = publications.scan_catalog(control, settings)?;
-    // A table that was dropped since the start must not hold back the changes it left in the log.
+    // A table that was dropped since the first start must not block the changes it left in the log.
     if started {
-        scan.unmatched.iter_mut().for_each(|diagnostic| diagnostic.severity = Severity::Warning);
+        for diagnostic in &mut scan.unmatched {
+            diagnostic.severity = Severity::Warning;
+        }
     }
     diagnostics.extend([scan.unmatched, scan.warnings, scan.table_warnings].concat());
     let mut found = Preflight { diagnostics, ..Preflight::default() };
-    let carried = publications.filters(control)?;
-    let (origin, mut types) = (Arc::default(), TypeCache::default());
+    let filters = publications.filters(control)?;
+    let origin = Arc::default();
+    let mut types = TypeCache::default();
     let rejected = scan.rejected.into_iter().map(|(table, diagnostic)| (table, Some(diagnostic)));
     for (table, rejection) in scan.tables.into_iter().map(|table| (table, None)).chain(rejected) {
         if !settings.is_in_scope(table.oid) {
             continue;
         }
-        let published = carried.get(&(table.schema.clone(), table.name.clone()));
+        let published = filters.get(&(table.schema.clone(), table.name.clone()));
         let definition = TableDefinition::of(control, table.oid)?;
         let relation = definition.as_relation(
             &table,
@@ -95,7 +89,11 @@ pub fn preflight(settings: &Settings, stop: &Stop) -> Result<Preflight> {
             control.version,
         ));
         found.diagnostics.extend(diagnostics.into_iter().map(Diagnostic::survivable));
-        if is_captured { &mut found.tables } else { &mut found.uncaptured }.push(shape.table);
+        if is_captured {
+            found.tables.push(shape.table);
+        } else {
+            found.uncaptured.push(shape.table);
+        }
     }
     found
         .diagnostics
@@ -103,6 +101,7 @@ pub fn preflight(settings: &Settings, stop: &Stop) -> Result<Preflight> {
     Ok(found)
 }
 
+/// Warns of generated columns that the log omits.
 fn unsent_columns(table: &CatalogTable, names: &[&str], version: u32) -> Option<Diagnostic> {
     if names.is_empty() {
         return None;
@@ -119,6 +118,23 @@ fn unsent_columns(table: &CatalogTable, names: &[&str], version: u32) -> Option<
 }
 
 impl Server {
+    fn query(control: &mut Connection) -> Result<Self> {
+        let server = control.select_one(
+            "SELECT current_user AS role, current_database() AS database,
+                current_setting('wal_level') AS wal_level,
+                (SELECT rolsuper OR rolreplication FROM pg_roles WHERE rolname = session_user)
+                    OR EXISTS (SELECT FROM pg_roles
+                        WHERE rolname = 'rds_replication' AND pg_has_role(oid, 'USAGE')
+                    ) AS can_replicate,
+                has_database_privilege(current_database(), 'CREATE') AS can_publish,
+                current_setting('max_replication_slots')::int AS max_slots,
+                (SELECT count(*) FROM pg_replication_slots) AS slots,
+                current_setting('max_wal_senders')::int AS max_senders",
+        )?;
+        server.ok_or_else(protocol_error)
+    }
+
+    /// Checks what streaming needs. `started` means that the pipeline's slot exists already.
     fn diagnostics(&self, settings: &Settings, started: bool) -> Vec<Diagnostic> {
         let restart =
             |setting: String| format!("ALTER SYSTEM SET {setting}; then restart PostgreSQL");
@@ -143,7 +159,8 @@ impl Server {
             let message = format!("all {} replication slots are taken", self.max_slots);
             diagnostics.push(Diagnostic::error(message).fix(more_slots));
         } else if free == 0 && settings.options.snapshot == SnapshotMode::Initial {
-            let message = "no replication slot is spare, and one is needed to resume a snapshot or add a table";
+            let message = "no replication slot is spare, and one is needed to resume a snapshot or \
+                add a table";
             diagnostics.push(Diagnostic::warning(message).fix(more_slots));
         }
         if self.max_senders < 2 {
@@ -155,21 +172,29 @@ impl Server {
         diagnostics
     }
 
+    /// Checks that the role may create and alter waybill's own publications.
     fn publishing_diagnostics(&self, publications: &Publications) -> Vec<Diagnostic> {
-        let (name, role) = (&self.role, identifier(&self.role));
-        let create = (!self.can_publish && !publications.are_complete()).then(|| {
-            Diagnostic::error(format!("role `{name}` may not create a publication")).fix(format!(
-                "GRANT CREATE ON DATABASE {} TO {role}; or have one made, and name it in `publication`",
+        let name = &self.role;
+        let role = identifier(name);
+        let mut diagnostics = Vec::new();
+        if !self.can_publish && !publications.are_complete() {
+            let message = format!("role `{name}` may not create a publication");
+            let fix = format!(
+                "GRANT CREATE ON DATABASE {} TO {role}; or have a publication created, and name it \
+                 in `publication`",
                 identifier(&self.database)
-            ))
-        });
-        let alter = publications.found.iter().filter(|found| !found.owned).map(|found| {
-            Diagnostic::error(format!("role `{name}` does not own publication `{}`", found.name))
-                .fix(format!("ALTER PUBLICATION {} OWNER TO {role};", identifier(&found.name)))
-        });
-        create.into_iter().chain(alter).collect()
+            );
+            diagnostics.push(Diagnostic::error(message).fix(fix));
+        }
+        for found in publications.found.iter().filter(|found| !found.owned) {
+            let message = format!("role `{name}` does not own publication `{}`", found.name);
+            let fix = format!("ALTER PUBLICATION {} OWNER TO {role};", identifier(&found.name));
+            diagnostics.push(Diagnostic::error(message).fix(fix));
+        }
+        diagnostics
     }
 
+    /// Checks that the role may add `table` to a publication, which only its owner can do.
     fn ownership_diagnostic(
         &self,
         control: &mut Connection,
@@ -178,10 +203,12 @@ impl Server {
         if table.owned {
             return Ok(None);
         }
-        let (role, name) = (identifier(&self.role), table.qualified());
+        let role = identifier(&self.role);
+        let name = table.qualified();
         let is_superuser =
             format!("SELECT rolsuper FROM pg_roles WHERE rolname = {}", literal(&table.owner));
-        // Any other owner would lose its own table, and is likely the application.
+        // Suggest a new owner only in place of a superuser. Any other owner is probably the
+        // application, which would lose access to its table.
         let statement = if control.value::<String>(&is_superuser)? == "t" {
             format!("ALTER TABLE {name} OWNER TO {role}")
         } else {
@@ -192,20 +219,24 @@ impl Server {
             self.role, table.owner
         );
         Ok(Some(Diagnostic::error(message).fix(format!(
-            "{statement}; or, for fewer rights, have its owner run CREATE PUBLICATION, and name that in `publication`"
+            "{statement}; or, for fewer rights, have its owner run CREATE PUBLICATION, and name \
+             that in `publication`"
         ))))
     }
 
+    /// Checks that the role may read all of `table` for a snapshot.
     fn reading_diagnostics(
         &self,
         control: &mut Connection,
         table: &CatalogTable,
         shape: &Table,
     ) -> Result<Vec<Diagnostic>> {
-        let (name, role) = (&self.role, identifier(&self.role));
+        let name = &self.role;
+        let role = identifier(name);
         let columns: Vec<_> = shape.columns.iter().map(|column| literal(&column.name)).collect();
         let denied: i64 = control.value(&format!(
-            "SELECT count(*) FROM pg_attribute WHERE attrelid = {} AND attname = ANY(ARRAY[{}]::name[])
+            "SELECT count(*) FROM pg_attribute
+             WHERE attrelid = {} AND attname = ANY(ARRAY[{}]::name[])
                 AND NOT has_column_privilege(attrelid, attnum, 'SELECT')",
             table.oid,
             columns.join(",")
@@ -227,7 +258,8 @@ impl Server {
         }
         if table.row_security {
             let message = format!(
-                "row-level security on `{table}` would hide rows from the snapshot that the stream carries"
+                "row-level security on `{table}` would hide rows from the snapshot that the stream \
+                 carries"
             );
             diagnostics
                 .push(Diagnostic::error(message).fix(format!("ALTER ROLE {role} BYPASSRLS;")));

@@ -1,8 +1,9 @@
-//! Publications: the user's, read as it is; or waybill's own two, kept in step with the settings.
+//! Publications: either the user's, which waybill only reads, or waybill's own two, which it keeps
+//! in step with the settings.
 //!
-//! They list their tables and are never `FOR ALL TABLES`, which would break writes to any table
-//! without a replica identity. Both are made ahead of the slot, even if empty: decoding stops for
-//! good at a change that is older than a publication it is asked to use.
+//! waybill's publications list their tables and are never `FOR ALL TABLES`, which would break
+//! writes to any table without a replica identity. Both are created before the slot, even if empty:
+//! decoding stops for good at a change that is older than a publication it is asked to use.
 
 use std::collections::HashMap;
 
@@ -14,24 +15,26 @@ use crate::catalog::{CatalogScan, CatalogTable, Publication};
 use crate::wire::server_error::LOCK_NOT_AVAILABLE;
 use crate::wire::{Connection, identifier, literal};
 
-/// Followed by the server's process id for the dry run's connection.
+/// The prefix of a dry run's publications. The process id of its connection follows.
 const DRY_RUN_STEM: &str = "waybill_dry_run_";
 
-/// For a lock that holds the application's writes back while it is waited for.
+/// Precedes a request for a lock that blocks the application's writes while it waits.
 const SHORT_LOCK_TIMEOUT: &str = "SET LOCAL lock_timeout = '200ms';";
 
-/// What a publication carries of one table.
+/// A publication's column list and row filter for one table.
 #[derive(Default, Deserialize)]
 pub struct PublicationFilter {
     pub columns: Option<Vec<String>>,
     pub row_filter: Option<String>,
 }
 
+/// The publications that the pipeline reads.
 pub struct Publications {
-    /// For waybill's own: the one for all changes, then the one for `insert_only`.
+    /// The user's publication, or waybill's two: one for all changes, then one for `insert_only`.
     pub names: Vec<String>,
-    /// Those that exist, in the same order.
+    /// The publications that exist, in the order of `names`.
     pub found: Vec<Publication>,
+    /// The publications are waybill's own.
     own: bool,
 }
 
@@ -40,9 +43,10 @@ impl Publications {
 
     pub fn find(control: &mut Connection, settings: &Settings) -> Result<Self> {
         let own = settings.manages_publications();
-        let stem = match settings.options.dry_run {
-            true => format!("{DRY_RUN_STEM}{}", control.backend_pid()),
-            false => settings.publication_stem(),
+        let stem = if settings.options.dry_run {
+            format!("{DRY_RUN_STEM}{}", control.backend_pid())
+        } else {
+            settings.publication_stem()
         };
         let names = if own {
             vec![stem.clone(), stem + "_inserts"]
@@ -54,17 +58,23 @@ impl Publications {
         Ok(publications)
     }
 
+    /// Reads `found` from the catalog again.
     pub fn refresh(&mut self, control: &mut Connection) -> Result<()> {
         let names = format!(
             "ARRAY[{}]::name[]",
             self.names.iter().map(|name| literal(name)).collect::<Vec<_>>().join(",")
         );
         self.found = control.select(&format!(
-            "SELECT oid::int8 AS oid, pubname AS name, puballtables AS all_tables, pubviaroot AS via_root,
-                concat_ws(', ', CASE WHEN pubinsert THEN 'insert' END, CASE WHEN pubupdate THEN 'update' END,
-                    CASE WHEN pubdelete THEN 'delete' END, CASE WHEN pubtruncate THEN 'truncate' END) AS operations,
-                pg_has_role(pubowner, 'USAGE') AS owned, obj_description(oid, 'pg_publication') AS comment
-             FROM pg_publication WHERE pubname = ANY({names}) ORDER BY array_position({names}, pubname)"
+            "SELECT oid::int8 AS oid, pubname AS name, puballtables AS all_tables,
+                pubviaroot AS via_root,
+                concat_ws(', ', CASE WHEN pubinsert THEN 'insert' END,
+                    CASE WHEN pubupdate THEN 'update' END,
+                    CASE WHEN pubdelete THEN 'delete' END,
+                    CASE WHEN pubtruncate THEN 'truncate' END) AS operations,
+                pg_has_role(pubowner, 'USAGE') AS owned,
+                obj_description(oid, 'pg_publication') AS comment
+             FROM pg_publication WHERE pubname = ANY({names})
+             ORDER BY array_position({names}, pubname)"
         ))?;
         Ok(())
     }
@@ -82,15 +92,17 @@ impl Publications {
         CatalogScan::take(control, settings, &self.oids(), self.user_publication())
     }
 
+    /// The user's publication, if the settings name one and it exists.
     pub fn user_publication(&self) -> Option<&Publication> {
-        self.found.first().filter(|_| !self.own)
+        if self.own { None } else { self.found.first() }
     }
 
+    /// Whether all of the publications exist.
     pub fn are_complete(&self) -> bool {
         self.found.len() == self.names.len()
     }
 
-    /// What keeps these publications from carrying what a snapshot holds.
+    /// The reasons why these publications would not stream all that a snapshot holds.
     pub fn diagnostics(&self) -> Vec<Diagnostic> {
         let mut diagnostics = Vec::new();
         for (name, wanted) in self.names.iter().zip(Self::OWN_OPERATIONS) {
@@ -98,18 +110,26 @@ impl Publications {
                 format!("ALTER PUBLICATION {} SET ({options});", identifier(name))
             };
             let Some(found) = self.found.iter().find(|found| found.name == *name) else {
-                diagnostics.extend((!self.own).then(|| {
-                    Diagnostic::error(format!("publication `{name}` does not exist"))
-                        .fix(format!("CREATE PUBLICATION {} FOR TABLE …; or remove `publication`, and waybill keeps its own", identifier(name)))
-                }));
+                if !self.own {
+                    let message = format!("publication `{name}` does not exist");
+                    let fix = format!(
+                        "CREATE PUBLICATION {} FOR TABLE …; or remove `publication`, and waybill \
+                         keeps its own",
+                        identifier(name)
+                    );
+                    diagnostics.push(Diagnostic::error(message).fix(fix));
+                }
                 continue;
             };
             let operations = &found.operations;
             if self.own && (operations != wanted || !found.via_root || found.all_tables) {
-                diagnostics.push(
-                    Diagnostic::error(format!("waybill's publication `{name}` has been altered, so changes may have been missed"))
-                        .fix(alter(format!("publish = '{wanted}', publish_via_partition_root = true")) + " or start over with `waybill reset`"),
+                let message = format!(
+                    "waybill's publication `{name}` has been altered, so changes may have been \
+                     missed"
                 );
+                let options = format!("publish = '{wanted}', publish_via_partition_root = true");
+                let fix = alter(options) + " or start over with `waybill reset`";
+                diagnostics.push(Diagnostic::error(message).fix(fix));
             } else if !self.own && !operations.starts_with("insert, update, delete") {
                 let message = format!("publication `{name}` publishes only: {operations}");
                 let diagnostic = if operations.starts_with("insert") {
@@ -131,7 +151,8 @@ impl Publications {
         for (name, operations) in self.names.iter().zip(Self::OWN_OPERATIONS) {
             if self.own && self.found.iter().all(|found| found.name != *name) {
                 control.query(&format!(
-                    "CREATE PUBLICATION {} WITH (publish = '{operations}', publish_via_partition_root = true{generated})",
+                    "CREATE PUBLICATION {} WITH (publish = '{operations}', \
+                     publish_via_partition_root = true{generated})",
                     identifier(name)
                 ))?;
             }
@@ -145,9 +166,9 @@ impl Publications {
         !self.own || table.listed.is_some_and(|(publication, _)| Some(publication) == belongs_in)
     }
 
-    /// Makes waybill's own list just the survey's tables. Returns whether anything changed, and
-    /// for each table that could not be changed, the reason. Without `has_slot`, the slot is yet to be
-    /// made, which waits for every writer.
+    /// Alters waybill's own publications to list exactly the scan's tables. Returns whether
+    /// anything changed, and an error for each table that could not be changed. If `has_slot` is
+    /// false, there is no need to wait for writers here, because creating the slot will.
     pub fn reconcile(
         &self,
         control: &mut Connection,
@@ -168,8 +189,8 @@ impl Publications {
                 .find(|found| table.listed.is_some_and(|(oid, _)| oid == found.oid));
             found.map(|found| alter(&found.name, "DROP", table)).unwrap_or_default()
         };
-        let removals =
-            scan.unwanted.iter().filter(|_| self.own).map(|table| (table, remove(table)));
+        let unwanted = if self.own { &scan.unwanted[..] } else { &[] };
+        let removals = unwanted.iter().map(|table| (table, remove(table)));
         let must_wait_for_writers = has_slot && control.misses_published_tables();
         let additions = scan.tables.iter().filter(|table| !self.lists(table)).map(|table| {
             let mut statements = String::new();
@@ -186,32 +207,30 @@ impl Publications {
         let identities = scan.new_keyless_partitions.iter().map(|partition| {
             (partition, format!("{SHORT_LOCK_TIMEOUT} {}", partition.replica_identity_full_sql()))
         });
-        let (mut changed, mut failed) = (false, Vec::new());
-        // One table to a transaction, so that no lock is held while waiting for another.
+        let mut changed = false;
+        let mut failed = Vec::new();
+        // Each table gets its own transaction, so that no lock is held while waiting for another.
         for (table, statements) in removals.chain(identities).chain(additions) {
             match control.try_query(&statements)? {
                 Ok(_) => changed = true,
                 Err(error) if error.is_undefined_name() => changed = true,
                 Err(error) => {
                     let busy = error.code == LOCK_NOT_AVAILABLE;
-                    let error = Error::from(error)
+                    let mut error = Error::from(error)
                         .context(format!("table `{table}` cannot be published or unpublished"));
-                    failed.push((
-                        table.clone(),
-                        if busy {
-                            error.fix("none: waybill tries again until its lock is free")
-                        } else {
-                            error
-                        },
-                    ));
+                    if busy {
+                        error =
+                            error.fix("none: waybill tries again until the table's lock is free");
+                    }
+                    failed.push((table.clone(), error));
                 }
             }
         }
         Ok((changed, failed))
     }
 
-    /// By schema and table. Before version 15 a publication carries every row, and every column
-    /// that is not generated.
+    /// Each table's filter, by schema and name. Before version 15 there are none: a publication has
+    /// every row, and every column that is not generated.
     pub fn filters(
         &self,
         control: &mut Connection,
@@ -221,22 +240,23 @@ impl Publications {
             schema: String,
             name: String,
             #[serde(flatten)]
-            carried: PublicationFilter,
+            filter: PublicationFilter,
         }
         if control.version < 15 || self.found.is_empty() {
             return Ok(HashMap::new());
         }
         let names: Vec<_> = self.found.iter().map(|found| literal(&found.name)).collect();
         let entries: Vec<Entry> = control.select(&format!(
-            "SELECT schemaname AS schema, tablename AS name, attnames AS columns, rowfilter AS row_filter
+            "SELECT schemaname AS schema, tablename AS name, attnames AS columns,
+                rowfilter AS row_filter
              FROM pg_publication_tables WHERE pubname IN ({})",
             names.join(",")
         ))?;
-        Ok(entries.into_iter().map(|entry| ((entry.schema, entry.name), entry.carried)).collect())
+        Ok(entries.into_iter().map(|entry| ((entry.schema, entry.name), entry.filter)).collect())
     }
 
-    /// The tables whose `UPDATE` and `DELETE` fail because the user's publication filters on a column
-    /// outside the replica identity, or leaves one of its columns out.
+    /// An error for each table whose `UPDATE` and `DELETE` fail because the user's publication
+    /// filters on a column outside the replica identity, or omits a column inside it.
     pub fn broken_writes(&self, control: &mut Connection) -> Result<Vec<Diagnostic>> {
         #[derive(Deserialize)]
         struct Entry {
@@ -244,11 +264,10 @@ impl Publications {
             filtered: Vec<String>,
             unpublished: Vec<String>,
         }
-        let Some(publication) =
-            self.user_publication().filter(|it| it.has_old_rows() && control.version >= 15)
-        else {
+        let Some(publication) = self.user_publication() else { return Ok(Vec::new()) };
+        if !publication.has_old_rows() || control.version < 15 {
             return Ok(Vec::new());
-        };
+        }
         // Before version 18 a generated column is left out of old rows with no error.
         let is_omitted = match control.version {
             ..18 => "false",
@@ -262,14 +281,16 @@ impl Publications {
                     AND coalesce(a.attnum <> ALL(r.prattrs), {is_omitted})), '{{}}') AS unpublished
             FROM pg_publication p
             JOIN pg_publication_rel r ON r.prpubid = p.oid
-            CROSS JOIN LATERAL (SELECT r.prrelid AS oid UNION SELECT relid FROM pg_partition_tree(r.prrelid)) tree
+            CROSS JOIN LATERAL (SELECT r.prrelid AS oid
+                UNION SELECT relid FROM pg_partition_tree(r.prrelid)) tree
             JOIN pg_class leaf ON leaf.oid = tree.oid AND leaf.relkind = 'r'
             JOIN pg_attribute a ON a.attrelid = r.prrelid AND a.attnum > 0 AND NOT a.attisdropped
             CROSS JOIN LATERAL (SELECT leaf.relreplident = 'f' OR EXISTS (
                 SELECT FROM pg_index i JOIN pg_attribute k
                     ON k.attrelid = i.indrelid AND k.attnum = ANY(i.indkey[0:i.indnkeyatts - 1])
                 WHERE i.indrelid = leaf.oid AND k.attname = a.attname
-                    AND CASE leaf.relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END
+                    AND CASE leaf.relreplident WHEN 'd' THEN indisprimary
+                        WHEN 'i' THEN indisreplident END
             ) AS in_identity) identity
             WHERE p.oid = {} GROUP BY leaf.oid",
             publication.oid
@@ -302,7 +323,10 @@ impl Publications {
 
     /// The names of waybill's own publications that exist.
     pub fn own_names(&self) -> Vec<String> {
-        self.found.iter().filter(|_| self.own).map(|found| found.name.clone()).collect()
+        if !self.own {
+            return Vec::new();
+        }
+        self.found.iter().map(|found| found.name.clone()).collect()
     }
 }
 
@@ -313,10 +337,11 @@ impl Publication {
     }
 }
 
-/// Drops what dry runs have left: those whose connection is gone, or is `ended`.
+/// Drops the publications of dry runs whose connection is gone, or has the process id `ended`.
 pub fn drop_dry_runs(control: &mut Connection, ended: Option<i32>) -> Result<()> {
     let rows = control.query(&format!(
-        "SELECT pubname FROM pg_publication, substring(pubname FROM '^{DRY_RUN_STEM}([0-9]+)(?:_inserts)?$') owner
+        "SELECT pubname
+         FROM pg_publication, substring(pubname FROM '^{DRY_RUN_STEM}([0-9]+)(?:_inserts)?$') owner
          WHERE pg_has_role(pubowner, 'USAGE') AND owner IS NOT NULL
             AND owner NOT IN (SELECT pid::text FROM pg_stat_activity WHERE pid <> {})",
         ended.unwrap_or_default()
@@ -325,7 +350,8 @@ pub fn drop_dry_runs(control: &mut Connection, ended: Option<i32>) -> Result<()>
 }
 
 pub fn drop_all(control: &mut Connection, names: &[String]) -> Result<()> {
-    names.iter().try_for_each(|name| {
-        control.query(&format!("DROP PUBLICATION IF EXISTS {}", identifier(name))).map(drop)
-    })
+    for name in names {
+        control.query(&format!("DROP PUBLICATION IF EXISTS {}", identifier(name)))?;
+    }
+    Ok(())
 }

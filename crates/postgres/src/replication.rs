@@ -2,8 +2,8 @@
 //!
 //! The slot is confirmed only up to a position that the sink has committed. Confirming on send
 //! looks equivalent, but a crash between send and commit would lose rows that PostgreSQL has
-//! discarded. Confirmations double as signs of life, so a thread of their own keeps them going
-//! while the reader waits for the sink or takes a snapshot.
+//! discarded. Confirmations double as heartbeats, so a separate thread keeps sending them while the
+//! reader waits for the sink or takes a snapshot.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
@@ -20,27 +20,32 @@ use crate::slot::START_OVER;
 use crate::wire::server_error::{
     OBJECT_IN_USE, OBJECT_NOT_IN_PREREQUISITE_STATE, ServerError, UNDEFINED_OBJECT,
 };
-use crate::wire::{Bytes, Connection, Encoding, identifier, protocol_error};
+use crate::wire::{Bytes, Connection, Encoding, identifier, protocol_error, tag};
 
 const STATUS_INTERVAL: Duration = Duration::from_millis(200);
-/// How long a predecessor's server process gets to let go of the slot.
+/// How long a previous instance's walsender gets to release the slot.
 const SLOT_WAIT: Duration = Duration::from_secs(5);
-/// For a server with no `wal_sender_timeout`.
+/// How long the stream may be silent, if the server has no `wal_sender_timeout`.
 const MAX_SILENCE: Duration = Duration::from_secs(600);
 
+// The kinds of message that the server sends inside CopyData.
+const PRIMARY_KEEPALIVE: u8 = b'k';
+const XLOG_DATA: u8 = b'w';
+/// A CopyData header with a length of 38, and the kind byte of a standby status update.
+const STANDBY_STATUS_UPDATE: &[u8] = b"d\0\0\0\x26r";
+const REPLY_REQUESTED: u8 = 1;
+
+/// A message on the replication stream.
 pub enum Event<'a> {
-    Data {
-        lsn: Lsn,
-        sent_at: i64,
-        message: &'a [u8],
-    },
-    /// Every transaction that commits ahead of `lsn` has been sent.
-    Keepalive {
-        lsn: Lsn,
-    },
+    /// One `pgoutput` message. `sent_at` is the server's clock, in microseconds since 1970.
+    Data { lsn: Lsn, sent_at: i64, message: &'a [u8] },
+    /// Every transaction that commits before `lsn` has been sent.
+    Keepalive { lsn: Lsn },
+    /// A notice or a parameter change, which can be ignored.
     Other,
 }
 
+/// A replication connection, and its stream once that has started.
 pub struct Replication {
     pub connection: Connection,
     stream: Option<Stream>,
@@ -62,6 +67,7 @@ impl Replication {
         self.stream.is_some()
     }
 
+    /// Starts streaming from `slot`, and starts the thread that reports `confirmed` to the server.
     pub fn start(
         &mut self,
         slot: &str,
@@ -79,11 +85,13 @@ impl Replication {
         let names = publications.iter().map(|name| identifier(name)).collect::<Vec<_>>().join(",");
         // The replication grammar has no backslash escapes, so `literal` does not suit it.
         let command = format!(
-            "START_REPLICATION SLOT {} LOGICAL {from} (proto_version '1', messages '{with_messages}', publication_names '{}')",
+            "START_REPLICATION SLOT {} LOGICAL {from} \
+             (proto_version '1', messages '{with_messages}', publication_names '{}')",
             identifier(slot),
             names.replace('\'', "''")
         );
-        // The command is sent as UTF-8, which reads the same in another encoding only if it is ASCII.
+        // The command is sent as UTF-8, which reads the same in another encoding only if it is
+        // ASCII.
         if !command.is_ascii() && !self.connection.row_encoding.is_utf8() {
             self.connection.row_encoding = Encoding::default();
         }
@@ -99,12 +107,15 @@ impl Replication {
 
         let status = Arc::new(StatusSender { confirmed, sent: Mutex::new(None) });
         let (status_thread, ended) = mpsc::channel();
-        let (socket, shared) = (self.connection.shared_socket(), status.clone());
+        let socket = self.connection.shared_socket();
+        let sender = status.clone();
         std::thread::spawn(move || {
             while ended.recv_timeout(STATUS_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                // If the reader holds the socket, it sends the status itself; and it will find
-                // any error.
-                _ = socket.try_lock().map(|mut socket| shared.send_if_due(&mut socket));
+                // If the reader holds the socket, it sends the status itself. Errors are ignored
+                // here, because the reader will hit them too.
+                if let Ok(mut socket) = socket.try_lock() {
+                    _ = sender.send_if_due(&mut socket);
+                }
             }
         });
         self.stream = Some(Stream {
@@ -115,7 +126,8 @@ impl Replication {
         Ok(())
     }
 
-    /// Reads once, waiting a moment. Returns whether anything arrived.
+    /// Reads once, with a short timeout, and returns whether anything arrived. With a `backlog`,
+    /// reads are paced for throughput.
     pub fn fill(&mut self, backlog: bool) -> Result<bool> {
         let Some(stream) = &mut self.stream else { return Ok(false) };
         let mut socket = self.connection.socket();
@@ -125,21 +137,25 @@ impl Replication {
         stream.idle_timeout.watch(|| self.connection.fill())
     }
 
-    /// The next event, if all of it has arrived. It stays next until it is consumed.
+    /// The next event, if all of it has arrived. It is returned again until it is consumed.
     pub fn peek(&self) -> Result<Option<Event<'_>>> {
         match self.connection.peek() {
             None => Ok(None),
-            Some((b'd', body)) => copy_data(Bytes(body)).map(Some).ok_or_else(protocol_error),
-            Some((b'E', body)) => Err(stream_error(ServerError::parse(body))),
-            Some((b'N', body)) => match ServerError::parse(body) {
-                // From version 18 on, a missing publication is a mere warning, and rows are skipped.
+            Some((tag::COPY_DATA, body)) => {
+                copy_data(Bytes(body)).map(Some).ok_or_else(protocol_error)
+            }
+            Some((tag::ERROR_RESPONSE, body)) => Err(stream_error(ServerError::parse(body))),
+            Some((tag::NOTICE_RESPONSE, body)) => match ServerError::parse(body) {
+                // From version 18, a missing publication is only a warning, and rows are skipped.
                 notice if notice.code == OBJECT_NOT_IN_PREREQUISITE_STATE => {
                     Err(stream_error(notice))
                 }
                 _ => Ok(Some(Event::Other)),
             },
-            Some((b'S', _)) => Ok(Some(Event::Other)),
-            Some((b'c' | b'C', _)) => Err(Error::retry("PostgreSQL ended the stream")),
+            Some((tag::PARAMETER_STATUS, _)) => Ok(Some(Event::Other)),
+            Some((tag::COPY_DONE | tag::COMMAND_COMPLETE, _)) => {
+                Err(Error::retry("PostgreSQL ended the stream"))
+            }
             Some(_) => Err(protocol_error()),
         }
     }
@@ -154,6 +170,7 @@ impl Drop for Replication {
     }
 }
 
+/// Converts a server error, and suggests starting over if the slot or a publication is unusable.
 fn stream_error(error: ServerError) -> Error {
     let is_gap = matches!(&*error.code, OBJECT_NOT_IN_PREREQUISITE_STATE | UNDEFINED_OBJECT);
     let error = Error::from(error);
@@ -161,17 +178,20 @@ fn stream_error(error: ServerError) -> Error {
 }
 
 fn copy_data(mut body: Bytes<'_>) -> Option<Event<'_>> {
-    let (kind, lsn) = (body.u8()?, Lsn(body.u64_be()?));
+    let kind = body.u8()?;
+    let lsn = Lsn(body.u64_be()?);
     match kind {
-        b'k' => Some(Event::Keepalive { lsn }),
-        b'w' => {
-            let (_log_end, sent_at) = (body.u64_be()?, pgoutput::time(&mut body)?);
+        PRIMARY_KEEPALIVE => Some(Event::Keepalive { lsn }),
+        XLOG_DATA => {
+            let _log_end = body.u64_be()?;
+            let sent_at = pgoutput::time(&mut body)?;
             Some(Event::Data { lsn, sent_at, message: body.0 })
         }
         _ => None,
     }
 }
 
+/// Sends standby status updates. The reader and the status thread share it.
 struct StatusSender {
     confirmed: Arc<Confirmed>,
     sent: Mutex<Option<Instant>>,
@@ -187,10 +207,12 @@ impl StatusSender {
         self.send(socket)
     }
 
-    /// Always asks for a reply: that shows the connection to be alive, and where the log ends.
+    /// Sends a status update. It always asks for a reply, which shows that the connection is alive
+    /// and where the log ends.
     fn send(&self, socket: &mut Socket) -> Result<()> {
         let lsn = &self.confirmed.lsn().0.to_be_bytes()[..];
         let now = (now_micros() - EPOCH_MICROS).to_be_bytes();
-        socket.send(&[b"d\0\0\0\x26r", lsn, lsn, lsn, &now, &[1]].concat())
+        // The written, flushed and applied positions are all the confirmed one.
+        socket.send(&[STANDBY_STATUS_UPDATE, lsn, lsn, lsn, &now, &[REPLY_REQUESTED]].concat())
     }
 }

@@ -17,7 +17,7 @@ use crate::slot::{self, CreatedSlot};
 use crate::snapshot::Snapshot;
 use crate::wire::{Connection, Encoding, Purpose, identifier, literal};
 
-/// A commit this much older than its sending means that the stream is behind.
+/// If the server sends a transaction this long after its commit, the stream has a backlog.
 const BACKLOG_MICROS: i64 = 100_000;
 /// How often the checkpoint follows the log while there is nothing to deliver.
 const IDLE_CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
@@ -25,15 +25,19 @@ const IDLE_CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
 /// What holds the source's position between runs.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum OffsetStore {
+    /// The pipeline's checkpoint.
     Checkpoint,
-    /// The slot, which is made permanent only once its snapshot is delivered. The tables whose
-    /// snapshots are delivered are noted in the publication's comment.
+    /// The slot, which is made permanent only once its snapshot is delivered. The rest of the
+    /// source's state is kept in the comment of waybill's publication.
     Slot,
+    /// The position is not kept, as in a dry run.
     Nothing,
 }
 
+/// The connections and the state of one run.
 pub struct Session {
     snapshot: Option<Snapshot>,
+    /// None with `snapshot: only`.
     replication: Option<Replication>,
     control: Connection,
     settings: Arc<Settings>,
@@ -43,17 +47,21 @@ pub struct Session {
     progress: Progress,
     decoder: Decoder,
     deferred_keys: DeferredKeys,
-    /// The slot being read, if it ends with the connection.
+    /// The name of the slot being read, if that slot is temporary.
     temporary_slot: Option<String>,
-    /// Nothing more is read until the ledger as it stands is committed.
+    /// Nothing more is read until the sink has committed every position made so far.
     awaits_commit: bool,
-    /// The transactions up to this one must end before a slot can be made without waiting.
+    /// The transactions older than this id must end before a slot can be created without waiting.
     writers_xid: Option<String>,
+    /// Where `--until-caught-up` ends.
     finish_at: Option<Lsn>,
+    /// When a position or a record was last added to a batch.
     last_position_at: Instant,
+    /// The stream is well behind the server's commits.
     backlog: bool,
 }
 
+/// What the connector prepares for a new session.
 pub struct SessionParts {
     pub replication: Option<Replication>,
     pub control: Connection,
@@ -93,15 +101,16 @@ impl Session {
         }
     }
 
-    /// Call after a snapshot. If the user published its table while a transaction was writing to it,
-    /// some servers never send that table on a stream that was open then.
+    /// Reopens the stream after a snapshot, on servers that need it. If the user published a table
+    /// while a transaction was writing to it, those servers never send the table on a stream that
+    /// was open at the time.
     fn reconnect_if_stale(&mut self) -> Result<()> {
         let may_be_stale =
             self.control.misses_published_tables() && !self.settings.manages_publications();
-        if may_be_stale
-            && self.temporary_slot.is_none()
-            && self.replication.take_if(|it| it.is_streaming()).is_some()
-        {
+        let is_streaming = self.replication.as_ref().is_some_and(Replication::is_streaming);
+        if may_be_stale && self.temporary_slot.is_none() && is_streaming {
+            // The old connection is closed first, which frees the slot.
+            self.replication = None;
             let connection =
                 Connection::open(&self.settings.url, Purpose::Replication, self.control.stop())?;
             self.replication = Some(Replication::new(connection));
@@ -109,6 +118,8 @@ impl Session {
         Ok(())
     }
 
+    /// Takes the next step while no snapshot is open: creates the slot, polls the catalog, opens a
+    /// snapshot, finishes, or reads the stream.
     fn between_snapshots(&mut self, batch: &mut Batch) -> Result<Flow> {
         let pending = !self.progress.state().snapshot.is_empty();
         if !self.settings.streams() {
@@ -142,35 +153,41 @@ impl Session {
             && self.finish_at.is_some_and(|end| self.progress.has_reached(end))
     }
 
+    /// Adds the current position to `batch`, as a point at which the sink may commit.
     fn commit_position(&mut self, batch: &mut Batch) {
         batch.commit(self.progress.new_position());
         self.last_position_at = Instant::now();
     }
 
+    /// Waits briefly for the sink, and clears `awaits_commit` once every position is committed.
     fn await_commit(&mut self) -> Result<Flow> {
         if !self.progress.is_all_confirmed() {
             self.control.stop().sleep(Duration::from_millis(1))?;
             return Ok(Flow::Live);
         }
         self.awaits_commit = false;
-        let is_whole = self.progress.lsn.is_some() && self.progress.state().snapshot.is_empty();
-        if self.offset_store == OffsetStore::Slot && is_whole {
+        let is_snapshot_complete =
+            self.progress.lsn.is_some() && self.progress.state().snapshot.is_empty();
+        if self.offset_store == OffsetStore::Slot && is_snapshot_complete {
             self.persist_in_database()?;
         }
         Ok(Flow::Live)
     }
 
+    /// Stores the state for [`OffsetStore::Slot`], and makes a temporary slot permanent.
     fn persist_in_database(&mut self) -> Result<()> {
         if self.settings.manages_publications() {
-            let note = self.progress.to_json().map_err(|error| Error::stop(error.to_string()))?;
+            let comment =
+                self.progress.to_json().map_err(|error| Error::stop(error.to_string()))?;
             let publication = identifier(&self.discovery.publications.names[0]);
             self.control
-                .query(&format!("COMMENT ON PUBLICATION {publication} IS {}", literal(&note)))?;
+                .query(&format!("COMMENT ON PUBLICATION {publication} IS {}", literal(&comment)))?;
         }
-        if let Some((temporary, replication)) =
-            self.temporary_slot.take().zip(self.replication.as_mut())
+        if let Some(temporary) = self.temporary_slot.take()
+            && let Some(replication) = &mut self.replication
         {
-            let (from, to) = (literal(&temporary), literal(&self.origin.journal));
+            let from = literal(&temporary);
+            let to = literal(&self.origin.journal);
             self.control
                 .query(&format!("SELECT pg_copy_logical_replication_slot({from}, {to}, false)"))?;
             replication.connection.query(&format!("DROP_REPLICATION_SLOT {temporary}"))?;
@@ -178,6 +195,7 @@ impl Session {
         Ok(())
     }
 
+    /// Creates the pipeline's slot, and opens the snapshot that it exports if a table needs one.
     fn create_slot(&mut self) -> Result<()> {
         let Some(Replication { connection, .. }) = &mut self.replication else { return Ok(()) };
         self.temporary_slot = (self.offset_store != OffsetStore::Checkpoint)
@@ -196,8 +214,9 @@ impl Session {
         Ok(())
     }
 
-    /// Making a slot waits for every transaction that is writing, and the stream would wait with
-    /// it. So the stream goes on until those that were writing at the first asking have ended.
+    /// Whether the transactions that were writing at the first call have ended. Creating a slot
+    /// waits for every writing transaction and would stall the stream, so the stream is read until
+    /// then.
     fn writers_have_ended(&mut self) -> Result<bool> {
         let writers = match self.writers_xid.take() {
             Some(writers) => writers,
@@ -208,10 +227,13 @@ impl Session {
             literal(&writers)
         );
         let ended = self.control.value::<String>(&test)? == "t";
-        self.writers_xid = (!ended).then_some(writers);
+        if !ended {
+            self.writers_xid = Some(writers);
+        }
         Ok(ended)
     }
 
+    /// Opens a snapshot of the pending tables, and returns its position.
     fn open_snapshot(&mut self, slot: Option<&CreatedSlot>) -> Result<Lsn> {
         let pending = &self.progress.state().snapshot;
         let tables = self
@@ -232,7 +254,7 @@ impl Session {
         Ok(self.snapshot.insert(snapshot).lsn)
     }
 
-    /// Reads the log, no further than the position of a snapshot that is waiting for it.
+    /// Reads the log, but not past the position of an open snapshot, whose rows must come first.
     fn stream(&mut self, batch: &mut Batch) -> Result<Flow> {
         let Self {
             replication: Some(replication),
@@ -248,10 +270,8 @@ impl Session {
             return Ok(Flow::Finished);
         };
         if !replication.is_streaming() {
-            let (slot, from) = (
-                self.temporary_slot.as_ref().unwrap_or(&self.origin.journal),
-                progress.lsn.unwrap_or_default(),
-            );
+            let slot = self.temporary_slot.as_ref().unwrap_or(&self.origin.journal);
+            let from = progress.lsn.unwrap_or_default();
             replication.start(
                 slot,
                 from,
@@ -259,7 +279,7 @@ impl Session {
                 !settings.message_topics.is_empty(),
                 progress.confirmed.clone(),
             )?;
-            // Again, now that nobody else can move it.
+            // Check the slot again, now that this stream holds it and nobody else can move it.
             slot::check_covers(control, slot, &self.origin.database, from)?;
             tracing::info!("streaming from slot `{slot}` at {from}");
         }
@@ -273,8 +293,8 @@ impl Session {
         let is_poll_due = self.snapshot.is_none() && discovery.is_due();
         let pause_at =
             self.finish_at.filter(|&end| !progress.has_reached(end)).unwrap_or(limit).min(limit);
-        let (encoding, withheld) =
-            (replication.connection.row_encoding, progress.state().withheld.clone());
+        let encoding = replication.connection.row_encoding;
+        let withheld = progress.state().withheld.clone();
         while !batch.is_full() {
             let mut apply = |message: Message<'_>,
                              lsn,
@@ -283,11 +303,11 @@ impl Session {
                              decoder: &mut Decoder,
                              control: &mut Connection| {
                 let delivers = |relation: &Relation| {
-                    let carried = discovery.delivers(relation, settings, progress);
-                    if carried {
+                    let is_delivered = discovery.delivers(relation, settings, progress);
+                    if is_delivered {
                         progress.note_streamed(relation.oid);
                     }
-                    carried
+                    is_delivered
                 };
                 decoder.apply(
                     message,
@@ -305,14 +325,8 @@ impl Session {
 
             let mut committed = None;
             if let Some((lsn, bytes, superseded)) = deferred_keys.release()? {
-                committed = apply(
-                    parse(bytes, encoding, lsn)?,
-                    lsn,
-                    superseded,
-                    progress,
-                    decoder,
-                    control,
-                )?;
+                let message = parse(bytes, encoding, lsn)?;
+                committed = apply(message, lsn, superseded, progress, decoder, control)?;
             } else {
                 match replication.peek()? {
                     None => break,
@@ -356,11 +370,11 @@ impl Session {
         if !batch.entries.is_empty() {
             self.last_position_at = Instant::now();
         } else if !decoder.is_in_transaction()
-            && !progress.lsn_is_marked()
+            && progress.has_new_lsn()
             && self.last_position_at.elapsed() > IDLE_CHECKPOINT_INTERVAL
         {
-            // Confirming this straight to the slot would leave a later start unable to tell
-            // idling from loss.
+            // The idle position goes through the checkpoint. If it were confirmed straight to the
+            // slot, a later start could not distinguish idling from lost changes.
             self.commit_position(batch);
         }
         Ok(if self.backlog { Flow::Backlog } else { Flow::Live })
@@ -372,21 +386,17 @@ impl waybill_database::Session for Session {
         if self.decoder.is_in_transaction() {
             return self.stream(batch);
         }
-        if !self.progress.state_is_marked() {
+        if self.progress.has_new_state() {
             self.commit_position(batch);
             self.awaits_commit = true;
         }
         if self.awaits_commit {
             return self.await_commit();
         }
-        if self.snapshot.is_none() {
-            return self.between_snapshots(batch);
-        }
-        let Some(snapshot) =
-            self.snapshot.as_mut().filter(|snapshot| self.progress.has_reached(snapshot.lsn))
-        else {
+        let Some(snapshot) = &mut self.snapshot else { return self.between_snapshots(batch) };
+        if !self.progress.has_reached(snapshot.lsn) {
             return self.stream(batch);
-        };
+        }
         if snapshot.read(batch, &mut self.progress, &mut self.control)? {
             self.snapshot = None;
             self.awaits_commit = true;

@@ -1,7 +1,7 @@
 //! Replication slots, and the checks that a checkpoint still belongs to this server's history.
 //!
-//! PostgreSQL makes none of these itself: asked for a position behind the slot it jumps forward,
-//! and asked for one beyond the log it sends nothing.
+//! PostgreSQL makes none of these checks itself: asked for a position behind the slot it jumps
+//! forward, and asked for one beyond the log it sends nothing.
 
 use serde::Deserialize;
 use waybill_core::{Error, Result};
@@ -11,15 +11,19 @@ use crate::lsn::Lsn;
 use crate::wire::server_error::CONFIGURATION_LIMIT_EXCEEDED;
 use crate::wire::{Connection, cell, identifier, literal};
 
-pub const START_OVER: &str = "to start over with a new snapshot, run `waybill reset`; deletes in the gap will not reach the topics";
+/// The fix for an error after which the stream cannot continue without a gap.
+pub const START_OVER: &str = "to start over with a new snapshot, run `waybill reset`; deletes in \
+    the gap will not reach the topics";
 
+/// A row of `pg_replication_slots`.
 #[derive(Deserialize)]
 pub struct Slot {
     pub name: String,
     pub database: Option<String>,
     plugin: Option<String>,
-    /// None while the slot is being created.
+    /// The slot's `confirmed_flush_lsn`, or None while the slot is being created.
     confirmed: Option<Lsn>,
+    /// The server has invalidated the slot.
     lost: bool,
     pub active_pid: Option<i32>,
 }
@@ -27,8 +31,8 @@ pub struct Slot {
 impl Slot {
     pub fn find(control: &mut Connection, name: &str) -> Result<Option<Self>> {
         control.select_one(&format!(
-            "SELECT slot_name AS name, database, plugin, confirmed_flush_lsn AS confirmed, active_pid,
-                wal_status IS NOT DISTINCT FROM 'lost' AS lost
+            "SELECT slot_name AS name, database, plugin, confirmed_flush_lsn AS confirmed,
+                active_pid, wal_status IS NOT DISTINCT FROM 'lost' AS lost
              FROM pg_replication_slots WHERE slot_name = {}",
             literal(name)
         ))
@@ -76,24 +80,25 @@ pub fn check_covers(
     let start = slot.start(database)?;
     if start > checkpoint {
         return Err(Error::stop(format!(
-            "slot `{name}` is at {start}, past the checkpoint at {checkpoint}: it was re-created, or read by something else"
+            "slot `{name}` is at {start}, past the checkpoint at {checkpoint}: it was re-created, \
+             or read by something else"
         ))
         .fix(START_OVER));
     }
     Ok(())
 }
 
-/// A slot that has just been made, and the snapshot that holds all that it will not deliver.
+/// A new slot, and its exported snapshot, which holds every commit before the slot's position.
 pub struct CreatedSlot {
     pub lsn: Lsn,
-    /// Good until the next command on the connection.
+    /// The snapshot's name. It is valid until the next command on the slot's connection.
     pub snapshot: String,
 }
 
-/// Waits for the transactions that are writing to end.
+/// Creates a slot. The server first waits for the transactions that are writing to end.
 pub fn create(replication: &mut Connection, name: &str, temporary: bool) -> Result<CreatedSlot> {
     let kind = if temporary { "TEMPORARY LOGICAL" } else { "LOGICAL" };
-    // Standbys with `sync_replication_slots` then keep a copy of it.
+    // With `FAILOVER`, standbys that have `sync_replication_slots` keep a copy of the slot.
     let options = if replication.version >= 17 && !temporary {
         "(SNAPSHOT 'export', FAILOVER true)"
     } else {
@@ -119,7 +124,7 @@ pub fn temporary_name(replication: &Connection) -> String {
     format!("waybill_temporary_{}", replication.backend_pid())
 }
 
-/// Which server this is.
+/// The server's answer to `IDENTIFY_SYSTEM`.
 pub struct SystemIdentity {
     pub system: String,
     pub timeline: u32,
@@ -162,15 +167,17 @@ impl SystemIdentity {
                     cell(&replication.query(&format!("TIMELINE_HISTORY {}", self.timeline))?, 1)?;
                 history.lines().find_map(|line| {
                     let mut fields = line.split_whitespace();
-                    (fields.next()?.parse() == Ok(state.timeline))
-                        .then_some(fields.next()?.parse().ok()?)
+                    if fields.next()?.parse() != Ok(state.timeline) {
+                        return None;
+                    }
+                    fields.next()?.parse().ok()
                 })
             }
         };
         if shared_until.is_none_or(|end| end < lsn) {
             return Err(Error::stop(format!(
-                "the checkpoint, at {lsn} on timeline {}, is not in this server's history (timeline {}): \
-                 Kafka holds changes that a restore or a failover has lost",
+                "the checkpoint, at {lsn} on timeline {}, is not in this server's history \
+                 (timeline {}): Kafka holds changes that a restore or a failover has lost",
                 state.timeline, self.timeline
             ))
             .fix(START_OVER));
@@ -179,10 +186,11 @@ impl SystemIdentity {
     }
 }
 
-/// A position that every commit so far is ahead of, and that the stream will reach.
+/// A position that is past every commit so far, and that the stream will reach.
 pub fn end_of_log(control: &mut Connection) -> Result<Lsn> {
     let rows = control.query("SELECT pg_current_wal_flush_lsn(), pg_current_wal_insert_lsn()")?;
-    let (flushed, inserted): (Lsn, Lsn) = (cell(&rows, 0)?, cell(&rows, 1)?);
+    let flushed: Lsn = cell(&rows, 0)?;
+    let inserted: Lsn = cell(&rows, 1)?;
     if flushed < inserted {
         // Asynchronous commits are not streamed until flushed. An empty commit of our own makes
         // sure that the log is flushed past them, and does not end short of `inserted`.

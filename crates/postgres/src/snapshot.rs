@@ -22,7 +22,8 @@ use crate::value::unreadable;
 use crate::wire::server_error::INSUFFICIENT_PRIVILEGE;
 use crate::wire::{Connection, Encoding, Purpose, cell, identifier, literal};
 
-/// A sort would copy the table to the server's disk, so rows come in the order of an index.
+/// Starts the snapshot's transaction. Sorting is off, so that rows come in the order of an index: a
+/// sort would copy the table to the server's disk.
 const BEGIN: &str = "SET enable_sort = off; SET enable_incremental_sort = off;
     BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
 
@@ -30,7 +31,7 @@ const BEGIN: &str = "SET enable_sort = off; SET enable_incremental_sort = off;
 #[derive(Default)]
 struct Line {
     text: String,
-    /// The columns whose bytes are not text. They are null in `text`.
+    /// The columns whose bytes are not valid text. They are null in `text`.
     bad_text: Vec<usize>,
 }
 
@@ -39,22 +40,25 @@ struct Scan {
     oid: u32,
     shape: Shape,
     order: Option<KeyOrder>,
-    /// Its rows may have been delivered before.
+    /// The table's rows may have been delivered before.
     repeats: bool,
 }
 
+/// A read-only transaction that copies tables one after another.
 pub struct Snapshot {
     connection: Connection,
+    /// The log position at which the snapshot is consistent.
     pub lsn: Lsn,
     origin: Arc<Origin>,
     rows: SnapshotRows,
     types: TypeCache,
+    /// The tables whose copy has not started.
     waiting: VecDeque<(CatalogTable, PublicationFilter)>,
     copying: Option<Arc<Scan>>,
     /// Tables read to their end since the last commit.
     finished: Vec<u32>,
-    /// The table of the row that was read ahead. A row is delivered only once the next shows
-    /// whether it is a last one.
+    /// The table of the row that was read ahead. A row is delivered only once the next row shows
+    /// whether it is the last of its table.
     ahead: Option<Arc<Scan>>,
     ahead_line: Line,
     /// The row being delivered.
@@ -62,7 +66,7 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// With no `slot`, reads the tables as they are now.
+    /// Opens the snapshot that `slot` exported. With no `slot`, reads the tables as they are now.
     pub fn open(
         url: &Url,
         slot: Option<&CreatedSlot>,
@@ -72,10 +76,11 @@ impl Snapshot {
         control: &mut Connection,
     ) -> Result<Self> {
         let mut connection = Connection::open(url, Purpose::Snapshot, control.stop())?;
-        let mut carried = publications.filters(&mut connection)?;
+        let mut filters = publications.filters(&mut connection)?;
         let lsn = match slot {
             Some(slot) => slot.lsn,
-            // It only names the snapshot, and Aurora refuses the function without logical WAL.
+            // The position only names the snapshot, so a failure is tolerated: Aurora rejects the
+            // function without logical WAL.
             None => connection
                 .try_query("SELECT pg_current_wal_lsn()")?
                 .map_or(Ok(Lsn::default()), |rows| cell(&rows, 0))?,
@@ -94,9 +99,9 @@ impl Snapshot {
         };
         let rows =
             SnapshotRows::new(transaction, tables.iter().map(|table| table.estimated_rows).sum());
-        let with_carried = |table: CatalogTable| {
-            let carried = carried.remove(&(table.schema.clone(), table.name.clone()));
-            (table, carried.unwrap_or_default())
+        let with_filter = |table: CatalogTable| {
+            let filter = filters.remove(&(table.schema.clone(), table.name.clone()));
+            (table, filter.unwrap_or_default())
         };
         Ok(Self {
             connection,
@@ -104,7 +109,7 @@ impl Snapshot {
             origin,
             rows,
             types: TypeCache::default(),
-            waiting: tables.into_iter().map(with_carried).collect(),
+            waiting: tables.into_iter().map(with_filter).collect(),
             copying: None,
             finished: Vec::new(),
             ahead: None,
@@ -113,7 +118,8 @@ impl Snapshot {
         })
     }
 
-    /// Fills the batch, and commits it if the last key can be stored. Returns whether the snapshot is complete.
+    /// Fills the batch, and commits it if the last key can be stored. Returns whether the snapshot
+    /// is complete.
     pub fn read(
         &mut self,
         batch: &mut Batch,
@@ -149,20 +155,24 @@ impl Snapshot {
     ) -> Result<Option<Arc<Scan>>> {
         loop {
             if let Some(scan) = &self.copying {
-                let about =
+                let in_context =
                     |error: Error| error.context(format!("snapshot of `{}`", scan.shape.table));
                 let encoding = self.connection.row_encoding;
-                if self.connection.copy_row(|row| self.line.read(row, encoding)).map_err(about)? {
+                if self
+                    .connection
+                    .copy_row(|row| self.line.read(row, encoding))
+                    .map_err(in_context)?
+                {
                     return Ok(Some(scan.clone()));
                 }
                 self.finished.push(scan.oid);
 
-                // Lets go of the table, so that its DDL need not wait for the others.
+                // Release the table's lock, so that DDL on it need not wait for the other tables.
                 self.connection.query("ROLLBACK TO unlocked")?;
             }
             self.copying = None;
-            let Some((table, carried)) = self.waiting.pop_front() else { return Ok(None) };
-            let scan = self.start_copy(&table, &carried, state, control);
+            let Some((table, filter)) = self.waiting.pop_front() else { return Ok(None) };
+            let scan = self.start_copy(&table, &filter, state, control);
             self.copying = Some(Arc::new(
                 scan.map_err(|error| error.context(format!("snapshot of `{table}`")))?,
             ));
@@ -170,10 +180,11 @@ impl Snapshot {
         }
     }
 
+    /// Locks the table, checks that it is unchanged since the snapshot, and starts its `COPY`.
     fn start_copy(
         &mut self,
         table: &CatalogTable,
-        carried: &PublicationFilter,
+        filter: &PublicationFilter,
         state: &SourceState,
         control: &mut Connection,
     ) -> Result<Scan> {
@@ -186,7 +197,7 @@ impl Snapshot {
             return Err(table_altered());
         }
         let definition = TableDefinition::of(&mut self.connection, table.oid)?;
-        let relation = definition.as_relation(table, carried.columns.as_deref(), control.version);
+        let relation = definition.as_relation(table, filter.columns.as_deref(), control.version);
         let shape = definition.shape(
             &relation,
             table.insert_only,
@@ -206,7 +217,7 @@ impl Snapshot {
         let copy = format!(
             "COPY (SELECT {} FROM {from} WHERE ({}) AND {} {}) TO STDOUT (ENCODING {})",
             columns.join(", "),
-            carried.row_filter.as_deref().unwrap_or("true"),
+            filter.row_filter.as_deref().unwrap_or("true"),
             plan.filter.as_deref().unwrap_or("true"),
             order
                 .as_ref()
@@ -218,19 +229,24 @@ impl Snapshot {
         Ok(Scan { oid: table.oid, shape, order, repeats: plan.repeats })
     }
 
+    /// Runs a statement that reads `table`, and explains the failures that are expected.
     fn run(&mut self, sql: &str, table: &CatalogTable) -> Result<()> {
         match self.connection.try_query(sql)? {
             Ok(_) => Ok(()),
             Err(error) if error.is_undefined_name() => Err(table_altered()),
-            Err(error) if error.code == INSUFFICIENT_PRIVILEGE => Err(Error::from(error).fix(format!(
-                "GRANT SELECT ON {} TO the role; and if the table has row-level security, ALTER ROLE … BYPASSRLS;",
-                table.qualified()
-            ))),
+            Err(error) if error.code == INSUFFICIENT_PRIVILEGE => {
+                let fix = format!(
+                    "GRANT SELECT ON {} TO the role; and if the table has row-level security, \
+                     ALTER ROLE … BYPASSRLS;",
+                    table.qualified()
+                );
+                Err(Error::from(error).fix(fix))
+            }
             Err(error) => Err(error.into()),
         }
     }
 
-    /// Appends `self.line`.
+    /// Appends `self.line` to the batch as a record.
     fn deliver(&mut self, scan: &Scan, batch: &mut Batch) -> Result<()> {
         let Shape { table, codecs } = &scan.shape;
         let mut fields = fields(&self.line.text);
@@ -254,10 +270,11 @@ impl Snapshot {
         Ok(())
     }
 
-    /// `last` is the table of `self.line`, the last row delivered.
+    /// Stores the cursor and the finished tables in `state`. `last` is the scan of `self.line`, the
+    /// last row delivered.
     fn record_progress(&mut self, last: Option<&Scan>, state: &mut SourceState) {
-        if let Some((scan, pending)) =
-            last.and_then(|scan| Some((scan, state.snapshot.get_mut(&scan.oid)?)))
+        if let Some(scan) = last
+            && let Some(pending) = state.snapshot.get_mut(&scan.oid)
         {
             let row: Vec<_> = fields(&self.line.text).map(Option::unwrap_or_default).collect();
             pending.live = true;
@@ -278,7 +295,8 @@ impl Line {
         self.text.clear();
         self.bad_text.clear();
         if let Some(text) = encoding.decode(row) {
-            return self.text.push_str(&text);
+            self.text.push_str(&text);
+            return;
         }
         for (column, field) in row.split(|&byte| byte == b'\t').enumerate() {
             let text = encoding.decode(field);
@@ -294,24 +312,30 @@ impl Line {
 
 fn table_altered() -> Error {
     Error::retry(
-        "the table was altered, rewritten or truncated after the snapshot was taken, so a new one is needed",
+        "the table was altered, rewritten or truncated after the snapshot was taken, so a new one \
+         is needed",
     )
 }
 
-/// The files and columns of a table and its partitions, as the session's snapshot has them. If its
-/// name is no longer its own, no two sessions get the same answer.
+/// A query for the files and columns of a table and its partitions, as the session's snapshot sees
+/// them. If the table no longer has its name, the answer includes the process id, so that no two
+/// sessions agree.
 fn storage_query(table: &CatalogTable) -> String {
     let oid = table.oid;
     format!(
         "WITH RECURSIVE tree AS (
             SELECT oid, relkind, relfilenode FROM pg_class WHERE oid = {oid}
             UNION ALL SELECT c.oid, c.relkind, c.relfilenode
-            FROM tree JOIN pg_inherits ON inhparent = tree.oid AND tree.relkind = 'p' JOIN pg_class c ON c.oid = inhrelid)
+            FROM tree JOIN pg_inherits ON inhparent = tree.oid AND tree.relkind = 'p'
+                JOIN pg_class c ON c.oid = inhrelid)
          SELECT ARRAY(SELECT (oid, relfilenode) FROM tree ORDER BY oid),
             (SELECT (relname, relnamespace) FROM pg_class WHERE oid = {oid}),
-            ARRAY(SELECT (attname, atttypid, atttypmod, attcollation) FROM pg_attribute WHERE attrelid = {oid} ORDER BY attnum),
-            CASE WHEN NOT EXISTS (SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-                WHERE c.oid = {oid} AND c.relname = {} AND n.nspname = {}) THEN pg_backend_pid() END",
+            ARRAY(SELECT (attname, atttypid, atttypmod, attcollation)
+                  FROM pg_attribute WHERE attrelid = {oid} ORDER BY attnum),
+            CASE WHEN NOT EXISTS (
+                SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+                WHERE c.oid = {oid} AND c.relname = {} AND n.nspname = {})
+            THEN pg_backend_pid() END",
         literal(&table.name),
         literal(&table.schema)
     )
@@ -335,15 +359,17 @@ fn unescape(mut field: &str) -> String {
     while let Some((plain, rest)) = field.split_once('\\') {
         let mut rest = rest.chars();
         text.push_str(plain);
-        text.extend(rest.next().map(|escaped| match escaped {
-            'b' => '\x08',
-            'f' => '\x0C',
-            'n' => '\n',
-            'r' => '\r',
-            't' => '\t',
-            'v' => '\x0B',
-            other => other,
-        }));
+        if let Some(escaped) = rest.next() {
+            text.push(match escaped {
+                'b' => '\x08',
+                'f' => '\x0C',
+                'n' => '\n',
+                'r' => '\r',
+                't' => '\t',
+                'v' => '\x0B',
+                other => other,
+            });
+        }
         field = rest.as_str();
     }
     text + field

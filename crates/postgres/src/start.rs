@@ -11,6 +11,7 @@ use crate::lsn::Lsn;
 use crate::slot::{self, START_OVER, Slot, SystemIdentity};
 use crate::wire::Connection;
 
+/// What is needed to find a session's first position.
 pub(crate) struct Startup<'a> {
     pub settings: &'a Settings,
     pub control: &'a mut Connection,
@@ -19,14 +20,16 @@ pub(crate) struct Startup<'a> {
 }
 
 impl Startup<'_> {
+    /// Decides where to start, and fails if the checkpoint and the slot disagree.
     pub fn find_start(&mut self, resume: Resume<&RawValue>) -> Result<Progress> {
         let name = self.settings.slot_name();
         let uses_slot = self.settings.streams() && !self.settings.options.dry_run;
         let slot = if uses_slot { Slot::find(self.control, &name)? } else { None };
         match (resume, slot) {
-            (Resume::Fresh | Resume::Untracked, None) => self.from_scratch(),
+            (Resume::Fresh | Resume::Untracked, None) => self.first_start(),
             (Resume::Fresh, Some(_)) => Err(Error::stop(format!(
-                "slot `{name}` exists, but the pipeline has no checkpoint, so what was delivered from it is unknown"
+                "slot `{name}` exists, but the pipeline has no checkpoint, so what was delivered \
+                 from it is unknown"
             ))
             .fix(format!(
                 "if this is the wrong cluster, correct `brokers`; if the slot is another reader's, \
@@ -37,7 +40,7 @@ impl Startup<'_> {
             (Resume::From(checkpoint), slot) => match (checkpoint::parse(checkpoint)?, slot) {
                 ((state, Some(lsn)), _) => self.at_checkpoint(state, lsn),
                 // The last run ended before its slot was made, or just after.
-                ((_, None), None) => self.from_scratch(),
+                ((_, None), None) => self.first_start(),
                 ((state, None), Some(slot)) => {
                     let lsn = slot.start(&state.database)?;
                     self.at_checkpoint(state, lsn)
@@ -46,7 +49,8 @@ impl Startup<'_> {
         }
     }
 
-    fn from_scratch(&mut self) -> Result<Progress> {
+    /// Starts with no slot: creates the publications, and schedules the first snapshot.
+    fn first_start(&mut self) -> Result<Progress> {
         self.discovery.publications.create_missing(self.control)?;
         let mut state = self.current_state()?;
         if self.settings.options.snapshot != SnapshotMode::Never {
@@ -61,6 +65,7 @@ impl Startup<'_> {
         Ok(Progress::new(state, None))
     }
 
+    /// Publishes the selected tables, and returns a state that captures them with no snapshot.
     pub fn current_state(&mut self) -> Result<SourceState> {
         let (scan, _) = self.discovery.publish(self.control, self.settings, false)?;
         if self.discovery.is_behind {
@@ -85,6 +90,7 @@ impl Startup<'_> {
         })
     }
 
+    /// Resumes at `lsn`, after checking that the settings, the server and the slot still allow it.
     fn at_checkpoint(&mut self, mut state: SourceState, lsn: Lsn) -> Result<Progress> {
         let wanted = self.settings.streams().then(|| self.settings.slot_name());
         if state.slot != wanted {
@@ -98,7 +104,9 @@ impl Startup<'_> {
             );
             return Err(Error::stop(message).fix(format!("change the file back; {START_OVER}")));
         }
-        if let Some((replication, name)) = self.replication.as_deref_mut().zip(wanted) {
+        if let Some(replication) = self.replication.as_deref_mut()
+            && let Some(name) = wanted
+        {
             let identity = SystemIdentity::of(replication)?;
             identity.check_continues(replication, &state, lsn)?;
             slot::check_covers(self.control, &name, &state.database, lsn)?;
@@ -109,23 +117,24 @@ impl Startup<'_> {
         Ok(progress)
     }
 
-    /// With no checkpoint, the slot itself says where to go on.
+    /// Resumes at the slot's own position, for a pipeline that keeps no checkpoint.
     fn at_slot(&mut self, slot: &Slot) -> Result<Progress> {
         if !self.settings.manages_publications() {
             let state = self.current_state()?;
             let lsn = slot.start(&state.database)?;
             return Ok(Progress::new(state, Some(lsn)));
         }
-        let note =
+        let comment =
             self.discovery.publications.found.first().and_then(|found| found.comment.clone());
-        let Some(note) = note.and_then(|note| RawValue::from_string(note).ok()) else {
+        let Some(comment) = comment.and_then(|comment| RawValue::from_string(comment).ok()) else {
             return Err(Error::stop(format!(
-                "slot `{}` belongs to a pipeline that delivers to Kafka, which would miss whatever is read from it here",
+                "slot `{}` belongs to a pipeline that delivers to Kafka, which would miss whatever \
+                 is read from it here",
                 slot.name
             ))
             .fix("give this pipeline another `name`, or look at the records with --dry-run"));
         };
-        let (state, _) = checkpoint::parse(&note)?;
+        let (state, _) = checkpoint::parse(&comment)?;
         let lsn = slot.start(&state.database)?;
         self.at_checkpoint(state, lsn)
     }

@@ -15,6 +15,7 @@ const GRAMMAR: Grammar = Grammar {
     ignored: &IGNORED,
 };
 
+/// Each supported parameter, with its environment variable.
 const PARAMETERS: [(&str, Option<&str>); 14] = [
     ("host", Some("PGHOST")),
     ("port", Some("PGPORT")),
@@ -31,7 +32,7 @@ const PARAMETERS: [(&str, Option<&str>); 14] = [
     ("application_name", None),
     ("options", None),
 ];
-/// waybill makes these choices itself.
+/// libpq parameters that are accepted and ignored, because waybill makes these choices itself.
 const IGNORED: [&str; 9] = [
     "target_session_attrs",
     "replication",
@@ -44,6 +45,7 @@ const IGNORED: [&str; 9] = [
     "tcp_user_timeout",
 ];
 
+/// libpq's `channel_binding`: whether SCRAM authentication is tied to the TLS session.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ChannelBinding {
     Disable,
@@ -51,10 +53,11 @@ pub enum ChannelBinding {
     Require,
 }
 
-/// Not `Debug`: it holds passwords.
+/// A parsed connection URL. It is not `Debug`, because it holds passwords.
 #[derive(Clone)]
 pub struct Url {
-    /// Tried in order. A host that starts with `/` is the folder of a Unix socket.
+    /// The hosts and ports, in the order to try them. A host that starts with `/` is the directory
+    /// of a Unix socket.
     pub(crate) hosts: Vec<(String, u16)>,
     pub(crate) user: String,
     pub(crate) password: Option<String>,
@@ -67,13 +70,14 @@ pub struct Url {
 }
 
 impl Url {
-    /// What the URL leaves out comes from libpq's variables, which `environment` looks up.
+    /// Parses a URL. libpq's variables, which `environment` looks up, supply what the URL omits.
     pub fn parse(
         text: &str,
         environment: impl Fn(&str) -> Option<String>,
     ) -> Result<Self, Diagnostic> {
         let parts = GRAMMAR.split(text, &environment)?;
-        let (get, malformed) = (|name| parts.get(name), |fault| GRAMMAR.malformed(fault));
+        let get = |name| parts.get(name);
+        let malformed = |fault| GRAMMAR.malformed(fault);
         let user = get("user")
             .or_else(|| environment("USER"))
             .ok_or_else(|| malformed("names no user"))?;
@@ -99,8 +103,8 @@ impl Url {
     }
 }
 
-/// As in libpq, but for one thing: an authority that is named makes TLS a must, since a server could
-/// otherwise get round it by offering none.
+/// Reads the TLS parameters as libpq does, with one exception: naming an authority makes TLS
+/// mandatory, since a server could otherwise avoid verification by offering no TLS.
 fn tls(parts: &Parts<'_>, home: Option<String>) -> Result<Tls, Diagnostic> {
     let named = parts.get("sslrootcert");
     let trusts_system = named.as_deref() == Some("system");
@@ -121,7 +125,10 @@ fn tls(parts: &Parts<'_>, home: Option<String>) -> Result<Tls, Diagnostic> {
     if trusts_system {
         if mode != TlsMode::VerifyFull {
             return Err(GRAMMAR
-                .malformed("has `sslrootcert=system` with a weak `sslmode`, though anyone can get a public certificate")
+                .malformed(
+                    "has `sslrootcert=system` with a weak `sslmode`, though anyone can get a \
+                     public certificate",
+                )
                 .fix("write sslmode=verify-full"));
         }
     } else if authority.is_none() && mode >= TlsMode::Require {
@@ -130,7 +137,10 @@ fn tls(parts: &Parts<'_>, home: Option<String>) -> Result<Tls, Diagnostic> {
         if authority.is_none() && mode >= TlsMode::VerifyCa {
             return Err(GRAMMAR
                 .malformed("has an `sslmode` that verifies the server, and names no authority")
-                .fix("add sslrootcert=FILE; or, for a public authority, sslrootcert=system&sslmode=verify-full"));
+                .fix(
+                    "add sslrootcert=FILE; or, for a public authority, \
+                     sslrootcert=system&sslmode=verify-full",
+                ));
         }
     }
     if authority.is_some() && mode != TlsMode::Disable {
@@ -170,7 +180,8 @@ mod tests {
     proptest! {
         #[test]
         fn a_percent_encoded_password_round_trips(password in "[^\0]{1,12}") {
-            let text = format!("postgres://u:{}@h/d", utf8_percent_encode(&password, NON_ALPHANUMERIC));
+            let encoded = utf8_percent_encode(&password, NON_ALPHANUMERIC);
+            let text = format!("postgres://u:{encoded}@h/d");
             prop_assert_eq!(Url::parse(&text, |_| None).unwrap().password, Some(password));
         }
 

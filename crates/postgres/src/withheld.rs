@@ -1,4 +1,4 @@
-//! Following excluded columns by their numbers, which no rename changes.
+//! Tracking excluded columns by their numbers, which no rename changes.
 
 use std::collections::HashMap;
 
@@ -17,20 +17,21 @@ struct Attribute {
     table_oid: u64,
     number: u16,
     name: String,
-    /// Among the columns that are not dropped.
+    /// The column's index among the columns that are not dropped.
     index: u16,
 }
 
+/// Keeps the checkpoint's excluded columns in step with the catalog.
 #[derive(Default)]
 pub struct WithheldTracker {
-    /// Columns that were dropped, or that a dropped one was ahead of. Each has a position by which
-    /// the stream is past that change, and its new index.
+    /// Columns that were dropped, or that follow a dropped column. Each maps to an LSN by which the
+    /// stream is past the drop, and to the column's new index.
     moved: HashMap<ColumnId, (Lsn, Option<u16>)>,
 }
 
 impl WithheldTracker {
-    /// `withheld`, brought up to date with the catalog. `stream` is how far the log has been read,
-    /// if it is read.
+    /// Returns `withheld`, brought up to date with the catalog. `stream` is how far the log has
+    /// been read, or None if it is not being read.
     pub fn update(
         &mut self,
         control: &mut Connection,
@@ -107,7 +108,8 @@ fn attributes(
     control.select(&format!(
         "SELECT attrelid::int8 AS table_oid, attnum AS number, attname AS name,
             (SELECT count(*) FROM pg_attribute
-             WHERE attrelid = a.attrelid AND attnum BETWEEN 1 AND a.attnum - 1 AND NOT attisdropped) AS index
+             WHERE attrelid = a.attrelid AND attnum BETWEEN 1 AND a.attnum - 1
+                AND NOT attisdropped) AS index
          FROM pg_attribute a
          WHERE attrelid = ANY('{{{}}}') AND attnum > 0 AND NOT attisdropped
             AND (lower(attname) IN ({}) OR (attrelid::int8 << 16 | attnum) = ANY('{{{}}}'))

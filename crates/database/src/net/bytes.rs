@@ -62,7 +62,7 @@ impl<'a> Bytes<'a> {
         Some(self.take(width)?.iter().rev().fold(0, |sum, &byte| sum << 8 | u64::from(byte)))
     }
 
-    /// The bytes before the next zero byte, which is taken too.
+    /// The bytes before the next zero byte. The zero byte is consumed too.
     pub fn c_bytes(&mut self) -> Option<&'a [u8]> {
         let bytes = std::ffi::CStr::from_bytes_until_nul(self.0).ok()?.to_bytes();
         self.take(bytes.len() + 1)?;

@@ -2,10 +2,10 @@
 
 use waybill_core::{Error, Recovery, Result};
 
-/// Calls `connect` for each host in turn, until it returns a connection. It returns None for a host
-/// that is read-only. A host that fails is passed over too, whatever the cause.
+/// Calls `connect` for each host in turn, until it returns a connection. `connect` returns None for
+/// a read-only host. A host that fails is skipped too, unless waybill is stopping.
 ///
-/// If no host will do, the error is that of the last host that failed.
+/// If no host is usable, the error is the last failure.
 pub fn first_usable_host<T>(
     hosts: &[(String, u16)],
     mut connect: impl FnMut(&str, u16) -> Result<Option<T>>,

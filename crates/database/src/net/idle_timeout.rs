@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use waybill_core::{Error, Result};
 
-/// Counts only the time spent waiting for the server. Time spent on a snapshot, or on a slow sink,
-/// says nothing about the stream.
+/// Limits a stream's silence. It counts only the time spent waiting for the server: time spent on a
+/// snapshot, or on a slow sink, says nothing about the stream.
 pub struct IdleTimeout {
     /// The kind of server, for the error message.
     peer: &'static str,

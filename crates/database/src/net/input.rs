@@ -1,4 +1,4 @@
-//! What has arrived on a socket. Messages are read where they lie.
+//! A socket's receive buffer. Messages are parsed in place, without copying.
 
 use std::ops::Range;
 
@@ -8,6 +8,7 @@ use super::Socket;
 
 const BUFFER_BYTES: usize = 256 << 10;
 
+/// The bytes that have been received, and which of them are still unread.
 #[derive(Default)]
 pub struct Input {
     buffer: Vec<u8>,
@@ -25,26 +26,26 @@ impl Input {
         self.unread.start += count;
     }
 
-    /// The last bytes that were consumed, until the next `fill`.
+    /// The last `count` bytes that were consumed. They stay available until the next `fill`.
     #[inline]
     pub fn consumed(&self, count: usize) -> &[u8] {
         &self.buffer[self.unread.start - count..self.unread.start]
     }
 
-    /// Reads once, waiting a moment, towards a message of `needed` bytes. Returns whether anything
-    /// arrived.
+    /// Reads from the socket once, with a short timeout, and returns whether anything arrived.
+    /// `needed` is the size of the message being received, so that the buffer can grow to hold it.
     pub fn fill(&mut self, socket: &mut Socket, needed: usize) -> Result<bool> {
         if self.unread.start > 0 {
             self.buffer.copy_within(self.unread.clone(), 0);
             self.unread = 0..self.unread.len();
         }
-        // Grown for a large row as it arrives, and given back afterwards.
+        // The buffer grows for a large row as the row arrives, and shrinks afterwards.
         let size = needed
             .min(self.unread.end * 2)
             .max(self.unread.end + BUFFER_BYTES / 2)
             .max(BUFFER_BYTES);
         if self.buffer.is_empty() {
-            // Its pages cost nothing until they are used.
+            // A zeroed allocation's pages cost nothing until they are used.
             self.buffer = vec![0; size];
         } else if size > self.buffer.len() || size < self.buffer.len() / 8 {
             self.buffer.resize(size, 0);

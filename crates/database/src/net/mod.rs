@@ -1,4 +1,4 @@
-//! The network under a database's wire protocol.
+//! What the databases' wire clients share: URLs, sockets, TLS and input buffering.
 
 mod bytes;
 mod hosts;

@@ -10,9 +10,10 @@ use waybill_core::{Error, Result};
 
 use super::{Tls, Transport};
 
+/// A connection whose I/O errors are retried, and name the server.
 pub struct Socket {
     stream: Stream,
-    /// The kind of server, for messages.
+    /// The kind of server, for error messages.
     peer: &'static str,
 }
 
@@ -26,6 +27,7 @@ impl Socket {
         Self { stream: Stream::Plain(transport), peer }
     }
 
+    /// Upgrades the connection to TLS, unless it is encrypted already.
     pub fn start_tls(&mut self, tls: &Tls, host: &str, timeout: Duration) -> Result<()> {
         if let Stream::Plain(plain) = &self.stream {
             let transport = plain.try_clone().map_err(|error| self.lost(&error))?;
@@ -38,7 +40,7 @@ impl Socket {
         matches!(self.stream, Stream::Tls(_))
     }
 
-    /// Returns 0 if nothing arrived for a moment.
+    /// Reads once, and returns the number of bytes read: 0 if the short read timeout expired.
     pub fn receive(&mut self, buffer: &mut [u8]) -> Result<usize> {
         let read = match &mut self.stream {
             Stream::Plain(transport) => transport.read(buffer),
@@ -64,6 +66,7 @@ impl Socket {
         Error::retry(format!("the connection to {} failed: {cause}", self.peer))
     }
 
+    /// While paced, reads pause so that input accumulates, which trades latency for throughput.
     pub fn set_paced(&mut self, paced: bool) {
         let transport = match &mut self.stream {
             Stream::Plain(transport) => transport,
@@ -72,7 +75,7 @@ impl Socket {
         transport.set_paced(paced);
     }
 
-    /// The server certificate's hash, as RFC 5929 has it for channel binding.
+    /// The server certificate's hash, as RFC 5929 defines it for channel binding.
     pub fn certificate_hash(&self) -> Option<Vec<u8>> {
         let Stream::Tls(stream) = &self.stream else { return None };
         let certificate = stream.ssl().peer_certificate()?;

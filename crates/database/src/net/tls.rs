@@ -1,4 +1,4 @@
-//! TLS towards a database.
+//! The client side of TLS, for a database connection.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -11,6 +11,7 @@ use waybill_core::{Error, Result};
 
 use super::Transport;
 
+/// How strictly TLS is required, from weakest to strongest. The modes are libpq's `sslmode`s.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum TlsMode {
     Disable,
@@ -20,21 +21,24 @@ pub enum TlsMode {
     VerifyFull,
 }
 
-/// Not `Debug`: it holds a password.
+/// A connection's TLS settings. It is not `Debug`, because it holds a password.
 #[derive(Clone)]
 pub struct Tls {
     pub mode: TlsMode,
-    /// Without one the system's are trusted, which only [`TlsMode::VerifyFull`] may do.
+    /// The CA certificates to trust. With None, the system's are trusted, which only
+    /// [`TlsMode::VerifyFull`] may do.
     pub authority: Option<PathBuf>,
+    /// The client's certificate chain.
     pub certificate: Option<PathBuf>,
+    /// The client's private key. With None, it is read from the `certificate` file.
     pub key: Option<PathBuf>,
     pub key_password: Option<String>,
-    /// What the URL calls those three files.
+    /// The URL parameters that set `authority`, `certificate` and `key`, for error messages.
     pub names: [&'static str; 3],
 }
 
 impl Tls {
-    /// Makes the paths of certificates and keys relative to `folder`.
+    /// Resolves relative paths of certificates and keys against `folder`.
     pub fn start_paths_at(&mut self, folder: &Path) {
         for path in [&mut self.authority, &mut self.certificate, &mut self.key] {
             *path = path.take().map(|path| folder.join(path));
@@ -61,9 +65,11 @@ impl Tls {
                 Err(HandshakeError::Failure(stream))
                     if self.verifies() && stream.ssl().verify_result() != X509VerifyResult::OK =>
                 {
-                    let (reason, setting) = (stream.ssl().verify_result(), self.names[0]);
+                    let reason = stream.ssl().verify_result();
+                    let [setting, ..] = self.names;
                     let fix = format!(
-                        "name its authority's certificate in `{setting}`, and use the host name that it bears"
+                        "name its authority's certificate in `{setting}`, and connect by the host \
+                         name in the server's certificate"
                     );
                     return Err(Error::stop(format!(
                         "the server's certificate is not trusted: {reason}"
@@ -88,7 +94,7 @@ impl Tls {
             builder.set_verify(SslVerifyMode::NONE);
         }
         if let Some(path) = &self.authority {
-            // In place of the system's authorities, not beside them.
+            // An empty store makes the file replace the system's authorities, not add to them.
             builder.set_cert_store(X509StoreBuilder::new().map_err(broken)?.build());
             load(authority, path, builder.set_ca_file(path))?;
         }
@@ -106,6 +112,7 @@ impl Tls {
     }
 }
 
+/// Turns a failure to load a PEM file into an error that names its URL parameter.
 fn load<E: std::fmt::Display>(name: &str, path: &Path, loaded: Result<(), E>) -> Result<()> {
     loaded.map_err(|error| {
         Error::stop(format!("`{name}` {} cannot be used: {error}", path.display()))

@@ -9,18 +9,24 @@ use socket2::{Domain, SockAddr, TcpKeepalive, Type};
 /// The longest that a read blocks, and so how soon a stop is noticed.
 const READ_TIMEOUT: Duration = Duration::from_millis(50);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
+/// The pause before a paced read, if the previous read emptied the socket.
 const PACING_DELAY: Duration = Duration::from_millis(30);
-/// Once this is full the server's kernel joins its small writes, which halves its work for each.
-/// Across a network it would cap the rate, so there the system's own choice stands.
+/// The receive buffer of a paced loopback connection. Once it is full, the server's kernel
+/// coalesces small writes, which halves the work for each. Across a network so small a buffer would
+/// cap throughput, so there the system's default is kept.
 const LOOPBACK_WINDOW_BYTES: usize = 128 << 10;
+/// A read of this size suggests that more is waiting, even if it does not fill the buffer.
+const FULL_READ_BYTES: usize = 64 << 10;
 
-/// A socket that can gather its input. PostgreSQL sends each change on its own, and a reader that
-/// wakes for each doubles the server's work as well as its own.
+/// A socket that can batch its reads. PostgreSQL sends each change on its own, and a reader that
+/// wakes for each one doubles the server's work as well as its own.
 #[derive(Debug)]
 pub struct Transport {
     socket: socket2::Socket,
     paced: bool,
+    /// The last read emptied the socket.
     drained: bool,
+    /// The peer is on loopback, and the receive buffer has not been shrunk yet.
     may_shrink_window: bool,
 }
 
@@ -60,7 +66,8 @@ impl Transport {
         Ok(Self { socket: self.socket.try_clone()?, ..*self })
     }
 
-    /// While paced, a read that emptied the socket is followed by a pause, so that input gathers.
+    /// While paced, a read that emptied the socket is followed by a pause, so that input
+    /// accumulates.
     pub(super) fn set_paced(&mut self, paced: bool) {
         self.paced = paced;
         if paced && std::mem::take(&mut self.may_shrink_window) {
@@ -75,7 +82,7 @@ impl Read for Transport {
             std::thread::sleep(PACING_DELAY);
         }
         let count = self.socket.read(buffer)?;
-        self.drained = count < buffer.len().min(64 << 10);
+        self.drained = count < buffer.len().min(FULL_READ_BYTES);
         Ok(count)
     }
 }

@@ -1,30 +1,32 @@
-//! A database's URL, taken apart. No message here repeats any part of one: a stray character in the
-//! password can move it into any other part.
+//! Parsing a database's URL. No error message quotes any part of the URL: a stray character in the
+//! password can move the password into any other part.
 
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 use waybill_core::Diagnostic;
 
-/// One kind of database's way to write URLs.
+/// The URL syntax of one kind of database.
 pub struct Grammar {
     pub schemes: &'static [&'static str],
+    /// A valid URL, which error messages show.
     pub example: &'static str,
     pub default_port: u16,
-    /// Each with the variable that fills it in. The parts ahead of the `?` are `user`, `password`,
-    /// `host`, `port` and `dbname`.
+    /// Each parameter's name, and the environment variable that supplies its default. The parts
+    /// before the `?` are named `user`, `password`, `host`, `port` and `dbname`.
     pub parameters: &'static [(&'static str, Option<&'static str>)],
-    /// Accepted so that one URL serves other programs too.
+    /// Parameters that are accepted and ignored, so that one URL can serve other programs too.
     pub ignored: &'static [&'static str],
 }
 
-/// Not `Debug`: it holds passwords.
+/// A URL's values, by parameter name. It is not `Debug`, because it holds passwords.
 pub struct Parts<'a> {
     grammar: &'a Grammar,
     values: Vec<(&'static str, String)>,
 }
 
 impl Grammar {
+    /// An error about the URL. `fault` completes the sentence "the database URL …".
     pub fn malformed(&self, fault: &str) -> Diagnostic {
         Diagnostic::error(format!("the database URL {fault}")).fix(format!(
             "write {}, with any of / ? # % in the password percent-encoded",
@@ -32,22 +34,23 @@ impl Grammar {
         ))
     }
 
+    /// Whether `text` starts with one of this database's schemes.
     pub fn is_scheme_of(&self, text: &str) -> bool {
         text.trim()
             .split_once("://")
             .is_some_and(|(scheme, _)| self.schemes.contains(&&*scheme.to_lowercase()))
     }
 
-    /// What the URL leaves out comes from the variables that `environment` looks up.
+    /// Parses a URL. The variables that `environment` looks up supply what the URL omits.
     pub fn split(
         &self,
         text: &str,
         environment: impl Fn(&str) -> Option<String>,
     ) -> Result<Parts<'_>, Diagnostic> {
-        let (_, rest) =
-            text.trim().split_once("://").filter(|_| self.is_scheme_of(text)).ok_or_else(|| {
-                self.malformed(&format!("does not start with {}://", self.schemes[0]))
-            })?;
+        let rest = match text.trim().split_once("://") {
+            Some((_, rest)) if self.is_scheme_of(text) => rest,
+            _ => return Err(self.malformed(&format!("does not start with {}://", self.schemes[0]))),
+        };
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (authority, database) = rest.split_once('/').unwrap_or((rest, ""));
         if database.contains('@') {
@@ -77,12 +80,12 @@ impl Grammar {
                 .clone()
                 .chain(self.ignored.iter().copied())
                 .find(|known| is_same_word(known, name));
-            written.push((
-                found.ok_or_else(|| {
-                    self.malformed("has an unknown parameter after its ?").suggest(name, known)
-                })?,
-                value,
-            ));
+            let Some(name) = found else {
+                return Err(self
+                    .malformed("has an unknown parameter after its ?")
+                    .suggest(name, known));
+            };
+            written.push((name, value));
         }
         let mut values = Vec::from_iter(
             self.parameters
@@ -92,26 +95,27 @@ impl Grammar {
         for (name, value) in written.into_iter().filter(|(_, value)| !value.is_empty()) {
             let value =
                 percent_decode_str(value).decode_utf8().ok().filter(|value| !value.contains('\0'));
-            values.push((
-                name,
-                value.ok_or_else(|| self.malformed("holds an escape that is not text"))?.into(),
-            ));
+            let value = value.ok_or_else(|| self.malformed("holds an escape that is not text"))?;
+            values.push((name, value.into()));
         }
         Ok(Parts { grammar: self, values })
     }
 }
 
-/// Drivers write `ssl-mode`, `ssl_mode` and `sslMode`.
+/// Compares names, ignoring case, `-` and `_`: drivers write `ssl-mode`, `ssl_mode` and `sslMode`.
 pub fn is_same_word(one: &str, other: &str) -> bool {
     let bare = |word: &str| word.replace(['-', '_'], "").to_ascii_lowercase();
     bare(one) == bare(other)
 }
 
 impl Parts<'_> {
+    /// A parameter's value. The query overrides the rest of the URL, which overrides the
+    /// environment.
     pub fn get(&self, name: &str) -> Option<String> {
         self.values.iter().rfind(|(key, _)| *key == name).map(|(_, value)| value.clone())
     }
 
+    /// Each host with its port. If there are fewer ports than hosts, the last port is repeated.
     pub fn hosts(&self) -> Result<Vec<(String, u16)>, Diagnostic> {
         let [hosts, ports] = ["host", "port"].map(|name| self.get(name).unwrap_or_default());
         let ports = Vec::from_iter(ports.split(','));
@@ -127,6 +131,7 @@ impl Parts<'_> {
         hosts.split(',').enumerate().map(server).collect()
     }
 
+    /// Reads the parameter `name` as seconds. The default is 10, and 0 (no limit) becomes an hour.
     pub fn timeout(&self, name: &str) -> Result<Duration, Diagnostic> {
         match self.get(name).map_or(Ok(10), |seconds| seconds.parse::<u32>()) {
             Ok(0) => Ok(Duration::from_secs(3600)),

@@ -1,8 +1,8 @@
 //! The snapshot protocol: reading tables as they were at one position of the log.
 //!
 //! A database's consistent view dies with the process. So a table is read in key order, and each
-//! batch is committed with its last key. To go on after a crash, a source takes a new view, delivers
-//! the log up to that view's position, and only then reads the remaining keys:
+//! batch is committed with its last key. To resume after a crash, a source takes a new view,
+//! delivers the log up to that view's position, and only then reads the remaining keys:
 //!
 //! ```text
 //!  log ────P────────────────────P'──────────────►
@@ -10,7 +10,8 @@
 //!          └─ stream P…P' ─────►keys 501…  └─ stream on
 //! ```
 //!
-//! Reading them at once would put a row as of P' before its older changes from between P and P'.
+//! Reading the remaining keys first would deliver a row as of P' before its older changes from
+//! between P and P'.
 //!
 //! Each database takes the view and reads the rows in its own way. [`TableProgress`] decides where
 //! a table's scan starts, and [`SnapshotRows`] turns the rows into records.

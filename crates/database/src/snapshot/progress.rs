@@ -52,7 +52,8 @@ impl TableProgress {
         let repeats = self.repeats || starts_over || duplicates_stream;
         if repeats {
             tracing::warn!(
-                "rows of `{table}` may be sent a second time; they carry the header `waybill.repeat`"
+                "rows of `{table}` may be sent a second time; they carry the header \
+                 `waybill.repeat`"
             );
         } else if filter.is_some() {
             tracing::info!("resuming the snapshot of `{table}`");

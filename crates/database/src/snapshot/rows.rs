@@ -13,7 +13,7 @@ use crate::record_of;
 pub struct SnapshotRow<'a> {
     pub table: &'a Arc<Table>,
     pub values: RowRef,
-    /// From the scan's [`ScanPlan`](super::ScanPlan).
+    /// The row may have been delivered before, as the scan's [`ScanPlan`](super::ScanPlan) says.
     pub repeats: bool,
     /// The index of a column whose bytes are not valid text, if there is one.
     pub bad_column: Option<usize>,

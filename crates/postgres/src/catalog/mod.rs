@@ -2,6 +2,7 @@
 
 mod scan;
 mod shape;
+mod type_oid;
 mod types;
 
 use std::time::{Duration, Instant};
@@ -15,8 +16,9 @@ pub use types::TypeCache;
 
 const VISIBILITY_WAIT: Duration = Duration::from_secs(5);
 
-/// A commit is streamed a moment before other sessions can see it, or longer with synchronous
-/// standbys; until then the catalog would lack a type or a key that it made.
+/// Waits a limited time for transaction `xid` to become visible. A commit is streamed just before
+/// other sessions can see it, or well before with synchronous standbys. Until then the catalog
+/// would lack any type or key that the transaction created.
 pub fn await_visibility(control: &mut Connection, xid: u64) -> Result<()> {
     let running = format!(
         "SELECT count(*) FROM pg_locks WHERE locktype = 'transactionid' AND transactionid = '{xid}'"

@@ -1,7 +1,7 @@
-//! Which tables the pipeline captures now, and which it must refuse.
+//! Which tables the pipeline captures now, and which it must reject.
 //!
-//! This runs every few seconds, so it reads catalog tables directly: the views and functions that
-//! would be handier take locks, and would stall the stream behind any migration.
+//! The scan runs every few seconds, so it reads catalog tables directly: the more convenient views
+//! and functions take locks, and would stall the stream behind any migration.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -11,7 +11,6 @@ use waybill_core::{Diagnostic, Located, Result, TablePattern};
 
 use super::types::FIRST_USER_OID;
 use crate::Settings;
-
 use crate::wire::{Connection, identifier, qualified};
 
 /// A row of `pg_publication`.
@@ -20,13 +19,16 @@ pub struct Publication {
     pub oid: u32,
     pub name: String,
     pub all_tables: bool,
+    /// The option `publish_via_partition_root`.
     pub via_root: bool,
     /// The operations that it publishes, as its `publish` option lists them.
     pub operations: String,
+    /// The session's role has the privileges of the publication's owner.
     pub owned: bool,
     pub comment: Option<String>,
 }
 
+/// A table or a partition, as the catalog describes it. It need not be captured.
 #[derive(Clone, Deserialize)]
 pub struct CatalogTable {
     pub oid: u32,
@@ -34,34 +36,40 @@ pub struct CatalogTable {
     pub name: String,
     pub partitioned: bool,
     pub estimated_rows: u64,
+    /// The session's role has the privileges of the table's owner.
     pub owned: bool,
     pub owner: String,
     pub schema_usable: bool,
+    /// Row-level security applies to the session's role.
     pub row_security: bool,
     #[serde(skip)]
     pub insert_only: bool,
-    /// The publication that it is in, and the oid of the entry that puts it there.
+    /// The oids of the publication that lists the table, and of the entry that lists it.
     pub listed: Option<(u32, u32)>,
+    /// For a partition, its parent's oid.
     parent: Option<u32>,
-    /// Neither unlogged nor foreign.
+    /// The table is neither unlogged nor foreign.
     logged: bool,
-    /// An extension's own table, or one of pg_repack's work tables, which hold copies of whole rows.
+    /// The table belongs to an extension, or is one of pg_repack's work tables, which hold copies
+    /// of whole rows.
     of_extension: bool,
     logs_whole_rows: bool,
     has_identity_index: bool,
-    /// The log would lack part of its replica identity.
+    /// The replica identity has a generated column, which the log would lack.
     generated_identity: bool,
-    /// Of a partitioned table or a partition: the columns of its identity index, or else of its best key.
+    /// Only for a partitioned table or a partition: the columns of its identity index, or else of
+    /// its best key.
     key: Option<Vec<String>>,
 }
 
 impl CatalogTable {
+    /// The table's quoted name, with its schema.
     pub fn qualified(&self) -> String {
         qualified(&self.schema, &self.name)
     }
 
-    /// For `FROM` or `LOCK`. An inheritance child's changes are published as its own, and a
-    /// partition's as its root's.
+    /// The table as `FROM` or `LOCK` must name it: with its partitions, whose changes are published
+    /// as the root's, but without inheritance children, whose changes are published as their own.
     pub fn table_expression(&self) -> String {
         format!("{} {}", if self.partitioned { "" } else { "ONLY" }, self.qualified())
     }
@@ -74,6 +82,7 @@ impl CatalogTable {
         self.logs_whole_rows || self.has_identity_index
     }
 
+    /// Whether `pattern` selects the table. A wildcard never selects an extension's table.
     fn is_named_by(&self, pattern: &TablePattern) -> bool {
         pattern.matches(&self.schema, &self.name) && !(self.of_extension && pattern.has_wildcard())
     }
@@ -85,27 +94,29 @@ impl fmt::Display for CatalogTable {
     }
 }
 
+/// The database's tables, classified by what the pipeline must do with them.
 #[derive(Default)]
 pub struct CatalogScan {
-    /// By schema and name.
+    /// The tables to capture, sorted by schema and name.
     pub tables: Vec<CatalogTable>,
-    /// Asked for, but not to be had safely.
+    /// Tables that the settings select, but that cannot be captured safely.
     pub rejected: Vec<(CatalogTable, Diagnostic)>,
-    /// In a publication that they must leave.
+    /// Tables that are in a publication, and must be removed from it.
     pub unwanted: Vec<CatalogTable>,
-    /// Names in the settings that stand for no captured table.
+    /// An error for each name in the settings that matches no table that can be captured.
     pub unmatched: Vec<Diagnostic>,
     pub warnings: Vec<Diagnostic>,
-    /// Warnings that DDL can bring about in a captured table.
+    /// Warnings that DDL can cause for a table that is already captured.
     pub table_warnings: Vec<Diagnostic>,
     /// Partitions with no replica identity, under a published parent with `REPLICA IDENTITY FULL`.
-    /// Their `UPDATE` and `DELETE` fail until they have that setting too, so waybill gives it to them.
+    /// Their `UPDATE` and `DELETE` fail until they have that setting too, so waybill sets it.
     pub new_keyless_partitions: Vec<CatalogTable>,
     /// The highest oid of any table.
     pub max_oid: u32,
 }
 
 impl CatalogScan {
+    /// Reads the catalog and classifies its tables. It changes nothing.
     pub fn take(
         control: &mut Connection,
         settings: &Settings,
@@ -140,15 +151,16 @@ impl CatalogScan {
         for table in &all {
             // A partition's changes arrive as its captured ancestor's.
             let covered = tree.ancestors(table).any(|ancestor| chosen.contains_key(&ancestor.oid));
-            let wanted =
-                chosen.get(&table.oid).filter(|_| !covered).map(|&insert_only| CatalogTable {
-                    insert_only: insert_only
-                        || (user_publication.is_some()
-                            && !tree.leaves(table).iter().all(|leaf| leaf.has_identity())),
+            if !covered && let Some(&insert_only) = chosen.get(&table.oid) {
+                let lacks_identity = || {
+                    user_publication.is_some()
+                        && !tree.leaves(table).iter().all(|leaf| leaf.has_identity())
+                };
+                let table = CatalogTable {
+                    insert_only: insert_only || lacks_identity(),
                     listed: tree.listing(table),
                     ..table.clone()
-                });
-            if let Some(table) = wanted {
+                };
                 let repairs = tree.new_keyless_partitions(&table, settings);
                 match tree.why_unpublishable(&table, &repairs, settings) {
                     None => {
@@ -162,15 +174,21 @@ impl CatalogScan {
                     Some(warning) => scan.warnings.push(warning),
                 }
             }
-            scan.unwanted.extend(table.listed.map(|_| table.clone()));
+            if table.listed.is_some() {
+                scan.unwanted.push(table.clone());
+            }
         }
         Ok(scan)
     }
 
-    /// Takes a table that can be published. It stays published even if it is refused here, so that
-    /// nothing is missed while the cause is mended.
+    /// Adds a table that can be published. It stays published even if it is rejected here, so that
+    /// no change is missed while the user fixes the cause.
     fn accept(&mut self, table: CatalogTable, tree: &PartitionTree<'_>, settings: &Settings) {
-        self.warnings.extend(tree.user_publication.and_then(|it| broken_writes(it, &table)));
+        if let Some(publication) = tree.user_publication
+            && let Some(warning) = broken_writes(publication, &table)
+        {
+            self.warnings.push(warning);
+        }
         if table.partitioned && settings.streams() && !table.insert_only {
             let leaves = tree.leaves(tree.by_oid[&table.oid]);
             let mut key_only =
@@ -181,12 +199,11 @@ impl CatalogScan {
                 |leaf: &&&CatalogTable| table.key.iter().flatten().any(|it| lacks(leaf, it));
             if let Some(leaf) = key_only.clone().find(lacks_key) {
                 let diagnostic = Diagnostic::error(format!(
-                    "the replica identity of partition `{leaf}` lacks part of the key of `{table}`, \
-                     so the log does not say which row a delete is of"
+                    "the replica identity of partition `{leaf}` lacks part of the key of \
+                     `{table}`, so the log does not say which row a delete removed"
                 ));
-                return self
-                    .rejected
-                    .push((table, diagnostic.fix(leaf.replica_identity_full_sql())));
+                self.rejected.push((table, diagnostic.fix(leaf.replica_identity_full_sql())));
+                return;
             }
             if table.logs_whole_rows
                 && let Some(leaf) = key_only.next()
@@ -201,6 +218,7 @@ impl CatalogScan {
         self.tables.push(table);
     }
 
+    /// The tables that `pattern` selects. If there are none, it adds a diagnostic that says why.
     fn matching<'a>(
         &mut self,
         pattern: &Located<TablePattern>,
@@ -215,45 +233,46 @@ impl CatalogScan {
         }
         let unpublished: Vec<_> =
             found.extract_if(.., |table| !tree.is_publishable(table)).collect();
+        if !found.is_empty() {
+            return found;
+        }
         let name = pattern.value.to_string();
-        match (found.is_empty(), unpublished.first().zip(tree.user_publication)) {
-            (false, _) => {}
-            (true, _) if pattern.value.has_wildcard() => {
-                self.warnings.push(pattern.warning(format!("no table matches `{name}` yet")));
-            }
-            (true, Some((table, publication))) => {
-                let change = match (tree.listing(table), table.partitioned) {
-                    (None, _) => format!("ADD TABLE {}", table.qualified()),
-                    (Some(_), is_root) => format!("SET (publish_via_partition_root = {is_root})"),
-                };
-                let diagnostic = pattern
-                    .error(format!("publication `{}` does not carry `{name}`", publication.name));
-                self.unmatched.push(
-                    diagnostic.fix(format!(
-                        "ALTER PUBLICATION {} {change};",
-                        identifier(&publication.name)
-                    )),
-                );
-            }
-            (true, None) => {
-                let diagnostic = pattern.error(format!("table `{name}` does not exist"));
-                self.unmatched
-                    .push(diagnostic.suggest(&name, tree.all.iter().map(ToString::to_string)));
-            }
+        if pattern.value.has_wildcard() {
+            self.warnings.push(pattern.warning(format!("no table matches `{name}` yet")));
+        } else if let Some(table) = unpublished.first()
+            && let Some(publication) = tree.user_publication
+        {
+            let change = match (tree.listing(table), table.partitioned) {
+                (None, _) => format!("ADD TABLE {}", table.qualified()),
+                (Some(_), is_root) => format!("SET (publish_via_partition_root = {is_root})"),
+            };
+            let diagnostic = pattern
+                .error(format!("publication `{}` does not carry `{name}`", publication.name));
+            self.unmatched.push(
+                diagnostic
+                    .fix(format!("ALTER PUBLICATION {} {change};", identifier(&publication.name))),
+            );
+        } else {
+            let diagnostic = pattern.error(format!("table `{name}` does not exist"));
+            self.unmatched
+                .push(diagnostic.suggest(&name, tree.all.iter().map(ToString::to_string)));
         }
         found
     }
 }
 
-/// Of the user's own publication, in which only a table with no identity is `insert_only`.
+/// Warns if the user's own publication breaks writes to `table`. With such a publication,
+/// `insert_only` marks a table that has no replica identity.
 fn broken_writes(publication: &Publication, table: &CatalogTable) -> Option<Diagnostic> {
-    (table.insert_only && publication.has_old_rows()).then(|| {
-        Diagnostic::warning(format!(
-            "`{table}` has no replica identity, so publication `{}` makes its UPDATE and DELETE fail",
-            publication.name
-        ))
-        .fix("give it a primary key or REPLICA IDENTITY FULL, or take it out of the publication")
-    })
+    if !(table.insert_only && publication.has_old_rows()) {
+        return None;
+    }
+    let warning = Diagnostic::warning(format!(
+        "`{table}` has no replica identity, so publication `{}` makes its UPDATE and DELETE fail",
+        publication.name
+    ));
+    let fix = "give it a primary key or REPLICA IDENTITY FULL, or take it out of the publication";
+    Some(warning.fix(fix))
 }
 
 /// The tables, with their partitions.
@@ -284,7 +303,7 @@ impl<'a> PartitionTree<'a> {
         std::iter::successors(parent(table), move |table| parent(table))
     }
 
-    /// The tables that hold its rows.
+    /// The tables that hold `table`'s rows: its leaf partitions, or the table itself.
     fn leaves(&self, table: &'a CatalogTable) -> Vec<&'a CatalogTable> {
         if !table.partitioned {
             return vec![table];
@@ -293,12 +312,14 @@ impl<'a> PartitionTree<'a> {
         children.flat_map(|child| self.leaves(child)).collect()
     }
 
-    /// In the user's publication, an ancestor's entry counts too.
+    /// The publication and the entry that list `table`. In the user's publication, an ancestor's
+    /// entry counts too, and `FOR ALL TABLES` counts as entry 0.
     fn listing(&self, table: &CatalogTable) -> Option<(u32, u32)> {
         let Some(publication) = self.user_publication else { return table.listed };
-        let entry =
-            table.listed.or_else(|| self.ancestors(table).find_map(|ancestor| ancestor.listed));
-        publication.all_tables.then_some((publication.oid, 0)).or(entry)
+        if publication.all_tables {
+            return Some((publication.oid, 0));
+        }
+        table.listed.or_else(|| self.ancestors(table).find_map(|ancestor| ancestor.listed))
     }
 
     /// Whether changes can arrive under this table's name.
@@ -312,6 +333,7 @@ impl<'a> PartitionTree<'a> {
         })
     }
 
+    /// The partitions of `table` that need `REPLICA IDENTITY FULL`, and that waybill may alter.
     fn new_keyless_partitions(
         &self,
         table: &CatalogTable,
@@ -326,7 +348,8 @@ impl<'a> PartitionTree<'a> {
         leaves.filter(|leaf| leaf.owned && !leaf.has_identity()).collect()
     }
 
-    /// Why the table must not be published. `repairs` are partitions that are about to get an identity.
+    /// Why the table must not be published, if there is a reason. `repairs` are the partitions that
+    /// are about to get a replica identity.
     fn why_unpublishable(
         &self,
         table: &CatalogTable,
@@ -407,37 +430,49 @@ fn all_tables(control: &mut Connection, publication_oids: &[u32]) -> Result<Vec<
               WHERE pnnspid = n.oid AND pnpubid = ANY({publications}) LIMIT 1)"
         ),
     };
-    // From 18 on stored generated columns can be published, and any that are not fail the writes.
+    // From version 18, stored generated columns can be published, and an unpublished generated
+    // column in the replica identity makes writes fail.
     let generated_identity = match control.version {
         ..18 => "attgenerated <> '' AND attnum = ANY(i.indkey[0:i.indnkeyatts - 1])",
         _ => "attgenerated = 'v' AND c.relreplident = 'f'",
     };
     control.select(&format!(
-        "SELECT c.oid::int8 AS oid, n.nspname AS schema, c.relname AS name, c.relkind = 'p' AS partitioned,
+        "SELECT c.oid::int8 AS oid, n.nspname AS schema, c.relname AS name,
+            c.relkind = 'p' AS partitioned,
             greatest(c.reltuples, 0)::int8 AS estimated_rows,
             pg_has_role(c.relowner, 'USAGE') AS owned, pg_get_userbyid(c.relowner) AS owner,
             coalesce(has_schema_privilege(n.oid, 'USAGE'), false) AS schema_usable,
             c.relrowsecurity AND row_security_active(c.oid) AS row_security,
             coalesce((SELECT json_build_array(prpubid::int8, oid::int8) FROM pg_publication_rel
-                      WHERE prrelid = c.oid AND prpubid = ANY({publications}) LIMIT 1), {by_schema}) AS listed,
-            (SELECT inhparent::int8 FROM pg_inherits WHERE c.relispartition AND inhrelid = c.oid) AS parent,
+                      WHERE prrelid = c.oid
+                        AND prpubid = ANY({publications}) LIMIT 1),
+                {by_schema}) AS listed,
+            (SELECT inhparent::int8 FROM pg_inherits
+                WHERE c.relispartition AND inhrelid = c.oid) AS parent,
             c.relpersistence = 'p' AND c.relkind <> 'f' AS logged,
-            EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')
+            EXISTS (SELECT FROM pg_depend
+                    WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')
                 OR n.nspname = 'repack' AND EXISTS (SELECT FROM pg_depend
-                    WHERE classid = 'pg_namespace'::regclass AND objid = n.oid AND deptype = 'e') AS of_extension,
+                    WHERE classid = 'pg_namespace'::regclass AND objid = n.oid AND deptype = 'e')
+                        AS of_extension,
             c.relreplident = 'f' AS logs_whole_rows, i.indexrelid IS NOT NULL AS has_identity_index,
-            EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND NOT attisdropped AND {generated_identity}) AS generated_identity,
+            EXISTS (SELECT FROM pg_attribute
+                WHERE attrelid = c.oid AND NOT attisdropped AND {generated_identity})
+                    AS generated_identity,
             CASE WHEN c.relkind = 'p' OR c.relispartition THEN (
                 SELECT array_agg(attname) FROM pg_index k
-                JOIN pg_attribute ON attrelid = c.oid AND attnum = ANY(k.indkey[0:k.indnkeyatts - 1])
+                JOIN pg_attribute ON attrelid = c.oid
+                    AND attnum = ANY(k.indkey[0:k.indnkeyatts - 1])
                 WHERE k.indrelid = c.oid AND k.indisunique AND k.indisvalid AND k.indpred IS NULL
                     AND k.indexprs IS NULL AND k.indexrelid = coalesce(i.indexrelid, k.indexrelid)
                 GROUP BY k.indexrelid, k.indisprimary HAVING bool_and(attnotnull)
                 ORDER BY k.indisprimary DESC, k.indexrelid LIMIT 1) END AS key
          FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
             LEFT JOIN pg_index i ON i.indrelid = c.oid AND i.indisvalid AND i.indimmediate
-                AND CASE c.relreplident WHEN 'd' THEN i.indisprimary WHEN 'i' THEN i.indisreplident END
-         WHERE c.oid >= {FIRST_USER_OID} AND c.relpersistence <> 't' AND n.nspname <> 'information_schema'
+                AND CASE c.relreplident WHEN 'd' THEN i.indisprimary
+                    WHEN 'i' THEN i.indisreplident END
+         WHERE c.oid >= {FIRST_USER_OID} AND c.relpersistence <> 't'
+            AND n.nspname <> 'information_schema'
             AND (c.relkind IN ('r', 'p') OR c.relkind = 'f' AND c.relispartition)"
     ))
 }

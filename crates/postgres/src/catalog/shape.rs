@@ -10,9 +10,10 @@ use crate::pgoutput::{Attribute, Relation};
 use crate::value::Codec;
 use crate::wire::{Connection, identifier, literal};
 
-/// The oid of the access method.
+/// The oid of the B-tree access method.
 const BTREE_AM_OID: u32 = 403;
-/// Values of `indoption`. An index with any other, or with both, cannot give `ORDER BY`'s order.
+/// The values of `indoption` for `ASC NULLS LAST` and `DESC NULLS FIRST`. An index with any other
+/// value, or with a mix of the two, cannot give the order of a plain `ORDER BY`.
 const ASCENDING: u8 = 0;
 const DESCENDING: u8 = 3;
 
@@ -27,7 +28,7 @@ pub struct Shape {
 #[derive(Default, Deserialize)]
 pub struct TableDefinition {
     logs_whole_rows: bool,
-    /// A publication lists which of its columns to carry.
+    /// Some publication has a column list for the table.
     has_column_list: bool,
     columns: Vec<ColumnEntry>,
     /// The unique indexes on `NOT NULL` columns, the primary key first.
@@ -52,8 +53,8 @@ struct KeyEntry {
     is_identity: bool,
     is_deferrable: bool,
     columns: Vec<String>,
-    /// For each column, the schema of its comparison operators; none if the index does not order
-    /// it the way `ORDER BY` does.
+    /// For each column, the schema of its comparison operators, or None if the index does not order
+    /// the column the way `ORDER BY` does.
     operator_schemas: Vec<Option<String>>,
 }
 
@@ -62,35 +63,46 @@ impl TableDefinition {
         let definition = control.select_one(&format!(
             "SELECT c.relreplident = 'f' AS logs_whole_rows,
                 EXISTS (SELECT FROM pg_publication_rel r
-                    WHERE prrelid = c.oid AND to_json(r)->>'prattrs' IS NOT NULL) AS has_column_list,
-                ARRAY(SELECT json_build_object('number', attnum, 'name', attname, 'is_virtual', attgenerated = 'v',
+                    WHERE prrelid = c.oid AND to_json(r)->>'prattrs' IS NOT NULL
+                ) AS has_column_list,
+                ARRAY(
+                    SELECT json_build_object(
+                        'number', attnum, 'name', attname, 'is_virtual', attgenerated = 'v',
                         'type_oid', atttypid::int8, 'modifier', atttypmod,
-                        'collation', attcollation::int8, 'not_null', attnotnull, 'generated', attgenerated <> '',
+                        'collation', attcollation::int8, 'not_null', attnotnull,
+                        'generated', attgenerated <> '',
                         'computed_default', coalesce(d.adbin::text LIKE '%:funcformat 0%', false))
-                      FROM pg_attribute LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (attrelid, attnum)
-                      WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum) AS columns,
-                ARRAY(SELECT json_build_object(
-                        'is_identity', i.indimmediate AND (i.indisreplident OR i.indisprimary AND c.relreplident = 'd'),
+                    FROM pg_attribute
+                        LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (attrelid, attnum)
+                    WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum
+                ) AS columns,
+                ARRAY(
+                    SELECT json_build_object(
+                        'is_identity', i.indimmediate
+                            AND (i.indisreplident OR i.indisprimary AND c.relreplident = 'd'),
                         'is_deferrable', NOT i.indimmediate,
                         'columns', array_agg(a.attname ORDER BY k),
-                        'operator_schemas', array_agg(CASE WHEN o.opcdefault AND i.indcollation[k] = a.attcollation
-                            AND o.opcmethod = {BTREE_AM_OID} AND i.indoption[k] = i.indoption[0]
-                            AND i.indoption[k] IN ({ASCENDING}, {DESCENDING})
-                                                           THEN n.nspname END ORDER BY k))
-                      FROM pg_index i CROSS JOIN generate_series(0, i.indnkeyatts - 1) k
+                        'operator_schemas', array_agg(
+                            CASE WHEN o.opcdefault AND i.indcollation[k] = a.attcollation
+                                AND o.opcmethod = {BTREE_AM_OID} AND i.indoption[k] = i.indoption[0]
+                                AND i.indoption[k] IN ({ASCENDING}, {DESCENDING})
+                            THEN n.nspname END ORDER BY k))
+                    FROM pg_index i CROSS JOIN generate_series(0, i.indnkeyatts - 1) k
                         JOIN pg_attribute a ON (a.attrelid, a.attnum) = (c.oid, i.indkey[k])
-                        JOIN pg_opclass o ON o.oid = i.indclass[k] JOIN pg_namespace n ON n.oid = o.opcnamespace
-                      WHERE i.indrelid = c.oid AND i.indisunique AND i.indisvalid
+                        JOIN pg_opclass o ON o.oid = i.indclass[k]
+                        JOIN pg_namespace n ON n.oid = o.opcnamespace
+                    WHERE i.indrelid = c.oid AND i.indisunique AND i.indisvalid
                         AND i.indpred IS NULL AND i.indexprs IS NULL
-                      GROUP BY i.indexrelid, i.indisprimary, i.indisreplident, i.indimmediate
-                      HAVING bool_and(a.attnotnull) ORDER BY i.indisprimary DESC, i.indexrelid) AS keys
+                    GROUP BY i.indexrelid, i.indisprimary, i.indisreplident, i.indimmediate
+                    HAVING bool_and(a.attnotnull) ORDER BY i.indisprimary DESC, i.indexrelid
+                ) AS keys
              FROM pg_class c WHERE c.oid = {oid}"
         ))?;
         Ok(definition.unwrap_or_default())
     }
 
     /// The table as the stream would describe it now. `published` names the columns that its
-    /// publication carries, where the server says.
+    /// publication includes, if the server reports them.
     pub fn as_relation(
         &self,
         table: &CatalogTable,
@@ -98,7 +110,7 @@ impl TableDefinition {
         version: u32,
     ) -> Relation {
         let identity = self.keys.iter().find(|key| key.is_identity);
-        let carried = |column: &&ColumnEntry| {
+        let is_published = |column: &&ColumnEntry| {
             let can_be_logged = !column.generated || (version >= 18 && !column.is_virtual);
             can_be_logged && published.is_none_or(|names| names.contains(&column.name))
         };
@@ -113,10 +125,11 @@ impl TableDefinition {
             schema: table.schema.clone(),
             name: table.name.clone(),
             logs_whole_rows: self.logs_whole_rows,
-            columns: self.columns.iter().filter(carried).map(attribute).collect(),
+            columns: self.columns.iter().filter(is_published).map(attribute).collect(),
         }
     }
 
+    /// Combines the log's description of a table with this definition.
     pub fn shape(
         &self,
         relation: &Relation,
@@ -157,8 +170,8 @@ impl TableDefinition {
         Ok(Shape { table: Arc::new(table), codecs })
     }
 
-    /// The replica identity, since a delete carries nothing else; where the log names none, the
-    /// catalog's best key.
+    /// The key's column indexes. The key is the replica identity, since a delete has no other
+    /// columns. If the log has whole rows or names no identity, it is the catalog's best key.
     fn key(&self, relation: &Relation) -> Vec<usize> {
         let mut candidates = self.keys.iter().filter_map(|key| key.indexes(relation));
         let logged: Vec<_> =
@@ -185,8 +198,9 @@ impl TableDefinition {
         unsent.map(|column| &*column.name).collect()
     }
 
-    /// Finds the withheld columns among those of the log, which has their names of that time and not
-    /// their numbers. Where DDL since then leaves a doubt, every column in doubt is withheld.
+    /// Finds the withheld columns among the logged ones. The log has the names that columns had at
+    /// the time, and not their numbers. If later DDL makes the match ambiguous, every candidate is
+    /// withheld.
     fn former_names(&self, relation: &Relation, withheld: &Withheld) -> Vec<(usize, ColumnName)> {
         let mut found = Vec::new();
         for column in withheld.of_table(relation.oid.into()) {
@@ -216,14 +230,15 @@ impl TableDefinition {
         found
     }
 
-    /// The log has columns in the order of their numbers, and omits some, such as dropped ones.
+    /// Whether the column with this `number` can be at `index` in the log. The log has columns in
+    /// the order of their numbers, and omits some, such as dropped ones.
     fn may_be_logged_at(&self, number: u16, index: usize) -> bool {
         let is_always_ahead =
             |it: &&ColumnEntry| it.number < number && !it.generated && !self.has_column_list;
         (self.columns.iter().filter(is_always_ahead).count()..number.into()).contains(&index)
     }
 
-    /// An order in which a snapshot can stop and go on.
+    /// An index order in which a snapshot can stop and resume, if the table has one.
     pub fn order(&self, relation: &Relation) -> Option<KeyOrder> {
         self.keys.iter().find_map(|key| {
             let describe = |name: &String| {
@@ -245,15 +260,19 @@ impl TableDefinition {
 }
 
 impl KeyEntry {
+    /// The indexes of the key's columns in `relation`, or None if it lacks one of them.
     fn indexes(&self, relation: &Relation) -> Option<Vec<usize>> {
         let index = |name: &String| relation.columns.iter().position(|column| column.name == *name);
         self.columns.iter().map(index).collect()
     }
 }
 
+/// The unique key by which a snapshot sorts a table.
 pub struct KeyOrder {
-    /// Changes with anything that would change the order.
+    /// The key's columns, types and collations. It changes with anything that would change the
+    /// order.
     pub signature: String,
+    /// The indexes of the key's columns in a row.
     pub indexes: Vec<usize>,
     names: Vec<String>,
     operator_schemas: Vec<String>,

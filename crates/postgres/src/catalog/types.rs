@@ -1,34 +1,42 @@
-//! From a type's oid to what it holds and how its text is read.
+//! Resolving a type's oid to waybill's type, and to the codec that reads its text.
 
 use std::collections::HashMap;
 
 use serde::Deserialize;
 use waybill_core::{Result, Type};
 
+use super::type_oid;
 use crate::value::Codec;
 use crate::wire::{Connection, literal};
 
-/// Below this, types are built in and never change.
+/// PostgreSQL's `FirstNormalObjectId`. Objects with lower oids are built in, and never change.
 pub const FIRST_USER_OID: u32 = 16_384;
-const MONEYOID: u32 = 790;
-/// A type nested deeper is carried as text.
+/// A type that is nested deeper than this is delivered as text.
 const MAX_NESTING: usize = 16;
+/// The offset that PostgreSQL adds to a `numeric`'s type modifier.
+const VARHDRSZ: u32 = 4;
 
 const TEXT: (Type, Codec) = (Type::Text, Codec::Text);
 
+/// A row of `pg_type`, with an enum's labels or a composite's members.
 #[derive(Clone, Deserialize)]
 struct TypeEntry {
-    /// The type's output function, which says more than its name: names can be anyone's.
+    /// The type's output function. It identifies the kind of type better than the type's name,
+    /// which any user can choose.
     output: String,
+    /// For a domain, its base type's oid and modifier.
     domain_of: Option<(u32, i32)>,
     element: u32,
     delimiter: char,
     labels: Vec<String>,
+    /// Each member's name, type oid and modifier.
     members: Vec<(String, u32, i32)>,
 }
 
+/// Resolves types, and caches what it reads from the catalog.
 #[derive(Default)]
 pub struct TypeCache {
+    /// By oid. None means that the type has been dropped.
     entries: HashMap<u32, Option<TypeEntry>>,
     /// What the log calls each type, and whether that is the name of a built-in one.
     logged_names: HashMap<u32, (String, bool)>,
@@ -36,7 +44,7 @@ pub struct TypeCache {
 }
 
 impl TypeCache {
-    /// The log says nothing when a type is altered.
+    /// Evicts the types that users can alter: the log says nothing when a type is altered.
     pub fn forget_user_types(&mut self) {
         self.entries.retain(|&oid, _| oid < FIRST_USER_OID);
     }
@@ -64,7 +72,7 @@ impl TypeCache {
         if let Some(known) = built_in(oid, modifier) {
             return Ok(known);
         }
-        if oid == MONEYOID {
+        if oid == type_oid::MONEY {
             let scale = self.money_scale(control)?;
             let ty = Type::Decimal { precision: None, scale: Some(scale.into()) };
             return Ok((ty, Codec::Money(scale)));
@@ -97,7 +105,7 @@ impl TypeCache {
         })
     }
 
-    /// Of a type that was dropped after the row was logged, only the name in the log is left.
+    /// Resolves a type that was dropped after the row was logged. Only its name in the log is left.
     fn resolve_dropped(
         &mut self,
         control: &mut Connection,
@@ -121,10 +129,14 @@ impl TypeCache {
         })
     }
 
-    /// By the database's own `lc_monetary`, which waybill's sessions override.
+    /// The number of decimals in `money`, by the database's own `lc_monetary`, which waybill's
+    /// sessions override.
     fn money_scale(&mut self, control: &mut Connection) -> Result<u8> {
         const QUERY: &str = "SET LOCAL lc_monetary TO DEFAULT; SELECT scale(1::money::numeric)";
-        let scale = self.money_scale.map_or_else(|| control.value(QUERY), Ok)?;
+        let scale = match self.money_scale {
+            Some(scale) => scale,
+            None => control.value(QUERY)?,
+        };
         Ok(*self.money_scale.insert(scale))
     }
 
@@ -133,12 +145,17 @@ impl TypeCache {
             return Ok(entry.clone());
         }
         let entry: Option<TypeEntry> = control.select_one(&format!(
-            "SELECT p.proname AS output, t.typelem::int8 AS element, coalesce(e.typdelim, ',') AS delimiter,
-                CASE WHEN t.typtype = 'd' THEN json_build_array(t.typbasetype::int8, t.typtypmod) END AS domain_of,
-                ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = t.oid ORDER BY enumsortorder) AS labels,
+            "SELECT p.proname AS output, t.typelem::int8 AS element,
+                coalesce(e.typdelim, ',') AS delimiter,
+                CASE WHEN t.typtype = 'd'
+                    THEN json_build_array(t.typbasetype::int8, t.typtypmod) END AS domain_of,
+                ARRAY(SELECT enumlabel FROM pg_enum
+                    WHERE enumtypid = t.oid ORDER BY enumsortorder) AS labels,
                 ARRAY(SELECT json_build_array(attname, atttypid::int8, atttypmod) FROM pg_attribute
-                      WHERE attrelid = t.typrelid AND attnum > 0 AND NOT attisdropped ORDER BY attnum) AS members
-             FROM pg_type t JOIN pg_proc p ON p.oid = t.typoutput LEFT JOIN pg_type e ON e.oid = t.typelem
+                      WHERE attrelid = t.typrelid AND attnum > 0 AND NOT attisdropped
+                          ORDER BY attnum) AS members
+             FROM pg_type t JOIN pg_proc p ON p.oid = t.typoutput
+                LEFT JOIN pg_type e ON e.oid = t.typelem
              WHERE t.oid = {oid}"
         ))?;
         self.entries.insert(oid, entry.clone());
@@ -150,33 +167,33 @@ fn built_in(oid: u32, modifier: i32) -> Option<(Type, Codec)> {
     let precision = u8::try_from(modifier).unwrap_or(6);
     let length = u32::try_from(modifier).ok();
     Some(match oid {
-        16 => (Type::Bool, Codec::Bool),
-        17 => (Type::Bytes, Codec::Bytea),
-        21 => (Type::Int16, Codec::Int),
-        23 => (Type::Int32, Codec::Int),
-        20 | 26 => (Type::Int64, Codec::Int),
-        25 | 1042 | 1043 => (Type::Text, Codec::Text),
-        114 | 3802 => (Type::Json, Codec::Text),
-        142 => (Type::Xml, Codec::Text),
-        600 => (Type::Point, Codec::Text),
-        700 => (Type::Float32, Codec::Float32),
-        701 => (Type::Float64, Codec::Float64),
-
-        1082 => (Type::Date, Codec::Date),
-        1083 => (Type::Time { precision }, Codec::Time),
-        1114 => (Type::Timestamp { precision }, Codec::Timestamp),
-        1184 => (Type::TimestampTz { precision }, Codec::Timestamp),
-        1186 => (Type::Interval, Codec::Interval),
-        1266 => (Type::TimeTz, Codec::Time),
-        1560 => (Type::Bits { length, varying: length.is_none() }, Codec::Text),
-        1562 => (Type::Bits { length, varying: true }, Codec::Text),
-        1700 => {
-            // Past a header of 4: the precision in the high half, and a signed scale of 11 bits.
-            let packed = length.and_then(|modifier| modifier.checked_sub(4));
+        type_oid::BOOL => (Type::Bool, Codec::Bool),
+        type_oid::BYTEA => (Type::Bytes, Codec::Bytea),
+        type_oid::INT2 => (Type::Int16, Codec::Int),
+        type_oid::INT4 => (Type::Int32, Codec::Int),
+        type_oid::INT8 | type_oid::OID => (Type::Int64, Codec::Int),
+        type_oid::TEXT | type_oid::BPCHAR | type_oid::VARCHAR => (Type::Text, Codec::Text),
+        type_oid::JSON | type_oid::JSONB => (Type::Json, Codec::Text),
+        type_oid::XML => (Type::Xml, Codec::Text),
+        type_oid::POINT => (Type::Point, Codec::Text),
+        type_oid::FLOAT4 => (Type::Float32, Codec::Float32),
+        type_oid::FLOAT8 => (Type::Float64, Codec::Float64),
+        type_oid::DATE => (Type::Date, Codec::Date),
+        type_oid::TIME => (Type::Time { precision }, Codec::Time),
+        type_oid::TIMESTAMP => (Type::Timestamp { precision }, Codec::Timestamp),
+        type_oid::TIMESTAMPTZ => (Type::TimestampTz { precision }, Codec::Timestamp),
+        type_oid::INTERVAL => (Type::Interval, Codec::Interval),
+        type_oid::TIMETZ => (Type::TimeTz, Codec::Time),
+        type_oid::BIT => (Type::Bits { length, varying: length.is_none() }, Codec::Text),
+        type_oid::VARBIT => (Type::Bits { length, varying: true }, Codec::Text),
+        type_oid::NUMERIC => {
+            // The modifier packs the precision into its high half, and a signed scale into its low
+            // 11 bits.
+            let packed = length.and_then(|modifier| modifier.checked_sub(VARHDRSZ));
             let scale = packed.map(|packed| (packed as i32) << 21 >> 21);
             (Type::Decimal { precision: packed.map(|packed| packed >> 16), scale }, Codec::Decimal)
         }
-        2950 => (Type::Uuid, Codec::Text),
+        type_oid::UUID => (Type::Uuid, Codec::Text),
         _ => return None,
     })
 }

@@ -1,4 +1,4 @@
-//! From PostgreSQL's text to values. The snapshot and the stream both come through here.
+//! Parsing PostgreSQL's text output into values, for both the snapshot and the stream.
 
 mod nested;
 mod temporal;
@@ -13,7 +13,7 @@ pub enum Codec {
     Float32,
     Float64,
     Decimal,
-    /// With the number of decimals that the database's currency has.
+    /// `money`, with the number of decimals that the database's currency has.
     Money(u8),
     Text,
     Bytea,
@@ -26,7 +26,8 @@ pub enum Codec {
         element: Box<Codec>,
         delimiter: char,
     },
-    /// A type that was dropped, and whose name was that of an array.
+    /// A dropped type whose name suggests an array. It is read as an array of text if it parses as
+    /// one, and otherwise as text.
     DroppedArray,
     Composite(Vec<Codec>),
 }
@@ -46,8 +47,14 @@ impl Codec {
             Self::Time => temporal::time(text)?,
             Self::Timestamp => temporal::timestamp(text).or_else(|| temporal::infinite(text))?,
             Self::Interval => temporal::interval(text).or_else(|| temporal::infinite(text))?,
-            &Self::Money(scale) => return money(text, scale).map(|it| values.push_decimal(it)),
-            Self::Bytea => return bytea(text).map(|bytes| values.push(Value::Bytes(&bytes))),
+            &Self::Money(scale) => {
+                values.push_decimal(money(text, scale)?);
+                return Some(());
+            }
+            Self::Bytea => {
+                values.push(Value::Bytes(&bytea(text)?));
+                return Some(());
+            }
             Self::Hstore => return nested::hstore(text, values),
             Self::Array { element, delimiter } => {
                 return nested::array(text, element, *delimiter, values);
@@ -64,7 +71,7 @@ impl Codec {
                     values.end_list(list);
                     return Some(());
                 }
-                // The type was altered after this value was logged. The log stands.
+                // The type was altered after this value was logged, so keep the logged text.
                 values.abandon_list(list);
                 Value::Text(text)
             }
@@ -74,7 +81,7 @@ impl Codec {
     }
 }
 
-/// The value is left out, as it may be private.
+/// The error for a value that its codec rejects. It omits the value, which may be private.
 pub fn unreadable(table: &Table, column: usize) -> Error {
     let column = &table.columns[column];
     Error::stop(format!(
@@ -93,7 +100,8 @@ fn decimal(text: &str) -> Option<Value<'_>> {
     valid.then_some(Value::Decimal(text))
 }
 
-/// The session's locale is C, which shows the stored count of the smallest coin as if in cents.
+/// Parses `money`. The session's locale is C, which prints the stored count of minor units as if
+/// they were cents.
 fn money(text: &str, scale: u8) -> Option<Decimal> {
     let minor_units: i64 = text.replace(['$', ',', '.'], "").parse().ok()?;
     Decimal::new(minor_units.into(), scale.into())
@@ -142,20 +150,29 @@ mod tests {
 
     proptest! {
         #[test]
-        fn quoted_array_elements_round_trip(items in vec(proptest::option::of(r#"[a"\\,{} é]{0,4}|NULL"#), 0..5)) {
+        fn quoted_array_elements_round_trip(
+            items in vec(proptest::option::of(r#"[a"\\,{} é]{0,4}|NULL"#), 0..5),
+        ) {
             let spell = |item: &Option<String>| match item {
                 Some(text) => format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"")),
                 None => "NULL".into(),
             };
             let text = format!("{{{}}}", items.iter().map(spell).collect::<Vec<_>>().join(","));
-            let expected: Vec<_> = items.iter().map(|item| item.as_deref().map_or(Value::Null, Value::Text)).collect();
-            prop_assert_eq!(read(&array_of(Codec::Text), &text), Some(format!("List({expected:?})")));
+            let expected: Vec<_> =
+                items.iter().map(|item| item.as_deref().map_or(Value::Null, Value::Text)).collect();
+            let found = read(&array_of(Codec::Text), &text);
+            prop_assert_eq!(found, Some(format!("List({expected:?})")));
         }
 
         #[test]
-        fn random_text_yields_one_value_or_none(text in r#"([-+:. ,{}()"\\=>PTYMHSxé]|[0-9]{1,11}| BC){0,12}"#) {
+        fn random_text_yields_one_value_or_none(
+            text in r#"([-+:. ,{}()"\\=>PTYMHSxé]|[0-9]{1,11}| BC){0,12}"#,
+        ) {
             use Codec::*;
-            for codec in [Decimal, Money(2), DroppedArray, Bytea, Date, Time, Timestamp, Interval, Hstore, Composite(vec![Int, Date])] {
+            for codec in [
+                Decimal, Money(2), DroppedArray, Bytea, Date, Time, Timestamp, Interval, Hstore,
+                Composite(vec![Int, Date]),
+            ] {
                 read(&codec, &text);
                 read(&array_of(codec), &format!("{{{text}}}"));
             }

@@ -1,4 +1,4 @@
-//! Arrays, composites and `hstore`s. Each function consumes its text whole, or fails.
+//! Parsing arrays, composites and `hstore`s. Each public function parses all of its text, or fails.
 
 use std::borrow::Cow;
 
@@ -6,7 +6,7 @@ use waybill_core::{Value, Values};
 
 use super::Codec;
 
-/// PostgreSQL's own limit.
+/// PostgreSQL's `MAXDIM`.
 const MAX_DIMENSIONS: usize = 6;
 
 pub fn array(text: &str, element: &Codec, delimiter: char, values: &mut Values) -> Option<()> {
@@ -16,6 +16,7 @@ pub fn array(text: &str, element: &Codec, delimiter: char, values: &mut Values) 
     rest.is_empty().then_some(())
 }
 
+/// Appends one `{…}` as a list. `depth` is the number of dimensions still allowed, with this one.
 fn dimension(
     rest: &mut &str,
     element: &Codec,
@@ -27,13 +28,10 @@ fn dimension(
     let list = values.begin_list();
     while !rest.starts_with('}') {
         if rest.starts_with('{') {
-            dimension(
-                rest,
-                element,
-                delimiter,
-                depth.checked_sub(1).filter(|&left| left > 0)?,
-                values,
-            )?;
+            if depth <= 1 {
+                return None;
+            }
+            dimension(rest, element, delimiter, depth - 1, values)?;
         } else if rest.starts_with('"') {
             element.push(&quoted(rest)?, values)?;
         } else {
@@ -51,7 +49,7 @@ fn dimension(
     Some(())
 }
 
-/// Appends the members to the open list.
+/// Appends a composite's members to the open list.
 pub fn members(text: &str, members: &[Codec], values: &mut Values) -> Option<()> {
     let rest = &mut text.strip_prefix('(')?;
     for (index, member) in members.iter().enumerate() {
@@ -70,6 +68,7 @@ pub fn members(text: &str, members: &[Codec], values: &mut Values) -> Option<()>
     (*rest == ")").then_some(())
 }
 
+/// Appends an `hstore` as a list of alternating keys and values.
 pub fn hstore(mut text: &str, values: &mut Values) -> Option<()> {
     let rest = &mut text;
     let list = values.begin_list();
@@ -89,13 +88,14 @@ pub fn hstore(mut text: &str, values: &mut Values) -> Option<()> {
     Some(())
 }
 
+/// Takes the text before the first of `ends`.
 fn bare<'a>(rest: &mut &'a str, ends: [char; 2]) -> Option<&'a str> {
     let (text, after) = rest.split_at(rest.find(ends)?);
     *rest = after;
     Some(text)
 }
 
-/// Within quotes, a backslash escapes the next character, and so does a quote ahead of a quote.
+/// Takes a quoted string. In it, a backslash escapes the next character, and `""` is one quote.
 fn quoted<'a>(rest: &mut &'a str) -> Option<Cow<'a, str>> {
     *rest = rest.strip_prefix('"')?;
     let mut text = Cow::Borrowed("");

@@ -27,7 +27,8 @@ pub fn time(text: &str) -> Option<Value<'static>> {
     scanner.0.is_empty().then_some(Value::TimeTz { micros, offset })
 }
 
-/// The session's zone is UTC, so any other offset is refused.
+/// Parses a timestamp, with or without a zone. The session's zone is UTC, so any other offset is
+/// rejected.
 pub fn timestamp(text: &str) -> Option<Value<'static>> {
     let mut scanner = Scanner(text.as_bytes());
     let days = scanner.date(text.ends_with(" BC"))?;
@@ -63,15 +64,18 @@ pub fn interval(text: &str) -> Option<Value<'static>> {
     }))
 }
 
+/// The unread part of a value's text.
 struct Scanner<'a>(&'a [u8]);
 
 impl Scanner<'_> {
+    /// Consumes `byte`, or returns None if it is not next.
     #[inline]
     fn after(&mut self, byte: u8) -> Option<&mut Self> {
         self.0 = self.0.strip_prefix(&[byte])?;
         Some(self)
     }
 
+    /// Whether nothing is left but an optional ` BC`.
     fn is_at_era(&self) -> bool {
         matches!(self.0, b"" | b" BC")
     }
@@ -85,7 +89,7 @@ impl Scanner<'_> {
         })
     }
 
-    /// In microseconds; zero if there is none.
+    /// Reads a fraction of a second as microseconds, or returns zero if there is none.
     fn fraction(&mut self) -> Option<i64> {
         if self.after(b'.').is_none() {
             return Some(0);
@@ -95,6 +99,7 @@ impl Scanner<'_> {
         Some(number * 10i64.pow(6u32.checked_sub((length - self.0.len()) as u32)?))
     }
 
+    /// Reads a date, as days since 1970.
     fn date(&mut self, before_christ: bool) -> Option<i32> {
         let year = i64::from(self.number()?);
         let (month, day) = (self.after(b'-')?.number()?, self.after(b'-')?.number()?);
@@ -102,6 +107,7 @@ impl Scanner<'_> {
         days_from_date(year, month.into(), day.into()).try_into().ok()
     }
 
+    /// Reads a time of day, as microseconds.
     fn time(&mut self) -> Option<i64> {
         let hours = i64::from(self.number().filter(|&hours| hours <= 24)?);
         let mut sixtieths =
@@ -110,6 +116,7 @@ impl Scanner<'_> {
         Some((hours * 3600 + minutes * 60 + seconds) * MICROS_PER_SECOND + self.fraction()?)
     }
 
+    /// Reads a UTC offset, as seconds.
     fn offset(&mut self) -> Option<i32> {
         let sign = if self.after(b'-').is_some() { -1 } else { self.after(b'+').map(|_| 1)? };
         let mut seconds = i64::from(self.number()?) * 3600;

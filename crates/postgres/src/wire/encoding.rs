@@ -1,19 +1,21 @@
 //! The encoding in which rows are read.
 //!
-//! The server converts text to UTF-8, and fails on a byte that it cannot convert. In the stream that
-//! failure recurs at every start. So where such bytes can be stored, rows are read as they are stored
-//! and converted here, where a bad value costs one record.
+//! The server converts text to UTF-8, and fails on a byte that it cannot convert. In the stream
+//! that failure recurs at every start. So if a database can store such bytes, its rows are read
+//! unconverted and are converted here, where a bad value costs one record.
 
 use std::borrow::Cow;
 
+/// A client encoding, and its decoder.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Encoding {
-    /// PostgreSQL's name.
+    /// PostgreSQL's name for the encoding.
     pub name: &'static str,
     codec: &'static encoding_rs::Encoding,
 }
 
-/// `SQL_ASCII`, which is any bytes, and the single-byte encodings that leave some bytes undefined.
+/// The encodings that can store unconvertible bytes: `SQL_ASCII`, which allows any byte, and the
+/// single-byte encodings that leave some bytes undefined.
 static UNCHECKED: [(&str, &encoding_rs::Encoding); 14] = [
     ("SQL_ASCII", encoding_rs::UTF_8),
     ("LATIN3", encoding_rs::ISO_8859_3),
@@ -38,6 +40,7 @@ impl Default for Encoding {
 }
 
 impl Encoding {
+    /// The encoding in which to read rows from a database with this `server_encoding`.
     pub fn for_rows_of(server_encoding: &str) -> Self {
         let found = UNCHECKED.iter().find(|(name, _)| *name == server_encoding);
         found.map_or_else(Self::default, |&(name, codec)| Self { name, codec })
@@ -47,7 +50,7 @@ impl Encoding {
         self.codec == encoding_rs::UTF_8
     }
 
-    /// None if the bytes are not text in this encoding.
+    /// Converts `bytes` to UTF-8, or returns None if they are not valid in this encoding.
     #[inline]
     pub fn decode(self, bytes: &[u8]) -> Option<Cow<'_, str>> {
         self.codec.decode_without_bom_handling_and_without_replacement(bytes)

@@ -1,6 +1,7 @@
-//! Reaching a server, proving who we are, and pinning the session's settings.
+//! Connecting to a server, authenticating, and pinning the session's settings.
 
 use std::io;
+use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
 use postgres_protocol::authentication::{md5_hash, sasl};
@@ -9,19 +10,20 @@ use waybill_core::{Error, Result, Stop};
 use waybill_database::net::{Socket, TlsMode, Transport, first_usable_host};
 
 use super::server_error::{INVALID_AUTHORIZATION_SPECIFICATION, ServerError};
-use super::{Bytes, Connection, Encoding, PEER, Purpose, protocol_error};
+use super::{Bytes, Connection, Encoding, PEER, Purpose, protocol_error, tag};
 use crate::Url;
 use crate::url::ChannelBinding;
 
-/// Values are read as text, by the snapshot and the stream alike, so every setting that shapes
-/// that text is pinned; and so is every one that could end or filter a long read.
-const SESSION_SETTINGS: &str = "SET DateStyle = 'ISO, YMD'; SET IntervalStyle = iso_8601; SET TimeZone = 'UTC'; \
-    SET extra_float_digits = 3; SET bytea_output = hex; SET lc_monetary = 'C'; \
-    SET search_path = pg_catalog; SET quote_all_identifiers = off; SET array_nulls = on; \
-    SET standard_conforming_strings = on; SET row_security = off; SET client_min_messages = warning; \
-    SET statement_timeout = 0; SET lock_timeout = 0; SET idle_in_transaction_session_timeout = 0; \
-    SET idle_session_timeout = 0; SET default_transaction_read_only = off; \
-    SET default_transaction_isolation = 'read committed'; SET jit = off;";
+/// The snapshot and the stream both read values as text, so every setting that affects that text is
+/// pinned. So is every setting that could end or filter a long read.
+const SESSION_SETTINGS: &str = "SET DateStyle = 'ISO, YMD'; SET IntervalStyle = iso_8601; \
+    SET TimeZone = 'UTC'; SET extra_float_digits = 3; SET bytea_output = hex; \
+    SET lc_monetary = 'C'; SET search_path = pg_catalog; SET quote_all_identifiers = off; \
+    SET array_nulls = on; SET standard_conforming_strings = on; SET row_security = off; \
+    SET client_min_messages = warning; SET statement_timeout = 0; SET lock_timeout = 0; \
+    SET idle_in_transaction_session_timeout = 0; SET idle_session_timeout = 0; \
+    SET default_transaction_read_only = off; SET default_transaction_isolation = 'read committed'; \
+    SET jit = off;";
 const MIN_VERSION: u32 = 14;
 
 impl Connection {
@@ -60,6 +62,7 @@ impl Connection {
         }
     }
 
+    /// Checks the server's version and that it is a primary, and applies the session's settings.
     fn set_up(&mut self, purpose: Purpose) -> Result<()> {
         if self.version < MIN_VERSION {
             let message =
@@ -79,13 +82,14 @@ impl Connection {
         }
         self.timeout = None;
         if purpose == Purpose::Control {
-            // The stream waits while this connection does.
+            // The stream stalls while this connection waits, so its waits are limited.
             self.query("SET lock_timeout = '1s'")?;
-            self.timeout = Some(std::time::Duration::from_secs(120));
+            self.timeout = Some(Duration::from_secs(120));
         }
         Ok(())
     }
 
+    /// Handles a ParameterStatus message. Returns None if it is malformed.
     fn note_parameter(&mut self, mut fields: Bytes<'_>) -> Option<()> {
         match fields.c_str()? {
             "server_version" => {
@@ -99,6 +103,7 @@ impl Connection {
         Some(())
     }
 
+    /// Sends the startup message and authenticates. Returns the server's error if it refuses.
     fn log_in(&mut self, url: &Url, purpose: Purpose) -> Result<Option<ServerError>> {
         let mut parameters = vec![
             ("user", url.user.as_str()),
@@ -106,37 +111,42 @@ impl Connection {
             ("application_name", &url.application_name),
             ("client_encoding", "UTF8"),
         ];
-        parameters.extend(url.options.as_deref().map(|options| ("options", options)));
-        parameters.extend((purpose == Purpose::Replication).then_some(("replication", "database")));
+        if let Some(options) = &url.options {
+            parameters.push(("options", options));
+        }
+        if purpose == Purpose::Replication {
+            parameters.push(("replication", "database"));
+        }
         self.send(|out| frontend::startup_message(parameters, out))?;
 
         let mut login =
             Login { url, scram: None, uses_channel_binding: false, is_authenticated: false };
         loop {
-            let (tag, body) = self.next()?;
+            let (message_tag, body) = self.next()?;
             let body = body.to_vec();
             let mut fields = Bytes(&body);
-            match tag {
-                b'R' => {
+            match message_tag {
+                tag::AUTHENTICATION_REQUEST => {
                     let certificate_hash = self.socket().certificate_hash();
                     let mut answer = BytesMut::new();
                     login.answer(fields, certificate_hash, &mut answer)?;
                     self.socket().send(&answer)?;
                 }
-                b'K' => {
+                tag::BACKEND_KEY_DATA => {
                     self.backend =
                         fields.i32_be().zip(fields.i32_be()).ok_or_else(protocol_error)?
                 }
-                b'S' => self.note_parameter(fields).ok_or_else(protocol_error)?,
-                b'N' => {}
-                b'E' => return Ok(Some(ServerError::parse(&body))),
-                b'Z' if login.is_authenticated => return Ok(None),
+                tag::PARAMETER_STATUS => self.note_parameter(fields).ok_or_else(protocol_error)?,
+                tag::NOTICE_RESPONSE => {}
+                tag::ERROR_RESPONSE => return Ok(Some(ServerError::parse(&body))),
+                tag::READY_FOR_QUERY if login.is_authenticated => return Ok(None),
                 _ => return Err(protocol_error()),
             }
         }
     }
 }
 
+/// The state of an authentication exchange.
 struct Login<'a> {
     url: &'a Url,
     /// An exchange in which the server has yet to prove that it knows the password too.
@@ -146,6 +156,7 @@ struct Login<'a> {
 }
 
 impl Login<'_> {
+    /// Writes the response to an authentication request to `out`, if it needs one.
     fn answer(
         &mut self,
         mut request: Bytes<'_>,
@@ -168,7 +179,7 @@ impl Login<'_> {
         };
         let kind = request.i32_be().ok_or_else(protocol_error)?;
         let certificate_hash =
-            certificate_hash.filter(|_| url.channel_binding != ChannelBinding::Disable);
+            if url.channel_binding == ChannelBinding::Disable { None } else { certificate_hash };
         if kind == AUTH_REQ_SASL {
             let mut offered = std::iter::from_fn(|| request.c_str());
             self.uses_channel_binding =
@@ -211,7 +222,7 @@ impl Login<'_> {
             (AUTH_REQ_SASL_FIN, Some(scram)) => scram.finish(request.0).map(|()| self.scram = None),
             _ => {
                 return Err(Error::stop(
-                    "the server asks for a kind of authentication that waybill lacks",
+                    "the server asks for a kind of authentication that waybill does not support",
                 )
                 .fix("use scram-sha-256, md5, password or cert in pg_hba.conf"));
             }
@@ -223,18 +234,21 @@ impl Login<'_> {
 /// Starts TLS, unless the server has none and the URL can do without.
 fn ask_for_tls(mut socket: Socket, url: &Url, host: &str) -> Result<Socket> {
     const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
+    const SSL_ACCEPTED: u8 = b'S';
+    const SSL_REFUSED: u8 = b'N';
     socket.send(&SSL_REQUEST)?;
-    let (start, mut answer) = (std::time::Instant::now(), [0]);
+    let start = Instant::now();
+    let mut answer = [0];
     while socket.receive(&mut answer)? == 0 {
         if start.elapsed() > url.connect_timeout {
             return Err(Error::retry("the connection to PostgreSQL failed: timed out"));
         }
     }
     match answer[0] {
-        b'S' => socket.start_tls(&url.tls, host, url.connect_timeout).map(|()| socket),
-        b'N' if url.tls.mode == TlsMode::Prefer => Ok(socket),
-        b'N' => Err(Error::stop("the server does not offer TLS, which `sslmode` requires")
+        SSL_ACCEPTED => socket.start_tls(&url.tls, host, url.connect_timeout).map(|()| socket),
+        SSL_REFUSED if url.tls.mode == TlsMode::Prefer => Ok(socket),
+        SSL_REFUSED => Err(Error::stop("the server does not offer TLS, which `sslmode` requires")
             .fix("set `ssl = on` on the server; or lower `sslmode`, and remove any `sslrootcert`")),
-        _ => Err(Error::retry("what answers there does not speak PostgreSQL's protocol")),
+        _ => Err(Error::retry("the server does not speak PostgreSQL's protocol")),
     }
 }

@@ -7,6 +7,7 @@
 mod encoding;
 mod login;
 pub mod server_error;
+pub mod tag;
 
 use std::io;
 use std::str::FromStr;
@@ -25,22 +26,30 @@ pub use self::encoding::Encoding;
 use self::server_error::ServerError;
 
 const PEER: &str = "PostgreSQL";
+/// A message's tag and length.
 const HEADER_BYTES: usize = 5;
 /// The server cannot build a longer message.
 const MAX_MESSAGE_BYTES: usize = 1 << 30;
+/// A whole Terminate message.
+const TERMINATE: &[u8] = b"X\0\0\0\x04";
 
+/// What a connection is for, which decides its mode and its timeouts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
-    /// Short statements.
+    /// Short statements, with a time limit.
     Control,
     Snapshot,
     Replication,
 }
 
+/// A query's result as text, with None for NULL.
 pub type Rows = Vec<Vec<Option<String>>>;
 
+/// One session on the server. Dropping it cancels any running statement.
 pub struct Connection {
+    /// Shared with the thread that sends replication status updates.
     socket: Arc<Mutex<Socket>>,
+    /// Where to send a cancel request.
     address: SockAddr,
     input: Input,
     stop: Stop,
@@ -73,8 +82,8 @@ impl Connection {
         }
     }
 
-    /// Whether the server has this bug: if a table is published while a transaction is writing to it,
-    /// a stream that is open then never carries the table.
+    /// Whether the server has this bug: if a table is published while a transaction is writing to
+    /// it, a stream that is open at the time never sends the table's changes.
     pub fn misses_published_tables(&self) -> bool {
         const FIRST_FIXED: [(u32, u32); 4] = [(14, 18), (15, 13), (16, 9), (17, 5)];
         FIRST_FIXED
@@ -106,7 +115,7 @@ impl Connection {
         self.socket().send(&out)
     }
 
-    /// Body and all, of the first unread message.
+    /// The length of the first unread message, including its header, if the header has arrived.
     #[inline]
     fn message_length(&self) -> Option<usize> {
         let mut header = Bytes(self.input.unread());
@@ -127,7 +136,7 @@ impl Connection {
         self.input.consume(self.message_length().unwrap_or_default());
     }
 
-    /// Reads once, waiting a moment. Returns whether anything arrived.
+    /// Reads once, with a short timeout, and returns whether anything arrived.
     pub fn fill(&mut self) -> Result<bool> {
         let needed = self.message_length().unwrap_or_default();
         if needed > MAX_MESSAGE_BYTES + HEADER_BYTES {
@@ -156,21 +165,23 @@ impl Connection {
         Ok((message[0], &message[HEADER_BYTES..]))
     }
 
-    /// Runs statements, up to their end or the start of a copy. The connection can be used again
-    /// after a refusal.
+    /// Runs statements until they end or a copy starts. The inner error is a non-fatal error from
+    /// the server, after which the connection can still be used.
     pub fn try_query(&mut self, sql: &str) -> Result<Result<Rows, ServerError>> {
         self.send(|out| frontend::query(sql, out))?;
         self.busy = true;
         let mut outcome = Ok(Rows::new());
         loop {
             match (self.next()?, &mut outcome) {
-                ((b'D', body), Ok(rows)) => rows.push(data_row(body).ok_or_else(protocol_error)?),
-                ((b'E', body), _) => match ServerError::parse(body) {
+                ((tag::DATA_ROW, body), Ok(rows)) => {
+                    rows.push(data_row(body).ok_or_else(protocol_error)?)
+                }
+                ((tag::ERROR_RESPONSE, body), _) => match ServerError::parse(body) {
                     error if error.fatal => return Err(error.into()),
                     error => outcome = Err(error),
                 },
-                ((b'H' | b'W', _), _) => return Ok(outcome),
-                ((b'Z', _), _) => {
+                ((tag::COPY_OUT_RESPONSE | tag::COPY_BOTH_RESPONSE, _), _) => return Ok(outcome),
+                ((tag::READY_FOR_QUERY, _), _) => {
                     self.busy = false;
                     return Ok(outcome);
                 }
@@ -179,16 +190,17 @@ impl Connection {
         }
     }
 
+    /// As [`Connection::try_query`], but a server error is a failure too.
     pub fn query(&mut self, sql: &str) -> Result<Rows> {
         Ok(self.try_query(sql)??)
     }
 
-    /// The first column of the first row.
+    /// Runs a query, and parses the first column of its first row.
     pub fn value<T: FromStr>(&mut self, sql: &str) -> Result<T> {
         cell(&self.query(sql)?, 0)
     }
 
-    /// Each row of a `SELECT`, with its columns as fields.
+    /// Runs a `SELECT`, and deserializes each row, with its columns as fields.
     pub fn select<T: DeserializeOwned>(&mut self, sql: &str) -> Result<Vec<T>> {
         let rows = self.query(&format!("SELECT row_to_json(selected) FROM ({sql}) selected"))?;
         let parse = |json: String| {
@@ -207,12 +219,12 @@ impl Connection {
     pub fn copy_row(&mut self, take: impl FnOnce(&[u8])) -> Result<bool> {
         loop {
             match self.next()? {
-                (b'd', row) => {
+                (tag::COPY_DATA, row) => {
                     take(row.strip_suffix(b"\n").unwrap_or(row));
                     return Ok(true);
                 }
-                (b'E', body) => return Err(ServerError::parse(body).into()),
-                (b'Z', _) => {
+                (tag::ERROR_RESPONSE, body) => return Err(ServerError::parse(body).into()),
+                (tag::READY_FOR_QUERY, _) => {
                     self.busy = false;
                     return Ok(false);
                 }
@@ -221,14 +233,14 @@ impl Connection {
         }
     }
 
-    /// Says goodbye and waits briefly for the server to hang up. By then it has read all that was
-    /// sent, and let go of its locks and slot.
+    /// Sends Terminate, and waits briefly for the server to close the connection. By then the
+    /// server has read all that was sent, and has released the session's locks and slot.
     pub fn close(&mut self) {
         let mut socket = self.socket();
         socket.set_paced(false);
         let start = Instant::now();
         let mut discarded = vec![0; 64 << 10];
-        if socket.send(b"X\0\0\0\x04").is_ok() {
+        if socket.send(TERMINATE).is_ok() {
             while start.elapsed() < Duration::from_secs(1) && socket.receive(&mut discarded).is_ok()
             {
             }
@@ -239,7 +251,8 @@ impl Connection {
 }
 
 impl Drop for Connection {
-    /// A server that waits for a lock or a transaction does not notice that its client has gone.
+    /// Cancels a running statement, because a server that waits for a lock or a transaction does
+    /// not notice that its client has gone.
     fn drop(&mut self) {
         if !self.busy {
             return self.close();
@@ -252,11 +265,12 @@ impl Drop for Connection {
     }
 }
 
-/// A column of the first row.
+/// Parses a column of the first row.
 pub fn cell<T: FromStr>(rows: &Rows, column: usize) -> Result<T> {
     rows.first().and_then(|row| row.get(column)?.as_ref()?.parse().ok()).ok_or_else(protocol_error)
 }
 
+/// A table's quoted name, with its schema.
 pub fn qualified(schema: &str, table: &str) -> String {
     format!("{}.{}", identifier(schema), identifier(table))
 }

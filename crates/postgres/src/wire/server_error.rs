@@ -2,6 +2,7 @@
 
 use waybill_core::Error;
 
+// SQLSTATE codes.
 pub const CONFIGURATION_LIMIT_EXCEEDED: &str = "53400";
 pub const INSUFFICIENT_PRIVILEGE: &str = "42501";
 pub const LOCK_NOT_AVAILABLE: &str = "55P03";
@@ -12,6 +13,26 @@ pub const UNDEFINED_COLUMN: &str = "42703";
 pub const UNDEFINED_OBJECT: &str = "42704";
 pub const UNDEFINED_SCHEMA: &str = "3F000";
 pub const UNDEFINED_TABLE: &str = "42P01";
+const CHARACTER_NOT_IN_REPERTOIRE: &str = "22021";
+const IDLE_IN_TRANSACTION_SESSION_TIMEOUT: &str = "25P03";
+const INVALID_CATALOG_NAME: &str = "3D000";
+const INVALID_PASSWORD: &str = "28P01";
+const UNTRANSLATABLE_CHARACTER: &str = "22P05";
+
+// SQLSTATE classes: the first two characters of a code.
+const CONNECTION_EXCEPTION: &str = "08";
+const TRANSACTION_ROLLBACK: &str = "40";
+const INSUFFICIENT_RESOURCES: &str = "53";
+const OPERATOR_INTERVENTION: &str = "57";
+/// The classes whose errors a retry may cure.
+const TRANSIENT_CLASSES: [&str; 4] =
+    [CONNECTION_EXCEPTION, TRANSACTION_ROLLBACK, INSUFFICIENT_RESOURCES, OPERATOR_INTERVENTION];
+
+// The fields of an ErrorResponse or a NoticeResponse.
+const PG_DIAG_SQLSTATE: u8 = b'C';
+const PG_DIAG_MESSAGE_PRIMARY: u8 = b'M';
+const PG_DIAG_MESSAGE_DETAIL: u8 = b'D';
+const PG_DIAG_SEVERITY_NONLOCALIZED: u8 = b'V';
 
 /// An error or a notice from the server.
 #[derive(Debug, Default)]
@@ -19,27 +40,27 @@ pub struct ServerError {
     /// The SQLSTATE.
     pub code: String,
     pub message: String,
-    /// The server is about to hang up.
+    /// The server is about to close the connection.
     pub fatal: bool,
 }
 
 impl ServerError {
     pub fn parse(body: &[u8]) -> Self {
         let mut error = Self::default();
-        for (kind, text) in body.split(|&byte| byte == 0).filter_map(<[u8]>::split_first) {
+        for (&kind, text) in body.split(|&byte| byte == 0).filter_map(<[u8]>::split_first) {
             let text = String::from_utf8_lossy(text);
             match kind {
-                b'C' => error.code = text.into(),
-                b'M' => error.message = text.into(),
-                b'D' => error.message += &format!(" ({text})"),
-                b'V' => error.fatal = text == "FATAL" || text == "PANIC",
+                PG_DIAG_SQLSTATE => error.code = text.into(),
+                PG_DIAG_MESSAGE_PRIMARY => error.message = text.into(),
+                PG_DIAG_MESSAGE_DETAIL => error.message += &format!(" ({text})"),
+                PG_DIAG_SEVERITY_NONLOCALIZED => error.fatal = text == "FATAL" || text == "PANIC",
                 _ => {}
             }
         }
         error
     }
 
-    /// Something that the statement names was dropped or renamed.
+    /// Whether a table, column or schema that the statement names was dropped or renamed.
     pub fn is_undefined_name(&self) -> bool {
         matches!(&*self.code, UNDEFINED_TABLE | UNDEFINED_COLUMN | UNDEFINED_SCHEMA)
     }
@@ -50,16 +71,16 @@ impl From<ServerError> for Error {
         let message = format!("PostgreSQL says: {message}");
         let fix = match (code.get(..2).unwrap_or_default(), code.as_str()) {
             (_, CONFIGURATION_LIMIT_EXCEEDED) => "raise that limit for the server, or for the role",
-            (_, "28P01") => "correct the user name and password in the URL",
+            (_, INVALID_PASSWORD) => "correct the user name and password in the URL",
             (_, INVALID_AUTHORIZATION_SPECIFICATION) => {
                 "allow this user, host and database in pg_hba.conf, and check `sslmode`"
             }
-            (_, "3D000") => "correct the database's name in the URL",
-            (_, "22021" | "22P05") => {
+            (_, INVALID_CATALOG_NAME) => "correct the database's name in the URL",
+            (_, CHARACTER_NOT_IN_REPERTOIRE | UNTRANSLATABLE_CHARACTER) => {
                 "the database holds text that cannot become UTF-8: correct it, then `waybill reset`"
             }
-            // Lost connections, shutdowns, conflicts with other sessions, and shortages that pass.
-            ("08" | "40" | "53" | "57", _) | (_, OBJECT_IN_USE | LOCK_NOT_AVAILABLE | "25P03") => {
+            (class, _) if TRANSIENT_CLASSES.contains(&class) => return Error::retry(message),
+            (_, OBJECT_IN_USE | LOCK_NOT_AVAILABLE | IDLE_IN_TRANSACTION_SESSION_TIMEOUT) => {
                 return Error::retry(message);
             }
             _ => "`waybill check --connect` tests the server's settings and grants",
