@@ -6,7 +6,9 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use crate::harness::{KAFKA, MARIADB, MYSQL, Running, Shop, assert_lines, in_source_order, root};
+use crate::harness::{
+    KAFKA, MARIADB, MYSQL, Running, Shop, assert_lines, database, in_source_order, root,
+};
 
 const WHILE_RUNNING: &str = "-- With waybill running:";
 
@@ -48,10 +50,10 @@ fn every_example_gives_the_records_shown() {
                 ("yaml", "") => files.push(("pipeline.yaml", text)),
                 ("sql", "") => sql = text,
                 ("records", "") => {
-                    let is_mysql = files.iter().any(|(_, text)| text.contains("${MYSQL_URL}"));
-                    let shop = if is_mysql { Shop::on_mysql(&MYSQL, "") } else { Shop::new("") };
+                    let text_of_files = String::from_iter(files.iter().map(|(_, text)| *text));
+                    let shop = Shop::at(&database::of_example(&text_of_files).shared_url(), "");
                     files.iter().for_each(|(name, text)| shop.write_example(name, text));
-                    if !is_mysql {
+                    if shop.database.supports_send_function() {
                         shop.sql(&shop.run(&["sql"]).stdout);
                     }
                     let sql = sql.replace("'shop.", "'$NAME.");

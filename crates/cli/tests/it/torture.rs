@@ -12,6 +12,7 @@ use waybill_testkit::{Cluster, Flavour, Postgres};
 
 use self::Fault::*;
 use crate::harness::bank::{self, Audit};
+use crate::harness::database::Deployment;
 use crate::harness::{
     Pair, Proxy, Reader, Relay, Running, Shop, assert_lines, program, sql, until,
 };
@@ -55,14 +56,9 @@ const SHARES: [(Fault, usize); 14] = [
     (FullDisk, 1),
 ];
 
-enum Server {
-    Postgres(Postgres),
-    Mysql(Box<Pair>),
-}
-
 struct Trial<'a> {
     shop: &'a Shop,
-    server: &'a mut Server,
+    server: &'a mut dyn Deployment,
     cluster: &'a mut Cluster,
     proxy: Proxy,
     relays: Vec<Relay>,
@@ -175,14 +171,8 @@ impl Trial<'_> {
                 let code = answer.recv_timeout(Duration::from_secs(120)).unwrap();
                 assert_ne!(code, [0, 0], "the broker took a stray commit request");
             }
-            DatabaseRestart | Failover => match self.server {
-                Server::Postgres(server) => {
-                    let mode = if self.random.bool() { "fast" } else { "immediate" };
-                    server.control(&["restart", "-m", mode]).unwrap();
-                }
-                Server::Mysql(pair) if fault == Failover => pair.fail_over(),
-                Server::Mysql(pair) => pair.restart(),
-            },
+            DatabaseRestart => self.server.restart(&mut self.random),
+            Failover => self.server.fail_over(),
             FullDisk => {
                 running.stop();
                 let cramped = self.spawn("trap '' XFSZ; ulimit -f 2000;");
@@ -199,35 +189,21 @@ impl Trial<'_> {
 
 /// Returns the audit's findings, and how many transfers it saw.
 fn run(
-    source: &str,
+    server: &mut dyn Deployment,
     cluster: &mut Cluster,
     faults: &[Fault],
     seed: u64,
     planted_bug: &str,
 ) -> (Vec<String>, usize) {
-    let server = &mut match source {
-        "postgres" => Server::Postgres(Postgres::start("").unwrap()),
-        "mysql" => Server::Mysql(Pair::start(Flavour::Mysql).into()),
-        _ => Server::Mysql(Pair::start(Flavour::Mariadb).into()),
-    };
-    let (url, ports) = match &server {
-        Server::Postgres(server) => (server.url("postgres"), vec![server.port]),
-        Server::Mysql(pair) => {
-            (pair.url(""), pair.servers.iter().map(|server| server.port).collect())
-        }
-    };
-    let shop = &Shop::at(&url, &bank::schema(ACCOUNTS));
+    let ports = server.ports();
+    let shop = &Shop::at(&server.admin_url(), &bank::schema(ACCOUNTS));
     let brokers = cluster.brokers.join(",");
     shop.sql("INSERT INTO transfers (unit) VALUES (0)");
     let catch_up =
         || shop.waybill("run", &["--until-caught-up", "--brokers", &brokers]).succeeded();
     // That row has made its topic, and is no transfer.
     catch_up();
-    shop.sql(if shop.is_mysql() {
-        "TRUNCATE transfers; INSERT INTO transfers (id, unit, parts) VALUES (2, 0, 1)"
-    } else {
-        "TRUNCATE transfers"
-    });
+    shop.sql(shop.database.clear_transfers());
     let mut trial = Trial {
         proxy: Proxy::before(&cluster.brokers),
         relays: ports.into_iter().map(Relay::before).collect(),
@@ -260,23 +236,26 @@ fn run(
 #[test]
 fn postgres_keeps_the_promise_and_a_planted_bug_does_not() {
     let cluster = &mut Cluster::start().unwrap();
-    let (findings, _) = run("postgres", cluster, &[Kill, Kill], 1, "stale-checkpoint");
+    let start = || Postgres::start("").unwrap();
+    let (findings, _) = run(&mut start(), cluster, &[Kill, Kill], 1, "stale-checkpoint");
     assert!(findings.iter().any(|finding| finding.starts_with("repeated")), "{findings:?}");
     println!("with a planted bug: {} findings", findings.len());
-    torture("postgres", cluster);
+    torture(&mut start(), cluster);
 }
 
 #[test]
 fn mysql_keeps_it() {
-    torture("mysql", &mut Cluster::start().unwrap());
+    let cluster = &mut Cluster::start().unwrap();
+    torture(&mut Pair::start(Flavour::Mysql), cluster);
 }
 
 #[test]
 fn mariadb_keeps_it() {
-    torture("mariadb", &mut Cluster::start().unwrap());
+    let cluster = &mut Cluster::start().unwrap();
+    torture(&mut Pair::start(Flavour::Mariadb), cluster);
 }
 
-fn torture(source: &str, cluster: &mut Cluster) {
+fn torture(server: &mut dyn Deployment, cluster: &mut Cluster) {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
     let seed = number("WAYBILL_TORTURE_SEED").unwrap_or(1);
     let mut faults = match number("WAYBILL_TORTURE_FAULTS") {
@@ -287,8 +266,8 @@ fn torture(source: &str, cluster: &mut Cluster) {
         None => Vec::from(SHARES.map(|(fault, _)| fault)),
     };
     fastrand::Rng::with_seed(seed).shuffle(&mut faults);
-    faults.retain(|&fault| fault != Failover || source != "postgres");
-    let (findings, transfers) = run(source, cluster, &faults, seed, "");
+    faults.retain(|&fault| fault != Failover || server.can_fail_over());
+    let (findings, transfers) = run(server, cluster, &faults, seed, "");
     let mut counts = BTreeMap::<_, usize>::new();
     faults.iter().for_each(|fault| *counts.entry(fault).or_default() += 1);
     println!("seed {seed}: {transfers} transfers, {} findings, through {counts:?}", findings.len());

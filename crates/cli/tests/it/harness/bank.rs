@@ -6,7 +6,8 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
-use super::sql::{Session, series};
+use super::database::Session;
+use super::sql::series;
 use super::{Reader, Record, Shop};
 
 const BUSY_ACCOUNTS: u64 = 50;
@@ -48,22 +49,23 @@ fn transfer_until(shop: &Shop, accounts: u64, seed: u64, done: &AtomicBool) {
         pair.sort();
         let ([from, to], amount) = (pair, random.u8(..));
         let end = if random.u8(..10) == 0 { "ROLLBACK" } else { "COMMIT" };
-        let (unit, pause) = (new_unit(), if shop.is_mysql() { "SLEEP" } else { "pg_sleep" });
+        let unit = new_unit();
+        let pause = shop.database.sleep_function();
         let update =
             format!("UPDATE accounts SET version = version + 1, unit = {unit}, balance = balance");
         let transfer = format!(
             "BEGIN; {update} - {amount} WHERE id = {from}; INSERT INTO transfers (unit) VALUES ({unit});
              {update} + {amount} WHERE id = {to}; SELECT {pause}(0.01); {end}"
         );
-        if client.run(&transfer).is_err() {
+        if client.execute(&transfer).is_err() {
             drop(client);
             client = connect(shop);
         }
     }
 }
 
-fn connect(shop: &Shop) -> Session {
-    waybill_testkit::wait_for("the server", || Ok(Session::open(&shop.url).ok())).unwrap()
+fn connect(shop: &Shop) -> Box<dyn Session> {
+    waybill_testkit::wait_for("the server", || Ok(shop.database.connect(&shop.url).ok())).unwrap()
 }
 
 /// Names a transaction in its rows.

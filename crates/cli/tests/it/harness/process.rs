@@ -1,9 +1,15 @@
 //! The binary, running and ended.
 
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use tempfile::NamedTempFile;
 use waybill_testkit::wait_for;
+
+/// The soaks measure a release build.
+pub fn program() -> PathBuf {
+    std::env::var_os("WAYBILL_TEST_PROGRAM").unwrap_or(env!("CARGO_BIN_EXE_waybill").into()).into()
+}
 
 pub struct Running {
     child: Child,

@@ -17,7 +17,7 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use serde_json::Value;
 use waybill_testkit::wait_for;
 
-use super::KAFKA;
+use super::{KAFKA, until};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -52,13 +52,13 @@ pub fn create_topic(name: &str, partitions: i32, settings: &[(&str, &str)]) {
         .unwrap()
         .remove(0)
         .unwrap();
-    super::until("the topic", || !topic_names(name).is_empty());
+    until("the topic", || !topic_names(name).is_empty());
 }
 
 pub fn delete_topic(name: &str) {
     let results = pollster::block_on(ADMIN.delete_topics(&[name], &AdminOptions::new()));
     results.unwrap().remove(0).unwrap();
-    super::until("the topic to go", || !topic_names(name).iter().any(|it| it == name));
+    until("the topic to go", || !topic_names(name).iter().any(|it| it == name));
 }
 
 /// Replaces all of the topic's own settings by this one.
@@ -66,7 +66,7 @@ pub fn alter_topic(name: &str, key: &str, value: &str) {
     let change = AlterConfig::new(ResourceSpecifier::Topic(name)).set(key, value);
     let results = pollster::block_on(ADMIN.alter_configs([&change], &AdminOptions::new()));
     results.unwrap().remove(0).unwrap();
-    super::until("the setting", || topic_setting(name, key) == value);
+    until("the setting", || topic_setting(name, key) == value);
 }
 
 pub fn topic_setting(name: &str, key: &str) -> String {
@@ -77,7 +77,7 @@ pub fn topic_setting(name: &str, key: &str) -> String {
 
 /// Leaves a group as it is once its offsets have expired.
 pub fn delete_group(name: &str) {
-    super::until("the group to be empty", || {
+    until("the group to be empty", || {
         let results = pollster::block_on(ADMIN.delete_groups(&[name], &AdminOptions::new()));
         results.unwrap()[0].is_ok()
     });
@@ -313,4 +313,15 @@ impl Reader {
         self.consumer.unassign().unwrap();
         records
     }
+}
+
+/// All committed records: snapshot rows by topic, then the rest in the source's order.
+pub fn in_source_order(topics: &[String]) -> Vec<Record> {
+    let mut reader = Reader::new(topics);
+    reader.patience *= 5;
+    let mut records = reader.read();
+    records.sort_by_key(|record| {
+        (record.place(), record.topic.clone(), record.partition, record.offset)
+    });
+    records
 }

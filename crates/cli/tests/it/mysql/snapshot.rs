@@ -6,13 +6,13 @@ use waybill_testkit::{Flavour, Mysql};
 
 use super::{TABLE, both, ids, values};
 use crate::harness::bank::{self, Audit};
-use crate::harness::sql::{Session, series};
+use crate::harness::sql::{self, series};
 use crate::harness::{MYSQL, Shop, assert_lines, until};
 
 #[test]
 fn it_meets_the_stream_with_either_lock_or_none() {
     let server = Mysql::start(Flavour::Mysql, "--general-log --log-output=TABLE").unwrap();
-    let mut owner = Session::open(&server.url("")).unwrap();
+    let mut owner = sql::connect(&server.url("")).unwrap();
     for (grant, lock) in [
         ("", None),
         (", RELOAD", Some("FLUSH TABLES WITH READ LOCK")),
@@ -23,7 +23,7 @@ fn it_meets_the_stream_with_either_lock_or_none() {
         let user = format!("DATABASE_URL={}", shop.url.replace("root", &shop.name));
         // While a GTID is owned, no moment is known to be free of commits.
         owner
-            .run(&format!(
+            .execute(&format!(
                 "SET gtid_next = '{}'",
                 if lock.is_some() { "3e11fa47-71ca-11e1-9e33-c80aa9429562:1" } else { "AUTOMATIC" }
             ))
@@ -34,7 +34,7 @@ fn it_meets_the_stream_with_either_lock_or_none() {
             running.await_log("streaming from");
             running.stop();
         });
-        owner.run("ROLLBACK; SET gtid_next = 'AUTOMATIC'").unwrap();
+        owner.execute("ROLLBACK; SET gtid_next = 'AUTOMATIC'").unwrap();
         shop.catch_up();
         let locks = shop.sql("SELECT argument FROM mysql.general_log WHERE user_host LIKE '$NAME%' AND argument LIKE '%LOCK%' AND argument NOT LIKE '%GET_LOCK%'");
         assert_eq!(locks.contains("UNLOCK TABLES"), lock.is_some(), "{locks}");
@@ -59,7 +59,7 @@ fn it_meets_the_stream_with_either_lock_or_none() {
             "{TABLE}; INSERT INTO t VALUES (1); CREATE USER $NAME; GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO $NAME"
         ),
     );
-    owner.run("SET gtid_next = '3e11fa47-71ca-11e1-9e33-c80aa9429562:1'").unwrap();
+    owner.execute("SET gtid_next = '3e11fa47-71ca-11e1-9e33-c80aa9429562:1'").unwrap();
     let mut running = shop.spawn(&[
         "--until-caught-up",
         "--set",
@@ -150,14 +150,14 @@ fn ddl_need_not_wait_for_it_and_does_not_spoil_it() {
                 "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (LIKE a); {TABLE}; INSERT INTO a VALUES (1); INSERT INTO t VALUES (1), (2)"
             ),
         );
-        let mut blocker = Session::open(&shop.url).unwrap();
-        blocker.run("LOCK TABLES b WRITE").unwrap();
+        let mut blocker = sql::connect(&shop.url).unwrap();
+        blocker.execute("LOCK TABLES b WRITE").unwrap();
         // With no check of grants, nothing else waits for the lock.
         shop.configure("tables: [a, b, t], snapshot: never", "");
         shop.catch_up();
-        blocker.run("UNLOCK TABLES").unwrap();
+        blocker.execute("UNLOCK TABLES").unwrap();
         shop.waybill("snapshot", &["*"]).succeeded();
-        blocker.run("LOCK TABLES b WRITE").unwrap();
+        blocker.execute("LOCK TABLES b WRITE").unwrap();
         let mut running = shop.spawn(&["--until-caught-up"]);
         let waiting = "SELECT count(*) FROM information_schema.PROCESSLIST WHERE INFO LIKE 'SELECT * FROM `$NAME`.`b`%'";
         running.await_that("it to wait", |_| shop.sql(waiting) == "1");

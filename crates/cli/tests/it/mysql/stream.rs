@@ -3,7 +3,7 @@
 use waybill_testkit::{Flavour, Mysql};
 
 use super::{TABLE, both, ids, values};
-use crate::harness::sql::{Session, series};
+use crate::harness::sql::{self, series};
 use crate::harness::{MYSQL, Shop, assert_lines, check_in};
 
 #[test]
@@ -89,14 +89,14 @@ fn xa_is_sent_at_its_commit_however_long_ago_it_was_prepared() {
     for server in both() {
         let shop = Shop::on_mysql(server, TABLE);
         let prepare = |id| {
-            let mut session = Session::open(&shop.url).unwrap();
+            let mut session = sql::connect(&shop.url).unwrap();
             let xid = format!("'{}', '{id}'", shop.name);
             session
-                .run(&format!(
+                .execute(&format!(
                     "XA START {xid}; INSERT INTO t VALUES ({id}); XA END {xid}; XA PREPARE {xid}"
                 ))
                 .unwrap();
-            move |verdict: &str| _ = session.run(&format!("XA {verdict} {xid}")).unwrap()
+            move |verdict: &str| session.execute(&format!("XA {verdict} {xid}")).unwrap()
         };
         let mut before_the_start = prepare(1);
         shop.catch_up();

@@ -1,0 +1,277 @@
+//! The fixture that most tests start from.
+
+use std::collections::HashMap;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tempfile::TempDir;
+use waybill_testkit::{Mysql, Postgres, install, output};
+
+use super::database::{self, Database};
+use super::{
+    Ended, KAFKA, POSTGRES, REGISTRY, Record, Running, assert_lines, in_source_order, program,
+    topic_names,
+};
+
+pub fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+pub struct Shop {
+    /// Names the database, the pipeline and its topics.
+    pub name: String,
+    pub url: String,
+    pub folder: TempDir,
+    pub database: &'static dyn Database,
+}
+
+impl Shop {
+    /// With a pipeline that captures every table.
+    pub fn new(schema: &str) -> Self {
+        Self::on(&POSTGRES, schema)
+    }
+
+    pub fn on(server: &Postgres, schema: &str) -> Self {
+        Self::at(&server.url("postgres"), schema)
+    }
+
+    pub fn on_mysql(server: &Mysql, schema: &str) -> Self {
+        Self::at(&server.url(""), schema)
+    }
+
+    /// In a new database beside that of `url`.
+    pub fn at(url: &str, schema: &str) -> Self {
+        let name = format!("t{}", String::from_iter((0..7).map(|_| fastrand::lowercase())));
+        let database = database::of_url(url);
+        database.run(url, &format!("CREATE DATABASE {name}")).unwrap();
+        let shop = Self {
+            url: format!("{}/{name}", url.rsplit_once('/').unwrap().0),
+            name,
+            folder: TempDir::new().unwrap(),
+            database,
+        };
+        shop.sql(schema);
+        shop.configure("", "");
+        shop
+    }
+
+    /// `source` and `sink` are more settings, in YAML's flow style, with `NAME` for the shop's name.
+    pub fn configure(&self, source: &str, sink: &str) {
+        self.configure_all(source, &format!("kafka: {{brokers: [${{BROKERS}}], {sink}}}"), "");
+    }
+
+    pub fn configure_text(&self, text: &str) {
+        self.write(
+            "pipeline.yaml",
+            text.replace("NAME", &self.name).replace("KAFKA", "brokers: [${BROKERS}]"),
+        );
+    }
+
+    /// With this pipeline file, in which `KAFKA` stands for the brokers' setting.
+    pub fn with(text: &str) -> Self {
+        let shop = Self::new("");
+        shop.configure_text(text);
+        shop
+    }
+
+    /// `NAME.suffix`
+    pub fn named(&self, suffix: &str) -> String {
+        format!("{}.{suffix}", self.name)
+    }
+
+    /// The values in the topic `NAME.suffix`, which need not exist.
+    pub fn values(&self, suffix: &str) -> Vec<String> {
+        let topics = Vec::from_iter(
+            topic_names(&self.name).into_iter().filter(|name| *name == self.named(suffix)),
+        );
+        in_source_order(&topics)
+            .into_iter()
+            .map(|record| record.value.unwrap_or("null".into()))
+            .collect()
+    }
+
+    pub fn configure_all(&self, source: &str, sink: &str, top: &str) {
+        let kind = self.database.source_key();
+        let text = format!(
+            "name: NAME\nsource:\n  {kind}: {{url: ${{DATABASE_URL}}, {source}}}\nsink:\n  {sink}\n{top}"
+        );
+        self.write("pipeline.yaml", text.replace("NAME", &self.name));
+    }
+
+    /// The same, with a file source.
+    pub fn configure_file(&self, source: &str, sink: &str, top: &str) {
+        let text = format!(
+            "name: NAME\nsource:\n  file: {{{source}}}\nsink:\n  kafka: {{brokers: [${{BROKERS}}], {sink}}}\n{top}"
+        );
+        self.write("pipeline.yaml", text.replace("NAME", &self.name));
+    }
+
+    /// Examples share a broker, so the word `shop` in each becomes this shop's name.
+    pub fn write_example(&self, file: &str, text: &str) {
+        self.write(&file.replace("shop", &self.name), text.replace("shop", &self.name));
+    }
+
+    /// Copies a folder of `examples`. Returns a way to read its files.
+    pub fn copy_example(&self, name: &str) -> impl Fn(&str) -> String {
+        let folder = root().join("examples").join(name);
+        let files = std::fs::read_dir(&folder).unwrap();
+        let read = move |file: &str| std::fs::read_to_string(folder.join(file)).unwrap();
+        for file in files.map(|entry| entry.unwrap().file_name().into_string().unwrap()) {
+            self.write_example(&file, &read(&file));
+        }
+        read
+    }
+
+    /// `c.pem` for 127.0.0.1, and its key `k.pem`.
+    pub fn make_certificate(&self) {
+        let request = "req -x509 -newkey rsa:2048 -nodes -keyout k.pem -out c.pem -subj /CN=x -addext subjectAltName=IP:127.0.0.1";
+        let mut openssl = Command::new(install::program("openssl").unwrap());
+        output(openssl.args(request.split(' ')).current_dir(&self.folder)).unwrap();
+    }
+
+    pub fn append(&self, file: &str, contents: impl AsRef<[u8]>) {
+        let mut file =
+            std::fs::File::options().append(true).open(self.folder.path().join(file)).unwrap();
+        file.write_all(contents.as_ref()).unwrap();
+    }
+
+    pub fn run(&self, arguments: &[&str]) -> Ended {
+        Running::spawn(&mut self.command(arguments)).wait()
+    }
+
+    pub fn write(&self, file: &str, contents: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.folder.path().join(file);
+        std::fs::write(&path, contents).unwrap();
+        path
+    }
+
+    /// `$NAME` stands for the shop's name.
+    #[track_caller]
+    pub fn sql(&self, script: &str) -> String {
+        self.database.run(&self.url, &script.replace("$NAME", &self.name)).unwrap()
+    }
+
+    pub fn connect(&self) -> postgres::Client {
+        postgres::Client::connect(&self.url, postgres::NoTls).unwrap()
+    }
+
+    pub fn version(&self) -> u32 {
+        self.sql("SHOW server_version_num").parse::<u32>().unwrap() / 10_000
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(program());
+        command.args(arguments).current_dir(self.folder.path());
+        // `check` must be able to parse the manual's examples for the other databases too.
+        for other in database::ALL {
+            let unused_url = format!("{}://nobody@127.0.0.1:1", other.source_key());
+            command.env(other.url_variable(), unused_url);
+        }
+        command.env(self.database.url_variable(), &self.url);
+        command.env("DATABASE_URL", &self.url).env("BROKERS", &KAFKA.brokers);
+        if std::fs::read_to_string(self.folder.path().join("pipeline.yaml"))
+            .is_ok_and(|text| text.contains("${REGISTRY}"))
+        {
+            command.env("REGISTRY", &REGISTRY.url);
+        }
+        command
+    }
+
+    /// Runs a command on the pipeline file, to its end.
+    pub fn waybill(&self, command: &str, flags: &[&str]) -> Ended {
+        Running::spawn(self.command(&[command, "pipeline.yaml"]).args(flags)).wait()
+    }
+
+    pub fn try_catch_up(&self) -> Ended {
+        self.waybill("run", &["--until-caught-up"])
+    }
+
+    #[track_caller]
+    pub fn catch_up(&self) -> Ended {
+        self.try_catch_up().succeeded()
+    }
+
+    pub fn spawn(&self, flags: &[&str]) -> Running {
+        Running::spawn(self.command(&["run", "pipeline.yaml"]).args(flags))
+    }
+
+    #[track_caller]
+    pub fn crash_at(&self, failpoint: &str) {
+        let mut command = self.command(&["run", "pipeline.yaml"]);
+        let ended = Running::spawn(command.env("WAYBILL_FAILPOINT", failpoint)).wait();
+        assert_eq!(ended.said(&["failpoint"]).code, None);
+    }
+
+    /// Returns once the snapshot is delivered.
+    pub fn start(&self) -> Running {
+        let mut running = self.spawn(&[]);
+        running.await_log("streaming from");
+        running
+    }
+
+    /// Waits until all that is committed so far has been delivered and confirmed.
+    pub fn await_confirmed(&self, running: &mut Running) {
+        let end = self.sql("SELECT pg_current_wal_lsn()");
+        let confirmed = format!(
+            "SELECT confirmed_flush_lsn >= '{end}' FROM pg_replication_slots WHERE slot_name = 'waybill_$NAME'"
+        );
+        running.await_that("the slot to be confirmed", |_| self.sql(&confirmed) == "t");
+    }
+
+    pub fn topic(&self, table: &str) -> String {
+        format!("{}.{}.{table}", self.name, self.database.default_schema(&self.name))
+    }
+
+    pub fn checkpoint_topic(&self) -> String {
+        format!("waybill.{}.checkpoint", self.name)
+    }
+
+    pub fn records(&self) -> Vec<Record> {
+        in_source_order(&topic_names(&self.name))
+    }
+
+    /// The last value of each key that a table's topic has not deleted, in the order of the values.
+    pub fn replay(&self, table: &str) -> Vec<String> {
+        let mut records = in_source_order(&[self.topic(table)]);
+        records.sort_by_key(|record| record.offset);
+        let last = HashMap::<_, _>::from_iter(records.into_iter().map(|it| (it.key, it.value)));
+        let mut values = Vec::from_iter(last.into_values().flatten());
+        values.sort();
+        values
+    }
+
+    /// Each record as `table key value headers`, without the transaction's id and numbering.
+    pub fn lines(&self) -> Vec<String> {
+        let line = |record: &Record| {
+            record
+                .line()
+                .replace(&self.topic(""), "")
+                .replace(&self.name, "NAME")
+                .replace('\0', r"\0")
+        };
+        self.records().iter().map(line).collect()
+    }
+}
+
+impl Drop for Shop {
+    fn drop(&mut self) {
+        self.database.clean_up(&self.url);
+    }
+}
+
+/// Snapshots `schema`, streams `changes`, and compares the records.
+#[track_caller]
+pub fn check(sink: &str, schema: &str, changes: &str, expected: &str) -> Ended {
+    check_in(&Shop::new(schema), sink, changes, expected)
+}
+
+#[track_caller]
+pub fn check_in(shop: &Shop, sink: &str, changes: &str, expected: &str) -> Ended {
+    shop.configure("", sink);
+    shop.catch_up();
+    shop.sql(changes);
+    let ended = shop.catch_up();
+    assert_lines(&shop.lines(), expected);
+    ended
+}
