@@ -41,7 +41,7 @@ broker.session.timeout.ms=3000",
             cluster.homes.push(home);
             cluster.running.push(None);
         }
-        cluster.revive()?;
+        cluster.start_stopped()?;
         Ok(cluster)
     }
 
@@ -51,7 +51,7 @@ broker.session.timeout.ms=3000",
     }
 
     /// Starts those that are not running.
-    pub fn revive(&mut self) -> Result<()> {
+    pub fn start_stopped(&mut self) -> Result<()> {
         for (slot, home) in
             self.running.iter_mut().zip(&self.homes).filter(|(slot, _)| slot.is_none())
         {

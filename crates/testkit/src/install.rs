@@ -21,10 +21,10 @@ const PYTHON_PACKAGES: [&str; 5] = [
 ];
 const APICURIO_VERSION: &str = "2.3.1.Final";
 const AVRO_VERSION: &str = "1.12.2";
-const OLDEST_POSTGRES: u32 = 14;
+const MIN_POSTGRES: u32 = 14;
 pub const NEWEST_POSTGRES: u32 = 18;
 const MYSQL_VERSION: &str = "8.4";
-const OLDEST_JAVA: u32 = 17;
+const MIN_JAVA: u32 = 17;
 
 /// Makes `name` in the cache once, however many processes ask.
 fn cached(name: &str, make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
@@ -80,7 +80,7 @@ fn conda(package: &str) -> Result<PathBuf> {
 }
 
 /// Finds something, installing it if need be. A failure of both ways names the Debian package.
-fn ensure(
+fn find_or_install(
     find: impl Fn() -> Option<PathBuf>,
     debian: &str,
     otherwise: impl FnOnce() -> Result<PathBuf>,
@@ -110,14 +110,14 @@ pub fn postgres() -> Result<PathBuf> {
         Err(_) => {}
     }
     let find = || {
-        let debian = (OLDEST_POSTGRES..40)
+        let debian = (MIN_POSTGRES..40)
             .rev()
             .map(|version| format!("/usr/lib/postgresql/{version}/bin/initdb"));
         let initdb =
             debian.map(PathBuf::from).find(|file| file.is_file()).or_else(|| on_path("initdb"))?;
         Some(initdb.canonicalize().ok()?.parent()?.into())
     };
-    ensure(find, "postgresql", || postgres_of(NEWEST_POSTGRES))
+    find_or_install(find, "postgresql", || postgres_of(NEWEST_POSTGRES))
 }
 
 /// `version` is a major version, or one release such as `16.4`.
@@ -157,9 +157,9 @@ pub fn java() -> Result<PathBuf> {
         let modules = output(Command::new(&java).arg("--list-modules")).ok()?;
         let version: u32 =
             modules.split_once("jdk.compiler@")?.1.split(['.', '\n', '-']).next()?.parse().ok()?;
-        (version >= OLDEST_JAVA).then_some(java)
+        (version >= MIN_JAVA).then_some(java)
     };
-    ensure(find, "default-jdk-headless", || Ok(conda("openjdk=21")?.join("java")))
+    find_or_install(find, "default-jdk-headless", || Ok(conda("openjdk=21")?.join("java")))
 }
 
 /// The folder of programs of a Python environment with all that the tests and lints need.
@@ -170,7 +170,8 @@ pub fn python() -> Result<PathBuf> {
         output(Command::new(&python).args(["-c", probe])).ok().map(|_| python)
     };
     let make = |folder: &Path| {
-        let python = ensure(find, "python3-venv", || Ok(conda("python=3.12")?.join("python3")))?;
+        let python =
+            find_or_install(find, "python3-venv", || Ok(conda("python=3.12")?.join("python3")))?;
         output(Command::new(python).args(["-m", "venv"]).arg(folder))?;
         output(Command::new(folder.join("bin/pip")).args(["install", "-q"]).args(PYTHON_PACKAGES))
             .map(drop)
@@ -184,7 +185,7 @@ pub fn python() -> Result<PathBuf> {
 
 /// One that has the same name as its package.
 pub fn program(name: &str) -> Result<PathBuf> {
-    ensure(|| on_path(name), name, || Ok(conda(name)?.join(name)))
+    find_or_install(|| on_path(name), name, || Ok(conda(name)?.join(name)))
 }
 
 /// A folder for `LOCPATH` that holds these locales, each as `NAME.UTF-8`.
@@ -268,8 +269,11 @@ pub fn apicurio() -> Result<PathBuf> {
 /// A goal of the dependency plugin, run in a folder that this makes.
 fn maven(folder: &Path, goal: &str) -> Result<Command> {
     let java = java()?.canonicalize()?;
-    let mut command =
-        Command::new(ensure(|| on_path("mvn"), "maven", || Ok(conda("maven")?.join("mvn")))?);
+    let mut command = Command::new(find_or_install(
+        || on_path("mvn"),
+        "maven",
+        || Ok(conda("maven")?.join("mvn")),
+    )?);
     fs::create_dir_all(folder)?;
     command.current_dir(folder).envs(java.ancestors().nth(2).map(|home| ("JAVA_HOME", home)));
     command.args([

@@ -32,9 +32,9 @@ pub use self::security::Security;
 
 /// Polls until `probe` finds something.
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Result<Option<T>>) -> Result<T> {
-    const PATIENCE: Duration = Duration::from_secs(120);
+    const TIMEOUT: Duration = Duration::from_secs(120);
     let start = Instant::now();
-    while start.elapsed() < PATIENCE {
+    while start.elapsed() < TIMEOUT {
         if let Some(found) = probe().with_context(|| format!("while waiting for {what}"))? {
             return Ok(found);
         }

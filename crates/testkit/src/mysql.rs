@@ -22,14 +22,14 @@ pub struct Mysql {
     server: Option<Daemon>,
     /// Keeps the data while no server runs.
     home: Daemon,
-    line: Vec<OsString>,
+    command_line: Vec<OsString>,
 }
 
-const SHARED: &str = "--bind-address=127.0.0.1 --log-bin=binlog --relay-log=relay --binlog-format=ROW --binlog-row-metadata=FULL \
+const COMMON_OPTIONS: &str = "--bind-address=127.0.0.1 --log-bin=binlog --relay-log=relay --binlog-format=ROW --binlog-row-metadata=FULL \
     --sync-binlog=0 --innodb-flush-log-at-trx-commit=2 --innodb-doublewrite=0 --innodb-use-native-aio=0 --max-connections=500 \
     --max-allowed-packet=256M --character-set-server=utf8mb4 --default-time-zone=+00:00";
-const MYSQL: &str = "--mysqlx=OFF --gtid-mode=ON --enforce-gtid-consistency=ON --cte-max-recursion-depth=10000000 --innodb-flush-method=nosync";
-const MARIADB: &str =
+const MYSQL_OPTIONS: &str = "--mysqlx=OFF --gtid-mode=ON --enforce-gtid-consistency=ON --cte-max-recursion-depth=10000000 --innodb-flush-method=nosync";
+const MARIADB_OPTIONS: &str =
     "--log-slave-updates --max-recursive-iterations=10000000 --innodb-flush-method=nosync";
 
 impl Mysql {
@@ -43,11 +43,11 @@ impl Mysql {
             format!("--tmpdir={folder}"),
         ];
         basics.extend(is_root().then(|| "--user=root".into()));
-        let (program, own) = match flavour {
-            Flavour::Mysql => (install::mysql()?, MYSQL),
-            Flavour::Mariadb => (install::mariadb()?, MARIADB),
+        let (program, flavour_options) = match flavour {
+            Flavour::Mysql => (install::mysql()?, MYSQL_OPTIONS),
+            Flavour::Mariadb => (install::mariadb()?, MARIADB_OPTIONS),
         };
-        let (maker, making) = match flavour {
+        let (initializer, init_options) = match flavour {
             Flavour::Mysql => {
                 (program.clone(), ["--initialize-insecure", "--innodb-flush-method=nosync"])
             }
@@ -56,20 +56,22 @@ impl Mysql {
                 ["--auth-root-authentication-method=normal", "--skip-test-db"],
             ),
         };
-        output(Command::new(maker).args(&basics).args(making))?;
+        output(Command::new(initializer).args(&basics).args(init_options))?;
         basics.extend([
             format!("--port={port}"),
             format!("--server-id={port}"),
             format!("--socket={folder}/socket"),
         ]);
-        let options =
-            [SHARED, own, options].into_iter().flat_map(str::split_whitespace).map(String::from);
-        let line = [program.into()]
+        let options = [COMMON_OPTIONS, flavour_options, options]
+            .into_iter()
+            .flat_map(str::split_whitespace)
+            .map(String::from);
+        let command_line = [program.into()]
             .into_iter()
             .chain(basics.into_iter().chain(options).map(OsString::from))
             .collect();
-        let mut server = Self { flavour, port, server: None, home, line };
-        server.revive("")?;
+        let mut server = Self { flavour, port, server: None, home, command_line };
+        server.restart("")?;
         Ok(server)
     }
 
@@ -79,11 +81,16 @@ impl Mysql {
     }
 
     /// Starts it again on the same data. `options` hold until the next time.
-    pub fn revive(&mut self, options: &str) -> Result<()> {
+    pub fn restart(&mut self, options: &str) -> Result<()> {
         self.kill();
-        let line = self.line.iter().cloned().chain(options.split_whitespace().map(OsString::from));
-        let server =
-            self.server.insert(Daemon::start(Daemon::new_folder("mysqld")?, "KILL", None, line)?);
+        let command_line =
+            self.command_line.iter().cloned().chain(options.split_whitespace().map(OsString::from));
+        let server = self.server.insert(Daemon::start(
+            Daemon::new_folder("mysqld")?,
+            "KILL",
+            None,
+            command_line,
+        )?);
         let greets = || {
             TcpStream::connect(("127.0.0.1", self.port))
                 .and_then(|mut stream| stream.read_exact(&mut [0; 5]))

@@ -11,7 +11,7 @@ use crate::{Daemon, free_port, install, is_root, output};
 
 const NOBODY: (u32, u32) = (65_534, 65_534);
 /// The server runs under `pg_ctl`, so that a test can restart it; this waits to stop it.
-const KEEPER: &str =
+const STOP_ON_TERM: &str =
     r#"trap '"$1" stop -D data -m immediate; kill $!; exit' TERM; sleep 2147483647 & wait"#;
 
 pub struct Postgres {
@@ -28,33 +28,33 @@ impl Postgres {
 
     pub fn start_from(programs: PathBuf, settings: &str) -> Result<Self> {
         let initdb = ["initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "-N"];
-        Self::make(programs, &initdb, settings)
+        Self::create(programs, &initdb, settings)
     }
 
     /// A streaming standby of this server, which keeps copies of its failover slots.
     pub fn standby(&self) -> Result<Self> {
         let url = self.url("postgres");
         let copy = ["pg_basebackup", "-d", &url, "-R", "-C", "-S", "standby", "-c", "fast", "-N"];
-        Self::make(
+        Self::create(
             self.programs.clone(),
             &copy,
             "hot_standby_feedback = on\nsync_replication_slots = on",
         )
     }
 
-    /// `fill` is the command that makes the data folder.
-    fn make(programs: PathBuf, fill: &[&str], settings: &str) -> Result<Self> {
+    /// `init_command` is the command that makes the data folder.
+    fn create(programs: PathBuf, init_command: &[&str], settings: &str) -> Result<Self> {
         let folder = Daemon::new_folder("postgres")?;
         if let Some((uid, gid)) = Self::user() {
             std::os::unix::fs::chown(folder.path(), Some(uid), Some(gid))?;
         }
-        let keeper = ["sh", "-c", KEEPER, "keeper"]
+        let stopper = ["sh", "-c", STOP_ON_TERM, "keeper"]
             .map(PathBuf::from)
             .into_iter()
             .chain([programs.join("pg_ctl")]);
-        let daemon = Daemon::start(folder, "TERM", Self::user(), keeper)?;
+        let daemon = Daemon::start(folder, "TERM", Self::user(), stopper)?;
         let server = Self { port: free_port(), daemon, programs };
-        output(server.command(fill[0]).args(&fill[1..]).args(["-D", "data"]))?;
+        output(server.command(init_command[0]).args(&init_command[1..]).args(["-D", "data"]))?;
         let mut configuration =
             std::fs::File::options().append(true).open(server.data().join("postgresql.conf"))?;
         writeln!(

@@ -75,7 +75,7 @@ fn health_and_metrics_follow_progress() {
 }
 
 #[test]
-fn the_page_draws_the_graph_and_shows_an_error_as_text() {
+fn the_status_page_draws_the_graph_and_shows_an_error_as_text() {
     let shop = Shop::new(TABLE);
     let mut running = shop.spawn(&["--admin", "0"]);
     let admin = running.admin();
@@ -132,7 +132,7 @@ fn a_database_that_does_not_answer_shows_in_the_log_the_status_and_the_metrics()
 }
 
 #[test]
-fn json_logs_are_json_to_the_last_error() {
+fn every_line_of_a_json_log_is_json_including_the_final_error() {
     let shop = Shop::new(TABLE);
     let flags = ["--until-caught-up", "--log-format", "json"];
     let first = shop.waybill("run", &flags).succeeded();
@@ -149,7 +149,7 @@ fn json_logs_are_json_to_the_last_error() {
 }
 
 #[test]
-fn status_tells_whether_it_runs_and_how_far_behind_it_is() {
+fn status_reports_whether_the_pipeline_runs_and_its_lag() {
     let shop = Shop::new(TABLE);
     let status = || {
         serde_json::from_str::<Value>(&shop.waybill("status", &["--json"]).succeeded().stdout)

@@ -210,7 +210,7 @@ fn an_unchanged_large_value_gets_the_placeholder_and_never_null() {
 }
 
 #[test]
-fn names_that_collide_and_settings_that_cannot_work_are_refused() {
+fn colliding_avro_names_and_unworkable_format_settings_are_refused() {
     let shop = Shop::new(r#"CREATE TABLE t (id int PRIMARY KEY, "a$1" int, "a#1" int)"#);
     shop.configure("", &format!("format: avro, {BARE}"));
     shop.try_catch_up().exited(1, &["`a$1` and `a#1` would both be named `a_1`"]);
@@ -231,7 +231,7 @@ const AUDITED: &str =
 const CHANGES: &str = "INSERT INTO t VALUES (1, 'a'); UPDATE t SET id = 2, v = 'b'; DELETE FROM t";
 
 #[test]
-fn json_audit_has_both_rows() {
+fn json_audit_has_the_before_and_after_images() {
     check(
         "format: KcopJsonSingleRowAuditFormatIntegrated, kcop: {audit.jcfs: 'ENTTYP,OBJECT', before.image.prefix: OLD_}",
         AUDITED,

@@ -82,7 +82,7 @@ fn postgres_resumes_its_stream_and_a_requested_snapshot() {
 }
 
 #[test]
-fn postgres_resumes_in_mid_snapshot() {
+fn postgres_resumes_a_partial_snapshot() {
     let saved = ["0/2627758", "16412", "16413", "16402", "16407", "16414", "16415"];
     let shop = restore_postgres("postgres-mid-snapshot", saved);
     shop.catch_up();
@@ -105,14 +105,14 @@ fn resumes_from_gtids(server: &Mysql, name: &str, variable: &str, saved: [&str; 
 }
 
 #[test]
-fn mysql_resumes_its_stream_and_in_mid_snapshot() {
+fn mysql_resumes_its_stream_and_a_partial_snapshot() {
     let saved =
         ["1-5", "1-10"].map(|range| format!("74c285d3-0429-11f2-938e-02fc00000001:{range}"));
     resumes_from_gtids(&MYSQL, "mysql", "gtid_executed", [&saved[0], &saved[1]]);
 }
 
 #[test]
-fn mariadb_resumes_its_stream_and_in_mid_snapshot() {
+fn mariadb_resumes_its_stream_and_a_partial_snapshot() {
     resumes_from_gtids(&MARIADB, "mariadb", "gtid_binlog_pos", ["0-22143-5", "0-22143-10"]);
 }
 
@@ -158,7 +158,7 @@ fn a_journal_resumes_with_its_open_transaction() {
 }
 
 #[test]
-fn a_users_source_does_not_repeat_what_was_committed_but_not_acknowledged() {
+fn a_user_defined_source_does_not_repeat_what_was_committed_but_not_acknowledged() {
     let shop = crate::functions::shop(
         "{name: NAME, source: {udsource: {container: {command: RUN source a b c}}},
           sink: {kafka: {KAFKA, topic: NAME.out}}}",

@@ -59,7 +59,7 @@ fn a_dry_run_or_a_log_sink_does_not_disturb_the_real_pipeline() {
 }
 
 #[test]
-fn with_no_checkpoint_the_slot_counts_only_once_its_snapshot_is_delivered() {
+fn a_sink_with_no_checkpoint_resumes_from_the_slot_only_after_a_complete_snapshot() {
     let shop = Shop::new(TABLE);
     shop.configure_all("", "log: {kcop: {header.jcfs: ENTTYP}}", "");
     shop.crash_at("after-commit:2");
@@ -131,7 +131,7 @@ fn tail_shows_only_what_is_committed() {
 }
 
 #[test]
-fn reset_asks_refuses_while_running_and_then_starts_over() {
+fn reset_needs_confirmation_and_a_stopped_pipeline_and_the_next_run_starts_over() {
     let shop = Shop::new(TABLE);
     let running = shop.start();
     shop.waybill("reset", &[]).exited(2, &["--yes"]);

@@ -18,7 +18,7 @@ fn start(shop: &Shop) -> Running {
 }
 
 #[track_caller]
-fn order(shop: &Shop, running: &mut Running, action: &str, target: &str) {
+fn send_control(shop: &Shop, running: &mut Running, action: &str, target: &str) {
     shop.run(&[
         "control",
         action,
@@ -36,30 +36,30 @@ fn expect(shop: &Shop, running: &mut Running, expected: &str) {
 }
 
 #[test]
-fn the_control_example_reads_exactly_what_it_is_told_to_across_restarts() {
+fn the_control_example_reads_exactly_the_requested_partitions_across_restarts() {
     let (shop, input) = example();
     let mut running = start(&shop);
-    order(&shop, &mut running, "add", "TOPIC:0:-2");
+    send_control(&shop, &mut running, "add", "TOPIC:0:-2");
     expect(&shop, &mut running, "a0 a1");
-    order(
+    send_control(
         &shop,
         &mut running,
         "add",
         r#"{"topicPartitionOffsets": [{"topic": "TOPIC", "partition": "1", "offset": 2}]}"#,
     );
     expect(&shop, &mut running, "a0 a1 b2");
-    order(&shop, &mut running, "remove", "TOPIC:0");
+    send_control(&shop, &mut running, "remove", "TOPIC:0");
     running.kill();
     input.values(0, ["a2"]);
     input.values(1, ["b3"]);
     let mut running = start(&shop);
     expect(&shop, &mut running, "a0 a1 b2 b3");
-    order(&shop, &mut running, "remove", "TOPIC:1");
+    send_control(&shop, &mut running, "remove", "TOPIC:1");
     input.values(1, ["b4"]);
     running.kill();
     let mut running = start(&shop);
-    order(&shop, &mut running, "add", "TOPIC:1:end");
-    order(&shop, &mut running, "add", "TOPIC:0");
+    send_control(&shop, &mut running, "add", "TOPIC:1:end");
+    send_control(&shop, &mut running, "add", "TOPIC:0");
     expect(&shop, &mut running, "a0 a1 b2 b3 a2");
     input.values(1, ["b5"]);
     expect(&shop, &mut running, "a0 a1 b2 b3 a2 b5");
@@ -68,7 +68,7 @@ fn the_control_example_reads_exactly_what_it_is_told_to_across_restarts() {
 }
 
 #[test]
-fn a_bad_message_changes_nothing_and_whole_topics_survive_a_restart() {
+fn a_bad_control_message_changes_nothing_and_an_added_topic_survives_a_restart() {
     let (shop, input) = example();
     let mut running = start(&shop);
     crate::harness::create_topic(&shop.named("replayed"), 1, &[]);
@@ -87,18 +87,18 @@ fn a_bad_message_changes_nothing_and_whole_topics_survive_a_restart() {
     post(&url, &[("Origin", "http://page.example")], &good).is(403, "");
     shop.run(&["control", "remove", &good, "--admin", &running.admin()])
         .exited(2, &["is not REMOVE"]);
-    order(&shop, &mut running, "add", "TOPIC");
+    send_control(&shop, &mut running, "add", "TOPIC");
     running.kill();
     input.values(0, ["new"]);
     let mut running = start(&shop);
     expect(&shop, &mut running, "new");
-    order(&shop, &mut running, "remove", "TOPIC");
-    order(&shop, &mut running, "add", "TOPIC:1:2");
+    send_control(&shop, &mut running, "remove", "TOPIC");
+    send_control(&shop, &mut running, "add", "TOPIC:1:2");
     expect(&shop, &mut running, "new b2");
 }
 
 #[test]
-fn off_loopback_the_port_needs_a_token_and_then_asks_for_it() {
+fn the_admin_port_needs_a_token_off_loopback_and_enforces_one_that_is_set() {
     let shop = Shop::with("{name: NAME, source: {generator: {rpu: 0}}, sink: log}");
     shop.waybill("run", &["--admin", "0.0.0.0:0"]).exited(2, &["WAYBILL_ADMIN_TOKEN"]);
     let mut running = Running::spawn(

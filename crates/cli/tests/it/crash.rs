@@ -9,17 +9,17 @@ const KILLS: usize = 24;
 const ACCOUNTS: u64 = 150_000;
 
 #[test]
-fn nothing_is_lost_repeated_reordered_or_left_in_part() {
+fn postgres_delivers_exactly_once_through_repeated_kills() {
     kill_again_and_again(&Shop::new(&bank::schema(ACCOUNTS)));
 }
 
 #[test]
-fn nor_from_mysql() {
+fn mysql_delivers_exactly_once_through_repeated_kills() {
     kill_again_and_again(&Shop::on_mysql(&MYSQL, &bank::schema(ACCOUNTS)));
 }
 
 #[test]
-fn nor_from_mariadb() {
+fn mariadb_delivers_exactly_once_through_repeated_kills() {
     kill_again_and_again(&Shop::on_mysql(&MARIADB, &bank::schema(ACCOUNTS)));
 }
 
@@ -62,7 +62,7 @@ fn kill_again_and_again(shop: &Shop) {
     });
     shop.catch_up();
     audit.read(&mut reader);
-    assert_lines(&audit.close(shop), "");
+    assert_lines(&audit.finish(shop), "");
 }
 
 #[test]
@@ -77,8 +77,8 @@ fn the_audit_finds_each_kind_of_damage() {
     let findings = |damage: &dyn Fn(&mut Vec<Record>)| {
         let (mut records, mut audit) = (records.clone(), Audit::default());
         damage(&mut records);
-        records.iter().for_each(|record| audit.take(record));
-        audit.close(shop).join("\n")
+        records.iter().for_each(|record| audit.observe(record));
+        audit.finish(shop).join("\n")
     };
     assert_eq!(findings(&|_| {}), "");
     assert!(findings(&|all| _ = all.drain(53..56)).contains("lost: transfer"));

@@ -26,7 +26,7 @@ fn lines(records: &[Record]) -> Vec<String> {
 }
 
 #[test]
-fn operations_tombstones_and_key_changes() {
+fn each_operation_and_key_change_gets_debeziums_envelope_and_tombstone() {
     let (_, records) = capture(
         "truncate: record",
         "CREATE TABLE a (id numeric(3,1) PRIMARY KEY, v int NOT NULL DEFAULT 7);
@@ -51,7 +51,7 @@ fn operations_tombstones_and_key_changes() {
 }
 
 #[test]
-fn the_source_block_places_each_change() {
+fn the_source_block_gives_each_changes_position_and_snapshot_marker() {
     let (shop, records) = capture(
         "",
         "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (LIKE a INCLUDING ALL); CREATE TABLE c (LIKE a INCLUDING ALL);
@@ -76,11 +76,11 @@ fn the_source_block_places_each_change() {
     assert_eq!(source, expected);
     assert_eq!(micros / 1000, records[5].timestamp);
     assert!(source["sequence"].as_str().unwrap().ends_with(&format!(",\"{lsn}\"]")));
-    assert!(lsn.as_u64().unwrap() < records[5].place().unwrap().0);
+    assert!(lsn.as_u64().unwrap() < records[5].position().unwrap().0);
 }
 
 #[test]
-fn placeholders_and_exact_values() {
+fn unchanged_values_get_placeholders_and_inexact_ones_an_exact_header() {
     let (_, records) = capture(
         "",
         "CREATE TABLE t (id int PRIMARY KEY, b bytea, i interval, s text[]);
@@ -99,7 +99,7 @@ fn placeholders_and_exact_values() {
 }
 
 #[test]
-fn decimals_as_strings_or_doubles() {
+fn decimals_can_be_sent_as_strings_or_doubles() {
     for (mode, expected) in
         [("string", json!(["1.50", "NAN", "2.25"])), ("double", json!([1.5, "NaN", 2.25]))]
     {

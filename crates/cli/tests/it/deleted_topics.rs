@@ -12,7 +12,7 @@ fn numbers(range: Range<u32>) -> Vec<String> {
 }
 
 #[test]
-fn a_source_topic_that_is_made_again_is_read_from_its_beginning() {
+fn a_recreated_source_topic_is_read_from_its_beginning() {
     for source in [COPY.into(), COPY.replace("start:", "partitions: [0], start:")] {
         let shop = Shop::with(&source);
         let fill = |range| Writer::new(shop.named("in"), 1).values(0, numbers(range));
@@ -69,7 +69,7 @@ fn a_sink_topic_that_is_deleted_is_filled_again() {
 }
 
 #[test]
-fn a_checkpoint_topic_that_is_deleted_is_no_first_start() {
+fn deleting_the_checkpoint_topic_stops_a_running_pipeline() {
     let shop = Shop::new("");
     shop.configure_file("path: lines, follow: true", "topic: NAME.out", "");
     shop.write("lines", "a\n");

@@ -122,7 +122,7 @@ fn the_mysql_example_runs_with_no_more_than_its_grants() {
 }
 
 #[test]
-fn every_link_leads_somewhere() {
+fn every_link_in_the_manual_resolves() {
     let anchor = |heading: &str| {
         let words = heading.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-");
         words.replace(|c: char| !c.is_alphanumeric() && !"-_".contains(c), "")

@@ -41,7 +41,7 @@ fn a_value_that_is_not_text_is_one_bad_record_in_the_snapshot_and_in_the_stream(
 }
 
 #[test]
-fn a_byte_that_windows_leaves_undefined_is_the_control_character_of_its_number() {
+fn an_undefined_win1252_byte_becomes_the_control_character_of_the_same_number() {
     let insert = |id| format!(r"INSERT INTO t VALUES ({id}, convert_from('\x809d', 'WIN1252'))");
     let shop =
         shop("WIN1252", &format!("CREATE TABLE t (id int PRIMARY KEY, v text); {}", insert(1)));

@@ -91,7 +91,7 @@ fn a_row_logged_under_the_old_name_is_withheld_when_the_file_has_the_new_one() {
 }
 
 #[test]
-fn every_exclude_that_matches_holds() {
+fn every_exclude_that_matches_a_table_applies() {
     let shop = Shop::new(&format!("{TABLE}; INSERT INTO u VALUES (1, '4111', 'a')"));
     shop.configure(
         "",
@@ -102,7 +102,7 @@ fn every_exclude_that_matches_holds() {
 }
 
 #[test]
-fn a_file_that_would_send_more_than_was_meant_is_refused() {
+fn a_pipeline_file_that_would_send_more_than_was_meant_is_refused() {
     let shop = Shop::new("");
     for (source, sink, said) in [
         ("tables: ", "", "`tables` is empty"),

@@ -37,7 +37,7 @@ fn a_stray_commit_request_cannot_end_the_next_transaction() {
 }
 
 #[test]
-fn a_commit_that_succeeded_unheard_is_not_sent_again() {
+fn a_commit_whose_response_is_lost_is_not_sent_again() {
     let (shop, proxy) = (Shop::new(TABLE), Proxy::start());
     shop.configure("", "client: {transaction.timeout.ms: 3000}");
     let mut running = start_behind(&shop, &proxy);
@@ -73,7 +73,7 @@ fn a_refused_batch_is_not_lost_when_the_broker_takes_the_next() {
 }
 
 #[test]
-fn a_broker_outage_is_outlasted_and_the_server_keeps_hearing_from_us() {
+fn a_broker_outage_loses_nothing_and_the_replication_connection_stays_alive() {
     let (shop, proxy) =
         (Shop::new("CREATE TABLE t (id serial PRIMARY KEY, pad text)"), Proxy::start());
     shop.sql("ALTER DATABASE $NAME SET wal_sender_timeout = '5s'");
@@ -127,8 +127,8 @@ fn a_stop_while_waiting_for_the_slot_is_prompt_and_leaves_no_waiter() {
 }
 
 #[test]
-fn a_stream_that_dies_quietly_is_noticed() {
-    let (shop, relay) = (Shop::new(TABLE), Relay::before(POSTGRES.port));
+fn a_replication_connection_that_goes_silent_is_replaced() {
+    let (shop, relay) = (Shop::new(TABLE), Relay::in_front_of(POSTGRES.port));
     shop.sql("ALTER DATABASE $NAME SET wal_sender_timeout = '2s'");
     let mut running = shop.spawn(&["--set", &relay.variable(&shop)]);
     running.await_log("streaming from slot");

@@ -2,20 +2,22 @@
 
 use std::collections::HashMap;
 
-use crate::harness::{Reader, Shop, Writer, assert_lines, create_topic, savings, topic_names};
+use crate::harness::{
+    Reader, Shop, Writer, assert_lines, create_topic, encoding_variants, topic_names,
+};
 
 fn values(shop: &Shop) -> Vec<String> {
     shop.records().into_iter().map(|record| record.value.unwrap_or_default()).collect()
 }
 
 #[test]
-fn lines_are_messages_however_they_are_saved() {
+fn lines_become_messages_in_any_encoding_and_with_any_line_ending() {
     let shop = Shop::new("");
     shop.configure_file("path: in.txt", "", "");
     shop.waybill("check", &[]).exited(2, &["the lines of a file need a topic"]);
     shop.configure_file("path: in.txt", "topic: NAME.lines", "");
     shop.try_catch_up().exited(1, &["in.txt cannot be read"]);
-    for saved in savings("één\n two \n") {
+    for saved in encoding_variants("één\n two \n") {
         shop.write("in.txt", saved);
         let printed = shop.waybill("run", &["--dry-run"]).succeeded().stdout;
         let value = |line| {
@@ -183,7 +185,7 @@ fn a_journals_numbers_keep_every_digit() {
 }
 
 #[test]
-fn old_times_do_not_go_where_retention_would_delete_them() {
+fn old_timestamps_are_not_sent_to_a_topic_whose_retention_would_delete_them() {
     let kafka = waybill_testkit::Kafka::start("log.retention.ms=604800000").unwrap();
     let shop = Shop::new("");
     shop.configure_file("path: in.jsonl, decode: journal", "", "on_bad_record: dead-letter");
@@ -199,7 +201,7 @@ fn old_times_do_not_go_where_retention_would_delete_them() {
 }
 
 #[test]
-fn debezium_s_json_gives_back_what_postgresql_gives() {
+fn decoding_debezium_json_gives_the_same_records_as_reading_postgres() {
     let shop = Shop::new(
         r"CREATE TABLE t (id int PRIMARY KEY, n numeric(6,2), v numeric, d date, at timestamp, tm time(3), b bytea, s text)",
     );
@@ -222,7 +224,7 @@ fn debezium_s_json_gives_back_what_postgresql_gives() {
 }
 
 #[test]
-fn records_in_each_framing() {
+fn copybook_records_are_read_in_every_framing() {
     let records: [&[u8]; 3] = [b"\xF1\x4A\x01\x5C", b"\xF2\xC1\x00\x0D", b"\xF3\xC1\x0B\x0C"];
     let word = |body: &[u8]| [&[0, body.len() as u8 + 4, 0, 0], body].concat();
     let variable = records.map(word);

@@ -52,7 +52,7 @@ error: `debezum` is not one of the choices here
 }
 
 #[test]
-fn mistakes() {
+fn each_mistake_in_a_pipeline_file_is_named() {
     for (more, said) in [
         ("    client: {transactional.id: mine}", "the transactional id is waybill's own"),
         ("    client: {acks: 1}", "`acks=1` would let records be lost"),
@@ -82,7 +82,7 @@ fn mistakes() {
 }
 
 #[test]
-fn no_message_shows_a_password() {
+fn no_error_message_shows_a_password() {
     for pipeline in [
         GOOD.replace("app@db/shop", "app:hunter2@db:port/shop"),
         GOOD.replace("app@db/shop", "app:a/hunter2@db/shop"),

@@ -130,7 +130,7 @@ fn a_function_that_cannot_start_stops_the_run() {
 }
 
 #[test]
-fn no_child_outlives_waybill() {
+fn no_function_process_outlives_waybill() {
     let shop = shop(
         "{name: NAME, source: generator, steps: {function: 'sleep 999 & echo $! >> pids; RUN unary'}, sink: blackhole}",
         "",
@@ -149,7 +149,7 @@ fn no_child_outlives_waybill() {
 }
 
 #[test]
-fn a_sidecar_is_used_where_it_runs() {
+fn a_function_can_be_an_already_running_sidecar() {
     let shop =
         shop("{name: NAME, source: LINES, steps: {function: {image: 'r/f:1'}}, sink: log}", "a");
     let sockets = shop.folder.path().display().to_string();

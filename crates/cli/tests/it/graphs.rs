@@ -32,7 +32,7 @@ fn tags_choose_the_edges_and_a_join_keeps_the_order() {
 }
 
 #[test]
-fn a_cycle_runs_until_its_bound() {
+fn a_cycle_runs_until_its_iteration_limit() {
     let text = graph(
         "{name: in, source: LINES}, {name: f, function: RUN unary}, {name: out, sink: log}",
         "{from: in, to: f}, {from: f, to: f, conditions: {tags: {values: [again]}}}, {from: f, to: out, conditions: {tags: {operator: not, values: [again]}}}",
@@ -126,7 +126,7 @@ fn the_generator_gives_whole_rounds_of_keys() {
 }
 
 #[test]
-fn mistakes_and_what_is_not_run_are_named() {
+fn graph_mistakes_and_unsupported_features_are_named() {
     let (source, sink) = ("{name: in, source: generator}", "{name: out, sink: log}");
     let through = "{from: in, to: f}, {from: f, to: out}";
     let shop = Shop::new("");

@@ -3,7 +3,7 @@
 use crate::harness::{Shop, assert_lines, check, topic_names};
 
 #[test]
-fn header_properties_in_their_order_on_rows_and_tombstones() {
+fn header_properties_give_headers_in_order_on_rows_and_tombstones() {
     let shop = Shop::new(
         r#"CREATE TABLE "§t" (id int PRIMARY KEY, raw bytea, note text, at date); INSERT INTO "§t" VALUES (1, '\xff00', NULL, '2024-01-02')"#,
     );
@@ -31,7 +31,7 @@ fn header_properties_in_their_order_on_rows_and_tombstones() {
 }
 
 #[test]
-fn journal_control_fields() {
+fn journal_control_fields_become_headers() {
     let shop = Shop::new("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (0)");
     let fields = "CCID, SEQNO, CNTRRN, LIBRARY, OBJECT, MEMBER, JOURNAL, SYSTEM, USER, TIMSTAMP, UTC_TIMESTAMP";
     shop.configure("", &format!("time_zone: Asia/Tokyo, kcop: {{header.jcfs: [{fields}]}}"));
@@ -45,7 +45,7 @@ fn journal_control_fields() {
     let found: Vec<_> =
         fields.split(", ").map(|field| last.header(&format!("A_{field}")).unwrap()).collect();
     let (xid, lsn) =
-        (shop.sql("SELECT xmin FROM t WHERE id = 2"), last.place().unwrap().0.to_string());
+        (shop.sql("SELECT xmin FROM t WHERE id = 2"), last.position().unwrap().0.to_string());
     assert_eq!(
         found[..9],
         [&xid, &lsn, "2", "public", "t", "t", &format!("waybill_{}", shop.name), "127.0.0.1", ""]
@@ -87,7 +87,7 @@ fn topics_are_mapped_in_order_of_precedence() {
 }
 
 #[test]
-fn generated_names_that_collide_are_refused_with_the_line_that_mends_it() {
+fn colliding_topic_names_are_refused_with_the_mapping_that_fixes_them() {
     let shop = Shop::new(
         r#"CREATE TABLE "a b" (id int PRIMARY KEY); CREATE TABLE "a.b" (id int PRIMARY KEY)"#,
     );
@@ -96,7 +96,7 @@ fn generated_names_that_collide_are_refused_with_the_line_that_mends_it() {
 }
 
 #[test]
-fn key_header_columns_and_exclusions() {
+fn a_table_can_set_its_key_header_columns_and_exclusions() {
     check(
         "kcop: {HEADER_COLUMNS_NAME.public.t: id}, tables: {public.t: {key: [tenant, id], headers: [tenant], exclude: [card]}}",
         "CREATE TABLE t (id int PRIMARY KEY, tenant text, card text); ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t VALUES (1, 'a', '4111')",
@@ -125,7 +125,7 @@ fn a_key_that_the_log_lacks_stops_a_first_run_and_is_never_made_up() {
 }
 
 #[test]
-fn ibm_s_json_class_wraps_nullable_values_and_transaction_headers_can_be_off() {
+fn ibms_json_class_wraps_nullable_values_and_transaction_headers_can_be_off() {
     let shop = Shop::new("CREATE TABLE t (id int PRIMARY KEY, a text, b int)");
     shop.configure("", "transaction_headers: false, format: com.datamirror.ts.target.publication.userexit.sample.kafka.KcopJsonFormatIntegrated");
     shop.catch_up();

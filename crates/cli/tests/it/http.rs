@@ -55,7 +55,7 @@ fn a_request_becomes_a_record_with_its_headers_but_not_its_token() {
 }
 
 #[test]
-fn with_no_token_it_listens_on_loopback_and_copies_the_credentials_that_are_asked_for() {
+fn a_source_with_no_token_listens_on_loopback_and_copies_only_listed_credentials() {
     let shop = Shop::with(
         "{name: NAME, source: {http: {listen: 0, tls: off, credential_headers: COOKIE}},
           sink: {kafka: {KAFKA, topic: NAME.out}}}",
@@ -69,7 +69,7 @@ fn with_no_token_it_listens_on_loopback_and_copies_the_credentials_that_are_aske
 }
 
 #[test]
-fn a_certificate_of_ones_own_is_served_and_an_empty_token_is_refused() {
+fn a_configured_certificate_is_served_and_an_empty_token_is_refused() {
     let shop =
         Shop::with("{name: NAME, source: {http: {tls: {cert: c.pem, key: k.pem}}}, sink: log}");
     shop.waybill("check", &[]).exited(2, &["c.pem cannot be read"]);
@@ -86,7 +86,7 @@ fn a_certificate_of_ones_own_is_served_and_an_empty_token_is_refused() {
 }
 
 #[test]
-fn success_waits_for_the_commit_which_concurrent_requests_share() {
+fn a_response_waits_for_the_commit_which_concurrent_requests_share() {
     static IS_HELD: AtomicBool = AtomicBool::new(false);
     static HAS_HELD: AtomicBool = AtomicBool::new(false);
     let (shop, proxy) = (shop("", "topic: NAME.out"), Proxy::start());

@@ -46,7 +46,7 @@ fn records_pass_byte_for_byte_and_aborted_ones_do_not() {
 }
 
 #[test]
-fn each_start_applies_until_an_offset_is_committed() {
+fn each_start_position_applies_until_an_offset_is_committed() {
     let input = Writer::new(Shop::new("").named("in"), 2);
     for (partition, time, value) in [(0, 1000, "a"), (0, 2000, "b"), (1, 3000, "c"), (1, 4000, "d")]
     {
@@ -83,7 +83,7 @@ fn each_start_applies_until_an_offset_is_committed() {
 }
 
 #[test]
-fn a_pattern_takes_in_a_new_topic_from_its_beginning() {
+fn a_new_topic_that_matches_the_pattern_is_read_from_its_beginning() {
     let shop = Shop::with(&pipeline(r"pattern: 'NAME\.in-\d'", "", ""));
     Writer::new(shop.named("in-1"), 1).values(0, ["old"]);
     let mut running = shop.spawn(&[]);
@@ -108,7 +108,7 @@ fn a_string_that_is_not_text_is_a_bad_record() {
 }
 
 #[test]
-fn without_a_kafka_sink_the_group_keeps_the_place_and_a_dry_run_does_not_move_it() {
+fn without_a_kafka_sink_the_group_keeps_the_offsets_and_a_dry_run_commits_none() {
     let shop = Shop::with(
         "{name: NAME, source: {kafka: {KAFKA, topics: NAME.in, start: beginning}}, sink: log}",
     );

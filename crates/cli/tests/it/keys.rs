@@ -86,7 +86,7 @@ fn keys(shop: &Shop) -> String {
 }
 
 #[test]
-fn a_script_that_changes_a_key_ends_the_old_one() {
+fn a_script_sends_a_tombstone_for_the_old_key_when_a_key_changes() {
     let table = "CREATE TABLE t (id int PRIMARY KEY, region text, n int)";
     let changes = "INSERT INTO t VALUES (1, 'eu', 0); UPDATE t SET n = 1; UPDATE t SET id = 2;
                    UPDATE t SET region = 'us'";

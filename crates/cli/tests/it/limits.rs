@@ -29,7 +29,7 @@ fn assert_large_is_whole(shop: &Shop) -> Vec<Record> {
     assert!(large.iter().map(|record| record.number("waybill.seq").unwrap()).eq(1..=LARGE_ROWS));
     let counts: Vec<_> = large
         .iter()
-        .filter_map(|record| Some((record.number("waybill.count")?, record.place()?.1)))
+        .filter_map(|record| Some((record.number("waybill.count")?, record.position()?.1)))
         .collect();
     assert_eq!(counts, [(LARGE_ROWS, LARGE_ROWS)]);
     large
@@ -59,12 +59,12 @@ fn a_record_over_the_topics_limit_halts_or_becomes_a_dead_letter() {
         records.iter().map(|record| record.topic.replace(&shop.name, "")).collect();
     assert_eq!(topics, [".public.t", ".dead-letter", ".public.t"]);
     assert_eq!(records[2].number("waybill.count"), Some(3));
-    let mut letter = records[1].json();
-    assert!(letter["reason"].take().as_str().unwrap().contains("too large"));
-    assert!(letter["resend"].take().as_str().unwrap().contains("snapshot FILE public.t"));
+    let mut dead_letter = records[1].json();
+    assert!(dead_letter["reason"].take().as_str().unwrap().contains("too large"));
+    assert!(dead_letter["resend"].take().as_str().unwrap().contains("snapshot FILE public.t"));
     let position = json!({"transaction": records[0].header("waybill.txn"), "ordinal": 2});
     assert_eq!(
-        letter,
+        dead_letter,
         json!({"table": "public.t", "op": "insert", "key": r#"{"id":102}"#, "position": position, "reason": null, "resend": null})
     );
 }
@@ -79,15 +79,15 @@ fn a_dead_letter_holds_a_row_that_no_key_can_find_but_not_its_excluded_columns()
     shop.sql("INSERT INTO log VALUES (0.12345678901234567890123, '4111', repeat('x', 3000))");
     shop.catch_up();
     let row = format!(r#"{{"n":0.12345678901234567890123,"pad":"{}"}}"#, "x".repeat(3000));
-    let [letter] = &shop.values("dead-letter")[..] else { panic!() };
+    let [dead_letter] = &shop.values("dead-letter")[..] else { panic!() };
     assert!(
-        letter.ends_with(&format!(r#""record":{{"before":null,"after":{row}}}}}"#)),
+        dead_letter.ends_with(&format!(r#""record":{{"before":null,"after":{row}}}}}"#)),
         "{letter}"
     );
 }
 
 #[test]
-fn a_limit_that_is_raised_while_it_runs_is_noticed() {
+fn a_running_pipeline_notices_a_raised_topic_size_limit() {
     let shop = Shop::new(TABLE);
     create_topic(&shop.topic("t"), 1, &[("max.message.bytes", "2000")]);
     shop.configure_all("", KAFKA, "on_bad_record: dead-letter");
@@ -103,7 +103,7 @@ fn a_limit_that_is_raised_while_it_runs_is_noticed() {
 }
 
 #[test]
-fn a_large_row_needs_only_its_topics_consent() {
+fn a_large_row_is_limited_only_by_its_topics_max_message_bytes() {
     let shop = Shop::new(&format!("{TABLE}; INSERT INTO t VALUES (1, repeat('é', 2000000))"));
     create_topic(&shop.topic("t"), 1, &[("max.message.bytes", "5000000")]);
     shop.catch_up();
@@ -167,14 +167,14 @@ fn a_transaction_that_overruns_gets_the_longest_time_the_brokers_allow() {
 }
 
 #[test]
-fn one_that_overruns_even_that_halts_with_none_of_it_delivered() {
+fn a_transaction_that_overruns_the_max_timeout_halts_with_none_of_it_delivered() {
     let (shop, _proxy) = behind_a_slow_link(4000, "");
     shop.try_catch_up().exited(1, &["none of it was delivered", "on_large_transaction: split"]);
     assert_eq!(shop.records().len(), 1);
 }
 
 #[test]
-fn or_is_split_on_request_and_still_arrives_once_through_a_crash() {
+fn a_transaction_that_is_split_on_request_arrives_once_through_a_crash() {
     let (shop, _proxy) = behind_a_slow_link(4000, "on_large_transaction: split");
     shop.crash_at("within-split:2");
     assert!((2..LARGE_ROWS as usize).contains(&shop.records().len()));

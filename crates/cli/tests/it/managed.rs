@@ -7,9 +7,9 @@ use crate::harness::{Proxy, Shop, assert_lines, topic_setting};
 const TABLE: &str = "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)";
 
 #[test]
-fn an_unknown_binlog_event_is_passed_over_if_it_is_ignorable() {
-    const ROWS_QUERY: u8 = 29;
-    const AURORAS: u8 = 100;
+fn an_unknown_binlog_event_is_skipped_if_it_is_ignorable() {
+    const ROWS_QUERY_LOG_EVENT: u8 = 29;
+    const AURORA_EVENT: u8 = 100;
     let options = "--binlog-checksum=NONE --binlog-rows-query-log-events=ON";
     let server = Mysql::start(Flavour::Mysql, options).unwrap();
     let shop = Shop::on_mysql(&server, TABLE);
@@ -21,14 +21,14 @@ fn an_unknown_binlog_event_is_passed_over_if_it_is_ignorable() {
     let text = b"INSERT INTO t VALUES (2)";
     // The kind is the fifth of the header's 19 bytes, and the text follows a byte of length.
     let kind = log.windows(text.len()).position(|window| window == text).unwrap() - 20 + 4;
-    assert_eq!(std::mem::replace(&mut log[kind], AURORAS), ROWS_QUERY);
+    assert_eq!(std::mem::replace(&mut log[kind], AURORA_EVENT), ROWS_QUERY_LOG_EVENT);
     std::fs::write(path, log).unwrap();
     shop.catch_up();
     assert_eq!(shop.replay("t"), [r#"{"id":1}"#, r#"{"id":2}"#]);
 }
 
 #[test]
-fn a_snapshot_alone_needs_no_function_of_the_log() {
+fn snapshot_only_needs_no_grant_on_the_wal_functions() {
     let mut shop = Shop::new(&format!(
         "{TABLE}; CREATE ROLE $NAME LOGIN; GRANT SELECT ON t TO $NAME;
          REVOKE EXECUTE ON FUNCTION pg_current_wal_lsn, pg_current_wal_flush_lsn,
@@ -58,7 +58,7 @@ fn the_checkpoint_topic_does_without_the_settings_that_a_cluster_refuses() {
 }
 
 #[test]
-fn a_connection_cut_during_the_sasl_handshake_is_no_wrong_password() {
+fn a_connection_cut_during_the_sasl_handshake_is_not_reported_as_a_wrong_password() {
     let (shop, proxy) = (Shop::new(TABLE), Proxy::start());
     proxy.on_request(|api, _| api != Proxy::SASL_HANDSHAKE);
     shop.configure(

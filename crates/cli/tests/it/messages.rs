@@ -14,7 +14,7 @@ pub fn shop(schema: &str, source: &str) -> Shop {
 }
 
 #[test]
-fn a_message_joins_its_transaction_and_goes_with_a_rollback() {
+fn a_message_commits_or_rolls_back_with_its_transaction() {
     let shop = shop("CREATE TABLE t (id int PRIMARY KEY)", "");
     shop.sql(
         r#"BEGIN; INSERT INTO t VALUES (1);
@@ -44,7 +44,7 @@ fn a_message_joins_its_transaction_and_goes_with_a_rollback() {
 }
 
 #[test]
-fn one_that_is_not_transactional_is_sent_once_whatever_its_parent_does() {
+fn a_non_transactional_message_is_sent_once_despite_a_rollback() {
     let shop = shop("CREATE TABLE t (id int PRIMARY KEY)", "tables: []");
     for value in ["a", "b"] {
         shop.sql(&format!("INSERT INTO t VALUES (ascii('{value}')); BEGIN; SELECT waybill.send('$NAME.out', 'k', '{value}', transactional => false); ROLLBACK"));
@@ -54,7 +54,7 @@ fn one_that_is_not_transactional_is_sent_once_whatever_its_parent_does() {
 }
 
 #[test]
-fn the_call_refuses_what_kafka_would() {
+fn the_send_function_refuses_what_kafka_would_reject() {
     let mut client = shop("", "").connect();
     for (arguments, said) in [
         ("'a b', 'k', 'v'", "cannot name a Kafka topic"),
@@ -81,10 +81,10 @@ fn no_message_can_halt_the_pipeline() {
     );
     shop.catch_up().said(&["dead letters: 6", "not among the source's `messages.topics`"]);
     assert_eq!(shop.values("out"), ["good"]);
-    let letters = in_source_order(&[shop.named("dead-letter")]);
+    let dead_letters = in_source_order(&[shop.named("dead-letter")]);
     assert!(
-        letters.len() == 6
-            && letters.iter().all(|letter| letter.json()["value"]["base64"].is_string())
+        dead_letters.len() == 6
+            && dead_letters.iter().all(|record| record.json()["value"]["base64"].is_string())
     );
 }
 
@@ -113,13 +113,13 @@ fn a_dead_letter_holds_the_whole_message_however_large() {
         ));
     }
     shop.catch_up().said(&["dead letters: 2"]);
-    let letters = in_source_order(&[shop.named("dead-letter")]);
-    let (large, parts) = (letters[1].json(), &letters[2..]);
+    let dead_letters = in_source_order(&[shop.named("dead-letter")]);
+    let (large, parts) = (dead_letters[1].json(), &dead_letters[2..]);
     assert_eq!(large["parts"], parts.len());
     let joined =
         String::from_iter(parts.iter().map(|it| it.json()["text"].as_str().unwrap().to_owned()));
     let held =
-        [letters[0].json()["record"].take(), serde_json::from_str::<Value>(&joined).unwrap()];
+        [dead_letters[0].json()["record"].take(), serde_json::from_str::<Value>(&joined).unwrap()];
     for (mut record, length) in held.into_iter().zip([4000, 900_000]) {
         assert!(record["timestamp"].take().is_i64());
         let expected = json!({

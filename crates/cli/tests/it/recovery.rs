@@ -11,7 +11,7 @@ const CHANGE: &str = "BEGIN; INSERT INTO a VALUES (2); INSERT INTO b VALUES (2);
 const ALL: &str = "a {\"id\":1} {\"id\":1}\na {\"id\":2} {\"id\":2}\nb {\"id\":2} {\"id\":2}";
 
 #[test]
-fn a_crash_around_the_slots_creation() {
+fn a_crash_around_the_slots_creation_loses_and_repeats_nothing() {
     for failpoint in [
         "before-commit:1",
         "before-slot:1",
@@ -29,7 +29,7 @@ fn a_crash_around_the_slots_creation() {
 }
 
 #[test]
-fn a_crash_around_commit_and_confirm() {
+fn a_crash_around_commit_and_confirm_loses_and_repeats_nothing() {
     for (failpoint, visible) in
         [("before-commit:records", 1), ("after-commit:records", 3), ("after-confirm:records", 3)]
     {
@@ -61,7 +61,7 @@ fn a_slot_or_publication_that_was_tampered_with_stops_the_pipeline() {
 }
 
 #[test]
-fn a_slot_with_no_checkpoint_or_a_checkpoint_from_elsewhere() {
+fn a_slot_with_no_checkpoint_or_a_checkpoint_from_elsewhere_is_refused() {
     let shop = Shop::new(TABLES);
     shop.sql("SELECT pg_create_logical_replication_slot('theirs_$NAME', 'pgoutput')");
     shop.configure("slot: theirs_NAME", "");

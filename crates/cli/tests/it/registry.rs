@@ -41,7 +41,7 @@ fn shop(sink: &str) -> Shop {
 }
 
 #[test]
-fn nullable_columns_come_and_go_and_an_incompatible_change_waits_to_be_mended() {
+fn nullable_columns_come_and_go_and_an_incompatible_change_halts_until_allowed() {
     let shop = shop(FRAMED);
     shop.waybill("check", &["--connect"]).succeeded();
     shop.waybill("run", &["--dry-run", "--until-caught-up"]).succeeded();
@@ -94,7 +94,7 @@ fn subjects_follow_their_strategy() {
 }
 
 #[test]
-fn without_auto_register_the_printed_schemas_mend_it() {
+fn without_auto_register_check_prints_the_schemas_to_register() {
     let shop = shop("schema_registry: {url: '${REGISTRY}', auto_register: false}");
     shop.try_catch_up().exited(1, &["`auto_register` is false"]);
     assert_eq!(subjects(&shop), [""; 0]);
@@ -120,7 +120,7 @@ fn gateway(shop: &Shop) -> Running {
 }
 
 #[test]
-fn a_registry_that_limits_its_rate_is_not_asked_the_same_for_ever() {
+fn a_transaction_gets_through_a_rate_limited_registry() {
     let tables = (1..=6).map(|n| format!("CREATE TABLE t{n} (id int PRIMARY KEY);"));
     let shop = Shop::new(&String::from_iter(tables));
     let mut gateway = gateway(&shop);
@@ -134,7 +134,7 @@ fn a_registry_that_limits_its_rate_is_not_asked_the_same_for_ever() {
 }
 
 #[test]
-fn an_outage_is_waited_out_and_a_wrong_password_or_certificate_is_not() {
+fn a_registry_outage_is_retried_and_a_wrong_password_or_certificate_is_not() {
     let shop = shop("");
     let mut gateway = gateway(&shop);
     let url = gateway.url();
@@ -166,7 +166,7 @@ fn an_outage_is_waited_out_and_a_wrong_password_or_certificate_is_not() {
 }
 
 #[test]
-fn a_registry_that_sorts_fields_is_found_out() {
+fn a_registry_that_reorders_fields_is_refused() {
     let sorting =
         waybill_testkit::Registry::start("-Dregistry.ccompat.use-canonical-hash=true").unwrap();
     let shop = shop(&format!("schema_registry: '{}'", sorting.url));

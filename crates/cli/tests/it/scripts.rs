@@ -1,6 +1,6 @@
 //! Scripts as steps and by themselves. The language is tested in its own crate.
 
-use crate::harness::{KAFKA, Shop, assert_lines, create_topic, savings};
+use crate::harness::{KAFKA, Shop, assert_lines, create_topic, encoding_variants};
 
 const KEYED: &str = r#"
     NAME.staff NY7 {"object_name":"HR.OFFICE","change_op":"I","after_image":{"STATE":"NY","NUMBER":7,"CITY":"Albany"}} A_ENTTYP=PT
@@ -14,7 +14,7 @@ fn lines_by_offset(shop: &Shop) -> Vec<String> {
 }
 
 #[test]
-fn the_keys_example_from_postgresql_and_from_a_journal_with_and_without_zero_bytes() {
+fn the_keys_example_runs_from_postgres_and_a_journal_with_and_without_zero_bytes() {
     for (pipeline, has_zeros) in [
         ("postgres.yaml", false),
         ("postgres.yaml", true),
@@ -44,7 +44,7 @@ fn the_keys_example_from_postgresql_and_from_a_journal_with_and_without_zero_byt
 }
 
 #[test]
-fn the_ims_example_runs_by_itself_and_once() {
+fn the_ims_example_runs_with_no_pipeline_file_and_delivers_once() {
     let shop = Shop::new("");
     _ = shop.copy_example("ims");
     let brokers = format!("BROKERS={}", KAFKA.brokers);
@@ -67,7 +67,7 @@ fn the_ims_example_runs_by_itself_and_once() {
 }
 
 #[test]
-fn however_its_files_are_saved_the_records_are_the_same() {
+fn however_a_scripts_files_are_saved_the_records_are_the_same() {
     let shop = Shop::new("");
     for (example, command, files) in [
         ("keys", "journal.yaml", &["journal.yaml", "keys.sqd", "tables.ddl", "changes.jsonl"][..]),
@@ -88,8 +88,10 @@ fn however_its_files_are_saved_the_records_are_the_same() {
         };
         let expected = records();
         assert!(expected.len() > 1);
-        for saving in 0..savings("").len() {
-            files.iter().for_each(|file| _ = shop.write(file, &savings(&read(file))[saving]));
+        for variant in 0..encoding_variants("").len() {
+            files
+                .iter()
+                .for_each(|file| _ = shop.write(file, &encoding_variants(&read(file))[variant]));
             assert_eq!(records(), expected, "{example}, {saving}");
         }
     }
@@ -220,7 +222,7 @@ fn a_url_can_name_the_partition() {
 }
 
 #[test]
-fn a_record_file_with_several_layouts_headers_and_an_exception_datastore() {
+fn a_record_file_can_have_several_descriptions_headers_and_an_exception_datastore() {
     let shop = Shop::new("");
     shop.write_example(
         "job.sqd",

@@ -81,7 +81,7 @@ fn commands(said: &str) -> Vec<&str> {
 }
 
 #[test]
-fn each_missing_grant_is_named_and_its_printed_command_mends_it() {
+fn each_missing_acl_is_named_and_the_printed_command_grants_it() {
     let shop = shop(
         "{kafka: {client: client.properties, topics: NAME.in, start: beginning}}",
         &format!("{SCRAM}\n{TRUST}"),
@@ -121,7 +121,7 @@ fn each_missing_grant_is_named_and_its_printed_command_mends_it() {
 }
 
 #[test]
-fn the_documented_grants_are_enough() {
+fn the_documented_acls_are_enough() {
     let shop = shop("{postgres: {url: '${DATABASE_URL}'}}", &format!("{SCRAM}\n{TRUST}"));
     shop.sql("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)");
     let page = std::fs::read_to_string(root().join("docs/security.md")).unwrap();
@@ -136,7 +136,7 @@ fn the_documented_grants_are_enough() {
 }
 
 #[test]
-fn every_kind_of_store_and_login_gets_in() {
+fn every_kind_of_key_store_and_login_authenticates() {
     let certificate = std::fs::read_to_string(SECURITY.folder().join("own.pem"))
         .unwrap()
         .replace('\r', "")
@@ -245,7 +245,7 @@ fn oidc_tokens_are_fetched_and_renewed() {
 }
 
 #[tokio::test]
-async fn the_library_names_its_missing_grants_too() {
+async fn the_sender_library_names_its_missing_acls() {
     let (shop, senders) = (Shop::new(""), Senders::new());
     let config = Config::from_file(write_client(&shop, &format!("{SCRAM}\n{TRUST}"))).unwrap();
     let topic = Writer::new(shop.named("out"), 1).topic;

@@ -9,7 +9,7 @@ use crate::harness::{Running, Shop, assert_lines};
 const TABLE: &str = "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1);";
 
 #[test]
-fn tls_scram_channel_binding_and_client_certificates() {
+fn postgres_logins_support_tls_scram_channel_binding_and_client_certificates() {
     let server = Postgres::start("").unwrap();
     let shop = Shop::on(&server, TABLE);
     for (file, name) in [("server", "localhost"), ("stranger", "localhost"), ("client", "by_cert")]
@@ -78,7 +78,7 @@ fn verification_that_would_trust_anyone_is_refused() {
 }
 
 #[test]
-fn the_printed_statements_mend_every_setting_and_grant() {
+fn the_printed_statements_fix_every_setting_and_grant() {
     let server = Postgres::start("wal_level = replica\nmax_replication_slots = 0").unwrap();
     let shop = Shop::on(
         &server,
@@ -123,7 +123,7 @@ fn the_printed_statements_mend_every_setting_and_grant() {
 }
 
 #[test]
-fn servers_that_are_not_there_are_both_named() {
+fn an_unreachable_database_and_broker_are_both_named() {
     let shop = Shop::new(TABLE);
     let nobody = format!("127.0.0.1:{}", waybill_testkit::free_port());
     let url = format!("DATABASE_URL=postgres://app:hunter2@{nobody}/shop");

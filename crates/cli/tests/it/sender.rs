@@ -163,9 +163,9 @@ impl<F: FnOnce() + Send> Transaction for Hook<F> {
 
 #[tokio::test]
 async fn losing_kafka_between_the_commits_has_an_error_of_its_own() {
-    const ADD_PARTITIONS: i16 = 24;
+    const ADD_PARTITIONS_TO_TXN: i16 = 24;
     let ((shop, message), proxy, senders) = (shop(), Proxy::start(), Senders::new());
-    let ids = watch_ids(&proxy, ADD_PARTITIONS);
+    let ids = watch_ids(&proxy, ADD_PARTITIONS_TO_TXN);
     let fence = || {
         drop(producer(&format!(
             "{}{}",
@@ -180,7 +180,7 @@ async fn losing_kafka_between_the_commits_has_an_error_of_its_own() {
 }
 
 #[tokio::test]
-async fn through_the_database_takes_bytes_and_needs_postgresql() {
+async fn sending_through_the_database_takes_bytes_and_needs_postgres() {
     let (shop, senders, config) =
         (crate::messages::shop("", "tables: []"), Senders::new(), Config::through_database());
     let message = Message::to(shop.named("out")).key([255]).value([254]).header("h", [253]);

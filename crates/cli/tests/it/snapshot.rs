@@ -8,7 +8,7 @@ use waybill_testkit::{Postgres, psql};
 use crate::harness::{Proxy, Shop, assert_lines};
 
 #[test]
-fn never_skips_only_the_rows_older_than_the_pipeline() {
+fn snapshot_never_skips_only_the_rows_older_than_the_pipeline() {
     let shop = Shop::new("CREATE TABLE a (id int PRIMARY KEY); INSERT INTO a VALUES (1)");
     shop.configure("snapshot: never", "");
     shop.catch_up();
@@ -20,7 +20,7 @@ fn never_skips_only_the_rows_older_than_the_pipeline() {
 }
 
 #[test]
-fn only_ends_by_itself_runs_once_and_leaves_nothing() {
+fn snapshot_only_ends_by_itself_runs_once_and_leaves_nothing() {
     let shop = Shop::new(
         "CREATE TABLE t (n int); CREATE TABLE bare (); INSERT INTO t VALUES (1); INSERT INTO bare DEFAULT VALUES",
     );
@@ -33,7 +33,7 @@ fn only_ends_by_itself_runs_once_and_leaves_nothing() {
 }
 
 #[test]
-fn it_holds_the_rows_and_columns_that_the_stream_carries() {
+fn a_snapshot_holds_the_rows_and_columns_that_the_stream_carries() {
     let shop = Shop::new(
         "CREATE TABLE g (id int PRIMARY KEY, gone int, twice int GENERATED ALWAYS AS (id * 2) STORED); ALTER TABLE g DROP gone;
          CREATE TABLE f (id int PRIMARY KEY, hidden int); INSERT INTO g VALUES (1); INSERT INTO f VALUES (1, 0), (2, 0)",
@@ -73,7 +73,7 @@ fn generated_columns_break_neither_writes_nor_keys() {
 }
 
 #[test]
-fn the_server_sorts_no_table() {
+fn a_snapshot_does_not_make_the_server_sort_a_table() {
     let shop = Shop::new(
         "CREATE TABLE t (id uuid PRIMARY KEY, pad text);
          INSERT INTO t SELECT gen_random_uuid(), repeat('x', 100) FROM generate_series(1, 10000);
@@ -95,7 +95,7 @@ fn crash_within_snapshot(shop: &Shop, rows: usize) -> usize {
 }
 
 #[test]
-fn it_resumes_after_its_last_key_in_the_keys_own_order() {
+fn a_snapshot_resumes_after_its_last_key_in_the_keys_own_order() {
     const ROWS: usize = 30_000;
     let shop = Shop::new(&format!(
         "CREATE EXTENSION citext; CREATE TABLE t (a citext, b int, PRIMARY KEY (a, b));
@@ -110,7 +110,7 @@ fn it_resumes_after_its_last_key_in_the_keys_own_order() {
 }
 
 #[test]
-fn a_table_with_no_key_starts_over_and_says_so() {
+fn the_snapshot_of_a_keyless_table_starts_over_and_marks_its_repeats() {
     const ROWS: usize = 30_000;
     let shop = Shop::new(&format!("CREATE TABLE t AS SELECT generate_series(1, {ROWS}) n"));
     shop.configure("insert_only: [t]", "");

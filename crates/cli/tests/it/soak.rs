@@ -32,7 +32,7 @@ fn conclude(title: &str, shop: &Shop, running: Running) {
 
 #[test]
 #[ignore = "a soak"]
-fn one_transaction_of_five_million_rows() {
+fn a_transaction_of_five_million_rows_arrives_in_bounded_memory() {
     let server = Postgres::start("").unwrap();
     let shop = Shop::on(&server, TABLE);
     let running = shop.start();
@@ -42,7 +42,7 @@ fn one_transaction_of_five_million_rows() {
 
 #[test]
 #[ignore = "a soak"]
-fn ten_minutes_without_a_broker() {
+fn a_ten_minute_broker_outage_loses_nothing_in_bounded_memory() {
     static IS_DOWN: AtomicBool = AtomicBool::new(false);
     let (server, proxy) = (Postgres::start("").unwrap(), Proxy::start());
     let shop = Shop::on(&server, TABLE);
@@ -62,7 +62,7 @@ fn ten_minutes_without_a_broker() {
 
 #[test]
 #[ignore = "a soak"]
-fn three_wrong_rows_among_a_million() {
+fn verify_finds_three_wrong_rows_among_a_million() {
     let shop = Shop::new(&format!("{TABLE}; {}", insert(1_000_000)));
     let topic = Writer::new(shop.topic("t"), 1);
     shop.catch_up();

@@ -14,7 +14,7 @@ fn assert_ids(shop: &Shop, count: usize) {
 }
 
 #[test]
-fn it_stands_by_without_fencing_and_takes_over() {
+fn a_second_instance_stands_by_without_fencing_and_takes_over() {
     let shop = Shop::new(TABLE);
     let mut first = shop.start();
     let mut second = shop.spawn(&["--admin", "0"]);

@@ -155,7 +155,7 @@ fn truncate_is_logged_or_halts_or_becomes_a_record() {
 }
 
 #[test]
-fn awkward_names_stay_text() {
+fn names_with_quotes_and_sql_syntax_are_captured_literally() {
     check(
         "",
         r#"CREATE SCHEMA "it's"; CREATE TABLE "it's"."a\b"";--" ("x""'; \" text PRIMARY KEY, "名" int);

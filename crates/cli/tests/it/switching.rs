@@ -3,10 +3,10 @@
 use serde_json::json;
 use waybill_testkit::Connect;
 
-use crate::harness::{KAFKA, POSTGRES, Shop, assert_lines, savings, until};
+use crate::harness::{KAFKA, POSTGRES, Shop, assert_lines, encoding_variants, until};
 
 #[test]
-fn a_pipeline_from_a_url_runs_as_it_is() {
+fn the_pipeline_that_init_writes_from_a_url_runs_unedited() {
     let shop = Shop::new(
         r#"CREATE TABLE "Odd: ${x}" (id int PRIMARY KEY); CREATE TABLE clicks (page text);
            INSERT INTO "Odd: ${x}" VALUES (1); INSERT INTO clicks VALUES ('/')"#,
@@ -22,7 +22,7 @@ fn a_pipeline_from_a_url_runs_as_it_is() {
 }
 
 #[test]
-fn settings_with_no_equal_are_listed_without_their_values() {
+fn init_lists_untranslated_connector_settings_without_their_values() {
     let shop = Shop::new("");
     let connector = json!({"name": "shop", "config": {
            "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
@@ -31,8 +31,8 @@ fn settings_with_no_equal_are_listed_without_their_values() {
            "transforms": "hush", "column.mask.hash.SHA-256.with.salt.hush": "public.orders.email",
     "snapshot.mode": "when_needed", "decimal.handling.mode": "string",
        }});
-    for saving in savings(&format!("{connector:#}")) {
-        shop.write("connector.json", saving);
+    for variant in encoding_variants(&format!("{connector:#}")) {
+        shop.write("connector.json", variant);
         let ended = shop.run(&["init", "connector.json"]).exited(0, &["snapshot.mode, transforms"]);
         for text in [
             r#"tables: [public.orders, "sales.*"]"#,
@@ -68,7 +68,7 @@ fn reset_drops_a_named_slot_only_once_it_is_adopted() {
 }
 
 #[test]
-fn it_goes_on_where_debezium_stopped() {
+fn an_adopted_slot_continues_where_debezium_stopped() {
     let shop = Shop::new("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)");
     let connector = json!({
         "name": shop.name, "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
@@ -114,7 +114,7 @@ fn it_goes_on_where_debezium_stopped() {
 }
 
 #[test]
-fn it_sends_neither_less_nor_more_than_the_connector_did() {
+fn a_translated_connector_sends_neither_less_nor_more_than_the_original() {
     let shop = Shop::new("");
     let translate = |mut connector: serde_json::Value| {
         connector["connector.class"] = "PostgresConnector".into();

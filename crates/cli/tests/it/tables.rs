@@ -54,7 +54,7 @@ fn a_table_made_while_running_arrives_once_under_steady_writes() {
     let records = shop.records();
     let ids: Vec<_> = records.iter().map(|record| record.json()["id"].to_string()).collect();
     assert_eq!(ids.join("\n"), shop.sql("SELECT id FROM order_b ORDER BY id"));
-    assert!(records[0].place().is_none() && records[ids.len() - 1].place().is_some());
+    assert!(records[0].position().is_none() && records[ids.len() - 1].position().is_some());
 }
 
 #[test]
@@ -77,7 +77,7 @@ fn a_long_transaction_delays_a_new_table_but_not_the_stream() {
 }
 
 #[test]
-fn tables_added_to_and_removed_from_the_file() {
+fn the_publication_follows_tables_added_to_and_removed_from_the_file() {
     let shop = Shop::new(
         "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY); INSERT INTO b VALUES (1)",
     );

@@ -83,8 +83,8 @@ impl Trial<'_> {
     }
 
     /// Not a wait for anything: this chooses when a fault comes, or how long it lasts.
-    fn linger(&mut self, most_millis: u64) {
-        std::thread::sleep(Duration::from_millis(self.random.u64(..most_millis)));
+    fn sleep_randomly(&mut self, max_millis: u64) {
+        std::thread::sleep(Duration::from_millis(self.random.u64(..max_millis)));
     }
 
     /// Waits for a transfer that is made from now on.
@@ -124,7 +124,7 @@ impl Trial<'_> {
             }
             Pause => {
                 running.signal("STOP");
-                self.linger(1000);
+                self.sleep_randomly(1000);
                 running.signal("CONT");
             }
             FreezeWithStandby => {
@@ -146,19 +146,19 @@ impl Trial<'_> {
                 let others = if fault == BrokerLoss { self.random.usize(1..3) } else { 0 };
                 self.cluster.kill((self.proxy.coordinator() + others) % 3);
                 self.await_delivery(&mut running);
-                self.cluster.revive().unwrap();
+                self.cluster.start_stopped().unwrap();
                 until("the broker to catch up", || self.reader.is_replicated());
             }
             KafkaCut => {
                 self.proxy.on_request(|_, _| false);
-                self.linger(500);
+                self.sleep_randomly(500);
                 self.proxy.on_request(|_, _| true);
             }
             KafkaStall => {
-                let gate = Arc::new(RwLock::new(()));
-                let (_closed, passing) = (gate.write(), gate.clone());
+                let stall_lock = Arc::new(RwLock::new(()));
+                let (_closed, passing) = (stall_lock.write(), stall_lock.clone());
                 self.proxy.on_request(move |_, _| passing.read().is_ok());
-                self.linger(2000);
+                self.sleep_randomly(2000);
             }
             DatabaseCut => self.relays.iter().for_each(Relay::cut),
             DatabaseStall => {
@@ -205,8 +205,8 @@ fn run(
     catch_up();
     shop.sql(shop.database.clear_transfers());
     let mut trial = Trial {
-        proxy: Proxy::before(&cluster.brokers),
-        relays: ports.into_iter().map(Relay::before).collect(),
+        proxy: Proxy::in_front_of(&cluster.brokers),
+        relays: ports.into_iter().map(Relay::in_front_of).collect(),
         reader: Reader::on(&brokers, &bank::TABLES.map(|table| shop.topic(table))),
         audit: Audit::default(),
         random: fastrand::Rng::with_seed(seed),
@@ -219,7 +219,7 @@ fn run(
     bank::under_load(shop, ACCOUNTS, || {
         trial.await_delivery(&mut running);
         for (number, &fault) in faults.iter().enumerate() {
-            trial.linger(200);
+            trial.sleep_randomly(200);
             let start = Instant::now();
             running = trial.inflict(fault, running);
             trial.await_delivery(&mut running);
@@ -230,11 +230,11 @@ fn run(
     catch_up();
     trial.audit.read(&mut trial.reader);
     let transfers = trial.audit.transfers.len();
-    (trial.audit.close(shop), transfers)
+    (trial.audit.finish(shop), transfers)
 }
 
 #[test]
-fn postgres_keeps_the_promise_and_a_planted_bug_does_not() {
+fn postgres_delivers_exactly_once_through_faults_and_a_planted_bug_is_caught() {
     let cluster = &mut Cluster::start().unwrap();
     let start = || Postgres::start("").unwrap();
     let (findings, _) = run(&mut start(), cluster, &[Kill, Kill], 1, "stale-checkpoint");
@@ -244,13 +244,13 @@ fn postgres_keeps_the_promise_and_a_planted_bug_does_not() {
 }
 
 #[test]
-fn mysql_keeps_it() {
+fn mysql_delivers_exactly_once_through_faults() {
     let cluster = &mut Cluster::start().unwrap();
     torture(&mut Pair::start(Flavour::Mysql), cluster);
 }
 
 #[test]
-fn mariadb_keeps_it() {
+fn mariadb_delivers_exactly_once_through_faults() {
     let cluster = &mut Cluster::start().unwrap();
     torture(&mut Pair::start(Flavour::Mariadb), cluster);
 }

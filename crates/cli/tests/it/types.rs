@@ -111,12 +111,12 @@ fn every_type(format: &str, expected_at: usize) {
 }
 
 #[test]
-fn in_json() {
+fn every_type_has_its_json_form_in_snapshot_and_stream() {
     every_type("json", 2);
 }
 
 #[test]
-fn in_debezium() {
+fn every_type_has_its_debezium_form_in_snapshot_and_stream() {
     every_type("debezium", 3);
 }
 
@@ -149,7 +149,7 @@ fn random_values_survive_a_round_trip() {
 }
 
 #[test]
-fn a_composite_that_is_altered_is_followed_and_never_forced() {
+fn an_altered_composite_type_is_followed_and_a_value_that_no_longer_fits_stays_text() {
     let shop =
         Shop::new("CREATE TYPE pair AS (a int); CREATE TABLE t (id int PRIMARY KEY, p pair)");
     let mut running = shop.start();

@@ -29,7 +29,7 @@ pub fn plant_and_find(shop: &Shop, topic: &Writer) {
 }
 
 #[test]
-fn it_lists_what_is_wrong_and_a_snapshot_mends_it_in_mid_stream() {
+fn verify_lists_wrong_keys_and_a_snapshot_repairs_them_while_streaming() {
     let shop = Shop::new(
         "CREATE TABLE t (id int PRIMARY KEY, pad text); INSERT INTO t SELECT generate_series(1, 1000), 'x';
          CREATE TABLE u (id int PRIMARY KEY); INSERT INTO u VALUES (1)",
@@ -53,7 +53,7 @@ fn it_lists_what_is_wrong_and_a_snapshot_mends_it_in_mid_stream() {
 }
 
 #[test]
-fn it_finds_nothing_on_a_healthy_pipeline_under_load() {
+fn verify_finds_nothing_on_a_healthy_pipeline_under_load() {
     for format in ["json", "debezium, schemas: true", "avro, kcop: {headers.include.schema: true}"]
     {
         let shop = Shop::new(&format!(
@@ -72,7 +72,7 @@ fn it_finds_nothing_on_a_healthy_pipeline_under_load() {
 }
 
 #[test]
-fn a_lost_large_value_is_not_hidden_by_a_later_update_and_a_shared_key_is_no_alarm() {
+fn verify_finds_a_lost_large_value_behind_a_later_update_and_skips_a_shared_key() {
     let shop = Shop::new(
         "CREATE TABLE t (id int PRIMARY KEY, likes int, body text); ALTER TABLE t ALTER body SET STORAGE EXTERNAL;
          INSERT INTO t VALUES (1, 0, 'short'); CREATE TABLE u (id int PRIMARY KEY, kind int); ALTER TABLE u REPLICA IDENTITY FULL;
@@ -90,7 +90,7 @@ fn a_lost_large_value_is_not_hidden_by_a_later_update_and_a_shared_key_is_no_ala
 }
 
 #[test]
-fn a_snapshot_that_would_be_refused_is_not_asked_for() {
+fn a_snapshot_request_is_refused_without_the_select_grant() {
     let shop = Shop::new(
         "CREATE TABLE t (id int PRIMARY KEY); CREATE PUBLICATION p FOR TABLE t; CREATE ROLE $NAME LOGIN REPLICATION",
     );

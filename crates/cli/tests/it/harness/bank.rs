@@ -84,12 +84,12 @@ pub struct Audit {
     accounts: HashMap<u64, (u64, i64)>,
     /// How many rows are still to come, of each transaction that has shown some.
     partial: BTreeMap<u64, u64>,
-    last_place: HashMap<(String, i32, Option<String>), (u64, u64)>,
+    last_position: HashMap<(String, i32, Option<String>), (u64, u64)>,
 }
 
 impl Audit {
     pub fn read(&mut self, reader: &mut Reader) {
-        reader.read().iter().for_each(|record| self.take(record));
+        reader.read().iter().for_each(|record| self.observe(record));
     }
 
     /// Takes a snapshot that was begun under load on trust, as the stream's starting point.
@@ -109,35 +109,35 @@ impl Audit {
         self.partial.is_empty()
     }
 
-    pub fn take(&mut self, record: &Record) {
-        let (row, place) = (record.json(), record.place());
+    pub fn observe(&mut self, record: &Record) {
+        let (row, position) = (record.json(), record.position());
         let [id, unit, parts] = ["id", "unit", "parts"].map(|name| row[name].as_u64().unwrap());
         let mut find = |is_so, what| {
             self.findings.extend(bool::then(is_so, || format!("{what}: {}", record.line())))
         };
         if let Some(version) = row["version"].as_u64() {
             let seen = self.accounts.insert(id, (version, row["balance"].as_i64().unwrap()));
-            let due = seen.unwrap_or_default().0 + u64::from(place.is_some());
+            let due = seen.unwrap_or_default().0 + u64::from(position.is_some());
             find(version > due, "lost, or yet to come");
             find(
-                version < due || (place.is_none() && !self.snapshotted.insert(id)),
+                version < due || (position.is_none() && !self.snapshotted.insert(id)),
                 "repeated, or late",
             );
         } else {
-            find(place.is_some() && !self.transfers.insert(id), "repeated");
+            find(position.is_some() && !self.transfers.insert(id), "repeated");
         }
-        let Some(place) = place else { return };
-        let earlier = self.last_place.insert(
-            (record.topic.clone(), record.partition, record.series().map(String::from)),
-            place,
+        let Some(position) = position else { return };
+        let earlier = self.last_position.insert(
+            (record.topic.clone(), record.partition, record.gtid_source().map(String::from)),
+            position,
         );
-        find(earlier >= Some(place), "out of commit order");
+        find(earlier >= Some(position), "out of commit order");
         let left = self.partial.remove(&unit).unwrap_or(parts) - 1;
         self.partial.extend((left > 0).then_some((unit, left)));
     }
 
     /// Once all is delivered: every finding, with what differs from the tables.
-    pub fn close(mut self, shop: &Shop) -> Vec<String> {
+    pub fn finish(mut self, shop: &Shop) -> Vec<String> {
         self.findings
             .extend(self.partial.keys().map(|unit| format!("partial: transaction {unit}")));
         let ids = shop.sql("SELECT id FROM transfers");

@@ -3,7 +3,7 @@
 use super::Running;
 
 #[derive(Debug)]
-pub struct Answer {
+pub struct Response {
     pub status: u16,
     pub body: String,
 }
@@ -13,29 +13,29 @@ fn agent() -> ureq::Agent {
     config.user_agent("").accept("").build().new_agent()
 }
 
-pub fn get(url: &str) -> Answer {
-    answer(agent().get(url).call())
+pub fn get(url: &str) -> Response {
+    read_response(agent().get(url).call())
 }
 
-pub fn post(url: &str, headers: &[(&str, &str)], body: impl AsRef<[u8]>) -> Answer {
+pub fn post(url: &str, headers: &[(&str, &str)], body: impl AsRef<[u8]>) -> Response {
     let request = headers
         .iter()
         .fold(agent().post(url), |request, &(name, value)| request.header(name, value));
-    answer(request.send(body.as_ref()))
+    read_response(request.send(body.as_ref()))
 }
 
 /// With no answer, the status is 0.
-fn answer(outcome: Result<ureq::http::Response<ureq::Body>, ureq::Error>) -> Answer {
+fn read_response(outcome: Result<ureq::http::Response<ureq::Body>, ureq::Error>) -> Response {
     match outcome {
-        Ok(mut response) => Answer {
+        Ok(mut response) => Response {
             status: response.status().as_u16(),
             body: response.body_mut().read_to_string().unwrap_or_default(),
         },
-        Err(error) => Answer { status: 0, body: error.to_string() },
+        Err(error) => Response { status: 0, body: error.to_string() },
     }
 }
 
-impl Answer {
+impl Response {
     #[track_caller]
     pub fn is(&self, status: u16, text: &str) {
         assert!(self.status == status && self.body.contains(text), "{self:?}");

@@ -96,7 +96,7 @@ impl Deployment for Pair {
 
     /// Always stops the primary with SIGKILL.
     fn restart(&mut self, _random: &mut fastrand::Rng) {
-        self.servers[self.primary].revive("--read-only=0").unwrap();
+        self.servers[self.primary].restart("--read-only=0").unwrap();
     }
 
     fn can_fail_over(&self) -> bool {
@@ -111,7 +111,7 @@ impl Deployment for Pair {
         self.servers[old].kill();
         self.primary = 1 - old;
         self.on(self.primary, "STOP REPLICA; RESET REPLICA ALL; SET GLOBAL read_only = 0");
-        self.servers[old].revive("").unwrap();
+        self.servers[old].restart("").unwrap();
         self.assign_roles();
     }
 }

@@ -47,10 +47,10 @@ impl Running {
     }
 
     /// Fails at once if the process ends.
-    pub fn await_that(&mut self, what: &str, mut is_so: impl FnMut(&Self) -> bool) {
+    pub fn await_that(&mut self, what: &str, mut condition: impl FnMut(&Self) -> bool) {
         let found = wait_for(what, || {
             let ended = self.child.try_wait()?;
-            let found = is_so(self);
+            let found = condition(self);
             anyhow::ensure!(found || ended.is_none(), "waybill has ended: {ended:?}");
             Ok(found.then_some(()))
         });

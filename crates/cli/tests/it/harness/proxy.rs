@@ -21,9 +21,9 @@ struct Shared {
     routes: Vec<[SocketAddr; 2]>,
     coordinator: AtomicUsize,
     /// The topic whose next batch is to be refused.
-    unready: Mutex<Option<String>>,
+    refused_topic: Mutex<Option<String>>,
     /// Texts that are spoilt in every request to create a topic.
-    spoilt: Mutex<Vec<&'static str>>,
+    refused_settings: Mutex<Vec<&'static str>>,
 }
 
 impl Proxy {
@@ -33,10 +33,10 @@ impl Proxy {
     pub const END_TXN: i16 = 26;
 
     pub fn start() -> Self {
-        Self::before(std::slice::from_ref(&KAFKA.brokers))
+        Self::in_front_of(std::slice::from_ref(&KAFKA.brokers))
     }
 
-    pub fn before(brokers: &[String]) -> Self {
+    pub fn in_front_of(brokers: &[String]) -> Self {
         let listeners =
             Vec::from_iter(brokers.iter().map(|_| TcpListener::bind("127.0.0.1:0").unwrap()));
         let routes = brokers.iter().zip(&listeners);
@@ -46,8 +46,8 @@ impl Proxy {
                 .map(|(real, own)| [real.parse().unwrap(), own.local_addr().unwrap()])
                 .collect(),
             coordinator: 0.into(),
-            unready: Mutex::default(),
-            spoilt: Mutex::default(),
+            refused_topic: Mutex::default(),
+            refused_settings: Mutex::default(),
         });
         for (index, listener) in listeners.into_iter().enumerate() {
             let shared = shared.clone();
@@ -80,18 +80,18 @@ impl Proxy {
     pub fn replay(broker: &str, request: &[u8]) -> Vec<u8> {
         let mut broker = TcpStream::connect(broker).unwrap();
         broker.write_all(request).unwrap();
-        frame(&broker).unwrap()
+        read_frame(&broker).unwrap()
     }
 
     /// Once a second batch for this topic is on its way, has the broker refuse the first as one for an
     /// unknown topic. A broker does that by itself, now and then, just after making a partition.
     pub fn refuse_a_first_batch(&self, topic: &str) {
-        *self.shared.unready.lock().unwrap() = Some(topic.into());
+        *self.shared.refused_topic.lock().unwrap() = Some(topic.into());
     }
 
     /// Has the broker refuse any new topic whose settings hold one of these texts.
     pub fn refuse_topic_settings(&self, texts: &[&'static str]) {
-        *self.shared.spoilt.lock().unwrap() = texts.into();
+        *self.shared.refused_settings.lock().unwrap() = texts.into();
     }
 
     /// Holds back the next commit request, so that the client repeats it, and lets it go once the
@@ -121,7 +121,7 @@ fn find(bytes: &[u8], part: &[u8]) -> Option<usize> {
 }
 
 /// With its length.
-fn frame(mut stream: &TcpStream) -> io::Result<Vec<u8>> {
+fn read_frame(mut stream: &TcpStream) -> io::Result<Vec<u8>> {
     let mut length = [0; 4];
     stream.read_exact(&mut length)?;
     let mut frame = length.to_vec();
@@ -135,12 +135,12 @@ impl Shared {
         [client, broker].iter().try_for_each(|stream| stream.set_nodelay(true))?;
         std::thread::scope(|scope| {
             scope.spawn(move || {
-                while let Ok(answer) = frame(broker) {
+                while let Ok(answer) = read_frame(broker) {
                     _ = client.write_all(&self.redirected(answer));
                 }
                 client.shutdown(Shutdown::Both)
             });
-            while let Ok(mut request) = frame(client) {
+            while let Ok(mut request) = read_frame(client) {
                 let (rule, api) = (
                     self.rule.lock().unwrap().clone(),
                     i16::from_be_bytes([request[4], request[5]]),
@@ -148,7 +148,7 @@ impl Shared {
                 if api == Proxy::END_TXN {
                     self.coordinator.store(index, Ordering::Relaxed);
                 }
-                self.misdirect(api, &mut request, client);
+                self.corrupt_request(api, &mut request, client);
                 if !rule(api, &request) || broker.write_all(&request).is_err() {
                     break;
                 }
@@ -158,15 +158,18 @@ impl Shared {
         })
     }
 
-    fn misdirect(&self, api: i16, request: &mut [u8], client: &TcpStream) {
-        for text in self.spoilt.lock().unwrap().iter() {
+    fn corrupt_request(&self, api: i16, request: &mut [u8], client: &TcpStream) {
+        for text in self.refused_settings.lock().unwrap().iter() {
             if let (Proxy::CREATE_TOPICS, Some(at)) = (api, find(request, text.as_bytes())) {
                 request[at] = b'_';
             }
         }
-        let unready =
-            self.unready.lock().unwrap().take_if(|topic| Proxy::produces_to(topic, api, request));
-        let Some(topic) = unready.map(String::into_bytes) else { return };
+        let refused_topic = self
+            .refused_topic
+            .lock()
+            .unwrap()
+            .take_if(|topic| Proxy::produces_to(topic, api, request));
+        let Some(topic) = refused_topic.map(String::into_bytes) else { return };
         until("a second batch", || {
             let mut waiting = [0; 4096];
             client.peek(&mut waiting).unwrap();

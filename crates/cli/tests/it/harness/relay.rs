@@ -11,7 +11,7 @@ pub struct Relay {
     port: u16,
     server_port: u16,
     links: Arc<Mutex<Vec<Arc<Link>>>>,
-    gate: Arc<RwLock<()>>,
+    stall_lock: Arc<RwLock<()>>,
 }
 
 struct Link {
@@ -21,15 +21,15 @@ struct Link {
 }
 
 impl Relay {
-    pub fn before(server_port: u16) -> Self {
+    pub fn in_front_of(server_port: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let relay = Self {
             port: listener.local_addr().unwrap().port(),
             server_port,
             links: Arc::default(),
-            gate: Arc::default(),
+            stall_lock: Arc::default(),
         };
-        let (links, gate) = (relay.links.clone(), relay.gate.clone());
+        let (links, stall_lock) = (relay.links.clone(), relay.stall_lock.clone());
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let Ok(server) = TcpStream::connect(("127.0.0.1", server_port)) else { continue };
@@ -44,8 +44,8 @@ impl Relay {
                 });
                 links.push(link.clone());
                 for from in [0, 1] {
-                    let (link, gate) = (link.clone(), gate.clone());
-                    std::thread::spawn(move || link.carry(from, &gate));
+                    let (link, stall_lock) = (link.clone(), stall_lock.clone());
+                    std::thread::spawn(move || link.forward(from, &stall_lock));
                 }
             }
         });
@@ -68,7 +68,7 @@ impl Relay {
 
     /// Nothing passes until this is dropped.
     pub fn stall(&self) -> RwLockWriteGuard<'_, ()> {
-        self.gate.write().unwrap()
+        self.stall_lock.write().unwrap()
     }
 
     /// Nothing more passes on the replication connections that are open now, not even their end.
@@ -80,7 +80,7 @@ impl Relay {
 }
 
 impl Link {
-    fn carry(&self, from: usize, gate: &RwLock<()>) -> io::Result<()> {
+    fn forward(&self, from: usize, stall_lock: &RwLock<()>) -> io::Result<()> {
         let (mut source, mut target, mut buffer) =
             (&self.ends[from], &self.ends[1 - from], vec![0; 1 << 16]);
         target.set_nodelay(true)?;
@@ -89,7 +89,7 @@ impl Link {
             if from == 0 && String::from_utf8_lossy(bytes).contains("START_REPLICATION") {
                 self.is_stream.store(true, Ordering::Relaxed);
             }
-            drop(gate.read());
+            drop(stall_lock.read());
             if !self.is_silent.load(Ordering::Relaxed) && target.write_all(bytes).is_err() {
                 break;
             }

@@ -1,7 +1,7 @@
 //! Helpers for the text that tests write and expect.
 
 /// The same text, as different editors and systems save it.
-pub fn savings(text: &str) -> [Vec<u8>; 5] {
+pub fn encoding_variants(text: &str) -> [Vec<u8>; 5] {
     let windows = format!("\u{FEFF}{}", text.replace('\n', "\r\n"));
     [
         windows.clone().into_bytes(),

@@ -21,7 +21,7 @@ use super::{KAFKA, until};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
-const MAX_COMMIT: Duration = Duration::from_secs(1);
+const SHORT_TIMEOUT: Duration = Duration::from_secs(1);
 
 static ADMIN: LazyLock<Arc<Admin>> = LazyLock::new(|| admin(&KAFKA.brokers));
 
@@ -173,13 +173,13 @@ impl Record {
     }
 
     /// Its transaction's position in the log, and its own in that.
-    pub fn place(&self) -> Option<(u64, u64)> {
+    pub fn position(&self) -> Option<(u64, u64)> {
         let (_, position) = self.header("waybill.txn")?.rsplit_once([':', '-'])?;
         Some((position.parse().ok()?, self.number("waybill.seq").unwrap()))
     }
 
     /// MySQL's servers each count their own transactions.
-    pub fn series(&self) -> Option<&str> {
+    pub fn gtid_source(&self) -> Option<&str> {
         Some(self.header("waybill.txn")?.rsplit_once(':')?.0).filter(|start| start.contains('-'))
     }
 
@@ -201,11 +201,11 @@ impl Record {
 }
 
 /// As this client sees it, once the partition has a leader.
-fn end_of(client: &Client<impl ClientContext>, topic: &str, partition: i32) -> i64 {
+fn end_offset(client: &Client<impl ClientContext>, topic: &str, partition: i32) -> i64 {
     let ask = || {
-        let marks = client.fetch_watermarks(topic, partition, MAX_COMMIT);
+        let watermarks = client.fetch_watermarks(topic, partition, SHORT_TIMEOUT);
         // It would go on asking a leader that is gone.
-        Ok(marks.inspect_err(|_| _ = client.fetch_metadata(Some(topic), MAX_COMMIT)).ok())
+        Ok(watermarks.inspect_err(|_| _ = client.fetch_metadata(Some(topic), SHORT_TIMEOUT)).ok())
     };
     wait_for("a leader", ask).unwrap().1
 }
@@ -217,7 +217,7 @@ pub struct Reader {
     /// The next offset of each partition.
     next: HashMap<(String, i32), i64>,
     /// How long to wait for an open transaction, in case it is a commit that has yet to show.
-    pub patience: Duration,
+    pub open_transaction_wait: Duration,
 }
 
 impl Reader {
@@ -247,12 +247,12 @@ impl Reader {
                 next.insert((topic.clone(), partition.id()), 0);
             }
         }
-        Self { consumer, admin, next, patience: MAX_COMMIT }
+        Self { consumer, admin, next, open_transaction_wait: SHORT_TIMEOUT }
     }
 
     /// Whether every replica of every partition in the cluster is in sync.
     pub fn is_replicated(&self) -> bool {
-        self.admin.inner().fetch_metadata(None, MAX_COMMIT).is_ok_and(|metadata| {
+        self.admin.inner().fetch_metadata(None, SHORT_TIMEOUT).is_ok_and(|metadata| {
             let mut partitions = metadata.topics().iter().flat_map(|topic| topic.partitions());
             partitions.all(|partition| partition.isr().len() == partition.replicas().len())
         })
@@ -267,10 +267,11 @@ impl Reader {
         // A commit shows a moment after it has succeeded; a transaction left open never does.
         let start = Instant::now();
         let end = |(topic, partition): &(String, i32)| {
-            let written = end_of(self.admin.inner(), topic, *partition);
+            let written = end_offset(self.admin.inner(), topic, *partition);
             let settled = || {
-                let stable = end_of(self.consumer.client(), topic, *partition);
-                Ok((stable >= written || start.elapsed() > self.patience).then_some(stable))
+                let stable = end_offset(self.consumer.client(), topic, *partition);
+                Ok((stable >= written || start.elapsed() > self.open_transaction_wait)
+                    .then_some(stable))
             };
             wait_for("a commit to show", settled).unwrap()
         };
@@ -318,10 +319,10 @@ impl Reader {
 /// All committed records: snapshot rows by topic, then the rest in the source's order.
 pub fn in_source_order(topics: &[String]) -> Vec<Record> {
     let mut reader = Reader::new(topics);
-    reader.patience *= 5;
+    reader.open_transaction_wait *= 5;
     let mut records = reader.read();
     records.sort_by_key(|record| {
-        (record.place(), record.topic.clone(), record.partition, record.offset)
+        (record.position(), record.topic.clone(), record.partition, record.offset)
     });
     records
 }

@@ -13,7 +13,7 @@ fn status(shop: &Shop) -> Value {
 }
 
 #[test]
-fn check_names_each_fault_and_its_statements_mend_them() {
+fn check_names_each_wrong_setting_and_grant_and_its_statements_fix_them() {
     for flavour in FLAVOURS {
         let own = if flavour == Flavour::Mysql {
             "--gtid-mode=OFF --enforce-gtid-consistency=OFF --binlog-row-value-options=PARTIAL_JSON"
@@ -45,9 +45,9 @@ fn check_names_each_fault_and_its_statements_mend_them() {
         check().exited(0, &["a foreign key of"]);
         shop.waybill("run", &["--until-caught-up", "--set", &user]).succeeded();
         assert_eq!(ids(&shop), "1");
-        server.revive(&format!("--binlog-ignore-db={}", shop.name)).unwrap();
+        server.restart(&format!("--binlog-ignore-db={}", shop.name)).unwrap();
         check().exited(1, &["does not log changes to the database"]);
-        server.revive("--skip-log-bin").unwrap();
+        server.restart("--skip-log-bin").unwrap();
         check().exited(1, &["`log_bin` is OFF"]);
     }
     let shop = Shop::on_mysql(&MARIADB, "CREATE TABLE t (id int) WITH SYSTEM VERSIONING");
@@ -55,7 +55,7 @@ fn check_names_each_fault_and_its_statements_mend_them() {
 }
 
 #[test]
-fn it_logs_in_with_each_plugin_with_and_without_tls() {
+fn login_works_with_each_plugin_with_and_without_tls() {
     let certificates = Shop::on_mysql(&MYSQL, "");
     certificates.make_certificate();
     let [certificate, key] =
@@ -113,7 +113,7 @@ fn it_logs_in_with_each_plugin_with_and_without_tls() {
 }
 
 #[test]
-fn an_idle_pipeline_outruns_the_purge_and_a_stopped_one_is_told() {
+fn an_idle_pipeline_survives_a_binlog_purge_and_one_that_is_behind_stops() {
     for flavour in FLAVOURS {
         let server = Mysql::start(flavour, "").unwrap();
         let shop = Shop::on_mysql(

@@ -10,7 +10,7 @@ use crate::harness::sql::{self, series};
 use crate::harness::{MYSQL, Shop, assert_lines, until};
 
 #[test]
-fn it_meets_the_stream_with_either_lock_or_none() {
+fn a_snapshot_is_consistent_with_the_stream_with_either_lock_or_none() {
     let server = Mysql::start(Flavour::Mysql, "--general-log --log-output=TABLE").unwrap();
     let mut owner = sql::connect(&server.url("")).unwrap();
     for (grant, lock) in [
@@ -41,7 +41,7 @@ fn it_meets_the_stream_with_either_lock_or_none() {
         assert!(locks.contains(lock.unwrap_or_default()));
         let (mut audit, records) = (Audit::default(), shop.records());
         let (read, streamed): (Vec<_>, Vec<_>) =
-            records.iter().partition(|record| record.place().is_none());
+            records.iter().partition(|record| record.position().is_none());
         let transfers = read.iter().filter(|record| record.topic.ends_with("transfers"));
         let accounts = read.iter().filter(|record| record.topic.ends_with("accounts"));
         assert_eq!(
@@ -49,8 +49,8 @@ fn it_meets_the_stream_with_either_lock_or_none() {
             2 * transfers.clone().count() as u64
         );
         audit.start_from(read.iter().copied());
-        streamed.iter().for_each(|record| audit.take(record));
-        assert_lines(&audit.close(shop), "");
+        streamed.iter().for_each(|record| audit.observe(record));
+        assert_lines(&audit.finish(shop), "");
     }
 
     let shop = Shop::on_mysql(
@@ -72,7 +72,7 @@ fn it_meets_the_stream_with_either_lock_or_none() {
 }
 
 #[test]
-fn it_resumes_after_a_key_of_any_kind_or_else_says_that_it_repeats() {
+fn a_snapshot_resumes_after_a_key_of_any_type_or_else_marks_its_repeats() {
     const ROWS: u64 = 3_000;
     let keys = [
         (
@@ -116,7 +116,7 @@ fn it_resumes_after_a_key_of_any_kind_or_else_says_that_it_repeats() {
 }
 
 #[test]
-fn a_table_that_joins_is_read_and_a_new_one_is_streamed() {
+fn a_table_added_to_the_file_gets_a_snapshot_and_a_new_table_is_streamed() {
     let shop = Shop::on_mysql(
         &MYSQL,
         &format!(
@@ -142,7 +142,7 @@ fn a_table_that_joins_is_read_and_a_new_one_is_streamed() {
 }
 
 #[test]
-fn ddl_need_not_wait_for_it_and_does_not_spoil_it() {
+fn ddl_neither_waits_for_a_snapshot_nor_corrupts_it() {
     for server in both() {
         let shop = Shop::on_mysql(
             server,

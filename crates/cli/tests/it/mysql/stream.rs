@@ -31,7 +31,7 @@ fn a_reader_that_is_behind_gives_each_row_its_own_shape() {
 }
 
 #[test]
-fn a_generated_key_is_the_same_in_both_though_the_server_hides_it() {
+fn a_generated_invisible_key_is_the_same_in_snapshot_and_stream() {
     let server = Mysql::start(Flavour::Mysql, "--sql-generate-invisible-primary-key --skip-show-gipk-in-create-table-and-information-schema").unwrap();
     let shop = Shop::on_mysql(&server, "CREATE TABLE t (v int); INSERT INTO t VALUES (1)");
     let expected = r#"t {"my_row_id":1} {"my_row_id":1,"v":1}
@@ -41,7 +41,7 @@ fn a_generated_key_is_the_same_in_both_though_the_server_hides_it() {
 }
 
 #[test]
-fn columns_that_the_server_keeps_for_itself_are_left_out() {
+fn hidden_index_columns_are_left_out() {
     for server in both() {
         let index =
             if server.flavour == Flavour::Mysql { "INDEX ((id + 1))" } else { "UNIQUE (v)" };
@@ -158,7 +158,7 @@ fn compressed_large_and_tagged_transactions_arrive_whole() {
 
 /// On servers of its own, since a statement stops every pipeline.
 #[test]
-fn what_cannot_be_read_stops_it_until_it_is_skipped() {
+fn an_unreadable_transaction_stops_the_pipeline_until_it_is_skipped() {
     for flavour in super::FLAVOURS {
         let server = Mysql::start(flavour, "").unwrap();
         let shop = Shop::on_mysql(
@@ -222,7 +222,7 @@ fn what_cannot_be_read_stops_it_until_it_is_skipped() {
 }
 
 #[test]
-fn a_checkpoint_that_mariadb_never_had_stops_it() {
+fn a_checkpoint_outside_mariadbs_history_stops_the_pipeline() {
     let server = Mysql::start(Flavour::Mariadb, "").unwrap();
     let shop = Shop::on_mysql(
         &server,

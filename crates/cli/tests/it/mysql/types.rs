@@ -66,7 +66,7 @@ const IN_MARIADB: &str = r#"
     varchar(9) collate utf8mb4_uca1400_ai_ci | 'é'        | "é""#;
 
 /// The row as the snapshot and then the stream have it.
-fn twice(server: &Mysql, sink: &str, columns: &str, rows: &[String]) -> Vec<String> {
+fn snapshot_then_stream(server: &Mysql, sink: &str, columns: &str, rows: &[String]) -> Vec<String> {
     let insert = format!(
         "SET sql_mode = 'ALLOW_INVALID_DATES'; INSERT INTO t VALUES ({})",
         rows.join("), (")
@@ -80,7 +80,7 @@ fn twice(server: &Mysql, sink: &str, columns: &str, rows: &[String]) -> Vec<Stri
 }
 
 #[test]
-fn each_is_the_same_in_snapshot_and_stream() {
+fn every_type_is_the_same_in_snapshot_and_stream() {
     for server in both() {
         let own = if server.flavour == Flavour::Mysql { IN_MYSQL } else { IN_MARIADB };
         let table =
@@ -88,21 +88,25 @@ fn each_is_the_same_in_snapshot_and_stream() {
         let cases = Vec::from_iter(
             table.lines().skip(1).map(|line| Vec::from_iter(line.split('|').map(str::trim))),
         );
-        let listed = |cell: &dyn Fn(usize, &[&str]) -> String, joint| {
+        let listed = |cell: &dyn Fn(usize, &[&str]) -> String, separator| {
             Vec::from_iter(cases.iter().enumerate().map(|(index, case)| cell(index, case)))
-                .join(joint)
+                .join(separator)
         };
         let (columns, row) = (
             listed(&|index, case| format!("c{index} {}", case[0]), ","),
             listed(&|_, case| case[1].into(), ","),
         );
-        for (format, place) in [("json", 2), ("debezium", 3)] {
+        for (format, cell_index) in [("json", 2), ("debezium", 3)] {
             let expected = listed(
-                &|index, case| format!(r#"{index}":{}"#, case.get(place).unwrap_or(&case[2])),
+                &|index, case| format!(r#"{index}":{}"#, case.get(cell_index).unwrap_or(&case[2])),
                 "\n",
             );
-            let rows =
-                twice(server, &format!("format: {format}"), &columns, std::slice::from_ref(&row));
+            let rows = snapshot_then_stream(
+                server,
+                &format!("format: {format}"),
+                &columns,
+                std::slice::from_ref(&row),
+            );
             assert_eq!(rows.len(), 2);
             for row in rows {
                 let (_, row) =
@@ -120,7 +124,7 @@ fn each_is_the_same_in_snapshot_and_stream() {
 
 /// The snapshot has the server's own text for most of these, so it is the oracle for the stream.
 #[test]
-fn random_values_are_the_same_in_both() {
+fn random_values_are_the_same_in_snapshot_and_stream() {
     let random = &mut fastrand::Rng::with_seed(1);
     let scales = [(1, 0), (9, 9), (10, 1), (18, 9), (27, 4), (65, 30)];
     let sets = "latin1 latin2 cp1251 koi8r swe7 tis620 big5 gbk gb2312 euckr ujis eucjpms cp932 ucs2 utf8mb3";
@@ -137,8 +141,8 @@ fn random_values_are_the_same_in_both() {
                 .chain(["json".into(), "text".into()]),
         );
         let mut row = |_| {
-            let mut digits = |most: usize| {
-                String::from_iter((0..random.usize(..=most)).map(|_| random.digit(10)))
+            let mut digits = |max_length: usize| {
+                String::from_iter((0..random.usize(..=max_length)).map(|_| random.digit(10)))
             };
             let mut cells = Vec::from_iter(scales.map(|(precision, scale)| {
                 format!(
@@ -174,13 +178,13 @@ fn random_values_are_the_same_in_both() {
                 random.choice(block).map(|block| random.char(block))
             }));
             cells.extend(sets.split(' ').map(|set| format!("CONVERT('{text}' USING {set})")));
-            cells.extend([format!("JSON_ARRAY({})", document(random, 3)), format!("'{text}'")]);
+            cells.extend([format!("JSON_ARRAY({})", random_json(random, 3)), format!("'{text}'")]);
             cells.join(", ")
         };
         let rows = Vec::from_iter((0..300).map(&mut row));
         let columns =
             Vec::from_iter(columns.iter().enumerate().map(|(index, ty)| format!("c{index} {ty}")));
-        let found = twice(server, "", &columns.join(", "), &rows);
+        let found = snapshot_then_stream(server, "", &columns.join(", "), &rows);
         assert_eq!(found.len(), 600);
         for (selected, logged) in found[..300].iter().zip(&found[300..]) {
             selected
@@ -200,7 +204,7 @@ fn random_values_are_the_same_in_both() {
     }
 }
 
-fn document(random: &mut fastrand::Rng, depth: u32) -> String {
+fn random_json(random: &mut fastrand::Rng, depth: u32) -> String {
     let count = random.usize(..4);
     match random.u8(..if depth == 0 { 9 } else { 14 }) {
         0 => (random.i64(..) >> random.u32(..64)).to_string(),
@@ -221,12 +225,12 @@ fn document(random: &mut fastrand::Rng, depth: u32) -> String {
         ),
         9..=11 => format!(
             "JSON_ARRAY({})",
-            Vec::from_iter((0..count).map(|_| document(random, depth - 1))).join(", ")
+            Vec::from_iter((0..count).map(|_| random_json(random, depth - 1))).join(", ")
         ),
         _ => format!(
             "JSON_OBJECT({})",
             Vec::from_iter(
-                (0..count).map(|key| format!("'k{key}', {}", document(random, depth - 1)))
+                (0..count).map(|key| format!("'k{key}', {}", random_json(random, depth - 1)))
             )
             .join(", ")
         ),
@@ -234,7 +238,7 @@ fn document(random: &mut fastrand::Rng, depth: u32) -> String {
 }
 
 #[test]
-fn debeziums_envelope_names_the_place_in_the_log() {
+fn debeziums_envelope_has_the_binlog_position() {
     for (server, connector, position) in
         [(&*MYSQL, "mysql", "@@gtid_executed"), (&*MARIADB, "mariadb", "@@last_gtid")]
     {
@@ -275,7 +279,7 @@ fn debeziums_envelope_names_the_place_in_the_log() {
 }
 
 #[test]
-fn bytes_that_are_no_text_are_a_bad_record() {
+fn bytes_that_are_invalid_in_the_columns_charset_are_a_bad_record() {
     let insert = |id| {
         format!("SET sql_mode = ''; INSERT INTO t VALUES ({id}, _cp1251 x'98'), ({id} + 1, 'я')")
     };
@@ -296,7 +300,7 @@ fn bytes_that_are_no_text_are_a_bad_record() {
 }
 
 #[test]
-fn avro_carries_them() {
+fn avro_carries_mysqls_own_types() {
     let shop = Shop::on_mysql(&MYSQL, "CREATE TABLE t (id int PRIMARY KEY, y year, a point, b point, s set('a'), u bigint unsigned);
         INSERT INTO t VALUES (1, 2001, point(1, 2), NULL, 'a', ~0)");
     for (format, point) in [("avro", r#""a":"AQEAAAAA"#), ("debezium-avro", r#""a":{"x":1.0,"#)] {
