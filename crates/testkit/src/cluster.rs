@@ -9,10 +9,11 @@ use crate::{Daemon, Kafka, free_port};
 const SIZE: usize = 3;
 
 pub struct Cluster {
-    /// Each as `host:port`.
+    /// The brokers' addresses, each as `host:port`.
     pub brokers: Vec<String>,
     running: Vec<Option<Daemon>>,
 
+    /// The brokers' data folders, which outlast a kill.
     homes: Vec<Daemon>,
 }
 
@@ -45,12 +46,12 @@ broker.session.timeout.ms=3000",
         Ok(cluster)
     }
 
-    /// With SIGKILL.
+    /// Kills a broker with SIGKILL.
     pub fn kill(&mut self, id: usize) {
         self.running[id] = None;
     }
 
-    /// Starts those that are not running.
+    /// Starts the brokers that are not running, and waits until all accept connections.
     pub fn start_stopped(&mut self) -> Result<()> {
         for (slot, home) in
             self.running.iter_mut().zip(&self.homes).filter(|(slot, _)| slot.is_none())
@@ -58,9 +59,9 @@ broker.session.timeout.ms=3000",
             let line = Kafka::broker(home.folder(), &["-Xmx512m", "-XX:TieredStopAtLevel=1"])?;
             *slot = Some(Daemon::start(Daemon::new_folder("broker")?, "KILL", None, line)?);
         }
-        let mut all = self.running.iter().flatten().zip(&self.brokers);
-        all.try_for_each(|(daemon, address)| {
-            daemon.wait_until("a broker to start", || TcpStream::connect(address).is_ok())
-        })
+        for (daemon, address) in self.running.iter().flatten().zip(&self.brokers) {
+            daemon.wait_until("a broker to start", || TcpStream::connect(address).is_ok())?;
+        }
+        Ok(())
     }
 }

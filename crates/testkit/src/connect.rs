@@ -42,13 +42,14 @@ impl Connect {
         Ok(connect)
     }
 
-    /// `settings` is a JSON object. A connector made again under its old name finds its old offsets.
+    /// Creates or updates a connector. `settings` is a JSON object. A connector that is recreated
+    /// under its old name finds its old offsets.
     pub fn put(&self, name: &str, settings: &str) -> Result<()> {
         self.call("PUT", &format!("connectors/{name}/config"), settings)
     }
 
     pub fn delete(&self, name: &str) -> Result<()> {
-        // Refused while the worker is rebalancing.
+        // The worker refuses this request while it is rebalancing.
         wait_for("the connector to be deleted", || {
             Ok(self.call("DELETE", &format!("connectors/{name}"), "").ok())
         })

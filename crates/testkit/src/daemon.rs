@@ -9,8 +9,9 @@ use std::process::{Child, Command, Stdio};
 use anyhow::{Context, Result, bail};
 use tempfile::TempDir;
 
-/// Runs the program until its own input closes, which happens even if the owner is killed. Then it
-/// signals the program and removes the folder. Told to `keep`, it waits for SIGTERM instead.
+/// A shell script that runs the program until the script's standard input closes, which happens
+/// even if the owner is killed. It then signals the program and removes the folder. If it reads
+/// `keep`, it waits for SIGTERM instead.
 const SUPERVISOR: &str = r#"
 signal=$1; folder=$2; shift 2
 "$@" </dev/null >>"$folder/log" 2>&1 &
@@ -22,6 +23,7 @@ if read -r order && [ "$order" = keep ]; then wait "$program"; fi
 finish
 "#;
 
+/// A supervised process. Dropping it ends the process and removes its folder.
 pub struct Daemon {
     supervisor: Option<Child>,
     folder: PathBuf,
@@ -32,12 +34,14 @@ impl Daemon {
         Ok(TempDir::with_prefix(format!("waybill-{name}-"))?)
     }
 
-    /// An idle process, whose folder outlasts the servers that are started on it.
+    /// Starts an idle process that only owns a folder, for data that must outlast a server's
+    /// restarts.
     pub fn home(name: &str) -> Result<Self> {
         Self::start(Self::new_folder(name)?, "KILL", None, ["sleep", "2147483647"])
     }
 
-    /// `signal` ends the program. `user` is the user and group to run it as.
+    /// Starts `program` in `folder`. `signal` is the signal that will end it, and `user` is the
+    /// user and group to run it as.
     pub fn start<S: AsRef<OsStr>>(
         folder: TempDir,
         signal: &str,
@@ -75,23 +79,26 @@ impl Daemon {
         let pid = rustix::process::Pid::from_raw(self.pid()?).context("not a process id")?;
         crate::wait_for(what, || {
             if rustix::process::test_kill_process(pid).is_err() {
-                bail!("it has ended:\n{}", self.log());
+                bail!("the process has ended:\n{}", self.log());
             }
             Ok(is_ready().then_some(()))
         })
     }
 
-    /// Leaves it running. Returns the id of the process whose SIGTERM ends it and cleans up.
+    /// Lets the program outlive its owner. Returns the supervisor's process id: SIGTERM to that
+    /// process ends the program and cleans up.
     pub fn keep(mut self) -> Result<u32> {
-        let supervisor = self.supervisor.take().context("it has ended")?;
-        supervisor.stdin.as_ref().context("it has no input")?.write_all(b"keep\n")?;
+        let supervisor = self.supervisor.take().context("the supervisor has ended")?;
+        supervisor.stdin.as_ref().context("the supervisor has no input")?.write_all(b"keep\n")?;
         Ok(supervisor.id())
     }
 }
 
 impl Drop for Daemon {
     fn drop(&mut self) {
-        // Waiting closes its input.
-        _ = self.supervisor.take().map(|mut supervisor| supervisor.wait());
+        // `wait` closes the supervisor's standard input, which makes it end the program.
+        if let Some(mut supervisor) = self.supervisor.take() {
+            _ = supervisor.wait();
+        }
     }
 }

@@ -26,7 +26,7 @@ pub const NEWEST_POSTGRES: u32 = 18;
 const MYSQL_VERSION: &str = "8.4";
 const MIN_JAVA: u32 = 17;
 
-/// Makes `name` in the cache once, however many processes ask.
+/// Returns the cache folder `name`, which `make` fills once, however many processes ask.
 fn cached(name: &str, make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let variable = |name| std::env::var_os(name).map(PathBuf::from);
     let cache = variable("XDG_CACHE_HOME").or(variable("HOME").map(|home| home.join(".cache")));
@@ -54,7 +54,7 @@ fn on_path(program: &str) -> Option<PathBuf> {
 fn apt(packages: &[&str]) -> Result<()> {
     let has_sudo = || output(Command::new("sudo").args(["-n", "true"])).is_ok();
     if on_path("apt-get").is_none() || !(is_root() || has_sudo()) {
-        bail!("install these Debian packages, or their like: {}", packages.join(" "));
+        bail!("install these Debian packages, or their equivalents: {}", packages.join(" "));
     }
     eprintln!("installing {}", packages.join(" "));
     let apt_get = || {
@@ -66,7 +66,7 @@ fn apt(packages: &[&str]) -> Result<()> {
     output(apt_get().args(["install", "--no-install-recommends"]).args(packages)).map(drop)
 }
 
-/// The folder of the package's programs.
+/// Installs a conda-forge package, and returns the folder of its programs.
 fn conda(package: &str) -> Result<PathBuf> {
     let create = |folder: &Path| {
         output(
@@ -79,20 +79,25 @@ fn conda(package: &str) -> Result<PathBuf> {
     Ok(cached(&package.replace('=', "-"), create)?.join("bin"))
 }
 
-/// Finds something, installing it if need be. A failure of both ways names the Debian package.
+/// Finds a program, or else installs the package `debian`, or else calls `otherwise`. If all fail,
+/// the error names the Debian package.
 fn find_or_install(
     find: impl Fn() -> Option<PathBuf>,
     debian: &str,
     otherwise: impl FnOnce() -> Result<PathBuf>,
 ) -> Result<PathBuf> {
-    find()
-        .map_or_else(|| apt(&[debian]).and_then(|()| find().context("it is too old")), Ok)
-        .or_else(|first| {
+    if let Some(found) = find() {
+        return Ok(found);
+    }
+    match apt(&[debian]).and_then(|()| find().context("the Debian package is too old")) {
+        Ok(found) => Ok(found),
+        Err(first) => {
             otherwise().with_context(|| format!("{first:#}; or put micromamba on the PATH"))
-        })
+        }
+    }
 }
 
-/// What building waybill needs besides Rust.
+/// Installs what building waybill needs besides Rust.
 pub fn build_tools() -> Result<()> {
     let has_libraries =
         output(Command::new("pkg-config").args(["--exists", "openssl", "zlib"])).is_ok();
@@ -120,7 +125,8 @@ pub fn postgres() -> Result<PathBuf> {
     find_or_install(find, "postgresql", || postgres_of(NEWEST_POSTGRES))
 }
 
-/// `version` is a major version, or one release such as `16.4`.
+/// The folder of the programs of one PostgreSQL version: a major version, or a release such as
+/// `16.4`.
 pub fn postgres_of(version: impl std::fmt::Display) -> Result<PathBuf> {
     conda(&format!("postgresql={version}"))
 }
@@ -142,15 +148,14 @@ pub fn mariadb() -> Result<PathBuf> {
             .and(on_path("mariadbd").or(Some("/usr/sbin/mariadbd".into())))
             .filter(|file| file.is_file())
     };
-    find().map_or_else(
-        || {
-            apt(&["mariadb-server-core", "mariadb-client-core"])
-                .and_then(|()| find().context("it is not on the PATH"))
-        },
-        Ok,
-    )
+    if let Some(found) = find() {
+        return Ok(found);
+    }
+    apt(&["mariadb-server-core", "mariadb-client-core"])?;
+    find().context("MariaDB is not on the PATH")
 }
 
+/// The `java` program of a JDK that is recent enough for Kafka.
 pub fn java() -> Result<PathBuf> {
     let find = || {
         let java = on_path("java")?;
@@ -162,7 +167,7 @@ pub fn java() -> Result<PathBuf> {
     find_or_install(find, "default-jdk-headless", || Ok(conda("openjdk=21")?.join("java")))
 }
 
-/// The folder of programs of a Python environment with all that the tests and lints need.
+/// The `bin` folder of a Python environment with all that the tests and lints need.
 pub fn python() -> Result<PathBuf> {
     let find = || {
         let python = on_path("python3")?;
@@ -183,7 +188,7 @@ pub fn python() -> Result<PathBuf> {
     .join("bin"))
 }
 
-/// One that has the same name as its package.
+/// Finds or installs a program that has the same name as its package.
 pub fn program(name: &str) -> Result<PathBuf> {
     find_or_install(|| on_path(name), name, || Ok(conda(name)?.join(name)))
 }
@@ -195,24 +200,26 @@ pub fn locales(names: &[&str]) -> Result<PathBuf> {
             apt(&["locales"])?;
         }
         fs::create_dir_all(folder)?;
-        names.iter().try_for_each(|name| {
+        for name in names {
             let mut command = Command::new("localedef");
             command.args(["-i", name, "-f", "UTF-8"]).arg(folder.join(format!("{name}.UTF-8")));
-            output(&mut command).map(drop)
-        })
+            output(&mut command)?;
+        }
+        Ok(())
     })
 }
 
 pub fn chromium() -> Result<PathBuf> {
     let find = || ["chromium", "chromium-browser", "google-chrome"].into_iter().find_map(on_path);
-    find().map_or_else(
-        || apt(&["chromium"]).and_then(|()| find().context("it is not on the PATH")),
-        Ok,
-    )
+    if let Some(found) = find() {
+        return Ok(found);
+    }
+    apt(&["chromium"])?;
+    find().context("Chromium is not on the PATH")
 }
 
 pub fn promtool() -> Result<PathBuf> {
-    // Unpacked only, since installing the package would start a server.
+    // The package is only unpacked, since installing it would start a server.
     let unpack = |folder: &Path| {
         fs::create_dir_all(folder.join("lists/partial"))?;
         let script = r#"apt() { apt-get -q -o Dir::State::Lists="$PWD/lists" -o Dir::Cache="$PWD" "$@"; }
@@ -222,7 +229,7 @@ pub fn promtool() -> Result<PathBuf> {
     on_path("promtool").map_or_else(|| Ok(cached("promtool", unpack)?.join("usr/bin/promtool")), Ok)
 }
 
-/// Debian's is too old for Numaflow's SDK.
+/// The `go` program, from the `PATH` or conda-forge. Debian's is too old for Numaflow's SDK.
 pub fn go() -> Result<PathBuf> {
     on_path("go").map_or_else(|| Ok(conda("go-nocgo")?.join("go")), Ok)
 }
@@ -266,7 +273,7 @@ pub fn apicurio() -> Result<PathBuf> {
     Ok(folder.join(format!("{name}-runner.jar")))
 }
 
-/// A goal of the dependency plugin, run in a folder that this makes.
+/// The command that runs a goal of Maven's dependency plugin in `folder`, which is created.
 fn maven(folder: &Path, goal: &str) -> Result<Command> {
     let java = java()?.canonicalize()?;
     let mut command = Command::new(find_or_install(
@@ -284,6 +291,7 @@ fn maven(folder: &Path, goal: &str) -> Result<Command> {
     Ok(command)
 }
 
+/// Downloads `artifacts` and their runtime dependencies to `lib` in `folder`.
 fn jars(folder: &Path, artifacts: &[(&str, &str, &str)], excluded_groups: &str) -> Result<()> {
     let mut command = maven(folder, "copy-dependencies")?;
     let dependency = |(group, name, version): &(&str, &str, &str)| {

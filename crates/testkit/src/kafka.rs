@@ -10,15 +10,16 @@ use anyhow::Result;
 use crate::{Daemon, Security, free_port, install, output};
 
 pub struct Kafka {
-    /// `host:port`
+    /// The bootstrap address, as `host:port`.
     pub brokers: String,
-    /// None if the user's own cluster stands in.
+    /// The broker's process, or `None` if `WAYBILL_TEST_BROKERS` names a cluster.
     pub daemon: Option<Daemon>,
     pub security: Option<Security>,
 }
 
 impl Kafka {
-    /// The cluster that `WAYBILL_TEST_BROKERS` names, or else a new one that also has secured listeners.
+    /// The cluster that `WAYBILL_TEST_BROKERS` names, or else a new broker that also has secured
+    /// listeners.
     pub fn given_or_started() -> Result<Self> {
         match std::env::var("WAYBILL_TEST_BROKERS") {
             Ok(brokers) => Ok(Self { brokers, daemon: None, security: None }),
@@ -30,15 +31,16 @@ impl Kafka {
         }
     }
 
-    /// `settings` are lines for `server.properties`.
+    /// Starts a broker. `settings` are lines for `server.properties`.
     pub fn start(settings: &str) -> Result<Self> {
         Self::start_with(settings, &[])
     }
 
-    /// In `settings`, `LISTENERS` stands for the two that every broker has.
+    /// In `settings`, `LISTENERS` stands for the plain and controller listeners.
     fn start_with(settings: &str, format_options: &[&str]) -> Result<Self> {
         let folder = Daemon::new_folder("kafka")?;
-        let (port, controller) = (free_port(), free_port());
+        let port = free_port();
+        let controller = free_port();
         let listeners = format!("PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}");
         let settings = settings.replace("LISTENERS", &listeners);
         let settings = format!(
@@ -57,7 +59,7 @@ transaction.state.log.min.isr=1
         Ok(Self { brokers: format!("127.0.0.1:{port}"), daemon: Some(daemon), security: None })
     }
 
-    /// Makes `folder` the home of a broker.
+    /// Writes a broker's `server.properties` in `folder`, and formats its storage.
     pub(crate) fn format(folder: &Path, settings: &str, options: &[&str]) -> Result<()> {
         let properties = folder.join("server.properties");
         std::fs::write(
@@ -81,6 +83,7 @@ log.retention.ms=-1
         output(command.arg(&properties).args(options)).map(drop)
     }
 
+    /// The command line that runs the broker whose files are in `home`.
     pub(crate) fn broker(home: &Path, options: &[&str]) -> Result<Vec<OsString>> {
         let mut line = Self::java(options, "kafka.Kafka")?;
         line.push(home.join("server.properties").into());

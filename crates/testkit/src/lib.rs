@@ -30,7 +30,7 @@ pub use self::postgres::{Postgres, psql};
 pub use self::registry::Registry;
 pub use self::security::Security;
 
-/// Polls until `probe` finds something.
+/// Polls until `probe` returns a value, for up to two minutes. `what` names the wait in errors.
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Result<Option<T>>) -> Result<T> {
     const TIMEOUT: Duration = Duration::from_secs(120);
     let start = Instant::now();
@@ -43,8 +43,8 @@ pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Result<Option<T>>) -> 
     bail!("gave up waiting for {what}")
 }
 
-/// Below the range that the system hands to clients, so that none takes it before the server does.
-/// None is given twice.
+/// An unused port, never the same one twice. It is below the ephemeral range, so that no client
+/// takes it before the server does.
 pub fn free_port() -> u16 {
     static GIVEN: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
     loop {
@@ -56,7 +56,7 @@ pub fn free_port() -> u16 {
     }
 }
 
-/// The command's standard output, or an error with all that it printed.
+/// Runs the command. Returns its standard output, or an error with all that it printed.
 pub fn output(command: &mut Command) -> Result<String> {
     let program = command.get_program().to_owned();
     let output =
@@ -74,7 +74,7 @@ pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
-/// The most that a process has had resident.
+/// The peak resident memory of a process.
 pub fn peak_memory_mib(pid: impl std::fmt::Display) -> Result<f64> {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
     let line =

@@ -33,16 +33,19 @@ const MARIADB_OPTIONS: &str =
     "--log-slave-updates --max-recursive-iterations=10000000 --innodb-flush-method=nosync";
 
 impl Mysql {
-    /// `options` are more for its command line.
+    /// Creates and starts a server. `options` are added to its command line.
     pub fn start(flavour: Flavour, options: &str) -> Result<Self> {
         let home = Daemon::home("mysql")?;
-        let (port, folder) = (free_port(), home.folder().display());
+        let port = free_port();
+        let folder = home.folder().display();
         let mut basics = vec![
             "--no-defaults".into(),
             format!("--datadir={folder}/data"),
             format!("--tmpdir={folder}"),
         ];
-        basics.extend(is_root().then(|| "--user=root".into()));
+        if is_root() {
+            basics.push("--user=root".into());
+        }
         let (program, flavour_options) = match flavour {
             Flavour::Mysql => (install::mysql()?, MYSQL_OPTIONS),
             Flavour::Mariadb => (install::mariadb()?, MARIADB_OPTIONS),
@@ -75,12 +78,13 @@ impl Mysql {
         Ok(server)
     }
 
-    /// With SIGKILL.
+    /// Kills the server with SIGKILL.
     pub fn kill(&mut self) {
         self.server = None;
     }
 
-    /// Starts it again on the same data. `options` hold until the next time.
+    /// Kills the server if it is running, and starts it on the same data. `options` apply only
+    /// until the next restart.
     pub fn restart(&mut self, options: &str) -> Result<()> {
         self.kill();
         let command_line =
@@ -98,12 +102,12 @@ impl Mysql {
         server.wait_until("the database to start", || greets().is_ok())
     }
 
-    /// It holds `data` and `socket`.
+    /// The folder that holds `data` and `socket`.
     pub fn folder(&self) -> PathBuf {
         self.home.folder().into()
     }
 
-    /// For `root`.
+    /// The URL of `database`, for `root`.
     pub fn url(&self, database: &str) -> String {
         format!("mysql://root@127.0.0.1:{}/{database}", self.port)
     }

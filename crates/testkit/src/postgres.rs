@@ -10,7 +10,8 @@ use anyhow::{Context, Result, ensure};
 use crate::{Daemon, free_port, install, is_root, output};
 
 const NOBODY: (u32, u32) = (65_534, 65_534);
-/// The server runs under `pg_ctl`, so that a test can restart it; this waits to stop it.
+/// A shell script that stops the server on SIGTERM. The server itself runs under `pg_ctl`, so that
+/// a test can restart it.
 const STOP_ON_TERM: &str =
     r#"trap '"$1" stop -D data -m immediate; kill $!; exit' TERM; sleep 2147483647 & wait"#;
 
@@ -21,11 +22,12 @@ pub struct Postgres {
 }
 
 impl Postgres {
-    /// `settings` are lines for `postgresql.conf`.
+    /// Creates and starts a server. `settings` are lines for `postgresql.conf`.
     pub fn start(settings: &str) -> Result<Self> {
         Self::start_from(install::postgres()?, settings)
     }
 
+    /// Like `start`, with the PostgreSQL programs in the folder `programs`.
     pub fn start_from(programs: PathBuf, settings: &str) -> Result<Self> {
         let initdb = ["initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "-N"];
         Self::create(programs, &initdb, settings)
@@ -68,7 +70,8 @@ impl Postgres {
         Ok(server)
     }
 
-    /// PostgreSQL refuses to run as root.
+    /// The user and group to run the server as, if not the current ones. PostgreSQL refuses to run
+    /// as root.
     fn user() -> Option<(u32, u32)> {
         is_root().then_some(NOBODY)
     }
@@ -94,16 +97,18 @@ impl Postgres {
         done.map(drop).with_context(|| self.daemon.log())
     }
 
-    /// Writes a file in the data folder, as the server's own.
+    /// Writes a file in the data folder, owned by the server's user and private to it.
     pub fn write_file(&self, name: &str, contents: impl AsRef<[u8]>) -> Result<()> {
         let path = self.data().join(name);
         std::fs::write(&path, contents)?;
         std::fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
-        Ok(Self::user()
-            .map_or(Ok(()), |(uid, gid)| std::os::unix::fs::chown(path, Some(uid), Some(gid)))?)
+        if let Some((uid, gid)) = Self::user() {
+            std::os::unix::fs::chown(path, Some(uid), Some(gid))?;
+        }
+        Ok(())
     }
 
-    /// For the superuser.
+    /// The URL of `database`, for the superuser.
     pub fn url(&self, database: &str) -> String {
         format!("postgres://postgres@127.0.0.1:{}/{database}", self.port)
     }

@@ -12,7 +12,7 @@ pub struct Registry {
 }
 
 impl Registry {
-    /// `options` are for the JVM.
+    /// Starts a registry. `options` are for the JVM.
     pub fn start(options: &str) -> Result<Self> {
         let port = free_port();
         let options = format!(

@@ -1,7 +1,9 @@
-//! A broker's secured listeners, with the authorizer on. Its plain listener is the super user.
+//! A broker's secured listeners, with the authorizer on. A client of the plain listener is the
+//! super user.
 //!
-//! The user `app` has the password `hush` for SCRAM-SHA-512, and `hush;=//` for PLAIN. OAUTHBEARER takes unsigned
-//! tokens. `own.p12` is the broker's key store, and the only one that it trusts in a client.
+//! The user `app` has the password `hush` for SCRAM-SHA-512, and `hush;=//` for PLAIN. OAUTHBEARER
+//! takes unsigned tokens. `own.p12` is the broker's key store, and holds the only client
+//! certificate that the broker trusts.
 
 use std::path::Path;
 use std::process::Command;
@@ -12,9 +14,9 @@ use tempfile::TempDir;
 use crate::{Daemon, free_port, install, output};
 
 pub struct Security {
-    /// For SASL_SSL.
+    /// The address of the `SASL_SSL` listener.
     pub sasl_brokers: String,
-    /// For mutual TLS.
+    /// The address of the mutual TLS listener.
     pub tls_brokers: String,
     folder: TempDir,
 }
@@ -33,10 +35,12 @@ impl Security {
         Ok(security)
     }
 
+    /// The folder of the key stores.
     pub fn folder(&self) -> &Path {
         self.folder.path()
     }
 
+    /// Runs Java's `keytool` in the stores' folder, with their password.
     pub fn keytool(&self, arguments: &str) -> Result<()> {
         let mut keytool = Command::new(install::java()?.canonicalize()?.with_file_name("keytool"));
         keytool.args(arguments.split(' ')).args([
@@ -48,10 +52,13 @@ impl Security {
         output(keytool.current_dir(self.folder())).map(drop)
     }
 
+    /// Lines for `server.properties`.
     pub(crate) fn settings(&self) -> String {
-        let (Self { sasl_brokers, tls_brokers, .. }, folder) = (self, self.folder().display());
-        let (password, store_password, modules) =
-            (Self::PLAIN_PASSWORD, Self::STORE_PASSWORD, "org.apache.kafka.common.security");
+        let Self { sasl_brokers, tls_brokers, .. } = self;
+        let folder = self.folder().display();
+        let password = Self::PLAIN_PASSWORD;
+        let store_password = Self::STORE_PASSWORD;
+        let modules = "org.apache.kafka.common.security";
         format!(
             r#"listeners=LISTENERS,SASL_SSL://{sasl_brokers},SSL://{tls_brokers}
 listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL,SSL:SSL

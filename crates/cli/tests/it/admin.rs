@@ -15,7 +15,7 @@ fn metric(admin: &str, name: &str) -> f64 {
     line.map_or(f64::NAN, |line| line.rsplit(' ').next().unwrap().parse().unwrap())
 }
 
-/// The document, once its script has run.
+/// The status page's DOM, after its script has run.
 fn page(shop: &Shop, admin: &str) -> String {
     let mut browser = Command::new(install::chromium().unwrap());
     browser.args([
@@ -26,14 +26,15 @@ fn page(shop: &Shop, admin: &str) -> String {
     ]);
     browser.args(["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]);
     browser.arg(format!("--user-data-dir={}", shop.folder.path().join("browser").display()));
-    // It cannot make its sandbox as root or in most containers, and sees only our own page.
+    // Chromium cannot create its sandbox as root or in most containers. It loads only our page.
     browser.args(["--no-sandbox", "--dump-dom", admin]);
     output(&mut browser).unwrap().split_once("<script>").unwrap().0.into()
 }
 
 #[test]
 fn health_and_metrics_follow_progress() {
-    let (shop, proxy) = (Shop::new(TABLE), Proxy::start());
+    let shop = Shop::new(TABLE);
+    let proxy = Proxy::start();
     let mut running =
         shop.spawn(&["--admin", "0", "--unhealthy-after", "3s", "--brokers", &proxy.brokers]);
     let admin = running.admin();
@@ -53,7 +54,7 @@ fn health_and_metrics_follow_progress() {
         assert!(metric(&admin, name) >= 0.0, "the alerts use {name}");
     }
 
-    // First with nothing to deliver but a checkpoint.
+    // In the first outage there is nothing to deliver but a checkpoint.
     proxy.on_request(|_, _| false);
     shop.sql("SELECT pg_current_xact_id()");
     running.await_that("the stall to show", |_| status("healthz") == 503);

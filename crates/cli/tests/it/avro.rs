@@ -7,7 +7,9 @@ use waybill_testkit::{install, output};
 
 use crate::harness::{KAFKA, REGISTRY, Shop, assert_lines, check, in_source_order, root};
 
+/// Sink settings for Avro in Confluent's framing, with a schema id before each datum.
 pub const FRAMED: &str = "schema_registry: '${REGISTRY}'";
+/// Sink settings for bare Avro, with the schema in a header.
 const BARE: &str = "kcop: {headers.include.schema: true}";
 const EVERY_TYPE: &str = r#"CREATE TYPE size AS (width int, unit text); CREATE TYPE mood AS ENUM ('ok'); CREATE EXTENSION hstore;
     CREATE TABLE t (id int PRIMARY KEY, yes bool NOT NULL, small int2, big int8, r real, d float8, n numeric(45,3), round numeric(2,-2),
@@ -17,7 +19,7 @@ const EVERY_TYPE: &str = r#"CREATE TYPE size AS (width int, unit text); CREATE T
         1.10, 'é"', '00000000-0000-0000-0000-00000000000a', '{"a": 1}', 'ok', '\x00ff', '010', '2024-02-29', '23:59:59.999999', '01:00+02',
         '1969-12-31 23:59:59.999999', '2024-02-29 12:00:00.000001+02', '1 mon', '(1,2)', 'k=>NULL', '{1,NULL}', (4, 'cm'), '{"(5,m)"}', NULL)"#;
 
-/// Each record as `[key, value]`.
+/// Each record as `[key, value]`, decoded by the Python reader.
 pub fn in_python(topic: &str, registry: &str) -> Vec<String> {
     let count = in_source_order(&[topic.into()]).len().to_string();
     let mut python = Command::new(install::python().unwrap().join("python"));
@@ -30,6 +32,7 @@ pub fn in_python(topic: &str, registry: &str) -> Vec<String> {
     output(python.env("NO_PROXY", "*")).unwrap().lines().map(String::from).collect()
 }
 
+/// The first value of each topic, decoded by Apache Avro's Java library.
 fn in_java(topics: &[String]) -> Vec<String> {
     let jars = std::env::join_paths(
         [install::avro(), install::kafka()].map(|folder| folder.unwrap().join("lib/*")),
@@ -54,6 +57,7 @@ fn delivered(schema: &str, sink: &str) -> Shop {
     shop
 }
 
+/// The key and value of each record in the JSON output of `tail` or a dry run.
 fn shown(output: &str) -> Vec<String> {
     let line = |line| {
         serde_json::from_str::<Value>(line).map(|it| {
@@ -68,26 +72,9 @@ fn shown(output: &str) -> Vec<String> {
 }
 
 fn tail(shop: &Shop, topic: &str, flags: &[&str]) -> Vec<String> {
-    shown(
-        &shop
-            .run(
-                &[
-                    &[
-                        "tail",
-                        topic,
-                        "--brokers",
-                        &KAFKA.brokers,
-                        "--json",
-                        "--from-beginning",
-                        "--until-caught-up",
-                    ],
-                    flags,
-                ]
-                .concat(),
-            )
-            .succeeded()
-            .stdout,
-    )
+    let command = ["tail", topic, "--brokers", &KAFKA.brokers];
+    let whole_topic = ["--json", "--from-beginning", "--until-caught-up"];
+    shown(&shop.run(&[&command[..], &whole_topic, flags].concat()).succeeded().stdout)
 }
 
 #[test]
@@ -135,7 +122,8 @@ fn independent_readers_decode_every_type() {
         java[3]
     );
 
-    // What waybill shows of Avro is its `json` format, but for names and numbers of no fixed scale.
+    // waybill displays Avro as its `json` format, except for sanitized names and for numbers with
+    // no fixed scale.
     let json = delivered(EVERY_TYPE, "");
     let expected = [tail(&json, &json.topic("t"), &[])[0]
         .replace("the text", "the_text")
@@ -297,9 +285,9 @@ fn every_header_property_works_with_every_format() {
                     .contains(r#""fields":[{"name":"id","type":"int"}]"#)
             );
         }
-        values
-            .into_iter()
-            .for_each(|values| assert_lines(&in_python(&shop.topic("t"), &REGISTRY.url), values));
+        if let Some(values) = values {
+            assert_lines(&in_python(&shop.topic("t"), &REGISTRY.url), values);
+        }
     }
 }
 

@@ -45,14 +45,15 @@ fn restore(shop: &Shop, name: &str, replacements: &[(&str, &str)]) {
     }
 }
 
-/// An idempotency key expires after a day, so its page gets the present time.
+/// Sets the time in a page of idempotency keys to now, since a key expires after a day.
 fn renewed(mut page: Vec<u8>) -> Vec<u8> {
     let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() as u32;
     *page.last_chunk_mut().unwrap() = now.to_be_bytes();
     page
 }
 
-/// `saved` has the log position, then the oids of the publications, the tables and their entries.
+/// Restores a PostgreSQL checkpoint. `saved` has its log position, then the oids of the
+/// publications, the tables and their `pg_publication_rel` rows.
 fn restore_postgres(name: &str, saved: [&str; 7]) -> Shop {
     let shop = Shop::new(TABLES);
     shop.sql(

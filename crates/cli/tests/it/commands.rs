@@ -6,6 +6,7 @@ use crate::harness::{KAFKA, Running, Shop, assert_lines, create_topic, topic_nam
 
 const TABLE: &str =
     "CREATE TABLE t (id int PRIMARY KEY, raw bytea); INSERT INTO t VALUES (1, '\\xff');";
+/// Selects the publications and slots that a pipeline has left in the database.
 const LEFT: &str = "SELECT pubname FROM pg_publication UNION ALL SELECT slot_name FROM pg_replication_slots WHERE database = '$NAME'";
 
 #[test]

@@ -25,8 +25,11 @@ fn mariadb_delivers_exactly_once_through_repeated_kills() {
 
 fn kill_again_and_again(shop: &Shop) {
     let topics = bank::TABLES.map(|table| shop.topic(table));
-    topics.iter().for_each(|topic| create_topic(topic, 3, &[]));
-    let (mut reader, mut audit) = (Reader::new(&topics), Audit::default());
+    for topic in &topics {
+        create_topic(topic, 3, &[]);
+    }
+    let mut reader = Reader::new(&topics);
+    let mut audit = Audit::default();
     let mut random = fastrand::Rng::with_seed(1);
 
     shop.crash_at("after-commit:records");
@@ -49,11 +52,12 @@ fn kill_again_and_again(shop: &Shop) {
                     audit.snapshotted.len() as u64 == ACCOUNTS
                 });
             }
-            // Not a wait for anything: this chooses the moment of death.
+            // This sleep only chooses when the kill comes.
             std::thread::sleep(Duration::from_millis(random.u64(..700)));
             assert_eq!(running.kill().code, None);
 
-            // Partitions show a commit at different moments, but nothing else can mend one now.
+            // Partitions show a commit at different times, but waybill is not running, so a
+            // transaction that was really cut short stays so.
             until("every transaction to be whole", || {
                 audit.read(&mut reader);
                 audit.is_whole()
@@ -75,9 +79,12 @@ fn the_audit_finds_each_kind_of_damage() {
     shop.catch_up();
     let records = shop.records();
     let findings = |damage: &dyn Fn(&mut Vec<Record>)| {
-        let (mut records, mut audit) = (records.clone(), Audit::default());
+        let mut records = records.clone();
+        let mut audit = Audit::default();
         damage(&mut records);
-        records.iter().for_each(|record| audit.observe(record));
+        for record in &records {
+            audit.observe(record);
+        }
         audit.finish(shop).join("\n")
     };
     assert_eq!(findings(&|_| {}), "");

@@ -1,4 +1,4 @@
-//! The `debezium` format's envelope, keys and schemas. Its values are in `types`.
+//! The `debezium` format's envelope, keys and schemas. The `types` tests cover its values.
 
 use serde_json::{Value, json};
 
@@ -14,7 +14,7 @@ fn capture(sink: &str, schema: &str, changes: &str) -> (Shop, Vec<Record>) {
     (shop, records)
 }
 
-/// With the envelope cut down to its operation and images.
+/// Each record as a line, with the envelope cut down to its operation and images.
 fn lines(records: &[Record]) -> Vec<String> {
     let line = |record: &Record| {
         let value = record.json();
@@ -66,7 +66,8 @@ fn the_source_block_gives_each_changes_position_and_snapshot_marker() {
     );
 
     let source = records[5].json()["source"].take();
-    let (micros, lsn) = (source["ts_us"].as_i64().unwrap(), &source["lsn"]);
+    let micros = source["ts_us"].as_i64().unwrap();
+    let lsn = &source["lsn"];
     let expected = json!({
         "version": concat!("waybill-", env!("CARGO_PKG_VERSION")), "connector": "postgresql", "name": shop.name,
         "ts_ms": records[5].timestamp, "ts_us": micros, "ts_ns": micros * 1000, "snapshot": "false",

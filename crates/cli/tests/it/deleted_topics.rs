@@ -1,4 +1,4 @@
-//! Topics that are deleted and made again, and groups whose offsets are gone.
+//! Topics that are deleted and recreated, and groups whose offsets are gone.
 
 use std::ops::Range;
 
@@ -23,7 +23,7 @@ fn a_recreated_source_topic_is_read_from_its_beginning() {
         let mut running = shop.spawn(&[]);
         running.await_that("the second topic", |_| shop.values("out").last().unwrap() == "349");
 
-        // Frozen, so that it never sees the topic absent.
+        // waybill is frozen, so that it never sees the topic absent.
         running.signal("STOP");
         delete_topic(&shop.named("in"));
         fill(350..700);

@@ -1,7 +1,8 @@
 //! The manual's examples, run as written.
 //!
 //! A `yaml` block is a pipeline, and must pass `check`. A block with a file name after its language
-//! is that file, and a script must pass `check` too. A `records` block is what the page's pipeline delivers for the `sql` block above.
+//! is that file, and a script must pass `check` too. A `records` block is what the page's pipeline
+//! delivers for the `sql` block above.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -19,7 +20,7 @@ pub fn pages() -> Vec<(PathBuf, String)> {
     paths.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
 }
 
-/// Each block's first line and its text.
+/// The info string and the text of each fenced code block.
 pub fn blocks(page: &str) -> impl Iterator<Item = (&str, &str)> {
     page.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap())
 }
@@ -44,7 +45,8 @@ fn check_delivery(shop: &Shop, before: &str, changes: &str, expected: &str) {
 fn every_example_gives_the_records_shown() {
     let mut compared = 0;
     for (_, page) in pages() {
-        let (mut files, mut sql) = (Vec::new(), "");
+        let mut files = Vec::new();
+        let mut sql = "";
         for (heading, text) in blocks(&page) {
             match heading.split_once(' ').unwrap_or((heading, "")) {
                 ("yaml", "") => files.push(("pipeline.yaml", text)),
@@ -52,7 +54,9 @@ fn every_example_gives_the_records_shown() {
                 ("records", "") => {
                     let text_of_files = String::from_iter(files.iter().map(|(_, text)| *text));
                     let shop = Shop::at(&database::of_example(&text_of_files).shared_url(), "");
-                    files.iter().for_each(|(name, text)| shop.write_example(name, text));
+                    for (name, text) in &files {
+                        shop.write_example(name, text);
+                    }
                     if shop.database.supports_send_function() {
                         shop.sql(&shop.run(&["sql"]).stdout);
                     }
@@ -66,7 +70,9 @@ fn every_example_gives_the_records_shown() {
             }
         }
         let shop = Shop::new("");
-        files.iter().for_each(|(name, text)| shop.write_example(name, text));
+        for (name, text) in &files {
+            shop.write_example(name, text);
+        }
         for (name, text) in files.iter().filter(|(name, _)| *name == "pipeline.yaml") {
             shop.write_example(name, text);
             shop.waybill("check", &[]).succeeded();

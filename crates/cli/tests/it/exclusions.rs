@@ -1,4 +1,4 @@
-//! What is withheld stays withheld, whatever DDL and the file's other entries say.
+//! An excluded column stays excluded, whatever DDL and the file's other entries say.
 
 use crate::harness::{MARIADB, MYSQL, Shop, assert_lines};
 

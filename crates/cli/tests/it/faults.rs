@@ -1,4 +1,4 @@
-//! Servers that go away, and requests that go astray.
+//! Servers that go away, and requests that are lost or delayed.
 
 use std::process::Command;
 use std::sync::Mutex;
@@ -22,7 +22,8 @@ fn ids(shop: &Shop) -> Vec<u64> {
 
 #[test]
 fn a_stray_commit_request_cannot_end_the_next_transaction() {
-    let (shop, proxy) = (Shop::new(TABLE), Proxy::start());
+    let shop = Shop::new(TABLE);
+    let proxy = Proxy::start();
     let mut running = start_behind(&shop, &proxy);
     let answer = proxy.delay_a_commit();
     shop.sql(INSERT);
@@ -38,7 +39,8 @@ fn a_stray_commit_request_cannot_end_the_next_transaction() {
 
 #[test]
 fn a_commit_whose_response_is_lost_is_not_sent_again() {
-    let (shop, proxy) = (Shop::new(TABLE), Proxy::start());
+    let shop = Shop::new(TABLE);
+    let proxy = Proxy::start();
     shop.configure("", "client: {transaction.timeout.ms: 3000}");
     let mut running = start_behind(&shop, &proxy);
     let has_rows = Mutex::new(false);
@@ -62,7 +64,8 @@ fn a_commit_whose_response_is_lost_is_not_sent_again() {
 
 #[test]
 fn a_refused_batch_is_not_lost_when_the_broker_takes_the_next() {
-    let (shop, proxy) = (Shop::new(TABLE), Proxy::start());
+    let shop = Shop::new(TABLE);
+    let proxy = Proxy::start();
     shop.configure("", "client: {batch.num.messages: 1, debug: -all}");
     shop.catch_up();
     shop.sql("INSERT INTO t VALUES (1), (2), (3)");
@@ -74,8 +77,8 @@ fn a_refused_batch_is_not_lost_when_the_broker_takes_the_next() {
 
 #[test]
 fn a_broker_outage_loses_nothing_and_the_replication_connection_stays_alive() {
-    let (shop, proxy) =
-        (Shop::new("CREATE TABLE t (id serial PRIMARY KEY, pad text)"), Proxy::start());
+    let shop = Shop::new("CREATE TABLE t (id serial PRIMARY KEY, pad text)");
+    let proxy = Proxy::start();
     shop.sql("ALTER DATABASE $NAME SET wal_sender_timeout = '5s'");
     shop.configure("", "client: {delivery.timeout.ms: 8000, buffer.memory: 1000000}");
     let mut running = start_behind(&shop, &proxy);
@@ -83,7 +86,7 @@ fn a_broker_outage_loses_nothing_and_the_replication_connection_stays_alive() {
     shop.await_confirmed(&mut running);
 
     proxy.on_request(|_, _| false);
-    // More than every queue holds, so that the reader blocks.
+    // These rows are more than all the queues hold, so the source blocks.
     shop.sql(
         &"INSERT INTO t (pad) SELECT repeat('x', 1000) FROM generate_series(1, 1000);".repeat(30),
     );
@@ -128,7 +131,8 @@ fn a_stop_while_waiting_for_the_slot_is_prompt_and_leaves_no_waiter() {
 
 #[test]
 fn a_replication_connection_that_goes_silent_is_replaced() {
-    let (shop, relay) = (Shop::new(TABLE), Relay::in_front_of(POSTGRES.port));
+    let shop = Shop::new(TABLE);
+    let relay = Relay::in_front_of(POSTGRES.port);
     shop.sql("ALTER DATABASE $NAME SET wal_sender_timeout = '2s'");
     let mut running = shop.spawn(&["--set", &relay.variable(&shop)]);
     running.await_log("streaming from slot");
@@ -142,7 +146,8 @@ fn a_replication_connection_that_goes_silent_is_replaced() {
 #[test]
 fn a_producer_whose_id_expired_starts_again_from_the_checkpoint() {
     let expiry = "transactional.id.expiration.ms=4000\ntransaction.remove.expired.transaction.cleanup.interval.ms=200";
-    let (kafka, server) = (Kafka::start(expiry).unwrap(), Postgres::start("").unwrap());
+    let kafka = Kafka::start(expiry).unwrap();
+    let server = Postgres::start("").unwrap();
     let shop = Shop::on(&server, TABLE);
     let mut running = shop.spawn(&["--brokers", &kafka.brokers]);
     running.await_log("streaming from slot");

@@ -293,8 +293,9 @@ fn a_growing_journal_arrives_whole_and_once_through_crashes() {
     shop.write("in.jsonl", "");
     create_topic(&format!("{}.all", shop.name), 3, &[]);
     let mut random = fastrand::Rng::with_seed(1);
-    let (mut open, mut next_id, mut committed) =
-        (Vec::from_iter((0..OPEN).map(|txn| (txn, Vec::new()))), 0, HashMap::new());
+    let mut open = Vec::from_iter((0..OPEN).map(|txn| (txn, Vec::new())));
+    let mut next_id = 0;
+    let mut committed = HashMap::new();
     let (mut reader, mut seen) =
         (Reader::new(&topic_names(&shop.name)), HashMap::<_, Vec<_>>::new());
 

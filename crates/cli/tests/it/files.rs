@@ -1,4 +1,4 @@
-//! Mistakes in files, and files as people save them.
+//! Mistakes in pipeline files, and the encodings that editors save them in.
 
 use std::process::Command;
 

@@ -7,7 +7,9 @@ use waybill_testkit::{install, output};
 
 use crate::harness::{Running, Shop, Writer, assert_lines, root, until};
 
-/// `RUN kind` stands for the command of the test function of that kind.
+/// Writes the pipeline file, and a file of `lines`, which are separated by `|`. In `pipeline`, `RUN
+/// kind` stands for the command of the test function of that kind, and `LINES` for a source that
+/// reads the lines.
 pub fn shop(pipeline: &str, lines: &str) -> Shop {
     let run = format!("{} function.py", install::python().unwrap().join("python").display());
     let shop = Shop::with(&pipeline.replace("RUN", &run).replace("LINES", "{file: {path: lines}}"));
@@ -77,8 +79,11 @@ fn all_kinds_of_map_run_side_by_side_and_keep_the_order() {
         &format!("{{name: NAME, source: LINES, steps: {steps}, sink: log}}"),
         "slow|twice|drop|last",
     );
-    for isolation in ["", "python"].into_iter().chain(waybill_testkit::is_root().then_some("turns"))
-    {
+    let mut isolations = vec!["", "python"];
+    if waybill_testkit::is_root() {
+        isolations.push("turns");
+    }
+    for isolation in isolations {
         let mut command = shop.command(&["run", "pipeline.yaml"]);
         let ended =
             Running::spawn(command.env("WAYBILL_FUNCTION_ISOLATION", isolation)).wait().succeeded();

@@ -127,7 +127,8 @@ fn the_generator_gives_whole_rounds_of_keys() {
 
 #[test]
 fn graph_mistakes_and_unsupported_features_are_named() {
-    let (source, sink) = ("{name: in, source: generator}", "{name: out, sink: log}");
+    let source = "{name: in, source: generator}";
+    let sink = "{name: out, sink: log}";
     let through = "{from: in, to: f}, {from: f, to: out}";
     let shop = Shop::new("");
     for (vertex, edges, said) in [

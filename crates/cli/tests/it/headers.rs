@@ -44,8 +44,8 @@ fn journal_control_fields_become_headers() {
     let last = &records[2];
     let found: Vec<_> =
         fields.split(", ").map(|field| last.header(&format!("A_{field}")).unwrap()).collect();
-    let (xid, lsn) =
-        (shop.sql("SELECT xmin FROM t WHERE id = 2"), last.position().unwrap().0.to_string());
+    let xid = shop.sql("SELECT xmin FROM t WHERE id = 2");
+    let lsn = last.position().unwrap().0.to_string();
     assert_eq!(
         found[..9],
         [&xid, &lsn, "2", "public", "t", "t", &format!("waybill_{}", shop.name), "127.0.0.1", ""]

@@ -89,7 +89,8 @@ fn a_configured_certificate_is_served_and_an_empty_token_is_refused() {
 fn a_response_waits_for_the_commit_which_concurrent_requests_share() {
     static IS_HELD: AtomicBool = AtomicBool::new(false);
     static HAS_HELD: AtomicBool = AtomicBool::new(false);
-    let (shop, proxy) = (shop("", "topic: NAME.out"), Proxy::start());
+    let shop = shop("", "topic: NAME.out");
+    let proxy = Proxy::start();
     proxy.on_request(|key, _| {
         if key == Proxy::END_TXN && IS_HELD.load(Ordering::SeqCst) {
             HAS_HELD.store(true, Ordering::SeqCst);
@@ -106,7 +107,7 @@ fn a_response_waits_for_the_commit_which_concurrent_requests_share() {
             scope.spawn(move || post(url, &[("Idempotency-Key", &key.to_string())], "more"))
         };
         let pairs = Vec::from_iter((0..20).map(|key| [send(key), send(key)]));
-        // One of each pair is turned away, which shows that the other has arrived.
+        // One request of each pair is rejected, which shows that the other has arrived.
         until("all to arrive", || {
             HAS_HELD.load(Ordering::SeqCst)
                 && pairs.iter().all(|pair| pair.iter().any(|it| it.is_finished()))
@@ -122,7 +123,7 @@ fn a_response_waits_for_the_commit_which_concurrent_requests_share() {
     });
     running.stop();
     let records = shop.records();
-    // Each commit takes an offset.
+    // Each commit marker takes an offset, so a low offset means that commits were shared.
     assert!(records.len() == 21 && records[20].offset < 30, "{records:?}");
 }
 
@@ -130,7 +131,8 @@ fn a_response_waits_for_the_commit_which_concurrent_requests_share() {
 fn a_request_repeated_under_its_key_is_delivered_once_through_kills() {
     let shop = shop("", "topic: NAME.out");
     let address = format!("127.0.0.1:{}", free_port());
-    let (url, accepted) = (&format!("http://{address}/vertices/in"), &Mutex::new(Vec::new()));
+    let url = &format!("http://{address}/vertices/in");
+    let accepted = &Mutex::new(Vec::new());
     let is_over = &AtomicBool::new(false);
     let mut running = std::thread::scope(|scope| {
         for (client, header) in
@@ -147,19 +149,22 @@ fn a_request_repeated_under_its_key_is_delivered_once_through_kills() {
             });
         }
         let run = || {
-            let (mut running, before) =
-                (shop.spawn(&["--listen", &address]), accepted.lock().unwrap().len());
+            let mut running = shop.spawn(&["--listen", &address]);
+            let before = accepted.lock().unwrap().len();
             running.await_that("some requests", |_| accepted.lock().unwrap().len() > before + 100);
             running
         };
-        (0..5).for_each(|_| _ = run().kill());
+        for _ in 0..5 {
+            run().kill();
+        }
         let last = run();
         is_over.store(true, Ordering::SeqCst);
         last
     });
     post(&running.url(), &[("Idempotency-Key", "0-0")], "again").is(200, r#""duplicate":true"#);
     running.stop();
-    let (mut values, mut accepted) = (shop.values("out"), accepted.lock().unwrap().clone());
+    let mut values = shop.values("out");
+    let mut accepted = accepted.lock().unwrap().clone();
     values.sort();
     accepted.sort();
     assert_eq!(values, accepted);

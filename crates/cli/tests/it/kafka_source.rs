@@ -154,7 +154,8 @@ fn the_replicas_example_loses_and_repeats_nothing_through_kills_and_rebalances()
     _ = shop.copy_example("replicas");
     let input = Writer::new(shop.named("orders"), 4);
     create_topic(&shop.named("orders-copy"), 1, &[]);
-    let (mut reader, mut copied) = (Reader::new(&[shop.named("orders-copy")]), Vec::new());
+    let mut reader = Reader::new(&[shop.named("orders-copy")]);
+    let mut copied = Vec::new();
     let is_over = AtomicBool::new(false);
     let start = |id: &str| {
         let mut running = shop.spawn(&["--instance", id]);
@@ -164,12 +165,10 @@ fn the_replicas_example_loses_and_repeats_nothing_through_kills_and_rebalances()
     let (rounds, mut last) = std::thread::scope(|scope| {
         let writing = scope.spawn(|| {
             let write = |round: usize| {
-                (0..4).for_each(|partition| {
-                    input.values(
-                        partition,
-                        (0..50).map(|n| format!("{partition} {}", round * 50 + n)),
-                    )
-                })
+                for partition in 0..4 {
+                    let values = (0..50).map(|n| format!("{partition} {}", round * 50 + n));
+                    input.values(partition, values);
+                }
             };
             (0..).take_while(|_| !is_over.load(Ordering::SeqCst)).map(write).count()
         });
@@ -186,7 +185,7 @@ fn the_replicas_example_loses_and_repeats_nothing_through_kills_and_rebalances()
             a.kill();
             a = start("a");
             if round == 1 {
-                // Long enough for the group to give its partitions away.
+                // `b` stays frozen until the group gives its partitions to `a`.
                 b.signal("STOP");
                 a.await_log("reading 4 partition");
                 b.signal("CONT");
@@ -216,7 +215,7 @@ fn the_replicas_example_loses_and_repeats_nothing_through_kills_and_rebalances()
     }
 }
 
-/// So that a failure does not leave the writer running.
+/// Sets the flag when dropped, so that a failed test does not leave the writer running.
 struct SetOnDrop<'a>(&'a AtomicBool);
 
 impl Drop for SetOnDrop<'_> {

@@ -8,7 +8,7 @@ use crate::harness::{Proxy, Record, Running, Shop, alter_topic, assert_lines, cr
 
 const TABLE: &str = "CREATE TABLE t (id int PRIMARY KEY, pad text)";
 const KAFKA: &str = "kafka: {brokers: [${BROKERS}]}";
-/// Half as much again as the engine holds in memory.
+/// At 1,000 bytes each, these rows are about 1.5 times what the engine holds in memory.
 const LARGE_ROWS: u64 = 12_000;
 
 fn insert_large(shop: &Shop) {
@@ -18,7 +18,8 @@ fn insert_large(shop: &Shop) {
     ));
 }
 
-/// Returns the records of the large transaction.
+/// Asserts that the rows of `insert_large` arrived once and in order. Returns the records of the
+/// large transaction.
 fn assert_large_is_whole(shop: &Shop) -> Vec<Record> {
     let mut records = shop.records();
     assert!(records.is_sorted_by_key(|record| record.offset));
@@ -40,7 +41,7 @@ fn a_record_over_the_topics_limit_halts_or_becomes_a_dead_letter() {
     let shop = Shop::new(TABLE);
     create_topic(&shop.topic("t"), 1, &[("max.message.bytes", "2000")]);
     shop.catch_up();
-    // Each of the first hundred fits, though no batch of them does.
+    // Each of the first hundred rows fits the limit, though a batch of them does not.
     shop.sql(
         "INSERT INTO t SELECT n, md5(n::text) FROM generate_series(1, 100) n;
          BEGIN; INSERT INTO t VALUES (101, 'a'), (102, repeat('private', 300)), (103, 'c'); COMMIT",
@@ -82,7 +83,7 @@ fn a_dead_letter_holds_a_row_that_no_key_can_find_but_not_its_excluded_columns()
     let [dead_letter] = &shop.values("dead-letter")[..] else { panic!() };
     assert!(
         dead_letter.ends_with(&format!(r#""record":{{"before":null,"after":{row}}}}}"#)),
-        "{letter}"
+        "{dead_letter}"
     );
 }
 
@@ -140,8 +141,9 @@ fn a_transaction_larger_than_memory_and_the_queue_goes_through_disk() {
 }
 
 /// The large transaction needs about six seconds through this proxy.
-fn behind_a_slow_link(longest_millis: u32, top: &str) -> (Shop, Proxy) {
-    let (shop, proxy) = (Shop::new(TABLE), Proxy::start());
+fn behind_a_slow_link(max_millis: u32, top: &str) -> (Shop, Proxy) {
+    let shop = Shop::new(TABLE);
+    let proxy = Proxy::start();
     shop.catch_up();
     insert_large(&shop);
     proxy.on_request(|_, request| {
@@ -150,7 +152,7 @@ fn behind_a_slow_link(longest_millis: u32, top: &str) -> (Shop, Proxy) {
     });
     let client = "client: {transaction.timeout.ms: 4000, compression.type: none}";
     let sink = format!(
-        "kafka: {{brokers: [{}], max_transaction_timeout_ms: {longest_millis}, {client}}}",
+        "kafka: {{brokers: [{}], max_transaction_timeout_ms: {max_millis}, {client}}}",
         proxy.brokers
     );
     shop.configure_all("", &sink, top);

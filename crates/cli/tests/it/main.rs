@@ -1,5 +1,5 @@
-//! The binary against real servers. One test program, so that there is one link step and the
-//! servers are shared.
+//! Integration tests, which run the binary against real servers. They are one test program, so that
+//! there is one link step and the servers are shared.
 
 mod admin;
 mod avro;

@@ -1,4 +1,4 @@
-//! What managed services do, brought about on real servers.
+//! Behaviour of managed services, reproduced on ordinary servers.
 
 use waybill_testkit::{Flavour, Mysql};
 
@@ -19,7 +19,7 @@ fn an_unknown_binlog_event_is_skipped_if_it_is_ignorable() {
     let path = std::path::Path::new(&shop.sql("SELECT @@log_bin_basename")).with_file_name(name);
     let mut log = std::fs::read(&path).unwrap();
     let text = b"INSERT INTO t VALUES (2)";
-    // The kind is the fifth of the header's 19 bytes, and the text follows a byte of length.
+    // The event type is the fifth of the header's 19 bytes, and the text follows a length byte.
     let kind = log.windows(text.len()).position(|window| window == text).unwrap() - 20 + 4;
     assert_eq!(std::mem::replace(&mut log[kind], AURORA_EVENT), ROWS_QUERY_LOG_EVENT);
     std::fs::write(path, log).unwrap();
@@ -47,7 +47,8 @@ fn the_checkpoint_topic_does_without_the_settings_that_a_cluster_refuses() {
     for (refused, segment_bytes) in
         [(&["8388608"][..], "52428800"), (&["segment.bytes", "unclean.leader"], "1073741824")]
     {
-        let (shop, proxy) = (Shop::new(TABLE), Proxy::start());
+        let shop = Shop::new(TABLE);
+        let proxy = Proxy::start();
         proxy.refuse_topic_settings(refused);
         shop.waybill("check", &["--connect", "--brokers", &proxy.brokers]).succeeded();
         shop.waybill("run", &["--until-caught-up", "--brokers", &proxy.brokers]).succeeded();
@@ -59,7 +60,8 @@ fn the_checkpoint_topic_does_without_the_settings_that_a_cluster_refuses() {
 
 #[test]
 fn a_connection_cut_during_the_sasl_handshake_is_not_reported_as_a_wrong_password() {
-    let (shop, proxy) = (Shop::new(TABLE), Proxy::start());
+    let shop = Shop::new(TABLE);
+    let proxy = Proxy::start();
     proxy.on_request(|api, _| api != Proxy::SASL_HANDSHAKE);
     shop.configure(
         "",

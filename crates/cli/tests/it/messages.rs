@@ -114,7 +114,8 @@ fn a_dead_letter_holds_the_whole_message_however_large() {
     }
     shop.catch_up().said(&["dead letters: 2"]);
     let dead_letters = in_source_order(&[shop.named("dead-letter")]);
-    let (large, parts) = (dead_letters[1].json(), &dead_letters[2..]);
+    let large = dead_letters[1].json();
+    let parts = &dead_letters[2..];
     assert_eq!(large["parts"], parts.len());
     let joined =
         String::from_iter(parts.iter().map(|it| it.json()["text"].as_str().unwrap().to_owned()));

@@ -1,4 +1,4 @@
-//! Starting again: at each moment that matters, and from each state that must not be trusted.
+//! Recovery from a crash at each step that matters, and from each state that must not be trusted.
 
 use rdkafka::producer::{BaseRecord, Producer};
 use rdkafka::util::Timeout;

@@ -1,4 +1,4 @@
-//! What a running pipeline survives, its restart survives too; and what a restart must refuse.
+//! A restart must accept whatever the running pipeline accepted, and refuse a change of format.
 
 use crate::harness::{MYSQL, Shop, assert_lines};
 

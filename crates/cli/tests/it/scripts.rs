@@ -89,10 +89,10 @@ fn however_a_scripts_files_are_saved_the_records_are_the_same() {
         let expected = records();
         assert!(expected.len() > 1);
         for variant in 0..encoding_variants("").len() {
-            files
-                .iter()
-                .for_each(|file| _ = shop.write(file, &encoding_variants(&read(file))[variant]));
-            assert_eq!(records(), expected, "{example}, {saving}");
+            for file in files {
+                shop.write(file, &encoding_variants(&read(file))[variant]);
+            }
+            assert_eq!(records(), expected, "{example}, {variant}");
         }
     }
 }

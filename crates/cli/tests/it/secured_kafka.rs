@@ -73,6 +73,7 @@ fn grant(command: &str) {
     .unwrap();
 }
 
+/// The `kafka-acls.sh` commands in waybill's output, except those with a wildcard.
 fn commands(said: &str) -> Vec<&str> {
     said.lines()
         .filter_map(|line| Some(&line[line.find("kafka-acls.sh --bootstrap-server")?..]))
@@ -91,14 +92,18 @@ fn each_missing_acl_is_named_and_the_printed_command_grants_it() {
     let (id, others): (Vec<_>, Vec<_>) =
         commands(&said).into_iter().partition(|command| command.contains("--transactional-id"));
     assert_eq!((id.len(), others.len()), (1, 4), "{said}");
-    others.into_iter().for_each(grant);
+    for command in others {
+        grant(command);
+    }
     let needed = format!(
         "--allow-principal User:app --operation Write --operation Describe --transactional-id waybill.{}\n",
         shop.name
     );
     shop.waybill("check", &["--connect"]).exited(1, &[&needed]);
     let said = shop.try_catch_up().exited(1, &[&needed, r#"--transactional-id "*""#]).stderr;
-    commands(&said).into_iter().for_each(grant);
+    for command in commands(&said) {
+        grant(command);
+    }
     let mut running = shop.spawn(&[]);
     running.await_that("the record", |_| shop.values("out") == ["a"]);
     shop.waybill("check", &["--connect"])
@@ -114,9 +119,9 @@ fn each_missing_acl_is_named_and_the_printed_command_grants_it() {
         "--from-beginning",
         "--until-caught-up",
     ];
-    commands(&shop.run(&tail).exited(1, &["needs Read on topic"]).stderr)
-        .into_iter()
-        .for_each(grant);
+    for command in commands(&shop.run(&tail).exited(1, &["needs Read on topic"]).stderr) {
+        grant(command);
+    }
     assert!(shop.run(&tail).succeeded().stdout.contains("value    a"));
 }
 
@@ -125,12 +130,10 @@ fn the_documented_acls_are_enough() {
     let shop = shop("{postgres: {url: '${DATABASE_URL}'}}", &format!("{SCRAM}\n{TRUST}"));
     shop.sql("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)");
     let page = std::fs::read_to_string(root().join("docs/security.md")).unwrap();
-    page.lines().filter(|line| line.starts_with("acl --")).for_each(|line| {
-        grant(&format!(
-            "--add --allow-principal User:app {}",
-            line[4..].replace("shop", &shop.name)
-        ))
-    });
+    for line in page.lines().filter(|line| line.starts_with("acl --")) {
+        let arguments = line[4..].replace("shop", &shop.name);
+        grant(&format!("--add --allow-principal User:app {arguments}"));
+    }
     assert_eq!(shop.catch_up().delivered(), 1);
     assert_eq!(shop.values("out").len(), 1);
 }
@@ -167,7 +170,7 @@ fn every_kind_of_key_store_and_login_authenticates() {
             own,
         ),
     ] {
-        // Only a client that is let in can be refused a grant.
+        // An authorization error proves that authentication succeeded.
         shop("generator", &properties)
             .try_catch_up()
             .exited(1, &[&format!("`{principal}` needs Write, Describe on transactional id")]);
@@ -192,14 +195,14 @@ fn a_wrong_password_or_certificate_says_which_and_shows_no_secret() {
 
 #[test]
 fn oidc_tokens_are_fetched_and_renewed() {
-    // The client logs in again when a tenth of this is left.
+    // The client logs in again when a tenth of the token's life is left.
     const LIFE_SECONDS: u64 = 20;
     let provider = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}/token", provider.local_addr().unwrap());
     std::thread::spawn(move || {
         for mut client in provider.incoming().flatten() {
             let mut request = Vec::new();
-            // The last byte of the form.
+            // The scope, `Z`, is the last byte of the form.
             BufReader::new(&client).read_until(b'Z', &mut request).unwrap();
             let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
             let token = [
@@ -246,7 +249,8 @@ fn oidc_tokens_are_fetched_and_renewed() {
 
 #[tokio::test]
 async fn the_sender_library_names_its_missing_acls() {
-    let (shop, senders) = (Shop::new(""), Senders::new());
+    let shop = Shop::new("");
+    let senders = Senders::new();
     let config = Config::from_file(write_client(&shop, &format!("{SCRAM}\n{TRUST}"))).unwrap();
     let topic = Writer::new(shop.named("out"), 1).topic;
     let send = async || {

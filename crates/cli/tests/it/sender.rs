@@ -32,14 +32,19 @@ async fn connect(shop: &Shop) -> tokio_postgres::Client {
 
 /// The transactional id in each request of this kind that passes the proxy.
 fn watch_ids(proxy: &Proxy, kind: i16) -> Arc<Mutex<Vec<String>>> {
-    let (ids, prefix) = (Arc::<Mutex<Vec<_>>>::default(), waybill_sender::TRANSACTIONAL_ID_PREFIX);
+    let ids = Arc::<Mutex<Vec<_>>>::default();
+    let prefix = waybill_sender::TRANSACTIONAL_ID_PREFIX;
     let seen = ids.clone();
     proxy.on_request(move |key, request| {
         let text = String::from_utf8_lossy(request);
         let id = text.split_once(prefix).map(|(_, rest)| {
             rest.split(|c: char| !c.is_ascii_alphanumeric() && c != '.').next().unwrap().to_owned()
         });
-        seen.lock().unwrap().extend(id.filter(|_| key == kind));
+        if key == kind
+            && let Some(id) = id
+        {
+            seen.lock().unwrap().push(id);
+        }
         true
     });
     ids
@@ -47,9 +52,12 @@ fn watch_ids(proxy: &Proxy, kind: i16) -> Arc<Mutex<Vec<String>>> {
 
 #[tokio::test]
 async fn one_configuration_is_one_transaction_and_producers_are_used_again() {
-    let ((shop, message), proxy, senders) = (shop(), Proxy::start(), Senders::new());
+    let (shop, message) = shop();
+    let proxy = Proxy::start();
+    let senders = Senders::new();
     let ids = watch_ids(&proxy, Proxy::END_TXN);
-    let (mut parent, mut other) = (senders.begin(()), senders.begin(()));
+    let mut parent = senders.begin(());
+    let mut other = senders.begin(());
     let first = parent.sender(&config(&proxy.brokers, "a")).await.unwrap();
     let again = parent.sender(&config(&proxy.brokers, "a")).await.unwrap();
     let second = parent.sender(&config(&proxy.brokers, "b")).await.unwrap();
@@ -89,7 +97,9 @@ async fn one_configuration_is_one_transaction_and_producers_are_used_again() {
 
 #[tokio::test]
 async fn a_rollback_a_drop_or_a_panic_aborts_all_but_an_independent_senders_messages() {
-    let ((shop, message), senders, config) = (shop(), Senders::new(), config(&KAFKA.brokers, "a"));
+    let (shop, message) = shop();
+    let senders = Senders::new();
+    let config = config(&KAFKA.brokers, "a");
     for ending in ["rollback", "drop", "panic", "commit"] {
         let mut parent = senders.begin(());
         let sender = parent.sender(&config).await.unwrap();
@@ -111,7 +121,9 @@ async fn a_rollback_a_drop_or_a_panic_aborts_all_but_an_independent_senders_mess
 
 #[tokio::test]
 async fn a_failed_send_fails_the_parent_and_a_failed_parent_sends_nothing() {
-    let ((shop, message), senders, config) = (shop(), Senders::new(), config(&KAFKA.brokers, "a"));
+    let (shop, message) = shop();
+    let senders = Senders::new();
+    let config = config(&KAFKA.brokers, "a");
     let mut database = connect(&shop).await;
     let nowhere = Message::to_partition(TopicPartition { topic: shop.named("out"), partition: 9 });
     for (bad, sql) in [
@@ -145,7 +157,7 @@ async fn a_failed_send_fails_the_parent_and_a_failed_parent_sends_nothing() {
     );
 }
 
-/// Commits by running a function.
+/// A parent transaction whose commit runs a function.
 struct Hook<F>(F);
 
 impl<F: FnOnce() + Send> Transaction for Hook<F> {
@@ -164,7 +176,9 @@ impl<F: FnOnce() + Send> Transaction for Hook<F> {
 #[tokio::test]
 async fn losing_kafka_between_the_commits_has_an_error_of_its_own() {
     const ADD_PARTITIONS_TO_TXN: i16 = 24;
-    let ((shop, message), proxy, senders) = (shop(), Proxy::start(), Senders::new());
+    let (shop, message) = shop();
+    let proxy = Proxy::start();
+    let senders = Senders::new();
     let ids = watch_ids(&proxy, ADD_PARTITIONS_TO_TXN);
     let fence = || {
         drop(producer(&format!(
@@ -181,8 +195,9 @@ async fn losing_kafka_between_the_commits_has_an_error_of_its_own() {
 
 #[tokio::test]
 async fn sending_through_the_database_takes_bytes_and_needs_postgres() {
-    let (shop, senders, config) =
-        (crate::messages::shop("", "tables: []"), Senders::new(), Config::through_database());
+    let shop = crate::messages::shop("", "tables: []");
+    let senders = Senders::new();
+    let config = Config::through_database();
     let message = Message::to(shop.named("out")).key([255]).value([254]).header("h", [253]);
     let mut connection = sqlx::PgConnection::connect(&shop.url).await.unwrap();
     let mut parent = senders.begin(connection.begin().await.unwrap());
@@ -223,12 +238,16 @@ fn the_order_service_publishes_only_what_it_stores_by_either_route() {
 #[tokio::test]
 async fn a_refused_message_fails_though_the_broker_takes_the_next() {
     for is_independent in [false, true] {
-        let ((shop, message), proxy, senders) = (shop(), Proxy::start(), Senders::new());
+        let (shop, message) = shop();
+        let proxy = Proxy::start();
+        let senders = Senders::new();
         let settings = [("bootstrap.servers", &*proxy.brokers), ("batch.num.messages", "1")];
-        let (config, mut parent) = (Config::new(settings).unwrap(), senders.begin(()));
-        let sender = match is_independent {
-            true => parent.independent_sender(&config).await.unwrap(),
-            false => parent.sender(&config).await.unwrap(),
+        let config = Config::new(settings).unwrap();
+        let mut parent = senders.begin(());
+        let sender = if is_independent {
+            parent.independent_sender(&config).await.unwrap()
+        } else {
+            parent.sender(&config).await.unwrap()
         };
         proxy.refuse_a_first_batch(&shop.named("out"));
         let (first, second) =

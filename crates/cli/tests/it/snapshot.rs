@@ -1,4 +1,4 @@
-//! Snapshots: what they hold, and how they go on after a crash.
+//! Snapshots: what they hold, and how they resume after a crash.
 
 use std::collections::HashSet;
 use std::sync::Once;
@@ -85,7 +85,7 @@ fn a_snapshot_does_not_make_the_server_sort_a_table() {
     assert_eq!(shop.catch_up().delivered(), 20_000);
 }
 
-/// Dies just after the first commit of snapshot rows.
+/// Crashes the pipeline just after its first commit of snapshot rows, and returns their number.
 fn crash_within_snapshot(shop: &Shop, rows: usize) -> usize {
     shop.crash_at("after-commit:records");
     crate::harness::until("the commit to show", || !shop.records().is_empty());
@@ -129,9 +129,12 @@ fn a_table_rewritten_after_the_snapshot_was_taken_is_not_read_as_empty() {
         "CREATE TABLE a (id int PRIMARY KEY, pad text); INSERT INTO a SELECT generate_series(1, 30000), repeat('x', 1000);
          CREATE TABLE b (id int PRIMARY KEY); INSERT INTO b VALUES (1)",
     );
-    // `a` is more than every queue holds, so the reader is still within it.
-    let (proxy, altered) = (Proxy::start(), Once::new());
-    let (url, topic) = (shop.url.clone(), shop.topic("a"));
+    // Table `a` is more than all the queues hold, so the snapshot is still reading it when `b` is
+    // altered.
+    let proxy = Proxy::start();
+    let altered = Once::new();
+    let url = shop.url.clone();
+    let topic = shop.topic("a");
     proxy.on_request(move |api, request| {
         if Proxy::produces_to(&topic, api, request) {
             altered.call_once(|| _ = psql(&url, "ALTER TABLE b ALTER id TYPE bigint").unwrap());

@@ -15,11 +15,11 @@ fn insert(rows: u64) -> String {
     format!("INSERT INTO t SELECT FROM generate_series(1, {rows})")
 }
 
-/// `verify` finds what is lost, and the count what is repeated.
+/// Checks the outcome: `verify` finds lost rows, and the delivered count finds repeated ones.
 fn conclude(title: &str, shop: &Shop, running: Running) {
     let rows: usize = shop.sql("SELECT count(*) FROM t").parse().unwrap();
     let mut verify = Running::spawn(&mut shop.command(&["verify", "pipeline.yaml"]));
-    // It can take longer than the harness waits.
+    // `verify` can take longer than the timeout of `wait`.
     while !verify.has_ended() {
         std::thread::sleep(Duration::from_secs(1));
     }
@@ -44,7 +44,8 @@ fn a_transaction_of_five_million_rows_arrives_in_bounded_memory() {
 #[ignore = "a soak"]
 fn a_ten_minute_broker_outage_loses_nothing_in_bounded_memory() {
     static IS_DOWN: AtomicBool = AtomicBool::new(false);
-    let (server, proxy) = (Postgres::start("").unwrap(), Proxy::start());
+    let server = Postgres::start("").unwrap();
+    let proxy = Proxy::start();
     let shop = Shop::on(&server, TABLE);
     proxy.on_request(|_, _| !IS_DOWN.load(Ordering::Relaxed));
     let mut running = shop.spawn(&["--brokers", &proxy.brokers]);
@@ -52,7 +53,8 @@ fn a_ten_minute_broker_outage_loses_nothing_in_bounded_memory() {
     shop.sql(&insert(1));
     shop.await_confirmed(&mut running);
     IS_DOWN.store(true, Ordering::Relaxed);
-    let (start, mut client) = (Instant::now(), shop.connect());
+    let start = Instant::now();
+    let mut client = shop.connect();
     while start.elapsed() < Duration::from_secs(600) {
         client.batch_execute(&format!("{}; SELECT pg_sleep(0.05)", insert(200))).unwrap();
     }

@@ -35,7 +35,7 @@ fn a_frozen_instance_loses_slot_and_lease_and_wakes_to_write_nothing() {
     let mut second = shop.spawn(&[]);
     second.await_log("standing by");
     first.signal("STOP");
-    // This reaches the frozen one's socket.
+    // The server sends this row to the frozen instance's socket.
     shop.sql("INSERT INTO t VALUES (1)");
     shop.await_confirmed(&mut second);
     first.signal("CONT");
@@ -50,7 +50,8 @@ fn a_frozen_instance_loses_slot_and_lease_and_wakes_to_write_nothing() {
 fn a_failover_slot_carries_the_pipeline_to_a_promoted_server() {
     let primary =
         Postgres::start_from(install::postgres_of(install::NEWEST_POSTGRES).unwrap(), "").unwrap();
-    let (standby, shop) = (primary.standby().unwrap(), Shop::on(&primary, TABLE));
+    let standby = primary.standby().unwrap();
+    let shop = Shop::on(&primary, TABLE);
     shop.sql("ALTER SYSTEM SET synchronized_standby_slots = standby; SELECT pg_reload_conf(); INSERT INTO t VALUES (1)");
     let adopter = Shop::on(&primary, "CREATE PUBLICATION p");
     adopter.sql("SELECT pg_create_logical_replication_slot('theirs', 'pgoutput')");

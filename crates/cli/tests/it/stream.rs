@@ -1,4 +1,4 @@
-//! Changes, and the records that tell them.
+//! PostgreSQL's changes, and the records that they become.
 
 use crate::harness::{Shop, assert_lines, check};
 
@@ -209,8 +209,8 @@ fn an_idle_slot_follows_the_log_and_so_does_the_checkpoint() {
     shop.sql("INSERT INTO busy SELECT generate_series(1, 10000)");
     shop.await_confirmed(&mut running);
     // What the server keeps is set by `restart_lsn`, which moves at its own checkpoints.
-    let (other, start) =
-        (Shop::on(&server, "CREATE TABLE busy (n int)"), shop.sql("SELECT pg_current_wal_lsn()"));
+    let other = Shop::on(&server, "CREATE TABLE busy (n int)");
+    let start = shop.sql("SELECT pg_current_wal_lsn()");
     running.await_that("the log to be let go", |_| {
         other.sql("INSERT INTO busy SELECT generate_series(1, 10000); CHECKPOINT");
         shop.sql(&format!("SELECT restart_lsn > '{start}' FROM pg_replication_slots")) == "t"

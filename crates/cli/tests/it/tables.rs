@@ -45,7 +45,9 @@ fn a_table_made_while_running_arrives_once_under_steady_writes() {
     let mut writer = shop.connect();
     let mut write = || writer.batch_execute("INSERT INTO order_b DEFAULT VALUES").unwrap();
     running.await_that("the second snapshot", |running| {
-        (0..20).for_each(|_| write());
+        for _ in 0..20 {
+            write();
+        }
         running.log().matches("snapshot read").count() == 2
     });
     write();

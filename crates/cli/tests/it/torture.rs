@@ -1,7 +1,7 @@
 //! Faults of every kind in a seeded order, on three brokers, under concurrent transfers.
 //!
 //! The seed fixes which faults come and how long they last, but not what the servers are doing at
-//! that moment. `cargo xtask torture` runs more of them.
+//! the time. `cargo xtask torture` runs more faults.
 
 use std::collections::BTreeMap;
 use std::process::Command;
@@ -33,12 +33,12 @@ enum Fault {
     DatabaseStall,
     DelayedCommit,
     DatabaseRestart,
-    /// To a promoted replica. For PostgreSQL, `standby` tests that.
+    /// Promotes a replica, if the deployment has one.
     Failover,
     FullDisk,
 }
 
-/// How often each comes in a long run. The slow ones are rarer.
+/// The relative frequency of each fault in a long run. Slow faults are rarer.
 const SHARES: [(Fault, usize); 14] = [
     (Kill, 14),
     (Pause, 4),
@@ -56,6 +56,7 @@ const SHARES: [(Fault, usize); 14] = [
     (FullDisk, 1),
 ];
 
+/// The state of one run.
 struct Trial<'a> {
     shop: &'a Shop,
     server: &'a mut dyn Deployment,
@@ -69,7 +70,7 @@ struct Trial<'a> {
 }
 
 impl Trial<'_> {
-    /// `limits` is shell code to run first.
+    /// Starts waybill behind the proxy and the relays. `limits` is shell code to run first.
     fn spawn(&self, limits: &str) -> Running {
         let mut command = Command::new("sh");
         command.args(["-c", &format!(r#"{limits} exec "$0" "$@""#)]).arg(program());
@@ -82,12 +83,12 @@ impl Trial<'_> {
         Running::spawn(command.current_dir(self.shop.folder.path()))
     }
 
-    /// Not a wait for anything: this chooses when a fault comes, or how long it lasts.
+    /// Chooses when a fault comes, or how long it lasts. No test outcome waits on this sleep.
     fn sleep_randomly(&mut self, max_millis: u64) {
         std::thread::sleep(Duration::from_millis(self.random.u64(..max_millis)));
     }
 
-    /// Waits for a transfer that is made from now on.
+    /// Makes a new transfer, and waits for it to arrive.
     fn await_delivery(&mut self, running: &mut Running) {
         let unit = bank::new_unit();
         let insert = format!(
@@ -100,7 +101,8 @@ impl Trial<'_> {
         });
     }
 
-    /// Partitions show a commit at different moments, but with waybill gone nothing can mend one.
+    /// Waits for every transaction to be complete. Partitions show a commit at different times, but
+    /// waybill is not running, so a transaction that was really cut short stays so.
     fn await_whole(&mut self) {
         until("every transaction to be whole", || {
             self.audit.read(&mut self.reader);
@@ -114,7 +116,7 @@ impl Trial<'_> {
         standby
     }
 
-    /// Returns the instance that runs afterwards.
+    /// Causes the fault, and returns the instance that runs afterwards.
     fn inflict(&mut self, fault: Fault, mut running: Running) -> Running {
         match fault {
             Kill => {
@@ -156,11 +158,16 @@ impl Trial<'_> {
             }
             KafkaStall => {
                 let stall_lock = Arc::new(RwLock::new(()));
-                let (_closed, passing) = (stall_lock.write(), stall_lock.clone());
+                let _closed = stall_lock.write();
+                let passing = stall_lock.clone();
                 self.proxy.on_request(move |_, _| passing.read().is_ok());
                 self.sleep_randomly(2000);
             }
-            DatabaseCut => self.relays.iter().for_each(Relay::cut),
+            DatabaseCut => {
+                for relay in &self.relays {
+                    relay.cut();
+                }
+            }
             DatabaseStall => {
                 let _stalled = Vec::from_iter(self.relays.iter().map(Relay::stall));
                 // Long enough, at times, for the lease to lapse.
@@ -176,7 +183,8 @@ impl Trial<'_> {
             FullDisk => {
                 running.stop();
                 let cramped = self.spawn("trap '' XFSZ; ulimit -f 2000;");
-                let (unit, rows) = (bank::new_unit(), sql::series(200));
+                let unit = bank::new_unit();
+                let rows = sql::series(200);
                 self.shop.sql(&format!("INSERT INTO transfers (memo, unit, parts) SELECT repeat('x', 60000), {unit}, 200 FROM {rows}"));
                 cramped.wait().exited(1, &["a large transaction cannot be held", "TMPDIR"]);
                 self.await_whole();
@@ -201,7 +209,7 @@ fn run(
     shop.sql("INSERT INTO transfers (unit) VALUES (0)");
     let catch_up =
         || shop.waybill("run", &["--until-caught-up", "--brokers", &brokers]).succeeded();
-    // That row has made its topic, and is no transfer.
+    // That row is not a transfer. Delivering it creates the topic, and then it is removed.
     catch_up();
     shop.sql(shop.database.clear_transfers());
     let mut trial = Trial {
@@ -269,7 +277,9 @@ fn torture(server: &mut dyn Deployment, cluster: &mut Cluster) {
     faults.retain(|&fault| fault != Failover || server.can_fail_over());
     let (findings, transfers) = run(server, cluster, &faults, seed, "");
     let mut counts = BTreeMap::<_, usize>::new();
-    faults.iter().for_each(|fault| *counts.entry(fault).or_default() += 1);
+    for fault in &faults {
+        *counts.entry(fault).or_default() += 1;
+    }
     println!("seed {seed}: {transfers} transfers, {} findings, through {counts:?}", findings.len());
     assert_lines(&findings, "");
 }

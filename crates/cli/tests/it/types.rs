@@ -1,10 +1,10 @@
-//! Every type, as a real server spells it, through the snapshot and the stream.
+//! Every PostgreSQL type, as a real server renders it, through the snapshot and the stream.
 
 use serde_json::value::RawValue;
 
 use waybill_testkit::{Postgres, install, output};
 
-use crate::harness::{Shop, assert_lines};
+use crate::harness::{Shop, assert_lines, join_continued};
 
 const TYPES: &str = "CREATE EXTENSION hstore; CREATE EXTENSION citext;
     CREATE TYPE mood AS ENUM ('ok', 'a,\"b\"'); CREATE DOMAIN good AS mood; CREATE DOMAIN price AS numeric(6,2);
@@ -81,8 +81,9 @@ fn fields(json: &str) -> std::collections::HashMap<String, Box<RawValue>> {
 }
 
 fn every_type(format: &str, expected_at: usize) {
+    let table = join_continued(VALUES);
     let cases: Vec<Vec<&str>> =
-        VALUES.trim().lines().map(|line| line.split(" | ").map(str::trim).collect()).collect();
+        table.trim().lines().map(|line| line.split(" | ").map(str::trim).collect()).collect();
     let columns: String =
         cases.iter().enumerate().map(|(index, case)| format!(", c{index} {}", case[0])).collect();
     let literals: String = cases.iter().map(|case| format!(", '{}'", case[1])).collect();

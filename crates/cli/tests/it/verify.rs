@@ -1,8 +1,9 @@
-//! `verify`, and `snapshot` to mend what it finds.
+//! `verify`, and `snapshot` to repair what it finds.
 
 use crate::harness::{Shop, Writer, assert_lines, bank, until};
 
-/// `t` has an `id` and a `pad`.
+/// Plants a missing, a different and an extra row in the topic, and asserts that `verify` finds
+/// them. The table `t` must have the columns `id` and `pad`.
 pub fn plant_and_find(shop: &Shop, topic: &Writer) {
     shop.waybill("verify", &[]).exited(0, &["match their topics"]);
     let plant = |id: i32, value: Option<&str>| {

@@ -1,4 +1,4 @@
-//! What only some releases of PostgreSQL do.
+//! Behaviour that only some releases of PostgreSQL have.
 
 use std::sync::LazyLock;
 

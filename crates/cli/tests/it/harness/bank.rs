@@ -1,7 +1,8 @@
 //! Transfers between accounts, and an audit of what Kafka shows of them.
 //!
-//! The rows themselves say which transaction wrote them, how many rows that wrote, and which version
-//! of an account they are. So the audit trusts waybill's headers only for order across keys.
+//! Each row says which transaction wrote it (`unit`), how many rows that transaction wrote
+//! (`parts`), and which version of an account it is. So the audit trusts waybill's headers only for
+//! the order across keys.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
@@ -34,20 +35,23 @@ pub fn under_load<T>(shop: &Shop, accounts: u64, work: impl FnOnce() -> T) -> T 
     let done = &AtomicBool::new(false);
     std::thread::scope(|scope| {
         let _also_on_failure = SetOnDrop(done);
-        (0..WRITERS)
-            .for_each(|seed| _ = scope.spawn(move || transfer_until(shop, accounts, seed, done)));
+        for seed in 0..WRITERS {
+            scope.spawn(move || transfer_until(shop, accounts, seed, done));
+        }
         work()
     })
 }
 
 fn transfer_until(shop: &Shop, accounts: u64, seed: u64, done: &AtomicBool) {
-    let (mut client, mut random) = (connect(shop), fastrand::Rng::with_seed(seed));
+    let mut client = connect(shop);
+    let mut random = fastrand::Rng::with_seed(seed);
     while !done.load(Ordering::Relaxed) {
-        // Spread over the table, so that some are ahead of a snapshot and some behind it.
+        // The busy accounts are spread out, so that some are ahead of a snapshot and some behind.
         let mut pair =
             [(); 2].map(|()| 1 + random.u64(..BUSY_ACCOUNTS) * (accounts / BUSY_ACCOUNTS));
         pair.sort();
-        let ([from, to], amount) = (pair, random.u8(..));
+        let [from, to] = pair;
+        let amount = random.u8(..);
         let end = if random.u8(..10) == 0 { "ROLLBACK" } else { "COMMIT" };
         let unit = new_unit();
         let pause = shop.database.sleep_function();
@@ -68,31 +72,37 @@ fn connect(shop: &Shop) -> Box<dyn Session> {
     waybill_testkit::wait_for("the server", || Ok(shop.database.connect(&shop.url).ok())).unwrap()
 }
 
-/// Names a transaction in its rows.
+/// A new id for the `unit` column, which identifies a transaction in its rows.
 pub fn new_unit() -> u32 {
     static NEXT: AtomicU32 = AtomicU32::new(1);
     NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
-/// Follows the topics, and notes each record that breaks the promise.
+/// Follows the topics, and notes each record that is lost, repeated or out of order.
 #[derive(Default)]
 pub struct Audit {
     pub findings: Vec<String>,
+    /// The ids of the accounts that were seen in the snapshot.
     pub snapshotted: HashSet<u64>,
+    /// The ids of the transfers that were seen.
     pub transfers: HashSet<u64>,
     /// Each account's newest version and balance. Every update adds one to the version.
     accounts: HashMap<u64, (u64, i64)>,
-    /// How many rows are still to come, of each transaction that has shown some.
+    /// For each transaction that is partly seen, the number of its rows that are still to come.
     partial: BTreeMap<u64, u64>,
+    /// The last position seen for each topic, partition and GTID source.
     last_position: HashMap<(String, i32, Option<String>), (u64, u64)>,
 }
 
 impl Audit {
     pub fn read(&mut self, reader: &mut Reader) {
-        reader.read().iter().for_each(|record| self.observe(record));
+        for record in reader.read() {
+            self.observe(&record);
+        }
     }
 
-    /// Takes a snapshot that was begun under load on trust, as the stream's starting point.
+    /// Accepts a snapshot that began under load as the stream's starting point, checking only that
+    /// no row is repeated.
     pub fn start_from<'a>(&mut self, snapshot: impl Iterator<Item = &'a Record>) {
         for row in snapshot.map(Record::json) {
             let id = row["id"].as_u64().unwrap();
@@ -105,38 +115,44 @@ impl Audit {
         }
     }
 
+    /// Whether every transaction that has been seen is complete.
     pub fn is_whole(&self) -> bool {
         self.partial.is_empty()
     }
 
     pub fn observe(&mut self, record: &Record) {
-        let (row, position) = (record.json(), record.position());
+        let row = record.json();
+        let position = record.position();
         let [id, unit, parts] = ["id", "unit", "parts"].map(|name| row[name].as_u64().unwrap());
-        let mut find = |is_so, what| {
-            self.findings.extend(bool::then(is_so, || format!("{what}: {}", record.line())))
-        };
+        let mut report = |what| self.findings.push(format!("{what}: {}", record.line()));
         if let Some(version) = row["version"].as_u64() {
             let seen = self.accounts.insert(id, (version, row["balance"].as_i64().unwrap()));
             let due = seen.unwrap_or_default().0 + u64::from(position.is_some());
-            find(version > due, "lost, or yet to come");
-            find(
-                version < due || (position.is_none() && !self.snapshotted.insert(id)),
-                "repeated, or late",
-            );
-        } else {
-            find(position.is_some() && !self.transfers.insert(id), "repeated");
+            if version > due {
+                report("lost, or yet to come");
+            }
+            if version < due || (position.is_none() && !self.snapshotted.insert(id)) {
+                report("repeated, or late");
+            }
+        } else if position.is_some() && !self.transfers.insert(id) {
+            report("repeated");
         }
         let Some(position) = position else { return };
         let earlier = self.last_position.insert(
             (record.topic.clone(), record.partition, record.gtid_source().map(String::from)),
             position,
         );
-        find(earlier >= Some(position), "out of commit order");
+        if earlier >= Some(position) {
+            report("out of commit order");
+        }
         let left = self.partial.remove(&unit).unwrap_or(parts) - 1;
-        self.partial.extend((left > 0).then_some((unit, left)));
+        if left > 0 {
+            self.partial.insert(unit, left);
+        }
     }
 
-    /// Once all is delivered: every finding, with what differs from the tables.
+    /// Returns every finding, including any difference from the tables. Call it once everything is
+    /// delivered.
     pub fn finish(mut self, shop: &Shop) -> Vec<String> {
         self.findings
             .extend(self.partial.keys().map(|unit| format!("partial: transaction {unit}")));

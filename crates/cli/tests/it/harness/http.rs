@@ -1,4 +1,4 @@
-//! A client of the ports that waybill opens.
+//! An HTTP client for the ports that waybill listens on.
 
 use super::Running;
 
@@ -24,7 +24,7 @@ pub fn post(url: &str, headers: &[(&str, &str)], body: impl AsRef<[u8]>) -> Resp
     read_response(request.send(body.as_ref()))
 }
 
-/// With no answer, the status is 0.
+/// A request that got no response has status 0, and the error as its body.
 fn read_response(outcome: Result<ureq::http::Response<ureq::Body>, ureq::Error>) -> Response {
     match outcome {
         Ok(mut response) => Response {
@@ -36,6 +36,7 @@ fn read_response(outcome: Result<ureq::http::Response<ureq::Body>, ureq::Error>)
 }
 
 impl Response {
+    /// Asserts the status, and that the body contains `text`.
     #[track_caller]
     pub fn is(&self, status: u16, text: &str) {
         assert!(self.status == status && self.body.contains(text), "{self:?}");
@@ -43,11 +44,12 @@ impl Response {
 }
 
 impl Running {
-    /// That of its first HTTP source.
+    /// Waits for the first HTTP source to listen, and returns its URL.
     pub fn url(&mut self) -> String {
         self.logged_after("listening at ")
     }
 
+    /// Waits for the admin port to open, and returns its URL.
     pub fn admin(&mut self) -> String {
         self.logged_after("admin port at ")
     }

@@ -21,7 +21,7 @@ pub use self::proxy::Proxy;
 pub use self::relay::Relay;
 pub use self::servers::{KAFKA, REGISTRY, until};
 pub use self::shop::{Shop, check, check_in, root};
-pub use self::text::{assert_lines, encoding_variants};
+pub use self::text::{assert_lines, encoding_variants, join_continued};
 pub use self::topics::{
     Reader, Record, Writer, alter_topic, create_topic, delete_group, delete_topic, in_source_order,
     producer, topic_names, topic_setting,

@@ -57,7 +57,7 @@ impl Pair {
         pair
     }
 
-    /// With both hosts, for a user whom `read_only` binds.
+    /// A URL with both hosts, for a user who cannot write to a `read_only` server.
     pub fn url(&self, database: &str) -> String {
         format!(
             "mysql://app@127.0.0.1:{},127.0.0.1:{}/{database}",
@@ -65,10 +65,12 @@ impl Pair {
         )
     }
 
+    /// Runs a script as `root` on one of the servers.
     pub fn on(&self, server: usize, script: &str) -> String {
         sql::run(&self.servers[server].url(""), script).unwrap()
     }
 
+    /// Makes the replica follow the primary, and opens the primary for writes.
     fn assign_roles(&self) {
         let follow = (self.dialect.follow)(self.servers[self.primary].port);
         self.on(1 - self.primary, &format!("RESET REPLICA ALL; {follow}; START REPLICA"));
@@ -103,7 +105,7 @@ impl Deployment for Pair {
         true
     }
 
-    /// The primary dies once the replica has all its commits, and comes back as the replica.
+    /// Kills the primary once the replica has all its commits, and restarts it as the replica.
     fn fail_over(&mut self) {
         let old = self.primary;
         self.on(old, "SET GLOBAL read_only = 1");

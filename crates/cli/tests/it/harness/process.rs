@@ -1,4 +1,4 @@
-//! The binary, running and ended.
+//! The waybill process, while it runs and after it has ended.
 
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
@@ -6,19 +6,22 @@ use std::process::{Child, Command, Stdio};
 use tempfile::NamedTempFile;
 use waybill_testkit::wait_for;
 
-/// The soaks measure a release build.
+/// The binary under test. `WAYBILL_TEST_PROGRAM` overrides it, so that the soaks can measure a
+/// release build.
 pub fn program() -> PathBuf {
     std::env::var_os("WAYBILL_TEST_PROGRAM").unwrap_or(env!("CARGO_BIN_EXE_waybill").into()).into()
 }
 
+/// A child process whose output goes to files. Dropping it kills the process.
 pub struct Running {
     child: Child,
     stdout: NamedTempFile,
     stderr: NamedTempFile,
 }
 
+/// The exit code and output of a process that has ended.
 pub struct Ended {
-    /// None after a signal.
+    /// The exit code, or `None` if a signal ended the process.
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
@@ -30,7 +33,8 @@ fn read(file: &NamedTempFile) -> String {
 
 impl Running {
     pub fn spawn(command: &mut Command) -> Self {
-        let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
+        let stdout = NamedTempFile::new().unwrap();
+        let stderr = NamedTempFile::new().unwrap();
         command
             .stdin(Stdio::null())
             .stdout(stdout.reopen().unwrap())
@@ -38,15 +42,17 @@ impl Running {
         Self { child: command.spawn().unwrap(), stdout, stderr }
     }
 
+    /// The standard error so far.
     pub fn log(&self) -> String {
         read(&self.stderr)
     }
 
+    /// The standard output so far.
     pub fn printed(&self) -> String {
         read(&self.stdout)
     }
 
-    /// Fails at once if the process ends.
+    /// Polls until `condition` holds. Fails at once if the process ends first.
     pub fn await_that(&mut self, what: &str, mut condition: impl FnMut(&Self) -> bool) {
         let found = wait_for(what, || {
             let ended = self.child.try_wait()?;
@@ -82,13 +88,14 @@ impl Running {
         Ended { code: status.code(), stdout: self.printed(), stderr: self.log() }
     }
 
+    /// Sends SIGTERM, and asserts that the process exits with code 0.
     #[track_caller]
     pub fn stop(self) -> Ended {
         self.signal("TERM");
         self.wait().succeeded()
     }
 
-    /// With SIGKILL.
+    /// Sends SIGKILL, and waits for the process to end.
     pub fn kill(mut self) -> Ended {
         self.child.kill().unwrap();
         self.wait()
@@ -108,12 +115,14 @@ impl Ended {
         self.exited(0, &[])
     }
 
+    /// Asserts the exit code, and that standard error contains every text in `said`.
     #[track_caller]
     pub fn exited(self, code: i32, said: &[&str]) -> Self {
         assert_eq!(self.code, Some(code), "{}", self.stderr);
         self.said(said)
     }
 
+    /// Asserts that standard error contains every one of `texts`.
     #[track_caller]
     pub fn said(self, texts: &[&str]) -> Self {
         for text in texts {
@@ -122,19 +131,19 @@ impl Ended {
         self
     }
 
-    /// Of each line of a log sink, the topic and the value.
+    /// The topic and value of each record that a log sink printed.
     pub fn logged(&self) -> Vec<String> {
         let lines = self.stdout.lines().filter_map(|line| line.split_once(" Keys - "));
         lines.map(|(start, _)| start.replacen(" Payload - ", " ", 1)).collect()
     }
 
-    /// How many records its summary reports.
+    /// The number of delivered records that the final summary reports.
     pub fn delivered(&self) -> usize {
         let (_, summary) = self.stderr.rsplit_once("delivered ").unwrap();
         summary.split(' ').next().unwrap().parse().unwrap()
     }
 
-    /// The first SQL statement of each fix.
+    /// The first SQL statement of each fix that was printed.
     pub fn statements(&self) -> Vec<String> {
         let fixes = self.stderr.lines().filter_map(|line| line.split_once("= fix: "));
         let statements = fixes.filter_map(|(_, fix)| Some(fix.split_once(';')?.0));

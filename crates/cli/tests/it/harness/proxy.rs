@@ -7,22 +7,25 @@ use std::sync::{Arc, Mutex};
 
 use super::{KAFKA, until};
 
-/// Sees each request's API key and bytes, and may wait. False cuts the connection instead.
+/// Is given each request's API key and bytes, and may block. Returning false cuts the connection
+/// instead of forwarding the request.
 type Rule = Arc<dyn Fn(i16, &[u8]) -> bool + Send + Sync>;
 
 pub struct Proxy {
+    /// The proxy's addresses, separated by commas.
     pub brokers: String,
     shared: Arc<Shared>,
 }
 
 struct Shared {
     rule: Mutex<Rule>,
-    /// Each broker's address, and the one that stands for it.
+    /// Each broker's address, and the proxy's address for that broker.
     routes: Vec<[SocketAddr; 2]>,
+    /// The index of the broker that was last sent `EndTxn`.
     coordinator: AtomicUsize,
     /// The topic whose next batch is to be refused.
     refused_topic: Mutex<Option<String>>,
-    /// Texts that are spoilt in every request to create a topic.
+    /// Texts to corrupt in every `CreateTopics` request, so that the broker refuses it.
     refused_settings: Mutex<Vec<&'static str>>,
 }
 
@@ -32,6 +35,7 @@ impl Proxy {
     const CREATE_TOPICS: i16 = 19;
     pub const END_TXN: i16 = 26;
 
+    /// Starts a proxy in front of the shared broker.
     pub fn start() -> Self {
         Self::in_front_of(std::slice::from_ref(&KAFKA.brokers))
     }
@@ -63,6 +67,7 @@ impl Proxy {
         Self { brokers, shared }
     }
 
+    /// Replaces the rule that decides whether each request is forwarded.
     pub fn on_request(&self, rule: impl Fn(i16, &[u8]) -> bool + Send + Sync + 'static) {
         *self.shared.rule.lock().unwrap() = Arc::new(rule);
     }
@@ -71,34 +76,36 @@ impl Proxy {
         api == Self::PRODUCE && find(request, topic.as_bytes()).is_some()
     }
 
-    /// Which broker was last asked to end a transaction.
+    /// The index of the broker that was last asked to end a transaction.
     pub fn coordinator(&self) -> usize {
         self.shared.coordinator.load(Ordering::Relaxed)
     }
 
-    /// Sends a request straight to a broker, and returns its answer.
+    /// Sends a request straight to a broker, and returns the response.
     pub fn replay(broker: &str, request: &[u8]) -> Vec<u8> {
         let mut broker = TcpStream::connect(broker).unwrap();
         broker.write_all(request).unwrap();
         read_frame(&broker).unwrap()
     }
 
-    /// Once a second batch for this topic is on its way, has the broker refuse the first as one for an
-    /// unknown topic. A broker does that by itself, now and then, just after making a partition.
+    /// Once a second batch for `topic` is on its way, makes the broker refuse the first as being
+    /// for an unknown topic. A real broker sometimes does so just after it creates a partition.
     pub fn refuse_a_first_batch(&self, topic: &str) {
         *self.shared.refused_topic.lock().unwrap() = Some(topic.into());
     }
 
-    /// Has the broker refuse any new topic whose settings hold one of these texts.
+    /// Makes the broker refuse any new topic whose settings contain one of `texts`.
     pub fn refuse_topic_settings(&self, texts: &[&'static str]) {
         *self.shared.refused_settings.lock().unwrap() = texts.into();
     }
 
-    /// Holds back the next commit request, so that the client repeats it, and lets it go once the
-    /// next transaction has sent its records. The broker's error code for it comes on the channel.
+    /// Holds back the next commit request, so that the client repeats it, and delivers it once the
+    /// next transaction has sent its records. The channel gives the broker's error code for the
+    /// delayed request.
     pub fn delay_a_commit(&self) -> std::sync::mpsc::Receiver<[u8; 2]> {
-        let (answered, answer) = std::sync::mpsc::channel();
-        let (seen, shared) = (Mutex::new(Vec::new()), Arc::downgrade(&self.shared));
+        let (sender, receiver) = std::sync::mpsc::channel();
+        let seen = Mutex::new(Vec::new());
+        let shared = Arc::downgrade(&self.shared);
         self.on_request(move |api, request| {
             let mut seen = seen.lock().unwrap();
             if api == Self::END_TXN && seen.len() < 4 {
@@ -107,12 +114,12 @@ impl Proxy {
             if api == Self::END_TXN && seen.len() == 3 {
                 let shared = shared.upgrade().unwrap();
                 let [broker, _] = shared.routes[shared.coordinator.load(Ordering::Relaxed)];
-                let answer = Self::replay(&broker.to_string(), &seen[0]);
-                _ = answered.send([answer[12], answer[13]]);
+                let response = Self::replay(&broker.to_string(), &seen[0]);
+                _ = sender.send([response[12], response[13]]);
             }
             api != Self::END_TXN || seen.len() != 1
         });
-        answer
+        receiver
     }
 }
 
@@ -120,7 +127,7 @@ fn find(bytes: &[u8], part: &[u8]) -> Option<usize> {
     bytes.windows(part.len()).position(|window| window == part)
 }
 
-/// With its length.
+/// Reads one request or response, including its length prefix.
 fn read_frame(mut stream: &TcpStream) -> io::Result<Vec<u8>> {
     let mut length = [0; 4];
     stream.read_exact(&mut length)?;
@@ -132,19 +139,18 @@ fn read_frame(mut stream: &TcpStream) -> io::Result<Vec<u8>> {
 impl Shared {
     fn serve(&self, mut client: &TcpStream, index: usize) -> io::Result<()> {
         let mut broker = &TcpStream::connect(self.routes[index][0])?;
-        [client, broker].iter().try_for_each(|stream| stream.set_nodelay(true))?;
+        client.set_nodelay(true)?;
+        broker.set_nodelay(true)?;
         std::thread::scope(|scope| {
             scope.spawn(move || {
-                while let Ok(answer) = read_frame(broker) {
-                    _ = client.write_all(&self.redirected(answer));
+                while let Ok(response) = read_frame(broker) {
+                    _ = client.write_all(&self.redirected(response));
                 }
                 client.shutdown(Shutdown::Both)
             });
             while let Ok(mut request) = read_frame(client) {
-                let (rule, api) = (
-                    self.rule.lock().unwrap().clone(),
-                    i16::from_be_bytes([request[4], request[5]]),
-                );
+                let rule = self.rule.lock().unwrap().clone();
+                let api = i16::from_be_bytes([request[4], request[5]]);
                 if api == Proxy::END_TXN {
                     self.coordinator.store(index, Ordering::Relaxed);
                 }
@@ -158,9 +164,12 @@ impl Shared {
         })
     }
 
+    /// Carries out `refuse_topic_settings` and `refuse_a_first_batch`, by overwriting one byte.
     fn corrupt_request(&self, api: i16, request: &mut [u8], client: &TcpStream) {
         for text in self.refused_settings.lock().unwrap().iter() {
-            if let (Proxy::CREATE_TOPICS, Some(at)) = (api, find(request, text.as_bytes())) {
+            if api == Proxy::CREATE_TOPICS
+                && let Some(at) = find(request, text.as_bytes())
+            {
                 request[at] = b'_';
             }
         }
@@ -178,15 +187,15 @@ impl Shared {
         request[find(request, &topic).unwrap()] = b'_';
     }
 
-    /// Answers name the brokers, and must name the proxy.
-    fn redirected(&self, mut answer: Vec<u8>) -> Vec<u8> {
+    /// Replaces the brokers' addresses in a response by the proxy's, so that clients keep using it.
+    fn redirected(&self, mut response: Vec<u8>) -> Vec<u8> {
         for route in &self.routes {
             let [real, own] =
                 route.map(|it| [b"127.0.0.1", &u32::from(it.port()).to_be_bytes()[..]].concat());
-            while let Some(at) = find(&answer, &real) {
-                answer[at..at + own.len()].copy_from_slice(&own);
+            while let Some(at) = find(&response, &real) {
+                response[at..at + own.len()].copy_from_slice(&own);
             }
         }
-        answer
+        response
     }
 }

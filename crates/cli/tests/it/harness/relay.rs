@@ -1,4 +1,4 @@
-//! A network between waybill and a database that can be cut, stalled or silenced.
+//! A TCP relay between waybill and a database, which can be cut, stalled or silenced.
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -11,11 +11,15 @@ pub struct Relay {
     port: u16,
     server_port: u16,
     links: Arc<Mutex<Vec<Arc<Link>>>>,
+    /// Write-locked while the relay is stalled.
     stall_lock: Arc<RwLock<()>>,
 }
 
+/// One relayed connection.
 struct Link {
+    /// The client's socket, then the server's.
     ends: [TcpStream; 2],
+    /// Whether the client has sent `START_REPLICATION`.
     is_stream: AtomicBool,
     is_silent: AtomicBool,
 }
@@ -29,7 +33,8 @@ impl Relay {
             links: Arc::default(),
             stall_lock: Arc::default(),
         };
-        let (links, stall_lock) = (relay.links.clone(), relay.stall_lock.clone());
+        let links = relay.links.clone();
+        let stall_lock = relay.stall_lock.clone();
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let Ok(server) = TcpStream::connect(("127.0.0.1", server_port)) else { continue };
@@ -44,7 +49,8 @@ impl Relay {
                 });
                 links.push(link.clone());
                 for from in [0, 1] {
-                    let (link, stall_lock) = (link.clone(), stall_lock.clone());
+                    let link = link.clone();
+                    let stall_lock = stall_lock.clone();
                     std::thread::spawn(move || link.forward(from, &stall_lock));
                 }
             }
@@ -52,26 +58,30 @@ impl Relay {
         relay
     }
 
-    /// For `--set`.
+    /// The argument for `--set` that sends the shop's pipeline through this relay.
     pub fn variable(&self, shop: &Shop) -> String {
         self.divert(&format!("DATABASE_URL={}", shop.url))
     }
 
-    /// The URL, with this in its server's place.
+    /// `url` with the relay's port in place of the server's.
     pub fn divert(&self, url: &str) -> String {
         url.replace(&format!(":{}", self.server_port), &format!(":{}", self.port))
     }
 
+    /// Closes every open connection.
     pub fn cut(&self) {
-        self.links.lock().unwrap().drain(..).for_each(|link| link.close());
+        for link in self.links.lock().unwrap().drain(..) {
+            link.close();
+        }
     }
 
-    /// Nothing passes until this is dropped.
+    /// Holds back all traffic until the guard is dropped.
     pub fn stall(&self) -> RwLockWriteGuard<'_, ()> {
         self.stall_lock.write().unwrap()
     }
 
-    /// Nothing more passes on the replication connections that are open now, not even their end.
+    /// Discards all further traffic on the replication connections that are open now. Neither side
+    /// learns when the other closes.
     pub fn silence_streams(&self) {
         for link in self.links.lock().unwrap().iter() {
             link.is_silent.store(link.is_stream.load(Ordering::Relaxed), Ordering::Relaxed);
@@ -80,9 +90,11 @@ impl Relay {
 }
 
 impl Link {
+    /// Copies bytes from `ends[from]` to the other end, until either closes.
     fn forward(&self, from: usize, stall_lock: &RwLock<()>) -> io::Result<()> {
-        let (mut source, mut target, mut buffer) =
-            (&self.ends[from], &self.ends[1 - from], vec![0; 1 << 16]);
+        let mut source = &self.ends[from];
+        let mut target = &self.ends[1 - from];
+        let mut buffer = vec![0; 1 << 16];
         target.set_nodelay(true)?;
         while let Ok(length @ 1..) = source.read(&mut buffer) {
             let bytes = &buffer[..length];
@@ -101,6 +113,8 @@ impl Link {
     }
 
     fn close(&self) {
-        self.ends.iter().for_each(|end| _ = end.shutdown(Shutdown::Both));
+        for end in &self.ends {
+            _ = end.shutdown(Shutdown::Both);
+        }
     }
 }

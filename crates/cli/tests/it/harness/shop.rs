@@ -14,20 +14,24 @@ use super::{
     topic_names,
 };
 
+/// The root of the repository.
 pub fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
 }
 
+/// One test's own database, pipeline and topics, which all carry the same random name.
 pub struct Shop {
-    /// Names the database, the pipeline and its topics.
+    /// The name of the database and the pipeline, and the prefix of the pipeline's topics.
     pub name: String,
     pub url: String,
+    /// The working directory of every command. It holds `pipeline.yaml`.
     pub folder: TempDir,
     pub database: &'static dyn Database,
 }
 
 impl Shop {
-    /// With a pipeline that captures every table.
+    /// Creates a database on the shared PostgreSQL server, runs `schema` in it, and writes a
+    /// pipeline file that captures every table.
     pub fn new(schema: &str) -> Self {
         Self::on(&POSTGRES, schema)
     }
@@ -40,7 +44,7 @@ impl Shop {
         Self::at(&server.url(""), schema)
     }
 
-    /// In a new database beside that of `url`.
+    /// Like `new`, on the server that `url` names.
     pub fn at(url: &str, schema: &str) -> Self {
         let name = format!("t{}", String::from_iter((0..7).map(|_| fastrand::lowercase())));
         let database = database::of_url(url);
@@ -56,11 +60,14 @@ impl Shop {
         shop
     }
 
-    /// `source` and `sink` are more settings, in YAML's flow style, with `NAME` for the shop's name.
+    /// Writes a pipeline from the database to Kafka. `source` and `sink` are extra settings, in
+    /// YAML's flow style, with `NAME` for the shop's name.
     pub fn configure(&self, source: &str, sink: &str) {
         self.configure_all(source, &format!("kafka: {{brokers: [${{BROKERS}}], {sink}}}"), "");
     }
 
+    /// Writes `text` as the pipeline file. `NAME` stands for the shop's name, and `KAFKA` for the
+    /// `brokers` setting.
     pub fn configure_text(&self, text: &str) {
         self.write(
             "pipeline.yaml",
@@ -68,14 +75,14 @@ impl Shop {
         );
     }
 
-    /// With this pipeline file, in which `KAFKA` stands for the brokers' setting.
+    /// A shop with an empty database and the pipeline file `text`, as for `configure_text`.
     pub fn with(text: &str) -> Self {
         let shop = Self::new("");
         shop.configure_text(text);
         shop
     }
 
-    /// `NAME.suffix`
+    /// The topic name `NAME.suffix`.
     pub fn named(&self, suffix: &str) -> String {
         format!("{}.{suffix}", self.name)
     }
@@ -91,6 +98,7 @@ impl Shop {
             .collect()
     }
 
+    /// Like `configure`, but `sink` is the whole sink, and `top` holds extra top-level keys.
     pub fn configure_all(&self, source: &str, sink: &str, top: &str) {
         let kind = self.database.source_key();
         let text = format!(
@@ -99,7 +107,7 @@ impl Shop {
         self.write("pipeline.yaml", text.replace("NAME", &self.name));
     }
 
-    /// The same, with a file source.
+    /// Writes a pipeline from a file to Kafka. `source`, `sink` and `top` are extra settings.
     pub fn configure_file(&self, source: &str, sink: &str, top: &str) {
         let text = format!(
             "name: NAME\nsource:\n  file: {{{source}}}\nsink:\n  kafka: {{brokers: [${{BROKERS}}], {sink}}}\n{top}"
@@ -107,12 +115,13 @@ impl Shop {
         self.write("pipeline.yaml", text.replace("NAME", &self.name));
     }
 
-    /// Examples share a broker, so the word `shop` in each becomes this shop's name.
+    /// Writes a file of an example. Examples share a broker, so the word `shop` becomes this shop's
+    /// name.
     pub fn write_example(&self, file: &str, text: &str) {
         self.write(&file.replace("shop", &self.name), text.replace("shop", &self.name));
     }
 
-    /// Copies a folder of `examples`. Returns a way to read its files.
+    /// Copies a folder of `examples`. Returns a function that reads the original files.
     pub fn copy_example(&self, name: &str) -> impl Fn(&str) -> String {
         let folder = root().join("examples").join(name);
         let files = std::fs::read_dir(&folder).unwrap();
@@ -123,7 +132,7 @@ impl Shop {
         read
     }
 
-    /// `c.pem` for 127.0.0.1, and its key `k.pem`.
+    /// Writes a self-signed certificate for 127.0.0.1 to `c.pem`, and its key to `k.pem`.
     pub fn make_certificate(&self) {
         let request = "req -x509 -newkey rsa:2048 -nodes -keyout k.pem -out c.pem -subj /CN=x -addext subjectAltName=IP:127.0.0.1";
         let mut openssl = Command::new(install::program("openssl").unwrap());
@@ -136,6 +145,7 @@ impl Shop {
         file.write_all(contents.as_ref()).unwrap();
     }
 
+    /// Runs waybill with exactly these arguments, and waits for it to end.
     pub fn run(&self, arguments: &[&str]) -> Ended {
         Running::spawn(&mut self.command(arguments)).wait()
     }
@@ -146,20 +156,23 @@ impl Shop {
         path
     }
 
-    /// `$NAME` stands for the shop's name.
+    /// Runs a script in a new session and returns its rows. `$NAME` stands for the shop's name.
     #[track_caller]
     pub fn sql(&self, script: &str) -> String {
         self.database.run(&self.url, &script.replace("$NAME", &self.name)).unwrap()
     }
 
+    /// Opens a connection to the shop's database, which must be PostgreSQL.
     pub fn connect(&self) -> postgres::Client {
         postgres::Client::connect(&self.url, postgres::NoTls).unwrap()
     }
 
+    /// PostgreSQL's major version.
     pub fn version(&self) -> u32 {
         self.sql("SHOW server_version_num").parse::<u32>().unwrap() / 10_000
     }
 
+    /// A waybill command in the shop's folder, with the variables that pipeline files use.
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(program());
         command.args(arguments).current_dir(self.folder.path());
@@ -178,7 +191,7 @@ impl Shop {
         command
     }
 
-    /// Runs a command on the pipeline file, to its end.
+    /// Runs a waybill command on the pipeline file, and waits for it to end.
     pub fn waybill(&self, command: &str, flags: &[&str]) -> Ended {
         Running::spawn(self.command(&[command, "pipeline.yaml"]).args(flags)).wait()
     }
@@ -187,6 +200,7 @@ impl Shop {
         self.waybill("run", &["--until-caught-up"])
     }
 
+    /// Runs the pipeline until it has caught up, and asserts that it succeeds.
     #[track_caller]
     pub fn catch_up(&self) -> Ended {
         self.try_catch_up().succeeded()
@@ -196,6 +210,7 @@ impl Shop {
         Running::spawn(self.command(&["run", "pipeline.yaml"]).args(flags))
     }
 
+    /// Runs the pipeline until `failpoint` kills it.
     #[track_caller]
     pub fn crash_at(&self, failpoint: &str) {
         let mut command = self.command(&["run", "pipeline.yaml"]);
@@ -203,14 +218,14 @@ impl Shop {
         assert_eq!(ended.said(&["failpoint"]).code, None);
     }
 
-    /// Returns once the snapshot is delivered.
+    /// Starts the pipeline, and returns once its snapshot is delivered.
     pub fn start(&self) -> Running {
         let mut running = self.spawn(&[]);
         running.await_log("streaming from");
         running
     }
 
-    /// Waits until all that is committed so far has been delivered and confirmed.
+    /// Waits until PostgreSQL's slot is confirmed past everything that is committed so far.
     pub fn await_confirmed(&self, running: &mut Running) {
         let end = self.sql("SELECT pg_current_wal_lsn()");
         let confirmed = format!(
@@ -219,6 +234,7 @@ impl Shop {
         running.await_that("the slot to be confirmed", |_| self.sql(&confirmed) == "t");
     }
 
+    /// The default topic of a table in the default schema.
     pub fn topic(&self, table: &str) -> String {
         format!("{}.{}.{table}", self.name, self.database.default_schema(&self.name))
     }
@@ -227,11 +243,12 @@ impl Shop {
         format!("waybill.{}.checkpoint", self.name)
     }
 
+    /// The committed records of every topic whose name starts with the shop's, in source order.
     pub fn records(&self) -> Vec<Record> {
         in_source_order(&topic_names(&self.name))
     }
 
-    /// The last value of each key that a table's topic has not deleted, in the order of the values.
+    /// Replays a table's topic, and returns the last value of each key that is not deleted, sorted.
     pub fn replay(&self, table: &str) -> Vec<String> {
         let mut records = in_source_order(&[self.topic(table)]);
         records.sort_by_key(|record| record.offset);
@@ -266,6 +283,7 @@ pub fn check(sink: &str, schema: &str, changes: &str, expected: &str) -> Ended {
     check_in(&Shop::new(schema), sink, changes, expected)
 }
 
+/// Snapshots the shop's tables, streams `changes`, and compares the records.
 #[track_caller]
 pub fn check_in(shop: &Shop, sink: &str, changes: &str, expected: &str) -> Ended {
     shop.configure("", sink);

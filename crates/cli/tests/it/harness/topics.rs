@@ -21,6 +21,7 @@ use super::{KAFKA, until};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
+/// The timeout of a request that will be retried, and the default wait for a commit to show.
 const SHORT_TIMEOUT: Duration = Duration::from_secs(1);
 
 static ADMIN: LazyLock<Arc<Admin>> = LazyLock::new(|| admin(&KAFKA.brokers));
@@ -61,7 +62,7 @@ pub fn delete_topic(name: &str) {
     until("the topic to go", || !topic_names(name).iter().any(|it| it == name));
 }
 
-/// Replaces all of the topic's own settings by this one.
+/// Sets one setting of the topic, and resets all the others to their defaults.
 pub fn alter_topic(name: &str, key: &str, value: &str) {
     let change = AlterConfig::new(ResourceSpecifier::Topic(name)).set(key, value);
     let results = pollster::block_on(ADMIN.alter_configs([&change], &AdminOptions::new()));
@@ -75,7 +76,7 @@ pub fn topic_setting(name: &str, key: &str) -> String {
     results.unwrap().remove(0).unwrap().get(key).unwrap().value.clone().unwrap()
 }
 
-/// Leaves a group as it is once its offsets have expired.
+/// Deletes a consumer group, which has the same effect as the expiry of its offsets.
 pub fn delete_group(name: &str) {
     until("the group to be empty", || {
         let results = pollster::block_on(ADMIN.delete_groups(&[name], &AdminOptions::new()));
@@ -83,7 +84,7 @@ pub fn delete_group(name: &str) {
     });
 }
 
-/// With a transaction begun.
+/// A transactional producer that has begun a transaction.
 pub fn producer(transactional_id: &str) -> BaseProducer {
     let producer: BaseProducer =
         config(&KAFKA.brokers).set("transactional.id", transactional_id).create().unwrap();
@@ -99,7 +100,7 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// Creates the topic.
+    /// Creates the topic, with unlimited retention.
     pub fn new(topic: String, partitions: i32) -> Self {
         Self::with(topic, partitions, &[("retention.ms", "-1")])
     }
@@ -146,11 +147,12 @@ impl Writer {
     }
 }
 
-/// Text as it is, and other bytes as a list.
+/// UTF-8 as text, and any other bytes as a list of numbers.
 fn readable(bytes: &[u8]) -> String {
     str::from_utf8(bytes).map_or_else(|_| format!("{bytes:?}"), String::from)
 }
 
+/// A record as a consumer sees it. A key or value that is not UTF-8 is shown as a list of bytes.
 #[derive(Debug, Clone)]
 pub struct Record {
     pub topic: String,
@@ -172,13 +174,15 @@ impl Record {
         self.header(header).map(|text| text.parse().unwrap())
     }
 
-    /// Its transaction's position in the log, and its own in that.
+    /// The log position of the record's transaction, and the record's number within it. A snapshot
+    /// row has none.
     pub fn position(&self) -> Option<(u64, u64)> {
         let (_, position) = self.header("waybill.txn")?.rsplit_once([':', '-'])?;
         Some((position.parse().ok()?, self.number("waybill.seq").unwrap()))
     }
 
-    /// MySQL's servers each count their own transactions.
+    /// The part of a MySQL GTID before its number. Only positions with the same source can be
+    /// compared, since each server numbers its own transactions.
     pub fn gtid_source(&self) -> Option<&str> {
         Some(self.header("waybill.txn")?.rsplit_once(':')?.0).filter(|start| start.contains('-'))
     }
@@ -187,6 +191,7 @@ impl Record {
         serde_json::from_str(self.value.as_deref().unwrap_or("null")).unwrap()
     }
 
+    /// `topic key value headers`, without the transaction's id and numbering.
     pub fn line(&self) -> String {
         let text = |field: &Option<String>| field.clone().unwrap_or("null".into());
         let mut line = format!("{} {} {}", self.topic, text(&self.key), text(&self.value));
@@ -200,11 +205,12 @@ impl Record {
     }
 }
 
-/// As this client sees it, once the partition has a leader.
+/// The partition's end offset at the client's isolation level. Waits for the partition to have a
+/// leader.
 fn end_offset(client: &Client<impl ClientContext>, topic: &str, partition: i32) -> i64 {
     let ask = || {
         let watermarks = client.fetch_watermarks(topic, partition, SHORT_TIMEOUT);
-        // It would go on asking a leader that is gone.
+        // Without fresh metadata, the client would keep asking a leader that is gone.
         Ok(watermarks.inspect_err(|_| _ = client.fetch_metadata(Some(topic), SHORT_TIMEOUT)).ok())
     };
     wait_for("a leader", ask).unwrap().1
@@ -258,13 +264,13 @@ impl Reader {
         })
     }
 
-    /// What has been committed since the last call.
+    /// The records that have been committed since the last call.
     pub fn read(&mut self) -> Vec<Record> {
         let mut partitions = TopicPartitionList::new();
         for ((topic, partition), &offset) in &self.next {
             partitions.add_partition_offset(topic, *partition, Offset::Offset(offset)).unwrap();
         }
-        // A commit shows a moment after it has succeeded; a transaction left open never does.
+        // A commit becomes visible shortly after it succeeds; an open transaction never does.
         let start = Instant::now();
         let end = |(topic, partition): &(String, i32)| {
             let written = end_offset(self.admin.inner(), topic, *partition);
@@ -316,7 +322,7 @@ impl Reader {
     }
 }
 
-/// All committed records: snapshot rows by topic, then the rest in the source's order.
+/// All committed records: snapshot rows by topic, then the others in the source's order.
 pub fn in_source_order(topics: &[String]) -> Vec<Record> {
     let mut reader = Reader::new(topics);
     reader.open_transaction_wait *= 5;

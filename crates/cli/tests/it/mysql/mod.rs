@@ -11,6 +11,7 @@ use crate::harness::{MARIADB, MYSQL, Shop};
 
 const FLAVOURS: [Flavour; 2] = [Flavour::Mysql, Flavour::Mariadb];
 
+/// The shared MySQL and MariaDB servers.
 fn both() -> [&'static Mysql; 2] {
     [&MYSQL, &MARIADB]
 }
@@ -23,7 +24,7 @@ fn values(shop: &Shop, table: &str) -> Vec<String> {
     records.into_iter().map(|record| record.value.unwrap_or("null".into())).collect()
 }
 
-/// The same, for a table whose only column is `id`.
+/// The ids in the topic of the table `t`, whose only column is `id`, separated by spaces.
 fn ids(shop: &Shop) -> String {
     values(shop, "t").join(" ").replace(r#"{"id":"#, "").replace('}', "")
 }

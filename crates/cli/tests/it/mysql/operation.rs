@@ -1,4 +1,4 @@
-//! Setting up, logging in, looking at and recovering a pipeline.
+//! Setting up, logging in, inspecting and recovering a pipeline.
 
 use serde_json::{Value, json};
 use waybill_testkit::{Flavour, Mysql};
@@ -124,19 +124,10 @@ fn an_idle_pipeline_survives_a_binlog_purge_and_one_that_is_behind_stops() {
         let purge = || {
             shop.sql("FLUSH BINARY LOGS");
             until("the purge", || {
-                let newest = shop
-                    .sql("SHOW BINARY LOGS")
-                    .lines()
-                    .last()
-                    .unwrap()
-                    .split('|')
-                    .next()
-                    .unwrap()
-                    .to_owned();
-                shop.sql(&format!("PURGE BINARY LOGS TO '{newest}'; SHOW BINARY LOGS"))
-                    .lines()
-                    .count()
-                    == 1
+                let logs = shop.sql("SHOW BINARY LOGS");
+                let newest = logs.lines().last().unwrap().split('|').next().unwrap();
+                let left = shop.sql(&format!("PURGE BINARY LOGS TO '{newest}'; SHOW BINARY LOGS"));
+                left.lines().count() == 1
             });
         };
         let mut running = shop.start();
@@ -172,7 +163,7 @@ fn a_replica_can_be_read_and_one_that_lacks_what_was_delivered_is_refused() {
         shop.catch_up();
         from_replica().exited(1, &["lacks transactions that were delivered"]);
         if flavour == Flavour::Mariadb {
-            // Its numbers now pass the checkpoint's, with other transactions.
+            // The replica's sequence numbers now pass the checkpoint's, with other transactions.
             pair.on(
                 1,
                 &format!("USE {}; INSERT INTO t VALUES (8); INSERT INTO t VALUES (9)", shop.name),

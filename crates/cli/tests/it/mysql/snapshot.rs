@@ -1,4 +1,4 @@
-//! Snapshots: how they start, and how they go on.
+//! Snapshots: how they start, and how they resume.
 
 use std::collections::HashSet;
 
@@ -21,7 +21,7 @@ fn a_snapshot_is_consistent_with_the_stream_with_either_lock_or_none() {
         let shop = &Shop::on_mysql(&server, &bank::schema(50));
         shop.sql(&format!("CREATE USER $NAME; GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT{grant} ON *.* TO $NAME; TRUNCATE mysql.general_log"));
         let user = format!("DATABASE_URL={}", shop.url.replace("root", &shop.name));
-        // While a GTID is owned, no moment is known to be free of commits.
+        // While a session owns a GTID, waybill cannot be sure that no commit is under way.
         owner
             .execute(&format!(
                 "SET gtid_next = '{}'",
@@ -39,7 +39,8 @@ fn a_snapshot_is_consistent_with_the_stream_with_either_lock_or_none() {
         let locks = shop.sql("SELECT argument FROM mysql.general_log WHERE user_host LIKE '$NAME%' AND argument LIKE '%LOCK%' AND argument NOT LIKE '%GET_LOCK%'");
         assert_eq!(locks.contains("UNLOCK TABLES"), lock.is_some(), "{locks}");
         assert!(locks.contains(lock.unwrap_or_default()));
-        let (mut audit, records) = (Audit::default(), shop.records());
+        let mut audit = Audit::default();
+        let records = shop.records();
         let (read, streamed): (Vec<_>, Vec<_>) =
             records.iter().partition(|record| record.position().is_none());
         let transfers = read.iter().filter(|record| record.topic.ends_with("transfers"));
@@ -49,7 +50,9 @@ fn a_snapshot_is_consistent_with_the_stream_with_either_lock_or_none() {
             2 * transfers.clone().count() as u64
         );
         audit.start_from(read.iter().copied());
-        streamed.iter().for_each(|record| audit.observe(record));
+        for record in streamed {
+            audit.observe(record);
+        }
         assert_lines(&audit.finish(shop), "");
     }
 

@@ -1,4 +1,4 @@
-//! What the log holds, and what becomes of it.
+//! What the binary log can hold, and the records that it becomes.
 
 use waybill_testkit::{Flavour, Mysql};
 
@@ -71,13 +71,14 @@ fn rows_that_are_logged_and_rolled_back_are_not_sent() {
         shop.catch_up();
         // Such writes make a server log what it rolls back. MySQL forbids them under GTIDs.
         let is_mariadb = server.flavour == Flavour::Mariadb;
-        shop.sql(
-            &"BEGIN; INSERT INTO t VALUES (1); SAVEPOINT a; INSERT INTO t VALUES (2); SAVEPOINT `b c`; INSERT INTO t VALUES (3);
+        let script =
+            "BEGIN; INSERT INTO t VALUES (1); SAVEPOINT a; INSERT INTO t VALUES (2); SAVEPOINT `b c`; INSERT INTO t VALUES (3);
              INSERT INTO notes VALUES (1); CREATE TEMPORARY TABLE x (id int); ROLLBACK TO `b c`; INSERT INTO t VALUES (4);
              ROLLBACK TO A; INSERT INTO t VALUES (5); COMMIT;
              BEGIN; INSERT INTO t VALUES (6); INSERT INTO notes VALUES (1); CREATE TEMPORARY TABLE y (id int); ROLLBACK;
-             BEGIN; SAVEPOINT a; INSERT INTO t VALUES (7); INSERT INTO notes VALUES (1); ROLLBACK TO a; INSERT INTO t VALUES (8); COMMIT".replace("INSERT INTO notes VALUES", if is_mariadb { "INSERT INTO notes VALUES" } else { "DO" }),
-        );
+             BEGIN; SAVEPOINT a; INSERT INTO t VALUES (7); INSERT INTO notes VALUES (1); ROLLBACK TO a; INSERT INTO t VALUES (8); COMMIT";
+        let write_note = if is_mariadb { "INSERT INTO notes VALUES" } else { "DO" };
+        shop.sql(&script.replace("INSERT INTO notes VALUES", write_note));
         shop.catch_up();
         assert_eq!(ids(&shop), "1 5 8");
         assert!(!is_mariadb || shop.sql("SHOW BINLOG EVENTS").contains("ROLLBACK TO `b c`"));
@@ -156,7 +157,7 @@ fn compressed_large_and_tagged_transactions_arrive_whole() {
     }
 }
 
-/// On servers of its own, since a statement stops every pipeline.
+/// Uses its own servers, since a change that is logged as a statement stops every pipeline.
 #[test]
 fn an_unreadable_transaction_stops_the_pipeline_until_it_is_skipped() {
     for flavour in super::FLAVOURS {
@@ -196,17 +197,8 @@ fn an_unreadable_transaction_stops_the_pipeline_until_it_is_skipped() {
             shop.sql(&format!("INSERT INTO t VALUES ({id}, NULL)"));
             let ended = shop.try_catch_up().exited(1, &[cause]);
             assert_eq!(ended.delivered(), 0);
-            skipped.push(
-                ended
-                    .stderr
-                    .split_once("`skip: [")
-                    .unwrap()
-                    .1
-                    .split_once(']')
-                    .unwrap()
-                    .0
-                    .to_owned(),
-            );
+            let (_, fix) = ended.stderr.split_once("`skip: [").unwrap();
+            skipped.push(fix.split_once(']').unwrap().0.to_owned());
             shop.configure(&format!("skip: [{}]", skipped.join(", ")), "");
             assert_eq!(shop.catch_up().said(&["is skipped"]).delivered(), 1);
         }

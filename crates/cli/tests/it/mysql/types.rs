@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use waybill_testkit::{Flavour, Mysql};
 
 use super::{both, values};
-use crate::harness::{MARIADB, MYSQL, Shop, assert_lines};
+use crate::harness::{MARIADB, MYSQL, Shop, assert_lines, join_continued};
 
 /// Type, value, its `json` form, and its `debezium` form if that differs.
 const SHARED: &str = r#"
@@ -65,7 +65,7 @@ const IN_MARIADB: &str = r#"
     varchar(255) compressed charset latin1 | 'é'          | "é"
     varchar(9) collate utf8mb4_uca1400_ai_ci | 'é'        | "é""#;
 
-/// The row as the snapshot and then the stream have it.
+/// Sends `rows` through the snapshot and then through the stream, and returns all the values.
 fn snapshot_then_stream(server: &Mysql, sink: &str, columns: &str, rows: &[String]) -> Vec<String> {
     let insert = format!(
         "SET sql_mode = 'ALLOW_INVALID_DATES'; INSERT INTO t VALUES ({})",
@@ -83,8 +83,9 @@ fn snapshot_then_stream(server: &Mysql, sink: &str, columns: &str, rows: &[Strin
 fn every_type_is_the_same_in_snapshot_and_stream() {
     for server in both() {
         let own = if server.flavour == Flavour::Mysql { IN_MYSQL } else { IN_MARIADB };
-        let table =
-            [SHARED, own].concat().replace("<81>", "\u{81}").replace("<101>", &"a".repeat(101));
+        let table = join_continued(&[SHARED, own].concat())
+            .replace("<81>", "\u{81}")
+            .replace("<101>", &"a".repeat(101));
         let cases = Vec::from_iter(
             table.lines().skip(1).map(|line| Vec::from_iter(line.split('|').map(str::trim))),
         );
@@ -92,10 +93,8 @@ fn every_type_is_the_same_in_snapshot_and_stream() {
             Vec::from_iter(cases.iter().enumerate().map(|(index, case)| cell(index, case)))
                 .join(separator)
         };
-        let (columns, row) = (
-            listed(&|index, case| format!("c{index} {}", case[0]), ","),
-            listed(&|_, case| case[1].into(), ","),
-        );
+        let columns = listed(&|index, case| format!("c{index} {}", case[0]), ",");
+        let row = listed(&|_, case| case[1].into(), ",");
         for (format, cell_index) in [("json", 2), ("debezium", 3)] {
             let expected = listed(
                 &|index, case| format!(r#"{index}":{}"#, case.get(cell_index).unwrap_or(&case[2])),
@@ -122,7 +121,7 @@ fn every_type_is_the_same_in_snapshot_and_stream() {
     }
 }
 
-/// The snapshot has the server's own text for most of these, so it is the oracle for the stream.
+/// The snapshot has the server's own text for most types, so it is the oracle for the stream.
 #[test]
 fn random_values_are_the_same_in_snapshot_and_stream() {
     let random = &mut fastrand::Rng::with_seed(1);
@@ -187,10 +186,9 @@ fn random_values_are_the_same_in_snapshot_and_stream() {
         let found = snapshot_then_stream(server, "", &columns.join(", "), &rows);
         assert_eq!(found.len(), 600);
         for (selected, logged) in found[..300].iter().zip(&found[300..]) {
-            selected
-                .split(r#","c"#)
-                .zip(logged.split(r#","c"#))
-                .for_each(|(one, other)| assert_eq!(one, other));
+            for (one, other) in selected.split(r#","c"#).zip(logged.split(r#","c"#)) {
+                assert_eq!(one, other);
+            }
             // Whatever a character set lacks became a question mark as it was stored.
             let row: Value = serde_json::from_str(logged).unwrap();
             let column = |index: usize| row[format!("c{index}")].as_str().unwrap().chars();
@@ -251,10 +249,8 @@ fn debeziums_envelope_has_the_binlog_position() {
         let after = shop.sql(&format!("SET sql_mode = ''; INSERT INTO t VALUES (1, 0, '', 1, '2000-01-01'), (2, 0, '', ~0, 0); SELECT {position}"));
         shop.catch_up();
         let records = shop.records();
-        let (source, gtid) = (
-            records[1].json()["payload"]["source"].take(),
-            records[1].header("waybill.txn").unwrap(),
-        );
+        let source = records[1].json()["payload"]["source"].take();
+        let gtid = records[1].header("waybill.txn").unwrap();
         assert!(after.contains(gtid.split(':').next().unwrap()));
         let named = ["connector", "db", "table", "server_id", "gtid", "row", "snapshot", "ts_ms"]
             .map(|name| source[name].clone());
