@@ -12,4 +12,6 @@ tests:
       - {series: 'up{job="waybill"}', values: 1+0x10 0+0x10}
     promql_expr_test:
       - {expr: count(ALERTS) or vector(0), eval_time: 10m, exp_samples: [{labels: "{}", value: 0}]}
-      - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 20m, exp_samples: [{labels: "{}", value: 6}]}
+      - expr: 'count(ALERTS{alertstate="firing"})'
+        eval_time: 20m
+        exp_samples: [{labels: "{}", value: 6}]

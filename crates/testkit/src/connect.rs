@@ -16,19 +16,21 @@ impl Connect {
         let folder = Daemon::new_folder("connect")?;
         let url = format!("http://127.0.0.1:{}", free_port());
         let mut properties = format!(
-            "bootstrap.servers={brokers}\ngroup.id=connect-{connector}\nlisteners={url}\nplugin.path={}\n\
-             plugin.discovery=service_load\nexactly.once.source.support=enabled\n\
+            "bootstrap.servers={brokers}\ngroup.id=connect-{connector}\nlisteners={url}\n\
+             plugin.path={}\nplugin.discovery=service_load\nexactly.once.source.support=enabled\n\
              offset.storage.partitions=1\nstatus.storage.partitions=1\n",
             install::debezium(connector)?.display()
         );
         for part in ["key", "value"] {
             properties += &format!(
-                "{part}.converter=org.apache.kafka.connect.json.JsonConverter\n{part}.converter.schemas.enable=false\n"
+                "{part}.converter=org.apache.kafka.connect.json.JsonConverter\n\
+                 {part}.converter.schemas.enable=false\n"
             );
         }
         for store in ["config", "offset", "status"] {
             properties += &format!(
-                "{store}.storage.topic=connect-{connector}-{store}\n{store}.storage.replication.factor=1\n"
+                "{store}.storage.topic=connect-{connector}-{store}\n\
+                 {store}.storage.replication.factor=1\n"
             );
         }
         std::fs::write(folder.path().join("worker.properties"), properties)?;

@@ -222,7 +222,8 @@ pub fn promtool() -> Result<PathBuf> {
     // The package is only unpacked, since installing it would start a server.
     let unpack = |folder: &Path| {
         fs::create_dir_all(folder.join("lists/partial"))?;
-        let script = r#"apt() { apt-get -q -o Dir::State::Lists="$PWD/lists" -o Dir::Cache="$PWD" "$@"; }
+        let script = r#"
+            apt() { apt-get -q -o Dir::State::Lists="$PWD/lists" -o Dir::Cache="$PWD" "$@"; }
             apt update && apt download prometheus && dpkg-deb -x prometheus*.deb ."#;
         output(Command::new("sh").args(["-c", script]).current_dir(folder)).map(drop)
     };
@@ -296,15 +297,17 @@ fn jars(folder: &Path, artifacts: &[(&str, &str, &str)], excluded_groups: &str) 
     let mut command = maven(folder, "copy-dependencies")?;
     let dependency = |(group, name, version): &(&str, &str, &str)| {
         format!(
-            "<dependency><groupId>{group}</groupId><artifactId>{name}</artifactId><version>{version}</version></dependency>"
+            "<dependency><groupId>{group}</groupId><artifactId>{name}</artifactId>\
+             <version>{version}</version></dependency>"
         )
     };
     let dependencies: String = artifacts.iter().map(dependency).collect();
     fs::write(
         folder.join("pom.xml"),
         format!(
-            "<project><modelVersion>4.0.0</modelVersion><groupId>waybill</groupId><artifactId>servers</artifactId>\
-             <version>1</version><dependencies>{dependencies}</dependencies></project>"
+            "<project><modelVersion>4.0.0</modelVersion><groupId>waybill</groupId>\
+             <artifactId>servers</artifactId><version>1</version>\
+             <dependencies>{dependencies}</dependencies></project>"
         ),
     )?;
     command.args([

@@ -25,10 +25,13 @@ pub struct Mysql {
     command_line: Vec<OsString>,
 }
 
-const COMMON_OPTIONS: &str = "--bind-address=127.0.0.1 --log-bin=binlog --relay-log=relay --binlog-format=ROW --binlog-row-metadata=FULL \
-    --sync-binlog=0 --innodb-flush-log-at-trx-commit=2 --innodb-doublewrite=0 --innodb-use-native-aio=0 --max-connections=500 \
-    --max-allowed-packet=256M --character-set-server=utf8mb4 --default-time-zone=+00:00";
-const MYSQL_OPTIONS: &str = "--mysqlx=OFF --gtid-mode=ON --enforce-gtid-consistency=ON --cte-max-recursion-depth=10000000 --innodb-flush-method=nosync";
+const COMMON_OPTIONS: &str = "--bind-address=127.0.0.1 --log-bin=binlog --relay-log=relay \
+    --binlog-format=ROW --binlog-row-metadata=FULL --sync-binlog=0 \
+    --innodb-flush-log-at-trx-commit=2 --innodb-doublewrite=0 --innodb-use-native-aio=0 \
+    --max-connections=500 --max-allowed-packet=256M --character-set-server=utf8mb4 \
+    --default-time-zone=+00:00";
+const MYSQL_OPTIONS: &str = "--mysqlx=OFF --gtid-mode=ON --enforce-gtid-consistency=ON \
+    --cte-max-recursion-depth=10000000 --innodb-flush-method=nosync";
 const MARIADB_OPTIONS: &str =
     "--log-slave-updates --max-recursive-iterations=10000000 --innodb-flush-method=nosync";
 

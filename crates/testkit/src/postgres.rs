@@ -61,8 +61,9 @@ impl Postgres {
             std::fs::File::options().append(true).open(server.data().join("postgresql.conf"))?;
         writeln!(
             configuration,
-            "listen_addresses = '127.0.0.1'\nport = {}\nunix_socket_directories = '{}'\nwal_level = logical\n\
-             max_replication_slots = 200\nmax_wal_senders = 40\nfsync = off\ntimezone = 'UTC'\n{settings}",
+            "listen_addresses = '127.0.0.1'\nport = {}\nunix_socket_directories = '{}'\n\
+             wal_level = logical\nmax_replication_slots = 200\nmax_wal_senders = 40\nfsync = off\n\
+             timezone = 'UTC'\n{settings}",
             server.port,
             server.daemon.folder().display(),
         )?;

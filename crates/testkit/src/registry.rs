@@ -16,9 +16,10 @@ impl Registry {
     pub fn start(options: &str) -> Result<Self> {
         let port = free_port();
         let options = format!(
-            "-Xmx256m -XX:TieredStopAtLevel=1 -XX:-UsePerfData -Dquarkus.http.host=127.0.0.1 -Dquarkus.http.port={port} \
-             -Dregistry.enable.sentry=false {options} \
-             -DCoreEnvironmentBean.processImplementationClassName=com.arjuna.ats.internal.arjuna.utils.UuidProcessId -jar"
+            "-Xmx256m -XX:TieredStopAtLevel=1 -XX:-UsePerfData -Dquarkus.http.host=127.0.0.1 \
+             -Dquarkus.http.port={port} -Dregistry.enable.sentry=false {options} \
+             -DCoreEnvironmentBean.processImplementationClassName=\
+             com.arjuna.ats.internal.arjuna.utils.UuidProcessId -jar"
         );
         let line = [install::java()?]
             .into_iter()

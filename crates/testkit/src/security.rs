@@ -30,7 +30,10 @@ impl Security {
     pub(crate) fn prepare() -> Result<Self> {
         let [sasl_brokers, tls_brokers] = [(); 2].map(|()| format!("127.0.0.1:{}", free_port()));
         let security = Self { sasl_brokers, tls_brokers, folder: Daemon::new_folder("stores")? };
-        security.keytool("-genkeypair -keystore own.p12 -alias own -keyalg EC -dname CN=shop,O=waybill -ext san=ip:127.0.0.1")?;
+        security.keytool(
+            "-genkeypair -keystore own.p12 -alias own -keyalg EC -dname CN=shop,O=waybill -ext \
+             san=ip:127.0.0.1",
+        )?;
         security.keytool("-exportcert -keystore own.p12 -alias own -rfc -file own.pem")?;
         Ok(security)
     }
@@ -60,7 +63,7 @@ impl Security {
         let store_password = Self::STORE_PASSWORD;
         let modules = "org.apache.kafka.common.security";
         format!(
-            r#"listeners=LISTENERS,SASL_SSL://{sasl_brokers},SSL://{tls_brokers}
+            "listeners=LISTENERS,SASL_SSL://{sasl_brokers},SSL://{tls_brokers}
 listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL,SSL:SSL
 ssl.keystore.location={folder}/own.p12
 ssl.keystore.password={store_password}
@@ -69,11 +72,14 @@ ssl.truststore.type=PEM
 listener.name.ssl.ssl.client.auth=required
 sasl.enabled.mechanisms=SCRAM-SHA-512,PLAIN,OAUTHBEARER
 listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config={modules}.scram.ScramLoginModule required;
-listener.name.sasl_ssl.plain.sasl.jaas.config={modules}.plain.PlainLoginModule required user_app="{password}";
-listener.name.sasl_ssl.oauthbearer.sasl.jaas.config={modules}.oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="broker";
+listener.name.sasl_ssl.plain.sasl.jaas.config=\
+    {modules}.plain.PlainLoginModule required user_app=\"{password}\";
+listener.name.sasl_ssl.oauthbearer.sasl.jaas.config=\
+    {modules}.oauthbearer.OAuthBearerLoginModule required \
+    unsecuredLoginStringClaim_sub=\"broker\";
 listener.name.sasl_ssl.oauthbearer.connections.max.reauth.ms=60000
 authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
-super.users=User:ANONYMOUS"#
+super.users=User:ANONYMOUS"
         )
     }
 }

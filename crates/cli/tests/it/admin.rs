@@ -7,7 +7,8 @@ use waybill_testkit::{install, output, psql};
 
 use crate::harness::{POSTGRES, Proxy, Shop, get, root};
 
-const TABLE: &str = "CREATE TABLE t (id serial PRIMARY KEY, secret text); INSERT INTO t (secret) VALUES ('private')";
+const TABLE: &str = "CREATE TABLE t (id serial PRIMARY KEY, secret text);
+    INSERT INTO t (secret) VALUES ('private')";
 
 fn metric(admin: &str, name: &str) -> f64 {
     let metrics = get(&format!("{admin}/metrics")).body;

@@ -11,13 +11,18 @@ use crate::harness::{KAFKA, REGISTRY, Shop, assert_lines, check, in_source_order
 pub const FRAMED: &str = "schema_registry: '${REGISTRY}'";
 /// Sink settings for bare Avro, with the schema in a header.
 const BARE: &str = "kcop: {headers.include.schema: true}";
-const EVERY_TYPE: &str = r#"CREATE TYPE size AS (width int, unit text); CREATE TYPE mood AS ENUM ('ok'); CREATE EXTENSION hstore;
-    CREATE TABLE t (id int PRIMARY KEY, yes bool NOT NULL, small int2, big int8, r real, d float8, n numeric(45,3), round numeric(2,-2),
-        free numeric, "the text" text, u uuid, j jsonb, m mood, b bytea, bits varbit, day date, at time, atz timetz, ts timestamp,
-        tz timestamptz, span interval, p point, h hstore, a int[], s size, many size[], nothing text);
-    INSERT INTO t VALUES (1, true, -2, 9223372036854775807, 0.5, -1e300, -123456789012345678901234567890123456789012.345, 1200,
-        1.10, 'é"', '00000000-0000-0000-0000-00000000000a', '{"a": 1}', 'ok', '\x00ff', '010', '2024-02-29', '23:59:59.999999', '01:00+02',
-        '1969-12-31 23:59:59.999999', '2024-02-29 12:00:00.000001+02', '1 mon', '(1,2)', 'k=>NULL', '{1,NULL}', (4, 'cm'), '{"(5,m)"}', NULL)"#;
+const EVERY_TYPE: &str = r#"CREATE TYPE size AS (width int, unit text);
+    CREATE TYPE mood AS ENUM ('ok'); CREATE EXTENSION hstore;
+    CREATE TABLE t (id int PRIMARY KEY, yes bool NOT NULL, small int2, big int8, r real, d float8,
+        n numeric(45,3), round numeric(2,-2), free numeric, "the text" text, u uuid, j jsonb,
+        m mood, b bytea, bits varbit, day date, at time, atz timetz, ts timestamp, tz timestamptz,
+        span interval, p point, h hstore, a int[], s size, many size[], nothing text);
+    INSERT INTO t VALUES (1, true, -2, 9223372036854775807, 0.5, -1e300,
+        -123456789012345678901234567890123456789012.345, 1200, 1.10, 'é"',
+        '00000000-0000-0000-0000-00000000000a', '{"a": 1}', 'ok', '\x00ff', '010', '2024-02-29',
+        '23:59:59.999999', '01:00+02', '1969-12-31 23:59:59.999999',
+        '2024-02-29 12:00:00.000001+02', '1 mon', '(1,2)', 'k=>NULL', '{1,NULL}', (4, 'cm'),
+        '{"(5,m)"}', NULL)"#;
 
 /// Each record as `[key, value]`, decoded by the Python reader.
 pub fn in_python(topic: &str, registry: &str) -> Vec<String> {
@@ -83,10 +88,13 @@ fn independent_readers_decode_every_type() {
         [FRAMED, BARE].map(|sink| delivered(EVERY_TYPE, &format!("format: avro, {sink}")));
     let expected = [concat!(
         r#"[{"id":1},{"id":1,"yes":true,"small":-2,"big":9223372036854775807,"r":0.5,"d":-1e+300,"#,
-        r#""n":"-123456789012345678901234567890123456789012.345","round":"1200","free":"1.10","the_text":"é\"","#,
-        r#""u":"00000000-0000-0000-0000-00000000000a","j":"{\"a\": 1}","m":"ok","b":"00ff","bits":"010","day":"2024-02-29","#,
-        r#""at":"23:59:59.999999","atz":"01:00:00+02:00","ts":"1969-12-31 23:59:59.999999","tz":"2024-02-29 10:00:00.000001+00:00","#,
-        r#""span":"P1M","p":"(1,2)","h":{"k":null},"a":[1,null],"s":{"width":4,"unit":"cm"},"many":[{"width":5,"unit":"m"}],"nothing":null}]"#
+        r#""n":"-123456789012345678901234567890123456789012.345","round":"1200","free":"1.10","#,
+        r#""the_text":"é\"","u":"00000000-0000-0000-0000-00000000000a","j":"{\"a\": 1}","m":"ok","#,
+        r#""b":"00ff","bits":"010","day":"2024-02-29","at":"23:59:59.999999","#,
+        r#""atz":"01:00:00+02:00","ts":"1969-12-31 23:59:59.999999","#,
+        r#""tz":"2024-02-29 10:00:00.000001+00:00","span":"P1M","p":"(1,2)","h":{"k":null},"#,
+        r#""a":[1,null],"s":{"width":4,"unit":"cm"},"many":[{"width":5,"unit":"m"}],"#,
+        r#""nothing":null}]"#,
     )];
     assert_eq!(in_python(&framed.topic("t"), &REGISTRY.url), expected);
     assert_eq!(in_python(&bare.topic("t"), ""), expected);
@@ -100,11 +108,14 @@ fn independent_readers_decode_every_type() {
     let java =
         in_java(&Vec::from_iter([&bare].into_iter().chain(&others).map(|shop| shop.topic("t"))));
     let row = concat!(
-        r#"{"id": 1, "yes": true, "small": -2, "big": 9223372036854775807, "r": 0.5, "d": -1.0E300, "#,
-        r#""n": -123456789012345678901234567890123456789012.345, "round": 1200, "free": "1.10", "the_text": "é\"", "#,
-        r#""u": "00000000-0000-0000-0000-00000000000a", "j": "{\"a\": 1}", "m": "ok", "b": "\u0000ÿ", "bits": "010", "day": "2024-02-29", "#,
-        r#""at": "23:59:59.999999", "atz": "01:00:00+02:00", "ts": "1969-12-31T23:59:59.999999", "tz": "2024-02-29T10:00:00.000001Z", "#,
-        r#""span": "P1M", "p": "(1,2)", "h": {"k": null}, "a": [1, null], "s": {"width": 4, "unit": "cm"}, "many": [{"width": 5, "unit": "m"}], "nothing": null"#
+        r#"{"id": 1, "yes": true, "small": -2, "big": 9223372036854775807, "r": 0.5, "#,
+        r#""d": -1.0E300, "n": -123456789012345678901234567890123456789012.345, "round": 1200, "#,
+        r#""free": "1.10", "the_text": "é\"", "u": "00000000-0000-0000-0000-00000000000a", "#,
+        r#""j": "{\"a\": 1}", "m": "ok", "b": "\u0000ÿ", "bits": "010", "day": "2024-02-29", "#,
+        r#""at": "23:59:59.999999", "atz": "01:00:00+02:00", "ts": "1969-12-31T23:59:59.999999", "#,
+        r#""tz": "2024-02-29T10:00:00.000001Z", "span": "P1M", "p": "(1,2)", "h": {"k": null}, "#,
+        r#""a": [1, null], "s": {"width": 4, "unit": "cm"}, "many": [{"width": 5, "unit": "m"}], "#,
+        r#""nothing": null"#,
     );
     assert_eq!(java[0], format!("{row}}}"));
     assert!(
@@ -138,19 +149,25 @@ fn independent_readers_decode_every_type() {
 
 #[test]
 fn debeziums_envelope_is_the_same_in_avro() {
-    let schema = "CREATE TABLE t (id int PRIMARY KEY, n numeric(5,2) NOT NULL, free numeric, p point, ts timestamp(3), b bytea)";
+    let schema = "CREATE TABLE t (id int PRIMARY KEY, n numeric(5,2) NOT NULL, free numeric, \
+        p point, ts timestamp(3), b bytea)";
     let shop = delivered(schema, &format!("format: debezium-avro, {FRAMED}"));
-    shop.sql(r"INSERT INTO t VALUES (1, 1.5, 2.50, '(1,2)', '1970-01-01 00:00:01', '\x01'); DELETE FROM t");
+    shop.sql(
+        r"INSERT INTO t VALUES (1, 1.5, 2.50, '(1,2)', '1970-01-01 00:00:01', '\x01');
+          DELETE FROM t",
+    );
     shop.catch_up();
     let records = Vec::from_iter(
         in_python(&shop.topic("t"), &REGISTRY.url)
             .iter()
             .map(|line| serde_json::from_str::<Value>(line).unwrap()),
     );
-    let point = json!({"x": 1.0, "y": 2.0, "wkb": "0101000000000000000000f03f0000000000000040", "srid": null});
+    let wkb = "0101000000000000000000f03f0000000000000040";
+    let point = json!({"x": 1.0, "y": 2.0, "wkb": wkb, "srid": null});
+    let free = json!({"scale": 2, "value": "00fa"});
     assert_eq!(
         records[0][1]["after"],
-        json!({"id": 1, "n": "1.50", "free": {"scale": 2, "value": "00fa"}, "p": point, "ts": 1000, "b": "01"})
+        json!({"id": 1, "n": "1.50", "free": free, "p": point, "ts": 1000, "b": "01"})
     );
     assert_eq!(
         [&records[1][1]["op"], &records[1][1]["before"]["id"], &records[1][1]["source"]["table"]],
@@ -186,7 +203,9 @@ fn a_value_that_avro_cannot_hold_is_a_bad_record_whose_remedy_works() {
 
 #[test]
 fn an_unchanged_large_value_gets_the_placeholder_and_never_null() {
-    let schema = "CREATE TABLE t (id int PRIMARY KEY, n int, big text); ALTER TABLE t ALTER big SET STORAGE EXTERNAL; INSERT INTO t VALUES (1, 1, repeat('x', 9000))";
+    let schema = "CREATE TABLE t (id int PRIMARY KEY, n int, big text);
+        ALTER TABLE t ALTER big SET STORAGE EXTERNAL;
+        INSERT INTO t VALUES (1, 1, repeat('x', 9000))";
     let shop = delivered(schema, &format!("format: avro, {BARE}"));
     shop.sql("UPDATE t SET n = 2");
     shop.catch_up();
@@ -221,7 +240,8 @@ const CHANGES: &str = "INSERT INTO t VALUES (1, 'a'); UPDATE t SET id = 2, v = '
 #[test]
 fn json_audit_has_the_before_and_after_images() {
     check(
-        "format: KcopJsonSingleRowAuditFormatIntegrated, kcop: {audit.jcfs: 'ENTTYP,OBJECT', before.image.prefix: OLD_}",
+        "format: KcopJsonSingleRowAuditFormatIntegrated, \
+         kcop: {audit.jcfs: 'ENTTYP,OBJECT', before.image.prefix: OLD_}",
         AUDITED,
         CHANGES,
         r#"t {"id":1} {"id":1,"v":"a","OLD_id":null,"OLD_v":null,"A_ENTTYP":"PT","A_OBJECT":"t"}
@@ -232,8 +252,10 @@ fn json_audit_has_the_before_and_after_images() {
 
 #[test]
 fn every_header_property_works_with_every_format() {
-    let kcop = "kcop: {header.jcfs: ENTTYP, audit.jcfs: ENTTYP, header.prefix: I_, headers.include.schema: true, headers.include.table.name: true,
-        headers.include.table.schema: true, headers.include.sourceid: true, HEADER_COLUMNS_NAME.public.t: v}";
+    let kcop = "kcop: {header.jcfs: ENTTYP, audit.jcfs: ENTTYP, header.prefix: I_, \
+        headers.include.schema: true, headers.include.table.name: true,
+        headers.include.table.schema: true, headers.include.sourceid: true, \
+        HEADER_COLUMNS_NAME.public.t: v}";
     let rows = r#"[{"id":1},{"id":1,"v":"a","A_ENTTYP":"PT"}]
         [{"id":1},{"id":1,"v":"a","A_ENTTYP":"UB"}]
         [{"id":2},{"id":2,"v":"b","A_ENTTYP":"UP"}]
@@ -294,20 +316,29 @@ fn every_header_property_works_with_every_format() {
 #[test]
 fn scripts_write_avro_for_ddl_and_copybooks() {
     let shop = Shop::new("");
-    let script = "JOBNAME shop; OPTIONS CONFLUENT REPOSITORY 'URL', NAMESPACE 'hr', LOGICAL DECIMAL TYPE, METADATA (change_op AS op, key);
+    let script = "JOBNAME shop; OPTIONS CONFLUENT REPOSITORY 'URL', NAMESPACE 'hr', \
+        LOGICAL DECIMAL TYPE, METADATA (change_op AS op, key);
         DESCRIPTION DB2SQL ./emp.ddl AS EMP SUBJECT shop-staff;
         DESCRIPTION COBOL ./rec.cpy AS REC KEY IS NO;
         DATASTORE file://./in.jsonl OF UTSCDC AS IN DESCRIBED BY EMP, REC;
-        DATASTORE kafka:///shop.*/key OF AVRO FORMAT CONFLUENT TOMBSTONE AS OUT DESCRIBED BY EMP, REC;
+        DATASTORE kafka:///shop.*/key OF AVRO FORMAT CONFLUENT TOMBSTONE AS OUT \
+            DESCRIBED BY EMP, REC;
         DATASTORE kafka:///shop.bare.*/key OF AVRO FORMAT PLAIN AS BARE DESCRIBED BY EMP, REC;
         PROCESS INTO OUT, BARE SELECT { REPLICATE(OUT) REPLICATE(BARE) } FROM IN;";
     shop.write_example(
         "job.sqd",
         &script.replace("URL", &REGISTRY.url).replace("/key", "").replace(" TOMBSTONE", ""),
     );
-    shop.write("emp.ddl", "CREATE TABLE EMP (NO INT PRIMARY KEY, PAY DECIMAL(7,2), ID DECIMAL(18), HIRED DATE, PIC BLOB, RATE FLOAT);");
+    shop.write(
+        "emp.ddl",
+        "CREATE TABLE EMP (NO INT PRIMARY KEY, PAY DECIMAL(7,2), ID DECIMAL(18), HIRED DATE, \
+         PIC BLOB, RATE FLOAT);",
+    );
     shop.write("rec.cpy", "01 R. 05 NO PIC 9(2). 05 THE-PAIR OCCURS 2. 10 N PIC S9V9 COMP-3.");
-    let after = r#"{"NO":1,"PAY":1.5,"ID":999999999999999999,"HIRED":"2024-02-29","PIC":"AP8=","RATE":0.25}"#;
+    let after = concat!(
+        r#"{"NO":1,"PAY":1.5,"ID":999999999999999999,"HIRED":"2024-02-29","PIC":"AP8=","#,
+        r#""RATE":0.25}"#,
+    );
     let lines = [
         format!(r#"{{"op":"insert","table":"EMP","after":{after}}}"#),
         r#"{"op":"delete","table":"EMP","before":{"NO":1}}"#.into(),
@@ -321,9 +352,13 @@ fn scripts_write_avro_for_ddl_and_copybooks() {
             in_python(&shop.named("REC"), &REGISTRY.url),
         ]
         .concat(),
-        r#"[null,{"op":"I","key":{"no":1},"after_image":{"no":1,"pay":"1.50","id":999999999999999999,"hired":"2024-02-29","pic":"00ff","rate":0.25},"before_image":null}]
-           [null,{"op":"D","key":{"no":1},"after_image":null,"before_image":{"no":1,"pay":null,"id":null,"hired":null,"pic":null,"rate":null}}]
-           [null,{"op":"I","key":{"no":7},"after_image":{"no":7,"the_pair":[{"n":"1.2"},{"n":"-2.3"}]},"before_image":null}]"#,
+        r#"[null,{"op":"I","key":{"no":1},"after_image":{"no":1,"pay":"1.50",\
+               "id":999999999999999999,"hired":"2024-02-29","pic":"00ff","rate":0.25},\
+               "before_image":null}]
+           [null,{"op":"D","key":{"no":1},"after_image":null,\
+               "before_image":{"no":1,"pay":null,"id":null,"hired":null,"pic":null,"rate":null}}]
+           [null,{"op":"I","key":{"no":7},"after_image":{"no":7,\
+               "the_pair":[{"n":"1.2"},{"n":"-2.3"}]},"before_image":null}]"#,
     );
     assert_eq!(crate::registry::subjects(&shop), ["NAME-staff", "NAME.REC-value"]);
     assert!(

@@ -7,7 +7,8 @@ use crate::harness::{KAFKA, Running, Shop, assert_lines, create_topic, topic_nam
 const TABLE: &str =
     "CREATE TABLE t (id int PRIMARY KEY, raw bytea); INSERT INTO t VALUES (1, '\\xff');";
 /// Selects the publications and slots that a pipeline has left in the database.
-const LEFT: &str = "SELECT pubname FROM pg_publication UNION ALL SELECT slot_name FROM pg_replication_slots WHERE database = '$NAME'";
+const LEFT: &str = "SELECT pubname FROM pg_publication UNION ALL SELECT slot_name \
+    FROM pg_replication_slots WHERE database = '$NAME'";
 
 #[test]
 fn a_dry_run_needs_no_broker_and_leaves_nothing() {
@@ -24,8 +25,13 @@ fn a_dry_run_needs_no_broker_and_leaves_nothing() {
     let lines: Vec<Value> =
         printed.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let expected = json!({
-        "topic": shop.topic("t"), "partition": null, "offset": null, "timestamp": lines[0]["timestamp"].as_i64().unwrap(),
-        "key": r#"{"id":1}"#, "value": r#"{"id":1,"raw":"/w=="}"#, "headers": [["raw", {"base64": "/w=="}]],
+        "topic": shop.topic("t"),
+        "partition": null,
+        "offset": null,
+        "timestamp": lines[0]["timestamp"].as_i64().unwrap(),
+        "key": r#"{"id":1}"#,
+        "value": r#"{"id":1,"raw":"/w=="}"#,
+        "headers": [["raw", {"base64": "/w=="}]],
     });
     assert_eq!((&lines[0], &lines[1]["value"]), (&expected, &Value::Null));
     assert_eq!(shop.sql(LEFT), "");
@@ -35,7 +41,10 @@ fn a_dry_run_needs_no_broker_and_leaves_nothing() {
     running.await_log("streaming from slot");
     running.kill();
     until("its sessions to end", || {
-        shop.sql("SELECT count(*) FROM pg_stat_activity WHERE datname = '$NAME' AND application_name = 'waybill'") == "0"
+        shop.sql(
+            "SELECT count(*) FROM pg_stat_activity WHERE datname = '$NAME' \
+             AND application_name = 'waybill'",
+        ) == "0"
     });
     assert!(shop.sql(LEFT).contains("dry_run"));
     shop.catch_up();

@@ -30,7 +30,8 @@ fn each_operation_and_key_change_gets_debeziums_envelope_and_tombstone() {
     let (_, records) = capture(
         "truncate: record",
         "CREATE TABLE a (id numeric(3,1) PRIMARY KEY, v int NOT NULL DEFAULT 7);
-         CREATE TABLE k (v int); ALTER TABLE k REPLICA IDENTITY FULL; INSERT INTO a VALUES (0.1, 1)",
+         CREATE TABLE k (v int); ALTER TABLE k REPLICA IDENTITY FULL;
+         INSERT INTO a VALUES (0.1, 1)",
         "UPDATE a SET v = 2; UPDATE a SET id = 0.2; DELETE FROM a;
          INSERT INTO k VALUES (1); UPDATE k SET v = 2; DELETE FROM k; TRUNCATE k",
     );
@@ -54,8 +55,9 @@ fn each_operation_and_key_change_gets_debeziums_envelope_and_tombstone() {
 fn the_source_block_gives_each_changes_position_and_snapshot_marker() {
     let (shop, records) = capture(
         "",
-        "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (LIKE a INCLUDING ALL); CREATE TABLE c (LIKE a INCLUDING ALL);
-         CREATE TABLE d (LIKE a INCLUDING ALL); INSERT INTO a VALUES (1), (2), (3); INSERT INTO c VALUES (1), (2)",
+        "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (LIKE a INCLUDING ALL);
+         CREATE TABLE c (LIKE a INCLUDING ALL); CREATE TABLE d (LIKE a INCLUDING ALL);
+         INSERT INTO a VALUES (1), (2), (3); INSERT INTO c VALUES (1), (2)",
         "INSERT INTO b VALUES (1)",
     );
     let marks: Vec<_> =
@@ -69,10 +71,22 @@ fn the_source_block_gives_each_changes_position_and_snapshot_marker() {
     let micros = source["ts_us"].as_i64().unwrap();
     let lsn = &source["lsn"];
     let expected = json!({
-        "version": concat!("waybill-", env!("CARGO_PKG_VERSION")), "connector": "postgresql", "name": shop.name,
-        "ts_ms": records[5].timestamp, "ts_us": micros, "ts_ns": micros * 1000, "snapshot": "false",
-        "db": shop.name, "schema": "public", "table": "b", "txId": shop.sql("SELECT xmin FROM b").parse::<u64>().unwrap(),
-        "lsn": lsn, "sequence": source["sequence"], "xmin": null, "origin": null, "origin_lsn": null,
+        "version": concat!("waybill-", env!("CARGO_PKG_VERSION")),
+        "connector": "postgresql",
+        "name": shop.name,
+        "ts_ms": records[5].timestamp,
+        "ts_us": micros,
+        "ts_ns": micros * 1000,
+        "snapshot": "false",
+        "db": shop.name,
+        "schema": "public",
+        "table": "b",
+        "txId": shop.sql("SELECT xmin FROM b").parse::<u64>().unwrap(),
+        "lsn": lsn,
+        "sequence": source["sequence"],
+        "xmin": null,
+        "origin": null,
+        "origin_lsn": null,
     });
     assert_eq!(source, expected);
     assert_eq!(micros / 1000, records[5].timestamp);
@@ -93,8 +107,9 @@ fn unchanged_values_get_placeholders_and_inexact_ones_an_exact_header() {
     assert_lines(
         &lines(&records[1..]),
         concat!(
-            r#"{"id":1} u null {"b":"X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==","i":2629800000000,"id":1,"#,
-            r#""s":["__debezium_unavailable_value"]} waybill.exact={"i":"P1M"} waybill.unchanged=b,s"#
+            r#"{"id":1} u null {"b":"X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==","i":2629800000000,"#,
+            r#""id":1,"s":["__debezium_unavailable_value"]} waybill.exact={"i":"P1M"}"#,
+            r#" waybill.unchanged=b,s"#,
         ),
     );
 }
@@ -104,7 +119,8 @@ fn decimals_can_be_sent_as_strings_or_doubles() {
     for (mode, expected) in
         [("string", json!(["1.50", "NAN", "2.25"])), ("double", json!([1.5, "NaN", 2.25]))]
     {
-        let schema = "CREATE TABLE t (id int PRIMARY KEY, a numeric(4,2), b numeric, c money); INSERT INTO t VALUES (1, 1.5, 'NaN', 2.25)";
+        let schema = "CREATE TABLE t (id int PRIMARY KEY, a numeric(4,2), b numeric, c money);
+            INSERT INTO t VALUES (1, 1.5, 'NaN', 2.25)";
         let after = capture(&format!("decimals: {mode}"), schema, "").1[0].json()["after"].take();
         assert_eq!(json!([after["a"], after["b"], after["c"]]), expected);
     }
@@ -115,11 +131,12 @@ fn no_record_contradicts_its_schema() {
     let (shop, records) = capture(
         "schemas: true",
         "CREATE TABLE t (id serial PRIMARY KEY, d date NOT NULL, a int[])",
-        "INSERT INTO t (d, a) VALUES ('1970-01-02', '{1}'), ('infinity', '{{1}}'); DELETE FROM t WHERE id = 1",
+        "INSERT INTO t (d, a) VALUES ('1970-01-02', '{1}'), ('infinity', '{{1}}');
+         DELETE FROM t WHERE id = 1",
     );
     let key = concat!(
-        r#"{"schema":{"type":"struct","fields":[{"type":"int32","optional":false,"default":0,"field":"id"}],"#,
-        r#""optional":false,"name":"NAME.public.t.Key"},"payload":{"id":1}}"#
+        r#"{"schema":{"type":"struct","fields":[{"type":"int32","optional":false,"default":0,"#,
+        r#""field":"id"}],"optional":false,"name":"NAME.public.t.Key"},"payload":{"id":1}}"#,
     );
     assert_eq!(records[0].key.as_deref(), Some(&*key.replace("NAME", &shop.name)));
     assert_eq!(records[0].json()["schema"]["name"], shop.topic("t.Envelope"));

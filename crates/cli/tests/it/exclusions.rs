@@ -95,7 +95,10 @@ fn every_exclude_that_matches_a_table_applies() {
     let shop = Shop::new(&format!("{TABLE}; INSERT INTO u VALUES (1, '4111', 'a')"));
     shop.configure(
         "",
-        r#"tables: {"public.*": {exclude: ["card?"]}, "*": {exclude: note}, public.u: {topic: NAME.own}}"#,
+        concat!(
+            r#"tables: {"public.*": {exclude: ["card?"]}, "*": {exclude: note}, "#,
+            "public.u: {topic: NAME.own}}"
+        ),
     );
     shop.catch_up();
     assert_lines(&shop.lines(), r#"NAME.own {"id":1} {"id":1}"#);

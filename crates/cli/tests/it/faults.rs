@@ -145,7 +145,8 @@ fn a_replication_connection_that_goes_silent_is_replaced() {
 
 #[test]
 fn a_producer_whose_id_expired_starts_again_from_the_checkpoint() {
-    let expiry = "transactional.id.expiration.ms=4000\ntransaction.remove.expired.transaction.cleanup.interval.ms=200";
+    let expiry = "transactional.id.expiration.ms=4000\n\
+        transaction.remove.expired.transaction.cleanup.interval.ms=200";
     let kafka = Kafka::start(expiry).unwrap();
     let server = Postgres::start("").unwrap();
     let shop = Shop::on(&server, TABLE);

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use crate::harness::{
-    Reader, Shop, Writer, assert_lines, create_topic, encoding_variants, topic_names,
+    Reader, Shop, Writer, assert_lines, create_topic, encoding_variants, join_continued,
+    topic_names,
 };
 
 fn values(shop: &Shop) -> Vec<String> {
@@ -74,14 +75,16 @@ fn a_journal_is_delivered_at_its_commits() {
         "",
     );
     create_topic(&format!("{}.all", shop.name), 1, &[("retention.ms", "-1")]);
-    shop.write(
-        "in.jsonl",
-        r#"{"txn":"A","op":"insert","table":"T","key":["ID"],"after":{"ID":1,"N":1.50e1,"DOC":{"a":[1]}}}
-           {"txn":"B","op":"UPDATE","table":"T","key":["ID"],"before":{"ID":2},"after":{"ID":3},"user":"OWN"}
+    let journal = join_continued(
+        r#"{"txn":"A","op":"insert","table":"T","key":["ID"],\
+               "after":{"ID":1,"N":1.50e1,"DOC":{"a":[1]}}}
+           {"txn":"B","op":"UPDATE","table":"T","key":["ID"],\
+               "before":{"ID":2},"after":{"ID":3},"user":"OWN"}
            {"txn":"B","op":"commit","time":1629472353086,"user":"BATCH"}
            {"txn":"A","op":"delete","table":"T","key":["ID"],"before":{"ID":4}}
         "#,
     );
+    shop.write("in.jsonl", journal);
     shop.try_catch_up().exited(1, &["no commit for transaction `A`", "line 1 of in.jsonl"]);
     assert_eq!(shop.records().len(), 2);
     shop.append("in.jsonl", r#"{"txn":"A","op":"commit","time":"2021-08-21T00:00:00+02:00"}"#);
@@ -122,9 +125,12 @@ fn a_bad_journal_line_halts_its_transaction_or_becomes_a_dead_letter() {
     shop.catch_up().said(&["dead letters: 3"]);
     assert_lines(
         &values(&shop),
-        r#"{"position":{"file":"in.jsonl","line":3,"offset":133,"transaction":"7"},"reason":"its field `after` is not an object"}
-           {"position":{"file":"in.jsonl","line":2,"offset":67,"transaction":"7"},"reason":"its transaction is not whole without line 3 of in.jsonl (byte offset 133)"}
-           {"position":{"file":"in.jsonl","line":5,"offset":217},"reason":"it is not valid JSON, at column 10"}
+        r#"{"position":{"file":"in.jsonl","line":3,"offset":133,"transaction":"7"},\
+               "reason":"its field `after` is not an object"}
+           {"position":{"file":"in.jsonl","line":2,"offset":67,"transaction":"7"},\
+               "reason":"its transaction is not whole without line 3 of in.jsonl (byte offset 133)"}
+           {"position":{"file":"in.jsonl","line":5,"offset":217},"reason":"it is not valid JSON, \
+               at column 10"}
            {"id":1}"#,
     );
 }
@@ -203,13 +209,17 @@ fn old_timestamps_are_not_sent_to_a_topic_whose_retention_would_delete_them() {
 #[test]
 fn decoding_debezium_json_gives_the_same_records_as_reading_postgres() {
     let shop = Shop::new(
-        r"CREATE TABLE t (id int PRIMARY KEY, n numeric(6,2), v numeric, d date, at timestamp, tm time(3), b bytea, s text)",
+        r"CREATE TABLE t (id int PRIMARY KEY, n numeric(6,2), v numeric, d date, at timestamp,
+          tm time(3), b bytea, s text)",
     );
     let dry_run = |sink: &str| {
         shop.configure_all("", &format!("log: {{{sink}}}"), "");
         shop.waybill("run", &["--dry-run", "--until-caught-up"]).succeeded().stdout
     };
-    shop.sql(r"INSERT INTO t VALUES (1, -0.5, 12.340, '1969-12-31', '2024-02-29 01:02:03.4', '23:59:59.5', '\x00ff', 'é'), (2, NULL, NULL, NULL, NULL, NULL, NULL, NULL)");
+    shop.sql(
+        r"INSERT INTO t VALUES (1, -0.5, 12.340, '1969-12-31', '2024-02-29 01:02:03.4',
+          '23:59:59.5', '\x00ff', 'é'), (2, NULL, NULL, NULL, NULL, NULL, NULL, NULL)",
+    );
     let direct = dry_run("format: json");
     shop.write("in.jsonl", dry_run("format: debezium, schemas: true") + "null\n");
 
@@ -240,7 +250,11 @@ fn copybook_records_are_read_in_every_framing() {
         ("framing: blocked", [word(&variable[0]), word(&variable[1..].concat())].concat(), 28),
     ] {
         let shop = Shop::new("");
-        shop.write("item.cpy", "       01 ITEM.\n          05 ID PIC 9.\n          05 MARK PIC X.\n          05 PRICE PIC S99V9 COMP-3.\n");
+        shop.write(
+            "item.cpy",
+            "       01 ITEM.\n          05 ID PIC 9.\n          05 MARK PIC X.\n          \
+             05 PRICE PIC S99V9 COMP-3.\n",
+        );
         shop.configure_file(
             &format!("path: in.bin, decode: records, copybook: item.cpy, ccsid: 273, {settings}"),
             "tables: {ITEM: {key: [ID]}}",
@@ -250,7 +264,8 @@ fn copybook_records_are_read_in_every_framing() {
         let said = [
             &format!("record 3 of in.bin (byte offset {third})"),
             &*format!(
-                "field `PRICE`, at byte 2 of the record and {} of the file, is not a packed decimal: X'0B0C'",
+                "field `PRICE`, at byte 2 of the record and {} of the file, \
+                 is not a packed decimal: X'0B0C'",
                 third + 2
             ),
         ];
@@ -296,8 +311,8 @@ fn a_growing_journal_arrives_whole_and_once_through_crashes() {
     let mut open = Vec::from_iter((0..OPEN).map(|txn| (txn, Vec::new())));
     let mut next_id = 0;
     let mut committed = HashMap::new();
-    let (mut reader, mut seen) =
-        (Reader::new(&topic_names(&shop.name)), HashMap::<_, Vec<_>>::new());
+    let mut reader = Reader::new(&topic_names(&shop.name));
+    let mut seen = HashMap::<_, Vec<_>>::new();
 
     for round in 0..12 {
         let mut text = String::new();
@@ -312,7 +327,8 @@ fn a_growing_journal_arrives_whole_and_once_through_crashes() {
                 );
             } else {
                 text += &format!(
-                    "{{\"txn\":{txn},\"op\":\"insert\",\"table\":\"t\",\"key\":[\"id\"],\"after\":{{\"id\":{next_id}}}}}\n"
+                    "{{\"txn\":{txn},\"op\":\"insert\",\"table\":\"t\",\"key\":[\"id\"],\
+                     \"after\":{{\"id\":{next_id}}}}}\n"
                 );
                 ids.push(next_id as u64);
             }

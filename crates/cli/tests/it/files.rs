@@ -4,7 +4,15 @@ use std::process::Command;
 
 use crate::harness::{Ended, Running, Shop};
 
-const GOOD: &str = "name: shop\nsource:\n  postgres:\n    url: postgres://app@db/shop\nsink:\n  kafka:\n    brokers: [kafka:9092]\n";
+const GOOD: &str = concat!(
+    "name: shop\n",
+    "source:\n",
+    "  postgres:\n",
+    "    url: postgres://app@db/shop\n",
+    "sink:\n",
+    "  kafka:\n",
+    "    brokers: [kafka:9092]\n"
+);
 
 fn check(pipeline: impl AsRef<[u8]>) -> Ended {
     let folder = tempfile::tempdir().unwrap();
@@ -77,8 +85,11 @@ fn each_mistake_in_a_pipeline_file_is_named() {
     check(GOOD.replace("shop\nsource", "my shop\nsource")).exited(2, &["cannot name a pipeline"]);
     check(format!("{GOOD}    kcop: {{headers.jcfs: ENTTYP}}\n"))
         .exited(0, &["did you mean `header.jcfs`?"]);
-    check(format!("{GOOD}    client: {{acks: all, buffer.memory: 33554432, key.serializer: a.B, metrics.num.samples: 2}}\n"))
-        .exited(0, &["no setting `metrics.num.samples`"]);
+    check(format!(
+        "{GOOD}    client: {{acks: all, buffer.memory: 33554432, key.serializer: a.B, \
+         metrics.num.samples: 2}}\n"
+    ))
+    .exited(0, &["no setting `metrics.num.samples`"]);
 }
 
 #[test]
@@ -96,7 +107,8 @@ fn no_error_message_shows_a_password() {
         format!("{GOOD}    format: host=db password=hunter2\n"),
         format!("{GOOD}    client: {{sasl.password: hunter2, acks: 0}}\n"),
         format!(
-            "{GOOD}    client:\n      sasl.jaas.config: >\n        Module required\n        password=\"hunter2\";\n"
+            "{GOOD}    client:\n      sasl.jaas.config: >\n        Module required\n        \
+             password=\"hunter2\";\n"
         ),
         format!("{GOOD}    client:\n      sasl.password: \"hunter2\n"),
     ] {
@@ -120,7 +132,17 @@ fn however_a_file_is_saved_the_records_are_the_same() {
     let shop = Shop::new(
         r#"CREATE TABLE t (id int PRIMARY KEY, "é" text); INSERT INTO t VALUES (1, 'x')"#,
     );
-    let pipeline = "name: shop\nsource:\n  postgres:\n    url: ${DATABASE_URL}\n    snapshot: only\n    tables: [public.t]\nsink:\n  kafka:\n    kcop: h.properties\n";
+    let pipeline = concat!(
+        "name: shop\n",
+        "source:\n",
+        "  postgres:\n",
+        "    url: ${DATABASE_URL}\n",
+        "    snapshot: only\n",
+        "    tables: [public.t]\n",
+        "sink:\n",
+        "  kafka:\n",
+        "    kcop: h.properties\n"
+    );
     let properties = "HEADER_COLUMNS_shop.public.t=é\nheaders.include.table.name=true\n";
     let utf16 = |text: &str| {
         format!("\u{FEFF}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()

@@ -74,7 +74,8 @@ fn the_numaflow_example_runs_with_the_go_sdk() {
 
 #[test]
 fn all_kinds_of_map_run_side_by_side_and_keep_the_order() {
-    let steps = "[{function: RUN unary}, {function: RUN unary}, {function: RUN batch}, {function: RUN stream}]";
+    let steps = "[{function: RUN unary}, {function: RUN unary}, {function: RUN batch}, \
+        {function: RUN stream}]";
     let shop = shop(
         &format!("{{name: NAME, source: LINES, steps: {steps}, sink: log}}"),
         "slow|twice|drop|last",
@@ -100,7 +101,9 @@ fn a_function_that_crashes_or_hangs_is_restarted_with_nothing_lost_or_repeated()
     // In one batch, a crash ends the wait for the hung call too.
     for (batch_size, said) in [(1, "gave no answer for 2s"), (7, "starting it again")] {
         let shop = shop(
-            &"{name: NAME, source: LINES, steps: {function: {command: RUN unary, timeout: 2s, batch_size: SIZE}}, sink: {kafka: {KAFKA, topic: NAME.out}}, on_bad_record: dead-letter}"
+            &"{name: NAME, source: LINES, steps: {function: {command: RUN unary, timeout: 2s, \
+                 batch_size: SIZE}}, sink: {kafka: {KAFKA, topic: NAME.out}}, \
+                 on_bad_record: dead-letter}"
                 .replace("SIZE", &batch_size.to_string()),
             "a|crash|b|hang|c|poison|d",
         );
@@ -137,7 +140,8 @@ fn a_function_that_cannot_start_stops_the_run() {
 #[test]
 fn no_function_process_outlives_waybill() {
     let shop = shop(
-        "{name: NAME, source: generator, steps: {function: 'sleep 999 & echo $! >> pids; RUN unary'}, sink: blackhole}",
+        "{name: NAME, source: generator, \
+         steps: {function: 'sleep 999 & echo $! >> pids; RUN unary'}, sink: blackhole}",
         "",
     );
     for end in [Running::stop, Running::kill] {
@@ -159,7 +163,9 @@ fn a_function_can_be_an_already_running_sidecar() {
         shop("{name: NAME, source: LINES, steps: {function: {image: 'r/f:1'}}, sink: log}", "a");
     let sockets = shop.folder.path().display().to_string();
     let start = format!(
-        "import pynumaflow.mapper as m; m.MapServer(lambda keys, datum: m.Messages(m.Message(b'seen')), sock_path='{sockets}/map.sock', server_info_file='{sockets}/mapper-server-info').start()"
+        "import pynumaflow.mapper as m; \
+         m.MapServer(lambda keys, datum: m.Messages(m.Message(b'seen')), \
+         sock_path='{sockets}/map.sock', server_info_file='{sockets}/mapper-server-info').start()"
     );
     let _sidecar = Running::spawn(
         Command::new(install::python().unwrap().join("python")).args(["-c", &start]),
@@ -171,7 +177,8 @@ fn a_function_can_be_an_already_running_sidecar() {
 #[test]
 fn a_function_reads_the_origin_and_chooses_topic_partition_and_added_headers() {
     let shop = shop(
-        "{name: NAME, source: {kafka: {KAFKA, topics: NAME.in, start: beginning}}, steps: {function: RUN unary}, sink: {kafka: {KAFKA, topic: NAME.out, partitions: 3}}}",
+        "{name: NAME, source: {kafka: {KAFKA, topics: NAME.in, start: beginning}}, \
+         steps: {function: RUN unary}, sink: {kafka: {KAFKA, topic: NAME.out, partitions: 3}}}",
         "",
     );
     let input = Writer::new(shop.named("in"), 1);
@@ -186,7 +193,8 @@ fn a_function_reads_the_origin_and_chooses_topic_partition_and_added_headers() {
     shop.catch_up().said(&["is ignored"]);
     assert_lines(
         &shop.lines()[3..],
-        "NAME.out k NAME.in 0 1 6\nNAME.out k null\nNAME.routed [255] route NAME.routed 2 own=[254] added=yes",
+        "NAME.out k NAME.in 0 1 6\nNAME.out k null\n\
+         NAME.routed [255] route NAME.routed 2 own=[254] added=yes",
     );
     assert_eq!(shop.records()[5].partition, 2);
 }
@@ -203,12 +211,16 @@ fn no_function_can_write_a_checkpoint() {
 #[test]
 fn row_changes_keep_their_transaction_key_and_topic_through_a_function() {
     let shop = shop(
-        "{name: NAME, source: {postgres: {url: '${DATABASE_URL}'}}, steps: {function: RUN unary}, sink: {kafka: {KAFKA, tables: {public.t: {exclude: card, headers: note}}}}}",
+        "{name: NAME, source: {postgres: {url: '${DATABASE_URL}'}}, steps: {function: RUN unary}, \
+         sink: {kafka: {KAFKA, tables: {public.t: {exclude: card, headers: note}}}}}",
         "",
     );
     shop.sql("CREATE TABLE t (id int PRIMARY KEY, note text, card text)");
     shop.catch_up();
-    shop.sql("INSERT INTO t VALUES (1, 'crash', 'x'), (2, 'b', 'x'), (3, 'drop', 'x'); DELETE FROM t WHERE id = 1");
+    shop.sql(
+        "INSERT INTO t VALUES (1, 'crash', 'x'), (2, 'b', 'x'), (3, 'drop', 'x');
+         DELETE FROM t WHERE id = 1",
+    );
     shop.catch_up();
     let numbers = shop
         .records()
@@ -258,7 +270,8 @@ fn a_container_gets_its_environment_and_arguments_as_text() {
               image: f
               args: ['$(B); exit']
               envFrom: [{secretRef: {name: s}, prefix: ALL_}]
-              env: [{name: A, valueFrom: {secretKeyRef: {name: s, key: k}}}, {name: B, value: '<$(A)>'}]
+              env: [{name: A, valueFrom: {secretKeyRef: {name: s, key: k}}}, \
+                    {name: B, value: '<$(A)>'}]
           sink: {log: {}}";
     let shop = shop(text, "");
     shop.write("lines", "env ALL_k B NUMAFLOW_MONO_VERTEX_NAME\n");

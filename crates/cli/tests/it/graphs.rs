@@ -5,7 +5,8 @@ use crate::harness::{Shop, Writer, assert_lines, create_topic, post};
 
 fn graph(vertices: &str, edges: &str) -> String {
     format!(
-        "kind: Pipeline\nmetadata: {{name: NAME, labels: {{a: b}}}}\nspec: {{vertices: [{vertices}], edges: [{edges}]}}"
+        "kind: Pipeline\nmetadata: {{name: NAME, labels: {{a: b}}}}\n\
+         spec: {{vertices: [{vertices}], edges: [{edges}]}}"
     )
 }
 
@@ -17,7 +18,8 @@ fn tags_choose_the_edges_and_a_join_keeps_the_order() {
         )
     };
     let text = graph(
-        "{name: in, source: LINES}, {name: f, function: RUN unary}, {name: g, udf: {function: RUN batch}}, {name: any, sink: log}, {name: rest, sink: log}",
+        "{name: in, source: LINES}, {name: f, function: RUN unary}, \
+         {name: g, udf: {function: RUN batch}}, {name: any, sink: log}, {name: rest, sink: log}",
         &[
             "{from: in, to: f}, {from: g, to: rest}".into(),
             edge("any", "or"),
@@ -35,7 +37,8 @@ fn tags_choose_the_edges_and_a_join_keeps_the_order() {
 fn a_cycle_runs_until_its_iteration_limit() {
     let text = graph(
         "{name: in, source: LINES}, {name: f, function: RUN unary}, {name: out, sink: log}",
-        "{from: in, to: f}, {from: f, to: f, conditions: {tags: {values: [again]}}}, {from: f, to: out, conditions: {tags: {operator: not, values: [again]}}}",
+        "{from: in, to: f}, {from: f, to: f, conditions: {tags: {values: [again]}}}, \
+         {from: f, to: out, conditions: {tags: {operator: not, values: [again]}}}",
     );
     let ended = shop(&text, "laps 3|next|laps -1")
         .try_catch_up()
@@ -48,8 +51,10 @@ fn several_sources_share_a_transaction_and_a_header_chooses_the_sink() {
     let shop = Shop::with(&graph(
         "{name: a, source: {http: {tls: off}}}, {name: b, source: {http: {tls: off}}},
          {name: k, source: {kafka: {KAFKA, topic: NAME.in}}}, {name: all, sink: log},
-         {name: high, sink: {kafka: {KAFKA, topic: NAME.high, setKey: true}}}, {name: plain, sink: {kafka: {KAFKA, topic: NAME.plain}}}",
-        "{from: a, to: high, conditions: {headers: {X-Priority: [high, top]}}}, {from: a, to: all}, {from: b, to: all}, {from: k, to: high}, {from: k, to: plain}",
+         {name: high, sink: {kafka: {KAFKA, topic: NAME.high, setKey: true}}}, \
+         {name: plain, sink: {kafka: {KAFKA, topic: NAME.plain}}}",
+        "{from: a, to: high, conditions: {headers: {X-Priority: [high, top]}}}, \
+         {from: a, to: all}, {from: b, to: all}, {from: k, to: high}, {from: k, to: plain}",
     ));
     let input = Writer::new(shop.named("in"), 1);
     for (count, value) in [(2, "one"), (4, "two")] {
@@ -73,7 +78,8 @@ fn what_kafka_refuses_goes_to_the_fallback_or_is_dropped() {
     for (beside, logged) in [("fallback: log", 1), ("retryStrategy: {onFailure: drop}", 0)] {
         let shop = shop(
             &format!(
-                "{{name: NAME, source: LINES, sink: {{kafka: {{KAFKA, topic: NAME.out}}, {beside}}}}}"
+                "{{name: NAME, source: LINES, sink: {{kafka: {{KAFKA, topic: NAME.out}}, \
+                 {beside}}}}}"
             ),
             &format!("a|{}|b", "x".repeat(5000)),
         );
@@ -86,7 +92,8 @@ fn what_kafka_refuses_goes_to_the_fallback_or_is_dropped() {
 #[test]
 fn each_sink_of_a_database_has_its_own_format_and_numbering() {
     let shop = Shop::with(&graph(
-        "{name: db, source: {postgres: {url: '${DATABASE_URL}'}}}, {name: a, sink: {kafka: {KAFKA, topic: NAME.a}}},
+        "{name: db, source: {postgres: {url: '${DATABASE_URL}'}}}, \
+         {name: a, sink: {kafka: {KAFKA, topic: NAME.a}}},
          {name: b, sink: {kafka: {KAFKA, topic: NAME.b, format: debezium}}}",
         "{from: db, to: a}, {from: db, to: b}",
     ));
@@ -111,7 +118,8 @@ fn each_sink_of_a_database_has_its_own_format_and_numbering() {
 #[test]
 fn the_generator_gives_whole_rounds_of_keys() {
     let shop = Shop::with(
-        "{name: NAME, source: {generator: {rpu: 5, keyCount: 2, value: 7, msgSize: 10}}, sink: {kafka: {KAFKA, topic: NAME.out}}}",
+        "{name: NAME, source: {generator: {rpu: 5, keyCount: 2, value: 7, msgSize: 10}}, \
+         sink: {kafka: {KAFKA, topic: NAME.out}}}",
     );
     shop.catch_up();
     let shown = shop.records().into_iter().map(|it| {
@@ -201,7 +209,8 @@ fn graph_mistakes_and_unsupported_features_are_named() {
             "cannot stand beside `control: true`",
         ),
         (
-            "source: {postgres: {url: 'postgres://u@h'}}, sink: {kafka: {KAFKA}, fallback: {log: {tables: {a.b: {exclude: c}}}}}",
+            "source: {postgres: {url: 'postgres://u@h'}}, \
+             sink: {kafka: {KAFKA}, fallback: {log: {tables: {a.b: {exclude: c}}}}}",
             "cannot be excluded here",
         ),
     ] {

@@ -5,11 +5,14 @@ use crate::harness::{Shop, assert_lines, check, topic_names};
 #[test]
 fn header_properties_give_headers_in_order_on_rows_and_tombstones() {
     let shop = Shop::new(
-        r#"CREATE TABLE "§t" (id int PRIMARY KEY, raw bytea, note text, at date); INSERT INTO "§t" VALUES (1, '\xff00', NULL, '2024-01-02')"#,
+        r#"CREATE TABLE "§t" (id int PRIMARY KEY, raw bytea, note text, at date);
+           INSERT INTO "§t" VALUES (1, '\xff00', NULL, '2024-01-02')"#,
     );
-    let properties = "\u{FEFF}# as saved on Windows\r\n\r\nheader.jcfs = ENTTYP, ,\\\r\n  CODE\r\nheader.prefix:X_\r\n\
+    let properties = "\u{FEFF}# as saved on Windows\r\n\r\nheader.jcfs = ENTTYP, ,\\\r\n  CODE\r\n\
+        header.prefix:X_\r\n\
         HEADER_COLUMNS_NAME.subscrip.sourcedb.PUBLIC.\\u00a7t=raw,note,at,id\r\n\
-        headers.include.table.name=TRUE\r\nheaders.include.table.schema true\r\nheaders.include.sourceid=true\r\n";
+        headers.include.table.name=TRUE\r\nheaders.include.table.schema true\r\n\
+        headers.include.sourceid=true\r\n";
     shop.write("headers.properties", properties.replace("NAME", &shop.name));
     shop.configure("", "instance: NAME, subscription: SUBSCRIPTION1, kcop: headers.properties");
     shop.catch_up().said(&["Kafka does not allow the name of `public.§t`"]);
@@ -24,8 +27,10 @@ fn header_properties_give_headers_in_order_on_rows_and_tombstones() {
     };
     assert_lines(
         &shop.lines().iter().map(shorten).collect::<Vec<_>>(),
-        r#"{"id":1} {"id":1,"raw":"/wA=","note":null,"at":"2024-01-02"} X_A_ENTTYP=RR X_A_CODE=U X_raw=[255, 0] X_note=null X_at=2024-01-02 X_id=1
-           {"id":1} {"id":1,"raw":null,"note":"","at":"2024-01-02"} X_A_ENTTYP=UP X_A_CODE=R X_raw=null X_note= X_at=2024-01-02 X_id=1
+        r#"{"id":1} {"id":1,"raw":"/wA=","note":null,"at":"2024-01-02"} X_A_ENTTYP=RR X_A_CODE=U \
+               X_raw=[255, 0] X_note=null X_at=2024-01-02 X_id=1
+           {"id":1} {"id":1,"raw":null,"note":"","at":"2024-01-02"} X_A_ENTTYP=UP X_A_CODE=R \
+               X_raw=null X_note= X_at=2024-01-02 X_id=1
            {"id":1} null X_A_ENTTYP=DL X_A_CODE=R X_id=1"#,
     );
 }
@@ -33,7 +38,8 @@ fn header_properties_give_headers_in_order_on_rows_and_tombstones() {
 #[test]
 fn journal_control_fields_become_headers() {
     let shop = Shop::new("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (0)");
-    let fields = "CCID, SEQNO, CNTRRN, LIBRARY, OBJECT, MEMBER, JOURNAL, SYSTEM, USER, TIMSTAMP, UTC_TIMESTAMP";
+    let fields = "CCID, SEQNO, CNTRRN, LIBRARY, OBJECT, MEMBER, JOURNAL, SYSTEM, USER, TIMSTAMP, \
+        UTC_TIMESTAMP";
     shop.configure("", &format!("time_zone: Asia/Tokyo, kcop: {{header.jcfs: [{fields}]}}"));
     shop.catch_up();
     shop.sql("INSERT INTO t VALUES (1), (2)");
@@ -52,7 +58,8 @@ fn journal_control_fields_become_headers() {
     );
     for (text, zone) in [(found[9], "Asia/Tokyo"), (found[10], "UTC")] {
         let to_millis = format!(
-            "SELECT to_char(to_timestamp({} / 1000.0) AT TIME ZONE '{zone}', 'YYYY-MM-DD HH24:MI:SS.MS')",
+            "SELECT to_char(to_timestamp({} / 1000.0) AT TIME ZONE '{zone}', \
+             'YYYY-MM-DD HH24:MI:SS.MS')",
             last.timestamp
         );
         assert!(
@@ -64,7 +71,8 @@ fn journal_control_fields_become_headers() {
 
 #[test]
 fn topics_are_mapped_in_order_of_precedence() {
-    let schema = "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY); INSERT INTO a VALUES (1); INSERT INTO b VALUES (1)";
+    let schema = "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY);
+        INSERT INTO a VALUES (1); INSERT INTO b VALUES (1)";
     for (sink, expected) in [
         ("kcop: {MAP_ALL: NAME.all, MAP_TABLE_NAME.public.a: NAME.x}", &["NAME.all"][..]),
         (
@@ -72,7 +80,8 @@ fn topics_are_mapped_in_order_of_precedence() {
             &["NAME.rest", "NAME.x"],
         ),
         (
-            "topic_prefix: NAME-P, kcop: {kafka.topic.suffix: -v1, MAP_TABLE_NAME-p.public.a: NAME.x}",
+            "topic_prefix: NAME-P, kcop: {kafka.topic.suffix: -v1, \
+             MAP_TABLE_NAME-p.public.a: NAME.x}",
             &["NAME-P.public.b-v1", "NAME.x"],
         ),
         ("topic: NAME.one, tables: {a: {topic: NAME.own}}", &["NAME.one", "NAME.own"]),
@@ -98,8 +107,10 @@ fn colliding_topic_names_are_refused_with_the_mapping_that_fixes_them() {
 #[test]
 fn a_table_can_set_its_key_header_columns_and_exclusions() {
     check(
-        "kcop: {HEADER_COLUMNS_NAME.public.t: id}, tables: {public.t: {key: [tenant, id], headers: [tenant], exclude: [card]}}",
-        "CREATE TABLE t (id int PRIMARY KEY, tenant text, card text); ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t VALUES (1, 'a', '4111')",
+        "kcop: {HEADER_COLUMNS_NAME.public.t: id}, \
+         tables: {public.t: {key: [tenant, id], headers: [tenant], exclude: [card]}}",
+        "CREATE TABLE t (id int PRIMARY KEY, tenant text, card text);
+         ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t VALUES (1, 'a', '4111')",
         "UPDATE t SET tenant = 'b'",
         r#"t {"tenant":"a","id":1} {"id":1,"tenant":"a"} id=1 tenant=a
            t {"tenant":"a","id":1} null id=1 tenant=a
@@ -127,7 +138,11 @@ fn a_key_that_the_log_lacks_stops_a_first_run_and_is_never_made_up() {
 #[test]
 fn ibms_json_class_wraps_nullable_values_and_transaction_headers_can_be_off() {
     let shop = Shop::new("CREATE TABLE t (id int PRIMARY KEY, a text, b int)");
-    shop.configure("", "transaction_headers: false, format: com.datamirror.ts.target.publication.userexit.sample.kafka.KcopJsonFormatIntegrated");
+    shop.configure(
+        "",
+        "transaction_headers: false, format: \
+         com.datamirror.ts.target.publication.userexit.sample.kafka.KcopJsonFormatIntegrated",
+    );
     shop.catch_up();
     shop.sql("INSERT INTO t VALUES (1, 'x', NULL)");
     shop.catch_up();

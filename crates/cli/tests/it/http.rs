@@ -11,7 +11,8 @@ use crate::harness::{Proxy, Shop, assert_lines, post, until};
 
 fn shop(source: &str, sink: &str) -> Shop {
     Shop::with(&format!(
-        "{{name: NAME, source: {{http: {{listen: '127.0.0.1:0', tls: off, {source}}}}}, sink: {{kafka: {{KAFKA, {sink}}}}}}}"
+        "{{name: NAME, source: {{http: {{listen: '127.0.0.1:0', tls: off, {source}}}}}, \
+         sink: {{kafka: {{KAFKA, {sink}}}}}}}"
     ))
 }
 

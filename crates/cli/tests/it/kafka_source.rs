@@ -10,7 +10,8 @@ const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60);
 
 fn pipeline(source: &str, sink: &str, top: &str) -> String {
     format!(
-        "{{name: NAME, source: {{kafka: {{KAFKA, {source}}}}}, sink: {{kafka: {{KAFKA, topic: NAME.out, {sink}}}}}, {top}}}"
+        "{{name: NAME, source: {{kafka: {{KAFKA, {source}}}}}, \
+         sink: {{kafka: {{KAFKA, topic: NAME.out, {sink}}}}}, {top}}}"
     )
 }
 
@@ -127,9 +128,8 @@ fn changes_captured_elsewhere_get_headers_and_wait_for_their_commit() {
         Shop::with(&pipeline("topics: NAME.in, start: beginning, decode: journal", kcop, ""));
     let input = Writer::new(shop.named("in"), 1);
     let change = |txn, id| {
-        format!(
-            r#"{{"txn":"{txn}","op":"insert","schema":"s","table":"t","key":["id"],"after":{{"id":{id}}}}}"#
-        )
+        let insert = r#""op":"insert","schema":"s","table":"t","key":["id"]"#;
+        format!(r#"{{"txn":"{txn}",{insert},"after":{{"id":{id}}}}}"#)
     };
     input.values(0, [&change("A", 1), &change("B", 2), r#"{"txn":"B","op":"commit"}"#]);
     assert_eq!(shop.catch_up().delivered(), 1);

@@ -20,7 +20,8 @@ fn a_deferrable_key_ends_with_the_row_that_keeps_it() {
         "UPDATE t SET id = 6 - id",
         "UPDATE t SET id = 3 WHERE v = 1; UPDATE t SET id = 9 WHERE v = 1",
         "INSERT INTO t VALUES (3, 7); UPDATE t SET v = 8 WHERE v = 2; DELETE FROM t WHERE v = 8",
-        "INSERT INTO t SELECT * FROM t; DELETE FROM t WHERE ctid IN (SELECT min(ctid) FROM t GROUP BY id)",
+        "INSERT INTO t SELECT * FROM t;
+         DELETE FROM t WHERE ctid IN (SELECT min(ctid) FROM t GROUP BY id)",
         "INSERT INTO t VALUES (20, 20); SET CONSTRAINTS ALL IMMEDIATE; ALTER TABLE t ADD w int;
          DELETE FROM t WHERE id = 20; UPDATE t SET w = 1",
     ] {

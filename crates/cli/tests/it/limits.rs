@@ -13,7 +13,8 @@ const LARGE_ROWS: u64 = 12_000;
 
 fn insert_large(shop: &Shop) {
     shop.sql(&format!(
-        "INSERT INTO t VALUES (0); INSERT INTO t SELECT n, repeat('x', 1000) FROM generate_series(1, {LARGE_ROWS}) n;
+        "INSERT INTO t VALUES (0);
+         INSERT INTO t SELECT n, repeat('x', 1000) FROM generate_series(1, {LARGE_ROWS}) n;
          INSERT INTO t VALUES ({LARGE_ROWS} + 1)"
     ));
 }
@@ -66,7 +67,14 @@ fn a_record_over_the_topics_limit_halts_or_becomes_a_dead_letter() {
     let position = json!({"transaction": records[0].header("waybill.txn"), "ordinal": 2});
     assert_eq!(
         dead_letter,
-        json!({"table": "public.t", "op": "insert", "key": r#"{"id":102}"#, "position": position, "reason": null, "resend": null})
+        json!({
+            "table": "public.t",
+            "op": "insert",
+            "key": r#"{"id":102}"#,
+            "position": position,
+            "reason": null,
+            "resend": null,
+        })
     );
 }
 

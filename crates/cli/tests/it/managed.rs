@@ -65,7 +65,8 @@ fn a_connection_cut_during_the_sasl_handshake_is_not_reported_as_a_wrong_passwor
     proxy.on_request(|api, _| api != Proxy::SASL_HANDSHAKE);
     shop.configure(
         "",
-        "client: {security.protocol: SASL_PLAINTEXT, sasl.mechanism: PLAIN, sasl.username: a, sasl.password: b}",
+        "client: {security.protocol: SASL_PLAINTEXT, sasl.mechanism: PLAIN, sasl.username: a, \
+         sasl.password: b}",
     );
     let mut running = shop.spawn(&["--brokers", &proxy.brokers]);
     running.await_log("trying again");

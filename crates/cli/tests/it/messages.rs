@@ -20,8 +20,10 @@ fn a_message_commits_or_rolls_back_with_its_transaction() {
         r#"BEGIN; INSERT INTO t VALUES (1);
            SELECT waybill.send('$NAME.out', 'k', 'text é', '{"a": "1", "n": null, "x": 1.10}');
            SAVEPOINT s; SELECT waybill.send('$NAME.out', 'k', 'undone'); ROLLBACK TO s;
-           SELECT waybill.send('$NAME.out', NULL, '{"a": 1}'::jsonb, '[["r", "1"], ["r", {"base64": "/w=="}]]', partition => 1);
-           SELECT waybill.send('$NAME.out', '', '\x0aff'::bytea), waybill.send('$NAME.out', 'gone', NULL); COMMIT;
+           SELECT waybill.send('$NAME.out', NULL, '{"a": 1}'::jsonb,
+               '[["r", "1"], ["r", {"base64": "/w=="}]]', partition => 1);
+           SELECT waybill.send('$NAME.out', '', '\x0aff'::bytea),
+               waybill.send('$NAME.out', 'gone', NULL); COMMIT;
            BEGIN; SELECT waybill.send('$NAME.out', 'k', 'rolled back'); ROLLBACK;
            SELECT pg_logical_emit_message(true, 'another program', 'x');"#,
     );
@@ -47,7 +49,10 @@ fn a_message_commits_or_rolls_back_with_its_transaction() {
 fn a_non_transactional_message_is_sent_once_despite_a_rollback() {
     let shop = shop("CREATE TABLE t (id int PRIMARY KEY)", "tables: []");
     for value in ["a", "b"] {
-        shop.sql(&format!("INSERT INTO t VALUES (ascii('{value}')); BEGIN; SELECT waybill.send('$NAME.out', 'k', '{value}', transactional => false); ROLLBACK"));
+        shop.sql(&format!(
+            "INSERT INTO t VALUES (ascii('{value}')); BEGIN;
+             SELECT waybill.send('$NAME.out', 'k', '{value}', transactional => false); ROLLBACK"
+        ));
         assert_eq!((shop.catch_up().delivered(), shop.catch_up().delivered()), (1, 0));
     }
     assert_lines(&shop.lines(), "NAME.out k a\nNAME.out k b");
@@ -74,9 +79,12 @@ fn no_message_can_halt_the_pipeline() {
     let shop = shop("", "");
     create_topic(&shop.named("out.small"), 1, &[("max.message.bytes", "3000")]);
     shop.sql(
-        r"SELECT pg_logical_emit_message(true, 'waybill', '\xff00'::bytea); SELECT pg_logical_emit_message(false, 'waybill', E'{}\n');
-          SELECT waybill.send('$NAME.secret', 'k', 'v'); SELECT waybill.send('$NAME.out.small', 'k', repeat('x', 4000));
-          SELECT waybill.send('$NAME.out_small', 'k', 'collides'); SELECT waybill.send('$NAME.out', 'k', 'v', partition => 9);
+        r"SELECT pg_logical_emit_message(true, 'waybill', '\xff00'::bytea);
+          SELECT pg_logical_emit_message(false, 'waybill', E'{}\n');
+          SELECT waybill.send('$NAME.secret', 'k', 'v');
+          SELECT waybill.send('$NAME.out.small', 'k', repeat('x', 4000));
+          SELECT waybill.send('$NAME.out_small', 'k', 'collides');
+          SELECT waybill.send('$NAME.out', 'k', 'v', partition => 9);
           SELECT waybill.send('$NAME.out', 'k', 'good')",
     );
     shop.catch_up().said(&["dead letters: 6", "not among the source's `messages.topics`"]);
@@ -93,7 +101,8 @@ fn a_full_disk_stops_the_pipeline_and_rejects_no_message() {
     let shop = shop("CREATE TABLE t (id int PRIMARY KEY)", "");
     shop.sql(
         "BEGIN; INSERT INTO t SELECT generate_series(1, 100);
-         SELECT count(waybill.send('$NAME.out', n::text, repeat('x', 10000))) FROM generate_series(1, 1000) n;
+         SELECT count(waybill.send('$NAME.out', n::text, repeat('x', 10000))) \
+             FROM generate_series(1, 1000) n;
          COMMIT",
     );
     let mut no_disk = shop.command(&["run", "pipeline.yaml", "--until-caught-up"]);
@@ -109,7 +118,8 @@ fn a_dead_letter_holds_the_whole_message_however_large() {
     create_topic(&shop.named("out"), 1, &[("max.message.bytes", "3000")]);
     for length in [4000, 900_000] {
         shop.sql(&format!(
-            r#"SELECT waybill.send('$NAME.out', '\xff'::bytea, convert_to(repeat('"', {length}), 'UTF8'), '{{"h": "1"}}', 0)"#
+            r#"SELECT waybill.send('$NAME.out', '\xff'::bytea,
+               convert_to(repeat('"', {length}), 'UTF8'), '{{"h": "1"}}', 0)"#
         ));
     }
     shop.catch_up().said(&["dead letters: 2"]);
@@ -134,7 +144,9 @@ fn a_dead_letter_holds_the_whole_message_however_large() {
 #[test]
 fn an_outbox_sends_its_inserts_and_nothing_else() {
     let shop = Shop::new(
-        r#"CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE outbox (id int, aggregatetype text, aggregateid text, type text, payload jsonb);
+        r#"CREATE TABLE t (id int PRIMARY KEY);
+           CREATE TABLE outbox (id int, aggregatetype text, aggregateid text, type text,
+               payload jsonb);
            INSERT INTO outbox VALUES (1, 'order', '7', 'old', '{"a": 1}')"#,
     );
     shop.configure("tables: t, outbox: {table: outbox, value: body}", "");
@@ -144,11 +156,16 @@ fn an_outbox_sends_its_inserts_and_nothing_else() {
         "",
     );
     shop.catch_up();
-    shop.sql("BEGIN; INSERT INTO t VALUES (1); INSERT INTO outbox VALUES (2, 'order', '8', 'new', NULL); UPDATE outbox SET id = 0; DELETE FROM outbox; COMMIT; TRUNCATE outbox");
+    shop.sql(
+        "BEGIN; INSERT INTO t VALUES (1);
+         INSERT INTO outbox VALUES (2, 'order', '8', 'new', NULL); UPDATE outbox SET id = 0;
+         DELETE FROM outbox; COMMIT; TRUNCATE outbox",
+    );
     shop.catch_up();
     assert_lines(
         &shop.lines(),
-        "NAME.order 7 {\"a\": 1} id=1 type=old\nt {\"id\":1} {\"id\":1}\nNAME.order 8 null id=2 type=new",
+        "NAME.order 7 {\"a\": 1} id=1 type=old\nt {\"id\":1} {\"id\":1}\n\
+         NAME.order 8 null id=2 type=new",
     );
     assert_eq!(shop.records()[2].number("waybill.count"), Some(2));
     shop.sql("INSERT INTO outbox VALUES (4, 'order', '6', 'again', '{}')");

@@ -6,7 +6,8 @@ use waybill_testkit::Postgres;
 
 use crate::harness::{Reader, Shop, assert_lines, create_topic, producer, until};
 
-const TABLES: &str = "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY); INSERT INTO a VALUES (1);";
+const TABLES: &str = "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY);
+    INSERT INTO a VALUES (1);";
 const CHANGE: &str = "BEGIN; INSERT INTO a VALUES (2); INSERT INTO b VALUES (2); COMMIT;";
 const ALL: &str = "a {\"id\":1} {\"id\":1}\na {\"id\":2} {\"id\":2}\nb {\"id\":2} {\"id\":2}";
 
@@ -48,8 +49,18 @@ fn a_slot_or_publication_that_was_tampered_with_stops_the_pipeline() {
     let drop = "SELECT pg_drop_replication_slot('waybill_$NAME');";
     for (tampering, said) in [
         (drop.to_owned(), "is gone"),
-        (format!("{drop} SELECT pg_create_logical_replication_slot('waybill_$NAME', 'pgoutput')"), "past the checkpoint"),
-        ("DROP PUBLICATION waybill_$NAME; CREATE PUBLICATION waybill_$NAME WITH (publish_via_partition_root)".into(), "gone or replaced"),
+        (
+            format!(
+                "{drop} SELECT pg_create_logical_replication_slot('waybill_$NAME', 'pgoutput')"
+            ),
+            "past the checkpoint",
+        ),
+        (
+            "DROP PUBLICATION waybill_$NAME;
+             CREATE PUBLICATION waybill_$NAME WITH (publish_via_partition_root)"
+                .into(),
+            "gone or replaced",
+        ),
         ("ALTER PUBLICATION waybill_$NAME SET (publish = 'insert')".into(), "has been altered"),
     ] {
         let shop = Shop::new(TABLES);

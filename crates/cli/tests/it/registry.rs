@@ -49,9 +49,15 @@ fn nullable_columns_come_and_go_and_an_incompatible_change_halts_until_allowed()
     let mut running = shop.start();
     let subject = format!("{}-value", shop.topic("t"));
     set_rule(&subject, "BACKWARD");
-    shop.sql("ALTER TABLE t ADD note text; INSERT INTO t VALUES (2, 2, 'x'); ALTER TABLE t DROP note; INSERT INTO t VALUES (3, 3)");
+    shop.sql(
+        "ALTER TABLE t ADD note text; INSERT INTO t VALUES (2, 2, 'x'); ALTER TABLE t DROP note;
+         INSERT INTO t VALUES (3, 3)",
+    );
     shop.await_confirmed(&mut running);
-    shop.sql("BEGIN; INSERT INTO t VALUES (4, 4); ALTER TABLE t ALTER v TYPE text; INSERT INTO t VALUES (5, 'five'); COMMIT");
+    shop.sql(
+        "BEGIN; INSERT INTO t VALUES (4, 4); ALTER TABLE t ALTER v TYPE text;
+         INSERT INTO t VALUES (5, 'five'); COMMIT",
+    );
     let said = [&*subject, "column `v` was null or int and is null or string"];
     running.wait().exited(1, &said);
     shop.waybill("check", &["--connect"]).exited(1, &said);

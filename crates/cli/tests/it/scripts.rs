@@ -3,9 +3,12 @@
 use crate::harness::{KAFKA, Shop, assert_lines, create_topic, encoding_variants};
 
 const KEYED: &str = r#"
-    NAME.staff NY7 {"object_name":"HR.OFFICE","change_op":"I","after_image":{"STATE":"NY","NUMBER":7,"CITY":"Albany"}} A_ENTTYP=PT
-    NAME.staff NY42 {"object_name":"HR.EMPLOYEE","change_op":"I","after_image":{"STATE":"NY","NUMBER":42,"NAME":"Employee 42","SALARY":5200.00}} A_ENTTYP=PT
-    NAME.staff NY7 {"object_name":"HR.OFFICE","change_op":"D","before_image":{"STATE":"NY","NUMBER":7}} A_ENTTYP=DL"#;
+    NAME.staff NY7 {"object_name":"HR.OFFICE","change_op":"I",\
+        "after_image":{"STATE":"NY","NUMBER":7,"CITY":"Albany"}} A_ENTTYP=PT
+    NAME.staff NY42 {"object_name":"HR.EMPLOYEE","change_op":"I",\
+        "after_image":{"STATE":"NY","NUMBER":42,"NAME":"Employee 42","SALARY":5200.00}} A_ENTTYP=PT
+    NAME.staff NY7 {"object_name":"HR.OFFICE","change_op":"D",\
+        "before_image":{"STATE":"NY","NUMBER":7}} A_ENTTYP=DL"#;
 
 fn lines_by_offset(shop: &Shop) -> Vec<String> {
     let mut lines: Vec<_> = shop.records().into_iter().zip(shop.lines()).collect();
@@ -58,8 +61,11 @@ fn the_ims_example_runs_with_no_pipeline_file_and_delivers_once() {
     );
     assert_lines(
         &shop.lines(),
-        r#"NAME.cards 000123\0 {"object_name":"CARDDB.CARD","change_op":"I","parent_key":{"HOLDERID":123},"after_image":{"CARD-NO":"0001","EXPIRES":"2030-06-30"}}
-           NAME.holders IMSU000123 {"object_name":"CARDDB.HOLDER","change_op":"I","after_image":{"HOLDER-ID":123,"BRANCH":"ALBANY","CREDIT-LIMIT":2500.00}}"#,
+        r#"NAME.cards 000123\0 {"object_name":"CARDDB.CARD","change_op":"I",\
+               "parent_key":{"HOLDERID":123},"after_image":{"CARD-NO":"0001",\
+               "EXPIRES":"2030-06-30"}}
+           NAME.holders IMSU000123 {"object_name":"CARDDB.HOLDER","change_op":"I",\
+               "after_image":{"HOLDER-ID":123,"BRANCH":"ALBANY","CREDIT-LIMIT":2500.00}}"#,
     );
     shop.run(&["reset", "cards.sqd", "--yes", "--set", &brokers])
         .succeeded()
@@ -122,7 +128,8 @@ const ORDERS: &str = "CREATE TABLE orders (id int PRIMARY KEY, region text, card
 #[test]
 fn a_table_description_follows_ddl_and_other_tables_are_skipped() {
     let schema = format!(
-        "{ORDERS} CREATE TABLE other (id int PRIMARY KEY); INSERT INTO orders VALUES (1, 'eu', '4111')"
+        "{ORDERS} CREATE TABLE other (id int PRIMARY KEY);
+         INSERT INTO orders VALUES (1, 'eu', '4111')"
     );
     let body = "card = RIGHT(card, 2) SETHEADER(OUT, 'region', UPPER(region)) REPLICATE(OUT)";
     let shop = with_script(&schema, "kafka:///shop.out/key", body, "");
@@ -130,7 +137,8 @@ fn a_table_description_follows_ddl_and_other_tables_are_skipped() {
     shop.sql(
         r"INSERT INTO other VALUES (1);
           ALTER TABLE orders ADD paid bool, ADD at timestamptz, ADD tags bytea[];
-          UPDATE orders SET paid = true, at = '2024-01-02 03:04:05+01', tags = ARRAY['\x00ff'::bytea];
+          UPDATE orders SET paid = true, at = '2024-01-02 03:04:05+01',
+              tags = ARRAY['\x00ff'::bytea];
           DELETE FROM orders",
     );
     shop.await_confirmed(&mut running);
@@ -148,7 +156,8 @@ fn a_table_description_follows_ddl_and_other_tables_are_skipped() {
     assert_lines(
         &shop.lines(),
         r#"NAME.out 1\0 {"change_op":"I","after_image":{"id":1,"region":"eu","card":"11"}} region=EU
-           NAME.out 1\0 {"change_op":"R","after_image":{"id":1,"region":"eu","card":"11","paid":true,"at":"2024-01-02 02:04:05.000000","tags":["00FF"]}} region=EU
+           NAME.out 1\0 {"change_op":"R","after_image":{"id":1,"region":"eu","card":"11",\
+               "paid":true,"at":"2024-01-02 02:04:05.000000","tags":["00FF"]}} region=EU
            NAME.out 1\0 {"change_op":"D","before_image":{"id":1}}"#,
     );
 }
@@ -176,11 +185,15 @@ fn check_tests_a_script_alone_and_against_the_tables() {
 
 #[test]
 fn a_record_error_holds_back_its_whole_transaction_or_becomes_a_dead_letter() {
-    let body = "REPLICATE(OUT) SETHEADER(OUT, 'n', 1 / (id - 3)) IF region = 'stop' { OUTMSG(8, 'told to') }";
+    let body = "REPLICATE(OUT) SETHEADER(OUT, 'n', 1 / (id - 3)) \
+        IF region = 'stop' { OUTMSG(8, 'told to') }";
     let shop = with_script(ORDERS, "kafka:///shop.out", body, "");
     shop.sql("ALTER TABLE orders REPLICA IDENTITY FULL");
     shop.catch_up();
-    shop.sql("INSERT INTO orders VALUES (1); INSERT INTO orders VALUES (2), (3); INSERT INTO orders VALUES (4), (5); UPDATE orders SET region = 'stop' WHERE id = 5");
+    shop.sql(
+        "INSERT INTO orders VALUES (1); INSERT INTO orders VALUES (2), (3);
+         INSERT INTO orders VALUES (4), (5); UPDATE orders SET region = 'stop' WHERE id = 5",
+    );
     shop.try_catch_up().exited(
         1,
         &["record 2 (insert on `public.orders`)", "DIVIDE: the divisor is zero", "job.sqd:5"],
@@ -232,7 +245,9 @@ fn a_record_file_can_have_several_descriptions_headers_and_an_exception_datastor
          DATASTORE file://unused OF BINARY AS IN DESCRIBED BY ANY, SALE EXCEPTION BAD;
          DATASTORE kafka:///shop.out OF JSON AS OUT DESCRIBED BY ANY, SALE;
          DATASTORE kafka:///shop.bad OF JSON AS BAD DESCRIBED BY DUMMY;
-         PROCESS INTO OUT SELECT { IF ANY.KIND = 'S' { REMAP(IN, SALE, GET_RAW_RECORD(IN, AFTER)) } REPLICATE(OUT) } FROM IN;",
+         PROCESS INTO OUT SELECT { \
+             IF ANY.KIND = 'S' { REMAP(IN, SALE, GET_RAW_RECORD(IN, AFTER)) } \
+             REPLICATE(OUT) } FROM IN;",
     );
     shop.write("data.bin", b"\xD5\xC1\xC2\xE2\x12\x5D\xE2\x1F\x5C\xE2");
     shop.configure_file(
@@ -253,7 +268,9 @@ fn a_record_file_can_have_several_descriptions_headers_and_an_exception_datastor
         .collect();
     assert_lines(
         &exceptions,
-        "record 4 of data.bin (byte offset 9): it is short: the file ends after 1 of at least 3 bytes
-         record 3 of data.bin (byte offset 6): field `AMOUNT`, at byte 1 of the record, is not a packed decimal: X'1F5C'",
+        "record 4 of data.bin (byte offset 9): it is short: \
+             the file ends after 1 of at least 3 bytes
+         record 3 of data.bin (byte offset 6): field `AMOUNT`, at byte 1 of the record, \
+             is not a packed decimal: X'1F5C'",
     );
 }

@@ -16,14 +16,16 @@ const SCRAM: &str = "sasl.mechanism=SCRAM-SHA-512
 sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required \\
     username=\"app\"\\
     password=\"hush\";";
-const TRUST: &str = "ssl.truststore.location=STORES/trust.jks\nssl.truststore.password=storehush\nssl.truststore.type=JKS";
+const TRUST: &str = "ssl.truststore.location=STORES/trust.jks\nssl.truststore.password=storehush\n\
+    ssl.truststore.type=JKS";
 
 static SECURITY: LazyLock<&Security> = LazyLock::new(|| {
     let security = KAFKA.security.as_ref().expect("this test needs the tests' own broker");
     for arguments in [
         "-importcert -file own.pem -keystore trust.jks -storetype JKS",
         "-importcert -file own.pem -keystore trust.p12 -storetype PKCS12",
-        "-importkeystore -srckeystore own.p12 -srcstorepass storehush -srcalias own -destkeystore own.jks -deststoretype JKS -destkeypass keyhush",
+        "-importkeystore -srckeystore own.p12 -srcstorepass storehush -srcalias own \
+         -destkeystore own.jks -deststoretype JKS -destkeypass keyhush",
         "-genkeypair -keystore other.p12 -keyalg EC -dname CN=other",
     ] {
         security.keytool(arguments).unwrap();
@@ -38,7 +40,8 @@ fn write_client(shop: &Shop, properties: &str) -> std::path::PathBuf {
         ("SSL", &SECURITY.tls_brokers)
     };
     let text = format!(
-        "bootstrap.servers={brokers}\nsecurity.protocol={protocol}\nssl.protocol=TLSv1.2\nacks=1\n{properties}"
+        "bootstrap.servers={brokers}\nsecurity.protocol={protocol}\nssl.protocol=TLSv1.2\nacks=1\n\
+         {properties}"
     );
     shop.write(
         "client.properties",
@@ -48,7 +51,8 @@ fn write_client(shop: &Shop, properties: &str) -> std::path::PathBuf {
 
 fn shop(source: &str, properties: &str) -> Shop {
     let shop = Shop::with(&format!(
-        "{{name: NAME, source: {source}, sink: {{kafka: {{client: client.properties, topic: NAME.out}}}}}}"
+        "{{name: NAME, source: {source}, sink: {{kafka: {{client: client.properties, \
+         topic: NAME.out}}}}}}"
     ));
     write_client(&shop, properties);
     shop
@@ -96,7 +100,8 @@ fn each_missing_acl_is_named_and_the_printed_command_grants_it() {
         grant(command);
     }
     let needed = format!(
-        "--allow-principal User:app --operation Write --operation Describe --transactional-id waybill.{}\n",
+        "--allow-principal User:app --operation Write --operation Describe \
+         --transactional-id waybill.{}\n",
         shop.name
     );
     shop.waybill("check", &["--connect"]).exited(1, &[&needed]);
@@ -146,13 +151,12 @@ fn every_kind_of_key_store_and_login_authenticates() {
         .trim()
         .replace('\n', " \\\n  ");
     let plain = format!(
-        "sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required username='app' password='{}';",
+        "sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required \
+         username='app' password='{}';",
         Security::PLAIN_PASSWORD
     );
-    let (own, key) = (
-        "User:CN=shop,O=waybill",
-        "ssl.keystore.password=storehush\nssl.keystore.location=STORES/own",
-    );
+    let own = "User:CN=shop,O=waybill";
+    let key = "ssl.keystore.password=storehush\nssl.keystore.location=STORES/own";
     for (properties, principal) in [
         (format!("{plain}\nssl.truststore.location=STORES/trust.jks"), "User:app"),
         (
@@ -165,7 +169,8 @@ fn every_kind_of_key_store_and_login_authenticates() {
         ),
         (
             format!(
-                "{key}.p12\nssl.truststore.location=STORES/trust.p12\nssl.truststore.password=storehush"
+                "{key}.p12\nssl.truststore.location=STORES/trust.p12\n\
+                 ssl.truststore.password=storehush"
             ),
             own,
         ),
@@ -183,10 +188,20 @@ fn a_wrong_password_or_certificate_says_which_and_shows_no_secret() {
     for (properties, status, said) in [
         (format!("{}\n{TRUST}", SCRAM.replace("hush", "hushed")), 1, "authentication failed"),
         (format!("{SCRAM}\n{other}"), 1, "certificate is not trusted"),
-        (format!("{TRUST}\n{}", other.replace("truststore", "keystore")), 1, "refuses this client's certificate"),
+        (
+            format!("{TRUST}\n{}", other.replace("truststore", "keystore")),
+            1,
+            "refuses this client's certificate",
+        ),
         (format!("{SCRAM}\n{TRUST}\nssl.truststore.password=hushed"), 2, "its password is wrong"),
         (format!("{}\n{TRUST}", SCRAM.replace(';', "")), 2, "not a JAAS setting"),
-        ("sasl.jaas.config=com.sun.security.auth.module.Krb5LoginModule required useKeyTab=true;".into(), 2, "--features kerberos"),
+        (
+            "sasl.jaas.config=com.sun.security.auth.module.Krb5LoginModule required \
+             useKeyTab=true;"
+                .into(),
+            2,
+            "--features kerberos",
+        ),
     ] {
         let stderr = shop("generator", &properties).try_catch_up().exited(status, &[said]).stderr;
         assert!(!stderr.contains("hush") && !stderr.contains("trying again"), "{stderr}");
@@ -224,8 +239,10 @@ fn oidc_tokens_are_fetched_and_renewed() {
     });
     let properties = format!(
         "{TRUST}\nsasl.oauthbearer.token.endpoint.url={url}
-         sasl.login.callback.handler.class=org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginCallbackHandler
-         sasl.jaas.config=org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required clientId=id clientSecret=hush scope=Z extension_cluster=c;"
+         sasl.login.callback.handler.class=\
+             org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginCallbackHandler
+         sasl.jaas.config=org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule \
+             required clientId=id clientSecret=hush scope=Z extension_cluster=c;"
     );
     shop("generator", &properties.replace("=hush", "=husk"))
         .try_catch_up()
@@ -234,7 +251,8 @@ fn oidc_tokens_are_fetched_and_renewed() {
     let names =
         format!("--topic {0} --topic waybill.{0} --transactional-id waybill.{0}", shop.name);
     grant(&format!(
-        "--add --allow-principal User:robot --operation All --resource-pattern-type prefixed {names}"
+        "--add --allow-principal User:robot --operation All --resource-pattern-type prefixed \
+         {names}"
     ));
     let mut running = shop.spawn(&[]);
     running.await_that("records from after the first token has expired", |_| {

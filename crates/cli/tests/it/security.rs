@@ -15,7 +15,8 @@ fn postgres_logins_support_tls_scram_channel_binding_and_client_certificates() {
     for (file, name) in [("server", "localhost"), ("stranger", "localhost"), ("client", "by_cert")]
     {
         let request = format!(
-            "req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN={name} -keyout {file}.key -out {file}.crt"
+            "req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN={name} \
+             -keyout {file}.key -out {file}.crt"
         );
         output(Command::new("openssl").args(request.split(' ')).current_dir(&shop.folder)).unwrap();
     }
@@ -82,8 +83,9 @@ fn the_printed_statements_fix_every_setting_and_grant() {
     let server = Postgres::start("wal_level = replica\nmax_replication_slots = 0").unwrap();
     let shop = Shop::on(
         &server,
-        "CREATE ROLE \"an app\" LOGIN; CREATE SCHEMA s; CREATE TABLE s.t (id int PRIMARY KEY); INSERT INTO s.t VALUES (1);
-         CREATE ROLE shop; CREATE TABLE s.u (id int PRIMARY KEY); ALTER TABLE s.u OWNER TO shop;
+        "CREATE ROLE \"an app\" LOGIN; CREATE SCHEMA s; CREATE TABLE s.t (id int PRIMARY KEY);
+         INSERT INTO s.t VALUES (1); CREATE ROLE shop; CREATE TABLE s.u (id int PRIMARY KEY);
+         ALTER TABLE s.u OWNER TO shop;
          ALTER TABLE s.t ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY",
     );
     let url = format!(

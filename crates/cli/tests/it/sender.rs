@@ -231,7 +231,8 @@ fn the_order_service_publishes_only_what_it_stores_by_either_route() {
     shop.catch_up();
     assert_lines(
         &shop.lines(),
-        "NAME.direct 1 created\nNAME.direct 3 created\nNAME.logged 1 created\nNAME.logged 3 created",
+        "NAME.direct 1 created\nNAME.direct 3 created\nNAME.logged 1 created\n\
+         NAME.logged 3 created",
     );
 }
 

@@ -49,7 +49,10 @@ fn the_schema_takes_every_example_and_refuses_wrong_keys_and_values() {
 fn bash_completes_a_command() {
     let shop = Shop::new("");
     let script = shop.write("completions", shop.run(&["completions", "bash"]).succeeded().stdout);
-    let ask = r#". "$0"; COMP_WORDS=(waybill ver); COMP_CWORD=1; _waybill waybill ver waybill; echo "${COMPREPLY[@]}""#;
+    let ask = concat!(
+        r#". "$0"; COMP_WORDS=(waybill ver); COMP_CWORD=1; "#,
+        r#"_waybill waybill ver waybill; echo "${COMPREPLY[@]}""#
+    );
     assert_eq!(output(Command::new("bash").args(["-c", ask]).arg(script)).unwrap(), "verify\n");
 }
 

@@ -22,21 +22,25 @@ fn snapshot_never_skips_only_the_rows_older_than_the_pipeline() {
 #[test]
 fn snapshot_only_ends_by_itself_runs_once_and_leaves_nothing() {
     let shop = Shop::new(
-        "CREATE TABLE t (n int); CREATE TABLE bare (); INSERT INTO t VALUES (1); INSERT INTO bare DEFAULT VALUES",
+        "CREATE TABLE t (n int); CREATE TABLE bare (); INSERT INTO t VALUES (1);
+         INSERT INTO bare DEFAULT VALUES",
     );
     shop.configure("snapshot: only", "");
     shop.waybill("run", &[]).succeeded();
     shop.waybill("run", &[]).succeeded();
     assert_lines(&shop.lines(), "bare null {}\nt null {\"n\":1}");
-    let left = "SELECT pubname FROM pg_publication UNION SELECT slot_name FROM pg_replication_slots WHERE database = '$NAME'";
+    let left = "SELECT pubname FROM pg_publication UNION SELECT slot_name \
+        FROM pg_replication_slots WHERE database = '$NAME'";
     assert_eq!(shop.sql(left), "");
 }
 
 #[test]
 fn a_snapshot_holds_the_rows_and_columns_that_the_stream_carries() {
     let shop = Shop::new(
-        "CREATE TABLE g (id int PRIMARY KEY, gone int, twice int GENERATED ALWAYS AS (id * 2) STORED); ALTER TABLE g DROP gone;
-         CREATE TABLE f (id int PRIMARY KEY, hidden int); INSERT INTO g VALUES (1); INSERT INTO f VALUES (1, 0), (2, 0)",
+        "CREATE TABLE g (id int PRIMARY KEY, gone int, \
+             twice int GENERATED ALWAYS AS (id * 2) STORED); ALTER TABLE g DROP gone;
+         CREATE TABLE f (id int PRIMARY KEY, hidden int); INSERT INTO g VALUES (1);
+         INSERT INTO f VALUES (1, 0), (2, 0)",
     );
     // Row filters and column lists came with version 15.
     let (narrowing, expected) = match shop.version() {
@@ -55,7 +59,8 @@ fn a_snapshot_holds_the_rows_and_columns_that_the_stream_carries() {
 #[test]
 fn generated_columns_break_neither_writes_nor_keys() {
     let shop = Shop::new(
-        "CREATE TABLE t (n int, id int GENERATED ALWAYS AS (n * 2) STORED PRIMARY KEY); INSERT INTO t VALUES (1)",
+        "CREATE TABLE t (n int, id int GENERATED ALWAYS AS (n * 2) STORED PRIMARY KEY);
+         INSERT INTO t VALUES (1)",
     );
     if shop.version() < 18 {
         shop.try_catch_up().exited(1, &["has a generated column, which the log would lack"]);
@@ -99,7 +104,8 @@ fn a_snapshot_resumes_after_its_last_key_in_the_keys_own_order() {
     const ROWS: usize = 30_000;
     let shop = Shop::new(&format!(
         "CREATE EXTENSION citext; CREATE TABLE t (a citext, b int, PRIMARY KEY (a, b));
-         INSERT INTO t SELECT chr(65 + n % 26 + n % 2 * 32) || E'''\\\\\\t', n FROM generate_series(1, {ROWS}) n"
+         INSERT INTO t SELECT chr(65 + n % 26 + n % 2 * 32) || E'''\\\\\\t', n \
+             FROM generate_series(1, {ROWS}) n"
     ));
     crash_within_snapshot(&shop, ROWS);
     shop.catch_up().said(&["resuming the snapshot of `public.t`"]);
@@ -126,7 +132,8 @@ fn a_table_rewritten_after_the_snapshot_was_taken_is_not_read_as_empty() {
     let server = Postgres::start("").unwrap();
     let shop = Shop::on(
         &server,
-        "CREATE TABLE a (id int PRIMARY KEY, pad text); INSERT INTO a SELECT generate_series(1, 30000), repeat('x', 1000);
+        "CREATE TABLE a (id int PRIMARY KEY, pad text);
+         INSERT INTO a SELECT generate_series(1, 30000), repeat('x', 1000);
          CREATE TABLE b (id int PRIMARY KEY); INSERT INTO b VALUES (1)",
     );
     // Table `a` is more than all the queues hold, so the snapshot is still reading it when `b` is

@@ -52,7 +52,10 @@ fn a_failover_slot_carries_the_pipeline_to_a_promoted_server() {
         Postgres::start_from(install::postgres_of(install::NEWEST_POSTGRES).unwrap(), "").unwrap();
     let standby = primary.standby().unwrap();
     let shop = Shop::on(&primary, TABLE);
-    shop.sql("ALTER SYSTEM SET synchronized_standby_slots = standby; SELECT pg_reload_conf(); INSERT INTO t VALUES (1)");
+    shop.sql(
+        "ALTER SYSTEM SET synchronized_standby_slots = standby; SELECT pg_reload_conf();
+         INSERT INTO t VALUES (1)",
+    );
     let adopter = Shop::on(&primary, "CREATE PUBLICATION p");
     adopter.sql("SELECT pg_create_logical_replication_slot('theirs', 'pgoutput')");
     adopter.configure("slot: theirs, publication: p", "");
@@ -72,7 +75,8 @@ fn a_failover_slot_carries_the_pipeline_to_a_promoted_server() {
     shop.sql("INSERT INTO t VALUES (2)");
     until("the standby to have the slot", || {
         shop.sql("SELECT pg_log_standby_snapshot()");
-        let ready = "SELECT count(*) FROM pg_replication_slots WHERE synced AND NOT temporary AND slot_name <> 'theirs'";
+        let ready = "SELECT count(*) FROM pg_replication_slots WHERE synced AND NOT temporary \
+            AND slot_name <> 'theirs'";
         psql(&standby.url("postgres"), ready).unwrap() == "1"
     });
     shop.await_confirmed(&mut running);

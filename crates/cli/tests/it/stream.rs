@@ -5,7 +5,8 @@ use crate::harness::{Shop, assert_lines, check};
 #[test]
 fn transactions_arrive_whole_numbered_and_in_commit_order() {
     let shop = Shop::new(
-        "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY); INSERT INTO a VALUES (0)",
+        "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY);
+         INSERT INTO a VALUES (0)",
     );
     shop.catch_up();
     let mut slow = shop.connect();
@@ -59,9 +60,10 @@ fn the_key_is_the_replica_identity_or_else_the_best_unique_index() {
         "",
         "CREATE TABLE by_index (id int PRIMARY KEY, code text NOT NULL UNIQUE);
          ALTER TABLE by_index REPLICA IDENTITY USING INDEX by_index_code_key;
-         CREATE TABLE whole (loose int UNIQUE, n int NOT NULL UNIQUE); ALTER TABLE whole REPLICA IDENTITY FULL;
-         CREATE TABLE keyless (n int); ALTER TABLE keyless REPLICA IDENTITY FULL;
-         INSERT INTO by_index VALUES (1, 'a'); INSERT INTO whole VALUES (NULL, 2); INSERT INTO keyless VALUES (3)",
+         CREATE TABLE whole (loose int UNIQUE, n int NOT NULL UNIQUE);
+         ALTER TABLE whole REPLICA IDENTITY FULL; CREATE TABLE keyless (n int);
+         ALTER TABLE keyless REPLICA IDENTITY FULL; INSERT INTO by_index VALUES (1, 'a');
+         INSERT INTO whole VALUES (NULL, 2); INSERT INTO keyless VALUES (3)",
         "DELETE FROM by_index; DELETE FROM whole; UPDATE keyless SET n = 4; DELETE FROM keyless",
         r#"by_index {"code":"a"} {"id":1,"code":"a"}
            keyless null {"n":3}
@@ -85,7 +87,10 @@ fn an_unchanged_large_value_is_filled_in_or_named_and_never_null() {
     };
     let shop = Shop::new(&(table("a") + &table("b") + "ALTER TABLE b REPLICA IDENTITY FULL"));
     shop.catch_up();
-    shop.sql(&format!("INSERT INTO a VALUES ('{large}', 0, '{large}'); INSERT INTO b VALUES ('k', 0, '{large}'); UPDATE a SET n = 1; UPDATE b SET n = 1"));
+    shop.sql(&format!(
+        "INSERT INTO a VALUES ('{large}', 0, '{large}'); INSERT INTO b VALUES ('k', 0, '{large}');
+         UPDATE a SET n = 1; UPDATE b SET n = 1"
+    ));
     shop.catch_up();
     assert_lines(
         &shop.lines()[2..].iter().map(|line| line.replace(&large, "LARGE")).collect::<Vec<_>>(),
@@ -98,11 +103,13 @@ fn an_unchanged_large_value_is_filled_in_or_named_and_never_null() {
 fn rows_keep_the_shape_they_were_written_in() {
     check(
         "",
-        "CREATE TYPE gone AS ENUM ('g'); CREATE TABLE t (id int PRIMARY KEY, v int); CREATE TABLE d (id int PRIMARY KEY, e gone)",
+        "CREATE TYPE gone AS ENUM ('g'); CREATE TABLE t (id int PRIMARY KEY, v int);
+         CREATE TABLE d (id int PRIMARY KEY, e gone)",
         "INSERT INTO t VALUES (1, NULL);
          ALTER TABLE t ADD w text DEFAULT 'w'; UPDATE t SET v = 1;
-         ALTER TABLE t ALTER v TYPE text, ALTER v SET NOT NULL, DROP w; INSERT INTO t VALUES (2, 'b');
-         ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (v); ALTER TABLE t RENAME id TO n; INSERT INTO t VALUES (3, 'c');
+         ALTER TABLE t ALTER v TYPE text, ALTER v SET NOT NULL, DROP w;
+         INSERT INTO t VALUES (2, 'b'); ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (v);
+         ALTER TABLE t RENAME id TO n; INSERT INTO t VALUES (3, 'c');
          ALTER TABLE t RENAME TO u; INSERT INTO u VALUES (4, 'd');
          INSERT INTO d VALUES (5, 'g'); DROP TABLE d; DROP TYPE gone",
         r#"t {"id":1} {"id":1,"v":null}
@@ -119,13 +126,17 @@ fn rows_keep_the_shape_they_were_written_in() {
 fn partitions_are_captured_as_their_root_and_children_as_themselves() {
     check(
         "",
-        "CREATE TABLE sales (id int, region text, PRIMARY KEY (id, region)) PARTITION BY LIST (region);
+        "CREATE TABLE sales (id int, region text, PRIMARY KEY (id, region)) \
+             PARTITION BY LIST (region);
          CREATE TABLE eu PARTITION OF sales FOR VALUES IN ('eu');
-         CREATE TABLE us (region text NOT NULL, id int NOT NULL); ALTER TABLE sales ATTACH PARTITION us FOR VALUES IN ('us');
-         CREATE TABLE parent (id int PRIMARY KEY); CREATE TABLE child (PRIMARY KEY (id)) INHERITS (parent);
+         CREATE TABLE us (region text NOT NULL, id int NOT NULL);
+         ALTER TABLE sales ATTACH PARTITION us FOR VALUES IN ('us');
+         CREATE TABLE parent (id int PRIMARY KEY);
+         CREATE TABLE child (PRIMARY KEY (id)) INHERITS (parent);
          INSERT INTO sales VALUES (1, 'eu'), (2, 'us'); INSERT INTO child VALUES (7)",
         "UPDATE sales SET region = 'us' WHERE id = 1;
-         CREATE TABLE rest PARTITION OF sales DEFAULT; INSERT INTO rest VALUES (3, 'jp'); DELETE FROM parent",
+         CREATE TABLE rest PARTITION OF sales DEFAULT; INSERT INTO rest VALUES (3, 'jp');
+         DELETE FROM parent",
         r#"child {"id":7} {"id":7}
            sales {"id":1,"region":"eu"} {"id":1,"region":"eu"}
            sales {"id":2,"region":"us"} {"id":2,"region":"us"}
@@ -158,7 +169,8 @@ fn truncate_is_logged_or_halts_or_becomes_a_record() {
 fn names_with_quotes_and_sql_syntax_are_captured_literally() {
     check(
         "",
-        r#"CREATE SCHEMA "it's"; CREATE TABLE "it's"."a\b"";--" ("x""'; \" text PRIMARY KEY, "名" int);
+        r#"CREATE SCHEMA "it's"; CREATE TABLE "it's"."a\b"";--"
+               ("x""'; \" text PRIMARY KEY, "名" int);
            INSERT INTO "it's"."a\b"";--" VALUES (E'\t\\N', 1)"#,
         r#"UPDATE "it's"."a\b"";--" SET "名" = 2"#,
         r#"NAME.it_s.a_b__-- {"x\"'; \\":"\t\\N"} {"x\"'; \\":"\t\\N","名":1}
@@ -234,7 +246,8 @@ fn catching_up_includes_commits_that_are_not_flushed_yet() {
 #[test]
 fn a_savepoint_is_undone_in_a_transaction_that_the_server_spills() {
     let shop = Shop::new(
-        "CREATE TABLE t (id int PRIMARY KEY); ALTER DATABASE $NAME SET logical_decoding_work_mem = '64kB'",
+        "CREATE TABLE t (id int PRIMARY KEY);
+         ALTER DATABASE $NAME SET logical_decoding_work_mem = '64kB'",
     );
     shop.catch_up();
     let insert = |from, to| format!("INSERT INTO t SELECT generate_series({from}, {to})");

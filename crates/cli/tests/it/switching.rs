@@ -25,12 +25,18 @@ fn the_pipeline_that_init_writes_from_a_url_runs_unedited() {
 fn init_lists_untranslated_connector_settings_without_their_values() {
     let shop = Shop::new("");
     let connector = json!({"name": "shop", "config": {
-           "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
-           "database.hostname": "127.0.0.1", "database.user": "cdc", "database.password": "hush", "database.dbname": "shop",
-           "table.include.list": r"public\.orders,sales\..*", "column.exclude.list": "public.orders.card",
-           "transforms": "hush", "column.mask.hash.SHA-256.with.salt.hush": "public.orders.email",
-    "snapshot.mode": "when_needed", "decimal.handling.mode": "string",
-       }});
+        "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
+        "database.hostname": "127.0.0.1",
+        "database.user": "cdc",
+        "database.password": "hush",
+        "database.dbname": "shop",
+        "table.include.list": r"public\.orders,sales\..*",
+        "column.exclude.list": "public.orders.card",
+        "transforms": "hush",
+        "column.mask.hash.SHA-256.with.salt.hush": "public.orders.email",
+        "snapshot.mode": "when_needed",
+        "decimal.handling.mode": "string",
+    }});
     for variant in encoding_variants(&format!("{connector:#}")) {
         shop.write("connector.json", variant);
         let ended = shop.run(&["init", "connector.json"]).exited(0, &["snapshot.mode, transforms"]);
@@ -71,10 +77,17 @@ fn reset_drops_a_named_slot_only_once_it_is_adopted() {
 fn an_adopted_slot_continues_where_debezium_stopped() {
     let shop = Shop::new("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)");
     let connector = json!({
-        "name": shop.name, "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
-        "database.hostname": "127.0.0.1", "database.port": POSTGRES.port, "database.user": "postgres",
-        "database.dbname": shop.name, "plugin.name": "pgoutput", "slot.name": shop.name, "topic.prefix": shop.name,
-        "value.converter": "org.apache.kafka.connect.json.JsonConverter", "value.converter.schemas.enable": false,
+        "name": shop.name,
+        "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
+        "database.hostname": "127.0.0.1",
+        "database.port": POSTGRES.port,
+        "database.user": "postgres",
+        "database.dbname": shop.name,
+        "plugin.name": "pgoutput",
+        "slot.name": shop.name,
+        "topic.prefix": shop.name,
+        "value.converter": "org.apache.kafka.connect.json.JsonConverter",
+        "value.converter.schemas.enable": false,
     });
     let connect = Connect::start(&KAFKA.brokers, "postgres").unwrap();
     connect.put(&shop.name, &connector.to_string()).unwrap();

@@ -5,7 +5,8 @@ use crate::harness::{Shop, assert_lines};
 #[test]
 fn a_table_with_no_identity_is_refused_until_it_is_insert_only() {
     let shop = Shop::new(
-        "CREATE TABLE clicks (page text); CREATE TABLE late (id int PRIMARY KEY DEFERRABLE); INSERT INTO clicks VALUES ('a')",
+        "CREATE TABLE clicks (page text); CREATE TABLE late (id int PRIMARY KEY DEFERRABLE);
+         INSERT INTO clicks VALUES ('a')",
     );
     shop.try_catch_up().exited(
         1,
@@ -41,7 +42,10 @@ fn a_table_made_while_running_arrives_once_under_steady_writes() {
     let shop = Shop::new("CREATE TABLE order_a (id int PRIMARY KEY)");
     shop.configure(r#"tables: ["public.order_*"]"#, "");
     let mut running = shop.start();
-    shop.sql("CREATE TABLE other (id int PRIMARY KEY); INSERT INTO other VALUES (1); BEGIN; CREATE TABLE order_b (id serial PRIMARY KEY); INSERT INTO order_b DEFAULT VALUES; COMMIT");
+    shop.sql(
+        "CREATE TABLE other (id int PRIMARY KEY); INSERT INTO other VALUES (1); BEGIN;
+         CREATE TABLE order_b (id serial PRIMARY KEY); INSERT INTO order_b DEFAULT VALUES; COMMIT",
+    );
     let mut writer = shop.connect();
     let mut write = || writer.batch_execute("INSERT INTO order_b DEFAULT VALUES").unwrap();
     running.await_that("the second snapshot", |running| {
@@ -81,7 +85,8 @@ fn a_long_transaction_delays_a_new_table_but_not_the_stream() {
 #[test]
 fn the_publication_follows_tables_added_to_and_removed_from_the_file() {
     let shop = Shop::new(
-        "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY); INSERT INTO b VALUES (1)",
+        "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY);
+         INSERT INTO b VALUES (1)",
     );
     shop.configure("tables: [a]", "");
     shop.catch_up();
@@ -111,9 +116,10 @@ fn a_new_table_with_no_identity_waits_and_one_that_loses_it_is_unpublished() {
 #[test]
 fn the_users_publication_is_read_and_left_as_it_is() {
     let shop = Shop::new(
-        "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY); CREATE TABLE keyless (n int);
-         CREATE TABLE p (id int PRIMARY KEY) PARTITION BY LIST (id); CREATE TABLE p1 PARTITION OF p DEFAULT;
-         INSERT INTO a VALUES (1); INSERT INTO b VALUES (1); INSERT INTO p VALUES (1);
+        "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY);
+         CREATE TABLE keyless (n int); CREATE TABLE p (id int PRIMARY KEY) PARTITION BY LIST (id);
+         CREATE TABLE p1 PARTITION OF p DEFAULT; INSERT INTO a VALUES (1);
+         INSERT INTO b VALUES (1); INSERT INTO p VALUES (1);
          CREATE PUBLICATION \"It's\" FOR TABLE a, p, keyless",
     );
     shop.configure("publication: It's, tables: [b, p]", "");
@@ -127,7 +133,10 @@ fn the_users_publication_is_read_and_left_as_it_is() {
 
     shop.configure("publication: It's", "");
     shop.catch_up().said(&["`public.keyless` has no replica identity"]);
-    shop.sql("INSERT INTO b VALUES (2); INSERT INTO p VALUES (2); INSERT INTO keyless VALUES (2); ALTER PUBLICATION \"It's\" ADD TABLE b");
+    shop.sql(
+        "INSERT INTO b VALUES (2); INSERT INTO p VALUES (2); INSERT INTO keyless VALUES (2);
+         ALTER PUBLICATION \"It's\" ADD TABLE b",
+    );
     shop.catch_up();
     shop.waybill("reset", &["--yes"]).succeeded();
     assert_lines(
@@ -169,7 +178,10 @@ fn a_publication_for_all_tables_serves_new_ones_too() {
     );
     shop.configure(r#"publication: everything, tables: ["t*"]"#, "");
     shop.catch_up();
-    shop.sql("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1); INSERT INTO other VALUES (1)");
+    shop.sql(
+        "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1);
+         INSERT INTO other VALUES (1)",
+    );
     shop.catch_up();
     shop.sql("DELETE FROM t");
     shop.catch_up();

@@ -92,7 +92,8 @@ impl Trial<'_> {
     fn await_delivery(&mut self, running: &mut Running) {
         let unit = bank::new_unit();
         let insert = format!(
-            "INSERT INTO transfers (unit, parts) VALUES ({unit}, 1); SELECT id FROM transfers WHERE unit = {unit}"
+            "INSERT INTO transfers (unit, parts) VALUES ({unit}, 1);
+             SELECT id FROM transfers WHERE unit = {unit}"
         );
         let id = self.shop.sql(&insert).parse().unwrap();
         running.await_that("delivery to go on", |_| {
@@ -185,7 +186,10 @@ impl Trial<'_> {
                 let cramped = self.spawn("trap '' XFSZ; ulimit -f 2000;");
                 let unit = bank::new_unit();
                 let rows = sql::series(200);
-                self.shop.sql(&format!("INSERT INTO transfers (memo, unit, parts) SELECT repeat('x', 60000), {unit}, 200 FROM {rows}"));
+                self.shop.sql(&format!(
+                    "INSERT INTO transfers (memo, unit, parts) \
+                     SELECT repeat('x', 60000), {unit}, 200 FROM {rows}"
+                ));
                 cramped.wait().exited(1, &["a large transaction cannot be held", "TMPDIR"]);
                 self.await_whole();
                 return self.spawn("");

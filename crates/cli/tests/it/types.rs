@@ -7,13 +7,16 @@ use waybill_testkit::{Postgres, install, output};
 use crate::harness::{Shop, assert_lines, join_continued};
 
 const TYPES: &str = "CREATE EXTENSION hstore; CREATE EXTENSION citext;
-    CREATE TYPE mood AS ENUM ('ok', 'a,\"b\"'); CREATE DOMAIN good AS mood; CREATE DOMAIN price AS numeric(6,2);
-    CREATE TYPE pair AS (n int, s text); CREATE TYPE nest AS (p pair, at date[]); CREATE DOMAIN ints AS int[];";
+    CREATE TYPE mood AS ENUM ('ok', 'a,\"b\"'); CREATE DOMAIN good AS mood;
+    CREATE DOMAIN price AS numeric(6,2); CREATE TYPE pair AS (n int, s text);
+    CREATE TYPE nest AS (p pair, at date[]); CREATE DOMAIN ints AS int[];";
 
 /// Every setting that shapes a value's text, at its most awkward.
-const HOSTILE: &str = "SET DateStyle = 'German, DMY'; SET IntervalStyle = sql_standard; SET TimeZone = 'Asia/Kathmandu';
-    SET extra_float_digits = -10; SET bytea_output = escape; SET client_encoding = LATIN1; SET search_path = public;
-    SET standard_conforming_strings = off; SET quote_all_identifiers = on; SET default_transaction_read_only = on";
+const HOSTILE: &str = "SET DateStyle = 'German, DMY'; SET IntervalStyle = sql_standard;
+    SET TimeZone = 'Asia/Kathmandu'; SET extra_float_digits = -10; SET bytea_output = escape;
+    SET client_encoding = LATIN1; SET search_path = public;
+    SET standard_conforming_strings = off; SET quote_all_identifiers = on;
+    SET default_transaction_read_only = on";
 
 /// Type, literal, `json` form, and `debezium` form where that differs.
 const VALUES: &str = r#"
@@ -30,7 +33,8 @@ const VALUES: &str = r#"
     numeric(5,2)   | NaN                            | "NaN"
     numeric        | 1.500                          | 1.500 | {"scale":3,"value":"Bdw="}
     numeric        | Infinity                       | "Infinity"
-    numeric(45)    | 1e40                           | 10000000000000000000000000000000000000000 | "HWMp8cNcpL+rufVhAAAAAAA="
+    numeric(45)    | 1e40                           | 10000000000000000000000000000000000000000 \
+                   | "HWMp8cNcpL+rufVhAAAAAAA="
     money          | -1234.56                       | -1234.56 | "/h3A"
     char(3)        | é                              | "é  "
     text           | a"\😀                          | "a\"\\\uD83D\uDE00"
@@ -44,19 +48,22 @@ const VALUES: &str = r#"
     date           | -infinity                      | "-infinity"
     time           | 24:00                          | "24:00:00" | 86400000000
     time(3)        | 00:00:01.5                     | "00:00:01.500000" | 1500
-    timetz         | 01:02:03.5-03:30:07            | "01:02:03.500000-03:30:07" | "01:02:03.5-03:30:07"
+    timetz         | 01:02:03.5-03:30:07            | "01:02:03.500000-03:30:07" \
+                   | "01:02:03.5-03:30:07"
     timestamp      | 1969-12-31 23:59:59.999999     | "1969-12-31T23:59:59.999999" | -1
     timestamp(0)   | 1970-01-01 00:00:02            | "1970-01-01T00:00:02.000000" | 2000
     timestamp      | 294276-12-31 23:59:59          | "+294276-12-31T23:59:59.000000"
     timestamp      | infinity                       | "infinity"
-    timestamptz(3) | 0100-01-01 02:00+02 BC         | "-0099-01-01T00:00:00.000000Z" | "-0099-01-01T00:00:00.000Z"
+    timestamptz(3) | 0100-01-01 02:00+02 BC         | "-0099-01-01T00:00:00.000000Z" \
+                   | "-0099-01-01T00:00:00.000Z"
     interval       | 1 mon -1 day 00:00:00.5        | "P1M-1DT0.5S" | 2543400500000
     interval       | -178000000 years               | "P-178000000Y"
     uuid           | A0000000000000000000000000000001 | "a0000000-0000-0000-0000-000000000001"
     json           | {"a":  1, "a": 2}              | "{\"a\":  1, \"a\": 2}"
     jsonb          | null                           | "null"
     inet           | ::1/64                         | "::1/64"
-    point          | (1,-2)                         | "(1,-2)" | {"x":1.0,"y":-2.0,"wkb":"AQEAAAAAAAAAAADwPwAAAAAAAADA","srid":null}
+    point          | (1,-2)                         | "(1,-2)" \
+                   | {"x":1.0,"y":-2.0,"wkb":"AQEAAAAAAAAAAADwPwAAAAAAAADA","srid":null}
     tstzrange      | [2024-01-01 02:00+02,)         | "[\"2024-01-01 00:00:00+00\",)"
     int4multirange | {[1,3),[5,6]}                  | "{[1,3),[5,7)}"
     regclass       | t                              | "public.t"
@@ -71,9 +78,11 @@ const VALUES: &str = r#"
     bytea[]        | {"\\x01"}                      | ["AQ=="]
     box[]          | {(1,1),(0,0);(2,2),(0,0)}      | ["(1,1),(0,0)","(2,2),(0,0)"]
     mood[]         | {}                             | []
-    hstore         | a=>NULL, "b\""=>"c"            | {"a":null,"b\"":"c"} | "{\"a\":null,\"b\\\"\":\"c\"}"
+    hstore         | a=>NULL, "b\""=>"c"            | {"a":null,"b\"":"c"} \
+                   | "{\"a\":null,\"b\\\"\":\"c\"}"
     pair           | (,"")                          | {"n":null,"s":""} | "{\"n\":null,\"s\":\"\"}"
-    nest           | ("(1,""x y"")",{infinity})     | {"p":{"n":1,"s":"x y"},"at":["infinity"]} | "{\"p\":{\"n\":1,\"s\":\"x y\"},\"at\":[\"infinity\"]}"
+    nest           | ("(1,""x y"")",{infinity})     | {"p":{"n":1,"s":"x y"},"at":["infinity"]} \
+                   | "{\"p\":{\"n\":1,\"s\":\"x y\"},\"at\":[\"infinity\"]}"
 "#;
 
 fn fields(json: &str) -> std::collections::HashMap<String, Box<RawValue>> {
@@ -88,7 +97,8 @@ fn every_type(format: &str, expected_at: usize) {
         cases.iter().enumerate().map(|(index, case)| format!(", c{index} {}", case[0])).collect();
     let literals: String = cases.iter().map(|case| format!(", '{}'", case[1])).collect();
     let shop = Shop::new(&format!(
-        "{TYPES} CREATE TABLE t (id int PRIMARY KEY {columns}); INSERT INTO t VALUES (1 {literals}), (2 {})",
+        "{TYPES} CREATE TABLE t (id int PRIMARY KEY {columns});
+         INSERT INTO t VALUES (1 {literals}), (2 {})",
         ", NULL".repeat(cases.len())
     ));
     let mut writer = shop.connect();
@@ -127,15 +137,22 @@ fn random_values_survive_a_round_trip() {
     let insert = |first: u32| {
         format!(
             "SELECT setseed(0.{first});
-             INSERT INTO t SELECT n, (random() - 0.5) * 10 ^ (random() * 600 - 300), round((random() * 1e9 - 5e8)::numeric, n % 9),
-                timestamp '0001-01-01' + random() * interval '9998 years', (random() * interval '1 day')::time::timetz AT TIME ZONE make_interval(mins => n % 1700 - 850),
-                make_interval(months => (random() * 99 - 50)::int, days => (random() * 99 - 50)::int, secs => random() * 1e6 - 5e5),
-                (SELECT array_agg((SELECT string_agg(chr((1 + random() ^ 4 * 900)::int), '') FROM generate_series(1, i + n % 3))) FROM generate_series(0, n % 4) i)
+             INSERT INTO t SELECT n,
+                (random() - 0.5) * 10 ^ (random() * 600 - 300),
+                round((random() * 1e9 - 5e8)::numeric, n % 9),
+                timestamp '0001-01-01' + random() * interval '9998 years',
+                (random() * interval '1 day')::time::timetz
+                    AT TIME ZONE make_interval(mins => n % 1700 - 850),
+                make_interval(months => (random() * 99 - 50)::int,
+                    days => (random() * 99 - 50)::int, secs => random() * 1e6 - 5e5),
+                (SELECT array_agg((SELECT string_agg(chr((1 + random() ^ 4 * 900)::int), '')
+                    FROM generate_series(1, i + n % 3))) FROM generate_series(0, n % 4) i)
              FROM generate_series({first}, {first} + 499) n"
         )
     };
     let shop = Shop::new(&format!(
-        "CREATE TABLE t (id int PRIMARY KEY, f float8, n numeric, at timestamp, tz timetz, i interval, a text[]); {}",
+        "CREATE TABLE t (id int PRIMARY KEY, f float8, n numeric, at timestamp, tz timetz, \
+             i interval, a text[]); {}",
         insert(1)
     ));
     shop.catch_up();
@@ -143,7 +160,8 @@ fn random_values_survive_a_round_trip() {
     shop.catch_up();
 
     let rows: Vec<_> = shop.records().into_iter().map(|record| record.value.unwrap()).collect();
-    let same = "SELECT count(*) FROM json_populate_recordset(NULL::t, $1::text::json) sent JOIN t USING (id) WHERE sent::text = t::text";
+    let same = "SELECT count(*) FROM json_populate_recordset(NULL::t, $1::text::json) sent \
+        JOIN t USING (id) WHERE sent::text = t::text";
     let same: i64 =
         shop.connect().query_one(same, &[&format!("[{}]", rows.join(","))]).unwrap().get(0);
     assert_eq!((rows.len(), same), (1000, 1000));
@@ -176,7 +194,8 @@ fn money_has_the_decimals_of_the_databases_currency() {
         let shop =
             Shop::on(&server, &format!("ALTER DATABASE $NAME SET lc_monetary = '{locale}.UTF-8'"));
         shop.sql(&format!(
-            "CREATE TABLE t (id int PRIMARY KEY, m money); INSERT INTO t VALUES (1, ({amount})::money)"
+            "CREATE TABLE t (id int PRIMARY KEY, m money);
+             INSERT INTO t VALUES (1, ({amount})::money)"
         ));
         shop.catch_up();
         shop.sql("UPDATE t SET id = 1");

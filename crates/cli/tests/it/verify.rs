@@ -32,8 +32,9 @@ pub fn plant_and_find(shop: &Shop, topic: &Writer) {
 #[test]
 fn verify_lists_wrong_keys_and_a_snapshot_repairs_them_while_streaming() {
     let shop = Shop::new(
-        "CREATE TABLE t (id int PRIMARY KEY, pad text); INSERT INTO t SELECT generate_series(1, 1000), 'x';
-         CREATE TABLE u (id int PRIMARY KEY); INSERT INTO u VALUES (1)",
+        "CREATE TABLE t (id int PRIMARY KEY, pad text);
+         INSERT INTO t SELECT generate_series(1, 1000), 'x'; CREATE TABLE u (id int PRIMARY KEY);
+         INSERT INTO u VALUES (1)",
     );
     let topic = Writer::new(shop.topic("t"), 1);
     shop.waybill("snapshot", &["t"]).exited(1, &["has not run yet"]);
@@ -58,13 +59,17 @@ fn verify_finds_nothing_on_a_healthy_pipeline_under_load() {
     for format in ["json", "debezium, schemas: true", "avro, kcop: {headers.include.schema: true}"]
     {
         let shop = Shop::new(&format!(
-            "{}; CREATE TABLE posts (id int PRIMARY KEY, body text); ALTER TABLE posts ALTER body SET STORAGE EXTERNAL;
+            "{}; CREATE TABLE posts (id int PRIMARY KEY, body text);
+             ALTER TABLE posts ALTER body SET STORAGE EXTERNAL;
              INSERT INTO posts SELECT generate_series(1, 3), repeat('x', 9000)",
             bank::schema(5000)
         ));
         shop.configure("", &format!("format: {format}"));
         let _running = shop.start();
-        shop.sql("ALTER TABLE posts ADD likes int; UPDATE posts SET likes = 1 WHERE id = 1; DELETE FROM posts WHERE id = 2");
+        shop.sql(
+            "ALTER TABLE posts ADD likes int; UPDATE posts SET likes = 1 WHERE id = 1;
+             DELETE FROM posts WHERE id = 2",
+        );
         bank::under_load(&shop, 5000, || {
             until("some transfers", || shop.sql("SELECT count(*) > 9 FROM transfers") == "t");
             shop.waybill("verify", &[]).exited(0, &["of 3 table(s) match"]);
@@ -75,8 +80,9 @@ fn verify_finds_nothing_on_a_healthy_pipeline_under_load() {
 #[test]
 fn verify_finds_a_lost_large_value_behind_a_later_update_and_skips_a_shared_key() {
     let shop = Shop::new(
-        "CREATE TABLE t (id int PRIMARY KEY, likes int, body text); ALTER TABLE t ALTER body SET STORAGE EXTERNAL;
-         INSERT INTO t VALUES (1, 0, 'short'); CREATE TABLE u (id int PRIMARY KEY, kind int); ALTER TABLE u REPLICA IDENTITY FULL;
+        "CREATE TABLE t (id int PRIMARY KEY, likes int, body text);
+         ALTER TABLE t ALTER body SET STORAGE EXTERNAL; INSERT INTO t VALUES (1, 0, 'short');
+         CREATE TABLE u (id int PRIMARY KEY, kind int); ALTER TABLE u REPLICA IDENTITY FULL;
          INSERT INTO u VALUES (1, 0), (2, 0)",
     );
     shop.configure_all(
@@ -85,7 +91,10 @@ fn verify_finds_a_lost_large_value_behind_a_later_update_and_skips_a_shared_key(
         "on_bad_record: dead-letter",
     );
     let _running = shop.start();
-    shop.sql("UPDATE t SET body = repeat('x', 2000000); UPDATE t SET likes = 1; UPDATE u SET kind = 0 WHERE id = 1");
+    shop.sql(
+        "UPDATE t SET body = repeat('x', 2000000); UPDATE t SET likes = 1;
+         UPDATE u SET kind = 0 WHERE id = 1",
+    );
     let found = shop.waybill("verify", &[]).exited(1, &["1 key(s) are not compared"]).stdout;
     assert_eq!(found, format!("different  {} {{\"id\":1}}  in body\n", shop.topic("t")));
 }
@@ -93,7 +102,8 @@ fn verify_finds_a_lost_large_value_behind_a_later_update_and_skips_a_shared_key(
 #[test]
 fn a_snapshot_request_is_refused_without_the_select_grant() {
     let shop = Shop::new(
-        "CREATE TABLE t (id int PRIMARY KEY); CREATE PUBLICATION p FOR TABLE t; CREATE ROLE $NAME LOGIN REPLICATION",
+        "CREATE TABLE t (id int PRIMARY KEY); CREATE PUBLICATION p FOR TABLE t;
+         CREATE ROLE $NAME LOGIN REPLICATION",
     );
     shop.configure("publication: p, snapshot: never", "");
     let url = format!("DATABASE_URL={}", shop.url.replace("postgres@", &format!("{}@", shop.name)));

@@ -18,9 +18,11 @@ pub const TABLES: [&str; 2] = ["accounts", "transfers"];
 pub fn schema(accounts: u64) -> String {
     let unit = "unit int8 DEFAULT 0, parts int DEFAULT 3";
     format!(
-        "CREATE TABLE accounts (id int PRIMARY KEY, balance int DEFAULT 0, version int DEFAULT 0, {unit});
+        "CREATE TABLE accounts (id int PRIMARY KEY, balance int DEFAULT 0, version int DEFAULT 0, \
+             {unit});
          CREATE TABLE transfers (id serial PRIMARY KEY, memo text, {unit});
-         INSERT INTO accounts (id) SELECT n FROM {}", series(accounts)
+         INSERT INTO accounts (id) SELECT n FROM {}",
+        series(accounts)
     )
 }
 
@@ -58,8 +60,9 @@ fn transfer_until(shop: &Shop, accounts: u64, seed: u64, done: &AtomicBool) {
         let update =
             format!("UPDATE accounts SET version = version + 1, unit = {unit}, balance = balance");
         let transfer = format!(
-            "BEGIN; {update} - {amount} WHERE id = {from}; INSERT INTO transfers (unit) VALUES ({unit});
-             {update} + {amount} WHERE id = {to}; SELECT {pause}(0.01); {end}"
+            "BEGIN; {update} - {amount} WHERE id = {from};
+             INSERT INTO transfers (unit) VALUES ({unit}); {update} + {amount} WHERE id = {to};
+             SELECT {pause}(0.01); {end}"
         );
         if client.execute(&transfer).is_err() {
             drop(client);

@@ -18,7 +18,8 @@ struct Dialect {
 const MYSQL: Dialect = Dialect {
     follow: |port| {
         format!(
-            "CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_PORT = {port}, SOURCE_USER = 'root', SOURCE_CONNECT_RETRY = 1, SOURCE_AUTO_POSITION = 1"
+            "CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_PORT = {port}, \
+             SOURCE_USER = 'root', SOURCE_CONNECT_RETRY = 1, SOURCE_AUTO_POSITION = 1"
         )
     },
     executed_gtids: "SELECT @@gtid_executed",
@@ -28,7 +29,9 @@ const MYSQL: Dialect = Dialect {
 const MARIADB: Dialect = Dialect {
     follow: |port| {
         format!(
-            "SET GLOBAL gtid_slave_pos = @@gtid_binlog_pos; CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = {port}, MASTER_USER = 'root', MASTER_CONNECT_RETRY = 1, MASTER_USE_GTID = slave_pos"
+            "SET GLOBAL gtid_slave_pos = @@gtid_binlog_pos;
+             CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = {port}, \
+                 MASTER_USER = 'root', MASTER_CONNECT_RETRY = 1, MASTER_USE_GTID = slave_pos"
         )
     },
     executed_gtids: "SELECT @@gtid_binlog_pos",
@@ -74,7 +77,12 @@ impl Pair {
     fn assign_roles(&self) {
         let follow = (self.dialect.follow)(self.servers[self.primary].port);
         self.on(1 - self.primary, &format!("RESET REPLICA ALL; {follow}; START REPLICA"));
-        self.on(self.primary, "CREATE USER IF NOT EXISTS app; GRANT CREATE, DROP, SELECT, INSERT, UPDATE, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO app; SET GLOBAL read_only = 0");
+        self.on(
+            self.primary,
+            "CREATE USER IF NOT EXISTS app;
+             GRANT CREATE, DROP, SELECT, INSERT, UPDATE, REPLICATION SLAVE, REPLICATION CLIENT \
+                 ON *.* TO app; SET GLOBAL read_only = 0",
+        );
         self.await_replica();
     }
 

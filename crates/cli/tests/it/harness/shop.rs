@@ -102,7 +102,8 @@ impl Shop {
     pub fn configure_all(&self, source: &str, sink: &str, top: &str) {
         let kind = self.database.source_key();
         let text = format!(
-            "name: NAME\nsource:\n  {kind}: {{url: ${{DATABASE_URL}}, {source}}}\nsink:\n  {sink}\n{top}"
+            "name: NAME\nsource:\n  {kind}: {{url: ${{DATABASE_URL}}, {source}}}\nsink:\n  {sink}\n\
+             {top}"
         );
         self.write("pipeline.yaml", text.replace("NAME", &self.name));
     }
@@ -110,7 +111,8 @@ impl Shop {
     /// Writes a pipeline from a file to Kafka. `source`, `sink` and `top` are extra settings.
     pub fn configure_file(&self, source: &str, sink: &str, top: &str) {
         let text = format!(
-            "name: NAME\nsource:\n  file: {{{source}}}\nsink:\n  kafka: {{brokers: [${{BROKERS}}], {sink}}}\n{top}"
+            "name: NAME\nsource:\n  file: {{{source}}}\n\
+             sink:\n  kafka: {{brokers: [${{BROKERS}}], {sink}}}\n{top}"
         );
         self.write("pipeline.yaml", text.replace("NAME", &self.name));
     }
@@ -134,7 +136,8 @@ impl Shop {
 
     /// Writes a self-signed certificate for 127.0.0.1 to `c.pem`, and its key to `k.pem`.
     pub fn make_certificate(&self) {
-        let request = "req -x509 -newkey rsa:2048 -nodes -keyout k.pem -out c.pem -subj /CN=x -addext subjectAltName=IP:127.0.0.1";
+        let request = "req -x509 -newkey rsa:2048 -nodes -keyout k.pem -out c.pem -subj /CN=x \
+            -addext subjectAltName=IP:127.0.0.1";
         let mut openssl = Command::new(install::program("openssl").unwrap());
         output(openssl.args(request.split(' ')).current_dir(&self.folder)).unwrap();
     }
@@ -229,7 +232,8 @@ impl Shop {
     pub fn await_confirmed(&self, running: &mut Running) {
         let end = self.sql("SELECT pg_current_wal_lsn()");
         let confirmed = format!(
-            "SELECT confirmed_flush_lsn >= '{end}' FROM pg_replication_slots WHERE slot_name = 'waybill_$NAME'"
+            "SELECT confirmed_flush_lsn >= '{end}' FROM pg_replication_slots \
+             WHERE slot_name = 'waybill_$NAME'"
         );
         running.await_that("the slot to be confirmed", |_| self.sql(&confirmed) == "t");
     }

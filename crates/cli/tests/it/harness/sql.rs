@@ -17,6 +17,7 @@ pub fn run(url: &str, script: &str) -> Result<String> {
 /// A subquery `s` whose column `n` counts from 1 to `count`, valid in every database.
 pub fn series(count: u64) -> String {
     format!(
-        "(WITH RECURSIVE s(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < {count}) SELECT n FROM s) s"
+        "(WITH RECURSIVE s(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < {count}) \
+         SELECT n FROM s) s"
     )
 }

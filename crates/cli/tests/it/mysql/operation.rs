@@ -16,14 +16,24 @@ fn status(shop: &Shop) -> Value {
 fn check_names_each_wrong_setting_and_grant_and_its_statements_fix_them() {
     for flavour in FLAVOURS {
         let own = if flavour == Flavour::Mysql {
-            "--gtid-mode=OFF --enforce-gtid-consistency=OFF --binlog-row-value-options=PARTIAL_JSON"
+            "--gtid-mode=OFF --enforce-gtid-consistency=OFF \
+             --binlog-row-value-options=PARTIAL_JSON"
         } else {
             ""
         };
-        let mut server = Mysql::start(flavour, &format!("--binlog-format=MIXED --binlog-row-image=MINIMAL --binlog-row-metadata=MINIMAL {own}")).unwrap();
-        let shop = Shop::on_mysql(&server, &format!(
-            "{TABLE}; INSERT INTO t VALUES (1); CREATE TABLE u (id int PRIMARY KEY, FOREIGN KEY (id) REFERENCES t (id) ON DELETE CASCADE);
-             CREATE USER app IDENTIFIED BY 'hush'"));
+        let options = format!(
+            "--binlog-format=MIXED --binlog-row-image=MINIMAL --binlog-row-metadata=MINIMAL {own}"
+        );
+        let mut server = Mysql::start(flavour, &options).unwrap();
+        let shop = Shop::on_mysql(
+            &server,
+            &format!(
+                "{TABLE}; INSERT INTO t VALUES (1);
+                 CREATE TABLE u (id int PRIMARY KEY, \
+                     FOREIGN KEY (id) REFERENCES t (id) ON DELETE CASCADE);
+                 CREATE USER app IDENTIFIED BY 'hush'"
+            ),
+        );
         let user = format!("DATABASE_URL={}", shop.url.replace("root", "app:hush"));
         let check = || shop.waybill("check", &["--connect", "--set", &user]);
         let ended = check().exited(
@@ -180,7 +190,8 @@ fn verify_snapshot_status_and_reset_work_beside_a_running_pipeline() {
         let shop = Shop::on_mysql(
             server,
             &format!(
-                "CREATE TABLE t (id int PRIMARY KEY, pad text); INSERT INTO t SELECT n, 'x' FROM {}",
+                "CREATE TABLE t (id int PRIMARY KEY, pad text);
+                 INSERT INTO t SELECT n, 'x' FROM {}",
                 series(1000)
             ),
         );
@@ -212,7 +223,8 @@ fn verify_snapshot_status_and_reset_work_beside_a_running_pipeline() {
 fn init_starts_from_a_url_or_a_connector() {
     let shop = Shop::on_mysql(
         &MYSQL,
-        "CREATE TABLE `Odd.one` (id int PRIMARY KEY, card text); INSERT INTO `Odd.one` VALUES (1, 'x')",
+        "CREATE TABLE `Odd.one` (id int PRIMARY KEY, card text);
+         INSERT INTO `Odd.one` VALUES (1, 'x')",
     );
     shop.write(
         "pipeline.yaml",
@@ -220,10 +232,18 @@ fn init_starts_from_a_url_or_a_connector() {
     );
     assert_eq!(shop.catch_up().delivered(), 1);
     let connector = json!({"name": shop.named("own"), "config": {
-        "connector.class": "io.debezium.connector.mysql.MySqlConnector", "database.hostname": "127.0.0.1", "database.port": MYSQL.port,
-        "database.user": "root", "database.password": "hush", "database.ssl.mode": "required", "database.server.id": 7,
-        "database.include.list": shop.name, "topic.prefix": "p", "schema.history.internal.kafka.topic": "h",
-        "value.converter.schemas.enable": false, "column.exclude.list": format!("{}.Odd.one.card", shop.name),
+        "connector.class": "io.debezium.connector.mysql.MySqlConnector",
+        "database.hostname": "127.0.0.1",
+        "database.port": MYSQL.port,
+        "database.user": "root",
+        "database.password": "hush",
+        "database.ssl.mode": "required",
+        "database.server.id": 7,
+        "database.include.list": shop.name,
+        "topic.prefix": "p",
+        "schema.history.internal.kafka.topic": "h",
+        "value.converter.schemas.enable": false,
+        "column.exclude.list": format!("{}.Odd.one.card", shop.name),
     }});
     shop.write("connector.json", connector.to_string());
     let text = shop.run(&["init", "connector.json"]).succeeded().stdout;

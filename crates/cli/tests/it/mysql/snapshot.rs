@@ -19,7 +19,11 @@ fn a_snapshot_is_consistent_with_the_stream_with_either_lock_or_none() {
         (", LOCK TABLES", Some("LOCK TABLES")),
     ] {
         let shop = &Shop::on_mysql(&server, &bank::schema(50));
-        shop.sql(&format!("CREATE USER $NAME; GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT{grant} ON *.* TO $NAME; TRUNCATE mysql.general_log"));
+        shop.sql(&format!(
+            "CREATE USER $NAME;
+             GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT{grant} ON *.* TO $NAME;
+             TRUNCATE mysql.general_log"
+        ));
         let user = format!("DATABASE_URL={}", shop.url.replace("root", &shop.name));
         // While a session owns a GTID, waybill cannot be sure that no commit is under way.
         owner
@@ -36,7 +40,10 @@ fn a_snapshot_is_consistent_with_the_stream_with_either_lock_or_none() {
         });
         owner.execute("ROLLBACK; SET gtid_next = 'AUTOMATIC'").unwrap();
         shop.catch_up();
-        let locks = shop.sql("SELECT argument FROM mysql.general_log WHERE user_host LIKE '$NAME%' AND argument LIKE '%LOCK%' AND argument NOT LIKE '%GET_LOCK%'");
+        let locks = shop.sql(
+            "SELECT argument FROM mysql.general_log WHERE user_host LIKE '$NAME%' \
+             AND argument LIKE '%LOCK%' AND argument NOT LIKE '%GET_LOCK%'",
+        );
         assert_eq!(locks.contains("UNLOCK TABLES"), lock.is_some(), "{locks}");
         assert!(locks.contains(lock.unwrap_or_default()));
         let mut audit = Audit::default();
@@ -59,7 +66,8 @@ fn a_snapshot_is_consistent_with_the_stream_with_either_lock_or_none() {
     let shop = Shop::on_mysql(
         &server,
         &format!(
-            "{TABLE}; INSERT INTO t VALUES (1); CREATE USER $NAME; GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO $NAME"
+            "{TABLE}; INSERT INTO t VALUES (1); CREATE USER $NAME;
+             GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO $NAME"
         ),
     );
     owner.execute("SET gtid_next = '3e11fa47-71ca-11e1-9e33-c80aa9429562:1'").unwrap();
@@ -79,7 +87,8 @@ fn a_snapshot_resumes_after_a_key_of_any_type_or_else_marks_its_repeats() {
     const ROWS: u64 = 3_000;
     let keys = [
         (
-            "a varchar(9) charset latin1 collate latin1_german2_ci, b bigint unsigned, PRIMARY KEY (a, b)",
+            "a varchar(9) charset latin1 collate latin1_german2_ci, b bigint unsigned, \
+             PRIMARY KEY (a, b)",
             r"concat(elt(1 + n % 4, 'ä', 'B', 'a\'', 'z\\'), n % 7), ~0 - n",
         ),
         (
@@ -98,7 +107,8 @@ fn a_snapshot_resumes_after_a_key_of_any_type_or_else_marks_its_repeats() {
         let shop = Shop::on_mysql(
             server,
             &format!(
-                "CREATE TABLE t (pad text, {columns}); INSERT INTO t SELECT repeat('x', 2000), {row} FROM {}",
+                "CREATE TABLE t (pad text, {columns});
+                 INSERT INTO t SELECT repeat('x', 2000), {row} FROM {}",
                 series(ROWS)
             ),
         );
@@ -150,7 +160,8 @@ fn ddl_neither_waits_for_a_snapshot_nor_corrupts_it() {
         let shop = Shop::on_mysql(
             server,
             &format!(
-                "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (LIKE a); {TABLE}; INSERT INTO a VALUES (1); INSERT INTO t VALUES (1), (2)"
+                "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (LIKE a); {TABLE};
+                 INSERT INTO a VALUES (1); INSERT INTO t VALUES (1), (2)"
             ),
         );
         let mut blocker = sql::connect(&shop.url).unwrap();
@@ -162,7 +173,8 @@ fn ddl_neither_waits_for_a_snapshot_nor_corrupts_it() {
         shop.waybill("snapshot", &["*"]).succeeded();
         blocker.execute("LOCK TABLES b WRITE").unwrap();
         let mut running = shop.spawn(&["--until-caught-up"]);
-        let waiting = "SELECT count(*) FROM information_schema.PROCESSLIST WHERE INFO LIKE 'SELECT * FROM `$NAME`.`b`%'";
+        let waiting = "SELECT count(*) FROM information_schema.PROCESSLIST \
+            WHERE INFO LIKE 'SELECT * FROM `$NAME`.`b`%'";
         running.await_that("it to wait", |_| shop.sql(waiting) == "1");
 
         shop.sql("SET lock_wait_timeout = 5; ALTER TABLE a ADD v int");

@@ -9,12 +9,16 @@ use crate::harness::{MYSQL, Shop, assert_lines, check_in};
 #[test]
 fn a_reader_that_is_behind_gives_each_row_its_own_shape() {
     for server in both() {
-        let schema = "CREATE TABLE t (a int NOT NULL, b int NOT NULL, v enum('x','y'), UNIQUE (b, a)); INSERT INTO t VALUES (1, 2, 'y')";
+        let schema = "CREATE TABLE t (a int NOT NULL, b int NOT NULL, v enum('x','y'), \
+            UNIQUE (b, a)); INSERT INTO t VALUES (1, 2, 'y')";
         let ended = check_in(
             &Shop::on_mysql(server, schema),
             "truncate: record",
-            "UPDATE t SET a = 3; ALTER TABLE t ADD first int DEFAULT 5 FIRST, MODIFY v enum('w','x','y'); UPDATE t SET v = 'w';
-             ALTER TABLE t RENAME COLUMN v TO w, DROP first, ADD twice int AS (a * 2), ADD unseen int INVISIBLE;
+            "UPDATE t SET a = 3;
+             ALTER TABLE t ADD first int DEFAULT 5 FIRST, MODIFY v enum('w','x','y');
+             UPDATE t SET v = 'w';
+             ALTER TABLE t RENAME COLUMN v TO w, DROP first, ADD twice int AS (a * 2), \
+                 ADD unseen int INVISIBLE;
              INSERT INTO t (a, b) VALUES (4, 4); RENAME TABLE t TO u; DELETE FROM u WHERE a = 3;
              CREATE TABLE c SELECT 7 AS id; /* app */ TRUNCATE `c`; DROP TABLE c",
             r#"t {"b":2,"a":1} {"a":1,"b":2,"v":"y"}
@@ -32,7 +36,12 @@ fn a_reader_that_is_behind_gives_each_row_its_own_shape() {
 
 #[test]
 fn a_generated_invisible_key_is_the_same_in_snapshot_and_stream() {
-    let server = Mysql::start(Flavour::Mysql, "--sql-generate-invisible-primary-key --skip-show-gipk-in-create-table-and-information-schema").unwrap();
+    let server = Mysql::start(
+        Flavour::Mysql,
+        "--sql-generate-invisible-primary-key \
+         --skip-show-gipk-in-create-table-and-information-schema",
+    )
+    .unwrap();
     let shop = Shop::on_mysql(&server, "CREATE TABLE t (v int); INSERT INTO t VALUES (1)");
     let expected = r#"t {"my_row_id":1} {"my_row_id":1,"v":1}
                       t {"my_row_id":1} {"my_row_id":1,"v":2}"#;
@@ -48,7 +57,8 @@ fn hidden_index_columns_are_left_out() {
         let shop = Shop::on_mysql(
             server,
             &format!(
-                "CREATE TABLE t (id int PRIMARY KEY, v text, {index}); INSERT INTO t VALUES (1, 'a')"
+                "CREATE TABLE t (id int PRIMARY KEY, v text, {index});
+                 INSERT INTO t VALUES (1, 'a')"
             ),
         );
         check_in(
@@ -71,12 +81,14 @@ fn rows_that_are_logged_and_rolled_back_are_not_sent() {
         shop.catch_up();
         // Such writes make a server log what it rolls back. MySQL forbids them under GTIDs.
         let is_mariadb = server.flavour == Flavour::Mariadb;
-        let script =
-            "BEGIN; INSERT INTO t VALUES (1); SAVEPOINT a; INSERT INTO t VALUES (2); SAVEPOINT `b c`; INSERT INTO t VALUES (3);
-             INSERT INTO notes VALUES (1); CREATE TEMPORARY TABLE x (id int); ROLLBACK TO `b c`; INSERT INTO t VALUES (4);
-             ROLLBACK TO A; INSERT INTO t VALUES (5); COMMIT;
-             BEGIN; INSERT INTO t VALUES (6); INSERT INTO notes VALUES (1); CREATE TEMPORARY TABLE y (id int); ROLLBACK;
-             BEGIN; SAVEPOINT a; INSERT INTO t VALUES (7); INSERT INTO notes VALUES (1); ROLLBACK TO a; INSERT INTO t VALUES (8); COMMIT";
+        let script = "BEGIN; INSERT INTO t VALUES (1); SAVEPOINT a; INSERT INTO t VALUES (2);
+            SAVEPOINT `b c`; INSERT INTO t VALUES (3); INSERT INTO notes VALUES (1);
+            CREATE TEMPORARY TABLE x (id int); ROLLBACK TO `b c`; INSERT INTO t VALUES (4);
+            ROLLBACK TO A; INSERT INTO t VALUES (5); COMMIT;
+            BEGIN; INSERT INTO t VALUES (6); INSERT INTO notes VALUES (1);
+            CREATE TEMPORARY TABLE y (id int); ROLLBACK;
+            BEGIN; SAVEPOINT a; INSERT INTO t VALUES (7); INSERT INTO notes VALUES (1);
+            ROLLBACK TO a; INSERT INTO t VALUES (8); COMMIT";
         let write_note = if is_mariadb { "INSERT INTO notes VALUES" } else { "DO" };
         shop.sql(&script.replace("INSERT INTO notes VALUES", write_note));
         shop.catch_up();
@@ -102,7 +114,10 @@ fn xa_is_sent_at_its_commit_however_long_ago_it_was_prepared() {
         let mut before_the_start = prepare(1);
         shop.catch_up();
         let [mut committed, mut rolled_back] = [2, 3].map(prepare);
-        shop.sql("XA START '$NAME'; INSERT INTO t VALUES (4); XA END '$NAME'; XA COMMIT '$NAME' ONE PHASE");
+        shop.sql(
+            "XA START '$NAME'; INSERT INTO t VALUES (4); XA END '$NAME';
+             XA COMMIT '$NAME' ONE PHASE",
+        );
         shop.catch_up();
         assert_eq!(ids(&shop), "4");
         rolled_back("ROLLBACK");
@@ -132,7 +147,8 @@ fn compressed_large_and_tagged_transactions_arrive_whole() {
     ] {
         let shop = Shop::on_mysql(
             server,
-            "CREATE TABLE t (id int PRIMARY KEY, v longtext); CREATE TABLE wide (LIKE t); INSERT INTO wide VALUES (1, repeat('x', 17000000))",
+            "CREATE TABLE t (id int PRIMARY KEY, v longtext); CREATE TABLE wide (LIKE t);
+             INSERT INTO wide VALUES (1, repeat('x', 17000000))",
         );
         shop.configure("", "truncate: record, tables: {wide: {exclude: [v]}}");
         shop.catch_up();
@@ -141,7 +157,10 @@ fn compressed_large_and_tagged_transactions_arrive_whole() {
             series(30_000)
         ));
         shop.catch_up();
-        shop.sql(&format!("{setting} UPDATE t SET v = 'y' WHERE id = 7; DELETE FROM t WHERE id = 8; TRUNCATE TABLE wide"));
+        shop.sql(&format!(
+            "{setting} UPDATE t SET v = 'y' WHERE id = 7; DELETE FROM t WHERE id = 8;
+             TRUNCATE TABLE wide"
+        ));
         assert_eq!(shop.catch_up().delivered(), 3);
         let rows = values(&shop, "t");
         assert!(
@@ -164,7 +183,8 @@ fn an_unreadable_transaction_stops_the_pipeline_until_it_is_skipped() {
         let server = Mysql::start(flavour, "").unwrap();
         let shop = Shop::on_mysql(
             &server,
-            r#"CREATE TABLE t (id int PRIMARY KEY, j json); INSERT INTO t VALUES (0, JSON_OBJECT('a', 1, 'b', repeat('b', 99)))"#,
+            r#"CREATE TABLE t (id int PRIMARY KEY, j json);
+               INSERT INTO t VALUES (0, JSON_OBJECT('a', 1, 'b', repeat('b', 99)))"#,
         );
         shop.catch_up();
         let faults = [
@@ -181,11 +201,13 @@ fn an_unreadable_transaction_stops_the_pipeline_until_it_is_skipped() {
                 "`binlog_row_image` was not FULL",
             ),
             (
-                "SET GLOBAL binlog_row_metadata = MINIMAL; DELETE FROM t WHERE id = 1; SET GLOBAL binlog_row_metadata = FULL",
+                "SET GLOBAL binlog_row_metadata = MINIMAL; DELETE FROM t WHERE id = 1;
+                 SET GLOBAL binlog_row_metadata = FULL",
                 "`binlog_row_metadata` was not FULL",
             ),
             (
-                "SET binlog_row_value_options = PARTIAL_JSON; UPDATE t SET j = JSON_SET(j, '$.a', 2) WHERE id = 0",
+                "SET binlog_row_value_options = PARTIAL_JSON;
+                 UPDATE t SET j = JSON_SET(j, '$.a', 2) WHERE id = 0",
                 "part of a JSON value",
             ),
         ];
@@ -222,8 +244,10 @@ fn a_checkpoint_outside_mariadbs_history_stops_the_pipeline() {
     );
     shop.catch_up();
     // The history of a replica that was promoted without number 100, and later handed back.
-    shop.sql("RESET MASTER; SET gtid_seq_no = 99; DELETE FROM t; SET server_id = 2; INSERT INTO t VALUES (2);
-              SET server_id = @@GLOBAL.server_id; INSERT INTO t VALUES (3)");
+    shop.sql(
+        "RESET MASTER; SET gtid_seq_no = 99; DELETE FROM t; SET server_id = 2;
+         INSERT INTO t VALUES (2); SET server_id = @@GLOBAL.server_id; INSERT INTO t VALUES (3)",
+    );
     assert_eq!(shop.try_catch_up().exited(1, &["the binary log cannot be read"]).delivered(), 0);
 }
 
@@ -232,7 +256,8 @@ fn an_outbox_and_a_script_work_as_for_any_database() {
     let shop = Shop::on_mysql(
         &MYSQL,
         &format!(
-            "{TABLE}; CREATE TABLE outbox (id int PRIMARY KEY, aggregatetype text, aggregateid text, payload json)"
+            "{TABLE}; CREATE TABLE outbox (id int PRIMARY KEY, aggregatetype text, \
+                 aggregateid text, payload json)"
         ),
     );
     shop.write(
@@ -246,13 +271,17 @@ fn an_outbox_and_a_script_work_as_for_any_database() {
     );
     shop.configure("tables: [t], outbox: {table: outbox, topic_prefix: NAME.}", "");
     shop.catch_up();
-    shop.sql("BEGIN; INSERT INTO t VALUES (1); INSERT INTO outbox VALUES (7, 'orders', 'k', '[1]'); DELETE FROM outbox; COMMIT");
+    shop.sql(
+        "BEGIN; INSERT INTO t VALUES (1); INSERT INTO outbox VALUES (7, 'orders', 'k', '[1]');
+         DELETE FROM outbox; COMMIT",
+    );
     shop.catch_up();
     shop.waybill("snapshot", &["t"]).succeeded();
     shop.catch_up();
     assert_lines(
         &shop.lines(),
-        "t {\"id\":1} {\"id\":1} waybill.repeat=true\nt {\"id\":1} {\"id\":1}\nNAME.orders k [1] id=7",
+        "t {\"id\":1} {\"id\":1} waybill.repeat=true\nt {\"id\":1} {\"id\":1}\n\
+         NAME.orders k [1] id=7",
     );
     shop.configure_all("tables: [t]", "kafka: {brokers: [${BROKERS}]}", "steps: [{script: a.sqd}]");
     shop.sql("INSERT INTO t VALUES (2)");

@@ -19,7 +19,8 @@ const SHARED: &str = r#"
     mediumint unsigned     | 16777215                     | 16777215
     int unsigned zerofill  | 4294967295                   | 4294967295
     bigint                 | -9223372036854775808         | -9223372036854775808
-    bigint unsigned        | 18446744073709551615         | 18446744073709551615 | "18446744073709551615"
+    bigint unsigned        | 18446744073709551615         | 18446744073709551615 \
+                           | "18446744073709551615"
     float                  | 1.2345678e38                 | 1.2345678e+38
     double                 | -2.5e-300                    | -2.5e-300
     decimal(12,2)          | -0.01                        | -0.01 | "/w=="
@@ -31,11 +32,15 @@ const SHARED: &str = r#"
     datetime(3)            | '2024-00-00 10:00:00.5'      | "2024-00-00 10:00:00.500"
     datetime(1)            | '1969-12-31 23:59:59.9'      | "1969-12-31T23:59:59.900000" | -100
     timestamp null         | 0                            | "0000-00-00 00:00:00"
-    timestamp(4) null      | '2038-01-19 03:14:07.0001'   | "2038-01-19T03:14:07.000100Z" | "2038-01-19T03:14:07.0001Z"
+    timestamp(4) null      | '2038-01-19 03:14:07.0001'   | "2038-01-19T03:14:07.000100Z" \
+                           | "2038-01-19T03:14:07.0001Z"
     time                   | '-838:59:59'                 | "-838:59:59" | -3020399000000
     time(2)                | '-00:00:00.01'               | "-00:00:00.010000" | -10000
-    point                  | point(1, 2)                  | "AQEAAAAAAAAAAADwPwAAAAAAAABA" | {"x":1.0,"y":2.0,"wkb":"AQEAAAAAAAAAAADwPwAAAAAAAABA","srid":null}
-    geometry               | ST_GeomFromText('POINT(0 0)', 3857) | "AQEAACARDwAAAAAAAAAAAAAAAAAAAAAAAA==" | {"wkb":"AQEAAAAAAAAAAAAAAAAAAAAAAAAA","srid":3857}
+    point                  | point(1, 2)                  | "AQEAAAAAAAAAAADwPwAAAAAAAABA" \
+                           | {"x":1.0,"y":2.0,"wkb":"AQEAAAAAAAAAAADwPwAAAAAAAABA","srid":null}
+    geometry               | ST_GeomFromText('POINT(0 0)', 3857) \
+                           | "AQEAACARDwAAAAAAAAAAAAAAAAAAAAAAAA==" \
+                           | {"wkb":"AQEAAAAAAAAAAAAAAAAAAAAAAAAA","srid":3857}
     char(100)              | 'é😀 '                       | "é\uD83D\uDE00"
     binary(4)              | x'01'                        | "AQAAAA=="
     varbinary(300)         | x'0000'                      | "AAA="
@@ -57,8 +62,10 @@ const IN_MYSQL: &str = r#"
 
 const IN_MARIADB: &str = r#"
     json                   | '{"b":  1}'                  | "{\"b\":  1}"
-    uuid                   | '123e4567-e89b-12d3-a456-426655440000' | "123e4567-e89b-12d3-a456-426655440000"
-    uuid                   | '123e4567-e89b-72d3-a456-426655440001' | "123e4567-e89b-72d3-a456-426655440001"
+    uuid                   | '123e4567-e89b-12d3-a456-426655440000' \
+                           | "123e4567-e89b-12d3-a456-426655440000"
+    uuid                   | '123e4567-e89b-72d3-a456-426655440001' \
+                           | "123e4567-e89b-72d3-a456-426655440001"
     inet6                  | '2001:db8::'                 | "2001:db8::"
     inet4                  | '10.0.0.0'                   | "10.0.0.0"
     text compressed        | repeat('a', 101)             | "<101>"
@@ -126,7 +133,8 @@ fn every_type_is_the_same_in_snapshot_and_stream() {
 fn random_values_are_the_same_in_snapshot_and_stream() {
     let random = &mut fastrand::Rng::with_seed(1);
     let scales = [(1, 0), (9, 9), (10, 1), (18, 9), (27, 4), (65, 30)];
-    let sets = "latin1 latin2 cp1251 koi8r swe7 tis620 big5 gbk gb2312 euckr ujis eucjpms cp932 ucs2 utf8mb3";
+    let sets = "latin1 latin2 cp1251 koi8r swe7 tis620 big5 gbk gb2312 euckr ujis eucjpms cp932 \
+        ucs2 utf8mb3";
     for server in both() {
         let mut columns = Vec::from_iter(
             scales.map(|(precision, scale)| format!("decimal({precision},{scale})")),
@@ -242,11 +250,16 @@ fn debeziums_envelope_has_the_binlog_position() {
     {
         let shop = Shop::on_mysql(
             server,
-            "CREATE TABLE t (id int PRIMARY KEY, y year, s set('a'), u bigint unsigned, d date NOT NULL)",
+            "CREATE TABLE t (id int PRIMARY KEY, y year, s set('a'), u bigint unsigned, \
+             d date NOT NULL)",
         );
         shop.configure("", "format: debezium, schemas: true");
         shop.catch_up();
-        let after = shop.sql(&format!("SET sql_mode = ''; INSERT INTO t VALUES (1, 0, '', 1, '2000-01-01'), (2, 0, '', ~0, 0); SELECT {position}"));
+        let after = shop.sql(&format!(
+            "SET sql_mode = '';
+             INSERT INTO t VALUES (1, 0, '', 1, '2000-01-01'), (2, 0, '', ~0, 0);
+             SELECT {position}"
+        ));
         shop.catch_up();
         let records = shop.records();
         let source = records[1].json()["payload"]["source"].take();
@@ -297,8 +310,12 @@ fn bytes_that_are_invalid_in_the_columns_charset_are_a_bad_record() {
 
 #[test]
 fn avro_carries_mysqls_own_types() {
-    let shop = Shop::on_mysql(&MYSQL, "CREATE TABLE t (id int PRIMARY KEY, y year, a point, b point, s set('a'), u bigint unsigned);
-        INSERT INTO t VALUES (1, 2001, point(1, 2), NULL, 'a', ~0)");
+    let shop = Shop::on_mysql(
+        &MYSQL,
+        "CREATE TABLE t (id int PRIMARY KEY, y year, a point, b point, s set('a'), \
+             u bigint unsigned);
+         INSERT INTO t VALUES (1, 2001, point(1, 2), NULL, 'a', ~0)",
+    );
     for (format, point) in [("avro", r#""a":"AQEAAAAA"#), ("debezium-avro", r#""a":{"x":1.0,"#)] {
         let dry_run = |more| {
             shop.configure(

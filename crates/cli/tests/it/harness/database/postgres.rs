@@ -50,7 +50,8 @@ impl Database for PostgresDatabase {
 
     /// Drops the test's replication slots, since a server has a fixed number of them.
     fn clean_up(&self, url: &str) {
-        let sql = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE database = current_database() AND NOT active";
+        let sql = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots \
+            WHERE database = current_database() AND NOT active";
         _ = psql(url, sql);
     }
 }
