@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 use waybill_testkit::{install, output};
 
-use crate::harness::{KAFKA, REGISTRY, Shop, assert_lines, check, in_source_order, root};
+use crate::harness::{KAFKA, REGISTRY, Shop, assert_lines, check, in_source_order, registry, root};
 
 /// Sink settings for Avro in Confluent's framing, with a schema id before each datum.
 pub const FRAMED: &str = "schema_registry: '${REGISTRY}'";
@@ -360,9 +360,9 @@ fn scripts_write_avro_for_ddl_and_copybooks() {
            [null,{"op":"I","key":{"no":7},"after_image":{"no":7,\
                "the_pair":[{"n":"1.2"},{"n":"-2.3"}]},"before_image":null}]"#,
     );
-    assert_eq!(crate::registry::subjects(&shop), ["NAME-staff", "NAME.REC-value"]);
+    assert_eq!(registry::subjects(&shop), ["NAME-staff", "NAME.REC-value"]);
     assert!(
-        crate::registry::get(&format!("subjects/{}-staff/versions/1", shop.name))["schema"]
+        registry::get(&format!("subjects/{}-staff/versions/1", shop.name))["schema"]
             .as_str()
             .unwrap()
             .contains(r#""namespace":"hr""#)

@@ -2,37 +2,12 @@
 
 use std::process::Command;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use waybill_testkit::install;
 
 use crate::avro::{FRAMED, in_python};
+use crate::harness::registry::{agent, set_rule, subjects};
 use crate::harness::{REGISTRY, Running, Shop, assert_lines, root};
-
-fn agent() -> ureq::Agent {
-    ureq::Agent::config_builder().proxy(None).build().new_agent()
-}
-
-pub fn get(path: &str) -> Value {
-    serde_json::from_reader(
-        agent().get(format!("{}/{path}", REGISTRY.url)).call().unwrap().into_body().into_reader(),
-    )
-    .unwrap()
-}
-
-fn set_rule(subject: &str, rule: &str) {
-    let request =
-        agent().put(format!("{}/config/{subject}", REGISTRY.url)).content_type("application/json");
-    request.send(json!({"compatibility": rule}).to_string()).unwrap();
-}
-
-pub fn subjects(shop: &Shop) -> Vec<String> {
-    let all: Vec<String> = serde_json::from_value(get("subjects")).unwrap();
-    let mut own = Vec::from_iter(
-        all.iter().filter(|it| it.contains(&shop.name)).map(|it| it.replace(&shop.name, "NAME")),
-    );
-    own.sort();
-    own
-}
 
 fn shop(sink: &str) -> Shop {
     let shop = Shop::new("CREATE TABLE t (id int PRIMARY KEY, v int); INSERT INTO t VALUES (1, 1)");

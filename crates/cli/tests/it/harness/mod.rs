@@ -6,6 +6,7 @@ mod http;
 mod pair;
 mod process;
 mod proxy;
+pub mod registry;
 mod relay;
 mod servers;
 mod shop;
