@@ -3,13 +3,10 @@
 use waybill_core::{Diagnostic, Located, Type};
 use waybill_format::avro::{Field, Published, Registration, Schema, legal_name};
 
-use crate::Script;
 use crate::description::{Description, Kind, Segment, Shape};
-use crate::program::{Layout, Metadata, Notation, Operand, Options, Target};
-
-pub fn compatible(name: &str) -> String {
-    legal_name(name).to_ascii_lowercase()
-}
+use crate::program::{
+    KeyField, MessageFormat, Metadata, Options, Script, Target, TargetLayout, compatible_name,
+};
 
 impl Script {
     /// That of `CONFLUENT REPOSITORY`.
@@ -23,7 +20,7 @@ impl Script {
             .program
             .targets
             .iter()
-            .find(|target| target.notation == Notation::ConfluentAvro)?;
+            .find(|target| target.format == MessageFormat::ConfluentAvro)?;
         Some(
             target
                 .url
@@ -34,14 +31,13 @@ impl Script {
 
     /// Each subject that is known beforehand, with its schema.
     pub fn schemas(&self, registration: &Registration) -> Vec<(String, String)> {
-        let targets =
-            self.program.targets.iter().filter(|target| {
-                matches!(target.notation, Notation::Avro | Notation::ConfluentAvro)
-            });
+        let targets = self.program.targets.iter().filter(|target| {
+            matches!(target.format, MessageFormat::Avro | MessageFormat::ConfluentAvro)
+        });
         let layouts =
             targets.flat_map(|target| target.layouts.iter().map(move |layout| (target, layout)));
         let known = layouts.filter(|(_, layout)| {
-            !matches!(self.descriptions[layout.description].form, Shape::Table(None))
+            !matches!(self.descriptions[layout.description].shape, Shape::Table(None))
         });
         let published = known.map(|(target, layout)| {
             self.publish(target, layout, layout.description, &layout.topic, registration)
@@ -53,7 +49,7 @@ impl Script {
     pub(crate) fn publish(
         &self,
         target: &Target,
-        layout: &Layout,
+        layout: &TargetLayout,
         source: usize,
         topic: &str,
         registration: &Registration,
@@ -88,7 +84,7 @@ struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    fn message(&self, layout: &Layout, segment: Option<&Segment>) -> Schema {
+    fn message(&self, layout: &TargetLayout, segment: Option<&Segment>) -> Schema {
         let metadata = self.options.metadata.iter().filter_map(|(member, name, _)| {
             let schema = match member {
                 Metadata::Alias => Schema::String.optional(),
@@ -109,13 +105,18 @@ impl Builder<'_> {
         )
     }
 
-    fn key(&self, is_own: bool, layout: &Layout, segment: Option<&Segment>) -> Option<Schema> {
+    fn key(
+        &self,
+        is_own: bool,
+        layout: &TargetLayout,
+        segment: Option<&Segment>,
+    ) -> Option<Schema> {
         let name = format!("{}_{}", self.name, if is_own { "key" } else { "parent_key" });
         let declared = layout.key.iter().filter(|_| is_own).filter_map(|part| match *part {
-            Operand::Field(index) => {
+            KeyField::Field(index) => {
                 Some(self.member(self.name_in_message(index), index, 0, &name))
             }
-            Operand::Missing(_) => None,
+            KeyField::Missing(_) => None,
         });
         let segment = segment.filter(|_| !is_own || layout.key.is_empty());
         let parts = segment
@@ -143,12 +144,12 @@ impl Builder<'_> {
 
     fn named(&self, name: &str, schema: Schema) -> Field {
         let mut field = Field::new(&self.options.json_name(name), schema);
-        field.name = compatible(name);
+        field.name = compatible_name(name);
         field
     }
 
     fn member(&self, name: &str, index: usize, depth: usize, record: &str) -> Field {
-        self.named(name, self.field(index, depth, &format!("{record}.{}", compatible(name))))
+        self.named(name, self.field(index, depth, &format!("{record}.{}", compatible_name(name))))
     }
 
     /// `depth` dimensions are fixed, and `name` is for a group.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use waybill_core::{Table, Type};
+use waybill_core::{Diagnostic, Table, TablePattern, Type};
 use waybill_mainframe::{Copybook, Form, Member, Occurs, SequenceField, SqlTable, SqlType};
 
 use crate::syntax::{AvroNames, Name};
@@ -17,7 +17,7 @@ pub struct Description {
     pub avro: AvroNames,
     /// The table or segment that it describes.
     pub object: Option<Object>,
-    pub form: Shape,
+    pub shape: Shape,
     /// The first is the record itself.
     pub fields: Vec<Field>,
     pub primary_key: Vec<usize>,
@@ -31,6 +31,16 @@ pub struct Object {
     pub name: String,
 }
 
+impl Object {
+    pub fn parse(name: &Name) -> Result<Self, Diagnostic> {
+        let pattern = TablePattern::parse(&name.value).filter(|pattern| !pattern.has_wildcard());
+        let pattern = pattern
+            .ok_or_else(|| name.error("this is not one table's name").fix("write schema.table"))?;
+        let (schema, table) = pattern.parts();
+        Ok(Self { schema: schema.map(String::from), name: table.into() })
+    }
+}
+
 #[derive(Clone)]
 pub enum Shape {
     Columns,
@@ -40,7 +50,7 @@ pub enum Shape {
     /// It only says how segments are related.
     Database,
     /// A mistake has been reported for it.
-    Spoiled,
+    Invalid,
 }
 
 #[derive(Clone, Default)]
@@ -133,13 +143,13 @@ impl Kind {
 }
 
 /// Letter case aside, a hyphen and an underscore are the same between COBOL and SQL.
-pub fn are_alike(a: &str, b: &str) -> bool {
+pub fn names_match(a: &str, b: &str) -> bool {
     let fold = |byte: u8| if byte == b'-' { b'_' } else { byte.to_ascii_uppercase() };
     a.bytes().map(fold).eq(b.bytes().map(fold))
 }
 
 impl Description {
-    pub fn new(alias: Name, form: Shape) -> Self {
+    pub fn new(alias: Name, shape: Shape) -> Self {
         let mut description = Self {
             message_alias: Some(alias.value.clone()),
             topic: alias.value.clone(),
@@ -149,7 +159,7 @@ impl Description {
             fields: Vec::new(),
             primary_key: Vec::new(),
             segment: None,
-            form,
+            shape,
         };
         description.set_columns([]);
         description
@@ -196,7 +206,7 @@ impl Description {
         let kind = |ty: &Type| if *ty == Type::Bool { Kind::Bool } else { Kind::AsSent };
         self.set_columns(table.columns.iter().map(|column| (&column.name, kind(&column.ty))));
         self.primary_key = table.key.iter().map(|index| index + 1).collect();
-        self.form = Shape::Table(Some(table.clone()));
+        self.shape = Shape::Table(Some(table.clone()));
     }
 
     fn set_columns<'a>(&mut self, columns: impl IntoIterator<Item = (&'a String, Kind)>) {
@@ -216,12 +226,12 @@ impl Description {
     }
 
     pub fn copybook(&self) -> Option<&Arc<Copybook>> {
-        if let Shape::Copybook(copybook) = &self.form { Some(copybook) } else { None }
+        if let Shape::Copybook(copybook) = &self.shape { Some(copybook) } else { None }
     }
 
     /// If it follows a table.
     pub fn column_type(&self, field: usize) -> Option<&Type> {
-        let Shape::Table(Some(table)) = &self.form else { return None };
+        let Shape::Table(Some(table)) = &self.shape else { return None };
         Some(&table.columns.get(field.checked_sub(1)?)?.ty)
     }
 

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use waybill_core::{Diagnostic, Located, SourceFile, TablePattern};
+use waybill_core::{Diagnostic, Located, SourceFile};
 use waybill_mainframe::{Copybook, Database, SqlTable, parse_ddl};
 
-use crate::Surroundings;
 use crate::description::{Description, KeyPart, Object, Segment, Shape};
-use crate::replicator::mapped;
+use crate::replicator::describe_mapping;
+use crate::surroundings::Surroundings;
 use crate::syntax::{DescriptionCommand, Name, Origin, Syntax};
 
 const KINDS: [&str; 7] = ["DB2SQL", "SQLDDL", "ORASQL", "MSSQL", "COBOL", "IMSDBD", "TABLE"];
@@ -34,7 +34,7 @@ pub fn descriptions(
         let loaded =
             loaded.map_err(|diagnostic| loader.diagnostics.push(diagnostic)).ok().flatten();
         let mut description =
-            loaded.unwrap_or_else(|| Description::new(command.alias.clone(), Shape::Spoiled));
+            loaded.unwrap_or_else(|| Description::new(command.alias.clone(), Shape::Invalid));
         if let Some((segment, database)) = &command.segment {
             description.object =
                 Some(Object { schema: Some(database.value.clone()), name: segment.value.clone() });
@@ -54,7 +54,7 @@ pub fn descriptions(
     }
     let mappings = syntax.replicator.iter().flat_map(|replicator| &replicator.mappings);
     descriptions.extend(mappings.filter_map(|mapping| {
-        mapped(mapping).map_err(|diagnostic| diagnostics.push(diagnostic)).ok()
+        describe_mapping(mapping).map_err(|diagnostic| diagnostics.push(diagnostic)).ok()
     }));
     descriptions.into_iter().map(Arc::new).collect()
 }
@@ -92,11 +92,11 @@ impl Loader<'_> {
                 Ok(Some(Description::new(alias, Shape::Database)))
             }
             ("TABLE", Origin::Named(name) | Origin::Inline(name)) => Ok(Some(Description {
-                object: Some(object(name)?),
+                object: Some(Object::parse(name)?),
                 ..Description::new(alias, Shape::Table(None))
             })),
-            (refused @ ("CSTRUCT" | "PL1" | "XMLDTD"), _) => Err(kind
-                .error(format!("`{refused}` descriptions are not supported"))
+            (unsupported_kind @ ("CSTRUCT" | "PL1" | "XMLDTD"), _) => Err(kind
+                .error(format!("`{unsupported_kind}` descriptions are not supported"))
                 .fix("describe the record in COBOL")),
             (other, _) => Err(kind
                 .error(format!("unknown kind of description `{}`", kind.value))
@@ -152,9 +152,9 @@ impl Loader<'_> {
             }
         };
         self.diagnostics.extend(table.diagnostics.iter().cloned());
-        let is_spoiled = table.diagnostics.iter().any(Diagnostic::is_error);
-        Ok(if is_spoiled {
-            Description::new(alias, Shape::Spoiled)
+        let is_invalid = table.diagnostics.iter().any(Diagnostic::is_error);
+        Ok(if is_invalid {
+            Description::new(alias, Shape::Invalid)
         } else {
             Description::of_ddl(alias, table)
         })
@@ -224,12 +224,4 @@ impl Loader<'_> {
             skip: own.copybook().map_or(0, |copybook| skip(last, copybook)),
         }))
     }
-}
-
-pub fn object(name: &Name) -> Result<Object, Diagnostic> {
-    let pattern = TablePattern::parse(&name.value).filter(|pattern| !pattern.has_wildcard());
-    let pattern = pattern
-        .ok_or_else(|| name.error("this is not one table's name").fix("write schema.table"))?;
-    let (schema, table) = pattern.parts();
-    Ok(Object { schema: schema.map(String::from), name: table.into() })
 }

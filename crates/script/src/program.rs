@@ -1,13 +1,60 @@
 //! A script that has been checked. Every name has become an index.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use waybill_core::Located;
+use waybill_format::avro::legal_name;
 
+use crate::description::Description;
 use crate::functions::Function;
-use crate::syntax::{Name, Remedy};
+use crate::syntax::{Name, Remedy, Syntax};
 use crate::url::KafkaUrl;
 use crate::value::Val;
+
+/// A script that has no errors.
+pub struct Script {
+    pub(crate) syntax: Syntax,
+    /// Those of the script's commands, in order; then tables that are taken as they come.
+    pub(crate) descriptions: Vec<Arc<Description>>,
+    pub(crate) program: Program,
+}
+
+impl Script {
+    pub fn job_name(&self) -> Option<&Located<String>> {
+        self.syntax.job_name.as_ref()
+    }
+
+    /// The source datastore's URL.
+    pub fn source_url(&self) -> &Located<String> {
+        &self.program.source.url
+    }
+
+    /// If the source is a record file, the size of its largest layout.
+    pub fn record_size(&self) -> Option<usize> {
+        let source = &self.program.source;
+        let sizes = source
+            .descriptions
+            .iter()
+            .filter_map(|&index| Some(self.descriptions[index].copybook()?.size()));
+        sizes.max().filter(|_| source.is_record_file)
+    }
+
+    pub fn target_urls(&self) -> impl Iterator<Item = &Located<KafkaUrl>> {
+        self.program.targets.iter().map(|target| &target.url)
+    }
+
+    /// The topics that its URLs name. `SETURL` can name others.
+    pub fn topics(&self) -> Vec<String> {
+        let mut topics = Vec::new();
+        for target in &self.program.targets {
+            topics.extend(target.layouts.iter().map(|layout| layout.topic.clone()));
+        }
+        topics.sort();
+        topics.dedup();
+        topics
+    }
+}
 
 pub struct Program {
     pub options: Options,
@@ -36,11 +83,21 @@ pub struct Options {
     pub metadata: Vec<(Metadata, String, String)>,
 }
 
+impl Options {
+    pub fn json_name(&self, name: &str) -> String {
+        if self.has_compatible_names { compatible_name(name) } else { name.into() }
+    }
+}
+
+pub fn compatible_name(name: &str) -> String {
+    legal_name(name).to_ascii_lowercase()
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Metadata {
     ObjectName,
     Alias,
-    Clock,
+    StoreClock,
     Timestamp,
     Operation,
     Sequence,
@@ -62,15 +119,15 @@ pub struct Target {
     pub alias: String,
     pub url: Located<KafkaUrl>,
     pub is_binary: bool,
-    pub notation: Notation,
+    pub format: MessageFormat,
     pub has_tombstones: bool,
-    pub layouts: Vec<Layout>,
+    pub layouts: Vec<TargetLayout>,
     /// Each description's place in `layouts`.
     pub layout_of: HashMap<usize, usize>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Notation {
+pub enum MessageFormat {
     Json,
     /// With Confluent's framing, if there is a registry.
     Avro,
@@ -79,17 +136,17 @@ pub enum Notation {
 }
 
 /// One of a target's descriptions.
-pub struct Layout {
+pub struct TargetLayout {
     pub description: usize,
     pub topic: String,
-    pub key: Vec<Operand>,
+    pub key: Vec<KeyField>,
     /// The key is from a `KEY IS`, which goes ahead of IMS's concatenated key.
     pub is_key_declared: bool,
 }
 
 /// A field of a description.
 #[derive(Clone)]
-pub enum Operand {
+pub enum KeyField {
     Field(usize),
     /// The table lacks it for now.
     Missing(String),
@@ -114,7 +171,7 @@ pub enum Statement {
     /// Of a field that its table lacks for now. Passing over it could send what was to be hidden.
     SetMissing(String),
     Evaluate(Expression),
-    Choice {
+    Conditional {
         subject: Option<Expression>,
         branches: Vec<(Expression, Block)>,
         otherwise: Block,
@@ -136,7 +193,7 @@ pub enum Expression {
     Call(&'static Function, Vec<Expression>),
     Not(Box<Expression>),
     /// The first operand decides if it is this; otherwise the second does.
-    Either {
+    Logical {
         decisive: bool,
         operands: Box<[Expression; 2]>,
     },

@@ -3,19 +3,19 @@
 use waybill_core::Diagnostic;
 use waybill_mainframe::SequenceField;
 
-use crate::description::{Description, KeyPart, Segment, Shape};
-use crate::load::object;
+use crate::description::{Description, KeyPart, Object, Segment, Shape};
+
 use crate::syntax::{
     DatastoreCommand, DescribedBy, Mapping, Process, Reference, Statement, Syntax, Term,
 };
 
-pub fn mapped(mapping: &Mapping) -> Result<Description, Diagnostic> {
+pub fn describe_mapping(mapping: &Mapping) -> Result<Description, Diagnostic> {
     let root_key = |length| KeyPart {
         field: SequenceField { name: "root_key".into(), offset: 0, length, ty: 'X' },
         layout: None,
     };
     Ok(Description {
-        object: Some(object(&mapping.table)?),
+        object: Some(Object::parse(&mapping.table)?),
         avro: mapping.avro.clone(),
         topic: mapping
             .topic
@@ -51,7 +51,7 @@ pub fn expand_replicator(syntax: &mut Syntax, diagnostics: &mut Vec<Diagnostic>)
     let word = |text: &str| replicator.target.with(text.to_owned());
     for (url, kind, format, alias) in [
         (&replicator.source, word("UTSCDC"), Vec::new(), "SOURCE"),
-        (&replicator.target, replicator.nature.clone(), replicator.format.clone(), "TARGET"),
+        (&replicator.target, replicator.kind.clone(), replicator.format.clone(), "TARGET"),
     ] {
         syntax.datastores.push(DatastoreCommand {
             url: url.clone(),

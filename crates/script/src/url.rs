@@ -1,5 +1,7 @@
 //! `kafka://[host[:port]]/[topic][ /<partition> | /key | /root_key | / ]`
 
+use waybill_core::{Error, Result};
+
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct KafkaUrl {
     /// Empty if it names none.
@@ -20,7 +22,7 @@ pub enum Suffix {
     SetKey,
 }
 
-pub const FORM: &str =
+pub const URL_SYNTAX: &str =
     "write kafka://[host:port]/topic, then nothing, /key, /root_key, /<partition> or /";
 
 impl KafkaUrl {
@@ -78,4 +80,10 @@ fn suffix(segment: &str) -> Option<Suffix> {
             .filter(|partition| (0..100_000).contains(partition))
             .map(Suffix::Partition),
     }
+}
+
+pub fn check_topic(name: &str) -> Result<()> {
+    waybill_core::topic::fault(name).map_or(Ok(()), |fault| {
+        Err(Error::bad_record(fault.message).fix(fault.fix.unwrap_or_default()))
+    })
 }

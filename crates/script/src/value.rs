@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::cmp::Ordering;
 
-use waybill_core::calendar::ParsedDateTime;
+use waybill_core::calendar::{MICROS_PER_DAY, ParsedDateTime};
 use waybill_core::{Decimal, Error, Result, Type, Value};
 use waybill_format::json::{JsonBuffer, render};
 use waybill_format::text::{self, Fraction};
@@ -11,7 +11,7 @@ use waybill_format::text::{self, Fraction};
 use crate::description::Kind;
 use crate::syntax::Literal;
 
-pub const MAX_VALUE: usize = 16 << 20;
+pub const MAX_VALUE_BYTES: usize = 16 << 20;
 /// Starts the message for a field that is needed and unknown.
 pub const NOT_SENT: &str = "the source did not send ";
 
@@ -255,7 +255,7 @@ impl<'a> Val<'a> {
                 )
             }
             (Kind::Date | Kind::Time | Kind::Timestamp, _) => {
-                moment_text(&ParsedDateTime::parse(self.text().ok()?.trim())?, kind)?.into()
+                date_time_text(&ParsedDateTime::parse(self.text().ok()?.trim())?, kind)?.into()
             }
         })
     }
@@ -267,14 +267,14 @@ pub fn timestamp(out: &mut Vec<u8>, days: i32, micros: i64) {
     text::time(out, micros, Fraction::Digits(6));
 }
 
-fn moment_text(moment: &ParsedDateTime<'_>, kind: Kind) -> Option<String> {
+fn date_time_text(parsed: &ParsedDateTime<'_>, kind: Kind) -> Option<String> {
     let mut out = Vec::new();
-    match (kind, moment.days, moment.micros) {
-        (Kind::Time, None, Some(micros)) if moment.finer.is_empty() => {
+    match (kind, parsed.days, parsed.micros) {
+        (Kind::Time, None, Some(micros)) if parsed.finer.is_empty() => {
             text::time(&mut out, micros, Fraction::SixIfAny)
         }
         (Kind::Time, None, Some(micros)) => text::time(&mut out, micros, Fraction::Digits(6)),
-        (Kind::Date, Some(days), None | Some(0)) if moment.finer.is_empty() => {
+        (Kind::Date, Some(days), None | Some(0)) if parsed.finer.is_empty() => {
             text::date(&mut out, days.into())
         }
         // Oracle's dates have a time.
@@ -283,24 +283,12 @@ fn moment_text(moment: &ParsedDateTime<'_>, kind: Kind) -> Option<String> {
         }
         _ => return None,
     }
-    out.raw(moment.finer);
+    out.raw(parsed.finer);
     String::from_utf8(out).ok()
 }
 
-pub fn write_hex(out: &mut Vec<u8>, bytes: &[u8]) {
-    out.extend(
-        bytes
-            .iter()
-            .flat_map(|byte| [byte >> 4, byte & 15])
-            .map(|digit| b"0123456789ABCDEF"[usize::from(digit)]),
-    );
-}
-
-/// An odd count of digits gets a leading 0.
-pub fn from_hex(digits: &str) -> Option<Vec<u8>> {
-    let byte = |pair: &[u8]| {
-        pair.iter()
-            .try_fold(0, |byte, &digit| Some(byte << 4 | char::from(digit).to_digit(16)? as u8))
-    };
-    digits.as_bytes().rchunks(2).rev().map(byte).collect()
+/// It wraps in 2042, as the hardware's does.
+pub fn store_clock(epoch_micros: i64) -> [u8; 8] {
+    const MICROS_FROM_1900_TO_1970: i64 = 25_567 * MICROS_PER_DAY;
+    (epoch_micros.wrapping_add(MICROS_FROM_1900_TO_1970) << 12).to_be_bytes()
 }

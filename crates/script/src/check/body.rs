@@ -11,14 +11,14 @@ use crate::syntax::{self, Literal, Operator, Reference, Term};
 use crate::value::Val;
 
 /// What stands in for an expression that has a mistake.
-pub const SPOILED: (Expression, Type) = (Expression::Missing(String::new()), Type::Any);
+pub const ERROR_PLACEHOLDER: (Expression, Type) = (Expression::Missing(String::new()), Type::Any);
 
 impl Checker<'_> {
     fn nested<T>(&mut self, span: &Span, check: impl FnOnce(&mut Self) -> T) -> Option<T> {
         if self.depth == MAX_NESTING {
-            let is_said =
+            let is_reported =
                 self.diagnostics.last().is_some_and(|last| last.message == too_deep(span).message);
-            self.diagnostics.extend((!is_said).then(|| too_deep(span)));
+            self.diagnostics.extend((!is_reported).then(|| too_deep(span)));
             return None;
         }
         self.depth += 1;
@@ -34,7 +34,7 @@ impl Checker<'_> {
                 syntax::Statement::Assign(Reference { name, .. }, _)
                 | syntax::Statement::Call(name, _)
                 | syntax::Statement::For { variable: name, .. } => &name.span,
-                syntax::Statement::Choice { subject, branches, .. } => {
+                syntax::Statement::Conditional { subject, branches, .. } => {
                     &subject.as_ref().or(branches.first().map(|(test, _)| test))?.span
                 }
             };
@@ -57,7 +57,7 @@ impl Checker<'_> {
                 }
                 Statement::Evaluate(call)
             }
-            syntax::Statement::Choice { subject, branches, otherwise } => {
+            syntax::Statement::Conditional { subject, branches, otherwise } => {
                 let checked = subject.as_ref().map(|subject| self.value(subject));
                 let branch = |(test, block): &(_, _)| {
                     checked.iter().for_each(|(subject, _)| self.warn_if_never_equal(subject, test));
@@ -68,7 +68,7 @@ impl Checker<'_> {
                     (test, self.block(block))
                 };
                 let branches = branches.iter().map(branch).collect();
-                Statement::Choice {
+                Statement::Conditional {
                     subject: checked.map(|(subject, _)| subject),
                     branches,
                     otherwise: self.block(otherwise),
@@ -87,9 +87,9 @@ impl Checker<'_> {
         written: &syntax::Expression,
     ) -> Option<Statement> {
         let name = &reference.name;
-        self.setting = self.variable(name);
+        self.assigning = self.variable(name);
         let (value, ty) = self.value(written);
-        self.setting = None;
+        self.assigning = None;
         if reference.is_before {
             self.diagnostics.push(name.error("`@BEFORE` is only for reading").fix("remove it"));
         }
@@ -153,22 +153,22 @@ impl Checker<'_> {
             self.diagnostics.push(name.error(count));
             return FieldRef { description, field, subscripts: Vec::new(), open, is_before: false };
         };
-        for &table in &dimensions[..outer] {
+        for &array in &dimensions[..outer] {
             let fix = format!(
                 "write {}[n], or run this under NORM for `{}`",
                 name.value,
-                described.name_of(table)
+                described.name_of(array)
             );
-            self.unsubscripted.push(((description, table), name.error(&count).fix(fix)));
+            self.unsubscripted.push(((description, array), name.error(&count).fix(fix)));
         }
         let mut subscripts = Vec::new();
-        for (written, &table) in reference.subscripts.iter().zip(&dimensions[outer..]) {
-            let most = described.fields[table].occurs.map_or(0, |occurs| occurs.most as i64);
+        for (written, &array) in reference.subscripts.iter().zip(&dimensions[outer..]) {
+            let max = described.fields[array].occurs.map_or(0, |occurs| occurs.most as i64);
             let subscript = self.number(written);
-            if matches!(&subscript, Expression::Constant(index) if !index.int().is_ok_and(|index| (1..=most).contains(&index)))
+            if matches!(&subscript, Expression::Constant(index) if !index.int().is_ok_and(|index| (1..=max).contains(&index)))
             {
                 self.diagnostics
-                    .push(written.error(format!("this subscript must be from 1 to {most}")));
+                    .push(written.error(format!("this subscript must be from 1 to {max}")));
             }
             subscripts.push(subscript);
         }
@@ -176,13 +176,14 @@ impl Checker<'_> {
     }
 
     pub(super) fn value(&mut self, written: &syntax::Expression) -> (Expression, Type) {
-        let checked =
-            self.nested(&written.span, |checker| checker.term(written)).unwrap_or(SPOILED);
+        let checked = self
+            .nested(&written.span, |checker| checker.term(written))
+            .unwrap_or(ERROR_PLACEHOLDER);
         if checked.1 == Type::Nothing {
             self.diagnostics.push(
                 written.error("this call gives no value").fix("make it a statement of its own"),
             );
-            return SPOILED;
+            return ERROR_PLACEHOLDER;
         }
         checked
     }
@@ -243,7 +244,7 @@ impl Checker<'_> {
             Term::Call(name, arguments) => return self.call(name, arguments),
             Term::Binary(Operator::Arithmetic(name), left, right) => {
                 let operands = vec![self.number(left), self.number(right)];
-                return crate::functions::named(name).map_or(SPOILED, |function| {
+                return crate::functions::named(name).map_or(ERROR_PLACEHOLDER, |function| {
                     (Expression::Call(function, operands), Type::Number)
                 });
             }
@@ -260,7 +261,7 @@ impl Checker<'_> {
                 }
                 Expression::Compare(*outcomes, operands.map(|(operand, _)| operand).into())
             }
-            Term::Binary(operator, left, right) => Expression::Either {
+            Term::Binary(operator, left, right) => Expression::Logical {
                 decisive: *operator == Operator::Or,
                 operands: [self.number(left), self.number(right)].into(),
             },
@@ -270,7 +271,7 @@ impl Checker<'_> {
 
     fn read(&mut self, reference: &Reference) -> (Expression, Type) {
         if let Some(variable) = self.bare_variable(reference) {
-            if self.setting != Some(variable) {
+            if self.assigning != Some(variable) {
                 self.unread.remove(&variable);
             }
             return (Expression::Variable(variable), Type::Any);

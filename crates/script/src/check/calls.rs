@@ -1,8 +1,8 @@
 //! Calls of built-in functions, against their parameters.
 
 use super::Checker;
-use super::body::SPOILED;
-use super::names::{Found, Side, is_named};
+use super::body::ERROR_PLACEHOLDER;
+use super::names::{Found, Side, same_name};
 use crate::description::Shape;
 use crate::functions::{self, Parameter, Type};
 use crate::program::Expression;
@@ -18,38 +18,45 @@ impl Checker<'_> {
         let Some(function) = functions::named(&name.value) else {
             let diagnostic = name.error(format!("there is no function named `{}`", name.value));
             self.diagnostics.push(
-                match self.syntax.procedures.iter().any(|procedure| is_named(&procedure.name, name))
+                match self
+                    .syntax
+                    .procedures
+                    .iter()
+                    .any(|procedure| same_name(&procedure.name, name))
                 {
                     true => diagnostic.fix(format!("write CALLPROC({})", name.value)),
                     false => diagnostic
                         .suggest(&name.value, functions::all().map(|function| function.name())),
                 },
             );
-            return SPOILED;
+            return ERROR_PLACEHOLDER;
         };
         self.writes |= matches!(function.name(), "REPLICATE" | "APPLY");
         let parameters = function.parameters;
-        let most = if matches!(parameters, [.., Parameter::Values]) {
+        let max = if matches!(parameters, [.., Parameter::Values]) {
             usize::MAX
         } else {
             parameters.len()
         };
-        if !(function.required()..=most).contains(&arguments.len()) {
+        if !(function.required()..=max).contains(&arguments.len()) {
             let message =
                 format!("`{}` cannot take {} argument(s)", function.name(), arguments.len());
             self.diagnostics.push(name.error(message).fix(format!("write {}", function.signature)));
-            return SPOILED;
+            return ERROR_PLACEHOLDER;
         }
 
-        let (mut checked, mut is_whole) = (Vec::new(), true);
+        let (mut checked, mut are_all_valid) = (Vec::new(), true);
         for (position, written) in arguments.iter().enumerate() {
-            let target = checked.first().filter(|_| is_whole).map(Expression::index);
+            let target = checked.first().filter(|_| are_all_valid).map(Expression::index);
             let argument =
                 self.argument(parameters[position.min(parameters.len() - 1)], written, target);
-            is_whole &= argument.is_some();
+            are_all_valid &= argument.is_some();
             checked.extend(argument);
         }
-        (if is_whole { Expression::Call(function, checked) } else { SPOILED.0 }, function.returns)
+        (
+            if are_all_valid { Expression::Call(function, checked) } else { ERROR_PLACEHOLDER.0 },
+            function.returns,
+        )
     }
 
     /// `target` is the first argument, if that has no mistake.
@@ -65,27 +72,29 @@ impl Checker<'_> {
             Parameter::Checked(check) => {
                 let (value, _) = self.value(written);
                 if let Expression::Constant(constant) = &value {
-                    self.note(check(constant).map_err(|error| error.diagnostic.at(&written.span)));
+                    self.report(
+                        check(constant).map_err(|error| error.diagnostic.at(&written.span)),
+                    );
                 }
                 return Some(value);
             }
             Parameter::Field => match self.value(written).0 {
                 Expression::Field(field) => return Some(Expression::Field(field)),
                 missing @ Expression::Missing(_) => return Some(missing),
-                _ => self.note(Err(written.error("expected a field here")))?,
+                _ => self.report(Err(written.error("expected a field here")))?,
             },
             Parameter::Repeating => return self.repeating(written),
             Parameter::Word(words) => {
                 let word = self.word(written, "a word")?;
                 let found = words.iter().position(|known| known.eq_ignore_ascii_case(&word.value));
-                self.note(found.ok_or_else(|| {
+                self.report(found.ok_or_else(|| {
                     word.error(format!("`{}` is not one of the choices here", word.value))
                         .suggest(&word.value, words)
                 }))?
             }
             Parameter::Source => self
                 .word(written, "the source's alias")
-                .map(|name| self.source_named(&name))
+                .map(|name| self.check_source_alias(&name))
                 .map(|()| 0)?,
             Parameter::Target => self.written_target(written)?,
             Parameter::UrlTarget => {
@@ -108,8 +117,8 @@ impl Checker<'_> {
                 let found =
                     self.description(&name, &self.source.descriptions.clone(), "the source")?;
                 let is_layout =
-                    matches!(self.descriptions[found].form, Shape::Copybook(_) | Shape::Spoiled);
-                self.note(
+                    matches!(self.descriptions[found].shape, Shape::Copybook(_) | Shape::Invalid);
+                self.report(
                     is_layout
                         .then_some(found)
                         .ok_or_else(|| name.error("only a COBOL description can read bytes")),
@@ -119,9 +128,9 @@ impl Checker<'_> {
                 let (name, procedures) =
                     (self.word(written, "a procedure's name")?, &self.syntax.procedures);
                 let Some(found) =
-                    procedures.iter().position(|procedure| is_named(&procedure.name, &name))
+                    procedures.iter().position(|procedure| same_name(&procedure.name, &name))
                 else {
-                    self.unknown(
+                    self.report_unknown(
                         &name,
                         "procedure",
                         procedures.iter().map(|procedure| &*procedure.name.value).collect(),
@@ -136,7 +145,7 @@ impl Checker<'_> {
 
     /// A bare name, or one in quotes.
     fn word(&mut self, written: &syntax::Expression, wanted: &str) -> Option<Name> {
-        self.note(match &*written.value {
+        self.report(match &*written.value {
             Term::Literal(Literal::Text(text)) => Ok(written.with(text.clone())),
             Term::Reference(it)
                 if it.qualifiers.is_empty() && it.subscripts.is_empty() && !it.is_before =>
@@ -150,8 +159,8 @@ impl Checker<'_> {
     fn written_target(&mut self, written: &syntax::Expression) -> Option<usize> {
         let name = self.word(written, "a target's alias")?;
         let target = self.target(&name)?;
-        let refusal = || name.error("a binary datastore takes only records with invalid data");
-        self.note((!self.targets[target].is_binary).then_some(target).ok_or_else(refusal))
+        let error = || name.error("a binary datastore takes only records with invalid data");
+        self.report((!self.targets[target].is_binary).then_some(target).ok_or_else(error))
     }
 
     fn check_takes_key(&mut self, index: usize, written: &syntax::Expression) {
@@ -176,16 +185,16 @@ impl Checker<'_> {
     }
 
     fn repeating(&mut self, written: &syntax::Expression) -> Option<Expression> {
-        let refusal = || written.error("expected a field with `OCCURS` here");
-        let Term::Reference(reference) = &*written.value else { return self.note(Err(refusal())) };
+        let error = || written.error("expected a field with `OCCURS` here");
+        let Term::Reference(reference) = &*written.value else { return self.report(Err(error())) };
         match self.field(Side::Source, reference)? {
             Found::Field { description, field, .. }
                 if self.descriptions[description].fields[field].occurs.is_some() =>
             {
-                self.normalised.insert((description, field));
+                self.norm_arrays.insert((description, field));
                 Some(Expression::Field(self.field_ref(description, field, reference, 1)))
             }
-            _ => self.note(Err(refusal())),
+            _ => self.report(Err(error())),
         }
     }
 }

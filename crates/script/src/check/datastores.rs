@@ -4,25 +4,25 @@ use waybill_core::{Diagnostic, Span, near_miss};
 use waybill_format::check_topic_name;
 
 use super::Checker;
-use super::names::is_named;
+use super::names::same_name;
 use crate::description::Shape;
-use crate::program::{Notation, Target};
+use crate::program::{MessageFormat, Target};
 use crate::syntax::{DatastoreCommand, DescribedBy, Name};
-use crate::url::{FORM, KafkaUrl, Suffix};
+use crate::url::{KafkaUrl, Suffix, URL_SYNTAX};
 
 const SOURCE_KINDS: [&str; 6] = ["UTSCDC", "IMSCDC", "VSAMCDC", "ORACLECDC", "BINARY", "JSON"];
 
 impl<'a> Checker<'a> {
     pub(super) fn datastores(&mut self, start: &Span) {
         let syntax = self.syntax;
-        self.refuse_repeats(
+        self.report_duplicates(
             "a datastore",
             syntax.datastores.iter().filter_map(|command| command.alias.as_ref()),
         );
-        self.refuse_repeats("a group", syntax.groups.iter());
+        self.report_duplicates("a group", syntax.groups.iter());
         for group in (0..syntax.groups.len()).map(Some).chain([None]) {
             let members = syntax.descriptions.iter().filter(|command| command.group == group);
-            self.refuse_repeats("a description", members.map(|command| &command.alias));
+            self.report_duplicates("a description", members.map(|command| &command.alias));
         }
         for (command, description) in syntax.descriptions.iter().zip(self.descriptions) {
             command.key.iter().flatten().for_each(|part| _ = self.key_part(description, part));
@@ -30,7 +30,7 @@ impl<'a> Checker<'a> {
 
         let read = syntax.processes.first().and_then(|process| process.source.as_ref());
         let is_read = |command: &&DatastoreCommand| {
-            command.alias.as_ref().zip(read).is_some_and(|(alias, read)| is_named(alias, read))
+            command.alias.as_ref().zip(read).is_some_and(|(alias, read)| same_name(alias, read))
         };
         let is_written = |command: &DatastoreCommand| {
             let exceptions = syntax.datastores.iter().filter_map(|other| other.exception.as_ref());
@@ -38,7 +38,7 @@ impl<'a> Checker<'a> {
                 syntax.processes.iter().flat_map(|process| &process.targets).chain(exceptions);
             KafkaUrl::has_scheme(&command.url.value)
                 || written
-                    .any(|name| command.alias.as_ref().is_some_and(|alias| is_named(alias, name)))
+                    .any(|name| command.alias.as_ref().is_some_and(|alias| same_name(alias, name)))
         };
         let source = syntax
             .datastores
@@ -62,15 +62,15 @@ impl<'a> Checker<'a> {
                     command
                         .url
                         .error("a script has one source, and its targets are Kafka's")
-                        .fix(FORM),
+                        .fix(URL_SYNTAX),
                 ),
             }
         }
         self.source.exception = source.and_then(|source| self.target(source.exception.as_ref()?));
-        self.report_missing(source.is_some(), start);
+        self.report_missing_commands(source.is_some(), start);
     }
 
-    fn report_missing(&mut self, has_source: bool, start: &Span) {
+    fn report_missing_commands(&mut self, has_source: bool, start: &Span) {
         let syntax = self.syntax;
         let from = syntax
             .procedures
@@ -85,7 +85,7 @@ impl<'a> Checker<'a> {
             let aliases: Vec<_> = self
                 .descriptions
                 .iter()
-                .filter(|it| !matches!(it.form, Shape::Database))
+                .filter(|it| !matches!(it.shape, Shape::Database))
                 .map(|it| it.alias.value.as_str())
                 .collect();
             let aliases = if aliases.is_empty() { "DUMMY".into() } else { aliases.join(", ") };
@@ -127,7 +127,7 @@ impl<'a> Checker<'a> {
                 .clone()
                 .into_iter()
                 .for_each(|index| _ = self.target_key(key, index));
-            self.refuse_strangers(key, &self.source.descriptions.clone());
+            self.report_unknown_key_fields(key, &self.source.descriptions.clone());
             self.diagnostics.push(
                 key[0]
                     .name
@@ -138,8 +138,8 @@ impl<'a> Checker<'a> {
         let Some(kind) = &command.kind else { return };
         let name = kind.value.to_ascii_uppercase();
         self.source.is_record_file = name == "BINARY";
-        let first = self.source.descriptions.first().map(|&index| &self.descriptions[index].form);
-        if self.source.is_record_file && !matches!(first, Some(Shape::Copybook(_) | Shape::Spoiled))
+        let first = self.source.descriptions.first().map(|&index| &self.descriptions[index].shape);
+        if self.source.is_record_file && !matches!(first, Some(Shape::Copybook(_) | Shape::Invalid))
         {
             self.diagnostics.push(kind.error("a record file's first description must be in COBOL"));
         } else if matches!(name.as_str(), "DELIMITED" | "AVRO") {
@@ -160,13 +160,13 @@ impl<'a> Checker<'a> {
         match &command.described_by {
             Some(DescribedBy::Dummy) => found.clone_from(&self.source.descriptions),
             Some(DescribedBy::Group(name)) => {
-                match syntax.groups.iter().position(|group| is_named(group, name)) {
+                match syntax.groups.iter().position(|group| same_name(group, name)) {
                     Some(group) => found.extend(
                         (0..syntax.descriptions.len())
                             .filter(|&index| syntax.descriptions[index].group == Some(group)),
                     ),
                     None => {
-                        self.unknown(
+                        self.report_unknown(
                             name,
                             "group",
                             syntax.groups.iter().map(|group| &*group.value).collect(),
@@ -177,13 +177,13 @@ impl<'a> Checker<'a> {
             }
             Some(DescribedBy::Aliases(names)) => {
                 for name in names {
-                    match earlier().rfind(|(_, description)| is_named(&description.alias, name)) {
+                    match earlier().rfind(|(_, description)| same_name(&description.alias, name)) {
                         Some((index, _)) if !found.contains(&index) => found.push(index),
                         Some(_) => {}
                         None if syntax
                             .descriptions
                             .iter()
-                            .any(|later| is_named(&later.alias, name)) =>
+                            .any(|later| same_name(&later.alias, name)) =>
                         {
                             self.diagnostics.push(
                                 name.error("this description comes after its datastore")
@@ -193,10 +193,10 @@ impl<'a> Checker<'a> {
                                 syntax
                                     .descriptions
                                     .iter()
-                                    .position(|later| is_named(&later.alias, name)),
+                                    .position(|later| same_name(&later.alias, name)),
                             );
                         }
-                        None => self.unknown(
+                        None => self.report_unknown(
                             name,
                             "description",
                             earlier().map(|(_, it)| &*it.alias.value).collect(),
@@ -207,14 +207,14 @@ impl<'a> Checker<'a> {
             // That it lacks the clause has been said.
             None => found.extend(earlier().map(|(index, _)| index)),
         }
-        found.retain(|&index| !matches!(descriptions[index].form, Shape::Database));
+        found.retain(|&index| !matches!(descriptions[index].shape, Shape::Database));
         found
     }
 
-    fn notation(&mut self, command: &DatastoreCommand, is_exception: bool) -> Notation {
-        let mut notation = Notation::Json;
+    fn format(&mut self, command: &DatastoreCommand, is_exception: bool) -> MessageFormat {
+        let mut format = MessageFormat::Json;
         match command.kind.as_ref().map(|kind| (kind, kind.value.to_ascii_uppercase())) {
-            Some((_, name)) if name == "AVRO" && !is_exception => notation = Notation::Avro,
+            Some((_, name)) if name == "AVRO" && !is_exception => format = MessageFormat::Avro,
             Some((kind, name)) if name != "JSON" && !(name == "BINARY" && is_exception) => {
                 let (what, fix) = if is_exception {
                     ("exceptions", "write JSON or BINARY")
@@ -229,29 +229,29 @@ impl<'a> Checker<'a> {
         for word in &command.format {
             match word.value.to_ascii_uppercase().as_str() {
                 "TOMBSTONE" => {}
-                "CONFLUENT" | "PLAIN" if notation == Notation::Json => self
+                "CONFLUENT" | "PLAIN" if format == MessageFormat::Json => self
                     .diagnostics
                     .push(word.error("this format is Avro's").fix("remove it, or write `OF AVRO`")),
-                "CONFLUENT" => notation = Notation::ConfluentAvro,
-                "PLAIN" => notation = Notation::PlainAvro,
+                "CONFLUENT" => format = MessageFormat::ConfluentAvro,
+                "PLAIN" => format = MessageFormat::PlainAvro,
                 other => self.diagnostics.push(
                     word.error(format!("unknown format `{}`", word.value))
                         .suggest(other, ["CONFLUENT", "PLAIN", "TOMBSTONE"]),
                 ),
             }
         }
-        notation
+        format
     }
 
     fn add_target(&mut self, command: &DatastoreCommand, exception: Option<&Name>) {
         let Some(alias) = &command.alias else { return };
-        let is_exception = exception.is_some_and(|name| is_named(name, alias));
+        let is_exception = exception.is_some_and(|name| same_name(name, alias));
         let url = KafkaUrl::parse(&command.url.value)
-            .ok_or_else(|| command.url.error("this is not a Kafka URL").fix(FORM));
-        let url = self.note(url).map(|url| command.url.with(url));
+            .ok_or_else(|| command.url.error("this is not a Kafka URL").fix(URL_SYNTAX));
+        let url = self.report(url).map(|url| command.url.with(url));
         let is_binary = is_exception
             && command.kind.as_ref().is_some_and(|kind| kind.value.eq_ignore_ascii_case("BINARY"));
-        let notation = self.notation(command, is_exception);
+        let format = self.format(command, is_exception);
         if let Some(name) = &command.exception {
             self.diagnostics.push(
                 name.error("only the source has an exception datastore")
@@ -260,7 +260,7 @@ impl<'a> Checker<'a> {
         }
 
         let descriptions = self.described_by(command);
-        command.key.iter().for_each(|key| self.refuse_strangers(key, &descriptions));
+        command.key.iter().for_each(|key| self.report_unknown_key_fields(key, &descriptions));
         let layouts: Vec<_> = descriptions
             .into_iter()
             .map(|index| self.layout(command, url.as_ref(), index))
@@ -298,13 +298,13 @@ impl<'a> Checker<'a> {
         }
         let any_topic = url.with(url.value.topic_for("topic"));
         if !url.value.topic.is_empty() {
-            self.note(check_topic_name(&any_topic));
+            self.report(check_topic_name(&any_topic));
         }
         self.targets.push(Target {
             alias: alias.value.clone(),
             url,
             is_binary,
-            notation,
+            format,
             has_tombstones,
             layout_of: layouts
                 .iter()

@@ -4,9 +4,9 @@ use waybill_core::{Diagnostic, Located};
 use waybill_format::check_topic_name;
 
 use super::Checker;
-use super::names::{is_named, lacks_field};
+use super::names::{lacks_field, same_name};
 use crate::description::{Description, Shape};
-use crate::program::{Layout, Operand};
+use crate::program::{KeyField, TargetLayout};
 use crate::syntax::{DatastoreCommand, Reference};
 use crate::url::{KafkaUrl, Suffix};
 
@@ -16,7 +16,7 @@ impl Checker<'_> {
         target: &DatastoreCommand,
         url: Option<&Located<KafkaUrl>>,
         index: usize,
-    ) -> Layout {
+    ) -> TargetLayout {
         let description = &self.descriptions[index];
         let own = self.syntax.descriptions.get(index).and_then(|command| command.key.as_ref());
         let declared =
@@ -26,16 +26,16 @@ impl Checker<'_> {
             });
         let is_key_declared = declared.is_some();
         let key = declared.unwrap_or_else(|| {
-            description.primary_key.iter().copied().map(Operand::Field).collect()
+            description.primary_key.iter().copied().map(KeyField::Field).collect()
         });
 
         let Some(url) = url else {
-            return Layout { description: index, topic: String::new(), key, is_key_declared };
+            return TargetLayout { description: index, topic: String::new(), key, is_key_declared };
         };
         if url.value.is_generic() {
             let fix =
                 "give the description a `TOPIC` of letters, digits, dots, underscores and hyphens";
-            self.note(
+            self.report(
                 check_topic_name(&description.alias.with(description.topic.clone()))
                     .map_err(|diagnostic| diagnostic.fix(fix)),
             );
@@ -43,8 +43,10 @@ impl Checker<'_> {
         let from_segments = || {
             self.source.descriptions.iter().any(|&index| self.descriptions[index].segment.is_some())
         };
-        let is_settled =
-            matches!(description.form, Shape::Columns | Shape::Copybook(_) | Shape::Table(Some(_)));
+        let is_settled = matches!(
+            description.shape,
+            Shape::Columns | Shape::Copybook(_) | Shape::Table(Some(_))
+        );
         if matches!(url.value.suffix, Suffix::Key | Suffix::RootKey)
             && key.is_empty()
             && !is_key_declared
@@ -57,7 +59,7 @@ impl Checker<'_> {
             ));
             self.diagnostics.push(warning.fix("add `KEY IS` to the description or the target"));
         }
-        Layout {
+        TargetLayout {
             description: index,
             topic: url.value.topic_for(&description.topic),
             key,
@@ -66,12 +68,12 @@ impl Checker<'_> {
     }
 
     /// What a datastore's `KEY IS` says of one of its descriptions, if anything.
-    pub(super) fn target_key(&mut self, key: &[Reference], index: usize) -> Option<Vec<Operand>> {
+    pub(super) fn target_key(&mut self, key: &[Reference], index: usize) -> Option<Vec<KeyField>> {
         let description = &self.descriptions[index];
         let is_for_another = |part: &&Reference| {
             part.qualifiers.first().is_some_and(|first| {
-                !is_named(first, &description.alias)
-                    && self.descriptions.iter().any(|other| is_named(first, &other.alias))
+                !same_name(first, &description.alias)
+                    && self.descriptions.iter().any(|other| same_name(first, &other.alias))
             })
         };
         let parts: Vec<_> = key.iter().filter(|part| !is_for_another(part)).collect();
@@ -86,7 +88,7 @@ impl Checker<'_> {
     }
 
     /// Reports the parts of a key that none of these descriptions has.
-    pub(super) fn refuse_strangers(&mut self, key: &[Reference], descriptions: &[usize]) {
+    pub(super) fn report_unknown_key_fields(&mut self, key: &[Reference], descriptions: &[usize]) {
         let all = || descriptions.iter().map(|&index| &self.descriptions[index]);
         for part in
             key.iter().filter(|part| all().all(|description| key_part(description, part).is_err()))
@@ -114,31 +116,31 @@ impl Checker<'_> {
         &mut self,
         description: &Description,
         part: &Reference,
-    ) -> Option<Operand> {
-        let operand = self.note(key_part(description, part))?;
-        if matches!((&operand, &description.form), (Operand::Missing(_), Shape::Table(Some(_)))) {
-            self.note_absent(lacks_field(description, &part.name));
+    ) -> Option<KeyField> {
+        let operand = self.report(key_part(description, part))?;
+        if matches!((&operand, &description.shape), (KeyField::Missing(_), Shape::Table(Some(_)))) {
+            self.report_absent_column(lacks_field(description, &part.name));
         }
         Some(operand)
     }
 }
 
-fn key_part(description: &Description, part: &Reference) -> Result<Operand, Diagnostic> {
+fn key_part(description: &Description, part: &Reference) -> Result<KeyField, Diagnostic> {
     let name = &part.name;
     let groups = match part.qualifiers.split_first() {
-        Some((first, groups)) if is_named(first, &description.alias) => groups,
+        Some((first, groups)) if same_name(first, &description.alias) => groups,
         _ => &part.qualifiers,
     };
-    match (&description.find(groups, &name.value)[..], &description.form) {
-        ([], Shape::Spoiled) => Ok(Operand::Missing(name.value.clone())),
-        ([], Shape::Table(_)) if groups.is_empty() => Ok(Operand::Missing(name.value.clone())),
+    match (&description.find(groups, &name.value)[..], &description.shape) {
+        ([], Shape::Invalid) => Ok(KeyField::Missing(name.value.clone())),
+        ([], Shape::Table(_)) if groups.is_empty() => Ok(KeyField::Missing(name.value.clone())),
         ([], _) => Err(lacks_field(description, name)),
         (&[field], _)
             if description.fields[field].dimensions.is_empty()
                 && part.subscripts.is_empty()
                 && !part.is_before =>
         {
-            Ok(Operand::Field(field))
+            Ok(KeyField::Field(field))
         }
         ([_], _) => Err(name
             .error("a key's field cannot repeat, or have a subscript or @BEFORE")

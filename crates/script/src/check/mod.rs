@@ -6,6 +6,7 @@ mod datastores;
 mod keys;
 mod names;
 mod options;
+mod remedies;
 mod variables;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -13,12 +14,10 @@ use std::sync::Arc;
 
 use waybill_core::{Diagnostic, Span};
 
-use self::names::{Found, Side};
 use crate::description::{Description, Kind};
 use crate::program::{Block, Program, Source, Target, Variable};
-use crate::syntax::{Name, Remedy, Syntax};
+use crate::syntax::{Name, Syntax};
 use crate::url::Suffix;
-use crate::value::Val;
 
 /// Of blocks, operations and calls together, so that running needs only so much stack.
 const MAX_NESTING: usize = 200;
@@ -28,7 +27,7 @@ struct Checker<'a> {
     syntax: &'a Syntax,
     descriptions: &'a [Arc<Description>],
     diagnostics: &'a mut Vec<Diagnostic>,
-    occasion: Occasion<'a>,
+    mode: CheckMode<'a>,
     source_alias: Option<&'a Name>,
     source: Source,
     targets: Vec<Target>,
@@ -40,29 +39,29 @@ struct Checker<'a> {
     /// The variables that were never declared, until each is read other than to set itself.
     unread: BTreeMap<usize, Name>,
     /// The variable that is being set.
-    setting: Option<usize>,
+    assigning: Option<usize>,
     /// Of the procedure being checked.
-    usage: Usage,
+    usage: CallUsage,
     depth: usize,
     /// The targets that `SETURLKEY` or `SETURL` is called for.
     keyed: HashSet<usize>,
     /// By description and field: the repeating fields that `NORM` runs through, and those that
     /// references leave without a subscript.
-    normalised: HashSet<(usize, usize)>,
+    norm_arrays: HashSet<(usize, usize)>,
     unsubscripted: Vec<((usize, usize), Diagnostic)>,
 }
 
 #[derive(Clone, Copy)]
-pub enum Occasion<'a> {
+pub enum CheckMode<'a> {
     /// A column that a table lacks is a mistake in the script.
-    Start,
+    Startup,
     /// A table has a shape that may be older or newer than the script, so a column that it lacks
     /// matters only to the records that need it. These were the variables until now.
-    NewShape(&'a [Variable]),
+    SchemaChange(&'a [Variable]),
 }
 
 #[derive(Default)]
-struct Usage {
+struct CallUsage {
     height: usize,
     calls: Vec<(usize, Span)>,
 }
@@ -73,7 +72,7 @@ pub fn program(
     syntax: &Syntax,
     descriptions: &[Arc<Description>],
     start: &Span,
-    occasion: Occasion<'_>,
+    mode: CheckMode<'_>,
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Program {
     let url = Name { value: String::new(), span: start.clone() };
@@ -81,7 +80,7 @@ pub fn program(
         syntax,
         descriptions,
         diagnostics,
-        occasion,
+        mode,
         source_alias: None,
         source: Source {
             url,
@@ -95,11 +94,11 @@ pub fn program(
         letters: Default::default(),
         writes: false,
         unread: BTreeMap::new(),
-        setting: None,
-        usage: Usage::default(),
+        assigning: None,
+        usage: CallUsage::default(),
         depth: 0,
         keyed: HashSet::new(),
-        normalised: HashSet::new(),
+        norm_arrays: HashSet::new(),
         unsubscripted: Vec::new(),
     };
     let options = checker.options();
@@ -126,18 +125,18 @@ pub fn program(
 }
 
 impl Checker<'_> {
-    fn note<T>(&mut self, result: Result<T, Diagnostic>) -> Option<T> {
+    fn report<T>(&mut self, result: Result<T, Diagnostic>) -> Option<T> {
         result.map_err(|diagnostic| self.diagnostics.push(diagnostic)).ok()
     }
 
     /// For a name that a table may have in another shape.
-    fn note_absent(&mut self, diagnostic: Diagnostic) {
-        if matches!(self.occasion, Occasion::Start) {
+    fn report_absent_column(&mut self, diagnostic: Diagnostic) {
+        if matches!(self.mode, CheckMode::Startup) {
             self.diagnostics.push(diagnostic);
         }
     }
 
-    fn refuse_repeats<'n>(&mut self, what: &str, names: impl Iterator<Item = &'n Name>) {
+    fn report_duplicates<'n>(&mut self, what: &str, names: impl Iterator<Item = &'n Name>) {
         let mut seen = HashSet::new();
         for name in names.filter(|name| !seen.insert(name.value.to_ascii_uppercase())) {
             self.diagnostics.push(
@@ -147,57 +146,6 @@ impl Checker<'_> {
         }
     }
 
-    fn remedies(&mut self) -> HashMap<(usize, usize), Remedy> {
-        let (mut by_class, mut by_name) = (HashMap::new(), HashMap::new());
-        for (reference, remedy) in &self.syntax.remedies {
-            if remedy.value == Remedy::Exception && self.source.exception.is_none() {
-                let diagnostic = remedy.error("the source has no exception datastore");
-                self.diagnostics
-                    .push(diagnostic.fix("add `EXCEPTION alias` to the source's DATASTORE"));
-            }
-            let class = ["ALLCHAR", "ALLNUM"]
-                .iter()
-                .position(|class| class.eq_ignore_ascii_case(&reference.name.value));
-            let fields: Vec<_> = match class {
-                Some(class) => {
-                    let scope = self.scope(Side::Source, &reference.qualifiers).into_iter();
-                    let all = scope.flat_map(|(index, _)| {
-                        (0..self.descriptions[index].fields.len()).map(move |field| (index, field))
-                    });
-                    all.filter(|&(index, field)| {
-                        self.kind(index, field).is_numeric() == (class == 1)
-                    })
-                    .collect()
-                }
-                None => match self.field(Side::Source, reference) {
-                    Some(Found::Field { description, field, .. }) => {
-                        let within = self.descriptions[description].leaves(field);
-                        within
-                            .into_iter()
-                            .chain([field])
-                            .map(|field| (description, field))
-                            .collect()
-                    }
-                    _ => Vec::new(),
-                },
-            };
-            if let Remedy::Text(text) = &remedy.value {
-                let kinds =
-                    fields.iter().map(|&(description, field)| self.kind(description, field));
-                let misfit = kinds
-                    .filter(|kind| class.is_none() || kind.is_numeric())
-                    .find(|&kind| Val::from(text.clone()).into_kind(kind).is_none());
-                self.diagnostics.extend(
-                    misfit.map(|kind| remedy.error(format!("this text is not {}", kind.noun()))),
-                );
-            }
-            let remedies = if class.is_some() { &mut by_class } else { &mut by_name };
-            remedies.extend(fields.into_iter().map(|field| (field, remedy.value.clone())));
-        }
-        by_class.extend(by_name);
-        by_class
-    }
-
     fn kind(&self, description: usize, field: usize) -> Kind {
         self.descriptions[description].fields[field].kind
     }
@@ -205,7 +153,7 @@ impl Checker<'_> {
     /// Those of the procedures, and last that of `PROCESS INTO`.
     fn bodies(&mut self) -> Vec<Block> {
         let Syntax { procedures, processes, .. } = self.syntax;
-        self.refuse_repeats("a procedure", procedures.iter().map(|procedure| &procedure.name));
+        self.report_duplicates("a procedure", procedures.iter().map(|procedure| &procedure.name));
         for process in processes.iter().skip(1) {
             self.diagnostics.push(
                 Diagnostic::error("a script has one `PROCESS INTO`")
@@ -224,7 +172,7 @@ impl Checker<'_> {
             .map(|it| (&it.body, &it.source))
             .chain(processes.iter().map(|it| (&it.body, &it.source)));
         for (body, source) in parts {
-            source.iter().for_each(|name| self.source_named(name));
+            source.iter().for_each(|name| self.check_source_alias(name));
             bodies.push(self.block(body));
             usages.push(std::mem::take(&mut self.usage));
         }
@@ -236,7 +184,7 @@ impl Checker<'_> {
             }
         }
 
-        self.refuse_unread();
+        self.report_unread_variables();
         if let Some(process) = processes
             .first()
             .filter(|_| !self.writes && !self.diagnostics.iter().any(Diagnostic::is_error))
@@ -249,7 +197,7 @@ impl Checker<'_> {
         }
         let lacking = std::mem::take(&mut self.unsubscripted)
             .into_iter()
-            .filter(|(table, _)| !self.normalised.contains(table));
+            .filter(|(array, _)| !self.norm_arrays.contains(array));
         self.diagnostics.extend(lacking.map(|(_, diagnostic)| diagnostic));
         for (index, Target { url, .. }) in self.targets.iter().enumerate() {
             if url.value.suffix == Suffix::SetKey
@@ -269,7 +217,7 @@ impl Checker<'_> {
 /// How deep a procedure nests, with those that it calls. `callers` led to it.
 fn height(
     procedure: usize,
-    usages: &[Usage],
+    usages: &[CallUsage],
     known: &mut [Option<usize>],
     callers: &mut Vec<usize>,
 ) -> Result<usize, Diagnostic> {

@@ -23,7 +23,7 @@ pub enum Found {
     Missing,
 }
 
-pub fn is_named(a: &Name, b: &Name) -> bool {
+pub fn same_name(a: &Name, b: &Name) -> bool {
     a.value.eq_ignore_ascii_case(&b.value)
 }
 
@@ -33,8 +33,13 @@ pub fn lacks_field(description: &Description, name: &Name) -> Diagnostic {
 }
 
 impl Checker<'_> {
-    pub(super) fn unknown(&mut self, name: &Name, what: &str, known: Vec<&str>) {
-        if !self.syntax.spoiled.iter().any(|spoiled| spoiled.eq_ignore_ascii_case(&name.value)) {
+    pub(super) fn report_unknown(&mut self, name: &Name, what: &str, known: Vec<&str>) {
+        if !self
+            .syntax
+            .invalid_names
+            .iter()
+            .any(|invalid| invalid.eq_ignore_ascii_case(&name.value))
+        {
             let diagnostic = name.error(format!("there is no {what} named `{}`", name.value));
             // An alias is often cut short.
             let longer = known.iter().find(|known| {
@@ -55,24 +60,29 @@ impl Checker<'_> {
             self.targets.iter().position(|target| target.alias.eq_ignore_ascii_case(&name.value));
         if found.is_none() {
             let aliases: Vec<_> = self.targets.iter().map(|target| target.alias.clone()).collect();
-            self.unknown(name, "target datastore", aliases.iter().map(String::as_str).collect());
+            self.report_unknown(
+                name,
+                "target datastore",
+                aliases.iter().map(String::as_str).collect(),
+            );
         }
         found
     }
 
     /// With no source at all, that has been said.
-    pub(super) fn source_named(&mut self, name: &Name) {
-        if let Some(alias) = self.source_alias.filter(|alias| !is_named(alias, name)) {
-            self.unknown(name, "source datastore", vec![&alias.value]);
+    pub(super) fn check_source_alias(&mut self, name: &Name) {
+        if let Some(alias) = self.source_alias.filter(|alias| !same_name(alias, name)) {
+            self.report_unknown(name, "source datastore", vec![&alias.value]);
         }
     }
 
     /// The one of these descriptions that has this alias.
     pub(super) fn description(&mut self, name: &Name, among: &[usize], of: &str) -> Option<usize> {
         let descriptions = self.descriptions;
-        let found = among.iter().copied().find(|&index| is_named(&descriptions[index].alias, name));
+        let found =
+            among.iter().copied().find(|&index| same_name(&descriptions[index].alias, name));
         if found.is_none() {
-            self.unknown(
+            self.report_unknown(
                 name,
                 &format!("description of {of}"),
                 among.iter().map(|&index| &*descriptions[index].alias.value).collect(),
@@ -105,7 +115,7 @@ impl Checker<'_> {
         mut qualifiers: &'q [Name],
     ) -> (Vec<(usize, Vec<usize>)>, &'q [Name]) {
         let is_datastore = |name: &&Name| match side {
-            Side::Source => self.source_alias.is_some_and(|alias| is_named(alias, name)),
+            Side::Source => self.source_alias.is_some_and(|alias| same_name(alias, name)),
             Side::Targets => {
                 self.targets.iter().any(|target| target.alias.eq_ignore_ascii_case(&name.value))
             }
@@ -115,7 +125,7 @@ impl Checker<'_> {
         let mut scope = self.described(side, datastore);
         if let Some((alias, groups)) = qualifiers.split_first() {
             let is_meant =
-                |(index, _): &(usize, _)| is_named(&self.descriptions[*index].alias, alias);
+                |(index, _): &(usize, _)| same_name(&self.descriptions[*index].alias, alias);
             if scope.iter().any(is_meant) {
                 scope.retain(is_meant);
                 qualifiers = groups;
@@ -127,18 +137,21 @@ impl Checker<'_> {
     /// The same, where no group may follow.
     pub(super) fn scope(&mut self, side: Side, qualifiers: &[Name]) -> Vec<(usize, Vec<usize>)> {
         let (scope, groups) = self.narrow(side, qualifiers);
-        groups.first().into_iter().for_each(|stray| self.unknown_qualifier(side, stray, &scope));
+        groups
+            .first()
+            .into_iter()
+            .for_each(|unknown| self.report_unknown_qualifier(side, unknown, &scope));
         scope
     }
 
-    fn unknown_qualifier(&mut self, side: Side, name: &Name, scope: &[(usize, Vec<usize>)]) {
+    fn report_unknown_qualifier(&mut self, side: Side, name: &Name, scope: &[(usize, Vec<usize>)]) {
         let descriptions = self.descriptions;
         let what = if side == Side::Source {
             "description of the source"
         } else {
             "description of a target"
         };
-        self.unknown(
+        self.report_unknown(
             name,
             what,
             scope.iter().map(|(index, _)| &*descriptions[*index].alias.value).collect(),
@@ -176,7 +189,7 @@ impl Checker<'_> {
                     let qualifier = match targets.first() {
                         _ if first.0 == second.0 => parent.unwrap_or(&description.alias.value),
                         Some(&target)
-                            if is_named(
+                            if same_name(
                                 &descriptions[first.0].alias,
                                 &descriptions[second.0].alias,
                             ) =>
@@ -199,12 +212,12 @@ impl Checker<'_> {
         let is_group = |group: &&Name| {
             in_scope().any(|description| !description.find(&[], &group.value).is_empty())
         };
-        if in_scope().any(|description| matches!(description.form, Shape::Spoiled)) {
+        if in_scope().any(|description| matches!(description.shape, Shape::Invalid)) {
             return None;
-        } else if let Some(stray) = groups.first().filter(|group| !is_group(group)) {
-            self.unknown_qualifier(side, stray, &scope);
+        } else if let Some(unknown) = groups.first().filter(|group| !is_group(group)) {
+            self.report_unknown_qualifier(side, unknown, &scope);
             return None;
-        } else if in_scope().any(|description| matches!(description.form, Shape::Table(None)))
+        } else if in_scope().any(|description| matches!(description.shape, Shape::Table(None)))
             || (scope.is_empty() && self.source.takes_any_table)
         {
             return Some(Found::Missing);
@@ -230,10 +243,10 @@ impl Checker<'_> {
                 }
             }
         };
-        if in_scope().any(|description| matches!(description.form, Shape::Table(_))) {
-            self.note_absent(diagnostic);
+        if in_scope().any(|description| matches!(description.shape, Shape::Table(_))) {
+            self.report_absent_column(diagnostic);
             return Some(Found::Missing);
         }
-        self.note(Err(diagnostic))
+        self.report(Err(diagnostic))
     }
 }

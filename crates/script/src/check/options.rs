@@ -6,26 +6,20 @@ use waybill_core::Diagnostic;
 use waybill_format::json::label;
 
 use super::Checker;
-use crate::avro::compatible;
-use crate::program::{Metadata, Notation, Options};
+
+use crate::program::{MessageFormat, Metadata, Options, compatible_name};
 use crate::syntax::{Name, Setting};
 
 const METADATA: [(&str, Metadata); 8] = [
     ("object_name", Metadata::ObjectName),
     ("alias", Metadata::Alias),
-    ("stck", Metadata::Clock),
+    ("stck", Metadata::StoreClock),
     ("timestamp", Metadata::Timestamp),
     ("change_op", Metadata::Operation),
     ("seq", Metadata::Sequence),
     ("parent_key", Metadata::ParentKey),
     ("key", Metadata::Key),
 ];
-
-impl Options {
-    pub fn json_name(&self, name: &str) -> String {
-        if self.has_compatible_names { compatible(name) } else { name.into() }
-    }
-}
 
 impl Checker<'_> {
     pub(super) fn options(&mut self) -> Options {
@@ -55,9 +49,9 @@ impl Checker<'_> {
                         ["after_image", "before_image"].map(|name| setting.with(name.to_owned()));
                     let names =
                         members.iter().map(|(name, renamed)| renamed.as_ref().unwrap_or(name));
-                    self.refuse_repeats("a member", images.iter().chain(names));
+                    self.report_duplicates("a member", images.iter().chain(names));
                     options.metadata =
-                        members.iter().filter_map(|chosen| self.note(member(chosen))).collect();
+                        members.iter().filter_map(|chosen| self.report(member(chosen))).collect();
                 }
             }
         }
@@ -69,7 +63,7 @@ impl Checker<'_> {
         let avro = self
             .targets
             .iter()
-            .filter(|target| target.notation != Notation::Json)
+            .filter(|target| target.format != MessageFormat::Json)
             .flat_map(|target| &target.layouts);
         let in_avro = HashSet::<_>::from_iter(avro.map(|layout| layout.description));
         for index in
@@ -91,7 +85,7 @@ impl Checker<'_> {
                 for member in &group.members {
                     let name = options.json_name(&member.name);
                     labels[index][member.item] = label(&name);
-                    let name = if in_avro.contains(&index) { compatible(&name) } else { name };
+                    let name = if in_avro.contains(&index) { compatible_name(&name) } else { name };
                     if let Some(other) = taken.insert(name.clone(), &member.name) {
                         let message =
                             format!("`{other}` and `{}` would both be named `{name}`", member.name);

@@ -2,7 +2,7 @@
 
 use waybill_core::near_miss;
 
-use super::{Checker, MAX_NAMES, Occasion};
+use super::{CheckMode, Checker, MAX_NAMES};
 use crate::description::Shape;
 use crate::program::Variable;
 use crate::syntax::{self, Name, Reference};
@@ -10,7 +10,7 @@ use crate::value::Val;
 
 impl Checker<'_> {
     pub(super) fn declare_variables(&mut self) {
-        self.refuse_repeats(
+        self.report_duplicates(
             "a variable",
             self.syntax.variables.iter().map(|declaration| &declaration.name),
         );
@@ -49,7 +49,7 @@ impl Checker<'_> {
                     self.declare_implicitly(body);
                     None
                 }
-                syntax::Statement::Choice { branches, otherwise, .. } => {
+                syntax::Statement::Conditional { branches, otherwise, .. } => {
                     branches
                         .iter()
                         .map(|(_, block)| block)
@@ -69,7 +69,7 @@ impl Checker<'_> {
             earlier.iter().all(|it| !it.name.eq_ignore_ascii_case(&name.value))
         };
         !self.is_target_field(name)
-            && !matches!(self.occasion, Occasion::NewShape(earlier) if was_field(earlier))
+            && !matches!(self.mode, CheckMode::SchemaChange(earlier) if was_field(earlier))
     }
 
     fn declare(&mut self, name: &Name, warns: bool) {
@@ -88,7 +88,7 @@ impl Checker<'_> {
         // It may yet turn out to be a table's column.
         if warns
             && !layouts()
-                .any(|description| matches!(description.form, Shape::Table(None) | Shape::Spoiled))
+                .any(|description| matches!(description.shape, Shape::Table(None) | Shape::Invalid))
         {
             let known = layouts()
                 .flat_map(|description| description.names())
@@ -111,17 +111,19 @@ impl Checker<'_> {
     }
 
     /// Where a target follows a table, such a name was more likely a column, meant to be hidden.
-    pub(super) fn refuse_unread(&mut self) {
+    pub(super) fn report_unread_variables(&mut self) {
         let mut layouts = self.targets.iter().flat_map(|target| &target.layouts);
         if layouts
-            .any(|layout| matches!(self.descriptions[layout.description].form, Shape::Table(_)))
+            .any(|layout| matches!(self.descriptions[layout.description].shape, Shape::Table(_)))
         {
             for name in std::mem::take(&mut self.unread).into_values() {
                 let diagnostic = name.error(format!(
                     "`{}` is no column of a target, and as a variable it has no use",
                     name.value
                 ));
-                self.note_absent(diagnostic.fix("if the column was renamed, use its new name"));
+                self.report_absent_column(
+                    diagnostic.fix("if the column was renamed, use its new name"),
+                );
             }
         }
     }

@@ -6,22 +6,12 @@ use waybill_format::json::render;
 use super::Body::InContext;
 use super::Parameter::{Field, Source, SourceCopybook, Value, Word};
 use super::{Function, Type};
+use crate::hex::write_hex;
 use crate::program::Expression;
-use crate::run::{Data, Image, Outcome, Run};
-use crate::value::{Val, write_hex};
+use crate::run::{Image, ImageData, Outcome, Run};
+use crate::value::Val;
 
 const IMAGES: &[&str] = &["AFTER", "BEFORE"];
-
-impl<'a> Run<'a> {
-    pub fn operation_letter(&self) -> &'a str {
-        let [insert, update, delete] = &self.script.program.options.letters;
-        match self.change.op {
-            Op::Update => update,
-            Op::Delete => delete,
-            Op::Insert | Op::Read(_) | Op::Truncate => insert,
-        }
-    }
-}
 
 pub const FUNCTIONS: &[Function] = &[
     Function {
@@ -168,6 +158,6 @@ fn remapped<'a>(
         }
     };
     let description = &*run.script.descriptions[index];
-    let data = Data::of_bytes(description, bytes, run.state.input.encoding, None)?;
+    let data = ImageData::of_bytes(description, bytes, run.state.input.encoding, None)?;
     Ok(Some(Image { index, description, data, ..run.current.clone() }))
 }

@@ -8,9 +8,9 @@ use super::Parameter::{
     Word,
 };
 use super::{Function, Type};
-use crate::program::{Expression, Layout};
-use crate::run::{Data, Outcome, Run};
-use crate::url::{FORM, KafkaUrl};
+use crate::program::{Expression, TargetLayout};
+use crate::run::{ImageData, Outcome, Run};
+use crate::url::{KafkaUrl, URL_SYNTAX, check_topic};
 use crate::value::Val;
 
 const MAX_HEADERS: usize = 1000;
@@ -30,7 +30,7 @@ pub const FUNCTIONS: &[Function] = &[
             let before = run
                 .before
                 .clone()
-                .filter(|image| !matches!(image.data, Data::Row(row) if row.is_key_only));
+                .filter(|image| !matches!(image.data, ImageData::Row(row) if row.is_key_only));
             let before =
                 before.map(|image| run.paired(&image, layout.description, true)).transpose()?;
             run.write(target, layout, &[current], before.as_ref().map(std::slice::from_ref))
@@ -145,7 +145,7 @@ pub const FUNCTIONS: &[Function] = &[
                 name => header_name(&name)?.into(),
             };
             let value = run.evaluate(&arguments[2])?;
-            run.spend(value.size())?;
+            run.charge_bytes(value.size())?;
             let headers = &mut run.route(arguments[0].index()).headers;
             match headers.iter().position(|(other, _)| *other == name) {
                 Some(index) => headers[index].1 = value,
@@ -177,7 +177,7 @@ pub const FUNCTIONS: &[Function] = &[
         example: ("NORM(SEND_PHONE, PHONE, 'STOPINIT')", "} phone=555"),
         parameters: &[Procedure, Repeating, Word(&["NOSTOP", "STOPINIT"])],
         returns: Type::Nothing,
-        body: InContext(normalise),
+        body: InContext(norm),
     },
     Function {
         signature: "OUTMSG(code, text)",
@@ -202,22 +202,17 @@ pub const FUNCTIONS: &[Function] = &[
     },
 ];
 
-fn layout<'a>(run: &Run<'a>, arguments: &[Expression]) -> Outcome<(usize, &'a Layout)> {
+fn layout<'a>(run: &Run<'a>, arguments: &[Expression]) -> Outcome<(usize, &'a TargetLayout)> {
     let target = arguments[0].index();
     Ok((target, run.layout(target, arguments.get(1).map(Expression::index))?))
-}
-
-pub fn check_topic(name: &str) -> Result<()> {
-    waybill_core::topic::fault(name).map_or(Ok(()), |fault| {
-        Err(Error::bad_record(fault.message).fix(fault.fix.unwrap_or_default()))
-    })
 }
 
 fn parse_url(written: &Val<'_>, current: &KafkaUrl) -> Result<KafkaUrl> {
     let text = written.text()?;
     let url = match KafkaUrl::has_scheme(&text) {
-        true => KafkaUrl::parse(&text)
-            .ok_or_else(|| Error::bad_record("SETURL's value is not a Kafka URL").fix(FORM))?,
+        true => KafkaUrl::parse(&text).ok_or_else(|| {
+            Error::bad_record("SETURL's value is not a Kafka URL").fix(URL_SYNTAX)
+        })?,
         false => {
             return check_topic(&text).map(|()| KafkaUrl { topic: text.into(), ..current.clone() });
         }
@@ -240,29 +235,29 @@ fn header_name(name: &Val<'_>) -> Result<String> {
     }
 }
 
-fn normalise<'a>(run: &mut Run<'a>, arguments: &'a [Expression]) -> Outcome<Val<'a>> {
-    let Expression::Field(table) = &arguments[1] else { return Ok(Val::Null) };
-    let Some((image, mut at)) = run.locate(table, table.is_before)? else {
-        return Ok(Val::Unknown(run.current.description.name_of(table.field).into()).known()?);
+fn norm<'a>(run: &mut Run<'a>, arguments: &'a [Expression]) -> Outcome<Val<'a>> {
+    let Expression::Field(array) = &arguments[1] else { return Ok(Val::Null) };
+    let Some((image, mut at)) = run.locate(array, array.is_before)? else {
+        return Ok(Val::Unknown(run.current.description.name_of(array.field).into()).known()?);
     };
-    let count = image.count(table.field)?.ok_or_else(|| {
+    let count = image.count(array.field)?.ok_or_else(|| {
         Error::bad_record("NORM needs a record's bytes, and the source sends columns")
     })?;
     let (dimensions, outside) =
-        (&image.description.fields[table.field].dimensions, run.occurrences.len());
+        (&image.description.fields[array.field].dimensions, run.occurrences.len());
     let stops = arguments.get(2).is_some_and(|word| word.index() == 1);
     let blanks = [0, run.state.input.encoding.code_page.space()];
     for index in 0..count as u32 {
         at[dimensions.len() - 1] = index;
         if stops
             && image
-                .bytes(table.field, &at)?
+                .bytes(array.field, &at)?
                 .is_some_and(|bytes| bytes.iter().all(|byte| blanks.contains(byte)))
         {
             break;
         }
         run.occurrences.extend(
-            dimensions.iter().zip(at).map(|(&field, index)| (table.description, field, index)),
+            dimensions.iter().zip(at).map(|(&field, index)| (array.description, field, index)),
         );
         run.block(&run.script.program.procedures[arguments[0].index()])?;
         run.occurrences.truncate(outside);

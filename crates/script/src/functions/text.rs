@@ -7,9 +7,10 @@ use waybill_mainframe::CodePage;
 use super::Body::{InContext, Pure, WithNulls};
 use super::Parameter::{Checked, Number, Value, Values, Word};
 use super::{Function, Parameter, Type};
+use crate::hex::{from_hex, write_hex};
 use crate::program::Expression;
 use crate::run::{Outcome, Run};
-use crate::value::{MAX_VALUE, Val, from_hex, write_hex};
+use crate::value::{MAX_VALUE_BYTES, Val};
 
 const TRIMMING: &[Parameter] = &[Value, Value, Word(&["ANY", "MATCH"])];
 const CCSID: Parameter = Checked(|ccsid| code_page(ccsid).map(drop));
@@ -25,11 +26,11 @@ pub const FUNCTIONS: &[Function] = &[
             let mut joined = Vec::with_capacity(32);
             for value in values {
                 // Past the limit, the caller refuses it.
-                if joined.len() <= MAX_VALUE {
+                if joined.len() <= MAX_VALUE_BYTES {
                     value.write(&mut joined);
                 }
             }
-            like(values.iter().any(|value| matches!(value, Val::Bytes(_))), joined)
+            text_or_bytes(values.iter().any(|value| matches!(value, Val::Bytes(_))), joined)
         }),
     },
     Function {
@@ -38,7 +39,7 @@ pub const FUNCTIONS: &[Function] = &[
         example: ("LEFT('Zürich', 2)", "Zü"),
         parameters: &[Value, Number],
         returns: Type::Any,
-        body: Pure(|values| part(&values[0], 0, count(&values[1])?)),
+        body: Pure(|values| substring(&values[0], 0, count(&values[1])?)),
     },
     Function {
         signature: "RIGHT(s, n)",
@@ -47,7 +48,7 @@ pub const FUNCTIONS: &[Function] = &[
         parameters: &[Value, Number],
         returns: Type::Any,
         body: Pure(|values| {
-            part(&values[0], values[0].length().saturating_sub(count(&values[1])?), usize::MAX)
+            substring(&values[0], values[0].length().saturating_sub(count(&values[1])?), usize::MAX)
         }),
     },
     Function {
@@ -60,7 +61,7 @@ pub const FUNCTIONS: &[Function] = &[
             let skip = count(&values[1])?
                 .checked_sub(1)
                 .ok_or_else(|| Error::bad_record("positions start at 1"))?;
-            part(&values[0], skip, values.get(2).map_or(Ok(usize::MAX), count)?)
+            substring(&values[0], skip, values.get(2).map_or(Ok(usize::MAX), count)?)
         }),
     },
     Function {
@@ -164,7 +165,7 @@ pub const FUNCTIONS: &[Function] = &[
     },
 ];
 
-fn like(is_bytes: bool, bytes: Vec<u8>) -> Result<Val<'static>> {
+fn text_or_bytes(is_bytes: bool, bytes: Vec<u8>) -> Result<Val<'static>> {
     if is_bytes {
         return Ok(Val::Bytes(bytes.into()));
     }
@@ -175,7 +176,7 @@ fn count(value: &Val<'_>) -> Result<usize> {
     value.int()?.try_into().map_err(|_| Error::bad_record("a length or a position is negative"))
 }
 
-fn part(value: &Val<'_>, skip: usize, take: usize) -> Result<Val<'static>> {
+fn substring(value: &Val<'_>, skip: usize, take: usize) -> Result<Val<'static>> {
     Ok(match value {
         Val::Bytes(bytes) => Val::Bytes(bytes.iter().skip(skip).take(take).copied().collect()),
         other => other.text()?.chars().skip(skip).take(take).collect::<String>().into(),
@@ -245,12 +246,12 @@ fn convert<'a>(run: &mut Run<'a>, arguments: &'a [Expression]) -> Outcome<Val<'a
         // It has been converted on its way here.
         text => Some(text.text()?),
     };
-    let fault = |what, page: CodePage| {
+    let error = |what, page: CodePage| {
         Error::bad_record(format!("CONVERT_CCSID: a value {what} code page {}", page.ccsid()))
     };
-    let text = text.ok_or_else(|| fault("is not text in", from))?;
-    Ok(like(
+    let text = text.ok_or_else(|| error("is not text in", from))?;
+    Ok(text_or_bytes(
         to != CodePage::UTF_8,
-        to.encode(&text).map_err(|_| fault("has a character that is not in", to))?,
+        to.encode(&text).map_err(|_| error("has a character that is not in", to))?,
     )?)
 }

@@ -7,7 +7,8 @@ use waybill_format::json::render;
 use super::Body::{InContext, Pure};
 use super::Parameter::{Source, Value};
 use super::{Function, Type};
-use crate::value::{self, Val, write_hex};
+use crate::hex::write_hex;
+use crate::value::{self, Val, store_clock};
 
 /// Ahead of the time of day in a timestamp's text form.
 const DATE_LENGTH: usize = "2021-08-20 ".len();
@@ -62,7 +63,7 @@ pub const FUNCTIONS: &[Function] = &[
         body: Pure(|values| {
             let days = match values.first() {
                 Some(date) => ParsedDateTime::parse(date.text()?.trim())
-                    .and_then(|moment| moment.days)
+                    .and_then(|parsed| parsed.days)
                     .map(i64::from),
                 None => Some(now_micros() / MICROS_PER_DAY),
             };
@@ -103,12 +104,6 @@ pub const FUNCTIONS: &[Function] = &[
         body: Pure(|_| Ok(Val::from(timestamp(now_micros())))),
     },
 ];
-
-/// It wraps in 2042, as the hardware's does.
-pub fn store_clock(epoch_micros: i64) -> [u8; 8] {
-    const MICROS_FROM_1900_TO_1970: i64 = 25_567 * MICROS_PER_DAY;
-    (epoch_micros.wrapping_add(MICROS_FROM_1900_TO_1970) << 12).to_be_bytes()
-}
 
 fn timestamp(epoch_micros: i64) -> String {
     render(|out| {

@@ -1,129 +1,20 @@
 //! One record's way through the program.
 
-use waybill_core::{Change, Error, MessageBuffer, Op, RowRef, Value, Values};
+use waybill_core::{Error, Op};
 
-use super::binding::Binding;
-use super::image::{Data, Image, RowImage, Subscripts};
-use super::key_change::{Address, Mode};
-use super::mapping::{Assigned, Paired, fit};
-use super::{Outcome, State, Trouble};
-use crate::Script;
-use crate::description::Shape;
+use super::context::Run;
+use super::image::{Image, ImageData, RowImage, Subscripts};
+use super::mapping::fit;
+use super::outcome::{Failure, Outcome};
 use crate::functions::Body;
 use crate::program::{Block, Expression, FieldRef, Statement};
-use crate::url::KafkaUrl;
-use crate::value::{MAX_VALUE, Val};
+
+use crate::value::{MAX_VALUE_BYTES, Val};
 
 /// Blocks run for one record, so that every script ends.
 const MAX_STEPS: usize = 1_000_000;
-/// What one record may assign and write, together.
-const MAX_BYTES: usize = 256 << 20;
-
-/// Everything here starts afresh with each record.
-pub struct Run<'a> {
-    pub script: &'a Script,
-    pub state: &'a mut State,
-    pub binding: &'a Binding,
-    pub change: &'a Change,
-    pub values: &'a Values,
-    pub buffer: &'a mut MessageBuffer,
-    /// Messages of the transaction so far.
-    pub written: u64,
-    pub(super) mode: Mode<'a>,
-    /// Of the messages with keys, if `mode` asks for them.
-    pub(super) addresses: Vec<Address>,
-    pub before: Option<Image<'a>>,
-    /// For a delete, the old row.
-    pub current: Image<'a>,
-    pub reads_before: bool,
-    /// The occurrences that `NORM` is at: description, field and index.
-    pub occurrences: Vec<(usize, usize, u32)>,
-    pub routes: Vec<Route<'a>>,
-    pub assigned: Assigned<'a>,
-    /// What `AUTOMAP` has filled, by target and description.
-    pub automapped: Vec<((usize, usize), Vec<Paired<'a>>)>,
-    steps: usize,
-    bytes: usize,
-}
-
-/// What the script has set for one target.
-#[derive(Default)]
-pub struct Route<'a> {
-    pub target: usize,
-    pub url: Option<KafkaUrl>,
-    pub key: Option<Val<'a>>,
-    pub headers: Vec<(std::borrow::Cow<'a, str>, Val<'a>)>,
-}
 
 impl<'a> Run<'a> {
-    #[expect(clippy::too_many_arguments)]
-    pub(super) fn new(
-        script: &'a Script,
-        state: &'a mut State,
-        binding: &'a Binding,
-        index: usize,
-        change: &'a Change,
-        values: &'a Values,
-        buffer: &'a mut MessageBuffer,
-        mode: Mode<'a>,
-    ) -> Outcome<Self> {
-        let (description, input) = (&*script.descriptions[index], state.input);
-        let is_raw = change.table.holds_records && !matches!(description.form, Shape::Table(_));
-        let image = |row: RowRef, is_key_only| {
-            let row = values.row(row);
-            let data = match row.get(0) {
-                Value::Bytes(bytes) if is_raw => {
-                    let offset = change
-                        .location
-                        .as_ref()
-                        .filter(|_| script.program.source.is_record_file)
-                        .map(|location| location.offset);
-                    Data::of_bytes(description, bytes.into(), input.encoding, offset)?
-                }
-                _ => {
-                    let is_whole = input.is_json && !matches!(change.op, Op::Update | Op::Delete);
-                    Data::Row(RowImage {
-                        row,
-                        binding,
-                        is_json: input.is_json,
-                        is_whole,
-                        is_key_only,
-                    })
-                }
-            };
-            Outcome::Ok(Image { index, description, remedies: &script.program.remedies, data })
-        };
-        let row =
-            change.after.or(change.before).ok_or_else(|| Error::bad_record("it has no image"))?;
-        let before = match (change.op, change.before) {
-            (Op::Update, Some(before)) => Some(image(before, false)?),
-            (Op::Update, None) if !is_raw => Some(image(row, true)?),
-            _ => None,
-        };
-        let (current, reads_before, steps, bytes) = (image(row, false)?, false, 0, 0);
-        let (occurrences, routes, assigned, automapped) = Default::default();
-        Ok(Self {
-            script,
-            state,
-            binding,
-            change,
-            values,
-            buffer,
-            written: 0,
-            mode,
-            addresses: Vec::new(),
-            before,
-            current,
-            reads_before,
-            occurrences,
-            routes,
-            assigned,
-            automapped,
-            steps,
-            bytes,
-        })
-    }
-
     pub fn block(&mut self, block: &'a Block) -> Outcome<()> {
         self.steps += 1;
         if self.steps > MAX_STEPS {
@@ -133,29 +24,13 @@ impl<'a> Run<'a> {
             .into());
         }
         block.iter().try_for_each(|statement| {
-            self.statement(&statement.value).map_err(|mut trouble| {
-                if let Trouble::Other(error) = &mut trouble {
+            self.statement(&statement.value).map_err(|mut failure| {
+                if let Failure::Other(error) = &mut failure {
                     error.diagnostic.span.get_or_insert_with(|| statement.span.clone());
                 }
-                trouble
+                failure
             })
         })
-    }
-
-    /// False in a run that is made beside the record's own, which would log each text again.
-    pub fn may_log(&self) -> bool {
-        matches!(self.mode, Mode::All | Mode::Traced)
-    }
-
-    pub fn spend(&mut self, bytes: usize) -> Outcome<()> {
-        self.bytes += bytes + size_of::<(Subscripts, Val<'_>)>();
-        if self.bytes > MAX_BYTES {
-            return Err(Error::bad_record(
-                "the script passes the limit of 256 MiB set and written for a record",
-            )
-            .into());
-        }
-        Ok(())
     }
 
     fn statement(&mut self, statement: &'a Statement) -> Outcome<()> {
@@ -171,7 +46,7 @@ impl<'a> Run<'a> {
                     field.field,
                 )?;
                 let at = self.subscripts(field, None)?;
-                self.spend(value.size() * targets.len())?;
+                self.charge_bytes(value.size() * targets.len())?;
                 self.assigned.extend(
                     targets.iter().map(|&target| {
                         ((target, field.description, field.field, at), value.clone())
@@ -185,7 +60,7 @@ impl<'a> Run<'a> {
             .fix("bring the script up to date with the table")
             .into()),
             Statement::Evaluate(call) => self.evaluate(call).map(drop),
-            Statement::Choice { subject, branches, otherwise } => {
+            Statement::Conditional { subject, branches, otherwise } => {
                 let subject = subject.as_ref().map(|subject| self.known(subject)).transpose()?;
                 for (test, block) in branches {
                     let is_chosen = match (&subject, self.known(test)?) {
@@ -239,13 +114,16 @@ impl<'a> Run<'a> {
             Expression::Index(index) => (*index as i64).into(),
             Expression::Field(field) => self.read(field, field.is_before)?,
             Expression::Missing(_)
-                if matches!(self.current.data, Data::Row(RowImage { is_whole: true, .. })) =>
+                if matches!(
+                    self.current.data,
+                    ImageData::Row(RowImage { absent_is_null: true, .. })
+                ) =>
             {
                 Val::Null
             }
             Expression::Missing(name) => Val::Unknown(name.into()),
             Expression::Not(operand) => (!self.evaluate(operand)?.into_truth()?).into(),
-            Expression::Either { decisive, operands } => {
+            Expression::Logical { decisive, operands } => {
                 let is_decided = self.evaluate(&operands[0])?.into_truth()? == *decisive;
                 if is_decided { *decisive } else { self.evaluate(&operands[1])?.into_truth()? }
                     .into()
@@ -276,7 +154,7 @@ impl<'a> Run<'a> {
                         }
                     }
                 }?;
-                if value.size() > MAX_VALUE {
+                if value.size() > MAX_VALUE_BYTES {
                     return Err(Error::bad_record("a value passes the limit of 16 MiB")
                         .context(function.name())
                         .into());
@@ -345,13 +223,13 @@ impl<'a> Run<'a> {
         let dimensions = &description.fields[field.field].dimensions;
         let dimensions = &dimensions[..dimensions.len() - field.open];
         let (mut at, implied) = (Subscripts::default(), dimensions.len() - field.subscripts.len());
-        for (depth, &table) in dimensions.iter().enumerate() {
-            let name = description.name_of(table);
+        for (depth, &array) in dimensions.iter().enumerate() {
+            let name = description.name_of(array);
             let index = match depth.checked_sub(implied) {
                 Some(position) => self.known(&field.subscripts[position])?.int()?,
                 None => {
                     let found = self.occurrences.iter().rfind(|&&(index, repeating, _)| {
-                        (index, repeating) == (field.description, table)
+                        (index, repeating) == (field.description, array)
                     });
                     let outside = || {
                         Error::bad_record(format!(
@@ -361,9 +239,8 @@ impl<'a> Run<'a> {
                     i64::from(found.ok_or_else(outside)?.2) + 1
                 }
             };
-            let most = description.fields[table].occurs.map_or(0, |occurs| occurs.most);
-            let count =
-                image.map(|image| image.count(table)).transpose()?.flatten().unwrap_or(most);
+            let max = description.fields[array].occurs.map_or(0, |occurs| occurs.most);
+            let count = image.map(|image| image.count(array)).transpose()?.flatten().unwrap_or(max);
             if !(1..=count as i64).contains(&index) {
                 return Err(Error::bad_record(format!(
                     "subscript {index} is outside `{name}`, which occurs {count} times"
@@ -373,14 +250,5 @@ impl<'a> Run<'a> {
             at[depth] = index as u32 - 1;
         }
         Ok(at)
-    }
-
-    pub fn route(&mut self, target: usize) -> &mut Route<'a> {
-        let index =
-            self.routes.iter().position(|route| route.target == target).unwrap_or_else(|| {
-                self.routes.push(Route { target, ..Route::default() });
-                self.routes.len() - 1
-            });
-        &mut self.routes[index]
     }
 }

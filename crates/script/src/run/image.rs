@@ -10,7 +10,7 @@ use waybill_core::{Error, Row, Type, Value};
 use waybill_mainframe::{Encoding, Fault, MAX_DIMENSIONS, RawRecord, Scalar};
 
 use super::binding::Binding;
-use super::{Outcome, Trouble};
+use super::outcome::{Failure, Outcome};
 use crate::description::{Description, Kind};
 use crate::syntax::Remedy;
 use crate::value::Val;
@@ -24,11 +24,11 @@ pub struct Image<'a> {
     pub index: usize,
     pub description: &'a Description,
     pub remedies: &'a HashMap<(usize, usize), Remedy>,
-    pub data: Data<'a>,
+    pub data: ImageData<'a>,
 }
 
 #[derive(Clone)]
-pub enum Data<'a> {
+pub enum ImageData<'a> {
     Row(RowImage<'a>),
     Bytes(Rc<RawRecord<'a>>),
 }
@@ -39,18 +39,12 @@ pub struct RowImage<'a> {
     pub binding: &'a Binding,
     pub is_json: bool,
     /// What it lacks is null.
-    pub is_whole: bool,
+    pub absent_is_null: bool,
     /// It stands in for an old row that the source did not send, as the key has not changed.
     pub is_key_only: bool,
 }
 
-impl From<Fault> for Trouble {
-    fn from(fault: Fault) -> Self {
-        Self::Invalid(fault.to_string())
-    }
-}
-
-impl<'a> Data<'a> {
+impl<'a> ImageData<'a> {
     pub fn of_bytes(
         description: &'a Description,
         mut bytes: Cow<'a, [u8]>,
@@ -74,7 +68,7 @@ impl<'a> Data<'a> {
                     bytes.len()
                 )
             };
-            bytes = data.ok_or_else(|| Trouble::Invalid(fault()))?.to_vec().into();
+            bytes = data.ok_or_else(|| Failure::InvalidData(fault()))?.to_vec().into();
         }
         let mut record = RawRecord::new(copybook, bytes, encoding);
         (record.may_end_early, record.offset_in_file) =
@@ -87,12 +81,13 @@ impl<'a> Image<'a> {
     /// The field's cell, if the source sends columns.
     #[inline(always)]
     pub fn cell(&self, field: usize) -> Option<(&'a Type, Value<'a>)> {
-        let Data::Row(RowImage { row, binding, is_whole, is_key_only, .. }) = self.data else {
+        let ImageData::Row(RowImage { row, binding, absent_is_null, is_key_only, .. }) = self.data
+        else {
             return None;
         };
         let column = binding.columns[field]
             .filter(|column| !is_key_only || binding.table.key.contains(column));
-        let lacking = if is_whole { Value::Null } else { Value::Absent };
+        let lacking = if absent_is_null { Value::Null } else { Value::Absent };
         let Some(column) = column else { return Some((&Type::Text, lacking)) };
         match row.get(column) {
             Value::Absent => Some((&Type::Text, lacking)),
@@ -111,14 +106,14 @@ impl<'a> Image<'a> {
             );
         }
         let read = match &self.data {
-            Data::Bytes(record) => {
+            ImageData::Bytes(record) => {
                 read_item(record, field, self.shift(record, field, subscripts), kind)
-                    .map_err(Trouble::from)
+                    .map_err(Failure::from)
             }
-            Data::Row(image) => self.read_cell(field, kind, image.is_json),
+            ImageData::Row(image) => self.read_cell(field, kind, image.is_json),
         };
         match read {
-            Err(trouble) => self.remedy(field, trouble),
+            Err(failure) => self.remedy(field, failure),
             read => read,
         }
     }
@@ -142,15 +137,15 @@ impl<'a> Image<'a> {
             | (Kind::Time, Value::TimeTz { .. }) => Some(Val::of(ty, value)),
             _ => Val::of(ty, value).into_kind(kind),
         };
-        read.ok_or_else(|| Trouble::Invalid(format!("field `{name}` is not {}", kind.noun())))
+        read.ok_or_else(|| Failure::InvalidData(format!("field `{name}` is not {}", kind.noun())))
     }
 
     #[cold]
-    fn remedy(&self, field: usize, trouble: Trouble) -> Outcome<Val<'a>> {
+    fn remedy(&self, field: usize, failure: Failure) -> Outcome<Val<'a>> {
         let kind = self.description.fields[field].kind;
         let width = self.description.copybook().map_or(1, |copybook| copybook.size_of(field));
         let value = match self.remedies.get(&(self.index, field)) {
-            None | Some(Remedy::Exception) => return Err(trouble),
+            None | Some(Remedy::Exception) => return Err(failure),
             Some(Remedy::Null) => Val::Null,
             Some(Remedy::Space) => " ".repeat(width).into(),
             Some(Remedy::Zero) if kind.is_numeric() => 0i64.into(),
@@ -163,13 +158,13 @@ impl<'a> Image<'a> {
 
     /// None if the source sends columns, which do not repeat.
     pub fn count(&self, field: usize) -> Outcome<Option<usize>> {
-        let Data::Bytes(record) = &self.data else { return Ok(None) };
+        let ImageData::Bytes(record) = &self.data else { return Ok(None) };
         Ok(Some(record.count(field)?))
     }
 
     /// None if the source sends columns.
     pub fn bytes(&self, field: usize, subscripts: &Subscripts) -> Outcome<Option<&[u8]>> {
-        let Data::Bytes(record) = &self.data else { return Ok(None) };
+        let ImageData::Bytes(record) = &self.data else { return Ok(None) };
         Ok(Some(record.bytes_of(field, self.shift(record, field, subscripts))?))
     }
 
@@ -177,7 +172,7 @@ impl<'a> Image<'a> {
         let dimensions = self.description.fields[field].dimensions.iter();
         dimensions
             .zip(subscripts)
-            .map(|(&table, &index)| record.stride(table) * index as usize)
+            .map(|(&array, &index)| record.stride(array) * index as usize)
             .sum()
     }
 }
@@ -229,7 +224,7 @@ impl Description {
         match self.fields[field].dimensions.get(depth) {
             None if self.fields[field].kind == Kind::Group => self.visit(field, &at, count, visit),
             None => visit(field, &at),
-            Some(&table) => (0..count(table)?.unwrap_or_default()).try_for_each(|index| {
+            Some(&array) => (0..count(array)?.unwrap_or_default()).try_for_each(|index| {
                 at[depth] = index as u32;
                 self.visit_from(field, depth + 1, at, count, visit)
             }),

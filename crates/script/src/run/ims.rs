@@ -3,8 +3,9 @@
 use waybill_core::{Decimal, Value};
 use waybill_mainframe::{Encoding, RawRecord};
 
+use super::context::Run;
 use super::image::read_item;
-use super::{Outcome, Run, Trouble};
+use super::outcome::{Failure, Outcome};
 use crate::description::{KeyPart, Kind, Segment};
 use crate::value::Val;
 
@@ -27,7 +28,7 @@ impl<'a> Run<'a> {
             |(part, record)| {
                 let field = &part.field;
                 let fault = |what: &str| {
-                    Trouble::Invalid(format!(
+                    Failure::InvalidData(format!(
                         "field `{}` of its concatenated key {what}",
                         field.name
                     ))

@@ -6,29 +6,9 @@
 
 use waybill_core::{Change, MessageBuffer, Op, RowRef, Superseded, Values};
 
-use super::{Outcome, ScriptEncoder};
-
-/// Where a message with a key goes.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Address {
-    pub target: usize,
-    pub topic: String,
-    pub key: Vec<u8>,
-}
-
-/// What a run of the script sends.
-#[derive(Clone, Copy)]
-pub enum Mode<'a> {
-    All,
-    /// All, and the run notes their addresses.
-    Traced,
-    /// All, for a second time, so no text is logged.
-    Repeated,
-    /// Nothing, and no text is logged. The run only notes addresses.
-    Trial,
-    /// Only the messages for these addresses.
-    Only(&'a [Address]),
-}
+use super::ScriptEncoder;
+use super::context::{Address, Mode};
+use super::outcome::Outcome;
 
 impl ScriptEncoder {
     /// Runs the script on an update whose old row is known.

@@ -6,24 +6,24 @@ use waybill_format::json::JsonBuffer;
 use waybill_format::text::{self, Fraction};
 use waybill_format::{UNAVAILABLE, plain};
 
-use super::evaluate::Route;
+use super::context::{Route, Run};
 use super::image::Subscripts;
-use super::mapping::Mapped;
-use super::{Outcome, Run};
+use super::mapping::MappedImage;
+use super::outcome::Outcome;
 use crate::description::{Kind, Segment};
-use crate::functions::store_clock;
-use crate::program::{Layout, Metadata, Operand, Options};
+use crate::hex::write_hex;
+use crate::program::{KeyField, Metadata, Options, TargetLayout};
 use crate::url::Suffix;
-use crate::value::{self, Val, write_hex};
+use crate::value::{self, Val, store_clock};
 
-pub const FIRST: Subscripts = [0; _];
+pub const FIRST_OCCURRENCE: Subscripts = [0; _];
 
 pub struct Writer<'r, 'a> {
     pub run: &'r Run<'a>,
-    pub layout: &'a Layout,
+    pub layout: &'a TargetLayout,
     pub options: &'a Options,
     pub labels: &'a [String],
-    pub current: Mapped<'r, 'a>,
+    pub current: MappedImage<'r, 'a>,
     /// It cannot leave a member out, and null would be untrue.
     pub is_for_avro: bool,
 }
@@ -74,8 +74,8 @@ impl<'r, 'a> Writer<'r, 'a> {
             }
             _ => (self.layout.key.iter())
                 .map(|part| match part {
-                    Operand::Field(field) => self.current.value(*field, &FIRST),
-                    Operand::Missing(name) => Ok(Val::Unknown(name.into())),
+                    KeyField::Field(field) => self.current.value(*field, &FIRST_OCCURRENCE),
+                    KeyField::Missing(name) => Ok(Val::Unknown(name.into())),
                 })
                 .collect::<Outcome<_>>()?,
         };
@@ -92,12 +92,13 @@ impl<'r, 'a> Writer<'r, 'a> {
             .members
             .iter()
             .filter(|_| self.run.change.op == Op::Update);
-        let unchanged = members.filter(|member| is_unchanged(&self.current, member.item, &FIRST));
+        let unchanged =
+            members.filter(|member| is_unchanged(&self.current, member.item, &FIRST_OCCURRENCE));
         let names: Vec<_> = unchanged.map(|member| self.options.json_name(&member.name)).collect();
         (!names.is_empty()).then(|| names.join(","))
     }
 
-    pub fn message(&self, out: &mut Vec<u8>, before: Option<Mapped<'r, 'a>>) -> Outcome<()> {
+    pub fn message(&self, out: &mut Vec<u8>, before: Option<MappedImage<'r, 'a>>) -> Outcome<()> {
         out.push(b'{');
         for (member, _, label) in &self.options.metadata {
             member_if_any(out, label, |out| self.metadata(out, *member))?;
@@ -111,7 +112,7 @@ impl<'r, 'a> Writer<'r, 'a> {
             .into_iter()
             .chain(before.as_ref().map(|image| (r#""before_image":"#, image)))
         {
-            member_if_any(out, label, |out| self.field(out, image, 0, 0, &FIRST))?;
+            member_if_any(out, label, |out| self.field(out, image, 0, 0, &FIRST_OCCURRENCE))?;
         }
         out.push(b'}');
         Ok(())
@@ -124,7 +125,7 @@ impl<'r, 'a> Writer<'r, 'a> {
             Metadata::Alias => {
                 self.current.description.message_alias.iter().for_each(|alias| out.string(alias))
             }
-            Metadata::Clock => {
+            Metadata::StoreClock => {
                 out.quoted(|out| write_hex(out, &store_clock(change.transaction.time)))
             }
             Metadata::Timestamp => out
@@ -144,9 +145,9 @@ impl<'r, 'a> Writer<'r, 'a> {
     fn key_members(&self, out: &mut Vec<u8>, member: Metadata) -> Outcome<()> {
         let is_own = member == Metadata::Key;
         for part in self.layout.key.iter().filter(|_| is_own) {
-            if let Operand::Field(field) = *part {
+            if let KeyField::Field(field) = *part {
                 member_if_any(out, &self.labels[field], |out| {
-                    self.field(out, &self.current, field, 0, &FIRST)
+                    self.field(out, &self.current, field, 0, &FIRST_OCCURRENCE)
                 })?;
             }
         }
@@ -173,7 +174,7 @@ impl<'r, 'a> Writer<'r, 'a> {
     fn field(
         &self,
         out: &mut Vec<u8>,
-        image: &Mapped<'r, 'a>,
+        image: &MappedImage<'r, 'a>,
         index: usize,
         depth: usize,
         at: &Subscripts,
@@ -219,13 +220,13 @@ impl<'r, 'a> Writer<'r, 'a> {
     fn compound(
         &self,
         out: &mut Vec<u8>,
-        image: &Mapped<'r, 'a>,
+        image: &MappedImage<'r, 'a>,
         index: usize,
         depth: usize,
         mut at: Subscripts,
     ) -> Outcome<()> {
         let field = &image.description.fields[index];
-        let Some(&table) = field.dimensions.get(depth) else {
+        let Some(&array) = field.dimensions.get(depth) else {
             out.push(b'{');
             for member in &field.members {
                 member_if_any(out, &self.labels[member.item], |out| {
@@ -235,7 +236,7 @@ impl<'r, 'a> Writer<'r, 'a> {
             out.push(b'}');
             return Ok(());
         };
-        let Some(count) = image.count(table)? else { return Ok(()) };
+        let Some(count) = image.count(array)? else { return Ok(()) };
         out.push(b'[');
         for occurrence in 0..count {
             at[depth] = occurrence as u32;
@@ -267,7 +268,7 @@ impl<'r, 'a> Writer<'r, 'a> {
     }
 }
 
-fn is_unchanged(image: &Mapped<'_, '_>, field: usize, at: &Subscripts) -> bool {
+fn is_unchanged(image: &MappedImage<'_, '_>, field: usize, at: &Subscripts) -> bool {
     let cell = image.supplier(field, at).and_then(|(source, field)| source.image.cell(field));
     matches!(cell, Some((_, Value::Unchanged)))
 }

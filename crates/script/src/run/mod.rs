@@ -3,7 +3,8 @@
 //! A script is the pipeline's encoder. It writes into the outbox, so a record that fails
 //! half-way is taken out again like any other bad one.
 
-pub mod binding;
+mod binding;
+mod context;
 mod evaluate;
 mod exception;
 mod image;
@@ -11,10 +12,12 @@ mod ims;
 mod key_change;
 mod mapping;
 mod message;
+mod outcome;
 mod send;
+mod state;
+mod tables;
 mod trial_delete;
 
-use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
@@ -22,85 +25,35 @@ use waybill_core::{
     Change, Encoder, Error, MessageBuffer, Op, Record, Rejection, Result, Table, Values,
 };
 use waybill_format::RecordEncoder;
-use waybill_format::avro::Published;
-use waybill_mainframe::Encoding;
 
 use self::binding::Binding;
-pub use self::evaluate::Run;
-pub use self::image::{Data, Image};
-use self::key_change::{Address, Mode};
-use self::mapping::Pairing;
-use crate::Script;
-use crate::value::Val;
+pub use self::context::Run;
+use self::context::{Address, Mode};
+pub use self::image::{Image, ImageData};
+use self::outcome::Failure;
+pub use self::outcome::Outcome;
+pub use self::state::Input;
+use self::state::State;
+use crate::program::Script;
 
 const MAX_WARNINGS: usize = 10_000;
-
-/// What the script must know of the source that it is bound to.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Input {
-    pub encoding: Encoding,
-    /// Its rows are JSON objects: an insert leaves nulls out, and bytes are in Base64.
-    pub is_json: bool,
-}
-
-/// Why a record cannot be processed.
-pub enum Trouble {
-    /// The source's data is at fault, which an exception datastore covers.
-    Invalid(String),
-    Other(Error),
-}
-
-impl From<Error> for Trouble {
-    fn from(error: Error) -> Self {
-        Self::Other(error)
-    }
-}
-
-pub type Outcome<T> = Result<T, Trouble>;
 
 pub struct ScriptEncoder {
     script: Script,
     bindings: HashMap<u64, Binding>,
-    said: HashSet<String>,
+    warned: HashSet<String>,
     state: State,
-}
-
-/// A target, its description and the source's; and a topic.
-type SchemaUse = ([usize; 3], String);
-
-/// What lasts from one record to the next.
-pub struct State {
-    pub input: Input,
-    variables: Vec<Val<'static>>,
-    /// By source and target description, and whether position may decide.
-    pairings: HashMap<(usize, usize, bool), Arc<Pairing>>,
-    schemas: RefCell<HashMap<SchemaUse, Arc<Published>>>,
-    /// Reused for each message's value.
-    scratch: RefCell<Vec<u8>>,
-    /// Adds the sink's headers, and writes dead letters.
-    sink: RecordEncoder,
 }
 
 /// What one run of the script has written.
 #[derive(Default)]
-struct Written {
+struct RunSummary {
     /// Messages of the transaction so far.
     written: u64,
     addresses: Vec<Address>,
 }
 
 impl State {
-    fn new(input: Input, sink: RecordEncoder) -> Self {
-        Self {
-            input,
-            variables: Vec::new(),
-            pairings: HashMap::new(),
-            schemas: RefCell::default(),
-            scratch: RefCell::default(),
-            sink,
-        }
-    }
-
     fn reset_variables(&mut self, script: &Script) {
         self.variables = script.program.variables.iter().map(|it| it.initial.clone()).collect();
     }
@@ -109,12 +62,12 @@ impl State {
 impl ScriptEncoder {
     /// Nothing is said again of the `tables` that the script has adopted.
     pub fn new(script: Script, input: Input, sink: RecordEncoder, tables: &[Arc<Table>]) -> Self {
-        let said = tables
+        let warned = tables
             .iter()
-            .filter_map(|table| Some(script.omission(&script.bind(table))?.message))
+            .filter_map(|table| Some(script.binding_warning(&script.bind(table))?.message))
             .collect();
         let state = State::new(input, sink);
-        let mut encoder = Self { script, bindings: HashMap::new(), said, state };
+        let mut encoder = Self { script, bindings: HashMap::new(), warned, state };
         encoder.start();
         encoder
     }
@@ -122,7 +75,7 @@ impl ScriptEncoder {
     fn bind(&mut self, table: &Arc<Table>) -> Result<()> {
         let names: Vec<_> =
             self.script.program.variables.iter().map(|variable| variable.name.clone()).collect();
-        if self.script.meet(table)? {
+        if self.script.follow_and_check(table)? {
             self.bindings.clear();
             self.state.pairings.clear();
             self.state.schemas.take();
@@ -134,11 +87,11 @@ impl ScriptEncoder {
                 .collect();
         }
         let binding = self.script.bind(table);
-        if let Some(omission) = self.script.omission(&binding)
-            && self.said.len() < MAX_WARNINGS
-            && self.said.insert(omission.message.clone())
+        if let Some(binding_warning) = self.script.binding_warning(&binding)
+            && self.warned.len() < MAX_WARNINGS
+            && self.warned.insert(binding_warning.message.clone())
         {
-            tracing::warn!("{omission}");
+            tracing::warn!("{binding_warning}");
         }
         self.bindings.insert(table.id, binding);
         Ok(())
@@ -172,9 +125,9 @@ impl ScriptEncoder {
         earlier: u64,
         buffer: &mut MessageBuffer,
         mode: Mode<'_>,
-    ) -> Outcome<Written> {
+    ) -> Outcome<RunSummary> {
         let binding = &self.bindings[&change.table.id];
-        let Some(description) = binding.description else { return Ok(Written::default()) };
+        let Some(description) = binding.description else { return Ok(RunSummary::default()) };
         let mut run = Run::new(
             &self.script,
             &mut self.state,
@@ -187,7 +140,7 @@ impl ScriptEncoder {
         )?;
         run.written = earlier;
         run.block(&self.script.program.main)?;
-        Ok(Written { written: run.written, addresses: run.addresses })
+        Ok(RunSummary { written: run.written, addresses: run.addresses })
     }
 }
 
@@ -209,8 +162,8 @@ impl Encoder for ScriptEncoder {
             Record::Change(change) if change.op != Op::Truncate => {
                 match self.encode_change(change, values, earlier, buffer) {
                     Ok(()) => return Ok(()),
-                    Err(Trouble::Other(error)) => return Err(error),
-                    Err(Trouble::Invalid(reason)) => reason,
+                    Err(Failure::Other(error)) => return Err(error),
+                    Err(Failure::InvalidData(reason)) => reason,
                 }
             }
             Record::Bad(bad) if exception.is_some() && bad.is_about_the_data() => {

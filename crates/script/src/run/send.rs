@@ -6,25 +6,24 @@ use waybill_core::{Change, Diagnostic, Error, Op};
 use waybill_format::HeaderContext;
 use waybill_format::avro::{BytesAs, Published, Unfit, transcode};
 
-use super::evaluate::Route;
-use super::key_change::{Address, Mode};
-use super::mapping::{Mapped, Paired};
-use super::message::{FIRST, Writer};
-use super::{Outcome, Run};
-use crate::description::are_alike;
-use crate::program::{Layout, Notation, Operand};
-use crate::url::Suffix;
+use super::context::{Address, Mode, Route, Run};
+use super::mapping::{MappedImage, PairedImage};
+use super::message::{FIRST_OCCURRENCE, Writer};
+use super::outcome::Outcome;
+use crate::description::names_match;
+use crate::program::{KeyField, MessageFormat, TargetLayout};
+use crate::url::{Suffix, check_topic};
 use crate::value::Val;
 
 impl<'a> Run<'a> {
     /// The target's description at `position`, or else the one that suits the record.
-    pub fn layout(&self, target: usize, position: Option<usize>) -> Outcome<&'a Layout> {
+    pub fn layout(&self, target: usize, position: Option<usize>) -> Outcome<&'a TargetLayout> {
         let (script, current) = (self.script, &self.current);
         let target = &script.program.targets[target];
-        let alias = |layout: &Layout| &script.descriptions[layout.description].alias.value;
+        let alias = |layout: &TargetLayout| &script.descriptions[layout.description].alias.value;
         let own = &current.description.alias.value;
         let layouts = || target.layouts.iter();
-        let is_of_source = |layout: &Layout| {
+        let is_of_source = |layout: &TargetLayout| {
             script.program.source.descriptions.iter().any(|&index| {
                 script.descriptions[index].alias.value.eq_ignore_ascii_case(alias(layout))
             })
@@ -47,15 +46,15 @@ impl<'a> Run<'a> {
     pub fn write(
         &mut self,
         target: usize,
-        layout: &'a Layout,
-        current: &[Paired<'a>],
-        before: Option<&[Paired<'a>]>,
+        layout: &'a TargetLayout,
+        current: &[PairedImage<'a>],
+        before: Option<&[PairedImage<'a>]>,
     ) -> Outcome<()> {
         let described = self.described_columns()?;
         let (script, change, no_route) = (self.script, self.change, Route::default());
         let route = self.routes.iter().find(|route| route.target == target).unwrap_or(&no_route);
         let (index, declared) = (layout.description, &script.program.targets[target]);
-        let mapped = |sources| Mapped {
+        let mapped = |sources| MappedImage {
             target,
             index,
             description: &script.descriptions[index],
@@ -68,14 +67,14 @@ impl<'a> Run<'a> {
             options: &script.program.options,
             labels: &script.program.labels[index],
             current: mapped(current),
-            is_for_avro: declared.notation != Notation::Json,
+            is_for_avro: declared.format != MessageFormat::Json,
         };
 
         let url = route.url.as_ref().unwrap_or(&declared.url.value);
         let key = writer.key(url.suffix, route)?;
         let own_topic =
             route.url.as_ref().map(|url| url.topic_for(&script.descriptions[index].topic));
-        own_topic.iter().try_for_each(|topic| crate::functions::check_topic(topic))?;
+        own_topic.iter().try_for_each(|topic| check_topic(topic))?;
         let topic = own_topic.as_ref().unwrap_or(&layout.topic);
         let address = match (self.mode, &key) {
             (Mode::All | Mode::Repeated, _) | (_, None) => None,
@@ -104,9 +103,9 @@ impl<'a> Run<'a> {
         let start = self.buffer.mark();
         let published = self.published(target, layout, topic);
         if let Some(published) =
-            published.as_ref().filter(|_| !is_tombstone && declared.notation != Notation::Json)
+            published.as_ref().filter(|_| !is_tombstone && declared.format != MessageFormat::Json)
         {
-            value = self.in_avro(&value, published, declared.notation)?;
+            value = self.in_avro(&value, published, declared.format)?;
         }
         let mut builder = self
             .buffer
@@ -139,19 +138,19 @@ impl<'a> Run<'a> {
     fn note_written(&mut self, address: Option<Address>, bytes: usize) -> Outcome<()> {
         let held = address.as_ref().map_or(0, |address| address.key.len() + address.topic.len());
         self.addresses.extend(address);
-        self.spend(bytes.max(held))
+        self.charge_bytes(bytes.max(held))
     }
 
     /// Whether the message has the table's key, and another row keeps that key.
-    fn is_superseded(&self, layout: &Layout, suffix: Suffix) -> bool {
+    fn is_superseded(&self, layout: &TargetLayout, suffix: Suffix) -> bool {
         let Change { op, superseded, table, .. } = self.change;
         let description = &self.script.descriptions[layout.description];
-        let is_in_key = |part: &Operand| {
-            let Operand::Field(field) = *part else { return false };
+        let is_in_key = |part: &KeyField| {
+            let KeyField::Field(field) = *part else { return false };
             table
                 .key
                 .iter()
-                .any(|&it| are_alike(&table.columns[it].name, description.name_of(field)))
+                .any(|&it| names_match(&table.columns[it].name, description.name_of(field)))
         };
         let is_superseded = if *op == Op::Delete { superseded.before } else { superseded.after };
         is_superseded
@@ -161,14 +160,19 @@ impl<'a> Run<'a> {
     }
 
     /// The message's schema, if its value or its headers need one.
-    fn published(&self, target: usize, layout: &Layout, topic: &str) -> Option<Arc<Published>> {
-        const MAX_KEPT: usize = 10_000;
+    fn published(
+        &self,
+        target: usize,
+        layout: &TargetLayout,
+        topic: &str,
+    ) -> Option<Arc<Published>> {
+        const MAX_CACHED_SCHEMAS: usize = 10_000;
         let (declared, sink) = (&self.script.program.targets[target], self.state.sink.config());
-        if declared.notation == Notation::Json && !sink.kcop.schema_headers {
+        if declared.format == MessageFormat::Json && !sink.kcop.schema_headers {
             return None;
         }
         let mut schemas = self.state.schemas.borrow_mut();
-        if schemas.len() > MAX_KEPT {
+        if schemas.len() > MAX_CACHED_SCHEMAS {
             schemas.clear();
         }
         let source = self.current.index;
@@ -182,10 +186,15 @@ impl<'a> Run<'a> {
         )
     }
 
-    fn in_avro(&self, json: &[u8], published: &Published, notation: Notation) -> Outcome<Vec<u8>> {
+    fn in_avro(
+        &self,
+        json: &[u8],
+        published: &Published,
+        format: MessageFormat,
+    ) -> Outcome<Vec<u8>> {
         let registry = self.state.sink.config().registration.registry.as_deref();
         let mut datum = Vec::with_capacity(json.len());
-        published.frame(&mut datum, registry.filter(|_| notation != Notation::PlainAvro))?;
+        published.frame(&mut datum, registry.filter(|_| format != MessageFormat::PlainAvro))?;
         transcode(&mut datum, &published.schema, json, BytesAs::Hex).map_err(
             |Unfit { path, reason }| {
                 Error::bad_record(format!("field `{}` {reason}", path.join(".")))
@@ -206,7 +215,7 @@ impl<'a> Run<'a> {
         let description = self.current.description;
         let read = |name: String| {
             let is_it = |&field: &usize| {
-                are_alike(description.name_of(field), &name)
+                names_match(description.name_of(field), &name)
                     && description.fields[field].dimensions.is_empty()
             };
             let field = (1..description.fields.len()).find(is_it).ok_or_else(|| {
@@ -216,7 +225,7 @@ impl<'a> Run<'a> {
                 )))
                 .fix("correct `kcop` or `headers`")
             })?;
-            let value = self.current.read(field, &FIRST)?;
+            let value = self.current.read(field, &FIRST_OCCURRENCE)?;
             Ok((name, (value != Val::Null).then(|| value.bytes().into())))
         };
         names.into_iter().flatten().map(read).collect()

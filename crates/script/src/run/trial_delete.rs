@@ -7,10 +7,11 @@ use waybill_core::{
 };
 use waybill_format::{EncodingConfig, RecordEncoder};
 
-use super::key_change::Mode;
-use super::{Input, Run, State, Trouble};
-use crate::Script;
-use crate::run::binding::Binding;
+use super::binding::Binding;
+use super::context::{Mode, Run};
+use super::outcome::Failure;
+use super::state::{Input, State};
+use crate::program::Script;
 use crate::value::NOT_SENT;
 
 /// Tries the script on a delete that has only a key.
@@ -35,7 +36,7 @@ pub fn unsent_field(script: &Script, binding: &Binding) -> Option<Diagnostic> {
         Mode::Trial,
     )
     .and_then(|mut run| run.block(&script.program.main));
-    let Err(Trouble::Other(error)) = outcome else { return None };
+    let Err(Failure::Other(error)) = outcome else { return None };
     let field = error.diagnostic.message.split_once(NOT_SENT)?.1;
     let message = format!(
         "a delete from `{table}` would stop the pipeline: the log holds only its key, and the script needs {field}"

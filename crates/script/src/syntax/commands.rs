@@ -38,7 +38,7 @@ impl Parser<'_> {
             }
             if let Err(diagnostic) = self.command(&mut group) {
                 self.diagnostics.push(diagnostic);
-                self.pass_command();
+                self.skip_command();
             }
         }
         let open = group.map(|index| &self.syntax.groups[index]);
@@ -52,14 +52,14 @@ impl Parser<'_> {
     }
 
     /// Passes the rest of a command that has a mistake.
-    fn pass_command(&mut self) {
+    fn skip_command(&mut self) {
         let mut depth = 0usize;
         while self.token != Token::End && !(depth == 0 && (self.is(";") || self.is_at_command())) {
             depth = (depth + usize::from(self.is("{"))).saturating_sub(self.is("}").into());
             let names = self.is("AS");
             self.advance();
             if let (true, Token::Word(alias)) = (names, &self.token) {
-                self.syntax.spoiled.push(alias.clone());
+                self.syntax.invalid_names.push(alias.clone());
             }
         }
     }
@@ -87,7 +87,7 @@ impl Parser<'_> {
             _ => self.unexpected("`;`"),
         };
         self.diagnostics.push(diagnostic.at(&self.span()));
-        self.pass_command();
+        self.skip_command();
     }
 
     fn command(&mut self, group: &mut Option<usize>) -> Parsed<()> {
@@ -171,8 +171,8 @@ impl Parser<'_> {
             "SETZERO" | "SETFZERO" => Remedy::Zero,
             "SET" => Remedy::Text(self.text()?.value),
             "EXCEPTION" => Remedy::Exception,
-            refused @ ("SETEXP" | "KEEP") => {
-                return Err(unsupported(&word, &format!("`{refused}`")));
+            unsupported_word @ ("SETEXP" | "KEEP") => {
+                return Err(unsupported(&word, &format!("`{unsupported_word}`")));
             }
             other => {
                 let known = ["SETNULL", "SETSPACE", "SETZERO", "SETFZERO", "SET", "EXCEPTION"];
@@ -196,7 +196,7 @@ impl Parser<'_> {
             true => Err(unsupported(&name, "a procedure with parameters")),
             false => self.expect("AS SELECT").and_then(|()| self.block()),
         };
-        let body = body.inspect_err(|_| self.syntax.spoiled.push(name.value.clone()))?;
+        let body = body.inspect_err(|_| self.syntax.invalid_names.push(name.value.clone()))?;
         let source = self.skip("FROM").then(|| self.name("the source datastore")).transpose()?;
         let lacks_end = !self.is(";") && (self.is_at_command() || self.is_any(&COMMANDS));
         if source.is_none() || lacks_end {
@@ -244,14 +244,14 @@ impl Parser<'_> {
         self.name("the source's nature, such as DB2")?;
         let source = self.bare("a URL", &[';'])?;
         self.expect("TO")?;
-        let nature = self.name("`JSON` or `AVRO`")?;
+        let kind = self.name("`JSON` or `AVRO`")?;
         let mut format = Vec::new();
         while self.is_any(&["CONFLUENT", "TOMBSTONE"]) {
             format.push(self.name("a format")?);
         }
         let target = self.bare("a URL", &[';'])?;
         self.syntax.replicator =
-            Some(Replicator { source, nature, format, target, mappings: Vec::new() });
+            Some(Replicator { source, kind, format, target, mappings: Vec::new() });
         if self.skip("WITH") {
             self.count()?;
             if !self.skip("WORKER") {

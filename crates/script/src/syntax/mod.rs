@@ -28,9 +28,9 @@ pub struct Syntax {
     pub processes: Vec<Process>,
     pub replicator: Option<Replicator>,
     /// Names that a command with a mistake in it would have defined.
-    pub spoiled: Vec<String>,
+    pub invalid_names: Vec<String>,
     /// Parameters with no value. What is said of the text around them would be noise.
-    pub unfilled: Vec<Span>,
+    pub unset_parameters: Vec<Span>,
 }
 
 pub enum Setting {
@@ -121,7 +121,7 @@ pub struct Process {
 
 pub struct Replicator {
     pub source: Name,
-    pub nature: Name,
+    pub kind: Name,
     pub format: Vec<Name>,
     pub target: Name,
     pub mappings: Vec<Mapping>,
@@ -141,7 +141,7 @@ pub enum Statement {
     Assign(Reference, Expression),
     Call(Name, Vec<Expression>),
     /// `IF`, `CASE` and `WHERE`. With a subject, each test is a value to compare it with.
-    Choice {
+    Conditional {
         subject: Option<Expression>,
         branches: Vec<(Expression, Block)>,
         otherwise: Block,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use waybill_core::{Diagnostic, SourceFile, Span};
 
 /// A file with its parameters filled. Places still point into the file as it was written.
-pub struct Filled {
+pub struct ExpandedFile {
     pub file: Arc<SourceFile>,
     pub text: String,
     parameters: Vec<Parameter>,
@@ -15,12 +15,12 @@ pub struct Filled {
 
 struct Parameter {
     written: Range<usize>,
-    filled: Range<usize>,
+    expanded: Range<usize>,
     /// It matters only outside a comment, which the scanner alone can tell.
-    fault: Option<Diagnostic>,
+    error: Option<Diagnostic>,
 }
 
-impl Filled {
+impl ExpandedFile {
     /// None if the text would pass `limit`.
     pub fn new(
         file: Arc<SourceFile>,
@@ -39,15 +39,15 @@ impl Filled {
             };
             let value =
                 values.get(name).or_else(loosely).filter(|value| !value.contains(['\n', '\r']));
-            let fault = value.is_none().then(|| {
+            let error = value.is_none().then(|| {
                 Diagnostic::error(format!("parameter `{name}` has no value"))
                     .at(&Span::new(&file, written.clone()))
                     .fix(format!("pass --set {name}=… with a value of one line"))
             });
             text += &file.text[std::mem::replace(&mut copied, written.end)..start];
-            let filled_start = text.len();
+            let expanded_start = text.len();
             text += value.map_or("0", String::as_str);
-            parameters.push(Parameter { written, filled: filled_start..text.len(), fault });
+            parameters.push(Parameter { written, expanded: expanded_start..text.len(), error });
             (text.len() <= limit).then_some(())?;
         }
         text += &file.text[copied..];
@@ -55,7 +55,7 @@ impl Filled {
     }
 
     fn at_or_before(&self, offset: usize) -> Option<&Parameter> {
-        self.parameters[..self.parameters.partition_point(|found| found.filled.start <= offset)]
+        self.parameters[..self.parameters.partition_point(|found| found.expanded.start <= offset)]
             .last()
     }
 
@@ -63,28 +63,28 @@ impl Filled {
     /// end a literal or a comment that opened at `start`.
     pub fn is_inert(&self, offset: usize, start: usize) -> bool {
         self.at_or_before(offset)
-            .is_some_and(|found| found.filled.contains(&offset) && found.filled.start > start)
+            .is_some_and(|found| found.expanded.contains(&offset) && found.expanded.start > start)
     }
 
-    pub fn span(&self, filled: Range<usize>) -> Span {
+    pub fn span(&self, expanded: Range<usize>) -> Span {
         let written = |offset: usize, is_end: bool| match self
             .at_or_before(offset.saturating_sub(is_end.into()))
         {
             None => offset,
-            Some(found) if offset >= found.filled.end => {
-                found.written.end + offset - found.filled.end
+            Some(found) if offset >= found.expanded.end => {
+                found.written.end + offset - found.expanded.end
             }
             Some(found) if is_end => found.written.end,
             Some(found) => found.written.start,
         };
-        let start = written(filled.start, false);
-        Span::new(&self.file, start..written(filled.end, true).max(start))
+        let start = written(expanded.start, false);
+        Span::new(&self.file, start..written(expanded.end, true).max(start))
     }
 
-    pub fn faults(&self, filled: &Range<usize>) -> impl Iterator<Item = &Diagnostic> {
-        let [first, last] = [filled.start, filled.end]
-            .map(|at| self.parameters.partition_point(|found| found.filled.start < at));
-        self.parameters[first..last].iter().filter_map(|found| found.fault.as_ref())
+    pub fn errors(&self, expanded: &Range<usize>) -> impl Iterator<Item = &Diagnostic> {
+        let [first, last] = [expanded.start, expanded.end]
+            .map(|at| self.parameters.partition_point(|found| found.expanded.start < at));
+        self.parameters[first..last].iter().filter_map(|found| found.error.as_ref())
     }
 }
 

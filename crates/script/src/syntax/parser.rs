@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use waybill_core::{Diagnostic, Located, SourceFile, Span};
 
-use super::parameters::Filled;
+use super::parameters::ExpandedFile;
 use super::scanner::{Scanner, Token};
 use super::{Literal, Name, Syntax};
-use crate::Surroundings;
+use crate::surroundings::Surroundings;
 
 const MAX_INCLUDE_DEPTH: usize = 16;
 const MAX_INCLUDES: usize = 1000;
 /// With its includes and parameters.
-const MAX_SCRIPT: usize = 4 << 20;
+const MAX_SCRIPT_BYTES: usize = 4 << 20;
 const MAX_NESTING: usize = 64;
 const MAX_DIAGNOSTICS: usize = 200;
 
@@ -45,7 +45,7 @@ pub fn parse(
         token: Token::End,
         range: 0..0,
         previous: Span::new(file, 0..0),
-        bytes_left: MAX_SCRIPT,
+        bytes_left: MAX_SCRIPT_BYTES,
         includes: 0,
         depth: 0,
         syntax: Syntax::default(),
@@ -62,7 +62,7 @@ pub fn parse(
 
 impl Parser<'_> {
     fn enter(&mut self, file: Arc<SourceFile>) -> Parsed<()> {
-        let source = Filled::new(file, self.surroundings.parameters, self.bytes_left);
+        let source = ExpandedFile::new(file, self.surroundings.parameters, self.bytes_left);
         let source = source.ok_or_else(|| {
             Diagnostic::error("with its includes, the script passes the limit of 4 MiB")
         })?;
@@ -123,19 +123,19 @@ impl Parser<'_> {
         }
     }
 
-    fn pass(&mut self) {
+    fn consume(&mut self) {
         self.previous = self.span();
-        for fault in
-            self.scanners.last().into_iter().flat_map(|scanner| scanner.source.faults(&self.range))
+        for error in
+            self.scanners.last().into_iter().flat_map(|scanner| scanner.source.errors(&self.range))
         {
-            self.diagnostics.push(fault.clone());
-            self.syntax.unfilled.push(self.previous.clone());
+            self.diagnostics.push(error.clone());
+            self.syntax.unset_parameters.push(self.previous.clone());
         }
     }
 
     pub fn advance(&mut self) {
         if self.token != Token::End {
-            self.pass();
+            self.consume();
             self.scan();
         }
     }
@@ -228,7 +228,7 @@ impl Parser<'_> {
                 scanner.source.text[self.range.clone()].into()
             }
         };
-        self.pass();
+        self.consume();
         Ok(Located { value, span: self.previous.clone() })
     }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use waybill_core::Decimal;
 
 use super::Literal;
-use super::parameters::Filled;
+use super::parameters::ExpandedFile;
 
 const SYMBOLS: [&str; 22] = [
     "<>", "!=", "<=", ">=", "=", "<", ">", "+", "-", "*", "/", "(", ")", "{", "}", "[", "]", ",",
@@ -26,7 +26,7 @@ pub enum Token {
 }
 
 pub struct Scanner {
-    pub source: Filled,
+    pub source: ExpandedFile,
     offset: usize,
 }
 
@@ -35,7 +35,7 @@ fn is_word(character: char) -> bool {
 }
 
 impl Scanner {
-    pub fn new(source: Filled) -> Self {
+    pub fn new(source: ExpandedFile) -> Self {
         Self { source, offset: 0 }
     }
 
@@ -92,7 +92,7 @@ impl Scanner {
             Some('"') => self.quoted(start, '"', Token::Quoted),
             Some('x' | 'X') if rest[1..].starts_with('\'') => {
                 let (token, length) =
-                    self.quoted(start + 1, '\'', |digits| match crate::value::from_hex(&digits) {
+                    self.quoted(start + 1, '\'', |digits| match crate::hex::from_hex(&digits) {
                         Some(bytes) if digits.len() % 2 == 0 => {
                             Token::Literal(Literal::Bytes(bytes))
                         }

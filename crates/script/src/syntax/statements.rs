@@ -86,7 +86,7 @@ impl Parser<'_> {
             return self.conditional();
         } else if self.skip("WHERE") {
             let branches = vec![(self.expression()?, self.block()?)];
-            return Ok(Statement::Choice { subject: None, branches, otherwise: Block::new() });
+            return Ok(Statement::Conditional { subject: None, branches, otherwise: Block::new() });
         } else if self.skip("CASE") {
             return self.case();
         } else if self.skip("FOR") {
@@ -129,7 +129,7 @@ impl Parser<'_> {
                 break;
             }
         }
-        Ok(Statement::Choice { subject: None, branches, otherwise })
+        Ok(Statement::Conditional { subject: None, branches, otherwise })
     }
 
     fn case(&mut self) -> Parsed<Statement> {
@@ -141,7 +141,7 @@ impl Parser<'_> {
             _ = self.skip(";") || self.skip(",");
         }
         let otherwise = if self.skip("OTHERWISE") { self.block()? } else { Block::new() };
-        Ok(Statement::Choice { subject, branches, otherwise })
+        Ok(Statement::Conditional { subject, branches, otherwise })
     }
 
     fn arguments(&mut self) -> Parsed<Vec<Expression>> {

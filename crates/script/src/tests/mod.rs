@@ -5,9 +5,13 @@ mod messages;
 mod mistakes;
 mod records;
 
+use std::sync::Arc;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use waybill_core::{Batch, Encoder, Entry, Flow, MessageBuffer, Resume, Source};
+use waybill_core::{
+    Batch, Diagnostic, Encoder, Entry, Flow, MessageBuffer, Resume, Source, SourceFile,
+};
 use waybill_file::{Decode, FileSource, RecordLayout};
 use waybill_format::{EncodingConfig, RecordEncoder};
 use waybill_mainframe::CodePage;
@@ -134,7 +138,7 @@ fn assert_lines(actual: &[String], expected: &str) {
 fn raw(pieces: &str) -> String {
     let piece = |(index, piece): (usize, &str)| match index % 2 {
         0 => CodePage::default().encode(piece).unwrap(),
-        _ => value::from_hex(piece).unwrap(),
+        _ => hex::from_hex(piece).unwrap(),
     };
     STANDARD.encode(pieces.split('|').enumerate().flat_map(piece).collect::<Vec<_>>())
 }

@@ -1,0 +1,46 @@
+//! From a script's text to a [`Script`]: parsing, loading its descriptions, and checking.
+
+use std::sync::Arc;
+
+use waybill_core::{Diagnostic, SourceFile};
+
+use crate::check::{self, CheckMode};
+use crate::program::Script;
+use crate::surroundings::Surroundings;
+use crate::{load, replicator, syntax};
+
+impl Script {
+    /// Nothing is returned if an error was added to `problems`.
+    pub fn load(
+        file: &Arc<SourceFile>,
+        surroundings: &Surroundings<'_>,
+        diagnostics: &mut Vec<Diagnostic>,
+    ) -> Option<Self> {
+        let mut found = Vec::new();
+        let mut syntax = syntax::parse(file, surroundings, &mut found);
+        let descriptions = load::descriptions(&syntax, surroundings, &file.path, &mut found);
+        replicator::expand_replicator(&mut syntax, &mut found);
+        let start = waybill_core::Span::new(file, 0..0);
+        let program =
+            check::program(&syntax, &descriptions, &start, CheckMode::Startup, &mut found);
+
+        found.retain(|diagnostic| {
+            let is_about =
+                |span: &_| diagnostic.span.as_ref().is_some_and(|own| own.overlaps(span));
+            diagnostic.message.starts_with("parameter `")
+                || !syntax.unset_parameters.iter().any(is_about)
+        });
+        let is_valid = !found.iter().any(Diagnostic::is_error);
+        diagnostics.append(&mut found);
+        is_valid.then_some(Self { syntax, descriptions, program })
+    }
+
+    /// Checks the script against its descriptions as they now stand.
+    pub(crate) fn check_again(&mut self, mode: CheckMode<'_>) -> Vec<Diagnostic> {
+        let mut diagnostics = Vec::new();
+        let start = self.program.source.url.span.clone();
+        self.program =
+            check::program(&self.syntax, &self.descriptions, &start, mode, &mut diagnostics);
+        diagnostics
+    }
+}

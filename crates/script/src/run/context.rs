@@ -1,0 +1,204 @@
+//! The state of one run of the script on one record, which the built-in functions work on.
+
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use waybill_core::{Change, Error, MessageBuffer, Op, RowRef, Value, Values};
+
+use super::binding::Binding;
+use super::image::{Image, ImageData, RowImage, Subscripts};
+use super::mapping::{Assigned, PairedImage, pair};
+use super::outcome::Outcome;
+use super::state::State;
+use crate::description::Shape;
+use crate::program::Script;
+use crate::url::KafkaUrl;
+use crate::value::Val;
+
+/// What one record may assign and write, together.
+const MAX_BYTES: usize = 256 << 20;
+
+/// Everything here starts afresh with each record.
+pub struct Run<'a> {
+    pub script: &'a Script,
+    pub state: &'a mut State,
+    pub binding: &'a Binding,
+    pub change: &'a Change,
+    pub values: &'a Values,
+    pub buffer: &'a mut MessageBuffer,
+    /// Messages of the transaction so far.
+    pub written: u64,
+    pub(super) mode: Mode<'a>,
+    /// Of the messages with keys, if `mode` asks for them.
+    pub(super) addresses: Vec<Address>,
+    pub before: Option<Image<'a>>,
+    /// For a delete, the old row.
+    pub current: Image<'a>,
+    pub reads_before: bool,
+    /// The occurrences that `NORM` is at: description, field and index.
+    pub occurrences: Vec<(usize, usize, u32)>,
+    pub routes: Vec<Route<'a>>,
+    pub assigned: Assigned<'a>,
+    /// What `AUTOMAP` has filled, by target and description.
+    pub automapped: Vec<((usize, usize), Vec<PairedImage<'a>>)>,
+    pub(super) steps: usize,
+    bytes: usize,
+}
+
+/// What the script has set for one target.
+#[derive(Default)]
+pub struct Route<'a> {
+    pub target: usize,
+    pub url: Option<KafkaUrl>,
+    pub key: Option<Val<'a>>,
+    pub headers: Vec<(std::borrow::Cow<'a, str>, Val<'a>)>,
+}
+
+/// Where a message with a key goes.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Address {
+    pub target: usize,
+    pub topic: String,
+    pub key: Vec<u8>,
+}
+
+/// What a run of the script sends.
+#[derive(Clone, Copy)]
+pub enum Mode<'a> {
+    All,
+    /// All, and the run notes their addresses.
+    Traced,
+    /// All, for a second time, so no text is logged.
+    Repeated,
+    /// Nothing, and no text is logged. The run only notes addresses.
+    Trial,
+    /// Only the messages for these addresses.
+    Only(&'a [Address]),
+}
+
+impl<'a> Run<'a> {
+    #[expect(clippy::too_many_arguments)]
+    pub(super) fn new(
+        script: &'a Script,
+        state: &'a mut State,
+        binding: &'a Binding,
+        index: usize,
+        change: &'a Change,
+        values: &'a Values,
+        buffer: &'a mut MessageBuffer,
+        mode: Mode<'a>,
+    ) -> Outcome<Self> {
+        let (description, input) = (&*script.descriptions[index], state.input);
+        let is_raw = change.table.holds_records && !matches!(description.shape, Shape::Table(_));
+        let image = |row: RowRef, is_key_only| {
+            let row = values.row(row);
+            let data = match row.get(0) {
+                Value::Bytes(bytes) if is_raw => {
+                    let offset = change
+                        .location
+                        .as_ref()
+                        .filter(|_| script.program.source.is_record_file)
+                        .map(|location| location.offset);
+                    ImageData::of_bytes(description, bytes.into(), input.encoding, offset)?
+                }
+                _ => {
+                    let absent_is_null =
+                        input.is_json && !matches!(change.op, Op::Update | Op::Delete);
+                    ImageData::Row(RowImage {
+                        row,
+                        binding,
+                        is_json: input.is_json,
+                        absent_is_null,
+                        is_key_only,
+                    })
+                }
+            };
+            Outcome::Ok(Image { index, description, remedies: &script.program.remedies, data })
+        };
+        let row =
+            change.after.or(change.before).ok_or_else(|| Error::bad_record("it has no image"))?;
+        let before = match (change.op, change.before) {
+            (Op::Update, Some(before)) => Some(image(before, false)?),
+            (Op::Update, None) if !is_raw => Some(image(row, true)?),
+            _ => None,
+        };
+        let (current, reads_before, steps, bytes) = (image(row, false)?, false, 0, 0);
+        let (occurrences, routes, assigned, automapped) = Default::default();
+        Ok(Self {
+            script,
+            state,
+            binding,
+            change,
+            values,
+            buffer,
+            written: 0,
+            mode,
+            addresses: Vec::new(),
+            before,
+            current,
+            reads_before,
+            occurrences,
+            routes,
+            assigned,
+            automapped,
+            steps,
+            bytes,
+        })
+    }
+
+    /// False in a run that is made beside the record's own, which would log each text again.
+    pub fn may_log(&self) -> bool {
+        matches!(self.mode, Mode::All | Mode::Traced)
+    }
+
+    pub fn charge_bytes(&mut self, bytes: usize) -> Outcome<()> {
+        self.bytes += bytes + size_of::<(Subscripts, Val<'_>)>();
+        if self.bytes > MAX_BYTES {
+            return Err(Error::bad_record(
+                "the script passes the limit of 256 MiB set and written for a record",
+            )
+            .into());
+        }
+        Ok(())
+    }
+
+    pub fn operation_letter(&self) -> &'a str {
+        let [insert, update, delete] = &self.script.program.options.letters;
+        match self.change.op {
+            Op::Update => update,
+            Op::Delete => delete,
+            Op::Insert | Op::Read(_) | Op::Truncate => insert,
+        }
+    }
+
+    pub fn paired(
+        &mut self,
+        image: &Image<'a>,
+        target: usize,
+        by_position: bool,
+    ) -> Outcome<PairedImage<'a>> {
+        let description = &self.script.descriptions[target];
+        let pairing = match self.state.pairings.entry((image.index, target, by_position)) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) if image.index == target => {
+                new.insert(Arc::new((0..description.fields.len()).map(Some).collect())).clone()
+            }
+            Entry::Vacant(new) => {
+                let pairing = pair(image.description, description, by_position).ok_or_else(|| {
+let (from, to) = (&image.description.alias.value, &description.alias.value);
+Error::bad_record(format!("`{from}` and `{to}` share no name, and their `OCCURS` do not pair up by position")).fix("assign the fields, and use APPLY") })?;
+                new.insert(pairing.into()).clone()
+            }
+        };
+        Ok(PairedImage { image: image.clone(), pairing, occurrences: self.occurrences.clone() })
+    }
+
+    pub fn route(&mut self, target: usize) -> &mut Route<'a> {
+        let index =
+            self.routes.iter().position(|route| route.target == target).unwrap_or_else(|| {
+                self.routes.push(Route { target, ..Route::default() });
+                self.routes.len() - 1
+            });
+        &mut self.routes[index]
+    }
+}

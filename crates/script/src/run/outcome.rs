@@ -1,0 +1,25 @@
+//! How a script's run on one record can fail.
+
+use waybill_core::Error;
+use waybill_mainframe::Fault;
+
+/// Why a record cannot be processed.
+pub enum Failure {
+    /// The source's data is at fault, which an exception datastore covers.
+    InvalidData(String),
+    Other(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Other(error)
+    }
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        Self::InvalidData(fault.to_string())
+    }
+}
+
+pub type Outcome<T> = Result<T, Failure>;
