@@ -9,12 +9,12 @@ use crate::program::{
 };
 
 impl Script {
-    /// That of `CONFLUENT REPOSITORY`.
+    /// The schema registry's URL, from the option `CONFLUENT REPOSITORY`.
     pub fn registry_url(&self) -> Option<&Located<String>> {
         self.program.options.registry.as_ref()
     }
 
-    /// Why it cannot run with no registry.
+    /// The error to report if no schema registry is configured. `None` if the script needs none.
     pub fn need_of_registry(&self) -> Option<Diagnostic> {
         let target = self
             .program
@@ -29,7 +29,7 @@ impl Script {
         )
     }
 
-    /// Each subject that is known beforehand, with its schema.
+    /// Each subject whose schema is known before any record is read, with that schema as JSON.
     pub fn schemas(&self, registration: &Registration) -> Vec<(String, String)> {
         let targets = self.program.targets.iter().filter(|target| {
             matches!(target.format, MessageFormat::Avro | MessageFormat::ConfluentAvro)
@@ -42,10 +42,11 @@ impl Script {
         let published = known.map(|(target, layout)| {
             self.publish(target, layout, layout.description, &layout.topic, registration)
         });
-        published.map(|it| (it.subject, it.json)).collect()
+        published.map(|published| (published.subject, published.json)).collect()
     }
 
-    /// `source` describes the record that the message tells of.
+    /// Builds the schema and subject of a target's messages. `source` is the index of the source
+    /// record's description.
     pub(crate) fn publish(
         &self,
         target: &Target,
@@ -54,8 +55,8 @@ impl Script {
         topic: &str,
         registration: &Registration,
     ) -> Published {
-        let (description, options) =
-            (&*self.descriptions[layout.description], &self.program.options);
+        let description = &*self.descriptions[layout.description];
+        let options = &self.program.options;
         let namespace = description.avro.namespace.as_ref().or(options.namespace.as_ref());
         let alias =
             legal_name(description.message_alias.as_ref().unwrap_or(&description.alias.value));
@@ -76,7 +77,7 @@ impl Script {
     }
 }
 
-/// It follows `run::message`, member for member.
+/// Builds a message's schema, which must match what `run::message` writes, member for member.
 struct Builder<'a> {
     description: &'a Description,
     options: &'a Options,
@@ -105,6 +106,7 @@ impl Builder<'_> {
         )
     }
 
+    /// The schema of the `key` member if `is_own`, and otherwise of `parent_key`.
     fn key(
         &self,
         is_own: bool,
@@ -112,21 +114,23 @@ impl Builder<'_> {
         segment: Option<&Segment>,
     ) -> Option<Schema> {
         let name = format!("{}_{}", self.name, if is_own { "key" } else { "parent_key" });
-        let declared = layout.key.iter().filter(|_| is_own).filter_map(|part| match *part {
-            KeyField::Field(index) => {
-                Some(self.member(self.name_in_message(index), index, 0, &name))
+        let mut fields = Vec::new();
+        if is_own {
+            for part in &layout.key {
+                if let KeyField::Field(index) = *part {
+                    fields.push(self.member(self.name_in_message(index), index, 0, &name));
+                }
             }
-            KeyField::Missing(_) => None,
-        });
-        let segment = segment.filter(|_| !is_own || layout.key.is_empty());
-        let parts = segment
-            .into_iter()
-            .flat_map(|it| it.ancestors.iter().chain(it.own.iter().filter(|_| is_own)));
-        let mut fields = Vec::from_iter(
-            declared
-                .chain(parts.map(|part| self.named(&part.field.name, Schema::String.optional()))),
-        );
-        // Segments at several levels can have fields of one name.
+        }
+        if let Some(segment) = segment
+            && (!is_own || layout.key.is_empty())
+        {
+            let own = if is_own { segment.own.as_ref() } else { None };
+            for part in segment.ancestors.iter().chain(own) {
+                fields.push(self.named(&part.field.name, Schema::String.optional()));
+            }
+        }
+        // Segments at different levels can have key fields with the same name.
         for index in 1..fields.len() {
             if fields[..index].iter().any(|earlier| earlier.name == fields[index].name) {
                 fields[index].name += &format!("_{}", index + 1);
@@ -152,7 +156,8 @@ impl Builder<'_> {
         self.named(name, self.field(index, depth, &format!("{record}.{}", compatible_name(name))))
     }
 
-    /// `depth` dimensions are fixed, and `name` is for a group.
+    /// The schema of a field within its first `depth` dimensions. `name` names the Avro record, if
+    /// the field is a group.
     fn field(&self, index: usize, depth: usize, name: &str) -> Schema {
         let field = &self.description.fields[index];
         let schema = if depth < field.dimensions.len() {

@@ -10,7 +10,7 @@ use crate::surroundings::Surroundings;
 use crate::{load, replicator, syntax};
 
 impl Script {
-    /// Nothing is returned if an error was added to `problems`.
+    /// Parses and checks a script. Returns `None` if it added an error to `diagnostics`.
     pub fn load(
         file: &Arc<SourceFile>,
         surroundings: &Surroundings<'_>,
@@ -24,6 +24,8 @@ impl Script {
         let program =
             check::program(&syntax, &descriptions, &start, CheckMode::Startup, &mut found);
 
+        // An unset parameter is replaced by a placeholder, so other errors at its position would be
+        // noise.
         found.retain(|diagnostic| {
             let is_about =
                 |span: &_| diagnostic.span.as_ref().is_some_and(|own| own.overlaps(span));
@@ -35,7 +37,7 @@ impl Script {
         is_valid.then_some(Self { syntax, descriptions, program })
     }
 
-    /// Checks the script against its descriptions as they now stand.
+    /// Rebuilds the program against the current descriptions, and returns the diagnostics.
     pub(crate) fn check_again(&mut self, mode: CheckMode<'_>) -> Vec<Diagnostic> {
         let mut diagnostics = Vec::new();
         let start = self.program.source.url.span.clone();

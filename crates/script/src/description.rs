@@ -1,4 +1,4 @@
-//! Descriptions, whatever they were written in, as one kind of tree.
+//! One tree of fields for every kind of description: DDL, a copybook or a source table.
 
 use std::sync::Arc;
 
@@ -7,60 +7,68 @@ use waybill_mainframe::{Copybook, Form, Member, Occurs, SequenceField, SqlTable,
 
 use crate::syntax::{AvroNames, Name};
 
+/// The structure of a source or target record.
 #[derive(Clone)]
 pub struct Description {
     pub alias: Name,
-    /// The `alias` member of its messages.
+    /// The value of the `alias` member in messages.
     pub message_alias: Option<String>,
-    /// What stands for `*` in a URL.
+    /// The text that replaces `*` in a URL.
     pub topic: String,
     pub avro: AvroNames,
-    /// The table or segment that it describes.
+    /// The table or IMS segment that is described.
     pub object: Option<Object>,
     pub shape: Shape,
-    /// The first is the record itself.
+    /// Field 0 is the record itself, as a group.
     pub fields: Vec<Field>,
     pub primary_key: Vec<usize>,
     pub segment: Option<Segment>,
 }
 
+/// The name of a table or of an IMS segment.
 #[derive(Clone)]
 pub struct Object {
-    /// Or its database.
+    /// The table's schema, or the segment's database.
     pub schema: Option<String>,
     pub name: String,
 }
 
 impl Object {
+    /// Parses `[schema.]table`, with no wildcard.
     pub fn parse(name: &Name) -> Result<Self, Diagnostic> {
         let pattern = TablePattern::parse(&name.value).filter(|pattern| !pattern.has_wildcard());
-        let pattern = pattern
-            .ok_or_else(|| name.error("this is not one table's name").fix("write schema.table"))?;
+        let pattern = pattern.ok_or_else(|| {
+            name.error("this is not the name of a single table").fix("write schema.table")
+        })?;
         let (schema, table) = pattern.parts();
         Ok(Self { schema: schema.map(String::from), name: table.into() })
     }
 }
 
+/// Where a description's fields come from.
 #[derive(Clone)]
 pub enum Shape {
+    /// The columns of a `CREATE TABLE`.
     Columns,
     Copybook(Arc<Copybook>),
-    /// It follows the source's table, once that has been seen.
+    /// The columns of the source's table, which is `None` until that table has been seen.
     Table(Option<Arc<Table>>),
-    /// It only says how segments are related.
+    /// An IMS DBD, which has no fields and only relates segments to each other.
     Database,
-    /// A mistake has been reported for it.
+    /// The description has an error, which has been reported.
     Invalid,
 }
 
+/// An IMS segment's position in its database.
 #[derive(Clone, Default)]
 pub struct Segment {
-    /// As its DBD names it.
+    /// The database's name in its DBD.
     pub database: String,
+    /// The keys of the segment's ancestors, root first.
     pub ancestors: Vec<KeyPart>,
     pub own: Option<KeyPart>,
     pub is_variable: bool,
-    /// The bytes of length ahead of where the copybook starts.
+    /// The size of the length prefix, if the copybook omits it, and otherwise 0.
     pub skip: usize,
 }
 
@@ -68,21 +76,23 @@ pub struct Segment {
 #[derive(Clone)]
 pub struct KeyPart {
     pub field: SequenceField,
-    /// Reads the part's bytes, put at `offset` of a record: these items of this layout.
+    /// How to decode the part: a copybook, the part's offset in it, and the items that cover it.
     pub layout: Option<(Arc<Copybook>, usize, Vec<usize>)>,
 }
 
+/// A column, or a copybook's item.
 #[derive(Clone)]
 pub struct Field {
     pub name: Option<String>,
     pub kind: Kind,
     pub parent: Option<usize>,
     pub occurs: Option<Occurs>,
-    /// The repeating fields that it takes subscripts for, outermost first.
+    /// The repeating fields that this field takes subscripts for, outermost first.
     pub dimensions: Vec<usize>,
     pub members: Vec<Member>,
 }
 
+/// The type of a field's values.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Group,
@@ -99,13 +109,15 @@ pub enum Kind {
     Date,
     Time,
     Timestamp,
+    /// No declared type: the value stays as the source sent it.
     AsSent,
 }
 
 impl Kind {
-    /// So many always fit Avro's `long`, as do SQL's integers.
+    /// The most digits that always fit Avro's `long`. SQL's integers count as having this many.
     pub const LONG_DIGITS: u8 = 18;
 
+    /// The kind of a copybook's item.
     pub fn of_item(form: Form) -> Self {
         match (form, form.number()) {
             (Form::Group, _) => Self::Group,
@@ -128,7 +140,7 @@ impl Kind {
         matches!(self, Self::Number { .. } | Self::Float | Self::Bool)
     }
 
-    /// For a message about a value that is not.
+    /// Names the kind in an error message, as in "field `X` is not a date".
     pub fn noun(self) -> &'static str {
         match self {
             Self::Number { .. } => "a number of up to 38 digits",
@@ -142,7 +154,7 @@ impl Kind {
     }
 }
 
-/// Letter case aside, a hyphen and an underscore are the same between COBOL and SQL.
+/// Compares names, ignoring letter case and treating COBOL's hyphen as SQL's underscore.
 pub fn names_match(a: &str, b: &str) -> bool {
     let fold = |byte: u8| if byte == b'-' { b'_' } else { byte.to_ascii_uppercase() };
     a.bytes().map(fold).eq(b.bytes().map(fold))
@@ -201,7 +213,7 @@ impl Description {
         description
     }
 
-    /// Takes the table's columns and key.
+    /// Replaces the description's fields and key with the table's columns and key.
     pub fn follow(&mut self, table: &Arc<Table>) {
         let kind = |ty: &Type| if *ty == Type::Bool { Kind::Bool } else { Kind::AsSent };
         self.set_columns(table.columns.iter().map(|column| (&column.name, kind(&column.ty))));
@@ -229,7 +241,7 @@ impl Description {
         if let Shape::Copybook(copybook) = &self.shape { Some(copybook) } else { None }
     }
 
-    /// If it follows a table.
+    /// The type of a field's column, if the description follows a table.
     pub fn column_type(&self, field: usize) -> Option<&Type> {
         let Shape::Table(Some(table)) = &self.shape else { return None };
         Some(&table.columns.get(field.checked_sub(1)?)?.ty)
@@ -250,8 +262,8 @@ impl Description {
         self.fields.iter().filter_map(|field| field.name.as_deref())
     }
 
-    /// The fields of this name within these groups. Where only letter case tells them apart, the
-    /// one that is spelled the same.
+    /// Finds the fields of this name within these groups, ignoring letter case. If any matches in
+    /// case too, only such fields are returned.
     pub fn find(&self, groups: &[Name], name: &str) -> Vec<usize> {
         let is_named = |field: usize, name: &str| {
             self.fields[field].name.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(name))
@@ -272,7 +284,7 @@ impl Description {
         found
     }
 
-    /// The fields that a message carries and that hold values, in order.
+    /// The elementary fields of `group` that a message carries, in order.
     pub fn leaves(&self, group: usize) -> Vec<usize> {
         let expand = |member: &Member| match self.fields[member.item].kind {
             Kind::Group => self.leaves(member.item),

@@ -1,5 +1,6 @@
 //! Hexadecimal digits, to and from bytes.
 
+/// Appends `bytes` as upper-case hexadecimal digits.
 pub fn write_hex(out: &mut Vec<u8>, bytes: &[u8]) {
     out.extend(
         bytes
@@ -9,7 +10,7 @@ pub fn write_hex(out: &mut Vec<u8>, bytes: &[u8]) {
     );
 }
 
-/// An odd count of digits gets a leading 0.
+/// Decodes hexadecimal digits. An odd number of digits gets a leading 0.
 pub fn from_hex(digits: &str) -> Option<Vec<u8>> {
     let byte = |pair: &[u8]| {
         pair.iter()

@@ -6,8 +6,9 @@
 //!                        └── a table changes its shape ──┘
 //! ```
 //!
-//! The program holds indexes and no names. A description that follows a table is part of what it
-//! was checked against, so when that table's shape changes the script is checked again.
+//! The program holds indexes and no names. A description can follow a source table, and the
+//! program's indexes then depend on that table's columns. So when the table's schema changes, the
+//! script is checked again.
 
 mod avro;
 mod check;

@@ -13,7 +13,7 @@ use crate::syntax::{DescriptionCommand, Name, Origin, Syntax};
 const KINDS: [&str; 7] = ["DB2SQL", "SQLDDL", "ORASQL", "MSSQL", "COBOL", "IMSDBD", "TABLE"];
 const MAX_DESCRIPTIONS: usize = 2000;
 
-/// One for each command, and then one for each mapping.
+/// Loads a description for each `DESCRIPTION` command, and then one for each valid mapping.
 pub fn descriptions(
     syntax: &Syntax,
     surroundings: &Surroundings<'_>,
@@ -31,8 +31,10 @@ pub fn descriptions(
                 .error(format!("the script passes the limit of {MAX_DESCRIPTIONS} descriptions"))),
             _ => Ok(None),
         };
-        let loaded =
-            loaded.map_err(|diagnostic| loader.diagnostics.push(diagnostic)).ok().flatten();
+        let loaded = loaded.unwrap_or_else(|diagnostic| {
+            loader.diagnostics.push(diagnostic);
+            None
+        });
         let mut description =
             loaded.unwrap_or_else(|| Description::new(command.alias.clone(), Shape::Invalid));
         if let Some((segment, database)) = &command.segment {
@@ -48,34 +50,41 @@ pub fn descriptions(
     for (index, command) in syntax.descriptions.iter().enumerate() {
         if let Some((segment, database)) = &command.segment {
             let found = loader.segment(segment, database, &descriptions[index], &descriptions);
-            descriptions[index].segment =
-                found.map_err(|diagnostic| loader.diagnostics.push(diagnostic)).ok().flatten();
+            descriptions[index].segment = found.unwrap_or_else(|diagnostic| {
+                loader.diagnostics.push(diagnostic);
+                None
+            });
         }
     }
     let mappings = syntax.replicator.iter().flat_map(|replicator| &replicator.mappings);
-    descriptions.extend(mappings.filter_map(|mapping| {
-        describe_mapping(mapping).map_err(|diagnostic| diagnostics.push(diagnostic)).ok()
-    }));
+    for mapping in mappings {
+        match describe_mapping(mapping) {
+            Ok(description) => descriptions.push(description),
+            Err(diagnostic) => diagnostics.push(diagnostic),
+        }
+    }
     descriptions.into_iter().map(Arc::new).collect()
 }
 
 struct Loader<'a> {
     surroundings: &'a Surroundings<'a>,
+    /// The script's path, which the paths of descriptions are relative to.
     script: &'a str,
-    /// With their aliases. None for one that has a mistake.
+    /// The IMS databases, with their aliases. `None` for a DBD that has an error.
     databases: Vec<(String, Option<Database>)>,
-    /// One export often describes every table.
+    /// The DDL file parsed last, kept because one export often describes every table.
     last_ddl: Option<(Arc<SourceFile>, Vec<SqlTable>)>,
     diagnostics: &'a mut Vec<Diagnostic>,
 }
 
 impl Loader<'_> {
-    /// None if its file has mistakes.
+    /// Loads one description. `Ok(None)` if its copybook has errors, which have been reported.
     fn description(
         &mut self,
         command: &DescriptionCommand,
     ) -> Result<Option<Description>, Diagnostic> {
-        let (alias, kind) = (command.alias.clone(), &command.kind);
+        let alias = command.alias.clone();
+        let kind = &command.kind;
         match (kind.value.to_ascii_uppercase().as_str(), &command.origin) {
             ("DB2SQL" | "SQLDDL" | "ORASQL" | "MSSQL", origin) => {
                 self.ddl(alias, &self.text(origin)?).map(Some)
@@ -85,18 +94,17 @@ impl Loader<'_> {
             ("IMSDBD", origin) => {
                 self.databases.push((alias.value.clone(), None));
                 let database = Database::parse(&self.text(origin)?, self.diagnostics);
-                self.databases
-                    .last_mut()
-                    .into_iter()
-                    .for_each(|(_, slot)| slot.clone_from(&database));
+                if let Some((_, slot)) = self.databases.last_mut() {
+                    *slot = database;
+                }
                 Ok(Some(Description::new(alias, Shape::Database)))
             }
             ("TABLE", Origin::Named(name) | Origin::Inline(name)) => Ok(Some(Description {
                 object: Some(Object::parse(name)?),
                 ..Description::new(alias, Shape::Table(None))
             })),
-            (unsupported_kind @ ("CSTRUCT" | "PL1" | "XMLDTD"), _) => Err(kind
-                .error(format!("`{unsupported_kind}` descriptions are not supported"))
+            (name @ ("CSTRUCT" | "PL1" | "XMLDTD"), _) => Err(kind
+                .error(format!("`{name}` descriptions are not supported"))
                 .fix("describe the record in COBOL")),
             (other, _) => Err(kind
                 .error(format!("unknown kind of description `{}`", kind.value))
@@ -108,7 +116,7 @@ impl Loader<'_> {
         match origin {
             Origin::Named(path) => self.surroundings.read(path, self.script),
             Origin::Inline(Located { value, span }) => {
-                // Blank lines ahead of it give its lines their numbers in the script.
+                // Leading blank lines make the line numbers of the inline text match the script's.
                 let lines = span.file.text[..span.bytes.start].matches('\n').count();
                 Ok(Arc::new(SourceFile {
                     path: span.file.path.clone(),
@@ -118,6 +126,7 @@ impl Loader<'_> {
         }
     }
 
+    /// Describes the file's only table, or else the table named as `alias`.
     fn ddl(&mut self, alias: Name, file: &Arc<SourceFile>) -> Result<Description, Diagnostic> {
         let known = self
             .last_ddl
@@ -148,7 +157,7 @@ impl Loader<'_> {
             (Some(_), Some(_)) => {
                 return Err(alias
                     .error(format!("{} has more than one table named `{}`", file.path, alias.value))
-                    .fix("put the one that is meant in a file of its own"));
+                    .fix("put the intended table in a file of its own"));
             }
         };
         self.diagnostics.extend(table.diagnostics.iter().cloned());
@@ -160,6 +169,8 @@ impl Loader<'_> {
         })
     }
 
+    /// Resolves `FOR SEGMENT … IN DATABASE …` for the description `own`. `Ok(None)` if an error in
+    /// a DBD, already reported, prevents that.
     fn segment(
         &self,
         segment: &Name,
@@ -175,14 +186,14 @@ impl Loader<'_> {
         };
         let Some(entry @ (_, found)) = self.databases.iter().find(is_named) else {
             let diagnostic = database
-                .error(format!("no `IMSDBD` description is of database `{}`", database.value));
-            return match self.databases.iter().any(|(_, found)| found.is_none()) {
-                true => Ok(None),
-                false if self.databases.is_empty() => {
-                    Err(diagnostic.fix("add DESCRIPTION IMSDBD path AS alias;"))
-                }
-                false => Err(diagnostic
-                    .suggest(&database.value, self.databases.iter().flat_map(names).flatten())),
+                .error(format!("no `IMSDBD` description defines database `{}`", database.value));
+            return if self.databases.iter().any(|(_, found)| found.is_none()) {
+                Ok(None)
+            } else if self.databases.is_empty() {
+                Err(diagnostic.fix("add DESCRIPTION IMSDBD path AS alias;"))
+            } else {
+                Err(diagnostic
+                    .suggest(&database.value, self.databases.iter().flat_map(names).flatten()))
             };
         };
         let Some(found) = found else { return Ok(None) };
@@ -192,7 +203,7 @@ impl Loader<'_> {
             diagnostic.suggest(&segment.value, found.segments.iter().map(|segment| &segment.name))
         })?;
 
-        // A copybook may leave out a varying segment's two bytes of length.
+        // A copybook may omit the two-byte length prefix of a variable-length segment.
         let skip = |segment: &waybill_mainframe::Segment, copybook: &Copybook| {
             2 * usize::from(segment.is_variable && segment.longest == Some(copybook.size() + 2))
         };

@@ -1,4 +1,4 @@
-//! Replicator scripts, as the apply scripts that they stand for.
+//! Rewrites a replicator script as the equivalent apply script.
 
 use waybill_core::Diagnostic;
 use waybill_mainframe::SequenceField;
@@ -9,6 +9,7 @@ use crate::syntax::{
     DatastoreCommand, DescribedBy, Mapping, Process, Reference, Statement, Syntax, Term,
 };
 
+/// The description that one entry of `MAPPINGS` stands for.
 pub fn describe_mapping(mapping: &Mapping) -> Result<Description, Diagnostic> {
     let root_key = |length| KeyPart {
         field: SequenceField { name: "root_key".into(), offset: 0, length, ty: 'X' },
@@ -32,7 +33,7 @@ pub fn describe_mapping(mapping: &Mapping) -> Result<Description, Diagnostic> {
     })
 }
 
-/// Writes out the apply script that a replicator script stands for.
+/// Adds the datastores and the `PROCESS INTO` that a `REPLICATE` command stands for.
 pub fn expand_replicator(syntax: &mut Syntax, diagnostics: &mut Vec<Diagnostic>) {
     let Some(replicator) = &syntax.replicator else { return };
     let others = syntax.descriptions.len()

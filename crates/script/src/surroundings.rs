@@ -5,18 +5,22 @@ use std::sync::Arc;
 
 use waybill_core::{Diagnostic, Located, SourceFile};
 
-/// What a script draws on besides its own text.
+/// What a script can use besides its own text.
 pub struct Surroundings<'a> {
-    /// For `%(NAME)`; and under `DD:name`, the folder or file of that name.
+    /// The values for `%(NAME)`. A key `DD:name` gives the folder or file that stands for the z/OS
+    /// data set of that name.
     pub parameters: &'a HashMap<String, String>,
     pub files: &'a dyn Files,
 }
 
+/// Reads the files that a script names: includes and descriptions.
 pub trait Files {
-    /// `path` is relative to the folder of the file `beside`. Each file must have one path.
+    /// Reads `path`, which is relative to the folder of the file `beside`. A file must always come
+    /// back with the same path, because that is how circular includes are detected.
     fn read(&self, path: &str, beside: &str) -> Result<Arc<SourceFile>, Diagnostic>;
 
-    /// The same, for the file in `folder` that has this name with any extension.
+    /// Reads the file in `folder` that is named `member`, with any extension. `folder` is relative
+    /// to the folder of the file `beside`.
     fn read_member(
         &self,
         folder: &str,
@@ -26,6 +30,7 @@ pub trait Files {
 }
 
 impl Surroundings<'_> {
+    /// Reads a path, a `DD:name` or a `DD:name(member)`. An error points at `path`.
     pub(crate) fn read(
         &self,
         path: &Located<String>,

@@ -2,15 +2,17 @@
 
 use waybill_core::{Error, Result};
 
+/// The URL of a target datastore, or one given to `SETURL`.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct KafkaUrl {
-    /// Empty if it names none.
+    /// The URL's `host:port`, or empty if it names no broker.
     pub brokers: String,
     pub client_id: Option<String>,
     pub(crate) topic: String,
     pub(crate) suffix: Suffix,
 }
 
+/// What follows the topic in a URL, and chooses a message's key or partition.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Suffix {
     #[default]
@@ -22,16 +24,22 @@ pub enum Suffix {
     SetKey,
 }
 
+/// The fix that is offered for a malformed URL.
 pub const URL_SYNTAX: &str =
     "write kafka://[host:port]/topic, then nothing, /key, /root_key, /<partition> or /";
 
+const SCHEME: &str = "kafka:";
+
 impl KafkaUrl {
     pub(crate) fn has_scheme(text: &str) -> bool {
-        text.get(..6).is_some_and(|scheme| scheme.eq_ignore_ascii_case("kafka:"))
+        text.get(..SCHEME.len()).is_some_and(|scheme| scheme.eq_ignore_ascii_case(SCHEME))
     }
 
     pub(crate) fn parse(text: &str) -> Option<Self> {
-        let rest = Self::has_scheme(text).then(|| text[6..].strip_prefix("//"))??;
+        if !Self::has_scheme(text) {
+            return None;
+        }
+        let rest = text[SCHEME.len()..].strip_prefix("//")?;
         let segments: Vec<_> = rest.split('/').collect();
         let (client_id, topic, suffix) = match segments[1..] {
             [] => (None, "", Suffix::None),
@@ -46,8 +54,8 @@ impl KafkaUrl {
             }
             _ => return None,
         };
-        let (brokers, topic) =
-            (segments[0].into(), if topic.is_empty() { "*" } else { topic }.into());
+        let brokers = segments[0].into();
+        let topic = if topic.is_empty() { "*" } else { topic }.into();
         Some(Self {
             brokers,
             client_id: client_id.filter(|id| !id.is_empty()).map(String::from),
@@ -56,10 +64,12 @@ impl KafkaUrl {
         })
     }
 
+    /// The partition that the URL ends in, if any.
     pub fn partition(&self) -> Option<i32> {
         if let Suffix::Partition(partition) = self.suffix { Some(partition) } else { None }
     }
 
+    /// Whether the topic has a `*`, and so differs by description.
     pub(crate) fn is_generic(&self) -> bool {
         self.topic.contains('*')
     }
@@ -82,6 +92,7 @@ fn suffix(segment: &str) -> Option<Suffix> {
     }
 }
 
+/// Rejects the record if `name` is not a legal Kafka topic name.
 pub fn check_topic(name: &str) -> Result<()> {
     waybill_core::topic::fault(name).map_or(Ok(()), |fault| {
         Err(Error::bad_record(fault.message).fix(fault.fix.unwrap_or_default()))

@@ -11,20 +11,22 @@ use waybill_format::text::{self, Fraction};
 use crate::description::Kind;
 use crate::syntax::Literal;
 
+/// The largest value that a function may return.
 pub const MAX_VALUE_BYTES: usize = 16 << 20;
-/// Starts the message for a field that is needed and unknown.
+/// Starts the error message for a field that the script needs and the source did not send.
 pub const NOT_SENT: &str = "the source did not send ";
 
+/// A value in a running script.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub enum Val<'a> {
     #[default]
     Null,
-    /// The source did not send the field of this name. It spreads as a null does, and is an error
-    /// wherever it would decide something.
+    /// The source did not send the field of this name. The value propagates as a null does, and is
+    /// an error wherever it would decide a key, a topic or a test.
     Unknown(Cow<'a, str>),
     Text(Cow<'a, str>),
     Bytes(Cow<'a, [u8]>),
-    /// Its text has at least this many digits.
+    /// An exact number, and the width to which its text form is padded with zeros.
     Number(Decimal, u8),
     Float(f64),
 }
@@ -54,7 +56,7 @@ impl From<bool> for Val<'_> {
 }
 
 impl From<f32> for Val<'_> {
-    /// By way of its text, so that 0.1 stays 0.1.
+    /// Converts through decimal text, so that 0.1 stays 0.1.
     fn from(float: f32) -> Self {
         Self::Float(float.to_string().parse().unwrap_or(float.into()))
     }
@@ -71,7 +73,7 @@ impl From<Literal> for Val<'_> {
 }
 
 impl<'a> Val<'a> {
-    /// `value` must be known.
+    /// Converts a column's value, which must be one that the source sent.
     pub fn of(ty: &Type, value: Value<'a>) -> Self {
         match value {
             Value::Null => Self::Null,
@@ -108,15 +110,16 @@ impl<'a> Val<'a> {
         }
     }
 
+    /// Returns the value, or an error if the source did not send it.
     pub fn known(self) -> Result<Self> {
         let Self::Unknown(name) = self else { return Ok(self) };
         Err(Error::bad_record(format!("{NOT_SENT}field `{name}`")).fix(
-            "test CDCOP first, as in `IF CDCOP(source) = 'D' OR …`, so that this record does not need \
-             the field (REPLICA IDENTITY FULL helps only later changes)",
+            "test CDCOP first, as in `IF CDCOP(source) = 'D' OR …`, so that this record does not \
+             need the field (REPLICA IDENTITY FULL helps only later changes)",
         ))
     }
 
-    /// Appends its text form, or its bytes. A null is empty.
+    /// Appends the value's text form, or its bytes. A null appends nothing.
     pub fn write(&self, out: &mut Vec<u8>) {
         match self {
             Self::Null | Self::Unknown(_) => {}
@@ -149,7 +152,7 @@ impl<'a> Val<'a> {
         }
     }
 
-    /// What it holds in memory, besides itself.
+    /// The size in bytes of the value's text or bytes, and 0 for other values.
     pub fn size(&self) -> usize {
         match self {
             Self::Text(text) => text.len(),
@@ -158,7 +161,7 @@ impl<'a> Val<'a> {
         }
     }
 
-    /// In characters, or for bytes in bytes.
+    /// The length of the text form in characters, or of bytes in bytes.
     pub fn length(&self) -> usize {
         match self {
             Self::Text(text) => text.chars().count(),
@@ -200,6 +203,7 @@ impl<'a> Val<'a> {
             .ok_or_else(|| Error::bad_record("a value is not a whole number of up to 18 digits"))
     }
 
+    /// The value as a condition: null and zero are false.
     pub fn into_truth(self) -> Result<bool> {
         match self.known()? {
             Self::Null => Ok(false),
@@ -208,7 +212,8 @@ impl<'a> Val<'a> {
         }
     }
 
-    /// None if either is null.
+    /// Compares as numbers if either side is one, and otherwise as bytes padded with spaces. `None`
+    /// if either side is null or NaN.
     pub fn compare(&self, other: &Val<'_>) -> Result<Option<Ordering>> {
         Ok(match (self, other) {
             (Val::Null, _) | (_, Val::Null) => None,
@@ -237,7 +242,8 @@ impl<'a> Val<'a> {
         })
     }
 
-    /// As a field of this kind holds it, if one can. Nothing is rounded or cut.
+    /// Converts the value for a field of this kind, or returns `None` if it does not convert.
+    /// Nothing is rounded or truncated.
     pub fn into_kind(self, kind: Kind) -> Option<Self> {
         Some(match (kind, &self) {
             (_, Self::Null | Self::Unknown(_)) | (Kind::AsSent | Kind::Group, _) => self,
@@ -261,12 +267,15 @@ impl<'a> Val<'a> {
     }
 }
 
+/// Appends a timestamp's text form, such as `2021-08-20 15:12:33.086193`.
 pub fn timestamp(out: &mut Vec<u8>, days: i32, micros: i64) {
     text::date(out, days.into());
     out.push(b' ');
     text::time(out, micros, Fraction::Digits(6));
 }
 
+/// The text form for a field of this kind. `None` if the parsed value lacks a part that the kind
+/// needs, or has a date where a time is wanted.
 fn date_time_text(parsed: &ParsedDateTime<'_>, kind: Kind) -> Option<String> {
     let mut out = Vec::new();
     match (kind, parsed.days, parsed.micros) {
@@ -287,7 +296,7 @@ fn date_time_text(parsed: &ParsedDateTime<'_>, kind: Kind) -> Option<String> {
     String::from_utf8(out).ok()
 }
 
-/// It wraps in 2042, as the hardware's does.
+/// A time as a z/Architecture store clock (STCK). The clock wraps in 2042, as the hardware's does.
 pub fn store_clock(epoch_micros: i64) -> [u8; 8] {
     const MICROS_FROM_1900_TO_1970: i64 = 25_567 * MICROS_PER_DAY;
     (epoch_micros.wrapping_add(MICROS_FROM_1900_TO_1970) << 12).to_be_bytes()

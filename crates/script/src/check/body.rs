@@ -1,4 +1,4 @@
-//! Statements and expressions.
+//! Checks statements and expressions.
 
 use waybill_core::{Located, Span};
 
@@ -10,15 +10,18 @@ use crate::program::{Block, Expression, FieldRef, Statement};
 use crate::syntax::{self, Literal, Operator, Reference, Term};
 use crate::value::Val;
 
-/// What stands in for an expression that has a mistake.
+/// Stands in for an expression whose error has been reported.
 pub const ERROR_PLACEHOLDER: (Expression, Type) = (Expression::Missing(String::new()), Type::Any);
 
 impl Checker<'_> {
+    /// Runs `check` one level deeper, or reports that the nesting limit is reached.
     fn nested<T>(&mut self, span: &Span, check: impl FnOnce(&mut Self) -> T) -> Option<T> {
         if self.depth == MAX_NESTING {
             let is_reported =
                 self.diagnostics.last().is_some_and(|last| last.message == too_deep(span).message);
-            self.diagnostics.extend((!is_reported).then(|| too_deep(span)));
+            if !is_reported {
+                self.diagnostics.push(too_deep(span));
+            }
             return None;
         }
         self.depth += 1;
@@ -60,7 +63,9 @@ impl Checker<'_> {
             syntax::Statement::Conditional { subject, branches, otherwise } => {
                 let checked = subject.as_ref().map(|subject| self.value(subject));
                 let branch = |(test, block): &(_, _)| {
-                    checked.iter().for_each(|(subject, _)| self.warn_if_never_equal(subject, test));
+                    if let Some((subject, _)) = &checked {
+                        self.warn_if_never_equal(subject, test);
+                    }
                     let test = match checked.as_ref().map(|(_, ty)| *ty) {
                         None | Some(Type::Number) => self.number(test),
                         Some(_) => self.value(test).0,
@@ -75,7 +80,9 @@ impl Checker<'_> {
                 }
             }
             syntax::Statement::For { variable, first, last, body } => {
-                let (first, last, body) = (self.number(first), self.number(last), self.block(body));
+                let first = self.number(first);
+                let last = self.number(last);
+                let body = self.block(body);
                 Statement::For { variable: self.variable(variable)?, first, last, body }
             }
         })
@@ -111,11 +118,11 @@ impl Checker<'_> {
                 name.error(format!("`{}` is {what}", name.value))
                     .fix("assign to the fields that messages carry"),
             );
-        } else if matches!(&value, Expression::Constant(constant) if constant.borrowed().into_kind(kind).is_none())
-            || (ty == Type::Bytes && kind.is_numeric())
+        } else if (ty == Type::Bytes && kind.is_numeric())
+            || is_unconvertible_constant(&value, kind)
         {
             self.diagnostics.push(written.error(format!(
-                "`{}` holds {}, which this is not",
+                "`{}` holds {}, and cannot take this value",
                 name.value,
                 kind.noun()
             )));
@@ -127,17 +134,20 @@ impl Checker<'_> {
         })
     }
 
+    /// The variable that an unqualified reference names, if there is one.
     fn bare_variable(&mut self, reference: &Reference) -> Option<usize> {
-        let variable =
-            self.variable(&reference.name).filter(|_| reference.qualifiers.is_empty())?;
+        if !reference.qualifiers.is_empty() {
+            return None;
+        }
+        let variable = self.variable(&reference.name)?;
         if !reference.subscripts.is_empty() || reference.is_before {
             self.diagnostics
-                .push(reference.name.error("a variable has no subscripts, and no value before"));
+                .push(reference.name.error("a variable has no subscripts, and no `@BEFORE` value"));
         }
         Some(variable)
     }
 
-    /// The innermost `open` dimensions take no subscript.
+    /// Checks a field's subscripts. The innermost `open` dimensions take none.
     pub(super) fn field_ref(
         &mut self,
         description: usize,
@@ -145,7 +155,8 @@ impl Checker<'_> {
         reference: &Reference,
         open: usize,
     ) -> FieldRef {
-        let (described, name) = (&self.descriptions[description], &reference.name);
+        let described = &self.descriptions[description];
+        let name = &reference.name;
         let dimensions = &described.fields[field].dimensions;
         let dimensions = &dimensions[..dimensions.len().saturating_sub(open)];
         let count = format!("`{}` takes {} subscript(s)", name.value, dimensions.len());
@@ -165,7 +176,8 @@ impl Checker<'_> {
         for (written, &array) in reference.subscripts.iter().zip(&dimensions[outer..]) {
             let max = described.fields[array].occurs.map_or(0, |occurs| occurs.most as i64);
             let subscript = self.number(written);
-            if matches!(&subscript, Expression::Constant(index) if !index.int().is_ok_and(|index| (1..=max).contains(&index)))
+            if let Expression::Constant(index) = &subscript
+                && !index.int().is_ok_and(|index| (1..=max).contains(&index))
             {
                 self.diagnostics
                     .push(written.error(format!("this subscript must be from 1 to {max}")));
@@ -175,6 +187,7 @@ impl Checker<'_> {
         FieldRef { description, field, subscripts, open, is_before: reference.is_before }
     }
 
+    /// Checks an expression that must have a value.
     pub(super) fn value(&mut self, written: &syntax::Expression) -> (Expression, Type) {
         let checked = self
             .nested(&written.span, |checker| checker.term(written))
@@ -188,7 +201,8 @@ impl Checker<'_> {
         checked
     }
 
-    /// Text that holds a number will do, and is known only when the script runs.
+    /// Checks an expression that must be a number. Text may hold a number, so unless it is a
+    /// literal it is accepted here and tested when the script runs.
     pub(super) fn number(&mut self, written: &syntax::Expression) -> Expression {
         let checked = self.value(written);
         self.require_number(&checked, written);
@@ -207,7 +221,8 @@ impl Checker<'_> {
         }
     }
 
-    /// Such a test would drop records without a word.
+    /// Warns of comparing `CDCOP` or `RECNAME` with text that the function never returns. Such a
+    /// test would drop records silently.
     fn warn_if_never_equal(&mut self, value: &Expression, written: &syntax::Expression) {
         let (Expression::Call(function, _), Term::Literal(Literal::Text(text))) =
             (value, &*written.value)
@@ -244,7 +259,7 @@ impl Checker<'_> {
             Term::Call(name, arguments) => return self.call(name, arguments),
             Term::Binary(Operator::Arithmetic(name), left, right) => {
                 let operands = vec![self.number(left), self.number(right)];
-                return crate::functions::named(name).map_or(ERROR_PLACEHOLDER, |function| {
+                return functions::named(name).map_or(ERROR_PLACEHOLDER, |function| {
                     (Expression::Call(function, operands), Type::Number)
                 });
             }
@@ -254,10 +269,9 @@ impl Checker<'_> {
                 self.warn_if_never_equal(&operands[0].0, right);
                 self.warn_if_never_equal(&operands[1].0, left);
                 if operands.iter().any(|(_, ty)| *ty == Type::Number) {
-                    operands
-                        .iter()
-                        .zip([left, right])
-                        .for_each(|(checked, written)| self.require_number(checked, written));
+                    for (checked, written) in operands.iter().zip([left, right]) {
+                        self.require_number(checked, written);
+                    }
                 }
                 Expression::Compare(*outcomes, operands.map(|(operand, _)| operand).into())
             }
@@ -293,4 +307,9 @@ impl Checker<'_> {
         };
         (Expression::Field(self.field_ref(description, field, reference, 0)), ty)
     }
+}
+
+/// Whether `value` is a constant that a field of this kind cannot hold.
+fn is_unconvertible_constant(value: &Expression, kind: Kind) -> bool {
+    matches!(value, Expression::Constant(constant) if constant.borrowed().into_kind(kind).is_none())
 }

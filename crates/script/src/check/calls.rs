@@ -1,4 +1,4 @@
-//! Calls of built-in functions, against their parameters.
+//! Checks calls of built-in functions against their parameters.
 
 use super::Checker;
 use super::body::ERROR_PLACEHOLDER;
@@ -17,18 +17,13 @@ impl Checker<'_> {
     ) -> (Expression, Type) {
         let Some(function) = functions::named(&name.value) else {
             let diagnostic = name.error(format!("there is no function named `{}`", name.value));
-            self.diagnostics.push(
-                match self
-                    .syntax
-                    .procedures
-                    .iter()
-                    .any(|procedure| same_name(&procedure.name, name))
-                {
-                    true => diagnostic.fix(format!("write CALLPROC({})", name.value)),
-                    false => diagnostic
-                        .suggest(&name.value, functions::all().map(|function| function.name())),
-                },
-            );
+            let is_procedure =
+                self.syntax.procedures.iter().any(|procedure| same_name(&procedure.name, name));
+            self.diagnostics.push(if is_procedure {
+                diagnostic.fix(format!("write CALLPROC({})", name.value))
+            } else {
+                diagnostic.suggest(&name.value, functions::all().map(|function| function.name()))
+            });
             return ERROR_PLACEHOLDER;
         };
         self.writes |= matches!(function.name(), "REPLICATE" | "APPLY");
@@ -45,13 +40,16 @@ impl Checker<'_> {
             return ERROR_PLACEHOLDER;
         }
 
-        let (mut checked, mut are_all_valid) = (Vec::new(), true);
+        let mut checked = Vec::new();
+        let mut are_all_valid = true;
         for (position, written) in arguments.iter().enumerate() {
-            let target = checked.first().filter(|_| are_all_valid).map(Expression::index);
+            let target = if are_all_valid { checked.first().map(Expression::index) } else { None };
             let argument =
                 self.argument(parameters[position.min(parameters.len() - 1)], written, target);
-            are_all_valid &= argument.is_some();
-            checked.extend(argument);
+            match argument {
+                Some(argument) => checked.push(argument),
+                None => are_all_valid = false,
+            }
         }
         (
             if are_all_valid { Expression::Call(function, checked) } else { ERROR_PLACEHOLDER.0 },
@@ -59,7 +57,8 @@ impl Checker<'_> {
         )
     }
 
-    /// `target` is the first argument, if that has no mistake.
+    /// Checks one argument. `target` is the index that the call's first argument resolved to, if no
+    /// earlier argument has an error.
     fn argument(
         &mut self,
         parameter: Parameter,
@@ -92,22 +91,27 @@ impl Checker<'_> {
                         .suggest(&word.value, words)
                 }))?
             }
-            Parameter::Source => self
-                .word(written, "the source's alias")
-                .map(|name| self.check_source_alias(&name))
-                .map(|()| 0)?,
+            Parameter::Source => {
+                let name = self.word(written, "the source's alias")?;
+                self.check_source_alias(&name);
+                0
+            }
             Parameter::Target => self.written_target(written)?,
             Parameter::UrlTarget => {
-                self.written_target(written).inspect(|&target| _ = self.keyed.insert(target))?
+                let target = self.written_target(written)?;
+                self.keyed.insert(target);
+                target
             }
-            Parameter::KeyTarget => self
-                .written_target(written)
-                .inspect(|&target| self.check_takes_key(target, written))?,
+            Parameter::KeyTarget => {
+                let target = self.written_target(written)?;
+                self.check_takes_key(target, written);
+                target
+            }
             Parameter::TargetDescription => {
                 let name = self.word(written, "a description's alias")?;
                 let layouts = target.map(|target| &self.targets[target].layouts);
                 let among = layouts.map_or((0..self.descriptions.len()).collect(), |all| {
-                    Vec::from_iter(all.iter().map(|it| it.description))
+                    Vec::from_iter(all.iter().map(|layout| layout.description))
                 });
                 let found = self.description(&name, &among, "this target")?;
                 among.iter().position(|&index| index == found)?
@@ -118,15 +122,14 @@ impl Checker<'_> {
                     self.description(&name, &self.source.descriptions.clone(), "the source")?;
                 let is_layout =
                     matches!(self.descriptions[found].shape, Shape::Copybook(_) | Shape::Invalid);
-                self.report(
-                    is_layout
-                        .then_some(found)
-                        .ok_or_else(|| name.error("only a COBOL description can read bytes")),
-                )?
+                if !is_layout {
+                    return self.report(Err(name.error("only a COBOL description can read bytes")));
+                }
+                found
             }
             Parameter::Procedure => {
-                let (name, procedures) =
-                    (self.word(written, "a procedure's name")?, &self.syntax.procedures);
+                let name = self.word(written, "a procedure's name")?;
+                let procedures = &self.syntax.procedures;
                 let Some(found) =
                     procedures.iter().position(|procedure| same_name(&procedure.name, &name))
                 else {
@@ -143,14 +146,16 @@ impl Checker<'_> {
         }))
     }
 
-    /// A bare name, or one in quotes.
+    /// An argument that is a bare name, or a name in single quotes.
     fn word(&mut self, written: &syntax::Expression, wanted: &str) -> Option<Name> {
         self.report(match &*written.value {
             Term::Literal(Literal::Text(text)) => Ok(written.with(text.clone())),
-            Term::Reference(it)
-                if it.qualifiers.is_empty() && it.subscripts.is_empty() && !it.is_before =>
+            Term::Reference(reference)
+                if reference.qualifiers.is_empty()
+                    && reference.subscripts.is_empty()
+                    && !reference.is_before =>
             {
-                Ok(it.name.clone())
+                Ok(reference.name.clone())
             }
             _ => Err(written.error(format!("expected {wanted} here"))),
         })
@@ -159,16 +164,24 @@ impl Checker<'_> {
     fn written_target(&mut self, written: &syntax::Expression) -> Option<usize> {
         let name = self.word(written, "a target's alias")?;
         let target = self.target(&name)?;
-        let error = || name.error("a binary datastore takes only records with invalid data");
-        self.report((!self.targets[target].is_binary).then_some(target).ok_or_else(error))
+        if self.targets[target].is_binary {
+            let message = "a binary datastore takes only records with invalid data";
+            return self.report(Err(name.error(message)));
+        }
+        Some(target)
     }
 
+    /// Checks that a target's URL allows `SETURLKEY`.
     fn check_takes_key(&mut self, index: usize, written: &syntax::Expression) {
         let target = &self.targets[index];
-        let (url, alias) = (&target.url.value, &target.alias);
+        let url = &target.url.value;
+        let alias = &target.alias;
         let is_first = self.keyed.insert(index);
         if url.is_generic() {
-            let diagnostic = written.error(format!("SETURLKEY cannot be used on `{alias}`, whose URL is generic: it has `*` or no topic"));
+            let diagnostic = written.error(format!(
+                "SETURLKEY cannot be used on `{alias}`, whose URL is generic: it has `*` or no \
+                 topic"
+            ));
             self.diagnostics.push(
                 diagnostic
                     .fix("give each topic a datastore of its own, with a URL that ends in `/`"),
@@ -179,11 +192,15 @@ impl Checker<'_> {
             ));
             self.diagnostics.push(diagnostic.fix(format!("end the URL with `/{}/`", url.topic)));
         } else if is_first && !target.layouts.iter().any(|layout| layout.is_key_declared) {
-            let warning = written.warning(format!("`{alias}` has no `KEY IS`; waybill sends this key, but the vendor's engine would not"));
+            let warning = written.warning(format!(
+                "`{alias}` has no `KEY IS`; waybill sends this key, but the vendor's engine \
+                 would not"
+            ));
             self.diagnostics.push(warning.fix("add `KEY IS` to the description or the target"));
         }
     }
 
+    /// Checks the argument that names the array for `NORM`.
     fn repeating(&mut self, written: &syntax::Expression) -> Option<Expression> {
         let error = || written.error("expected a field with `OCCURS` here");
         let Term::Reference(reference) = &*written.value else { return self.report(Err(error())) };

@@ -1,4 +1,4 @@
-//! The source, the targets, and the key of each.
+//! Checks the source and target datastores.
 
 use waybill_core::{Diagnostic, Span, near_miss};
 use waybill_format::check_topic_name;
@@ -25,7 +25,11 @@ impl<'a> Checker<'a> {
             self.report_duplicates("a description", members.map(|command| &command.alias));
         }
         for (command, description) in syntax.descriptions.iter().zip(self.descriptions) {
-            command.key.iter().flatten().for_each(|part| _ = self.key_part(description, part));
+            if let Some(key) = &command.key {
+                for part in key {
+                    self.key_part(description, part);
+                }
+            }
         }
 
         let read = syntax.processes.first().and_then(|process| process.source.as_ref());
@@ -54,16 +58,11 @@ impl<'a> Checker<'a> {
             .iter()
             .filter(|&command| source.is_none_or(|source| !std::ptr::eq(source, command)))
         {
-            match is_written(command) {
-                true => {
-                    self.add_target(command, source.and_then(|source| source.exception.as_ref()))
-                }
-                false => self.diagnostics.push(
-                    command
-                        .url
-                        .error("a script has one source, and its targets are Kafka's")
-                        .fix(URL_SYNTAX),
-                ),
+            if is_written(command) {
+                self.add_target(command, source.and_then(|source| source.exception.as_ref()));
+            } else {
+                let message = "a script has one source, and its targets must be Kafka topics";
+                self.diagnostics.push(command.url.error(message).fix(URL_SYNTAX));
             }
         }
         self.source.exception = source.and_then(|source| self.target(source.exception.as_ref()?));
@@ -75,8 +74,8 @@ impl<'a> Checker<'a> {
         let from = syntax
             .procedures
             .iter()
-            .map(|it| &it.source)
-            .chain(syntax.processes.iter().map(|it| &it.source))
+            .map(|procedure| &procedure.source)
+            .chain(syntax.processes.iter().map(|process| &process.source))
             .flatten()
             .next();
         let source = self.source_alias.or(from).map_or("CDCIN", |name| &name.value);
@@ -85,14 +84,17 @@ impl<'a> Checker<'a> {
             let aliases: Vec<_> = self
                 .descriptions
                 .iter()
-                .filter(|it| !matches!(it.shape, Shape::Database))
-                .map(|it| it.alias.value.as_str())
+                .filter(|description| !matches!(description.shape, Shape::Database))
+                .map(|description| description.alias.value.as_str())
                 .collect();
             let aliases = if aliases.is_empty() { "DUMMY".into() } else { aliases.join(", ") };
             self.diagnostics.push(
                 Diagnostic::error("the script has no source datastore")
                     .at(from.map_or(span, |name| &name.span))
-                    .fix(format!("add DATASTORE cdc://host/agent/engine OF UTSCDC AS {source} DESCRIBED BY {aliases};")),
+                    .fix(format!(
+                        "add DATASTORE cdc://host/agent/engine OF UTSCDC AS {source} \
+                         DESCRIBED BY {aliases};"
+                    )),
             );
         }
         if syntax.processes.is_empty() {
@@ -101,7 +103,7 @@ impl<'a> Checker<'a> {
                 .procedures
                 .iter()
                 .take(8)
-                .map(|it| format!("CALLPROC({})", it.name.value))
+                .map(|procedure| format!("CALLPROC({})", procedure.name.value))
                 .collect();
             let body =
                 if calls.is_empty() { format!("REPLICATE({target})") } else { calls.join(" ") };
@@ -117,16 +119,15 @@ impl<'a> Checker<'a> {
         self.source_alias = command.alias.as_ref();
         self.source.url = command.url.clone();
         self.source.takes_any_table = matches!(command.described_by, Some(DescribedBy::Dummy));
-        self.source.descriptions = match self.source.takes_any_table {
-            true => (self.syntax.descriptions.len()..self.descriptions.len()).collect(),
-            false => self.described_by(command),
+        self.source.descriptions = if self.source.takes_any_table {
+            (self.syntax.descriptions.len()..self.descriptions.len()).collect()
+        } else {
+            self.described_by(command)
         };
         if let Some(key) = &command.key {
-            self.source
-                .descriptions
-                .clone()
-                .into_iter()
-                .for_each(|index| _ = self.target_key(key, index));
+            for index in self.source.descriptions.clone() {
+                self.target_key(key, index);
+            }
             self.report_unknown_key_fields(key, &self.source.descriptions.clone());
             self.diagnostics.push(
                 key[0]
@@ -152,8 +153,9 @@ impl<'a> Checker<'a> {
         }
     }
 
+    /// The indexes of the descriptions that a datastore's `DESCRIBED BY` names.
     fn described_by(&mut self, command: &DatastoreCommand) -> Vec<usize> {
-        let (syntax, descriptions) = (self.syntax, self.descriptions);
+        let Self { syntax, descriptions, .. } = *self;
         let earlier =
             || (0..command.descriptions_before).map(|index| (index, &syntax.descriptions[index]));
         let mut found = Vec::new();
@@ -199,12 +201,12 @@ impl<'a> Checker<'a> {
                         None => self.report_unknown(
                             name,
                             "description",
-                            earlier().map(|(_, it)| &*it.alias.value).collect(),
+                            earlier().map(|(_, description)| &*description.alias.value).collect(),
                         ),
                     }
                 }
             }
-            // That it lacks the clause has been said.
+            // The parser has reported the missing clause.
             None => found.extend(earlier().map(|(index, _)| index)),
         }
         found.retain(|&index| !matches!(descriptions[index].shape, Shape::Database));
@@ -229,9 +231,9 @@ impl<'a> Checker<'a> {
         for word in &command.format {
             match word.value.to_ascii_uppercase().as_str() {
                 "TOMBSTONE" => {}
-                "CONFLUENT" | "PLAIN" if format == MessageFormat::Json => self
-                    .diagnostics
-                    .push(word.error("this format is Avro's").fix("remove it, or write `OF AVRO`")),
+                "CONFLUENT" | "PLAIN" if format == MessageFormat::Json => self.diagnostics.push(
+                    word.error("this format is only for Avro").fix("remove it, or write `OF AVRO`"),
+                ),
                 "CONFLUENT" => format = MessageFormat::ConfluentAvro,
                 "PLAIN" => format = MessageFormat::PlainAvro,
                 other => self.diagnostics.push(
@@ -260,12 +262,14 @@ impl<'a> Checker<'a> {
         }
 
         let descriptions = self.described_by(command);
-        command.key.iter().for_each(|key| self.report_unknown_key_fields(key, &descriptions));
+        if let Some(key) = &command.key {
+            self.report_unknown_key_fields(key, &descriptions);
+        }
         let layouts: Vec<_> = descriptions
             .into_iter()
             .map(|index| self.layout(command, url.as_ref(), index))
             .collect();
-        // With a mistake in it, a URL that no call can object to.
+        // An invalid URL is replaced by one that causes no further errors in calls.
         let url = url.unwrap_or_else(|| {
             command.url.with(KafkaUrl { suffix: Suffix::SetKey, ..KafkaUrl::default() })
         });
@@ -282,11 +286,8 @@ impl<'a> Checker<'a> {
                 url.error("an exception datastore needs one topic").fix("name it, with no `*`"),
             );
         }
-        if let Some(meant) = url
-            .value
-            .client_id
-            .as_ref()
-            .and_then(|_| near_miss(&url.value.topic, ["key", "root_key"]))
+        if url.value.client_id.is_some()
+            && let Some(meant) = near_miss(&url.value.topic, ["key", "root_key"])
         {
             self.diagnostics.push(
                 url.warning(format!(

@@ -1,4 +1,4 @@
-//! Each of a target's descriptions, with its topic and its key.
+//! Resolves the topic and key for each of a target's descriptions.
 
 use waybill_core::{Diagnostic, Located};
 use waybill_format::check_topic_name;
@@ -21,7 +21,7 @@ impl Checker<'_> {
         let own = self.syntax.descriptions.get(index).and_then(|command| command.key.as_ref());
         let declared =
             target.key.as_ref().and_then(|key| self.target_key(key, index)).or_else(|| {
-                // Its mistakes have been reported.
+                // Errors in the description's own `KEY IS` have been reported.
                 Some(own?.iter().filter_map(|part| key_part(description, part).ok()).collect())
             });
         let is_key_declared = declared.is_some();
@@ -67,7 +67,8 @@ impl Checker<'_> {
         }
     }
 
-    /// What a datastore's `KEY IS` says of one of its descriptions, if anything.
+    /// The fields that a datastore's `KEY IS` gives one of its descriptions. `None` if it names no
+    /// field of that description.
     pub(super) fn target_key(&mut self, key: &[Reference], index: usize) -> Option<Vec<KeyField>> {
         let description = &self.descriptions[index];
         let is_for_another = |part: &&Reference| {
@@ -77,14 +78,14 @@ impl Checker<'_> {
             })
         };
         let parts: Vec<_> = key.iter().filter(|part| !is_for_another(part)).collect();
-        parts.iter().any(|part| key_part(description, part).is_ok()).then(|| {
-            // A name that no description has is reported once, for the datastore.
-            let exists = |part: &&Reference| {
-                self.descriptions.iter().any(|other| key_part(other, part).is_ok())
-            };
-            let parts: Vec<_> = parts.into_iter().filter(exists).collect();
-            parts.into_iter().filter_map(|part| self.key_part(description, part)).collect()
-        })
+        if !parts.iter().any(|part| key_part(description, part).is_ok()) {
+            return None;
+        }
+        // A name that no description has is reported once, for the datastore.
+        let exists =
+            |part: &&Reference| self.descriptions.iter().any(|other| key_part(other, part).is_ok());
+        let parts: Vec<_> = parts.into_iter().filter(exists).collect();
+        Some(parts.into_iter().filter_map(|part| self.key_part(description, part)).collect())
     }
 
     /// Reports the parts of a key that none of these descriptions has.

@@ -19,8 +19,9 @@ use crate::program::{Block, Program, Source, Target, Variable};
 use crate::syntax::{Name, Syntax};
 use crate::url::Suffix;
 
-/// Of blocks, operations and calls together, so that running needs only so much stack.
+/// The deepest nesting of blocks, operations and calls together, which bounds the stack of a run.
 const MAX_NESTING: usize = 200;
+/// The most datastores, procedures or variables that a script may have.
 const MAX_NAMES: usize = 2000;
 
 struct Checker<'a> {
@@ -32,42 +33,46 @@ struct Checker<'a> {
     source: Source,
     targets: Vec<Target>,
     variables: Vec<Variable>,
-    /// What `CDCOP` gives.
+    /// What `CDCOP` returns for an insert, an update and a delete.
     letters: [String; 3],
     /// Whether any call writes a message.
     writes: bool,
-    /// The variables that were never declared, until each is read other than to set itself.
+    /// The undeclared variables that have not been read, except in assignments to themselves.
     unread: BTreeMap<usize, Name>,
-    /// The variable that is being set.
+    /// The variable whose assignment is being checked.
     assigning: Option<usize>,
-    /// Of the procedure being checked.
+    /// The nesting and calls of the procedure being checked.
     usage: CallUsage,
     depth: usize,
     /// The targets that `SETURLKEY` or `SETURL` is called for.
     keyed: HashSet<usize>,
-    /// By description and field: the repeating fields that `NORM` runs through, and those that
-    /// references leave without a subscript.
+    /// The repeating fields that `NORM` iterates over, by description and field.
     norm_arrays: HashSet<(usize, usize)>,
+    /// The repeating fields that a reference leaves without a subscript, each with the error to
+    /// report unless `NORM` iterates over it.
     unsubscripted: Vec<((usize, usize), Diagnostic)>,
 }
 
+/// Why the script is being checked, which decides whether a missing column is an error.
 #[derive(Clone, Copy)]
 pub enum CheckMode<'a> {
     /// A column that a table lacks is a mistake in the script.
     Startup,
-    /// A table has a shape that may be older or newer than the script, so a column that it lacks
-    /// matters only to the records that need it. These were the variables until now.
+    /// A table's schema has changed, and may be older or newer than the script. A column that the
+    /// table lacks then matters only to the records that need it. Holds the previous variables.
     SchemaChange(&'a [Variable]),
 }
 
 #[derive(Default)]
 struct CallUsage {
+    /// The deepest nesting in the procedure itself.
     height: usize,
+    /// The procedures that it calls, each with the span of the call.
     calls: Vec<(usize, Span)>,
 }
 
-/// The program must not be run if an error was added to `problems`. `start` is where to report
-/// what is missing.
+/// Checks a script and builds its program, which must not be run if an error was added to
+/// `diagnostics`. `start` is where errors with no better position are reported.
 pub fn program(
     syntax: &Syntax,
     descriptions: &[Arc<Description>],
@@ -103,7 +108,8 @@ pub fn program(
     };
     let options = checker.options();
     checker.letters.clone_from(&options.letters);
-    let (mut remedies, mut bodies) = (HashMap::new(), Vec::new());
+    let mut remedies = HashMap::new();
+    let mut bodies = Vec::new();
     if [syntax.datastores.len(), syntax.procedures.len(), syntax.variables.len()]
         .iter()
         .any(|&count| count > MAX_NAMES)
@@ -125,11 +131,12 @@ pub fn program(
 }
 
 impl Checker<'_> {
+    /// Reports the error, if there is one, and otherwise returns the value.
     fn report<T>(&mut self, result: Result<T, Diagnostic>) -> Option<T> {
         result.map_err(|diagnostic| self.diagnostics.push(diagnostic)).ok()
     }
 
-    /// For a name that a table may have in another shape.
+    /// Reports a column that a table lacks, but only at startup. See `CheckMode`.
     fn report_absent_column(&mut self, diagnostic: Diagnostic) {
         if matches!(self.mode, CheckMode::Startup) {
             self.diagnostics.push(diagnostic);
@@ -150,7 +157,7 @@ impl Checker<'_> {
         self.descriptions[description].fields[field].kind
     }
 
-    /// Those of the procedures, and last that of `PROCESS INTO`.
+    /// Checks the body of each procedure, and last the body of `PROCESS INTO`.
     fn bodies(&mut self) -> Vec<Block> {
         let Syntax { procedures, processes, .. } = self.syntax;
         self.report_duplicates("a procedure", procedures.iter().map(|procedure| &procedure.name));
@@ -158,21 +165,22 @@ impl Checker<'_> {
             self.diagnostics.push(
                 Diagnostic::error("a script has one `PROCESS INTO`")
                     .at(&process.span)
-                    .fix("join them"),
+                    .fix("merge them into one"),
             );
         }
-        processes
-            .iter()
-            .flat_map(|process| &process.targets)
-            .for_each(|name| _ = self.target(name));
+        for name in processes.iter().flat_map(|process| &process.targets) {
+            self.target(name);
+        }
 
         let (mut bodies, mut usages) = (Vec::new(), Vec::new());
         let parts = procedures
             .iter()
-            .map(|it| (&it.body, &it.source))
-            .chain(processes.iter().map(|it| (&it.body, &it.source)));
+            .map(|procedure| (&procedure.body, &procedure.source))
+            .chain(processes.iter().map(|process| (&process.body, &process.source)));
         for (body, source) in parts {
-            source.iter().for_each(|name| self.check_source_alias(name));
+            if let Some(name) = source {
+                self.check_source_alias(name);
+            }
             bodies.push(self.block(body));
             usages.push(std::mem::take(&mut self.usage));
         }
@@ -185,9 +193,9 @@ impl Checker<'_> {
         }
 
         self.report_unread_variables();
-        if let Some(process) = processes
-            .first()
-            .filter(|_| !self.writes && !self.diagnostics.iter().any(Diagnostic::is_error))
+        if let Some(process) = processes.first()
+            && !self.writes
+            && !self.diagnostics.iter().any(Diagnostic::is_error)
         {
             self.diagnostics.push(
                 Diagnostic::warning("the script writes nothing")
@@ -214,7 +222,8 @@ impl Checker<'_> {
     }
 }
 
-/// How deep a procedure nests, with those that it calls. `callers` led to it.
+/// How deeply a procedure nests, including the procedures that it calls. `callers` is the call
+/// stack that led to it, and `known` caches the results.
 fn height(
     procedure: usize,
     usages: &[CallUsage],

@@ -1,4 +1,4 @@
-//! What a name refers to.
+//! Name resolution: variables, datastores, descriptions and fields.
 
 use waybill_core::Diagnostic;
 
@@ -13,13 +13,15 @@ pub enum Side {
     Targets,
 }
 
+/// What a field reference resolves to.
 pub enum Found {
     Field {
         description: usize,
         field: usize,
         targets: Vec<usize>,
     },
-    /// It may be a column of a table that has not been seen, or was one in another shape.
+    /// The name may be a column of a table that has not been seen, or of another version of its
+    /// schema.
     Missing,
 }
 
@@ -33,6 +35,7 @@ pub fn lacks_field(description: &Description, name: &Name) -> Diagnostic {
 }
 
 impl Checker<'_> {
+    /// Reports an unknown name, unless a command with an error would have defined it.
     pub(super) fn report_unknown(&mut self, name: &Name, what: &str, known: Vec<&str>) {
         if !self
             .syntax
@@ -41,7 +44,7 @@ impl Checker<'_> {
             .any(|invalid| invalid.eq_ignore_ascii_case(&name.value))
         {
             let diagnostic = name.error(format!("there is no {what} named `{}`", name.value));
-            // An alias is often cut short.
+            // Aliases are often abbreviated by mistake, so suggest one that starts with the name.
             let longer = known.iter().find(|known| {
                 known.to_ascii_uppercase().starts_with(&name.value.to_ascii_uppercase())
             });
@@ -69,14 +72,14 @@ impl Checker<'_> {
         found
     }
 
-    /// With no source at all, that has been said.
+    /// Reports `name` if it is not the source's alias. A missing source has already been reported.
     pub(super) fn check_source_alias(&mut self, name: &Name) {
         if let Some(alias) = self.source_alias.filter(|alias| !same_name(alias, name)) {
             self.report_unknown(name, "source datastore", vec![&alias.value]);
         }
     }
 
-    /// The one of these descriptions that has this alias.
+    /// Finds the description with this alias in `among`, or reports that there is none.
     pub(super) fn description(&mut self, name: &Name, among: &[usize], of: &str) -> Option<usize> {
         let descriptions = self.descriptions;
         let found =
@@ -99,16 +102,16 @@ impl Checker<'_> {
         let mut users = std::collections::BTreeMap::<_, Vec<_>>::new();
         for (index, target) in self.targets.iter().enumerate() {
             if datastore.is_none_or(|name| target.alias.eq_ignore_ascii_case(&name.value)) {
-                target
-                    .layouts
-                    .iter()
-                    .for_each(|layout| users.entry(layout.description).or_default().push(index));
+                for layout in &target.layouts {
+                    users.entry(layout.description).or_default().push(index);
+                }
             }
         }
         users.into_iter().collect()
     }
 
-    /// The descriptions that qualifiers leave, and the qualifiers that must be groups.
+    /// Applies the datastore and description qualifiers. Returns the descriptions still in scope,
+    /// and the remaining qualifiers, which must name groups.
     fn narrow<'q>(
         &self,
         side: Side,
@@ -134,13 +137,12 @@ impl Checker<'_> {
         (scope, qualifiers)
     }
 
-    /// The same, where no group may follow.
+    /// Like `narrow`, for a reference that cannot name a group: a remaining qualifier is an error.
     pub(super) fn scope(&mut self, side: Side, qualifiers: &[Name]) -> Vec<(usize, Vec<usize>)> {
         let (scope, groups) = self.narrow(side, qualifiers);
-        groups
-            .first()
-            .into_iter()
-            .for_each(|unknown| self.report_unknown_qualifier(side, unknown, &scope));
+        if let Some(unknown) = groups.first() {
+            self.report_unknown_qualifier(side, unknown, &scope);
+        }
         scope
     }
 
@@ -158,16 +160,17 @@ impl Checker<'_> {
         );
     }
 
-    /// Whether an assignment to this bare name is one to a field.
+    /// Whether any target has a field of this name.
     pub(super) fn is_target_field(&self, name: &Name) -> bool {
         self.described(Side::Targets, None)
             .iter()
             .any(|(index, _)| !self.descriptions[*index].find(&[], &name.value).is_empty())
     }
 
-    /// None if a mistake has been noted.
+    /// Resolves a field reference. `None` if an error has been reported.
     pub(super) fn field(&mut self, side: Side, reference: &Reference) -> Option<Found> {
-        let (descriptions, name) = (self.descriptions, &reference.name);
+        let descriptions = self.descriptions;
+        let name = &reference.name;
         let (scope, groups) = self.narrow(side, &reference.qualifiers);
         let in_scope = || scope.iter().map(|(index, _)| &descriptions[*index]);
         let mut found = scope.iter().flat_map(|(index, targets)| {
@@ -222,12 +225,11 @@ impl Checker<'_> {
         {
             return Some(Found::Missing);
         }
-        let diagnostic = match in_scope()
-            .next()
-            .filter(|_| scope.len() == 1 && !reference.qualifiers.is_empty())
-        {
-            Some(only) => lacks_field(only, name),
-            None => {
+        let diagnostic = match in_scope().next() {
+            Some(only) if scope.len() == 1 && !reference.qualifiers.is_empty() => {
+                lacks_field(only, name)
+            }
+            _ => {
                 let variables = self.variables.iter().map(|variable| variable.name.as_str());
                 let message = format!("there is no variable or field named `{}`", name.value);
                 let known = || {

@@ -58,6 +58,7 @@ impl Checker<'_> {
         options
     }
 
+    /// Builds the JSON label of each target field, and reports fields whose names would collide.
     pub(super) fn labels(&mut self, options: &Options) -> Vec<Vec<String>> {
         let mut labels = vec![Vec::new(); self.descriptions.len()];
         let avro = self
@@ -104,6 +105,7 @@ impl Checker<'_> {
     }
 }
 
+/// Resolves one entry of `METADATA` to its member, name and JSON label.
 fn member(
     (name, renamed): &(Name, Option<Name>),
 ) -> Result<(Metadata, String, String), Diagnostic> {

@@ -8,6 +8,8 @@ use crate::syntax::Remedy;
 use crate::value::Val;
 
 impl Checker<'_> {
+    /// Resolves the remedies, by description and field. A remedy for a named field overrides one
+    /// for `ALLCHAR` or `ALLNUM`.
     pub(super) fn remedies(&mut self) -> HashMap<(usize, usize), Remedy> {
         let (mut by_class, mut by_name) = (HashMap::new(), HashMap::new());
         for (reference, remedy) in &self.syntax.remedies {
@@ -48,9 +50,10 @@ impl Checker<'_> {
                 let misfit = kinds
                     .filter(|kind| class.is_none() || kind.is_numeric())
                     .find(|&kind| Val::from(text.clone()).into_kind(kind).is_none());
-                self.diagnostics.extend(
-                    misfit.map(|kind| remedy.error(format!("this text is not {}", kind.noun()))),
-                );
+                if let Some(kind) = misfit {
+                    self.diagnostics
+                        .push(remedy.error(format!("this text is not {}", kind.noun())));
+                }
             }
             let remedies = if class.is_some() { &mut by_class } else { &mut by_name };
             remedies.extend(fields.into_iter().map(|field| (field, remedy.value.clone())));

@@ -15,11 +15,13 @@ impl Checker<'_> {
             self.syntax.variables.iter().map(|declaration| &declaration.name),
         );
         for declaration in &self.syntax.variables {
-            let (name, length) = (&declaration.name, declaration.length);
+            let name = &declaration.name;
+            let length = declaration.length;
             let initial = declaration.initial.clone().map_or(String::new().into(), Val::from);
             if length.is_some_and(|length| initial.length() > length) {
-                self.diagnostics
-                    .push(name.error(format!("`{}` starts longer than its length", name.value)));
+                self.diagnostics.push(
+                    name.error(format!("the initial value of `{}` is too long for it", name.value)),
+                );
             }
             self.variables.push(Variable { name: name.value.clone(), length, initial });
         }
@@ -27,8 +29,8 @@ impl Checker<'_> {
             .syntax
             .procedures
             .iter()
-            .map(|it| &it.body)
-            .chain(self.syntax.processes.iter().map(|it| &it.body))
+            .map(|procedure| &procedure.body)
+            .chain(self.syntax.processes.iter().map(|process| &process.body))
         {
             self.declare_implicitly(body);
         }
@@ -37,36 +39,35 @@ impl Checker<'_> {
     /// An assignment to an unknown bare name declares it.
     fn declare_implicitly(&mut self, block: &syntax::Block) {
         for statement in block {
-            let name = match statement {
-                syntax::Statement::Assign(Reference { qualifiers, name, .. }, _)
-                    if qualifiers.is_empty() =>
-                {
-                    Some(name)
-                        .filter(|name| self.variable(name).is_none() && self.may_be_variable(name))
+            match statement {
+                syntax::Statement::Assign(Reference { qualifiers, name, .. }, _) => {
+                    if qualifiers.is_empty()
+                        && self.variable(name).is_none()
+                        && self.may_be_variable(name)
+                    {
+                        self.declare(name, true);
+                    }
                 }
                 syntax::Statement::For { variable, body, .. } => {
                     self.declare(variable, false);
                     self.declare_implicitly(body);
-                    None
                 }
                 syntax::Statement::Conditional { branches, otherwise, .. } => {
-                    branches
-                        .iter()
-                        .map(|(_, block)| block)
-                        .chain([otherwise])
-                        .for_each(|block| self.declare_implicitly(block));
-                    None
+                    for (_, block) in branches {
+                        self.declare_implicitly(block);
+                    }
+                    self.declare_implicitly(otherwise);
                 }
-                _ => None,
-            };
-            name.into_iter().for_each(|name| self.declare(name, true));
+                syntax::Statement::Call(..) => {}
+            }
         }
     }
 
-    /// A column that has been renamed must not pass for one.
+    /// Whether an assignment to this name can declare a variable. After a schema change only the
+    /// earlier variables can, so that a renamed column is not mistaken for one.
     fn may_be_variable(&self, name: &Name) -> bool {
         let was_field = |earlier: &[Variable]| {
-            earlier.iter().all(|it| !it.name.eq_ignore_ascii_case(&name.value))
+            earlier.iter().all(|variable| !variable.name.eq_ignore_ascii_case(&name.value))
         };
         !self.is_target_field(name)
             && !matches!(self.mode, CheckMode::SchemaChange(earlier) if was_field(earlier))
@@ -85,14 +86,14 @@ impl Checker<'_> {
                 .flat_map(|target| &target.layouts)
                 .map(|layout| &self.descriptions[layout.description])
         };
-        // It may yet turn out to be a table's column.
+        // While a target's columns are unknown, the name may still turn out to be one of them.
         if warns
             && !layouts()
                 .any(|description| matches!(description.shape, Shape::Table(None) | Shape::Invalid))
         {
             let known = layouts()
                 .flat_map(|description| description.names())
-                .chain(self.variables.iter().map(|it| it.name.as_str()));
+                .chain(self.variables.iter().map(|variable| variable.name.as_str()));
             let meant = near_miss(&name.value, known)
                 .map(|meant| format!("did you mean `{meant}`? If not, "))
                 .unwrap_or_default();
@@ -110,7 +111,8 @@ impl Checker<'_> {
         });
     }
 
-    /// Where a target follows a table, such a name was more likely a column, meant to be hidden.
+    /// Reports undeclared variables that are never read, if a target follows a table. Such a name
+    /// was more likely a column that the script meant to mask.
     pub(super) fn report_unread_variables(&mut self) {
         let mut layouts = self.targets.iter().flat_map(|target| &target.layouts);
         if layouts

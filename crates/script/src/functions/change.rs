@@ -16,7 +16,8 @@ const IMAGES: &[&str] = &["AFTER", "BEFORE"];
 pub const FUNCTIONS: &[Function] = &[
     Function {
         signature: "CDCOP(source)",
-        about: "`I` for an insert or a snapshot row, `R` for an update and `D` for a delete, or the letters of the `CDCOP` option.",
+        about: "`I` for an insert or a snapshot row, `R` for an update and `D` for a delete, or \
+                the letters of the `CDCOP` option.",
         example: ("CDCOP(CDCIN)", "R"),
         parameters: &[Source],
         returns: Type::Any,
@@ -24,7 +25,8 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "CDCUOW(source)",
-        about: "The transaction's id in upper-case hexadecimal. A journal's `txn` that is such digits already stays as it is.",
+        about: "The transaction's id in upper-case hexadecimal. A journal's `txn` that is already \
+                hexadecimal is not encoded again.",
         example: ("CDCUOW(CDCIN)", "C9D4E2E4404040400417FC9700000000"),
         parameters: &[Source],
         returns: Type::Any,
@@ -82,7 +84,8 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "CDCBEFORE(field)",
-        about: "The same as `field@BEFORE`: the old value in an update, and otherwise the current one.",
+        about: "The same as `field@BEFORE`: the old value in an update, and otherwise the current \
+                one.",
         example: ("CDCBEFORE(STATE)", "NJ"),
         parameters: &[Field],
         returns: Type::Any,
@@ -93,8 +96,8 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "SETIMAGE('BEFORE' or 'AFTER')",
-        about: "Picks the image that later reads use, and gives 1. Unless the record is an update, `BEFORE` changes nothing and \
-                gives 0.",
+        about: "Picks the image that later reads use, and gives 1. Unless the record is an update, \
+                `BEFORE` changes nothing and gives 0.",
         example: ("STRING(SETIMAGE('BEFORE'), STATE)", "1NJ"),
         parameters: &[Word(IMAGES)],
         returns: Type::Number,
@@ -106,13 +109,16 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "GET_RAW_RECORD(source, AFTER or BEFORE)",
-        about: "The bytes of that image, or null if the record lacks it or is a row of columns.",
+        about: "The raw bytes of the after or before image, or null if the record lacks that image \
+                or is a row of columns.",
         example: ("C2X(LEFT(GET_RAW_RECORD(CDCIN, BEFORE), 6))", "F0F0F4F2D5D1"),
         parameters: &[Source, Word(IMAGES)],
         returns: Type::Bytes,
         body: InContext(|run, arguments| {
-            let row = [run.change.after, run.change.before][arguments[1].index()]
-                .filter(|_| run.change.table.holds_records);
+            if !run.change.table.holds_records {
+                return Ok(Val::Null);
+            }
+            let row = [run.change.after, run.change.before][arguments[1].index()];
             Ok(match row.map(|row| run.values.row(row).get(0)) {
                 Some(Cell::Bytes(bytes)) => Val::Bytes(bytes.into()),
                 _ => Val::Null,
@@ -121,7 +127,8 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "REMAP(source, description, after [, before])",
-        about: "Reads these bytes under another of the source's COBOL descriptions, for the rest of the record.",
+        about: "Reads the given bytes under another of the source's COBOL descriptions, for the \
+                rest of the record.",
         example: (
             "REMAP(CDCIN, HEAD, GET_RAW_RECORD(CDCIN, AFTER)) REPLICATE(OUT)",
             r#""after_image":{"CODE":"0042NY"}"#,
@@ -137,12 +144,14 @@ pub const FUNCTIONS: &[Function] = &[
             run.current = current.ok_or_else(|| {
                 Error::bad_record("REMAP was given no bytes for the record's image")
             })?;
-            run.before = before.filter(|_| run.change.op == Op::Update);
+            run.before = if run.change.op == Op::Update { before } else { None };
             Ok(Val::Null)
         }),
     },
 ];
 
+/// Reads an argument of `REMAP` under description `index`. `None` if the argument is absent or
+/// null.
 fn remapped<'a>(
     run: &mut Run<'a>,
     index: usize,

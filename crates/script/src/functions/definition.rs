@@ -6,8 +6,10 @@ use crate::program::Expression;
 use crate::run::{Outcome, Run};
 use crate::value::Val;
 
+/// A built-in function.
 pub struct Function {
-    /// Brackets enclose the arguments that may be left out.
+    /// The call as the reference page shows it. Square brackets enclose optional arguments, which
+    /// is also how `required` counts the others.
     pub signature: &'static str,
     #[cfg_attr(not(test), expect(dead_code, reason = "for the reference page"))]
     pub about: &'static str,
@@ -19,43 +21,51 @@ pub struct Function {
     pub body: Body,
 }
 
+/// A function's implementation.
 #[derive(Clone, Copy)]
 pub enum Body {
-    /// Not called if an argument is null: the result is null too.
+    /// Computes from its arguments' values. If one is null, the result is null with no call.
     Pure(fn(&[Val<'_>]) -> Result<Val<'static>>),
+    /// Like `Pure`, but also called with null arguments.
     WithNulls(fn(&[Val<'_>]) -> Result<Val<'static>>),
+    /// Evaluates its own arguments, and can read and change the run.
     InContext(for<'a> fn(&mut Run<'a>, &'a [Expression]) -> Outcome<Val<'a>>),
 }
 
+/// What the checker accepts as an argument.
 #[derive(Clone, Copy)]
 pub enum Parameter {
     Value,
-    /// Any number of them.
+    /// Any number of values.
     Values,
     Number,
-    /// A value, which is put to this test at once if it is a literal.
+    /// A value. If it is a literal, the checker validates it with this function.
     Checked(fn(&Val<'_>) -> Result<()>),
+    /// One of these keywords. The body gets the keyword's index.
     Word(&'static [&'static str]),
     Field,
     /// A field with `OCCURS`.
     Repeating,
     Source,
+    /// One of the source's COBOL descriptions.
     SourceCopybook,
     Target,
-    /// One whose URL takes a key from the script.
+    /// A target whose URL takes its key from `SETURLKEY`.
     KeyTarget,
+    /// A target whose URL the call replaces.
     UrlTarget,
-    /// Of the target that is the first argument.
+    /// A description of the target that the first argument names.
     TargetDescription,
     Procedure,
 }
 
+/// What the checker knows of an expression's value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Type {
     Nothing,
     Number,
     Bytes,
-    /// Text, which may hold a number; or not known until the script runs.
+    /// Text, which may hold a number; or a type that is not known until the script runs.
     Any,
 }
 
@@ -74,12 +84,13 @@ impl Function {
         self.signature.split_once('(').map_or(self.signature, |(name, _)| name)
     }
 
+    /// The number of arguments that a call must have.
     pub fn required(&self) -> usize {
         let arguments = self.signature[self.name().len()..].split('[').next().unwrap_or_default();
         arguments.split(',').filter(|argument| argument.contains(char::is_alphabetic)).count()
     }
 
-    /// It may be written with no brackets.
+    /// Whether the function can be called by its name alone, with no parentheses.
     pub fn may_be_bare(&self) -> bool {
         self.required() == 0 && matches!(self.parameters, [Parameter::Source])
     }

@@ -10,6 +10,7 @@ mod time;
 
 pub use self::definition::{Body, Function, Parameter, Type};
 
+/// Every function, under its heading on the reference page.
 pub const SECTIONS: [(&str, &[Function]); 5] = [
     ("Targets and control", targets::FUNCTIONS),
     ("The source record", change::FUNCTIONS),
@@ -22,6 +23,7 @@ pub fn all() -> impl Iterator<Item = &'static Function> {
     SECTIONS.iter().flat_map(|(_, functions)| *functions)
 }
 
+/// Finds a function by name, in any letter case.
 pub fn named(name: &str) -> Option<&'static Function> {
     all().find(|function| function.name().eq_ignore_ascii_case(name))
 }

@@ -8,12 +8,14 @@ use super::Parameter::Number;
 use super::{Function, Type};
 use crate::value::Val;
 
+/// How many more decimal places a quotient has than its dividend.
 const DIVISION_PLACES: i32 = 10;
 
 pub const FUNCTIONS: &[Function] = &[
     Function {
         signature: "ADD(a, b)",
-        about: "`a + b`. Text that holds a number will do. A result of over 38 digits is an error.",
+        about: "`a + b`. An operand may be text that holds a number. A result of over 38 digits is \
+                an error.",
         example: ("ADD('0.1', 0.20)", "0.30"),
         parameters: &[Number, Number],
         returns: Type::Number,
@@ -43,7 +45,7 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "DIVIDE(a, b)",
-        about: "`a / b`, with ten more places than `a`. A zero divisor is an error.",
+        about: "`a / b`, with ten more decimal places than `a`. A zero divisor is an error.",
         example: ("DIVIDE(2, 3)", "0.6666666667"),
         parameters: &[Number, Number],
         returns: Type::Number,
@@ -59,7 +61,7 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "MOD(a, b)",
-        about: "The remainder, with the sign of `a`.",
+        about: "The remainder of `a / b`, with the sign of `a`.",
         example: ("MOD(-7, 3)", "-1"),
         parameters: &[Number, Number],
         returns: Type::Number,
@@ -69,7 +71,7 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "ROUND(a [, places])",
-        about: "To so many places, by default none. Halves round away from zero.",
+        about: "Rounds `a` to `places` decimal places, by default 0. Halves round away from zero.",
         example: ("ROUND(-2.345, 2)", "-2.35"),
         parameters: &[Number, Number],
         returns: Type::Number,
@@ -84,7 +86,7 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "ABS(a)",
-        about: "Without its sign.",
+        about: "The absolute value of `a`.",
         example: ("ABS(-0.50)", "0.50"),
         parameters: &[Number],
         returns: Type::Number,
@@ -115,6 +117,7 @@ fn calculate(
     on_decimals(values[0].decimal()?, values[1].decimal()?).map(Val::from)
 }
 
+/// Returns the operands, or an error if the second is zero.
 fn with_divisor<'v, 'a>(values: &'v [Val<'a>]) -> Result<&'v [Val<'a>]> {
     if values[1].float()? == 0.0 {
         Err(Error::bad_record("the divisor is zero"))
@@ -127,23 +130,25 @@ fn scale(number: Decimal) -> i32 {
     number.scale().into()
 }
 
+/// The number's unscaled digits, times ten to the power of `places`.
 fn shifted(number: Decimal, places: i32) -> BigInt {
     BigInt::from(number.unscaled()) * BigInt::from(10).pow(places as u32)
 }
 
+/// Applies `operation` after bringing both numbers to the same scale.
 fn aligned(a: Decimal, b: Decimal, operation: fn(BigInt, BigInt) -> BigInt) -> Result<Decimal> {
     let common = scale(a).max(scale(b));
     exact(operation(shifted(a, common - scale(a)), shifted(b, common - scale(b))), common)
 }
 
-/// The quotient, with halves away from zero.
+/// The quotient, with halves rounded away from zero.
 fn rounded(dividend: BigInt, divisor: BigInt) -> BigInt {
     let magnitude =
         (dividend.magnitude() * 2u8 + divisor.magnitude()) / (divisor.magnitude() * 2u8);
     BigInt::from_biguint(dividend.sign() * divisor.sign(), magnitude)
 }
 
-/// Gives up trailing zeros of the fraction, if that makes it fit.
+/// Converts a result to a `Decimal`, dropping trailing zeros of the fraction if that makes it fit.
 fn exact(mut unscaled: BigInt, mut scale: i32) -> Result<Decimal> {
     loop {
         if let Some(number) =
@@ -153,7 +158,8 @@ fn exact(mut unscaled: BigInt, mut scale: i32) -> Result<Decimal> {
         } else if scale <= 0 || &unscaled % 10 != BigInt::ZERO {
             return Err(overflow());
         }
-        (unscaled, scale) = (unscaled / 10, scale - 1);
+        unscaled /= 10;
+        scale -= 1;
     }
 }
 

@@ -15,12 +15,17 @@ use crate::value::Val;
 
 const MAX_HEADERS: usize = 1000;
 const MAX_HEADER_NAME: usize = 1024;
+/// The lowest `OUTMSG` code that is logged as a warning.
+const WARNING_CODE: i64 = 4;
+/// The lowest `OUTMSG` code that stops the pipeline.
+const ERROR_CODE: i64 = 8;
 
 pub const FUNCTIONS: &[Function] = &[
     Function {
         signature: "REPLICATE(target [, description])",
-        about: "Writes the whole record, with both images of an update. Fields pair up by name, or by position if no name \
-                matches. A field that was assigned keeps that value, in both images.",
+        about: "Writes the whole record, with both images of an update. Fields pair up by name, or \
+                by position if no name matches. A field that was assigned keeps that value, in \
+                both images.",
         example: ("REPLICATE(OUT)", r#""before_image":{"ID":42,"STATE":"NJ","#),
         parameters: &[Target, TargetDescription],
         returns: Type::Nothing,
@@ -39,7 +44,8 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "APPLY(target [, description])",
-        about: "Writes the fields that were assigned or filled by `AUTOMAP`, and null for the rest, as one image.",
+        about: "Writes the fields that were assigned or filled by `AUTOMAP`, and null for the \
+                rest, as one image.",
         example: ("EMP.STATE = 'CA' APPLY(OUT, EMP)", r#""after_image":{"ID":null,"STATE":"CA","#),
         parameters: &[Target, TargetDescription],
         returns: Type::Nothing,
@@ -53,7 +59,8 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "AUTOMAP(target [, description])",
-        about: "Fills the fields that are not assigned from the source's fields of the same names, in the image and occurrence that reads use now.",
+        about: "Fills the fields that are not assigned from the source's fields of the same names, \
+                in the image and occurrence that reads use now.",
         example: (
             "EMP.STATE = 'CA' AUTOMAP(OUT) APPLY(OUT)",
             r#""after_image":{"ID":42,"STATE":"CA","#,
@@ -62,13 +69,12 @@ pub const FUNCTIONS: &[Function] = &[
         returns: Type::Nothing,
         body: InContext(|run, arguments| {
             let (target, layout) = layout(run, arguments)?;
-            let image = run
-                .before
-                .clone()
-                .filter(|_| run.reads_before)
-                .unwrap_or_else(|| run.current.clone());
-            let (record, paired) =
-                ((target, layout.description), run.paired(&image, layout.description, false)?);
+            let image = match &run.before {
+                Some(before) if run.reads_before => before.clone(),
+                _ => run.current.clone(),
+            };
+            let record = (target, layout.description);
+            let paired = run.paired(&image, layout.description, false)?;
             match run.automapped.iter_mut().find(|(other, _)| *other == record) {
                 Some((_, sources)) => {
                     match sources.iter_mut().find(|other| other.image.index == image.index) {
@@ -83,7 +89,7 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "CLEAR_RECORD(target [, description])",
-        about: "Forgets what was assigned and filled.",
+        about: "Clears the fields that were assigned or filled by `AUTOMAP`.",
         example: ("AUTOMAP(OUT) CLEAR_RECORD(OUT, EMP) APPLY(OUT)", r#"{"ID":null,"STATE":null,"#),
         parameters: &[Target, TargetDescription],
         returns: Type::Nothing,
@@ -98,8 +104,8 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "SETURLKEY(target, key)",
-        about: "Sets the key for the rest of the record: text as UTF-8, bytes as they are, and nothing added. The target's URL \
-                must end in `/` and have no `*`.",
+        about: "Sets the key for the rest of the record: text as UTF-8, bytes as they are, and \
+                nothing added. The target's URL must end in `/` and have no `*`.",
         example: ("SETURLKEY(KEYED, STRING(STATE, ID)) REPLICATE(KEYED)", "keyed NY0042 {"),
         parameters: &[KeyTarget, Value],
         returns: Type::Nothing,
@@ -110,7 +116,8 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "SETURL(target, url)",
-        about: "Sets topic and suffix for the rest of the record. A bare word sets only the topic. Another host is an error.",
+        about: "Sets the topic and suffix for the rest of the record. A bare word sets only the \
+                topic. A host other than the target's is an error.",
         example: (
             "SETURL(OUT, STRING('kafka:///emp.', LOWER(STATE))) REPLICATE(OUT)",
             "emp.ny null {",
@@ -118,13 +125,15 @@ pub const FUNCTIONS: &[Function] = &[
         parameters: &[UrlTarget, Checked(|url| parse_url(url, &KafkaUrl::default()).map(drop))],
         returns: Type::Nothing,
         body: InContext(|run, arguments| {
-            let (target, written) = (arguments[0].index(), run.known(&arguments[1])?);
+            let target = arguments[0].index();
+            let written = run.known(&arguments[1])?;
             let declared = &run.script.program.targets[target].url.value;
             let route = run.route(target);
             let url = parse_url(&written, route.url.as_ref().unwrap_or(declared))?;
             if !url.brokers.is_empty() && !url.brokers.eq_ignore_ascii_case(&declared.brokers) {
                 let error = Error::bad_record(
-                    "SETURL names another host than its target's, and a transaction is on one cluster",
+                    "SETURL names a different host from its target's, but a Kafka transaction \
+                     cannot span clusters",
                 );
                 return Err(error.fix("leave the host out").into());
             }
@@ -134,8 +143,8 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "SETHEADER(target, name, value)",
-        about: "Sets a header for the rest of the record, in place of any that the script set under that name. It is waybill's \
-                own function.",
+        about: "Sets a header for the rest of the record, in place of any that the script set \
+                under that name. This function is waybill's own.",
         example: ("SETHEADER(OUT, 'state', STATE) REPLICATE(OUT)", "} state=NY"),
         parameters: &[Target, Checked(|name| header_name(name).map(drop)), Value],
         returns: Type::Nothing,
@@ -152,7 +161,7 @@ pub const FUNCTIONS: &[Function] = &[
                 None if headers.len() < MAX_HEADERS => headers.push((name, value)),
                 None => {
                     return Err(Error::bad_record(format!(
-                        "it passes the limit of {MAX_HEADERS} headers"
+                        "the message passes the limit of {MAX_HEADERS} headers"
                     ))
                     .into());
                 }
@@ -162,7 +171,7 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "CALLPROC(procedure)",
-        about: "Runs a procedure. None may call itself.",
+        about: "Runs a procedure. A procedure may not call itself, even indirectly.",
         example: ("CALLPROC(SEND)", "out null {"),
         parameters: &[Procedure],
         returns: Type::Nothing,
@@ -172,8 +181,9 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "NORM(procedure, field [, 'STOPINIT' or 'NOSTOP'])",
-        about: "Runs a procedure for each occurrence of a repeating field, whose fields then need no subscript. `STOPINIT` stops \
-                at one that holds only spaces and binary zeros.",
+        about: "Runs a procedure for each occurrence of a repeating field, whose fields then need \
+                no subscript. `STOPINIT` stops at the first occurrence that holds only spaces and \
+                binary zeros.",
         example: ("NORM(SEND_PHONE, PHONE, 'STOPINIT')", "} phone=555"),
         parameters: &[Procedure, Repeating, Word(&["NOSTOP", "STOPINIT"])],
         returns: Type::Nothing,
@@ -181,20 +191,22 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "OUTMSG(code, text)",
-        about: "Logs the text. A code of 8 or more stops the job, with nothing of the record's transaction delivered.",
+        about: "Logs the text. A code of 8 or more stops the job, with nothing of the record's \
+                transaction delivered.",
         example: ("OUTMSG(0, 'on its way') REPLICATE(OUT)", "out null {"),
         parameters: &[Number, Value],
         returns: Type::Nothing,
         body: InContext(|run, arguments| {
-            let (code, text) = (run.known(&arguments[0])?.int()?, run.evaluate(&arguments[1])?);
+            let code = run.known(&arguments[0])?.int()?;
+            let text = run.evaluate(&arguments[1])?;
             let text = String::from_utf8_lossy(&text.bytes()).replace(char::is_control, " ");
             match code {
-                8.. => {
+                ERROR_CODE.. => {
                     let message = format!("the script stops with code {code}: {text}");
                     return Err(Error::mismatch(Diagnostic::error(message)).into());
                 }
                 _ if !run.may_log() => {}
-                4.. => tracing::warn!("{text}"),
+                WARNING_CODE.. => tracing::warn!("{text}"),
                 _ => tracing::info!("{text}"),
             }
             Ok(Val::Null)
@@ -202,21 +214,21 @@ pub const FUNCTIONS: &[Function] = &[
     },
 ];
 
+/// The target that a call's first argument names, and the layout that the call applies to.
 fn layout<'a>(run: &Run<'a>, arguments: &[Expression]) -> Outcome<(usize, &'a TargetLayout)> {
     let target = arguments[0].index();
     Ok((target, run.layout(target, arguments.get(1).map(Expression::index))?))
 }
 
+/// Parses the value of `SETURL`. A bare topic name keeps the rest of `current`.
 fn parse_url(written: &Val<'_>, current: &KafkaUrl) -> Result<KafkaUrl> {
     let text = written.text()?;
-    let url = match KafkaUrl::has_scheme(&text) {
-        true => KafkaUrl::parse(&text).ok_or_else(|| {
-            Error::bad_record("SETURL's value is not a Kafka URL").fix(URL_SYNTAX)
-        })?,
-        false => {
-            return check_topic(&text).map(|()| KafkaUrl { topic: text.into(), ..current.clone() });
-        }
-    };
+    if !KafkaUrl::has_scheme(&text) {
+        check_topic(&text)?;
+        return Ok(KafkaUrl { topic: text.into(), ..current.clone() });
+    }
+    let url = KafkaUrl::parse(&text)
+        .ok_or_else(|| Error::bad_record("SETURL's value is not a Kafka URL").fix(URL_SYNTAX))?;
     check_topic(&url.topic_for("topic")).map(|()| url)
 }
 
@@ -235,6 +247,7 @@ fn header_name(name: &Val<'_>) -> Result<String> {
     }
 }
 
+/// The body of `NORM`.
 fn norm<'a>(run: &mut Run<'a>, arguments: &'a [Expression]) -> Outcome<Val<'a>> {
     let Expression::Field(array) = &arguments[1] else { return Ok(Val::Null) };
     let Some((image, mut at)) = run.locate(array, array.is_before)? else {
@@ -243,8 +256,8 @@ fn norm<'a>(run: &mut Run<'a>, arguments: &'a [Expression]) -> Outcome<Val<'a>> 
     let count = image.count(array.field)?.ok_or_else(|| {
         Error::bad_record("NORM needs a record's bytes, and the source sends columns")
     })?;
-    let (dimensions, outside) =
-        (&image.description.fields[array.field].dimensions, run.occurrences.len());
+    let dimensions = &image.description.fields[array.field].dimensions;
+    let outside = run.occurrences.len();
     let stops = arguments.get(2).is_some_and(|word| word.index() == 1);
     let blanks = [0, run.state.input.encoding.code_page.space()];
     for index in 0..count as u32 {

@@ -18,14 +18,15 @@ const CCSID: Parameter = Checked(|ccsid| code_page(ccsid).map(drop));
 pub const FUNCTIONS: &[Function] = &[
     Function {
         signature: "STRING(a [, b, …])",
-        about: "Joins text forms, with no trimming. A null is empty. If any argument is bytes, so is the result.",
+        about: "Joins its arguments' text forms, with no trimming. A null is empty. If any \
+                argument is bytes, so is the result.",
         example: ("STRING(STATE, '-', ID, '-', 1.50)", "NY-0042-1.50"),
         parameters: &[Values],
         returns: Type::Any,
         body: WithNulls(|values| {
             let mut joined = Vec::with_capacity(32);
             for value in values {
-                // Past the limit, the caller refuses it.
+                // The evaluator rejects a result over the limit, so stop growing it there.
                 if joined.len() <= MAX_VALUE_BYTES {
                     value.write(&mut joined);
                 }
@@ -35,7 +36,7 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "LEFT(s, n)",
-        about: "The first `n`, never padded. A negative `n` is an error.",
+        about: "The first `n` characters, never padded. A negative `n` is an error.",
         example: ("LEFT('Zürich', 2)", "Zü"),
         parameters: &[Value, Number],
         returns: Type::Any,
@@ -43,7 +44,7 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "RIGHT(s, n)",
-        about: "The last `n`.",
+        about: "The last `n` characters.",
         example: ("RIGHT(ID, 3)", "042"),
         parameters: &[Value, Number],
         returns: Type::Any,
@@ -53,7 +54,7 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "SUBSTR(s, start [, n])",
-        about: "From `start`, for `n` or to the end.",
+        about: "The `n` characters from `start`, or all of them to the end.",
         example: ("SUBSTR('ABCDE', 4, 9)", "DE"),
         parameters: &[Value, Number, Number],
         returns: Type::Any,
@@ -66,7 +67,8 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "TRIM(s [, chars [, 'ANY' or 'MATCH']])",
-        about: "Strips both ends of any of `chars`, by default a space; or with `MATCH`, of whole repeats of `chars`.",
+        about: "Removes any of `chars`, by default a space, from both ends. With `MATCH`, removes \
+                only whole repeats of `chars`.",
         example: ("TRIM('abaXbab', 'ab', 'MATCH')", "aXb"),
         parameters: TRIMMING,
         returns: Type::Any,
@@ -74,7 +76,7 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "LTRIM(s [, chars [, 'ANY' or 'MATCH']])",
-        about: "The same, at the start.",
+        about: "Like `TRIM`, but only at the start.",
         example: ("LTRIM('00420', '0')", "420"),
         parameters: TRIMMING,
         returns: Type::Any,
@@ -82,7 +84,7 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "RTRIM(s [, chars [, 'ANY' or 'MATCH']])",
-        about: "The same, at the end.",
+        about: "Like `TRIM`, but only at the end.",
         example: ("STRING(RTRIM(' a  '), '.')", " a."),
         parameters: TRIMMING,
         returns: Type::Any,
@@ -90,7 +92,8 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "TRANSLATE(s, from, to)",
-        about: "Replaces each character of `from` by the one at its position in `to`, or by nothing if `to` is shorter.",
+        about: "Replaces each character of `from` by the one at its position in `to`, or by \
+                nothing if `to` is shorter.",
         example: ("TRANSLATE('a-b c', '- ', '_')", "a_bc"),
         parameters: &[Value, Value, Value],
         returns: Type::Any,
@@ -108,7 +111,7 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "LENGTH(s)",
-        about: "How many characters or bytes it has.",
+        about: "The number of characters, or bytes, in `s`.",
         example: ("LENGTH('Zürich')", "6"),
         parameters: &[Value],
         returns: Type::Number,
@@ -116,7 +119,7 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "UPPER(s)",
-        about: "In upper case.",
+        about: "`s` in upper case.",
         example: ("UPPER('Zürich')", "ZÜRICH"),
         parameters: &[Value],
         returns: Type::Any,
@@ -124,7 +127,7 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "LOWER(s)",
-        about: "In lower case.",
+        about: "`s` in lower case.",
         example: ("LOWER(STATE)", "ny"),
         parameters: &[Value],
         returns: Type::Any,
@@ -132,7 +135,8 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "X2C(hex)",
-        about: "The bytes of hexadecimal digits, unconverted. An odd count gets a leading 0.",
+        about: "Decodes hexadecimal digits to bytes, with no code page conversion. An odd number \
+                of digits gets a leading 0.",
         example: ("C2X(X2C('c1f'))", "0C1F"),
         parameters: &[Checked(|digits| unhex(digits).map(drop))],
         returns: Type::Bytes,
@@ -140,7 +144,7 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "C2X(x)",
-        about: "Upper-case hexadecimal digits of bytes, or of text as UTF-8.",
+        about: "Encodes bytes, or text as UTF-8, in upper-case hexadecimal.",
         example: ("C2X('é')", "C3A9"),
         parameters: &[Value],
         returns: Type::Any,
@@ -148,8 +152,9 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "CONVERT_CCSID(x, to, from)",
-        about: "Converts between code pages, target first. Of a record's field it takes the raw bytes. Converting to 1208 gives \
-                text, and to any other page bytes. A character that cannot be converted is an error.",
+        about: "Converts `x` between code pages, with the target page first. For a field of a raw \
+                record, it converts the raw bytes. Converting to 1208 gives text, and to any other \
+                page gives bytes. A character that cannot be converted is an error.",
         example: ("CONVERT_CCSID(X2C(LEFT(CDCUOW(CDCIN), 8)), 1208, 1047)", "IMSU"),
         parameters: &[Value, CCSID, CCSID],
         returns: Type::Any,
@@ -157,7 +162,7 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "ISNULL(x)",
-        about: "1 if it is null, and otherwise 0. Blanks are not null.",
+        about: "1 if `x` is null, and otherwise 0. Blanks are not null.",
         example: ("ISNULL(' ')", "0"),
         parameters: &[Value],
         returns: Type::Number,
@@ -183,7 +188,7 @@ fn substring(value: &Val<'_>, skip: usize, take: usize) -> Result<Val<'static>> 
     })
 }
 
-/// The value's characters; or, if `subject` is bytes, its bytes as characters.
+/// The value's characters; or, if `subject` is bytes, one `char` for each of the value's bytes.
 fn units(value: &Val<'_>, subject: &Val<'_>) -> Result<Vec<char>> {
     Ok(match subject {
         Val::Bytes(_) => value.bytes().iter().copied().map(char::from).collect(),
@@ -191,6 +196,7 @@ fn units(value: &Val<'_>, subject: &Val<'_>) -> Result<Vec<char>> {
     })
 }
 
+/// The inverse of `units`.
 fn from_units(units: impl Iterator<Item = char>, subject: &Val<'_>) -> Result<Val<'static>> {
     Ok(match subject {
         Val::Bytes(_) => Val::Bytes(units.map(|unit| unit as u8).collect()),
@@ -200,21 +206,16 @@ fn from_units(units: impl Iterator<Item = char>, subject: &Val<'_>) -> Result<Va
 
 fn trim(values: &[Val<'_>], at_start: bool, at_end: bool) -> Result<Val<'static>> {
     let subject = &values[0];
-    let (text, strip) = (
-        units(subject, subject)?,
-        values.get(1).map_or(Ok(vec![' ']), |strip| units(strip, subject))?,
-    );
+    let text = units(subject, subject)?;
+    let strip = values.get(1).map_or(Ok(vec![' ']), |strip| units(strip, subject))?;
     let is_whole = values.get(2).is_some_and(|word| *word == 1i64.into());
     let pieces: Vec<_> = strip.chunks(if is_whole { strip.len().max(1) } else { 1 }).collect();
     let mut rest = &text[..];
-    while let Some(shorter) =
-        pieces.iter().find_map(|&piece| rest.strip_prefix(piece)).filter(|_| at_start)
+    while at_start && let Some(shorter) = pieces.iter().find_map(|&piece| rest.strip_prefix(piece))
     {
         rest = shorter;
     }
-    while let Some(shorter) =
-        pieces.iter().find_map(|&piece| rest.strip_suffix(piece)).filter(|_| at_end)
-    {
+    while at_end && let Some(shorter) = pieces.iter().find_map(|&piece| rest.strip_suffix(piece)) {
         rest = shorter;
     }
     from_units(rest.iter().copied(), subject)
@@ -233,9 +234,10 @@ fn code_page(ccsid: &Val<'_>) -> Result<CodePage> {
     })
 }
 
+/// The body of `CONVERT_CCSID`.
 fn convert<'a>(run: &mut Run<'a>, arguments: &'a [Expression]) -> Outcome<Val<'a>> {
-    let (to, from) =
-        (code_page(&run.known(&arguments[1])?)?, code_page(&run.known(&arguments[2])?)?);
+    let to = code_page(&run.known(&arguments[1])?)?;
+    let from = code_page(&run.known(&arguments[2])?)?;
     let value = run.raw_bytes(&arguments[0])?.map_or_else(|| run.evaluate(&arguments[0]), Ok)?;
     if matches!(value, Val::Null | Val::Unknown(_)) {
         return Ok(value);
@@ -243,7 +245,7 @@ fn convert<'a>(run: &mut Run<'a>, arguments: &'a [Expression]) -> Outcome<Val<'a
     let mut buffer = Vec::new();
     let text = match &value {
         Val::Bytes(bytes) => from.decode(bytes, &mut buffer).map(Into::into),
-        // It has been converted on its way here.
+        // Text was decoded when it was read, so `from` does not apply.
         text => Some(text.text()?),
     };
     let error = |what, page: CodePage| {

@@ -10,13 +10,14 @@ use super::{Function, Type};
 use crate::hex::write_hex;
 use crate::value::{self, Val, store_clock};
 
-/// Ahead of the time of day in a timestamp's text form.
+/// The length of what precedes the time of day in a timestamp's text form.
 const DATE_LENGTH: usize = "2021-08-20 ".len();
 
 pub const FUNCTIONS: &[Function] = &[
     Function {
         signature: "CDCSTCK(source)",
-        about: "The time of the change as a store clock: microseconds since 1900, shifted left by 12 bits.",
+        about: "The time of the change as a store clock: microseconds since 1900, shifted left by \
+                12 bits.",
         example: ("CDCSTCK(CDCIN)", "DA30F61838AF1000"),
         parameters: &[Source],
         returns: Type::Any,
@@ -36,7 +37,7 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "CDCTSTMPPK(source)",
-        about: "Its digits alone.",
+        about: "The time of the change, as digits only.",
         example: ("CDCTSTMPPK(CDCIN)", "20210820151233086193"),
         parameters: &[Source],
         returns: Type::Any,
@@ -46,7 +47,7 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "CDCEPOCH([source])",
-        about: "The same in whole seconds since 1970.",
+        about: "The time of the change, in whole seconds since 1970.",
         example: ("CDCEPOCH(CDCIN)", "1629472353"),
         parameters: &[Source],
         returns: Type::Number,
@@ -56,7 +57,8 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "DAYOFWEEK([date])",
-        about: "From 1 for Monday to 7 for Sunday, by default of today.",
+        about: "The day of the week, from 1 for Monday to 7 for Sunday. The default `date` is \
+                today.",
         example: ("DAYOFWEEK('2021-08-20')", "5"),
         parameters: &[Value],
         returns: Type::Number,
@@ -67,16 +69,14 @@ pub const FUNCTIONS: &[Function] = &[
                     .map(i64::from),
                 None => Some(now_micros() / MICROS_PER_DAY),
             };
+            let days = days.ok_or_else(|| Error::bad_record("a value is not a date"))?;
             // 1970 began on a Thursday.
-            Ok(((days.ok_or_else(|| Error::bad_record("a value is not a date"))? + 3)
-                .rem_euclid(7)
-                + 1)
-            .into())
+            Ok(((days + 3).rem_euclid(7) + 1).into())
         }),
     },
     Function {
         signature: "DATE()",
-        about: "Today, as `YYYY-MM-DD`.",
+        about: "Today's date, as `YYYY-MM-DD`.",
         example: ("DATE() > '2021-08-20' AND LENGTH(DATE()) = 10", "1"),
         parameters: &[],
         returns: Type::Any,
@@ -84,7 +84,7 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "TIME()",
-        about: "Now, as `HH:MM:SS`.",
+        about: "The current time, as `HH:MM:SS`.",
         example: ("TRANSLATE(TIME(), '0123456789', '##########')", "##:##:##"),
         parameters: &[],
         returns: Type::Any,
@@ -94,7 +94,7 @@ pub const FUNCTIONS: &[Function] = &[
     },
     Function {
         signature: "TIMESTAMP()",
-        about: "Now, with the date and microseconds.",
+        about: "The current date and time, with microseconds.",
         example: (
             "TRANSLATE(TIMESTAMP(), '0123456789', '##########')",
             "####-##-## ##:##:##.######",

@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use waybill_core::Table;
 
+/// A source table, matched with a description.
 pub struct Binding {
     pub table: Arc<Table>,
-    /// None if its records are skipped.
+    /// The description's index, or `None` if the table's records are skipped.
     pub description: Option<usize>,
-    /// By field.
+    /// The table's column for each field of the description.
     pub columns: Vec<Option<usize>>,
+    /// The value of the `object_name` member in messages.
     pub object_name: String,
 }

@@ -15,10 +15,10 @@ use crate::program::Script;
 use crate::url::KafkaUrl;
 use crate::value::Val;
 
-/// What one record may assign and write, together.
+/// The most bytes that one record's run may assign and write in total.
 const MAX_BYTES: usize = 256 << 20;
 
-/// Everything here starts afresh with each record.
+/// One run of the script on one record. Only `state` and `buffer` carry changes to the next run.
 pub struct Run<'a> {
     pub script: &'a Script,
     pub state: &'a mut State,
@@ -26,26 +26,29 @@ pub struct Run<'a> {
     pub change: &'a Change,
     pub values: &'a Values,
     pub buffer: &'a mut MessageBuffer,
-    /// Messages of the transaction so far.
+    /// The number of messages in the transaction so far.
     pub written: u64,
     pub(super) mode: Mode<'a>,
-    /// Of the messages with keys, if `mode` asks for them.
+    /// The addresses of the keyed messages, if `mode` records them.
     pub(super) addresses: Vec<Address>,
+    /// The old row of an update.
     pub before: Option<Image<'a>>,
-    /// For a delete, the old row.
+    /// The new row, or the old row of a delete.
     pub current: Image<'a>,
+    /// Whether `SETIMAGE` has switched reads to the old row.
     pub reads_before: bool,
-    /// The occurrences that `NORM` is at: description, field and index.
+    /// The occurrence that each running `NORM` has reached: description, field and index.
     pub occurrences: Vec<(usize, usize, u32)>,
     pub routes: Vec<Route<'a>>,
     pub assigned: Assigned<'a>,
     /// What `AUTOMAP` has filled, by target and description.
     pub automapped: Vec<((usize, usize), Vec<PairedImage<'a>>)>,
+    /// The number of blocks run so far.
     pub(super) steps: usize,
     bytes: usize,
 }
 
-/// What the script has set for one target.
+/// The URL, key and headers that the script has set for one target.
 #[derive(Default)]
 pub struct Route<'a> {
     pub target: usize,
@@ -66,13 +69,13 @@ pub struct Address {
 #[derive(Clone, Copy)]
 pub enum Mode<'a> {
     All,
-    /// All, and the run notes their addresses.
+    /// Sends every message, and records their addresses.
     Traced,
-    /// All, for a second time, so no text is logged.
+    /// Sends every message on a second run for the same record, so `OUTMSG` logs nothing.
     Repeated,
-    /// Nothing, and no text is logged. The run only notes addresses.
+    /// Sends and logs nothing. The run only records addresses.
     Trial,
-    /// Only the messages for these addresses.
+    /// Sends only the messages for these addresses.
     Only(&'a [Address]),
 }
 
@@ -88,17 +91,19 @@ impl<'a> Run<'a> {
         buffer: &'a mut MessageBuffer,
         mode: Mode<'a>,
     ) -> Outcome<Self> {
-        let (description, input) = (&*script.descriptions[index], state.input);
+        let description = &*script.descriptions[index];
+        let input = state.input;
         let is_raw = change.table.holds_records && !matches!(description.shape, Shape::Table(_));
         let image = |row: RowRef, is_key_only| {
             let row = values.row(row);
             let data = match row.get(0) {
                 Value::Bytes(bytes) if is_raw => {
-                    let offset = change
-                        .location
-                        .as_ref()
-                        .filter(|_| script.program.source.is_record_file)
-                        .map(|location| location.offset);
+                    let offset = match &change.location {
+                        Some(location) if script.program.source.is_record_file => {
+                            Some(location.offset)
+                        }
+                        _ => None,
+                    };
                     ImageData::of_bytes(description, bytes.into(), input.encoding, offset)?
                 }
                 _ => {
@@ -115,15 +120,16 @@ impl<'a> Run<'a> {
             };
             Outcome::Ok(Image { index, description, remedies: &script.program.remedies, data })
         };
-        let row =
-            change.after.or(change.before).ok_or_else(|| Error::bad_record("it has no image"))?;
+        let row = change
+            .after
+            .or(change.before)
+            .ok_or_else(|| Error::bad_record("the record has no image"))?;
         let before = match (change.op, change.before) {
             (Op::Update, Some(before)) => Some(image(before, false)?),
             (Op::Update, None) if !is_raw => Some(image(row, true)?),
             _ => None,
         };
-        let (current, reads_before, steps, bytes) = (image(row, false)?, false, 0, 0);
-        let (occurrences, routes, assigned, automapped) = Default::default();
+        let current = image(row, false)?;
         Ok(Self {
             script,
             state,
@@ -136,21 +142,22 @@ impl<'a> Run<'a> {
             addresses: Vec::new(),
             before,
             current,
-            reads_before,
-            occurrences,
-            routes,
-            assigned,
-            automapped,
-            steps,
-            bytes,
+            reads_before: false,
+            occurrences: Vec::new(),
+            routes: Vec::new(),
+            assigned: Assigned::new(),
+            automapped: Vec::new(),
+            steps: 0,
+            bytes: 0,
         })
     }
 
-    /// False in a run that is made beside the record's own, which would log each text again.
+    /// Whether `OUTMSG` logs. It does not in the extra runs for a record, which would repeat it.
     pub fn may_log(&self) -> bool {
         matches!(self.mode, Mode::All | Mode::Traced)
     }
 
+    /// Counts `bytes`, and a fixed overhead, against the record's memory limit.
     pub fn charge_bytes(&mut self, bytes: usize) -> Outcome<()> {
         self.bytes += bytes + size_of::<(Subscripts, Val<'_>)>();
         if self.bytes > MAX_BYTES {
@@ -162,6 +169,7 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
+    /// The value of `CDCOP` for this record.
     pub fn operation_letter(&self) -> &'a str {
         let [insert, update, delete] = &self.script.program.options.letters;
         match self.change.op {
@@ -171,6 +179,8 @@ impl<'a> Run<'a> {
         }
     }
 
+    /// Pairs an image's fields with those of the description `target`. With `by_position`, fields
+    /// pair by position if no name matches.
     pub fn paired(
         &mut self,
         image: &Image<'a>,
@@ -184,15 +194,21 @@ impl<'a> Run<'a> {
                 new.insert(Arc::new((0..description.fields.len()).map(Some).collect())).clone()
             }
             Entry::Vacant(new) => {
-                let pairing = pair(image.description, description, by_position).ok_or_else(|| {
-let (from, to) = (&image.description.alias.value, &description.alias.value);
-Error::bad_record(format!("`{from}` and `{to}` share no name, and their `OCCURS` do not pair up by position")).fix("assign the fields, and use APPLY") })?;
+                let Some(pairing) = pair(image.description, description, by_position) else {
+                    let (from, to) = (&image.description.alias.value, &description.alias.value);
+                    let error = Error::bad_record(format!(
+                        "`{from}` and `{to}` share no name, and their `OCCURS` do not pair up by \
+                         position"
+                    ));
+                    return Err(error.fix("assign the fields, and use APPLY").into());
+                };
                 new.insert(pairing.into()).clone()
             }
         };
         Ok(PairedImage { image: image.clone(), pairing, occurrences: self.occurrences.clone() })
     }
 
+    /// The target's route, which is created on first use.
     pub fn route(&mut self, target: usize) -> &mut Route<'a> {
         let index =
             self.routes.iter().position(|route| route.target == target).unwrap_or_else(|| {

@@ -1,4 +1,4 @@
-//! One record's way through the program.
+//! The interpreter: runs statements and evaluates expressions for one record.
 
 use waybill_core::{Error, Op};
 
@@ -11,10 +11,11 @@ use crate::program::{Block, Expression, FieldRef, Statement};
 
 use crate::value::{MAX_VALUE_BYTES, Val};
 
-/// Blocks run for one record, so that every script ends.
+/// The most blocks that may run for one record, so that every script ends.
 const MAX_STEPS: usize = 1_000_000;
 
 impl<'a> Run<'a> {
+    /// Runs a block. An error with no span gets that of the statement that failed.
     pub fn block(&mut self, block: &'a Block) -> Outcome<()> {
         self.steps += 1;
         if self.steps > MAX_STEPS {
@@ -57,7 +58,7 @@ impl<'a> Run<'a> {
             Statement::SetMissing(name) => Err(Error::bad_record(format!(
                 "the script sets field `{name}`, which its table lacks"
             ))
-            .fix("bring the script up to date with the table")
+            .fix("update the script to match the table")
             .into()),
             Statement::Evaluate(call) => self.evaluate(call).map(drop),
             Statement::Conditional { subject, branches, otherwise } => {
@@ -103,6 +104,7 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
+    /// Evaluates an expression, and fails if it needs a field that the source did not send.
     pub fn known(&mut self, expression: &'a Expression) -> Outcome<Val<'a>> {
         Ok(self.evaluate(expression)?.known()?)
     }
@@ -164,31 +166,36 @@ impl<'a> Run<'a> {
         })
     }
 
-    /// Beside a hexadecimal literal, a record's field is its raw bytes.
+    /// Evaluates one side of a comparison. A raw record's field is compared with a hexadecimal
+    /// literal as its raw bytes.
     fn operand(&mut self, own: &'a Expression, other: &Expression) -> Outcome<Val<'a>> {
-        let raw = matches!(other, Expression::Constant(Val::Bytes(_))).then(|| self.raw_bytes(own));
-        raw.transpose()?.flatten().map_or_else(|| self.known(own), Ok)
+        if matches!(other, Expression::Constant(Val::Bytes(_)))
+            && let Some(raw) = self.raw_bytes(own)?
+        {
+            return Ok(raw);
+        }
+        self.known(own)
     }
 
-    /// None unless it is a field of a record's bytes.
+    /// The undecoded bytes of a raw record's field, and `None` for any other expression.
     pub fn raw_bytes(&mut self, expression: &'a Expression) -> Outcome<Option<Val<'a>>> {
         let Expression::Field(field) = expression else { return Ok(None) };
         let Some((image, at)) = self.locate(field, field.is_before)? else { return Ok(None) };
         Ok(image.bytes(field.field, &at)?.map(|bytes| Val::Bytes(bytes.to_vec().into())))
     }
 
-    /// The image that reads of this field use, and the occurrence.
+    /// The image that a read of this field uses, and the field's subscripts. `None` if the read is
+    /// of an old row that the source did not send.
     pub fn locate(
         &mut self,
         field: &'a FieldRef,
         is_before: bool,
     ) -> Outcome<Option<(Image<'a>, Subscripts)>> {
         if field.description != self.current.index {
-            let (description, current) = (
-                &self.script.descriptions[field.description],
-                &self.current.description.alias.value,
-            );
-            let (alias, name) = (&description.alias.value, description.name_of(field.field));
+            let description = &self.script.descriptions[field.description];
+            let current = &self.current.description.alias.value;
+            let alias = &description.alias.value;
+            let name = description.name_of(field.field);
             let error = Error::bad_record(format!(
                 "the script reads `{alias}.{name}`, but the record is one of `{current}`"
             ));
@@ -213,7 +220,8 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// In an image, each must be within its count; in a target, within its most.
+    /// Evaluates a field's subscripts. Each must be within the array's count in `image`, or, with
+    /// no image, within the maximum of its `OCCURS`.
     fn subscripts(
         &mut self,
         field: &'a FieldRef,
@@ -222,7 +230,8 @@ impl<'a> Run<'a> {
         let description = &self.script.descriptions[field.description];
         let dimensions = &description.fields[field.field].dimensions;
         let dimensions = &dimensions[..dimensions.len() - field.open];
-        let (mut at, implied) = (Subscripts::default(), dimensions.len() - field.subscripts.len());
+        let mut at = Subscripts::default();
+        let implied = dimensions.len() - field.subscripts.len();
         for (depth, &array) in dimensions.iter().enumerate() {
             let name = description.name_of(array);
             let index = match depth.checked_sub(implied) {
@@ -233,7 +242,7 @@ impl<'a> Run<'a> {
                     });
                     let outside = || {
                         Error::bad_record(format!(
-                            "`{name}` has no subscript, and NORM is not running through it"
+                            "`{name}` has no subscript, and NORM is not iterating over it"
                         ))
                     };
                     i64::from(found.ok_or_else(outside)?.2) + 1

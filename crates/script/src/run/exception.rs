@@ -7,6 +7,7 @@ use waybill_format::json::{JsonBuffer, render};
 use super::message::write_sent;
 use crate::program::Target;
 
+/// Writes the exception message for `record`, and returns its builder for further headers.
 pub fn write<'a>(
     target: &Target,
     record: &Record,

@@ -15,18 +15,20 @@ use crate::description::{Description, Kind};
 use crate::syntax::Remedy;
 use crate::value::Val;
 
-/// From 0, for each of a field's dimensions.
+/// A zero-based index for each of a field's dimensions.
 pub type Subscripts = [u32; MAX_DIMENSIONS];
 
+/// The old or new state of a source record, with the description to read it under.
 #[derive(Clone)]
 pub struct Image<'a> {
-    /// Of its description.
+    /// The index of `description` in the script.
     pub index: usize,
     pub description: &'a Description,
     pub remedies: &'a HashMap<(usize, usize), Remedy>,
     pub data: ImageData<'a>,
 }
 
+/// An image's content: a row of columns, or a raw record's bytes.
 #[derive(Clone)]
 pub enum ImageData<'a> {
     Row(RowImage<'a>),
@@ -38,13 +40,15 @@ pub struct RowImage<'a> {
     pub row: Row<'a>,
     pub binding: &'a Binding,
     pub is_json: bool,
-    /// What it lacks is null.
+    /// A column that the row omits is null, and not unknown.
     pub absent_is_null: bool,
-    /// It stands in for an old row that the source did not send, as the key has not changed.
+    /// The row is the new one, standing in for an old row that the source did not send because the
+    /// key did not change. Only its key columns can be read.
     pub is_key_only: bool,
 }
 
 impl<'a> ImageData<'a> {
+    /// Wraps a raw record. `offset` is the record's position in its file, for error messages.
     pub fn of_bytes(
         description: &'a Description,
         mut bytes: Cow<'a, [u8]>,
@@ -53,7 +57,7 @@ impl<'a> ImageData<'a> {
     ) -> Outcome<Self> {
         let alias = &description.alias.value;
         let copybook = description.copybook().ok_or_else(|| {
-            Error::bad_record(format!("it is a record's bytes, and `{alias}` describes columns"))
+            Error::bad_record(format!("the record is raw bytes, but `{alias}` describes columns"))
                 .fix("describe it in COBOL")
         })?;
         let varying = description.segment.as_ref().filter(|segment| segment.is_variable);
@@ -64,15 +68,15 @@ impl<'a> ImageData<'a> {
                 .and_then(|length| bytes.get(segment.skip..length));
             let fault = || {
                 format!(
-                    "its length, at byte 0 of the record, does not fit its {} bytes",
+                    "the segment's length, at byte 0 of the record, does not fit its {} bytes",
                     bytes.len()
                 )
             };
             bytes = data.ok_or_else(|| Failure::InvalidData(fault()))?.to_vec().into();
         }
         let mut record = RawRecord::new(copybook, bytes, encoding);
-        (record.may_end_early, record.offset_in_file) =
-            (varying.is_some(), offset.filter(|_| varying.is_none()));
+        record.may_end_early = varying.is_some();
+        record.offset_in_file = if varying.is_none() { offset } else { None };
         Ok(Self::Bytes(record.into()))
     }
 }
@@ -95,6 +99,7 @@ impl<'a> Image<'a> {
         }
     }
 
+    /// Reads a field, applying its `INVALID` remedy if the data is invalid.
     pub fn read(&self, field: usize, subscripts: &Subscripts) -> Outcome<Val<'a>> {
         let kind = self.description.fields[field].kind;
         if kind == Kind::Group {
@@ -130,7 +135,7 @@ impl<'a> Image<'a> {
             (Kind::Bytes, Value::Text(text)) if is_json => {
                 STANDARD.decode(text).ok().map(|bytes| Val::Bytes(bytes.into()))
             }
-            // These may lie outside the years that text is read for.
+            // These values skip conversion through text, whose parser does not accept all of them.
             (Kind::Date, Value::Date(_))
             | (Kind::Timestamp, Value::Timestamp { .. })
             | (Kind::Date | Kind::Timestamp, Value::Infinite { .. })
@@ -152,22 +157,23 @@ impl<'a> Image<'a> {
             Some(Remedy::Zero) => "0".repeat(width).into(),
             Some(Remedy::Text(text)) => Val::Text(text.into()),
         };
-        // A blank is no number and no date.
+        // A remedy that the field cannot hold, such as a blank number or date, gives null.
         Ok(value.into_kind(kind).unwrap_or_default())
     }
 
-    /// None if the source sends columns, which do not repeat.
+    /// How often a repeating field occurs. `None` if the source sends columns, which do not repeat.
     pub fn count(&self, field: usize) -> Outcome<Option<usize>> {
         let ImageData::Bytes(record) = &self.data else { return Ok(None) };
         Ok(Some(record.count(field)?))
     }
 
-    /// None if the source sends columns.
+    /// A field's undecoded bytes. `None` if the source sends columns.
     pub fn bytes(&self, field: usize, subscripts: &Subscripts) -> Outcome<Option<&[u8]>> {
         let ImageData::Bytes(record) = &self.data else { return Ok(None) };
         Ok(Some(record.bytes_of(field, self.shift(record, field, subscripts))?))
     }
 
+    /// The distance in bytes from a field's first occurrence to this one.
     fn shift(&self, record: &RawRecord<'_>, field: usize, subscripts: &Subscripts) -> usize {
         let dimensions = self.description.fields[field].dimensions.iter();
         dimensions
@@ -177,6 +183,7 @@ impl<'a> Image<'a> {
     }
 }
 
+/// Decodes a copybook's item, `shift` bytes after its first occurrence.
 pub fn read_item(
     record: &RawRecord<'_>,
     item: usize,
@@ -195,6 +202,7 @@ pub fn read_item(
     })
 }
 
+/// Returns how often a repeating field occurs.
 pub type Count<'r> = &'r dyn Fn(usize) -> Outcome<Option<usize>>;
 
 impl Description {
@@ -239,7 +247,8 @@ impl Description {
         count: Count<'_>,
         read: &dyn Fn(usize, &Subscripts) -> Outcome<Val<'a>>,
     ) -> Outcome<Val<'a>> {
-        let (mut text, mut unknown) = (Vec::new(), None);
+        let mut text = Vec::new();
+        let mut unknown = None;
         self.visit(group, at, count, &mut |field, at| {
             match read(field, at)? {
                 value @ Val::Unknown(_) => unknown = Some(value),

@@ -9,27 +9,36 @@ use super::outcome::{Failure, Outcome};
 use crate::description::{KeyPart, Kind, Segment};
 use crate::value::Val;
 
+/// The columns of a table of raw records: the record's bytes, and its concatenated key.
+const RECORD_COLUMN: usize = 0;
+const KEY_COLUMN: usize = 1;
+
 impl<'a> Run<'a> {
-    /// The parts of the key that the record's segment has, root first.
+    /// The name and value of each part of the record's concatenated key, root first. The segment's
+    /// own key is included only if `with_own`.
     pub(super) fn concatenated_key(
         &self,
         segment: &'a Segment,
         with_own: bool,
     ) -> Outcome<Vec<(&'a str, Val<'static>)>> {
-        let row =
-            self.change.after.or(self.change.before).filter(|_| self.change.table.holds_records);
+        let row = if self.change.table.holds_records {
+            self.change.after.or(self.change.before)
+        } else {
+            None
+        };
         let bytes = |column| match row.map(|row| self.values.row(row).get(column)) {
             Some(Value::Bytes(bytes)) => bytes,
             _ => &[],
         };
-        let (record, mut rest) = (bytes(0), bytes(1));
-        let own = segment.own.iter().filter(|_| with_own).map(|part| (part, record));
+        let record = bytes(RECORD_COLUMN);
+        let mut rest = bytes(KEY_COLUMN);
+        let own = if with_own { segment.own.as_ref().map(|part| (part, record)) } else { None };
         let parts = segment.ancestors.iter().map(|part| (part, &[][..])).chain(own).map(
             |(part, record)| {
                 let field = &part.field;
                 let fault = |what: &str| {
                     Failure::InvalidData(format!(
-                        "field `{}` of its concatenated key {what}",
+                        "field `{}` of the concatenated key {what}",
                         field.name
                     ))
                 };
@@ -49,6 +58,7 @@ impl<'a> Run<'a> {
     }
 }
 
+/// Decodes one part of a key by its segment's copybook, or else by its type in the DBD.
 fn decode(part: &KeyPart, bytes: &[u8], encoding: Encoding) -> Option<Val<'static>> {
     let Some((copybook, offset, items)) = &part.layout else {
         return match part.field.ty {
@@ -66,6 +76,8 @@ fn decode(part: &KeyPart, bytes: &[u8], encoding: Encoding) -> Option<Val<'stati
         return read(only);
     }
     let mut text = Vec::new();
-    items.iter().try_for_each(|item| read(item).map(|value| value.write(&mut text)))?;
+    for item in items {
+        read(item)?.write(&mut text);
+    }
     String::from_utf8(text).ok().map(Val::from)
 }

@@ -1,8 +1,8 @@
-//! Ending the old key, when an update moves a row to another key or topic.
+//! Deletes the old key when an update moves a row to another key or topic.
 //!
-//! Only the script knows how a row is keyed. So it is first tried on the old row, with nothing sent.
-//! If that gives other addresses than the update did, the script runs once more, on a delete of the
-//! old row, and what it writes to the old addresses is sent ahead of the update.
+//! Only the script knows how a row is keyed, so the script is first tried on the old row, with
+//! nothing sent. If that gives other addresses than the update does, the script runs once more, on
+//! a delete of the old row, and what it writes to the old addresses is sent ahead of the update.
 
 use waybill_core::{Change, MessageBuffer, Op, RowRef, Superseded, Values};
 
@@ -19,7 +19,8 @@ impl ScriptEncoder {
         earlier: u64,
         buffer: &mut MessageBuffer,
     ) -> Outcome<()> {
-        let (start, variables) = (buffer.mark(), self.state.variables.clone());
+        let start = buffer.mark();
+        let variables = self.state.variables.clone();
         let mut old = self.old_addresses(change, values, buffer);
         self.state.variables.clone_from(&variables);
         let new = self.run(change, values, earlier, buffer, Mode::Traced)?.addresses;
@@ -36,8 +37,8 @@ impl ScriptEncoder {
         self.run(change, values, written, buffer, Mode::Repeated).map(drop)
     }
 
-    /// Tries the update the other way round. If the script fails on the old row, that row was never
-    /// sent, and has no address.
+    /// Finds the old row's addresses by a trial run of the update with its images swapped. If the
+    /// script fails on the old row, that row was never sent, and has no address.
     fn old_addresses(
         &mut self,
         change: &Change,
@@ -51,7 +52,7 @@ impl ScriptEncoder {
         let (values, [old, new]) = if is_whole {
             (values, [old, new])
         } else {
-            // What the log lacks of the old row is taken to be unchanged.
+            // A column of the old row that the log omits is assumed to be unchanged.
             let mut copy = |row: RowRef| {
                 for column in columns.clone() {
                     let value = values.row(row).get(column);

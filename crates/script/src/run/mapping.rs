@@ -12,7 +12,7 @@ use super::outcome::Outcome;
 use crate::description::{Description, Kind, names_match};
 use crate::value::Val;
 
-/// For each field of a target description, the source's.
+/// For each field of a target's description, the source field that supplies it.
 pub type Pairing = Vec<Option<usize>>;
 
 /// An image, and how it pairs with the target.
@@ -20,14 +20,16 @@ pub type Pairing = Vec<Option<usize>>;
 pub struct PairedImage<'a> {
     pub image: Image<'a>,
     pub(super) pairing: Arc<Pairing>,
-    /// Where `NORM` was, for a source field that repeats more deeply than the target's.
+    /// The occurrences that `NORM` had reached, for a source field with more dimensions than the
+    /// target's.
     pub(super) occurrences: Vec<(usize, usize, u32)>,
 }
 
-/// By target, description, field and occurrence.
+/// The values assigned to target fields, by target, description, field and occurrence.
 pub type Assigned<'a> = BTreeMap<(usize, usize, usize, Subscripts), Val<'a>>;
 
-/// None if position decides, and puts a field that repeats beside one that does not.
+/// Pairs fields by name; or, with `by_position`, by position if no name matches. `None` if pairing
+/// by position would join fields with different numbers of dimensions.
 pub(super) fn pair(
     source: &Description,
     target: &Description,
@@ -56,10 +58,9 @@ pub(super) fn pair(
         to.iter().filter_map(|&field| Some((match_by_name(field)?, field))).collect();
     if pairs.is_empty() && by_position {
         pairs.extend(from.into_iter().zip(to));
-        pairs
-            .iter()
-            .all(|&(other, field)| depth(source, other) == depth(target, field))
-            .then_some(())?;
+        if pairs.iter().any(|&(other, field)| depth(source, other) != depth(target, field)) {
+            return None;
+        }
     }
     let mut pairing = vec![None; target.fields.len()];
     for (other, field) in pairs {
@@ -68,7 +69,9 @@ pub(super) fn pair(
             .iter()
             .rev()
             .zip(target.fields[field].dimensions.iter().rev());
-        dimensions.for_each(|(&other, &field)| _ = pairing[field].get_or_insert(other));
+        for (&other, &field) in dimensions {
+            pairing[field].get_or_insert(other);
+        }
         pairing[field] = Some(other);
     }
     Some(pairing)
@@ -77,11 +80,11 @@ pub(super) fn pair(
 /// One image of a target record.
 pub struct MappedImage<'r, 'a> {
     pub target: usize,
-    /// Of its description.
+    /// The index of `description` in the script.
     pub index: usize,
     pub description: &'a Description,
     pub assigned: &'r Assigned<'a>,
-    /// The first that has a field supplies it.
+    /// The source images. The first that is paired with a field supplies its value.
     pub sources: &'r [PairedImage<'a>],
 }
 
@@ -90,13 +93,13 @@ impl<'r, 'a> MappedImage<'r, 'a> {
     #[inline]
     pub fn supplier(&self, field: usize, at: &Subscripts) -> Option<(&'r PairedImage<'a>, usize)> {
         let supplier =
-            self.sources.iter().find_map(|source| Some((source, source.pairing[field]?)));
-        supplier.filter(|_| {
-            self.assigned.is_empty()
-                || !self.assigned.contains_key(&(self.target, self.index, field, *at))
-        })
+            self.sources.iter().find_map(|source| Some((source, source.pairing[field]?)))?;
+        let is_assigned = !self.assigned.is_empty()
+            && self.assigned.contains_key(&(self.target, self.index, field, *at));
+        if is_assigned { None } else { Some(supplier) }
     }
 
+    /// A target field's value: the assigned one, or else the source's, or else null.
     pub fn value(&self, field: usize, at: &Subscripts) -> Outcome<Val<'r>> {
         let kind = self.description.fields[field].kind;
         if kind == Kind::Group {
@@ -111,13 +114,14 @@ impl<'r, 'a> MappedImage<'r, 'a> {
                 .map_or(Val::Null, Val::borrowed));
         };
         let dimensions = &image.description.fields[other].dimensions;
-        let (mut source_at, implied) = (
-            Subscripts::default(),
-            dimensions.len() - self.description.fields[field].dimensions.len(),
-        );
+        let mut source_at = Subscripts::default();
+        let implied = dimensions.len() - self.description.fields[field].dimensions.len();
         for (depth, &array) in dimensions.iter().enumerate() {
             let norm_index = || {
-                occurrences.iter().rfind(|it| (it.0, it.1) == (image.index, array)).map(|it| it.2)
+                occurrences
+                    .iter()
+                    .rfind(|&&(description, field, _)| (description, field) == (image.index, array))
+                    .map(|&(.., index)| index)
             };
             let count = image.count(array)?.unwrap_or(usize::MAX);
             match depth.checked_sub(implied).map(|own| at[own]).or_else(norm_index) {
@@ -129,7 +133,8 @@ impl<'r, 'a> MappedImage<'r, 'a> {
         if image.index == self.index { Ok(value) } else { Ok(fit(value, self.description, field)?) }
     }
 
-    /// How often a repeating field occurs. None if the source has nothing of the kind to give.
+    /// How often a repeating field occurs. `None` if nothing was assigned to the field and its
+    /// source is a row of columns.
     pub fn count(&self, array: usize) -> Outcome<Option<usize>> {
         let fields = &self.description.fields;
         let depth = fields[array].dimensions.len() - 1;
@@ -163,7 +168,7 @@ impl<'r, 'a> MappedImage<'r, 'a> {
     }
 }
 
-/// The value as a target's field holds it.
+/// Converts a value to the kind of a target's field.
 pub fn fit<'a>(value: Val<'a>, description: &Description, field: usize) -> Result<Val<'a>, Error> {
     let kind = description.fields[field].kind;
     value.into_kind(kind).ok_or_else(|| {

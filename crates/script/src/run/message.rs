@@ -16,15 +16,18 @@ use crate::program::{KeyField, Metadata, Options, TargetLayout};
 use crate::url::Suffix;
 use crate::value::{self, Val, store_clock};
 
+/// The subscripts of a field's first, or only, occurrence.
 pub const FIRST_OCCURRENCE: Subscripts = [0; _];
 
+/// Writes the key and the JSON value of one message.
 pub struct Writer<'r, 'a> {
     pub run: &'r Run<'a>,
     pub layout: &'a TargetLayout,
     pub options: &'a Options,
     pub labels: &'a [String],
     pub current: MappedImage<'r, 'a>,
-    /// It cannot leave a member out, and null would be untrue.
+    /// The JSON will be transcoded to Avro, which cannot omit a member. An unchanged value that the
+    /// source did not send is then written as a placeholder, because null would be wrong.
     pub is_for_avro: bool,
 }
 
@@ -33,19 +36,20 @@ impl<'r, 'a> Writer<'r, 'a> {
         self.run.script.descriptions[self.run.binding.description?].segment.as_ref()
     }
 
+    /// The message's Kafka key, as the URL's suffix chooses it.
     pub fn key(&self, suffix: Suffix, route: &Route<'_>) -> Outcome<Option<Vec<u8>>> {
         let parts: Vec<Val<'_>> = match (suffix, self.segment()) {
             (suffix, _) if suffix != Suffix::SetKey && route.key.is_some() => {
                 return Err(Error::bad_record(
-                    "SETURLKEY set a key, and SETURL a URL that does not end in `/`",
+                    "SETURLKEY set a key, but SETURL set a URL that does not end in `/`",
                 )
-                .fix("end it with `/`")
+                .fix("end the URL with `/`")
                 .into());
             }
             (Suffix::None | Suffix::Partition(_), _) => return Ok(None),
             (Suffix::SetKey, _) => {
                 let unset = || {
-                    Error::bad_record("its target's URL ends in `/`, and no key is set")
+                    Error::bad_record("the target's URL ends in `/`, and no key is set")
                         .fix("call SETURLKEY first, with a value that is not null")
                 };
                 return Ok(Some(
@@ -87,17 +91,20 @@ impl<'r, 'a> Writer<'r, 'a> {
         Ok(Some(key).filter(|key| !key.is_empty()))
     }
 
+    /// The `waybill.unchanged` header: the fields that an update did not change and the source did
+    /// not send.
     pub fn unchanged(&self) -> Option<String> {
-        let members = self.current.description.fields[0]
-            .members
-            .iter()
-            .filter(|_| self.run.change.op == Op::Update);
+        if self.run.change.op != Op::Update {
+            return None;
+        }
+        let members = self.current.description.fields[0].members.iter();
         let unchanged =
             members.filter(|member| is_unchanged(&self.current, member.item, &FIRST_OCCURRENCE));
         let names: Vec<_> = unchanged.map(|member| self.options.json_name(&member.name)).collect();
         (!names.is_empty()).then(|| names.join(","))
     }
 
+    /// Writes the message's value: its metadata, and then its images.
     pub fn message(&self, out: &mut Vec<u8>, before: Option<MappedImage<'r, 'a>>) -> Outcome<()> {
         out.push(b'{');
         for (member, _, label) in &self.options.metadata {
@@ -108,11 +115,11 @@ impl<'r, 'a> Writer<'r, 'a> {
         } else {
             r#""after_image":"#
         };
-        for (label, image) in [(label, &self.current)]
-            .into_iter()
-            .chain(before.as_ref().map(|image| (r#""before_image":"#, image)))
-        {
-            member_if_any(out, label, |out| self.field(out, image, 0, 0, &FIRST_OCCURRENCE))?;
+        member_if_any(out, label, |out| self.field(out, &self.current, 0, 0, &FIRST_OCCURRENCE))?;
+        if let Some(before) = &before {
+            member_if_any(out, r#""before_image":"#, |out| {
+                self.field(out, before, 0, 0, &FIRST_OCCURRENCE)
+            })?;
         }
         out.push(b'}');
         Ok(())
@@ -123,7 +130,9 @@ impl<'r, 'a> Writer<'r, 'a> {
         match member {
             Metadata::ObjectName => out.string(&self.run.binding.object_name),
             Metadata::Alias => {
-                self.current.description.message_alias.iter().for_each(|alias| out.string(alias))
+                if let Some(alias) = &self.current.description.message_alias {
+                    out.string(alias);
+                }
             }
             Metadata::StoreClock => {
                 out.quoted(|out| write_hex(out, &store_clock(change.transaction.time)))
@@ -144,19 +153,20 @@ impl<'r, 'a> Writer<'r, 'a> {
 
     fn key_members(&self, out: &mut Vec<u8>, member: Metadata) -> Outcome<()> {
         let is_own = member == Metadata::Key;
-        for part in self.layout.key.iter().filter(|_| is_own) {
-            if let KeyField::Field(field) = *part {
-                member_if_any(out, &self.labels[field], |out| {
-                    self.field(out, &self.current, field, 0, &FIRST_OCCURRENCE)
-                })?;
+        if is_own {
+            for part in &self.layout.key {
+                if let KeyField::Field(field) = *part {
+                    member_if_any(out, &self.labels[field], |out| {
+                        self.field(out, &self.current, field, 0, &FIRST_OCCURRENCE)
+                    })?;
+                }
+            }
+            if !self.layout.key.is_empty() {
+                return Ok(());
             }
         }
-        let segment = self.segment().filter(|_| !is_own || self.layout.key.is_empty());
-        for (name, value) in segment
-            .map(|segment| self.run.concatenated_key(segment, is_own))
-            .transpose()?
-            .unwrap_or_default()
-        {
+        let Some(segment) = self.segment() else { return Ok(()) };
+        for (name, value) in self.run.concatenated_key(segment, is_own)? {
             member_if_any(
                 out,
                 &waybill_format::json::label(&self.options.json_name(name)),
@@ -169,7 +179,8 @@ impl<'r, 'a> Writer<'r, 'a> {
         Ok(())
     }
 
-    /// Writes nothing for a field that the source did not send. `depth` dimensions are fixed.
+    /// Writes a field within its first `depth` dimensions, or nothing if the source did not send
+    /// it.
     #[inline(always)]
     fn field(
         &self,
@@ -216,7 +227,7 @@ impl<'r, 'a> Writer<'r, 'a> {
         image.value(index, at).map(|value| self.value(out, field.kind, &value))
     }
 
-    /// An array, or an object.
+    /// Writes a repeating field as an array, or a group as an object.
     fn compound(
         &self,
         out: &mut Vec<u8>,
@@ -240,10 +251,14 @@ impl<'r, 'a> Writer<'r, 'a> {
         out.push(b'[');
         for occurrence in 0..count {
             at[depth] = occurrence as u32;
-            out.raw(if occurrence > 0 { "," } else { "" });
+            if occurrence > 0 {
+                out.push(b',');
+            }
             let start = out.len();
             self.field(out, image, index, depth + 1, &at)?;
-            out.raw(if out.len() == start { "null" } else { "" });
+            if out.len() == start {
+                out.raw("null");
+            }
         }
         out.push(b']');
         Ok(())
@@ -273,7 +288,7 @@ fn is_unchanged(image: &MappedImage<'_, '_>, field: usize, at: &Subscripts) -> b
     matches!(cell, Some((_, Value::Unchanged)))
 }
 
-/// Appends a member to the open object, unless `write` has nothing for it.
+/// Appends a member to the open object, unless `write` writes no value.
 #[inline]
 fn member_if_any(
     out: &mut Vec<u8>,
@@ -287,11 +302,13 @@ fn member_if_any(
     out.raw(label);
     let labelled = out.len();
     write(out)?;
-    out.truncate(if out.len() == labelled { start } else { out.len() });
+    if out.len() == labelled {
+        out.truncate(start);
+    }
     Ok(())
 }
 
-/// A source's value, in a script's forms.
+/// Writes a column's value as JSON, with a script's forms for bytes and timestamps.
 #[inline(always)]
 pub fn write_sent(out: &mut Vec<u8>, ty: &Type, value: Value<'_>) {
     match value {
@@ -302,6 +319,7 @@ pub fn write_sent(out: &mut Vec<u8>, ty: &Type, value: Value<'_>) {
     }
 }
 
+/// Writes an ISO 8601 time in UTC, with `precision` fractional digits.
 fn write_instant(out: &mut Vec<u8>, epoch_micros: i64, precision: u8) {
     let unit = 10i64.pow(6u32.saturating_sub(precision.into())).min(MICROS_PER_SECOND);
     text::date(out, epoch_micros.div_euclid(MICROS_PER_DAY));

@@ -1,7 +1,7 @@
 //! Running a script: from each record to the messages that it writes.
 //!
-//! A script is the pipeline's encoder. It writes into the outbox, so a record that fails
-//! half-way is taken out again like any other bad one.
+//! A script is the pipeline's encoder. It writes into the message buffer, so the messages of a
+//! record that fails half-way are removed as those of any other bad record are.
 
 mod binding;
 mod context;
@@ -36,11 +36,15 @@ pub use self::state::Input;
 use self::state::State;
 use crate::program::Script;
 
+/// Bounds the set of warnings that have been logged. Later warnings are dropped.
 const MAX_WARNINGS: usize = 10_000;
 
+/// Encodes records by running a script on each.
 pub struct ScriptEncoder {
     script: Script,
+    /// The binding of each table, by table id.
     bindings: HashMap<u64, Binding>,
+    /// The warnings that have been given, so that none is logged twice.
     warned: HashSet<String>,
     state: State,
 }
@@ -48,19 +52,20 @@ pub struct ScriptEncoder {
 /// What one run of the script has written.
 #[derive(Default)]
 struct RunSummary {
-    /// Messages of the transaction so far.
+    /// The number of messages in the transaction so far.
     written: u64,
     addresses: Vec<Address>,
 }
 
 impl State {
     fn reset_variables(&mut self, script: &Script) {
-        self.variables = script.program.variables.iter().map(|it| it.initial.clone()).collect();
+        self.variables =
+            script.program.variables.iter().map(|variable| variable.initial.clone()).collect();
     }
 }
 
 impl ScriptEncoder {
-    /// Nothing is said again of the `tables` that the script has adopted.
+    /// `tables` are those given to [`Script::adopt`], whose warnings are not logged again.
     pub fn new(script: Script, input: Input, sink: RecordEncoder, tables: &[Arc<Table>]) -> Self {
         let warned = tables
             .iter()
@@ -72,6 +77,8 @@ impl ScriptEncoder {
         encoder
     }
 
+    /// Binds a new or altered table. If that rebuilds the program, variables keep their values by
+    /// name.
     fn bind(&mut self, table: &Arc<Table>) -> Result<()> {
         let names: Vec<_> =
             self.script.program.variables.iter().map(|variable| variable.name.clone()).collect();
@@ -83,15 +90,17 @@ impl ScriptEncoder {
                 names.into_iter().zip(self.state.variables.drain(..)).collect();
             let variables = self.script.program.variables.iter();
             self.state.variables = variables
-                .map(|it| kept.remove(&it.name).unwrap_or_else(|| it.initial.clone()))
+                .map(|variable| {
+                    kept.remove(&variable.name).unwrap_or_else(|| variable.initial.clone())
+                })
                 .collect();
         }
         let binding = self.script.bind(table);
-        if let Some(binding_warning) = self.script.binding_warning(&binding)
+        if let Some(warning) = self.script.binding_warning(&binding)
             && self.warned.len() < MAX_WARNINGS
-            && self.warned.insert(binding_warning.message.clone())
+            && self.warned.insert(warning.message.clone())
         {
-            tracing::warn!("{binding_warning}");
+            tracing::warn!("{warning}");
         }
         self.bindings.insert(table.id, binding);
         Ok(())
@@ -107,7 +116,7 @@ impl ScriptEncoder {
         if !self
             .bindings
             .get(&change.table.id)
-            .is_some_and(|it| Arc::ptr_eq(&it.table, &change.table))
+            .is_some_and(|binding| Arc::ptr_eq(&binding.table, &change.table))
         {
             self.bind(&change.table)?;
         }
@@ -117,7 +126,7 @@ impl ScriptEncoder {
         self.run(change, values, earlier, buffer, Mode::All).map(drop)
     }
 
-    /// The change's table must be bound.
+    /// Runs the script once on a change, whose table must be bound.
     fn run(
         &mut self,
         change: &Change,
@@ -172,8 +181,10 @@ impl Encoder for ScriptEncoder {
             _ => return self.state.sink.encode(record, values, earlier, buffer),
         };
         let Some(target) = exception.map(|index| &self.script.program.targets[index]) else {
-            return Err(Error::bad_record(reason)
-                .fix("give the field an INVALID remedy, if it is no count or key; or give the source an EXCEPTION datastore"));
+            return Err(Error::bad_record(reason).fix(
+                "give the field an INVALID remedy, unless it is a count or a key; or give the \
+                 source an EXCEPTION datastore",
+            ));
         };
         tracing::warn!("{record} goes to the exception datastore: {reason}");
         buffer.rewind(start);

@@ -5,7 +5,7 @@ use waybill_mainframe::Fault;
 
 /// Why a record cannot be processed.
 pub enum Failure {
-    /// The source's data is at fault, which an exception datastore covers.
+    /// The source's data is invalid, for this reason. An exception datastore takes such records.
     InvalidData(String),
     Other(Error),
 }

@@ -16,9 +16,10 @@ use crate::url::{Suffix, check_topic};
 use crate::value::Val;
 
 impl<'a> Run<'a> {
-    /// The target's description at `position`, or else the one that suits the record.
+    /// The target's layout at `position`, or else the one that matches the record's description.
     pub fn layout(&self, target: usize, position: Option<usize>) -> Outcome<&'a TargetLayout> {
-        let (script, current) = (self.script, &self.current);
+        let script = self.script;
+        let current = &self.current;
         let target = &script.program.targets[target];
         let alias = |layout: &TargetLayout| &script.descriptions[layout.description].alias.value;
         let own = &current.description.alias.value;
@@ -31,7 +32,8 @@ impl<'a> Run<'a> {
         let found = (position.or_else(|| target.layout_of.get(&current.index).copied()))
             .map(|position| &target.layouts[position])
             .or_else(|| layouts().find(|layout| alias(layout).eq_ignore_ascii_case(own)))
-            // The only one suits any record, unless it is that of another kind of source record.
+            // A target's only layout suits any record, unless it describes another of the source's
+            // record types.
             .or_else(|| {
                 layouts().next().filter(|only| target.layouts.len() == 1 && !is_of_source(only))
             });
@@ -42,7 +44,8 @@ impl<'a> Run<'a> {
         Ok(found.ok_or_else(error)?)
     }
 
-    /// `current` supplies the new row, or the old one of a delete.
+    /// Writes one message to a target. `current` supplies the new row, or the old row of a delete,
+    /// and `before` the old row of an update.
     pub fn write(
         &mut self,
         target: usize,
@@ -51,9 +54,11 @@ impl<'a> Run<'a> {
         before: Option<&[PairedImage<'a>]>,
     ) -> Outcome<()> {
         let described = self.described_columns()?;
-        let (script, change, no_route) = (self.script, self.change, Route::default());
+        let Self { script, change, .. } = *self;
+        let no_route = Route::default();
         let route = self.routes.iter().find(|route| route.target == target).unwrap_or(&no_route);
-        let (index, declared) = (layout.description, &script.program.targets[target]);
+        let index = layout.description;
+        let declared = &script.program.targets[target];
         let mapped = |sources| MappedImage {
             target,
             index,
@@ -74,7 +79,9 @@ impl<'a> Run<'a> {
         let key = writer.key(url.suffix, route)?;
         let own_topic =
             route.url.as_ref().map(|url| url.topic_for(&script.descriptions[index].topic));
-        own_topic.iter().try_for_each(|topic| check_topic(topic))?;
+        if let Some(topic) = &own_topic {
+            check_topic(topic)?;
+        }
         let topic = own_topic.as_ref().unwrap_or(&layout.topic);
         let address = match (self.mode, &key) {
             (Mode::All | Mode::Repeated, _) | (_, None) => None,
@@ -92,7 +99,7 @@ impl<'a> Run<'a> {
         value.clear();
         let is_tombstone = declared.has_tombstones && change.op == Op::Delete;
         if is_tombstone && key.is_none() {
-            return Err(Error::bad_record("its tombstone would have no key")
+            return Err(Error::bad_record("the record's tombstone would have no key")
                 .fix("add `KEY IS`")
                 .into());
         } else if !is_tombstone {
@@ -102,8 +109,9 @@ impl<'a> Run<'a> {
 
         let start = self.buffer.mark();
         let published = self.published(target, layout, topic);
-        if let Some(published) =
-            published.as_ref().filter(|_| !is_tombstone && declared.format != MessageFormat::Json)
+        if let Some(published) = &published
+            && !is_tombstone
+            && declared.format != MessageFormat::Json
         {
             value = self.in_avro(&value, published, declared.format)?;
         }
@@ -115,7 +123,7 @@ impl<'a> Run<'a> {
         builder.field((!is_tombstone).then_some(&value[..]));
         let context = HeaderContext {
             described: &described,
-            schemas: [None, published.as_ref().map(|it| &*it.json)],
+            schemas: [None, published.as_ref().map(|published| &*published.json)],
         };
         self.state.sink.write_headers(&mut builder, change, self.values, &context)?;
         for (name, value) in &route.headers {
@@ -125,9 +133,9 @@ impl<'a> Run<'a> {
                 value => builder.header_with(name, |out| value.write(out)),
             }
         }
-        unchanged
-            .iter()
-            .for_each(|names| builder.header("waybill.unchanged", Some(names.as_bytes())));
+        if let Some(names) = &unchanged {
+            builder.header("waybill.unchanged", Some(names.as_bytes()));
+        }
         self.written += 1;
         self.state.sink.number_change(&mut builder, change, self.written);
         drop(builder);
@@ -135,9 +143,12 @@ impl<'a> Run<'a> {
         self.note_written(address, self.buffer.mark().offset() - start.offset())
     }
 
+    /// Records a message's address, and counts its size against the record's memory limit.
     fn note_written(&mut self, address: Option<Address>, bytes: usize) -> Outcome<()> {
         let held = address.as_ref().map_or(0, |address| address.key.len() + address.topic.len());
-        self.addresses.extend(address);
+        if let Some(address) = address {
+            self.addresses.push(address);
+        }
         self.charge_bytes(bytes.max(held))
     }
 
@@ -150,7 +161,7 @@ impl<'a> Run<'a> {
             table
                 .key
                 .iter()
-                .any(|&it| names_match(&table.columns[it].name, description.name_of(field)))
+                .any(|&column| names_match(&table.columns[column].name, description.name_of(field)))
         };
         let is_superseded = if *op == Op::Delete { superseded.before } else { superseded.after };
         is_superseded
@@ -167,7 +178,8 @@ impl<'a> Run<'a> {
         topic: &str,
     ) -> Option<Arc<Published>> {
         const MAX_CACHED_SCHEMAS: usize = 10_000;
-        let (declared, sink) = (&self.script.program.targets[target], self.state.sink.config());
+        let declared = &self.script.program.targets[target];
+        let sink = self.state.sink.config();
         if declared.format == MessageFormat::Json && !sink.kcop.schema_headers {
             return None;
         }
@@ -186,15 +198,20 @@ impl<'a> Run<'a> {
         )
     }
 
+    /// Transcodes a message's JSON to Avro, with the framing that `format` asks for.
     fn in_avro(
         &self,
         json: &[u8],
         published: &Published,
         format: MessageFormat,
     ) -> Outcome<Vec<u8>> {
-        let registry = self.state.sink.config().registration.registry.as_deref();
+        let registry = if format == MessageFormat::PlainAvro {
+            None
+        } else {
+            self.state.sink.config().registration.registry.as_deref()
+        };
         let mut datum = Vec::with_capacity(json.len());
-        published.frame(&mut datum, registry.filter(|_| format != MessageFormat::PlainAvro))?;
+        published.frame(&mut datum, registry)?;
         transcode(&mut datum, &published.schema, json, BytesAs::Hex).map_err(
             |Unfit { path, reason }| {
                 Error::bad_record(format!("field `{}` {reason}", path.join(".")))
@@ -204,21 +221,20 @@ impl<'a> Run<'a> {
         Ok(datum)
     }
 
-    /// The fields that the sink wants as headers, where only the script can read them.
+    /// Reads the fields of a raw record that the sink wants as headers. Only the script has the
+    /// description to decode them.
     fn described_columns(&mut self) -> Outcome<Vec<(String, Option<Vec<u8>>)>> {
-        let names = self
-            .change
-            .table
-            .holds_records
-            .then(|| self.state.sink.header_fields(&self.change.table))
-            .transpose()?;
+        if !self.change.table.holds_records {
+            return Ok(Vec::new());
+        }
+        let names = self.state.sink.header_fields(&self.change.table)?;
         let description = self.current.description;
         let read = |name: String| {
-            let is_it = |&field: &usize| {
+            let is_wanted = |&field: &usize| {
                 names_match(description.name_of(field), &name)
                     && description.fields[field].dimensions.is_empty()
             };
-            let field = (1..description.fields.len()).find(is_it).ok_or_else(|| {
+            let field = (1..description.fields.len()).find(is_wanted).ok_or_else(|| {
                 Error::mismatch(Diagnostic::error(format!(
                     "`{}` has no field `{name}` for the sink's header",
                     description.alias.value
@@ -228,6 +244,6 @@ impl<'a> Run<'a> {
             let value = self.current.read(field, &FIRST_OCCURRENCE)?;
             Ok((name, (value != Val::Null).then(|| value.bytes().into())))
         };
-        names.into_iter().flatten().map(read).collect()
+        names.into_iter().map(read).collect()
     }
 }

@@ -12,22 +12,25 @@ use super::mapping::Pairing;
 
 use crate::value::Val;
 
-/// What the script must know of the source that it is bound to.
+/// What a script must know about its source.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Input {
+    /// How the bytes of raw records are encoded.
     pub encoding: Encoding,
-    /// Its rows are JSON objects: an insert leaves nulls out, and bytes are in Base64.
+    /// The source's rows are JSON objects: an insert omits nulls, and bytes are in Base64.
     pub is_json: bool,
 }
 
-/// A target, its description and the source's; and a topic.
+/// The key of a cached schema: the target, its description and the source's description; and the
+/// topic.
 type SchemaUse = ([usize; 3], String);
 
-/// What lasts from one record to the next.
+/// The variables, caches and buffers that outlive a record.
 pub struct State {
     pub input: Input,
     pub(super) variables: Vec<Val<'static>>,
-    /// By source and target description, and whether position may decide.
+    /// Cached pairings, by source description, target description, and whether fields may pair by
+    /// position.
     pub(super) pairings: HashMap<(usize, usize, bool), Arc<Pairing>>,
     pub(super) schemas: RefCell<HashMap<SchemaUse, Arc<Published>>>,
     /// Reused for each message's value.

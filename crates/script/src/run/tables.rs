@@ -1,4 +1,4 @@
-//! Which description a source table goes to, and which of its columns each field is.
+//! Matches source tables with descriptions, and keeps the script up to date with their columns.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -22,7 +22,8 @@ impl Description {
 }
 
 impl Script {
-    /// By name, and then by alias; and first those that are spelled the same.
+    /// Finds a table's description. A match by table name beats one by alias; among the former, a
+    /// match with a schema wins, and then one with the same letter case.
     fn description_of(&self, table: &Table) -> Option<usize> {
         let source = &self.program.source;
         if source.is_record_file && table.holds_records {
@@ -43,8 +44,11 @@ impl Script {
                 None => description.alias.value.eq_ignore_ascii_case(&table.name).then_some(4),
             }
         };
-        let undescribed = (self.syntax.descriptions.len()..self.descriptions.len())
-            .filter(|_| source.takes_any_table);
+        let undescribed = if source.takes_any_table {
+            self.syntax.descriptions.len()..self.descriptions.len()
+        } else {
+            0..0
+        };
         let ranked = source
             .descriptions
             .iter()
@@ -57,22 +61,21 @@ impl Script {
     /// Brings the descriptions that follow this table up to date. Returns whether any changed.
     fn follow(&mut self, table: &Arc<Table>) -> bool {
         let source = &self.program.source;
-        let found = self.description_of(table).or_else(|| {
-            (source.takes_any_table && !self.program.options.ignores_unmapped).then(|| {
-                let legal = |c: char| if waybill_core::topic::may_hold(c) { c } else { '_' };
-                let schema = Some(table.schema.clone()).filter(|schema| !schema.is_empty());
-                self.descriptions.push(Arc::new(Description {
-                    message_alias: None,
-                    topic: table.to_string().chars().map(legal).collect(),
-                    object: Some(Object { schema, name: table.name.clone() }),
-                    ..Description::new(source.url.with(table.to_string()), Shape::Table(None))
-                }));
-                self.descriptions.len() - 1
-            })
-        });
-        let (mut has_changed, source_descriptions) =
-            (false, HashSet::<&usize>::from_iter(&source.descriptions));
-        // A target's description may follow a table that the source's describes otherwise.
+        let mut found = self.description_of(table);
+        if found.is_none() && source.takes_any_table && !self.program.options.ignores_unmapped {
+            let legal = |c: char| if waybill_core::topic::may_hold(c) { c } else { '_' };
+            let schema = Some(table.schema.clone()).filter(|schema| !schema.is_empty());
+            self.descriptions.push(Arc::new(Description {
+                message_alias: None,
+                topic: table.to_string().chars().map(legal).collect(),
+                object: Some(Object { schema, name: table.name.clone() }),
+                ..Description::new(source.url.with(table.to_string()), Shape::Table(None))
+            }));
+            found = Some(self.descriptions.len() - 1);
+        }
+        let mut has_changed = false;
+        let source_descriptions = HashSet::<&usize>::from_iter(&source.descriptions);
+        // A target's description may follow a table even if the source describes it another way.
         for index in (0..self.syntax.descriptions.len())
             .filter(|index| !source_descriptions.contains(index))
             .chain(found)
@@ -80,7 +83,9 @@ impl Script {
             let description = &mut self.descriptions[index];
             let is_of_table = |Object { schema, name }: &Object| {
                 name.eq_ignore_ascii_case(&table.name)
-                    && schema.as_ref().is_none_or(|it| it.eq_ignore_ascii_case(&table.schema))
+                    && schema
+                        .as_ref()
+                        .is_none_or(|schema| schema.eq_ignore_ascii_case(&table.schema))
             };
             if let Shape::Table(known) = &description.shape
                 && (Some(index) == found || description.object.as_ref().is_some_and(is_of_table))
@@ -95,7 +100,8 @@ impl Script {
         has_changed
     }
 
-    /// Returns whether the program is a new one.
+    /// Follows the table, and checks the script again if a description changed. Returns whether the
+    /// program was rebuilt.
     pub(super) fn follow_and_check(&mut self, table: &Arc<Table>) -> Result<bool> {
         if !self.follow(table) {
             return Ok(false);
@@ -111,6 +117,7 @@ impl Script {
         })
     }
 
+    /// Matches a table with its description, and the description's fields with its columns.
     pub(super) fn bind(&self, table: &Arc<Table>) -> Binding {
         let index = self.description_of(table);
         let mut binding = Binding {
@@ -124,10 +131,10 @@ impl Script {
         };
         binding.columns = (description.fields.iter())
             .map(|field| {
-                let name = field
-                    .name
-                    .as_ref()
-                    .filter(|_| field.dimensions.is_empty() && field.members.is_empty())?;
+                if !field.dimensions.is_empty() || !field.members.is_empty() {
+                    return None;
+                }
+                let name = field.name.as_ref()?;
                 table.column_index(name).or_else(|| {
                     table.columns.iter().position(|column| names_match(&column.name, name))
                 })
@@ -144,10 +151,10 @@ impl Script {
             (None, _) | (_, Shape::Table(_)) => {}
             (Some(Object { schema, name }), _) => {
                 let database = description.segment.as_ref().map(|segment| &segment.database);
-                let declared = database
-                    .or(schema.as_ref())
-                    .filter(|_| !description.is_of_another_schema(table));
-                let schema = declared.unwrap_or(&table.schema);
+                let schema = match database.or(schema.as_ref()) {
+                    Some(declared) if !description.is_of_another_schema(table) => declared,
+                    _ => &table.schema,
+                };
                 binding.object_name =
                     if schema.is_empty() { name.clone() } else { format!("{schema}.{name}") };
             }
@@ -155,7 +162,7 @@ impl Script {
         binding
     }
 
-    /// What the binding leaves out, or takes on trust.
+    /// A warning if the binding skips the table, matches it by alias alone, or omits columns.
     pub(super) fn binding_warning(&self, binding: &Binding) -> Option<Diagnostic> {
         let table = &binding.table;
         let Some(description) = binding.description.map(|index| &self.descriptions[index]) else {
@@ -165,8 +172,14 @@ impl Script {
             return (!self.program.options.ignores_unmapped).then_some(warning);
         };
         if description.is_of_another_schema(table) {
-            let warning = description.alias.warning(format!("`{table}` goes to `{}` by its alias alone, as that describes another schema's table", description.alias.value));
-            return Some(warning.fix("if it should not, give the description another alias"));
+            let warning = description.alias.warning(format!(
+                "`{table}` goes to `{}` by its alias alone, although that description is of \
+                 another schema's table",
+                description.alias.value
+            ));
+            return Some(
+                warning.fix("if that is not intended, give the description another alias"),
+            );
         }
         let unbound = table
             .columns
@@ -190,18 +203,23 @@ impl Script {
             .into_iter()
             .map(|diagnostic| diagnostic.message)
             .collect();
-        tables.iter().for_each(|table| _ = self.follow(table));
+        for table in tables {
+            self.follow(table);
+        }
         let mut diagnostics = self.check_again(CheckMode::Startup);
         diagnostics.retain(|diagnostic| !warned.contains(&diagnostic.message));
 
         let is_valid = !diagnostics.iter().any(Diagnostic::is_error);
         let bindings: Vec<_> = tables.iter().map(|table| self.bind(table)).collect();
         for binding in &bindings {
-            diagnostics.extend(self.binding_warning(binding));
-            if is_valid {
-                diagnostics.extend(unsent_field(self, binding));
+            if let Some(warning) = self.binding_warning(binding) {
+                diagnostics.push(warning);
             }
-            let (Some(index), table) = (binding.description, &binding.table) else { continue };
+            if is_valid && let Some(diagnostic) = unsent_field(self, binding) {
+                diagnostics.push(diagnostic);
+            }
+            let Some(index) = binding.description else { continue };
+            let table = &binding.table;
             let description = &self.descriptions[index];
             for field in
                 description.leaves(0).into_iter().filter(|&field| binding.columns[field].is_none())

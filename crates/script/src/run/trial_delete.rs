@@ -1,4 +1,4 @@
-//! Finding, ahead of a run, that a script needs more of a deleted row than the log holds.
+//! Detects, before the pipeline runs, that a script needs more of a deleted row than the log holds.
 
 use std::sync::Arc;
 
@@ -14,7 +14,8 @@ use super::state::{Input, State};
 use crate::program::Script;
 use crate::value::NOT_SENT;
 
-/// Tries the script on a delete that has only a key.
+/// Tries the script on a delete that has only a key, and reports a field that the script needs and
+/// the delete lacks.
 pub fn unsent_field(script: &Script, binding: &Binding) -> Option<Diagnostic> {
     let table = &binding.table;
     if table.old_row != OldRow::Key || table.key.is_empty() {
@@ -39,12 +40,14 @@ pub fn unsent_field(script: &Script, binding: &Binding) -> Option<Diagnostic> {
     let Err(Failure::Other(error)) = outcome else { return None };
     let field = error.diagnostic.message.split_once(NOT_SENT)?.1;
     let message = format!(
-        "a delete from `{table}` would stop the pipeline: the log holds only its key, and the script needs {field}"
+        "a delete from `{table}` would stop the pipeline: the log holds only its key, and the \
+         script needs {field}"
     );
     let fix = format!("{} or test CDCOP first", waybill_format::replica_identity_fix(table));
     Some(Diagnostic { message, ..*error.diagnostic }.fix(fix).survivable())
 }
 
+/// A made-up delete whose old row has sample values in its key columns only.
 fn key_only_delete(table: &Arc<Table>, values: &mut Values) -> Change {
     for (index, column) in table.columns.iter().enumerate() {
         values.push(match column.ty {

@@ -6,6 +6,7 @@ use super::parser::{Parsed, Parser};
 use super::scanner::Token;
 use super::{Declaration, Literal, Mapping, Name, Procedure, Process, Remedy, Replicator};
 
+/// The first word of each command.
 pub const COMMANDS: [&str; 14] = [
     "JOBNAME",
     "REPORT",
@@ -41,30 +42,31 @@ impl Parser<'_> {
                 self.skip_command();
             }
         }
-        let open = group.map(|index| &self.syntax.groups[index]);
-        self.diagnostics.extend(
-            open.map(|name| name.error("this group is not closed").fix("add `END GROUP;`")),
-        );
+        if let Some(index) = group {
+            let name = &self.syntax.groups[index];
+            self.diagnostics.push(name.error("this group is not closed").fix("add `END GROUP;`"));
+        }
     }
 
     pub fn is_at_command(&self) -> bool {
         self.token == Token::End || (self.is_any(&COMMANDS) && self.starts_a_line())
     }
 
-    /// Passes the rest of a command that has a mistake.
+    /// Skips the rest of a command that has an error, and records the aliases that it defines.
     fn skip_command(&mut self) {
         let mut depth = 0usize;
         while self.token != Token::End && !(depth == 0 && (self.is(";") || self.is_at_command())) {
             depth = (depth + usize::from(self.is("{"))).saturating_sub(self.is("}").into());
-            let names = self.is("AS");
+            let is_alias_next = self.is("AS");
             self.advance();
-            if let (true, Token::Word(alias)) = (names, &self.token) {
+            if is_alias_next && let Token::Word(alias) = &self.token {
                 self.syntax.invalid_names.push(alias.clone());
             }
         }
     }
 
-    /// A command that lacks only its `;` still counts.
+    /// Ends a command. One that lacks only its `;` is reported, but kept. `clauses` are the
+    /// suggestions for an unknown word.
     pub fn end(&mut self, clauses: &[&str]) {
         if self.skip(";") {
             return;
@@ -128,7 +130,11 @@ impl Parser<'_> {
                 let diagnostic = keyword.error(format!("unknown command `{}`", keyword.value));
                 return Err(match near_miss(word, COMMANDS) {
                     Some(_) => diagnostic.suggest(word, COMMANDS),
-                    None => diagnostic.fix(format!("use one of: {}; or if this is the rest of a comment, start its line with `--`", COMMANDS.join(", "))),
+                    None => diagnostic.fix(format!(
+                        "use one of: {}; or if this is the rest of a comment, start its line with \
+                         `--`",
+                        COMMANDS.join(", ")
+                    )),
                 });
             }
         }
@@ -171,8 +177,8 @@ impl Parser<'_> {
             "SETZERO" | "SETFZERO" => Remedy::Zero,
             "SET" => Remedy::Text(self.text()?.value),
             "EXCEPTION" => Remedy::Exception,
-            unsupported_word @ ("SETEXP" | "KEEP") => {
-                return Err(unsupported(&word, &format!("`{unsupported_word}`")));
+            name @ ("SETEXP" | "KEEP") => {
+                return Err(unsupported(&word, &format!("`{name}`")));
             }
             other => {
                 let known = ["SETNULL", "SETSPACE", "SETZERO", "SETFZERO", "SET", "EXCEPTION"];
@@ -192,12 +198,14 @@ impl Parser<'_> {
             self.expect("PROC")?;
         }
         let name = self.name("a name")?;
-        let body = match self.is("(") {
-            true => Err(unsupported(&name, "a procedure with parameters")),
-            false => self.expect("AS SELECT").and_then(|()| self.block()),
+        let body = if self.is("(") {
+            Err(unsupported(&name, "a procedure with parameters"))
+        } else {
+            self.expect("AS SELECT").and_then(|()| self.block())
         };
         let body = body.inspect_err(|_| self.syntax.invalid_names.push(name.value.clone()))?;
-        let source = self.skip("FROM").then(|| self.name("the source datastore")).transpose()?;
+        let source =
+            if self.skip("FROM") { Some(self.name("the source datastore")?) } else { None };
         let lacks_end = !self.is(";") && (self.is_at_command() || self.is_any(&COMMANDS));
         if source.is_none() || lacks_end {
             let lacking = [("`FROM`", source.is_none()), ("`;`", lacks_end)]
@@ -238,10 +246,10 @@ impl Parser<'_> {
     fn replicator(&mut self, keyword: &Name) -> Parsed<()> {
         if self.syntax.replicator.is_some() || self.is("(") {
             return Err(keyword
-                .error("`REPLICATE` cannot stand here")
+                .error("`REPLICATE` is not allowed here")
                 .fix("call it within a procedure or PROCESS INTO"));
         }
-        self.name("the source's nature, such as DB2")?;
+        self.name("the source's type, such as DB2")?;
         let source = self.bare("a URL", &[';'])?;
         self.expect("TO")?;
         let kind = self.name("`JSON` or `AVRO`")?;

@@ -1,4 +1,4 @@
-//! From text to a syntax tree, and every mistake on the way.
+//! Parses text into a syntax tree, and reports every syntax error on the way.
 
 mod commands;
 mod options;
@@ -12,6 +12,7 @@ use waybill_core::{Decimal, Located, Span};
 
 pub use self::parser::parse;
 
+/// A name or other text, with its position in the script.
 pub type Name = Located<String>;
 
 /// A script's commands, by kind.
@@ -27,14 +28,15 @@ pub struct Syntax {
     pub procedures: Vec<Procedure>,
     pub processes: Vec<Process>,
     pub replicator: Option<Replicator>,
-    /// Names that a command with a mistake in it would have defined.
+    /// The names that commands with errors would have defined. Uses of them are not reported.
     pub invalid_names: Vec<String>,
-    /// Parameters with no value. What is said of the text around them would be noise.
+    /// The tokens that hold a parameter with no value. Other errors there would be noise.
     pub unset_parameters: Vec<Span>,
 }
 
+/// One option of an `OPTIONS` command.
 pub enum Setting {
-    /// For an insert, an update and a delete.
+    /// What `CDCOP` returns for an insert, an update and a delete.
     Letters([String; 3]),
     CompatibleNames,
     StripSpaces,
@@ -43,7 +45,7 @@ pub enum Setting {
     LogicalDecimals,
     Namespace(String),
     Registry(Name),
-    /// Each member, and its new name.
+    /// The chosen members, each with its new name if it has one.
     Metadata(Vec<(Name, Option<Name>)>),
 }
 
@@ -51,10 +53,10 @@ pub struct DescriptionCommand {
     pub kind: Name,
     pub origin: Origin,
     pub alias: Name,
-    /// An index into the groups.
+    /// The description's group, as an index into `Syntax::groups`.
     pub group: Option<usize>,
     pub key: Option<Vec<Reference>>,
-    /// And its database.
+    /// The IMS segment and its database.
     pub segment: Option<(Name, Name)>,
     pub topic: Option<Name>,
     pub message_alias: Option<Name>,
@@ -67,6 +69,7 @@ pub struct AvroNames {
     pub namespace: Option<String>,
 }
 
+/// Where a description's text comes from.
 pub enum Origin {
     /// A path, or a table's name.
     Named(Name),
@@ -81,7 +84,7 @@ pub struct DatastoreCommand {
     pub described_by: Option<DescribedBy>,
     pub key: Option<Vec<Reference>>,
     pub exception: Option<Name>,
-    /// How many descriptions come before it.
+    /// How many descriptions precede this command in the script.
     pub descriptions_before: usize,
 }
 
@@ -97,6 +100,7 @@ pub struct Declaration {
     pub initial: Option<Literal>,
 }
 
+/// What an `INVALID` command does about invalid data in a field.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Remedy {
     Null,
@@ -112,6 +116,7 @@ pub struct Procedure {
     pub source: Option<Name>,
 }
 
+/// The `PROCESS INTO` command.
 pub struct Process {
     pub span: Span,
     pub targets: Vec<Name>,
@@ -119,6 +124,7 @@ pub struct Process {
     pub source: Option<Name>,
 }
 
+/// The `REPLICATE` command of a replicator script.
 pub struct Replicator {
     pub source: Name,
     pub kind: Name,
@@ -127,6 +133,7 @@ pub struct Replicator {
     pub mappings: Vec<Mapping>,
 }
 
+/// One entry of a replicator script's `MAPPINGS`.
 pub struct Mapping {
     pub table: Name,
     pub topic: Option<Name>,
@@ -175,14 +182,15 @@ pub enum Literal {
 pub enum Operator {
     Or,
     And,
-    /// True for each of less, equal and greater.
+    /// A comparison, with its results for less, equal and greater.
     Compare([bool; 3]),
-    /// The built-in function that it stands for.
+    /// An arithmetic operator, as the name of the built-in function that implements it.
     Arithmetic(&'static str),
 }
 
+/// A reference to a variable or a field.
 pub struct Reference {
-    /// What it is qualified by, outermost first.
+    /// The datastore, description and groups that qualify the name, outermost first.
     pub qualifiers: Vec<Name>,
     pub name: Name,
     pub subscripts: Vec<Expression>,

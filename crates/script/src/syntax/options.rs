@@ -7,7 +7,7 @@ use super::commands::unsupported;
 use super::parser::{Parsed, Parser};
 use super::scanner::Token;
 
-/// By their first words.
+/// The first word of each option.
 const OPTIONS: [&str; 14] = [
     "CDCOP",
     "USE",
@@ -25,19 +25,24 @@ const OPTIONS: [&str; 14] = [
     "ROTATE",
 ];
 
+/// IBM's coded character set identifier for UTF-8.
+const CCSID_UTF_8: usize = 1208;
+
 impl Parser<'_> {
     pub fn options(&mut self) -> Parsed<()> {
         loop {
             let start = self.span();
-            let setting = self.option()?.map(|value| Located { value, span: self.since(&start) });
-            self.syntax.options.extend(setting);
+            if let Some(value) = self.option()? {
+                let span = self.since(&start);
+                self.syntax.options.push(Located { value, span });
+            }
             if !self.skip(",") && !self.is_any(&OPTIONS) {
                 return Ok(());
             }
         }
     }
 
-    /// None for one that has no effect.
+    /// Parses one option. `None` for an option that has no effect.
     fn option(&mut self) -> Parsed<Option<Setting>> {
         self.skip("USE");
         let word = self.name("an option")?;
@@ -69,15 +74,14 @@ impl Parser<'_> {
                 }
             }
             "METADATA" => Some(Setting::Metadata(self.parenthesised(|parser| {
-                Ok((
-                    parser.name("a member")?,
-                    parser.skip("AS").then(|| parser.name("a name")).transpose()?,
-                ))
+                let member = parser.name("a member")?;
+                let renamed = if parser.skip("AS") { Some(parser.name("a name")?) } else { None };
+                Ok((member, renamed))
             })?)),
             "APPLICATION" => {
                 self.expect("ENCODING SCHEME =")?;
                 match self.count()? {
-                    Located { value: 1208, .. } => None,
+                    Located { value: CCSID_UTF_8, .. } => None,
                     other => {
                         return Err(other.error("messages are always in UTF-8").fix("write 1208"));
                     }
@@ -95,7 +99,7 @@ impl Parser<'_> {
                     self.expect("IN FLIGHT")?;
                 }
                 self.bare("an amount", &[';', ','])?;
-                // Its unit.
+                // Skip the amount's unit.
                 if matches!(self.token, Token::Word(_))
                     && !self.is_any(&OPTIONS)
                     && !self.starts_a_line()

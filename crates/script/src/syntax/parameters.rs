@@ -1,4 +1,4 @@
-//! `%(NAME)` and `%00`, filled in one pass before the text is scanned.
+//! Substitutes `%(NAME)` and `%00`, in one pass before the text is scanned.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -6,28 +6,31 @@ use std::sync::Arc;
 
 use waybill_core::{Diagnostic, SourceFile, Span};
 
-/// A file with its parameters filled. Places still point into the file as it was written.
+/// A file with its parameters substituted. Spans still point into the file as it was written.
 pub struct ExpandedFile {
     pub file: Arc<SourceFile>,
     pub text: String,
     parameters: Vec<Parameter>,
 }
 
+/// One use of a parameter, with its byte ranges before and after substitution.
 struct Parameter {
     written: Range<usize>,
     expanded: Range<usize>,
-    /// It matters only outside a comment, which the scanner alone can tell.
+    /// The error if the parameter has no value. The parser reports it only outside comments.
     error: Option<Diagnostic>,
 }
 
 impl ExpandedFile {
-    /// None if the text would pass `limit`.
+    /// Substitutes `values`. `None` if the text would exceed `limit` bytes.
     pub fn new(
         file: Arc<SourceFile>,
         values: &HashMap<String, String>,
         limit: usize,
     ) -> Option<Self> {
-        let (mut text, mut parameters, mut copied) = (String::new(), Vec::new(), 0);
+        let mut text = String::new();
+        let mut parameters = Vec::new();
+        let mut copied = 0;
         for (start, _) in file.text.match_indices('%') {
             let Some((name, length)) = parameter(&file.text[start..]) else { continue };
             let written = start..start + length;
@@ -48,7 +51,9 @@ impl ExpandedFile {
             let expanded_start = text.len();
             text += value.map_or("0", String::as_str);
             parameters.push(Parameter { written, expanded: expanded_start..text.len(), error });
-            (text.len() <= limit).then_some(())?;
+            if text.len() > limit {
+                return None;
+            }
         }
         text += &file.text[copied..];
         (text.len() <= limit).then_some(Self { file, text, parameters })
@@ -66,6 +71,7 @@ impl ExpandedFile {
             .is_some_and(|found| found.expanded.contains(&offset) && found.expanded.start > start)
     }
 
+    /// Maps a range of the expanded text back to the file as it was written.
     pub fn span(&self, expanded: Range<usize>) -> Span {
         let written = |offset: usize, is_end: bool| match self
             .at_or_before(offset.saturating_sub(is_end.into()))
@@ -81,6 +87,7 @@ impl ExpandedFile {
         Span::new(&self.file, start..written(expanded.end, true).max(start))
     }
 
+    /// The errors of the parameters that start in this range of the expanded text.
     pub fn errors(&self, expanded: &Range<usize>) -> impl Iterator<Item = &Diagnostic> {
         let [first, last] = [expanded.start, expanded.end]
             .map(|at| self.parameters.partition_point(|found| found.expanded.start < at));

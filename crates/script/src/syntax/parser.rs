@@ -1,4 +1,4 @@
-//! The parser's view of the tokens: one of look-ahead, through included files.
+//! The parser's token stream, which has one token of look-ahead and runs through included files.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use crate::surroundings::Surroundings;
 
 const MAX_INCLUDE_DEPTH: usize = 16;
 const MAX_INCLUDES: usize = 1000;
-/// With its includes and parameters.
+/// The largest size of a script, with its includes and parameters expanded.
 const MAX_SCRIPT_BYTES: usize = 4 << 20;
 const MAX_NESTING: usize = 64;
 const MAX_DIAGNOSTICS: usize = 200;
@@ -23,9 +23,10 @@ pub struct Parser<'a> {
     surroundings: &'a Surroundings<'a>,
     /// The script, then each file that is being included.
     scanners: Vec<Scanner>,
+    /// The current token.
     pub token: Token,
     range: Range<usize>,
-    /// Of the token before.
+    /// The span of the previous token.
     pub previous: Span,
     bytes_left: usize,
     includes: usize,
@@ -34,6 +35,7 @@ pub struct Parser<'a> {
     pub diagnostics: Vec<Diagnostic>,
 }
 
+/// Parses a script. The tree holds whatever could be parsed, even if there are errors.
 pub fn parse(
     file: &Arc<SourceFile>,
     surroundings: &Surroundings<'_>,
@@ -87,8 +89,9 @@ impl Parser<'_> {
             } else if self.token == Token::End && self.scanners.len() > 1 {
                 self.scanners.pop();
             } else if self.is("#INCLUDE") {
-                let included = self.include();
-                self.diagnostics.extend(included.err());
+                if let Err(diagnostic) = self.include() {
+                    self.diagnostics.push(diagnostic);
+                }
             } else {
                 return;
             }
@@ -99,7 +102,7 @@ impl Parser<'_> {
     fn include(&mut self) -> Parsed<()> {
         self.scan_here();
         let path = self.take_bare("a path", &[';'])?;
-        // A `;` after it is read once the included file has ended, as an empty command.
+        // A `;` after the path is read once the included file has ended, as an empty command.
         let including = self.scanners.last().map(|scanner| scanner.source.file.path.as_str());
         let file = self.surroundings.read(&path, including.unwrap_or_default())?;
         self.includes += 1;
@@ -115,19 +118,19 @@ impl Parser<'_> {
         self.enter(file).map_err(|diagnostic| diagnostic.at(&path.span))
     }
 
-    /// Of the token. At the end, of the last one.
+    /// The span of the current token, or of the last token at the end of the script.
     pub fn span(&self) -> Span {
-        match self.scanners.last().filter(|_| self.token != Token::End) {
-            Some(scanner) => scanner.source.span(self.range.clone()),
-            None => self.previous.clone(),
+        match self.scanners.last() {
+            Some(scanner) if self.token != Token::End => scanner.source.span(self.range.clone()),
+            _ => self.previous.clone(),
         }
     }
 
+    /// Makes the current token the previous one, and reports any unset parameters in it.
     fn consume(&mut self) {
         self.previous = self.span();
-        for error in
-            self.scanners.last().into_iter().flat_map(|scanner| scanner.source.errors(&self.range))
-        {
+        let Some(scanner) = self.scanners.last() else { return };
+        for error in scanner.source.errors(&self.range) {
             self.diagnostics.push(error.clone());
             self.syntax.unset_parameters.push(self.previous.clone());
         }
@@ -140,7 +143,7 @@ impl Parser<'_> {
         }
     }
 
-    /// A keyword in any case, or a symbol.
+    /// Whether the current token is this keyword, in any letter case, or this symbol.
     pub fn is(&self, expected: &str) -> bool {
         match &self.token {
             Token::Word(word) => word.eq_ignore_ascii_case(expected),
@@ -153,6 +156,7 @@ impl Parser<'_> {
         choices.iter().any(|choice| self.is(choice))
     }
 
+    /// Advances if the current token is `expected`, and returns whether it was.
     pub fn skip(&mut self, expected: &str) -> bool {
         let found = self.is(expected);
         if found {
@@ -161,11 +165,14 @@ impl Parser<'_> {
         found
     }
 
-    /// Each of the words in `phrase`.
+    /// Consumes each of the words in `phrase`, or fails at the first that is missing.
     pub fn expect(&mut self, phrase: &str) -> Parsed<()> {
-        phrase.split(' ').try_for_each(|word| {
-            self.skip(word).then_some(()).ok_or_else(|| self.unexpected(&format!("`{word}`")))
-        })
+        for word in phrase.split(' ') {
+            if !self.skip(word) {
+                return Err(self.unexpected(&format!("`{word}`")));
+            }
+        }
+        Ok(())
     }
 
     pub fn unexpected(&self, wanted: &str) -> Diagnostic {
@@ -179,7 +186,7 @@ impl Parser<'_> {
         Diagnostic::error(message).at(&self.span())
     }
 
-    /// Passes the token, which stands for `value`.
+    /// Consumes the current token, and returns `value` with that token's span.
     pub fn take<T>(&mut self, value: T) -> Located<T> {
         self.advance();
         Located { value, span: self.previous.clone() }
@@ -209,7 +216,7 @@ impl Parser<'_> {
         count.map(|count| self.take(count)).ok_or_else(|| self.unexpected("a whole number"))
     }
 
-    /// A path, a URL or a topic: in quotes, or up to white space or one of `ends`.
+    /// Parses a path, a URL or a topic: in quotes, or up to white space or one of `ends`.
     pub fn bare(&mut self, wanted: &str, ends: &[char]) -> Parsed<Name> {
         self.take_bare(wanted, ends).inspect(|_| self.scan())
     }
@@ -232,7 +239,7 @@ impl Parser<'_> {
         Ok(Located { value, span: self.previous.clone() })
     }
 
-    /// One or more, with commas between.
+    /// Parses one or more items, separated by commas.
     pub fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
         let mut items = vec![item(self)?];
         while self.skip(",") {
@@ -241,6 +248,7 @@ impl Parser<'_> {
         Ok(items)
     }
 
+    /// Runs `parse` one level deeper, or fails at the nesting limit.
     pub fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {
         if self.depth == MAX_NESTING {
             let diagnostic = Diagnostic::error(format!(
@@ -256,7 +264,7 @@ impl Parser<'_> {
         parsed
     }
 
-    /// From `start` to the end of the last token passed.
+    /// The span from `start` to the end of the previous token.
     pub fn since(&self, start: &Span) -> Span {
         let is_same_file = Arc::ptr_eq(&start.file, &self.previous.file);
         let end = if is_same_file {
@@ -267,8 +275,8 @@ impl Parser<'_> {
         Span::new(&start.file, start.bytes.start..end)
     }
 
-    /// Whether the token is the first on its line. Line ends mean nothing, but they show where to
-    /// go on after a mistake.
+    /// Whether the token is the first on its line. Line ends have no meaning in the language, but
+    /// they show where to resume after an error.
     pub fn starts_a_line(&self) -> bool {
         let Span { file, bytes } = self.span();
         let before = file.text.get(..bytes.start).unwrap_or_default().trim_end_matches([' ', '\t']);

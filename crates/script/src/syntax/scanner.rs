@@ -1,4 +1,4 @@
-//! Tokens, one at a time, because only the parser knows where a bare path or URL is due.
+//! Scans one token at a time, because only the parser knows where a bare path or URL comes next.
 
 use std::ops::Range;
 
@@ -18,9 +18,10 @@ pub enum Token {
     /// A name in double quotes, which is never a keyword.
     Quoted(String),
     Literal(Literal),
-    /// `/+ … +/`
+    /// Inline text, between `/+` and `+/`.
     Inline(String),
     Symbol(&'static str),
+    /// Text that is not a token, with its error message.
     Invalid(&'static str),
     End,
 }
@@ -74,7 +75,8 @@ impl Scanner {
         start..self.offset
     }
 
-    /// The end of what opens at `start`, with `skip` bytes.
+    /// The offset after the `close` that ends what opens at `start`. The opening delimiter is
+    /// `skip` bytes long.
     fn closed(&self, start: usize, skip: usize, close: &str) -> Option<usize> {
         let mut ends =
             self.source.text[start + skip..].match_indices(close).map(|(at, _)| start + skip + at);
@@ -118,7 +120,8 @@ impl Scanner {
         (Some(token), start + length)
     }
 
-    /// It ends with its line, so that a forgotten quote spoils no more than that.
+    /// Scans quoted text. The token ends at the end of its line at the latest, so that a forgotten
+    /// quote affects only that line.
     fn quoted(
         &self,
         start: usize,
@@ -142,6 +145,7 @@ impl Scanner {
     }
 }
 
+/// Scans the name or number that starts `text`, and returns it with its length.
 fn word(text: &str) -> (Token, usize) {
     let span = |text: &str, test: fn(char) -> bool| text.find(|c| !test(c)).unwrap_or(text.len());
     let digits = |text| span(text, |c| c.is_ascii_digit());

@@ -1,4 +1,4 @@
-//! Statements and expressions.
+//! Parses statements and expressions.
 
 use waybill_core::{Decimal, Diagnostic, Located};
 
@@ -6,7 +6,7 @@ use super::parser::{Parsed, Parser};
 use super::scanner::Token;
 use super::{Block, Expression, Literal, Name, Operator, Reference, Statement, Term};
 
-/// From the loosest to the tightest. `NOT` comes after `AND`.
+/// Binary operators by precedence, loosest first. `NOT` binds between `AND` and the comparisons.
 const OPERATORS: [&[(&str, Operator)]; 5] = [
     &[("OR", Operator::Or)],
     &[("AND", Operator::And)],
@@ -22,7 +22,9 @@ const OPERATORS: [&[(&str, Operator)]; 5] = [
     &[("+", Operator::Arithmetic("ADD")), ("-", Operator::Arithmetic("SUBTRACT"))],
     &[("*", Operator::Arithmetic("MULTIPLY")), ("/", Operator::Arithmetic("DIVIDE"))],
 ];
+/// The index of the comparisons in `OPERATORS`.
 const COMPARISONS: usize = 2;
+/// The most operands in a row of comparisons or arithmetic at one level of precedence.
 const MAX_CHAIN: usize = 64;
 
 impl Parser<'_> {
@@ -64,7 +66,8 @@ impl Parser<'_> {
         block
     }
 
-    /// Passes the rest of the line, and any block that opens on it.
+    /// Recovers from an error by skipping the rest of the line, and any block that opens on it.
+    /// With `must_move`, skips at least one token.
     fn recover(&mut self, mut must_move: bool) {
         let mut depth = 0usize;
         while self.token != Token::End {
@@ -115,13 +118,21 @@ impl Parser<'_> {
         Ok(Statement::Assign(reference, self.expression()?))
     }
 
+    /// Skips one `;` or `,`, if there is one.
+    fn skip_separator(&mut self) {
+        if !self.skip(";") {
+            self.skip(",");
+        }
+    }
+
     fn conditional(&mut self) -> Parsed<Statement> {
-        let (mut branches, mut otherwise) = (Vec::new(), Block::new());
+        let mut branches = Vec::new();
+        let mut otherwise = Block::new();
         loop {
             let condition = self.expression()?;
             self.skip(",");
             branches.push((condition, self.block()?));
-            _ = self.skip(";") || self.skip(",");
+            self.skip_separator();
             if !self.skip("ELSE") {
                 break;
             } else if !self.skip("IF") {
@@ -133,12 +144,12 @@ impl Parser<'_> {
     }
 
     fn case(&mut self) -> Parsed<Statement> {
-        let subject = (!self.is("WHEN")).then(|| self.expression()).transpose()?;
+        let subject = if self.is("WHEN") { None } else { Some(self.expression()?) };
         let mut branches = Vec::new();
         while branches.is_empty() || self.is("WHEN") {
             self.expect("WHEN")?;
             branches.push((self.expression()?, self.block()?));
-            _ = self.skip(";") || self.skip(",");
+            self.skip_separator();
         }
         let otherwise = if self.skip("OTHERWISE") { self.block()? } else { Block::new() };
         Ok(Statement::Conditional { subject, branches, otherwise })
@@ -159,7 +170,7 @@ impl Parser<'_> {
         }
     }
 
-    /// The rest of one that starts with `name`.
+    /// Parses the rest of a reference that starts with `name`.
     pub fn reference(&mut self, mut name: Name) -> Parsed<Reference> {
         let (mut qualifiers, mut subscripts) = (Vec::new(), Vec::new());
         loop {
@@ -169,7 +180,10 @@ impl Parser<'_> {
                 subscripts.extend(self.list(Self::expression)?);
                 self.close("]")?;
             } else {
-                let is_before = self.skip("@") && self.expect("BEFORE").map(|()| true)?;
+                let is_before = self.skip("@");
+                if is_before {
+                    self.expect("BEFORE")?;
+                }
                 return Ok(Reference { qualifiers, name, subscripts, is_before });
             }
         }
@@ -197,7 +211,8 @@ impl Parser<'_> {
             value: Term::Binary(operator, left, right).into(),
             span: self.since(&start),
         };
-        // A long list of alternatives is common, so it is joined in pairs, which keeps it shallow.
+        // Long chains of `OR` or `AND` are common, so they become a balanced tree, which is
+        // shallow.
         while level < COMPARISONS && operands.len() > 1 {
             let mut rest = std::mem::take(&mut operands).into_iter();
             while let Some(left) = rest.next() {

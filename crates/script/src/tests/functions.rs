@@ -9,9 +9,9 @@ use crate::functions::{SECTIONS, Type, all};
 
 const INTRODUCTION: &str = "# Script functions
 
-This page is written from the functions' source, and a test runs every example. Positions start at 1,
-and count characters in text and bytes in bytes. A null argument makes the result null, unless the
-function says otherwise. [Scripts](scripts.md) describes the language.
+This page is generated from the functions' source, and a test runs every example. Positions start
+at 1, and count characters in text and bytes in bytes. A null argument makes the result null, unless
+the function says otherwise. [Scripts](scripts.md) describes the language.
 
 The examples run on an update of the record `EMP`, whose `STATE` changes from `NJ` to `NY`. Its `ID`
 is a `PIC 9(4)` of 42, its `PAY` is 1234.50, and `PHONE` occurs twice, with the second blank. The
@@ -21,19 +21,23 @@ of the message: topic, key, value and headers.
 
 fn execute(statements: &str) -> String {
     let script = format!(
-        "DESCRIPTION COBOL /+ 01 EMP. 05 ID PIC 9(4). 05 STATE PIC XX. 05 PAY PIC S9(5)V99 COMP-3. 05 PHONE PIC XXX OCCURS 2. +/ AS EMP;
+        "DESCRIPTION COBOL /+ 01 EMP. 05 ID PIC 9(4). 05 STATE PIC XX. 05 PAY PIC S9(5)V99 COMP-3. \
+             05 PHONE PIC XXX OCCURS 2. +/ AS EMP;
          DESCRIPTION COBOL /+ 01 HEAD. 05 CODE PIC X(6). +/ AS HEAD;
          DATASTORE cdc://host/a/e OF VSAMCDC AS CDCIN DESCRIBED BY EMP, HEAD;
          DATASTORE kafka:///out OF JSON AS OUT DESCRIBED BY EMP, HEAD;
          DATASTORE kafka:///keyed/ OF JSON AS KEYED DESCRIBED BY EMP;
          CREATE PROC SEND AS SELECT {{ REPLICATE(OUT) }} FROM CDCIN;
-         CREATE PROC SEND_PHONE AS SELECT {{ SETHEADER(OUT, 'phone', PHONE) REPLICATE(OUT) }} FROM CDCIN;
-         PROCESS INTO OUT SELECT {{ IF 0 {{ NORM(SEND_PHONE, PHONE) }} {statements} }} FROM CDCIN;"
+         CREATE PROC SEND_PHONE AS SELECT {{ SETHEADER(OUT, 'phone', PHONE) REPLICATE(OUT) }} \
+             FROM CDCIN;
+         PROCESS INTO OUT SELECT {{ IF 0 {{ NORM(SEND_PHONE, PHONE) }} {statements} }} \
+             FROM CDCIN;"
     );
     let [before, after] = ["NJ", "NY"].map(|state| raw(&format!("0042{state}|0123450C|555   ")));
     let txn = r#""txn":"C9D4E2E4404040400417FC9700000000""#;
+    let images = format!(r#""before_raw":"{before}","after_raw":"{after}""#);
     let journal = format!(
-        r#"{{{txn},"op":"update","table":"EMP","before_raw":"{before}","after_raw":"{after}","user":"PAYROLL"}}
+        r#"{{{txn},"op":"update","table":"EMP",{images},"user":"PAYROLL"}}
            {{{txn},"op":"commit","time":"2021-08-20T15:12:33.086193Z"}}"#
     );
     // An update that changes the key first writes a delete for the old key.
@@ -49,7 +53,7 @@ fn evaluate(expression: &str) -> String {
 }
 
 #[test]
-fn every_example_gives_what_it_says() {
+fn every_function_example_gives_its_documented_result() {
     for function in all() {
         let (example, expected) = function.example;
         assert!(example.contains(&format!("{}(", function.name())), "{example}");
@@ -61,7 +65,7 @@ fn every_example_gives_what_it_says() {
 }
 
 #[test]
-fn the_reference_page_is_up_to_date() {
+fn the_reference_page_of_functions_is_up_to_date() {
     let mut page = INTRODUCTION.to_owned();
     for (title, functions) in SECTIONS {
         _ = write!(page, "\n## {title}\n\n| Function | Does | Example |\n|---|---|---|\n");
@@ -85,9 +89,9 @@ fn the_reference_page_is_up_to_date() {
 }
 
 #[test]
-fn edges() {
-    let null = "GET_RAW_RECORD(CDCIN, AFTER)";
-    assert_eq!(evaluate(&format!("LENGTH({null})")), "16");
+fn expressions_handle_edge_cases() {
+    let raw_record = "GET_RAW_RECORD(CDCIN, AFTER)";
+    assert_eq!(evaluate(&format!("LENGTH({raw_record})")), "16");
     for (expression, expected) in [
         ("1 + 2 * -3 - 4 / 8", "-5.5000000000"),
         ("5-2", "3"),
@@ -128,7 +132,8 @@ fn every_script_ends_in_bounded_memory() {
         ("V = 'x' FOR I = 1 TO 99 { V = STRING(V, V) }", "limit of 16 MiB"),
         ("FOR I = 1 TO 9999 { SETHEADER(OUT, I, 0) }", "limit of 1000 headers"),
         (
-            "V = 'x' FOR I = 1 TO 22 { V = STRING(V, V) } FOR I = 1 TO 999 { SETHEADER(OUT, I, V) }",
+            "V = 'x' FOR I = 1 TO 22 { V = STRING(V, V) } \
+             FOR I = 1 TO 999 { SETHEADER(OUT, I, V) }",
             "limit of 256 MiB",
         ),
     ] {
@@ -140,10 +145,11 @@ proptest! {
     #![proptest_config(ProptestConfig::with_cases(64))]
 
     #[test]
-    fn arithmetic_agrees_with_integers(a in -99_999..99_999i64, b in 1..999i64) {
+    fn decimal_arithmetic_agrees_with_integer_arithmetic(a in -99_999..99_999i64, b in 1..999i64) {
         let (x, y) = (format!("({a} * 0.01)"), format!("({b} * 0.1)"));
         let results = evaluate(&format!(
-            "STRING(ROUND(({x} + {y}) * 100), ' ', ROUND({x} * {y} * 1000), ' ', ROUND(MOD({x}, {y}) * 100), ' ', ROUND({a} / {b}))"
+            "STRING(ROUND(({x} + {y}) * 100), ' ', ROUND({x} * {y} * 1000), ' ', \
+             ROUND(MOD({x}, {y}) * 100), ' ', ROUND({a} / {b}))"
         ));
         let quotient = (a as f64 / b as f64).round() as i64;
         prop_assert_eq!(results, format!("{} {} {} {quotient}", a + b * 10, a * b, a % (b * 10)));

@@ -1,4 +1,4 @@
-//! What `check` says, and what it points at.
+//! The diagnostics for faulty scripts, and the text that each points at.
 
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -7,7 +7,8 @@ use proptest::sample::select;
 use super::{assert_lines, load, run};
 
 const GOOD: &str = "
-    DESCRIPTION DB2SQL /+ CREATE TABLE EMP (EMP_NO INT, STATE CHAR(2), PHOTO BLOB) +/ AS EMPLOYEE KEY IS EMP_NO;
+    DESCRIPTION DB2SQL /+ CREATE TABLE EMP (EMP_NO INT, STATE CHAR(2), PHOTO BLOB) +/ \
+        AS EMPLOYEE KEY IS EMP_NO;
     DESCRIPTION COBOL DD:LIB(BOOK) AS BOOK;
     DATASTORE cdc://h/a/e OF UTSCDC AS CDCIN DESCRIBED BY EMPLOYEE;
     DATASTORE kafka:///t/key OF JSON AS OUT DESCRIBED BY EMPLOYEE;
@@ -15,7 +16,8 @@ const GOOD: &str = "
         REPLICATE(OUT)
     } FROM CDCIN;";
 
-/// With `old` replaced, the script has one problem, which starts as expected.
+/// Asserts that `GOOD`, with `old` replaced by `new`, has one diagnostic, which starts with
+/// `expected`.
 #[track_caller]
 fn check(old: &str, new: &str, expected: &str) {
     assert!(GOOD.contains(old));
@@ -25,7 +27,7 @@ fn check(old: &str, new: &str, expected: &str) {
 }
 
 #[test]
-fn in_statements() {
+fn each_mistake_in_a_statement_gets_one_diagnostic() {
     assert_eq!(load(GOOD).1, [""; 0]);
     for (statement, expected) in [
         (
@@ -34,7 +36,8 @@ fn in_statements() {
         ),
         (
             "REPLICATE()",
-            "REPLICATE: `REPLICATE` cannot take 0 argument(s) (fix: write REPLICATE(target [, description]))",
+            "REPLICATE: `REPLICATE` cannot take 0 argument(s) \
+             (fix: write REPLICATE(target [, description]))",
         ),
         ("REPLICATE(OUT, BOOK)", "BOOK: there is no description of this target named `BOOK`"),
         (
@@ -43,7 +46,8 @@ fn in_statements() {
         ),
         (
             "STATE = EMPLOYE.STATE",
-            "EMPLOYE: there is no description of the source named `EMPLOYE` (fix: did you mean `EMPLOYEE`?)",
+            "EMPLOYE: there is no description of the source named `EMPLOYE` \
+             (fix: did you mean `EMPLOYEE`?)",
         ),
         ("STATE = STATE[1]", "STATE: `STATE` takes 0 subscript(s)"),
         ("EMP_NO = 'one'", "'one': `EMP_NO` holds a number"),
@@ -63,7 +67,8 @@ fn in_statements() {
         ),
         (
             "STAT = 1",
-            "STAT: warning: `STAT` is not declared, so it is taken to be a variable (fix: did you mean `STATE`?",
+            "STAT: warning: `STAT` is not declared, so it is taken to be a variable \
+             (fix: did you mean `STATE`?",
         ),
         (
             "IF CDCOP(CDCIN) = 'U' { }, ELSE { }",
@@ -75,7 +80,8 @@ fn in_statements() {
         ),
         (
             "EMP_NO = EMP_NO-1",
-            "EMP_NO-1: there is no variable or field named `EMP_NO-1` (fix: to subtract, write EMP_NO - 1)",
+            "EMP_NO-1: there is no variable or field named `EMP_NO-1` \
+             (fix: to subtract, write EMP_NO - 1)",
         ),
         ("UPPER(STATE)", "UPPER: warning: this value is not used"),
         ("\n#INCLUDE loop\n", "loop: loop includes itself"),
@@ -85,7 +91,7 @@ fn in_statements() {
 }
 
 #[test]
-fn in_commands() {
+fn each_mistake_in_a_command_gets_one_diagnostic() {
     for (old, new, expected) in [
         (
             "KEY IS EMP_NO",
@@ -115,7 +121,7 @@ fn in_commands() {
         (
             "AS BOOK",
             "AS BOOK FOR SEGMENT S IN DATABASE D",
-            "D: no `IMSDBD` description is of database `D`",
+            "D: no `IMSDBD` description defines database `D`",
         ),
         ("REPLICATE(OUT)", "", "PROCESS: warning: the script writes nothing"),
         ("/t/key", "/t/keys", "kafka:///t/keys: warning: this URL's topic is `keys`"),
@@ -145,7 +151,8 @@ fn in_commands() {
             "P: a procedure with parameters is not supported",
         ),
         (
-            "CREATE PROC P AS SELECT { CALLPROC(Q) } FROM CDCIN; CREATE PROC Q AS SELECT { CALLPROC(P) } FROM CDCIN;",
+            "CREATE PROC P AS SELECT { CALLPROC(Q) } FROM CDCIN; \
+             CREATE PROC Q AS SELECT { CALLPROC(P) } FROM CDCIN;",
             "P: this call makes",
         ),
     ] {
@@ -156,7 +163,7 @@ fn in_commands() {
 }
 
 #[test]
-fn a_fragment_gets_all_its_slips_at_once() {
+fn all_mistakes_in_a_script_fragment_are_reported_at_once() {
     let script = "
         DESCRIPTION COBOL /+ 01 R. 05 EMP-NO PIC X(6). +/ AS EMPLOYEE;
         DATASTORE kafka:///first/
@@ -171,21 +178,27 @@ fn a_fragment_gets_all_its_slips_at_once() {
         }";
     assert_lines(
         &load(script).1,
-        "kafka:///first/: this datastore lacks `OF`, `AS`, `DESCRIBED BY` (fix: write DATASTORE url OF JSON AS alias DESCRIBED BY descriptions;)
+        "kafka:///first/: this datastore lacks `OF`, `AS`, `DESCRIBED BY` (fix: write \
+             DATASTORE url OF JSON AS alias DESCRIBED BY descriptions;)
          kafka:///first/: expected `;` after this (fix: end each command with `;`)
          P: warning: procedure `P` lacks `FROM` and `;` (fix: end it with `} FROM source;`)
-         P: the script has no source datastore (fix: add DATASTORE cdc://host/agent/engine OF UTSCDC AS CDCIN DESCRIBED BY EMPLOYEE;)
-         P: the script has no `PROCESS INTO`, so nothing would run (fix: add PROCESS INTO SECOND SELECT { CALLPROC(P) } FROM CDCIN;)
-         Kafka: expected `=` or `(` after `Kafka` (fix: if this is the rest of a comment, start its line with `--`)
-         V_KEY: warning: `V_KEY` is not declared, so it is taken to be a variable (fix: add DECLARE V_KEY;)
-         SECOND: warning: `SECOND` has no `KEY IS`; waybill sends this key, but the vendor's engine would not (fix: add `KEY IS` to the description or the target)
+         P: the script has no source datastore (fix: add \
+             DATASTORE cdc://host/agent/engine OF UTSCDC AS CDCIN DESCRIBED BY EMPLOYEE;)
+         P: the script has no `PROCESS INTO`, so nothing would run (fix: add \
+             PROCESS INTO SECOND SELECT { CALLPROC(P) } FROM CDCIN;)
+         Kafka: expected `=` or `(` after `Kafka` \
+             (fix: if this is the rest of a comment, start its line with `--`)
+         V_KEY: warning: `V_KEY` is not declared, so it is taken to be a variable \
+             (fix: add DECLARE V_KEY;)
+         SECOND: warning: `SECOND` has no `KEY IS`; waybill sends this key, but the vendor's \
+             engine would not (fix: add `KEY IS` to the description or the target)
          EMP: there is no description of this target named `EMP` (fix: did you mean `EMPLOYEE`?)
          TARGET: there is no target datastore named `TARGET` (fix: use one of: SECOND)",
     );
 }
 
 #[test]
-fn limits_are_refused_and_long_lists_are_not() {
+fn scripts_over_a_limit_are_rejected_but_long_lists_are_accepted() {
     let many = |piece: &str| piece.repeat(5000);
     for (statement, limit) in [
         (format!("STATE = {}", many("(")), "64 levels"),
@@ -262,16 +275,22 @@ proptest! {
     #![proptest_config(ProptestConfig::with_cases(3000))]
 
     #[test]
-    fn any_damage_is_reported_or_runs(edits in vec((any::<prop::sample::Index>(), select(&PIECES[..]), any::<bool>()), 1..4)) {
+    fn a_randomly_edited_script_is_rejected_or_runs(
+        edits in vec((any::<prop::sample::Index>(), select(&PIECES[..]), any::<bool>()), 1..4)
+    ) {
         let mut words: Vec<_> = GOOD.split(' ').filter(|word| !word.is_empty()).collect();
         for (at, piece, replaces) in edits {
             let at = at.index(words.len());
             words.splice(at..at + usize::from(replaces), [piece]);
         }
         let script = words.join(" ");
+        let journal = r#"{"op":"insert","table":"EMP","after":{"EMP_NO":1}}"#;
         match load(&script) {
-            (Some(_), _) => prop_assert!(run(&script, r#"{"op":"insert","table":"EMP","after":{"EMP_NO":1}}"#).len() <= 4, "{}", script),
-            (None, diagnostics) => prop_assert!(diagnostics.iter().any(|diagnostic| !diagnostic.contains("warning: "))),
+            (Some(_), _) => prop_assert!(run(&script, journal).len() <= 4, "{}", script),
+            (None, diagnostics) => {
+                let is_error = |diagnostic: &String| !diagnostic.contains("warning: ");
+                prop_assert!(diagnostics.iter().any(is_error));
+            }
         }
     }
 }

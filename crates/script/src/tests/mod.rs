@@ -18,7 +18,7 @@ use waybill_mainframe::CodePage;
 
 use super::*;
 
-/// Files by their paths.
+/// An in-memory file system of `(path, text)` pairs.
 impl<const N: usize> Files for [(&str, &str); N] {
     fn read(&self, path: &str, _: &str) -> Result<Arc<SourceFile>, Diagnostic> {
         let (_, text) = self
@@ -38,7 +38,7 @@ impl<const N: usize> Files for [(&str, &str); N] {
     }
 }
 
-/// The script, and each problem as `what it points at: what it says`.
+/// Loads a script. Returns it, and each diagnostic as `text it points at: message`.
 fn load(text: &str) -> (Option<Script>, Vec<String>) {
     let files = [
         ("job", text),
@@ -63,10 +63,11 @@ fn load(text: &str) -> (Option<Script>, Vec<String>) {
     (script, diagnostics.iter().map(show).collect())
 }
 
-/// Each message as `topic key value headers`, and each error as `error: …`.
+/// Runs a script over a journal. Returns each message as `topic key value headers`, and each error
+/// as `error: …`.
 fn run(text: &str, journal: &str) -> Vec<String> {
     let (script, diagnostics) = load(text);
-    let layout = EncodingConfig {
+    let config = EncodingConfig {
         is_scripted: true,
         transaction_headers: false,
         ..EncodingConfig::new("test")
@@ -75,30 +76,29 @@ fn run(text: &str, journal: &str) -> Vec<String> {
     let mut encoder = ScriptEncoder::new(
         script.unwrap_or_else(|| panic!("{diagnostics:#?}")),
         input,
-        RecordEncoder::new(layout, &[]),
+        RecordEncoder::new(config, &[]),
         &[],
     );
 
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, journal).unwrap();
-    let (path, decode, layout) = (file.path().into(), Decode::Journal, RecordLayout::Script);
     let settings = waybill_file::Settings {
-        path,
+        path: file.path().into(),
         follow: false,
-        decode,
-        layout,
+        decode: Decode::Journal,
+        layout: RecordLayout::Script,
         encoding: input.encoding,
         until_caught_up: false,
     };
-    let (mut source, mut batch) = (FileSource::new(settings), Batch::default());
+    let mut source = FileSource::new(settings);
+    let mut batch = Batch::default();
     source.open(Resume::Fresh).unwrap();
     while source.read(&mut batch).unwrap() != Flow::Finished {}
 
     let mut lines = Vec::new();
     for entry in &batch.entries {
-        let (Entry::Record(record), mut buffer) = (entry, MessageBuffer::default()) else {
-            continue;
-        };
+        let Entry::Record(record) = entry else { continue };
+        let mut buffer = MessageBuffer::default();
         if let Err(error) = encoder.encode(record, &batch.values, 0, &mut buffer) {
             lines.push(format!("error: {}", error.diagnostic.message));
             continue;

@@ -24,8 +24,10 @@ fn segments_are_keyed_by_their_concatenated_keys() {
                SEGM NAME=ITEM,PARENT=SHELF,BYTES=(9,4)
                FIELD NAME=(SKU,SEQ,U),START=3,BYTES=2
              +/ AS DBD;
-             DESCRIPTION COBOL /+ 01 S. 05 KIND PIC X. 05 REGION PIC X. 05 NUM PIC 99. +/ AS STORE FOR SEGMENT STORE IN DATABASE DBD;
-             DESCRIPTION COBOL /+ 01 I. 05 SKU PIC XX. 05 NOTE PIC X(4). 05 QTY PIC 9. +/ AS GOODS FOR SEGMENT ITEM IN DATABASE SHOPDB;
+             DESCRIPTION COBOL /+ 01 S. 05 KIND PIC X. 05 REGION PIC X. 05 NUM PIC 99. +/ \
+                 AS STORE FOR SEGMENT STORE IN DATABASE DBD;
+             DESCRIPTION COBOL /+ 01 I. 05 SKU PIC XX. 05 NOTE PIC X(4). 05 QTY PIC 9. +/ \
+                 AS GOODS FOR SEGMENT ITEM IN DATABASE SHOPDB;
              DATASTORE cdc://h OF IMSCDC AS CDCIN DESCRIBED BY STORE GOODS;
              DATASTORE kafka:///*/{suffix} OF JSON AS OUT DESCRIBED BY STORE GOODS;
              PROCESS INTO OUT SELECT {{ REPLICATE(OUT) }} FROM CDCIN;"
@@ -40,10 +42,19 @@ fn segments_are_keyed_by_their_concatenated_keys() {
     let journal = journal.map(|(segment, record, key)| insert(segment, record, key)).concat();
     assert_lines(
         &run(&script("key"), &journal),
-        r#"STORE N07\0 {"object_name":"SHOPDB.STORE","key":{"STORENO":"N07"},"after_image":{"KIND":"A","REGION":"N","NUM":7}}
-           GOODS N07\012\0T1\0 {"object_name":"SHOPDB.ITEM","parent_key":{"STORENO":"N07","SHELFNO":12},"key":{"STORENO":"N07","SHELFNO":12,"SKU":"T1"},"after_image":{"SKU":"T1","NOTE":"ok","QTY":null}}
-           error: field `SHELFNO` of its concatenated key is missing: `key_raw` is absent or short
-           error: its length, at byte 0 of the record, does not fit its 4 bytes"#,
+        concat!(
+            r#"STORE N07\0 {"object_name":"SHOPDB.STORE","key":{"STORENO":"N07"},"#,
+            r#""after_image":{"KIND":"A","REGION":"N","NUM":7}}"#,
+            "\n",
+            r#"GOODS N07\012\0T1\0 {"object_name":"SHOPDB.ITEM","parent_key":{"STORENO":"N07","#,
+            r#""SHELFNO":12},"key":{"STORENO":"N07","SHELFNO":12,"SKU":"T1"},"#,
+            r#""after_image":{"SKU":"T1","NOTE":"ok","QTY":null}}"#,
+            "\n",
+            r#"error: field `SHELFNO` of the concatenated key is missing: "#,
+            r#"`key_raw` is absent or short"#,
+            "\n",
+            r#"error: the segment's length, at byte 0 of the record, does not fit its 4 bytes"#,
+        ),
     );
     assert!(run(&script("root_key"), &journal)[1].starts_with(r"GOODS N07\0 {"));
 }
@@ -51,8 +62,10 @@ fn segments_are_keyed_by_their_concatenated_keys() {
 fn orders(clause: &str, commands: &str, body: &str, records: &[&str]) -> Vec<String> {
     let script = format!(
         "OPTIONS METADATA (alias);
-         DESCRIPTION COBOL /+ 01 R. 05 TOTAL PIC S9(3) COMP-3. 05 CODE REDEFINES TOTAL PIC XX. 05 N PIC 9.
-            05 LINE OCCURS 0 TO 3 DEPENDING ON N. 10 SKU PIC X. 10 QTY PIC 9. 05 MARK PIC X. +/ AS ORDERS;
+         DESCRIPTION COBOL /+ 01 R. 05 TOTAL PIC S9(3) COMP-3. \
+            05 CODE REDEFINES TOTAL PIC XX. 05 N PIC 9.
+            05 LINE OCCURS 0 TO 3 DEPENDING ON N. 10 SKU PIC X. 10 QTY PIC 9. \
+            05 MARK PIC X. +/ AS ORDERS;
          DESCRIPTION COBOL /+ 01 L. 05 SKU PIC X. 05 SLOT PIC 9 OCCURS 2. +/ AS ONE;
          DATASTORE cdc://h OF VSAMCDC AS CDCIN DESCRIBED BY ORDERS {clause};
          DATASTORE kafka:///t OF JSON AS OUT DESCRIBED BY ORDERS, ONE;
@@ -68,7 +81,10 @@ fn repeating_fields_are_arrays_and_can_be_walked() {
     let record = ["|012D|2A1B2Z"];
     assert_lines(
         &orders("", "", "OUT.ORDERS.QTY[2] = 9 REPLICATE(OUT)", &record),
-        r#"t null {"alias":"ORDERS","after_image":{"TOTAL":-12,"N":2,"LINE":[{"SKU":"A","QTY":1},{"SKU":"B","QTY":9}],"MARK":"Z"}}"#,
+        concat!(
+            r#"t null {"alias":"ORDERS","after_image":{"TOTAL":-12,"N":2,"LINE":[{"SKU":"A","#,
+            r#""QTY":1},{"SKU":"B","QTY":9}],"MARK":"Z"}}"#,
+        ),
     );
     let each = r#"t null {"alias":"ONE","after_image":{"SKU":"A","SLOT":[null,1]}}
                   t null {"alias":"ONE","after_image":{"SKU":"B","SLOT":[null,2]}}"#;
@@ -87,12 +103,16 @@ fn repeating_fields_are_arrays_and_can_be_walked() {
 }
 
 #[test]
-fn fields_pair_by_their_groups_and_by_the_occurrence_at_hand() {
+fn fields_pair_by_their_groups_and_by_the_current_occurrence() {
     let pairing = |from: &str, to: &str, body: &str| {
-        let script = format!("OPTIONS METADATA (seq);
+        let script = format!(
+            "OPTIONS METADATA (seq);
              DESCRIPTION COBOL /+ {from} +/ AS FROM1; DESCRIPTION COBOL /+ {to} +/ AS TO1;
-             DATASTORE cdc://h OF VSAMCDC AS S DESCRIBED BY FROM1; DATASTORE kafka:///t OF JSON AS OUT DESCRIBED BY TO1;
-             CREATE PROC P AS SELECT {{ AUTOMAP(OUT) APPLY(OUT) }} FROM S; PROCESS INTO OUT SELECT {body} FROM S;");
+             DATASTORE cdc://h OF VSAMCDC AS S DESCRIBED BY FROM1;
+             DATASTORE kafka:///t OF JSON AS OUT DESCRIBED BY TO1;
+             CREATE PROC P AS SELECT {{ AUTOMAP(OUT) APPLY(OUT) }} FROM S;
+             PROCESS INTO OUT SELECT {body} FROM S;"
+        );
         run(&script, &insert("FROM1", "ab", ""))
             .join(" ")
             .replace(r#"t null {"seq":1,"after_image":"#, "")
@@ -108,12 +128,13 @@ fn fields_pair_by_their_groups_and_by_the_occurrence_at_hand() {
 }
 
 #[test]
-fn invalid_data_matters_when_it_is_read() {
+fn invalid_data_fails_a_record_only_when_the_field_is_read() {
     let (records, send) = (["XY0Z", "|001C|1A"], "REPLICATE(OUT)");
     assert_lines(
         &orders("", "", send, &records),
         "error: field `TOTAL`, at byte 0 of the record, is not a packed decimal: X'E7E8'
-         error: field `QTY`, at byte 4 of the record, is cut off: the record is short, with 4 bytes",
+         error: field `QTY`, at byte 4 of the record, is cut off: \
+             the record is short, with 4 bytes",
     );
     assert_lines(
         &orders("", "", "ONE.SKU = CODE APPLY(OUT, ONE)", &records[..1]),
@@ -126,11 +147,16 @@ fn invalid_data_matters_when_it_is_read() {
             send,
             &records,
         ),
-        r#"t null {"alias":"ORDERS","after_image":{"TOTAL":-1,"N":0,"LINE":[],"MARK":"Z"}}
-           t null {"alias":"ORDERS","after_image":{"TOTAL":1,"N":1,"LINE":[{"SKU":"A","QTY":null}],"MARK":" "}}"#,
+        concat!(
+            r#"t null {"alias":"ORDERS","after_image":{"TOTAL":-1,"N":0,"LINE":[],"MARK":"Z"}}"#,
+            "\n",
+            r#"t null {"alias":"ORDERS","after_image":{"TOTAL":1,"N":1,"LINE":[{"SKU":"A","#,
+            r#""QTY":null}],"MARK":" "}}"#,
+        ),
     );
     let reason = "field `TOTAL`, at byte 0 of the record, is not a packed decimal: X'E7E8'";
     let record = "line 1 of FILE (byte offset 0)";
+    let value = format!(r#"{{"record":"{record}","reason":"{reason}","data":"5+jw6Q=="}}"#);
     assert_eq!(
         orders(
             "EXCEPTION BAD",
@@ -138,8 +164,6 @@ fn invalid_data_matters_when_it_is_read() {
             "APPLY(OUT, ONE) REPLICATE(OUT)",
             &records[..1]
         ),
-        [format!(
-            r#"bad SHOPDB.ORDERS {{"record":"{record}","reason":"{reason}","data":"5+jw6Q=="}} waybill.exception={record}: {reason}"#
-        )]
+        [format!("bad SHOPDB.ORDERS {value} waybill.exception={record}: {reason}")]
     );
 }
