@@ -1,14 +1,18 @@
 //! The project's chores. This crate builds with Rust alone, so that it can install the rest.
 
+mod cargo;
 mod demo;
 mod licences;
+mod lints;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use clap::Parser;
-use waybill_testkit::{install, output};
+use waybill_testkit::install;
+
+use crate::cargo::{built, cargo, cargo_command, run};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -19,16 +23,25 @@ enum Task {
         #[arg(long)]
         keep: bool,
     },
-    /// Run the lints and all tests
+    /// Run the lints and all tests, as CI does
     Test {
         /// Run only the tests whose names contain this, and no lints
         filter: Option<String>,
     },
+    /// Run only the tests that need no server
+    Unit {
+        /// Run only the tests whose names contain this
+        filter: Option<String>,
+    },
+    /// Run only the lints
+    Lint,
+    /// Run the integration tests on the oldest and the newest PostgreSQL that waybill supports
+    PostgresVersions,
     /// Inflict faults on a pipeline under load, and audit what it delivers
     Torture {
         #[arg(long, default_value_t = 300)]
         faults: u32,
-        /// Fixes their order and lengths
+        /// Decides the faults' order and lengths
         #[arg(long, default_value_t = 1)]
         seed: u64,
         #[arg(long, default_value = "postgres", value_parser = ["postgres", "mysql", "mariadb"])]
@@ -40,14 +53,27 @@ enum Task {
     Soak,
     /// Run waybill beside Debezium, and print the ratios
     Bench {
-        /// Run only these: bulk, oltp, snapshot, latency, mysql-bulk, mysql-snapshot, scale, script, avro, records, copy, http
+        /// Run only these: bulk, oltp, snapshot, latency, mysql-bulk, mysql-snapshot,
+        /// scale, script, avro, records, copy, http
         #[arg(allow_hyphen_values = true)]
         workloads: Vec<String>,
     },
 }
 
-const INTEGRATION_TESTS: [&str; 7] =
-    ["test", "--locked", "--workspace", "--test", "it", "--", "--nocapture"];
+const INTEGRATION_TESTS: [&str; 6] = ["test", "--locked", "--workspace", "--test", "it", "--"];
+
+/// Integration tests that use no PostgreSQL, or use it only as a bystander.
+const WITHOUT_POSTGRES: [&str; 9] = [
+    "mysql",
+    "mariadb",
+    "file_source::",
+    "functions::",
+    "graphs::",
+    "http::",
+    "kafka_source::",
+    "control::",
+    "secured_kafka::",
+];
 
 fn main() -> Result<()> {
     let task = Task::parse();
@@ -59,18 +85,7 @@ fn main() -> Result<()> {
         }
         Task::Test { filter } => {
             if filter.is_none() {
-                cargo(&["fmt", "--all", "--check"])?;
-                cargo(&[
-                    "clippy",
-                    "--locked",
-                    "--workspace",
-                    "--all-targets",
-                    "--",
-                    "-D",
-                    "warnings",
-                ])?;
-                lint_python()?;
-                check_licences()?;
+                lints::run_all()?;
             }
             install::postgres()?;
             install::mysql()?;
@@ -78,8 +93,27 @@ fn main() -> Result<()> {
             install::kafka()?;
             cargo(&["test", "--locked", "--workspace", "--", &filter.unwrap_or_default()])
         }
+        Task::Unit { filter } => cargo(&[
+            "test",
+            "--locked",
+            "--workspace",
+            "--lib",
+            "--bins",
+            "--",
+            &filter.unwrap_or_default(),
+        ]),
+        Task::Lint => lints::run_all(),
+        Task::PostgresVersions => {
+            for version in [install::OLDEST_POSTGRES, install::NEWEST_POSTGRES] {
+                let skipped = WITHOUT_POSTGRES.iter().flat_map(|prefix| ["--skip", prefix]);
+                run(cargo_command(&INTEGRATION_TESTS)
+                    .args(skipped)
+                    .env("WAYBILL_TEST_POSTGRES", version.to_string()))?;
+            }
+            Ok(())
+        }
         Task::Torture { faults, seed, source } => run(cargo_command(&INTEGRATION_TESTS)
-            .arg(format!("torture::{source}"))
+            .args(["--nocapture", &format!("torture::{source}")])
             .env("WAYBILL_TORTURE_FAULTS", faults.to_string())
             .env("WAYBILL_TORTURE_SEED", seed.to_string())),
         Task::Audit { database } => run(Command::new(install::cargo_audit()?)
@@ -88,7 +122,7 @@ fn main() -> Result<()> {
         Task::Soak => {
             cargo(&["build", "--locked", "--release"])?;
             run(cargo_command(&INTEGRATION_TESTS)
-                .args(["--ignored", "soak::"])
+                .args(["--nocapture", "--ignored", "soak::"])
                 .env("WAYBILL_TEST_PROGRAM", built("release/waybill")))
         }
         Task::Bench { workloads } => {
@@ -98,56 +132,4 @@ fn main() -> Result<()> {
                 .args(workloads))
         }
     }
-}
-
-fn lint_python() -> Result<()> {
-    let tools = install::python()?;
-    run(Command::new(tools.join("ruff")).args(["check", "--no-cache"]))?;
-    run(Command::new(tools.join("ruff")).args(["format", "--no-cache", "--check"]))?;
-    let source = ["examples", "crates/function/src"];
-    run(Command::new(tools.join("mypy"))
-        .args(["--strict", "--ignore-missing-imports", "--cache-dir"])
-        .arg(built("mypy"))
-        .args(source))
-}
-
-fn check_licences() -> Result<()> {
-    let tree =
-        "tree --locked --workspace --all-features --target all --prefix none --format {p}|{l}";
-    licences::check(&output(cargo_command(&Vec::from_iter(tree.split(' '))).current_dir(root()))?)
-}
-
-fn root() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("")
-}
-
-fn built(program: &str) -> PathBuf {
-    root().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into())).join(program)
-}
-
-fn cargo(arguments: &[&str]) -> Result<()> {
-    run(&mut cargo_command(arguments))
-}
-
-fn cargo_command(arguments: &[&str]) -> Command {
-    let mut command = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
-    // `cargo run` describes this package in variables that some build scripts watch, and they
-    // would run again after every plain `cargo` command.
-    for (name, _) in std::env::vars_os() {
-        if name.to_str().is_some_and(|name| {
-            name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")
-        }) {
-            command.env_remove(name);
-        }
-    }
-    command.args(arguments);
-    command
-}
-
-fn run(command: &mut Command) -> Result<()> {
-    let line = format!("{:?} {:?}", command.get_program(), command.get_args().collect::<Vec<_>>());
-    let status =
-        command.current_dir(root()).status().with_context(|| format!("cannot run {line}"))?;
-    ensure!(status.success(), "{line} failed");
-    Ok(())
 }

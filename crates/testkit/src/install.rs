@@ -317,3 +317,11 @@ fn jars(folder: &Path, artifacts: &[(&str, &str, &str)], excluded_groups: &str) 
     ]);
     output(&mut command).map(drop)
 }
+
+/// Installs Cyrus SASL's headers, which the `kerberos` feature needs.
+pub fn sasl() -> Result<()> {
+    if output(Command::new("pkg-config").args(["--exists", "libsasl2"])).is_ok() {
+        return Ok(());
+    }
+    apt(&["libsasl2-dev"])
+}
