@@ -33,7 +33,7 @@ pub fn run(waybill: &Path, keep: bool) -> Result<()> {
 }
 
 fn show(waybill: &Path, keep: bool, step: impl Fn(&str) -> Result<()>) -> Result<()> {
-    let example = crate::root().join("examples/shop");
+    let example = crate::cargo::root().join("examples/shop");
     let read = |name| std::fs::read_to_string(example.join(name));
     let file = example.join("pipeline.yaml");
 
@@ -75,7 +75,7 @@ fn show(waybill: &Path, keep: bool, step: impl Fn(&str) -> Result<()>) -> Result
     println!("watch records:  {waybill_path} tail {} --brokers {brokers}", TOPICS.join(" "));
     println!("waybill's log:  {}", pipeline.folder().join("log").display());
     let daemons = [Some(pipeline), Some(postgres.daemon), kafka].into_iter().flatten();
-    let ids = daemons.map(|daemon| Ok(daemon.keep()?.to_string())).collect::<Result<Vec<_>>>()?;
+    let ids = daemons.map(|daemon| Ok(daemon.detach()?.to_string())).collect::<Result<Vec<_>>>()?;
     println!("stop it all:    kill {}", ids.join(" "));
     Ok(())
 }

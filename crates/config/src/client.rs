@@ -4,7 +4,7 @@ use std::path::Path;
 
 use waybill_core::Located;
 use waybill_core::properties::Property;
-use waybill_kafka::{Client, Origin};
+use waybill_kafka::{Client, SettingsOrigin};
 
 use crate::context::Overrides;
 use crate::key::{Defaulted, Key, key, keys};
@@ -111,7 +111,7 @@ pub fn read(
     }
 
     let is_file = section.get(CLIENT).is_some_and(|node| node.value.is_scalar());
-    let origin = if is_file { Origin::Shared } else { Origin::Own };
+    let origin = if is_file { SettingsOrigin::SharedFile } else { SettingsOrigin::Inline };
     let mut client = Client::new(&properties, origin, &reader.folder, reader.diagnostics);
     if let Some(brokers) = &overrides.brokers {
         client.set_brokers(brokers);
@@ -125,7 +125,7 @@ pub fn read(
 
 pub fn from_file(reader: &mut Reader<'_>, path: &Path) -> Client {
     let properties = reader.properties_file(path, None);
-    Client::new(&properties, Origin::Shared, &reader.folder, reader.diagnostics)
+    Client::new(&properties, SettingsOrigin::SharedFile, &reader.folder, reader.diagnostics)
 }
 
 fn property(key: &str, value: Located<String>) -> Property {

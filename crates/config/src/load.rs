@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use waybill_core::text_file::{self, Otherwise};
+use waybill_core::text_file::{self, NonUtf8};
 use waybill_core::{Diagnostic, SourceFile, Span};
 use waybill_kafka::Client;
 
@@ -26,7 +26,7 @@ pub fn load(
     if SCRIPT_EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known)) {
         return standalone::load(&mut reader, path, overrides);
     }
-    let file = reader.note(text_file::read(path, Otherwise::Refuse, text_file::SETTINGS_MIB))?;
+    let file = reader.note(text_file::read(path, NonUtf8::Refuse, text_file::SETTINGS_MIB))?;
     read(&mut reader, &file, overrides).map(|pipeline| Loaded::Pipeline(pipeline.into()))
 }
 

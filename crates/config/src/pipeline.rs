@@ -11,7 +11,7 @@ use waybill_file::Decode;
 use waybill_format::EncodingConfig;
 use waybill_kafka::SinkSettings;
 use waybill_mainframe::Encoding;
-use waybill_script::{Input, Script};
+use waybill_script::{Script, SourceFormat};
 
 /// What a file with no mistakes holds.
 pub enum Loaded {
@@ -146,15 +146,15 @@ impl Source {
     }
 
     /// The form of the source's row changes, or None if it gives plain messages.
-    pub fn rows(&self) -> Option<Input> {
+    pub fn rows(&self) -> Option<SourceFormat> {
         match self {
-            Self::Database(..) => Some(Input::default()),
-            Self::File(file) if file.decode != Decode::None => Some(Input {
+            Self::Database(..) => Some(SourceFormat::default()),
+            Self::File(file) if file.decode != Decode::None => Some(SourceFormat {
                 encoding: file.encoding,
                 is_json: !matches!(file.decode, Decode::Records(_)),
             }),
             Self::Kafka { decoding, .. } | Self::Http(_, decoding) => {
-                decoding.as_ref().map(|it| Input { encoding: it.encoding, is_json: true })
+                decoding.as_ref().map(|it| SourceFormat { encoding: it.encoding, is_json: true })
             }
             Self::File(_) | Self::Generator(_) | Self::Function(_) => None,
         }

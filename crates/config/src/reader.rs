@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use waybill_core::properties::{self, Property};
-use waybill_core::text_file::{self, Otherwise};
+use waybill_core::text_file::{self, NonUtf8};
 use waybill_core::{Diagnostic, Located, Span, TablePattern, near_miss};
 use waybill_postgres::Postgres;
 
@@ -231,7 +231,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn properties_file(&mut self, path: &Path, named_at: Option<&Span>) -> Vec<Property> {
-        let file = text_file::read(path, Otherwise::Latin1, text_file::SETTINGS_MIB)
+        let file = text_file::read(path, NonUtf8::Latin1, text_file::SETTINGS_MIB)
             .map_err(|diagnostic| Diagnostic { span: named_at.cloned(), ..diagnostic });
         self.note(file).map(|file| properties::parse(&file, self.diagnostics)).unwrap_or_default()
     }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use waybill_core::text_file::{self, Otherwise};
+use waybill_core::text_file::{self, NonUtf8};
 use waybill_core::{Diagnostic, Located};
 use waybill_format::EncodingConfig;
 use waybill_format::avro::Subjects;
@@ -81,7 +81,9 @@ pub fn configure(
     } else if let Some(settings) = settings {
         config.registration.registry = Some(Arc::new(Client::new(settings)));
     } else if reader.diagnostics.len() == noted {
-        reader.diagnostics.extend(scripts.iter().find_map(|script| script.need_of_registry()));
+        reader
+            .diagnostics
+            .extend(scripts.iter().find_map(|script| script.missing_registry_error()));
     }
 }
 
@@ -116,14 +118,14 @@ fn read(reader: &mut Reader<'_>, node: &Node, subjects: &mut Option<Subjects>) -
         }
     }
     if let Some(pem) = authority
-        && settings.trust(pem.value.as_bytes()).is_none()
+        && settings.set_ca(pem.value.as_bytes()).is_none()
     {
         reader.report(pem.error("this file holds no certificate in PEM"));
     }
     let is_identified = match (&certificate, &key) {
-        (Some(certificate), Some(key)) => {
-            settings.identify(certificate.value.as_bytes(), key.value.as_bytes()).is_some()
-        }
+        (Some(certificate), Some(key)) => settings
+            .set_client_certificate(certificate.value.as_bytes(), key.value.as_bytes())
+            .is_some(),
         _ => false,
     };
     if !is_identified && let Some(file) = certificate.or(key) {
@@ -141,7 +143,7 @@ fn pem_file(
     key: Key<Located<PathBuf>>,
 ) -> Option<Located<String>> {
     let path = reader.get(section, key)?;
-    let file = text_file::read(&path.value, Otherwise::Refuse, text_file::SETTINGS_MIB);
+    let file = text_file::read(&path.value, NonUtf8::Refuse, text_file::SETTINGS_MIB);
     let file = reader.note(file.map_err(|diagnostic| diagnostic.at(&path.span)))?;
     Some(path.with(file.text.clone()))
 }

@@ -3,9 +3,9 @@
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use waybill_core::text_file::{self, DESCRIPTION_MIB, Otherwise};
+use waybill_core::text_file::{self, DESCRIPTION_MIB, NonUtf8};
 use waybill_core::{Diagnostic, SourceFile, Span};
-use waybill_script::{Files, Script, Surroundings};
+use waybill_script::{FileReader, LoadContext, Script};
 
 use crate::context::Overrides;
 use crate::key::ValueType;
@@ -39,7 +39,7 @@ pub fn load(
     )?;
     Script::load(
         &file,
-        &Surroundings { parameters: &overrides.variables, files: &Disk },
+        &LoadContext { parameters: &overrides.variables, files: &Disk },
         reader.diagnostics,
     )
 }
@@ -47,12 +47,12 @@ pub fn load(
 /// Reads a script, or a file that describes data, such as a copybook.
 pub fn read_source_file(path: &Path) -> Result<Arc<SourceFile>, Diagnostic> {
     let tidy: PathBuf = path.components().filter(|part| *part != Component::CurDir).collect();
-    text_file::read(&tidy, Otherwise::Latin1, DESCRIPTION_MIB)
+    text_file::read(&tidy, NonUtf8::Latin1, DESCRIPTION_MIB)
 }
 
 struct Disk;
 
-impl Files for Disk {
+impl FileReader for Disk {
     fn read(&self, path: &str, beside: &str) -> Result<Arc<SourceFile>, Diagnostic> {
         read_source_file(&Path::new(beside).with_file_name("").join(path))
     }

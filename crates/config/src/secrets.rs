@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use waybill_core::text_file::{self, Otherwise};
+use waybill_core::text_file::{self, NonUtf8};
 use waybill_core::{Diagnostic, Located, Span};
 
 use crate::context::Overrides;
@@ -92,7 +92,7 @@ fn check_file_name(name: Located<String>) -> Result<String, Diagnostic> {
 }
 
 fn read(reader: &mut Reader<'_>, span: &Span, path: &Path) -> Option<String> {
-    let file = text_file::read(path, Otherwise::Refuse, text_file::SETTINGS_MIB);
+    let file = text_file::read(path, NonUtf8::Refuse, text_file::SETTINGS_MIB);
     Some(reader.note(file.map_err(|diagnostic| with_fix(span, diagnostic)))?.text.trim().into())
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use waybill_core::Diagnostic;
-use waybill_format::{EncodingConfig, Keep, Keys, TopicRank};
+use waybill_format::{EncodingConfig, Keep, KeyMode, TopicPrecedence};
 use waybill_function::OnFailure;
 use waybill_kafka::{Client, SinkSettings, TopicFormat};
 use waybill_script::Script;
@@ -103,19 +103,19 @@ pub fn read(
         None => reader.split(node, &encoding::KEYS.names()).0,
     };
     let mut config = encoding::read(reader, &section, &context.name, scripts.is_some());
-    config.passing.keep = keep(reader, &section);
+    config.messages.keep = keep(reader, &section);
     if part.role == Role::Fallback {
-        config.passing.topic_rank = TopicRank::Highest;
+        config.messages.topic_precedence = TopicPrecedence::Highest;
     }
     let mut kafka = None;
     if destination == Some(Destination::Kafka) {
         kafka = Some(kafka_settings(reader, &section, &config, context));
-        config.passing.keys = message_keys(reader, &section, context.form);
+        config.messages.keys = message_keys(reader, &section, context.form);
     } else {
         let is_only_sink = context.form == Form::Short && part.role == Role::Sink;
-        config.passing.label =
+        config.messages.label =
             Some(if is_only_sink { &context.name } else { &part.name.value }.clone());
-        config.passing.keys = Keys::Listed;
+        config.messages.keys = KeyMode::CommaSeparated;
     }
     if context.overrides.purpose.dry_run {
         destination = Some(Destination::RecordLines);
@@ -201,10 +201,10 @@ fn keep(reader: &mut Reader<'_>, section: &Section) -> Keep {
     }
 }
 
-fn message_keys(reader: &mut Reader<'_>, section: &Section, form: Form) -> Keys {
+fn message_keys(reader: &mut Reader<'_>, section: &Section, form: Form) -> KeyMode {
     let set_key = reader.get(section, SET_KEY);
     if reader.get(section, KEY_HEADERS).unwrap_or(form != Form::Short) {
-        return Keys::InHeaders { set_key: set_key.unwrap_or(form == Form::Short) };
+        return KeyMode::InHeaders { set_key: set_key.unwrap_or(form == Form::Short) };
     }
     if set_key == Some(false) {
         reader.refuse(section, &[SET_KEY.name()], |_| {
@@ -212,5 +212,5 @@ fn message_keys(reader: &mut Reader<'_>, section: &Section, form: Form) -> Keys 
                 .fix("remove `setKey`, or set `key_headers: true`")
         });
     }
-    Keys::AsTheyAre
+    KeyMode::Unchanged
 }

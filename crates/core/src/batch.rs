@@ -100,7 +100,7 @@ impl BadRecord {
 
     /// Whether the data is at fault. If not, the settings are, and the pipeline stops at this
     /// record.
-    pub fn is_about_the_data(&self) -> bool {
+    pub fn is_data_error(&self) -> bool {
         self.reason.recovery() == Recovery::RejectRecord
     }
 }

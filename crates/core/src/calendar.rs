@@ -49,7 +49,7 @@ pub struct ParsedDateTime<'a> {
     /// Microseconds since midnight, if the text has a time.
     pub micros: Option<i64>,
     /// The fractional digits beyond microseconds.
-    pub finer: &'a str,
+    pub sub_micro_digits: &'a str,
 }
 
 impl<'a> ParsedDateTime<'a> {
@@ -70,7 +70,11 @@ impl<'a> ParsedDateTime<'a> {
                 return None;
             }
             if rest.is_empty() {
-                return Some(Self { days: Some(since_epoch as i32), micros: None, finer: "" });
+                return Some(Self {
+                    days: Some(since_epoch as i32),
+                    micros: None,
+                    sub_micro_digits: "",
+                });
             }
             days = Some(since_epoch);
             rest = rest.strip_prefix(['T', 't', ' ', '-'])?;
@@ -79,19 +83,23 @@ impl<'a> ParsedDateTime<'a> {
         let mut minutes_or_seconds = || digits(&mut rest, ":.", 2).filter(|&count| count < 60);
         let mut micros =
             (hours * 3600 + minutes_or_seconds()? * 60 + minutes_or_seconds()?) * MICROS_PER_SECOND;
-        let mut finer = "";
+        let mut sub_micro_digits = "";
         if let Some(fraction) = rest.strip_prefix('.') {
             let length = fraction.bytes().take_while(u8::is_ascii_digit).count();
             micros += fraction[..length.min(6)].parse::<i64>().ok()?
                 * 10i64.pow(6 - length.min(6) as u32);
-            finer = &fraction[length.min(6)..length];
+            sub_micro_digits = &fraction[length.min(6)..length];
             rest = &fraction[length..];
         }
         if micros > MICROS_PER_DAY {
             return None;
         }
         let Some(days) = days else {
-            return rest.is_empty().then_some(Self { days: None, micros: Some(micros), finer });
+            return rest.is_empty().then_some(Self {
+                days: None,
+                micros: Some(micros),
+                sub_micro_digits,
+            });
         };
 
         rest = rest.trim_start_matches(' ');
@@ -112,7 +120,7 @@ impl<'a> ParsedDateTime<'a> {
         Some(Self {
             days: Some(days as i32),
             micros: Some(micros.rem_euclid(MICROS_PER_DAY)),
-            finer,
+            sub_micro_digits,
         })
     }
 

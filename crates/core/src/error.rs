@@ -68,7 +68,7 @@ impl Error {
     }
 
     /// The error for a failed read or write of a large transaction's temporary file.
-    pub fn no_room(error: std::io::Error) -> Self {
+    pub fn temp_file(error: std::io::Error) -> Self {
         let folder = std::env::temp_dir();
         Self::stop(format!("a large transaction cannot be held in {}: {error}", folder.display()))
             .fix("make room there, or set TMPDIR to a writable folder with more space")

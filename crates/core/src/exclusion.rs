@@ -18,16 +18,16 @@ pub struct Exclusion {
 /// The columns that exclusions have matched, as part of a database source's checkpoint. This is
 /// stored data: every later release must read it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Withheld {
+pub struct ExcludedColumns {
     /// The exclusions that the pipeline has run with. If one of them matches no column now, the
     /// cause is DDL and not a typo in the file.
     exclusions: Vec<String>,
-    pub columns: Vec<WithheldColumn>,
+    pub columns: Vec<ExcludedColumn>,
 }
 
 /// A column that an exclusion has matched, and that stays excluded if it is renamed.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct WithheldColumn {
+pub struct ExcludedColumn {
     /// The table's [`Table::id`].
     pub table: u64,
     /// The column's number, if the database keeps one through renames.
@@ -66,7 +66,7 @@ impl Exclusion {
     }
 }
 
-impl Withheld {
+impl ExcludedColumns {
     pub fn is_empty(&self) -> bool {
         self.exclusions.is_empty()
     }
@@ -83,7 +83,7 @@ impl Withheld {
         });
     }
 
-    pub fn of_table(&self, id: u64) -> impl Iterator<Item = &WithheldColumn> {
+    pub fn of_table(&self, id: u64) -> impl Iterator<Item = &ExcludedColumn> {
         self.columns.iter().filter(move |column| column.table == id)
     }
 

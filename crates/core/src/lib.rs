@@ -31,7 +31,7 @@ pub use contract::{
 pub use decimal::Decimal;
 pub use diagnostic::{Diagnostic, Located, Severity, SourceFile, Span, near_miss};
 pub use error::{Error, Recovery, Rejection, Result};
-pub use exclusion::{Exclusion, Withheld, WithheldColumn};
+pub use exclusion::{ExcludedColumn, ExcludedColumns, Exclusion};
 pub use location::{RecordLocation, Unit};
 pub use message::{Extensions, Header, Message, Metadata, Routing};
 pub use message_buffer::{BufferMark, MessageBuffer, MessageBuilder, MessageRef};

@@ -104,7 +104,7 @@ impl TablePattern {
     }
 
     /// Whether the pattern's text is exactly this table's name.
-    pub fn spells(&self, schema: &str, table: &str) -> bool {
+    pub fn is_exactly(&self, schema: &str, table: &str) -> bool {
         self.schema.text == schema && self.table.text == table
     }
 }

@@ -13,7 +13,7 @@ pub const DESCRIPTION_MIB: usize = 16;
 
 /// What to do with a file that is not valid UTF-8.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Otherwise {
+pub enum NonUtf8 {
     Refuse,
     /// Read it as Latin-1, which Java assumes for `.properties` and transfers from z/OS produce.
     Latin1,
@@ -22,7 +22,7 @@ pub enum Otherwise {
 /// Reads the file at `path` as text, unless it is larger than `limit_mib`.
 pub fn read(
     path: &Path,
-    otherwise: Otherwise,
+    otherwise: NonUtf8,
     limit_mib: usize,
 ) -> Result<Arc<SourceFile>, Diagnostic> {
     let name = path.display().to_string();
@@ -46,8 +46,8 @@ pub fn read(
         bytes @ [0, 1..=255, ..] => utf16(bytes, u16::from_be_bytes),
         bytes => match (str::from_utf8(bytes), otherwise) {
             (Ok(text), _) => Some(text.to_owned()),
-            (Err(_), Otherwise::Latin1) => Some(bytes.iter().copied().map(char::from).collect()),
-            (Err(_), Otherwise::Refuse) => None,
+            (Err(_), NonUtf8::Latin1) => Some(bytes.iter().copied().map(char::from).collect()),
+            (Err(_), NonUtf8::Refuse) => None,
         },
     };
     match text.filter(|text| !text.contains('\0')) {

@@ -6,13 +6,13 @@ use crate::Diagnostic;
 pub const MAX_NAME: usize = 249;
 
 /// Whether Kafka allows `character` in a topic name.
-pub fn may_hold(character: char) -> bool {
+pub fn is_legal_char(character: char) -> bool {
     character.is_ascii_alphanumeric() || matches!(character, '.' | '_' | '-')
 }
 
 /// Why `text` is not a valid topic name, or `None` if it is valid.
-pub fn fault(text: &str) -> Option<Diagnostic> {
-    let fault = match text.chars().find(|&character| !may_hold(character)) {
+pub fn name_error(text: &str) -> Option<Diagnostic> {
+    let fault = match text.chars().find(|&character| !is_legal_char(character)) {
         Some(character) => format!("hold {character:?}"),
         None if text.len() > MAX_NAME => format!("be {} characters long", text.len()),
         None if matches!(text, "" | "." | "..") => format!("be {text:?}"),

@@ -6,7 +6,7 @@ use waybill_core::{BadRecord, Change, Error, Record, RecordLocation, Unit, Value
 /// The record for `change`. It is a bad record if `bad_column` is the index of a column whose bytes
 /// are not valid in its character set.
 #[inline]
-pub fn record_of(change: Change, bad_column: Option<usize>, values: &Values) -> Record {
+pub fn change_record(change: Change, bad_column: Option<usize>, values: &Values) -> Record {
     match bad_column {
         None => Record::Change(change),
         Some(column) => bad_record(change, column, values),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::value::RawValue;
 use waybill_core::{
-    Diagnostic, Error, Exclusion, Result, Source, Stop, Table, TablePattern, Withheld,
+    Diagnostic, Error, ExcludedColumns, Exclusion, Result, Source, Stop, Table, TablePattern,
 };
 
 /// A database source's settings, and the operations on them. It holds no connection: each method
@@ -49,7 +49,7 @@ pub trait Database: Send + Sync {
     fn catch_up_target(&self, stop: &Stop) -> Result<CatchUpTarget>;
 
     /// The excluded columns that the checkpoint tracks. It is called before a run, with no server.
-    fn withheld(&self, checkpoint: &RawValue) -> Result<Withheld>;
+    fn withheld(&self, checkpoint: &RawValue) -> Result<ExcludedColumns>;
 
     /// The names of the objects that [`Database::reset`] would drop, for its prompt.
     fn owned_objects(&self, _checkpoint: Option<&RawValue>, _stop: &Stop) -> Result<Vec<String>> {

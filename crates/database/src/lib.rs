@@ -11,7 +11,7 @@ mod requests;
 pub mod snapshot;
 mod source;
 
-pub use bad_text::record_of;
+pub use bad_text::change_record;
 pub use database::{
     CaptureOptions, CatchUpTarget, Database, Preflight, SnapshotMode, SourceStatus,
 };

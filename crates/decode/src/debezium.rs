@@ -11,7 +11,7 @@ use waybill_core::calendar::{MICROS_PER_DAY, ParsedDateTime, now_micros};
 use waybill_core::{Error, Op, Record, RecordLocation, Result, SnapshotMark, Type, Value, Values};
 
 use crate::cells::{Cell, Cells, Object, base64, not_a, without_exponent};
-use crate::tables::{TableIdentity, Tables, keep_images, lone_transaction};
+use crate::tables::{TableIdentity, Tables, autocommit_transaction, keep_images};
 
 /// Debezium's placeholder for a large value that an update did not change.
 const UNAVAILABLE: &str = "__debezium_unavailable_value";
@@ -24,7 +24,7 @@ type Columns = HashMap<String, Schema>;
 
 /// A decoder of Debezium's envelopes.
 #[derive(Default)]
-pub struct Envelopes {
+pub struct DebeziumDecoder {
     /// A cache of parsed schemas, by their JSON text.
     schemas: HashMap<String, Arc<Columns>>,
     schema_bytes: usize,
@@ -41,7 +41,7 @@ struct Schema {
     parameters: HashMap<String, String>,
 }
 
-impl Envelopes {
+impl DebeziumDecoder {
     /// Decodes a line into a change or a bad record, or `None` for a tombstone. If the line is the
     /// value of a Kafka record, `key` is that record's key.
     pub fn decode(
@@ -114,7 +114,7 @@ impl Envelopes {
         let number = |name| source.member::<i64>(name, "a whole number");
         let time = number("ts_us")?.or(number("ts_ms")?.map(|millis| millis.saturating_mul(1000)));
         let time = time.filter(|time| (0..ParsedDateTime::YEAR_10000_MICROS).contains(time));
-        let mut transaction = lone_transaction(&location, time.unwrap_or_else(now_micros));
+        let mut transaction = autocommit_transaction(&location, time.unwrap_or_else(now_micros));
         // Debezium's Oracle connector sends `txId` as text, and the others as a number.
         transaction.label = source.text("txId").ok().flatten().map(String::from);
         transaction.number = source.member("txId", "").ok().flatten().unwrap_or(transaction.number);

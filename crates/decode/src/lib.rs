@@ -9,9 +9,9 @@ mod tables;
 
 use std::sync::Arc;
 
-pub use debezium::Envelopes;
+pub use debezium::DebeziumDecoder;
 pub use messages::{MessageDecoder, Notation};
-pub use tables::{Tables, lone_transaction};
+pub use tables::{Tables, autocommit_transaction};
 use waybill_core::{Error, Result};
 use waybill_mainframe::Copybook;
 

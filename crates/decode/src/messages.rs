@@ -9,7 +9,7 @@ use waybill_core::{
 };
 
 use crate::journal::{self, Head};
-use crate::{Envelopes, Tables, is_whole_object, lone_transaction};
+use crate::{DebeziumDecoder, Tables, autocommit_transaction, is_whole_object};
 
 /// The limit on the lines that are held for open transactions, over all streams.
 const MAX_HELD_MIB: usize = 256;
@@ -27,7 +27,7 @@ pub enum Notation {
 pub struct MessageDecoder {
     notation: Notation,
     tables: Tables,
-    envelopes: Envelopes,
+    envelopes: DebeziumDecoder,
     unknown_fields: HashSet<String>,
     /// The open transactions of each stream.
     open: HashMap<Option<usize>, OpenTransactions>,
@@ -96,7 +96,7 @@ impl MessageDecoder {
         Self {
             notation,
             tables,
-            envelopes: Envelopes::default(),
+            envelopes: DebeziumDecoder::default(),
             unknown_fields: HashSet::new(),
             open: HashMap::new(),
             held_bytes: 0,
@@ -112,7 +112,7 @@ impl MessageDecoder {
     ) {
         let open = self.open.entry(stream).or_default();
         let stray = open.stray.take();
-        let mut transaction = lone_transaction(&line.location, now_micros());
+        let mut transaction = autocommit_transaction(&line.location, now_micros());
         let (ended, bad_commit) = match Head::parse(&line.text, &mut self.unknown_fields) {
             Head { txn: None, fault: Some(error), .. } => {
                 open.record_stray_line(&line);

@@ -79,7 +79,7 @@ impl Images {
 }
 
 /// Makes the transaction of a change that commits alone. Its id is derived from `location`.
-pub fn lone_transaction(location: &RecordLocation, time: i64) -> Transaction {
+pub fn autocommit_transaction(location: &RecordLocation, time: i64) -> Transaction {
     let &RecordLocation { number, offset: log_position, .. } = location;
     Transaction {
         id: [itoa::Buffer::new().format(number), ":", itoa::Buffer::new().format(log_position)]

@@ -39,10 +39,10 @@ impl SpillFile {
 
     /// Reads the appended pieces back in order, one at a time.
     pub fn into_pieces(mut self) -> Result<impl Iterator<Item = Result<MessageBuffer>>> {
-        self.file.rewind().map_err(Error::no_room)?;
+        self.file.rewind().map_err(Error::temp_file)?;
         Ok(self.piece_lengths.into_iter().map(move |length| {
             let mut bytes = vec![0; length];
-            self.file.read_exact(&mut bytes).map_err(Error::no_room)?;
+            self.file.read_exact(&mut bytes).map_err(Error::temp_file)?;
             Ok(MessageBuffer::from_bytes(bytes))
         }))
     }

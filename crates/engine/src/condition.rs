@@ -20,7 +20,7 @@ pub enum TagTest {
 
 impl Condition {
     /// Whether every record passes this condition.
-    pub fn takes_all(&self) -> bool {
+    pub fn matches_all(&self) -> bool {
         self.tags.is_none() && self.headers.is_empty()
     }
 

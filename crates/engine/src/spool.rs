@@ -63,9 +63,9 @@ impl<'a> Spool<'a> {
         self.release_from(&mut head, true)?;
         let spill = match &mut self.spill {
             Some(spill) => spill,
-            none => none.insert(SpillFile::create(transaction).map_err(Error::no_room)?),
+            none => none.insert(SpillFile::create(transaction).map_err(Error::temp_file)?),
         };
-        spill.append(&head).map_err(Error::no_room)
+        spill.append(&head).map_err(Error::temp_file)
     }
 
     /// Ends the open transaction at `position`.

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use waybill_core::calendar::now_micros;
 use waybill_core::{Batch, Error, Record, RecordLocation, Result, Transaction, Unit, Values};
 use waybill_decode::journal::{self, Head};
-use waybill_decode::{Tables, lone_transaction};
+use waybill_decode::{Tables, autocommit_transaction};
 
 use crate::checkpoint::{FileCheckpoint, FilePosition};
 use crate::input::{Input, Window};
@@ -116,7 +116,7 @@ impl Journal {
                 self.add_change(txn, line, range, location)?
             }
             Head { txn: Some(txn), commit: Some(commit), fault } => {
-                let mut transaction = lone_transaction(&location, now_micros());
+                let mut transaction = autocommit_transaction(&location, now_micros());
                 transaction.id.clone_from(&txn);
                 transaction.label = Some(txn.clone());
                 let mut committed = self.end(&txn, commit.apply(transaction), input);
@@ -142,7 +142,7 @@ impl Journal {
             }
             Head { txn: None, .. } if input.is_rereading() => {}
             Head { txn: None, .. } => {
-                let transaction = Arc::new(lone_transaction(&location, now_micros()));
+                let transaction = Arc::new(autocommit_transaction(&location, now_micros()));
                 record = Some(journal::record(
                     line.bytes(),
                     location,

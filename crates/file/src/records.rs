@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use waybill_core::calendar::now_micros;
 use waybill_core::{Batch, Error, Op, Record, RecordLocation, Result, Unit};
-use waybill_decode::{Tables, lone_transaction};
+use waybill_decode::{Tables, autocommit_transaction};
 use waybill_mainframe::{Frame, Framing};
 
 use crate::checkpoint::FileCheckpoint;
@@ -62,7 +62,7 @@ impl Records {
                     let record = match images {
                         Ok(images) => images.into_change(
                             Op::Insert,
-                            lone_transaction(&location, time).into(),
+                            autocommit_transaction(&location, time).into(),
                             1,
                             location,
                         ),

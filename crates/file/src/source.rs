@@ -9,7 +9,7 @@ use waybill_core::{
     Batch, Error, Flow, Lease, Message, ReadProgress, Reading, Record, RecordLocation, Result,
     Resume, Source, Stop, Table, Unit,
 };
-use waybill_decode::{Envelopes, Tables, is_whole_object, not_text};
+use waybill_decode::{DebeziumDecoder, Tables, is_whole_object, not_text};
 
 use crate::checkpoint::FileCheckpoint;
 use crate::input::Input;
@@ -44,7 +44,7 @@ struct Run {
 enum Decoder {
     Messages { is_cut: bool },
     Journal(Box<Journal>),
-    Debezium(Envelopes),
+    Debezium(DebeziumDecoder),
     Records(Records),
 }
 
@@ -54,7 +54,7 @@ impl FileSource {
     }
 
     /// Fails if the file cannot be read. Otherwise returns its table, if that is known beforehand.
-    pub fn inspect(settings: &Settings) -> Result<Option<Arc<Table>>> {
+    pub fn preflight(settings: &Settings) -> Result<Option<Arc<Table>>> {
         let input = Input::open(&settings.path, &FileCheckpoint::default(), &Stop::default())?;
         let is_known = matches!(
             (settings.decode, &settings.layout),
@@ -94,7 +94,7 @@ impl Source for FileSource {
         let decoder = match self.settings.decode {
             Decode::None => Decoder::Messages { is_cut: checkpoint.is_cut },
             Decode::Journal => Decoder::Journal(Journal::new(tables()).into()),
-            Decode::Debezium => Decoder::Debezium(Envelopes::default()),
+            Decode::Debezium => Decoder::Debezium(DebeziumDecoder::default()),
             Decode::Records(framing) => Decoder::Records(Records {
                 framing,
                 block_left: checkpoint.block_left,

@@ -2,7 +2,7 @@
 
 use waybill_core::{Diagnostic, Error, Result, Row, Value};
 
-use crate::avro::{self, BytesAs, IS_NULL, IS_UNCHANGED, Published, Unfit, rows};
+use crate::avro::{self, BytesAs, EncodeError, IS_NULL, IS_UNCHANGED, SubjectSchema, rows};
 use crate::config::{EncodingConfig, Format};
 use crate::debezium::Event;
 use crate::headers::JournalField;
@@ -111,7 +111,7 @@ impl Plan {
 
     /// Turns an Avro encoding failure into an error that names the column and the remedy.
     #[cold]
-    fn unfit_error(&self, Unfit { path, reason }: &Unfit) -> Error {
+    fn unfit_error(&self, EncodeError { path, reason }: &EncodeError) -> Error {
         let is_in_image =
             self.envelope.is_some() && path.len() > 1 && matches!(&*path[0], "before" | "after");
         let table = &self.table;
@@ -134,9 +134,9 @@ impl Plan {
 /// Transcodes the JSON that `write` produces into Avro.
 fn write_avro_via_json(
     out: &mut Vec<u8>,
-    published: &Published,
-    write: impl FnOnce(&mut Vec<u8>) -> Result<(), Unfit>,
-) -> Result<(), Unfit> {
+    published: &SubjectSchema,
+    write: impl FnOnce(&mut Vec<u8>) -> Result<(), EncodeError>,
+) -> Result<(), EncodeError> {
     let mut json = Vec::with_capacity(2048);
     write(&mut json)?;
     avro::transcode(out, &published.schema, &json, BytesAs::Base64)

@@ -1,12 +1,12 @@
 //! A sink's settings for what its messages look like.
 
 use jiff::tz::TimeZone;
-use waybill_core::{ColumnName, Exclusion, Located, Table, TablePattern, Withheld};
+use waybill_core::{ColumnName, ExcludedColumns, Exclusion, Located, Table, TablePattern};
 
 use crate::avro::Registration;
 use crate::debezium::{DebeziumOptions, Decimals};
 use crate::kcop::Kcop;
-use crate::message::Passing;
+use crate::message::MessageConfig;
 
 /// The encoding of a row change's key and value.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -132,7 +132,7 @@ pub struct EncodingConfig {
     pub dead_letters_hold_rows: bool,
     pub tables: Vec<TableSettings>,
     /// The exclusions recorded in the source's checkpoint. Empty before the first run.
-    pub withheld: Withheld,
+    pub withheld: ExcludedColumns,
     pub kcop: Kcop,
     pub transaction_headers: bool,
     pub truncate: OnTruncate,
@@ -141,7 +141,7 @@ pub struct EncodingConfig {
     /// Whether a script chooses topics, keys and values, which leaves the sink only the headers.
     pub is_scripted: bool,
     /// The settings for records that are already messages.
-    pub passing: Passing,
+    pub messages: MessageConfig,
     pub registration: Registration,
 }
 
@@ -156,13 +156,13 @@ impl EncodingConfig {
             dead_letter_topic: format!("{name}.dead-letter"),
             dead_letters_hold_rows: false,
             tables: Vec::new(),
-            withheld: Withheld::default(),
+            withheld: ExcludedColumns::default(),
             kcop: Kcop::default(),
             transaction_headers: true,
             truncate: OnTruncate::default(),
             time_zone: TimeZone::UTC,
             is_scripted: false,
-            passing: Passing::default(),
+            messages: MessageConfig::default(),
             registration: Registration::default(),
         }
     }
@@ -173,7 +173,7 @@ impl EncodingConfig {
     }
 
     /// Whether the messages of `table` have keys.
-    pub fn gives_keys(&self, table: &Table) -> bool {
+    pub fn has_key(&self, table: &Table) -> bool {
         self.settings_for(table)
             .and_then(|settings| settings.key.as_ref())
             .map_or(!table.key.is_empty(), |key| !key.is_empty())
@@ -186,7 +186,7 @@ impl EncodingConfig {
             .entries_for(table)
             .filter(|entry| entry.has_more_than_exclude() || !entry.table.value.has_wildcard());
         entries.min_by_key(|TableSettings { table: pattern, .. }| {
-            (pattern.value.has_wildcard(), !pattern.value.spells(&table.schema, &table.name))
+            (pattern.value.has_wildcard(), !pattern.value.is_exactly(&table.schema, &table.name))
         })
     }
 

@@ -10,7 +10,7 @@ use waybill_core::{Change, Header, OldRow, Op, Record, RecordLocation, Rejection
 
 use crate::field::Field;
 use crate::json::render;
-use crate::line::Shown;
+use crate::line::MessageView;
 use crate::plan::Plan;
 use crate::{EncodingConfig, plain};
 
@@ -59,7 +59,7 @@ impl DeadLetter {
                 report["topic"] = routing.map(|routing| clip(&routing.topic)).into();
                 report["key"] = message.key.as_deref().map(clip_bytes).into();
                 report["value"] = message.value.as_deref().map(excerpt).into();
-                Some(record_line(Shown {
+                Some(record_line(MessageView {
                     topic: routing.map_or("", |routing| &routing.topic),
                     partition: routing.and_then(|routing| routing.partition),
                     timestamp_millis: Some(message.time.div_euclid(1000)),
@@ -125,12 +125,24 @@ fn describe_change(
     Some(format!(r#"{{"before":{before},"after":{after}}}"#))
 }
 
-fn shown<'a>(key: Option<&'a [u8]>, value: Option<&'a [u8]>, headers: &'a [Header]) -> Shown<'a> {
+fn shown<'a>(
+    key: Option<&'a [u8]>,
+    value: Option<&'a [u8]>,
+    headers: &'a [Header],
+) -> MessageView<'a> {
     let headers = headers.iter().map(|header| (&*header.key, header.value.as_deref())).collect();
-    Shown { topic: "", partition: None, offset: None, timestamp_millis: None, key, value, headers }
+    MessageView {
+        topic: "",
+        partition: None,
+        offset: None,
+        timestamp_millis: None,
+        key,
+        value,
+        headers,
+    }
 }
 
-fn record_line(shown: Shown<'_>) -> String {
+fn record_line(shown: MessageView<'_>) -> String {
     let mut line = render(|out| shown.write_record_line(out));
     line.pop();
     line

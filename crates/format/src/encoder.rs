@@ -128,7 +128,7 @@ impl RecordEncoder {
     }
 
     /// Adds the transaction headers, unless they are turned off or the change is a snapshot row.
-    pub fn number_change(
+    pub fn write_transaction_headers(
         &mut self,
         builder: &mut MessageBuilder<'_>,
         change: &Change,
@@ -141,7 +141,7 @@ impl RecordEncoder {
     /// Adds the transaction headers for a record of any kind, if it is to have them.
     pub fn number(&mut self, builder: &mut MessageBuilder<'_>, record: &Record, sequence: u64) {
         match record {
-            Record::Change(change) => self.number_change(builder, change, sequence),
+            Record::Change(change) => self.write_transaction_headers(builder, change, sequence),
             other => self.number_in_transaction(builder, other.transaction(), sequence),
         }
     }
@@ -174,11 +174,11 @@ impl Encoder for RecordEncoder {
             Record::Change(change) => self.encode_change(change, values, earlier, buffer),
             Record::Message(message) => {
                 let mut builder =
-                    self.config.passing.write(message, self.config.topic.as_deref(), buffer)?;
+                    self.config.messages.write(message, self.config.topic.as_deref(), buffer)?;
                 self.number(&mut builder, record, earlier + 1);
                 Ok(())
             }
-            Record::Bad(bad) if bad.is_about_the_data() => Err(bad.reason.clone()),
+            Record::Bad(bad) if bad.is_data_error() => Err(bad.reason.clone()),
             Record::Bad(bad) => Err(bad.reason.clone().context(record)),
         }
     }

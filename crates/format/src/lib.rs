@@ -9,7 +9,7 @@ pub mod avro;
 mod body;
 mod change_encoder;
 mod config;
-mod datetime;
+pub mod datetime;
 mod dead_letter;
 mod debezium;
 mod decimal;
@@ -28,7 +28,7 @@ mod preflight;
 mod resolver;
 #[cfg(test)]
 mod tests;
-pub mod text;
+
 mod topic;
 mod topic_name;
 
@@ -37,7 +37,7 @@ pub use debezium::{DebeziumOptions, Decimals};
 pub use encoder::RecordEncoder;
 pub use headers::HeaderContext;
 pub use kcop::Kcop;
-pub use message::{Keep, Keys, Passing, TopicRank};
+pub use message::{Keep, KeyMode, MessageConfig, TopicPrecedence};
 pub use outbox_table::OutboxTable;
 pub use placeholder::UNAVAILABLE;
 pub use resolver::replica_identity_fix;

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use crate::json::JsonBuffer;
 
 /// A message on its way to a topic, or read back from one.
-pub struct Shown<'a> {
+pub struct MessageView<'a> {
     pub topic: &'a str,
     pub partition: Option<i32>,
     pub offset: Option<i64>,
@@ -15,7 +15,7 @@ pub struct Shown<'a> {
     pub headers: Vec<(&'a str, Option<&'a [u8]>)>,
 }
 
-impl Shown<'_> {
+impl MessageView<'_> {
     /// Writes the message as one JSON object and a newline.
     pub fn write_record_line(&self, out: &mut Vec<u8>) {
         out.raw(r#"{"topic":"#);

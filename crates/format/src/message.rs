@@ -11,10 +11,10 @@ const KEY_HEADER: &str = "__key_";
 
 /// A sink's settings for records that are already messages.
 #[derive(Debug, Clone, Default)]
-pub struct Passing {
+pub struct MessageConfig {
     pub keep: Keep,
-    pub keys: Keys,
-    pub topic_rank: TopicRank,
+    pub keys: KeyMode,
+    pub topic_precedence: TopicPrecedence,
     /// The name that stands in for a topic, in a sink that needs none.
     pub label: Option<String>,
 }
@@ -36,19 +36,19 @@ impl Default for Keep {
 /// How an event's key is written. A message that has a routing, such as an encoded row change,
 /// always keeps its key as it is.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Keys {
+pub enum KeyMode {
     #[default]
-    AsTheyAre,
+    Unchanged,
     /// The key's parts go in `__key_*` headers, as Numaflow's Kafka sink writes them. With
     /// `set_key`, the message keeps its key too.
     InHeaders { set_key: bool },
     /// The key's parts are joined by commas, as in Numaflow's log.
-    Listed,
+    CommaSeparated,
 }
 
 /// The precedence of a sink's `topic` over a topic that a message carries.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum TopicRank {
+pub enum TopicPrecedence {
     /// The sink's `topic` applies only to a message that has no other.
     #[default]
     Lowest,
@@ -60,7 +60,7 @@ pub enum TopicRank {
     Highest,
 }
 
-impl Passing {
+impl MessageConfig {
     pub(crate) fn write<'o>(
         &self,
         message: &Message,
@@ -70,16 +70,16 @@ impl Passing {
         let (topic, partition) = self.destination(message, own_topic)?;
         let time = if self.keep.timestamp { message.time } else { now_micros() };
         let mut builder = buffer.begin(topic, time.div_euclid(1000)).in_partition(partition);
-        let keys = if message.routing().is_some() { Keys::AsTheyAre } else { self.keys };
+        let keys = if message.routing().is_some() { KeyMode::Unchanged } else { self.keys };
         match keys {
-            Keys::InHeaders { set_key: false } => builder.field(None),
-            Keys::Listed if message.key.is_some() => {
+            KeyMode::InHeaders { set_key: false } => builder.field(None),
+            KeyMode::CommaSeparated if message.key.is_some() => {
                 builder.field(Some(&Vec::from_iter(message.keys()).join(&b',')))
             }
             _ => builder.field(message.key.as_deref()),
         }
         builder.field(message.value.as_deref());
-        if matches!(keys, Keys::InHeaders { .. }) {
+        if matches!(keys, KeyMode::InHeaders { .. }) {
             write_with_key_headers(&mut builder, message);
         } else {
             copy_headers(&mut builder, &message.headers);
@@ -95,14 +95,14 @@ impl Passing {
         message: &'a Message,
         own: Option<&'a str>,
     ) -> Result<(&'a str, Option<i32>)> {
-        match (self.topic_rank, own) {
-            (TopicRank::Highest, Some(own)) => return Ok((own, None)),
-            (TopicRank::Highest, None) if let Some(label) = &self.label => {
+        match (self.topic_precedence, own) {
+            (TopicPrecedence::Highest, Some(own)) => return Ok((own, None)),
+            (TopicPrecedence::Highest, None) if let Some(label) = &self.label => {
                 return Ok((label, None));
             }
             _ => {}
         }
-        let follows_routing = self.topic_rank == TopicRank::Lowest || own.is_none();
+        let follows_routing = self.topic_precedence == TopicPrecedence::Lowest || own.is_none();
         let routing = if follows_routing { message.routing() } else { None };
         let (read_topic, read_partition) = match &message.location {
             Some(location) if let Unit::Kafka { partition, .. } = location.unit => (
@@ -129,7 +129,7 @@ impl Passing {
 fn function_route(message: &Message) -> Result<(Option<&str>, Option<i32>)> {
     let Some(route) = message.metadata(Message::ROUTE) else { return Ok((None, None)) };
     let text = |name| route.get(name).map(|bytes| str::from_utf8(bytes).unwrap_or("\u{FFFD}"));
-    if let Some(diagnostic) = text("topic").and_then(waybill_core::topic::fault) {
+    if let Some(diagnostic) = text("topic").and_then(waybill_core::topic::name_error) {
         return Err(Error::bad_record(format!(
             "a function chose its topic, and {}",
             diagnostic.message

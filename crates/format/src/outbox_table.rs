@@ -88,7 +88,7 @@ impl OutboxTable {
             let route = read(&self.topic)?
                 .ok_or_else(|| Error::bad_record(format!("its `{}` is null", self.topic.value)))?;
             let topic = format!("{}{}", self.topic_prefix, String::from_utf8_lossy(&route));
-            if let Some(diagnostic) = waybill_core::topic::fault(&topic) {
+            if let Some(diagnostic) = waybill_core::topic::name_error(&topic) {
                 return Err(Error::bad_record(diagnostic.message));
             }
             let number = |digits: Vec<u8>| {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use waybill_core::{Column, Diagnostic, Table};
 
 use crate::audit::Audit;
-use crate::avro::{self, Published, Schema, rows};
+use crate::avro::{self, Schema, SubjectSchema, rows};
 use crate::config::{EncodingConfig, Format, Naming};
 use crate::debezium::Envelope;
 use crate::field::Field;
@@ -161,8 +161,8 @@ impl Plan {
 /// The Avro schemas of a table's keys and values.
 pub struct Schemas {
     /// `None` if the messages have no key.
-    pub key: Option<Published>,
-    pub value: Published,
+    pub key: Option<SubjectSchema>,
+    pub value: SubjectSchema,
     pub key_fields: Vec<avro::Field>,
     pub row_fields: Vec<avro::Field>,
 }
@@ -210,7 +210,7 @@ impl Schemas {
         };
         let publish = |schema: Schema, part| {
             let subject = config.registration.subject(&plan.topic, is_shared, part, &schema);
-            Published::new(schema, subject)
+            SubjectSchema::new(schema, subject)
         };
         Self {
             key: (!plan.key.is_empty()).then(|| publish(key, "key")),

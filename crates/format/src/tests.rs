@@ -9,7 +9,7 @@ use waybill_core::{Interval, Type, Value};
 
 use crate::decimal;
 use crate::json::{JsonBuffer, render};
-use crate::line::Shown;
+use crate::line::MessageView;
 use crate::plain;
 
 proptest! {
@@ -74,7 +74,7 @@ fn extreme_values_have_exact_text_forms() {
 
 #[test]
 fn stray_bytes_and_control_characters_are_shown_safely() {
-    let shown = Shown {
+    let shown = MessageView {
         topic: "t",
         partition: None,
         offset: None,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use waybill_core::topic::{MAX_NAME, may_hold};
+use waybill_core::topic::{MAX_NAME, is_legal_char};
 use waybill_core::{Diagnostic, Table};
 
 use crate::config::{EncodingConfig, Format, Naming};
@@ -72,7 +72,8 @@ impl EncodingConfig {
             return Topic { name: name.clone(), generated: false, sanitized: false, is_catch_all };
         }
 
-        let legal: String = generated.chars().map(|c| if may_hold(c) { c } else { '_' }).collect();
+        let legal: String =
+            generated.chars().map(|c| if is_legal_char(c) { c } else { '_' }).collect();
         let sanitized = legal != generated;
         let name = legal + self.suffix();
         Topic { name, generated: true, sanitized, is_catch_all: false }

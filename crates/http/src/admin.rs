@@ -19,7 +19,7 @@ pub struct Route {
     pub method: &'static str,
     pub path: &'static str,
     /// Whether the route can be used without the token.
-    pub is_open: bool,
+    pub is_public: bool,
     pub answer: Arc<RouteFn>,
 }
 
@@ -73,7 +73,7 @@ impl Admin {
                 "requests from web pages are refused".into(),
             ));
         }
-        if !route.is_open
+        if !route.is_public
             && let Some(token) = &self.token
         {
             token.check(&head.headers)?;

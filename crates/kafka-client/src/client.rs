@@ -14,7 +14,7 @@ use waybill_core::{Diagnostic, Result};
 use crate::ffi::Handle;
 use crate::oidc::{self, TokenProvider};
 use crate::pending::PendingProperties;
-use crate::translate::{Origin, translate};
+use crate::translate::{SettingsOrigin, translate};
 use crate::{classify, jaas, stores};
 
 const DEFAULT_QUEUE_KIB: usize = 32 << 10;
@@ -33,7 +33,7 @@ impl Client {
     /// Relative paths are resolved against `folder`.
     pub fn new(
         properties: &[Property],
-        origin: Origin,
+        origin: SettingsOrigin,
         folder: &Path,
         diagnostics: &mut Vec<Diagnostic>,
     ) -> Self {
@@ -90,7 +90,7 @@ impl Client {
     fn set(
         &mut self,
         Property { key, value }: &Property,
-        origin: Origin,
+        origin: SettingsOrigin,
     ) -> Result<(), Diagnostic> {
         let Some((name, text)) = translate(key, value, origin)? else { return Ok(()) };
         match ClientConfig::new().set(name, &text).create_native_config() {

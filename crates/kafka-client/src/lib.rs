@@ -17,7 +17,7 @@ mod translate;
 pub use acls::{Acl, Resource};
 pub use client::Client;
 pub use transactions::{Init, LoggingContext, ProducerLog, Transactions};
-pub use translate::Origin;
+pub use translate::SettingsOrigin;
 
 pub use errors::{
     ConnectionMonitor, REQUEST_TIMEOUT, Reader, classify, from_code, probe_cluster,

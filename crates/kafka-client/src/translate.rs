@@ -5,11 +5,11 @@ use waybill_core::{Diagnostic, Located};
 /// Which programs the settings were written for. That decides whether an unsafe setting is an error
 /// or a warning.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Origin {
+pub enum SettingsOrigin {
     /// The settings are for waybill alone.
-    Own,
+    Inline,
     /// Other programs read the settings too, so one that waybill cannot apply may have to stay.
-    Shared,
+    SharedFile,
 }
 
 const KAFKA_JAVA_PACKAGE: &str = "org.apache.kafka.";
@@ -18,7 +18,7 @@ const KAFKA_JAVA_PACKAGE: &str = "org.apache.kafka.";
 pub fn translate<'a>(
     key: &'a Located<String>,
     value: &Located<String>,
-    origin: Origin,
+    origin: SettingsOrigin,
 ) -> Result<Option<(&'a str, String)>, Diagnostic> {
     let name = key.value.as_str();
     let text = value.value.trim();
@@ -27,8 +27,8 @@ pub fn translate<'a>(
         let message = format!("`{name}={text}` would let records be lost, repeated or reordered");
         match origin {
             _ if safe => Ok(None),
-            Origin::Shared => Err(value.warning(message + ", and is not applied")),
-            Origin::Own => Err(value.error(message).fix("remove this setting")),
+            SettingsOrigin::SharedFile => Err(value.warning(message + ", and is not applied")),
+            SettingsOrigin::Inline => Err(value.error(message).fix("remove this setting")),
         }
     };
     let (name, text) = match name {

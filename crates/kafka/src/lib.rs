@@ -17,5 +17,5 @@ mod written_topics;
 pub use formats::TopicFormat;
 pub use settings::SinkSettings;
 pub use sink::KafkaSink;
-pub use tail::{Stored, Tail};
-pub use waybill_kafka_client::{Client, Origin};
+pub use tail::{Tail, TailRecord};
+pub use waybill_kafka_client::{Client, SettingsOrigin};

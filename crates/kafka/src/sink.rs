@@ -100,7 +100,7 @@ impl KafkaSink {
     }
 
     /// Reads the newest checkpoint without fencing a running pipeline.
-    pub fn peek(&self, stop: &Stop) -> Result<Option<Vec<u8>>> {
+    pub fn read_checkpoint(&self, stop: &Stop) -> Result<Option<Vec<u8>>> {
         let checkpoint = CheckpointTopic::of(&self.settings);
         let found = self.connect(&checkpoint)?.find(&checkpoint.name, READ_OPERATIONS);
         found

@@ -29,7 +29,7 @@ pub struct Tail {
 }
 
 /// A committed record.
-pub struct Stored<'a> {
+pub struct TailRecord<'a> {
     pub topic: &'a str,
     pub partition: i32,
     pub offset: i64,
@@ -39,7 +39,7 @@ pub struct Stored<'a> {
     pub headers: Vec<(&'a str, Option<&'a [u8]>)>,
 }
 
-impl<'a> Stored<'a> {
+impl<'a> TailRecord<'a> {
     fn of(record: &'a BorrowedMessage<'_>) -> Self {
         let headers = waybill_kafka_client::ffi::raw_headers(record).into_iter().flatten();
         Self {
@@ -61,7 +61,7 @@ pub type Ends = HashMap<(String, i32), i64>;
 
 impl Tail {
     /// The current end offset of each partition. Topics that do not exist are left out.
-    pub fn ends(&self) -> Result<Ends> {
+    pub fn end_offsets(&self) -> Result<Ends> {
         let reader: Reader = self.client.create(
             &self.client.reader_config("waybill.tail", "read_committed"),
             ConnectionMonitor::default(),
@@ -77,7 +77,7 @@ impl Tail {
     pub fn run(
         &self,
         stop: &Stop,
-        mut show: impl FnMut(Option<Stored<'_>>) -> Result<()>,
+        mut show: impl FnMut(Option<TailRecord<'_>>) -> Result<()>,
     ) -> Result<()> {
         let config = self.client.reader_config("waybill.tail", "read_committed");
         let reader: Reader = self.client.create(&config, ConnectionMonitor::default())?;
@@ -102,7 +102,7 @@ impl Tail {
                     last_record = Instant::now();
                     let end = || ends.get(&(record.topic().into(), record.partition()));
                     if !self.until_caught_up || end().is_some_and(|&end| record.offset() < end) {
-                        show(Some(Stored::of(&record)))?;
+                        show(Some(TailRecord::of(&record)))?;
                         continue;
                     }
                 }

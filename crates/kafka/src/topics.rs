@@ -106,8 +106,10 @@ impl Admin {
             return Ok(topic);
         }
         // Another client may have created it meanwhile, and its settings are then not waybill's.
-let is_new = self.create(candidates, operations, &options())?;
-if is_new { tracing::info!("created topic `{}`", wanted.name); }
+        let is_new = self.create(candidates, operations, &options())?;
+        if is_new {
+            tracing::info!("created topic `{}`", wanted.name);
+        }
         // Brokers learn of a new topic one by one.
         let start = Instant::now();
         loop {
@@ -137,11 +139,17 @@ if is_new { tracing::info!("created topic `{}`", wanted.name); }
     }
 
     /// Returns false if the topic existed already.
-fn create( &self, candidates: &[NewTopic<'_>], operations: &[&str], options: &AdminOptions, ) -> Result<bool> {
+    fn create(
+        &self,
+        candidates: &[NewTopic<'_>],
+        operations: &[&str],
+        options: &AdminOptions,
+    ) -> Result<bool> {
         let topic = &candidates[0];
         let results = block_on(self.client.create_topics([topic], options));
         match results.map_err(|error| classify(&error))?.pop() {
-            Some(Ok(_)) => Ok(true), None | Some(Err((_, Code::TopicAlreadyExists))) => Ok(false),
+            Some(Ok(_)) => Ok(true),
+            None | Some(Err((_, Code::TopicAlreadyExists))) => Ok(false),
             Some(Err((_, Code::InvalidConfig | Code::PolicyViolation | Code::InvalidRequest)))
                 if candidates.len() > 1 =>
             {

@@ -15,7 +15,7 @@ const CONTINUATION_INDEX: usize = 71;
 
 /// An IMS database, as its DBD describes it.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Database {
+pub struct Dbd {
     pub name: String,
     pub segments: Vec<Segment>,
 }
@@ -24,10 +24,10 @@ pub struct Database {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Segment {
     pub name: String,
-    /// An index into [`Database::segments`], or `None` for the root.
+    /// An index into [`Dbd::segments`], or `None` for the root.
     pub parent: Option<usize>,
     /// The maximum length in bytes, from `BYTES=`.
-    pub longest: Option<usize>,
+    pub max_bytes: Option<usize>,
     /// Whether the segment starts with a two-byte length, which includes those two bytes.
     pub is_variable: bool,
     pub key: Option<SequenceField>,
@@ -44,7 +44,7 @@ pub struct SequenceField {
     pub ty: char,
 }
 
-impl Database {
+impl Dbd {
     /// Parses a DBD's source. Returns `None` if an error was added to `diagnostics`.
     pub fn parse(file: &Arc<SourceFile>, diagnostics: &mut Vec<Diagnostic>) -> Option<Self> {
         let mut database = Self::default();
@@ -124,7 +124,7 @@ impl Database {
                     parent: parent
                         .map(|name| self.segment(name).ok_or_else(|| unknown(name)))
                         .transpose()?,
-                    longest: has_length.then(|| statement.number("BYTES")).transpose()?,
+                    max_bytes: has_length.then(|| statement.number("BYTES")).transpose()?,
                     is_variable: statement.values("BYTES").count() > 1,
                     key: None,
                 });
@@ -264,14 +264,14 @@ mod tests {
     use super::*;
     use crate::testing::file;
 
-    fn parse(lines: &[&str]) -> Result<Database, String> {
+    fn parse(lines: &[&str]) -> Result<Dbd, String> {
         let card = |line: &&str| match line.strip_suffix('+') {
             Some(text) => format!("{text:71}X00000010\r\n"),
             None => format!("{line}\r\n"),
         };
         let mut diagnostics = Vec::new();
         let database =
-            Database::parse(&file(&lines.iter().map(card).collect::<String>()), &mut diagnostics);
+            Dbd::parse(&file(&lines.iter().map(card).collect::<String>()), &mut diagnostics);
         database.ok_or_else(|| diagnostics[0].to_string())
     }
 
@@ -293,7 +293,7 @@ mod tests {
         let path = database.path(database.segment("note").unwrap());
         let key = SequenceField { name: "STORENO".into(), offset: 2, length: 4, ty: 'P' };
         assert_eq!((database.name.as_str(), path.len(), &path[0].key), ("SHOP", 2, &Some(key)));
-        assert_eq!((path[1].is_variable, path[1].longest, &path[1].key), (true, Some(90), &None));
+        assert_eq!((path[1].is_variable, path[1].max_bytes, &path[1].key), (true, Some(90), &None));
     }
 
     #[test]

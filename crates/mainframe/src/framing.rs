@@ -11,14 +11,14 @@ pub enum Framing {
     /// Every record has this many bytes.
     Fixed(usize),
     /// Each record follows a record descriptor word.
-    Rdw(Prefix),
+    Rdw(DescriptorFormat),
     /// As `Rdw`, with the records grouped in blocks that each follow a block descriptor word.
-    Blocked(Prefix),
+    Blocked(DescriptorFormat),
 }
 
 /// How a descriptor word holds its length. File transfer tools differ in this.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Prefix {
+pub struct DescriptorFormat {
     /// Whether the length includes the word's own four bytes.
     pub counts_itself: bool,
     /// Whether the length is little-endian, in the last two bytes. IBM's format is big-endian, in
@@ -39,7 +39,7 @@ pub enum Frame {
     Broken(String),
 }
 
-impl Prefix {
+impl DescriptorFormat {
     /// Returns the length of the data after a descriptor word, and the word's other two bytes.
     fn read(self, [a, b, c, d]: [u8; PREFIX_BYTES]) -> (Option<usize>, [u8; 2]) {
         let (length, rest) = if self.little_endian {
@@ -120,7 +120,7 @@ mod tests {
                 |records: &Vec<_>| framed(records.iter().cloned().flat_map(framed).collect());
             let file: Vec<u8> = blocks.iter().flat_map(block).collect();
 
-            let framing = Framing::Blocked(Prefix { counts_itself, little_endian });
+            let framing = Framing::Blocked(DescriptorFormat { counts_itself, little_endian });
             let (mut rest, mut left, mut records) = (&file[..], 0, Vec::new());
             while let Frame::Record { skip, length, block_left, .. } = framing.next(rest, left) {
                 records.push(rest[skip..][..length].to_vec());
@@ -133,7 +133,7 @@ mod tests {
 
     #[test]
     fn spanned_invalid_and_extended_descriptor_words_are_recognised() {
-        let ibm = Prefix { counts_itself: true, little_endian: false };
+        let ibm = DescriptorFormat { counts_itself: true, little_endian: false };
         let (rdw, blocked) = (Framing::Rdw(ibm), Framing::Blocked(ibm));
         assert!(matches!(rdw.next(&hex("0009 0100"), 0), Frame::Record { is_spanned: true, .. }));
         assert!(matches!(rdw.next(&hex("0003 0000"), 0), Frame::Broken(_)));

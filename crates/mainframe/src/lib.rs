@@ -12,12 +12,12 @@ mod record;
 mod rows;
 
 pub use code_page::CodePage;
-pub use copybook::{Copybook, Form, Item, MAX_DIMENSIONS, Member, Number, Occurs};
-pub use dbd::{Database, Segment, SequenceField};
+pub use copybook::{Copybook, Item, MAX_DIMENSIONS, Member, Number, Occurs, Storage};
+pub use dbd::{Dbd, Segment, SequenceField};
 pub use ddl::{SqlColumn, SqlTable, SqlType, parse_ddl};
-pub use framing::{Frame, Framing, Prefix};
+pub use framing::{DescriptorFormat, Frame, Framing};
 pub use number::packed;
-pub use record::{Encoding, Fault, RawRecord, Scalar};
+pub use record::{Encoding, InvalidData, RawRecord, Scalar};
 
 #[cfg(test)]
 mod testing {

@@ -7,7 +7,7 @@ use std::fmt;
 use waybill_core::Decimal;
 
 use crate::copybook::placement::{Placement, place};
-use crate::{CodePage, Copybook, Form, Item, number};
+use crate::{CodePage, Copybook, Item, Storage, number};
 
 /// How a record's text and floats are encoded.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -30,7 +30,7 @@ pub enum Scalar<'a> {
 
 /// Invalid data in one field of a record.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Fault {
+pub struct InvalidData {
     pub field: String,
     /// The field's byte offset in the record.
     pub offset: usize,
@@ -40,7 +40,7 @@ pub struct Fault {
     pub record_offset: Option<u64>,
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for InvalidData {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "field `{}`, at byte {} of the record", self.field, self.offset)?;
         if let Some(start) = self.record_offset {
@@ -56,9 +56,9 @@ impl fmt::Display for Fault {
 pub struct RawRecord<'a> {
     pub copybook: &'a Copybook,
     pub bytes: Cow<'a, [u8]>,
-    /// Whether an item past the end of the record is null. Otherwise it is a [`Fault`].
+    /// Whether an item past the end of the record is null. Otherwise it is a [`InvalidData`].
     pub may_end_early: bool,
-    /// The value for [`Fault::record_offset`].
+    /// The value for [`InvalidData::record_offset`].
     pub offset_in_file: Option<u64>,
     encoding: Encoding,
     placements: Cow<'a, [Placement]>,
@@ -85,7 +85,7 @@ impl<'a> RawRecord<'a> {
     }
 
     /// How often a repeating item occurs in this record.
-    pub fn count(&self, item: usize) -> Result<usize, Fault> {
+    pub fn count(&self, item: usize) -> Result<usize, InvalidData> {
         self.placement(item).map(|placement| placement.count)
     }
 
@@ -97,7 +97,7 @@ impl<'a> RawRecord<'a> {
 
     /// The bytes of an item. With `may_end_early`, they stop at the end of the record.
     #[inline(always)]
-    pub fn bytes_of(&self, item: usize, shift: usize) -> Result<&[u8], Fault> {
+    pub fn bytes_of(&self, item: usize, shift: usize) -> Result<&[u8], InvalidData> {
         let placement = self.placement(item)?;
         let rest = self.bytes.get(placement.offset + shift..).unwrap_or_default();
         match rest.get(..placement.size) {
@@ -114,34 +114,34 @@ impl<'a> RawRecord<'a> {
         item: usize,
         shift: usize,
         buffer: &'t mut Vec<u8>,
-    ) -> Result<Scalar<'t>, Fault> {
+    ) -> Result<Scalar<'t>, InvalidData> {
         let form = self.copybook.items[item].form;
         let bytes = self.bytes_of(item, shift)?;
         let code_page = self.encoding.code_page;
         let (scalar, expected) = match form {
             _ if bytes.is_empty() && self.may_end_early => (Some(Scalar::Null), ""),
-            Form::Group | Form::Text(_) => {
+            Storage::Group | Storage::Text(_) => {
                 (code_page.decode(bytes, buffer).map(Scalar::Text), "text in its code page")
             }
-            Form::National(_) => {
+            Storage::National(_) => {
                 (CodePage::UTF_16.decode(bytes, buffer).map(Scalar::Text), "UTF-16")
             }
             _ if bytes.len() < form.size() => (None, "whole"),
-            Form::Float(_) if !self.encoding.ieee_floats => {
+            Storage::Float(_) if !self.encoding.ieee_floats => {
                 (number::hexadecimal_float(bytes).map(Scalar::Float64), "a float")
             }
-            Form::Float(4) => {
+            Storage::Float(4) => {
                 (bytes.try_into().map(f32::from_be_bytes).ok().map(Scalar::Float32), "")
             }
-            Form::Float(_) => {
+            Storage::Float(_) => {
                 (bytes.try_into().map(f64::from_be_bytes).ok().map(Scalar::Float64), "")
             }
-            Form::Zoned(number, _) | Form::Packed(number) | Form::Binary(number) => {
+            Storage::Zoned(number, _) | Storage::Packed(number) | Storage::Binary(number) => {
                 let digits = digits(form, bytes, self.encoding);
                 let read = digits.and_then(|digits| Decimal::new(digits, number.scale));
                 let expected = match form {
-                    Form::Packed(_) => "a packed decimal",
-                    Form::Binary(_) => "a number of 38 digits or fewer",
+                    Storage::Packed(_) => "a packed decimal",
+                    Storage::Binary(_) => "a number of 38 digits or fewer",
                     _ => "a zoned decimal",
                 };
                 (read.map(Scalar::Number), expected)
@@ -154,7 +154,7 @@ impl<'a> RawRecord<'a> {
     }
 
     #[inline(always)]
-    fn placement(&self, item: usize) -> Result<&Placement, Fault> {
+    fn placement(&self, item: usize) -> Result<&Placement, InvalidData> {
         match &self.placements[item] {
             Placement { invalid_count: Some(table), .. } => Err(self.invalid_count_fault(*table)),
             placement => Ok(placement),
@@ -162,7 +162,7 @@ impl<'a> RawRecord<'a> {
     }
 
     #[cold]
-    fn truncated_fault(&self, item: usize, shift: usize) -> Fault {
+    fn truncated_fault(&self, item: usize, shift: usize) -> InvalidData {
         self.fault(
             item,
             shift,
@@ -177,25 +177,25 @@ impl<'a> RawRecord<'a> {
         shift: usize,
         bytes: &[u8],
         expected: &str,
-    ) -> Fault {
+    ) -> InvalidData {
         let shown: String = bytes.iter().take(20).map(|byte| format!("{byte:02X}")).collect();
         self.fault(item, shift, format!("is not {expected}: X'{shown}'"))
     }
 
     #[cold]
-    fn invalid_count_fault(&self, table: usize) -> Fault {
+    fn invalid_count_fault(&self, table: usize) -> InvalidData {
         let Item { occurs, name, .. } = &self.copybook.items[table];
-        let (least, most) = occurs.map_or((0, 0), |occurs| (occurs.least, occurs.most));
+        let (min, max) = occurs.map_or((0, 0), |occurs| (occurs.min, occurs.max));
         let what = format!(
-            "is not a count from {least} to {most}, for `{}`",
+            "is not a count from {min} to {max}, for `{}`",
             name.as_deref().unwrap_or("FILLER")
         );
         self.fault(occurs.and_then(|occurs| occurs.depending_on).unwrap_or(table), 0, what)
     }
 
-    fn fault(&self, item: usize, shift: usize, what: String) -> Fault {
+    fn fault(&self, item: usize, shift: usize, what: String) -> InvalidData {
         let field = self.copybook.items[item].name.clone().unwrap_or("FILLER".into());
-        Fault {
+        InvalidData {
             field,
             offset: self.placements[item].offset + shift,
             what,
@@ -206,11 +206,11 @@ impl<'a> RawRecord<'a> {
 
 /// The unscaled value of a zoned, packed or binary item.
 #[inline(always)]
-fn digits(form: Form, bytes: &[u8], encoding: Encoding) -> Option<i128> {
+fn digits(form: Storage, bytes: &[u8], encoding: Encoding) -> Option<i128> {
     match form {
-        Form::Zoned(_, sign) => number::zoned(bytes, sign, encoding.code_page.is_ebcdic()),
-        Form::Packed(_) => number::packed(bytes),
-        Form::Binary(number) => number::binary(bytes, number.signed),
+        Storage::Zoned(_, sign) => number::zoned(bytes, sign, encoding.code_page.is_ebcdic()),
+        Storage::Packed(_) => number::packed(bytes),
+        Storage::Binary(number) => number::binary(bytes, number.signed),
         _ => None,
     }
 }

@@ -2,7 +2,7 @@
 
 use waybill_core::{Column, Decimal, RowRef, Type, Value, Values};
 
-use crate::{Copybook, Fault, Form, Member, RawRecord, Scalar};
+use crate::{Copybook, InvalidData, Member, RawRecord, Scalar, Storage};
 
 impl Copybook {
     /// One column for each top-level member of the record.
@@ -28,8 +28,8 @@ impl Copybook {
     fn type_of(&self, item: usize) -> Type {
         let form = self.items[item].form;
         match (form, form.number()) {
-            (Form::Group, _) => Type::Composite(self.members_of(item).collect()),
-            (Form::Float(_), _) => Type::Float64,
+            (Storage::Group, _) => Type::Composite(self.members_of(item).collect()),
+            (Storage::Float(_), _) => Type::Float64,
             (_, None) => Type::Text,
             (_, Some(_)) if is_integer(form) => Type::Int64,
             (_, Some(number)) => {
@@ -42,20 +42,21 @@ impl Copybook {
 }
 
 /// The number of digits that the bytes can hold, which may be more than the picture declares.
-fn stored_digits(form: Form) -> i32 {
+fn stored_digits(form: Storage) -> i32 {
     let size = form.size() as i32;
     match form {
-        Form::Packed(_) => size * 2 - 1,
-        Form::Binary(_) => size * 5 / 2,
+        Storage::Packed(_) => size * 2 - 1,
+        Storage::Binary(_) => size * 5 / 2,
         _ => form.number().map_or(0, |number| number.digits as i32),
     }
 }
 
 /// Whether every value of this form is a whole number that fits an `i64`.
 #[inline]
-fn is_integer(form: Form) -> bool {
+fn is_integer(form: Storage) -> bool {
     let fits = |signed| {
-        stored_digits(form) <= 18 || (signed && matches!(form, Form::Binary(_)) && form.size() == 8)
+        stored_digits(form) <= 18
+            || (signed && matches!(form, Storage::Binary(_)) && form.size() == 8)
     };
     form.number().is_some_and(|number| number.scale == 0 && fits(number.signed))
 }
@@ -63,7 +64,11 @@ fn is_integer(form: Form) -> bool {
 impl RawRecord<'_> {
     /// Appends a value for each of [`Copybook::columns`], or nothing if the data is invalid.
     /// `buffer` is reused for text.
-    pub fn push_row(&self, values: &mut Values, buffer: &mut Vec<u8>) -> Result<RowRef, Fault> {
+    pub fn push_row(
+        &self,
+        values: &mut Values,
+        buffer: &mut Vec<u8>,
+    ) -> Result<RowRef, InvalidData> {
         let pushed = self.push_members(0, 0, values, buffer);
         let row = values.end_row();
         pushed.map(|()| row)
@@ -75,13 +80,13 @@ impl RawRecord<'_> {
         shift: usize,
         values: &mut Values,
         buffer: &mut Vec<u8>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), InvalidData> {
         for member in &self.copybook.items[group].members {
             match (
                 self.copybook.items[member.item].form,
                 self.copybook.dimensions_within(group, member.item),
             ) {
-                (Form::Group, dimensions) | (_, dimensions @ [_, ..]) => {
+                (Storage::Group, dimensions) | (_, dimensions @ [_, ..]) => {
                     self.push_list(member.item, dimensions, shift, values, buffer)?
                 }
                 _ => self.push_scalar(member.item, shift, values, buffer)?,
@@ -98,8 +103,8 @@ impl RawRecord<'_> {
         shift: usize,
         values: &mut Values,
         buffer: &mut Vec<u8>,
-    ) -> Result<(), Fault> {
-        if dimensions.is_empty() && self.copybook.items[item].form != Form::Group {
+    ) -> Result<(), InvalidData> {
+        if dimensions.is_empty() && self.copybook.items[item].form != Storage::Group {
             return self.push_scalar(item, shift, values, buffer);
         }
         let list = values.begin_list();
@@ -122,7 +127,7 @@ impl RawRecord<'_> {
         shift: usize,
         values: &mut Values,
         buffer: &mut Vec<u8>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), InvalidData> {
         match self.read(item, shift, buffer)? {
             Scalar::Null => values.push(Value::Null),
             Scalar::Text(text) => values.push(Value::Text(text)),

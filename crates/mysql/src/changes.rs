@@ -7,7 +7,7 @@ use std::sync::Arc;
 use waybill_core::{
     Batch, Change, Error, Op, Origin, Record, Result, RowRef, Superseded, Table, Transaction, Value,
 };
-use waybill_database::record_of;
+use waybill_database::change_record;
 
 use crate::binlog::event::{self, Query, RowsKind, RowsOp};
 use crate::binlog::statement::{self, Token};
@@ -17,7 +17,7 @@ use crate::checkpoint::SourceCheckpoint;
 use crate::table_map::{LoggedTable, TableMap, TableMapError};
 use crate::value::{Charset, RowWriter, TextDecoder, binlog_row};
 use crate::wire::{Bytes, Connection, MysqlFields, is_set};
-use crate::{Gtid, Settings, withheld};
+use crate::{Gtid, Settings, exclusions};
 
 /// The cache of parsed table maps is cleared when it has this many entries.
 const MAX_CACHED_TABLES: usize = 20_000;
@@ -184,7 +184,7 @@ impl Decoder {
             }
             let change =
                 Change { before, after, log_row, ..current.change(&logged.table, op, position) };
-            batch.push(record_of(change, bad_column, &batch.values));
+            batch.push(change_record(change, bad_column, &batch.values));
             log_row += 1;
         }
         Ok(())
@@ -232,7 +232,7 @@ impl Decoder {
             return Ok(());
         }
         for rename in statement::renames(&tokens, &schema) {
-            let renamed = withheld::renamed(
+            let renamed = exclusions::renamed(
                 &rename,
                 &self.settings.options.exclusions,
                 &checkpoint.mysql.withheld,

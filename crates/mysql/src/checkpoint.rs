@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use waybill_core::{Commit, Error, Position, Result, Withheld, lock};
+use waybill_core::{Commit, Error, ExcludedColumns, Position, Result, lock};
 use waybill_database::SnapshotRequests;
 use waybill_database::snapshot::{Cursor, TableProgress};
 
@@ -41,8 +41,8 @@ pub struct SourceState {
     /// The tables whose snapshot is not complete, in the order in which they are read.
     pub snapshot: Vec<PendingTable>,
     /// Excluded columns that have been renamed, and must stay excluded under their new names.
-    #[serde(default, skip_serializing_if = "Withheld::is_empty")]
-    pub withheld: Withheld,
+    #[serde(default, skip_serializing_if = "ExcludedColumns::is_empty")]
+    pub withheld: ExcludedColumns,
 }
 
 /// A table whose snapshot is not complete.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::value::RawValue;
-use waybill_core::{Error, Origin, Result, Resume, Stop, TablePattern, Withheld};
+use waybill_core::{Error, ExcludedColumns, Origin, Result, Resume, Stop, TablePattern};
 use waybill_database::snapshot::TableProgress;
 use waybill_database::{Connector, Lease, LeaseAttempt, SnapshotMode, SnapshotRequests};
 
@@ -54,7 +54,7 @@ impl MysqlConnector {
         let state = SourceState {
             tables: pattern_texts(settings),
             snapshot: selected.map(pending).collect(),
-            withheld: Withheld::default(),
+            withheld: ExcludedColumns::default(),
         };
         let mut checkpoint =
             SourceCheckpoint { mysql: Arc::new(state), ..SourceCheckpoint::default() };

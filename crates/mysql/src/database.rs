@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::value::RawValue;
-use waybill_core::{Result, Source, Stop, TablePattern, Withheld, lock};
+use waybill_core::{ExcludedColumns, Result, Source, Stop, TablePattern, lock};
 use waybill_database::{
     CaptureOptions, CatchUpTarget, Database, DatabaseSource, LeaseAttempt, Preflight, SourceStatus,
     still_running,
@@ -94,7 +94,7 @@ impl Database for Mysql {
         }))
     }
 
-    fn withheld(&self, checkpoint: &RawValue) -> Result<Withheld> {
+    fn withheld(&self, checkpoint: &RawValue) -> Result<ExcludedColumns> {
         Ok(SourceCheckpoint::parse(checkpoint)?.mysql.withheld.clone())
     }
 

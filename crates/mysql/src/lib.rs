@@ -14,6 +14,7 @@ mod changes;
 mod checkpoint;
 mod connector;
 mod database;
+mod exclusions;
 mod field_type;
 mod gtid;
 mod lease;
@@ -26,7 +27,6 @@ mod table_map;
 mod url;
 mod value;
 mod wire;
-mod withheld;
 
 pub use database::Mysql;
 pub use gtid::Gtid;

@@ -43,7 +43,8 @@ pub fn preflight(settings: &Settings, stop: &Stop) -> Result<Preflight> {
     let denied = grants.check_tables(control, settings, &tables)?;
     // The catalog hides tables that the user may not read, so they would be misreported as missing.
     if denied.is_empty() {
-        let severity = if settings.is_strict { Severity::Error } else { Severity::Warning };
+        let severity =
+            if settings.missing_table_is_error { Severity::Error } else { Severity::Warning };
         diagnostics.extend(
             unmatched(settings, &all).map(|diagnostic| Diagnostic { severity, ..diagnostic }),
         );

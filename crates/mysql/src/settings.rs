@@ -21,7 +21,7 @@ pub struct Settings {
 
     /// Whether a listed table that does not exist is an error, not a warning. A check sets this. A
     /// run does not, since the table may have been dropped after the pipeline started.
-    pub is_strict: bool,
+    pub missing_table_is_error: bool,
 }
 
 impl Settings {

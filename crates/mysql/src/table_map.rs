@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use waybill_core::{Column, Error, Origin, Result, Table, Withheld};
+use waybill_core::{Column, Error, ExcludedColumns, Origin, Result, Table};
 
 use crate::catalog::{self, TableDefinition};
 use crate::field_type;
@@ -136,7 +136,7 @@ impl LoggedTable {
     pub fn of(
         map: &TableMap<'_>,
         origin: &Arc<Origin>,
-        withheld: &Withheld,
+        withheld: &ExcludedColumns,
         text_decoder: &mut TextDecoder,
         control: &mut Connection,
     ) -> Result<Self, TableMapError> {

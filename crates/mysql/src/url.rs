@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use waybill_core::Diagnostic;
-use waybill_database::net::url::{Grammar, is_same_word};
+use waybill_database::net::url::{Grammar, names_match};
 use waybill_database::net::{Tls, TlsMode};
 
 const GRAMMAR: Grammar = Grammar {
@@ -53,8 +53,8 @@ pub struct Url {
 
 impl Url {
     /// Whether `text` starts with a MySQL or MariaDB URL scheme.
-    pub fn is_scheme_of(text: &str) -> bool {
-        GRAMMAR.is_scheme_of(text)
+    pub fn matches_scheme(text: &str) -> bool {
+        GRAMMAR.matches_scheme(text)
     }
 
     /// Parses a URL. `environment` looks up variables, such as `MYSQL_PWD`, that supply what it
@@ -67,7 +67,7 @@ impl Url {
         let word = parts.get("ssl-mode").unwrap_or("PREFERRED".into());
         let mode = TLS_MODES
             .iter()
-            .find(|(one, other, _)| is_same_word(one, &word) || is_same_word(other, &word));
+            .find(|(one, other, _)| names_match(one, &word) || names_match(other, &word));
         let &(.., mode) = mode.ok_or_else(|| {
             let words = TLS_MODES.map(|(word, ..)| word).join(", ");
             GRAMMAR.malformed("has an unknown `ssl-mode`").fix(format!("use one of: {words}"))

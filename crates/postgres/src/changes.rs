@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use waybill_core::{
-    Batch, Change, Error, Op, Origin, RecordLocation, Result, RowRef, Superseded, Transaction,
-    Type, Unit, Value, Values, Withheld,
+    Batch, Change, Error, ExcludedColumns, Op, Origin, RecordLocation, Result, RowRef, Superseded,
+    Transaction, Type, Unit, Value, Values,
 };
-use waybill_database::record_of;
+use waybill_database::change_record;
 
 use crate::catalog::{Shape, TableDefinition, TypeCache, await_visibility};
 use crate::emitted;
@@ -54,7 +54,7 @@ pub struct Context<'a, F: FnMut(&Relation) -> bool> {
     pub lsn: Lsn,
     pub encoding: Encoding,
     pub superseded: Superseded,
-    pub withheld: &'a Withheld,
+    pub withheld: &'a ExcludedColumns,
     pub batch: &'a mut Batch,
     pub control: &'a mut Connection,
     /// Whether a change to this table is to be delivered.
@@ -252,7 +252,7 @@ impl Decoder {
         // must get through, and so must the row's delete.
         bad_in_old.retain(|column| op == Op::Delete && shape.table.key.contains(column));
         let bad_column = bad_in_new.first().or(bad_in_old.first()).copied();
-        let record = record_of(change, bad_column, values);
+        let record = change_record(change, bad_column, values);
         context.batch.push(record);
         Ok(())
     }

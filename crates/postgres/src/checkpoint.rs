@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use waybill_core::{Commit, Error, Position, Result, Withheld};
+use waybill_core::{Commit, Error, ExcludedColumns, Position, Result};
 use waybill_database::SnapshotRequests;
 use waybill_database::snapshot::TableProgress;
 
@@ -31,8 +31,8 @@ pub struct SourceState {
     /// The tables whose snapshot is not complete.
     pub snapshot: BTreeMap<u32, PendingSnapshot>,
     /// The excluded columns, tracked through renames.
-    #[serde(default, skip_serializing_if = "Withheld::is_empty")]
-    pub withheld: Arc<Withheld>,
+    #[serde(default, skip_serializing_if = "ExcludedColumns::is_empty")]
+    pub withheld: Arc<ExcludedColumns>,
 }
 
 /// A table whose snapshot is not complete.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::value::RawValue;
-use waybill_core::{Result, Source, Stop, TablePattern, Withheld};
+use waybill_core::{ExcludedColumns, Result, Source, Stop, TablePattern};
 use waybill_database::{
     CaptureOptions, CatchUpTarget, Database, DatabaseSource, Preflight, SourceStatus,
 };
@@ -66,9 +66,9 @@ impl Database for Postgres {
         admin::catch_up_target(&self.settings, stop)
     }
 
-    fn withheld(&self, checkpoint: &RawValue) -> Result<Withheld> {
+    fn withheld(&self, checkpoint: &RawValue) -> Result<ExcludedColumns> {
         let (state, _) = checkpoint::parse(checkpoint)?;
-        Ok(Withheld::clone(&state.withheld))
+        Ok(ExcludedColumns::clone(&state.withheld))
     }
 
     fn owned_objects(&self, checkpoint: Option<&RawValue>, stop: &Stop) -> Result<Vec<String>> {

@@ -112,14 +112,14 @@ impl DeferredKeys {
             return Ok(false);
         }
         let holding = self.holding.get_or_insert_with(HeldTransaction::new);
-        holding.push(lsn, bytes, images).map_err(Error::no_room)?;
+        holding.push(lsn, bytes, images).map_err(Error::temp_file)?;
         if matches!(message, Message::Commit { .. }) {
             self.releasing = self
                 .holding
                 .take()
                 .map(HeldTransaction::finish)
                 .transpose()
-                .map_err(Error::no_room)?;
+                .map_err(Error::temp_file)?;
         }
         Ok(true)
     }
@@ -133,7 +133,7 @@ impl DeferredKeys {
     #[inline]
     pub fn release(&mut self) -> Result<Option<(Lsn, &[u8], Superseded)>> {
         self.releasing.take_if(|releasing| releasing.left == 0);
-        self.releasing.as_mut().map(Replay::next).transpose().map_err(Error::no_room)
+        self.releasing.as_mut().map(Replay::next).transpose().map_err(Error::temp_file)
     }
 
     fn note_relation(&mut self, relation: &Relation) {

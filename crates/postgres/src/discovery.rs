@@ -3,19 +3,19 @@
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
-use waybill_core::{Diagnostic, Error, Recovery, Result, Withheld};
+use waybill_core::{Diagnostic, Error, ExcludedColumns, Recovery, Result};
 use waybill_database::snapshot::TableProgress;
 use waybill_database::{SnapshotMode, SnapshotRequests};
 
 use crate::Settings;
 use crate::catalog::{CatalogScan, CatalogTable};
 use crate::checkpoint::{PendingSnapshot, Progress};
+use crate::exclusions::WithheldTracker;
 use crate::lsn::Lsn;
 use crate::pgoutput::Relation;
 use crate::publication::Publications;
 use crate::slot::START_OVER;
 use crate::wire::Connection;
-use crate::withheld::WithheldTracker;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// The pause after a poll is this multiple of its duration, if that exceeds [`POLL_INTERVAL`]. That
@@ -57,8 +57,8 @@ impl TableDiscovery {
         control: &mut Connection,
         settings: &Settings,
         stream: Option<Lsn>,
-        known: Withheld,
-    ) -> Result<Withheld> {
+        known: ExcludedColumns,
+    ) -> Result<ExcludedColumns> {
         self.withheld.update(control, &settings.options.exclusions, &self.tables, stream, known)
     }
 
@@ -149,7 +149,7 @@ impl TableDiscovery {
         }
         self.untrack_departed_tables(control, settings, &scan, progress)?;
         let stream = if settings.streams() { progress.lsn } else { None };
-        let known = Withheld::clone(&progress.state().withheld);
+        let known = ExcludedColumns::clone(&progress.state().withheld);
         let withheld = self.withheld(control, settings, stream, known)?;
         if withheld != *progress.state().withheld {
             progress.edit().withheld = withheld.into();

@@ -67,7 +67,7 @@ pub fn record(
 }
 
 fn is_allowed(name: &str, patterns: &[String]) -> bool {
-    topic::fault(name).is_none()
+    topic::name_error(name).is_none()
         && !topic::is_internal(name)
         && patterns.iter().any(|pattern| glob(pattern, name))
 }

@@ -9,6 +9,7 @@ mod database;
 mod deferred_keys;
 mod discovery;
 mod emitted;
+mod exclusions;
 mod lease;
 mod lsn;
 mod partitions;
@@ -24,7 +25,6 @@ mod start;
 mod url;
 mod value;
 mod wire;
-mod withheld;
 
 pub use database::Postgres;
 pub use emitted::send_definition;

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
-use waybill_core::{Diagnostic, Result, Severity, Stop, Table, Withheld};
+use waybill_core::{Diagnostic, ExcludedColumns, Result, Severity, Stop, Table};
 use waybill_database::{Preflight, SnapshotMode};
 
 use crate::Settings;
@@ -66,7 +66,7 @@ pub fn preflight(settings: &Settings, stop: &Stop) -> Result<Preflight> {
             published.and_then(|it| it.columns.as_deref()),
             control.version,
         );
-        let withheld = Withheld::default();
+        let withheld = ExcludedColumns::default();
         let shape = definition.shape(
             &relation,
             table.insert_only,

@@ -176,7 +176,7 @@ impl Snapshot {
             self.copying = Some(Arc::new(
                 scan.map_err(|error| error.context(format!("snapshot of `{table}`")))?,
             ));
-            self.rows.show_table(table.to_string());
+            self.rows.set_current_table(table.to_string());
         }
     }
 

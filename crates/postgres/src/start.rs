@@ -1,7 +1,7 @@
 //! Finding out where to start, from the checkpoint and the slot.
 
 use serde_json::value::RawValue;
-use waybill_core::{Error, Result, Resume, Withheld};
+use waybill_core::{Error, ExcludedColumns, Result, Resume};
 use waybill_database::SnapshotMode;
 
 use crate::Settings;
@@ -85,7 +85,7 @@ impl Startup<'_> {
             snapshot: Default::default(),
             withheld: self
                 .discovery
-                .withheld(self.control, self.settings, None, Withheld::default())?
+                .withheld(self.control, self.settings, None, ExcludedColumns::default())?
                 .into(),
         })
     }

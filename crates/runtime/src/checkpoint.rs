@@ -19,7 +19,7 @@ pub struct StoredPosition {
 /// The stored position of the source with this index, or None if it has none.
 pub fn read(pipeline: &Pipeline, source: usize, stop: &Stop) -> Result<Option<StoredPosition>> {
     let Some(settings) = pipeline.kafka.clone() else { return Ok(None) };
-    let Some(bytes) = KafkaSink::new(settings).peek(stop)? else { return Ok(None) };
+    let Some(bytes) = KafkaSink::new(settings).read_checkpoint(stop)? else { return Ok(None) };
     let Checkpoint { batch: commits, source: whole, .. } = Checkpoint::parse(&bytes)?;
     let position = if pipeline.sources().count() == 1 {
         Some(whole)

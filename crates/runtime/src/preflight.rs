@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use waybill_core::{Diagnostic, Result, Severity, Stop, Table, Withheld};
+use waybill_core::{Diagnostic, ExcludedColumns, Result, Severity, Stop, Table};
 use waybill_database::Preflight;
 use waybill_engine::{Health, Retries};
 use waybill_file::FileSource;
@@ -21,7 +21,7 @@ pub struct Findings {
 }
 
 /// The excluded columns that earlier runs have tracked, or None if the pipeline has never run.
-type History = Option<Withheld>;
+type History = Option<ExcludedColumns>;
 
 /// Checks the sources, and their tables against the scripts and the sinks. It also tells the
 /// encoders and scripts what it found, so it must be called before a pipeline is assembled.
@@ -53,7 +53,7 @@ fn history(pipeline: &Pipeline, stop: &Stop) -> Result<History> {
     let Some((index, database)) = pipeline.database() else { return Ok(None) };
     if pipeline.kafka.is_none() {
         // With no checkpoint, only a slot shows that the pipeline has run.
-        return Ok(database.status(None, stop)?.retained_bytes.map(|_| Withheld::default()));
+        return Ok(database.status(None, stop)?.retained_bytes.map(|_| ExcludedColumns::default()));
     }
     checkpoint::read(pipeline, index, stop)?
         .map(|stored| database.withheld(&stored.position))
@@ -97,7 +97,7 @@ fn run_with(
         if let Some((script, source)) = &mut encoder.script
             && let Some(found) = &known[*source]
         {
-            diagnostics.extend(script.adopt(&found.tables));
+            diagnostics.extend(script.bind_tables(&found.tables));
         }
     }
     if !is_read && depends_on_history(&diagnostics) {
@@ -137,10 +137,10 @@ fn tables_of(
             diagnostics.append(&mut found.diagnostics);
             return Ok(Some(found));
         }
-        Source::File(settings) if let Some(table) = FileSource::inspect(settings)? => {
+        Source::File(settings) if let Some(table) = FileSource::preflight(settings)? => {
             return Ok(Some(Preflight { tables: vec![table], ..Preflight::default() }));
         }
-        Source::Kafka { settings, .. } => diagnostics.extend(KafkaSource::inspect(settings)?),
+        Source::Kafka { settings, .. } => diagnostics.extend(KafkaSource::preflight(settings)?),
         _ => {}
     }
     Ok(source.rows().is_none().then(Preflight::default))

@@ -2,7 +2,7 @@
 
 use waybill_core::{Commit, MessageRef, MessageValidator, Opened, Result, Resume, Sink, Stop};
 use waybill_format::avro::AvroToJson;
-use waybill_format::line::Shown;
+use waybill_format::line::MessageView;
 use waybill_kafka::KafkaSink;
 
 use waybill_config::Destination;
@@ -38,8 +38,8 @@ impl SinkOutput {
         }
         let headers = Vec::from_iter(message.headers());
         let [key, value] =
-            avro_to_json.show([message.key, message.value], &headers).unwrap_or_default();
-        let shown = Shown {
+            avro_to_json.convert([message.key, message.value], &headers).unwrap_or_default();
+        let shown = MessageView {
             topic: message.topic,
             partition: message.partition,
             offset: None,

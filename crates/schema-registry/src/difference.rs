@@ -29,7 +29,8 @@ pub fn between(old: &str, new: &str) -> Option<String> {
 
 /// Whether the `stored` schema's field names differ from the `sent` one's, in order.
 pub fn is_reordered(stored: &str, sent: &str) -> bool {
-    let [stored, sent] = [stored, sent].map(|text| field_names(&serde_json::from_str(text).unwrap_or_default()));
+    let [stored, sent] =
+        [stored, sent].map(|text| field_names(&serde_json::from_str(text).unwrap_or_default()));
     !stored.is_empty() && stored != sent
 }
 

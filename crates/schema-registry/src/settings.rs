@@ -69,13 +69,13 @@ impl Settings {
     }
 
     /// Trusts the certificates in `pem` in place of the system's. Returns `None` if it has none.
-    pub fn trust(&mut self, pem: &[u8]) -> Option<()> {
+    pub fn set_ca(&mut self, pem: &[u8]) -> Option<()> {
         self.roots = certificates(pem)?.into();
         Some(())
     }
 
     /// Sets the client certificate for mutual TLS. Returns `None` if either PEM is invalid.
-    pub fn identify(&mut self, certificate_pem: &[u8], key_pem: &[u8]) -> Option<()> {
+    pub fn set_client_certificate(&mut self, certificate_pem: &[u8], key_pem: &[u8]) -> Option<()> {
         self.identity = Some(ClientCert::new_with_certs(
             &certificates(certificate_pem)?,
             PrivateKey::from_pem(key_pem).ok()?,

@@ -1,7 +1,7 @@
 //! The Avro schema of a target's messages.
 
 use waybill_core::{Diagnostic, Located, Type};
-use waybill_format::avro::{Field, Published, Registration, Schema, legal_name};
+use waybill_format::avro::{Field, Registration, Schema, SubjectSchema, legal_name};
 
 use crate::description::{Description, Kind, Segment, Shape};
 use crate::program::{
@@ -15,7 +15,7 @@ impl Script {
     }
 
     /// The error to report if no schema registry is configured. `None` if the script needs none.
-    pub fn need_of_registry(&self) -> Option<Diagnostic> {
+    pub fn missing_registry_error(&self) -> Option<Diagnostic> {
         let target = self
             .program
             .targets
@@ -54,7 +54,7 @@ impl Script {
         source: usize,
         topic: &str,
         registration: &Registration,
-    ) -> Published {
+    ) -> SubjectSchema {
         let description = &*self.descriptions[layout.description];
         let options = &self.program.options;
         let namespace = description.avro.namespace.as_ref().or(options.namespace.as_ref());
@@ -73,7 +73,7 @@ impl Script {
             .subject
             .clone()
             .unwrap_or_else(|| registration.subject(topic, is_shared, "value", &schema));
-        Published::new(schema, subject)
+        SubjectSchema::new(schema, subject)
     }
 }
 

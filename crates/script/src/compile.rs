@@ -5,20 +5,20 @@ use std::sync::Arc;
 use waybill_core::{Diagnostic, SourceFile};
 
 use crate::check::{self, CheckMode};
+use crate::load_context::LoadContext;
 use crate::program::Script;
-use crate::surroundings::Surroundings;
 use crate::{load, replicator, syntax};
 
 impl Script {
     /// Parses and checks a script. Returns `None` if it added an error to `diagnostics`.
     pub fn load(
         file: &Arc<SourceFile>,
-        surroundings: &Surroundings<'_>,
+        context: &LoadContext<'_>,
         diagnostics: &mut Vec<Diagnostic>,
     ) -> Option<Self> {
         let mut found = Vec::new();
-        let mut syntax = syntax::parse(file, surroundings, &mut found);
-        let descriptions = load::descriptions(&syntax, surroundings, &file.path, &mut found);
+        let mut syntax = syntax::parse(file, context, &mut found);
+        let descriptions = load::descriptions(&syntax, context, &file.path, &mut found);
         replicator::expand_replicator(&mut syntax, &mut found);
         let start = waybill_core::Span::new(file, 0..0);
         let program =

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use waybill_core::{Diagnostic, Table, TablePattern, Type};
-use waybill_mainframe::{Copybook, Form, Member, Occurs, SequenceField, SqlTable, SqlType};
+use waybill_mainframe::{Copybook, Member, Occurs, SequenceField, SqlTable, SqlType, Storage};
 
 use crate::syntax::{AvroNames, Name};
 
@@ -118,14 +118,14 @@ impl Kind {
     pub const LONG_DIGITS: u8 = 18;
 
     /// The kind of a copybook's item.
-    pub fn of_item(form: Form) -> Self {
+    pub fn of_item(form: Storage) -> Self {
         match (form, form.number()) {
-            (Form::Group, _) => Self::Group,
-            (Form::Float(_), _) => Self::Float,
+            (Storage::Group, _) => Self::Group,
+            (Storage::Float(_), _) => Self::Float,
             (_, None) => Self::Text,
             (_, Some(number)) => {
                 let keeps_zeros =
-                    matches!(form, Form::Zoned(..)) && !number.signed && number.scale == 0;
+                    matches!(form, Storage::Zoned(..)) && !number.signed && number.scale == 0;
                 Self::Number {
                     digits: u8::try_from(number.digits as i64 - i64::from(number.scale.min(0)))
                         .ok(),

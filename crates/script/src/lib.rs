@@ -17,17 +17,17 @@ mod description;
 mod functions;
 mod hex;
 mod load;
+mod load_context;
 mod program;
 mod replicator;
 mod run;
-mod surroundings;
 mod syntax;
 #[cfg(test)]
 mod tests;
 mod url;
 mod value;
 
+pub use self::load_context::{FileReader, LoadContext};
 pub use self::program::Script;
-pub use self::run::{Input, ScriptEncoder};
-pub use self::surroundings::{Files, Surroundings};
+pub use self::run::{ScriptEncoder, SourceFormat};
 pub use self::url::KafkaUrl;

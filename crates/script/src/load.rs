@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use waybill_core::{Diagnostic, Located, SourceFile};
-use waybill_mainframe::{Copybook, Database, SqlTable, parse_ddl};
+use waybill_mainframe::{Copybook, Dbd, SqlTable, parse_ddl};
 
 use crate::description::{Description, KeyPart, Object, Segment, Shape};
+use crate::load_context::LoadContext;
 use crate::replicator::describe_mapping;
-use crate::surroundings::Surroundings;
 use crate::syntax::{DescriptionCommand, Name, Origin, Syntax};
 
 const KINDS: [&str; 7] = ["DB2SQL", "SQLDDL", "ORASQL", "MSSQL", "COBOL", "IMSDBD", "TABLE"];
@@ -16,12 +16,11 @@ const MAX_DESCRIPTIONS: usize = 2000;
 /// Loads a description for each `DESCRIPTION` command, and then one for each valid mapping.
 pub fn descriptions(
     syntax: &Syntax,
-    surroundings: &Surroundings<'_>,
+    context: &LoadContext<'_>,
     script: &str,
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Vec<Arc<Description>> {
-    let mut loader =
-        Loader { surroundings, script, databases: Vec::new(), last_ddl: None, diagnostics };
+    let mut loader = Loader { context, script, databases: Vec::new(), last_ddl: None, diagnostics };
     let mut descriptions = Vec::new();
     for (index, command) in syntax.descriptions.iter().enumerate() {
         let loaded = match index {
@@ -67,11 +66,11 @@ pub fn descriptions(
 }
 
 struct Loader<'a> {
-    surroundings: &'a Surroundings<'a>,
+    context: &'a LoadContext<'a>,
     /// The script's path, which the paths of descriptions are relative to.
     script: &'a str,
     /// The IMS databases, with their aliases. `None` for a DBD that has an error.
-    databases: Vec<(String, Option<Database>)>,
+    databases: Vec<(String, Option<Dbd>)>,
     /// The DDL file parsed last, kept because one export often describes every table.
     last_ddl: Option<(Arc<SourceFile>, Vec<SqlTable>)>,
     diagnostics: &'a mut Vec<Diagnostic>,
@@ -93,7 +92,7 @@ impl Loader<'_> {
                 .map(|copybook| Description::of_copybook(alias, copybook))),
             ("IMSDBD", origin) => {
                 self.databases.push((alias.value.clone(), None));
-                let database = Database::parse(&self.text(origin)?, self.diagnostics);
+                let database = Dbd::parse(&self.text(origin)?, self.diagnostics);
                 if let Some((_, slot)) = self.databases.last_mut() {
                     *slot = database;
                 }
@@ -114,7 +113,7 @@ impl Loader<'_> {
 
     fn text(&self, origin: &Origin) -> Result<Arc<SourceFile>, Diagnostic> {
         match origin {
-            Origin::Named(path) => self.surroundings.read(path, self.script),
+            Origin::Named(path) => self.context.read(path, self.script),
             Origin::Inline(Located { value, span }) => {
                 // Leading blank lines make the line numbers of the inline text match the script's.
                 let lines = span.file.text[..span.bytes.start].matches('\n').count();
@@ -178,7 +177,7 @@ impl Loader<'_> {
         own: &Description,
         all: &[Description],
     ) -> Result<Option<Segment>, Diagnostic> {
-        let names = |(alias, found): &(String, Option<Database>)| {
+        let names = |(alias, found): &(String, Option<Dbd>)| {
             [Some(alias.clone()), found.as_ref().map(|found| found.name.clone())]
         };
         let is_named = |entry: &&_| {
@@ -205,7 +204,7 @@ impl Loader<'_> {
 
         // A copybook may omit the two-byte length prefix of a variable-length segment.
         let skip = |segment: &waybill_mainframe::Segment, copybook: &Copybook| {
-            2 * usize::from(segment.is_variable && segment.longest == Some(copybook.size() + 2))
+            2 * usize::from(segment.is_variable && segment.max_bytes == Some(copybook.size() + 2))
         };
         let part = |segment: &waybill_mainframe::Segment| {
             let field = segment.key.clone()?;

@@ -94,7 +94,7 @@ fn suffix(segment: &str) -> Option<Suffix> {
 
 /// Rejects the record if `name` is not a legal Kafka topic name.
 pub fn check_topic(name: &str) -> Result<()> {
-    waybill_core::topic::fault(name).map_or(Ok(()), |fault| {
+    waybill_core::topic::name_error(name).map_or(Ok(()), |fault| {
         Err(Error::bad_record(fault.message).fix(fault.fix.unwrap_or_default()))
     })
 }

@@ -5,8 +5,9 @@ use std::cmp::Ordering;
 
 use waybill_core::calendar::{MICROS_PER_DAY, ParsedDateTime};
 use waybill_core::{Decimal, Error, Result, Type, Value};
+use waybill_format::datetime::{self, Fraction};
 use waybill_format::json::{JsonBuffer, render};
-use waybill_format::text::{self, Fraction};
+use waybill_format::plain;
 
 use crate::description::Kind;
 use crate::syntax::Literal;
@@ -87,7 +88,7 @@ impl<'a> Val<'a> {
             Value::Text(text) => Self::Text(text.into()),
             Value::Bytes(bytes) => Self::Bytes(bytes.into()),
             Value::Timestamp { days, micros } => render(|out| timestamp(out, days, micros)).into(),
-            _ => render(|out| text::write(out, ty, value)).into(),
+            _ => render(|out| plain::write_text(out, ty, value)).into(),
         }
     }
 
@@ -129,7 +130,7 @@ impl<'a> Val<'a> {
             &Self::Number(number, width) => {
                 out.raw(&format!("{:01$}", number.unscaled(), width.into()))
             }
-            &Self::Float(float) => text::write(out, &Type::Float64, Value::Float64(float)),
+            &Self::Float(float) => plain::write_text(out, &Type::Float64, Value::Float64(float)),
         }
     }
 
@@ -269,9 +270,9 @@ impl<'a> Val<'a> {
 
 /// Appends a timestamp's text form, such as `2021-08-20 15:12:33.086193`.
 pub fn timestamp(out: &mut Vec<u8>, days: i32, micros: i64) {
-    text::date(out, days.into());
+    datetime::date(out, days.into());
     out.push(b' ');
-    text::time(out, micros, Fraction::Digits(6));
+    datetime::time(out, micros, Fraction::Digits(6));
 }
 
 /// The text form for a field of this kind. `None` if the parsed value lacks a part that the kind
@@ -279,12 +280,12 @@ pub fn timestamp(out: &mut Vec<u8>, days: i32, micros: i64) {
 fn date_time_text(parsed: &ParsedDateTime<'_>, kind: Kind) -> Option<String> {
     let mut out = Vec::new();
     match (kind, parsed.days, parsed.micros) {
-        (Kind::Time, None, Some(micros)) if parsed.finer.is_empty() => {
-            text::time(&mut out, micros, Fraction::SixIfAny)
+        (Kind::Time, None, Some(micros)) if parsed.sub_micro_digits.is_empty() => {
+            datetime::time(&mut out, micros, Fraction::SixIfAny)
         }
-        (Kind::Time, None, Some(micros)) => text::time(&mut out, micros, Fraction::Digits(6)),
-        (Kind::Date, Some(days), None | Some(0)) if parsed.finer.is_empty() => {
-            text::date(&mut out, days.into())
+        (Kind::Time, None, Some(micros)) => datetime::time(&mut out, micros, Fraction::Digits(6)),
+        (Kind::Date, Some(days), None | Some(0)) if parsed.sub_micro_digits.is_empty() => {
+            datetime::date(&mut out, days.into())
         }
         // Oracle's dates have a time.
         (Kind::Date | Kind::Timestamp, Some(days), micros) => {
@@ -292,7 +293,7 @@ fn date_time_text(parsed: &ParsedDateTime<'_>, kind: Kind) -> Option<String> {
         }
         _ => return None,
     }
-    out.raw(parsed.finer);
+    out.raw(parsed.sub_micro_digits);
     String::from_utf8(out).ok()
 }
 

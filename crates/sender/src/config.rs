@@ -5,9 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use waybill_core::properties::{self, Property};
-use waybill_core::text_file::{self, Otherwise};
+use waybill_core::text_file::{self, NonUtf8};
 use waybill_core::{Diagnostic, Located, SourceFile, Span};
-use waybill_kafka_client::{Client, Origin};
+use waybill_kafka_client::{Client, SettingsOrigin};
 
 use crate::Error;
 
@@ -40,17 +40,22 @@ impl Config {
             key: located(key.into()),
             value: located(value.into()),
         }));
-        Self::checked(&properties, Origin::Own, Path::new(""), Vec::new())
+        Self::checked(&properties, SettingsOrigin::Inline, Path::new(""), Vec::new())
     }
 
     /// Reads a Java client's `.properties` file. Relative paths in the file start at its folder.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
         let mut diagnostics = Vec::new();
-        let file = text_file::read(path, Otherwise::Latin1, text_file::SETTINGS_MIB)
+        let file = text_file::read(path, NonUtf8::Latin1, text_file::SETTINGS_MIB)
             .map_err(|diagnostic| Error::Config(diagnostic.to_string()))?;
         let properties = properties::parse(&file, &mut diagnostics);
-        Self::checked(&properties, Origin::Shared, path.parent().unwrap_or(path), diagnostics)
+        Self::checked(
+            &properties,
+            SettingsOrigin::SharedFile,
+            path.parent().unwrap_or(path),
+            diagnostics,
+        )
     }
 
     /// Sends messages through the parent, which must be a PostgreSQL transaction, as calls of
@@ -62,7 +67,7 @@ impl Config {
 
     fn checked(
         properties: &[Property],
-        origin: Origin,
+        origin: SettingsOrigin,
         folder: &Path,
         mut diagnostics: Vec<Diagnostic>,
     ) -> Result<Self, Error> {

@@ -58,7 +58,7 @@ impl Message {
 
     /// Why the message cannot be sent, if it is invalid.
     pub(crate) fn validation_error(&self) -> Option<&'static str> {
-        if self.topic.is_empty() || !self.topic.chars().all(topic::may_hold) {
+        if self.topic.is_empty() || !self.topic.chars().all(topic::is_legal_char) {
             Some("a topic's name must consist of letters, digits, dots, underscores and hyphens")
         } else if self.partition.is_some_and(|partition| partition < 0) {
             Some("a partition cannot be negative")

@@ -87,7 +87,7 @@ impl Daemon {
 
     /// Lets the program outlive its owner. Returns the supervisor's process id: SIGTERM to that
     /// process ends the program and cleans up.
-    pub fn keep(mut self) -> Result<u32> {
+    pub fn detach(mut self) -> Result<u32> {
         let supervisor = self.supervisor.take().context("the supervisor has ended")?;
         supervisor.stdin.as_ref().context("the supervisor has no input")?.write_all(b"keep\n")?;
         Ok(supervisor.id())

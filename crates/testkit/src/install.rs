@@ -21,7 +21,7 @@ const PYTHON_PACKAGES: [&str; 5] = [
 ];
 const APICURIO_VERSION: &str = "2.3.1.Final";
 const AVRO_VERSION: &str = "1.12.2";
-const MIN_POSTGRES: u32 = 14;
+pub const OLDEST_POSTGRES: u32 = 14;
 pub const NEWEST_POSTGRES: u32 = 18;
 const MYSQL_VERSION: &str = "8.4";
 const MIN_JAVA: u32 = 17;
@@ -115,7 +115,7 @@ pub fn postgres() -> Result<PathBuf> {
         Err(_) => {}
     }
     let find = || {
-        let debian = (MIN_POSTGRES..40)
+        let debian = (OLDEST_POSTGRES..40)
             .rev()
             .map(|version| format!("/usr/lib/postgresql/{version}/bin/initdb"));
         let initdb =

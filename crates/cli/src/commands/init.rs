@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use waybill_core::text_file::{self, Otherwise};
+use waybill_core::text_file::{self, NonUtf8};
 use waybill_core::{Diagnostic, Stop};
 
 use crate::report::{self, Failure};
@@ -33,7 +33,7 @@ pub fn init(arguments: &Arguments) -> Result<(), Failure> {
     let variable = std::env::var("DATABASE_URL").ok();
     let text = match (&arguments.from, &variable) {
         (Some(file), _) if Path::new(file).exists() => {
-            let file = text_file::read(Path::new(file), Otherwise::Refuse, text_file::SETTINGS_MIB);
+            let file = text_file::read(Path::new(file), NonUtf8::Refuse, text_file::SETTINGS_MIB);
             file.and_then(|file| import::from_debezium(&file, &options)).map_err(report::mistake)?
         }
         (Some(url), _) | (None, Some(url)) if url.contains("://") => {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use waybill_core::Diagnostic;
 use waybill_format::avro::AvroToJson;
-use waybill_format::line::Shown;
-use waybill_kafka::{Client, Stored, Tail};
+use waybill_format::line::MessageView;
+use waybill_kafka::{Client, Tail, TailRecord};
 use waybill_schema_registry::Settings;
 
 use crate::report::{self, Failure};
@@ -71,12 +71,19 @@ pub fn tail(arguments: Arguments) -> Result<(), Failure> {
     let tail = Tail { client, topics, from_beginning, until_caught_up };
     let outcome = tail.run(&stop_on_signal()?, |record| {
         let is_idle = record.is_none();
-        if let Some(Stored { topic, partition, offset, timestamp_millis, key, value, headers }) =
-            record
+        if let Some(TailRecord {
+            topic,
+            partition,
+            offset,
+            timestamp_millis,
+            key,
+            value,
+            headers,
+        }) = record
         {
-            let [shown_key, shown_value] = avro_to_json.show([key, value], &headers)?;
+            let [shown_key, shown_value] = avro_to_json.convert([key, value], &headers)?;
             let (key, value) = (shown_key.as_deref().or(key), shown_value.as_deref().or(value));
-            let shown = Shown {
+            let shown = MessageView {
                 topic,
                 partition: Some(partition),
                 offset: Some(offset),

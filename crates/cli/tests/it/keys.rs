@@ -101,7 +101,7 @@ fn a_script_sends_a_tombstone_for_the_old_key_when_a_key_changes() {
         shop.catch_up();
         shop.sql(changes);
         let log = shop.catch_up().stderr;
-        assert_eq!((&*keys(&shop), log.matches("seen").count()), (expected, 4), "{log}");
+        assert_eq!((&*keys(&shop), log.matches("INFO seen").count()), (expected, 4), "{log}");
     }
 }
 

@@ -11,7 +11,7 @@ use crate::load::load_text;
 
 /// The source's key for a URL, and the environment variable that can hold its password.
 fn kind_of(url: &str) -> (&'static str, &'static str) {
-    if waybill_mysql::Url::is_scheme_of(url) {
+    if waybill_mysql::Url::matches_scheme(url) {
         ("mysql", "MYSQL_PWD")
     } else {
         ("postgres", "PGPASSWORD")

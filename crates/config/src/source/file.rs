@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use waybill_core::{Diagnostic, Located, Span};
 use waybill_file::{Decode, RecordLayout, Settings};
-use waybill_mainframe::{Framing, Prefix};
+use waybill_mainframe::{DescriptorFormat, Framing};
 
 use super::decoding::{self, COPYBOOK, RECORD_KEYS};
 use crate::context::Overrides;
@@ -23,7 +23,7 @@ const DECODINGS: Choice<Option<Decode>> = Choice(&[
 ]);
 
 /// Each framing, made from the record length or from the descriptor word's format.
-type MakeFraming = fn(usize, Prefix) -> Framing;
+type MakeFraming = fn(usize, DescriptorFormat) -> Framing;
 
 const FRAMINGS: Choice<MakeFraming> = Choice(&[
     ("fixed", |length, _| Framing::Fixed(length)),
@@ -112,7 +112,7 @@ fn framing(
         return None;
     };
     let length = reader.get(section, RECORD_LENGTH).unwrap_or(size);
-    let prefix = Prefix {
+    let prefix = DescriptorFormat {
         counts_itself: reader.value(section, RDW_COUNTS_ITSELF),
         little_endian: reader.value(section, RDW_IS_LITTLE_ENDIAN),
     };

@@ -111,9 +111,9 @@ pub fn read(
         selection,
         start,
         is_text,
-        names_topic: is_numaflow,
+        adds_topic_header: is_numaflow,
         sink: None,
-        fed_topics: Vec::new(),
+        sink_topics: Vec::new(),
         until_caught_up: overrides.purpose.until_caught_up,
         dry_run: overrides.purpose.dry_run,
     };

@@ -42,9 +42,14 @@ pub fn read(reader: &mut Reader<'_>, context: &Context<'_>, part: &Part) -> Opti
     let skip = reader.get(&section, SKIP).unwrap_or_default();
     let options = database::options(reader, &section, context);
     let mut url = url?;
-    url.tls.start_paths_at(&reader.folder);
-    let settings =
-        Settings { options, url, tables, skip, is_strict: context.overrides.purpose.is_check };
+    url.tls.resolve_paths(&reader.folder);
+    let settings = Settings {
+        options,
+        url,
+        tables,
+        skip,
+        missing_table_is_error: context.overrides.purpose.is_check,
+    };
     Some(Source::Database(Arc::new(Mysql::new(settings)), outbox.map(Box::new)))
 }
 

@@ -80,7 +80,7 @@ pub fn read(reader: &mut Reader<'_>, context: &Context<'_>, part: &Part) -> Opti
     }
     let slot = reader.get(&section, SLOT);
     let mut url = url?;
-    url.tls.start_paths_at(&reader.folder);
+    url.tls.resolve_paths(&reader.folder);
     let settings =
         Settings { options, url, tables, insert_only, publication, slot, message_topics };
     Some(Source::Database(Arc::new(Postgres::new(settings)), outbox.map(Box::new)))

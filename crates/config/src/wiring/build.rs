@@ -3,7 +3,7 @@
 use std::mem;
 
 use waybill_engine::{Condition, OnReject, Target};
-use waybill_format::{EncodingConfig, TopicRank};
+use waybill_format::{EncodingConfig, TopicPrecedence};
 use waybill_kafka::SinkSettings;
 
 use super::nodes::{Node, Nodes};
@@ -74,7 +74,7 @@ impl Nodes<'_> {
                     settings.sink = kafka.map(|sink| sink.client.clone());
                     let brokers = settings.client.brokers();
                     let fed = self.graph.leaving(index).filter_map(|edge| self.sink(edge.to));
-                    settings.fed_topics = fed
+                    settings.sink_topics = fed
                         .filter(|sink| {
                             sink.kafka.as_ref().is_some_and(|own| own.client.brokers() == brokers)
                         })
@@ -93,7 +93,7 @@ impl Nodes<'_> {
         let is_alone = self.graph.feeders(edge.to).count() == 1
             && self.graph.leaving(edge.to).next().is_none();
         let can_fuse = self.graph.parts[script].is_script()
-            && edge.condition.takes_all()
+            && edge.condition.matches_all()
             && is_alone
             && self.is_output(edge.to);
         can_fuse.then_some(edge.to)
@@ -193,8 +193,10 @@ impl Nodes<'_> {
             takes_rows: false,
             is_for_kafka: sink.kafka.is_some(),
         };
-        if encoder.config.passing.topic_rank == TopicRank::Lowest && !self.encodes_rows(part) {
-            encoder.config.passing.topic_rank = TopicRank::AboveTables;
+        if encoder.config.messages.topic_precedence == TopicPrecedence::Lowest
+            && !self.encodes_rows(part)
+        {
+            encoder.config.messages.topic_precedence = TopicPrecedence::AboveTables;
         }
         if !self.is_vertex(part) {
             let fused_script =

@@ -134,7 +134,7 @@ impl Nodes<'_> {
     /// Plain messages need a topic, and not one that their own source reads.
     fn check_topic(&self, reader: &mut Reader<'_>, index: usize, sink: &Sink) {
         let kind = &self.graph.parts[index].kind;
-        let keeps_topic = sink.config.passing.keep.topic;
+        let keeps_topic = sink.config.messages.keep.topic;
         let feeders = self.graph.feeders(index).filter(|&feeder| !self.gives_rows(feeder));
         for source in feeders.filter_map(|feeder| self.source(feeder)) {
             let diagnostic = match (source, &sink.config.topic) {

@@ -39,7 +39,7 @@ pub struct Tls {
 
 impl Tls {
     /// Resolves relative paths of certificates and keys against `folder`.
-    pub fn start_paths_at(&mut self, folder: &Path) {
+    pub fn resolve_paths(&mut self, folder: &Path) {
         for path in [&mut self.authority, &mut self.certificate, &mut self.key] {
             *path = path.take().map(|path| folder.join(path));
         }

@@ -35,7 +35,7 @@ impl Grammar {
     }
 
     /// Whether `text` starts with one of this database's schemes.
-    pub fn is_scheme_of(&self, text: &str) -> bool {
+    pub fn matches_scheme(&self, text: &str) -> bool {
         text.trim()
             .split_once("://")
             .is_some_and(|(scheme, _)| self.schemes.contains(&&*scheme.to_lowercase()))
@@ -48,7 +48,7 @@ impl Grammar {
         environment: impl Fn(&str) -> Option<String>,
     ) -> Result<Parts<'_>, Diagnostic> {
         let rest = match text.trim().split_once("://") {
-            Some((_, rest)) if self.is_scheme_of(text) => rest,
+            Some((_, rest)) if self.matches_scheme(text) => rest,
             _ => return Err(self.malformed(&format!("does not start with {}://", self.schemes[0]))),
         };
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
@@ -79,7 +79,7 @@ impl Grammar {
             let found = known
                 .clone()
                 .chain(self.ignored.iter().copied())
-                .find(|known| is_same_word(known, name));
+                .find(|known| names_match(known, name));
             let Some(name) = found else {
                 return Err(self
                     .malformed("has an unknown parameter after its ?")
@@ -103,7 +103,7 @@ impl Grammar {
 }
 
 /// Compares names, ignoring case, `-` and `_`: drivers write `ssl-mode`, `ssl_mode` and `sslMode`.
-pub fn is_same_word(one: &str, other: &str) -> bool {
+pub fn names_match(one: &str, other: &str) -> bool {
     let bare = |word: &str| word.replace(['-', '_'], "").to_ascii_lowercase();
     bare(one) == bare(other)
 }

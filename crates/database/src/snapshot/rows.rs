@@ -7,7 +7,7 @@ use waybill_core::{
     Transaction,
 };
 
-use crate::record_of;
+use crate::change_record;
 
 /// A row whose values are in the batch.
 pub struct SnapshotRow<'a> {
@@ -41,7 +41,7 @@ impl SnapshotRows {
     }
 
     /// Sets the table that the progress report names.
-    pub fn show_table(&mut self, name: String) {
+    pub fn set_current_table(&mut self, name: String) {
         self.progress.name = name;
     }
 
@@ -72,7 +72,7 @@ impl SnapshotRows {
             headers: if row.repeats { vec![Header::repeat()] } else { Vec::new() },
             location: None,
         };
-        batch.push(record_of(change, row.bad_column, &batch.values));
+        batch.push(change_record(change, row.bad_column, &batch.values));
     }
 
     /// Adds a progress report to `batch`.

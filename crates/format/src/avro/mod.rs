@@ -3,6 +3,7 @@
 //! A value that its type cannot hold is an error. Nothing is clamped, rounded or nulled.
 
 mod datum;
+mod error;
 mod published;
 mod read;
 pub(crate) mod rows;
@@ -10,11 +11,10 @@ mod schema;
 #[cfg(test)]
 mod tests;
 mod transcode;
-mod unfit;
 
-pub use published::{Published, Registration, Subjects};
+pub use error::EncodeError;
+pub(crate) use error::{IS_NULL, IS_UNCHANGED, IS_UNREPRESENTABLE};
+pub use published::{Registration, SubjectSchema, Subjects};
 pub use read::AvroToJson;
 pub use schema::{Field, Schema, legal_name};
 pub use transcode::{BytesAs, transcode};
-pub use unfit::Unfit;
-pub(crate) use unfit::{IS_NULL, IS_UNCHANGED, IS_UNREPRESENTABLE};

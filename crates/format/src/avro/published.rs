@@ -38,14 +38,14 @@ impl Registration {
 }
 
 /// A schema with its JSON text, its subject and, once it is registered, its id.
-pub struct Published {
+pub struct SubjectSchema {
     pub schema: Schema,
     pub json: String,
     pub subject: String,
     id: OnceLock<u32>,
 }
 
-impl Published {
+impl SubjectSchema {
     pub fn new(schema: Schema, subject: String) -> Self {
         Self { json: schema.to_json(), schema, subject, id: OnceLock::new() }
     }

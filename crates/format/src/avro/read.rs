@@ -35,7 +35,7 @@ impl AvroToJson {
 
     /// Converts a key and a value to JSON. Each result is `None` unless the input is Avro whose
     /// schema is in the registry or in a header.
-    pub fn show(
+    pub fn convert(
         &mut self,
         [key, value]: [Option<&[u8]>; 2],
         headers: &[(&str, Option<&[u8]>)],

@@ -4,7 +4,7 @@ use waybill_core::calendar::MICROS_PER_DAY;
 use waybill_core::{List, Row, Type, Value};
 
 use super::datum::{self, NULL, PRESENT};
-use super::{Field, IS_NULL, IS_UNCHANGED, IS_UNREPRESENTABLE, Schema, Unfit, legal_name};
+use super::{EncodeError, Field, IS_NULL, IS_UNCHANGED, IS_UNREPRESENTABLE, Schema, legal_name};
 use crate::field::Field as ColumnField;
 use crate::placeholder::UNAVAILABLE;
 use crate::plain::{self, element_of, is_dimension};
@@ -59,10 +59,10 @@ pub fn write_row(
     fields: &[Field],
     columns: &[ColumnField],
     row: Row<'_>,
-) -> Result<(), Unfit> {
+) -> Result<(), EncodeError> {
     for (field, column) in fields.iter().zip(columns) {
         write(out, &field.schema, &column.column.ty, row.get(column.index))
-            .map_err(|reason| Unfit::from(reason).within(field))?;
+            .map_err(|reason| EncodeError::from(reason).within(field))?;
     }
     Ok(())
 }
@@ -73,7 +73,7 @@ pub fn write_image(
     fields: &[Field],
     columns: &[ColumnField],
     row: Option<Row<'_>>,
-) -> Result<(), Unfit> {
+) -> Result<(), EncodeError> {
     out.push(if row.is_some() { PRESENT } else { NULL });
     row.map_or(Ok(()), |row| write_row(out, fields, columns, row))
 }

@@ -20,7 +20,7 @@ fn schema() -> Schema {
     Schema::record("a.Out", fields.map(|(name, schema)| Field::new(name, schema)).into())
 }
 
-fn round_trip(json: &str) -> Result<String, Unfit> {
+fn round_trip(json: &str) -> Result<String, EncodeError> {
     let mut datum = Vec::new();
     transcode(&mut datum, &schema(), json.as_bytes(), BytesAs::Base64)?;
     Ok(String::from_utf8(

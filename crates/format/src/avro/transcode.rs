@@ -10,7 +10,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use super::datum::{self, NULL, PRESENT};
-use super::{IS_NULL, IS_UNREPRESENTABLE, Schema, Unfit};
+use super::{EncodeError, IS_NULL, IS_UNREPRESENTABLE, Schema};
 
 /// How the JSON input spells binary values.
 #[derive(Clone, Copy)]
@@ -25,7 +25,7 @@ pub fn transcode(
     schema: &Schema,
     json: &[u8],
     bytes_as: BytesAs,
-) -> Result<(), Unfit> {
+) -> Result<(), EncodeError> {
     Cursor { rest: json, bytes_as }.value(out, schema)
 }
 
@@ -42,7 +42,7 @@ impl<'a> Cursor<'a> {
         true
     }
 
-    fn value(&mut self, out: &mut Vec<u8>, schema: &Schema) -> Result<(), Unfit> {
+    fn value(&mut self, out: &mut Vec<u8>, schema: &Schema) -> Result<(), EncodeError> {
         match schema {
             Schema::Annotated(inner, _) => return self.value(out, inner),
             Schema::Optional(_) if self.skip("null") => out.push(NULL),

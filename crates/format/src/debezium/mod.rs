@@ -15,7 +15,7 @@ use self::options::Style;
 pub use self::options::{DebeziumOptions, Decimals};
 use self::schema::{Declared, Schema};
 use self::source::Source;
-use crate::avro::{self, IS_UNCHANGED, IS_UNREPRESENTABLE, Unfit};
+use crate::avro::{self, EncodeError, IS_UNCHANGED, IS_UNREPRESENTABLE};
 use crate::field::Field;
 use crate::json::JsonBuffer;
 use crate::plain;
@@ -119,12 +119,12 @@ impl Envelope {
         &mut self,
         out: &mut Vec<u8>,
         event: Event<'_>,
-    ) -> Result<(), Unfit> {
+    ) -> Result<(), EncodeError> {
         self.write_payload(out, event, &[]).map_or(Ok(()), Err)
     }
 
     /// Writes the key as JSON for transcoding. An unfit value is an error.
-    pub fn write_key_for_avro(&self, out: &mut Vec<u8>, row: Row<'_>) -> Result<(), Unfit> {
+    pub fn write_key_for_avro(&self, out: &mut Vec<u8>, row: Row<'_>) -> Result<(), EncodeError> {
         self.write_row(out, &self.key, &[], Some(row)).map_or(Ok(()), Err)
     }
 
@@ -156,7 +156,7 @@ impl Envelope {
         out: &mut Vec<u8>,
         event: Event<'_>,
         declared: &[Declared],
-    ) -> Option<Unfit> {
+    ) -> Option<EncodeError> {
         out.raw(r#"{"before":"#);
         let old_unfit = self.write_row(out, &self.value, declared, event.before);
         out.raw(r#","after":"#);
@@ -180,7 +180,7 @@ impl Envelope {
         fields: &[Field],
         declared: &[Declared],
         row: Option<Row<'_>>,
-    ) -> Option<Unfit> {
+    ) -> Option<EncodeError> {
         let Some(row) = row else {
             out.raw("null");
             return None;
@@ -193,7 +193,7 @@ impl Envelope {
                 value::write_as_string(out, ty, value);
             } else if !value::write(out, ty, value, self.style) {
                 let reason = if value.is_known() { IS_UNREPRESENTABLE } else { IS_UNCHANGED };
-                unfit = Some(Unfit { path: vec![field.column.name.clone()], reason });
+                unfit = Some(EncodeError { path: vec![field.column.name.clone()], reason });
             }
         });
         unfit

@@ -158,7 +158,8 @@ fn parse_message(message: &Value) -> Result<ControlMessage, String> {
 }
 
 fn parse_topic(entry: &Value) -> Result<String, String> {
-    let name = entry["topic"].as_str().filter(|name| waybill_core::topic::fault(name).is_none());
+    let name =
+        entry["topic"].as_str().filter(|name| waybill_core::topic::name_error(name).is_none());
     name.map(String::from)
         .ok_or("each entry must be an object whose `topic` is a topic's name".into())
 }

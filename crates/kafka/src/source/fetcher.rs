@@ -252,7 +252,7 @@ fn convert(record: &BorrowedMessage<'_>, location: RecordLocation, settings: &Se
                 .fix("set `message_type: blob`")
         }
         Some(mut headers) => {
-            if settings.names_topic {
+            if settings.adds_topic_header {
                 const TOPIC_HEADER: &str = "X-NF-Kafka-TopicName";
                 headers.retain(|header| header.key != TOPIC_HEADER);
                 headers.push(Header::new(TOPIC_HEADER, &*location.name));

@@ -61,7 +61,7 @@ impl KafkaSource {
 
     /// Checks the source's ACLs, topics and partitions, and changes nothing. Fails if the cluster
     /// cannot be reached.
-    pub fn inspect(settings: &Settings) -> Result<Vec<Diagnostic>> {
+    pub fn preflight(settings: &Settings) -> Result<Vec<Diagnostic>> {
         cluster_id(&settings.client)?;
         let consumer = Consumer::new(settings, false, &Stop::default())?;
         let named = match &settings.selection {

@@ -279,7 +279,7 @@ impl Session {
             return Err(Error::bad_record(format!("{absent} does not exist")));
         }
         if let Some((topic, _)) =
-            existing.iter().find(|(topic, _)| context.settings.fed_topics.contains(topic))
+            existing.iter().find(|(topic, _)| context.settings.sink_topics.contains(topic))
         {
             return Err(Error::bad_record(format!(
                 "the sink writes to topic `{topic}`, so reading it would never end"

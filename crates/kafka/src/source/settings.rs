@@ -19,12 +19,12 @@ pub struct Settings {
     /// Keys and values must be UTF-8.
     pub is_text: bool,
     /// Adds the header in which Numaflow names a record's topic.
-    pub names_topic: bool,
+    pub adds_topic_header: bool,
     /// The Kafka sink's client, if there is one.
     pub sink: Option<Client>,
     /// The topics on the source's own cluster that its records go straight to. Reading one would
     /// create a loop.
-    pub fed_topics: Vec<String>,
+    pub sink_topics: Vec<String>,
     pub until_caught_up: bool,
     pub dry_run: bool,
 }

@@ -247,18 +247,18 @@ impl<'a> Clauses<'a> {
                 entry.depending_on.push(self.after(keyword, "the name of its count")?.clone());
             }
         }
-        let (least, most) = match (second, entry.depending_on.is_empty()) {
+        let (min, max) = match (second, entry.depending_on.is_empty()) {
             (None, true) => (first, first),
             (None, false) => (0, first),
-            (Some(most), false) => (first, most),
+            (Some(max), false) => (first, max),
             (Some(_), true) => return Err(keyword.error("a range of counts needs `DEPENDING ON`")),
         };
-        if most < least.max(1) {
+        if max < min.max(1) {
             return Err(
                 keyword.error("the largest count must be at least 1, and not below the smallest")
             );
         }
-        entry.occurs = Some((least, most));
+        entry.occurs = Some((min, max));
         Ok(())
     }
 }

@@ -7,7 +7,7 @@ use crate::number::Sign;
 pub struct Item {
     /// The data name, or `None` for `FILLER`.
     pub name: Option<String>,
-    pub form: Form,
+    pub form: Storage,
     pub occurs: Option<Occurs>,
     pub parent: Option<usize>,
     /// The repeating items that contain this item, outermost first, then the item itself if it
@@ -33,15 +33,15 @@ pub struct Member {
 /// An `OCCURS` clause, with its minimum and maximum counts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Occurs {
-    pub least: usize,
-    pub most: usize,
+    pub min: usize,
+    pub max: usize,
     /// The item that holds the count, for `DEPENDING ON`.
     pub depending_on: Option<usize>,
 }
 
 /// How an item is stored, as its `PICTURE` and `USAGE` say.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Form {
+pub enum Storage {
     #[default]
     Group,
     /// Text of this many bytes.
@@ -65,7 +65,7 @@ pub struct Number {
     pub signed: bool,
 }
 
-impl Form {
+impl Storage {
     /// The size in bytes of an elementary item, or zero for a group.
     pub(crate) fn size(self) -> usize {
         match self {

@@ -10,7 +10,7 @@ mod tests;
 mod tree;
 mod words;
 
-pub use self::item::{Form, Item, Member, Number, Occurs};
+pub use self::item::{Item, Member, Number, Occurs, Storage};
 use self::placement::Placement;
 
 /// COBOL's own limit for `OCCURS` within `OCCURS`.
@@ -35,7 +35,7 @@ impl Copybook {
     /// The record's name: that of the first item, if it is an 01-level group that does not repeat.
     pub fn name(&self) -> Option<&str> {
         let first = &self.items[*self.items[0].children.first()?];
-        if first.form != Form::Group || self.has_member(1) {
+        if first.form != Storage::Group || self.has_member(1) {
             return None;
         }
         first.name.as_deref()
@@ -67,7 +67,8 @@ impl Copybook {
             let item = &self.items[index];
             let placement = &self.max_placements[index];
             waiting.extend(item.members.iter().rev().map(|member| member.item));
-            if item.form != Form::Group && item.dimensions.is_empty() && placement.offset == next {
+            if item.form != Storage::Group && item.dimensions.is_empty() && placement.offset == next
+            {
                 found.push(index);
                 next += placement.size;
             }

@@ -1,6 +1,6 @@
 //! Computes the offset and size of each item in a record.
 
-use super::item::{Form, Item};
+use super::item::{Item, Storage};
 
 /// Where an item's first occurrence lies in a record.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -37,12 +37,12 @@ pub(crate) fn place(
 ) -> Cursor {
     let item = &items[index];
     let align = |offset: usize| offset.checked_next_multiple_of(item.alignment).unwrap_or(offset);
-    let offset = if item.form == Form::Group { start.0 } else { align(start.0) };
+    let offset = if item.form == Storage::Group { start.0 } else { align(start.0) };
     let (count, invalid_count) = item.occurs.map_or((1, start.1), |occurs| {
         match occurs.depending_on.and_then(|count_item| read(count_item, placements[count_item])) {
-            None => (occurs.most, start.1),
-            Some(Ok(count)) if (occurs.least..=occurs.most).contains(&count) => (count, start.1),
-            Some(_) => (occurs.most, start.1.or(Some(index))),
+            None => (occurs.max, start.1),
+            Some(Ok(count)) if (occurs.min..=occurs.max).contains(&count) => (count, start.1),
+            Some(_) => (occurs.max, start.1.or(Some(index))),
         }
     });
 

@@ -7,7 +7,7 @@ use waybill_core::{Diagnostic, Located, Span};
 use super::entry::{Entry, Usage};
 use super::picture::Picture;
 use super::placement::max_placements;
-use super::{Copybook, Form, Item, MAX_DIMENSIONS, MAX_RECORD_BYTES, Member, Number, Occurs};
+use super::{Copybook, Item, MAX_DIMENSIONS, MAX_RECORD_BYTES, Member, Number, Occurs, Storage};
 use crate::number::Sign;
 
 /// A group that later entries may belong to, and the clauses that they inherit from it.
@@ -81,7 +81,7 @@ fn item(
     items: &[Item],
 ) -> Result<Item, Diagnostic> {
     let form = match (is_group, entry.picture) {
-        (true, None) => Form::Group,
+        (true, None) => Storage::Group,
         (true, Some(_)) => {
             return Err(Diagnostic::error("an item with a picture cannot have items under it")
                 .fix("correct the next entry's level"));
@@ -107,43 +107,45 @@ fn item(
     Ok(Item {
         name: entry.name.clone(),
         form,
-        occurs: entry.occurs.map(|(least, most)| Occurs { least, most, depending_on }),
+        occurs: entry.occurs.map(|(min, max)| Occurs { min, max, depending_on }),
         parent: Some(parent),
         dimensions,
         members: Vec::new(),
         children: Vec::new(),
         redefines: own.item > 1 && (entry.redefines.is_some() || entry.level == 1),
         alignment: match form {
-            Form::Binary(_) if own.synchronized => form.size().min(4),
-            Form::Float(size) if own.synchronized => size,
+            Storage::Binary(_) if own.synchronized => form.size().min(4),
+            Storage::Float(size) if own.synchronized => size,
             _ => 1,
         },
     })
 }
 
-fn form(entry: &Entry, own: &OpenGroup) -> Result<Form, Diagnostic> {
+fn form(entry: &Entry, own: &OpenGroup) -> Result<Storage, Diagnostic> {
     Ok(match (entry.picture, own.usage.unwrap_or(Usage::Display)) {
-        (None, Usage::Float(size)) => Form::Float(size),
-        (None, Usage::Pointer) => Form::Binary(Number { digits: 9, scale: 0, signed: false }),
+        (None, Usage::Float(size)) => Storage::Float(size),
+        (None, Usage::Pointer) => Storage::Binary(Number { digits: 9, scale: 0, signed: false }),
         (None, _) => {
             return Err(Diagnostic::error("this item has neither a picture nor items under it")
                 .fix("add `PIC`"));
         }
-        (Some(Picture::National(units)), Usage::Display | Usage::National) => Form::National(units),
-        (Some(Picture::Text(size)), Usage::Display) => Form::Text(size),
+        (Some(Picture::National(units)), Usage::Display | Usage::National) => {
+            Storage::National(units)
+        }
+        (Some(Picture::Text(size)), Usage::Display) => Storage::Text(size),
         (Some(Picture::Number(number)), Usage::Display) if entry.blank_when_zero => {
-            Form::Text(number.digits)
+            Storage::Text(number.digits)
         }
         (Some(Picture::Number(number)), Usage::Display) => {
             // A group's `SIGN` clause applies only to the signed items in it.
             let sign = if number.signed { entry.sign.or(own.sign) } else { entry.sign };
-            Form::Zoned(
+            Storage::Zoned(
                 Number { signed: number.signed || sign.is_some(), ..number },
                 sign.unwrap_or_default(),
             )
         }
-        (Some(Picture::Number(number)), Usage::Packed) => Form::Packed(number),
-        (Some(Picture::Number(number)), Usage::Binary) => Form::Binary(number),
+        (Some(Picture::Number(number)), Usage::Packed) => Storage::Packed(number),
+        (Some(Picture::Number(number)), Usage::Binary) => Storage::Binary(number),
         (Some(_), _) => return Err(Diagnostic::error("this picture does not go with its usage")),
     })
 }
@@ -199,7 +201,7 @@ fn members(
     for &child in items[group].children.iter().filter(|&&child| !items[child].redefines) {
         let item = &items[child];
         let is_record =
-            entries[child - 1].level == 1 && item.form == Form::Group && item.occurs.is_none();
+            entries[child - 1].level == 1 && item.form == Storage::Group && item.occurs.is_none();
         match &item.name {
             Some(name) if !is_record => members.push(Member { name: name.clone(), item: child }),
             _ => members.extend(item.members.iter().cloned()),

@@ -34,7 +34,7 @@ impl EventBuffer {
 
     pub fn push(&mut self, Event { kind, start, body, .. }: Event<'_>) -> Result<()> {
         if self.in_memory.len() >= MAX_IN_MEMORY {
-            self.spill().map_err(Error::no_room)?;
+            self.spill().map_err(Error::temp_file)?;
         }
         self.in_memory.push(kind);
         self.in_memory
@@ -46,7 +46,7 @@ impl EventBuffer {
     /// Frees memory, for a prepared transaction that may wait long among many others.
     pub fn shrink(&mut self) -> Result<()> {
         if self.in_memory.len() > MAX_IN_MEMORY / 64 {
-            self.spill().map_err(Error::no_room)?;
+            self.spill().map_err(Error::temp_file)?;
         }
         self.in_memory.shrink_to_fit();
         Ok(())
@@ -109,7 +109,7 @@ impl Replay {
             self.at = 0;
             if let Some((file, length)) = self.file.as_ref().zip(self.chunks.next()) {
                 self.chunk.resize(length, 0);
-                file.read_exact_at(&mut self.chunk, self.read).map_err(Error::no_room)?;
+                file.read_exact_at(&mut self.chunk, self.read).map_err(Error::temp_file)?;
                 self.read += length as u64;
             } else {
                 self.chunk = self.in_memory.take().unwrap_or_default();

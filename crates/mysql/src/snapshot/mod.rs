@@ -8,7 +8,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use waybill_core::calendar::now_micros;
-use waybill_core::{Batch, Error, LogFile, Result, RowRef, Table, Transaction, Value, Withheld};
+use waybill_core::{
+    Batch, Error, ExcludedColumns, LogFile, Result, RowRef, Table, Transaction, Value,
+};
 use waybill_database::snapshot::{SnapshotRow, SnapshotRows};
 
 use self::order::KeyOrder;
@@ -156,7 +158,7 @@ impl Snapshot {
         decoder: &mut Decoder,
     ) -> Result<()> {
         while let Some(pending) = checkpoint.mysql.snapshot.first() {
-            self.rows.show_table(pending.to_string());
+            self.rows.set_current_table(pending.to_string());
             self.scan = self
                 .start_scan(pending, &checkpoint.mysql.withheld, decoder)
                 .map_err(|error| error.context(format!("snapshot of `{pending}`")))?;
@@ -173,7 +175,7 @@ impl Snapshot {
     fn start_scan(
         &mut self,
         pending: &PendingTable,
-        withheld: &Withheld,
+        withheld: &ExcludedColumns,
         decoder: &mut Decoder,
     ) -> Result<Option<Arc<Scan>>> {
         let name = qualified(&pending.schema, &pending.table);

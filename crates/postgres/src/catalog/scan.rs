@@ -227,7 +227,7 @@ impl CatalogScan {
         let mut found: Vec<_> =
             tree.all.iter().filter(|table| table.is_named_by(&pattern.value)).collect();
         if let Some(&exact) =
-            found.iter().find(|table| pattern.value.spells(&table.schema, &table.name))
+            found.iter().find(|table| pattern.value.is_exactly(&table.schema, &table.name))
         {
             found = vec![exact];
         }

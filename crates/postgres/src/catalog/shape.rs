@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
-use waybill_core::{Column, ColumnName, OldRow, Origin, Result, Table, Withheld};
+use waybill_core::{Column, ColumnName, ExcludedColumns, OldRow, Origin, Result, Table};
 
 use super::{CatalogTable, TypeCache};
 use crate::pgoutput::{Attribute, Relation};
@@ -135,7 +135,7 @@ impl TableDefinition {
         relation: &Relation,
         insert_only: bool,
         origin: &Arc<Origin>,
-        withheld: &Withheld,
+        withheld: &ExcludedColumns,
         types: &mut TypeCache,
         control: &mut Connection,
     ) -> Result<Shape> {
@@ -201,7 +201,11 @@ impl TableDefinition {
     /// Finds the withheld columns among the logged ones. The log has the names that columns had at
     /// the time, and not their numbers. If later DDL makes the match ambiguous, every candidate is
     /// withheld.
-    fn former_names(&self, relation: &Relation, withheld: &Withheld) -> Vec<(usize, ColumnName)> {
+    fn former_names(
+        &self,
+        relation: &Relation,
+        withheld: &ExcludedColumns,
+    ) -> Vec<(usize, ColumnName)> {
         let mut found = Vec::new();
         for column in withheld.of_table(relation.oid.into()) {
             let number = column.number.unwrap_or_default();

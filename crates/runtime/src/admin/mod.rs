@@ -46,9 +46,9 @@ pub fn check_address(address: &Address) -> Result<(), Diagnostic> {
 }
 
 pub fn serve(address: &Address, state: &Arc<State>) -> Result<Server> {
-    let route = |method, path, is_open, answer: fn(&State, &[u8]) -> Answer| {
+    let route = |method, path, is_public, answer: fn(&State, &[u8]) -> Answer| {
         let state = state.clone();
-        Route { method, path, is_open, answer: Arc::new(move |body| answer(&state, body)) }
+        Route { method, path, is_public, answer: Arc::new(move |body| answer(&state, body)) }
     };
     let routes = vec![
         route("GET", "/healthz", true, |state, _| health(state)),

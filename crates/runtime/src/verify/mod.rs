@@ -62,7 +62,7 @@ impl Verifier<'_> {
         let (tables, topics) = comparable(&self.config, tables)?;
         let client = self.endpoints.kafka.client.clone();
         let tail = Tail { client, topics, from_beginning: true, until_caught_up: true };
-        let earlier_ends = tail.ends()?;
+        let earlier_ends = tail.end_offsets()?;
         let mut comparison = Comparison::default();
         let rows = self.read_tables(&tables, &mut comparison, on_progress)?;
         self.wait_until_caught_up()?;
@@ -179,7 +179,8 @@ impl Verifier<'_> {
         earlier_ends: &HashMap<(String, i32), i64>,
         comparison: &mut Comparison,
     ) -> Result<()> {
-        let existing: HashSet<String> = tail.ends()?.into_keys().map(|(topic, _)| topic).collect();
+        let existing: HashSet<String> =
+            tail.end_offsets()?.into_keys().map(|(topic, _)| topic).collect();
         if existing.is_empty() {
             return Ok(());
         }
@@ -227,7 +228,7 @@ fn comparable(
         *users.entry(topic_of(table)).or_default() += 1;
     }
     tables.retain(|table| {
-        let reason = if !config.gives_keys(table) {
+        let reason = if !config.has_key(table) {
             "it has no key"
         } else if table.old_row == OldRow::Never {
             "only its inserts are captured"

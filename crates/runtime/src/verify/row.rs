@@ -57,7 +57,7 @@ impl RowReader {
         headers: &[(&str, Option<&[u8]>)],
     ) -> Result<Option<Row>> {
         let shown = if self.format.is_avro() {
-            self.avro_to_json.show(data, headers)?
+            self.avro_to_json.convert(data, headers)?
         } else {
             [None, None]
         };

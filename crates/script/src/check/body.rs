@@ -174,7 +174,7 @@ impl Checker<'_> {
         }
         let mut subscripts = Vec::new();
         for (written, &array) in reference.subscripts.iter().zip(&dimensions[outer..]) {
-            let max = described.fields[array].occurs.map_or(0, |occurs| occurs.most as i64);
+            let max = described.fields[array].occurs.map_or(0, |occurs| occurs.max as i64);
             let subscript = self.number(written);
             if let Expression::Constant(index) = &subscript
                 && !index.int().is_ok_and(|index| (1..=max).contains(&index))

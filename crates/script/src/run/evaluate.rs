@@ -248,7 +248,7 @@ impl<'a> Run<'a> {
                     i64::from(found.ok_or_else(outside)?.2) + 1
                 }
             };
-            let max = description.fields[array].occurs.map_or(0, |occurs| occurs.most);
+            let max = description.fields[array].occurs.map_or(0, |occurs| occurs.max);
             let count = image.map(|image| image.count(array)).transpose()?.flatten().unwrap_or(max);
             if !(1..=count as i64).contains(&index) {
                 return Err(Error::bad_record(format!(

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use waybill_core::{Error, Row, Type, Value};
-use waybill_mainframe::{Encoding, Fault, MAX_DIMENSIONS, RawRecord, Scalar};
+use waybill_mainframe::{Encoding, InvalidData, MAX_DIMENSIONS, RawRecord, Scalar};
 
 use super::binding::Binding;
 use super::outcome::{Failure, Outcome};
@@ -189,7 +189,7 @@ pub fn read_item(
     item: usize,
     shift: usize,
     kind: Kind,
-) -> Result<Val<'static>, Fault> {
+) -> Result<Val<'static>, InvalidData> {
     Ok(match (record.read(item, shift, &mut Vec::new())?, kind) {
         (Scalar::Null, _) => Val::Null,
         (Scalar::Text(text), _) => text.to_owned().into(),

@@ -156,15 +156,15 @@ impl<'r, 'a> MappedImage<'r, 'a> {
         let Some((count, occurs)) = supplied.max(assigned).zip(fields[array].occurs) else {
             return Ok(None);
         };
-        if count > occurs.most {
+        if count > occurs.max {
             let name = self.description.name_of(array);
             return Err(Error::bad_record(format!(
                 "the target's `{name}` has room for {} of {count} occurrences",
-                occurs.most
+                occurs.max
             ))
             .into());
         }
-        Ok(Some(if occurs.depending_on.is_some() { count } else { occurs.most }))
+        Ok(Some(if occurs.depending_on.is_some() { count } else { occurs.max }))
     }
 }
 

@@ -2,8 +2,8 @@
 
 use waybill_core::calendar::{MICROS_PER_DAY, MICROS_PER_SECOND};
 use waybill_core::{Error, Op, Type, Value};
+use waybill_format::datetime::{self, Fraction};
 use waybill_format::json::JsonBuffer;
-use waybill_format::text::{self, Fraction};
 use waybill_format::{UNAVAILABLE, plain};
 
 use super::context::{Route, Run};
@@ -322,9 +322,9 @@ pub fn write_sent(out: &mut Vec<u8>, ty: &Type, value: Value<'_>) {
 /// Writes an ISO 8601 time in UTC, with `precision` fractional digits.
 fn write_instant(out: &mut Vec<u8>, epoch_micros: i64, precision: u8) {
     let unit = 10i64.pow(6u32.saturating_sub(precision.into())).min(MICROS_PER_SECOND);
-    text::date(out, epoch_micros.div_euclid(MICROS_PER_DAY));
+    datetime::date(out, epoch_micros.div_euclid(MICROS_PER_DAY));
     out.push(b'T');
-    text::time(
+    datetime::time(
         out,
         epoch_micros.rem_euclid(MICROS_PER_DAY) / unit * unit,
         Fraction::Digits(precision),

@@ -32,7 +32,7 @@ use self::context::{Address, Mode};
 pub use self::image::{Image, ImageData};
 use self::outcome::Failure;
 pub use self::outcome::Outcome;
-pub use self::state::Input;
+pub use self::state::SourceFormat;
 use self::state::State;
 use crate::program::Script;
 
@@ -65,8 +65,13 @@ impl State {
 }
 
 impl ScriptEncoder {
-    /// `tables` are those given to [`Script::adopt`], whose warnings are not logged again.
-    pub fn new(script: Script, input: Input, sink: RecordEncoder, tables: &[Arc<Table>]) -> Self {
+    /// `tables` are those given to [`Script::bind_tables`], whose warnings are not logged again.
+    pub fn new(
+        script: Script,
+        input: SourceFormat,
+        sink: RecordEncoder,
+        tables: &[Arc<Table>],
+    ) -> Self {
         let warned = tables
             .iter()
             .filter_map(|table| Some(script.binding_warning(&script.bind(table))?.message))
@@ -175,7 +180,7 @@ impl Encoder for ScriptEncoder {
                     Err(Failure::InvalidData(reason)) => reason,
                 }
             }
-            Record::Bad(bad) if exception.is_some() && bad.is_about_the_data() => {
+            Record::Bad(bad) if exception.is_some() && bad.is_data_error() => {
                 bad.reason.diagnostic.message.clone()
             }
             _ => return self.state.sink.encode(record, values, earlier, buffer),

@@ -1,7 +1,7 @@
 //! How a script's run on one record can fail.
 
 use waybill_core::Error;
-use waybill_mainframe::Fault;
+use waybill_mainframe::InvalidData;
 
 /// Why a record cannot be processed.
 pub enum Failure {
@@ -16,8 +16,8 @@ impl From<Error> for Failure {
     }
 }
 
-impl From<Fault> for Failure {
-    fn from(fault: Fault) -> Self {
+impl From<InvalidData> for Failure {
+    fn from(fault: InvalidData) -> Self {
         Self::InvalidData(fault.to_string())
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use waybill_core::{Change, Diagnostic, Error, Op};
 use waybill_format::HeaderContext;
-use waybill_format::avro::{BytesAs, Published, Unfit, transcode};
+use waybill_format::avro::{BytesAs, EncodeError, SubjectSchema, transcode};
 
 use super::context::{Address, Mode, Route, Run};
 use super::mapping::{MappedImage, PairedImage};
@@ -137,7 +137,7 @@ impl<'a> Run<'a> {
             builder.header("waybill.unchanged", Some(names.as_bytes()));
         }
         self.written += 1;
-        self.state.sink.number_change(&mut builder, change, self.written);
+        self.state.sink.write_transaction_headers(&mut builder, change, self.written);
         drop(builder);
         self.state.scratch.replace(value);
         self.note_written(address, self.buffer.mark().offset() - start.offset())
@@ -176,7 +176,7 @@ impl<'a> Run<'a> {
         target: usize,
         layout: &TargetLayout,
         topic: &str,
-    ) -> Option<Arc<Published>> {
+    ) -> Option<Arc<SubjectSchema>> {
         const MAX_CACHED_SCHEMAS: usize = 10_000;
         let declared = &self.script.program.targets[target];
         let sink = self.state.sink.config();
@@ -202,7 +202,7 @@ impl<'a> Run<'a> {
     fn in_avro(
         &self,
         json: &[u8],
-        published: &Published,
+        published: &SubjectSchema,
         format: MessageFormat,
     ) -> Outcome<Vec<u8>> {
         let registry = if format == MessageFormat::PlainAvro {
@@ -213,7 +213,7 @@ impl<'a> Run<'a> {
         let mut datum = Vec::with_capacity(json.len());
         published.frame(&mut datum, registry)?;
         transcode(&mut datum, &published.schema, json, BytesAs::Hex).map_err(
-            |Unfit { path, reason }| {
+            |EncodeError { path, reason }| {
                 Error::bad_record(format!("field `{}` {reason}", path.join(".")))
                     .fix("give the target a description in which that field is text")
             },

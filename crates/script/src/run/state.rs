@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use waybill_format::RecordEncoder;
-use waybill_format::avro::Published;
+use waybill_format::avro::SubjectSchema;
 use waybill_mainframe::Encoding;
 
 use super::mapping::Pairing;
@@ -14,7 +14,7 @@ use crate::value::Val;
 
 /// What a script must know about its source.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Input {
+pub struct SourceFormat {
     /// How the bytes of raw records are encoded.
     pub encoding: Encoding,
     /// The source's rows are JSON objects: an insert omits nulls, and bytes are in Base64.
@@ -27,12 +27,12 @@ type SchemaUse = ([usize; 3], String);
 
 /// The variables, caches and buffers that outlive a record.
 pub struct State {
-    pub input: Input,
+    pub input: SourceFormat,
     pub(super) variables: Vec<Val<'static>>,
     /// Cached pairings, by source description, target description, and whether fields may pair by
     /// position.
     pub(super) pairings: HashMap<(usize, usize, bool), Arc<Pairing>>,
-    pub(super) schemas: RefCell<HashMap<SchemaUse, Arc<Published>>>,
+    pub(super) schemas: RefCell<HashMap<SchemaUse, Arc<SubjectSchema>>>,
     /// Reused for each message's value.
     pub(super) scratch: RefCell<Vec<u8>>,
     /// Adds the sink's headers, and writes dead letters.
@@ -40,7 +40,7 @@ pub struct State {
 }
 
 impl State {
-    pub(super) fn new(input: Input, sink: RecordEncoder) -> Self {
+    pub(super) fn new(input: SourceFormat, sink: RecordEncoder) -> Self {
         Self {
             input,
             variables: Vec::new(),

@@ -63,7 +63,7 @@ impl Script {
         let source = &self.program.source;
         let mut found = self.description_of(table);
         if found.is_none() && source.takes_any_table && !self.program.options.ignores_unmapped {
-            let legal = |c: char| if waybill_core::topic::may_hold(c) { c } else { '_' };
+            let legal = |c: char| if waybill_core::topic::is_legal_char(c) { c } else { '_' };
             let schema = Some(table.schema.clone()).filter(|schema| !schema.is_empty());
             self.descriptions.push(Arc::new(Description {
                 message_alias: None,
@@ -197,7 +197,7 @@ impl Script {
     }
 
     /// Gives the script the source's current tables, and returns every mismatch between the two.
-    pub fn adopt(&mut self, tables: &[Arc<Table>]) -> Vec<Diagnostic> {
+    pub fn bind_tables(&mut self, tables: &[Arc<Table>]) -> Vec<Diagnostic> {
         let warned: Vec<_> = self
             .check_again(CheckMode::Startup)
             .into_iter()

@@ -10,7 +10,7 @@ use waybill_format::{EncodingConfig, RecordEncoder};
 use super::binding::Binding;
 use super::context::{Mode, Run};
 use super::outcome::Failure;
-use super::state::{Input, State};
+use super::state::{SourceFormat, State};
 use crate::program::Script;
 use crate::value::NOT_SENT;
 
@@ -23,7 +23,8 @@ pub fn unsent_field(script: &Script, binding: &Binding) -> Option<Diagnostic> {
     }
     let mut values = Values::default();
     let change = key_only_delete(table, &mut values);
-    let mut state = State::new(Input::default(), RecordEncoder::new(EncodingConfig::new(""), &[]));
+    let mut state =
+        State::new(SourceFormat::default(), RecordEncoder::new(EncodingConfig::new(""), &[]));
     state.reset_variables(script);
     let buffer = &mut MessageBuffer::default();
     let outcome = Run::new(

@@ -8,7 +8,7 @@ use waybill_core::{Diagnostic, Located, SourceFile, Span};
 use super::parameters::ExpandedFile;
 use super::scanner::{Scanner, Token};
 use super::{Literal, Name, Syntax};
-use crate::surroundings::Surroundings;
+use crate::load_context::LoadContext;
 
 const MAX_INCLUDE_DEPTH: usize = 16;
 const MAX_INCLUDES: usize = 1000;
@@ -20,7 +20,7 @@ const MAX_DIAGNOSTICS: usize = 200;
 pub type Parsed<T> = Result<T, Diagnostic>;
 
 pub struct Parser<'a> {
-    surroundings: &'a Surroundings<'a>,
+    context: &'a LoadContext<'a>,
     /// The script, then each file that is being included.
     scanners: Vec<Scanner>,
     /// The current token.
@@ -38,11 +38,11 @@ pub struct Parser<'a> {
 /// Parses a script. The tree holds whatever could be parsed, even if there are errors.
 pub fn parse(
     file: &Arc<SourceFile>,
-    surroundings: &Surroundings<'_>,
+    context: &LoadContext<'_>,
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Syntax {
     let mut parser = Parser {
-        surroundings,
+        context,
         scanners: Vec::new(),
         token: Token::End,
         range: 0..0,
@@ -64,7 +64,7 @@ pub fn parse(
 
 impl Parser<'_> {
     fn enter(&mut self, file: Arc<SourceFile>) -> Parsed<()> {
-        let source = ExpandedFile::new(file, self.surroundings.parameters, self.bytes_left);
+        let source = ExpandedFile::new(file, self.context.parameters, self.bytes_left);
         let source = source.ok_or_else(|| {
             Diagnostic::error("with its includes, the script passes the limit of 4 MiB")
         })?;
@@ -104,7 +104,7 @@ impl Parser<'_> {
         let path = self.take_bare("a path", &[';'])?;
         // A `;` after the path is read once the included file has ended, as an empty command.
         let including = self.scanners.last().map(|scanner| scanner.source.file.path.as_str());
-        let file = self.surroundings.read(&path, including.unwrap_or_default())?;
+        let file = self.context.read(&path, including.unwrap_or_default())?;
         self.includes += 1;
         if self.scanners.iter().any(|scanner| scanner.source.file.path == file.path) {
             return Err(path

@@ -19,7 +19,7 @@ use waybill_mainframe::CodePage;
 use super::*;
 
 /// An in-memory file system of `(path, text)` pairs.
-impl<const N: usize> Files for [(&str, &str); N] {
+impl<const N: usize> FileReader for [(&str, &str); N] {
     fn read(&self, path: &str, _: &str) -> Result<Arc<SourceFile>, Diagnostic> {
         let (_, text) = self
             .iter()
@@ -51,7 +51,7 @@ fn load(text: &str) -> (Option<Script>, Vec<String>) {
     let mut diagnostics = Vec::new();
     let script = Script::load(
         &files.read("job", "").unwrap(),
-        &Surroundings { parameters: &parameters, files: &files },
+        &LoadContext { parameters: &parameters, files: &files },
         &mut diagnostics,
     );
     let show = |diagnostic: &Diagnostic| {
@@ -72,7 +72,7 @@ fn run(text: &str, journal: &str) -> Vec<String> {
         transaction_headers: false,
         ..EncodingConfig::new("test")
     };
-    let input = Input { is_json: true, ..Input::default() };
+    let input = SourceFormat { is_json: true, ..SourceFormat::default() };
     let mut encoder = ScriptEncoder::new(
         script.unwrap_or_else(|| panic!("{diagnostics:#?}")),
         input,

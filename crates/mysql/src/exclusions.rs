@@ -3,7 +3,7 @@
 //! Every name that an excluded column has had stays withheld in that table, since a migration tool
 //! may replace the table with a copy.
 
-use waybill_core::{ColumnName, Exclusion, Withheld, WithheldColumn};
+use waybill_core::{ColumnName, ExcludedColumn, ExcludedColumns, Exclusion};
 
 use crate::binlog::statement::Rename;
 use crate::settings::table_id;
@@ -12,8 +12,8 @@ use crate::settings::table_id;
 pub fn renamed(
     rename: &Rename<'_>,
     exclusions: &[Exclusion],
-    withheld: &Withheld,
-) -> Vec<WithheldColumn> {
+    withheld: &ExcludedColumns,
+) -> Vec<ExcludedColumn> {
     let (schema, table) = rename.table;
     let id = table_id(schema, table);
     let by_name = exclusions
@@ -35,7 +35,7 @@ pub fn renamed(
             exclusions.iter().any(|rule| rule.matches(&excluded_as) && !rule.matches(&now));
         let table = table_id(new_schema, new_table);
         let column =
-            WithheldColumn { table, number: None, max_index: None, name: name.into(), excluded_as };
+            ExcludedColumn { table, number: None, max_index: None, name: name.into(), excluded_as };
         if is_escaping && !withheld.columns.contains(&column) && !found.contains(&column) {
             found.push(column);
         }

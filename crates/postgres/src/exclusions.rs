@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use serde::Deserialize;
-use waybill_core::{ColumnName, Exclusion, Result, Withheld, WithheldColumn};
+use waybill_core::{ColumnName, ExcludedColumn, ExcludedColumns, Exclusion, Result};
 
 use crate::catalog::CatalogTable;
 use crate::lsn::Lsn;
@@ -38,8 +38,8 @@ impl WithheldTracker {
         exclusions: &[Exclusion],
         tables: &[CatalogTable],
         stream: Option<Lsn>,
-        mut withheld: Withheld,
-    ) -> Result<Withheld> {
+        mut withheld: ExcludedColumns,
+    ) -> Result<ExcludedColumns> {
         withheld.set_exclusions(exclusions);
         if exclusions.is_empty() {
             return Ok(withheld);
@@ -73,14 +73,14 @@ impl WithheldTracker {
             let Some(table) = tables.get(&table_oid) else { continue };
             let excluded_as = ColumnName::new(&table.schema, &table.name, &name);
             let max_index = Some(if stream.is_some() { number - 1 } else { index });
-            let column = WithheldColumn {
+            let column = ExcludedColumn {
                 table: table_oid,
                 number: Some(number),
                 max_index,
                 name,
                 excluded_as,
             };
-            let is_known = |known: &WithheldColumn| {
+            let is_known = |known: &ExcludedColumn| {
                 known.number == column.number && known.excluded_as == column.excluded_as
             };
             if exclusions.iter().any(|it| it.matches(&column.excluded_as))
@@ -98,7 +98,7 @@ fn attributes(
     control: &mut Connection,
     exclusions: &[Exclusion],
     tables: &HashMap<u64, &CatalogTable>,
-    withheld: &Withheld,
+    withheld: &ExcludedColumns,
 ) -> Result<Vec<Attribute>> {
     let list = |items: &mut dyn Iterator<Item = String>| Vec::from_iter(items).join(",");
     let oids = tables.keys().copied().chain(withheld.columns.iter().map(|column| column.table));

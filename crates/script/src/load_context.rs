@@ -6,15 +6,15 @@ use std::sync::Arc;
 use waybill_core::{Diagnostic, Located, SourceFile};
 
 /// What a script can use besides its own text.
-pub struct Surroundings<'a> {
+pub struct LoadContext<'a> {
     /// The values for `%(NAME)`. A key `DD:name` gives the folder or file that stands for the z/OS
     /// data set of that name.
     pub parameters: &'a HashMap<String, String>,
-    pub files: &'a dyn Files,
+    pub files: &'a dyn FileReader,
 }
 
 /// Reads the files that a script names: includes and descriptions.
-pub trait Files {
+pub trait FileReader {
     /// Reads `path`, which is relative to the folder of the file `beside`. A file must always come
     /// back with the same path, because that is how circular includes are detected.
     fn read(&self, path: &str, beside: &str) -> Result<Arc<SourceFile>, Diagnostic>;
@@ -29,7 +29,7 @@ pub trait Files {
     ) -> Result<Arc<SourceFile>, Diagnostic>;
 }
 
-impl Surroundings<'_> {
+impl LoadContext<'_> {
     /// Reads a path, a `DD:name` or a `DD:name(member)`. An error points at `path`.
     pub(crate) fn read(
         &self,

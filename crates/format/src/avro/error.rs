@@ -4,20 +4,20 @@ use super::schema::Field;
 
 /// A value that does not fit its type.
 #[derive(Debug)]
-pub struct Unfit {
+pub struct EncodeError {
     /// The names of the fields that lead to the value, outermost first.
     pub path: Vec<String>,
     /// Completes a sentence whose subject is the field, such as "column `a` ...".
     pub reason: &'static str,
 }
 
-impl From<&'static str> for Unfit {
+impl From<&'static str> for EncodeError {
     fn from(reason: &'static str) -> Self {
         Self { path: Vec::new(), reason }
     }
 }
 
-impl Unfit {
+impl EncodeError {
     pub(super) fn within(mut self, field: &Field) -> Self {
         self.path.insert(0, field.source.clone());
         self
