@@ -83,7 +83,7 @@ impl Definitions {
             let variable = json!({"type": ["string", "null"], "pattern": r"\$\{"});
             json!({"anyOf": [schema, variable]})
         };
-        let clamped = |bound: &i128| serde_json::Number::from_i128(*bound);
+        let bound = |number: &i128| serde_json::Number::from_i128(*number);
         match shape {
             Shape::Text(name) => {
                 json!({"title": name, "type": ["string", "number", "boolean", "null"]})
@@ -91,13 +91,20 @@ impl Definitions {
             Shape::Pattern { name, regex } => {
                 or_variable(json!({"title": name, "type": "string", "pattern": regex}))
             }
-            Shape::Boolean => or_variable(json!({"type": "boolean"})),
-            Shape::Integer { min, max } => or_variable(
-                json!({"type": "integer", "minimum": clamped(min), "maximum": clamped(max)}),
-            ),
-            Shape::Number { min, max } => {
-                or_variable(json!({"type": "number", "minimum": min, "maximum": max}))
-            }
+            // A quoted scalar is read like a plain one. `pattern` applies only to strings.
+            Shape::Boolean => or_variable(json!({"enum": [true, false, "true", "false"]})),
+            Shape::Integer { min, max } => or_variable(json!({
+                "type": ["integer", "string"],
+                "pattern": r"^-?\d+$",
+                "minimum": bound(min),
+                "maximum": bound(max),
+            })),
+            Shape::Number { min, max } => or_variable(json!({
+                "type": ["number", "string"],
+                "pattern": r"^[\d.]+$",
+                "minimum": min,
+                "maximum": max,
+            })),
             Shape::Choice(words) => or_variable(json!({"enum": words})),
             Shape::List(item) => {
                 let item = self.value(item);

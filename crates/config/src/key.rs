@@ -55,10 +55,11 @@ impl KeySet {
 pub trait ValueType {
     type Value;
 
-    /// Reads a node that is not null. It must note why, if it returns None.
+    /// Reads a node that is not null. It must report why, if it returns None.
     fn read(&self, reader: &mut Reader<'_>, node: &Node) -> Option<Self::Value>;
 
-    /// Describes what [`ValueType::read`] accepts. The shape may allow more, but never less.
+    /// Describes what [`ValueType::read`] accepts. The shape may allow more. It allows less only
+    /// in that keys and choices have one letter case.
     fn shape(&self) -> Shape;
 }
 
@@ -111,7 +112,7 @@ pub struct Declaration {
     pub name: &'static str,
     pub description: &'static str,
     pub if_absent: IfAbsent,
-    /// The key is an error if it has no value, where other keys then count as absent.
+    /// `key:` with no value is an error. For other keys it counts as absent.
     pub refuses_empty: bool,
 }
 
@@ -143,8 +144,8 @@ impl<V> Key<V> {
         self
     }
 
-    /// For a key whose absence sends more, or protects less. Commenting out its last line leaves
-    /// it empty, which must not count as absent.
+    /// For a key whose absence means the opposite of an empty list, as with `tables`. Commenting out
+    /// its last line leaves it empty, which must not send more or protect less.
     pub const fn refusing_empty(mut self) -> Self {
         self.declaration.refuses_empty = true;
         self
@@ -227,7 +228,8 @@ impl Reader<'_> {
         }
         if let IfAbsent::Required { example } = if_absent {
             self.diagnostics.extend(section.missing(name, example));
-        } else if refuses_empty && let Some((span, Some(_))) = section.entry(name) {
+        } else if refuses_empty && let Some((span, Some(_empty))) = section.entry(name) {
+            // A misspelt key has no node at all, and has been reported.
             self.report(
                 Diagnostic::error(format!("`{name}` is empty"))
                     .at(span)

@@ -30,7 +30,7 @@ keys! {
 }
 
 keys! {
-    KAFKA_KEYS: "The `kafka` sink", "pipeline.md", and client::KEYS, and BUILT_IN_KEYS;
+    KAFKA_KEYS: "The `kafka` sink", "pipeline.md", and BUILT_IN_KEYS, and client::KEYS;
     /// The number of partitions of the topics that waybill creates. It creates each topic with its
     /// first record, one at a time. The default is the brokers' `num.partitions`.
     PARTITIONS: Key<i32> = key("partitions", &Integer(1..=100_000));

@@ -1,8 +1,9 @@
 //! Errors, each with what the pipeline should do about it.
 //!
-//! An error gets its [`Recovery`] where it arises, and keeps it. Only an error that began as
-//! [`Error::bad_record`] can become a [`Rejection`], and a dead letter needs one. So a fault of the
-//! machine or of a server cannot cost a record.
+//! An error gets its [`Recovery`] where it arises. A caller may change that, but never to
+//! [`Recovery::RejectRecord`]: only an error that began as [`Error::bad_record`] can become a
+//! [`Rejection`], and a dead letter needs one. So a fault of the machine or of a server cannot cost
+//! a record.
 
 use std::fmt;
 
@@ -10,17 +11,19 @@ use crate::Diagnostic;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What the pipeline does about an error. It is chosen where the error arises, from an error code
-/// and never from the message's text.
+/// What the pipeline does about an error. It is chosen where the error arises, from an error code,
+/// or from a library's text where it gives no distinct code.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Recovery {
     /// Reconnect and resume from the checkpoint.
     Retry,
-    /// Another writer has taken over. Only an instance that holds a lease takes it back.
+    /// The producer was fenced, by another writer or by a transaction timeout. It is retried after
+    /// a timeout, or by an instance that holds a lease.
     Fenced,
-    /// One record is at fault: `on_bad_record` decides.
+    /// One record is at fault. If a client is waiting for an answer, as with HTTP, the record is
+    /// refused; otherwise `on_bad_record` decides.
     RejectRecord,
-    /// The settings do not fit a record. If its sender is waiting for an answer, the record is
+    /// The settings do not fit a record. If a client is waiting for an answer, the record is
     /// refused; otherwise the pipeline stops.
     Mismatch,
     /// The error would recur, so a person must act.
@@ -74,9 +77,10 @@ impl Error {
             .fix("make room there, or set TMPDIR to a writable folder with more space")
     }
 
-    /// The error for a checkpoint that a source of this `kind` did not write.
-    pub fn foreign_checkpoint(kind: impl fmt::Display) -> Self {
-        Self::stop(format!("the checkpoint was not written by {kind}"))
+    /// The error for a checkpoint that this source did not write. `source` is a phrase such as
+    /// "a MySQL source", which may be followed by the parse error.
+    pub fn foreign_checkpoint(source: impl fmt::Display) -> Self {
+        Self::stop(format!("the checkpoint was not written by {source}"))
             .fix("give this pipeline a `name` of its own")
     }
 

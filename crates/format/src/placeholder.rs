@@ -1,4 +1,4 @@
-//! The placeholder for a value that the log omits, shared by the Debezium and Avro formats.
+//! The placeholder for a value that the log omits.
 
 /// Debezium's placeholder for a large value that an update did not change.
 pub const UNAVAILABLE: &str = "__debezium_unavailable_value";

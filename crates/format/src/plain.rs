@@ -11,8 +11,8 @@ use crate::datetime::{self, Fraction};
 use crate::field::Field;
 use crate::json::JsonBuffer;
 
-/// Writes a row as an object, without the columns that the source did not send. With `unions`, a
-/// nullable column's value is wrapped as Avro's JSON encoding wraps it.
+/// Writes a row as an object, without the columns that the source did not send. With `unions`, which
+/// only IBM's JSON format sets, a nullable column's value is wrapped as in Avro's JSON encoding.
 pub(crate) fn write_row(out: &mut Vec<u8>, fields: &[Field], row: Row<'_>, unions: bool) {
     out.push(b'{');
     let start = out.len();
@@ -74,6 +74,7 @@ fn write_other(out: &mut Vec<u8>, ty: &Type, &value: &Value<'_>) {
         Value::Float64(float) if float.is_finite() => {
             out.raw(zmij::Buffer::new().format_finite(float));
         }
+        // Only the text of a JSON column reaches this arm, and it needs no quoting.
         Value::Text(json) => out.raw(json),
         Value::Bytes(bytes) => out.base64(bytes),
         Value::List(list) => write_list(out, ty, list, write_value),

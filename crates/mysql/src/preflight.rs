@@ -1,5 +1,4 @@
-//! Read-only checks of the server. They report everything that would stop the pipeline, each with
-//! the statement that fixes it.
+//! Read-only checks of the server. They report errors and warnings, with a fix where there is one.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -42,15 +41,15 @@ pub fn preflight(settings: &Settings, stop: &Stop) -> Result<Preflight> {
     }
     let denied = grants.check_tables(control, settings, &tables)?;
     // The catalog hides tables that the user may not read, so they would be misreported as missing.
-    if denied.is_empty() {
+    if !denied.iter().any(Diagnostic::is_error) {
         let severity =
             if settings.missing_table_is_error { Severity::Error } else { Severity::Warning };
         diagnostics.extend(
             unmatched(settings, &all).map(|diagnostic| Diagnostic { severity, ..diagnostic }),
         );
     }
-    let unknown = tables.iter().filter_map(|table| table.kinds().err());
-    diagnostics.extend(denied.into_iter().chain(unknown).map(Diagnostic::survivable));
+    let uncapturable = tables.iter().filter_map(|table| table.kinds().err());
+    diagnostics.extend(denied.into_iter().chain(uncapturable).map(Diagnostic::survivable));
     if tables.is_empty() {
         let warning = Diagnostic::warning("no table is captured yet");
         diagnostics.push(match control.value("SELECT @@lower_case_table_names")? {
@@ -106,6 +105,7 @@ pub fn variables(control: &mut Connection) -> Result<Vec<Diagnostic>> {
         format!("add `{option}` under [mysqld] in the server's option file, and restart it")
     };
     let mut diagnostics = Vec::new();
+    // A variable that the server lacks passes, such as `gtid_mode` on MariaDB.
     let mut require = |name: &str, wanted: &str, fix: String| {
         if let Some(found) = value(name)
             && !found.eq_ignore_ascii_case(wanted.trim_matches('\''))
@@ -255,6 +255,7 @@ impl Grants {
         }
         let mut reader = Connection::open(url, control.stop())?;
         let end = server::executed(control)?;
+        // A reader with server id 0 is not a replica, and stops at the log's end.
         if binlog::request(&mut reader, &end, 0)?.is_err_and(|error| error.is_access_denied()) {
             diagnostics.push(self.lacks("read the binary log", "REPLICATION SLAVE ON *.*"));
         }
@@ -267,6 +268,7 @@ impl Grants {
         settings: &Settings,
         tables: &[TableDefinition],
     ) -> Result<Vec<Diagnostic>> {
+        // A wildcard is probed with a made-up name, which is denied unless a grant covers them all.
         let mut is_denied = |schema: &str, table: &str| {
             let probe = format!(
                 "SELECT * FROM {} LIMIT 0",

@@ -151,6 +151,11 @@ fn a_translated_connector_sends_neither_less_nor_more_than_the_original() {
         json!({"table.include.list": r"public\.t[0-9]+"}),
         json!({"table.include.list": r".*\.orders", "schema.include.list": "sales"}),
         json!({"table.exclude.list": "public.secrets"}),
+        json!({
+            "key.converter": "JsonConverter",
+            "value.converter": "JsonConverter",
+            "value.converter.schemas.enable": false,
+        }),
         json!({"message.key.columns": r"public\.user.*:tenant;public.users:id"}),
         json!({"transforms": "f", "transforms.f.type": "io.debezium.transforms.Filter"}),
         json!({"snapshot.select.statement.overrides": "public.orders"}),

@@ -12,29 +12,29 @@ use waybill_function::{Launch, Role as FunctionRole, Settings};
 use self::environment::{Variables, expand};
 use crate::context::{Context, FunctionOverride, Overrides};
 use crate::encoding;
-use crate::key::{Defaulted, Key, KeySet, Shape, ValueType, key, keys};
+use crate::key::{Defaulted, Key, Shape, ValueType, key, keys};
 use crate::raw_graph::{Part, RawGraph, Role};
 use crate::reader::{Reader, Section};
 use crate::types::{FilePath, Forms, Integer, List, Object, OpenObject, STRING, TimeSpan};
 use crate::yaml::{Node, Yaml};
 
 /// The value of `function`.
-pub const COMMAND_OR_SETTINGS: Forms = Forms(|| command_or(&KEYS));
+pub const COMMAND_OR_SETTINGS: Forms = Forms(|| command_or(Object(&KEYS)));
 
 keys! {
     pub KINDS: "Kinds of function", "user-functions.md";
     /// A program that speaks Numaflow's protocol: its settings, or only its command.
     FUNCTION: Key<Node> = key("function", &COMMAND_OR_SETTINGS);
     /// Numaflow's name for `function`. Keys that only Kubernetes uses are ignored.
-    CONTAINER: Key<Section> = key("container", &OpenObject(&KEYS));
+    CONTAINER: Key<Node> = key("container", &Forms(|| command_or(OpenObject(&KEYS))));
 }
 
 keys! {
     pub SINK_KINDS: "Kinds of sink function", "user-functions.md";
     /// A program that speaks Numaflow's protocol: its settings, or only its command.
-    SINK_FUNCTION: Key<Node> = key("function", &Forms(|| command_or(&SINK_KEYS)));
+    SINK_FUNCTION: Key<Node> = key("function", &Forms(|| command_or(Object(&SINK_KEYS))));
     /// Numaflow's name for `function`. Keys that only Kubernetes uses are ignored.
-    SINK_CONTAINER: Key<Section> = key("container", &OpenObject(&SINK_KEYS));
+    SINK_CONTAINER: Key<Node> = key("container", &Forms(|| command_or(OpenObject(&SINK_KEYS))));
 }
 
 keys! {
@@ -60,8 +60,8 @@ keys! {
     IMAGE: Key<String> = key("image", &STRING);
 }
 
-fn command_or(keys: &'static KeySet) -> Vec<Shape> {
-    vec![List(&STRING).shape(), Object(keys).shape()]
+fn command_or(settings: impl ValueType) -> Vec<Shape> {
+    vec![List(&STRING).shape(), settings.shape()]
 }
 
 pub fn read(

@@ -30,6 +30,12 @@ impl Settings {
         convert(self.0.get(key)?.trim()).inspect(|_| _ = self.take(key))
     }
 
+    /// Takes the setting if it has this value, with which Debezium behaves as waybill does.
+    fn accept_if(&mut self, key: &str, value: &str) {
+        self.choose(key, &[(value, "")]);
+    }
+
+    /// Translates a setting whose value is one of some words.
     fn choose(&mut self, key: &str, choices: &[(&str, &'static str)]) -> Option<&'static str> {
         self.convert(key, |value| {
             choices
@@ -65,6 +71,12 @@ pub fn from_debezium(file: &SourceFile, options: &Options) -> Result<String, Dia
     };
     let own_name =
         settings.take("name").or(json["name"].as_str().map(String::from)).unwrap_or_default();
+    // A connector's own JSON converter writes schemas unless it is told not to.
+    for converter in ["key.converter", "value.converter"] {
+        if settings.0.get(converter).is_some_and(|class| class.trim().ends_with("JsonConverter")) {
+            settings.0.entry(format!("{converter}.schemas.enable")).or_insert("true".into());
+        }
+    }
     // waybill writes keys in the format of values, so a key converter's setting is translated if
     // the value converter has the same.
     let given = settings.0.clone();
@@ -84,8 +96,12 @@ pub fn from_debezium(file: &SourceFile, options: &Options) -> Result<String, Dia
     }));
     let mut text = String::new();
     if !names.is_empty() {
-        tracing::warn!("these settings have no equal, as they are set: {}", names.join(", "));
-        text += "# These settings of the connector have no equal, as they are set:\n";
+        tracing::warn!(
+            "waybill has no equivalent for these settings or their values: {}",
+            names.join(", ")
+        );
+        text +=
+            "# waybill has no equivalent for these settings of the connector or their values:\n";
         text.extend(names.iter().map(|name| format!("#   {name}\n")));
         // `TODO` is an unknown key, so the file cannot run until the user has read the list.
         text += "TODO: without those settings this may send what the connector withheld, or \
@@ -102,12 +118,14 @@ pub fn from_debezium(file: &SourceFile, options: &Options) -> Result<String, Dia
 /// The `url` line. `options` pairs a setting of the connector with its parameter in the URL.
 fn url(settings: &mut Settings, scheme: &str, options: &[(&str, &str)]) -> String {
     const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.');
+    const ESCAPED_IN_QUERY: &AsciiSet = &ESCAPED.remove(b'/');
     let [user, database] = ["database.user", "database.dbname"].map(|key| {
         utf8_percent_encode(&settings.take(key).unwrap_or_default(), ESCAPED).to_string()
     });
     let [host, port] = ["database.hostname", "database.port"].map(|key| settings.take(key));
     let options = options.iter().filter_map(|(key, name)| {
-        Some(format!("{name}={}", settings.take(&format!("database.{key}"))?))
+        let value = settings.take(&format!("database.{key}"))?;
+        Some(format!("{name}={}", utf8_percent_encode(&value, ESCAPED_IN_QUERY)))
     });
     let url = format!(
         "{scheme}://{user}@{}{}/{database}?{}",
@@ -144,7 +162,7 @@ fn postgres(settings: &mut Settings) -> Vec<String> {
 }
 
 fn mysql(settings: &mut Settings) -> Vec<String> {
-    settings.choose("include.schema.changes", &[("false", "")]);
+    settings.accept_if("include.schema.changes", "false");
     let mut lines = vec![
         "mysql:".into(),
         "# The password is taken from MYSQL_PWD.".into(),
@@ -170,8 +188,13 @@ fn selection(settings: &mut Settings, schemas_key: &str) -> Vec<String> {
             |table: &String| schemas.iter().any(|schema| table.starts_with(&format!("{schema}.")));
         if tables.as_ref()?.iter().all(is_within) { Some(()) } else { None }
     };
+    // The list of schemas is redundant if it leaves out none of the tables.
     settings.convert(schemas_key, is_within_schemas);
-    let mut lines = Vec::from_iter(tables.map(|tables| format!("tables: {}", list(&tables))));
+    let mut lines = Vec::new();
+    if let Some(tables) = tables {
+        lines.push("# Debezium ignores letter case here, and waybill does not.".into());
+        lines.push(format!("tables: {}", list(&tables)));
+    }
     let modes = [
         ("initial", "initial"),
         ("never", "never"),
@@ -231,8 +254,8 @@ fn sink(settings: &mut Settings, options: &Options) -> Vec<String> {
             .choose("skipped.operations", &[("none", "record"), ("t", "log")])
             .map(|mode| format!("truncate: {mode}")),
     );
-    settings.choose("tombstones.on.delete", &[("true", "")]);
-    let given = settings.0.clone();
+    settings.accept_if("tombstones.on.delete", "true");
+    let before_tables = settings.0.clone();
     let mut tables = BTreeMap::<String, BTreeMap<&str, Vec<String>>>::new();
     let columns = |text: &str| {
         patterns(text)?
@@ -268,7 +291,8 @@ fn sink(settings: &mut Settings, options: &Options) -> Vec<String> {
     // Debezium joins the keys of every rule that matches a table, and waybill takes one entry's.
     let keyed = Vec::from_iter(tables.iter().filter(|(_, lists)| lists.contains_key("key")));
     if keyed.len() > 1 && keyed.iter().any(|(table, _)| table.contains('*')) {
-        settings.0 = given;
+        // Both settings stay untranslated, so that the TODO lists them.
+        settings.0 = before_tables;
         tables.clear();
     }
     if !tables.is_empty() {
@@ -307,7 +331,8 @@ fn alternatives(expression: &str) -> Vec<String> {
     }
 }
 
-/// Translates a list of regular expressions into patterns with `*`. None if one needs more.
+/// Translates a list of regular expressions into patterns with `*`. None if one uses any syntax
+/// beyond `.*`, `\.`, anchors and one `(a|b)`.
 fn patterns(expressions: &str) -> Option<Vec<String>> {
     let pattern = |expression: String| {
         let pattern = expression

@@ -138,10 +138,9 @@ fn selection(reader: &mut Reader<'_>, section: &Section) -> Option<Selection> {
     }
     let topics = topics(reader, section, conflict_with(TOPICS.name()))?;
     let partitions = reader.get(section, PARTITIONS);
-    for list in [TOPICS.name(), NUMAFLOW_TOPIC.name(), PARTITIONS.name()] {
-        if let Some(list) = section.get(list)
-            && Reader::items(list).is_empty()
-        {
+    let lists = [section.get(TOPICS).or(section.get(NUMAFLOW_TOPIC)), section.get(PARTITIONS)];
+    for list in lists.into_iter().flatten() {
+        if Reader::items(list).is_empty() {
             reader.report(list.error("this list is empty, so nothing would be read"));
         }
     }
@@ -207,10 +206,12 @@ fn start(reader: &mut Reader<'_>, section: &Section, selection: &Selection) -> O
         return TIME_MILLIS.read(reader, &node).map(Start::TimeMillis);
     }
     let offsets = OFFSET_LIST.read(reader, &node)?;
+    // The lists are compared as written, since their wrong items have been left out.
+    let has_one_for_each = section
+        .get(PARTITIONS)
+        .is_some_and(|list| Reader::items(list).len() == Reader::items(&node).len());
     match selection {
-        Selection::Partitions(topics, partitions)
-            if topics.len() == 1 && partitions.len() == Reader::items(&node).len() =>
-        {
+        Selection::Partitions(topics, partitions) if topics.len() == 1 && has_one_for_each => {
             Some(Start::Offsets(partitions.iter().copied().zip(offsets).collect()))
         }
         _ => {

@@ -1,8 +1,10 @@
 //! From a raw graph to a pipeline: reading each part's settings, checking that the parts go
-//! together, and deciding where row changes become messages.
+//! together, and deciding where row changes become messages. A part is one source, script,
+//! function or sink.
 //!
 //! Rows are encoded at the first part after the source, since a function sees only bytes and a
-//! script only rows. The settings for that are those of the sink that the rows are bound for.
+//! script only rows. The settings for that are those of the first Kafka sink that the part
+//! leads to, or else of its first sink.
 
 mod build;
 mod checks;

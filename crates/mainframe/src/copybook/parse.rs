@@ -28,8 +28,9 @@ impl Copybook {
             };
             Some(Attempt { copybook, diagnostics: found, ends_in_period: words.ends_in_period })
         };
-        // Prefer a successful parse, and among failures the one with the fewest diagnostics.
-        // With no final period, the fixed format may have cut a clause off at column 72.
+        // Best first: parses and ends in a period; parses; fewest errors. With no final period, the
+        // fixed format may have cut a clause off at column 72. A tie goes to the fixed format.
+        // Any text can be read as free format, so there is always an attempt.
         let attempts = [read(Format::Fixed), read(Format::Free)].into_iter().flatten();
         let best = attempts.min_by_key(|attempt| match attempt.copybook {
             Some(_) => usize::from(!attempt.ends_in_period),

@@ -10,7 +10,8 @@ use waybill_engine::{Counter, OnReject, Target};
 pub struct Diagram {
     nodes: Vec<Node>,
     pub(super) edges: Vec<[usize; 2]>,
-    /// The number of records that each node has seen.
+    /// The records that entered each vertex, and the messages that each output wrote, committed or
+    /// not. Empty until [`Diagram::with_counters`].
     counters: Vec<Arc<Counter>>,
 }
 
@@ -36,6 +37,7 @@ impl Diagram {
                 _ if has_script => "script",
                 Work::Source(source) => source.kind(),
                 Work::Function(_) => "function",
+                // The vertex only encodes rows, ahead of a sink that has a fallback.
                 Work::Nothing => "format",
             };
             edges.extend(vertex.edges.iter().map(|&(_, to)| [nodes.len(), index_of(to)]));

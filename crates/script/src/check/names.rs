@@ -167,7 +167,8 @@ impl Checker<'_> {
             .any(|(index, _)| !self.descriptions[*index].find(&[], &name.value).is_empty())
     }
 
-    /// Resolves a field reference. `None` if an error has been reported.
+    /// Resolves a field reference. Returns `None` after reporting an error. A column that a known
+    /// table lacks gives [`Found::Missing`], and is reported only when the pipeline starts.
     pub(super) fn field(&mut self, side: Side, reference: &Reference) -> Option<Found> {
         let descriptions = self.descriptions;
         let name = &reference.name;
@@ -212,12 +213,12 @@ impl Checker<'_> {
             (None, _) => {}
         }
 
-        let is_group = |group: &&Name| {
+        let names_a_field = |group: &&Name| {
             in_scope().any(|description| !description.find(&[], &group.value).is_empty())
         };
         if in_scope().any(|description| matches!(description.shape, Shape::Invalid)) {
             return None;
-        } else if let Some(unknown) = groups.first().filter(|group| !is_group(group)) {
+        } else if let Some(unknown) = groups.first().filter(|group| !names_a_field(group)) {
             self.report_unknown_qualifier(side, unknown, &scope);
             return None;
         } else if in_scope().any(|description| matches!(description.shape, Shape::Table(None)))

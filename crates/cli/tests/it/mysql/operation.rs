@@ -247,7 +247,7 @@ fn init_starts_from_a_url_or_a_connector() {
     }});
     shop.write("connector.json", connector.to_string());
     let text = shop.run(&["init", "connector.json"]).succeeded().stdout;
-    assert!(!text.contains("hush") && !text.contains("no equal"), "{text}");
+    assert!(!text.contains("hush") && !text.contains("TODO"), "{text}");
     shop.write("pipeline.yaml", text);
     let shown = shop.waybill("run", &["--dry-run", "--until-caught-up"]).succeeded().stdout;
     assert!(
