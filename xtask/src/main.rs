@@ -117,7 +117,7 @@ fn main() -> Result<()> {
             .env("WAYBILL_TORTURE_FAULTS", faults.to_string())
             .env("WAYBILL_TORTURE_SEED", seed.to_string())),
         Task::Audit { database } => run(Command::new(install::cargo_audit()?)
-            .args(["audit", "--no-fetch", "--no-yanked", "--db"])
+            .args(["audit", "--no-fetch", "--db"])
             .arg(std::path::absolute(database)?)),
         Task::Soak => {
             cargo(&["build", "--locked", "--release"])?;
