@@ -56,7 +56,10 @@ fn in_java(topics: &[String]) -> Vec<String> {
 }
 
 fn delivered(schema: &str, sink: &str) -> Shop {
-    let shop = Shop::new(schema);
+    let shop = Shop::new("");
+    // A negative scale needs PostgreSQL 15.
+    let rounded = if shop.version() < 15 { "numeric(4,0)" } else { "numeric(2,-2)" };
+    shop.sql(&schema.replace("numeric(2,-2)", rounded));
     shop.configure("", sink);
     shop.catch_up();
     shop
