@@ -108,6 +108,18 @@ impl KafkaSink {
             .map_err(|error| checkpoint.add_context(error))
     }
 
+    /// Whether a request of `waybill snapshot` is stored that the pipeline has yet to take up. It
+    /// does not fence a running pipeline.
+    pub fn has_snapshot_requests(&self, stop: &Stop) -> Result<bool> {
+        if self.read_checkpoint(stop)?.is_none() {
+            return Ok(false);
+        }
+        let checkpoint = CheckpointTopic::of(&self.settings);
+        let entries =
+            checkpoint.state_entries(stop).map_err(|error| checkpoint.add_context(error))?;
+        Ok(!entries.with_prefix(SNAPSHOT_REQUEST_PREFIX).is_empty())
+    }
+
     /// Commits one state entry. This fences a running pipeline, which recovers if it holds a lease,
     /// and finds the entry as it does so.
     pub fn write_state_entry(&self, name: String, value: Vec<u8>, stop: &Stop) -> Result<()> {

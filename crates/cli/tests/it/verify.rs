@@ -1,6 +1,6 @@
 //! `verify`, and `snapshot` to repair what it finds.
 
-use crate::harness::{Shop, Writer, assert_lines, bank, until};
+use crate::harness::{MARIADB, Shop, Writer, assert_lines, bank, until};
 
 /// Plants a missing, a different and an extra row in the topic, and asserts that `verify` finds
 /// them. The table `t` must have the columns `id` and `pad`.
@@ -111,4 +111,16 @@ fn a_snapshot_request_is_refused_without_the_select_grant() {
     run();
     shop.waybill("snapshot", &["t", "--set", &url]).exited(1, &["GRANT SELECT"]);
     run();
+}
+
+/// On MySQL an idle pipeline's checkpoint is at the log's end, so only the request shows that the
+/// pipeline has work left.
+#[test]
+fn verify_waits_for_a_requested_snapshot() {
+    let shop =
+        Shop::on_mysql(&MARIADB, "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)");
+    shop.configure("", "");
+    shop.catch_up();
+    shop.waybill("snapshot", &["t"]).succeeded();
+    shop.waybill("verify", &[]).exited(0, &["the pipeline is not running"]);
 }

@@ -19,7 +19,7 @@ use waybill_core::{
 };
 use waybill_format::avro::AvroToJson;
 use waybill_format::{EncodingConfig, RecordEncoder};
-use waybill_kafka::Tail;
+use waybill_kafka::{KafkaSink, Tail};
 use waybill_schema_registry::InMemoryRegistry;
 
 use self::comparison::{Comparison, Seen};
@@ -148,12 +148,16 @@ impl Verifier<'_> {
     }
 
     fn wait_until_caught_up(&self) -> Result<()> {
-        let Endpoints { source, database, .. } = &self.endpoints;
+        let Endpoints { source, database, kafka } = &self.endpoints;
+        let sink = KafkaSink::new(kafka.clone());
         let is_reached = database.catch_up_target(self.stop)?;
         let mut polls_without_lease = 0;
+        let mut has_requests = true;
         for poll in 0_u64.. {
+            // One commit moves a request into the checkpoint, so the requests are read first.
+            has_requests = has_requests && sink.has_snapshot_requests(self.stop)?;
             let stored = checkpoint::read(self.pipeline, *source, self.stop)?;
-            if stored.is_some_and(|stored| is_reached(&stored.position)) {
+            if !has_requests && stored.is_some_and(|stored| is_reached(&stored.position)) {
                 break;
             }
             let is_running = database.status(None, self.stop)?.is_running;
