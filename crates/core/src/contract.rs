@@ -203,6 +203,12 @@ pub trait Sink: Send {
     /// none may be visible before `commit`.
     fn send(&mut self, messages: &mut dyn Iterator<Item = MessageRef<'_>>) -> Result<()>;
 
+    /// Waits until the messages sent so far are written, and leaves the transaction open for more.
+    /// It is sometimes called shortly before `commit`, to make the commit quicker.
+    fn flush(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Commits the messages and `commit` together, or neither. It is called between source
     /// transactions, unless one is being split, and also when no message was sent.
     ///

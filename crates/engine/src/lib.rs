@@ -20,6 +20,7 @@
 mod checkpoint;
 mod chunk;
 mod condition;
+mod early_flush;
 mod graph;
 mod health;
 mod merge;

@@ -10,6 +10,7 @@ use waybill_core::{
 use crate::Metrics;
 use crate::checkpoint::{Checkpoint, Split};
 use crate::chunk::{Chunk, SpillFile};
+use crate::early_flush::{EarlyFlush, Flushed};
 use crate::metrics::Counts;
 use crate::queue::{Popped, Queue};
 
@@ -64,12 +65,14 @@ struct OpenTransaction {
     position: Arc<dyn Position>,
     counts: Counts,
     backlog: bool,
+    flushed: Option<Flushed>,
 }
 
 impl Writer<'_> {
     pub fn run(mut self, queue: &Queue) -> Result<Outcome> {
         let mut open: Option<OpenTransaction> = None;
         let messages_at_start = self.metrics.messages.get();
+        let mut early_flush = EarlyFlush::default();
         loop {
             let wait = match &open {
                 None => HEARTBEAT,
@@ -86,18 +89,21 @@ impl Writer<'_> {
                 Popped::Chunk(Chunk { spill: None, messages, position, mut counts, backlog }) => {
                     self.send(&messages, false)?;
                     let since = open.as_ref().map_or_else(Instant::now, |open| open.since);
+                    let flushed = open.as_ref().and_then(|open| open.flushed);
                     if let Some(earlier) = open {
                         counts += earlier.counts;
                     }
                     let is_due = (counts.messages > 0 && failpoint::on_records_sent())
                         || since.elapsed() >= MAX_OPEN;
-                    open = Some(OpenTransaction { since, position, counts, backlog });
+                    open = Some(OpenTransaction { since, position, counts, backlog, flushed });
                     if is_due {
                         self.commit_open(open.take())?;
                     }
                 }
-                Popped::Empty if open.is_some() => self.commit_open(open.take())?,
-                Popped::Empty => self.commit_in_place(self.split(), Counts::default())?,
+                Popped::Empty => match open.take() {
+                    Some(idle) => open = self.flush_or_commit(idle, &mut early_flush)?,
+                    None => self.commit_in_place(self.split(), Counts::default())?,
+                },
                 Popped::Closed => {
                     self.commit_open(open)?;
                     // Consumers see a commit shortly after it succeeds, and at the latest when the
@@ -110,6 +116,27 @@ impl Writer<'_> {
                 }
             }
         }
+    }
+
+    /// Commits `open`, or else flushes it early and returns it still open.
+    fn flush_or_commit(
+        &mut self,
+        open: OpenTransaction,
+        early_flush: &mut EarlyFlush,
+    ) -> Result<Option<OpenTransaction>> {
+        let start = Instant::now();
+        let flushed = open.flushed;
+        let messages = open.counts.messages;
+        if flushed.is_none() && !open.backlog && messages > 0 && early_flush.is_due() {
+            self.sink.flush()?;
+            let flushed = Some(Flushed { took: start.elapsed(), messages });
+            return Ok(Some(OpenTransaction { flushed, ..open }));
+        }
+        self.commit_open(Some(open))?;
+        if let Some(flushed) = flushed {
+            early_flush.judge(flushed, messages, start.elapsed());
+        }
+        Ok(None)
     }
 
     /// Sends one source transaction in a commit of its own, so that a timeout aborts no other.

@@ -196,6 +196,17 @@ impl Producer {
         }
     }
 
+    /// Flushes ahead of a commit, and leaves the transaction open.
+    ///
+    /// A partition's first record in a transaction is slow, because the brokers add the partition
+    /// to the transaction and then verify that. An empty state entry pays that cost early for the
+    /// checkpoint's partition too.
+    pub fn flush_early(&mut self, topic: &CheckpointTopic<'_>) -> Result<()> {
+        self.produce(&MessageRef::plain(&topic.name, topic.state_key("open").as_bytes(), b""))?;
+        self.checkpoint_end += 1;
+        self.flush()
+    }
+
     fn flush(&self) -> Result<()> {
         while !self.raw.flush(100) {
             self.check_health()?;

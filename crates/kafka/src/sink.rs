@@ -257,6 +257,12 @@ impl Sink for KafkaSink {
         producer.send(messages).map_err(|error| producer.retry_if_timed_out(error))
     }
 
+    fn flush(&mut self) -> Result<()> {
+        let producer = &mut self.session.as_mut().ok_or_else(closed)?.producer;
+        let flushed = producer.flush_early(&CheckpointTopic::of(&self.settings));
+        flushed.map_err(|error| producer.retry_if_timed_out(error))
+    }
+
     fn commit(&mut self, commit: &Commit) -> Result<()> {
         let Session { producer, topics, state_entries, formats } =
             self.session.as_mut().ok_or_else(closed)?;

@@ -92,6 +92,10 @@ impl Sink for Sinks {
         if text.is_empty() { Ok(()) } else { (self.print)(&text) }
     }
 
+    fn flush(&mut self) -> Result<()> {
+        self.kafka.as_mut().map_or(Ok(()), Sink::flush)
+    }
+
     fn commit(&mut self, commit: &Commit) -> Result<()> {
         self.kafka.as_mut().map_or(Ok(()), |kafka| kafka.commit(commit))
     }
