@@ -30,3 +30,7 @@ groups:
       # waybill cannot make a topic equal its table. `waybill status` gives the cause and the fix.
       - alert: WaybillTableDrifted
         expr: max by (pipeline, table) (waybill_table_state{state="drifted"}) == 1
+      # A table that the pipeline selects sends nothing. `waybill check --connect` gives the fix.
+      - alert: WaybillTableNotCaptured
+        expr: max by (pipeline) (waybill_uncaptured_tables) > 0
+        for: 5m

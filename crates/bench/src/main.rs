@@ -97,7 +97,9 @@ fn main() -> Result<()> {
         versions += &format!("{}; ", bench.server.version()?);
         bench.tools.push(bench.waybill(Encoding::Debezium));
         if !arguments.alone && workloads.iter().any(|&workload| workload < Workload::Scale) {
-            bench.tools.push(Box::new(Debezium(Connect::start(&kafka.brokers, source)?)));
+            let exactly_once = "exactly.once.source.support=enabled";
+            let connect = Connect::start(&kafka.brokers, &[source], exactly_once)?;
+            bench.tools.push(Box::new(Debezium(connect)));
         }
         if let Some(program) = &arguments.beside {
             bench.tools.push(Box::new(Waybill::new(program, Encoding::OtherBuild)));

@@ -13,7 +13,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    adopt, check, control, init, repair, reset, run, snapshot, sql, status, tail, verify,
+    adopt, check, control, dead_letters, init, repair, reset, run, snapshot, sql, status, tail,
+    verify,
 };
 
 #[global_allocator]
@@ -35,7 +36,7 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Print a first pipeline, from a database's URL or a Debezium connector's JSON
+    /// Print a first pipeline, from a database's URL or a Debezium connector's file
     Init(init::Arguments),
     /// Run a pipeline until SIGINT or SIGTERM
     Run(run::Arguments),
@@ -51,8 +52,10 @@ enum Command {
     Repair(repair::Arguments),
     /// Have a pipeline send one table again
     Snapshot(snapshot::Arguments),
-    /// Write the first checkpoint from a slot that another reader has left
-    Adopt(commands::FileArguments),
+    /// Write the first checkpoint from where a Debezium connector or another reader stopped
+    Adopt(adopt::Arguments),
+    /// List a pipeline's dead letters, or send them again
+    DeadLetters(dead_letters::Arguments),
     /// Change what a running Kafka source reads
     Control(control::Arguments),
     /// Drop a pipeline's checkpoint, and any slot and publications, so that it starts over
@@ -89,6 +92,7 @@ fn main() -> ExitCode {
         Command::Repair(arguments) => repair::repair(&arguments),
         Command::Snapshot(arguments) => snapshot::snapshot(&arguments),
         Command::Adopt(arguments) => adopt::adopt(&arguments),
+        Command::DeadLetters(arguments) => dead_letters::dead_letters(&arguments),
         Command::Schema => {
             terminal::print(format!("{:#}\n", waybill_config::json_schema()).as_bytes())
                 .map_err(Into::into)

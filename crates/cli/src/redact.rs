@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-const SECRET_WORDS: [&str; 8] =
-    ["passw", "pasw", "pwd", "secret", "token", "jaas", "key.pem", "oauthbearer.config"];
+const SECRET_WORDS: [&str; 9] =
+    ["salt", "passw", "pasw", "pwd", "secret", "token", "jaas", "key.pem", "oauthbearer.config"];
 
 /// Stars out, byte for byte, whatever on the line could be a password.
 pub fn without_secrets(line: &str, before: &str) -> String {

@@ -6,23 +6,18 @@ use jiff::tz::TimeZone;
 use waybill_core::properties::Property;
 use waybill_core::{Diagnostic, Located, TablePattern};
 use waybill_format::{
-    DebeziumOptions, Decimals, EncodingConfig, Format, Kcop, Naming, OnTruncate, TableSettings,
-    check_topic_name,
+    DebeziumOptions, EncodingConfig, Format, Kcop, Naming, OnTruncate, TableSettings,
+    check_topic_name, route,
 };
 
 use crate::key::{Defaulted, Key, Shape, ValueType, key, keys};
 use crate::reader::{Reader, Section};
-use crate::registry;
 use crate::types::{
     self, Boolean, COLUMN, Choice, Entries, List, Map, Object, Parsed, Properties, TEXT,
 };
 use crate::yaml::Node;
+use crate::{debezium, registry, routes, table_rules};
 
-const DECIMAL_MODES: Choice<Decimals> = Choice(&[
-    ("precise", Decimals::Precise),
-    ("string", Decimals::String),
-    ("double", Decimals::Double),
-]);
 const TRUNCATE_MODES: Choice<OnTruncate> = Choice(&[
     ("repair", OnTruncate::Repair),
     ("log", OnTruncate::Log),
@@ -31,17 +26,16 @@ const TRUNCATE_MODES: Choice<OnTruncate> = Choice(&[
 ]);
 
 keys! {
-    pub KEYS: "Every sink", "pipeline.md";
+    pub KEYS: "Every sink", "pipeline.md", and debezium::KEYS;
     /// The format of a row's key and value. The names of IBM CDC's KCOP classes work too.
     pub FORMAT: Defaulted<MakeFormat> = key("format", &FormatName).default("json");
     /// The registry that holds the schemas of an Avro format.
     pub SCHEMA_REGISTRY: Key<Node> = key("schema_registry", &registry::URL_OR_SETTINGS);
-    /// Whether `format: debezium` puts Kafka Connect's schema beside each key and value.
-    SCHEMAS: Defaulted<bool> = key("schemas", &Boolean).default("false");
-    /// How Debezium's formats write decimals, as its `decimal.handling.mode` does.
-    DECIMALS: Defaulted<Decimals> = key("decimals", &DECIMAL_MODES).default("precise");
-    /// One topic for everything. Messages that name no topic of their own need it.
-    pub TOPIC: Key<String> = key("topic", &types::TOPIC);
+    /// One topic for everything, or a template such as `"acme.{table}"` for each table's. Messages
+    /// that name no topic of their own need a topic.
+    pub TOPIC: Key<String> = key("topic", &routes::TOPIC_OR_TEMPLATE);
+    /// Regular expressions that rename the tables' topics. Each takes the result of the one before.
+    ROUTES: Key<Vec<Section>> = key("routes", &List(&Object(&routes::KEYS)));
     /// A table's topic is `<prefix>.<schema>.<table>`; in MySQL the schema is the database. The
     /// default is the pipeline's name.
     TOPIC_PREFIX: Key<String> = key("topic_prefix", &types::TOPIC);
@@ -53,9 +47,10 @@ keys! {
     SOURCE_ID: Key<Located<String>> = key("source_id", &TEXT);
     /// IBM CDC's header and topic properties: a `.properties` file, or a map.
     KCOP: Key<Vec<Property>> = key("kcop", &Properties);
-    /// Settings by table name or pattern. Every `exclude` that matches a table applies, and the
-    /// most specific `mirror`. The other settings come from the entry that names the table, or else
-    /// from the first pattern that matches. An entry that can never apply is an error.
+    /// Settings by table name or pattern. Every `exclude` and every rule that matches a table
+    /// applies, and the most specific `mirror`. The other settings come from the entry that names
+    /// the table, or else from the first pattern that matches. An entry that can never apply is an
+    /// error.
     pub TABLES: Key<Entries<Section>> = key("tables", &Map(&Object(&TABLE_KEYS)));
     /// Whether records get the headers that identify their source transaction.
     pub TRANSACTION_HEADERS: Defaulted<bool> = key("transaction_headers", &Boolean).default("true");
@@ -74,12 +69,14 @@ keys! {
 type Columns = Vec<Located<String>>;
 
 keys! {
-    TABLE_KEYS: "Table settings", "pipeline.md";
-    /// The table's own topic.
-    TABLE_TOPIC: Key<String> = key("topic", &types::TOPIC);
+    TABLE_KEYS: "Table settings", "pipeline.md", and table_rules::KEYS;
+    /// The table's own topic, or a template.
+    TABLE_TOPIC: Key<String> = key("topic", &routes::TOPIC_OR_TEMPLATE);
     /// The columns of the record's key, in place of the table's own key. The log must hold their
     /// old values, and no two rows may share them at any moment.
     KEY: Key<Columns> = key("key", &List(&COLUMN));
+    /// Whether the key is the value of its one column, such as `7`, and not an object.
+    BARE_KEY: Defaulted<bool> = key("bare_key", &Boolean).default("false");
     /// Columns that are also sent as headers.
     HEADERS: Key<Columns> = key("headers", &List(&COLUMN));
     /// Columns that are left out of the value. Write `?` after one that a table may lack:
@@ -94,16 +91,14 @@ keys! {
     TABLE_MIRROR: Key<bool> = key("mirror", &Boolean);
 }
 
-/// Makes a format from `schemas` and `decimals`, which only Debezium's formats use.
+/// Makes a format from the options that only Debezium's formats use.
 pub type MakeFormat = fn(DebeziumOptions) -> Format;
 
 const FORMATS: [(&str, MakeFormat); 7] = [
     ("json", |_| Format::Json),
     ("debezium", Format::Debezium),
     ("avro", |_| Format::Avro),
-    ("debezium-avro", |options| {
-        Format::DebeziumAvro(DebeziumOptions { schemas: false, ..options })
-    }),
+    ("debezium-avro", |options| Format::DebeziumAvro(debezium::for_avro(options))),
     ("avro-audit", |_| Format::AvroAudit),
     ("avro-audit-rows", |_| Format::AvroAuditRows),
     ("json-audit", |_| Format::JsonAudit),
@@ -154,7 +149,13 @@ pub fn read(
     let mut config = EncodingConfig { is_scripted, ..EncodingConfig::new(pipeline) };
     config.format = format(reader, section);
     read_naming(reader, section, &mut config);
-    config.topic = reader.get(section, TOPIC);
+    debezium::read_own_topics(reader, section, &mut config);
+    match reader.get(section, TOPIC) {
+        Some(template) if route::is_template(&template) => config.topic_template = Some(template),
+        topic => config.topic = topic,
+    }
+    let routes = reader.get(section, ROUTES).unwrap_or_default();
+    config.routes = routes.iter().filter_map(|route| routes::read(reader, route)).collect();
     let kcop = reader.get(section, KCOP).unwrap_or_default();
     config.kcop = Kcop::from_properties(&kcop, reader.diagnostics);
     for (name, settings) in reader.get(section, TABLES).unwrap_or_default() {
@@ -185,7 +186,7 @@ pub fn require_schemas(reader: &mut Reader<'_>, section: &Section, config: &Enco
 }
 
 /// Refuses an entry of `tables` whose every table is taken by an earlier entry. Only one entry
-/// gives a table its settings, apart from `exclude` and `mirror`.
+/// gives a table its settings, apart from `exclude`, `mirror` and the rules.
 fn refuse_shadowed(reader: &mut Reader<'_>, entries: &[TableSettings]) {
     let entries = Vec::from_iter(entries.iter().filter(|entry| entry.has_more_than_exclude()));
     for (index, TableSettings { table: pattern, .. }) in entries.iter().enumerate() {
@@ -211,9 +212,18 @@ fn leave_to_script(reader: &mut Reader<'_>, section: &Section, config: &mut Enco
             "`{key}` has no effect on a script's messages: its targets decide"
         ))
     });
+    let keys = [ROUTES.name(), debezium::HEARTBEAT.name(), debezium::TRANSACTION_TOPIC.name()];
+    reader.refuse(section, &keys, |key| {
+        Diagnostic::error(format!("`{key}` cannot be used with a script"))
+    });
     config.format = Format::Json;
     for settings in &config.tables {
-        if settings.topic.is_some() || settings.key.is_some() || !settings.exclude.is_empty() {
+        if settings.topic.is_some()
+            || settings.key.is_some()
+            || settings.has_bare_key
+            || !settings.exclude.is_empty()
+            || !settings.rules.is_empty()
+        {
             let diagnostic =
                 settings.table.error("with a script, `tables` takes only `headers` and `mirror`");
             reader.report(diagnostic.fix("choose topic, key and columns in the script"));
@@ -228,16 +238,13 @@ fn leave_to_script(reader: &mut Reader<'_>, section: &Section, config: &mut Enco
 }
 
 fn format(reader: &mut Reader<'_>, section: &Section) -> Format {
-    let options = DebeziumOptions {
-        schemas: reader.value(section, SCHEMAS),
-        decimals: reader.value(section, DECIMALS),
-    };
+    let options = debezium::options(reader, section);
     let Some(make) = reader.get(section, FORMAT) else { return Format::default() };
     let format = make(options);
     let without_effect = match format {
         Format::Debezium(_) => vec![],
-        Format::DebeziumAvro(_) => vec![SCHEMAS.name()],
-        _ => vec![SCHEMAS.name(), DECIMALS.name()],
+        Format::DebeziumAvro(_) => vec![debezium::SCHEMAS.name()],
+        _ => debezium::KEYS.names(),
     };
     refuse_without(reader, section, &without_effect, "format: debezium");
     format
@@ -288,7 +295,12 @@ fn table_settings(
     if !format.is_avro() {
         refuse_without(reader, section, &[AS_STRING.name(), AS_NULLABLE.name()], "format: avro");
     }
+    if format.debezium().is_none() && format != Format::Json {
+        refuse_without(reader, section, &[BARE_KEY.name()], "format: json");
+    }
     Some(TableSettings {
+        has_bare_key: reader.value(section, BARE_KEY),
+        rules: table_rules::read(reader, section),
         topic: reader.get(section, TABLE_TOPIC),
         key,
         headers: reader.get(section, HEADERS).unwrap_or_default(),

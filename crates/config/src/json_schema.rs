@@ -115,6 +115,7 @@ impl Definitions {
             }
             Shape::Object { keys, is_open } => self.reference_to(keys, *is_open),
             Shape::AnyOf(shapes) => self.any_of(shapes),
+            Shape::Nullable(shape) => json!({"if": {"type": "null"}, "else": self.value(shape)}),
             Shape::Hidden(shape) => self.value(shape),
             Shape::Any => json!({}),
         }

@@ -92,6 +92,8 @@ pub enum Shape {
         is_open: bool,
     },
     AnyOf(Vec<Shape>),
+    /// The shape, or null.
+    Nullable(Box<Shape>),
     /// Accepted for compatibility, and left off the reference page.
     Hidden(Box<Shape>),
     Any,

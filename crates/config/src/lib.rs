@@ -14,6 +14,7 @@
 mod address;
 mod client;
 mod context;
+mod debezium;
 mod edges;
 mod encoding;
 mod function;
@@ -31,12 +32,14 @@ mod reader;
 #[cfg(test)]
 mod reference;
 mod registry;
+mod routes;
 mod script;
 mod secrets;
 mod short_form;
 mod sink;
 mod source;
 mod standalone;
+mod table_rules;
 #[cfg(test)]
 mod tests;
 mod types;

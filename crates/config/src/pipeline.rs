@@ -83,7 +83,10 @@ impl EncoderSpec {
             Some((script, _)) => script.topics(),
             None => self.config.topics(if self.takes_rows { tables } else { &[] }),
         };
-        if named.is_empty() { Vec::from_iter(self.config.topic.clone()) } else { named }
+        let EncodingConfig { topic, heartbeat, transaction_topic, .. } = &self.config;
+        let mut topics = if named.is_empty() { Vec::from_iter(topic.clone()) } else { named };
+        topics.extend(heartbeat.iter().map(|it| it.topic.clone()).chain(transaction_topic.clone()));
+        topics
     }
 }
 

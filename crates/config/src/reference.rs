@@ -34,9 +34,10 @@ fn all_sets() -> Vec<&'static KeySet> {
     fn visit_shape(shape: &Shape, found: &mut Vec<&'static KeySet>) {
         match shape {
             Shape::Object { keys, .. } => visit_set(keys, found),
-            Shape::List(inner) | Shape::Map(inner) | Shape::Hidden(inner) => {
-                visit_shape(inner, found)
-            }
+            Shape::List(inner)
+            | Shape::Map(inner)
+            | Shape::Hidden(inner)
+            | Shape::Nullable(inner) => visit_shape(inner, found),
             Shape::AnyOf(shapes) => shapes.iter().for_each(|shape| visit_shape(shape, found)),
             _ => {}
         }
@@ -91,6 +92,7 @@ fn describe(shape: &Shape) -> String {
             let shown = shapes.iter().filter(|shape| !matches!(shape, Shape::Hidden(_)));
             shown.map(describe).collect::<Vec<_>>().join(" or ")
         }
+        Shape::Nullable(shape) => format!("{} or null", describe(shape)),
         Shape::Hidden(_) | Shape::Any => "any".into(),
     }
 }

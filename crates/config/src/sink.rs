@@ -43,8 +43,8 @@ keys! {
     /// pass the brokers' `transaction.max.timeout.ms`.
     MAX_TRANSACTION_TIMEOUT: Defaulted<u64> =
         key("max_transaction_timeout_ms", &Integer(1000..=i32::MAX as u64)).default("900000");
-    /// What another `format`, `schemas` or `decimals` does to topics that the pipeline has written
-    /// to: `halt` refuses to start, and `allow` mixes the two formats.
+    /// What another `format`, or another form of Debezium's, does to topics that the pipeline has
+    /// written to: `halt` refuses to start, and `allow` mixes the two formats.
     ALLOWS_FORMAT_CHANGE: Defaulted<bool> =
         key("format_change", &Choice(&[("halt", false), ("allow", true)])).default("halt");
     /// With `key_headers`, whether the key's parts also make the record's key. The default is

@@ -1,13 +1,14 @@
-//! `${NAME}` and `${NAME:-default}`.
+//! `${NAME}`, `${NAME:-default}` and `${file:PATH:KEY}`.
 //!
 //! References are masked while the YAML is parsed, and filled into the finished scalars. So one can
 //! stand inside `[…]`, where its braces would be syntax, and no value can change the structure.
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 
-use waybill_core::{Diagnostic, SourceFile, Span};
+use waybill_core::{Diagnostic, SourceFile, Span, text_file};
 
 /// Starts a masked reference, which underscores pad to its length in bytes. A noncharacter, so
 /// that no text has a use for it.
@@ -20,6 +21,11 @@ pub struct Variables<'a> {
 }
 
 impl<'a> Variables<'a> {
+    /// For a file in which `${…}` is only text.
+    pub fn none(file: &'a Arc<SourceFile>, set: &'a HashMap<String, String>) -> Self {
+        Self { file, set, references: Vec::new() }
+    }
+
     pub fn find(file: &'a Arc<SourceFile>, set: &'a HashMap<String, String>) -> Self {
         let text = &file.text;
         let mut references: Vec<Range<usize>> = Vec::new();
@@ -68,15 +74,23 @@ impl<'a> Variables<'a> {
         }
         let span = Span::new(self.file, reference.clone());
         let inside = &written[2..written.len() - 1];
+        if let Some(reference) = inside.strip_prefix("file:").filter(|rest| !rest.starts_with('-'))
+        {
+            let (path, key) = reference
+                .split_once(':')
+                .map_or((reference, None), |(path, key)| (path, Some(key)));
+            let path = Path::new(&self.file.path).with_file_name("").join(path);
+            return text_file::read_value(&path, key).map_err(|diagnostic| diagnostic.at(&span));
+        }
         let (name, default) =
             inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
         if name.is_empty()
             || inside.contains("${")
             || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
         {
-            return Err(Diagnostic::error("this is not a variable")
-                .at(&span)
-                .fix("write ${NAME} or ${NAME:-default}; for the text itself, $${…}"));
+            return Err(Diagnostic::error("this is not a variable").at(&span).fix(
+                "write ${NAME}, ${NAME:-default} or ${file:PATH}; for the text itself, $${…}",
+            ));
         }
         let value = self.set.get(name).cloned().or_else(|| std::env::var(name).ok());
         value

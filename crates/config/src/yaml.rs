@@ -37,16 +37,17 @@ impl Yaml {
     }
 }
 
+/// Every document of a file that is not waybill's own, and so has no variables.
+pub fn parse_documents(file: &Arc<SourceFile>) -> Result<Vec<Node>, Diagnostic> {
+    let set = HashMap::new();
+    let mut builder = Builder::new(file, Variables::none(file, &set), &file.text);
+    std::iter::from_fn(|| builder.node(0).transpose()).collect()
+}
+
 pub fn parse(file: &Arc<SourceFile>, set: &HashMap<String, String>) -> Result<Node, Diagnostic> {
     let variables = Variables::find(file, set);
     let masked = variables.masked();
-    let mut builder = Builder {
-        file,
-        variables,
-        parser: Parser::new_from_str(&masked),
-        anchors: HashMap::new(),
-        nodes: 0,
-    };
+    let mut builder = Builder::new(file, variables, &masked);
     let root = builder.node(0)?;
     while let Some(extra) = builder.node(0)? {
         if !matches!(*extra.value, Yaml::Null) {
@@ -67,7 +68,16 @@ struct Builder<'a> {
     nodes: usize,
 }
 
-impl Builder<'_> {
+impl<'a> Builder<'a> {
+    fn new(file: &'a Arc<SourceFile>, variables: Variables<'a>, text: &'a str) -> Self {
+        Self {
+            file,
+            variables,
+            parser: Parser::new_from_str(text),
+            anchors: HashMap::new(),
+            nodes: 0,
+        }
+    }
     /// The next node, or None at the end of its parent.
     fn node(&mut self, depth: usize) -> Result<Option<Node>, Diagnostic> {
         loop {

@@ -55,6 +55,8 @@ impl Op {
 pub struct Superseded {
     pub before: bool,
     pub after: bool,
+    /// The key is deferrable, so the new row may take its key from a row that still holds it.
+    pub is_deferrable: bool,
 }
 
 /// A change to one row. Its images are in the batch's [`Values`].

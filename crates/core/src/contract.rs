@@ -149,7 +149,15 @@ pub trait Encoder: Send {
 
     /// Called at the commit of a source transaction that produced `count` messages, unless that is
     /// 0. The transaction's last message is the last in `buffer`, and can still be given headers.
-    fn end_transaction(&mut self, count: u64, buffer: &mut MessageBuffer);
+    /// The encoder may append messages for topics that the transaction has written to, and
+    /// returns how many it appended.
+    fn end_transaction(&mut self, count: u64, buffer: &mut MessageBuffer) -> Result<u64>;
+
+    /// Appends the messages that say that the pipeline is running. It is called between source
+    /// transactions, at the interval that the encoder's output asks for.
+    fn heartbeat(&mut self, _buffer: &mut MessageBuffer) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// A registry of Avro schemas, which gives each the id that its records carry.

@@ -71,6 +71,8 @@ pub struct Diagnostic {
     pub message: String,
     /// What the user should do about it.
     pub fix: Option<String>,
+    /// The statement with which a database's administrator mends it, if one is all that it takes.
+    pub sql: Option<String>,
     pub span: Option<Span>,
     /// A running pipeline continues past this error, so a restart reports it only as a warning.
     pub is_survivable: bool,
@@ -79,7 +81,14 @@ pub struct Diagnostic {
 impl Diagnostic {
     pub fn error(message: impl Into<String>) -> Self {
         let message = message.into();
-        Self { severity: Severity::Error, message, fix: None, span: None, is_survivable: false }
+        Self {
+            severity: Severity::Error,
+            message,
+            fix: None,
+            sql: None,
+            span: None,
+            is_survivable: false,
+        }
     }
 
     pub fn warning(message: impl Into<String>) -> Self {
@@ -88,6 +97,13 @@ impl Diagnostic {
 
     pub fn fix(mut self, fix: impl Into<String>) -> Self {
         self.fix = Some(fix.into());
+        self
+    }
+
+    /// Sets the statement for the administrator, and makes it the fix.
+    pub fn sql(mut self, statement: impl Into<String>) -> Self {
+        self.sql = Some(statement.into());
+        self.fix.clone_from(&self.sql);
         self
     }
 

@@ -73,6 +73,15 @@ pub struct Column {
     pub nullable: bool,
     /// The column's default is a function call, such as a sequence's next value.
     pub computed_default: bool,
+    /// The most characters that a `CHAR` or `VARCHAR` column is declared to hold.
+    pub max_length: Option<u32>,
+}
+
+impl Column {
+    /// A nullable column with no default and no declared length.
+    pub fn new(name: impl Into<String>, ty: Type) -> Self {
+        Self { name: name.into(), ty, nullable: true, computed_default: false, max_length: None }
+    }
 }
 
 /// What the log holds of a row that was updated or deleted.

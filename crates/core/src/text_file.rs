@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::{Diagnostic, SourceFile};
+use crate::{Diagnostic, SourceFile, properties};
 
 /// The size limit for pipeline and properties files.
 pub const SETTINGS_MIB: usize = 1;
@@ -54,4 +54,22 @@ pub fn read(
         Some(text) => Ok(Arc::new(SourceFile { path: name, text })),
         None => Err(Diagnostic::error(format!("{name} is not UTF-8 text")).fix("save it as UTF-8")),
     }
+}
+
+/// Reads one setting: the value of `key` in a `.properties` file, or with no key the whole file but
+/// for its last line ending. The error quotes nothing of the file, which may hold secrets.
+pub fn read_value(path: &Path, key: Option<&str>) -> Result<String, Diagnostic> {
+    let Some(key) = key else {
+        let file = read(path, NonUtf8::Refuse, SETTINGS_MIB).map_err(without_span)?;
+        return Ok(file.text.trim_end_matches(['\r', '\n']).into());
+    };
+    let file = read(path, NonUtf8::Latin1, SETTINGS_MIB).map_err(without_span)?;
+    let found =
+        properties::parse(&file, &mut Vec::new()).into_iter().find(|it| it.key.value == key);
+    let missing = || Diagnostic::error(format!("{} has no property `{key}`", path.display()));
+    found.map(|property| property.value.value).ok_or_else(missing)
+}
+
+fn without_span(diagnostic: Diagnostic) -> Diagnostic {
+    Diagnostic { span: None, ..diagnostic }
 }

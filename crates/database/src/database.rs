@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use serde_json::value::RawValue;
 use waybill_core::{
-    Diagnostic, Error, ExcludedColumns, Exclusion, Position, Result, Source, Stop, Table,
-    TablePattern,
+    Diagnostic, ExcludedColumns, Exclusion, Located, Result, Source, Stop, Table, TablePattern,
+    near_miss,
 };
 
-use crate::Mirror;
 use crate::tables::StatusBoard;
+use crate::{DebeziumOffset, Mirror, StoreAdoption};
 
 /// A database source's settings, and the operations on them. It holds no connection: each method
 /// that needs one opens its own.
@@ -57,6 +57,11 @@ pub trait Database: Send + Sync {
     /// reach it soon, even if nothing more is written. `waybill verify` waits for that.
     fn catch_up_target(&self, stop: &Stop) -> Result<CatchUpTarget>;
 
+    /// Makes a running pipeline commit or recover soon, so that it finds a request.
+    fn wake(&self, _stop: &Stop) -> Result<()> {
+        Ok(())
+    }
+
     /// The excluded columns that a version 1 checkpoint tracks. It is called before a run, with no
     /// server.
     fn withheld(&self, checkpoint: &RawValue) -> Result<ExcludedColumns>;
@@ -87,20 +92,18 @@ pub trait Database: Send + Sync {
         drop_checkpoint: &mut dyn FnMut() -> Result<()>,
     ) -> Result<Vec<String>>;
 
-    /// Whether the database keeps a position for each reader, which [`Database::adopt`] needs.
-    fn can_adopt(&self) -> bool {
-        false
-    }
-
     /// Takes over the position at which another reader stopped, and describes it for the user. It
     /// must call `store` with a first checkpoint that needs no snapshot, with the lease held.
     fn adopt(
         &self,
-        _stop: &Stop,
-        _store: &mut dyn FnMut(&dyn Position) -> Result<()>,
-    ) -> Result<String> {
-        Err(Error::stop(format!("`{}` keeps no position that could be adopted", self.kind())))
-    }
+        offset: Option<&DebeziumOffset>,
+        stop: &Stop,
+        store: StoreAdoption<'_>,
+    ) -> Result<String>;
+
+    /// The offset from which Debezium sends what follows the checkpoint, if the pipeline has read
+    /// the log.
+    fn debezium_offset(&self, checkpoint: &RawValue) -> Result<Option<DebeziumOffset>>;
 }
 
 impl dyn Database {
@@ -144,6 +147,8 @@ pub struct CaptureOptions {
     /// The pipeline's name.
     pub pipeline: String,
     pub snapshot: SnapshotMode,
+    /// The tables that are not captured, whatever else selects them.
+    pub excluded_tables: Vec<Located<TablePattern>>,
     /// How many tables a snapshot reads at a time. With `None`, the cores and the tables decide.
     pub snapshot_threads: Option<usize>,
     /// The columns that the sinks leave out.
@@ -157,6 +162,36 @@ pub struct CaptureOptions {
     /// The pipeline's topics. None if it has no Kafka sink.
     pub mirror: Option<Arc<dyn Mirror>>,
     pub board: StatusBoard,
+}
+
+impl CaptureOptions {
+    /// Whether `exclude_tables` names the table, in any letter case.
+    pub fn excludes(&self, schema: &str, table: &str) -> bool {
+        self.excluded_tables.iter().any(|pattern| pattern.value.matches_in_any_case(schema, table))
+    }
+
+    /// An error for each name in `exclude_tables` that matches none of `all` tables, and is so like
+    /// a table that is not excluded that it may be a typo.
+    pub fn misspelt_exclusions(&self, all: &[(&str, &str)]) -> Vec<Diagnostic> {
+        let mut diagnostics = Vec::new();
+        for pattern in self.excluded_tables.iter().filter(|it| !it.value.has_wildcard()) {
+            if all.iter().any(|(schema, table)| pattern.value.matches_in_any_case(schema, table)) {
+                continue;
+            }
+            let [own_schema, own_table] = pattern.value.texts();
+            let others = all
+                .iter()
+                .filter(|(schema, table)| *schema == own_schema && !self.excludes(schema, table));
+            if let Some(meant) = near_miss(own_table, others.map(|(_, table)| *table)) {
+                let error =
+                    pattern.error(format!("there is no table `{}` to exclude", pattern.value));
+                let fix =
+                    format!("did you mean `{own_schema}.{meant}`? If not, end the name with `*`");
+                diagnostics.push(error.fix(fix).survivable());
+            }
+        }
+        diagnostics
+    }
 }
 
 /// Whether a table's existing rows are sent before its changes.

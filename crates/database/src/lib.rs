@@ -3,6 +3,7 @@
 //! A database's own crate implements two traits: [`Database`], which the commands call, and
 //! [`Connector`], which [`DatabaseSource`] turns into a source for the engine.
 
+mod adoption;
 pub mod backfill;
 mod bad_text;
 mod database;
@@ -13,6 +14,7 @@ pub mod snapshot;
 mod source;
 pub mod tables;
 
+pub use adoption::{DebeziumOffset, SentPart, StoreAdoption};
 pub use bad_text::change_record;
 pub use database::{
     CaptureOptions, CatchUpTarget, Database, Preflight, SnapshotMode, SourceStatus,

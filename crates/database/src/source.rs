@@ -4,7 +4,7 @@ use serde_json::value::RawValue;
 use waybill_core::{Batch, Error, Flow, Recovery, Result, Resume, Source, StateReader, Stop};
 
 use crate::tables::{StatusBoard, StoredState};
-use crate::{Lease, LockConnection};
+use crate::{Lease, LockConnection, SentPart};
 
 /// Starts sessions on one kind of database. It lives through every recovery.
 pub trait Connector: Send {
@@ -54,6 +54,7 @@ pub struct DatabaseSource<C: Connector> {
     connector: C,
     stop: Stop,
     stored: StoredState,
+    sent_part: Option<SentPart>,
     board: StatusBoard,
     // Declared before the lease, so that the session is dropped first.
     session: Option<C::Session>,
@@ -68,6 +69,7 @@ impl<C: Connector> DatabaseSource<C> {
             connector,
             stop: Stop::default(),
             stored: StoredState::default(),
+            sent_part: None,
             board,
             session: None,
             lease: None,
@@ -97,7 +99,8 @@ impl<C: Connector> Source for DatabaseSource<C> {
     }
 
     fn open(&mut self, resume: Resume<&RawValue>) -> Result<()> {
-        let stored = std::mem::take(&mut self.stored);
+        let mut stored = std::mem::take(&mut self.stored);
+        self.sent_part = stored.sent_part.take();
         self.session =
             Some(self.connector.open(self.lease.as_ref(), resume, stored, &self.stop)?);
         Ok(())
@@ -110,6 +113,9 @@ impl<C: Connector> Source for DatabaseSource<C> {
         let Some(lease) = &self.lease else { return session.read(batch) };
         lease.check()?;
         let flow = session.read(batch);
+        if let Some(sent_part) = &mut self.sent_part {
+            sent_part.drop_from(batch);
+        }
         if flow.as_ref().is_err_and(|error| error.recovery() == Recovery::Stop) {
             // A server can report a takeover of the stream with the same code as a gap in the log.
             // If the lease is gone, it was a takeover, and this instance stands by.

@@ -241,7 +241,7 @@ impl Tables {
             let (columns, holds_records) = match &self.layout {
                 _ if !is_raw => (Vec::new(), false),
                 RecordLayout::Copybook(copybook) => (copybook.columns(), false),
-                _ => (["record", "key"].map(|name| column(name, Type::Bytes)).into(), true),
+                _ => (["record", "key"].map(|name| Column::new(name, Type::Bytes)).into(), true),
             };
             Shape {
                 indexes: columns.iter().map(|column| column.name.clone()).zip(0..).collect(),
@@ -264,10 +264,6 @@ impl Tables {
     }
 }
 
-fn column(name: &str, ty: Type) -> Column {
-    Column { name: name.into(), ty, nullable: true, computed_default: false }
-}
-
 impl Shape {
     /// Copies on write, so that changes already decoded keep the shape they had.
     fn edit(&mut self) -> &mut Table {
@@ -286,7 +282,7 @@ impl Shape {
                 )));
             }
             None => {
-                self.edit().columns.push(column(name, Type::Text));
+                self.edit().columns.push(Column::new(name, Type::Text));
                 self.is_typed.push(false);
                 *self.indexes.entry(name.into()).or_insert(self.is_typed.len() - 1)
             }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use waybill_core::{Error, MessageBuffer, Position, Result};
 
 use crate::metrics::Counts;
+use crate::table_metrics::Uncommitted;
 
 /// Whole source transactions, ready to send.
 pub struct Chunk {
@@ -15,6 +16,7 @@ pub struct Chunk {
     pub messages: MessageBuffer,
     pub position: Arc<dyn Position>,
     pub counts: Counts,
+    pub tables: Uncommitted,
     /// The source has more waiting.
     pub backlog: bool,
 }

@@ -31,6 +31,7 @@ mod queue;
 mod reader;
 mod retry;
 mod spool;
+mod table_metrics;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -45,3 +46,4 @@ pub use output::{OnReject, Output};
 pub use pipeline::Pipeline;
 pub use policy::{OnBadRecord, OnLargeTransaction, Policy};
 pub use retry::Retries;
+pub use table_metrics::{TableActivity, TableMetrics};

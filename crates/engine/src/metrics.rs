@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use crate::Health;
+use crate::{Health, TableMetrics};
 
 /// A total that only grows.
 #[derive(Debug, Default)]
@@ -37,6 +37,7 @@ pub struct Metrics {
     /// The total time spent in commits.
     pub commit_micros: Counter,
     pub health: Health,
+    pub tables: TableMetrics,
 }
 
 /// Totals for some source transactions, added to [`Metrics`] once those are committed.

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use waybill_core::{
     BufferMark, Encoder, Error, KeyWatch, MessageBuffer, MessageValidator, Record, Rejection,
@@ -15,6 +16,9 @@ use crate::{Counter, Target};
 pub struct Output {
     pub encoder: Box<dyn Encoder>,
     pub on_reject: OnReject,
+    /// How often the encoder is asked for a heartbeat. The source's positions must be such that one
+    /// can be committed twice.
+    pub heartbeat: Option<Duration>,
     /// Messages written, committed or not.
     pub seen: Arc<Counter>,
 }
@@ -47,6 +51,7 @@ struct OutputState {
     /// because the transaction's last message must be marked at the commit. A single output needs
     /// no copy, since its last message is at the end of the spool.
     held: MessageBuffer,
+    last_heartbeat: Option<Instant>,
 }
 
 impl<'a> Outputs<'a> {
@@ -133,20 +138,42 @@ impl<'a> Outputs<'a> {
     }
 
     /// Lets each encoder mark its last message, and moves any held messages to the spool.
-    pub fn end_transaction(&mut self) {
+    pub fn end_transaction(&mut self) -> Result<()> {
         let is_only_output = self.list.len() == 1;
-        for (output, state) in
-            self.list.iter_mut().zip(&mut self.states).filter(|(_, state)| state.count > 0)
-        {
+        let outputs = self.list.iter_mut().zip(&mut self.states).enumerate();
+        for (index, (output, state)) in outputs.filter(|(_, (_, state))| state.count > 0) {
             let count = std::mem::take(&mut state.count);
-            output.seen.add(count);
-            if is_only_output {
-                output.encoder.end_transaction(count, &mut self.spool.buffer);
-            } else {
-                output.encoder.end_transaction(count, &mut state.held);
+            let buffer = if is_only_output { &mut self.spool.buffer } else { &mut state.held };
+            buffer.output = index as u16;
+            let appended = output.encoder.end_transaction(count, buffer)?;
+            self.spool.open.messages += appended;
+            output.seen.add(count + appended);
+            if !is_only_output {
                 state.release(&mut self.spool.buffer);
             }
         }
+        Ok(())
+    }
+
+    pub fn has_heartbeats(&self) -> bool {
+        self.list.iter().any(|output| output.heartbeat.is_some())
+    }
+
+    /// Spools the heartbeats that are due, and returns whether any was. Call it between source
+    /// transactions.
+    pub fn write_heartbeats(&mut self) -> Result<bool> {
+        let start = self.spool.buffer.mark();
+        for (index, (output, state)) in self.list.iter_mut().zip(&mut self.states).enumerate() {
+            let Some(interval) = output.heartbeat else { continue };
+            if state.last_heartbeat.is_none_or(|last| last.elapsed() >= interval) {
+                state.last_heartbeat = Some(Instant::now());
+                self.spool.buffer.output = index as u16;
+                output.encoder.heartbeat(&mut self.spool.buffer)?;
+            }
+        }
+        let count = validate(&mut self.validator, &self.spool.buffer, start)?;
+        self.spool.open.messages += count;
+        Ok(count > 0)
     }
 
     /// Drops every message of the open source transaction.

@@ -77,6 +77,7 @@ impl Pipeline {
         if lease == Lease::Taken {
             tracing::info!("another instance is running this pipeline; standing by");
             retries.made_contact();
+            metrics.tables.forget_pending();
             while self.source.lease(&stop_reading)? == Lease::Taken {
                 metrics.health.stood_by();
                 stop.sleep(LEASE_POLL)?;
@@ -132,7 +133,8 @@ impl Pipeline {
 
         let queue = Queue::default();
         let split = checkpoint.as_ref().and_then(|checkpoint| checkpoint.split.as_ref());
-        let spool = Spool::new(&queue, split.map(|split| split.transaction.clone()));
+        let spool =
+            Spool::new(&queue, &metrics.tables, split.map(|split| split.transaction.clone()));
         let reader = Reader {
             source: &mut *self.source,
             graph: &mut self.graph,

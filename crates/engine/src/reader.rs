@@ -10,6 +10,7 @@ use waybill_core::{
 
 use crate::graph::{Disposition, Item};
 use crate::output::Outputs;
+use crate::spool::Spool;
 use crate::{Graph, Health, OnBadRecord, OnReject};
 
 /// A batch that takes longer than this reports progress and checks for a stop as it goes. One batch
@@ -45,6 +46,9 @@ impl Reader<'_> {
 
     fn read(&mut self) -> Result<()> {
         let mut batch = Batch::default();
+        let has_heartbeats = self.outputs.has_heartbeats();
+        // The position after the last transaction, unless another transaction has begun.
+        let mut idle_at = None;
         loop {
             self.stop.check()?;
             batch.clear();
@@ -56,6 +60,18 @@ impl Reader<'_> {
             self.spool(&batch, backlog)?;
             let flow = flow?;
             self.health.read();
+            if has_heartbeats {
+                match batch.entries.last() {
+                    Some(Entry::Commit(position)) => idle_at = Some(position.clone()),
+                    Some(Entry::Record(_)) => idle_at = None,
+                    None => {}
+                }
+                if let Some(position) = &idle_at
+                    && self.outputs.write_heartbeats()?
+                {
+                    self.outputs.spool.commit(position.clone(), backlog)?;
+                }
+            }
             if flow == Flow::Finished {
                 return Ok(());
             }
@@ -80,6 +96,7 @@ impl Reader<'_> {
                 self.health.read();
                 self.stop.check()?;
             }
+            let before = self.outputs.spool.open;
             while let Some((item, disposition)) = arrivals.next_if(|(item, _)| item.entry == index)
             {
                 if verdict == Verdict::Accepted {
@@ -87,16 +104,18 @@ impl Reader<'_> {
                 }
             }
             match entry {
-                Entry::Record(Record::Change(change)) => {
-                    self.outputs.spool.open.truncates += u64::from(change.op == Op::Truncate)
+                Entry::Record(record) => {
+                    let Spool { open, tables, .. } = &mut self.outputs.spool;
+                    open.truncates +=
+                        u64::from(matches!(record, Record::Change(it) if it.op == Op::Truncate));
+                    tables.count(record, &before, open);
                 }
-                Entry::Record(_) => {}
                 Entry::Commit(position) => {
                     if verdict == Verdict::Refused {
                         self.outputs.discard_transaction();
                         verdict = Verdict::Accepted;
                     }
-                    self.outputs.end_transaction();
+                    self.outputs.end_transaction()?;
                     self.outputs.spool.commit(position.clone(), backlog)?;
                 }
             }

@@ -8,6 +8,7 @@ use waybill_core::{BufferMark, Error, MessageBuffer, Position, Result};
 use crate::chunk::{Chunk, SpillFile};
 use crate::metrics::Counts;
 use crate::queue::Queue;
+use crate::table_metrics::{TableCounter, TableMetrics, Uncommitted};
 
 /// A source transaction that grows past this goes to disk, and is committed alone.
 const SPILL_BYTES: usize = 8 << 20;
@@ -23,6 +24,7 @@ pub struct Spool<'a> {
     pub buffer: MessageBuffer,
     /// Totals for the open transaction so far.
     pub open: Counts,
+    pub tables: TableCounter<'a>,
     /// The start of the open transaction, if it has gone to disk.
     spill: Option<SpillFile>,
     complete: Option<Complete>,
@@ -35,14 +37,16 @@ struct Complete {
     end: BufferMark,
     position: Arc<dyn Position>,
     counts: Counts,
+    tables: Uncommitted,
 }
 
 impl<'a> Spool<'a> {
-    pub fn new(queue: &'a Queue, split: Option<String>) -> Self {
+    pub fn new(queue: &'a Queue, metrics: &'a TableMetrics, split: Option<String>) -> Self {
         Self {
             queue,
             buffer: MessageBuffer::default(),
             open: Counts::default(),
+            tables: TableCounter::new(metrics),
             spill: None,
             complete: None,
             split,
@@ -78,12 +82,16 @@ impl<'a> Spool<'a> {
         let mut counts = take(&mut self.open);
         if let spill @ Some(_) = self.spill.take() {
             let messages = take(&mut self.buffer);
-            return self.queue.push(Chunk { spill, messages, position, counts, backlog: false });
+            let tables = take(&mut self.tables.open);
+            return self.push(Chunk { spill, messages, position, counts, tables, backlog: false });
         }
+        let mut tables = Uncommitted::default();
         if let Some(earlier) = self.complete.take() {
             counts += earlier.counts;
+            tables = earlier.tables;
         }
-        self.complete = Some(Complete { end: self.buffer.mark(), position, counts });
+        tables.append(&mut self.tables.open);
+        self.complete = Some(Complete { end: self.buffer.mark(), position, counts, tables });
         if backlog && self.buffer.as_bytes().len() >= CHUNK_BYTES {
             self.release(true)?;
         }
@@ -93,6 +101,7 @@ impl<'a> Spool<'a> {
     /// Drops the messages of the open transaction.
     pub fn discard_open(&mut self) {
         self.open = Counts::default();
+        self.tables.open = Uncommitted::default();
         self.spill = None;
         self.buffer.rewind(self.complete.as_ref().map(|complete| complete.end).unwrap_or_default());
     }
@@ -106,8 +115,15 @@ impl<'a> Spool<'a> {
     }
 
     fn release_from(&mut self, buffer: &mut MessageBuffer, backlog: bool) -> Result<()> {
-        let Some(Complete { end, position, counts }) = self.complete.take() else { return Ok(()) };
+        let Some(Complete { end, position, counts, tables }) = self.complete.take() else {
+            return Ok(());
+        };
         let messages = buffer.take_until(end, || self.queue.spare_buffer());
-        self.queue.push(Chunk { spill: None, messages, position, counts, backlog })
+        self.push(Chunk { spill: None, messages, position, counts, tables, backlog })
+    }
+
+    fn push(&self, chunk: Chunk) -> Result<()> {
+        chunk.tables.mark_pending();
+        self.queue.push(chunk)
     }
 }

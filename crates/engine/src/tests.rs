@@ -108,8 +108,9 @@ impl Encoder for PassThrough {
         unreachable!()
     }
 
-    fn end_transaction(&mut self, count: u64, _: &mut MessageBuffer) {
+    fn end_transaction(&mut self, count: u64, _: &mut MessageBuffer) -> Result<u64> {
         assert_eq!(count, 2);
+        Ok(0)
     }
 }
 
@@ -159,6 +160,7 @@ fn pipeline(source: Box<dyn Source>, sources: usize, sink: FlakySink) -> Pipelin
         source,
         graph: Graph { vertices, rejects: 0 },
         outputs: vec![Output {
+            heartbeat: None,
             encoder: Box::new(PassThrough),
             on_reject: OnReject::BadRecord,
             seen: Default::default(),

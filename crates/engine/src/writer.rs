@@ -12,6 +12,7 @@ use crate::checkpoint::{Checkpoint, Split};
 use crate::chunk::{Chunk, SpillFile};
 use crate::metrics::Counts;
 use crate::queue::{Popped, Queue};
+use crate::table_metrics::Uncommitted;
 
 /// Under backlog a transaction stays open this long, because each commit has a fixed cost.
 const MAX_OPEN: Duration = Duration::from_millis(500);
@@ -60,6 +61,7 @@ struct OpenTransaction {
     since: Instant,
     position: Arc<dyn Position>,
     counts: Counts,
+    tables: Uncommitted,
     backlog: bool,
     /// The sink has said that it is ready to commit.
     is_ready: bool,
@@ -76,23 +78,53 @@ impl Writer<'_> {
                 Some(_) => Duration::ZERO,
             };
             match queue.pop(wait) {
-                Popped::Chunk(Chunk { spill: Some(spill), messages, position, counts, .. }) => {
+                Popped::Chunk(Chunk {
+                    spill: Some(spill),
+                    messages,
+                    position,
+                    counts,
+                    tables,
+                    ..
+                }) => {
                     self.commit_open(open.take())?;
-                    if let Some(outcome) = self.send_large(spill, messages, position, counts)? {
+                    tables.mark_pending();
+                    let outcome = self.send_large(spill, messages, position, counts)?;
+                    if !matches!(outcome, Some(Outcome::TimedOut(_))) {
+                        tables.commit();
+                    }
+                    if let Some(outcome) = outcome {
                         return Ok(outcome);
                     }
                 }
-                Popped::Chunk(Chunk { spill: None, messages, position, mut counts, backlog }) => {
+                Popped::Chunk(Chunk {
+                    spill: None,
+                    messages,
+                    position,
+                    mut counts,
+                    mut tables,
+                    backlog,
+                }) => {
+                    // A commit since the chunk was queued has cleared the marks of its tables.
+                    tables.mark_pending();
                     self.send(&messages, false)?;
                     queue.recycle(messages);
                     let since = open.as_ref().map_or_else(Instant::now, |open| open.since);
                     let is_ready = open.as_ref().is_some_and(|open| open.is_ready);
-                    if let Some(earlier) = open {
+                    if let Some(mut earlier) = open {
                         counts += earlier.counts;
+                        earlier.tables.append(&mut tables);
+                        tables = earlier.tables;
                     }
                     let is_due = (counts.messages > 0 && failpoint::on_records_sent())
                         || since.elapsed() >= MAX_OPEN;
-                    open = Some(OpenTransaction { since, position, counts, backlog, is_ready });
+                    open = Some(OpenTransaction {
+                        since,
+                        position,
+                        counts,
+                        tables,
+                        backlog,
+                        is_ready,
+                    });
                     if is_due {
                         self.commit_open(open.take())?;
                     }
@@ -208,7 +240,9 @@ impl Writer<'_> {
 
     fn commit_open(&mut self, open: Option<OpenTransaction>) -> Result<()> {
         let Some(open) = open else { return Ok(()) };
-        self.commit(open.position, self.split(), open.counts)
+        self.commit(open.position, self.split(), open.counts)?;
+        open.tables.commit();
+        Ok(())
     }
 
     /// Commits with the checkpoint at `position`, and then confirms that position to the source.

@@ -3,7 +3,6 @@
 use crate::config::{EncodingConfig, Format};
 use crate::field::Field;
 use crate::headers::JournalField;
-use crate::json::label;
 
 /// The extra fields of one table. Empty in a format that is not an audit format.
 #[derive(Default)]
@@ -17,11 +16,8 @@ pub struct Audit {
 impl Audit {
     pub fn new(config: &EncodingConfig, columns: &[Field]) -> Self {
         let prefix = config.kcop.before_prefix.as_deref().unwrap_or("B_");
-        let renamed = |field: &Field| {
-            let mut old = field.clone();
-            old.column.name.insert_str(0, prefix);
-            Field { label: label(&old.column.name), ..old }
-        };
+        let renamed =
+            |field: &Field| field.clone().renamed(&format!("{prefix}{}", field.column.name));
         let mut audit = Self::default();
         if config.format == Format::JsonAudit {
             audit.old = columns.iter().map(renamed).collect();

@@ -23,9 +23,12 @@ impl Plan {
         let Some(schemas @ Schemas { key: Some(published), .. }) =
             avro_schemas(&self.schemas, config)
         else {
-            match &self.envelope {
-                Some(envelope) => envelope.write_key(out, row),
-                None => plain::write_row(out, &self.key, row, config.format == Format::IbmJson),
+            match (&self.envelope, config.key_converter(), &self.key[..]) {
+                (Some(envelope), Some(converter), _) => envelope.write_key(out, row, converter),
+                (.., [only]) if self.has_bare_key => {
+                    plain::write_value(out, &only.column.ty, row.get(only.index))
+                }
+                _ => plain::write_row(out, &self.key, row, config.format == Format::IbmJson),
             }
             return Ok(());
         };
@@ -55,7 +58,7 @@ impl Plan {
         };
         let Some(schemas) = avro_schemas(&self.schemas, config) else {
             match (&mut self.envelope, row) {
-                (Some(envelope), _) => envelope.write_value(out, event),
+                (Some(envelope), _) => envelope.write_value(out, event, row),
                 (None, Some(row)) if config.format != Format::JsonAudit => {
                     plain::write_row(out, &self.value, row, config.format == Format::IbmJson)
                 }
@@ -67,7 +70,7 @@ impl Plan {
         let fields = &schemas.row_fields;
         let written = match (&mut self.envelope, row) {
             (Some(envelope), _) => write_avro_via_json(out, &schemas.value, |json| {
-                envelope.write_value_for_avro(json, event)
+                envelope.write_value_for_avro(json, event, row)
             }),
             (None, Some(row)) if config.format != Format::AvroAudit => {
                 rows::write_row(out, fields, &self.value, row)
@@ -112,8 +115,9 @@ impl Plan {
     /// Turns an Avro encoding failure into an error that names the column and the remedy.
     #[cold]
     fn unfit_error(&self, EncodeError { path, reason }: &EncodeError) -> Error {
-        let is_in_image =
-            self.envelope.is_some() && path.len() > 1 && matches!(&*path[0], "before" | "after");
+        let is_in_image = self.envelope.as_ref().is_some_and(|it| !it.options().is_flat)
+            && path.len() > 1
+            && matches!(&*path[0], "before" | "after");
         let table = &self.table;
         let column = path.get(usize::from(is_in_image)).map_or("", String::as_str);
         let message = format!("column `{column}` of `{table}` {reason}");

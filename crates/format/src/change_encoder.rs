@@ -1,15 +1,19 @@
 //! Encodes one row change as messages in the sink's format.
 
+use std::mem::discriminant;
+
 use waybill_core::{
     Change, Diagnostic, Error, MessageBuffer, MessageBuilder, OldRow, Op, Result, Row, Superseded,
-    Transaction, Value,
+    Transaction, Value, Values,
 };
 
-use crate::debezium::Event;
+use crate::debezium::{Deletes, Event, TransactionWriter};
+use crate::filter::{RowFilter, Verdict};
 use crate::headers::{HeaderContext, copy_headers};
 use crate::json::{JsonBuffer, render};
 use crate::plan::Plan;
 use crate::resolver::replica_identity_fix;
+use crate::rewriter::Extent;
 use crate::{EncodingConfig, Format, OnTruncate, plain};
 
 /// Whether the messages of `change` get `waybill.txn` and `waybill.seq`.
@@ -37,7 +41,7 @@ pub fn write_transaction_headers(
     builder.header_with("waybill.seq", |out| out.int(sequence));
 }
 
-/// Writes the messages of one change: at most three.
+/// Writes the messages of one change.
 pub struct ChangeEncoder<'a> {
     pub config: &'a EncodingConfig,
     pub plan: &'a mut Plan,
@@ -45,43 +49,163 @@ pub struct ChangeEncoder<'a> {
     pub buffer: &'a mut MessageBuffer,
     /// How many messages the transaction has produced so far.
     pub sequence: u64,
+    /// Holds the copies that the plan's rewriter makes.
+    pub scratch: &'a mut Values,
+    pub transactions: Option<&'a mut TransactionWriter>,
 }
 
 /// In a key change, the header that names the other key, and the row that has it.
 type OtherKey<'a> = Option<(&'static str, Row<'a>)>;
 
+/// What one message holds besides its event.
+#[derive(Clone, Copy, Default)]
+struct Parts<'a> {
+    has_value: bool,
+    other_key: OtherKey<'a>,
+    /// The row is outside the table's filter, or may be, so only its key is sent.
+    is_key_only: bool,
+    /// The message is the tombstone that follows a delete's record.
+    follows_delete: bool,
+}
+
 impl<'a> ChangeEncoder<'a> {
     pub fn encode(&mut self, before: Option<Row<'a>>, after: Option<Row<'a>>) -> Result<()> {
         let change = self.change;
-        let event = Event { change, op: change.op, before, after };
-        let superseded =
-            if self.plan.has_table_key { change.superseded } else { Superseded::default() };
-        match (change.op, before, after) {
-            (Op::Truncate, ..) => self.truncate(event),
+        let event = Event { change, op: change.op, before, after, order: None };
+        if change.op == Op::Truncate {
+            self.truncate(event)
+        } else if self.filter().is_empty() {
+            self.encode_row(event)
+        } else {
+            self.encode_filtered(event)
+        }
+    }
+
+    fn filter(&self) -> &RowFilter {
+        if self.change.op.is_snapshot() { &self.plan.snapshot_filter } else { &self.plan.filter }
+    }
+
+    fn superseded(&self) -> Superseded {
+        if self.plan.has_table_key { self.change.superseded } else { Superseded::default() }
+    }
+
+    /// Sends a row that enters the filter as an insert, and one that leaves it as a delete. If the
+    /// log does not say whether the old row was inside, its key is deleted all the same.
+    fn encode_filtered(&mut self, event: Event<'a>) -> Result<()> {
+        let Change { table, location, .. } = self.change;
+        let filter = self.filter();
+        let test = |row: Row<'_>| filter.test(|index| row.get(index));
+        // PostgreSQL logs no old row for an update that leaves the key as it is.
+        let has_same_key = location.is_none() && table.old_row == OldRow::Key;
+        let old = match (event.op, event.before, event.after) {
+            (_, Some(old), _) => Some((old, test(old))),
+            (Op::Update, None, Some(new)) => {
+                let is_known = |index| has_same_key && table.key.contains(&index);
+                let key = |index| if is_known(index) { new.get(index) } else { Value::Absent };
+                Some((new, filter.test(key)))
+            }
+            _ => None,
+        };
+        let new = event.after.map(test);
+        if let Some(Verdict::Unknown(index)) = new {
+            return Err(self.untestable(index));
+        }
+        let superseded = self.superseded();
+        let delete = Event { op: Op::Delete, after: None, ..event };
+        match (old, new == Some(Verdict::Inside)) {
+            (None | Some((_, Verdict::Inside | Verdict::Unknown(_))), true) => {
+                return self.encode_row(event);
+            }
+            (Some((_, Verdict::Inside)), false) if event.before.is_some() => {
+                self.encode_row(delete)?
+            }
+            // Under a deferrable key, another row may have been sent with this row's key.
+            (Some((_, Verdict::Outside)), _) if !superseded.is_deferrable => {}
+            (Some((row, _)), _) if !superseded.before => self.delete_key(event, row)?,
+            _ => {}
+        }
+        match (event.after, new) {
+            (_, Some(Verdict::Inside)) => {
+                self.encode_row(Event { op: Op::Insert, before: None, ..event })
+            }
+            (Some(row), _) if superseded.is_deferrable && !superseded.after => {
+                self.delete_key(event, row)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    #[cold]
+    fn untestable(&self, index: usize) -> Error {
+        let Change { table, location, .. } = self.change;
+        let name = &table.columns[index].name;
+        let error = Error::bad_record(format!("it lacks `{name}`, which the sink's `where` tests"));
+        if location.is_some() {
+            return error;
+        }
+        error.fix(format!(
+            "set `large_values: fetch` (for later changes: {})",
+            replica_identity_fix(table)
+        ))
+    }
+
+    fn encode_row(&mut self, event: Event<'a>) -> Result<()> {
+        let superseded = self.superseded();
+        match (event.op, event.before, event.after) {
             (Op::Update | Op::Delete, ..) if self.config.format.is_audit() => self.audit(event),
             (Op::Delete, ..) if superseded.before => Ok(()),
-            (Op::Delete, ..) => self.delete(event, None),
+            (Op::Delete, ..) => self.delete(event, Parts::default()),
             (Op::Update, Some(old), Some(new)) if self.changes_key(old, new) => {
                 if !superseded.before {
                     let delete = Event { op: Op::Delete, after: None, ..event };
-                    self.delete(delete, Some(("__debezium.newkey", new)))?;
+                    let other_key = Some(("__debezium.newkey", new));
+                    self.delete(delete, Parts { other_key, ..Parts::default() })?;
                 }
                 if !superseded.after {
                     let insert = Event { op: Op::Insert, before: None, ..event };
-                    self.message(insert, true, Some(("__debezium.oldkey", old)))?;
+                    self.record(insert, Some(("__debezium.oldkey", old)))?;
                 }
                 Ok(())
             }
             _ if superseded.after && !self.config.format.is_audit() => Ok(()),
-            (Op::Update | Op::Insert | Op::Read(_), ..) => self.message(event, true, None),
+            _ => self.record(event, None),
         }
     }
 
-    /// Whether updates and deletes carry the old row in a header. In a table with no key, nothing
-    /// else identifies the row.
+    /// Returns the event with its place in its transaction, or `None` if its operation is skipped.
+    #[inline]
+    fn admit(&mut self, event: Event<'a>) -> Result<Option<Event<'a>>> {
+        let Self { config, change, .. } = *self;
+        if self.plan.skipped.iter().any(|&op| discriminant(&op) == discriminant(&event.op)) {
+            return Ok(None);
+        }
+        let Some(transactions) = &mut self.transactions else { return Ok(Some(event)) };
+        if change.op.is_snapshot() {
+            return Ok(Some(event));
+        }
+        if let Some(mut builder) = transactions.begin(self.buffer, config, change)? {
+            self.sequence += 1;
+            if config.transaction_headers {
+                write_transaction_headers(&mut builder, &change.transaction, self.sequence);
+            }
+        }
+        Ok(Some(Event { order: Some(transactions.count(&change.table)), ..event }))
+    }
+
+    /// Writes an event as one message with a value.
+    fn record(&mut self, event: Event<'a>, other_key: OtherKey<'a>) -> Result<()> {
+        let Some(event) = self.admit(event)? else { return Ok(()) };
+        self.message(event, Parts { has_value: true, other_key, ..Parts::default() })
+    }
+
+    /// Whether updates and deletes carry the old row in a header. In a table with no key and a value
+    /// with no envelope, nothing else identifies the row.
     fn needs_old_row_in_header(&self) -> bool {
         let Plan { key, has_table_key, envelope, .. } = &*self.plan;
-        key.is_empty() && *has_table_key && envelope.is_none() && !self.config.format.is_audit()
+        key.is_empty()
+            && *has_table_key
+            && envelope.as_ref().is_none_or(|it| it.options().is_flat)
+            && !self.config.format.is_audit()
     }
 
     /// Whether the written key changes. Floats and lists are compared as JSON, because 0.0 and -0.0
@@ -97,14 +221,29 @@ impl<'a> ChangeEncoder<'a> {
         })
     }
 
-    fn delete(&mut self, event: Event<'a>, other_key: OtherKey<'a>) -> Result<()> {
-        if self.plan.envelope.is_some() {
-            self.message(event, true, other_key)?;
+    fn delete(&mut self, event: Event<'a>, parts: Parts<'a>) -> Result<()> {
+        let Some(event) = self.admit(event)? else { return Ok(()) };
+        let deletes =
+            self.plan.envelope.as_ref().map_or(Deletes::Tombstone, |it| it.options().deletes);
+        let has_record = matches!(deletes, Deletes::Both | Deletes::Record | Deletes::NullRow);
+        if has_record {
+            self.message(event, Parts { has_value: true, ..parts })?;
         }
-        if self.plan.key.is_empty() && !self.needs_old_row_in_header() {
+        let is_identified =
+            !self.plan.key.is_empty() || (!has_record && self.needs_old_row_in_header());
+        if is_identified && matches!(deletes, Deletes::Both | Deletes::Tombstone) {
+            self.message(event, Parts { follows_delete: has_record, ..parts })?;
+        }
+        Ok(())
+    }
+
+    /// Deletes the key of `row`, and sends nothing else of it.
+    fn delete_key(&mut self, event: Event<'a>, row: Row<'a>) -> Result<()> {
+        if self.plan.key.is_empty() || self.config.format.is_audit() {
             return Ok(());
         }
-        self.message(event, false, other_key)
+        let delete = Event { op: Op::Delete, before: Some(row), after: None, ..event };
+        self.delete(delete, Parts { is_key_only: true, ..Parts::default() })
     }
 
     fn audit(&mut self, event: Event<'a>) -> Result<()> {
@@ -128,9 +267,9 @@ impl<'a> ChangeEncoder<'a> {
             .fix(fix));
         }
         if self.config.format == Format::AvroAuditRows && event.op == Op::Update {
-            self.message(Event { after: None, ..event }, true, None)?;
+            self.record(Event { after: None, ..event }, None)?;
         }
-        self.message(event, true, None)
+        self.record(event, None)
     }
 
     fn truncate(&mut self, event: Event<'a>) -> Result<()> {
@@ -153,20 +292,47 @@ impl<'a> ChangeEncoder<'a> {
                      or `truncate: record`",
                 ))
             }
-            OnTruncate::Record => self.message(event, self.plan.envelope.is_some(), None),
+            OnTruncate::Record => {
+                let has_value = self.plan.envelope.as_ref().is_some_and(|it| !it.options().is_flat);
+                let Some(event) = self.admit(event)? else { return Ok(()) };
+                self.message(event, Parts { has_value, ..Parts::default() })
+            }
         }
     }
 
-    fn message(
-        &mut self,
-        event: Event<'a>,
-        has_value: bool,
-        other_key: OtherKey<'a>,
-    ) -> Result<()> {
+    #[inline]
+    fn message(&mut self, event: Event<'a>, parts: Parts<'a>) -> Result<()> {
+        if !self.plan.rewrites && !parts.is_key_only {
+            return self.write(event, event.row(), parts);
+        }
+        let mut values = std::mem::take(self.scratch);
+        values.clear();
+        let Plan { rewriter, key, .. } = &*self.plan;
+        let extent = if parts.is_key_only { Extent::Only(key) } else { Extent::Whole };
+        let mut copy = |row| rewriter.copy(&mut values, row, extent, &event);
+        let [before, after, other] =
+            [event.before, event.after, parts.other_key.map(|(_, row)| row)]
+                .map(|row| row.map(|row| copy(Some(row))));
+        // A truncate has no row, but it has the added values.
+        let row = after.or(before).unwrap_or_else(|| copy(None));
+        let [before, after, other] =
+            [before, after, other].map(|row| row.map(|row| values.row(row)));
+        let other_key = parts.other_key.map(|(name, _)| name).zip(other);
+        let written = self.write(
+            Event { before, after, ..event },
+            Some(values.row(row)),
+            Parts { other_key, ..parts },
+        );
+        *self.scratch = values;
+        written
+    }
+
+    /// Writes one message. `row` is the event's new row, or else its old one.
+    fn write(&mut self, event: Event<'_>, row: Option<Row<'_>>, parts: Parts<'_>) -> Result<()> {
         let Self { config, change, .. } = *self;
+        let Parts { has_value, other_key, follows_delete, .. } = parts;
         let Plan { topic, key, table, .. } = &*self.plan;
-        let row = event.after.or(event.before);
-        let key_row = if key.is_empty() { None } else { row };
+        let key_row = if key.is_empty() { None } else { event.row() };
         if let Some(field) =
             key_row.and_then(|row| key.iter().find(|f| !row.get(f.index).is_known()))
         {
@@ -210,7 +376,7 @@ impl<'a> ChangeEncoder<'a> {
             change,
             entry_type,
             row,
-            &HeaderContext { described: &[], schemas },
+            &HeaderContext { described: &[], schemas, follows_delete },
         );
         if let Some(envelope) = envelope {
             if let Some((name, other)) = other_key {
@@ -219,7 +385,8 @@ impl<'a> ChangeEncoder<'a> {
             if has_value && let Some(row) = row {
                 envelope.write_exact_header(&mut builder, row);
             }
-        } else if event.op == Op::Truncate && !headers.has_entry_type() {
+        }
+        if event.op == Op::Truncate && !has_value && !headers.has_entry_type() {
             // Without this header, a consumer could not tell a truncate from any other null
             // message.
             builder.header(&format!("{}A_ENTTYP", config.kcop.prefix), Some(entry_type.as_bytes()));

@@ -6,6 +6,7 @@
 use waybill_core::{OldRow, Table, glob};
 
 use crate::config::{EncodingConfig, OnTruncate};
+use crate::route::ANY_TEXT;
 use crate::topic::Topic;
 
 impl EncodingConfig {
@@ -54,18 +55,24 @@ impl EncodingConfig {
 
     /// Whether these settings send no other table to the topic, not even one that is created later.
     fn is_sole_writer(&self, table: &Table, topic: &Topic) -> bool {
+        if self.routes.iter().any(|route| covers(&route.topic.pattern(), &topic.name)) {
+            return false;
+        }
         if topic.generated {
             // Only Debezium's formats let two tables' sanitized names collide.
-            let may_collide = topic.sanitized && self.format.debezium().is_some();
+            let may_collide =
+                topic.sanitized && !topic.is_templated && self.format.debezium().is_some();
             return !may_collide && self.times_named(&topic.name) == 0;
         }
         let is_of_pattern = self
             .settings_for(table)
             .is_some_and(|entry| entry.topic.is_some() && entry.table.value.has_wildcard());
-        let pattern = self.generated_pattern();
-        let is_generated_for_another = self.destinations().contains(&pattern)
-            && covers(&pattern, &topic.name)
-            && !topic.name.eq_ignore_ascii_case(&pattern.replace('*', &table.to_string()));
+        let generated = self.generated_pattern();
+        let is_generated_for_another = self.destinations().iter().any(|pattern| {
+            let is_own = *pattern == generated
+                && topic.name.eq_ignore_ascii_case(&pattern.replace('*', &table.to_string()));
+            pattern.contains('*') && covers(pattern, &topic.name) && !is_own
+        });
         !topic.is_catch_all
             && !is_of_pattern
             && !is_generated_for_another
@@ -80,5 +87,6 @@ fn covers(destination: &str, topic: &str) -> bool {
     }
     // IBM's generated names are in lower case.
     glob(&destination.to_lowercase(), &topic.to_lowercase())
-        && topic.matches('.').count() == destination.matches(['.', '*']).count()
+        && (destination.contains(ANY_TEXT)
+            || topic.matches('.').count() == destination.matches(['.', '*']).count())
 }

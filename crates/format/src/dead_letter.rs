@@ -6,12 +6,16 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value as Json, json};
-use waybill_core::{Change, Header, OldRow, Op, Record, RecordLocation, Rejection, Unit, Values};
+use waybill_core::{
+    Change, Header, OldRow, Op, Record, RecordLocation, Rejection, Row, Unit, Values,
+};
 
+use crate::debezium::Event;
 use crate::field::Field;
 use crate::json::render;
 use crate::line::MessageView;
 use crate::plan::Plan;
+use crate::rewriter::Extent;
 use crate::{EncodingConfig, plain};
 
 const MAX_TEXT_BYTES: usize = 1024;
@@ -27,12 +31,14 @@ pub struct DeadLetter {
 }
 
 impl DeadLetter {
-    /// For a row change, `plan` is its table's plan, unless planning failed.
+    /// For a row change, `plan` is its table's plan, unless planning failed. `has_masks` says that
+    /// the key of a row that could not be read may be one that is masked.
     pub fn new(
         record: &Record,
         values: &Values,
         plan: Option<(&EncodingConfig, &Plan)>,
         reason: &Rejection,
+        has_masks: bool,
     ) -> Self {
         let mut report = json!({"reason": clip(&reason.diagnostic().message), "position": {}});
         let mut key = "message".into();
@@ -49,7 +55,7 @@ impl DeadLetter {
                 describe_change(&mut report, change, values, plan)
             }
             (Record::Bad(bad), Some(Unit::Row)) => {
-                report["key"] = bad.key.as_deref().map(clip_bytes).into();
+                report["key"] = bad.key.as_deref().filter(|_| !has_masks).map(clip_bytes).into();
                 report["resend"] = "correct the value in the table: that update is sent".into();
                 None
             }
@@ -87,19 +93,10 @@ fn describe_change(
     report["table"] = table.to_string().into();
     report["op"] = op.name().into();
     report["position"]["ordinal"] = change.ordinal.into();
-    let write =
-        |fields: &[Field], row| render(|out| plain::write_row(out, fields, values.row(row), false));
-    let key_fields = match plan {
-        Some((config, _)) if config.is_scripted => {
-            table.key.iter().map(|&index| Field::of(table, index)).collect()
-        }
-        Some((_, plan)) => plan.key.clone(),
-        None => Vec::new(),
+    let write = |fields: &[Field], row| {
+        masked_json(fields, change, values.row(row), plan.map(|(_, plan)| plan))
     };
-    let key = match change.after.or(change.before) {
-        Some(row) if !key_fields.is_empty() => Some(write(&key_fields, row)),
-        _ => None,
-    };
+    let key = plan.and_then(|(config, plan)| row_key(config, plan, change, values));
     report["key"] = key.as_deref().map(clip).into();
     if change.location.is_some() {
         return None;
@@ -108,13 +105,16 @@ fn describe_change(
     let is_in_table = *op != Op::Delete
         && table.old_row != OldRow::Never
         && key.is_some_and(|key| key.len() <= MAX_TEXT_BYTES);
-    let Some((_, plan)) = plan.filter(|(config, _)| {
-        config.dead_letters_hold_rows && (!is_in_table || config.format.is_audit())
+    let Some((_, plan)) = plan.filter(|(config, plan)| {
+        config.dead_letters_hold_rows
+            && plan.snapshot_filter.is_empty()
+            && (!is_in_table || config.format.is_audit())
     }) else {
         report["resend"] = match op {
             Op::Delete => "produce a tombstone for the row's key".into(),
             _ => format!(
-                "the row is in its table: update it, or run `waybill snapshot FILE {table}`"
+                "the row is in its table: run `waybill dead-letters FILE --resend`, or \
+                 `waybill snapshot FILE {table}`"
             ),
         }
         .into();
@@ -123,6 +123,27 @@ fn describe_change(
     let [before, after] = [change.before, change.after]
         .map(|row| row.map_or("null".into(), |row| write(&plan.value, row)));
     Some(format!(r#"{{"before":{before},"after":{after}}}"#))
+}
+
+/// The key by which a dead letter names a change's row, as JSON. `None` if the row has no key.
+pub fn row_key(
+    config: &EncodingConfig,
+    plan: &Plan,
+    change: &Change,
+    values: &Values,
+) -> Option<String> {
+    let table = &change.table;
+    let own_key = || table.key.iter().map(|&index| Field::new(index, table.columns[index].clone()));
+    let fields = if config.is_scripted { own_key().collect() } else { plan.key.clone() };
+    let row = change.after.or(change.before).filter(|_| !fields.is_empty())?;
+    Some(masked_json(&fields, change, values.row(row), Some(plan)))
+}
+
+fn masked_json(fields: &[Field], change: &Change, row: Row<'_>, plan: Option<&Plan>) -> String {
+    let mut masked = Values::default();
+    let event = Event { change, op: change.op, before: None, after: None, order: None };
+    let copy = plan.map(|plan| plan.rewriter.copy(&mut masked, Some(row), Extent::Whole, &event));
+    render(|out| plain::write_row(out, fields, copy.map_or(row, |copy| masked.row(copy)), false))
 }
 
 fn shown<'a>(

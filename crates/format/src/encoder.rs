@@ -15,7 +15,8 @@ use crate::EncodingConfig;
 use crate::change_encoder::{
     ChangeEncoder, entry_type, has_transaction_headers, write_transaction_headers,
 };
-use crate::dead_letter::DeadLetter;
+use crate::dead_letter::{self, DeadLetter};
+use crate::debezium::{HeartbeatWriter, TransactionWriter};
 use crate::headers::{HeaderContext, HeaderValue, copy_headers};
 use crate::json::JsonBuffer;
 use crate::plan::Plan;
@@ -35,6 +36,20 @@ pub struct RecordEncoder {
     warned: HashSet<String>,
     /// Whether the newest message has transaction headers, and so can take `waybill.count`.
     last_has_transaction_headers: bool,
+    scratch: Values,
+    heartbeat: Option<HeartbeatWriter>,
+    transactions: Option<TransactionWriter>,
+    /// How to take the newest change out of `transactions`, should its messages be rejected.
+    newest_counted: Option<Counted>,
+}
+
+/// A change that produced messages, and that the transaction topic counts.
+struct Counted {
+    /// How many messages its transaction had before it.
+    earlier: u64,
+    table: u64,
+    /// How many changes had been counted before it.
+    total: u64,
 }
 
 impl RecordEncoder {
@@ -51,7 +66,17 @@ impl RecordEncoder {
         };
         let plans = tables.iter().map(plan).collect();
         let warned = diagnostics.into_iter().map(|diagnostic| diagnostic.message).collect();
-        Self { config, plans, claims, warned, last_has_transaction_headers: false }
+        Self {
+            heartbeat: HeartbeatWriter::new(&config),
+            transactions: TransactionWriter::new(&config),
+            config,
+            plans,
+            claims,
+            warned,
+            last_has_transaction_headers: false,
+            scratch: Values::default(),
+            newest_counted: None,
+        }
     }
 
     pub fn config(&self) -> &EncodingConfig {
@@ -91,14 +116,51 @@ impl RecordEncoder {
         earlier: u64,
         buffer: &mut MessageBuffer,
     ) -> Result<()> {
-        let (config, plan) = self.plan(&change.table)?;
-        let mut change_encoder = ChangeEncoder { config, plan, change, buffer, sequence: earlier };
-        let image = |row: Option<_>| row.map(|row| values.row(row));
-        change_encoder.encode(image(change.before), image(change.after))?;
-        if change_encoder.sequence > earlier {
-            self.last_has_transaction_headers = has_transaction_headers(config, change);
+        let mut scratch = std::mem::take(&mut self.scratch);
+        let mut transactions = self.transactions.take();
+        let total = transactions.as_ref().map(TransactionWriter::total);
+        let encoded = self.plan(&change.table).and_then(|(config, plan)| {
+            let (scratch, transactions) = (&mut scratch, transactions.as_mut());
+            let mut encoder = ChangeEncoder {
+                config,
+                plan,
+                change,
+                buffer,
+                sequence: earlier,
+                scratch,
+                transactions,
+            };
+            let image = |row: Option<_>| row.map(|row| values.row(row));
+            encoder.encode(image(change.before), image(change.after))?;
+            Ok(encoder.sequence > earlier)
+        });
+        (self.scratch, self.transactions) = (scratch, transactions);
+        if !matches!(encoded, Ok(false)) {
+            self.newest_counted =
+                total.map(|total| Counted { earlier, table: change.table.id, total });
+        }
+        if encoded? {
+            self.last_has_transaction_headers = has_transaction_headers(&self.config, change);
         }
         Ok(())
+    }
+
+    /// Brings the transaction topic's counts in line with the `earlier` messages that were kept.
+    fn settle_counts(&mut self, earlier: u64) {
+        let Some(transactions) = &mut self.transactions else { return };
+        match self.newest_counted.take() {
+            _ if earlier == 0 => transactions.clear(),
+            Some(newest) if newest.earlier == earlier => {
+                transactions.rewind(newest.table, newest.total)
+            }
+            _ => {}
+        }
+    }
+
+    /// The key by which a dead letter would name the change's row.
+    pub fn dead_letter_key(&mut self, change: &Change, values: &Values) -> Result<Option<String>> {
+        let (config, plan) = self.plan(&change.table)?;
+        Ok(dead_letter::row_key(config, plan, change, values))
     }
 
     /// For a table of raw records, the fields whose values [`RecordEncoder::write_headers`] needs.
@@ -172,6 +234,7 @@ impl Encoder for RecordEncoder {
         earlier: u64,
         buffer: &mut MessageBuffer,
     ) -> Result<()> {
+        self.settle_counts(earlier);
         match record {
             Record::Change(change) => self.encode_change(change, values, earlier, buffer),
             Record::Message(message) => {
@@ -193,12 +256,14 @@ impl Encoder for RecordEncoder {
         earlier: u64,
         buffer: &mut MessageBuffer,
     ) {
+        self.settle_counts(earlier);
+        let has_masks = self.config.has_masks();
         let plan = match record {
             Record::Change(change) => self.plan(&change.table).ok(),
             _ => None,
         };
         let plan = plan.map(|(config, plan)| (config, &*plan));
-        let DeadLetter { key, values } = DeadLetter::new(record, values, plan, reason);
+        let DeadLetter { key, values } = DeadLetter::new(record, values, plan, reason, has_masks);
         for (sequence, value) in (earlier + 1..).zip(values) {
             let mut builder = buffer.begin(&self.config.dead_letter_topic, now_micros() / 1000);
             builder.field(Some(key.as_bytes()));
@@ -207,11 +272,24 @@ impl Encoder for RecordEncoder {
         }
     }
 
-    fn end_transaction(&mut self, count: u64, buffer: &mut MessageBuffer) {
+    fn end_transaction(&mut self, count: u64, buffer: &mut MessageBuffer) -> Result<u64> {
+        self.settle_counts(count);
+        let mut appended = 0;
+        if let Some(transactions) = &mut self.transactions
+            && let Some((mut builder, transaction)) = transactions.end(buffer, &self.config)?
+        {
+            appended = 1;
+            self.number_in_transaction(&mut builder, Some(&transaction), count + 1);
+        }
         if let Some(mut builder) = buffer.amend_last()
             && self.last_has_transaction_headers
         {
-            builder.header_with("waybill.count", |out| out.int(count));
+            builder.header_with("waybill.count", |out| out.int(count + appended));
         }
+        Ok(appended)
+    }
+
+    fn heartbeat(&mut self, buffer: &mut MessageBuffer) -> Result<()> {
+        self.heartbeat.as_ref().map_or(Ok(()), |heartbeat| heartbeat.write(buffer, &self.config))
     }
 }

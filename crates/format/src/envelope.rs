@@ -105,6 +105,15 @@ pub struct DeleteRewrite {
 }
 
 impl DeleteRewrite {
+    /// The rewrite of a value that is the row itself, in which only some members change.
+    pub fn of_flat_row(edits: Vec<(String, Edit)>) -> Self {
+        Self { before: "", after: "", omits_after: false, withholds_row: false, edits }
+    }
+
+    pub(crate) fn has_images(&self) -> bool {
+        !self.after.is_empty()
+    }
+
     /// Rewrites a JSON envelope.
     pub fn json(&self, envelope: &[u8]) -> Vec<u8> {
         let mut out = Vec::with_capacity(envelope.len());

@@ -1,6 +1,6 @@
 //! A column as it is written to a key or a value.
 
-use waybill_core::{Column, Table};
+use waybill_core::Column;
 
 use crate::json;
 
@@ -17,8 +17,15 @@ pub struct Field {
 }
 
 impl Field {
-    pub fn of(table: &Table, index: usize) -> Self {
-        let column = table.columns[index].clone();
+    pub fn new(index: usize, column: Column) -> Self {
         Self { index, label: json::label(&column.name), column, as_string: false }
+    }
+
+    pub fn renamed(self, name: &str) -> Self {
+        Self {
+            label: json::label(name),
+            column: Column { name: name.into(), ..self.column },
+            ..self
+        }
     }
 }

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use waybill_core::calendar::MICROS_PER_SECOND;
-use waybill_core::{Change, Diagnostic, Header, Located, MessageBuilder, Row, Table, Value};
+use waybill_core::{Change, Diagnostic, Header, Located, MessageBuilder, Row, Type, Value};
 
 use crate::json::JsonBuffer;
 use crate::{datetime, plain};
@@ -98,7 +98,10 @@ pub fn local_time(time: i64, zone: &TimeZone) -> i64 {
 /// Where a header's value comes from.
 pub enum HeaderValue {
     Journal(JournalField),
-    Column(usize),
+    /// A cell of the row, by its index.
+    Column(usize, Type),
+    /// A cell that describes the change, and that the tombstone after a delete's record lacks.
+    Metadata(usize, Type),
     /// A named field of a raw record, which only a script can read.
     Described(String),
     Fixed(String),
@@ -113,6 +116,8 @@ pub struct HeaderContext<'a> {
     pub described: &'a [(String, Option<Vec<u8>>)],
     /// The Avro schemas of the key and the value, as JSON.
     pub schemas: [Option<&'a str>; 2],
+    /// The message is the tombstone that follows a delete's record.
+    pub follows_delete: bool,
 }
 
 /// One table's headers, in order.
@@ -131,9 +136,8 @@ impl HeaderPlan {
         change: &Change,
         entry_type: &str,
         row: Option<Row<'_>>,
-        HeaderContext { described, schemas }: &HeaderContext<'_>,
+        HeaderContext { described, schemas, follows_delete }: &HeaderContext<'_>,
     ) {
-        let Table { columns, .. } = &*change.table;
         for (key, source) in &self.headers {
             match source {
                 HeaderValue::Journal(field) => builder
@@ -145,13 +149,12 @@ impl HeaderPlan {
                         builder.header(key, value.as_deref());
                     }
                 }
-                &HeaderValue::Column(index) => {
-                    match row.map_or(Value::Absent, |row| row.get(index)) {
+                HeaderValue::Metadata(..) if *follows_delete => {}
+                HeaderValue::Column(index, ty) | HeaderValue::Metadata(index, ty) => {
+                    match row.map_or(Value::Absent, |row| row.get(*index)) {
                         Value::Absent | Value::Unchanged => {}
                         Value::Null => builder.header(key, None),
-                        value => builder.header_with(key, |out| {
-                            plain::write_text(out, &columns[index].ty, value)
-                        }),
+                        value => builder.header_with(key, |out| plain::write_text(out, ty, value)),
                     }
                 }
             }

@@ -4,6 +4,7 @@
 //! An [`EncodingConfig`] holds the user's settings. It is resolved once for each table shape, into
 //! a plan of column indexes and precomputed bytes, which the [`RecordEncoder`] runs for each row.
 
+mod added;
 mod audit;
 pub mod avro;
 mod body;
@@ -16,11 +17,15 @@ mod debezium;
 mod decimal;
 mod encoder;
 pub mod envelope;
+mod expanded_json;
 mod field;
+mod filter;
+pub mod hash;
 mod headers;
 pub mod json;
 mod kcop;
 pub mod line;
+mod mask;
 mod message;
 mod outbox_table;
 mod placeholder;
@@ -29,19 +34,29 @@ mod plan;
 mod preflight;
 pub mod replay;
 mod resolver;
+mod rewriter;
+pub mod route;
+mod table_rules;
 #[cfg(test)]
 mod tests;
 
 mod topic;
 mod topic_name;
 
-pub use config::{Compaction, EncodingConfig, Format, Naming, OnTruncate, TableSettings};
-pub use debezium::{DebeziumOptions, Decimals};
+pub use added::{Added, Metadata};
+pub use config::{
+    Compaction, EncodingConfig, Format, Heartbeat, Naming, OnTruncate, TableSettings,
+};
+pub use debezium::{Binary, Converter, DebeziumOptions, Decimals, Deletes, Intervals, Times};
 pub use encoder::RecordEncoder;
+pub use expanded_json::ExpandJson;
+pub use filter::{Condition, Test};
 pub use headers::HeaderContext;
 pub use kcop::Kcop;
+pub use mask::{HashStyle, Mask};
 pub use message::{Keep, KeyMode, MessageConfig, TopicPrecedence};
 pub use outbox_table::OutboxTable;
 pub use placeholder::UNAVAILABLE;
 pub use resolver::replica_identity_fix;
+pub use table_rules::{Named, TableRules};
 pub use topic_name::check_topic_name;

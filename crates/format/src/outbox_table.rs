@@ -2,25 +2,43 @@
 
 use std::sync::Arc;
 
+use waybill_core::calendar::MICROS_PER_DAY;
 use waybill_core::{
-    BadRecord, Batch, Change, Diagnostic, Entry, Error, Extensions, Header, Located, Message, Op,
-    Record, RecordLocation, Routing, Row, Table, TablePattern, Unit, Value,
+    BadRecord, Batch, Change, Column, Diagnostic, Entry, Error, Extensions, Header, Located,
+    Message, Op, Record, RecordLocation, Result, Routing, Row, Table, TablePattern, Unit, Value,
 };
 
+use crate::debezium::{Connector, Converter, DebeziumOptions, Style};
+use crate::expanded_json::ExpandJson;
+use crate::json::{JsonBuffer, label};
 use crate::plain;
+use crate::table_rules::Named;
 
 /// An outbox table, and the columns that make up its messages.
 #[derive(Clone)]
 pub struct OutboxTable {
     pub table: Located<TablePattern>,
     pub topic_prefix: String,
-    /// The column whose value, after `topic_prefix`, is the topic. The fields below name columns
-    /// too.
-    pub topic: Located<String>,
+    pub topic_suffix: String,
+    /// The column whose value, between the prefix and the suffix, is the topic. With `None`, those
+    /// two are the whole name. The fields below name columns too.
+    pub topic: Option<Located<String>>,
     pub key: Located<String>,
     pub value: Located<String>,
     pub partition: Option<Located<String>>,
-    pub headers: Vec<Located<String>>,
+    pub timestamp: Option<Located<String>>,
+    /// Each header's column, and its name.
+    pub headers: Named<String>,
+    /// The columns that join the payload in an object, each with its name there.
+    pub fields: Named<String>,
+    /// The Kafka Connect converters of the key and the value. With `None`, each is the column's text.
+    pub key_converter: Option<Converter>,
+    pub value_converter: Option<Converter>,
+    pub expand_json: Option<ExpandJson>,
+    /// Whether a payload that is null or blank becomes a tombstone, whatever the converter.
+    pub sends_blank_as_tombstone: bool,
+    /// How the converters write decimals, times and binary values.
+    pub options: DebeziumOptions,
 }
 
 impl OutboxTable {
@@ -31,10 +49,9 @@ impl OutboxTable {
 
     /// Reports each configured column that `table` lacks.
     pub fn check(&self, table: &Table) -> Vec<Diagnostic> {
-        let names = [&self.topic, &self.key, &self.value]
-            .into_iter()
-            .chain(&self.partition)
-            .chain(&self.headers);
+        let optional = [&self.topic, &self.partition, &self.timestamp].into_iter().flatten();
+        let named = self.headers.iter().chain(&self.fields).map(|(column, _)| column);
+        let names = [&self.key, &self.value].into_iter().chain(optional).chain(named);
         names.filter_map(|name| column(table, name).err()).collect()
     }
 
@@ -67,27 +84,24 @@ impl OutboxTable {
             change.log_position,
         );
         let transaction = (!change.op.is_snapshot()).then(|| change.transaction.clone());
-        let read = |name: &Located<String>| {
-            let index = column(&change.table, name)?;
-            let value = row.get(index);
-            if value == Value::Null || !value.is_known() {
-                return Ok(None);
-            }
-            let mut bytes = Vec::new();
-            plain::write_text(&mut bytes, &change.table.columns[index].ty, value);
-            Ok::<_, Error>(Some(bytes))
-        };
+        let row = OutboxRow { outbox: self, table: &change.table, row };
+        let read = |name| row.text(name);
         // The change's own headers say whether a snapshot is sending the row again.
         let headers = || {
-            let of_column =
-                |name: &Located<String>| Ok(Header { key: name.value.clone(), value: read(name)? });
+            let of_column = |(column, name): &(_, String)| {
+                Ok(Header { key: name.clone(), value: row.header(column)? })
+            };
             let own = change.headers.iter().cloned().map(Ok);
             self.headers.iter().map(of_column).chain(own).collect::<Result<Vec<_>, Error>>()
         };
         let message = || -> Result<Message, Error> {
-            let route = read(&self.topic)?
-                .ok_or_else(|| Error::bad_record(format!("its `{}` is null", self.topic.value)))?;
-            let topic = format!("{}{}", self.topic_prefix, String::from_utf8_lossy(&route));
+            let route = match &self.topic {
+                Some(name) => read(name)?
+                    .ok_or_else(|| Error::bad_record(format!("its `{}` is null", name.value)))?,
+                None => Vec::new(),
+            };
+            let topic = [&*self.topic_prefix, &String::from_utf8_lossy(&route), &self.topic_suffix]
+                .concat();
             if let Some(diagnostic) = waybill_core::topic::name_error(&topic) {
                 return Err(Error::bad_record(diagnostic.message));
             }
@@ -103,9 +117,9 @@ impl OutboxTable {
                 })
                 .transpose()?;
             Ok(Message {
-                key: read(&self.key)?,
-                value: read(&self.value)?,
-                time: change.transaction.time,
+                key: row.converted(&self.key, self.key_converter)?,
+                value: row.value()?,
+                time: row.time()?.unwrap_or(change.transaction.time),
                 headers: headers()?,
                 location: Some(location.clone()),
                 extensions: Some(
@@ -131,6 +145,97 @@ impl OutboxTable {
                     ..BadRecord::new(location, error, &value, transaction)
                 }))
             }
+        }
+    }
+}
+
+/// One row of the outbox.
+struct OutboxRow<'a> {
+    outbox: &'a OutboxTable,
+    table: &'a Table,
+    row: Row<'a>,
+}
+
+impl<'a> OutboxRow<'a> {
+    fn get(&self, name: &Located<String>) -> Result<(&'a Column, Value<'a>)> {
+        let index = column(self.table, name)?;
+        let value = self.row.get(index);
+        Ok((&self.table.columns[index], if value.is_known() { value } else { Value::Null }))
+    }
+
+    fn style(&self) -> Style {
+        Style { options: self.outbox.options, connector: Connector::of(&self.table.origin) }
+    }
+
+    /// The column's text, or `None` for a null.
+    fn text(&self, name: &Located<String>) -> Result<Option<Vec<u8>>> {
+        self.converted(name, None)
+    }
+
+    fn converted(
+        &self,
+        name: &Located<String>,
+        converter: Option<Converter>,
+    ) -> Result<Option<Vec<u8>>> {
+        let (column, value) = self.get(name)?;
+        let mut bytes = Vec::new();
+        match converter {
+            None | Some(Converter::String) if value == Value::Null => return Ok(None),
+            None => plain::write_text(&mut bytes, &column.ty, value),
+            Some(converter) => converter.write_column(&mut bytes, column, value, self.style()),
+        }
+        Ok(Some(bytes))
+    }
+
+    /// With either converter, headers are written as Kafka Connect writes them too.
+    fn header(&self, name: &Located<String>) -> Result<Option<Vec<u8>>> {
+        let converter = self.outbox.key_converter.or(self.outbox.value_converter);
+        self.converted(name, converter.map(|_| Converter::String))
+    }
+
+    fn value(&self) -> Result<Option<Vec<u8>>> {
+        let OutboxTable { value: name, fields, value_converter, expand_json, .. } = self.outbox;
+        let (_, payload) = self.get(name)?;
+        let is_blank = matches!(payload, Value::Text(text) if text.trim().is_empty());
+        if self.outbox.sends_blank_as_tombstone && (is_blank || payload == Value::Null) {
+            return Ok(None);
+        }
+        let expanded = match (payload, expand_json) {
+            (Value::Text(text), Some(mode)) => mode.expand(text),
+            _ => None,
+        };
+        let payload =
+            if expanded.is_some() { expanded } else { self.converted(name, *value_converter)? };
+        if fields.is_empty() {
+            return Ok(payload);
+        }
+        let mut object = br#"{"payload":"#.to_vec();
+        object.extend(payload.unwrap_or_default());
+        for (column, name) in fields {
+            object.push(b',');
+            object.raw(&label(name));
+            object.extend(self.converted(column, *value_converter)?.unwrap_or_default());
+        }
+        object.push(b'}');
+        Ok(Some(object))
+    }
+
+    /// The message's time in microseconds, if a column gives it.
+    fn time(&self) -> Result<Option<i64>> {
+        let Some(name) = &self.outbox.timestamp else { return Ok(None) };
+        let micros = match self.get(name)?.1 {
+            Value::Null => return Ok(None),
+            Value::Timestamp { days, micros } => {
+                i64::from(days).checked_mul(MICROS_PER_DAY).and_then(|it| it.checked_add(micros))
+            }
+            _ => None,
+        };
+        match micros {
+            Some(0..) => Ok(micros),
+            _ => Err(Error::bad_record(format!(
+                "its `{}` is not a timestamp after 1970",
+                name.value
+            ))),
         }
     }
 }

@@ -3,15 +3,18 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use waybill_core::{Column, Diagnostic, Table};
+use waybill_core::{Column, Diagnostic, Op, Table};
 
+use crate::added::Context;
 use crate::audit::Audit;
 use crate::avro::{self, Schema, SubjectSchema, rows};
-use crate::config::{EncodingConfig, Format, Naming};
-use crate::debezium::Envelope;
+use crate::config::{EncodingConfig, Format};
+use crate::debezium::{Connector, Deletes, Envelope};
 use crate::field::Field;
+use crate::filter::RowFilter;
 use crate::headers::HeaderPlan;
 use crate::resolver::{Resolver, Strictness};
+use crate::rewriter::Rewriter;
 use crate::topic::TopicClaims;
 
 /// Everything needed to encode the rows of one table shape.
@@ -21,9 +24,19 @@ pub struct Plan {
     pub key: Vec<Field>,
     /// Whether the key has the same columns as the table's own key. Both may be empty.
     pub has_table_key: bool,
-    /// The columns of the value: all but the excluded ones.
+    /// The key is its one column's value, and not an object.
+    pub has_bare_key: bool,
+    /// The fields of a row in the value: all but the excluded columns, and any that are added.
     pub value: Vec<Field>,
     pub headers: HeaderPlan,
+    pub rewriter: Rewriter,
+    /// Whether `rewriter` masks or adds anything.
+    pub rewrites: bool,
+    /// The filter of changes, and that of a snapshot's rows.
+    pub filter: RowFilter,
+    pub snapshot_filter: RowFilter,
+    /// The operations that send nothing.
+    pub skipped: Vec<Op>,
     /// The envelope writer, in Debezium's formats.
     pub envelope: Option<Envelope>,
     pub audit: Audit,
@@ -44,51 +57,50 @@ impl Plan {
         if !config.is_scripted {
             diagnostics.extend(claims.claim(config, table, &topic));
         }
+        let server = config.server_name();
+        let options = config.format.debezium();
         let settings = config.settings_for(table);
-        let mut resolver = Resolver { config, table, settings, strictness, diagnostics };
-        let excluded = resolver.excluded();
-        let key = if config.is_scripted { Vec::new() } else { resolver.key(&excluded) };
-        let headers = resolver.headers();
+        let entries = config.by_specificity(table);
+        let skipped = Vec::from_iter(entries.iter().flat_map(|it| &it.rules.skipped).copied());
+        let sends_deletes =
+            !skipped.contains(&Op::Delete) && options.is_none_or(|it| it.deletes != Deletes::None);
 
-        let as_string = resolver.listed(settings.map(|it| &it.as_string));
-        let as_nullable = resolver.listed(settings.map(|it| &it.as_nullable));
+        let mut resolver = Resolver { config, table, settings, strictness, diagnostics };
+        let connector = Connector::of(&table.origin);
+        let context = Context { server: server.into(), topic: topic.name.clone(), connector };
+        let mut rewriter = Rewriter::new(resolver.masks(), context);
+        let layout = resolver.layout(&mut rewriter, &topic, sends_deletes);
+        let headers = resolver.headers(&mut rewriter);
+        let filter = resolver.filter(|rules| rules.conditions.iter().collect());
+        let snapshot_filter = resolver
+            .filter(|rules| rules.conditions.iter().chain(&rules.snapshot_conditions).collect());
         resolver.check_old_rows();
-        let has_table_key =
-            key.len() == table.key.len() && key.iter().all(|it| table.key.contains(it));
-        let field = |index: usize| {
-            let mut field = Field::of(table, index);
-            field.column.nullable |= as_nullable.contains(&index);
-            field.as_string = as_string.contains(&index);
-            field
-        };
-        let key: Vec<_> = key.into_iter().map(field).collect();
-        let kept = (0..table.columns.len()).filter(|index| !excluded.contains(index));
-        let value: Vec<_> = kept.map(field).collect();
-        let (Naming::Prefix(server) | Naming::Instance(server)) = &config.naming;
-        let envelope = config
-            .format
-            .debezium()
-            .map(|options| Envelope::new(options, server, table, &key, &value));
-        let audit = Audit::new(config, &value);
+
+        let is_own = |field: &Field| table.key.contains(&field.index);
         let is_shared = claims.is_shared(table, &topic);
+        let name = layout.name.clone();
         let mut plan = Self {
             table: table.clone(),
             topic: topic.name,
-            key,
-            has_table_key,
-            value,
+            key: layout.key.clone(),
+            has_table_key: layout.header_key.len() == table.key.len()
+                && layout.header_key.iter().all(is_own),
+            has_bare_key: layout.has_bare_key,
+            value: layout.value.clone(),
             headers,
-            envelope,
-            audit,
+            rewrites: !rewriter.changes_nothing(),
+            rewriter,
+            filter,
+            snapshot_filter,
+            skipped,
+            audit: Audit::new(config, &layout.value),
+            envelope: options.map(|options| Envelope::new(options, server, table, layout)),
             schemas: None,
         };
-        let has_schemas =
-            !config.is_scripted && (config.format.is_avro() || config.kcop.schema_headers);
-        if has_schemas {
-            let name = format!("{server}.{table}");
+        if !config.is_scripted && (config.format.is_avro() || config.kcop.schema_headers) {
             plan.schemas = Some(Schemas::new(config, &plan, &name, is_shared));
         }
-        if let Some(collision) = plan.name_collision(config) {
+        if let Some(collision) = plan.name_collision() {
             diagnostics.push(
                 Diagnostic::error(format!("in `{table}`, {collision}"))
                     .fix("exclude one in the sink's `tables`, or rename it"),
@@ -98,7 +110,7 @@ impl Plan {
     }
 
     /// Describes two members of the key or the value that would have the same name, if any would.
-    fn name_collision(&self, config: &EncodingConfig) -> Option<String> {
+    fn name_collision(&self) -> Option<String> {
         if let Some(schemas) = &self.schemas {
             return schemas
                 .key
@@ -106,25 +118,29 @@ impl Plan {
                 .chain([&schemas.value])
                 .find_map(|published| published.schema.name_collision());
         }
-        if !config.format.is_audit() {
-            return None;
-        }
-        let columns = self.value.iter().chain(&self.audit.old).map(|field| &field.column.name);
-        let mut names = columns.chain(self.audit.journal.iter().map(|(name, _)| name));
-        let mut seen = HashSet::new();
-        names
-            .find(|&name| !seen.insert(name))
-            .map(|name| format!("two members would be named `{name}`"))
+        let name = |field: &Field| field.column.name.clone();
+        let columns = self.value.iter().chain(&self.audit.old).map(name);
+        let value = columns.chain(self.audit.journal.iter().map(|(name, _)| name.clone()));
+        [Vec::from_iter(value), self.key.iter().map(name).collect()].into_iter().find_map(|names| {
+            let mut seen = HashSet::new();
+            let repeated = names.iter().find(|&name| !seen.insert(name))?;
+            Some(format!("two members would be named `{repeated}`"))
+        })
     }
 
-    /// Rejects a new shape that would publish a column that this plan excludes, perhaps under
-    /// another name. This guards the columns that the source does not track through renames.
+    /// Whether the value holds the column at `index`, unmasked.
+    fn carries(&self, index: usize) -> bool {
+        self.value.iter().any(|field| field.index == index) && self.rewriter.mask(index).is_none()
+    }
+
+    /// Rejects a new shape that would publish a column that this plan excludes or masks, perhaps
+    /// under another name. This guards the columns that the source does not track through renames.
     pub fn check_successor(&self, next: &Plan) -> Option<Diagnostic> {
-        let carries = |plan: &Plan, name: &str| plan.value.iter().any(|f| f.column.name == name);
         let renamed = |column: &Column| {
-            next.value.iter().find(|field| {
-                field.column.ty == column.ty
-                    && self.table.column_index(&field.column.name).is_none()
+            let mut columns = next.table.columns.iter().enumerate();
+            columns.find_map(|(index, other)| {
+                let is_new = self.table.column_index(&other.name).is_none();
+                (is_new && other.ty == column.ty && next.carries(index)).then_some(&other.name)
             })
         };
         let is_followed = |index: usize, column: &Column| {
@@ -137,12 +153,12 @@ impl Plan {
         };
         for (index, column) in self.table.columns.iter().enumerate() {
             let name = &column.name;
-            if carries(self, name) || is_followed(index, column) {
+            if self.carries(index) || is_followed(index, column) {
                 continue;
             }
             let now = match next.table.column_index(name) {
-                Some(_) if carries(next, name) => name,
-                None if let Some(field) = renamed(column) => &field.column.name,
+                Some(index) if next.carries(index) => name,
+                None if let Some(now) = renamed(column) => now,
                 _ => continue,
             };
             let message = format!(
@@ -160,7 +176,7 @@ impl Plan {
 
 /// The Avro schemas of a table's keys and values.
 pub struct Schemas {
-    /// `None` if the messages have no key.
+    /// `None` if the messages have no key, or one in another format.
     pub key: Option<SubjectSchema>,
     pub value: SubjectSchema,
     pub key_fields: Vec<avro::Field>,
@@ -205,7 +221,7 @@ impl Schemas {
             _ => Schema::record(value_name, row_fields.iter().cloned().chain(audited).collect()),
         };
         let (key, value) = match &plan.envelope {
-            Some(envelope) => envelope.avro_schemas(name, &plan.table),
+            Some(envelope) => envelope.avro_schemas(&plan.table),
             None => (Schema::record(key_name, key_fields.clone()), value),
         };
         let publish = |schema: Schema, part| {
@@ -213,7 +229,9 @@ impl Schemas {
             SubjectSchema::new(schema, subject)
         };
         Self {
-            key: (!plan.key.is_empty()).then(|| publish(key, "key")),
+            key: (!plan.key.is_empty()
+                && config.format.debezium().is_none_or(|it| it.keys.is_none()))
+            .then(|| publish(key, "key")),
             value: publish(value, "value"),
             key_fields,
             row_fields,

@@ -26,7 +26,7 @@ impl EncodingConfig {
                 // publish the columns that were meant to be left out.
                 let diagnostic = if entry
                     .exclusions()
-                    .all(|(_, it)| it.is_optional() || self.withheld.has_run_with(&it))
+                    .all(|it| it.is_optional() || self.withheld.has_run_with(&it))
                 {
                     pattern.warning(message)
                 } else {

@@ -4,9 +4,17 @@ use std::collections::HashSet;
 
 use waybill_core::{ColumnName, Diagnostic, Exclusion, Located, OldRow, Table};
 
-use crate::config::{EncodingConfig, TableSettings};
+use crate::added::{Added, DELETED_FIELD, Metadata};
+use crate::config::{ALL_COLUMNS, EncodingConfig, TableSettings};
+use crate::debezium::Layout;
+use crate::field::Field;
+use crate::filter::{Condition, RowFilter};
 use crate::headers::{HeaderPlan, HeaderValue};
 use crate::kcop;
+use crate::mask::{HashStyle, Mask};
+use crate::rewriter::Rewriter;
+use crate::table_rules::{Named, TableRules};
+use crate::topic::Topic;
 
 /// Which kind of table shape is being resolved, which decides whether a mismatch is an error.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -55,37 +63,189 @@ impl Resolver<'_> {
         });
     }
 
-    /// The columns that any entry's `exclude` names, or named before they were renamed.
-    pub fn excluded(&mut self) -> Vec<usize> {
-        let Self { config, table, .. } = *self;
-        let mut excluded = Vec::new();
-        for (name, exclusion) in config.entries_for(table).flat_map(TableSettings::exclusions) {
-            let index = exclusion.column_names().iter().find_map(|name| table.column_like(name));
-            excluded.extend(index);
-            if index.is_none() && !exclusion.is_optional() {
-                // A name that never matched may be a typo, which would publish the column.
-                let may_be_typo = self.strictness == Strictness::Current
-                    && !config.withheld.has_run_with(&exclusion);
-                let diagnostic = self.no_such_column(name);
-                self.diagnostics.push(if may_be_typo {
-                    diagnostic
-                } else {
-                    diagnostic.into_warning()
-                });
-            }
+    /// The columns that a rule of `entry` names, or named before they were renamed. Reports a name
+    /// that matches nothing.
+    fn tracked(&mut self, entry: &TableSettings, name: &Located<String>) -> Vec<usize> {
+        let found = entry.columns_named(self.table, name);
+        let exclusion = entry.exclusion(name);
+        if found.is_empty() && entry.applies_to(self.table) && !exclusion.is_optional() {
+            // A name that never matched may be a typo, which would publish the column.
+            let may_be_typo = self.strictness == Strictness::Current
+                && !self.config.withheld.has_run_with(&exclusion);
+            let diagnostic = self.no_such_column(name);
+            self.diagnostics.push(if may_be_typo { diagnostic } else { diagnostic.into_warning() });
         }
-        for (index, former) in &table.former_names {
-            if !excluded.contains(index) && config.excludes(former) {
-                excluded.push(*index);
+        found
+    }
+
+    /// As [`Resolver::tracked`], for a rule that hides the column. Warns of a column that is hidden
+    /// only because of a former name.
+    fn hidden(&mut self, entry: &TableSettings, name: &Located<String>, how: &str) -> Vec<usize> {
+        let table = self.table;
+        let found = self.tracked(entry, name);
+        let exclusion = entry.exclusion(name);
+        for (index, former) in table.former_names.iter().filter(|(_, it)| exclusion.matches(it)) {
+            let now = ColumnName::new(&table.schema, &table.name, &table.columns[*index].name);
+            if !exclusion.matches(&now) {
                 let ColumnName { schema, table: former_table, column } = former;
                 self.diagnostics.push(Diagnostic::warning(format!(
-                    "column `{}` of `{table}` is withheld, since it was excluded as \
-                     `{schema}.{former_table}.{column}`",
-                    table.columns[*index].name
+                    "column `{}` of `{table}` is withheld, since it was {how} as \
+                 `{schema}.{former_table}.{column}`",
+                    now.column
                 )));
             }
         }
+        found
+    }
+
+    /// The columns that are left out of the value, by `exclude` or by `columns`.
+    fn excluded(&mut self) -> Vec<usize> {
+        let Self { config, table, .. } = *self;
+        let entries = config.by_specificity(table);
+        let mut excluded = Vec::new();
+        for entry in &entries {
+            for name in &entry.exclude {
+                excluded.extend(self.hidden(entry, name, "excluded"));
+            }
+        }
+        if let Some(entry) = entries.iter().find(|entry| entry.rules.columns.is_some()) {
+            for name in entry.rules.columns.iter().flatten().filter(|it| it.value != ALL_COLUMNS) {
+                self.tracked(entry, name);
+            }
+            excluded.extend((0..table.columns.len()).filter(|&index| !config.lists(table, index)));
+        }
         excluded
+    }
+
+    /// The mask of each column. Of several, the most specific entry's applies.
+    pub fn masks(&mut self) -> Vec<Option<Mask>> {
+        let mut masks = vec![None; self.table.columns.len()];
+        for entry in self.config.by_specificity(self.table) {
+            for (name, mask) in &entry.rules.masks {
+                for index in self.hidden(entry, name, "masked") {
+                    masks[index].get_or_insert_with(|| mask.clone());
+                }
+            }
+        }
+        masks
+    }
+
+    /// The filter that the conditions of all entries make. A condition that cannot be tested is an
+    /// error, since leaving it out would send rows that are meant to be withheld.
+    pub fn filter(&mut self, conditions: fn(&TableRules) -> Vec<&Condition>) -> RowFilter {
+        let table = self.table;
+        let mut filter = RowFilter::default();
+        for entry in self.config.by_specificity(table) {
+            for condition in conditions(&entry.rules) {
+                let found = entry.columns_named(table, &condition.column);
+                if found.is_empty() && !entry.exclusion(&condition.column).is_optional() {
+                    self.diagnostics.push(self.no_such_column(&condition.column));
+                }
+                for index in found {
+                    self.diagnostics
+                        .extend(filter.add(index, &table.columns[index], condition).err());
+                }
+            }
+        }
+        filter
+    }
+
+    /// The new name of each column, if `renames` gives it one in any entry.
+    fn renames(&mut self, renames: &[&Named<String>]) -> Vec<Option<String>> {
+        let mut names = vec![None; self.table.columns.len()];
+        for (old, new) in renames.iter().copied().flatten() {
+            for index in self.listed(Some(&vec![old.clone()])) {
+                names[index].get_or_insert_with(|| new.clone());
+            }
+        }
+        names
+    }
+
+    /// Reports a key that a mask would make the same for different rows.
+    fn check_masked_key(&mut self, key: &[usize], rewriter: &Rewriter) {
+        let table = self.table;
+        for &index in key {
+            let name = &table.columns[index].name;
+            match rewriter.mask(index) {
+                Some(mask) if !mask.keeps_values_apart() => {
+                    let message = format!(
+                        "the masked column `{name}` is in the key of `{table}`, so different rows \
+                     would share a key"
+                    );
+                    let fix = "mask it with a `hash`, or list other columns in `key`";
+                    self.diagnostics.push(Diagnostic::error(message).fix(fix));
+                }
+                Some(Mask::Hash { style, .. }) if *style != HashStyle::Plain => {
+                    self.diagnostics.push(Diagnostic::warning(format!(
+                        "`{name}` is hashed in the key of `{table}` too, where Debezium sends it \
+                     unmasked, so the keys differ from Debezium's"
+                    )));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// The fields of the key and the value. Those that are added are appended to `rewriter`.
+    pub fn layout(
+        &mut self,
+        rewriter: &mut Rewriter,
+        topic: &Topic,
+        sends_deletes: bool,
+    ) -> Layout {
+        let Self { config, table, settings, .. } = *self;
+        let excluded = self.excluded();
+        let key = if config.is_scripted { Vec::new() } else { self.key(&excluded, sends_deletes) };
+        self.check_masked_key(&key, rewriter);
+        let as_string = self.listed(settings.map(|it| &it.as_string));
+        let as_nullable = self.listed(settings.map(|it| &it.as_nullable));
+        let rules = Vec::from_iter(config.by_specificity(table).into_iter().map(|it| &it.rules));
+        let names = self.renames(&Vec::from_iter(rules.iter().map(|it| &it.renames)));
+        let key_renames = rules.iter().map(|it| it.key_renames.as_ref().unwrap_or(&it.renames));
+        let key_names = self.renames(&Vec::from_iter(key_renames));
+        let field = |index: usize, names: &[Option<String>]| {
+            let mut field = Field::new(index, rewriter.column(table, index));
+            field.column.nullable |= as_nullable.contains(&index);
+            field.as_string = as_string.contains(&index);
+            match names.get(index) {
+                Some(Some(name)) => field.renamed(name),
+                _ => field,
+            }
+        };
+        let kept = (0..table.columns.len()).filter(|index| !excluded.contains(index));
+        let own_name = || format!("{}.{table}", config.server_name());
+        let mut layout = Layout {
+            name: topic.schema_name.clone().unwrap_or_else(own_name),
+            key: key.iter().map(|&index| field(index, &key_names)).collect(),
+            has_bare_key: !key.is_empty() && settings.is_some_and(|it| it.has_bare_key),
+            header_key: key.iter().map(|&index| field(index, &[])).collect(),
+            value: kept.map(|index| field(index, &names)).collect(),
+            added: Vec::new(),
+        };
+        if layout.has_bare_key && key.len() > 1 {
+            let message =
+                format!("a bare key has one column, and the key of `{table}` has {}", key.len());
+            self.diagnostics.push(Diagnostic::error(message).fix("name one column in `key`"));
+        } else if !key.is_empty() && !layout.has_bare_key {
+            for (name, text) in &topic.key_fields {
+                layout.key.extend(rewriter.add(name, &Added::Text(text.clone())).map(
+                    |mut field| {
+                        field.column.nullable = false;
+                        field
+                    },
+                ));
+            }
+        }
+        let options = config.format.debezium();
+        if options.is_some_and(|it| it.is_flat && it.has_delete_records()) {
+            layout.value.extend(rewriter.add(DELETED_FIELD, &Added::Metadata(Metadata::Deleted)));
+        }
+        let has_envelope = options.is_some_and(|it| !it.is_flat);
+        let fields = if has_envelope { &mut layout.added } else { &mut layout.value };
+        for (name, value) in config.added(table, |rules| &rules.added_fields) {
+            fields.extend(rewriter.add(name, value));
+        }
+        layout
     }
 
     /// Reports an audit format for a table whose log lacks whole old rows.
@@ -103,7 +263,7 @@ impl Resolver<'_> {
     }
 
     /// Resolves a list of column names. A name that ends in `?` may be absent.
-    pub fn listed(&mut self, names: Option<&Vec<Located<String>>>) -> Vec<usize> {
+    fn listed(&mut self, names: Option<&Vec<Located<String>>>) -> Vec<usize> {
         let Some(names) = names else { return Vec::new() };
         let table = self.table;
         // A file's columns cannot be checked beforehand, so names match in any case.
@@ -119,7 +279,7 @@ impl Resolver<'_> {
     }
 
     /// The key's columns: those that the settings list, or else the table's own.
-    pub fn key(&mut self, excluded: &[usize]) -> Vec<usize> {
+    fn key(&mut self, excluded: &[usize], sends_deletes: bool) -> Vec<usize> {
         let table = self.table;
         let Some(names) = self.settings.and_then(|settings| settings.key.as_ref()) else {
             for &index in table.key.iter().filter(|index| excluded.contains(index)) {
@@ -134,7 +294,9 @@ impl Resolver<'_> {
             if table.key.is_empty() && table.old_row != OldRow::Never {
                 let loss = match self.config.format {
                     format if format.is_audit() => "",
-                    format if format.debezium().is_some() => " and no tombstones",
+                    format if format.debezium().is_some_and(|it| !it.is_flat) => {
+                        " and no tombstones"
+                    }
                     _ => ", with old rows in the header `waybill.before`",
                 };
                 self.diagnostics.push(
@@ -149,7 +311,7 @@ impl Resolver<'_> {
         let mut key = Vec::new();
         for name in names {
             let Some(index) = self.column(name, true) else { continue };
-            if table.old_row == OldRow::Key && !table.key.contains(&index) {
+            if sends_deletes && table.old_row == OldRow::Key && !table.key.contains(&index) {
                 let message = format!(
                     "the log does not hold the old value of `{}` in `{table}`: a delete will be \
                      a bad record, and a change of this column will leave the old key in place",
@@ -162,7 +324,7 @@ impl Resolver<'_> {
         key
     }
 
-    pub fn headers(&mut self) -> HeaderPlan {
+    pub fn headers(&mut self, rewriter: &mut Rewriter) -> HeaderPlan {
         let Self { config, table, .. } = *self;
         let kcop = &config.kcop;
         let mut headers = Vec::new();
@@ -176,7 +338,7 @@ impl Resolver<'_> {
             if table.holds_records {
                 add(&name.value, HeaderValue::Described(name.value.clone()));
             } else if let Some(index) = self.column(name, false) {
-                add(&name.value, HeaderValue::Column(index));
+                add(&name.value, HeaderValue::Column(index, rewriter.column(table, index).ty));
             }
         }
         if kcop.schema_headers {
@@ -192,6 +354,12 @@ impl Resolver<'_> {
         if kcop.source_id {
             let key = kcop.source_id_key.as_deref().unwrap_or("SourceId");
             add(key, HeaderValue::Fixed(config.source_id.clone()));
+        }
+        for (name, value) in config.added(table, |rules| &rules.added_headers) {
+            let Some(Field { index, column, .. }) = rewriter.add(name, value) else { continue };
+            let describes_change = rewriter.describes_change(index);
+            let make = if describes_change { HeaderValue::Metadata } else { HeaderValue::Column };
+            headers.push((name.into(), make(index, column.ty)));
         }
         let mut seen = HashSet::new();
         for (key, _) in &headers {

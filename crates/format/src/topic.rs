@@ -3,13 +3,15 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use waybill_core::topic::{MAX_NAME, is_legal_char};
+use waybill_core::topic::{MAX_NAME, is_legal_char, name_error};
 use waybill_core::{Diagnostic, Table};
 
 use crate::config::{EncodingConfig, Format, Naming};
 use crate::kcop::{self, MAP_TABLE};
+use crate::route::{self, Route};
 
 /// The topic chosen for a table.
+#[derive(Default)]
 pub struct Topic {
     pub name: String,
     /// Whether waybill generated the name, as opposed to the user writing it.
@@ -18,6 +20,39 @@ pub struct Topic {
     pub sanitized: bool,
     /// Whether the name comes from a setting that applies to all tables.
     pub is_catch_all: bool,
+    /// Whether the name comes from a template.
+    pub is_templated: bool,
+    /// The fields that routes add to each key, with their values.
+    pub key_fields: Vec<(String, String)>,
+    /// The name that a route gives to the schemas, in place of the table's.
+    pub schema_name: Option<String>,
+}
+
+impl Topic {
+    fn named(name: String) -> Self {
+        Self { name, ..Self::default() }
+    }
+
+    /// A name made from a table's, with `_` for each character that Kafka does not allow.
+    fn made_from(text: &str) -> Self {
+        let name: String = text.chars().map(|c| if is_legal_char(c) { c } else { '_' }).collect();
+        Self { generated: true, sanitized: name != text, ..Self::named(name) }
+    }
+
+    fn follow(&mut self, route: &Route) {
+        let Some(name) = route.topic.apply(&self.name) else { return };
+        if let Some(field) = &route.key_field {
+            let value = route.key_value.as_ref().and_then(|rewrite| rewrite.apply(&self.name));
+            self.key_fields.push((field.clone(), value.unwrap_or_else(|| self.name.clone())));
+        }
+        if route.renames_schemas {
+            self.schema_name = Some(name.clone());
+        }
+        if name != self.name {
+            // An expression may send any number of tables to one topic.
+            (self.name, self.generated, self.is_catch_all) = (name, false, true);
+        }
+    }
 }
 
 impl EncodingConfig {
@@ -34,12 +69,20 @@ impl EncodingConfig {
 
     /// The topics that rows can go to: explicit names, and a pattern for generated ones.
     pub fn destinations(&self) -> Vec<String> {
-        let catch_all =
-            self.topic.as_ref().or(self.kcop.map_all.as_ref()).or(self.kcop.map_default.as_ref());
-        let own = self.tables.iter().filter_map(|entry| entry.topic.clone());
-        let mapped = self.kcop.map_table.iter().map(|(_, topic)| topic.clone());
-        let rest = catch_all.cloned().unwrap_or_else(|| self.generated_pattern());
-        own.chain(mapped).chain([rest]).collect()
+        let own = self.tables.iter().filter_map(|entry| entry.topic.as_ref());
+        let mapped = self.kcop.map_table.iter().map(|(_, topic)| topic);
+        let catch_all = self.catch_all().or(self.kcop.map_default.as_ref());
+        let named = own.chain(mapped).chain(catch_all).map(|name| route::pattern_of(name));
+        let generated = catch_all.is_none().then(|| self.generated_pattern());
+        named
+            .chain(generated)
+            .chain(self.routes.iter().map(|route| route.topic.pattern()))
+            .collect()
+    }
+
+    /// The topic or template for every table that has none of its own in `tables`.
+    fn catch_all(&self) -> Option<&String> {
+        self.topic_template.as_ref().or(self.topic.as_ref()).or(self.kcop.map_all.as_ref())
     }
 
     /// The form of generated topic names, with `*` for `schema.table`.
@@ -68,6 +111,7 @@ impl EncodingConfig {
         !self.is_scripted
             && topic.generated
             && !topic.sanitized
+            && !topic.is_templated
             && self.times_named(&topic.name) == 0
     }
 
@@ -89,24 +133,37 @@ impl EncodingConfig {
     }
 
     pub(crate) fn topic_for(&self, table: &Table) -> Topic {
+        let mut topic = self.topic_before_routes(table);
+        for route in &self.routes {
+            topic.follow(route);
+        }
+        topic
+    }
+
+    fn topic_before_routes(&self, table: &Table) -> Topic {
         let generated = self.generated_name(table);
         let mapped = (self.settings_for(table).and_then(|settings| settings.topic.as_ref()))
-            .or(self.topic.as_ref())
-            .or(self.kcop.map_all.as_ref())
+            .or(self.catch_all())
             .or(kcop::for_table(&self.kcop.map_table, &generated))
             .or(self.kcop.map_default.as_ref());
-        if let Some(name) = mapped {
-            let is_catch_all = [&self.topic, &self.kcop.map_all, &self.kcop.map_default]
-                .iter()
-                .any(|all| all.as_ref() == Some(name));
-            return Topic { name: name.clone(), generated: false, sanitized: false, is_catch_all };
+        match mapped {
+            Some(template) if route::is_template(template) => {
+                let generated = template.contains("{table}");
+                let topic = Topic::made_from(&route::fill(template, table));
+                Topic { generated, is_catch_all: !generated, is_templated: true, ..topic }
+            }
+            Some(name) => {
+                let is_catch_all = [&self.topic, &self.kcop.map_all, &self.kcop.map_default]
+                    .iter()
+                    .any(|all| all.as_ref() == Some(name));
+                Topic { is_catch_all, ..Topic::named(name.clone()) }
+            }
+            None => {
+                let mut topic = Topic::made_from(&generated);
+                topic.name += self.suffix();
+                topic
+            }
         }
-
-        let legal: String =
-            generated.chars().map(|c| if is_legal_char(c) { c } else { '_' }).collect();
-        let sanitized = legal != generated;
-        let name = legal + self.suffix();
-        Topic { name, generated: true, sanitized, is_catch_all: false }
     }
 }
 
@@ -149,13 +206,20 @@ impl TopicClaims {
         topic: &Topic,
     ) -> Option<Diagnostic> {
         if !topic.generated {
-            return None;
+            let error = name_error(&topic.name)?;
+            let message =
+                format!("the topic for `{table}` would be `{}`: {}", topic.name, error.message);
+            return Some(Diagnostic { message, ..error });
         }
         let name = &topic.name;
         let key = config.generated_name(table);
         let key =
             key.replace('\\', r"\\").replace(' ', r"\ ").replace(':', r"\:").replace('=', r"\=");
-        let fix = format!("name its topic in `tables`, or in `kcop`: {MAP_TABLE}{key}=<topic>");
+        let fix = if topic.is_templated {
+            "name its topic in `tables`, or put `{schema}` in the template".into()
+        } else {
+            format!("name its topic in `tables`, or in `kcop`: {MAP_TABLE}{key}=<topic>")
+        };
         if name.len() > MAX_NAME {
             let message = format!("the topic for `{table}` is over {MAX_NAME} characters long");
             return Some(Diagnostic::error(message).fix(fix));
@@ -169,7 +233,7 @@ impl TopicClaims {
             Diagnostic::warning(format!(
                 "Kafka does not allow the name of `{table}`, so its topic is `{name}`"
             ))
-        } else if taken == name && config.format.debezium().is_some() {
+        } else if taken == name && !topic.is_templated && config.format.debezium().is_some() {
             Diagnostic::warning(format!(
                 "`{owner}` and `{table}` share the topic `{name}`, as in Debezium"
             ))

@@ -15,6 +15,7 @@ use crate::topics::Admin;
 use crate::{Client, TailRecord, watermarks};
 
 const POLL: Duration = Duration::from_millis(20);
+const METADATA_TIMEOUT: Duration = Duration::from_secs(30);
 /// Longer than the default timeout of a transaction that a dead producer has left open.
 const MAX_SILENCE: Duration = Duration::from_secs(90);
 
@@ -39,6 +40,15 @@ pub struct TopicScanner {
 impl TopicScanner {
     pub fn new(client: &Client) -> Result<Self> {
         Ok(Self { admin: Admin::new(client)?, uncommitted: reader(client, "read_uncommitted")? })
+    }
+
+    /// The names of the topics that the client may describe.
+    pub fn topic_names(&self) -> Result<Vec<String>> {
+        let metadata = self
+            .uncommitted
+            .fetch_metadata(None, METADATA_TIMEOUT)
+            .map_err(|error| classify(&error))?;
+        Ok(metadata.topics().iter().map(|topic| topic.name().into()).collect())
     }
 
     /// Everything that is in each partition now, committed or not. A missing topic has none.

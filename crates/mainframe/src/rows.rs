@@ -7,7 +7,7 @@ use crate::{Copybook, InvalidData, Member, RawRecord, Scalar, Storage};
 impl Copybook {
     /// One column for each top-level member of the record.
     pub fn columns(&self) -> Vec<Column> {
-        let column = |(name, ty)| Column { name, ty, nullable: false, computed_default: false };
+        let column = |(name, ty)| Column { nullable: false, ..Column::new(name, ty) };
         self.members_of(0).map(column).collect()
     }
 

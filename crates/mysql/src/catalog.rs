@@ -50,6 +50,12 @@ pub struct ColumnDefinition {
 }
 
 impl ColumnDefinition {
+    /// The length of a `CHAR` or `VARCHAR` column, in characters.
+    fn declared_length(&self) -> Option<u32> {
+        let length = self.ty.trim_start_matches("var").strip_prefix("char(")?;
+        length.split_once(')')?.0.parse().ok()
+    }
+
     /// The width in bytes of MariaDB's UUID and address types, which the binlog describes as
     /// `BINARY`.
     pub fn stored_width(&self) -> Option<usize> {
@@ -283,11 +289,10 @@ impl TableDefinition {
     }
 
     pub fn table(&self, origin: &Arc<Origin>) -> Table {
-        let column = |ColumnDefinition { name, kind, nullable, .. }: &ColumnDefinition| Column {
-            name: name.clone(),
-            ty: kind.as_ref().unwrap_or(&Kind::Bytes).ty(),
-            nullable: *nullable,
-            computed_default: false,
+        let column = |column: &ColumnDefinition| Column {
+            nullable: column.nullable,
+            max_length: column.declared_length(),
+            ..Column::new(&column.name, column.kind.as_ref().unwrap_or(&Kind::Bytes).ty())
         };
         table(
             origin,

@@ -5,11 +5,12 @@ use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use waybill_core::{Commit, Error, ExcludedColumns, Position, Result, lock};
+use waybill_core::{Commit, Error, ExcludedColumns, Located, Position, Result, TablePattern, lock};
 
 use waybill_database::snapshot::{Cursor, TableProgress};
 use waybill_database::tables::Mark;
 
+use crate::Settings;
 use crate::gtid::GtidSet;
 
 /// Where to resume: the GTID set that was delivered.
@@ -39,12 +40,25 @@ pub struct SourceState {
     /// The table patterns in force. A table that only a pattern added later matches needs a
     /// backfill.
     pub tables: Vec<String>,
+    /// The patterns of `exclude_tables`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub excluded: Vec<String>,
     /// Only in version 1, which always has it: the tables whose snapshot was not complete.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<Vec<PendingTable>>,
     /// Only in version 1: the excluded columns that had been renamed.
     #[serde(default, skip_serializing_if = "ExcludedColumns::is_empty")]
     pub withheld: ExcludedColumns,
+}
+
+impl SourceState {
+    pub fn of(settings: &Settings) -> Self {
+        let spellings = |patterns: &[Located<TablePattern>]| {
+            patterns.iter().map(|pattern| pattern.value.spelling()).collect()
+        };
+        let excluded = spellings(&settings.options.excluded_tables);
+        Self { tables: spellings(&settings.tables), excluded, ..Self::default() }
+    }
 }
 
 /// MySQL's part of a table's state entry.

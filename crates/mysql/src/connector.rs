@@ -76,7 +76,7 @@ impl MysqlConnector {
     }
 }
 
-fn captured(settings: &Settings, listed: &[TableDefinition]) -> BTreeSet<TableName> {
+pub fn captured(settings: &Settings, listed: &[TableDefinition]) -> BTreeSet<TableName> {
     let selected = listed.iter().filter(|table| settings.selects(&table.schema, &table.name));
     selected.map(|table| TableName::new(&table.schema, &table.name)).collect()
 }
@@ -165,9 +165,7 @@ impl Connector for MysqlConnector {
         if settings.streams() && settings.options.mirror.is_some() {
             tracking::learn_keys(&mut control, &mut tables)?;
         }
-        let patterns = settings.tables.iter().map(|pattern| pattern.value.spelling());
-        checkpoint.mysql =
-            Arc::new(SourceState { tables: patterns.collect(), ..SourceState::default() });
+        checkpoint.mysql = Arc::new(SourceState::of(&settings));
         let mut withheld = ExcludedColumns::clone(tables.withheld());
         withheld.set_exclusions(&settings.options.exclusions);
         tables.set_withheld(withheld);

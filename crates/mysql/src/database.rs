@@ -5,14 +5,14 @@ use std::sync::Arc;
 use serde_json::value::RawValue;
 use waybill_core::{Diagnostic, Error, ExcludedColumns, Result, Source, Stop, TablePattern, lock};
 use waybill_database::{
-    CaptureOptions, CatchUpTarget, Database, DatabaseSource, Lease, LeaseAttempt, Preflight,
-    SourceStatus, still_running,
+    CaptureOptions, CatchUpTarget, Database, DatabaseSource, DebeziumOffset, Lease, LeaseAttempt,
+    Preflight, SourceStatus, StoreAdoption, still_running,
 };
 
 use crate::checkpoint::{CommittedPosition, SourceCheckpoint};
 use crate::connector::MysqlConnector;
 use crate::wire::Connection;
-use crate::{Settings, lease, preflight, server};
+use crate::{Settings, Url, adopt, lease, preflight, server};
 
 /// A MySQL or MariaDB database, as the source of one pipeline.
 pub struct Mysql {
@@ -27,6 +27,17 @@ impl Mysql {
 
     fn connect(&self, stop: &Stop) -> Result<Connection> {
         Connection::open_primary(&self.settings.url, stop).map(|(connection, _)| connection)
+    }
+
+    /// Connects for a query that comes every few seconds. It runs a password command only if the
+    /// password that it printed last does not work.
+    fn connect_often(&self, stop: &Stop) -> Result<Connection> {
+        let url = &self.settings.url;
+        let known = url.password.last_printed().map(|password| Url { password, ..url.clone() });
+        match known.map(|url| Connection::open_primary(&url, stop)) {
+            Some(Ok((connection, _))) => Ok(connection),
+            _ => self.connect(stop),
+        }
     }
 
     /// Keeps the pipeline from starting for as long as the lease is held. Fails if it is running.
@@ -70,7 +81,7 @@ impl Database for Mysql {
     }
 
     fn status(&self, checkpoint: Option<&RawValue>, stop: &Stop) -> Result<SourceStatus> {
-        let control = &mut self.connect(stop)?;
+        let control = &mut self.connect_often(stop)?;
         let checkpoint = checkpoint.map(SourceCheckpoint::parse).transpose()?.unwrap_or_default();
         let is_running = lease::is_held(control, &self.settings)?;
         if !is_running && let Some(delivered) = &checkpoint.gtids {
@@ -129,6 +140,20 @@ impl Database for Mysql {
             ..SourceCheckpoint::default()
         });
         store(position.map_err(|error| Error::stop(error.to_string()))?)
+    }
+
+    fn adopt(
+        &self,
+        offset: Option<&DebeziumOffset>,
+        stop: &Stop,
+        store: StoreAdoption<'_>,
+    ) -> Result<String> {
+        let _lease = self.take_lease(stop)?;
+        adopt::adopt(&mut self.connect(stop)?, &self.settings, offset, store)
+    }
+
+    fn debezium_offset(&self, checkpoint: &RawValue) -> Result<Option<DebeziumOffset>> {
+        Ok(adopt::offset_at(&SourceCheckpoint::parse(checkpoint)?))
     }
 
     /// The server keeps no state for a binlog reader, so only the checkpoint is dropped.

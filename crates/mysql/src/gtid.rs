@@ -126,6 +126,11 @@ impl GtidSet {
         self.contains_interval(gtid.number, gtid)
     }
 
+    /// The numbers that the first transaction after this set can have, in any series.
+    pub fn next_numbers(&self) -> Vec<u64> {
+        self.0.iter().map(|interval| interval.last.number.saturating_add(1)).chain([1]).collect()
+    }
+
     /// Whether this set is a superset of `other`.
     pub fn covers(&self, other: &Self) -> bool {
         other.0.iter().all(|interval| self.contains_interval(interval.first, &interval.last))

@@ -8,6 +8,7 @@
 //! The server keeps no state for a binlog reader, so the checkpoint's GTIDs alone say where to
 //! resume.
 
+mod adopt;
 mod backfill;
 mod binlog;
 mod catalog;

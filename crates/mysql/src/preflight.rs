@@ -53,6 +53,9 @@ pub fn preflight(settings: &Settings, stop: &Stop) -> Result<Preflight> {
             unmatched(settings, &all).map(|diagnostic| Diagnostic { severity, ..diagnostic }),
         );
     }
+    diagnostics.extend(settings.options.misspelt_exclusions(&Vec::from_iter(
+        all.iter().map(|table| (&*table.schema, &*table.name)),
+    )));
     let uncapturable = tables.iter().filter_map(|table| table.kinds().err());
     diagnostics.extend(denied.into_iter().chain(uncapturable).map(Diagnostic::survivable));
     if tables.is_empty() {
@@ -233,7 +236,7 @@ struct Grants {
 impl Grants {
     fn lacks(&self, what: &str, grant: &str) -> Diagnostic {
         Diagnostic::error(format!("user `{}` may not {what}", self.user))
-            .fix(format!("GRANT {grant} TO {};", self.account))
+            .sql(format!("GRANT {grant} TO {};", self.account))
     }
 
     fn check_binlog(
@@ -262,8 +265,20 @@ impl Grants {
         let mut reader = Connection::open(url, control.stop())?;
         let end = server::executed(control)?;
         // A reader with server id 0 is not a replica, and stops at the log's end.
-        if binlog::request(&mut reader, &end, 0)?.is_err_and(|error| error.is_access_denied()) {
-            diagnostics.push(self.lacks("read the binary log", "REPLICATION SLAVE ON *.*"));
+        let is_proxied = reader.value::<u32>("SELECT CONNECTION_ID()")? != reader.greeted_as;
+        match binlog::request(&mut reader, &end, 0) {
+            Ok(Err(error)) if error.is_access_denied() => {
+                diagnostics.push(self.lacks("read the binary log", "REPLICATION SLAVE ON *.*"));
+            }
+            Ok(Err(_)) | Err(_) if is_proxied => {
+                control.stop().check()?;
+                let message = "the URL leads through a connection pooler, such as ProxySQL, and \
+                               the binary log cannot be read there";
+                diagnostics.push(
+                    Diagnostic::error(message).fix("give the host and port of the server itself"),
+                );
+            }
+            answer => _ = answer?,
         }
         Ok(diagnostics)
     }

@@ -33,6 +33,7 @@ impl Settings {
     /// Whether this table is captured.
     pub(crate) fn selects(&self, schema: &str, table: &str) -> bool {
         self.tables.iter().any(|pattern| matches(&pattern.value, schema, table))
+            && !self.options.excludes(schema, table)
             && self
                 .options
                 .only_tables

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use waybill_core::{Column, Error, ExcludedColumns, Origin, Result, Table};
+use waybill_core::{Column, Error, ExcludedColumns, Origin, Result, Table, Type};
 
 use crate::catalog::{self, TableDefinition};
 use crate::field_type;
@@ -129,6 +129,10 @@ struct MetadataReader<'a> {
     fields: [Bytes<'a>; 12],
     /// How many numeric columns have been read, which is the next index into `SIGNEDNESS`.
     numeric_columns: usize,
+    /// The length in characters of the column that was read last, if it has one.
+    max_length: Option<u32>,
+    /// The most bytes that a character takes in the character set that was read last.
+    character_bytes: usize,
     collations: [Collations<'a>; 2],
 }
 
@@ -180,6 +184,8 @@ impl LoggedTable {
             type_metadata,
             fields,
             numeric_columns: 0,
+            max_length: None,
+            character_bytes: 1,
             collations,
         };
         let mut columns = Vec::new();
@@ -209,6 +215,7 @@ impl LoggedTable {
                 ty: kind.ty(),
                 nullable: is_set(nullable, index),
                 computed_default: false,
+                max_length: metadata.max_length.take().filter(|_| kind.ty() == Type::Text),
             });
             packed.push((kind, packing));
         }
@@ -278,8 +285,8 @@ impl MetadataReader<'_> {
             field_type::DATETIME2 => Kind::DateTime(self.metadata_byte()?),
             field_type::TIME2 => Kind::Time(self.metadata_byte()?),
             field_type::VARCHAR | field_type::VARCHAR_COMPRESSED | field_type::VAR_STRING => {
-                packing.width = if required(self.type_metadata.u16_le())? > 255 { 2 } else { 1 };
-                Kind::string(self.charset(STRINGS, name)?)
+                let length = required(self.type_metadata.u16_le())?.into();
+                self.sized_string(length, &mut packing, name)?
             }
             field_type::BLOB_COMPRESSED
             | field_type::VECTOR
@@ -312,6 +319,19 @@ impl MetadataReader<'_> {
         Ok((kind, packing))
     }
 
+    /// Reads a `CHAR` or `VARCHAR` column, or its binary twin, of up to `bytes` bytes.
+    fn sized_string(
+        &mut self,
+        bytes: usize,
+        packing: &mut Packing,
+        name: &str,
+    ) -> Result<Kind, TableMapError> {
+        packing.width = if bytes > 255 { 2 } else { 1 };
+        let kind = Kind::string(self.charset(STRINGS, name)?);
+        self.max_length = u32::try_from(bytes / self.character_bytes).ok();
+        Ok(kind)
+    }
+
     fn metadata_byte(&mut self) -> Result<u8, TableMapError> {
         required(self.type_metadata.u8())
     }
@@ -327,6 +347,7 @@ impl MetadataReader<'_> {
         let set = self
             .text_decoder
             .charset_name(required(self.collations[list].next())?, self.control)?;
+        self.character_bytes = Charset::max_character_bytes(set);
         Charset::named(set).ok_or_else(|| {
             TableMapError::Unreadable(format!(
                 "its column `{column}` has the character set `{set}`, which waybill does not know"
@@ -351,8 +372,7 @@ impl MetadataReader<'_> {
             field_type::ENUM => (ENUM_STR_VALUE, Kind::Enum),
             field_type::SET => (SET_STR_VALUE, Kind::Set),
             _ => {
-                let kind = Kind::string(self.charset(STRINGS, name)?);
-                packing.width = if length > 255 { 2 } else { 1 };
+                let kind = self.sized_string(length, packing, name)?;
                 packing.padded_to = if kind == Kind::Bytes { length } else { 0 };
                 return Ok(kind);
             }

@@ -36,9 +36,13 @@ pub fn resume(
     settings: &Settings,
     tables: &mut Tables<TableDetails>,
 ) {
-    let patterns = Vec::from_iter(earlier.tables.iter().filter_map(|it| TablePattern::parse(it)));
+    let [patterns, excluded] = [&earlier.tables, &earlier.excluded]
+        .map(|spellings| Vec::from_iter(spellings.iter().filter_map(|it| TablePattern::parse(it))));
     let was_selected = |name: &&TableName| {
         patterns.iter().any(|pattern| settings::matches(pattern, &name.schema, &name.table))
+            && !excluded
+                .iter()
+                .any(|pattern| pattern.matches_in_any_case(&name.schema, &name.table))
     };
     if let Some(unfinished) = earlier.snapshot {
         tables.set_withheld(earlier.withheld);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use waybill_core::Diagnostic;
 use waybill_database::net::url::{Grammar, names_match};
-use waybill_database::net::{Tls, TlsMode};
+use waybill_database::net::{Password, Tls, TlsMode};
 
 const GRAMMAR: Grammar = Grammar {
     schemes: &["mysql", "mariadb"],
@@ -45,7 +45,7 @@ pub struct Url {
     /// A host that starts with `/` is a Unix socket.
     pub(crate) hosts: Vec<(String, u16)>,
     pub(crate) user: String,
-    pub(crate) password: String,
+    pub password: Password,
     pub(crate) database: Option<String>,
     pub tls: Tls,
     pub(crate) connect_timeout: Duration,
@@ -100,7 +100,7 @@ impl Url {
                 None => parts.hosts()?,
             },
             user: parts.get("user").ok_or_else(|| GRAMMAR.malformed("names no user"))?,
-            password: parts.get("password").unwrap_or_default(),
+            password: Password::Text(parts.get("password").unwrap_or_default()),
             database: parts.get("dbname"),
             tls: Tls {
                 mode,
@@ -137,7 +137,11 @@ mod tests {
             .unwrap();
             assert_eq!(url.hosts, [("a".into(), 3306), ("b".into(), 3307)]);
             assert_eq!(
-                (url.tls.mode, &*url.password, url.default_schema()),
+                (
+                    url.tls.mode,
+                    &*url.password.read(&Default::default()).unwrap(),
+                    url.default_schema()
+                ),
                 (TlsMode::VerifyFull, "from-env", "shop")
             );
         }

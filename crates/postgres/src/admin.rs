@@ -1,19 +1,18 @@
-//! Administrative commands: reporting a pipeline's status, adopting a slot, and starting over.
+//! Administrative commands: reporting a pipeline's status, and starting over.
 
 use serde_json::value::RawValue;
-use waybill_core::{Error, Position, Result, Stop};
-use waybill_database::tables::{StoredState, Tables};
+use waybill_core::{Error, Result, Stop};
 use waybill_database::{CatchUpTarget, SnapshotMode, SourceStatus};
 
 use crate::Settings;
 use crate::checkpoint::{self, SourceCheckpoint};
-use crate::discovery::TableDiscovery;
+
 use crate::lease;
 use crate::lsn::Lsn;
 use crate::publication::{self, Publications};
-use crate::slot::{self, Slot};
-use crate::start::Startup;
-use crate::wire::{Connection, Purpose, cell, identifier, literal};
+use crate::slot::{self, LOG_WRITTEN, Slot};
+
+use crate::wire::{Connection, Purpose, cell, literal};
 
 /// Measures the slot's lag. It fails if the pipeline is stopped, and its slot no longer holds the
 /// changes after the checkpoint.
@@ -22,10 +21,10 @@ pub fn status(
     checkpoint: Option<&RawValue>,
     stop: &Stop,
 ) -> Result<SourceStatus> {
-    let control = &mut Connection::open(&settings.url, Purpose::Control, stop)?;
+    let control = &mut Connection::open_often(&settings.url, stop)?;
     let distances = format!(
-        "SELECT greatest(pg_current_wal_lsn() - confirmed_flush_lsn, 0)::int8,
-            (pg_current_wal_lsn() - restart_lsn)::int8
+        "SELECT greatest({LOG_WRITTEN} - confirmed_flush_lsn, 0)::int8,
+            ({LOG_WRITTEN} - restart_lsn)::int8
          FROM pg_replication_slots WHERE slot_name = {}",
         literal(&settings.slot_name())
     );
@@ -54,7 +53,9 @@ pub fn status(
 pub fn catch_up_target(settings: &Settings, stop: &Stop) -> Result<CatchUpTarget> {
     let control = &mut Connection::open(&settings.url, Purpose::Control, stop)?;
     let end = if settings.streams() { slot::end_of_log(control)? } else { Lsn::default() };
-    control.query("SELECT pg_current_xact_id()")?;
+    if !control.is_standby {
+        control.query("SELECT pg_current_xact_id()")?;
+    }
     Ok(Box::new(move |checkpoint: &RawValue| {
         checkpoint::parse(checkpoint).is_ok_and(|it| {
             // A pipeline that has no stream, or is of an earlier release, does not watch for DDL.
@@ -64,44 +65,22 @@ pub fn catch_up_target(settings: &Settings, stop: &Stop) -> Result<CatchUpTarget
     }))
 }
 
-/// Gives `store` a first checkpoint, from which the slot is read with no snapshot. Returns a
-/// description of that position.
-pub fn adopt(
-    settings: &Settings,
-    stop: &Stop,
-    store: impl FnOnce(&dyn Position) -> Result<()>,
-) -> Result<String> {
-    if settings.slot.is_none() || settings.publication.is_none() || !settings.streams() {
-        let message = "adopting needs the `slot`, and the `publication` that it was read with";
-        let fix = "set both on the source: a publication that is younger than the slot's position \
-            would stop its decoding";
-        return Err(Error::stop(message).fix(fix));
-    }
-    let _lease = lease::take(settings, stop)?;
+/// Makes a running pipeline commit or recover soon. A standby cannot be written to, so there the
+/// pipeline's stream is ended.
+pub fn wake(settings: &Settings, stop: &Stop) -> Result<()> {
     let control = &mut Connection::open(&settings.url, Purpose::Control, stop)?;
-    let name = settings.slot_name();
-    let slot = Slot::find(control, &name)?.ok_or_else(|| {
-        Error::stop(format!("slot `{name}` does not exist")).fix("correct `slot`")
-    })?;
-    slot.check_unused()?;
-    let discovery = &mut TableDiscovery::new(Publications::find(control, settings)?);
-    let replication = &mut Connection::open(&settings.url, Purpose::Replication, stop)?;
-    let lsn = slot.start(&control.value::<String>("SELECT current_database()")?)?;
-    let tables = Tables::restore(&StoredState::default(), &settings.options)?;
-    let mut startup = Startup { settings, control, replication: Some(replication), discovery };
-    let mut progress = startup.capture_all(tables, Some(lsn), false)?;
-    if replication.version >= 17 {
-        replication
-            .query(&format!("ALTER_REPLICATION_SLOT {} (FAILOVER true)", identifier(&name)))?;
+    if control.is_standby {
+        return lease::end_stream(control, &settings.slot_name());
     }
-    store(&*progress.new_position())?;
-    Ok(format!("slot `{name}` at {lsn}"))
+    control.query("SELECT pg_current_xact_id()").map(drop)
 }
 
 /// What a pipeline has made in the database, or has adopted.
 struct Owned {
     slot: Option<Slot>,
     publications: Vec<String>,
+    /// waybill's publications that only the administrator can drop.
+    kept: Vec<String>,
 }
 
 impl Owned {
@@ -114,9 +93,10 @@ impl Owned {
         // created them.
         let mut own = Settings { publication: None, ..settings.clone() };
         own.options.snapshot = SnapshotMode::Initial;
-        let mut publications = Vec::new();
+        let (mut publications, mut kept) = (Vec::new(), Vec::new());
         if settings.publication != Some(own.publication_stem()) {
-            publications = Publications::find(control, &own)?.own_names();
+            let found = Publications::find(control, &own)?;
+            *(if found.may_alter() { &mut publications } else { &mut kept }) = found.own_names();
         }
         let name = settings.slot_name();
         let stored = checkpoint.and_then(|json| checkpoint::parse(json).ok()?.postgres.slot);
@@ -129,7 +109,7 @@ impl Owned {
             return Err(Error::stop(format!("slot `{name}` belongs to another database"))
                 .fix("correct the URL, or choose another `slot`"));
         }
-        Ok(Self { slot, publications })
+        Ok(Self { slot, publications, kept })
     }
 
     fn names(&self) -> Vec<String> {
@@ -169,6 +149,9 @@ pub fn reset(
         );
     }
     publication::drop_all(control, &owned.publications)?;
+    for name in &owned.kept {
+        tracing::warn!("publication `{name}` is kept, as only the administrator can drop it");
+    }
     publication::drop_dry_runs(control, None)?;
     drop_checkpoint()?;
     Ok(owned.names())

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use waybill_core::{ExcludedColumns, Origin, Result, Row, RowRef, Stop, Transaction, Values, lock};
-use waybill_database::backfill::{Chunk, RowSpool, Stream, TableReader};
+use waybill_database::backfill::{Chunk, RowSpool, Stream, TableReader, Visibility};
 use waybill_database::snapshot::Cursor;
 use waybill_database::tables::TableName;
 
@@ -108,12 +108,13 @@ impl ChunkReader {
         let mut pushed = Ok(());
         while pushed.is_ok() && connection.copy_row(|row| pushed = rows.push(row))? {}
         pushed?;
+        let visibility: Visibility = Arc::new(move |it| view.has_ended(it.number as u32));
         Ok(Chunk {
             table: plan.shape.table.clone(),
             estimated_rows: table.estimated_rows,
             is_ordered,
             is_resumed: condition.is_some(),
-            visibility: Some(Arc::new(move |it| view.has_ended(it.number as u32))),
+            visibility: (!connection.is_standby).then_some(visibility),
         })
     }
 }

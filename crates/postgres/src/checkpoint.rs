@@ -19,6 +19,9 @@ pub struct SourceState {
     /// The server's system identifier.
     pub system: String,
     pub timeline: u32,
+    /// The server was a standby when the run began, so its timeline may have changed since.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_standby: bool,
     pub database: String,
     /// The slot's name, or None with `snapshot: only`.
     pub slot: Option<String>,

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use serde_json::value::RawValue;
-use waybill_core::{Diagnostic, ExcludedColumns, Position, Result, Source, Stop, TablePattern};
+use waybill_core::{Diagnostic, ExcludedColumns, Result, Source, Stop, TablePattern};
 use waybill_database::{
-    CaptureOptions, CatchUpTarget, Database, DatabaseSource, Preflight, SourceStatus,
+    CaptureOptions, CatchUpTarget, Database, DatabaseSource, DebeziumOffset, Preflight,
+    SourceStatus, StoreAdoption,
 };
 
 use crate::connector::PostgresConnector;
-use crate::{Settings, admin, checkpoint, gap, preflight};
+use crate::{Settings, admin, adopt, checkpoint, gap, preflight};
 
 /// A PostgreSQL database to capture changes from.
 pub struct Postgres {
@@ -103,15 +104,20 @@ impl Database for Postgres {
         admin::reset(&self.settings, checkpoint, stop, drop_checkpoint)
     }
 
-    fn can_adopt(&self) -> bool {
-        true
+    fn wake(&self, stop: &Stop) -> Result<()> {
+        admin::wake(&self.settings, stop)
     }
 
     fn adopt(
         &self,
+        offset: Option<&DebeziumOffset>,
         stop: &Stop,
-        store: &mut dyn FnMut(&dyn Position) -> Result<()>,
+        store: StoreAdoption<'_>,
     ) -> Result<String> {
-        admin::adopt(&self.settings, stop, store)
+        adopt::adopt(&self.settings, offset, stop, store)
+    }
+
+    fn debezium_offset(&self, checkpoint: &RawValue) -> Result<Option<DebeziumOffset>> {
+        Ok(checkpoint::parse(checkpoint)?.lsn.map(adopt::offset_at))
     }
 }

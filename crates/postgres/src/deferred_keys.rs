@@ -219,6 +219,7 @@ impl Replay {
         let superseded = Superseded {
             before: has_old == 1 && self.superseded.get(self.next_image),
             after: has_new == 1 && self.superseded.get(self.next_image + has_old),
+            is_deferrable: has_old + has_new > 0,
         };
         self.next_image += has_old + has_new;
         self.left -= 1;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
-use waybill_core::{Diagnostic, ExcludedColumns, Op, Recovery, Result};
+use waybill_core::{Diagnostic, Error, ExcludedColumns, Op, Recovery, Result};
 use waybill_database::tables::TableName;
 
 use crate::Settings;
@@ -119,6 +119,8 @@ impl TableDiscovery {
         scan.tables.retain(|table| table.listed.is_some() || !settings.streams());
         let denied = failed.iter().filter(|(_, error)| error.recovery() != Recovery::Retry).count();
         self.is_behind = scan.tables.len() + denied < count;
+        let unpublished = count - scan.tables.len();
+        settings.options.board.set_uncaptured_tables(unpublished + scan.rejected.len());
         for (_, error) in failed {
             self.warn_once(&error.diagnostic);
         }
@@ -136,6 +138,10 @@ impl TableDiscovery {
         progress: &mut Progress,
     ) -> Result<()> {
         let start = Instant::now();
+        if control.is_standby && !control.is_in_recovery()? {
+            return Err(Error::retry("the standby has been promoted")
+                .fix("none: the stream goes on from it"));
+        }
         let since = log_position(control, settings)?;
         self.publications.refresh(control)?;
         self.publications.check_unchanged(&progress.state.publications)?;
@@ -330,10 +336,13 @@ impl TableDiscovery {
     }
 }
 
-/// The log's insert position, or zero for a source that does not read the log.
+/// The log's insert position, or a standby's replay position; zero for a source that does not read the log.
 pub fn log_position(control: &mut Connection, settings: &Settings) -> Result<Lsn> {
     if settings.streams() {
-        control.value("SELECT pg_current_wal_insert_lsn()")
+        control.value(
+            "SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()
+                ELSE pg_current_wal_insert_lsn() END",
+        )
     } else {
         Ok(Lsn::default())
     }

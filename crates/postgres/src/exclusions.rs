@@ -7,6 +7,7 @@ use waybill_core::{ColumnName, ExcludedColumn, ExcludedColumns, Exclusion, Resul
 
 use crate::catalog::CatalogTable;
 use crate::lsn::Lsn;
+use crate::slot::LOG_END;
 use crate::wire::{Connection, literal};
 
 /// A table's oid and a column's number.
@@ -57,8 +58,7 @@ impl WithheldTracker {
             }
             let index = now.map(|now| now.index);
             if index != column.max_index && stream.is_some() && !self.moved.contains_key(&id) {
-                self.moved
-                    .insert(id, (control.value("SELECT pg_current_wal_insert_lsn()")?, index));
+                self.moved.insert(id, (control.value(&format!("SELECT {LOG_END}"))?, index));
             }
         }
         let passed =

@@ -44,6 +44,11 @@ pub fn is_held_by_another(control: &mut Connection, settings: &Settings) -> Resu
 
 /// Terminates the walsender of a previous instance that froze while it held `slot`.
 pub fn evict(lease: &Lease<Connection>, slot: &str) -> Result<()> {
+    lease.with_connection(|connection| end_stream(connection, slot))
+}
+
+/// Terminates the walsender that holds `slot`, if it is one of waybill's.
+pub fn end_stream(connection: &mut Connection, slot: &str) -> Result<()> {
     let terminate = format!(
         "SELECT pg_terminate_backend(pid)
          FROM pg_replication_slots JOIN pg_stat_activity ON pid = active_pid
@@ -51,7 +56,7 @@ pub fn evict(lease: &Lease<Connection>, slot: &str) -> Result<()> {
            AND application_name = current_setting('application_name')",
         literal(slot)
     );
-    lease.with_connection(|connection| connection.try_query(&terminate).map(drop))
+    connection.try_query(&terminate).map(drop)
 }
 
 impl LockConnection for Connection {

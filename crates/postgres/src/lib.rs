@@ -1,6 +1,7 @@
 //! The PostgreSQL source: a consistent snapshot, then the `pgoutput` stream from the same position.
 
 mod admin;
+mod adopt;
 mod backfill;
 mod catalog;
 mod changes;
@@ -17,7 +18,9 @@ mod large_values;
 mod lease;
 mod lsn;
 mod partitions;
+mod passfile;
 mod pgoutput;
+mod pooler;
 mod preflight;
 mod publication;
 mod publication_filter;

@@ -7,11 +7,11 @@ use serde::Deserialize;
 use waybill_core::{Diagnostic, ExcludedColumns, Origin, Result, Severity, Stop, Table};
 use waybill_database::{Preflight, SnapshotMode};
 
-use crate::Settings;
 use crate::catalog::{CatalogTable, TableDefinition, TypeCache};
 use crate::publication::Publications;
 use crate::slot::Slot;
 use crate::wire::{Connection, Purpose, identifier, literal, protocol_error};
+use crate::{Settings, pooler};
 
 /// The server's settings, and the privileges of the session's role.
 #[derive(Deserialize)]
@@ -21,6 +21,9 @@ struct Server {
     wal_level: String,
     can_replicate: bool,
     can_publish: bool,
+    /// The server is Amazon's, where a role grants replication.
+    is_rds: bool,
+    has_standby_feedback: bool,
     max_slots: i64,
     slots: i64,
     max_senders: i64,
@@ -30,19 +33,24 @@ struct Server {
 pub fn preflight(settings: &Settings, stop: &Stop) -> Result<Preflight> {
     let control = &mut Connection::open(&settings.url, Purpose::Control, stop)?;
     let server = Server::query(control)?;
+    pooler::check(control, settings, server.can_replicate)?;
     let publications = Publications::find(control, settings)?;
     let started =
         !settings.options.dry_run && Slot::find(control, &settings.slot_name())?.is_some();
     let mut diagnostics =
         if settings.streams() { server.diagnostics(settings, started) } else { Vec::new() };
     diagnostics.extend(publications.diagnostics());
-    if settings.manages_publications() {
-        diagnostics.extend(server.publishing_diagnostics(&publications));
-    } else if !publications.are_complete() {
+    if !settings.manages_publications() && !publications.are_complete() {
         return Ok(Preflight { diagnostics, ..Preflight::default() });
     }
 
     let mut scan = publications.scan_catalog(control, settings)?;
+    // Where the role cannot publish every table itself, the administrator keeps the publications.
+    let is_self_published = publications.may_alter()
+        && (publications.are_complete() || scan.tables.iter().all(|table| table.owned));
+    if settings.manages_publications() {
+        diagnostics.extend(server.publishing_diagnostics(&publications, is_self_published));
+    }
     // A table that was dropped since the first start must not block the changes it left in the log.
     if started {
         for diagnostic in &mut scan.unmatched {
@@ -73,8 +81,12 @@ pub fn preflight(settings: &Settings, stop: &Stop) -> Result<Preflight> {
             control,
         )?;
         let mut diagnostics = Vec::from_iter(rejection);
-        if !publications.lists(&table) {
-            diagnostics.extend(server.ownership_diagnostic(control, &table)?);
+        // Publishing a table that is rejected would break the application's writes.
+        if !publications.lists(&table)
+            && diagnostics.is_empty()
+            && !(is_self_published && table.owned)
+        {
+            diagnostics.push(publications.unpublished_diagnostic(&table, &server.role));
         }
         let is_captured = diagnostics.is_empty();
         if settings.options.snapshot != SnapshotMode::Never {
@@ -124,6 +136,9 @@ impl Server {
                         WHERE rolname = 'rds_replication' AND pg_has_role(oid, 'USAGE')
                     ) AS can_replicate,
                 has_database_privilege(current_database(), 'CREATE') AS can_publish,
+                EXISTS (SELECT FROM pg_roles WHERE rolname = 'rds_replication') AS is_rds,
+                NOT pg_is_in_recovery() OR current_setting('hot_standby_feedback')::bool
+                    AS has_standby_feedback,
                 current_setting('max_replication_slots')::int AS max_slots,
                 (SELECT count(*) FROM pg_replication_slots) AS slots,
                 current_setting('max_wal_senders')::int AS max_senders",
@@ -133,22 +148,39 @@ impl Server {
 
     /// Checks what streaming needs. `started` means that the pipeline's slot exists already.
     fn diagnostics(&self, settings: &Settings, started: bool) -> Vec<Diagnostic> {
-        let restart =
-            |setting: String| format!("ALTER SYSTEM SET {setting}; then restart PostgreSQL");
+        let restart = |setting: String| {
+            format!(
+                "ALTER SYSTEM SET {setting}; then restart PostgreSQL. A managed service sets it in its own settings"
+            )
+        };
         let mut diagnostics = Vec::new();
         if self.wal_level != "logical" {
             let message = format!(
                 "`wal_level` is `{}`, and capturing changes needs `logical`",
                 self.wal_level
             );
-            diagnostics.push(Diagnostic::error(message).fix(restart("wal_level = logical".into())));
+            let fix = if self.is_rds {
+                "set `rds.logical_replication` to 1 in the parameter group, and reboot".into()
+            } else {
+                restart("wal_level = logical".into())
+            };
+            diagnostics.push(Diagnostic::error(message).fix(fix));
         }
         if !self.can_replicate {
             let message = format!("role `{}` may not use replication", self.role);
-            diagnostics.push(
-                Diagnostic::error(message)
-                    .fix(format!("ALTER ROLE {} REPLICATION;", identifier(&self.role))),
-            );
+            let role = identifier(&self.role);
+            diagnostics.push(Diagnostic::error(message).sql(if self.is_rds {
+                format!("GRANT rds_replication TO {role};")
+            } else {
+                format!("ALTER ROLE {role} REPLICATION;")
+            }));
+        }
+        if !self.has_standby_feedback {
+            let message = "the server is a standby with `hot_standby_feedback` off, so the primary would \
+                   remove catalog rows that the slot needs";
+            let fix = "ALTER SYSTEM SET hot_standby_feedback = on; SELECT pg_reload_conf(); and give the \
+               standby a `primary_slot_name`";
+            diagnostics.push(Diagnostic::error(message).fix(fix));
         }
         let free = self.max_slots - self.slots - i64::from(!started);
         let more_slots = restart(format!("max_replication_slots = {}", self.slots + 4));
@@ -169,56 +201,41 @@ impl Server {
         diagnostics
     }
 
-    /// Checks that the role may create and alter waybill's own publications.
-    fn publishing_diagnostics(&self, publications: &Publications) -> Vec<Diagnostic> {
-        let name = &self.role;
-        let role = identifier(name);
-        let mut diagnostics = Vec::new();
-        if !self.can_publish && !publications.are_complete() {
-            let message = format!("role `{name}` may not create a publication");
-            let fix = format!(
-                "GRANT CREATE ON DATABASE {} TO {role}; or have a publication created, and name it \
-                 in `publication`",
-                identifier(&self.database)
-            );
-            diagnostics.push(Diagnostic::error(message).fix(fix));
-        }
-        for found in publications.found.iter().filter(|found| !found.owned) {
-            let message = format!("role `{name}` does not own publication `{}`", found.name);
-            let fix = format!("ALTER PUBLICATION {} OWNER TO {role};", identifier(&found.name));
-            diagnostics.push(Diagnostic::error(message).fix(fix));
-        }
-        diagnostics
-    }
-
-    /// Checks that the role may add `table` to a publication, which only its owner can do.
-    fn ownership_diagnostic(
+    /// Checks that waybill's own publications exist, or that the role may create them.
+    fn publishing_diagnostics(
         &self,
-        control: &mut Connection,
-        table: &CatalogTable,
-    ) -> Result<Option<Diagnostic>> {
-        if table.owned {
-            return Ok(None);
+        publications: &Publications,
+        is_self_published: bool,
+    ) -> Vec<Diagnostic> {
+        let name = &self.role;
+        if !is_self_published {
+            let missing = |(publication, statement)| {
+                let message = format!(
+                    "publication `{publication}` does not exist, and role `{name}` cannot keep it: {}",
+                    if publications.may_alter() {
+                        "it does not own every table"
+                    } else {
+                        "it may not write here"
+                    }
+                );
+                Diagnostic::error(message).sql(statement)
+            };
+            return publications.missing().map(missing).collect();
         }
-        let role = identifier(&self.role);
-        let name = table.qualified();
-        let is_superuser =
-            format!("SELECT rolsuper FROM pg_roles WHERE rolname = {}", literal(&table.owner));
-        // Suggest a new owner only in place of a superuser. Any other owner is probably the
-        // application, which would lose access to its table.
-        let statement = if control.value::<String>(&is_superuser)? == "t" {
-            format!("ALTER TABLE {name} OWNER TO {role}")
-        } else {
-            format!("GRANT {} TO {role}", identifier(&table.owner))
-        };
-        let message = format!(
-            "role `{}` may not publish `{table}`, which belongs to `{}`",
-            self.role, table.owner
+        if self.can_publish || publications.are_complete() {
+            return Vec::new();
+        }
+        let grant = format!(
+            "GRANT CREATE ON DATABASE {} TO {};",
+            identifier(&self.database),
+            identifier(name)
         );
-        Ok(Some(Diagnostic::error(message).fix(format!(
-            "{statement}; or, for fewer rights, have its owner run CREATE PUBLICATION, and name \
-             that in `publication`"
-        ))))
+        let fix = format!("{grant} or have a publication created, and name it in `publication`");
+        vec![
+            Diagnostic::error(format!("role `{name}` may not create a publication"))
+                .sql(grant)
+                .fix(fix),
+        ]
     }
 
     /// Checks that the role may read all of `table` for a snapshot.
@@ -243,14 +260,14 @@ impl Server {
             let message = format!("role `{name}` may not use the schema of `{table}`");
             diagnostics.push(
                 Diagnostic::error(message)
-                    .fix(format!("GRANT USAGE ON SCHEMA {} TO {role};", identifier(&table.schema))),
+                    .sql(format!("GRANT USAGE ON SCHEMA {} TO {role};", identifier(&table.schema))),
             );
         }
         if denied > 0 {
             let message = format!("role `{name}` may not read `{table}` for its snapshot");
             diagnostics.push(
                 Diagnostic::error(message)
-                    .fix(format!("GRANT SELECT ON {} TO {role};", table.qualified())),
+                    .sql(format!("GRANT SELECT ON {} TO {role};", table.qualified())),
             );
         }
         if table.row_security {
@@ -259,7 +276,7 @@ impl Server {
                  carries"
             );
             diagnostics
-                .push(Diagnostic::error(message).fix(format!("ALTER ROLE {role} BYPASSRLS;")));
+                .push(Diagnostic::error(message).sql(format!("ALTER ROLE {role} BYPASSRLS;")));
         }
         Ok(diagnostics)
     }

@@ -30,6 +30,10 @@ pub struct Publications {
     pub found: Vec<Publication>,
     /// The publications are waybill's own.
     own: bool,
+    /// The server is a standby, where nothing can be altered.
+    is_read_only: bool,
+    /// The server's major version.
+    version: u32,
 }
 
 impl Publications {
@@ -37,19 +41,29 @@ impl Publications {
 
     pub fn find(control: &mut Connection, settings: &Settings) -> Result<Self> {
         let own = settings.manages_publications();
-        let stem = if settings.options.dry_run {
-            format!("{DRY_RUN_STEM}{}", control.backend_pid())
-        } else {
-            settings.publication_stem()
+        let dry_run_stem = format!("{DRY_RUN_STEM}{}", control.backend_pid());
+        let mut named = |stem: String| {
+            let names = if own {
+                vec![stem.clone(), stem + "_inserts"]
+            } else {
+                settings.publication.iter().cloned().collect()
+            };
+            let (is_read_only, version) = (control.is_standby, control.version);
+            let mut publications = Self { names, found: Vec::new(), own, is_read_only, version };
+            publications.refresh(control).map(|()| publications)
         };
-        let names = if own {
-            vec![stem.clone(), stem + "_inserts"]
-        } else {
-            settings.publication.iter().cloned().collect()
-        };
-        let mut publications = Self { names, found: Vec::new(), own };
-        publications.refresh(control)?;
+        let publications = named(settings.publication_stem())?;
+        // A dry run leaves the pipeline's publications as they are, so it needs two of its own.
+        if settings.options.dry_run && own && publications.may_alter() {
+            return named(dry_run_stem);
+        }
         Ok(publications)
+    }
+
+    /// Whether the role may create the publications that are missing, and alter the others. If not,
+    /// the database's administrator keeps them.
+    pub fn may_alter(&self) -> bool {
+        !self.is_read_only && self.found.iter().all(|found| found.owned)
     }
 
     /// Reads `found` from the catalog again.
@@ -158,19 +172,47 @@ impl Publications {
         diagnostics
     }
 
-    pub fn create_missing(&mut self, control: &mut Connection) -> Result<()> {
+    /// Each of waybill's own publications that does not exist, and the statement that creates it.
+    pub fn missing(&self) -> impl Iterator<Item = (&String, String)> {
         let generated =
-            if control.version >= 18 { ", publish_generated_columns = stored" } else { "" };
-        for (name, operations) in self.names.iter().zip(Self::OWN_OPERATIONS) {
-            if self.own && self.found.iter().all(|found| found.name != *name) {
-                control.query(&format!(
-                    "CREATE PUBLICATION {} WITH (publish = '{operations}', \
-                     publish_via_partition_root = true{generated})",
-                    identifier(name)
-                ))?;
-            }
+            if self.version >= 18 { ", publish_generated_columns = stored" } else { "" };
+        let all = self.names.iter().zip(Self::OWN_OPERATIONS);
+        let missing =
+            all.filter(|(name, _)| self.own && self.found.iter().all(|it| it.name != **name));
+        missing.map(move |(name, operations)| {
+            let options =
+                format!("publish = '{operations}', publish_via_partition_root = true{generated}");
+            (name, format!("CREATE PUBLICATION {} WITH ({options});", identifier(name)))
+        })
+    }
+
+    pub fn create_missing(&mut self, control: &mut Connection) -> Result<()> {
+        for (_, statement) in self.missing() {
+            control.query(&statement)?;
         }
         self.refresh(control)
+    }
+
+    /// The statement that takes `table` out of the publication that lists it, if one does.
+    fn removal(&self, table: &CatalogTable) -> String {
+        let found = self.found.iter().find(|it| table.listed.is_some_and(|(oid, _)| oid == it.oid));
+        found.map(|found| alter(&found.name, "DROP", table)).unwrap_or_default()
+    }
+
+    /// The statements that put `table` in the publication that it belongs in.
+    fn addition(&self, table: &CatalogTable) -> String {
+        self.removal(table) + &alter(&self.names[usize::from(table.insert_only)], "ADD", table)
+    }
+
+    /// The error for a table that the administrator must publish.
+    pub fn unpublished_diagnostic(&self, table: &CatalogTable, role: &str) -> Diagnostic {
+        let reason = match table.owned {
+            _ if self.is_read_only => "the server is a standby".into(),
+            true => "the administrator keeps the publications".into(),
+            false => format!("it belongs to `{}`", table.owner),
+        };
+        Diagnostic::error(format!("role `{role}` may not publish `{table}`: {reason}"))
+            .sql(self.addition(table))
     }
 
     /// Whether the table is in the publication that it belongs in.
@@ -188,23 +230,10 @@ impl Publications {
         scan: &CatalogScan,
         has_slot: bool,
     ) -> Result<(bool, Vec<(CatalogTable, Error)>)> {
-        let alter = |name: &str, verb: &str, table: &CatalogTable| {
-            format!(
-                "ALTER PUBLICATION {} {verb} TABLE ONLY {};",
-                identifier(name),
-                table.qualified()
-            )
-        };
-        let remove = |table: &CatalogTable| {
-            let found = self
-                .found
-                .iter()
-                .find(|found| table.listed.is_some_and(|(oid, _)| oid == found.oid));
-            found.map(|found| alter(&found.name, "DROP", table)).unwrap_or_default()
-        };
         let unwanted = if self.own { &scan.unwanted[..] } else { &[] };
-        let removals = unwanted.iter().map(|table| (table, remove(table)));
-        let must_wait_for_writers = has_slot && control.misses_published_tables();
+        let removals = unwanted.iter().map(|table| (table, self.removal(table)));
+        let must_wait_for_writers =
+            has_slot && self.may_alter() && control.misses_published_tables();
         let additions = scan.tables.iter().filter(|table| !self.lists(table)).map(|table| {
             let mut statements = String::new();
             if must_wait_for_writers {
@@ -213,9 +242,7 @@ impl Publications {
                     table.table_expression()
                 );
             }
-            statements += &remove(table);
-            statements += &alter(&self.names[usize::from(table.insert_only)], "ADD", table);
-            (table, statements)
+            (table, statements + &self.addition(table))
         });
         let identities = scan.new_keyless_partitions.iter().map(|partition| {
             (partition, format!("{SHORT_LOCK_TIMEOUT} {}", partition.replica_identity_full_sql()))
@@ -224,6 +251,15 @@ impl Publications {
         let mut failed = Vec::new();
         // Each table gets its own transaction, so that no lock is held while waiting for another.
         for (table, statements) in removals.chain(identities).chain(additions) {
+            if !self.may_alter() {
+                let message =
+                    format!("table `{table}` cannot be published or unpublished by waybill");
+                failed.push((
+                    table.clone(),
+                    Error::stop(message).fix(format!("have the administrator run {statements}")),
+                ));
+                continue;
+            }
             match control.try_query(&statements)? {
                 Ok(_) => changed = true,
                 Err(error) if error.is_undefined_name() => changed = true,
@@ -234,6 +270,9 @@ impl Publications {
                     if busy {
                         error =
                             error.fix("none: waybill tries again until the table's lock is free");
+                    } else if !table.owned {
+                        error = error
+                            .fix(format!("have the administrator run {}", self.addition(table)));
                     }
                     failed.push((table.clone(), error));
                 }
@@ -342,8 +381,19 @@ impl Publication {
     }
 }
 
+fn alter(publication: &str, verb: &str, table: &CatalogTable) -> String {
+    format!(
+        "ALTER PUBLICATION {} {verb} TABLE ONLY {};",
+        identifier(publication),
+        table.qualified()
+    )
+}
+
 /// Drops the publications of dry runs whose connection is gone, or has the process id `ended`.
 pub fn drop_dry_runs(control: &mut Connection, ended: Option<i32>) -> Result<()> {
+    if control.is_standby {
+        return Ok(());
+    }
     let rows = control.query(&format!(
         "SELECT pubname
          FROM pg_publication, substring(pubname FROM '^{DRY_RUN_STEM}([0-9]+)(?:_inserts)?$') owner

@@ -222,7 +222,13 @@ impl Session {
     /// published a table while a transaction was writing to it, some servers never send the table
     /// on a stream that has read that transaction. The stream is reopened once it is past them all.
     fn is_stream_stale(&mut self) -> Result<bool> {
-        if !self.control.misses_published_tables() || self.settings.manages_publications() {
+        let TableDiscovery { publications, tables, .. } = &self.discovery;
+        let is_self_published = || {
+            self.settings.manages_publications()
+                && publications.may_alter()
+                && tables.iter().all(|it| it.owned)
+        };
+        if !self.control.misses_published_tables() || is_self_published() {
             return Ok(false);
         }
         let new = self.progress.tables.pending().filter(|state| state.is_newly_published);
@@ -337,6 +343,9 @@ impl Session {
     fn writers_have_ended(&mut self) -> Result<bool> {
         let writers = match self.writers_xid.take() {
             Some(writers) => writers,
+            None if self.control.is_standby => {
+                self.control.value("SELECT pg_snapshot_xmax(pg_current_snapshot())")?
+            }
             None => self.control.value("SELECT pg_current_xact_id()")?,
         };
         let test = format!(

@@ -69,7 +69,9 @@ impl Settings {
 
     /// Whether the settings select a table of this name.
     pub(crate) fn selects(&self, schema: &str, table: &str) -> bool {
-        self.tables.is_none() || self.patterns().any(|pattern| pattern.value.matches(schema, table))
+        (self.tables.is_none()
+            || self.patterns().any(|pattern| pattern.value.matches(schema, table)))
+            && !self.options.excludes(schema, table)
     }
 }
 

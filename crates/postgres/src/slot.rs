@@ -15,6 +15,15 @@ use crate::wire::{Connection, cell, identifier, literal};
 pub const SKIP_GAP: &str = "to go on from now, and send only what the topics lack, run \
     `waybill repair FILE`; or start over with `waybill reset`";
 
+/// SQL for a position that is past every commit that a session can see. On a standby, a commit is
+/// visible just before the replay position passes it.
+pub const LOG_END: &str = "CASE WHEN pg_is_in_recovery()
+    THEN greatest(pg_last_wal_receive_lsn(), pg_last_wal_replay_lsn())
+    ELSE pg_current_wal_insert_lsn() END";
+/// SQL for the position that the server has written its log to, or has replayed it to.
+pub const LOG_WRITTEN: &str =
+    "CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END";
+
 /// A row of `pg_replication_slots`.
 #[derive(Deserialize)]
 pub struct Slot {
@@ -25,6 +34,8 @@ pub struct Slot {
     confirmed: Option<Lsn>,
     /// The server has invalidated the slot.
     lost: bool,
+    /// The slot is a standby's copy of one on its primary.
+    is_synced: bool,
     pub active_pid: Option<i32>,
 }
 
@@ -32,8 +43,9 @@ impl Slot {
     pub fn find(control: &mut Connection, name: &str) -> Result<Option<Self>> {
         control.select_one(&format!(
             "SELECT slot_name AS name, database, plugin, confirmed_flush_lsn AS confirmed,
-                active_pid, wal_status IS NOT DISTINCT FROM 'lost' AS lost
-             FROM pg_replication_slots WHERE slot_name = {}",
+                active_pid, wal_status IS NOT DISTINCT FROM 'lost' AS lost,
+                to_jsonb(slot) @> '{{\"synced\": true}}' AS is_synced
+             FROM pg_replication_slots slot WHERE slot_name = {}",
             literal(name)
         ))
     }
@@ -52,7 +64,7 @@ impl Slot {
         }
         let name = &self.name;
         Err(Error::stop(format!("slot `{name}` is not a pgoutput slot of database `{database}`"))
-            .fix("choose another `slot`"))
+            .fix("choose another `slot`; one of another plugin can be copied with pg_copy_logical_replication_slot"))
     }
 
     /// The position from which the slot can deliver.
@@ -76,7 +88,15 @@ pub fn check_covers(
     database: &str,
     checkpoint: Lsn,
 ) -> Result<()> {
-    let Some(slot) = Slot::find(control, name)? else {
+    let slot = Slot::find(control, name)?;
+    if control.is_standby && slot.as_ref().is_none_or(|slot| slot.is_synced) {
+        // During a failover, the primary's name can lead to a standby for a time.
+        return Err(Error::retry(format!(
+            "the server is a standby, and slot `{name}` was not made on it"
+        ))
+        .fix(format!("connect to the server that has the slot; or, {SKIP_GAP}")));
+    }
+    let Some(slot) = slot else {
         return Err(Error::stop(format!(
             "slot `{name}` is gone, and with it the changes after {checkpoint}"
         ))
@@ -104,11 +124,17 @@ pub struct CreatedSlot {
 pub fn create(replication: &mut Connection, name: &str, temporary: bool) -> Result<CreatedSlot> {
     let kind = if temporary { "TEMPORARY LOGICAL" } else { "LOGICAL" };
     // With `FAILOVER`, standbys that have `sync_replication_slots` keep a copy of the slot.
-    let options = if replication.version >= 17 && !temporary {
+    let options = if replication.version >= 17 && !temporary && !replication.is_standby {
         "(SNAPSHOT 'export', FAILOVER true)"
     } else {
         "EXPORT_SNAPSHOT"
     };
+    if replication.is_standby {
+        tracing::info!(
+            "a standby can create a slot only once its primary writes; if that is idle, run \
+         SELECT pg_log_standby_snapshot(); on it"
+        );
+    }
     let command = format!("CREATE_REPLICATION_SLOT {} {kind} pgoutput {options}", identifier(name));
     let rows = replication.try_query(&command)?.map_err(|error| {
         let is_full = error.code == CONFIGURATION_LIMIT_EXCEEDED;
@@ -168,6 +194,8 @@ impl SystemIdentity {
         let shared_until = match self.timeline.cmp(&state.timeline) {
             std::cmp::Ordering::Equal => Some(self.log_end),
             std::cmp::Ordering::Less => None,
+            // A standby's stream goes on through a promotion, and no other server has its slot.
+            std::cmp::Ordering::Greater if state.is_standby => Some(self.log_end),
             std::cmp::Ordering::Greater => {
                 let history: String =
                     cell(&replication.query(&format!("TIMELINE_HISTORY {}", self.timeline))?, 1)?;
@@ -194,6 +222,9 @@ impl SystemIdentity {
 
 /// A position that is past every commit so far, and that the stream will reach.
 pub fn end_of_log(control: &mut Connection) -> Result<Lsn> {
+    if control.is_standby {
+        return control.value(&format!("SELECT {LOG_END}"));
+    }
     let rows = control.query("SELECT pg_current_wal_flush_lsn(), pg_current_wal_insert_lsn()")?;
     let flushed: Lsn = cell(&rows, 0)?;
     let inserted: Lsn = cell(&rows, 1)?;

@@ -20,7 +20,7 @@ use crate::copy::{self, CopyPlan, DISABLE_SORT, Line, ShapeContext, table_altere
 use crate::lsn::Lsn;
 use crate::publication::Publications;
 use crate::publication_filter::PublicationFilter;
-use crate::slot::CreatedSlot;
+use crate::slot::{CreatedSlot, LOG_WRITTEN};
 use crate::wire::{Connection, Purpose, Rows, cell, literal, protocol_error};
 
 /// Read-only transactions that share one view of the database.
@@ -59,7 +59,7 @@ impl Snapshot {
             Some(slot) => slot.lsn,
             // The position only names the snapshot, so a failure is tolerated: Aurora rejects the
             // function without logical WAL.
-            None => (first.try_query("SELECT pg_current_wal_lsn()")?)
+            None => (first.try_query(&format!("SELECT {LOG_WRITTEN}"))?)
                 .map_or(Ok(Lsn::default()), |rows| cell(&rows, 0))?,
         };
         let is_shared = scanners.len() > 1;

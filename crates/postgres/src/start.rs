@@ -92,6 +92,7 @@ impl Startup<'_> {
         Ok(SourceState {
             system,
             timeline,
+            is_standby: self.control.is_standby,
             database: self.control.value("SELECT current_database()")?,
             slot: self.settings.streams().then(|| self.settings.slot_name()),
             publications: self.discovery.publications.oids(),
@@ -115,6 +116,7 @@ impl Startup<'_> {
             identity.check_continues(replication, &state, lsn)?;
             slot::check_covers(self.control, name, &state.database, lsn)?;
             state.timeline = identity.timeline;
+            state.is_standby = self.control.is_standby;
         }
         let mut progress = Progress::new(state, tables, Some(lsn));
         self.discovery.poll(self.control, self.settings, &mut progress)?;

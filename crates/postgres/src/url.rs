@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use waybill_core::Diagnostic;
 use waybill_database::net::url::{Grammar, Parts};
-use waybill_database::net::{Tls, TlsMode};
+use waybill_database::net::{Password, Tls, TlsMode};
 
 const GRAMMAR: Grammar = Grammar {
     schemes: &["postgres", "postgresql"],
@@ -16,11 +16,12 @@ const GRAMMAR: Grammar = Grammar {
 };
 
 /// Each supported parameter, with its environment variable.
-const PARAMETERS: [(&str, Option<&str>); 14] = [
+const PARAMETERS: [(&str, Option<&str>); 15] = [
     ("host", Some("PGHOST")),
     ("port", Some("PGPORT")),
     ("user", Some("PGUSER")),
     ("password", Some("PGPASSWORD")),
+    ("passfile", Some("PGPASSFILE")),
     ("dbname", Some("PGDATABASE")),
     ("sslmode", Some("PGSSLMODE")),
     ("sslrootcert", Some("PGSSLROOTCERT")),
@@ -60,7 +61,9 @@ pub struct Url {
     /// of a Unix socket.
     pub(crate) hosts: Vec<(String, u16)>,
     pub(crate) user: String,
-    pub(crate) password: Option<String>,
+    pub password: Option<Password>,
+    /// The file that is searched if there is no `password`.
+    pub(crate) passfile: Option<PathBuf>,
     pub(crate) database: String,
     pub tls: Tls,
     pub(crate) channel_binding: ChannelBinding,
@@ -83,7 +86,10 @@ impl Url {
             .ok_or_else(|| malformed("names no user"))?;
         Ok(Self {
             hosts: parts.hosts()?,
-            password: get("password"),
+            password: get("password").map(Password::Text),
+            passfile: get("passfile")
+                .map(PathBuf::from)
+                .or_else(|| Some(Path::new(&environment("HOME")?).join(".pgpass"))),
             database: get("dbname").unwrap_or_else(|| user.clone()),
             user,
             tls: tls(&parts, environment("HOME"))?,
@@ -170,7 +176,7 @@ mod tests {
         let url = url.unwrap();
         assert_eq!(url.hosts, [("::1".into(), 6000), ("db".into(), 5432)]);
         assert_eq!((&*url.user, &*url.database), ("app", "shop"));
-        assert_eq!(url.password.as_deref(), Some("from-env"));
+        assert!(matches!(url.password, Some(Password::Text(text)) if text == "from-env"));
         assert_eq!(url.tls.mode, TlsMode::VerifyCa);
 
         let url = Url::parse("postgres:///?host=/run/pg&user=app", |_| None).unwrap();
@@ -182,7 +188,8 @@ mod tests {
         fn a_percent_encoded_password_round_trips(password in "[^\0]{1,12}") {
             let encoded = utf8_percent_encode(&password, NON_ALPHANUMERIC);
             let text = format!("postgres://u:{encoded}@h/d");
-            prop_assert_eq!(Url::parse(&text, |_| None).unwrap().password, Some(password));
+            let parsed = Url::parse(&text, |_| None).unwrap().password;
+            prop_assert!(matches!(parsed, Some(Password::Text(text)) if text == password));
         }
 
         #[test]

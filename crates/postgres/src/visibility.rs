@@ -22,8 +22,14 @@ pub struct View {
 
 impl View {
     pub fn take(connection: &mut Connection) -> Result<Self> {
-        Self::parse(&connection.value::<String>("SELECT pg_current_snapshot()")?)
-            .ok_or_else(protocol_error)
+        let mut text = connection.value::<String>("SELECT pg_current_snapshot()")?;
+        // A standby lists no transaction as in progress, so only those before `xmin` surely ended.
+        if connection.is_standby
+            && let Some((xmin, _)) = text.split_once(':')
+        {
+            text = format!("{xmin}:{xmin}:");
+        }
+        Self::parse(&text).ok_or_else(protocol_error)
     }
 
     fn parse(text: &str) -> Option<Self> {
@@ -53,7 +59,9 @@ impl AwaitedTransactions {
     /// waiting for a synchronous standby. A role without `pg_read_all_stats` cannot see what
     /// another's session waits for, so it must count every one that has written.
     pub fn at_start(control: &mut Connection) -> Result<Self> {
-        if control.value::<String>("SHOW synchronous_standby_names")?.is_empty() {
+        if control.is_standby
+            || control.value::<String>("SHOW synchronous_standby_names")?.is_empty()
+        {
             return Ok(Self::default());
         }
         let suspects = writers(
@@ -72,6 +80,10 @@ impl AwaitedTransactions {
 
     /// Forgets the delivered transactions that have become visible, and returns the others.
     pub fn prune(&self, connection: &mut Connection) -> Result<Vec<u32>> {
+        // A standby streams only what it has replayed, and so can see.
+        if connection.is_standby {
+            lock(&self.delivered).clear();
+        }
         if lock(&self.delivered).is_empty() {
             return Ok(Vec::new());
         }
@@ -98,6 +110,12 @@ impl AwaitedTransactions {
         let known = lock(&self.writers).remove(&oid);
         let mut open = match known {
             Some(known) => known,
+            // A standby cannot see the primary's locks, so it waits for every older transaction.
+            None if connection.is_standby => {
+                let xmax: u64 =
+                    connection.value("SELECT pg_snapshot_xmax(pg_current_snapshot())")?;
+                vec![(xmax as u32).wrapping_sub(1)]
+            }
             None => writers(
                 connection,
                 &format!(

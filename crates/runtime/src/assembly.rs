@@ -33,11 +33,35 @@ pub struct Assembly {
 
 /// Builds the engine's pipeline. `tables` are those that the preflight found.
 pub fn assemble(
-    mut file: config::Pipeline,
+    file: config::Pipeline,
     tables: &[Arc<Table>],
     purpose: Purpose,
     print: Print,
     on_progress: Box<dyn FnMut(&ReadProgress) + Send>,
+    stop: &Stop,
+) -> Result<Assembly> {
+    let mut assembly = assemble_parts(file, None, tables, purpose, print, stop)?;
+    assembly.pipeline.on_progress = on_progress;
+    Ok(assembly)
+}
+
+/// Builds the engine's pipeline with `source` in place of the file's sources.
+pub(crate) fn assemble_with_source(
+    file: config::Pipeline,
+    source: Box<dyn waybill_core::Source>,
+    tables: &[Arc<Table>],
+    print: Print,
+    stop: &Stop,
+) -> Result<Pipeline> {
+    Ok(assemble_parts(file, Some(source), tables, Purpose::default(), print, stop)?.pipeline)
+}
+
+fn assemble_parts(
+    mut file: config::Pipeline,
+    substitute: Option<Box<dyn waybill_core::Source>>,
+    tables: &[Arc<Table>],
+    purpose: Purpose,
+    print: Print,
     stop: &Stop,
 ) -> Result<Assembly> {
     let mirror = Topics::of(&file, tables).map(|topics| Arc::new(topics) as Arc<dyn Mirror>);
@@ -78,6 +102,7 @@ pub fn assemble(
             ..Vertex::default()
         };
         match work {
+            Work::Source(_) if substitute.is_some() => {}
             Work::Source(source) => sources.add(&vertex.name, source, purpose, stop)?,
             Work::Function(settings) => {
                 vertex.is_sink = settings.role.is_sink();
@@ -88,17 +113,17 @@ pub fn assemble(
         graph.vertices.push(vertex);
     }
     let split = |config::Output { name, destination, encoder, on_reject }| {
+        let heartbeat = encoder.config.heartbeat.as_ref().map(|heartbeat| heartbeat.interval);
         (
             SinkOutput { destination, name, lines: 0 },
-            Output { encoder: build_encoder(encoder), on_reject, seen: Arc::default() },
+            Output { encoder: build_encoder(encoder), on_reject, heartbeat, seen: Arc::default() },
         )
     };
     let (sink_outputs, outputs) = file.outputs.into_iter().map(split).unzip();
-    let source = match <[_; 1]>::try_from(sources.list) {
-        Ok([(_, only)]) => only,
-        Err(several) => Box::new(Merged::new(several)),
+    let source = match (substitute, <[_; 1]>::try_from(sources.list)) {
+        (Some(only), _) | (None, Ok([(_, only)])) => only,
+        (None, Err(several)) => Box::new(Merged::new(several)),
     };
-
     let pipeline = Pipeline {
         source,
         graph,
@@ -110,7 +135,7 @@ pub fn assemble(
             avro_to_json,
         }),
         policy: file.policy,
-        on_progress,
+        on_progress: Box::new(|_| {}),
     };
     Ok(Assembly { pipeline, servers: sources.listeners.open()?, controller: sources.controller })
 }

@@ -52,7 +52,11 @@ fn application_topics(pipeline: &Pipeline) -> Vec<String> {
     for source in pipeline.sources() {
         if let Source::Database(database, outbox) = source {
             patterns.extend_from_slice(database.message_topics());
-            patterns.extend(outbox.iter().map(|outbox| format!("{}*", outbox.topic_prefix)));
+            patterns.extend(
+                outbox
+                    .iter()
+                    .map(|outbox| format!("{}*{}", outbox.topic_prefix, outbox.topic_suffix)),
+            );
         }
     }
     patterns

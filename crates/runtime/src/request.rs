@@ -87,6 +87,23 @@ impl<'a> Requester<'a> {
                 cause: Cause::Request,
                 is_named: are_named,
                 claims,
+                is_for_dead_letters: false,
+            }
+            .to_entry()
+        };
+        self.submit(tables.iter().map(request).collect())
+    }
+
+    /// Has the pipeline send those rows of `tables` that became dead letters, as they are now.
+    pub(crate) fn resend_rows(&self, tables: &BTreeSet<TableName>) -> Result<()> {
+        let request = |table: &TableName| {
+            let (table, cause) = (table.clone(), Cause::Request);
+            RepairRequest {
+                table,
+                cause,
+                is_named: false,
+                claims: false,
+                is_for_dead_letters: true,
             }
             .to_entry()
         };
@@ -117,7 +134,14 @@ impl<'a> Requester<'a> {
         let request = |table: &TableName| {
             let is_named = named.contains(table);
             let claims = claims && (is_named || named.is_empty());
-            RepairRequest { table: table.clone(), cause: Cause::Gap, is_named, claims }.to_entry()
+            RepairRequest {
+                table: table.clone(),
+                cause: Cause::Gap,
+                is_named,
+                claims,
+                is_for_dead_letters: false,
+            }
+            .to_entry()
         };
         self.endpoints.database.skip_gap(&self.stored.position, self.stop, &mut |position| {
             self.commit(&Commit {
@@ -137,8 +161,7 @@ impl<'a> Requester<'a> {
             return Ok(());
         }
         self.commit(&Commit { state_entries, ..Commit::default() })?;
-        // A running pipeline finds the requests at its next commit, and a catch-up target causes one.
-        self.endpoints.database.catch_up_target(self.stop).map(drop)
+        self.endpoints.database.wake(self.stop)
     }
 
     fn commit(&self, commit: &Commit) -> Result<()> {

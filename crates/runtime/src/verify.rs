@@ -244,6 +244,8 @@ impl Verifier<'_> {
 fn why_incomparable(output: &MirroredOutput, table: &Arc<Table>) -> Option<&'static str> {
     if table.old_row == OldRow::Never {
         Some("only its inserts are captured")
+    } else if let Some(reason) = output.config.why_incomplete(table) {
+        Some(reason)
     } else if output.topics_of(table).is_empty() {
         Some("the script skips it")
     } else if !output.has_keys(table) && (output.is_scripted() || !table.key.is_empty()) {

@@ -2,12 +2,9 @@
 
 /// Appends `bytes` as upper-case hexadecimal digits.
 pub fn write_hex(out: &mut Vec<u8>, bytes: &[u8]) {
-    out.extend(
-        bytes
-            .iter()
-            .flat_map(|byte| [byte >> 4, byte & 15])
-            .map(|digit| b"0123456789ABCDEF"[usize::from(digit)]),
-    );
+    let start = out.len();
+    waybill_format::hash::write_hex(out, bytes);
+    out[start..].make_ascii_uppercase();
 }
 
 /// Decodes hexadecimal digits. An odd number of digits gets a leading 0.

@@ -1,4 +1,4 @@
-//! A Kafka Connect worker with one of Debezium's connectors.
+//! A Kafka Connect worker with some of Debezium's connectors.
 
 use std::process::Command;
 
@@ -12,14 +12,17 @@ pub struct Connect {
 }
 
 impl Connect {
-    pub fn start(brokers: &str, connector: &str) -> Result<Self> {
+    /// Starts a worker with these connectors of Debezium's. `settings` are more of its properties.
+    pub fn start(brokers: &str, connectors: &[&str], settings: &str) -> Result<Self> {
         let folder = Daemon::new_folder("connect")?;
-        let url = format!("http://127.0.0.1:{}", free_port());
+        let port = free_port();
+        let url = format!("http://127.0.0.1:{port}");
+        let plugin = |name: &&str| Ok(install::debezium(name)?.display().to_string());
         let mut properties = format!(
-            "bootstrap.servers={brokers}\ngroup.id=connect-{connector}\nlisteners={url}\n\
-             plugin.path={}\nplugin.discovery=service_load\nexactly.once.source.support=enabled\n\
-             offset.storage.partitions=1\nstatus.storage.partitions=1\n",
-            install::debezium(connector)?.display()
+            "bootstrap.servers={brokers}\ngroup.id=connect-{port}\nlisteners={url}\n\
+             plugin.path={}\nplugin.discovery=service_load\n\
+             offset.storage.partitions=1\nstatus.storage.partitions=1\n{settings}\n",
+            connectors.iter().map(plugin).collect::<Result<Vec<_>>>()?.join(",")
         );
         for part in ["key", "value"] {
             properties += &format!(
@@ -29,7 +32,7 @@ impl Connect {
         }
         for store in ["config", "offset", "status"] {
             properties += &format!(
-                "{store}.storage.topic=connect-{connector}-{store}\n\
+                "{store}.storage.topic=connect-{port}-{store}\n\
                  {store}.storage.replication.factor=1\n"
             );
         }
@@ -47,20 +50,25 @@ impl Connect {
     /// Creates or updates a connector. `settings` is a JSON object. A connector that is recreated
     /// under its old name finds its old offsets.
     pub fn put(&self, name: &str, settings: &str) -> Result<()> {
-        self.call("PUT", &format!("connectors/{name}/config"), settings)
+        self.request("PUT", &format!("connectors/{name}/config"), settings).map(drop)
     }
 
     pub fn delete(&self, name: &str) -> Result<()> {
-        // The worker refuses this request while it is rebalancing.
-        wait_for("the connector to be deleted", || {
-            Ok(self.call("DELETE", &format!("connectors/{name}"), "").ok())
+        self.request("DELETE", &format!("connectors/{name}"), "").map(drop)
+    }
+
+    /// Calls the REST API, again for as long as the worker is rebalancing. Returns the answer.
+    pub fn request(&self, method: &str, path: &str, body: &str) -> Result<String> {
+        wait_for(&format!("{method} {path}"), || match self.call(method, path, body) {
+            Err(error) if error.to_string().contains(r#""error_code":409"#) => Ok(None),
+            answer => answer.map(Some),
         })
     }
 
-    fn call(&self, method: &str, path: &str, body: &str) -> Result<()> {
+    fn call(&self, method: &str, path: &str, body: &str) -> Result<String> {
         let mut curl = Command::new(install::program("curl")?);
         curl.args(["-sS", "--fail-with-body", "--noproxy", "*", "--request", method]);
         curl.args(["--header", "Content-Type: application/json", "--data-raw", body]);
-        output(curl.arg(format!("{}/{path}", self.url))).map(drop)
+        output(curl.arg(format!("{}/{path}", self.url)))
     }
 }

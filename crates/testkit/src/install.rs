@@ -219,16 +219,35 @@ pub fn chromium() -> Result<PathBuf> {
     find().context("Chromium is not on the PATH")
 }
 
-pub fn promtool() -> Result<PathBuf> {
-    // The package is only unpacked, since installing it would start a server.
-    let unpack = |folder: &Path| {
+/// A folder with the files of these Debian packages. They are only unpacked, since installing them
+/// would start a server.
+fn unpacked(packages: &[&str]) -> Result<PathBuf> {
+    cached(&format!("unpacked-{}", packages[0]), |folder| {
         fs::create_dir_all(folder.join("lists/partial"))?;
         let script = r#"
             apt() { apt-get -q -o Dir::State::Lists="$PWD/lists" -o Dir::Cache="$PWD" "$@"; }
-            apt update && apt download prometheus && dpkg-deb -x prometheus*.deb ."#;
-        output(Command::new("sh").args(["-c", script]).current_dir(folder)).map(drop)
-    };
-    on_path("promtool").map_or_else(|| Ok(cached("promtool", unpack)?.join("usr/bin/promtool")), Ok)
+            apt update && apt download "$@" && for it in *.deb; do dpkg-deb -x "$it" .; done"#;
+        let mut shell = Command::new("sh");
+        output(shell.args(["-ec", script, "unpack"]).args(packages).current_dir(folder)).map(drop)
+    })
+}
+
+/// Prometheus' server, or its `promtool`.
+pub fn prometheus(program: &str) -> Result<PathBuf> {
+    let unpack = || Ok(unpacked(&["prometheus"])?.join("usr/bin").join(program));
+    on_path(program).map_or_else(unpack, Ok)
+}
+
+/// PgBouncer, and the folder of the libraries that it needs.
+pub fn pgbouncer() -> Result<(PathBuf, PathBuf)> {
+    let folder = unpacked(&["pgbouncer", "libc-ares2", "libevent-2.1-7"])?;
+    let libraries = format!("usr/lib/{}-linux-gnu", std::env::consts::ARCH);
+    Ok((folder.join("usr/sbin/pgbouncer"), folder.join(libraries)))
+}
+
+/// The folder of MariaDB's optional plugins.
+pub fn mariadb_plugins() -> Result<PathBuf> {
+    Ok(unpacked(&["mariadb-server"])?.join("usr/lib/mysql/plugin"))
 }
 
 /// The `go` program, from the `PATH` or conda-forge. Debian's is too old for Numaflow's SDK.

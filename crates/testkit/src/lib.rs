@@ -11,7 +11,9 @@ mod kafka;
 mod kdc;
 mod link;
 mod mysql;
+mod pooler;
 mod postgres;
+mod prometheus;
 mod registry;
 mod security;
 
@@ -29,7 +31,9 @@ pub use self::daemon::Daemon;
 pub use self::kafka::{Kafka, KafkaRelease};
 pub use self::kdc::Kdc;
 pub use self::mysql::{Flavour, Mysql};
+pub use self::pooler::Pooler;
 pub use self::postgres::{Postgres, psql};
+pub use self::prometheus::Prometheus;
 pub use self::registry::Registry;
 pub use self::security::Security;
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
 
 use crate::{Daemon, free_port, install, is_root, output};
 
@@ -46,10 +47,7 @@ impl Postgres {
 
     /// `init_command` is the command that makes the data folder.
     fn create(programs: PathBuf, init_command: &[&str], settings: &str) -> Result<Self> {
-        let folder = Daemon::new_folder("postgres")?;
-        if let Some((uid, gid)) = Self::user() {
-            std::os::unix::fs::chown(folder.path(), Some(uid), Some(gid))?;
-        }
+        let folder = Self::new_folder("postgres")?;
         let stopper = ["sh", "-c", STOP_ON_TERM, "keeper"]
             .map(PathBuf::from)
             .into_iter()
@@ -73,8 +71,17 @@ impl Postgres {
 
     /// The user and group to run the server as, if not the current ones. PostgreSQL refuses to run
     /// as root.
-    fn user() -> Option<(u32, u32)> {
+    pub(crate) fn user() -> Option<(u32, u32)> {
         is_root().then_some(NOBODY)
+    }
+
+    /// A folder that belongs to the server's user.
+    pub(crate) fn new_folder(name: &str) -> Result<TempDir> {
+        let folder = Daemon::new_folder(name)?;
+        if let Some((uid, gid)) = Self::user() {
+            std::os::unix::fs::chown(folder.path(), Some(uid), Some(gid))?;
+        }
+        Ok(folder)
     }
 
     pub fn data(&self) -> PathBuf {

@@ -1,6 +1,9 @@
 //! `waybill check`
 
+use std::collections::HashSet;
+
 use waybill_config::{Loaded, Purpose};
+use waybill_core::Diagnostic;
 use waybill_runtime::check::server_diagnostics;
 
 use super::FileArguments;
@@ -33,13 +36,30 @@ pub fn check(arguments: &Arguments) -> Result<(), Failure> {
         ));
         return Ok(());
     }
-    report::show(&server_diagnostics(&mut pipeline))?;
+    let diagnostics = server_diagnostics(&mut pipeline);
+    let shown = report::show(&diagnostics);
+    print_statements(&diagnostics)?;
+    shown?;
     terminal::say(&format!("ok: pipeline `{}` and its servers are ready", pipeline.name));
     if pipeline.kafka.is_some() {
         terminal::say(
             "not checked: the grants on topics that do not exist yet; and once the pipeline has \
              run, that on its transactional id, since trying it would fence it",
         );
+    }
+    Ok(())
+}
+
+/// Prints the statements that mend the problems, once each and in order, so that standard output can
+/// be handed to the database's administrator.
+fn print_statements(diagnostics: &[Diagnostic]) -> Result<(), Failure> {
+    let mut seen = HashSet::new();
+    let statements = diagnostics.iter().filter_map(|diagnostic| diagnostic.sql.as_ref());
+    let script =
+        String::from_iter(statements.filter(|&sql| seen.insert(sql)).map(|sql| format!("{sql}\n")));
+    if !script.is_empty() {
+        terminal::say("have the database's administrator run this, on the primary:");
+        terminal::print(script.as_bytes())?;
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! `waybill init`
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use waybill_core::text_file::{self, NonUtf8};
 use waybill_core::{Diagnostic, Stop};
@@ -12,9 +12,13 @@ use waybill_config::import::{self, Options};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A database's URL, or the file of a Debezium connector's JSON [default: $DATABASE_URL]
+    /// A database's URL; or a Debezium connector as JSON, a .properties file or a KafkaConnector
+    /// [default: $DATABASE_URL]
     #[arg(value_name = "URL|FILE")]
     from: Option<String>,
+    /// The .properties file of the connector's worker, for the converters that it leaves to that
+    #[arg(long, value_name = "FILE")]
+    worker: Option<PathBuf>,
     /// The pipeline's name [default: the database's, or the connector's]
     #[arg(long, value_parser = super::instance)]
     name: Option<String>,
@@ -33,8 +37,8 @@ pub fn init(arguments: &Arguments) -> Result<(), Failure> {
     let variable = std::env::var("DATABASE_URL").ok();
     let text = match (&arguments.from, &variable) {
         (Some(file), _) if Path::new(file).exists() => {
-            let file = text_file::read(Path::new(file), NonUtf8::Refuse, text_file::SETTINGS_MIB);
-            file.and_then(|file| import::from_debezium(&file, &options)).map_err(report::mistake)?
+            from_connector(Path::new(file), arguments.worker.as_deref(), &options)
+                .map_err(report::mistake)?
         }
         (Some(url), _) | (None, Some(url)) if url.contains("://") => {
             from_database(url, Some(url) == variable.as_ref(), &options)?
@@ -44,7 +48,7 @@ pub fn init(arguments: &Arguments) -> Result<(), Failure> {
             return Err(report::mistake(
                 Diagnostic::error("there is neither a URL nor a file to start from").fix(
                     "pass postgres://user@host/database, mysql://user@host/database, \
-                     or a Debezium connector's JSON file",
+                     or a Debezium connector's file",
                 ),
             ));
         }
@@ -54,6 +58,20 @@ pub fn init(arguments: &Arguments) -> Result<(), Failure> {
         "save this as a file; `waybill check FILE --connect` then lists what the servers lack",
     );
     Ok(())
+}
+
+fn from_connector(
+    path: &Path,
+    worker: Option<&Path>,
+    options: &Options,
+) -> Result<String, Diagnostic> {
+    let read = |path: &Path| {
+        let is_properties =
+            path.extension().is_some_and(|it| it.eq_ignore_ascii_case("properties"));
+        let non_utf8 = if is_properties { NonUtf8::Latin1 } else { NonUtf8::Refuse };
+        text_file::read(path, non_utf8, text_file::SETTINGS_MIB)
+    };
+    import::from_debezium(&read(path)?, worker.map(read).transpose()?.as_ref(), options)
 }
 
 fn from_database(url: &str, is_in_variable: bool, options: &Options) -> Result<String, Failure> {

@@ -3,6 +3,7 @@
 pub mod adopt;
 pub mod check;
 pub mod control;
+pub mod dead_letters;
 pub mod init;
 pub mod repair;
 pub mod reset;

@@ -2,10 +2,11 @@
 
 use indicatif::HumanBytes;
 use serde_json::Value;
-use waybill_runtime::status;
+use waybill_core::Stop;
+use waybill_runtime::{adopt, status};
 
 use super::FileArguments;
-use crate::report::Failure;
+use crate::report::{self, Failure};
 use crate::terminal::print;
 
 #[derive(clap::Args)]
@@ -15,10 +16,18 @@ pub struct Arguments {
     /// Print one JSON object for each source
     #[arg(long)]
     json: bool,
+    /// Print the offsets from which a Debezium connector goes on where this pipeline stopped
+    #[arg(long, conflicts_with = "json")]
+    debezium_offsets: bool,
 }
 
 pub fn status(arguments: &Arguments) -> Result<(), Failure> {
     let pipeline = arguments.file.load_for_admin()?;
+    if arguments.debezium_offsets {
+        let endpoints = adopt::endpoints(&pipeline).map_err(report::mistake)?;
+        let offsets = adopt::debezium_offsets(&pipeline, &endpoints, &Stop::default())?;
+        return Ok(print(format!("{offsets}\n").as_bytes())?);
+    }
     for (index, source) in pipeline.sources().enumerate() {
         let fields = status::of_source(&pipeline, index, source)?;
         let text = if arguments.json {

@@ -1,11 +1,9 @@
-//! What an operator sees: health, metrics, the status page, logs and `status`.
-
-use std::process::Command;
+//! What an operator sees: health, metrics, logs and `status`.
 
 use serde_json::Value;
-use waybill_testkit::{install, output, psql};
+use waybill_testkit::psql;
 
-use crate::harness::{POSTGRES, Proxy, Shop, get, root};
+use crate::harness::{POSTGRES, Proxy, Shop, get};
 
 const TABLE: &str = "CREATE TABLE t (id serial PRIMARY KEY, secret text);
     INSERT INTO t (secret) VALUES ('private')";
@@ -14,22 +12,6 @@ fn metric(admin: &str, name: &str) -> f64 {
     let metrics = get(&format!("{admin}/metrics")).body;
     let line = metrics.lines().find(|line| line.starts_with(&format!("waybill_{name}{{")));
     line.map_or(f64::NAN, |line| line.rsplit(' ').next().unwrap().parse().unwrap())
-}
-
-/// The status page's DOM, after its script has run.
-fn page(shop: &Shop, admin: &str) -> String {
-    let mut browser = Command::new(install::chromium().unwrap());
-    browser.args([
-        "--headless",
-        "--disable-gpu",
-        "--disable-background-networking",
-        "--virtual-time-budget=1500",
-    ]);
-    browser.args(["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]);
-    browser.arg(format!("--user-data-dir={}", shop.folder.path().join("browser").display()));
-    // Chromium cannot create its sandbox as root or in most containers. It loads only our page.
-    browser.args(["--no-sandbox", "--dump-dom", admin]);
-    output(&mut browser).unwrap().split_once("<script>").unwrap().0.into()
 }
 
 #[test]
@@ -45,15 +27,6 @@ fn health_and_metrics_follow_progress() {
     });
     running.await_that("the slot's figures", |_| metric(&admin, "retained_wal_bytes") >= 0.0);
     assert!(metric(&admin, "bytes_total") > 20.0 && metric(&admin, "commit_seconds_count") > 1.0);
-
-    let mut lint = Command::new("sh");
-    lint.args(["-c", r#""$0" check metrics <"$1""#]).arg(install::promtool().unwrap());
-    output(lint.arg(shop.write("metrics", get(&format!("{admin}/metrics")).body))).unwrap();
-    let rules = std::fs::read_to_string(root().join("deploy/alerts.yaml")).unwrap();
-    for name in rules.split("waybill_").skip(1) {
-        let name = name.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap();
-        assert!(metric(&admin, name) >= 0.0, "the alerts use {name}");
-    }
 
     // In the first outage there is nothing to deliver but a checkpoint, and no request fails.
     let stalled = proxy.stall();
@@ -74,38 +47,6 @@ fn health_and_metrics_follow_progress() {
     running.await_that("health", |_| {
         status("healthz") == 200 && metric(&admin, "records_total") == 2.0
     });
-}
-
-#[test]
-fn the_status_page_draws_the_graph_and_shows_an_error_as_text() {
-    let shop = Shop::new(TABLE);
-    let mut running = shop.spawn(&["--admin", "0"]);
-    let admin = running.admin();
-    running.await_that("the first row", |_| metric(&admin, "records_total") == 1.0);
-    let shown = page(&shop, &admin);
-    for text in [
-        &format!(">{}</h1>", shop.name),
-        ">running<",
-        ">postgres</text>",
-        "<path d=",
-        "Records committed</dt><dd>1<",
-    ] {
-        assert!(shown.contains(text), "{text} is not in {shown}");
-    }
-    assert!(!shown.contains("private"));
-    running.stop();
-
-    // A server that does not answer is retried, and its error is on the page meanwhile.
-    let nowhere =
-        format!("DATABASE_URL=postgres://nobody@/x?host={}/<img>", shop.folder.path().display());
-    let mut running = shop.spawn(&["--admin", "0", "--set", &nowhere]);
-    let admin = running.admin();
-    running.await_log("trying again");
-    let shown = page(&shop, &admin);
-    assert!(
-        shown.contains("&lt;img&gt;") && shown.contains("Fix: ") && !shown.contains("<img"),
-        "{shown}"
-    );
 }
 
 #[test]

@@ -95,29 +95,17 @@ fn the_printed_statements_fix_every_setting_and_grant() {
         server.daemon.folder().display()
     );
     let checked = shop.waybill("check", &["--connect", "--set", &url]).exited(1, &[]);
+    let mut settings = checked.statements();
+    assert_eq!(shop.waybill("run", &["--set", &url]).exited(1, &[]).statements(), settings);
+    settings.retain(|statement| statement.starts_with("ALTER SYSTEM"));
     assert_lines(
-        &checked.statements(),
-        &format!(
-            r#"ALTER SYSTEM SET wal_level = logical;
-               ALTER ROLE "an app" REPLICATION;
-               ALTER SYSTEM SET max_replication_slots = 4;
-               GRANT CREATE ON DATABASE "{}" TO "an app";
-               ALTER TABLE "s"."t" OWNER TO "an app";
-               GRANT USAGE ON SCHEMA "s" TO "an app";
-               GRANT SELECT ON "s"."t" TO "an app";
-               ALTER ROLE "an app" BYPASSRLS;
-               GRANT "shop" TO "an app";
-               GRANT USAGE ON SCHEMA "s" TO "an app";
-               GRANT SELECT ON "s"."u" TO "an app";"#,
-            shop.name
-        ),
+        &settings,
+        "ALTER SYSTEM SET wal_level = logical;
+         ALTER SYSTEM SET max_replication_slots = 4;",
     );
-    assert_eq!(
-        shop.waybill("run", &["--set", &url]).exited(1, &[]).statements(),
-        checked.statements()
-    );
+    assert!(checked.stdout.contains(r#"ALTER ROLE "an app" BYPASSRLS;"#), "{}", checked.stdout);
 
-    shop.sql(&checked.statements().join("\n"));
+    shop.sql(&(settings.join("\n") + &checked.stdout));
     server.control(&["restart"]).unwrap();
     shop.waybill("check", &["--connect", "--set", &url]).succeeded();
     shop.waybill("run", &["--until-caught-up", "--set", &url]).succeeded();

@@ -58,7 +58,7 @@ fn bash_completes_a_command() {
 
 #[test]
 fn the_alert_rules_pass_their_promtool_tests() {
-    let mut promtool = Command::new(install::promtool().unwrap());
+    let mut promtool = Command::new(install::prometheus("promtool").unwrap());
     output(promtool.args(["test", "rules"]).arg(root().join("crates/cli/tests/alerts.yaml")))
         .unwrap();
 }

@@ -26,7 +26,7 @@ pub fn list(items: &[String]) -> String {
 
 /// A YAML scalar that the loader reads as exactly `text`, with nothing taken for a variable.
 pub fn quoted(text: &str) -> String {
-    let is_plain = text.starts_with(|c: char| c.is_ascii_alphabetic())
+    let is_plain = text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
         && !text.ends_with(':')
         && !text.eq_ignore_ascii_case("null")
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-:/@".contains(c));

@@ -1,14 +1,16 @@
 //! The keys that every database has.
 
-use waybill_core::{Diagnostic, Located};
+use waybill_core::{Diagnostic, Located, TablePattern};
+use waybill_database::net::Password;
 use waybill_database::{CaptureOptions, SnapshotMode};
 use waybill_format::OutboxTable;
 
 use super::outbox::Outbox;
+use super::password::PasswordSource;
 use crate::context::Context;
 use crate::key::{Defaulted, Key, key, keys};
 use crate::reader::{Reader, Section};
-use crate::types::{Choice, Integer};
+use crate::types::{Choice, Integer, List, TableName};
 
 const SNAPSHOT_MODES: Choice<SnapshotMode> = Choice(&[
     ("initial", SnapshotMode::Initial),
@@ -18,6 +20,12 @@ const SNAPSHOT_MODES: Choice<SnapshotMode> = Choice(&[
 
 keys! {
     pub KEYS: "Every database", "postgres.md";
+    /// The password, in place of one in the URL. It needs no escaping. A file or a command is read
+    /// again for each login.
+    pub PASSWORD: Key<Password> = key("password", &PasswordSource);
+    /// Tables that are not captured, as names or patterns in any letter case, whatever `tables` says.
+    EXCLUDE_TABLES: Key<Vec<Located<TablePattern>>> =
+        key("exclude_tables", &List(&TableName)).refusing_empty();
     /// `initial` sends a table's existing rows before its changes, and `never` sends only its
     /// changes. `only` reads the tables once and ends, so it needs no slot or log.
     SNAPSHOT: Defaulted<SnapshotMode> = key("snapshot", &SNAPSHOT_MODES).default("initial");
@@ -48,6 +56,7 @@ pub fn options(
     CaptureOptions {
         pipeline: context.name.clone(),
         snapshot: reader.value(section, SNAPSHOT),
+        excluded_tables: reader.get(section, EXCLUDE_TABLES).unwrap_or_default(),
         snapshot_threads: reader.get(section, SNAPSHOT_THREADS),
         until_caught_up: context.overrides.purpose.until_caught_up,
         dry_run: context.overrides.purpose.dry_run,

@@ -8,6 +8,7 @@ mod http;
 mod kafka;
 mod mysql;
 mod outbox;
+mod password;
 mod postgres;
 
 use crate::context::Context;

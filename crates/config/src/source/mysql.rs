@@ -5,7 +5,7 @@ use std::sync::Arc;
 use waybill_core::{Diagnostic, Located, TablePattern};
 use waybill_mysql::{Gtid, Mysql, Settings, Url};
 
-use super::database::{self, OUTBOX, parse_url};
+use super::database::{self, OUTBOX, PASSWORD, parse_url};
 use crate::context::Context;
 use crate::key::{Key, key, keys};
 use crate::pipeline::Source;
@@ -41,7 +41,9 @@ pub fn read(reader: &mut Reader<'_>, context: &Context<'_>, part: &Part) -> Opti
     }
     let skip = reader.get(&section, SKIP).unwrap_or_default();
     let options = database::options(reader, &section, context);
+    let password = reader.get(&section, PASSWORD);
     let mut url = url?;
+    url.password = password.unwrap_or(url.password);
     url.tls.resolve_paths(&reader.folder);
     let settings = Settings {
         options,

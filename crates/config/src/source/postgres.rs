@@ -7,7 +7,7 @@ use waybill_database::SnapshotMode;
 use waybill_format::check_topic_name;
 use waybill_postgres::{Postgres, Settings, Url};
 
-use super::database::{self, OUTBOX, parse_url};
+use super::database::{self, OUTBOX, PASSWORD, parse_url};
 use crate::context::Context;
 use crate::key::{Defaulted, Key, key, keys};
 use crate::pipeline::Source;
@@ -86,7 +86,9 @@ pub fn read(reader: &mut Reader<'_>, context: &Context<'_>, part: &Part) -> Opti
     }
     let slot = reader.get(&section, SLOT);
     let fetches_large_values = reader.value(&section, LARGE_VALUES);
+    let password = reader.get(&section, PASSWORD);
     let mut url = url?;
+    url.password = password.or(url.password);
     url.tls.resolve_paths(&reader.folder);
     let settings = Settings {
         options,

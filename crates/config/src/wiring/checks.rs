@@ -5,6 +5,7 @@ use waybill_format::EncodingConfig;
 use waybill_kafka::source::Selection;
 
 use super::nodes::Nodes;
+use crate::debezium;
 use crate::encoding::{self, FORMAT, TABLES, TOPIC, TRANSACTION_HEADERS};
 use crate::pipeline::Source;
 use crate::raw_graph::Role;
@@ -27,6 +28,7 @@ impl Nodes<'_> {
             self.check_format(reader, index, sink);
             self.check_row_settings(reader, index, sink);
             self.check_table_names(reader, sink);
+            self.check_own_topics(reader, index, sink);
             if sink.kafka.is_some() {
                 self.check_topic(reader, index, sink);
             }
@@ -88,6 +90,23 @@ impl Nodes<'_> {
         }
     }
 
+    /// Heartbeats and transaction records need a database whose rows come straight to the sink.
+    fn check_own_topics(&self, reader: &mut Reader<'_>, index: usize, sink: &Sink) {
+        let is_of_database =
+            self.sources().all(|(_, source)| matches!(source, Source::Database(..)));
+        let is_direct = self.encoded_by(index).all(|part| part == index)
+            && sink.destination.is_some()
+            && self.graph.leaving(index).next().is_none();
+        if !(is_of_database && is_direct) {
+            let keys = [debezium::HEARTBEAT.name(), debezium::TRANSACTION_TOPIC.name()];
+            reader.refuse(&sink.section, &keys, |key| {
+                Diagnostic::error(format!(
+                    "`{key}` needs a database as the only source, and no function or fallback"
+                ))
+            });
+        }
+    }
+
     /// Refuses an entry of the sink's `tables` that no table of the source can match.
     fn check_table_names(&self, reader: &mut Reader<'_>, sink: &Sink) {
         let row_sources: Vec<_> =
@@ -115,7 +134,14 @@ impl Nodes<'_> {
             let other_name = &self.graph.parts[other_index].name.value;
             let reason = format!("rows are written once, with the settings of sink `{other_name}`");
             let excluded_there = excluded_columns(&other.config);
-            if excluded_columns(&sink.config).iter().any(|column| !excluded_there.contains(column))
+            if sink.config.tables.iter().any(|entry| entry.rules.hides_data()) {
+                reader.refuse(&sink.section, &[TABLES.name()], |_| {
+                    Diagnostic::error(format!("rows and columns cannot be hidden here: {reason}"))
+                        .fix("hide them there")
+                });
+            } else if excluded_columns(&sink.config)
+                .iter()
+                .any(|column| !excluded_there.contains(column))
             {
                 reader.refuse(&sink.section, &[TABLES.name()], |_| {
                     Diagnostic::error(format!("columns cannot be excluded here: {reason}"))

@@ -469,6 +469,13 @@ impl<R: TableReader> Backfills<R> {
         let Some(state @ &TableState { repair: Some(repair), .. }) = tables.get(name) else {
             return;
         };
+        if repair.is_for_dead_letters {
+            if let Some(reason) = outcome.drift {
+                tracing::warn!("not all dead letters of `{name}` were sent again: {reason}");
+            }
+            return tables
+                .edit(name, |state| (state.repair, state.repairs) = (next, state.repairs + 1));
+        }
         let drift =
             outcome.drift.map(|reason| format!("{}, and {reason}", repair.cause.description()));
         if let Some(reason) = &drift

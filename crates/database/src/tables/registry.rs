@@ -104,10 +104,15 @@ impl<D: Details> Tables<D> {
             self.write(request.entry_name(), Vec::new(), None);
             if captured.contains(&request.table) {
                 self.edit(&request.table, |state| state.has_claimed |= request.claims);
-                let is_named = request.is_named;
+                let RepairRequest { is_named, is_for_dead_letters, .. } = request;
                 self.schedule(
                     &request.table,
-                    Repair { is_requested: true, is_named, ..Repair::new(request.cause) },
+                    Repair {
+                        is_requested: true,
+                        is_named,
+                        is_for_dead_letters,
+                        ..Repair::new(request.cause)
+                    },
                 );
             }
         }
@@ -246,8 +251,8 @@ impl<D: Details> Tables<D> {
         self.edit(name, |state| {
             state.repair = Some(repair.merged_with(state.repair));
             state.dropped_at = None;
-            state.may_have_extra_keys |=
-                !matches!(repair.cause, Cause::Alter | Cause::Rewrite | Cause::LargeValue);
+            state.may_have_extra_keys |= !repair.is_for_dead_letters
+                && !matches!(repair.cause, Cause::Alter | Cause::Rewrite | Cause::LargeValue);
         });
     }
 

@@ -72,6 +72,9 @@ pub struct Repair {
     /// The table has rows that were never sent. If it cannot be repaired, it is backfilled.
     #[serde(default)]
     pub has_unsent_rows: bool,
+    /// Only the rows that became dead letters are compared, which says nothing of the others.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub is_for_dead_letters: bool,
 }
 
 fn is_false(flag: &bool) -> bool {
@@ -80,7 +83,13 @@ fn is_false(flag: &bool) -> bool {
 
 impl Repair {
     pub fn new(cause: Cause) -> Self {
-        Self { cause, is_requested: false, is_named: false, has_unsent_rows: false }
+        Self {
+            cause,
+            is_requested: false,
+            is_named: false,
+            has_unsent_rows: false,
+            is_for_dead_letters: false,
+        }
     }
 
     /// One repair that does the work of this one and of `earlier`. Its cause is a truncate only if
@@ -94,6 +103,7 @@ impl Repair {
             is_requested: self.is_requested || earlier.is_requested,
             is_named: self.is_named || earlier.is_named,
             has_unsent_rows: self.has_unsent_rows || earlier.has_unsent_rows,
+            is_for_dead_letters: self.is_for_dead_letters && earlier.is_for_dead_letters,
         }
     }
 }

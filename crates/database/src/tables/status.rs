@@ -89,6 +89,7 @@ struct Board {
     tables: BTreeMap<TableName, TableStatus>,
     repairs: u64,
     missed_tables: u64,
+    uncaptured_tables: usize,
 }
 
 impl StatusBoard {
@@ -106,9 +107,19 @@ impl StatusBoard {
         lock(&self.0).missed_tables
     }
 
+    /// How many tables the settings select that cannot be captured as they are.
+    pub fn uncaptured_tables(&self) -> usize {
+        lock(&self.0).uncaptured_tables
+    }
+
+    pub fn set_uncaptured_tables(&self, count: usize) {
+        lock(&self.0).uncaptured_tables = count;
+    }
+
     /// Forgets the tables, whose state another instance will change from now on.
     pub(crate) fn clear(&self) {
         lock(&self.0).tables.clear();
+        self.set_uncaptured_tables(0);
     }
 
     pub(super) fn count_missed_table(&self) {

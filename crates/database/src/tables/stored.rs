@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use waybill_core::{Error, ExcludedColumns, Result, SNAPSHOT_REQUEST_PREFIX, StateReader};
 
 use super::{Cause, TableName, TableState, TableStatus};
+use crate::adoption::{SENT_PART_ENTRY, SentPart};
 
 const TABLE_PREFIX: &str = "tables/";
 const REPAIR_REQUEST_PREFIX: &str = "repairs/";
@@ -16,6 +17,7 @@ pub struct StoredState {
     tables: Vec<Vec<u8>>,
     /// The excluded columns, tracked through renames.
     pub withheld: Option<ExcludedColumns>,
+    pub(crate) sent_part: Option<SentPart>,
     /// The tables that are to be sent again, as `schema.table`.
     pub(super) snapshot_requests: Vec<String>,
     pub(super) repair_requests: Vec<RepairRequest>,
@@ -29,6 +31,8 @@ pub struct RepairRequest {
     pub cause: Cause,
     pub is_named: bool,
     pub claims: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_for_dead_letters: bool,
 }
 
 impl StoredState {
@@ -37,6 +41,7 @@ impl StoredState {
         Ok(Self {
             tables: read(TABLE_PREFIX)?,
             withheld: parse_all(&read(WITHHELD_ENTRY)?)?.pop(),
+            sent_part: parse_all(&read(SENT_PART_ENTRY)?)?.pop(),
             snapshot_requests: read(SNAPSHOT_REQUEST_PREFIX)?.iter().map(text).collect(),
             repair_requests: parse_all(&read(REPAIR_REQUEST_PREFIX)?)?,
         })

@@ -35,6 +35,12 @@ impl AvroToJson {
 impl ParsedSchema {
     fn write_delete(&self, out: &mut Vec<u8>, datum: &[u8], rewrite: &DeleteRewrite) -> Option<()> {
         let fields = self.fields(&self.root, datum)?;
+        if !rewrite.has_images() {
+            let write = |field: &StoredField<'_>| {
+                self.write_field(out, field, Edit::of(&rewrite.edits, field.name))
+            };
+            return fields.iter().try_for_each(write);
+        }
         let named = |name| fields.iter().find(|field| field.name == name);
         let after = named(rewrite.after)?;
         if named(rewrite.before)?.schema != after.schema {

@@ -4,7 +4,8 @@
 use waybill_core::{Column, Type};
 
 use super::connector::Connector;
-use super::options::{Decimals, Style};
+use super::options::{Binary, Decimals, Intervals, Style};
+use super::time;
 use crate::avro;
 use crate::json::{JsonBuffer, quote, render};
 
@@ -37,11 +38,11 @@ pub struct Schema {
 }
 
 impl Schema {
-    fn of(ty: &'static str) -> Self {
+    pub fn of(ty: &'static str) -> Self {
         Self { ty, ..Self::default() }
     }
 
-    fn logical(ty: &'static str, name: &str) -> Self {
+    pub fn logical(ty: &'static str, name: &str) -> Self {
         Self { name: Some(name.into()), version: Some(1), ..Self::of(ty) }
     }
 
@@ -54,12 +55,30 @@ impl Schema {
         self
     }
 
-    fn required(self, field: &str) -> Self {
+    pub fn required(self, field: &str) -> Self {
         Self { field: Some(field.into()), ..self }
     }
 
-    fn optional(self, field: &str) -> Self {
+    pub fn optional(self, field: &str) -> Self {
         Self { optional: true, ..self.required(field) }
+    }
+
+    pub fn array(items: Self) -> Self {
+        Self { items: Some(Box::new(items)), ..Self::of("array") }
+    }
+
+    /// A record with a name and a version, as Debezium's own records have.
+    pub fn versioned(name: &str, fields: Vec<Schema>) -> Self {
+        Self { fields, ..Self::logical("struct", name) }
+    }
+
+    /// This field's schema, for a value that stands alone.
+    pub fn unnamed(self) -> Self {
+        Self { field: None, ..self }
+    }
+
+    pub fn nullable(self) -> Self {
+        Self { optional: true, ..self }
     }
 
     pub fn column(column: &Column, declared: Declared, in_key: bool, style: Style) -> Self {
@@ -87,7 +106,9 @@ impl Schema {
             Type::Int64 => Self::of("int64"),
             Type::Float32 => Self::of("float"),
             Type::Float64 => Self::of("double"),
-            &Type::Decimal { precision, scale } => Self::decimal(precision, scale, style.decimals),
+            &Type::Decimal { precision, scale } => {
+                Self::decimal(precision, scale, style.options.decimals)
+            }
             Type::Text | Type::Composite(_) => Self::of("string"),
             Type::Uuid => Self::logical("string", "io.debezium.data.Uuid"),
             Type::Json | Type::Document | Type::Map => {
@@ -103,18 +124,19 @@ impl Schema {
             Type::Set(members) => Self::logical("string", "io.debezium.data.EnumSet")
                 .with("allowed", members.join(",")),
             Type::Year => Self::logical("int32", "io.debezium.time.Year"),
-            Type::Bytes => Self::of("bytes"),
+            Type::Bytes if style.options.binary == Binary::Bytes => Self::of("bytes"),
+            Type::Bytes => Self::of("string"),
             Type::Bits { length, .. } => Self::logical("bytes", "io.debezium.data.Bits")
                 .with("length", length.unwrap_or(i32::MAX as u32)),
-            Type::Date => Self::logical("int32", "io.debezium.time.Date"),
-            Type::Time { precision: ..=3 } => Self::logical("int32", "io.debezium.time.Time"),
-            Type::Time { .. } => Self::logical("int64", "io.debezium.time.MicroTime"),
-            Type::TimeTz => Self::logical("string", "io.debezium.time.ZonedTime"),
-            Type::Timestamp { precision: ..=3 } => {
-                Self::logical("int64", "io.debezium.time.Timestamp")
+            Type::Date | Type::Time { .. } | Type::Timestamp { .. } => {
+                let (connect_type, name) = time::schema(ty, style.options.times);
+                Self::logical(connect_type, &name)
             }
-            Type::Timestamp { .. } => Self::logical("int64", "io.debezium.time.MicroTimestamp"),
+            Type::TimeTz => Self::logical("string", "io.debezium.time.ZonedTime"),
             Type::TimestampTz { .. } => Self::logical("string", "io.debezium.time.ZonedTimestamp"),
+            Type::Interval if style.options.intervals == Intervals::String => {
+                Self::logical("string", "io.debezium.time.Interval")
+            }
             Type::Interval => Self::logical("int64", "io.debezium.time.MicroDuration"),
             Type::Geometry { is_point: false } => Self {
                 fields: vec![Self::of("bytes").required("wkb"), Self::of("int32").optional("srid")],
@@ -131,10 +153,7 @@ impl Schema {
                 doc: Some("Geometry (POINT)"),
                 ..Self::logical("struct", "io.debezium.data.geometry.Point")
             },
-            Type::Array(element) => {
-                let items = Self { optional: true, ..Self::of_type(element, style) };
-                Self { items: Some(Box::new(items)), ..Self::of("array") }
-            }
+            Type::Array(element) => Self::array(Self::of_type(element, style).nullable()),
         }
     }
 
@@ -146,7 +165,7 @@ impl Schema {
         match (decimals, scale) {
             (Decimals::String, _) => Self::of("string"),
             (Decimals::Double, _) => Self::of("double"),
-            (Decimals::Precise, Some(scale)) => {
+            (Decimals::Precise | Decimals::Number, Some(scale)) => {
                 let schema = Self::logical("bytes", "org.apache.kafka.connect.data.Decimal")
                     .with("scale", scale);
                 match precision {
@@ -154,7 +173,7 @@ impl Schema {
                     None => schema,
                 }
             }
-            (Decimals::Precise, None) => Self {
+            (Decimals::Precise | Decimals::Number, None) => Self {
                 fields: vec![
                     Self::of("int32").required("scale"),
                     Self::of("bytes").required("value"),
@@ -165,7 +184,13 @@ impl Schema {
         }
     }
 
-    pub fn envelope(name: &str, connector: Connector, columns: impl Fn() -> Vec<Schema>) -> Self {
+    /// `added` are the fields that follow Debezium's own.
+    pub fn envelope(
+        name: &str,
+        connector: Connector,
+        columns: impl Fn() -> Vec<Schema>,
+        added: Vec<Schema>,
+    ) -> Self {
         let image = |field| Self::record(format!("{name}.Value"), columns()).optional(field);
         let (string, int64) = (|| Self::of("string"), || Self::of("int64"));
         let snapshot = Self::enumeration(
@@ -204,10 +229,10 @@ impl Schema {
                 string().optional("query"),
             ],
         };
-        let source = Self {
-            fields: common.into_iter().chain(own).collect(),
-            ..Self::logical("struct", &format!("io.debezium.connector.{}.Source", connector.name()))
-        };
+        let source = Self::versioned(
+            &format!("io.debezium.connector.{}.Source", connector.name()),
+            common.into_iter().chain(own).collect(),
+        );
         let transaction = Self {
             fields: vec![
                 string().required("id"),
@@ -216,7 +241,7 @@ impl Schema {
             ],
             ..Self::logical("struct", "event.block")
         };
-        let fields = vec![
+        let mut fields = vec![
             image("before"),
             image("after"),
             source.required("source"),
@@ -226,6 +251,7 @@ impl Schema {
             int64().optional("ts_us"),
             int64().optional("ts_ns"),
         ];
+        fields.extend(added);
         Self { version: Some(2), ..Self::record(format!("{name}.Envelope"), fields) }
     }
 

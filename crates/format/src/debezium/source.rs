@@ -5,8 +5,13 @@ use std::sync::Arc;
 use waybill_core::calendar::now_micros;
 use waybill_core::{Change, LogFile, Op, SnapshotMark, Table, Transaction};
 
-use crate::debezium::connector::Connector;
+use super::Event;
+use super::connector::Connector;
+use super::transactions::write_transaction_id;
 use crate::json::{JsonBuffer, quote};
+
+/// The value of `source.version`.
+pub const VERSION: &str = concat!("waybill-", env!("CARGO_PKG_VERSION"));
 
 /// How many rows may share a template. The template holds the envelope's processing time, so this
 /// bounds how many rows share one reading of the clock.
@@ -38,12 +43,13 @@ type Holes = Vec<(usize, Hole)>;
 enum Hole {
     Position,
     Row,
+    Transaction,
 }
 
 impl Source {
     pub fn new(server: &str, table: &Table) -> Self {
         let connector = Connector::of(&table.origin);
-        let version = concat!("waybill-", env!("CARGO_PKG_VERSION"));
+
         let [server, database, schema, name] =
             [server, &table.origin.database, &table.schema, &table.name].map(quote);
         let (database, table) = match connector {
@@ -56,7 +62,7 @@ impl Source {
         };
         let connector = connector.name();
         Self {
-            name: format!(r#","source":{{"version":"{version}","connector":"{connector}","#)
+            name: format!(r#","source":{{"version":"{VERSION}","connector":"{connector}","#)
                 + &format!(r#""name":{server},"ts_ms":"#),
             database: format!(r#"","db":{database},"sequence":"#),
             table,
@@ -64,8 +70,8 @@ impl Source {
         }
     }
 
-    /// Writes everything that follows the row images, up to the end of the envelope.
-    pub fn write(&mut self, out: &mut Vec<u8>, change: &Change, op: Op) {
+    /// Writes Debezium's members that follow the row images.
+    pub fn write(&mut self, out: &mut Vec<u8>, Event { change, op, order, .. }: Event<'_>) {
         let template = &self.template;
         let is_current = template.uses < MAX_TEMPLATE_USES
             && template.made_for.as_ref().is_some_and(|(transaction, ops)| {
@@ -92,6 +98,20 @@ impl Source {
             match hole {
                 Hole::Position => out.raw(position),
                 Hole::Row => out.int(change.log_row),
+                Hole::Transaction => match order {
+                    None => out.raw("null"),
+                    Some(order) => {
+                        out.raw(r#"{"id":"#);
+                        out.quoted(|out| {
+                            write_transaction_id(out, &change.transaction, change.log_position)
+                        });
+                        out.raw(r#","total_order":"#);
+                        out.int(order.total);
+                        out.raw(r#","data_collection_order":"#);
+                        out.int(order.of_table);
+                        out.push(b'}');
+                    }
+                },
             }
         }
         out.extend_from_slice(&text[copied..]);
@@ -102,31 +122,20 @@ impl Source {
         out.raw(&self.name);
         out.int(change.transaction.time.div_euclid(1000));
         out.raw(r#","snapshot":""#);
-        out.raw(match change.op {
-            Op::Read(SnapshotMark::First) => "first",
-            Op::Read(SnapshotMark::FirstOfTable) => "first_in_data_collection",
-            Op::Read(SnapshotMark::Within) => "true",
-            Op::Read(SnapshotMark::LastOfTable) => "last_in_data_collection",
-            Op::Read(SnapshotMark::Last) => "last",
-            Op::Read(SnapshotMark::Incremental) => "incremental",
-            _ => "false",
-        });
+        out.raw(snapshot_mark(change.op));
         out.raw(&self.database);
         match &change.transaction.log_file {
             Some(binlog) => self.write_binlog(out, holes, &change.transaction, binlog),
             None => self.write_wal(out, holes, &change.transaction),
         }
-        out.raw(match op {
-            Op::Insert => r#","transaction":null,"op":"c","ts_ms":"#,
-            Op::Update => r#","transaction":null,"op":"u","ts_ms":"#,
-            Op::Delete => r#","transaction":null,"op":"d","ts_ms":"#,
-            Op::Truncate => r#","transaction":null,"op":"t","ts_ms":"#,
-            Op::Read(_) => r#","transaction":null,"op":"r","ts_ms":"#,
-        });
+        out.raw(r#","transaction":"#);
+        holes.push((out.len(), Hole::Transaction));
+        out.raw(r#","op":""#);
+        out.raw(op_code(op));
+        out.raw(r#"","ts_ms":"#);
         let now = now_micros();
         out.int(now / 1000);
         write_micros_and_nanos(out, now);
-        out.push(b'}');
     }
 
     fn write_binlog(
@@ -191,4 +200,34 @@ fn write_micros_and_nanos(out: &mut Vec<u8>, micros: i64) {
     out.int(micros);
     out.raw(r#","ts_ns":"#);
     out.int(micros.saturating_mul(1000));
+}
+
+/// The value of an envelope's `op`.
+pub fn op_code(op: Op) -> &'static str {
+    match op {
+        Op::Insert => "c",
+        Op::Update => "u",
+        Op::Delete => "d",
+        Op::Truncate => "t",
+        Op::Read(_) => "r",
+    }
+}
+
+/// The value of `source.snapshot`.
+pub fn snapshot_mark(op: Op) -> &'static str {
+    match op {
+        Op::Read(SnapshotMark::First) => "first",
+        Op::Read(SnapshotMark::FirstOfTable) => "first_in_data_collection",
+        Op::Read(SnapshotMark::Within) => "true",
+        Op::Read(SnapshotMark::LastOfTable) => "last_in_data_collection",
+        Op::Read(SnapshotMark::Last) => "last",
+        Op::Read(SnapshotMark::Incremental) => "incremental",
+        _ => "false",
+    }
+}
+
+/// The value of PostgreSQL's `source.sequence`, for a change at `position`.
+pub fn sequence(transaction: &Transaction, position: u64) -> String {
+    let previous = transaction.previous_end.map_or("null".into(), |end| format!(r#""{end}""#));
+    format!(r#"[{previous},"{position}"]"#)
 }

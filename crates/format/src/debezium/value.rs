@@ -3,20 +3,18 @@
 //! Where Debezium's type cannot hold a value (NaN in a decimal, an infinite date, a nested array),
 //! the value is *unfit*: it is written exactly, in its `json` form, and never clamped or nulled.
 
-use waybill_core::calendar::MICROS_PER_DAY;
-use waybill_core::{Interval, Type, Value};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE;
+use waybill_core::{Type, Value};
 
 use super::connector::Connector;
-use super::geometry;
-use super::options::{Decimals, Style};
+use super::options::{Binary, Decimals, Intervals, Style};
+use super::{geometry, time};
 use crate::datetime::{self, Fraction};
-use crate::decimal;
 use crate::json::{JsonBuffer, render};
 use crate::placeholder::UNAVAILABLE;
 use crate::plain::{self, element_of, is_dimension};
-
-/// Debezium's average month: 30.4375 days.
-const MICROS_PER_MONTH: i128 = 2_629_800_000_000;
+use crate::{decimal, hash};
 
 /// Writes the value, and returns whether it fits Debezium's type for `ty`.
 pub fn write(out: &mut Vec<u8>, ty: &Type, value: Value<'_>, style: Style) -> bool {
@@ -39,16 +37,17 @@ pub fn write(out: &mut Vec<u8>, ty: &Type, value: Value<'_>, style: Style) -> bo
         | (Type::Int64, Value::Decimal(_)) => return write_unfit(out, ty, value),
         (_, Value::Text(text)) => out.string(text),
         (&Type::Decimal { scale, .. }, Value::Decimal(digits)) => {
-            return write_decimal(out, digits, scale, style.decimals)
+            return write_decimal(out, digits, scale, style.options.decimals)
                 || write_unfit(out, ty, value);
         }
         // Java writes at least two digits, which shows only in the smallest floats.
         (_, Value::Float32(float)) if float.is_subnormal() && float.abs() < 1e-43 => {
             out.raw(&format!("{float:.1E}"));
         }
-        (_, Value::Date(days)) => out.int(days),
-        (&Type::Time { precision }, Value::Time(micros)) => {
-            return write_micros(out, micros.into(), precision) || write_unfit(out, ty, value);
+        (Type::Bytes, Value::Bytes(bytes)) => write_bytes(out, bytes, style.options.binary),
+        (_, Value::Date(_) | Value::Time(_))
+        | (Type::Timestamp { .. }, Value::Timestamp { .. }) => {
+            return time::write(out, ty, value, style.options.times) || write_unfit(out, ty, value);
         }
         (_, Value::TimeTz { micros, offset }) => {
             out.quoted(|out| {
@@ -56,21 +55,17 @@ pub fn write(out: &mut Vec<u8>, ty: &Type, value: Value<'_>, style: Style) -> bo
                 datetime::zone(out, offset);
             });
         }
-        (&Type::Timestamp { precision }, Value::Timestamp { days, micros }) => {
-            let micros = i128::from(days) * i128::from(MICROS_PER_DAY) + i128::from(micros);
-            return write_micros(out, micros, precision) || write_unfit(out, ty, value);
-        }
         (&Type::TimestampTz { precision }, Value::Timestamp { days, micros }) => {
             out.quoted(|out| {
                 datetime::timestamp(out, days, micros, precision);
                 out.push(b'Z');
             });
         }
-        (_, Value::Interval(Interval { months, days, micros })) => {
-            let micros = i128::from(months) * MICROS_PER_MONTH
-                + i128::from(days) * i128::from(MICROS_PER_DAY)
-                + i128::from(micros);
-            return write_micros(out, micros, 6) || write_unfit(out, ty, value);
+        (_, Value::Interval(interval)) if style.options.intervals == Intervals::String => {
+            time::write_interval_text(out, interval);
+        }
+        (_, Value::Interval(interval)) => {
+            return time::write_interval_micros(out, interval) || write_unfit(out, ty, value);
         }
         (Type::Date | Type::Timestamp { .. } | Type::Interval, Value::Infinite { .. }) => {
             return write_unfit(out, ty, value);
@@ -90,8 +85,7 @@ pub fn write(out: &mut Vec<u8>, ty: &Type, value: Value<'_>, style: Style) -> bo
     true
 }
 
-/// Whether Debezium's form loses information. It has no calendar months or days, and no leading
-/// zero bits.
+/// Whether Debezium's form loses information: calendar months and days, or leading zero bits.
 pub fn is_lossy(ty: &Type, value: Value<'_>) -> bool {
     match (ty, value) {
         (_, Value::Interval(interval)) => interval.months != 0 || interval.days != 0,
@@ -101,11 +95,33 @@ pub fn is_lossy(ty: &Type, value: Value<'_>) -> bool {
     }
 }
 
-/// Whether [`is_lossy`] can be true for a value of this type.
-pub fn can_be_lossy(ty: &Type) -> bool {
+/// Whether a value of this type can lose information.
+pub fn can_be_lossy(ty: &Type, style: Style) -> bool {
     match ty {
-        Type::Array(element) => can_be_lossy(element),
-        _ => matches!(ty, Type::Interval | Type::Bits { varying: true, .. }),
+        Type::Array(element) => can_be_lossy(element, style),
+        Type::Interval => style.options.intervals == Intervals::Numeric,
+        Type::Bits { varying, .. } => *varying,
+        _ => false,
+    }
+}
+
+/// Writes the value as Kafka Connect's string and header converters do: its JSON with no quotes,
+/// but a decimal as its digits.
+pub fn write_text(out: &mut Vec<u8>, ty: &Type, value: Value<'_>, style: Style) {
+    match (ty, value) {
+        (_, Value::Decimal(text) | Value::Text(text)) => out.raw(text),
+        _ => {
+            let json = render(|out| _ = write(out, ty, value, style));
+            out.raw(&serde_json::from_str(&json).unwrap_or(json));
+        }
+    }
+}
+
+fn write_bytes(out: &mut Vec<u8>, bytes: &[u8], mode: Binary) {
+    match mode {
+        Binary::Bytes | Binary::Base64 => out.base64(bytes),
+        Binary::Base64UrlSafe => out.string(&URL_SAFE.encode(bytes)),
+        Binary::Hex => out.quoted(|out| hash::write_hex(out, bytes)),
     }
 }
 
@@ -125,23 +141,12 @@ fn write_unfit(out: &mut Vec<u8>, ty: &Type, value: Value<'_>) -> bool {
     false
 }
 
-/// Writes a count of milliseconds if `precision` is at most 3, and otherwise of microseconds.
-/// Returns false, having written nothing, if the count is inexact or too large.
-fn write_micros(out: &mut Vec<u8>, micros: i128, precision: u8) -> bool {
-    let unit = if precision <= 3 { 1000 } else { 1 };
-    if micros % unit != 0 {
-        return false;
-    }
-    let Ok(count) = i64::try_from(micros / unit) else { return false };
-    out.int(count);
-    true
-}
-
 fn write_decimal(out: &mut Vec<u8>, digits: &str, scale: Option<i32>, mode: Decimals) -> bool {
     match (mode, scale) {
-        (Decimals::Precise, _) if !plain::is_finite(digits) => return false,
+        (Decimals::Precise | Decimals::Number, _) if !plain::is_finite(digits) => return false,
+        (Decimals::Number, Some(_)) => out.raw(digits),
         (Decimals::Precise, Some(scale)) => return decimal::write_unscaled(out, digits, scale),
-        (Decimals::Precise, None) => {
+        (Decimals::Precise | Decimals::Number, None) => {
             let scale = decimal::scale_of(digits);
             out.raw(r#"{"scale":"#);
             out.int(scale);
@@ -168,6 +173,7 @@ fn write_decimal(out: &mut Vec<u8>, digits: &str, scale: Option<i32>, mode: Deci
 fn write_placeholder(out: &mut Vec<u8>, ty: &Type, style: Style) -> bool {
     match ty {
         Type::Bits { length: Some(1), .. } => return write_unfit(out, ty, Value::Unchanged),
+        Type::Bytes if style.options.binary != Binary::Bytes => out.string(UNAVAILABLE),
         Type::Bytes | Type::Bits { .. } => out.base64(UNAVAILABLE.as_bytes()),
         Type::Array(element) if matches!(**element, Type::Int16 | Type::Int32 | Type::Int64) => {
             out.separated(*b"[]", UNAVAILABLE.bytes(), |out, code| out.int(code));

@@ -1,4 +1,4 @@
-//! Debezium's formats, whose delete is an envelope and then a tombstone.
+//! Debezium's formats, whose delete is a record, a tombstone or both.
 
 use std::borrow::Cow;
 
@@ -7,12 +7,18 @@ use waybill_core::{MessageBuffer, Result, Transaction};
 
 use super::codec::{Deletion, Images, RecordCodec, StoredRecord};
 use super::delete::DeleteWriter;
+use crate::added::{Added, DELETED_FIELD, Metadata};
 use crate::avro::{AvroToJson, legal_name, value_schema};
 use crate::config::{EncodingConfig, Format};
+use crate::debezium::{Converter, DebeziumOptions, Deletes, sequence};
 use crate::envelope::{DeleteRewrite, Edit, JsonEnvelope, holds_withheld};
 
 pub struct DebeziumCodec {
     format: Format,
+    options: DebeziumOptions,
+    keys: Option<Converter>,
+    /// The added fields that hold the operation.
+    op_fields: Vec<String>,
     avro: AvroToJson,
     deletes: DeleteWriter,
 }
@@ -21,37 +27,46 @@ impl DebeziumCodec {
     pub fn new(config: &EncodingConfig) -> Self {
         Self {
             format: config.format,
+            options: config.format.debezium().unwrap_or_default(),
+            keys: config.key_converter(),
+            op_fields: (config.tables.iter().flat_map(|entry| &entry.rules.added_fields))
+                .filter(|(_, value)| *value == Added::Metadata(Metadata::Op))
+                .map(|(name, _)| name.value.clone())
+                .collect(),
             avro: AvroToJson::new(config.registration.registry.clone()),
             deletes: DeleteWriter::new(config),
         }
     }
 
-    /// Splits a JSON key or value into what precedes its payload, and the payload.
-    fn split<'a>(&self, json: &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
-        const END_OF_SCHEMA: &[u8] = br#"},"payload":"#;
-        if !self.format.debezium()?.schemas {
-            return Some((&[], json));
-        }
-        if !json.starts_with(br#"{"schema":"#) {
-            return None;
-        }
-        // A schema has no member named `payload`, and a string escapes its quotes, so a search can
-        // stand in for parsing the schema.
-        let (schema, rest) =
-            json.split_at(memmem::find(json, END_OF_SCHEMA)? + END_OF_SCHEMA.len());
-        Some((schema, rest.strip_suffix(b"}")?))
-    }
-
     /// The key and the value as JSON with no schema. Each is `None` if it is not of this format.
     fn decode<'a>(&mut self, record: &StoredRecord<'a>) -> Result<[Option<Cow<'a, [u8]>>; 2]> {
-        let data = [record.key, record.value];
-        if self.format.is_avro() {
-            return Ok(self.avro.convert(data, record.headers)?.map(|json| json.map(Cow::Owned)));
+        let payload = |json: Option<_>, converter| Some(Cow::Borrowed(split(json?, converter)?.1));
+        let key = self.keys.and_then(|converter| payload(record.key, converter));
+        if !self.format.is_avro() {
+            return Ok([key, payload(record.value, self.options.value_converter())]);
         }
-        Ok(data.map(|json| Some(Cow::Borrowed(self.split(json?)?.1))))
+        let avro_key = if self.keys.is_none() { record.key } else { None };
+        let [avro_key, value] = self.avro.convert([avro_key, record.value], record.headers)?;
+        Ok([key.or(avro_key.map(Cow::Owned)), value.map(Cow::Owned)])
     }
 
-    /// The envelope that deletes the row in `last`, or `None` if `last` holds no row.
+    /// How the flat row in `json` becomes a delete, or `None` if it holds no row.
+    fn flat_delete(
+        &self,
+        json: &JsonEnvelope<'_>,
+        deletion: &Deletion<'_>,
+    ) -> Option<DeleteRewrite> {
+        // A row that holds a withheld value must not be sent again, so it gets only a tombstone.
+        if json.text(DELETED_FIELD)? != "false" || holds_withheld(&json.0, deletion.is_withheld) {
+            return None;
+        }
+        let ops = self.op_fields.iter().map(|name| (name.clone(), Edit::Text("d".into())));
+        Some(DeleteRewrite::of_flat_row(
+            ops.chain([(DELETED_FIELD.into(), Edit::Text("true".into()))]).collect(),
+        ))
+    }
+
+    /// The value that deletes the row in `last`, or `None` if `last` holds no row.
     fn delete_envelope(
         &mut self,
         last: &StoredRecord<'_>,
@@ -61,21 +76,27 @@ impl DebeziumCodec {
         let Some((value, envelope)) = last.value.zip(json.map(JsonEnvelope)) else {
             return Ok(None);
         };
-        let Some((row, source)) = envelope.object("after").zip(envelope.object("source")) else {
-            return Ok(None);
+        let rewrite = if self.options.is_flat {
+            self.flat_delete(&envelope, deletion)
+        } else {
+            envelope.object("after").zip(envelope.object("source")).map(|(row, source)| {
+                DeleteRewrite {
+                    before: "before",
+                    after: "after",
+                    omits_after: false,
+                    withholds_row: holds_withheld(&row, deletion.is_withheld),
+                    edits: edits(
+                        deletion.transaction,
+                        JsonEnvelope(source).member("lsn").is_some(),
+                    ),
+                }
+            })
         };
-        let has_lsn = JsonEnvelope(source).member("lsn").is_some();
-        let rewrite = DeleteRewrite {
-            before: "before",
-            after: "after",
-            omits_after: false,
-            withholds_row: holds_withheld(&row, deletion.is_withheld),
-            edits: edits(deletion.transaction, has_lsn),
-        };
+        let Some(rewrite) = rewrite else { return Ok(None) };
         if self.format.is_avro() {
             return self.avro.rewrite(value, value_schema(last.headers), &rewrite);
         }
-        Ok(self.split(value).map(|(schema, payload)| {
+        Ok(split(value, self.options.value_converter()).map(|(schema, payload)| {
             let end: &[u8] = if schema.is_empty() { b"" } else { b"}" };
             [schema, &rewrite.json(payload), end].concat()
         }))
@@ -89,6 +110,22 @@ impl RecordCodec for DebeziumCodec {
         let Some(value) = record.value else { return Ok(Images::tombstone(key)) };
         let envelope = JsonEnvelope(json.unwrap_or_default());
         let spell = if self.format.is_avro() { legal_name } else { str::to_owned };
+        if self.options.is_flat {
+            let is_delete = *envelope.0 == *b"null"
+                || envelope.text(DELETED_FIELD).is_some_and(|it| it == "true");
+            return Ok(match *envelope.0 {
+                _ if is_delete => Images::tombstone(key),
+                [b'{', .., b'}'] => Images {
+                    // The header with the old row is not in Debezium's form.
+                    is_before_unknown: key.is_none() && record.header("waybill.before").is_some(),
+                    key,
+                    after: Some(envelope.0),
+                    unchanged: record.unchanged(spell),
+                    ..Images::default()
+                },
+                _ => Images::foreign(key, value),
+            });
+        }
         let mut images = Images {
             key,
             after: envelope.object("after"),
@@ -116,11 +153,34 @@ impl RecordCodec for DebeziumCodec {
         deletion: &Deletion<'_>,
         buffer: &mut MessageBuffer,
     ) -> Result<()> {
-        if let Some(envelope) = self.delete_envelope(last, deletion)? {
-            self.deletes.write(last, Some(&envelope), deletion, buffer)?;
+        let value = if self.options.has_delete_records() {
+            self.delete_envelope(last, deletion)?
+        } else {
+            None
+        };
+        if let Some(value) = &value {
+            self.deletes.write(last, Some(value), deletion, buffer)?;
+        }
+        if value.is_some() && self.options.deletes == Deletes::Record {
+            return Ok(());
         }
         self.deletes.write(last, None, deletion, buffer)
     }
+}
+
+/// Splits a key or a value into what precedes its payload, and the payload.
+fn split(data: &[u8], converter: Converter) -> Option<(&[u8], &[u8])> {
+    const END_OF_SCHEMA: &[u8] = br#"},"payload":"#;
+    if converter != Converter::JsonWithSchema {
+        return Some((&[], data));
+    }
+    if !data.starts_with(br#"{"schema":"#) {
+        return None;
+    }
+    // A schema has no member named `payload`, and a string escapes its quotes, so a search can
+    // stand in for parsing the schema.
+    let (schema, rest) = data.split_at(memmem::find(data, END_OF_SCHEMA)? + END_OF_SCHEMA.len());
+    Some((schema, rest.strip_suffix(b"}")?))
 }
 
 /// The members of a delete's envelope that differ from those of the row's last envelope.
@@ -135,9 +195,8 @@ fn edits(transaction: &Transaction, has_lsn: bool) -> Vec<(String, Edit)> {
     let mut source = Vec::from(times());
     source.push(("snapshot", Edit::Text("false".into())));
     if has_lsn {
-        let previous = transaction.previous_end.map_or("null".into(), |end| format!(r#""{end}""#));
         source.extend([
-            ("sequence", Edit::Text(format!(r#"[{previous},"{position}"]"#))),
+            ("sequence", Edit::Text(sequence(transaction, position))),
             ("txId", Edit::Int(transaction.number as i64)),
             ("lsn", Edit::Int(position as i64)),
             ("origin", Edit::Null),
@@ -157,6 +216,6 @@ fn edits(transaction: &Transaction, has_lsn: bool) -> Vec<(String, Edit)> {
         ]);
     }
     let source = Edit::Members(source.into_iter().map(owned).collect());
-    let own = [("source", source), ("op", Edit::Text("d".into()))];
+    let own = [("source", source), ("transaction", Edit::Null), ("op", Edit::Text("d".into()))];
     own.into_iter().chain(times()).map(owned).collect()
 }

@@ -4,6 +4,7 @@ use jiff::tz::TimeZone;
 use waybill_core::{Error, MessageBuffer, Op, Result};
 
 use super::codec::{Deletion, StoredRecord};
+use crate::added::{Added, Metadata};
 use crate::change_encoder::entry_type;
 use crate::config::EncodingConfig;
 use crate::datetime::journal_timestamp;
@@ -14,11 +15,22 @@ pub struct DeleteWriter {
     /// The prefix of the headers that the sink's settings ask for.
     prefix: String,
     time_zone: TimeZone,
+    /// The added headers that describe a change, by name.
+    metadata: Vec<(String, Metadata)>,
 }
 
 impl DeleteWriter {
     pub fn new(config: &EncodingConfig) -> Self {
-        Self { prefix: config.kcop.prefix.clone(), time_zone: config.time_zone.clone() }
+        let added = config.tables.iter().flat_map(|entry| &entry.rules.added_headers);
+        let metadata = added.filter_map(|(name, value)| match value {
+            Added::Metadata(metadata) => Some((name.value.clone(), *metadata)),
+            _ => None,
+        });
+        Self {
+            prefix: config.kcop.prefix.clone(),
+            time_zone: config.time_zone.clone(),
+            metadata: metadata.collect(),
+        }
     }
 
     /// Appends one record with the key of `last`, and with `value`.
@@ -41,6 +53,13 @@ impl DeleteWriter {
         builder.field(value);
         for &(name, value) in last.headers {
             if name.starts_with("waybill.") || name.starts_with("__debezium.") {
+                continue;
+            }
+            // The other facts about the last record's change are not true of the delete.
+            if let Some((_, metadata)) = self.metadata.iter().find(|(added, _)| added == name) {
+                if *metadata == Metadata::Op {
+                    builder.header(name, Some(b"d"));
+                }
                 continue;
             }
             match name.strip_prefix(&self.prefix).unwrap_or(name) {

@@ -73,6 +73,7 @@ fn table(product: &'static str, key: &[usize]) -> Arc<Table> {
         ty,
         nullable: name != "id",
         computed_default: false,
+        max_length: None,
     };
     let decimal = Type::Decimal { precision: Some(8), scale: Some(2) };
     Arc::new(Table {

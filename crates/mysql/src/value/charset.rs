@@ -36,6 +36,16 @@ impl Charset {
         })
     }
 
+    /// The most bytes that one character takes in the set of this name.
+    pub fn max_character_bytes(name: &str) -> usize {
+        match name {
+            "utf8mb4" | "utf16" | "utf16le" | "utf32" | "gb18030" => 4,
+            "utf8" | "utf8mb3" | "ujis" | "eucjpms" => 3,
+            "ucs2" | "big5" | "cp932" | "euckr" | "gb2312" | "gbk" | "sjis" => 2,
+            _ => 1,
+        }
+    }
+
     /// Whether decoded text always encodes back to the same bytes. Some sets have two codes for one
     /// character.
     pub fn is_reversible(self) -> bool {

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use ed25519_dalek::VerifyingKey;
+use ed25519_dalek::hazmat::{ExpandedSecretKey, raw_sign};
 use openssl::rsa::{Padding, Rsa};
-use openssl::sha::{sha1, sha256};
+use openssl::sha::{sha1, sha256, sha512};
 use waybill_core::{Error, Result, Stop};
 use waybill_database::net::{Socket, TlsMode, Transport, first_usable_host};
 
@@ -50,6 +52,9 @@ const PERFORM_FULL_AUTHENTICATION: u8 = 4;
 /// The message with which `sha256_password` asks for the server's public key.
 const SHA256_REQUEST_PUBLIC_KEY: u8 = 1;
 
+/// The client's side of MariaDB's `ed25519` plugin.
+const ED25519: &str = "client_ed25519";
+
 /// Session settings that override the server's defaults. The timeouts are long, so that a slow sink
 /// does not make the server hang up.
 const SESSION: &str = "SET NAMES utf8mb4; SET sql_mode = 'ALLOW_INVALID_DATES', \
@@ -76,6 +81,8 @@ impl Connection {
 
     /// Connects to the URL's first host, and logs in.
     pub fn open(url: &Url, stop: &Stop) -> Result<Self> {
+        // The server gives a login only seconds, so the password is read first.
+        let password = url.password.read(stop)?;
         let (host, port) = &url.hosts[0];
         let (transport, _) =
             Transport::open(host, *port, url.connect_timeout).map_err(|error| {
@@ -89,8 +96,9 @@ impl Connection {
         })?;
         connection.is_mariadb = handshake.is_mariadb;
         connection.version = handshake.version;
+        connection.greeted_as = handshake.thread;
         connection.check_version()?;
-        connection.log_in(url, handshake)?;
+        connection.log_in(url, &password, handshake)?;
         connection.timeout = Some(RESPONSE_TIMEOUT);
         let time_limit =
             if connection.is_mariadb() { "max_statement_time" } else { "max_execution_time" };
@@ -112,6 +120,7 @@ impl Connection {
     fn log_in(
         &mut self,
         url: &Url,
+        password: &str,
         Handshake { capabilities, mut nonce, mut plugin, .. }: Handshake,
     ) -> Result<()> {
         let (host, _) = &url.hosts[0];
@@ -136,8 +145,12 @@ impl Connection {
             self.input = Default::default();
             self.socket.start_tls(&url.tls, host, url.connect_timeout)?;
         }
-        let login =
-            Login { url, with_tls, is_verified: is_local || url.tls.mode >= TlsMode::VerifyCa };
+        let login = Login {
+            url,
+            password,
+            with_tls,
+            is_verified: is_local || url.tls.mode >= TlsMode::VerifyCa,
+        };
         // The server's default plugin may not be the user's. The server then asks to switch.
         if plugin != "caching_sha2_password" {
             plugin = "mysql_native_password".into();
@@ -155,12 +168,22 @@ impl Connection {
             .concat(),
         )?;
         loop {
-            let mut packet = self.read_response()??;
+            let mut packet = self.read_response()?.map_err(|error| {
+                if error.is_access_denied() {
+                    url.password.refused(error.into())
+                } else {
+                    error.into()
+                }
+            })?;
             let reply = match (packet.u8(), packet.0) {
                 (Some(OK_PACKET), _) => return Ok(()),
                 (Some(AUTH_SWITCH_REQUEST), _) => {
                     plugin = String::from_utf8_lossy(packet.terminated()).into();
-                    nonce = packet.0.strip_suffix(&[0]).unwrap_or(packet.0).into();
+                    nonce = match packet.0.strip_suffix(&[0]) {
+                        // The nonce of `client_ed25519` has no terminator, and may end in a zero.
+                        Some(terminated) if plugin != ED25519 => terminated.into(),
+                        _ => packet.0.into(),
+                    };
                     login.auth_response(&plugin, &nonce)?
                 }
                 (Some(AUTH_MORE_DATA), [FAST_AUTH_SUCCESS]) => continue,
@@ -182,6 +205,7 @@ impl Connection {
 struct Handshake {
     is_mariadb: bool,
     version: [u32; 3],
+    thread: u32,
     capabilities: u32,
     nonce: Vec<u8>,
     plugin: String,
@@ -198,13 +222,14 @@ impl Handshake {
             .trim_start_matches("5.5.5-")
             .split(|c: char| !c.is_ascii_digit())
             .map(|digits| digits.parse().ok());
-        let (_thread, head, _) = (packet.u32_le()?, packet.take(8)?, packet.u8()?);
+        let (thread, head, _) = (packet.u32_le()?, packet.take(8)?, packet.u8()?);
         let (capabilities, _, nonce_length, _) =
             (packet.u16_le()?, packet.take(5)?, packet.u8()?, packet.take(10)?);
         let tail = packet.take(usize::from(nonce_length.max(21)) - 8)?;
         Some(Self {
             is_mariadb: version.contains("MariaDB"),
             version: [numbers.next()??, numbers.next()??, numbers.next()??],
+            thread,
             capabilities: capabilities.into(),
             nonce: [head, &tail[..12]].concat(),
             plugin: String::from_utf8_lossy(packet.terminated()).into(),
@@ -214,6 +239,7 @@ impl Handshake {
 
 struct Login<'a> {
     url: &'a Url,
+    password: &'a str,
     with_tls: bool,
     /// The server's identity is assured, by a verified certificate or a Unix socket.
     is_verified: bool,
@@ -222,7 +248,7 @@ struct Login<'a> {
 impl Login<'_> {
     /// The authentication response with which `plugin` answers `nonce`.
     fn auth_response(&self, plugin: &str, nonce: &[u8]) -> Result<Vec<u8>> {
-        let password = self.url.password.as_bytes();
+        let password = self.password.as_bytes();
         Ok(match plugin {
             "mysql_native_password" | "caching_sha2_password" if password.is_empty() => Vec::new(),
             "mysql_native_password" => {
@@ -231,6 +257,7 @@ impl Login<'_> {
             "caching_sha2_password" => {
                 xor(&sha256(password), &sha256(&[&sha256(&sha256(password)), nonce].concat()))
             }
+            ED25519 => ed25519_signature(password, nonce),
             "sha256_password" if self.with_tls || password.is_empty() => self.cleartext(),
             "sha256_password" => vec![SHA256_REQUEST_PUBLIC_KEY],
             "mysql_clear_password" if self.is_verified => self.cleartext(),
@@ -256,7 +283,7 @@ impl Login<'_> {
     }
 
     fn cleartext(&self) -> Vec<u8> {
-        [self.url.password.as_bytes(), &[0]].concat()
+        [self.password.as_bytes(), &[0]].concat()
     }
 
     /// The password, masked with `nonce` and encrypted with the server's RSA public key.
@@ -267,6 +294,12 @@ impl Login<'_> {
             .ok()?;
         Some(secret)
     }
+}
+
+/// Signs `nonce`. MariaDB takes the password, of any length, as the seed of the key.
+fn ed25519_signature(password: &[u8], nonce: &[u8]) -> Vec<u8> {
+    let key = ExpandedSecretKey::from_bytes(&sha512(password));
+    raw_sign::<sha2::Sha512>(&key, nonce, &VerifyingKey::from(&key)).to_bytes().into()
 }
 
 fn xor(bytes: &[u8], mask: &[u8]) -> Vec<u8> {

@@ -54,6 +54,8 @@ pub struct Connection {
     statement: Option<u32>,
     is_mariadb: bool,
     pub version: [u32; 3],
+    /// The session's id in the handshake. A pooler gives one of its own.
+    pub greeted_as: u32,
 }
 
 impl Connection {
@@ -69,6 +71,7 @@ impl Connection {
             statement: None,
             is_mariadb: false,
             version: [0; 3],
+            greeted_as: 0,
         }
     }
 

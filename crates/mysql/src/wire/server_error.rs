@@ -82,8 +82,8 @@ impl From<ServerError> for Error {
         let message = format!("the database says: {message} (error {code})");
         let fix = match code {
             ER_ACCESS_DENIED_ERROR | ER_ACCESS_DENIED_NO_PASSWORD_ERROR => {
-                "correct the user name and password in the URL, and set up TLS if the account \
-                 requires it"
+                "correct the user name and password in the URL or the source's `password`, and set \
+                 up TLS if the account requires it"
             }
             ER_HOST_NOT_PRIVILEGED => "create the user for this host",
             ER_MUST_CHANGE_PASSWORD | ER_MUST_CHANGE_PASSWORD_LOGIN => {

@@ -158,9 +158,24 @@ impl CatalogScan {
                 .extend(scan.matching(pattern, &tree).iter().map(|table| (table.oid, insert_only)));
         }
 
+        let is_excluded =
+            |table: &CatalogTable| settings.options.excludes(&table.schema, &table.name);
+        chosen.retain(|oid, _| {
+            let table = tree.by_oid[oid];
+            !is_excluded(table) && !tree.ancestors(table).any(is_excluded)
+        });
+        let names = Vec::from_iter(all.iter().map(|table| (&*table.schema, &*table.name)));
+        scan.unmatched.extend(settings.options.misspelt_exclusions(&names));
         for table in &all {
             // A partition's changes arrive as its captured ancestor's.
             let covered = tree.ancestors(table).any(|ancestor| chosen.contains_key(&ancestor.oid));
+            if covered && is_excluded(table) {
+                let message =
+                    format!("`{table}` cannot be excluded: it is a partition of a captured table");
+                scan.warnings.push(
+                    Diagnostic::error(message).fix("leave its rows out with the sink's `where`"),
+                );
+            }
             if !covered && let Some(&insert_only) = chosen.get(&table.oid) {
                 let lacks_identity = || {
                     user_publication.is_some()

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use waybill_core::{Column, ColumnName, ExcludedColumns, OldRow, Origin, Result, Table};
 
+use super::type_oid;
 use super::{CatalogTable, TypeCache};
 use crate::pgoutput::{Attribute, Relation};
 use crate::value::Codec;
@@ -149,6 +150,7 @@ impl TableDefinition {
                 ty,
                 nullable: !in_key && !entry.is_some_and(|column| column.not_null),
                 computed_default: entry.is_some_and(|column| column.computed_default),
+                max_length: declared_length(attribute),
             });
             codecs.push(codec);
         }
@@ -298,5 +300,15 @@ impl KeyOrder {
             condition = format!("({} AND ({} OR {condition}))", compare(">="), compare(">"));
         }
         condition
+    }
+}
+
+/// The length of a `char` or `varchar` column, whose type modifier also counts a header's 4 bytes.
+fn declared_length(attribute: &Attribute) -> Option<u32> {
+    match attribute.type_oid {
+        type_oid::BPCHAR | type_oid::VARCHAR => {
+            u32::try_from(attribute.modifier).ok()?.checked_sub(4)
+        }
+        _ => None,
     }
 }

@@ -7,12 +7,12 @@ use bytes::BytesMut;
 use postgres_protocol::authentication::{md5_hash, sasl};
 use postgres_protocol::message::frontend;
 use waybill_core::{Error, Result, Stop};
-use waybill_database::net::{Socket, TlsMode, Transport, first_usable_host};
+use waybill_database::net::{Password, Socket, TlsMode, Transport, first_usable_host};
 
-use super::server_error::{INVALID_AUTHORIZATION_SPECIFICATION, ServerError};
+use super::server_error::{INVALID_AUTHORIZATION_SPECIFICATION, INVALID_PASSWORD, ServerError};
 use super::{Bytes, Connection, Encoding, PEER, Purpose, protocol_error, tag};
-use crate::Url;
 use crate::url::ChannelBinding;
+use crate::{Url, passfile};
 
 /// The snapshot and the stream both read values as text, so every setting that affects that text is
 /// pinned. So is every setting that could end or filter a long read.
@@ -25,15 +25,29 @@ const SESSION_SETTINGS: &str = "SET DateStyle = 'ISO, YMD'; SET IntervalStyle = 
     SET default_transaction_read_only = off; SET default_transaction_isolation = 'read committed'; \
     SET jit = off; SET plan_cache_mode = force_generic_plan;";
 const MIN_VERSION: u32 = 14;
+/// The first version that decodes its log on a standby.
+const MIN_STANDBY_VERSION: u32 = 16;
 
 impl Connection {
-    /// Connects to the first of the URL's hosts that is a primary.
+    /// Connects to the URL's only host, or to the first of several that is a primary.
     pub fn open(url: &Url, purpose: Purpose, stop: &Stop) -> Result<Self> {
         first_usable_host(&url.hosts, |host, port| {
             Self::open_host(url, host, port, purpose, stop)
                 .map(Some)
                 .map_err(|error| error.context(format!("cannot use PostgreSQL at {host}:{port}")))
         })
+    }
+
+    /// As [`Connection::open`], for a login that comes every few seconds. It runs a password
+    /// command only if the password that it printed last does not work.
+    pub fn open_often(url: &Url, stop: &Stop) -> Result<Self> {
+        if let Some(password) = url.password.as_ref().and_then(Password::last_printed) {
+            let url = Url { password: Some(password), ..url.clone() };
+            if let Ok(connection) = Self::open(&url, Purpose::Control, stop) {
+                return Ok(connection);
+            }
+        }
+        Self::open(url, Purpose::Control, stop)
     }
 
     fn open_host(url: &Url, host: &str, port: u16, purpose: Purpose, stop: &Stop) -> Result<Self> {
@@ -50,20 +64,26 @@ impl Connection {
             let socket = if with_tls { ask_for_tls(socket, url, host)? } else { socket };
             let may_fall_back = socket.is_tls() && url.tls.mode == TlsMode::Prefer;
             let mut connection = Self::new(socket, address, stop, url.connect_timeout);
-            match connection.log_in(url, purpose)? {
-                None => return connection.set_up(purpose).map(|()| connection),
+            match connection.log_in(url, (host, port), purpose)? {
+                None => return connection.set_up(url, purpose).map(|()| connection),
                 Some(error)
                     if may_fall_back && error.code == INVALID_AUTHORIZATION_SPECIFICATION =>
                 {
                     with_tls = false
+                }
+                Some(error)
+                    if error.code == INVALID_PASSWORD
+                        && let Some(password) = &url.password =>
+                {
+                    return Err(password.refused(error.into()));
                 }
                 Some(error) => return Err(error.into()),
             }
         }
     }
 
-    /// Checks the server's version and that it is a primary, and applies the session's settings.
-    fn set_up(&mut self, purpose: Purpose) -> Result<()> {
+    /// Checks the server's version and its role, and applies the session's settings.
+    fn set_up(&mut self, url: &Url, purpose: Purpose) -> Result<()> {
         if self.version < MIN_VERSION {
             let message =
                 format!("it is version {}, and waybill needs {MIN_VERSION} or later", self.version);
@@ -77,8 +97,15 @@ impl Connection {
         if self.version >= 17 {
             self.query("SET transaction_timeout = 0")?;
         }
-        if self.value::<String>("SELECT pg_is_in_recovery()")? == "t" {
-            return Err(Error::retry("it is a standby").fix("connect to the primary"));
+        self.is_standby = self.is_in_recovery()?;
+        if self.is_standby && url.hosts.len() > 1 {
+            return Err(Error::retry("it is a standby")
+                .fix("to read from a standby, give it as the URL's only host"));
+        } else if self.is_standby && self.version < MIN_STANDBY_VERSION {
+            let message = format!(
+                "it is a standby, which can be read only from version {MIN_STANDBY_VERSION}"
+            );
+            return Err(Error::retry(message).fix("connect to the primary"));
         }
         self.timeout = None;
         if purpose == Purpose::Control {
@@ -104,7 +131,12 @@ impl Connection {
     }
 
     /// Sends the startup message and authenticates. Returns the server's error if it refuses.
-    fn log_in(&mut self, url: &Url, purpose: Purpose) -> Result<Option<ServerError>> {
+    fn log_in(
+        &mut self,
+        url: &Url,
+        server: (&str, u16),
+        purpose: Purpose,
+    ) -> Result<Option<ServerError>> {
         let mut parameters = vec![
             ("user", url.user.as_str()),
             ("database", &url.database),
@@ -119,8 +151,14 @@ impl Connection {
         }
         self.send(|out| frontend::startup_message(parameters, out))?;
 
-        let mut login =
-            Login { url, scram: None, uses_channel_binding: false, is_authenticated: false };
+        let mut login = Login {
+            url,
+            server,
+            stop: self.stop.clone(),
+            scram: None,
+            uses_channel_binding: false,
+            is_authenticated: false,
+        };
         loop {
             let (message_tag, body) = self.next()?;
             let body = body.to_vec();
@@ -149,6 +187,9 @@ impl Connection {
 /// The state of an authentication exchange.
 struct Login<'a> {
     url: &'a Url,
+    /// The host and the port.
+    server: (&'a str, u16),
+    stop: Stop,
     /// An exchange in which the server has yet to prove that it knows the password too.
     scram: Option<sasl::ScramSha256>,
     uses_channel_binding: bool,
@@ -171,12 +212,8 @@ impl Login<'_> {
         const AUTH_REQ_SASL_FIN: i32 = 12;
 
         let url = self.url;
-        let password = || {
-            url.password.as_deref().map(str::as_bytes).ok_or_else(|| {
-                Error::stop(format!("user `{}` needs a password", url.user))
-                    .fix("put it in the URL, or in PGPASSWORD")
-            })
-        };
+        let (server, stop) = (self.server, &self.stop);
+        let password = || password(url, server, stop).map(String::into_bytes);
         let kind = request.i32_be().ok_or_else(protocol_error)?;
         let certificate_hash =
             if url.channel_binding == ChannelBinding::Disable { None } else { certificate_hash };
@@ -196,11 +233,11 @@ impl Login<'_> {
                 self.is_authenticated = true;
                 Ok(())
             }
-            (AUTH_REQ_PASSWORD, None) => frontend::password_message(password()?, out),
+            (AUTH_REQ_PASSWORD, None) => frontend::password_message(&password()?, out),
             (AUTH_REQ_MD5, None) => {
                 let hash = md5_hash(
                     url.user.as_bytes(),
-                    password()?,
+                    &password()?,
                     request.array().ok_or_else(protocol_error)?,
                 );
                 frontend::password_message(hash.as_bytes(), out)
@@ -213,7 +250,7 @@ impl Login<'_> {
                     Some(_) => (sasl::SCRAM_SHA_256, sasl::ChannelBinding::unrequested()),
                     None => (sasl::SCRAM_SHA_256, sasl::ChannelBinding::unsupported()),
                 };
-                let scram = self.scram.insert(sasl::ScramSha256::new(password()?, binding));
+                let scram = self.scram.insert(sasl::ScramSha256::new(&password()?, binding));
                 frontend::sasl_initial_response(mechanism, scram.message(), out)
             }
             (AUTH_REQ_SASL_CONT, Some(scram)) => {
@@ -229,6 +266,20 @@ impl Login<'_> {
         };
         written.map_err(|error| Error::stop(format!("authentication failed: {error}")))
     }
+}
+
+/// The password for a login, from the settings or else from the password file.
+fn password(url: &Url, (host, port): (&str, u16), stop: &Stop) -> Result<String> {
+    if let Some(password) = &url.password {
+        return password.read(stop);
+    }
+    let host = if host.starts_with('/') { "localhost" } else { host };
+    let wanted = [host, &port.to_string(), &url.database, &url.user];
+    let found = url.passfile.as_ref().map(|path| passfile::look_up(path, wanted)).transpose()?;
+    found.flatten().ok_or_else(|| {
+        Error::stop(format!("user `{}` needs a password", url.user))
+            .fix("set `password` on the source; or put it in the URL, PGPASSWORD or ~/.pgpass")
+    })
 }
 
 /// Starts TLS, unless the server has none and the URL can do without.

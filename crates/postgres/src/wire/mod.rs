@@ -64,6 +64,8 @@ pub struct Connection {
     /// The server's major version.
     pub version: u32,
     minor_version: u32,
+    /// The server was a standby when the session began. It may have been promoted since.
+    pub is_standby: bool,
     /// The encoding in which to ask for rows.
     pub row_encoding: Encoding,
 }
@@ -81,6 +83,7 @@ impl Connection {
             prepared: Vec::new(),
             version: 0,
             minor_version: 0,
+            is_standby: false,
             row_encoding: Encoding::default(),
         }
     }
@@ -92,6 +95,11 @@ impl Connection {
         FIRST_FIXED
             .iter()
             .any(|&(major, minor)| self.version == major && self.minor_version < minor)
+    }
+
+    /// Whether the server is a standby now.
+    pub fn is_in_recovery(&mut self) -> Result<bool> {
+        Ok(self.value::<String>("SELECT pg_is_in_recovery()")? == "t")
     }
 
     pub fn backend_pid(&self) -> i32 {

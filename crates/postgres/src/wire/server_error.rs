@@ -16,7 +16,7 @@ pub const UNDEFINED_TABLE: &str = "42P01";
 const CHARACTER_NOT_IN_REPERTOIRE: &str = "22021";
 const IDLE_IN_TRANSACTION_SESSION_TIMEOUT: &str = "25P03";
 const INVALID_CATALOG_NAME: &str = "3D000";
-const INVALID_PASSWORD: &str = "28P01";
+pub const INVALID_PASSWORD: &str = "28P01";
 const UNTRANSLATABLE_CHARACTER: &str = "22P05";
 
 // SQLSTATE classes: the first two characters of a code.
@@ -71,7 +71,9 @@ impl From<ServerError> for Error {
         let message = format!("PostgreSQL says: {message}");
         let fix = match (code.get(..2).unwrap_or_default(), code.as_str()) {
             (_, CONFIGURATION_LIMIT_EXCEEDED) => "raise that limit for the server, or for the role",
-            (_, INVALID_PASSWORD) => "correct the user name and password in the URL",
+            (_, INVALID_PASSWORD) => {
+                "correct the user name and password in the URL, or the source's `password`"
+            }
             (_, INVALID_AUTHORIZATION_SPECIFICATION) => {
                 "allow this user, host and database in pg_hba.conf, and check `sslmode`"
             }

@@ -3,7 +3,7 @@
 use std::fmt::{Display, Write};
 
 use waybill_database::tables::{Condition, TableStatus};
-use waybill_engine::{Metrics, Phase};
+use waybill_engine::{Metrics, Phase, TableActivity};
 
 use super::state::{State, name_of};
 
@@ -25,7 +25,13 @@ pub fn render(state: &State) -> String {
     );
     page.counter("repairs", status.repairs, "Repairs of a table's topic that have ended");
     page.counter("missed_tables", status.missed_tables, "Tables dropped before they were read");
+    page.gauge(
+        "uncaptured_tables",
+        status.uncaptured_tables,
+        "Selected tables that are not captured",
+    );
     page.tables(&status.tables);
+    page.activity(&status.activity);
     page.gauge("healthy", u8::from(status.healthy), "1 unless progress has stalled");
     page.gauge("stall_seconds", status.stall_seconds, "Time without progress");
     page.gauge("lag_seconds", status.lag_seconds, "Age of the oldest record not yet committed");
@@ -76,9 +82,49 @@ impl Page {
         }
         self.header("table_state", "gauge", "1 for the state that a table is in");
         for TableStatus { table, state, .. } in tables {
-            let table = table.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-            self.sample("table_state", &format!(r#",table="{table}",state="{}""#, state.name()), 1);
+            self.sample(
+                "table_state",
+                &format!(r#"{},state="{}""#, table_label(table), state.name()),
+                1,
+            );
         }
+    }
+
+    fn activity(&mut self, tables: &[TableActivity]) {
+        if tables.is_empty() {
+            return;
+        }
+        self.header("table_rows_total", "counter", "A table's rows that were sent, by operation");
+        for TableActivity { table, rows, .. } in tables {
+            for (op, count) in rows {
+                self.sample(
+                    "table_rows_total",
+                    &format!(r#"{},op="{op}""#, table_label(table)),
+                    count,
+                );
+            }
+        }
+        let mut family = |name, kind, help, value: fn(&TableActivity) -> Option<f64>| {
+            self.header(name, kind, help);
+            for (activity, value) in tables.iter().filter_map(|it| Some((it, value(it)?))) {
+                self.sample(name, &table_label(&activity.table), value);
+            }
+        };
+        family("table_bytes_total", "counter", "Bytes of a table's records", |it| {
+            Some(it.bytes as f64)
+        });
+        family("table_dead_letters_total", "counter", "A table's dead letters", |it| {
+            Some(it.dead_letters as f64)
+        });
+        family("table_lag_seconds", "gauge", "How late a table's changes are", |it| {
+            Some(it.lag_seconds)
+        });
+        family(
+            "table_last_change_timestamp_seconds",
+            "gauge",
+            "When the source committed the table's newest change that was sent",
+            |it| Some(it.last_change? as f64 / 1e3),
+        );
     }
 
     fn commit_histogram(&mut self, metrics: &Metrics, sum_seconds: f64) {
@@ -102,4 +148,10 @@ impl Page {
     fn sample(&mut self, name: &str, more_labels: &str, value: impl Display) {
         _ = writeln!(self.text, "waybill_{name}{{{}{more_labels}}} {value}", self.label);
     }
+}
+
+/// The label that names a table, after a comma.
+fn table_label(table: &str) -> String {
+    let escaped = table.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+    format!(r#",table="{escaped}""#)
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use waybill_core::{ReadProgress, Reading, Result, Stop, lock};
 use waybill_database::tables::{StatusBoard, TableStatus};
 use waybill_database::{Database, SourceStatus};
-use waybill_engine::{Metrics, Phase};
+use waybill_engine::{Metrics, Phase, TableActivity};
 use waybill_kafka::source::Controller;
 
 use super::diagram::{Diagram, Node};
@@ -49,6 +49,7 @@ pub struct Status {
     pub split_transactions: u64,
     pub repairs: u64,
     pub missed_tables: u64,
+    pub uncaptured_tables: usize,
     pub stall_seconds: u64,
     pub lag_seconds: f64,
     pub lag_bytes: Option<u64>,
@@ -57,6 +58,7 @@ pub struct Status {
     database_error: Option<String>,
     pub progress: Option<Progress>,
     pub tables: Vec<TableStatus>,
+    pub activity: Vec<TableActivity>,
     last_error: Option<LastError>,
     vertices: Vec<Node>,
     edges: Vec<[usize; 2]>,
@@ -135,6 +137,7 @@ impl State {
             done: progress.done,
             total: progress.total.max(progress.done),
         });
+        let tables = board.tables();
         Status {
             name: self.name.clone(),
             version: env!("CARGO_PKG_VERSION"),
@@ -151,7 +154,9 @@ impl State {
             split_transactions: metrics.split_transactions.get(),
             repairs: board.repairs(),
             missed_tables: board.missed_tables(),
-            tables: board.tables(),
+            uncaptured_tables: board.uncaptured_tables(),
+            activity: metrics.tables.snapshot(tables.iter().map(|status| status.table.clone())),
+            tables,
             stall_seconds: health.stall().as_secs(),
             lag_seconds: health.lag().as_millis() as f64 / 1e3,
             lag_bytes: database.and_then(|status| status.lag_bytes),

@@ -12,6 +12,7 @@ use waybill_kafka::{Extent, TailRecord, TopicScanner};
 use waybill_schema_registry::InMemoryRegistry;
 
 use super::MirroredOutput;
+use super::dead_letter_keys::DeadLetterKeys;
 use super::digest::{self, Column, Entry, NULL, Owner, Seen};
 use super::history::History;
 use super::offset_set::locator;
@@ -35,6 +36,8 @@ pub struct Comparison {
     topics: BTreeMap<String, TopicState>,
     /// The values of the origin header that name a compared table.
     origins: HashSet<String>,
+    /// The added fields that describe a change, and so differ between a row and its record.
+    metadata_fields: Vec<String>,
     /// The partitions as they were before the tables were read.
     pub earlier: Vec<Extent>,
     /// The partitions as they were read.
@@ -47,6 +50,8 @@ pub struct Comparison {
     pub bad_rows: u64,
     /// The messages that a script wrote with no key.
     pub unkeyed_messages: u64,
+    /// If present, only the rows that have these dead letters are compared.
+    pub(super) dead_letters: Option<DeadLetterKeys>,
 }
 
 #[derive(Default)]
@@ -90,6 +95,7 @@ impl Comparison {
             row_codec: output.codec(&config),
             record_codec: output.codec(&output.config),
             origins: tables.iter().map(|table| config.origin(table)).collect(),
+            metadata_fields: config.metadata_fields(),
             encoder: output.encoder(config, tables),
             topics,
             earlier,
@@ -98,6 +104,7 @@ impl Comparison {
             names: HashMap::new(),
             bad_rows: 0,
             unkeyed_messages: 0,
+            dead_letters: None,
         })
     }
 
@@ -129,6 +136,11 @@ impl Comparison {
                 self.bad_rows += 1;
                 continue;
             };
+            if let Some(keys) = &mut self.dead_letters
+                && !keys.has_row(change, &batch.values)?
+            {
+                continue;
+            }
             buffer.rewind(Default::default());
             match self.encoder.encode(record, &batch.values, 0, &mut buffer) {
                 Ok(()) => {}
@@ -211,7 +223,9 @@ impl Comparison {
                 self.names.entry(digest).or_insert_with(|| name.into());
             }
         };
-        let mut columns_of = |json: &[u8]| digest::columns(json, &images.unchanged, &mut note_name);
+        let mut columns_of = |json: &[u8]| {
+            digest::columns(json, &images.unchanged, &self.metadata_fields, &mut note_name)
+        };
         let mut entry = Entry {
             seen,
             owner,

@@ -62,10 +62,12 @@ pub fn digest(value: impl Hash) -> u64 {
 #[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
 struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 
-/// The columns of a row that is a JSON object. Anything else is one column, with no name.
+/// The columns of a row that is a JSON object, but for the `ignored` members. Anything else is one
+/// column, with no name.
 pub fn columns(
     json: &[u8],
     unchanged: &[String],
+    ignored: &[String],
     note_name: &mut dyn FnMut(u64, &str),
 ) -> Vec<Column> {
     let Ok(members) = serde_json::from_slice::<BTreeMap<Name<'_>, &RawValue>>(json) else {
@@ -73,7 +75,7 @@ pub fn columns(
     };
     let mut columns = Vec::with_capacity(members.len());
     for (Name(name), value) in members {
-        if !unchanged.iter().any(|other| *other == name) {
+        if !unchanged.iter().chain(ignored).any(|other| *other == name) {
             let value = if value.get() == "null" { NULL } else { digest(value.get()) };
             let column = [digest(&*name), value];
             note_name(column[0], &name);

@@ -8,6 +8,7 @@
 //! Rows are encoded as the sink would encode them, and both sides are reduced to digests.
 
 mod comparison;
+mod dead_letter_keys;
 mod digest;
 mod history;
 mod offset_set;

@@ -31,6 +31,15 @@ impl Policy {
         is_mirrored_anywhere: bool,
     ) -> Option<Self> {
         let repair = job.repair;
+        if repair.is_for_dead_letters {
+            let sends_different = !job.is_insert_only;
+            return Some(Self {
+                is_mirrored: false,
+                sends_missing: true,
+                sends_different,
+                deletes: false,
+            });
+        }
         let is_mirrored = follows(output, &job.table, repair.cause) && !job.is_insert_only;
         // A sink that keeps history still gets the rows that it has never had.
         if !is_mirrored && !repair.is_requested && !repair.has_unsent_rows {

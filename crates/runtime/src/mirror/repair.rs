@@ -9,10 +9,12 @@ use std::sync::atomic::Ordering;
 use waybill_core::{BloomFilter, KeyWatch, MessageBuffer, Result, Table};
 use waybill_database::tables::{Cause, TableName};
 use waybill_database::{RepairJob, RepairOutcome, RepairSource};
+use waybill_format::EncodingConfig;
 use waybill_format::replay::Deletion;
 use waybill_kafka::{Extent, TopicScanner};
 
 use super::comparison::{Comparison, Purpose, stored};
+use super::dead_letter_keys::DeadLetterKeys;
 use super::digest::Owner;
 use super::offset_set::{OffsetSet, locator};
 use super::policy::Policy;
@@ -40,6 +42,8 @@ pub struct Repair<'a> {
     pub policy: Policy,
     /// The source fetches large values, so every record should be whole.
     pub needs_whole_records: bool,
+    /// The settings of the sink that gets the dead letters.
+    pub dead_letter_sink: &'a EncodingConfig,
 }
 
 /// What a comparison has found.
@@ -86,6 +90,12 @@ impl Repair<'_> {
             Ok(output) => self.output = output,
             Err(reason) => return refusal(&format!("it cannot be repaired: {reason}")),
         }
+        let is_for_dead_letters = self.job.repair.is_for_dead_letters;
+        if let Some(reason) = self.output.config.why_incomplete(&table)
+            && !is_for_dead_letters
+        {
+            return refusal(&format!("it cannot be repaired: {reason}"));
+        }
         let topics = self.output.topics_of(&table);
         if topics.is_empty() {
             return Ok(Some(RepairOutcome::default()));
@@ -105,6 +115,15 @@ impl Repair<'_> {
                 "retention has cut its topic, so a repair would send most of the table again \
                  (fix: compact the topic, and run `waybill repair`)",
             );
+        }
+        if is_for_dead_letters {
+            let keys = DeadLetterKeys::read(
+                self.dead_letter_sink,
+                &table,
+                self.scanner,
+                self.source.stop(),
+            );
+            comparison.dead_letters = Some(keys?);
         }
         self.compare(&mut comparison)?;
         let mut found = self.findings(&mut comparison)?;

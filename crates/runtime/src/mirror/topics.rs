@@ -6,6 +6,7 @@ use waybill_config::{Pipeline, Source};
 use waybill_core::{Result, Table, TablePattern};
 use waybill_database::tables::{Cause, TableName};
 use waybill_database::{Mirror, RepairJob, RepairOutcome, RepairSource};
+use waybill_format::EncodingConfig;
 
 use waybill_kafka::{Client, TopicScanner};
 
@@ -20,6 +21,7 @@ pub struct Topics {
     fetches_large_values: bool,
     /// Rows also go somewhere else than to Kafka.
     has_other_sinks: bool,
+    dead_letter_sink: EncodingConfig,
 }
 
 impl Topics {
@@ -34,6 +36,10 @@ impl Topics {
             outputs,
             outbox: outbox.as_ref().map(|outbox| outbox.table.value.clone()),
             fetches_large_values: database.sends_whole_rows(),
+            dead_letter_sink: pipeline.outputs[pipeline.dead_letter_output()]
+                .encoder
+                .config
+                .clone(),
         })
     }
 
@@ -66,8 +72,18 @@ impl Topics {
         };
         let scanner = &TopicScanner::new(&self.client)?;
         let needs_whole_records = self.fetches_large_values;
-        Repair { job, output: output.clone(), index, scanner, source, policy, needs_whole_records }
-            .run()
+        let (output, dead_letter_sink) = (output.clone(), &self.dead_letter_sink);
+        Repair {
+            job,
+            output,
+            index,
+            scanner,
+            source,
+            policy,
+            needs_whole_records,
+            dead_letter_sink,
+        }
+        .run()
     }
 }
 
@@ -83,9 +99,8 @@ impl Mirror for Topics {
     }
 
     fn sends_column(&self, table: &Table, column: usize) -> bool {
-        let name = &table.columns[column].name;
         self.has_other_sinks
-            || self.outputs.iter().any(|output| !output.config.withholds(table, name))
+            || self.outputs.iter().any(|output| output.config.reads_column(table, column))
     }
 
     fn repair(&self, job: &RepairJob, source: &mut dyn RepairSource) -> Result<RepairOutcome> {

@@ -1,6 +1,7 @@
 //! Text and bytes. Positions start at 1, and count characters in text and bytes in bytes.
 
 use waybill_core::{Error, Result};
+use waybill_format::hash::Algorithm;
 use waybill_format::json::render;
 use waybill_mainframe::CodePage;
 
@@ -145,6 +146,20 @@ pub const FUNCTIONS: &[Function] = &[
         body: Pure(|values| Ok(values[0].text()?.to_lowercase().into())),
     },
     Function {
+        signature: "HASH(algorithm, x)",
+        about: "The hash of bytes, or of text as UTF-8, in lower-case hexadecimal. The algorithm \
+                is `SHA256`, `SHA224`, `SHA384`, `SHA512`, `SHA1` or `MD5`. To salt a value as a \
+                sink's `mask` does, hash `STRING('%(SALT)', x)`.",
+        example: ("LEFT(HASH('SHA256', 'abc'), 16)", "ba7816bf8f01cfea"),
+        parameters: &[Checked(|name| algorithm(name).map(drop)), Value],
+        returns: Type::Any,
+        effect: Effect::None,
+        body: Pure(|values| {
+            let algorithm = algorithm(&values[0])?;
+            Ok(render(|out| algorithm.write_hex(out, &[&values[1].bytes()])).into())
+        }),
+    },
+    Function {
         signature: "X2C(hex)",
         about: "Decodes hexadecimal digits to bytes, with no code page conversion. An odd number \
                 of digits gets a leading 0.",
@@ -234,6 +249,14 @@ fn trim(values: &[Val<'_>], at_start: bool, at_end: bool) -> Result<Val<'static>
         rest = shorter;
     }
     from_units(rest.iter().copied(), subject)
+}
+
+fn algorithm(name: &Val<'_>) -> Result<Algorithm> {
+    let found = Algorithm::named(&name.text()?).ok_or_else(|| {
+        Error::bad_record("this is not the name of a hash function")
+            .fix("write 'SHA256', 'SHA224', 'SHA384', 'SHA512', 'SHA1' or 'MD5'")
+    });
+    Ok(found?.1)
 }
 
 fn unhex(digits: &Val<'_>) -> Result<Val<'static>> {

@@ -213,7 +213,7 @@ impl Encoder for ScriptEncoder {
         self.state.sink.dead_letter(record, values, reason, earlier, buffer);
     }
 
-    fn end_transaction(&mut self, count: u64, buffer: &mut MessageBuffer) {
-        self.state.sink.end_transaction(count, buffer);
+    fn end_transaction(&mut self, count: u64, buffer: &mut MessageBuffer) -> Result<u64> {
+        self.state.sink.end_transaction(count, buffer)
     }
 }

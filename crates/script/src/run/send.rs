@@ -134,6 +134,7 @@ impl<'a> Run<'a> {
         builder.field(key.as_deref());
         builder.field((!is_tombstone).then_some(&value[..]));
         let context = HeaderContext {
+            follows_delete: false,
             described: &described,
             schemas: [None, published.as_ref().map(|published| &*published.json)],
         };

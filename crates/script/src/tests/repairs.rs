@@ -43,6 +43,7 @@ fn table(name: &str) -> Arc<Table> {
         ty,
         nullable: true,
         computed_default: false,
+        max_length: None,
     };
     Arc::new(Table {
         id: 1,

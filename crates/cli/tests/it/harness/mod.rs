@@ -2,6 +2,8 @@
 
 pub mod background;
 pub mod bank;
+mod browser;
+mod connector;
 pub mod database;
 mod http;
 mod pair;
@@ -15,6 +17,8 @@ pub mod sql;
 mod text;
 mod topics;
 
+pub use self::browser::Browser;
+pub use self::connector::Connector;
 pub use self::database::{MARIADB, MYSQL, POSTGRES};
 pub use self::http::{get, post};
 pub use self::pair::Pair;
