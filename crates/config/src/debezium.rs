@@ -48,7 +48,7 @@ const DELETE_MODES: Choice<Deletes> = Choice(&[
 ]);
 
 keys! {
-    pub KEYS: "Debezium's formats", "debezium-format.md", and VALUE_KEYS;
+    pub KEYS: "Debezium formats", "debezium-format.md", and VALUE_KEYS;
     /// Whether `format: debezium` puts Kafka Connect's schema beside each key and value.
     pub SCHEMAS: Defaulted<bool> = key("schemas", &Boolean).default("false");
     /// The converter of keys, if it is not that of values.
@@ -68,7 +68,7 @@ keys! {
 }
 
 keys! {
-    pub VALUE_KEYS: "Debezium's values", "debezium-format.md";
+    pub VALUE_KEYS: "Debezium values", "debezium-format.md";
     /// How decimals are written, as by `decimal.handling.mode`. `number` is `precise` with the JSON
     /// converter's `decimal.format=NUMERIC`.
     DECIMALS: Defaulted<Decimals> = key("decimals", &DECIMAL_MODES).default("precise");

@@ -16,14 +16,17 @@ pub fn change_record(change: Change, bad_column: Option<usize>, values: &Values)
 #[cold]
 fn bad_record(change: Change, column: usize, values: &Values) -> Record {
     let Change { table, transaction, op, ordinal, before, after, .. } = change;
-    // The error message is logged, and a text key could be private, so it shows only integer keys.
+    // The error message is logged, and a text key could be private, so it shows only integer keys,
+    // and none of a table that has hidden columns.
     let mut integer_keys = String::new();
     let mut key = serde_json::Map::new();
     for &index in &table.key {
         let name = &table.columns[index].name;
         let value = match after.or(before).map(|row| values.row(row).get(index)) {
             Some(Value::Int(number)) => {
-                integer_keys += &format!(", where `{name}` is {number}");
+                if table.former_names.is_empty() {
+                    integer_keys += &format!(", where `{name}` is {number}");
+                }
                 number.into()
             }
             Some(Value::Text(text) | Value::Decimal(text)) => text.into(),

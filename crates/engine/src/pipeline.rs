@@ -111,6 +111,8 @@ impl Pipeline {
     ) -> Result<Outcome> {
         let opened = self.sink.open(stop, large_txn_mode == LargeTxnMode::MaxTimeout)?;
         retries.made_contact();
+        // A commit that failed may have succeeded. What did not is read again, and marked again.
+        metrics.tables.forget_pending();
         if !matches!(opened.checkpoint, Resume::Untracked) {
             self.source.restore_state(&mut |prefix| Ok(self.sink.state_entries(prefix)))?;
         }

@@ -192,6 +192,8 @@ pub struct EncodingConfig {
     /// Whether dead letters may include rows. False if a script, a function or another sink may
     /// keep a column out of Kafka.
     pub dead_letters_hold_rows: bool,
+    /// Whether dead letters may include keys. False if another sink may mask them.
+    pub dead_letters_hold_keys: bool,
     pub tables: Vec<TableSettings>,
     /// The exclusions recorded in the source's checkpoint. Empty before the first run.
     pub withheld: ExcludedColumns,
@@ -226,6 +228,7 @@ impl EncodingConfig {
             transaction_topic: None,
             dead_letter_topic: format!("{name}.dead-letter"),
             dead_letters_hold_rows: false,
+            dead_letters_hold_keys: true,
             tables: Vec::new(),
             withheld: ExcludedColumns::default(),
             kcop: Kcop::default(),
@@ -338,9 +341,18 @@ impl EncodingConfig {
             })
     }
 
-    /// Whether any table has a masked column.
-    pub(crate) fn has_masks(&self) -> bool {
-        self.tables.iter().any(|entry| !entry.rules.masks.is_empty())
+    /// Whether a column of some table's own key may be kept out of its messages.
+    pub fn may_hide_keys(&self) -> bool {
+        self.tables.iter().any(|entry| !entry.rules.masks.is_empty() || entry.key.is_some())
+    }
+
+    /// Whether a mask or a condition names a column of the table.
+    pub fn masks_or_filters(&self, table: &Table) -> bool {
+        self.tables.iter().any(|entry| {
+            let masked = entry.rules.masks.iter().map(|(name, _)| name);
+            let mut names = masked.chain(entry.rules.conditions.iter().map(|it| &it.column));
+            names.any(|name| !entry.columns_named(table, name).is_empty())
+        })
     }
 
     /// Whether the most specific `columns` lists the column. True if no entry has `columns`.
@@ -350,8 +362,11 @@ impl EncodingConfig {
             return true;
         };
         let mut listed = entry.rules.columns.iter().flatten();
-        listed.any(|name| {
-            name.value == ALL_COLUMNS || entry.columns_named(table, name).contains(&column)
+        listed.any(|name| match entry.columns_named(table, name)[..] {
+            _ if name.value == ALL_COLUMNS => true,
+            [only] => only == column,
+            // After some DDL several columns may be the listed one, and only its name can tell.
+            _ => entry.exclusion(name).column_names().contains(&&*table.columns[column].name),
         })
     }
 

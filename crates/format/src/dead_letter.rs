@@ -97,7 +97,8 @@ fn describe_change(
         masked_json(fields, change, values.row(row), plan.map(|(_, plan)| plan))
     };
     let key = plan.and_then(|(config, plan)| row_key(config, plan, change, values));
-    report["key"] = key.as_deref().map(clip).into();
+    let shows_key = plan.is_some_and(|(config, _)| config.dead_letters_hold_keys);
+    report["key"] = key.as_deref().filter(|_| shows_key).map(clip).into();
     if change.location.is_some() {
         return None;
     }
@@ -192,7 +193,7 @@ fn with_record(mut report: Json, record: Option<String>) -> Vec<String> {
     parts
 }
 
-fn clip(text: &str) -> String {
+pub fn clip(text: &str) -> String {
     text[..text.floor_char_boundary(MAX_TEXT_BYTES)].into()
 }
 

@@ -160,7 +160,7 @@ impl RecordEncoder {
     /// The key by which a dead letter would name the change's row.
     pub fn dead_letter_key(&mut self, change: &Change, values: &Values) -> Result<Option<String>> {
         let (config, plan) = self.plan(&change.table)?;
-        Ok(dead_letter::row_key(config, plan, change, values))
+        Ok(dead_letter::row_key(config, plan, change, values).as_deref().map(dead_letter::clip))
     }
 
     /// For a table of raw records, the fields whose values [`RecordEncoder::write_headers`] needs.
@@ -257,7 +257,7 @@ impl Encoder for RecordEncoder {
         buffer: &mut MessageBuffer,
     ) {
         self.settle_counts(earlier);
-        let has_masks = self.config.has_masks();
+        let has_masks = self.config.may_hide_keys() || !self.config.dead_letters_hold_keys;
         let plan = match record {
             Record::Change(change) => self.plan(&change.table).ok(),
             _ => None,

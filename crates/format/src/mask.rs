@@ -32,8 +32,10 @@ pub enum HashStyle {
 
 impl Mask {
     /// Whether different values stay different, as those of a key must.
-    pub(crate) fn keeps_values_apart(&self) -> bool {
-        matches!(self, Self::Hash { .. })
+    pub(crate) fn keeps_values_apart(&self, column: &Column) -> bool {
+        const MIN_DIGITS: u32 = 24;
+        let is_cut_short = column.max_length.is_some_and(|length| length < MIN_DIGITS);
+        matches!(self, Self::Hash { style, .. } if *style == HashStyle::Plain || !is_cut_short)
     }
 
     /// The column as its masked values make it.

@@ -167,12 +167,12 @@ impl Resolver<'_> {
         for &index in key {
             let name = &table.columns[index].name;
             match rewriter.mask(index) {
-                Some(mask) if !mask.keeps_values_apart() => {
+                Some(mask) if !mask.keeps_values_apart(&table.columns[index]) => {
                     let message = format!(
                         "the masked column `{name}` is in the key of `{table}`, so different rows \
                      would share a key"
                     );
-                    let fix = "mask it with a `hash`, or list other columns in `key`";
+                    let fix = "mask it with a `hash` of the `plain` style, or list other columns in `key`";
                     self.diagnostics.push(Diagnostic::error(message).fix(fix));
                 }
                 Some(Mask::Hash { style, .. }) if *style != HashStyle::Plain => {

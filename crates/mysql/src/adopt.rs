@@ -108,6 +108,8 @@ fn event_after(
             let [_, position, kind, server_id, end, ..] = &event[..] else { return Ok(None) };
             match (&**kind, std::mem::take(&mut is_first)) {
                 ("Transaction_payload", _) | ("Gtid", false) => return Ok(None),
+                // In another server's file of this name, no transaction starts here.
+                (kind, true) if !["Query", "Gtid"].contains(&kind) => return Ok(None),
                 // MariaDB sends these only to a reader that asks for them.
                 ("Annotate_rows", _) => {}
                 _ if count == 0 => return Ok(position.parse().ok().zip(server_id.parse().ok())),

@@ -57,9 +57,10 @@ pub fn adopt(
     Ok(format!("slot `{name}` at {lsn}"))
 }
 
-/// The offset that Debezium would have stored after a commit that ends at `lsn`.
+/// An offset from which Debezium sends every transaction that commits after `lsn`. It has no
+/// `lsn_proc`, since Debezium would skip a change at that position, with all before it.
 pub fn offset_at(Lsn(lsn): Lsn) -> DebeziumOffset {
-    DebeziumOffset(json!({"lsn": lsn, "lsn_proc": lsn, "lsn_commit": lsn, "messageType": "COMMIT"}))
+    DebeziumOffset(json!({"lsn": lsn, "lsn_commit": lsn}))
 }
 
 fn sent_part(offset: &DebeziumOffset) -> Option<SentPart> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::value::RawValue;
-use waybill_core::{Result, Resume, Stop};
+use waybill_core::{Error, Result, Resume, Stop};
 use waybill_database::tables::{StoredState, Tables};
 use waybill_database::{Connector, Lease, LeaseAttempt};
 
@@ -75,6 +75,14 @@ impl Connector for PostgresConnector {
             Resume::Untracked => OffsetStore::Nothing,
         };
         let mut discovery = TableDiscovery::new(Publications::find(&mut control, settings)?);
+        if offset_store == OffsetStore::Slot
+            && settings.manages_publications()
+            && !discovery.publications.may_alter()
+        {
+            let message = "a pipeline with no checkpoint keeps its state in its publication, which \
+                           this role may not alter here";
+            return Err(Error::stop(message).fix("name a publication of your own in `publication`"));
+        }
         let mut replication = None;
         if settings.streams() {
             replication = Some(Connection::open(&settings.url, Purpose::Replication, stop)?);

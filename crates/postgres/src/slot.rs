@@ -208,6 +208,10 @@ impl SystemIdentity {
                 })
             }
         };
+        if replication.is_standby && (self.log_end < lsn || shared_until.is_none()) {
+            return Err(Error::retry(format!("the standby has not yet replayed its log to {lsn}"))
+                .fix("wait for it; if it does not get there, check its replication"));
+        }
         if shared_until.is_none_or(|end| end < lsn) {
             return Err(Error::stop(format!(
                 "the checkpoint, at {lsn} on timeline {}, is not in this server's history \

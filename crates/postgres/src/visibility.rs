@@ -110,11 +110,14 @@ impl AwaitedTransactions {
         let known = lock(&self.writers).remove(&oid);
         let mut open = match known {
             Some(known) => known,
-            // A standby cannot see the primary's locks, so it waits for every older transaction.
+            // A standby cannot see the primary's locks, so it waits for every transaction that has
+            // begun. `age` is the distance to the next id that the log will give out.
             None if connection.is_standby => {
-                let xmax: u64 =
-                    connection.value("SELECT pg_snapshot_xmax(pg_current_snapshot())")?;
-                vec![(xmax as u32).wrapping_sub(1)]
+                let next: u64 = connection.value(
+                    "SELECT id::text::int8 + age(id::xid)
+                     FROM pg_snapshot_xmax(pg_current_snapshot()) id",
+                )?;
+                vec![(next as u32).wrapping_sub(1)]
             }
             None => writers(
                 connection,

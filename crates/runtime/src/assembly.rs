@@ -76,7 +76,10 @@ fn assemble_parts(
     });
     let inputs = Vec::from_iter(file.sources().map(|source| source.rows().unwrap_or_default()));
     let is_direct = file.outputs.len() == 1 && file.vertices.len() == inputs.len();
+    let shows_keys = file.encoders().filter(|it| it.takes_rows).count() == 1
+        || !file.encoders().any(|it| it.config.may_hide_keys());
     let build_encoder = |EncoderSpec { mut config, script, .. }| -> Box<dyn Encoder> {
+        config.dead_letters_hold_keys = shows_keys;
         config.dead_letters_hold_rows = is_direct && script.is_none();
         let plain = RecordEncoder::new(config, tables);
         match script {

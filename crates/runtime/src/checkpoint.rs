@@ -14,6 +14,8 @@ use waybill_kafka::{KafkaSink, SinkSettings};
 pub struct StoredPosition {
     /// The number of commits that the pipeline has made.
     pub commits: u64,
+    /// A large transaction after the position is partly committed.
+    pub is_split: bool,
     pub position: Box<RawValue>,
     /// The state entries, if the source is a database.
     pub state: StoredState,
@@ -54,13 +56,19 @@ pub fn read(pipeline: &Pipeline, source: usize, stop: &Stop) -> Result<Option<St
         (sink.read_checkpoint(stop)?, StoredState::default())
     };
     let Some(bytes) = bytes else { return Ok(None) };
-    let Checkpoint { batch: commits, source: whole, .. } = Checkpoint::parse(&bytes)?;
+    let Checkpoint { batch: commits, source: whole, split, .. } = Checkpoint::parse(&bytes)?;
     let position = if pipeline.sources().count() == 1 {
         Some(whole.clone())
     } else {
         Merged::position_of(&whole, &pipeline.vertices[source].name)
     };
-    Ok(position.map(|position| StoredPosition { commits, position, state, whole }))
+    Ok(position.map(|position| StoredPosition {
+        commits,
+        is_split: split.is_some(),
+        position,
+        state,
+        whole,
+    }))
 }
 
 /// The two ends of a pipeline from a database to Kafka, which some commands need.

@@ -66,9 +66,10 @@ fn run_with(
     read_history: impl Fn(&Pipeline) -> Result<History>,
 ) -> Result<Findings> {
     let mut diagnostics = Vec::new();
+    let mut outboxes = Vec::new();
     let mut known = pipeline
         .sources()
-        .map(|source| tables_of(source, stop, &mut diagnostics))
+        .map(|source| tables_of(source, stop, &mut outboxes, &mut diagnostics))
         .collect::<Result<Vec<_>>>()?;
     // Reading the checkpoint takes time, so it is read only if it can matter.
     let depends_on_history =
@@ -91,6 +92,12 @@ fn run_with(
         Vec::from_iter(known.iter().flatten().flat_map(|found| found.tables.iter().cloned()));
     for encoder in pipeline.encoders().filter(|encoder| encoder.takes_rows) {
         encoder.config.withheld = history.clone().unwrap_or_default();
+        for table in outboxes.iter().filter(|table| encoder.config.masks_or_filters(table)) {
+            let message = format!("masks and filters do not apply to the outbox table `{table}`");
+            let fix =
+                "narrow the entry of the sink's `tables`, and leave the column out of `outbox`";
+            diagnostics.push(Diagnostic::error(message).fix(fix));
+        }
         if known.iter().all(Option::is_some) {
             diagnostics.extend(encoder.config.check(&tables));
         }
@@ -119,10 +126,11 @@ fn run_with(
     Ok(Findings { tables, diagnostics })
 }
 
-/// The source's tables, or None if only its records will tell.
+/// The source's tables, or None if only its records will tell. An outbox table goes to `outboxes`.
 fn tables_of(
     source: &Source,
     stop: &Stop,
+    outboxes: &mut Vec<Arc<Table>>,
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Result<Option<Preflight>> {
     match source {
@@ -130,9 +138,9 @@ fn tables_of(
             let mut found = database.preflight(stop)?;
             if let Some(outbox) = outbox {
                 for tables in [&mut found.tables, &mut found.uncaptured] {
-                    let outboxes = tables.extract_if(.., |table| outbox.is(table));
-                    diagnostics.extend(outboxes.flat_map(|table| outbox.check(&table)));
+                    outboxes.extend(tables.extract_if(.., |table| outbox.is(table)));
                 }
+                diagnostics.extend(outboxes.iter().flat_map(|table| outbox.check(table)));
             }
             diagnostics.append(&mut found.diagnostics);
             return Ok(Some(found));

@@ -2,7 +2,7 @@
 //!
 //! A request is a state entry beside the checkpoint, which the pipeline takes up when it starts.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use waybill_config::Pipeline;
 use waybill_core::{Commit, Diagnostic, Error, Result, Stop, TablePattern};
@@ -87,23 +87,24 @@ impl<'a> Requester<'a> {
                 cause: Cause::Request,
                 is_named: are_named,
                 claims,
-                is_for_dead_letters: false,
+                dead_letters_since: None,
             }
             .to_entry()
         };
         self.submit(tables.iter().map(request).collect())
     }
 
-    /// Has the pipeline send those rows of `tables` that became dead letters, as they are now.
-    pub(crate) fn resend_rows(&self, tables: &BTreeSet<TableName>) -> Result<()> {
-        let request = |table: &TableName| {
+    /// Has the pipeline send those rows of `tables` that became dead letters, as they are now. Each
+    /// table comes with the time of its oldest dead letter.
+    pub(crate) fn resend_rows(&self, tables: &BTreeMap<TableName, i64>) -> Result<()> {
+        let request = |(table, &since): (&TableName, &i64)| {
             let (table, cause) = (table.clone(), Cause::Request);
             RepairRequest {
                 table,
                 cause,
                 is_named: false,
                 claims: false,
-                is_for_dead_letters: true,
+                dead_letters_since: Some(since),
             }
             .to_entry()
         };
@@ -139,7 +140,7 @@ impl<'a> Requester<'a> {
                 cause: Cause::Gap,
                 is_named,
                 claims,
-                is_for_dead_letters: false,
+                dead_letters_since: None,
             }
             .to_entry()
         };

@@ -27,6 +27,9 @@ fn a_row_is_sent_again_as_it_is_now_and_only_once() {
     shop.configure_all("", "kafka: {brokers: [${BROKERS}]}", POLICY);
     assert_eq!(listed(&shop, &[]).len(), 0);
     let mut running = shop.start();
+    shop.sql("INSERT INTO t VALUES (9, repeat('z', 5000))");
+    shop.await_confirmed(&mut running);
+    shop.waybill("dead-letters", &["--discard"]).succeeded();
     shop.sql(
         "INSERT INTO t SELECT n, repeat('x', 5000) FROM generate_series(1, 3) n;
          INSERT INTO log VALUES (repeat('y', 5000));
@@ -45,7 +48,8 @@ fn a_row_is_sent_again_as_it_is_now_and_only_once() {
     let mut running = shop.start();
     shop.waybill("dead-letters", &["--resend"]).exited(0, &["1 message(s) sent", "3 row(s)"]);
     running.await_that("the row", |_| shop.replay("t").len() == 3);
-    shop.waybill("verify", &[]).succeeded();
+    let differences = shop.waybill("verify", &[]).exited(1, &["1 key(s) differ"]).stdout;
+    assert!(differences.contains(r#"{"id":9}"#), "{differences}");
     shop.waybill("dead-letters", &["--resend"]).exited(0, &["0 message(s) sent"]);
     assert!(!running.stop().stderr.contains("fenced"));
     let note = |value: &String| {
@@ -54,7 +58,7 @@ fn a_row_is_sent_again_as_it_is_now_and_only_once() {
     assert_eq!(shop.values("public.t").len(), 4);
     assert_eq!(Vec::from_iter(shop.replay("t").iter().map(note)), [0, 5000, 5].map(Some));
     assert_eq!(Vec::from_iter(shop.values("public.log").iter().map(note)), [Some(5000)]);
-    assert_eq!([listed(&shop, &[]).len(), listed(&shop, &["--all"]).len()], [0, 4]);
+    assert_eq!([listed(&shop, &[]).len(), listed(&shop, &["--all"]).len()], [0, 5]);
 }
 
 #[test]
@@ -111,4 +115,24 @@ fn what_cannot_be_sent_again_is_named_and_can_be_discarded() {
     shop.waybill("dead-letters", &["--discard"]).exited(0, &["1 dead letter(s) discarded"]);
     assert_eq!(listed(&shop, &[]).len(), 0);
     assert_eq!(shop.values("out"), [r#"{"a":1}"#]);
+}
+
+#[test]
+fn a_message_that_another_sink_has_had_is_not_sent_again() {
+    let shop = Shop::with(&format!(
+        "kind: Pipeline
+metadata: {{name: NAME}}
+spec:
+  {POLICY}
+  vertices:
+    - {{name: in, source: {{kafka: {{KAFKA, topics: [NAME.in], start: beginning}}}}}}
+    - {{name: a, sink: {{kafka: {{KAFKA, topic: NAME.a}}}}}}
+    - {{name: b, sink: {{kafka: {{KAFKA, topic: NAME.b}}}}}}
+  edges: [{{from: in, to: a}}, {{from: in, to: b}}]"
+    ));
+    Writer::new(shop.named("in"), 1).values(0, ["x".repeat(5000)]);
+    create_small(&shop.named("a"));
+    shop.catch_up();
+    shop.waybill("dead-letters", &["--resend"]).exited(1, &["cannot be sent again"]);
+    assert_eq!(shop.values("b").len(), 1);
 }

@@ -86,6 +86,16 @@ fn a_masked_column_that_is_renamed_or_misspelt_is_never_sent_clear() {
 }
 
 #[test]
+fn a_list_of_columns_lets_no_other_through_after_ddl() {
+    check(
+        "tables: {t: {columns: [id, name]}}, mirror: false",
+        "CREATE TABLE t (id int PRIMARY KEY, secret text, name text)",
+        "INSERT INTO t VALUES (1, 'hush', 'a'); ALTER TABLE t DROP secret; ALTER TABLE t RENAME name TO n",
+        r#"t {"id":1} {"id":1,"name":"a"}"#,
+    );
+}
+
+#[test]
 fn verify_and_repair_see_through_the_rules() {
     for format in ["json", "debezium", "debezium, flatten: true, deletes: record"] {
         let shop = Shop::new(

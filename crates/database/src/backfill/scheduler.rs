@@ -469,7 +469,7 @@ impl<R: TableReader> Backfills<R> {
         let Some(state @ &TableState { repair: Some(repair), .. }) = tables.get(name) else {
             return;
         };
-        if repair.is_for_dead_letters {
+        if repair.dead_letters_since.is_some() {
             if let Some(reason) = outcome.drift {
                 tracing::warn!("not all dead letters of `{name}` were sent again: {reason}");
             }

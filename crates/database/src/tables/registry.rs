@@ -104,13 +104,13 @@ impl<D: Details> Tables<D> {
             self.write(request.entry_name(), Vec::new(), None);
             if captured.contains(&request.table) {
                 self.edit(&request.table, |state| state.has_claimed |= request.claims);
-                let RepairRequest { is_named, is_for_dead_letters, .. } = request;
+                let RepairRequest { is_named, dead_letters_since, .. } = request;
                 self.schedule(
                     &request.table,
                     Repair {
                         is_requested: true,
                         is_named,
-                        is_for_dead_letters,
+                        dead_letters_since,
                         ..Repair::new(request.cause)
                     },
                 );
@@ -251,7 +251,7 @@ impl<D: Details> Tables<D> {
         self.edit(name, |state| {
             state.repair = Some(repair.merged_with(state.repair));
             state.dropped_at = None;
-            state.may_have_extra_keys |= !repair.is_for_dead_letters
+            state.may_have_extra_keys |= repair.dead_letters_since.is_none()
                 && !matches!(repair.cause, Cause::Alter | Cause::Rewrite | Cause::LargeValue);
         });
     }

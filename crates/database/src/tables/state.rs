@@ -72,9 +72,10 @@ pub struct Repair {
     /// The table has rows that were never sent. If it cannot be repaired, it is backfilled.
     #[serde(default)]
     pub has_unsent_rows: bool,
-    /// Only the rows that became dead letters are compared, which says nothing of the others.
-    #[serde(default, skip_serializing_if = "is_false")]
-    pub is_for_dead_letters: bool,
+    /// Only the rows that became dead letters since this time, in milliseconds since 1970, are
+    /// compared. That says nothing of the others.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dead_letters_since: Option<i64>,
 }
 
 fn is_false(flag: &bool) -> bool {
@@ -88,7 +89,7 @@ impl Repair {
             is_requested: false,
             is_named: false,
             has_unsent_rows: false,
-            is_for_dead_letters: false,
+            dead_letters_since: None,
         }
     }
 
@@ -103,7 +104,8 @@ impl Repair {
             is_requested: self.is_requested || earlier.is_requested,
             is_named: self.is_named || earlier.is_named,
             has_unsent_rows: self.has_unsent_rows || earlier.has_unsent_rows,
-            is_for_dead_letters: self.is_for_dead_letters && earlier.is_for_dead_letters,
+            // `None` is the least, and covers every row.
+            dead_letters_since: self.dead_letters_since.min(earlier.dead_letters_since),
         }
     }
 }

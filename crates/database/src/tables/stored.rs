@@ -31,8 +31,8 @@ pub struct RepairRequest {
     pub cause: Cause,
     pub is_named: bool,
     pub claims: bool,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_for_dead_letters: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dead_letters_since: Option<i64>,
 }
 
 impl StoredState {

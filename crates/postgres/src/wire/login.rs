@@ -71,8 +71,10 @@ impl Connection {
                 {
                     with_tls = false
                 }
+                // PAM, LDAP and RADIUS refuse a password with the second code.
                 Some(error)
-                    if error.code == INVALID_PASSWORD
+                    if [INVALID_PASSWORD, INVALID_AUTHORIZATION_SPECIFICATION]
+                        .contains(&&*error.code)
                         && let Some(password) = &url.password =>
                 {
                     return Err(password.refused(error.into()));

@@ -6,7 +6,7 @@ mod offsets;
 use serde_json::json;
 use waybill_config::Pipeline;
 use waybill_core::{Commit, Diagnostic, Error, Result, Resume, Sink, Stop};
-use waybill_database::tables::Condition;
+use waybill_database::tables::{Condition, TableStatus};
 use waybill_engine::Checkpoint;
 use waybill_kafka::{KafkaSink, TopicScanner};
 
@@ -84,10 +84,10 @@ pub fn debezium_offsets(pipeline: &Pipeline, endpoints: &Endpoints, stop: &Stop)
         return Err(Error::stop("the pipeline is running, so its position still moves")
             .fix("stop every instance of it"));
     }
-    let tables = stored.state.statuses()?;
-    if let Some(status) = tables.iter().find(|status| status.state == Condition::Backfilling) {
-        return Err(Error::stop(format!("the snapshot of `{}` has not ended", status.table))
-            .fix("run the pipeline with --until-caught-up"));
+    let is_unread = |status: &TableStatus| status.state == Condition::Backfilling;
+    if stored.is_split || stored.state.statuses()?.iter().any(is_unread) {
+        return Err(Error::stop("the pipeline stopped within a snapshot or a split transaction")
+            .fix("run it with --until-caught-up"));
     }
     let offset = endpoints.database.debezium_offset(&stored.position)?.ok_or_else(unread)?;
     let partition = json!({"server": server_name(pipeline)});

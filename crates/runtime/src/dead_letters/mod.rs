@@ -9,7 +9,7 @@ mod letter;
 mod remedy;
 mod source;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use waybill_config::Pipeline;
@@ -98,21 +98,23 @@ impl DeadLetters {
     ) -> Result<Resent> {
         let remedies = resends.then(|| Remedies::of(&pipeline, tables));
         let mut resent = Resent::default();
-        let mut row_tables = BTreeSet::<TableName>::new();
+        let mut row_tables = BTreeMap::<TableName, i64>::new();
         self.list(false, stop, &mut |letter| {
             match remedies.as_ref().map(|remedies| remedies.remedy(&letter)) {
                 Some(Ok(Remedy::Row(table))) => {
-                    row_tables.insert(table);
+                    let oldest = row_tables.entry(table).or_insert(i64::MAX);
+                    *oldest = letter.time_millis.min(*oldest);
                     resent.rows += 1;
                 }
                 Some(Ok(Remedy::Message(_) | Remedy::KafkaRecord(_))) => resent.messages += 1,
                 Some(Err(fix)) if !discards => {
                     let (partition, offset) = letter.place;
                     let message = format!(
-                        "the dead letter at offset {offset} of partition {partition} cannot be sent \
-                         again, so nothing was sent"
+                        "the dead letter at offset {offset} of partition {partition} cannot be \
+                         sent again, so nothing was sent"
                     );
-                    return Err(Error::stop(message).fix(format!("{fix}; then add --discard, to pass over it")));
+                    let fix = format!("{fix}; then add --discard, to pass over it");
+                    return Err(Error::stop(message).fix(fix));
                 }
                 None | Some(Err(_)) => resent.discarded += 1,
             }

@@ -14,7 +14,7 @@ use waybill_format::{EncodingConfig, Format};
 use waybill_kafka::{Client, Extent};
 
 use super::letter::{HeldMessage, Letter};
-use crate::verify::check_comparable;
+use crate::mirror::MirroredOutput;
 
 pub enum Remedy {
     /// The pipeline reads the row from this table.
@@ -31,7 +31,8 @@ pub struct Remedies {
     can_repair: bool,
     /// The sink's settings, if its rows are in the form that dead letters hold them in.
     json_sink: Option<EncodingConfig>,
-    has_one_source: bool,
+    /// A record has one way through the graph, so no other sink has had it already.
+    has_one_path: bool,
     /// The cluster of a Kafka source that passes its records on as they are.
     pub source_cluster: Option<Client>,
 }
@@ -47,11 +48,13 @@ impl Remedies {
         let config = &pipeline.outputs[pipeline.dead_letter_output()].encoder.config;
         let streams =
             pipeline.database().is_some_and(|(_, it)| it.options().snapshot != SnapshotMode::Only);
+        let outputs = MirroredOutput::all(pipeline, &[]);
         Self {
             tables: tables.iter().map(|table| (table.to_string(), table.clone())).collect(),
-            can_repair: streams && check_comparable(pipeline).is_ok(),
+            can_repair: streams && !outputs.is_empty() && outputs.iter().all(|it| it.index.is_ok()),
             json_sink: (config.format == Format::Json).then(|| config.clone()),
-            has_one_source: pipeline.sources().count() == 1,
+            has_one_path: pipeline.sources().count() == 1
+                && pipeline.vertices.iter().all(|vertex| vertex.edges.len() <= 1),
             source_cluster: pipeline.sources().find_map(|source| match source {
                 Source::Kafka { settings, decoding: None, .. } => Some(settings.client.clone()),
                 _ => None,
@@ -67,7 +70,7 @@ impl Remedies {
             return self.of_row(name, letter);
         } else if position.get("row").is_some() {
             return Err("correct the value in its table, which sends the row".into());
-        } else if !self.has_one_source {
+        } else if !self.has_one_path {
             return Err("send its record to its source again".into());
         }
         if self.source_cluster.is_some()
@@ -102,7 +105,7 @@ impl Remedies {
         }
         // A record with no key overwrites nothing, so it is safe to send late.
         if letter.key.is_none()
-            && self.has_one_source
+            && self.has_one_path
             && let Some((config, record)) = self.json_sink.as_ref().zip(letter.record.as_ref())
             && let Ok(HeldRows { before, after }) = serde_json::from_str(record.get())
         {

@@ -20,6 +20,7 @@ impl DeadLetterKeys {
     pub fn read(
         config: &EncodingConfig,
         table: &Arc<Table>,
+        since_millis: i64,
         scanner: &TopicScanner,
         stop: &Stop,
     ) -> Result<Self> {
@@ -28,6 +29,7 @@ impl DeadLetterKeys {
         let extents = scanner.extents(std::slice::from_ref(&config.dead_letter_topic))?;
         read_letters(scanner, &extents, stop, &mut |letter| {
             if letter.table == name
+                && letter.time_millis >= since_millis
                 && let Some(key) = letter.key
             {
                 keys.insert(digest(key));

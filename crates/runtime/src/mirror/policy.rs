@@ -31,7 +31,7 @@ impl Policy {
         is_mirrored_anywhere: bool,
     ) -> Option<Self> {
         let repair = job.repair;
-        if repair.is_for_dead_letters {
+        if repair.dead_letters_since.is_some() {
             let sends_different = !job.is_insert_only;
             return Some(Self {
                 is_mirrored: false,

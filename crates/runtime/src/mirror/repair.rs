@@ -90,9 +90,9 @@ impl Repair<'_> {
             Ok(output) => self.output = output,
             Err(reason) => return refusal(&format!("it cannot be repaired: {reason}")),
         }
-        let is_for_dead_letters = self.job.repair.is_for_dead_letters;
+        let dead_letters_since = self.job.repair.dead_letters_since;
         if let Some(reason) = self.output.config.why_incomplete(&table)
-            && !is_for_dead_letters
+            && dead_letters_since.is_none()
         {
             return refusal(&format!("it cannot be repaired: {reason}"));
         }
@@ -116,10 +116,11 @@ impl Repair<'_> {
                  (fix: compact the topic, and run `waybill repair`)",
             );
         }
-        if is_for_dead_letters {
+        if let Some(since) = dead_letters_since {
             let keys = DeadLetterKeys::read(
                 self.dead_letter_sink,
                 &table,
+                since,
                 self.scanner,
                 self.source.stop(),
             );

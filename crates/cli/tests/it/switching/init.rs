@@ -128,6 +128,18 @@ fn a_translated_connector_sends_neither_less_nor_more_than_the_original() {
         translate(json!({"table.include.list": "a.b", "schema.include.list": "a"})).1,
         Some(0)
     );
+    let masking = |mut connector: serde_json::Value| {
+        let chain = json!({"transforms": "u,m", "transforms.u.type": "ExtractNewRecordState",
+            "transforms.m.type": "MaskField$Value", "transforms.m.fields": "ssn"});
+        for (key, value) in chain.as_object().unwrap() {
+            connector.as_object_mut().unwrap().entry(key).or_insert(value.clone());
+        }
+        connector
+    };
+    let (text, code) = translate(masking(json!({"transforms": "u,r,m",
+        "transforms.r.type": "ReplaceField$Value", "transforms.r.renames": "social:ssn"})));
+    let is_masked = |column| text.contains(&format!("\"{column}?\": blank"));
+    assert!(is_masked("social") && is_masked("ssn") && code == Some(0), "{text}");
     for withholding in [
         json!({"table.include.list": r"public\.t[0-9]+"}),
         json!({"table.exclude.list": r"public\.(?!orders).*"}),
@@ -140,6 +152,14 @@ fn a_translated_connector_sends_neither_less_nor_more_than_the_original() {
         json!({"transforms": "f", "transforms.f.type": "MaskField$Key", "transforms.f.fields": "a"}),
         json!({"snapshot.select.statement.overrides": "public.t",
                "snapshot.select.statement.overrides.public.t": "SELECT * FROM t WHERE f(a)"}),
+        json!({"table.exclude.list": "public.user.secrets"}),
+        json!({"column.include.list": "public.*.id,.*.users.name"}),
+        json!({"snapshot.select.statement.overrides": "public.t",
+               "snapshot.select.statement.overrides.public.t": "SELECT * FROM safe.t"}),
+        masking(json!({"transforms.m.fields": "${env:HIDDEN}"})),
+        masking(json!({"column.truncate.to.20.chars": "public.*.SSN"})),
+        masking(json!({"topic.prefix": "my-app", "transforms.m.predicate": "p", "predicates": "p",
+            "predicates.p.type": "TopicNameMatches", "predicates.p.pattern": "my.app.public.t"})),
         json!({"post.processors": "a"}),
     ] {
         let (text, code) = translate(withholding);

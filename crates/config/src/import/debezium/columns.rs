@@ -20,6 +20,11 @@ pub fn includes(outer: &str, inner: &str) -> bool {
     outer.zip(inner).is_some_and(|(outer, inner)| outer.includes(&inner))
 }
 
+fn may_overlap(one: &str, other: &str) -> bool {
+    let [one, other] = [one, other].map(TablePattern::parse);
+    one.zip(other).is_none_or(|(one, other)| one.may_overlap(&other))
+}
+
 impl Translation {
     pub(super) fn translate_columns(&mut self) {
         if let Some(key) = self.settings.name_in_use(&["column.exclude.list", "column.blacklist"]) {
@@ -29,6 +34,13 @@ impl Translation {
         }
         if let Some(key) = self.settings.name_in_use(&["column.include.list", "column.whitelist"]) {
             let listed = self.take_columns(key, true);
+            let is_partly_shared = |(one, _): &(String, String)| {
+                let is_nested = |other: &str| includes(one, other) || includes(other, one);
+                listed.iter().any(|(other, _)| may_overlap(one, other) && !is_nested(other))
+            };
+            if listed.iter().any(is_partly_shared) {
+                self.settings.refuse(key, UNTRANSLATABLE);
+            }
             self.include_columns(&listed);
         }
         self.translate_masks();
@@ -51,11 +63,7 @@ impl Translation {
     }
 
     fn may_be_captured(&self, table: &str) -> bool {
-        let overlaps = |captured: &String| {
-            let [one, other] = [&**captured, table].map(TablePattern::parse);
-            one.zip(other).is_none_or(|(one, other)| one.may_overlap(&other))
-        };
-        self.captured.as_ref().is_none_or(|captured| captured.iter().any(overlaps))
+        self.captured.as_ref().is_none_or(|all| all.iter().any(|it| may_overlap(it, table)))
     }
 
     /// Debezium sends a column that any expression matches, and no column of any other table.

@@ -58,6 +58,12 @@ impl Map {
         }
     }
 
+    /// Whether a key names this column, in any letter case and with or without `?`.
+    pub fn has_column(&self, column: &str) -> bool {
+        let name = column.trim_end_matches('?');
+        self.entries.iter().any(|it| it.key.trim_end_matches('?').eq_ignore_ascii_case(name))
+    }
+
     /// The map under `key`, which is made if necessary.
     pub fn map(&mut self, key: &str) -> &mut Self {
         match self.item(key) {

@@ -35,6 +35,8 @@ pub fn column_patterns(expressions: &str) -> Option<Vec<(String, String)>> {
 /// matches the dot between the two, and in a pattern `*` does not.
 pub fn table_pattern(pattern: String) -> Option<String> {
     match pattern.as_str() {
+        // One of several dots stands for some other character.
+        _ if pattern.matches('.').count() > 1 => None,
         _ if pattern.contains('.') || pattern == "*" => Some(pattern),
         _ if pattern.find('*').is_some_and(|at| at + 1 == pattern.len()) => Some(pattern + ".*"),
         _ => None,

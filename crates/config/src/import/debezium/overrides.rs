@@ -35,13 +35,14 @@ fn translate(statement: &str, table: &str, entry: &mut Map) -> Option<()> {
     let order = format!(r"{NAME}(?:\s+(?:asc|desc))?");
     let select = regex(&format!(
         concat!(
-            r"select\s+\*\s+from\s+(?:{0}\.)*({0})(?:\s+where\s+(.*?))?",
+            r"select\s+\*\s+from\s+((?:{0}\.)*{0})(?:\s+where\s+(.*?))?",
             r"(?:\s+order\s+by\s+{1}(?:\s*,\s*{1})*)?\s*;?$"
         ),
         NAME, order
     ))?;
     let parts = select.captures(statement)?;
-    if !table.rsplit('.').next()?.trim_matches('"').eq_ignore_ascii_case(unquoted(&parts[1])) {
+    let parts_of = |name: &str| name.replace(['"', '`'], "").to_lowercase();
+    if !format!(".{}", parts_of(table)).ends_with(&format!(".{}", parts_of(&parts[1]))) {
         return None;
     }
     let Some(mut rest) = parts.get(2).map(|clause| clause.as_str()) else { return Some(()) };

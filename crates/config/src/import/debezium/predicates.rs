@@ -98,7 +98,8 @@ impl Translation {
                 (None, "*") => tables.push(EVERY_TABLE.into()),
                 (None, wild) => {
                     let rest = wild.strip_prefix("*.").filter(|rest| !rest.contains('*'))?;
-                    tables.push(if rest.contains('.') { rest.into() } else { format!("*.{rest}") });
+                    let any_schema = if rest.contains('.') { "" } else { "*." };
+                    tables.push(table_pattern(format!("{any_schema}{rest}"))?);
                 }
             }
         }

@@ -6,6 +6,7 @@ use waybill_format::route::{Rewrite, whole_match};
 use super::Translation;
 use super::converters::Kind;
 use super::document::{EVERY_TABLE, Map, column_of};
+use super::placeholders::has_placeholder;
 use super::predicates::Scope;
 use super::settings::Settings;
 use crate::import::text::quoted;
@@ -33,8 +34,25 @@ struct Fields {
 }
 
 impl Fields {
+    /// Every column that may have this name now, as `entry` must spell it.
+    fn columns(&self, entry: &str, name: &str) -> Result<Vec<String>, Refusal> {
+        self.column(entry, name)?;
+        let renamed = self.renamed.iter().filter(|(.., now)| now == name);
+        let mut columns = Vec::from_iter(renamed.map(|(_, column, _)| column_of(entry, column)));
+        let is_renamed_away = |(scope, column, _): &(String, String, String)| {
+            column == name && (scope == entry || scope == EVERY_TABLE)
+        };
+        if !self.renamed.iter().any(is_renamed_away) {
+            columns.push(column_of(if columns.is_empty() { entry } else { EVERY_TABLE }, name));
+        }
+        Ok(columns)
+    }
+
     /// The column that has this name now, in the tables of `entry`.
     fn column<'a>(&'a self, entry: &str, name: &'a str) -> Result<&'a str, Refusal> {
+        if has_placeholder(name) {
+            return Err("a placeholder stands for its fields; write them out");
+        }
         if self.added.iter().any(|added| added == name) {
             return Err("it names a field that an earlier transform adds");
         }
@@ -97,6 +115,11 @@ impl Translation {
         options.flag("replace.null.with.default");
         match class {
             "EventRouter" => return self.event_router(options),
+            "Filter" | "MaskField$Value" | "ReplaceField$Value"
+                if *scope == Scope::Tables(Vec::new()) =>
+            {
+                return Err("it hides data, and its predicate seems to match no table");
+            }
             _ if *scope == Scope::Tables(Vec::new()) && self.outbox_table.is_none() => {
                 *options = Settings::default();
                 return Ok(());
@@ -339,9 +362,8 @@ impl Translation {
         let (excluded, mut included) =
             (listed(["exclude", "blacklist"]), listed(["include", "whitelist"]));
         let columns = |names: &[String]| {
-            let columns =
-                names.iter().map(|name| Ok(column_of(entry, fields.column(entry, name)?)));
-            columns.collect::<Result<Vec<_>, Refusal>>()
+            let columns = names.iter().map(|name| fields.columns(entry, name));
+            columns.collect::<Result<Vec<_>, _>>().map(|columns| columns.concat())
         };
         if !excluded.is_empty() {
             self.tables.entry(entry).extend("exclude", columns(&excluded)?);
@@ -378,16 +400,15 @@ impl Translation {
         fields: &Fields,
     ) -> Result<(), Refusal> {
         let replacement = options.take("replacement");
-        for name in options.list("fields") {
-            let column = column_of(entry, fields.column(entry, &name)?);
-            // A mask in another entry may be the more specific, and would then apply alone.
-            for (_, other) in self
-                .tables
-                .0
-                .iter_mut()
-                .filter(|(_, other)| entry == EVERY_TABLE && other.has("mask"))
-            {
-                other.map("mask").remove(column.trim_end_matches('?'));
+        let names = options.list("fields");
+        let columns = names.iter().map(|name| fields.columns(entry, name));
+        for column in columns.collect::<Result<Vec<_>, _>>()?.concat() {
+            // Of two masks on one column, waybill applies only the more specific.
+            for (pattern, other) in self.tables.0.iter_mut().filter(|(_, it)| it.has("mask")) {
+                let masks = other.map("mask");
+                if masks.has_column(&column) && !(pattern == entry && masks.has(&column)) {
+                    return Err("an earlier setting masks the same column; keep the stronger");
+                }
             }
             let masks = self.tables.entry(entry).map("mask");
             masks.remove(&column);
