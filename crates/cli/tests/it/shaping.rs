@@ -75,23 +75,27 @@ fn a_masked_column_that_is_renamed_or_misspelt_is_never_sent_clear() {
         shop.configure("", "tables: {t: {mask: {card: {truncate: 2}}}}");
         shop.catch_up();
         shop.sql("ALTER TABLE t RENAME COLUMN card TO pan; INSERT INTO t VALUES (2, 'hush')");
-        shop.catch_up().said(&["`pan`", "withheld"]);
-        assert_eq!(shop.replay("t"), [r#"{"id":1}"#, r#"{"id":2}"#]);
-        shop.configure("", "tables: {t: {mask: {pan: {truncate: 2}}}}");
-        shop.sql("INSERT INTO t VALUES (3, 'hush')");
-        shop.catch_up();
-        assert!(shop.replay("t").contains(&r#"{"id":3,"pan":"hu"}"#.into()), "{:?}", shop.lines());
-        assert!(!shop.lines().concat().contains("hush"));
+        shop.catch_up().said(&["`pan`", "was masked as"]);
+        assert_eq!(shop.replay("t"), [r#"{"id":1,"pan":"hu"}"#, r#"{"id":2,"pan":"hu"}"#]);
     }
 }
 
 #[test]
-fn a_list_of_columns_lets_no_other_through_after_ddl() {
-    check(
-        "tables: {t: {columns: [id, name]}}, mirror: false",
-        "CREATE TABLE t (id int PRIMARY KEY, secret text, name text)",
-        "INSERT INTO t VALUES (1, 'hush', 'a'); ALTER TABLE t DROP secret; ALTER TABLE t RENAME name TO n",
-        r#"t {"id":1} {"id":1,"name":"a"}"#,
+fn a_list_of_columns_lets_no_other_through_after_ambiguous_ddl() {
+    let shop = Shop::new("CREATE TABLE t (id int PRIMARY KEY, secret text, name text)");
+    shop.configure("", "tables: {t: {columns: [id, name]}}, mirror: false");
+    shop.catch_up();
+    shop.sql(
+        "INSERT INTO t VALUES (1, 'hush', 'a'); ALTER TABLE t DROP secret;
+         ALTER TABLE t RENAME name TO n; INSERT INTO t VALUES (2, 'b')",
+    );
+    shop.try_catch_up().exited(1, &["list both names"]);
+    shop.configure("", "tables: {t: {columns: [id, name?, n?]}}, mirror: false");
+    shop.catch_up();
+    assert_lines(
+        &shop.lines(),
+        r#"t {"id":1} {"id":1,"name":"a"}
+           t {"id":2} {"id":2,"n":"b"}"#,
     );
 }
 
