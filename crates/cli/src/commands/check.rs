@@ -43,8 +43,8 @@ pub fn check(arguments: &Arguments) -> Result<(), Failure> {
     terminal::say(&format!("ok: pipeline `{}` and its servers are ready", pipeline.name));
     if pipeline.kafka.is_some() {
         terminal::say(
-            "not checked: the grants on topics that do not exist yet; and once the pipeline has \
-             run, that on its transactional id, since trying it would fence it",
+            "not checked: Kafka's grants on topics that do not exist yet, and the grant on the \
+             transactional id of a pipeline that may be running",
         );
     }
     Ok(())

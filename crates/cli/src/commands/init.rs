@@ -19,6 +19,9 @@ pub struct Arguments {
     /// The .properties file of the connector's worker, for the converters that it leaves to that
     #[arg(long, value_name = "FILE")]
     worker: Option<PathBuf>,
+    /// The version of Debezium that runs the connector, on which some settings' meaning depends
+    #[arg(long, value_name = "VERSION", value_parser = version)]
+    debezium: Option<(u32, u32)>,
     /// The pipeline's name [default: the database's, or the connector's]
     #[arg(long, value_parser = super::instance)]
     name: Option<String>,
@@ -37,8 +40,7 @@ pub fn init(arguments: &Arguments) -> Result<(), Failure> {
     let variable = std::env::var("DATABASE_URL").ok();
     let text = match (&arguments.from, &variable) {
         (Some(file), _) if Path::new(file).exists() => {
-            from_connector(Path::new(file), arguments.worker.as_deref(), &options)
-                .map_err(report::mistake)?
+            from_connector(Path::new(file), arguments, &options).map_err(report::mistake)?
         }
         (Some(url), _) | (None, Some(url)) if url.contains("://") => {
             from_database(url, Some(url) == variable.as_ref(), &options)?
@@ -60,9 +62,15 @@ pub fn init(arguments: &Arguments) -> Result<(), Failure> {
     Ok(())
 }
 
+/// The major and minor numbers of a version such as `2.7.4.Final`.
+fn version(text: &str) -> Result<(u32, u32), &'static str> {
+    let mut numbers = text.split('.').map(|part| part.parse().ok());
+    numbers.next().flatten().zip(numbers.next().flatten()).ok_or("write a version such as 2.7")
+}
+
 fn from_connector(
     path: &Path,
-    worker: Option<&Path>,
+    arguments: &Arguments,
     options: &Options,
 ) -> Result<String, Diagnostic> {
     let read = |path: &Path| {
@@ -71,7 +79,8 @@ fn from_connector(
         let non_utf8 = if is_properties { NonUtf8::Latin1 } else { NonUtf8::Refuse };
         text_file::read(path, non_utf8, text_file::SETTINGS_MIB)
     };
-    import::from_debezium(&read(path)?, worker.map(read).transpose()?.as_ref(), options)
+    let worker = arguments.worker.as_deref().map(read).transpose()?;
+    import::from_debezium(&read(path)?, worker.as_ref(), arguments.debezium, options)
 }
 
 fn from_database(url: &str, is_in_variable: bool, options: &Options) -> Result<String, Failure> {

@@ -46,11 +46,13 @@ pub fn adopt(
     let found = search.run(&TopicScanner::new(&endpoints.kafka.client)?, stop)?;
     let offset = found.as_ref().map(|(offset, _)| offset);
     offset.map(|offset| offset.check_snapshot_ended()).transpose()?;
+    let topic = endpoints.kafka.checkpoint_topic();
     let mut sink = KafkaSink::new(endpoints.kafka);
     let position = endpoints.database.adopt(offset, stop, &mut |position, sent_part| {
         if !matches!(sink.open(stop, false)?.checkpoint, Resume::Fresh) {
-            return Err(Error::stop("the pipeline has a checkpoint already")
-                .fix("run it; or give this one another `name`"));
+            return Err(Error::stop("the pipeline has a checkpoint already").fix(format!(
+                "if Debezium has run since, delete the topic `{topic}`; if not, run the pipeline"
+            )));
         }
         let checkpoint = position
             .to_json()

@@ -76,7 +76,7 @@ pub fn columns(
     let mut columns = Vec::with_capacity(members.len());
     for (Name(name), value) in members {
         if !unchanged.iter().chain(ignored).any(|other| *other == name) {
-            let value = if value.get() == "null" { NULL } else { digest(value.get()) };
+            let value = digest_of_value(value.get());
             let column = [digest(&*name), value];
             note_name(column[0], &name);
             columns.push(column);
@@ -85,6 +85,19 @@ pub fn columns(
     columns.extend(unchanged.iter().map(|name| [digest(&**name), UNCHANGED]));
     columns.sort_unstable();
     columns
+}
+
+/// A float has one digest with or without an exponent, since Java writes `1.2E7` for `12000000.0`.
+fn digest_of_value(json: &str) -> u64 {
+    let is_number = json.starts_with(|c: char| c == '-' || c.is_ascii_digit());
+    if is_number
+        && json.contains(['e', 'E'])
+        && let Ok(float) = json.parse::<f64>()
+    {
+        let point = if float.fract() == 0.0 { ".0" } else { "" };
+        return digest(&*format!("{float}{point}"));
+    }
+    if json == "null" { NULL } else { digest(json) }
 }
 
 pub fn value_of(columns: &[Column], name: u64) -> Option<u64> {

@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use serde_json::{Value, json};
+use waybill_testkit::install::DEBEZIUM_VERSION;
 use waybill_testkit::{Connect, wait_for};
 
 use super::{KAFKA, Record, Shop, in_source_order, topic_names};
@@ -81,7 +82,8 @@ impl Connector {
     /// Writes the pipeline that `waybill init` makes of the connector, and returns its text.
     pub fn translate(&self, shop: &Shop) -> String {
         shop.write("connector.json", self.settings.to_string());
-        let ended = shop.run(&["init", "connector.json", "--brokers", &KAFKA.brokers]).succeeded();
+        let flags = ["--brokers", &KAFKA.brokers, "--debezium", DEBEZIUM_VERSION];
+        let ended = shop.run(&[&["init", "connector.json"], &flags[..]].concat()).succeeded();
         shop.write("pipeline.yaml", &ended.stdout);
         ended.stdout
     }

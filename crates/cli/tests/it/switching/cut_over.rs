@@ -7,7 +7,8 @@ use waybill_testkit::{Flavour, Mysql};
 use crate::harness::background::run_beside;
 use crate::harness::{Connector, MYSQL, Reader, Shop, sql, topic_names, until};
 
-const TABLE: &str = "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (0)";
+const TABLE: &str = "CREATE TABLE t (id int PRIMARY KEY, x double precision DEFAULT 12000000);
+    INSERT INTO t (id) VALUES (0)";
 
 #[test]
 fn reset_drops_a_named_slot_only_once_it_is_adopted() {
@@ -68,7 +69,7 @@ fn write(shop: &Shop, next_id: &AtomicU64, done: &AtomicBool) {
         let insert = |_| {
             let ids = (0..fastrand::u8(1..6))
                 .map(|_| format!("({})", next_id.fetch_add(1, Ordering::Relaxed)));
-            format!("INSERT INTO t VALUES {}; {pause}", Vec::from_iter(ids).join(","))
+            format!("INSERT INTO t (id) VALUES {}; {pause}", Vec::from_iter(ids).join(","))
         };
         session
             .execute(&format!("BEGIN; {} COMMIT", String::from_iter((0..4).map(insert))))
@@ -109,6 +110,8 @@ fn go_there_and_back(shop: &Shop) {
         let mut running = shop.spawn(&[]);
         running.await_that("its stream", |_| count_from(true) > 300);
 
+        shop.waybill("verify", &[]).succeeded();
+
         shop.waybill("status", &["--debezium-offsets"]).exited(1, &["is running"]);
         running.stop();
         let offsets = shop.waybill("status", &["--debezium-offsets"]).succeeded().stdout;
@@ -117,7 +120,7 @@ fn go_there_and_back(shop: &Shop) {
         connector.await_that("its stream", || count_from(false) > 300);
     });
     let last = next_id.into_inner();
-    shop.sql(&format!("INSERT INTO t VALUES ({last})"));
+    shop.sql(&format!("INSERT INTO t (id) VALUES ({last})"));
     until("the last row", || {
         let values = reader.read();
         sent.extend(

@@ -115,7 +115,7 @@ fn a_translated_connector_sends_neither_less_nor_more_than_the_original() {
         connector["connector.class"] = "PostgresConnector".into();
         connector["database.user"] = "cdc".into();
         shop.write("connector.json", connector.to_string());
-        let text = shop.run(&["init", "connector.json"]).succeeded().stdout;
+        let text = shop.run(&["init", "connector.json", "--debezium", "3.2"]).succeeded().stdout;
         shop.write("pipeline.yaml", &text);
         (text, shop.waybill("check", &[]).code)
     };
@@ -167,4 +167,22 @@ fn a_translated_connector_sends_neither_less_nor_more_than_the_original() {
     }
     assert!(!shop.run(&["init", "host=db password=hush"]).exited(2, &[]).stderr.contains("hush"));
     assert!(shop.run(&["init"]).succeeded().stdout.contains("url: ${DATABASE_URL}"));
+}
+
+#[test]
+fn a_flattening_connector_is_translated_only_for_a_known_version() {
+    let shop = Shop::new("");
+    shop.write(
+        "connector",
+        "connector.class=PostgresConnector\ntransforms=u\ntransforms.u.type=ExtractNewRecordState
+         transforms.u.delete.handling.mode=rewrite\ntransforms.u.drop.tombstones=false",
+    );
+    for (flags, expected) in [
+        (&[][..], "--debezium VERSION"),
+        (&["--debezium", "2.7.4.Final"], "deletes: both"),
+        (&["--debezium", "3.2"], "deletes: null-row"),
+    ] {
+        let text = shop.run(&[&["init", "connector"], flags].concat()).succeeded().stdout;
+        assert!(text.contains(expected) && text.contains("TODO") == flags.is_empty(), "{text}");
+    }
 }

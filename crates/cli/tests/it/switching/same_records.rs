@@ -169,14 +169,17 @@ const UNWRAP: &str = "transforms.unwrap.type=io.debezium.transforms.ExtractNewRe
 
 #[test]
 fn flat_rows_with_each_handling_of_deletes() {
-    for (mode, count) in
-        [("", 11), ("drop", 9), ("rewrite-with-tombstone", 13), ("delete-to-tombstone", 11)]
-    {
-        let mut properties =
-            format!("transforms=unwrap\n{UNWRAP}\nvalue.converter.decimal.format=NUMERIC");
-        if !mode.is_empty() {
-            properties += &format!("\ntransforms.unwrap.delete.tombstone.handling.mode={mode}");
-        }
+    for (mode, count) in [
+        // Debezium no longer reads this option, so it does as by default.
+        ("delete.handling.mode=rewrite", 11),
+        ("delete.tombstone.handling.mode=drop", 9),
+        ("delete.tombstone.handling.mode=rewrite-with-tombstone", 13),
+        ("delete.tombstone.handling.mode=delete-to-tombstone", 11),
+    ] {
+        let properties = format!(
+            "transforms=unwrap\n{UNWRAP}\ntransforms.unwrap.{mode}
+             value.converter.decimal.format=NUMERIC"
+        );
         let shop = Shop::new(&format!("{CUSTOMERS}{WHOLE_ROWS}"));
         assert_eq!(compare(&shop, &properties, CHANGES), count, "{mode}");
     }

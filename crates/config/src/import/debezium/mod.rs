@@ -31,6 +31,7 @@ use super::text::Options;
 struct Translation {
     settings: Settings,
     is_postgres: bool,
+    version: Option<(u32, u32)>,
     /// The connector's `topic.prefix`, and what follows it and a schema in a topic's name.
     prefix: String,
     delimiter: String,
@@ -53,10 +54,11 @@ struct Translation {
 }
 
 /// The text of the pipeline that equals the Debezium connector in `file`. `worker` has the
-/// properties of its Kafka Connect worker.
+/// properties of its Kafka Connect worker, and `version` is Debezium's major and minor version.
 pub fn from_debezium(
     file: &Arc<SourceFile>,
     worker: Option<&Arc<SourceFile>>,
+    version: Option<(u32, u32)>,
     options: &Options,
 ) -> Result<String, Diagnostic> {
     let mut settings = connector_file::read(file)?;
@@ -83,6 +85,7 @@ pub fn from_debezium(
         deletes: [true, settings.flag("tombstones.on.delete").unwrap_or(true)],
         settings,
         is_postgres,
+        version,
         captured: None,
         excluded: Vec::new(),
         routes: Vec::new(),

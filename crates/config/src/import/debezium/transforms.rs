@@ -209,19 +209,20 @@ impl Translation {
         let old_mode = options.word("delete.handling.mode", &["drop", "rewrite", "none"]);
         let keeps_tombstones =
             options.flag("drop.tombstones").map(|drops| !drops && has_tombstones);
-        let is_old =
-            old_mode.is_some() || keeps_tombstones.is_some() || class == "UnwrapFromEnvelope";
-        let (record, tombstone) = match mode {
-            Some("rewrite-with-tombstone") => ("rewrite", has_tombstones),
-            Some("delete-to-tombstone") => ("drop", true),
-            Some(mode) => (mode, false),
-            None if is_old => {
-                self.sink.note("This follows the connector's options for deletes, which Debezium ignores from 3.2 on.");
-                (old_mode.unwrap_or("drop"), keeps_tombstones == Some(true))
-            }
-            None => {
-                self.sink.note("This follows Debezium's default from 3.2 on. Before that, it was `deletes: none`.");
-                ("tombstone", false)
+        let is_old = self.version.map(|version| version < (3, 2));
+        let is_old = is_old.or((class == "UnwrapFromEnvelope").then_some(true));
+        let (record, tombstone) = match (mode, is_old) {
+            (Some("rewrite-with-tombstone"), _) => ("rewrite", has_tombstones),
+            (Some("delete-to-tombstone"), _) => ("drop", true),
+            (Some(mode), _) => (mode, false),
+            (None, Some(true)) => (old_mode.unwrap_or("drop"), keeps_tombstones == Some(true)),
+            // From 3.2 on, the older options are ignored, and the default is another.
+            (None, Some(false)) => ("tombstone", false),
+            (None, None) => {
+                return Err(
+                    "what it sends for a delete changed in Debezium 3.2; run `waybill init` \
+                            again with --debezium VERSION",
+                );
             }
         };
         // Where a null row is followed by a tombstone, the tombstone says all that there is to say.
