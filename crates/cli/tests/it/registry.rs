@@ -7,7 +7,7 @@ use waybill_testkit::install;
 
 use crate::avro::{FRAMED, in_python};
 use crate::harness::registry::{agent, set_rule, subjects};
-use crate::harness::{REGISTRY, Running, Shop, assert_lines, root};
+use crate::harness::{REGISTRY, Running, Shop, assert_lines, root, until};
 
 fn shop(sink: &str) -> Shop {
     let shop = Shop::new("CREATE TABLE t (id int PRIMARY KEY, v int); INSERT INTO t VALUES (1, 1)");
@@ -87,12 +87,12 @@ fn without_auto_register_check_prints_the_schemas_to_register() {
     for (line, part) in
         said.lines().filter_map(|line| line.split_once("register this: ")).zip(["key", "value"])
     {
-        let request =
-            agent().post(format!("{}/subjects/{}-{part}/versions", REGISTRY.url, shop.topic("t")));
-        request
-            .content_type("application/json")
-            .send(json!({"schema": line.1}).to_string())
-            .unwrap();
+        let url = format!("{}/subjects/{}-{part}/versions", REGISTRY.url, shop.topic("t"));
+        // Apicurio can fail a request that meets another test's.
+        until("the registry to take the schema", || {
+            let request = agent().post(&url).content_type("application/json");
+            request.send(json!({"schema": line.1}).to_string()).is_ok()
+        });
     }
     assert_eq!(shop.catch_up().delivered(), 1);
 }

@@ -234,7 +234,7 @@ fn init_starts_from_a_url_or_a_connector() {
         "topic.prefix": "p",
         "schema.history.internal.kafka.topic": "h",
         "value.converter.schemas.enable": false,
-        "column.exclude.list": format!("{}.Odd.one.card", shop.name),
+        "column.exclude.list": r".*\.card",
     }});
     shop.write("connector.json", connector.to_string());
     let text = shop.run(&["init", "connector.json"]).succeeded().stdout;
