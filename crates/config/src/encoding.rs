@@ -69,19 +69,23 @@ keys! {
 type Columns = Vec<Located<String>>;
 
 keys! {
-    TABLE_KEYS: "Table settings", "pipeline.md", and table_rules::KEYS;
-    /// The table's own topic, or a template.
-    TABLE_TOPIC: Key<String> = key("topic", &routes::TOPIC_OR_TEMPLATE);
+    pub COLUMN_KEYS: "Key and columns", "shaping.md";
     /// The columns of the record's key, in place of the table's own key. The log must hold their
     /// old values, and no two rows may share them at any moment.
     KEY: Key<Columns> = key("key", &List(&COLUMN));
+    /// Columns that are left out of the value. Write `?` after one that a table may lack:
+    /// `"card?"`.
+    EXCLUDE: Key<Columns> = key("exclude", &List(&COLUMN));
+}
+
+keys! {
+    TABLE_KEYS: "Table settings", "pipeline.md", and COLUMN_KEYS, and table_rules::KEYS;
+    /// The table's own topic, or a template.
+    TABLE_TOPIC: Key<String> = key("topic", &routes::TOPIC_OR_TEMPLATE);
     /// Whether the key is the value of its one column, such as `7`, and not an object.
     BARE_KEY: Defaulted<bool> = key("bare_key", &Boolean).default("false");
     /// Columns that are also sent as headers.
     HEADERS: Key<Columns> = key("headers", &List(&COLUMN));
-    /// Columns that are left out of the value. Write `?` after one that a table may lack:
-    /// `"card?"`.
-    EXCLUDE: Key<Columns> = key("exclude", &List(&COLUMN));
     /// Columns that Avro writes as strings, in their `json` form.
     AS_STRING: Key<Columns> = key("as_string", &List(&COLUMN));
     /// Columns that Avro declares nullable, such as one made `NOT NULL` after older rows were
@@ -187,7 +191,7 @@ pub fn require_schemas(reader: &mut Reader<'_>, section: &Section, config: &Enco
 
 /// Refuses an entry of `tables` whose every table is taken by an earlier entry. Only one entry
 /// gives a table its settings, apart from `exclude`, `mirror` and the rules.
-fn refuse_shadowed(reader: &mut Reader<'_>, entries: &[TableSettings]) {
+pub fn refuse_shadowed(reader: &mut Reader<'_>, entries: &[TableSettings]) {
     let entries = Vec::from_iter(entries.iter().filter(|entry| entry.has_more_than_exclude()));
     for (index, TableSettings { table: pattern, .. }) in entries.iter().enumerate() {
         let hides = |earlier: &&TablePattern| {
@@ -282,7 +286,7 @@ fn refuse_without(reader: &mut Reader<'_>, section: &Section, keys: &[&str], nee
     });
 }
 
-fn table_settings(
+pub fn table_settings(
     reader: &mut Reader<'_>,
     name: &Located<String>,
     section: &Section,
@@ -302,6 +306,7 @@ fn table_settings(
         has_bare_key: reader.value(section, BARE_KEY),
         rules: table_rules::read(reader, section),
         topic: reader.get(section, TABLE_TOPIC),
+        target: None,
         key,
         headers: reader.get(section, HEADERS).unwrap_or_default(),
         exclude: reader.get(section, EXCLUDE).unwrap_or_default(),

@@ -27,6 +27,7 @@ mod names;
 mod parts;
 mod pipeline;
 mod policy;
+mod postgres_sink;
 mod raw_graph;
 mod reader;
 #[cfg(test)]

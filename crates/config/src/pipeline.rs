@@ -29,6 +29,8 @@ pub struct Pipeline {
     pub outputs: Vec<Output>,
     /// All Kafka sinks are one producer, so that they share its transaction.
     pub kafka: Option<SinkSettings>,
+    /// A PostgreSQL sink, which is then the only sink.
+    pub postgres: Option<waybill_postgres::sink::SinkSettings>,
 }
 
 pub struct Vertex {
@@ -59,6 +61,7 @@ pub struct Output {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Destination {
     Kafka,
+    Postgres,
     Log,
     /// Standard output, as JSON lines, in a dry run.
     RecordLines,

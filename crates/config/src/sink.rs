@@ -15,12 +15,14 @@ use crate::pipeline::Destination;
 use crate::raw_graph::{Part, Role};
 use crate::reader::{Reader, Section};
 use crate::types::{Boolean, Choice, Entries, Integer, List, Map, Object, OpenObject, TEXT};
-use crate::{client, encoding, function, registry};
+use crate::{client, encoding, function, postgres_sink, registry};
 
 keys! {
     pub KINDS: "Kinds of sink", "pipeline.md";
     /// Writes to Kafka, in transactions. All Kafka sinks of a pipeline share one transaction.
     KAFKA: Key<Section> = key("kafka", &Object(&KAFKA_KEYS));
+    /// Applies row changes to the tables of a PostgreSQL database, which also keeps the checkpoint.
+    POSTGRES: Key<Section> = key("postgres", &Object(&postgres_sink::KEYS));
     /// Prints a line for each message on standard output, and keeps no checkpoint.
     LOG: Key<Section> = key("log", &Object(&BUILT_IN_KEYS));
     /// Discards every message, and keeps no checkpoint.
@@ -82,6 +84,7 @@ pub struct Sink {
     pub section: Section,
     pub config: EncodingConfig,
     pub kafka: Option<SinkSettings>,
+    pub postgres: Option<waybill_postgres::sink::SinkSettings>,
     pub function: Option<waybill_function::Settings>,
     /// A message that a built-in sink rejects is dropped.
     pub drops_rejected: bool,
@@ -96,6 +99,9 @@ pub fn read(
     scripts: Option<&[&Script]>,
 ) -> Sink {
     let Part { kind, node, .. } = part;
+    if kind.value == POSTGRES.name() {
+        return read_postgres(reader, context, part);
+    }
     let mut destination = match kind.value {
         "kafka" => Some(Destination::Kafka),
         "log" => Some(Destination::Log),
@@ -137,8 +143,15 @@ pub fn read(
     );
     encoding::require_schemas(reader, &section, &config);
 
-    let mut sink =
-        Sink { destination, section, config, kafka, function: None, drops_rejected: false };
+    let mut sink = Sink {
+        destination,
+        section,
+        config,
+        kafka,
+        postgres: None,
+        function: None,
+        drops_rejected: false,
+    };
     if part.is_function() {
         sink.function = function::read(reader, context, part, has_fallback);
     } else {
@@ -146,6 +159,24 @@ pub fn read(
         sink.drops_rejected = retry.on_failure == OnFailure::Drop;
     }
     sink
+}
+
+fn read_postgres(reader: &mut Reader<'_>, context: &Context<'_>, part: &Part) -> Sink {
+    let section = reader.section(&part.kind.span, &part.node, &postgres_sink::KEYS.names());
+    let mut config = EncodingConfig::new(&context.name);
+    let is_dry_run = context.overrides.purpose.dry_run;
+    let postgres = postgres_sink::read(reader, &section, &mut config, is_dry_run);
+    let destination =
+        Some(if is_dry_run { Destination::RecordLines } else { Destination::Postgres });
+    Sink {
+        destination,
+        section,
+        config,
+        kafka: None,
+        postgres,
+        function: None,
+        drops_rejected: false,
+    }
 }
 
 /// The settings of a Kafka sink with these keys, apart from its formats and its instance.

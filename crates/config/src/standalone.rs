@@ -88,6 +88,7 @@ pub fn load(reader: &mut Reader<'_>, path: &Path, overrides: &Overrides) -> Opti
     let output =
         Output { name: "out".into(), destination, encoder, on_reject: OnReject::BadRecord };
     let pipeline = Pipeline {
+        postgres: None,
         name,
         policy: Policy::default(),
         vertices: vec![vertex],

@@ -217,6 +217,11 @@ pub trait Sink: Send {
         Ok(())
     }
 
+    /// How soon the sink wants a commit while nothing arrives, if it has work left for one.
+    fn idle_commit_after(&self) -> Option<Duration> {
+        None
+    }
+
     /// Commits the messages and `commit` together, or neither. It is called between source
     /// transactions, unless one is being split, and also when no message was sent.
     ///

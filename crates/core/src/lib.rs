@@ -18,6 +18,7 @@ mod pattern;
 mod position;
 pub mod properties;
 mod repair;
+pub mod row_messages;
 mod stop;
 mod table;
 pub mod text_file;

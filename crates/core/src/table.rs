@@ -75,12 +75,22 @@ pub struct Column {
     pub computed_default: bool,
     /// The most characters that a `CHAR` or `VARCHAR` column is declared to hold.
     pub max_length: Option<u32>,
+    /// The source's own name for a built-in type of which `ty` says less, such as `jsonb` or
+    /// `bigint unsigned`.
+    pub declared_type: Option<Arc<str>>,
 }
 
 impl Column {
     /// A nullable column with no default and no declared length.
     pub fn new(name: impl Into<String>, ty: Type) -> Self {
-        Self { name: name.into(), ty, nullable: true, computed_default: false, max_length: None }
+        Self {
+            name: name.into(),
+            ty,
+            nullable: true,
+            computed_default: false,
+            max_length: None,
+            declared_type: None,
+        }
     }
 }
 

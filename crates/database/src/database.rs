@@ -31,6 +31,11 @@ pub trait Database: Send + Sync {
         &[]
     }
 
+    /// Whether this is the PostgreSQL database of that name on one of `hosts`.
+    fn is_at(&self, _hosts: &[(String, u16)], _database: &str) -> bool {
+        false
+    }
+
     /// Whether every record has all of its row's columns.
     fn sends_whole_rows(&self) -> bool {
         true

@@ -73,7 +73,7 @@ impl Writer<'_> {
         let messages_at_start = self.metrics.messages.get();
         loop {
             let wait = match &open {
-                None => HEARTBEAT,
+                None => self.sink.idle_commit_after().unwrap_or(HEARTBEAT),
                 Some(open) if open.backlog => BACKLOG_WAIT,
                 Some(_) => Duration::ZERO,
             };

@@ -155,6 +155,10 @@ impl<'a> ChangeEncoder<'a> {
             (Op::Update | Op::Delete, ..) if self.config.format.is_audit() => self.audit(event),
             (Op::Delete, ..) if superseded.before => Ok(()),
             (Op::Delete, ..) => self.delete(event, Parts::default()),
+            // A table's row keeps its other values, and its children, when its key changes.
+            (Op::Update, ..) if self.plan.target.is_some() && !superseded.is_deferrable => {
+                self.record(event, None)
+            }
             (Op::Update, Some(old), Some(new)) if self.changes_key(old, new) => {
                 if !superseded.before {
                     let delete = Event { op: Op::Delete, after: None, ..event };
@@ -329,6 +333,10 @@ impl<'a> ChangeEncoder<'a> {
 
     /// Writes one message. `row` is the event's new row, or else its old one.
     fn write(&mut self, event: Event<'_>, row: Option<Row<'_>>, parts: Parts<'_>) -> Result<()> {
+        if let Some(target) = &self.plan.target {
+            self.sequence += 1;
+            return target.write(self.buffer, event);
+        }
         let Self { config, change, .. } = *self;
         let Parts { has_value, other_key, follows_delete, .. } = parts;
         let Plan { topic, key, table, .. } = &*self.plan;

@@ -15,6 +15,7 @@ use crate::kcop::Kcop;
 use crate::message::MessageConfig;
 use crate::route::Route;
 use crate::table_rules::{Named, TableRules};
+use crate::target::TargetConfig;
 
 /// In `columns`, stands for every column.
 pub(crate) const ALL_COLUMNS: &str = "*";
@@ -95,6 +96,8 @@ pub struct TableSettings {
     pub table: Located<TablePattern>,
     pub topic: Option<String>,
     pub key: Option<Vec<Located<String>>>,
+    /// The name of the table that the rows go to, in a sink that has tables.
+    pub target: Option<String>,
     /// The key is its one column's value, and not an object.
     pub has_bare_key: bool,
     pub headers: Vec<Located<String>>,
@@ -148,6 +151,7 @@ impl TableSettings {
     /// do so for a table.
     pub fn has_more_than_exclude(&self) -> bool {
         self.topic.is_some()
+            || self.target.is_some()
             || self.has_bare_key
             || self.key.is_some()
             || [&self.headers, &self.as_string, &self.as_nullable].iter().any(|it| !it.is_empty())
@@ -211,6 +215,8 @@ pub struct EncodingConfig {
     /// The settings for records that are already messages.
     pub messages: MessageConfig,
     pub registration: Registration,
+    /// Present if rows go to tables, and not to topics.
+    pub target: Option<TargetConfig>,
 }
 
 impl EncodingConfig {
@@ -240,6 +246,7 @@ impl EncodingConfig {
             is_scripted: false,
             messages: MessageConfig::default(),
             registration: Registration::default(),
+            target: None,
         }
     }
 

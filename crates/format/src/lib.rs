@@ -11,6 +11,7 @@ mod body;
 mod change_encoder;
 mod compaction;
 mod config;
+mod copy_text;
 pub mod datetime;
 mod dead_letter;
 mod debezium;
@@ -37,6 +38,7 @@ mod resolver;
 mod rewriter;
 pub mod route;
 mod table_rules;
+mod target;
 #[cfg(test)]
 mod tests;
 
@@ -59,4 +61,5 @@ pub use outbox_table::OutboxTable;
 pub use placeholder::UNAVAILABLE;
 pub use resolver::replica_identity_fix;
 pub use table_rules::{Named, TableRules};
+pub use target::TargetConfig;
 pub use topic_name::check_topic_name;

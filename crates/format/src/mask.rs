@@ -49,6 +49,7 @@ impl Mask {
         Column {
             ty: if keeps_type { column.ty.clone() } else { Type::Text },
             computed_default: false,
+            declared_type: None,
             ..column.clone()
         }
     }

@@ -15,6 +15,7 @@ use crate::filter::RowFilter;
 use crate::headers::HeaderPlan;
 use crate::resolver::{Resolver, Strictness};
 use crate::rewriter::Rewriter;
+use crate::target::TargetPlan;
 use crate::topic::TopicClaims;
 
 /// Everything needed to encode the rows of one table shape.
@@ -42,6 +43,8 @@ pub struct Plan {
     pub audit: Audit,
     /// The Avro schemas, if the format is Avro or the schemas are sent as headers.
     pub schemas: Option<Schemas>,
+    /// The writer of rows, if they go to a table.
+    pub target: Option<TargetPlan>,
 }
 
 impl Plan {
@@ -54,7 +57,7 @@ impl Plan {
         diagnostics: &mut Vec<Diagnostic>,
     ) -> Self {
         let topic = config.topic_for(table);
-        if !config.is_scripted {
+        if !config.is_scripted && config.target.is_none() {
             diagnostics.extend(claims.claim(config, table, &topic));
         }
         let server = config.server_name();
@@ -93,6 +96,10 @@ impl Plan {
             filter,
             snapshot_filter,
             skipped,
+            target: config.target.as_ref().map(|target| {
+                let name = settings.and_then(|it| it.target.as_deref());
+                TargetPlan::new(target, table, name, [&layout.key, &layout.value])
+            }),
             audit: Audit::new(config, &layout.value),
             envelope: options.map(|options| Envelope::new(options, server, table, layout)),
             schemas: None,

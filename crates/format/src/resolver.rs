@@ -291,7 +291,10 @@ impl Resolver<'_> {
                 diagnostic.span = self.settings.map(|settings| settings.table.span.clone());
                 self.diagnostics.push(diagnostic);
             }
-            if table.key.is_empty() && table.old_row != OldRow::Never {
+            if table.key.is_empty()
+                && table.old_row != OldRow::Never
+                && self.config.target.is_none()
+            {
                 let loss = match self.config.format {
                     format if format.is_audit() => "",
                     format if format.debezium().is_some_and(|it| !it.is_flat) => {

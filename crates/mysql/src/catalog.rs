@@ -292,6 +292,7 @@ impl TableDefinition {
         let column = |column: &ColumnDefinition| Column {
             nullable: column.nullable,
             max_length: column.declared_length(),
+            declared_type: column.kind.as_ref().and_then(Kind::declared_type),
             ..Column::new(&column.name, column.kind.as_ref().unwrap_or(&Kind::Bytes).ty())
         };
         table(

@@ -216,6 +216,7 @@ impl LoggedTable {
                 nullable: is_set(nullable, index),
                 computed_default: false,
                 max_length: metadata.max_length.take().filter(|_| kind.ty() == Type::Text),
+                declared_type: kind.declared_type(),
             });
             packed.push((kind, packing));
         }

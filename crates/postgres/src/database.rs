@@ -66,6 +66,11 @@ impl Database for Postgres {
         preflight::preflight(&self.settings, stop)
     }
 
+    fn is_at(&self, hosts: &[(String, u16)], database: &str) -> bool {
+        let url = &self.settings.url;
+        url.database == database && url.hosts.iter().any(|host| hosts.contains(host))
+    }
+
     fn status(&self, checkpoint: Option<&RawValue>, stop: &Stop) -> Result<SourceStatus> {
         admin::status(&self.settings, checkpoint, stop)
     }

@@ -1,4 +1,5 @@
 //! The PostgreSQL source: a consistent snapshot, then the `pgoutput` stream from the same position.
+//! And the PostgreSQL sink, in [`sink`].
 
 mod admin;
 mod adopt;
@@ -27,6 +28,7 @@ mod publication_filter;
 mod replication;
 mod session;
 mod settings;
+pub mod sink;
 mod slot;
 mod snapshot;
 mod start;

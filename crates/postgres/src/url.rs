@@ -59,12 +59,12 @@ pub enum ChannelBinding {
 pub struct Url {
     /// The hosts and ports, in the order to try them. A host that starts with `/` is the directory
     /// of a Unix socket.
-    pub(crate) hosts: Vec<(String, u16)>,
+    pub hosts: Vec<(String, u16)>,
     pub(crate) user: String,
     pub password: Option<Password>,
     /// The file that is searched if there is no `password`.
     pub(crate) passfile: Option<PathBuf>,
-    pub(crate) database: String,
+    pub database: String,
     pub tls: Tls,
     pub(crate) channel_binding: ChannelBinding,
     pub(crate) connect_timeout: Duration,

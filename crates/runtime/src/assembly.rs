@@ -14,6 +14,7 @@ use waybill_function::{Function, UserSource};
 use waybill_http::{Listeners, Server};
 use waybill_kafka::source::{Controller, KafkaSource, Selection};
 use waybill_kafka::{KafkaSink, SinkSettings};
+use waybill_postgres::sink::PostgresSink;
 use waybill_script::ScriptEncoder;
 
 use crate::compaction;
@@ -21,6 +22,7 @@ use crate::generator::Generator;
 use crate::mirror::Topics;
 use crate::outbox::WithOutbox;
 use crate::sinks::{Print, SinkOutput, Sinks};
+use crate::target::TargetMirror;
 use waybill_config::{self as config, Decoding, Destination, EncoderSpec, Purpose, Source, Work};
 
 pub struct Assembly {
@@ -64,7 +66,13 @@ fn assemble_parts(
     print: Print,
     stop: &Stop,
 ) -> Result<Assembly> {
-    let mirror = Topics::of(&file, tables).map(|topics| Arc::new(topics) as Arc<dyn Mirror>);
+    let mirror: Option<Arc<dyn Mirror>> = match &file.postgres {
+        Some(sink) => {
+            let config = file.outputs[0].encoder.config.clone();
+            Some(Arc::new(TargetMirror { sink: sink.clone(), config }))
+        }
+        None => Topics::of(&file, tables).map(|topics| Arc::new(topics) as _),
+    };
     compaction::connect(&mut file, tables);
     let tables_by_topic = tables_by_topic(&mut file, tables);
     let for_kafka = file.encoders().filter(|encoder| encoder.is_for_kafka);
@@ -131,12 +139,13 @@ fn assemble_parts(
         source,
         graph,
         outputs,
-        sink: Box::new(Sinks {
-            kafka: kafka.map(KafkaSink::new),
-            outputs: sink_outputs,
-            print,
-            avro_to_json,
-        }),
+        sink: match file.postgres {
+            Some(settings) => Box::new(PostgresSink::new(settings)),
+            None => {
+                let kafka = kafka.map(KafkaSink::new);
+                Box::new(Sinks { kafka, outputs: sink_outputs, print, avro_to_json })
+            }
+        },
         policy: file.policy,
         on_progress: Box::new(|_| {}),
     };

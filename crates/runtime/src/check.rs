@@ -19,6 +19,10 @@ pub fn server_diagnostics(pipeline: &mut Pipeline) -> Vec<Diagnostic> {
         Err(error) => (Vec::new(), vec![*error.diagnostic]),
     };
     compaction::connect(pipeline, &tables);
+    if let Some(target) = &pipeline.postgres {
+        let found = target.check(&Stop::default());
+        diagnostics.extend(found.unwrap_or_else(|error| vec![*error.diagnostic]));
+    }
     let Some(settings) = pipeline.kafka.clone() else { return diagnostics };
     let mut topics = Vec::new();
     for encoder in pipeline.encoders().filter(|encoder| encoder.is_for_kafka) {

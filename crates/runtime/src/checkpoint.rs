@@ -46,14 +46,20 @@ impl StoredPosition {
 
 /// The stored position of the source with this index, or None if it has none.
 pub fn read(pipeline: &Pipeline, source: usize, stop: &Stop) -> Result<Option<StoredPosition>> {
-    let Some(settings) = pipeline.kafka.clone() else { return Ok(None) };
-    let sink = KafkaSink::new(settings);
-    let (bytes, state) = if pipeline.database().is_some_and(|(index, _)| index == source) {
-        let entries = sink.read_state(stop)?;
-        let state = StoredState::read(&mut |prefix| Ok(entries.with_prefix(prefix)))?;
-        (entries.checkpoint, state)
-    } else {
-        (sink.read_checkpoint(stop)?, StoredState::default())
+    let is_database = pipeline.database().is_some_and(|(index, _)| index == source);
+    let (bytes, state) = match (pipeline.kafka.clone().map(KafkaSink::new), &pipeline.postgres) {
+        (Some(sink), _) if is_database => {
+            let entries = sink.read_state(stop)?;
+            let state = StoredState::read(&mut |prefix| Ok(entries.with_prefix(prefix)))?;
+            (entries.checkpoint, state)
+        }
+        (Some(sink), _) => (sink.read_checkpoint(stop)?, StoredState::default()),
+        (None, Some(target)) => {
+            let stored = target.read(stop)?;
+            let state = StoredState::read(&mut |prefix| Ok(stored.with_prefix(prefix)))?;
+            (stored.checkpoint, state)
+        }
+        (None, None) => return Ok(None),
     };
     let Some(bytes) = bytes else { return Ok(None) };
     let Checkpoint { batch: commits, source: whole, split, .. } = Checkpoint::parse(&bytes)?;

@@ -20,4 +20,5 @@ pub mod reset;
 mod sinks;
 
 pub mod status;
+pub mod target;
 pub mod verify;

@@ -51,7 +51,7 @@ pub fn run_for_check(pipeline: &mut Pipeline, stop: &Stop) -> Result<Findings> {
 
 fn history(pipeline: &Pipeline, stop: &Stop) -> Result<History> {
     let Some((index, database)) = pipeline.database() else { return Ok(None) };
-    if pipeline.kafka.is_none() {
+    if pipeline.kafka.is_none() && pipeline.postgres.is_none() {
         // With no checkpoint, only a slot shows that the pipeline has run.
         return Ok(database.status(None, stop)?.retained_bytes.map(|_| ExcludedColumns::default()));
     }

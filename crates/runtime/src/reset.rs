@@ -8,6 +8,8 @@ use waybill_kafka::source::KafkaSource;
 
 use crate::checkpoint;
 
+const TARGET_CHECKPOINT: &str = "its rows of `waybill.checkpoint`";
+
 /// A reset that is ready to be carried out.
 pub struct Reset<'a> {
     pipeline: &'a Pipeline,
@@ -46,6 +48,7 @@ impl<'a> Reset<'a> {
         if let Some(kafka) = &self.pipeline.kafka {
             objects.push(format!("checkpoint topic `{}`", kafka.checkpoint_topic()));
         }
+        objects.extend(self.pipeline.postgres.as_ref().map(|_| TARGET_CHECKPOINT.into()));
         Ok(objects)
     }
 
@@ -63,6 +66,9 @@ impl<'a> Reset<'a> {
         let sink = self.pipeline.kafka.clone().map(KafkaSink::new);
         // Kafka must answer before the database loses anything.
         let mut delete_checkpoint = sink.as_ref().map(KafkaSink::prepare_reset).transpose()?;
+        let target = self.pipeline.postgres.as_ref();
+        let mut delete_rows = target.map(|target| target.prepare_reset(self.stop)).transpose()?;
+        let mut had_rows = false;
         let mut dropped = Vec::new();
         for source in self.pipeline.sources() {
             if let Source::Kafka { settings, owns_group: true, .. } = source
@@ -76,6 +82,9 @@ impl<'a> Reset<'a> {
             if let Some(delete) = delete_checkpoint.take() {
                 deleted_topic = delete()?;
             }
+            if let Some(delete) = delete_rows.take() {
+                had_rows = delete()?;
+            }
             Ok(())
         };
         match self.pipeline.database() {
@@ -86,6 +95,7 @@ impl<'a> Reset<'a> {
             None => drop_checkpoint()?,
         }
         dropped.extend(deleted_topic.map(|topic| format!("checkpoint topic `{topic}`")));
+        dropped.extend(had_rows.then(|| TARGET_CHECKPOINT.into()));
         Ok(dropped)
     }
 }

@@ -9,6 +9,7 @@ use waybill_core::{
     Batch, Change, Diagnostic, Entry, Flow, OldRow, ReadProgress, Record, Result, Resume, Stop,
     Table,
 };
+use waybill_database::Database;
 use waybill_database::tables::TableName;
 use waybill_kafka::TopicScanner;
 
@@ -94,7 +95,8 @@ impl Verifier<'_> {
         let scanner = TopicScanner::new(&self.endpoints.kafka.client)?;
         let mut comparison = Comparison::begin(output, tables, Purpose::Verify, &scanner)?;
         let rows = self.read_tables(output, tables, &mut comparison)?;
-        self.wait_until_caught_up()?;
+        let Endpoints { source, database, .. } = &self.endpoints;
+        wait_until_caught_up(self.pipeline, *source, &**database, self.stop)?;
         comparison.add_topics(&scanner, self.stop)?;
 
         let mut tables_by_topic = HashMap::<_, Vec<_>>::new();
@@ -202,43 +204,47 @@ impl Verifier<'_> {
             }
         }
     }
+}
 
-    /// Waits until the pipeline has delivered everything so far, with the backfills and repairs
-    /// that follow from it; or until it turns out not to be running.
-    fn wait_until_caught_up(&self) -> Result<()> {
-        let Endpoints { source, database, .. } = &self.endpoints;
-        let is_reached = database.catch_up_target(self.stop)?;
-        let mut polls_without_lease = 0;
-        let mut repairs = HashMap::new();
-        for poll in 0_u64.. {
-            if let Some(stored) = checkpoint::read(self.pipeline, *source, self.stop)?
-                && is_reached(&stored.position)
-                && !stored.state.has_requests()
-            {
-                let mut is_settled = true;
-                for table in stored.state.summaries()? {
-                    let earlier = repairs.entry(table.name.clone()).or_insert(table.repairs);
-                    is_settled &= table.has_settled_since(*earlier);
-                }
-                if is_settled {
-                    break;
-                }
+/// Waits until the pipeline has delivered everything so far, with the backfills and repairs
+/// that follow from it; or until it turns out not to be running.
+pub(crate) fn wait_until_caught_up(
+    pipeline: &Pipeline,
+    source: usize,
+    database: &dyn Database,
+    stop: &Stop,
+) -> Result<()> {
+    let is_reached = database.catch_up_target(stop)?;
+    let mut polls_without_lease = 0;
+    let mut repairs = HashMap::new();
+    for poll in 0_u64.. {
+        if let Some(stored) = checkpoint::read(pipeline, source, stop)?
+            && is_reached(&stored.position)
+            && !stored.state.has_requests()
+        {
+            let mut is_settled = true;
+            for table in stored.state.summaries()? {
+                let earlier = repairs.entry(table.name.clone()).or_insert(table.repairs);
+                is_settled &= table.has_settled_since(*earlier);
             }
-            let is_running = database.status(None, self.stop)?.is_running;
-            polls_without_lease = if is_running { 0 } else { polls_without_lease + 1 };
-            if polls_without_lease > MAX_POLLS_WITHOUT_LEASE {
-                tracing::warn!(
-                    "the pipeline is not running, so changes since it stopped show as differences"
-                );
+            if is_settled {
                 break;
             }
-            if poll == SILENT_POLLS {
-                tracing::info!("waiting for the pipeline to catch up");
-            }
-            self.stop.sleep(POLL_INTERVAL)?;
         }
-        Ok(())
+        let is_running = database.status(None, stop)?.is_running;
+        polls_without_lease = if is_running { 0 } else { polls_without_lease + 1 };
+        if polls_without_lease > MAX_POLLS_WITHOUT_LEASE {
+            tracing::warn!(
+                "the pipeline is not running, so changes since it stopped show as differences"
+            );
+            break;
+        }
+        if poll == SILENT_POLLS {
+            tracing::info!("waiting for the pipeline to catch up");
+        }
+        stop.sleep(POLL_INTERVAL)?;
     }
+    Ok(())
 }
 
 fn why_incomparable(output: &MirroredOutput, table: &Arc<Table>) -> Option<&'static str> {

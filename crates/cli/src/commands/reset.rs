@@ -33,8 +33,9 @@ pub fn reset(arguments: &Arguments) -> Result<(), Failure> {
         terminal::say(&format!("dropped {object}"));
     }
     terminal::say(&format!(
-        "pipeline `{}` starts over at its next run; its data topics are untouched",
-        pipeline.name
+        "pipeline `{}` starts over at its next run; its {} are untouched",
+        pipeline.name,
+        if pipeline.postgres.is_some() { "target tables" } else { "data topics" }
     ));
     Ok(())
 }

@@ -1,8 +1,10 @@
 //! `waybill verify`
 
+use waybill_config::Pipeline;
 use waybill_core::{Error, Stop};
 use waybill_runtime::checkpoint::Endpoints;
 use waybill_runtime::preflight;
+use waybill_runtime::target::{self, TargetSummary};
 use waybill_runtime::verify::{Summary, Verifier, check_comparable};
 
 use super::FileArguments;
@@ -12,6 +14,9 @@ use crate::terminal::{self, ProgressDisplay, print};
 pub fn verify(file: &FileArguments) -> Result<(), Failure> {
     let mut pipeline = file.load_for_admin()?;
     let stop = Stop::default();
+    if pipeline.postgres.is_some() {
+        return verify_target(pipeline, &stop);
+    }
     let endpoints = Endpoints::of(&pipeline).map_err(report::mistake)?;
     let findings = preflight::run(&mut pipeline, &stop)?;
     check_comparable(&pipeline).map_err(report::mistake)?;
@@ -42,6 +47,27 @@ pub fn verify(file: &FileArguments) -> Result<(), Failure> {
         "ok: {rows} rows of {} table(s) match their topics{exception}",
         tables.len()
     ));
+    Ok(())
+}
+
+fn verify_target(mut pipeline: Pipeline, stop: &Stop) -> Result<(), Failure> {
+    let findings = preflight::run(&mut pipeline, stop)?;
+    report::show(&findings.diagnostics)?;
+    let TargetSummary { tables, rows, differences, not_compared } =
+        target::verify(&pipeline, &findings.tables, stop)?;
+    if not_compared > 0 {
+        tracing::warn!(
+            "{not_compared} row(s) are not compared: they keep changing, or are bad records"
+        );
+    }
+    if !differences.is_empty() {
+        print((differences.join("\n") + "\n").as_bytes())?;
+        let message =
+            format!("{} row(s) differ between the source and the target", differences.len());
+        let fix = "correct them in the target; or empty its tables, and run `waybill reset`";
+        return Err(Error::stop(message).fix(fix).into());
+    }
+    terminal::say(&format!("ok: {rows} rows of {tables} table(s) match the target"));
     Ok(())
 }
 

@@ -2,7 +2,8 @@
 //!
 //! A `yaml` block is a pipeline, and must pass `check`. A block with a file name after its language
 //! is that file, and a script must pass `check` too. A `records` block is what the page's pipeline
-//! delivers for the `sql` block above.
+//! delivers for the `sql` block above. A `target` block holds the rows of the table that it names,
+//! once the pipeline has run into PostgreSQL.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -64,6 +65,14 @@ fn every_example_gives_the_records_shown() {
                     let (before, changes) = sql.split_once(WHILE_RUNNING).unwrap_or((&sql, ""));
                     check_delivery(&shop, before, changes, text);
                     compared += 1;
+                }
+                ("target", table) => {
+                    let shop = Shop::new("");
+                    for (name, text) in &files {
+                        shop.write_example(name, text);
+                    }
+                    shop.catch_up();
+                    assert_eq!(shop.sql(&format!("TABLE {table}")), text.trim_end());
                 }
                 (_, "") => {}
                 (_, name) => files.push((name, text)),

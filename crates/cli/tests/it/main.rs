@@ -6,6 +6,7 @@ mod avro;
 mod checkpoints;
 mod commands;
 mod control;
+mod copying;
 mod crash;
 mod dead_letters;
 mod debezium;

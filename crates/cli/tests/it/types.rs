@@ -89,18 +89,60 @@ fn fields(json: &str) -> std::collections::HashMap<String, Box<RawValue>> {
     serde_json::from_str(json).unwrap()
 }
 
-fn every_type(format: &str, expected_at: usize) {
-    let table = join_continued(VALUES);
-    let cases: Vec<Vec<&str>> =
-        table.trim().lines().map(|line| line.split(" | ").map(str::trim).collect()).collect();
+/// Type, literal and forms of each line of [`VALUES`].
+fn cases(table: &str) -> Vec<Vec<&str>> {
+    table.trim().lines().map(|line| line.split(" | ").map(str::trim).collect()).collect()
+}
+
+/// A shop whose table `t` has a column of each type, a row of the literals, and a row of nulls.
+fn shop_of(cases: &[Vec<&str>]) -> Shop {
     let columns: String =
         cases.iter().enumerate().map(|(index, case)| format!(", c{index} {}", case[0])).collect();
     let literals: String = cases.iter().map(|case| format!(", '{}'", case[1])).collect();
-    let shop = Shop::new(&format!(
+    Shop::new(&format!(
         "{TYPES} CREATE TABLE t (id int PRIMARY KEY {columns});
          INSERT INTO t VALUES (1 {literals}), (2 {})",
         ", NULL".repeat(cases.len())
-    ));
+    ))
+}
+
+#[test]
+fn every_type_reaches_a_target_table_unchanged() {
+    let table = join_continued(VALUES);
+    let cases = cases(&table);
+    // One target has the source's own types, and in the other waybill chooses them.
+    for target in [shop_of(&cases), Shop::new("")] {
+        let shop = shop_of(&cases);
+        target.sql("DO 'BEGIN DELETE FROM t; EXCEPTION WHEN undefined_table THEN END'");
+        target.sql(&HOSTILE.replace("SET ", "ALTER ROLE postgres IN DATABASE $NAME SET "));
+        let rows = |shop: &Shop| {
+            // waybill creates `numeric` in place of `money`, and carries no array's lower bounds.
+            let text = |(index, case): (usize, &Vec<&str>)| match case[0] {
+                "money" => format!("c{index}::numeric"),
+                "regclass" => format!("c{index}::regclass"),
+                _ if case[1].contains("]={") => format!("c{index}[:]"),
+                _ => format!("c{index}"),
+            };
+            let columns = Vec::from_iter(cases.iter().enumerate().map(text)).join(", ");
+            shop.sql(&format!(
+                "SET DateStyle = ISO; SET IntervalStyle = postgres; SET TimeZone = UTC;
+                 SET extra_float_digits = 1; SET bytea_output = hex; SET client_encoding = UTF8;
+                 SET quote_all_identifiers = off; SELECT {columns} FROM t ORDER BY id"
+            ))
+        };
+        shop.configure_copy(&target, "");
+        for change in ["", "UPDATE t SET id = id", "UPDATE t SET id = id + 10"] {
+            shop.sql(change);
+            shop.catch_up();
+            assert_eq!(rows(&target), rows(&shop), "after {change:?}");
+        }
+    }
+}
+
+fn every_type(format: &str, expected_at: usize) {
+    let table = join_continued(VALUES);
+    let cases = cases(&table);
+    let shop = shop_of(&cases);
     let mut writer = shop.connect();
     shop.sql(&HOSTILE.replace("SET ", "ALTER ROLE postgres IN DATABASE $NAME SET "));
     shop.configure("", &format!("format: {format}"));

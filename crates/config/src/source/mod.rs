@@ -11,6 +11,8 @@ mod outbox;
 mod password;
 mod postgres;
 
+pub use self::database::parse_url;
+pub use self::password::PasswordSource;
 use crate::context::Context;
 use crate::function;
 use crate::key::{Key, key, keys};

@@ -15,6 +15,7 @@ impl Nodes<'_> {
     pub fn into_pipeline(mut self, dry_run: bool) -> Pipeline {
         let RawGraph { name, policy, parts, .. } = self.graph;
         let kafka = if dry_run { None } else { self.shared_producer() };
+        let postgres = self.sinks().find_map(|(_, sink)| sink.postgres.clone());
         self.tell_sources_of_sinks(kafka.as_ref());
         let mut vertices = Vec::new();
         for part in 0..parts.len() {
@@ -27,7 +28,7 @@ impl Nodes<'_> {
         if outputs.is_empty() {
             outputs.push(dead_letter_log(name));
         }
-        Pipeline { name: name.clone(), policy: *policy, vertices, outputs, kafka }
+        Pipeline { name: name.clone(), policy: *policy, vertices, outputs, kafka, postgres }
     }
 
     /// The settings of the one producer that serves all Kafka sinks.

@@ -32,6 +32,9 @@ impl Nodes<'_> {
             if sink.kafka.is_some() {
                 self.check_topic(reader, index, sink);
             }
+            if self.graph.parts[index].kind.value == "postgres" {
+                reader.note(self.check_postgres_sink(index, sink));
+            }
         }
         self.check_one_cluster(reader);
     }
@@ -87,6 +90,41 @@ impl Nodes<'_> {
                 )
                 .fix("choose a JSON format, or use a script with a target `OF AVRO`")
             });
+        }
+    }
+
+    /// A PostgreSQL sink takes rows straight from one source, whose position it can store.
+    fn check_postgres_sink(&self, index: usize, sink: &Sink) -> Result<(), Diagnostic> {
+        let refuse =
+            |message: &str, fix: &str| Err(self.graph.parts[index].kind.error(message).fix(fix));
+        if self.graph.parts.len() > 2 || self.graph.parts[index].retry.is_some() {
+            return refuse(
+                "a `postgres` sink takes rows straight from one source, and is the only sink",
+                "choose and mask columns in its `tables`, and give other sinks another pipeline",
+            );
+        }
+        match self.sources().next().map(|(_, source)| source) {
+            Some(Source::Database(database, outbox))
+                if outbox.is_some() || !database.message_topics().is_empty() =>
+            {
+                refuse("a table cannot take messages", "remove `outbox` and `messages`")
+            }
+            Some(Source::Database(database, _))
+                if sink
+                    .postgres
+                    .as_ref()
+                    .is_some_and(|it| database.is_at(&it.url.hosts, &it.url.database)) =>
+            {
+                refuse("the target is the database that is read", "copy to another database")
+            }
+            Some(source @ (Source::Database(..) | Source::File(_))) if source.rows().is_some() => {
+                Ok(())
+            }
+            Some(_) => refuse(
+                "a `postgres` sink needs the rows of a database or of a file",
+                "read one of those; a file needs `decode`",
+            ),
+            None => Ok(()),
         }
     }
 

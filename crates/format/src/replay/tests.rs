@@ -74,6 +74,7 @@ fn table(product: &'static str, key: &[usize]) -> Arc<Table> {
         nullable: name != "id",
         computed_default: false,
         max_length: None,
+        declared_type: None,
     };
     let decimal = Type::Decimal { precision: Some(8), scale: Some(2) };
     Arc::new(Table {

@@ -54,6 +54,14 @@ impl Kind {
         if charset == Charset::Binary { Self::Bytes } else { Self::Text(charset) }
     }
 
+    /// The type's name, if [`Kind::ty`] does not cover all its values.
+    pub fn declared_type(&self) -> Option<std::sync::Arc<str>> {
+        match self {
+            Self::Int { width: 8, is_unsigned: true } => Some("bigint unsigned".into()),
+            _ => None,
+        }
+    }
+
     /// The corresponding type in waybill's data model.
     pub fn ty(&self) -> Type {
         match *self {

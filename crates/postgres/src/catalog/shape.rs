@@ -143,6 +143,8 @@ impl TableDefinition {
         let (mut columns, mut codecs) = (Vec::new(), Vec::new());
         for attribute in &relation.columns {
             let (ty, codec) = types.resolve(control, attribute.type_oid, attribute.modifier)?;
+            let declared_type =
+                types.declared_name(control, &ty, attribute.type_oid, attribute.modifier)?;
             let entry = self.columns.iter().find(|column| column.name == attribute.name);
             let in_key = attribute.in_identity && !relation.logs_whole_rows;
             columns.push(Column {
@@ -151,6 +153,7 @@ impl TableDefinition {
                 nullable: !in_key && !entry.is_some_and(|column| column.not_null),
                 computed_default: entry.is_some_and(|column| column.computed_default),
                 max_length: declared_length(attribute),
+                declared_type,
             });
             codecs.push(codec);
         }

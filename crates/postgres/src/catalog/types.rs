@@ -1,6 +1,7 @@
 //! Resolving a type's oid to waybill's type, and to the codec that reads its text.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use serde::Deserialize;
 use waybill_core::{Result, Type};
@@ -41,6 +42,8 @@ pub struct TypeCache {
     /// What the log calls each type, and whether that is the name of a built-in one.
     logged_names: HashMap<u32, (String, bool)>,
     money_scale: Option<u8>,
+    /// The names of built-in types, by oid and modifier.
+    declared_names: HashMap<(u32, i32), Arc<str>>,
 }
 
 impl TypeCache {
@@ -60,6 +63,29 @@ impl TypeCache {
         modifier: i32,
     ) -> Result<(Type, Codec)> {
         self.resolve_within(control, oid, modifier, MAX_NESTING)
+    }
+
+    /// The name of a built-in type of which `ty` says less. The types whose values depend on a
+    /// database's catalog or currency have none.
+    pub fn declared_name(
+        &mut self,
+        control: &mut Connection,
+        ty: &Type,
+        oid: u32,
+        modifier: i32,
+    ) -> Result<Option<Arc<str>>> {
+        let is_vague = matches!(ty, Type::Text | Type::Json | Type::Array(_));
+        if !is_vague || oid == type_oid::TEXT || oid >= FIRST_USER_OID {
+            return Ok(None);
+        }
+        let name = match self.declared_names.get(&(oid, modifier)) {
+            Some(name) => name.clone(),
+            None => {
+                control.value::<String>(&format!("SELECT format_type({oid}, {modifier})"))?.into()
+            }
+        };
+        self.declared_names.insert((oid, modifier), name.clone());
+        Ok(Some(name).filter(|name| !name.starts_with("reg") && !name.starts_with("money")))
     }
 
     fn resolve_within(

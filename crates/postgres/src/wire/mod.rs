@@ -8,6 +8,7 @@ mod encoding;
 mod login;
 pub mod server_error;
 pub mod tag;
+mod writing;
 
 use std::io;
 use std::str::FromStr;
@@ -24,6 +25,7 @@ use waybill_database::net::{Input, SockAddr, Socket, Transport};
 
 pub use self::encoding::Encoding;
 use self::server_error::ServerError;
+pub use self::writing::{Parameter, Statement};
 
 const PEER: &str = "PostgreSQL";
 /// A message's tag and length.
@@ -180,6 +182,10 @@ impl Connection {
     /// the server, after which the connection can still be used.
     pub fn try_query(&mut self, sql: &str) -> Result<Result<Rows, ServerError>> {
         self.send(|out| frontend::query(sql, out))?;
+        self.await_outcome()
+    }
+
+    fn await_outcome(&mut self) -> Result<Result<Rows, ServerError>> {
         self.busy = true;
         let mut outcome = Ok(Rows::new());
         loop {
@@ -191,7 +197,10 @@ impl Connection {
                     error if error.fatal => return Err(error.into()),
                     error => outcome = Err(error),
                 },
-                ((tag::COPY_OUT_RESPONSE | tag::COPY_BOTH_RESPONSE, _), _) => return Ok(outcome),
+                (
+                    (tag::COPY_IN_RESPONSE | tag::COPY_OUT_RESPONSE | tag::COPY_BOTH_RESPONSE, _),
+                    _,
+                ) => return Ok(outcome),
                 ((tag::READY_FOR_QUERY, _), _) => {
                     self.busy = false;
                     return Ok(outcome);

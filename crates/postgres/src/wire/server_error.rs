@@ -4,6 +4,7 @@ use waybill_core::Error;
 
 // SQLSTATE codes.
 pub const CONFIGURATION_LIMIT_EXCEEDED: &str = "53400";
+pub const FOREIGN_KEY_VIOLATION: &str = "23503";
 pub const INSUFFICIENT_PRIVILEGE: &str = "42501";
 pub const LOCK_NOT_AVAILABLE: &str = "55P03";
 pub const INVALID_AUTHORIZATION_SPECIFICATION: &str = "28000";
@@ -33,6 +34,9 @@ const PG_DIAG_SQLSTATE: u8 = b'C';
 const PG_DIAG_MESSAGE_PRIMARY: u8 = b'M';
 const PG_DIAG_MESSAGE_DETAIL: u8 = b'D';
 const PG_DIAG_SEVERITY_NONLOCALIZED: u8 = b'V';
+const PG_DIAG_SCHEMA_NAME: u8 = b's';
+const PG_DIAG_TABLE_NAME: u8 = b't';
+const PG_DIAG_CONSTRAINT_NAME: u8 = b'n';
 
 /// An error or a notice from the server.
 #[derive(Debug, Default)]
@@ -42,6 +46,8 @@ pub struct ServerError {
     pub message: String,
     /// The server is about to close the connection.
     pub fatal: bool,
+    /// The schema, the table and the constraint that the error is about, where it names them.
+    pub constraint: [String; 3],
 }
 
 impl ServerError {
@@ -53,11 +59,20 @@ impl ServerError {
                 PG_DIAG_SQLSTATE => error.code = text.into(),
                 PG_DIAG_MESSAGE_PRIMARY => error.message = text.into(),
                 PG_DIAG_MESSAGE_DETAIL => error.message += &format!(" ({text})"),
+                PG_DIAG_SCHEMA_NAME => error.constraint[0] = text.into(),
+                PG_DIAG_TABLE_NAME => error.constraint[1] = text.into(),
+                PG_DIAG_CONSTRAINT_NAME => error.constraint[2] = text.into(),
                 PG_DIAG_SEVERITY_NONLOCALIZED => error.fatal = text == "FATAL" || text == "PANIC",
                 _ => {}
             }
         }
         error
+    }
+
+    /// Whether the statement's values are at fault: its class is a cardinality violation, a data
+    /// exception or a broken constraint.
+    pub fn is_about_data(&self) -> bool {
+        matches!(self.code.get(..2), Some("21" | "22" | "23"))
     }
 
     /// Whether a table, column or schema that the statement names was dropped or renamed.

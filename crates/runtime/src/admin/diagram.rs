@@ -47,6 +47,7 @@ impl Diagram {
             let script = if output.encoder.script.is_some() { "script, " } else { "" };
             let destination = match output.destination {
                 Destination::Kafka => "kafka",
+                Destination::Postgres => "postgres",
                 Destination::Log => "log",
                 Destination::RecordLines => "recordlines",
                 Destination::Blackhole => "blackhole",

@@ -44,6 +44,7 @@ fn table(name: &str) -> Arc<Table> {
         nullable: true,
         computed_default: false,
         max_length: None,
+        declared_type: None,
     };
     Arc::new(Table {
         id: 1,

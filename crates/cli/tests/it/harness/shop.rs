@@ -119,6 +119,11 @@ impl Shop {
         self.write("pipeline.yaml", text.replace("NAME", &self.name));
     }
 
+    /// Writes a pipeline from the database to the tables of `target`. `sink` holds extra settings.
+    pub fn configure_copy(&self, target: &Shop, sink: &str) {
+        self.configure_all("", &format!("postgres: {{url: '{}', {sink}}}", target.url), "");
+    }
+
     /// Writes a pipeline from a file to Kafka. `source`, `sink` and `top` are extra settings.
     pub fn configure_file(&self, source: &str, sink: &str, top: &str) {
         let text = format!(
@@ -196,6 +201,7 @@ impl Shop {
             command.env(other.url_variable(), unused_url);
         }
         command.env(self.database.url_variable(), &self.url);
+        command.env("TARGET_URL", &self.url);
         command.env("DATABASE_URL", &self.url).env("BROKERS", &KAFKA.brokers);
         if std::fs::read_to_string(self.folder.path().join("pipeline.yaml"))
             .is_ok_and(|text| text.contains("${REGISTRY}"))
