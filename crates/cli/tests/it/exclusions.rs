@@ -120,7 +120,7 @@ fn a_pipeline_file_that_would_send_more_than_was_meant_is_refused() {
             "tables: {v: {exclude: ['card?']}}",
             "`public.v` is not among the captured",
         ),
-        ("", "tables: {u: {include: [id]}}", "use one of: topic, key"),
+        ("", "tables: {u: {include: [id]}}", "use one of: topic, bare_key"),
     ] {
         shop.configure(source, sink);
         shop.waybill("check", &[]).exited(2, &[said]);
