@@ -60,6 +60,10 @@ impl<'a> Run<'a> {
             ))
             .fix("update the script to match the table")
             .into()),
+            Statement::Evaluate(Expression::Call(
+                Function { body: Body::InContext(body), .. },
+                arguments,
+            )) => body(self, arguments).map(drop),
             Statement::Evaluate(call) => self.evaluate(call).map(drop),
             Statement::Conditional { subject, branches, otherwise } => {
                 let subject = subject.as_ref().map(|subject| self.known(subject)).transpose()?;
@@ -155,7 +159,11 @@ impl<'a> Run<'a> {
             Body::Pure(body) | Body::WithNulls(body) => {
                 let mut values = Vec::with_capacity(arguments.len());
                 for argument in arguments {
-                    values.push(self.evaluate(argument)?);
+                    // Constants skip `evaluate`, whose result is slow to copy.
+                    match argument {
+                        Expression::Constant(constant) => values.push(constant.borrowed()),
+                        _ => values.push(self.evaluate(argument)?),
+                    }
                 }
                 let is_null = |value: &Val<'_>| {
                     matches!(value, Val::Null) && matches!(function.body, Body::Pure(_))

@@ -1,6 +1,8 @@
 //! A message's key and its JSON.
 
+use std::borrow::Cow;
 use std::cell::RefMut;
+use std::sync::Arc;
 
 use waybill_core::calendar::{MICROS_PER_DAY, MICROS_PER_SECOND};
 use waybill_core::{Error, Op, Type, Value};
@@ -13,6 +15,7 @@ use super::image::Subscripts;
 use super::mapping::MappedImage;
 use super::outcome::Outcome;
 use super::state::CommitTime;
+use super::template::Template;
 use crate::description::{Kind, Segment};
 use crate::hex::write_hex;
 use crate::program::{KeyField, Metadata, Options, TargetLayout};
@@ -35,12 +38,12 @@ pub struct Writer<'r, 'a> {
 }
 
 impl<'r, 'a> Writer<'r, 'a> {
-    fn segment(&self) -> Option<&'a Segment> {
+    pub fn segment(&self) -> Option<&'a Segment> {
         self.run.script.descriptions[self.run.binding.description?].segment.as_ref()
     }
 
     /// The message's Kafka key, as the URL's suffix chooses it.
-    pub fn key(&self, suffix: Suffix, route: &Route<'_>) -> Outcome<Option<Vec<u8>>> {
+    pub fn key<'k>(&self, suffix: Suffix, route: &'k Route<'_>) -> Outcome<Option<Cow<'k, [u8]>>> {
         let parts: Vec<Val<'_>> = match (suffix, self.segment()) {
             (suffix, _) if suffix != Suffix::SetKey && route.key.is_some() => {
                 return Err(Error::bad_record(
@@ -56,13 +59,7 @@ impl<'r, 'a> Writer<'r, 'a> {
                         .fix("call SETURLKEY first, with a value that is not null")
                 };
                 return Ok(Some(
-                    route
-                        .key
-                        .as_ref()
-                        .filter(|key| **key != Val::Null)
-                        .ok_or_else(unset)?
-                        .bytes()
-                        .into(),
+                    route.key.as_ref().filter(|key| **key != Val::Null).ok_or_else(unset)?.bytes(),
                 ));
             }
             (_, Some(segment))
@@ -91,7 +88,7 @@ impl<'r, 'a> Writer<'r, 'a> {
             part.known()?.write(&mut key);
             key.push(0);
         }
-        Ok(Some(key).filter(|key| !key.is_empty()))
+        Ok((!key.is_empty()).then(|| key.into()))
     }
 
     /// The `waybill.unchanged` header: the fields that an update did not change and the source did
@@ -107,8 +104,12 @@ impl<'r, 'a> Writer<'r, 'a> {
         (!names.is_empty()).then(|| names.join(","))
     }
 
-    /// Writes the message's value: its metadata, and then its images.
+    /// Writes the message's value to an empty buffer: its metadata, and then its images.
     pub fn message(&self, out: &mut Vec<u8>, before: Option<MappedImage<'r, 'a>>) -> Outcome<()> {
+        if self.write_by_template(out, before.as_ref()).is_some() {
+            return Ok(());
+        }
+        out.clear();
         out.push(b'{');
         for (member, _, label) in &self.options.metadata {
             member_if_any(out, label, |out| self.metadata(out, *member))?;
@@ -128,7 +129,29 @@ impl<'r, 'a> Writer<'r, 'a> {
         Ok(())
     }
 
-    fn metadata(&self, out: &mut Vec<u8>, member: Metadata) -> Outcome<()> {
+    fn write_by_template(
+        &self,
+        out: &mut Vec<u8>,
+        before: Option<&MappedImage<'r, 'a>>,
+    ) -> Option<()> {
+        let MappedImage { target, assigned, sources: [source], .. } = self.current else {
+            return None;
+        };
+        if self.is_for_avro || !assigned.is_empty() {
+            return None;
+        }
+        let mut templates = self.run.binding.templates.borrow_mut();
+        let known = templates.iter().position(|((other, pairing), _)| {
+            *other == target && Arc::ptr_eq(pairing, &source.pairing)
+        });
+        let index = known.unwrap_or_else(|| {
+            templates.push(((target, source.pairing.clone()), Template::new(self)));
+            templates.len() - 1
+        });
+        templates[index].1.as_ref()?.write(self, out, before)
+    }
+
+    pub fn metadata(&self, out: &mut Vec<u8>, member: Metadata) -> Outcome<()> {
         let change = self.run.change;
         match member {
             Metadata::ObjectName => out.string(&self.run.binding.object_name),
@@ -290,7 +313,7 @@ impl<'r, 'a> Writer<'r, 'a> {
         }
     }
 
-    fn text(&self, out: &mut Vec<u8>, text: &str) {
+    pub fn text(&self, out: &mut Vec<u8>, text: &str) {
         out.string(if self.options.strips_spaces { text.trim_end_matches(' ') } else { text });
     }
 }

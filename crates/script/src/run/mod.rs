@@ -17,6 +17,7 @@ mod outcome;
 mod send;
 mod state;
 mod tables;
+mod template;
 mod trial_delete;
 
 use std::collections::{HashMap, HashSet};

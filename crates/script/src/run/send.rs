@@ -97,7 +97,7 @@ impl<'a> Run<'a> {
         let topic = own_topic.as_ref().unwrap_or(&layout.topic);
         let address = match (self.mode, &key) {
             (Mode::All | Mode::Repeated, _) | (_, None) => None,
-            (_, Some(key)) => Some(Address { target, topic: topic.clone(), key: key.clone() }),
+            (_, Some(key)) => Some(Address { target, topic: topic.clone(), key: key.to_vec() }),
         };
         let is_sent = match self.mode {
             Mode::All | Mode::Traced | Mode::Repeated => true,

@@ -121,6 +121,7 @@ impl Script {
     pub(super) fn bind(&self, table: &Arc<Table>) -> Binding {
         let index = self.description_of(table);
         let mut binding = Binding {
+            templates: <_>::default(),
             table: table.clone(),
             description: index,
             columns: Vec::new(),
