@@ -64,8 +64,8 @@ enum Task {
     /// Run waybill beside Debezium, and print the ratios
     Bench {
         /// Run only these: bulk, oltp, snapshot, latency, mysql-bulk, mysql-snapshot,
-        /// scale, tables, distance, producer, script, avro, records, copy, http, backfill, repair,
-        /// large-values
+        /// scale, tables, distance, producer, script, avro, headers, sink, tail, records, copy,
+        /// http, backfill, repair, large-values
         #[arg(allow_hyphen_values = true)]
         workloads: Vec<String>,
     },
@@ -126,6 +126,7 @@ fn main() -> Result<()> {
             Ok(())
         }
         Task::Torture { faults, seed, source, kafka } => {
+            // The filter `torture::postgres` also selects the run through Kafka to a second database.
             for module in ["torture", "mirror::model"] {
                 run(cargo_command(&INTEGRATION_TESTS)
                     .args(["--nocapture", &format!("{module}::{source}")])

@@ -4,6 +4,7 @@
 mod databases;
 mod events;
 mod mirror;
+mod ordered;
 mod pipeline;
 mod producer;
 mod records;
@@ -25,6 +26,7 @@ use waybill_testkit::{Connect, Kafka, install};
 use crate::databases::{Load, Server};
 use crate::events::CopyBenchmark;
 use crate::mirror::Mirror;
+use crate::ordered::SinkBenchmark;
 use crate::pipeline::Servers;
 use crate::results::{Figures, Measure, Row};
 use crate::tools::{Debezium, Encoding, OTHER_BUILD, Tool, Waybill};
@@ -139,17 +141,15 @@ impl Bench<'_> {
     fn run(&mut self, workload: Workload) -> Result<Vec<Row>> {
         let program = &self.arguments.waybill;
         let brokers = &self.kafka.brokers;
-        let mut encodings = match workload {
-            Workload::Avro => [Encoding::Avro, Encoding::Json, Encoding::AvroWithHeaders],
-            _ => [Encoding::Script, Encoding::Debezium, Encoding::Json],
-        }
-        .map(|encoding| self.waybill(encoding));
-        let round = |number, load| Round { workload, number, load, server: &self.server, brokers };
-        let tools = if matches!(workload, Workload::Script | Workload::Avro) {
-            &mut encodings[..]
-        } else {
-            &mut self.tools[..]
+        let encodings: &[_] = match workload {
+            Workload::Avro => &[Encoding::Avro, Encoding::Json, Encoding::AvroWithHeaders],
+            Workload::Script => &[Encoding::Script, Encoding::Json],
+            Workload::Headers => &[Encoding::Debezium, Encoding::NoHeaders],
+            _ => &[],
         };
+        let mut encodings = Vec::from_iter(encodings.iter().map(|&it| self.waybill(it)));
+        let round = |number, load| Round { workload, number, load, server: &self.server, brokers };
+        let tools = if encodings.is_empty() { &mut self.tools[..] } else { &mut encodings[..] };
         let servers = Servers { server: &self.server, brokers };
         let mirror = Mirror { servers, rows: self.arguments.rows };
         match workload {
@@ -193,6 +193,13 @@ impl Bench<'_> {
                     producer::round(self.kafka, &samples, number)
                 })
             }
+            Workload::Sink => {
+                let sinks = SinkBenchmark::prepare(servers, program, self.arguments.alone)?;
+                measure(workload, &ordered::SINK_TITLES, |number| sinks.round(number))
+            }
+            Workload::Tail => measure(workload, &ordered::TAIL_TITLES, |number| {
+                ordered::tail(servers, program, number)
+            }),
             Workload::Records => {
                 measure(workload, &["waybill"], |_| Ok(vec![(0, records::decode(program)?)]))
             }

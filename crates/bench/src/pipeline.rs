@@ -60,6 +60,14 @@ pub struct Pipeline<'a> {
 }
 
 impl Pipeline<'_> {
+    /// Adds settings to the Kafka sink.
+    pub fn set_sink(&mut self, settings: Value) -> Result<()> {
+        for (key, value) in settings.as_object().into_iter().flatten() {
+            self.file["sink"]["kafka"][key] = value.clone();
+        }
+        Ok(std::fs::write(self.home.folder().join("pipeline.yaml"), self.file.to_string())?)
+    }
+
     pub fn command(&self, command: &str, argument: &str) -> Command {
         let mut line = Command::new(self.program);
         line.args([command, "pipeline.yaml", argument]).current_dir(self.home.folder());

@@ -73,6 +73,8 @@ pub enum Encoding {
     Debezium,
     /// Debezium's format, written by the build that `--beside` names.
     OtherBuild,
+    /// Debezium's format, with `transaction_headers: false`.
+    NoHeaders,
     Json,
     Script,
     Avro,
@@ -104,6 +106,7 @@ impl Tool for Waybill {
             _ if let Some(([name, _], _)) = self.distance => name,
             Encoding::Debezium => "waybill",
             Encoding::OtherBuild => "other",
+            Encoding::NoHeaders => "bare",
             Encoding::Json => "json",
             Encoding::Script => "script",
             Encoding::Avro => "avro",
@@ -116,6 +119,7 @@ impl Tool for Waybill {
             _ if let Some(([_, title], _)) = self.distance => title,
             Encoding::Debezium => "`format: debezium`",
             Encoding::OtherBuild => OTHER_BUILD,
+            Encoding::NoHeaders => "`transaction_headers: false`",
             Encoding::Json => "`format: json`",
             Encoding::Script => "a script",
             Encoding::Avro => "`format: avro`",
@@ -141,6 +145,10 @@ impl Tool for Waybill {
         match self.encoding {
             Encoding::Debezium | Encoding::OtherBuild => {
                 pipeline["sink"]["kafka"]["format"] = "debezium".into()
+            }
+            Encoding::NoHeaders => {
+                pipeline["sink"]["kafka"]["format"] = "debezium".into();
+                pipeline["sink"]["kafka"]["transaction_headers"] = false.into();
             }
             Encoding::Json => {}
             Encoding::Avro | Encoding::AvroWithHeaders => {

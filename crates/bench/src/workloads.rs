@@ -29,10 +29,16 @@ pub enum Workload {
     Distance,
     /// Records from memory, compared with librdkafka's producer
     Producer,
-    /// `bulk` through a script, compared with the plain formats
+    /// `bulk` through a script, compared with `format: json`
     Script,
     /// `bulk` in Avro, compared with JSON and with Avro that has more headers
     Avro,
+    /// `bulk` with the transaction headers and the order, compared with `bulk` without them
+    Headers,
+    /// From a topic to a table, compared with Debezium's JDBC sink
+    Sink,
+    /// The latency of `tail --transactions`, compared with a plain consumer's
+    Tail,
     /// A file of EBCDIC records, with no server
     Records,
     /// From one topic to another, compared with a loop in Java
@@ -300,7 +306,7 @@ impl Turn<'_> {
         let rate = (Measure::Rate, records as f64 / elapsed.as_secs_f64());
         let memory = (Measure::Memory, peak_memory_mib(self.tool.process()?.pid()?)?);
         let figures = match workload {
-            Workload::Bulk | Workload::MysqlBulk => {
+            Workload::Bulk | Workload::MysqlBulk | Workload::Headers => {
                 vec![rate, (Measure::Cpu, cpu.as_secs_f64() * 1e6 / records as f64), memory]
             }
             Workload::Scale => vec![(Measure::Time, elapsed.as_secs_f64()), memory],
@@ -316,39 +322,44 @@ impl Turn<'_> {
     }
 
     fn latency(&mut self, sql: &mut Session) -> Result<Figures> {
-        const COUNT: usize = LATENCY_WARM_UP + LATENCY_SAMPLES;
         self.start_streaming(sql)?;
-        self.topics.rewind()?;
-        let Session::Postgres(sql) = sql else {
-            anyhow::bail!("latency is measured on PostgreSQL")
-        };
-        let mut millis = std::thread::scope(|scope| {
-            let writer = scope.spawn(|| {
-                let insert = sql.prepare(
-                    "INSERT INTO pings (sent) VALUES (extract(epoch FROM clock_timestamp()) * 1e6)",
-                )?;
-                let start = Instant::now();
-                (0..COUNT as u64).try_for_each(|number| {
-                    std::thread::sleep(
-                        Duration::from_millis(number).saturating_sub(start.elapsed()),
-                    );
-                    sql.execute(&insert, &[]).map(drop)
-                })
-            });
-            let mut millis = Vec::with_capacity(COUNT);
-            while millis.len() < COUNT {
-                millis
-                    .extend(self.topics.next(|it| age_in_millis(it, "/after/sent"))?.transpose()?);
-            }
-            writer.join().ok().context("the writer panicked")??;
-            anyhow::Ok(millis.split_off(LATENCY_WARM_UP))
-        })?;
-        millis.sort_by(f64::total_cmp);
-        Ok(vec![
-            (Measure::Median, millis[millis.len() / 2]),
-            (Measure::Tail, millis[millis.len() * 99 / 100]),
-        ])
+        latency_under_pings(sql, &self.topics, "/after/sent")
     }
+}
+
+/// Writes 1,000 rows a second to `pings`, and times their records. `pointer` locates `sent` in them.
+pub fn latency_under_pings(sql: &mut Session, topics: &Topics, pointer: &str) -> Result<Figures> {
+    topics.rewind()?;
+    let Session::Postgres(sql) = sql else { anyhow::bail!("latency is measured on PostgreSQL") };
+    std::thread::scope(|scope| {
+        let writer = scope.spawn(|| {
+            let insert = sql.prepare(
+                "INSERT INTO pings (sent) VALUES (extract(epoch FROM clock_timestamp()) * 1e6)",
+            )?;
+            let start = Instant::now();
+            (0..(LATENCY_WARM_UP + LATENCY_SAMPLES) as u64).try_for_each(|number| {
+                std::thread::sleep(Duration::from_millis(number).saturating_sub(start.elapsed()));
+                sql.execute(&insert, &[]).map(drop)
+            })
+        });
+        let polls =
+            std::iter::repeat_with(|| topics.next(|it| age_in_millis(it, pointer))?.transpose());
+        let figures = percentiles(polls.filter_map(Result::transpose))?;
+        writer.join().ok().context("the writer panicked")??;
+        Ok(figures)
+    })
+}
+
+/// The median and the 99th percentile of the latencies of the pings, after those of the warm-up.
+pub fn percentiles(millis: impl Iterator<Item = Result<f64>>) -> Result<Figures> {
+    let mut millis = millis.take(LATENCY_WARM_UP + LATENCY_SAMPLES).collect::<Result<Vec<_>>>()?;
+    ensure!(millis.len() == LATENCY_WARM_UP + LATENCY_SAMPLES, "pings are missing");
+    let millis = &mut millis[LATENCY_WARM_UP..];
+    millis.sort_by(f64::total_cmp);
+    Ok(vec![
+        (Measure::Median, millis[millis.len() / 2]),
+        (Measure::Tail, millis[millis.len() * 99 / 100]),
+    ])
 }
 
 /// The time since a row's `sent` column was written. `pointer` locates that column in the JSON.

@@ -78,7 +78,7 @@ fn main() -> ExitCode {
     let print_panic = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         print_panic(panic);
-        std::process::exit(1);
+        exit(1);
     }));
     let outcome = match arguments.command {
         Command::Run(arguments) => run::run(&arguments),
@@ -104,5 +104,11 @@ fn main() -> ExitCode {
         }
         Command::Reset(arguments) => reset::reset(&arguments),
     };
-    outcome.map_or_else(report::Failure::report, |()| ExitCode::SUCCESS)
+    exit(outcome.map_or_else(report::Failure::report, |()| 0))
+}
+
+/// Ends the process without the C libraries' exit handlers. Those free OpenSSL's state, which a
+/// thread that was left behind, such as a repair's, may still be using.
+fn exit(status: u8) -> ! {
+    signal_hook::low_level::exit(status.into())
 }

@@ -1,7 +1,5 @@
 //! Showing problems, with the line that they are on, and choosing the exit status.
 
-use std::process::ExitCode;
-
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use waybill_core::{Diagnostic, Error, Recovery};
 
@@ -26,14 +24,15 @@ impl From<Error> for Failure {
 }
 
 impl Failure {
-    pub fn report(self) -> ExitCode {
+    /// Prints the failure if that is still to do, and returns the exit status.
+    pub fn report(self) -> u8 {
         match self {
-            Self::Mistakes => ExitCode::from(2),
-            Self::Unready => ExitCode::FAILURE,
-            Self::Stopped(error) if error.recovery() == Recovery::Interrupted => ExitCode::SUCCESS,
+            Self::Mistakes => 2,
+            Self::Unready => 1,
+            Self::Stopped(error) if error.recovery() == Recovery::Interrupted => 0,
             Self::Stopped(error) => {
                 print_diagnostic(&error.diagnostic, "");
-                ExitCode::FAILURE
+                1
             }
         }
     }

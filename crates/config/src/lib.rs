@@ -55,7 +55,7 @@ pub use json_schema::json_schema;
 pub use load::{load, load_client};
 pub use names::{is_name, name_rule};
 pub use pipeline::{
-    Decoding, Destination, EncoderSpec, GeneratorSettings, Loaded, Output, Pipeline, Source,
-    Vertex, Work,
+    ConsistentSettings, Decoding, Destination, EncoderSpec, GeneratorSettings, Loaded, Output,
+    Pipeline, Source, Vertex, Work,
 };
 pub use types::parse_duration;

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use waybill_core::{Diagnostic, Table};
+use waybill_core::{Diagnostic, Registry, Table};
 use waybill_database::Database;
 use waybill_decode::{Notation, RecordLayout};
 use waybill_engine::{Condition, OnReject, Policy, Target};
 use waybill_file::Decode;
 use waybill_format::EncodingConfig;
 use waybill_kafka::SinkSettings;
+use waybill_kafka::order::ReaderSettings;
 use waybill_mainframe::Encoding;
 use waybill_script::{Script, SourceFormat};
 
@@ -129,6 +130,8 @@ pub enum Source {
         /// The user did not name the consumer group, so no other consumer is in it.
         owns_group: bool,
     },
+    /// A Kafka source with `consistent`.
+    Consistent(Box<ConsistentSettings>),
     Http(waybill_http::Settings, Option<Decoding>),
     Generator(GeneratorSettings),
     Function(waybill_function::Settings),
@@ -140,7 +143,7 @@ impl Source {
         match self {
             Self::Database(database, _) => database.kind(),
             Self::File(_) => "file",
-            Self::Kafka { .. } => "kafka",
+            Self::Kafka { .. } | Self::Consistent(_) => "kafka",
             Self::Http(..) => "http",
             Self::Generator(_) => "generator",
             Self::Function(_) => "function",
@@ -152,7 +155,7 @@ impl Source {
         Some(match self {
             Self::Database(..) => "changes not yet delivered are lost",
             Self::File(_) => "its file is delivered again from the start",
-            Self::Kafka { .. } => "its topics are read from `start` again",
+            Self::Kafka { .. } | Self::Consistent(_) => "its topics are read from `start` again",
             Self::Http(..) => "its idempotency keys are forgotten",
             Self::Generator(_) | Self::Function(_) => return None,
         })
@@ -167,7 +170,7 @@ impl Source {
     /// The form of the source's row changes, or None if it gives plain messages.
     pub fn rows(&self) -> Option<SourceFormat> {
         match self {
-            Self::Database(..) => Some(SourceFormat::default()),
+            Self::Database(..) | Self::Consistent(_) => Some(SourceFormat::default()),
             Self::File(file) if file.decode != Decode::None => Some(SourceFormat {
                 encoding: file.encoding,
                 is_json: !matches!(file.decode, Decode::Records(_)),
@@ -178,6 +181,15 @@ impl Source {
             Self::File(_) | Self::Generator(_) | Self::Function(_) => None,
         }
     }
+}
+
+/// The settings of a source that reads another pipeline's transactions.
+#[derive(Clone)]
+pub struct ConsistentSettings {
+    pub reader: ReaderSettings,
+    pub registry: Option<Arc<dyn Registry>>,
+    /// The name of the pipeline that reads.
+    pub own_name: String,
 }
 
 /// How a source finds row changes in its messages.

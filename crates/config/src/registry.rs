@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use waybill_core::text_file::{self, NonUtf8};
-use waybill_core::{Diagnostic, Located};
+use waybill_core::{Diagnostic, Located, Registry};
 use waybill_format::EncodingConfig;
 use waybill_format::avro::Subjects;
 use waybill_schema_registry::{Client, Login, Settings};
@@ -85,6 +85,11 @@ pub fn configure(
             .diagnostics
             .extend(scripts.iter().find_map(|script| script.missing_registry_error()));
     }
+}
+
+/// The registry from which a source reads schemas.
+pub fn for_reading(reader: &mut Reader<'_>, node: &Node) -> Option<Arc<dyn Registry>> {
+    Some(Arc::new(Client::new(read(reader, node, &mut None)?)))
 }
 
 fn parse_url(url: &Located<String>) -> Result<Settings, Diagnostic> {

@@ -165,6 +165,10 @@ fn read_postgres(reader: &mut Reader<'_>, context: &Context<'_>, part: &Part) ->
     let section = reader.section(&part.kind.span, &part.node, &postgres_sink::KEYS.names());
     let mut config = EncodingConfig::new(&context.name);
     let is_dry_run = context.overrides.purpose.dry_run;
+    if context.overrides.instance.is_some() {
+        let error = part.kind.error("a `postgres` sink has one writer at a time");
+        reader.report(error.fix("leave `--instance` out"));
+    }
     let postgres = postgres_sink::read(reader, &section, &mut config, is_dry_run);
     let destination =
         Some(if is_dry_run { Destination::RecordLines } else { Destination::Postgres });
@@ -199,6 +203,8 @@ pub fn producer_settings(
         formats: Vec::new(),
         tables_by_topic: HashMap::new(),
         expected_topics: Vec::new(),
+        numbered_outputs: Vec::new(),
+        descriptions: <_>::default(),
     }
 }
 

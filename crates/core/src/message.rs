@@ -13,6 +13,13 @@ pub struct Header {
 }
 
 impl Header {
+    /// A record's number among all of its pipeline's, and a mark of that pipeline.
+    pub const ORDER: &str = "waybill.order";
+    /// A row's operation, and the id of its table's shape.
+    pub const ROW: &str = "waybill.row";
+    /// Marks a record that was read where others around it are gone.
+    pub const CATCH_UP: &str = "waybill.catch-up";
+    pub const REPAIR: &str = "waybill.repair";
     pub fn new(key: impl Into<String>, value: impl Into<Vec<u8>>) -> Self {
         Self { key: key.into(), value: Some(value.into()) }
     }
@@ -66,6 +73,7 @@ pub struct Extensions {
 /// The destination that an encoder chose for a row change's message.
 #[derive(Debug, Clone)]
 pub struct Routing {
+    /// Empty if the sink is to choose.
     pub topic: String,
     pub partition: Option<i32>,
     /// The source transaction, or `None` for a snapshot row.

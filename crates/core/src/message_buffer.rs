@@ -211,6 +211,11 @@ impl<'a> MessageRef<'a> {
         self.raw_headers().map_while(|(key, value)| Some((str::from_utf8(key).ok()?, value)))
     }
 
+    /// The value of the last header of this name.
+    pub fn header(&self, name: &str) -> Option<&'a [u8]> {
+        self.raw_headers().filter(|(key, _)| *key == name.as_bytes()).last()?.1
+    }
+
     /// Like [`MessageRef::headers`], without checking that the keys are UTF-8.
     #[inline]
     pub fn raw_headers(

@@ -45,6 +45,8 @@ pub struct Commit {
     /// The offsets of consumer groups, in the Kafka client's own type. A sink must fail the commit
     /// if it does not know the type.
     pub group_offsets: Vec<Box<dyn Any>>,
+    /// The commit ends inside a source transaction.
+    pub is_split: bool,
 }
 
 /// Returns the values of the committed state entries whose names start with a prefix, oldest first.

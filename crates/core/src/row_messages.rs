@@ -3,7 +3,7 @@
 //! A message's partition is the number of its table's shape in [`TargetShapes`]. Its key is a letter
 //! for the operation, then a tab and the old row if there is one; its value is the new row. A row has a cell for each
 //! column, as in the text format of PostgreSQL's `COPY`. A message with no partition is a dead
-//! letter.
+//! letter. One with a header is in no order that the target's constraints need accept.
 
 use std::sync::{Arc, Mutex};
 

@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 
 /// What a column holds. Domains are resolved to their base type, and a type with no variant of
 /// its own is `Text`, in the database's own spelling.
-#[derive(Debug, Clone, PartialEq)]
+///
+/// Its JSON is stored data: every later release must read it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Type {
     Bool,
     Int16,
@@ -95,7 +98,8 @@ impl Column {
 }
 
 /// What the log holds of a row that was updated or deleted.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum OldRow {
     /// Only inserts are captured.
     Never,

@@ -18,7 +18,7 @@ pub struct Object<'a>(pub Vec<(Cow<'a, str>, &'a RawValue)>);
 
 /// A string that borrows from the input unless it has escapes.
 #[derive(serde::Deserialize)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 impl<'de> Deserialize<'de> for Object<'de> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

@@ -1,16 +1,18 @@
-//! Decodes row changes that were captured elsewhere: journal lines, Debezium's JSON and raw record
-//! bytes. This crate does no I/O.
+//! Decodes row changes that were captured elsewhere: journal lines, Debezium's JSON, raw record bytes
+//! and the records of another pipeline. The only I/O is the calls to the schema registry.
 
 mod cells;
 mod debezium;
 pub mod journal;
 mod messages;
+mod rows;
 mod tables;
 
 use std::sync::Arc;
 
 pub use debezium::DebeziumDecoder;
 pub use messages::{MessageDecoder, Notation};
+pub use rows::{RowContext, RowDecoder};
 pub use tables::{Tables, autocommit_transaction};
 use waybill_core::{Error, Result};
 use waybill_mainframe::Copybook;

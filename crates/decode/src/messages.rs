@@ -13,8 +13,8 @@ use crate::{DebeziumDecoder, Tables, autocommit_transaction, is_whole_object};
 
 /// The limit on the lines that are held for open transactions, over all streams.
 const MAX_HELD_MIB: usize = 256;
-const TRANSACTION_HEADERS: [&str; 4] =
-    ["waybill.txn", "waybill.seq", "waybill.count", "waybill.split"];
+const TRANSACTION_HEADERS: [&str; 6] =
+    ["waybill.txn", "waybill.seq", "waybill.count", "waybill.split", Header::ORDER, Header::ROW];
 
 /// The format of the changes in a message.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

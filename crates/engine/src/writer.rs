@@ -280,6 +280,7 @@ impl Writer<'_> {
 
     fn store(&mut self, checkpoint: Checkpoint, mut commit: Commit, counts: Counts) -> Result<()> {
         commit.checkpoint = serde_json::to_vec(&checkpoint).map_err(serialization_error)?;
+        commit.is_split = checkpoint.split.is_some();
         let start = Instant::now();
         self.metrics.health.committing();
         self.sink.commit(&commit)?;

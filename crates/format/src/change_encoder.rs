@@ -14,6 +14,7 @@ use crate::json::{JsonBuffer, render};
 use crate::plan::Plan;
 use crate::resolver::replica_identity_fix;
 use crate::rewriter::Extent;
+use crate::shape::RowKind;
 use crate::{EncodingConfig, Format, OnTruncate, plain};
 
 /// Whether the messages of `change` get `waybill.txn` and `waybill.seq`.
@@ -66,6 +67,8 @@ struct Parts<'a> {
     is_key_only: bool,
     /// The message is the tombstone that follows a delete's record.
     follows_delete: bool,
+    /// Which half of an update the message is, if the update takes two.
+    half: Option<RowKind>,
 }
 
 impl<'a> ChangeEncoder<'a> {
@@ -157,22 +160,25 @@ impl<'a> ChangeEncoder<'a> {
             (Op::Delete, ..) => self.delete(event, Parts::default()),
             // A table's row keeps its other values, and its children, when its key changes.
             (Op::Update, ..) if self.plan.target.is_some() && !superseded.is_deferrable => {
-                self.record(event, None)
+                self.record(event, Parts::default())
             }
             (Op::Update, Some(old), Some(new)) if self.changes_key(old, new) => {
+                // Under a deferrable key, the new key may still be another row's.
+                let half = |kind| (!superseded.is_deferrable).then_some(kind);
                 if !superseded.before {
                     let delete = Event { op: Op::Delete, after: None, ..event };
-                    let other_key = Some(("__debezium.newkey", new));
-                    self.delete(delete, Parts { other_key, ..Parts::default() })?;
+                    let (other_key, half) = (Some(("__debezium.newkey", new)), half(RowKind::Old));
+                    self.delete(delete, Parts { other_key, half, ..Parts::default() })?;
                 }
                 if !superseded.after {
                     let insert = Event { op: Op::Insert, before: None, ..event };
-                    self.record(insert, Some(("__debezium.oldkey", old)))?;
+                    let (other_key, half) = (Some(("__debezium.oldkey", old)), half(RowKind::New));
+                    self.record(insert, Parts { other_key, half, ..Parts::default() })?;
                 }
                 Ok(())
             }
             _ if superseded.after && !self.config.format.is_audit() => Ok(()),
-            _ => self.record(event, None),
+            _ => self.record(event, Parts::default()),
         }
     }
 
@@ -197,9 +203,9 @@ impl<'a> ChangeEncoder<'a> {
     }
 
     /// Writes an event as one message with a value.
-    fn record(&mut self, event: Event<'a>, other_key: OtherKey<'a>) -> Result<()> {
+    fn record(&mut self, event: Event<'a>, parts: Parts<'a>) -> Result<()> {
         let Some(event) = self.admit(event)? else { return Ok(()) };
-        self.message(event, Parts { has_value: true, other_key, ..Parts::default() })
+        self.message(event, Parts { has_value: true, ..parts })
     }
 
     /// Whether updates and deletes carry the old row in a header. In a table with no key and a value
@@ -271,9 +277,11 @@ impl<'a> ChangeEncoder<'a> {
             .fix(fix));
         }
         if self.config.format == Format::AvroAuditRows && event.op == Op::Update {
-            self.record(Event { after: None, ..event }, None)?;
+            let half = |kind| Parts { half: Some(kind), ..Parts::default() };
+            self.record(Event { after: None, ..event }, half(RowKind::Old))?;
+            return self.record(event, half(RowKind::New));
         }
-        self.record(event, None)
+        self.record(event, Parts::default())
     }
 
     fn truncate(&mut self, event: Event<'a>) -> Result<()> {
@@ -338,7 +346,7 @@ impl<'a> ChangeEncoder<'a> {
             return target.write(self.buffer, event);
         }
         let Self { config, change, .. } = *self;
-        let Parts { has_value, other_key, follows_delete, .. } = parts;
+        let Parts { has_value, other_key, follows_delete, half, .. } = parts;
         let Plan { topic, key, table, .. } = &*self.plan;
         let key_row = if key.is_empty() { None } else { event.row() };
         if let Some(field) =
@@ -357,7 +365,13 @@ impl<'a> ChangeEncoder<'a> {
             )));
         }
 
-        let old_row = if self.needs_old_row_in_header() { event.before } else { None };
+        // Only its exact values identify a row with no key.
+        let is_inexact = |old| {
+            key.is_empty()
+                && event.after.is_some()
+                && self.plan.envelope.as_ref().is_some_and(|it| it.is_lossy(old))
+        };
+        let old_row = event.before.filter(|&old| self.needs_old_row_in_header() || is_inexact(old));
         let mut builder = self.buffer.begin(topic, change.transaction.time.div_euclid(1000));
         let entry_type = match event.op {
             // The new row of a key change is an insert in the envelope, but its entry type is still
@@ -411,6 +425,9 @@ impl<'a> ChangeEncoder<'a> {
             if !names.is_empty() {
                 builder.header("waybill.unchanged", Some(names.join(",").as_bytes()));
             }
+        }
+        if let Some(id) = &self.plan.shape_id {
+            half.unwrap_or(RowKind::of(event.op)).write_header(&mut builder, id);
         }
         self.sequence += 1;
         if has_transaction_headers(config, change) {

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
 use waybill_core::{
     ColumnName, CompactedTopics, ExcludedColumns, Exclusion, Located, Table, TablePattern,
 };
@@ -14,6 +15,7 @@ use crate::debezium::{Converter, DebeziumOptions, Deletes};
 use crate::kcop::Kcop;
 use crate::message::MessageConfig;
 use crate::route::Route;
+use crate::shape::ShapeStore;
 use crate::table_rules::{Named, TableRules};
 use crate::target::TargetConfig;
 
@@ -21,7 +23,8 @@ use crate::target::TargetConfig;
 pub(crate) const ALL_COLUMNS: &str = "*";
 
 /// The encoding of a row change's key and value.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Format {
     #[default]
     Json,
@@ -217,6 +220,8 @@ pub struct EncodingConfig {
     pub registration: Registration,
     /// Present if rows go to tables, and not to topics.
     pub target: Option<TargetConfig>,
+    /// Present if rows get `waybill.row`, and their shapes are stored.
+    pub shapes: Option<ShapeStore>,
 }
 
 impl EncodingConfig {
@@ -247,6 +252,7 @@ impl EncodingConfig {
             messages: MessageConfig::default(),
             registration: Registration::default(),
             target: None,
+            shapes: None,
         }
     }
 

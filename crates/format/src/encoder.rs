@@ -237,6 +237,10 @@ impl Encoder for RecordEncoder {
         self.settle_counts(earlier);
         match record {
             Record::Change(change) => self.encode_change(change, values, earlier, buffer),
+            Record::Message(_) if self.config.target.is_some() => {
+                Err(Error::bad_record("it is a message, and a table takes only rows")
+                    .fix("list only the tables' topics in the source's `topics`"))
+            }
             Record::Message(message) => {
                 let mut builder =
                     self.config.messages.write(message, self.config.topic.as_deref(), buffer)?;

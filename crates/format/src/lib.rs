@@ -37,6 +37,7 @@ pub mod replay;
 mod resolver;
 mod rewriter;
 pub mod route;
+pub mod shape;
 mod table_rules;
 mod target;
 #[cfg(test)]

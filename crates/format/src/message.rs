@@ -113,7 +113,7 @@ impl MessageConfig {
         };
         let (topic, partition) = function_route(message)?;
         let topic = topic
-            .or(routing.map(|routing| &*routing.topic))
+            .or(routing.map(|routing| &*routing.topic).filter(|topic| !topic.is_empty()))
             .or(read_topic)
             .or(own)
             .or(self.label.as_deref());

@@ -45,6 +45,8 @@ pub struct Plan {
     pub schemas: Option<Schemas>,
     /// The writer of rows, if they go to a table.
     pub target: Option<TargetPlan>,
+    /// The id of the stored shape, if records name it.
+    pub shape_id: Option<Vec<u8>>,
 }
 
 impl Plan {
@@ -103,6 +105,7 @@ impl Plan {
             audit: Audit::new(config, &layout.value),
             envelope: options.map(|options| Envelope::new(options, server, table, layout)),
             schemas: None,
+            shape_id: None,
         };
         if !config.is_scripted && (config.format.is_avro() || config.kcop.schema_headers) {
             plan.schemas = Some(Schemas::new(config, &plan, &name, is_shared));
@@ -113,6 +116,7 @@ impl Plan {
                     .fix("exclude one in the sink's `tables`, or rename it"),
             );
         }
+        plan.shape_id = config.shapes.as_ref().map(|shapes| shapes.add(config, &plan));
         plan
     }
 

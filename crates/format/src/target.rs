@@ -1,7 +1,7 @@
 //! Writes row changes for a sink that applies them to tables, as [`row_messages`] describes.
 
 use waybill_core::row_messages::{self, TargetShapes};
-use waybill_core::{Column, Error, MessageBuffer, Op, Result, Row, Table, Type};
+use waybill_core::{Column, Error, Header, MessageBuffer, Op, Result, Row, Table, Type};
 
 use crate::copy_text::write_cell;
 use crate::debezium::Event;
@@ -95,6 +95,10 @@ impl TargetPlan {
         match after {
             Some(row) => builder.field_with(|out| self.write_row(out, row))?,
             None => builder.field(None),
+        }
+        let is_unordered = |it: &Header| [Header::CATCH_UP, Header::REPAIR].contains(&&*it.key);
+        if op.is_snapshot() || change.headers.iter().any(is_unordered) {
+            builder.header("", None);
         }
         Ok(())
     }

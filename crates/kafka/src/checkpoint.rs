@@ -8,11 +8,11 @@ use rdkafka::admin::{NewTopic, TopicReplication};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Message, Offset, TopicPartitionList};
-use waybill_core::{Diagnostic, Error, Result, SHARED_STATE_PREFIX, Stop};
+use waybill_core::{Diagnostic, Error, Result, SHARED_STATE_PREFIX, StateEntries, Stop};
 use waybill_kafka_client::{Acl, ConnectionMonitor, REQUEST_TIMEOUT, Reader, Resource, classify};
 
 use crate::topics::{Admin, Topic};
-use crate::{SinkSettings, watermarks};
+use crate::{Client, SinkSettings, watermarks};
 
 /// The replication factor below which waybill warns that the checkpoint could be lost.
 const SAFE_REPLICAS: usize = 3;
@@ -26,24 +26,8 @@ const MANAGED_SEGMENT_BYTES: &str = "52428800";
 const MAX_SEGMENT_BYTES: u64 = 128 << 20;
 const POLL: Duration = Duration::from_millis(50);
 
-/// The name and value of each state entry, oldest first.
-#[derive(Default)]
-pub struct StateEntries {
-    entries: Vec<(String, Vec<u8>)>,
-    /// The checkpoint that was the newest when the entries had these values.
-    pub checkpoint: Option<Vec<u8>>,
-}
-
-impl StateEntries {
-    /// The values of the entries whose names start with `prefix`, oldest first.
-    pub fn with_prefix(&self, prefix: &str) -> Vec<Vec<u8>> {
-        let found = self.entries.iter().filter(|(name, _)| name.starts_with(prefix));
-        found.map(|(_, value)| value.clone()).collect()
-    }
-
-    pub(crate) fn push(&mut self, name: String, value: Vec<u8>) {
-        self.entries.push((name, value));
-    }
+pub fn topic_name(pipeline: &str) -> String {
+    format!("waybill.{pipeline}.checkpoint")
 }
 
 /// The compacted topic that holds a pipeline's checkpoints and state entries.
@@ -51,19 +35,27 @@ pub struct CheckpointTopic<'a> {
     pub name: String,
     /// The record key of this instance's checkpoint.
     pub key: String,
-    settings: &'a SinkSettings,
+    pipeline: &'a str,
+    client: &'a Client,
 }
 
 impl<'a> CheckpointTopic<'a> {
     pub fn of(settings: &'a SinkSettings) -> Self {
-        Self { name: settings.checkpoint_topic(), key: settings.checkpoint_key(), settings }
+        Self {
+            key: settings.checkpoint_key(),
+            ..Self::of_pipeline(&settings.pipeline, &settings.client)
+        }
+    }
+
+    /// The topic, for a pipeline that has no replicas.
+    pub fn of_pipeline(pipeline: &'a str, client: &'a Client) -> Self {
+        Self { name: topic_name(pipeline), key: pipeline.into(), pipeline, client }
     }
 
     /// The record key of a state entry. A shared entry belongs to the pipeline, and any other entry
     /// to this instance.
     pub fn state_key(&self, name: &str) -> String {
-        let owner =
-            if name.starts_with(SHARED_STATE_PREFIX) { &self.settings.pipeline } else { &self.key };
+        let owner = if name.starts_with(SHARED_STATE_PREFIX) { self.pipeline } else { &self.key };
         format!("{owner} {name}")
     }
 
@@ -72,9 +64,8 @@ impl<'a> CheckpointTopic<'a> {
     }
 
     pub fn reader(&self, isolation: &str) -> Result<Reader> {
-        let config =
-            self.settings.client.reader_config(&self.settings.transactional_id(), isolation);
-        self.settings.client.create(&config, ConnectionMonitor::default())
+        let config = self.client.reader_config(&format!("waybill.{}", self.key), isolation);
+        self.client.create(&config, ConnectionMonitor::default())
     }
 
     /// The configurations to try when creating the topic, best first. Managed services reject some
@@ -102,14 +93,14 @@ impl<'a> CheckpointTopic<'a> {
             format!(
                 "kafka-configs.sh --bootstrap-server {} --alter --topic {name} \
                  --add-config {setting}",
-                self.settings.client.brokers()
+                self.client.brokers()
             )
         };
         if topic.settings.is_empty() {
             let acl = Acl { resource: Resource::Topic(name), operations: &["DescribeConfigs"] };
             return vec![
                 Diagnostic::error(about("does not show its settings"))
-                    .fix(self.settings.client.acl_command(acl)),
+                    .fix(self.client.acl_command(acl)),
             ];
         }
         let mut diagnostics = Vec::new();
@@ -222,7 +213,7 @@ impl<'a> CheckpointTopic<'a> {
     }
 
     /// The topic's start and end offsets, at the isolation level of `reader`.
-    fn watermarks(&self, reader: &Reader, stop: &Stop) -> Result<(i64, i64)> {
+    pub fn watermarks(&self, reader: &Reader, stop: &Stop) -> Result<(i64, i64)> {
         let start = Instant::now();
         loop {
             match watermarks::of(reader, &self.name, 0) {

@@ -17,7 +17,7 @@ pub const TOPICS_PER_REQUEST: usize = 250;
 pub type TopicIds = BTreeMap<String, String>;
 
 impl Admin {
-    fn describe(&self, names: &[&str]) -> Result<ffi::TopicDescriptions> {
+    pub fn describe(&self, names: &[&str]) -> Result<ffi::TopicDescriptions> {
         let names = Vec::from_iter(names.iter().filter_map(|&name| CString::new(name).ok()));
         if names.is_empty() {
             return Ok(Vec::new());

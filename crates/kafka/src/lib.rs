@@ -1,4 +1,4 @@
-//! Kafka: the source, the transactional sink, and a reader of committed records.
+//! Kafka: the source, the transactional sink, and readers of committed records.
 
 mod acls;
 mod checkpoint;
@@ -6,6 +6,7 @@ mod data_topic;
 mod describe;
 mod formats;
 mod limits;
+pub mod order;
 mod pending_topics;
 mod producer;
 mod scanner;
@@ -19,7 +20,6 @@ mod validator;
 mod watermarks;
 mod written_topics;
 
-pub use checkpoint::StateEntries;
 pub use formats::TopicFormat;
 pub use scanner::{Extent, TopicScanner};
 

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use waybill_core::calendar::now_micros;
-use waybill_core::{Commit, Error, MessageRef, Result, Stop, failpoint};
+use waybill_core::{Commit, Error, Header, MessageRef, Result, Stop, failpoint};
 use waybill_kafka_producer::{
     GroupOffsets, Producer, Record, Settings, StartError, TransactionSettings,
 };
 
 use crate::SinkSettings;
 use crate::checkpoint::CheckpointTopic;
+use crate::order::Numbering;
 
 /// The shortest transaction timeout to fall back to when the brokers reject longer ones.
 const MIN_TIME_LIMIT: Duration = Duration::from_secs(1);
@@ -65,7 +66,11 @@ impl SinkProducer {
     }
 
     /// Adds messages to the transaction, and blocks while the brokers are behind.
-    pub fn send(&mut self, messages: &mut dyn Iterator<Item = MessageRef<'_>>) -> Result<()> {
+    pub fn send(
+        &mut self,
+        messages: &mut dyn Iterator<Item = MessageRef<'_>>,
+        mut numbering: Option<&mut Numbering>,
+    ) -> Result<()> {
         self.inner.include(&self.checkpoint_topic, 0)?;
         let mut bytes = 0;
         for message in messages {
@@ -74,7 +79,13 @@ impl SinkProducer {
                 0 => now_micros() / 1000,
                 millis => millis,
             };
-            let headers = message.raw_headers();
+            let order = numbering.as_mut().and_then(|numbering| numbering.next(message.output));
+            let order = order.map(|value| (Header::ORDER.as_bytes(), Some(value)));
+            #[expect(
+                clippy::map_identity,
+                reason = "it shortens the items' lifetime to that of `order`"
+            )]
+            let headers = message.raw_headers().map(|(name, value)| (name, value)).chain(order);
             self.inner.append(&Record {
                 topic,
                 partition,

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use waybill_core::CompactedTopics;
+use waybill_core::{CompactedTopics, Descriptions};
 use waybill_kafka_client::Client;
 
 use crate::TopicFormat;
@@ -38,12 +38,15 @@ pub struct SinkSettings {
     pub tables_by_topic: HashMap<String, Vec<String>>,
     /// The topics that the pipeline is likely to write to, which can be described together.
     pub expected_topics: Vec<String>,
+    /// For each output, whether its records get `waybill.order`.
+    pub numbered_outputs: Vec<bool>,
+    pub descriptions: Descriptions,
 }
 
 impl SinkSettings {
     /// The name of the topic that holds the pipeline's checkpoints.
     pub fn checkpoint_topic(&self) -> String {
-        format!("waybill.{}.checkpoint", self.pipeline)
+        crate::checkpoint::topic_name(&self.pipeline)
     }
 
     pub(crate) fn transactional_id(&self) -> String {

@@ -5,16 +5,17 @@ use std::sync::Arc;
 
 use waybill_core::{
     Commit, Diagnostic, Error, MessageRef, Opened, Result, Resume, SNAPSHOT_REQUEST_PREFIX, Sink,
-    Stop,
+    StateEntries, Stop,
 };
 use waybill_kafka_client::{Acl, Resource, probe_cluster};
 
 use crate::SinkSettings;
 use crate::acls::{CHECKPOINT_OPERATIONS, READ_OPERATIONS, WRITE_OPERATIONS};
-use crate::checkpoint::{CheckpointTopic, StateEntries};
+use crate::checkpoint::CheckpointTopic;
 use crate::data_topic::DataTopic;
 use crate::describe::TOPICS_PER_REQUEST;
 use crate::formats::{self, FORMATS_ENTRY};
+use crate::order::Numbering;
 use crate::pending_topics::PendingTopics;
 use crate::producer::SinkProducer;
 use crate::topic_finder::TopicFinder;
@@ -37,6 +38,7 @@ pub struct KafkaSink {
 /// The state that lasts from `open` to `close`.
 struct Session {
     producer: SinkProducer,
+    numbering: Option<Numbering>,
     topics: WrittenTopics,
     pending: Arc<PendingTopics>,
     /// The state entries as they were at `open`. The first commit clears them.
@@ -236,7 +238,7 @@ impl Sink for KafkaSink {
             topics.known.insert(checkpoint.name.clone(), id.clone());
         }
         for table in topics.tables_to_refill(settings) {
-            state_entries.push(format!("{SNAPSHOT_REQUEST_PREFIX}{table}"), table.into());
+            state_entries.entries.push((format!("{SNAPSHOT_REQUEST_PREFIX}{table}"), table.into()));
         }
         let pending = Arc::new(PendingTopics::new(settings.client.clone(), topics.found.clone()));
         let validator = TopicValidator::new(TopicFinder::new(
@@ -247,7 +249,9 @@ impl Sink for KafkaSink {
             settings.expected_topics.iter().chain(topics.known.keys()).cloned().collect(),
         ));
         let time_limit = Some(producer.time_limit);
-        self.session = Some(Session { producer, topics, pending, state_entries, formats });
+        let numbering = Numbering::resume(settings, &state_entries)?;
+        self.session =
+            Some(Session { producer, numbering, topics, pending, state_entries, formats });
         Ok(Opened {
             checkpoint: stored.map_or(Resume::Fresh, Resume::From),
             validator: Some(Box::new(validator)),
@@ -263,10 +267,11 @@ impl Sink for KafkaSink {
     }
 
     fn send(&mut self, messages: &mut dyn Iterator<Item = MessageRef<'_>>) -> Result<()> {
-        let Session { producer, topics, pending, .. } = self.session.as_mut().ok_or_else(closed)?;
+        let Session { producer, numbering, topics, pending, .. } =
+            self.session.as_mut().ok_or_else(closed)?;
         pending.create()?;
         producer.prefetch(&topics.take_found());
-        producer.send(messages)
+        producer.send(messages, numbering.as_mut())
     }
 
     fn wait_until_ready(&mut self) -> Result<()> {
@@ -274,13 +279,14 @@ impl Sink for KafkaSink {
     }
 
     fn commit(&mut self, commit: &Commit) -> Result<()> {
-        let Session { producer, topics, state_entries, formats, .. } =
+        let Session { producer, numbering, topics, state_entries, formats, .. } =
             self.session.as_mut().ok_or_else(closed)?;
         *state_entries = StateEntries::default();
         let mut own = topics.state_entries()?;
         if let Some(value) = formats.take() {
             own.push((FORMATS_ENTRY.into(), value));
         }
+        own.extend(numbering.iter_mut().flat_map(|it| it.state_entries(commit.is_split)));
         producer.commit(&CheckpointTopic::of(&self.settings), commit, &own)
     }
 

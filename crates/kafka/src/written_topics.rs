@@ -1,7 +1,7 @@
 //! The topics that the sink has written to, so that it notices when one loses its records.
 //!
-//! Each topic has a state entry whose value is the topic's name, a space and its id. This is stored
-//! data: every later release must read it.
+//! Each topic has a state entry whose value is the topic's name, and then a space and its id once
+//! that is known. This is stored data: every later release must read it.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -97,13 +97,16 @@ impl WrittenTopics {
                 Instant::now() + CHECK_INTERVAL.max(start.elapsed() * CHECK_BACKOFF_FACTOR);
         }
         self.take_found();
-        let found = std::mem::take(&mut self.unstored);
-        let new = found.iter().filter(|name| !self.known.contains_key(*name));
-        let mut ids = self.admin.topic_ids(new.map(String::as_str))?;
+        self.unstored.retain(|name| !self.known.contains_key(name));
+        let mut ids = self.admin.topic_ids(self.unstored.iter().map(String::as_str))?;
+        // A broker may not know a new topic yet, but readers must learn of it with its first record.
+        self.unstored.retain(|name| !ids.contains_key(name));
+        let unidentified = self.unstored.iter().map(|name| (name.clone(), name.clone()));
         let cleared = self.deleted.drain(..).map(|name| (name, String::new()));
         let stored = ids.iter().map(|(name, id)| (name.clone(), format!("{name} {id}")));
         let state_entries = cleared
             .chain(stored)
+            .chain(unidentified)
             .map(|(name, value)| (format!("{TOPIC_ENTRY_PREFIX}{name}"), value.into()))
             .collect();
         self.known.append(&mut ids);

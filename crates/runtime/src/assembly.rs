@@ -18,6 +18,7 @@ use waybill_postgres::sink::PostgresSink;
 use waybill_script::ScriptEncoder;
 
 use crate::compaction;
+use crate::consistent::ConsistentSource;
 use crate::generator::Generator;
 use crate::mirror::Topics;
 use crate::outbox::WithOutbox;
@@ -208,6 +209,7 @@ impl Sources {
                 self.controller = self.controller.take().or(is_controlled.then_some(controller));
                 Box::new(source)
             }
+            Source::Consistent(settings) => Box::new(ConsistentSource::new(*settings)),
             Source::Http(settings, decoding) => {
                 Box::new(self.listeners.add(settings, decoding.map(decoder)))
             }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::value::RawValue;
 use waybill_config::Pipeline;
-use waybill_core::{Diagnostic, Error, Result, Stop};
+use waybill_core::{Diagnostic, Error, Result, StateEntries, Stop};
 use waybill_database::Database;
 use waybill_database::tables::StoredState;
 use waybill_engine::{Checkpoint, Merged};
@@ -47,21 +47,16 @@ impl StoredPosition {
 /// The stored position of the source with this index, or None if it has none.
 pub fn read(pipeline: &Pipeline, source: usize, stop: &Stop) -> Result<Option<StoredPosition>> {
     let is_database = pipeline.database().is_some_and(|(index, _)| index == source);
-    let (bytes, state) = match (pipeline.kafka.clone().map(KafkaSink::new), &pipeline.postgres) {
-        (Some(sink), _) if is_database => {
-            let entries = sink.read_state(stop)?;
-            let state = StoredState::read(&mut |prefix| Ok(entries.with_prefix(prefix)))?;
-            (entries.checkpoint, state)
+    let stored = match (pipeline.kafka.clone().map(KafkaSink::new), &pipeline.postgres) {
+        (Some(sink), _) if is_database => sink.read_state(stop)?,
+        (Some(sink), _) => {
+            StateEntries { checkpoint: sink.read_checkpoint(stop)?, entries: Vec::new() }
         }
-        (Some(sink), _) => (sink.read_checkpoint(stop)?, StoredState::default()),
-        (None, Some(target)) => {
-            let stored = target.read(stop)?;
-            let state = StoredState::read(&mut |prefix| Ok(stored.with_prefix(prefix)))?;
-            (stored.checkpoint, state)
-        }
+        (None, Some(target)) => target.read(stop)?,
         (None, None) => return Ok(None),
     };
-    let Some(bytes) = bytes else { return Ok(None) };
+    let state = StoredState::read(&mut |prefix| Ok(stored.with_prefix(prefix)))?;
+    let Some(bytes) = stored.checkpoint else { return Ok(None) };
     let Checkpoint { batch: commits, source: whole, split, .. } = Checkpoint::parse(&bytes)?;
     let position = if pipeline.sources().count() == 1 {
         Some(whole.clone())

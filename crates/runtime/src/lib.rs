@@ -10,6 +10,7 @@ pub mod assembly;
 pub mod check;
 pub mod checkpoint;
 mod compaction;
+mod consistent;
 pub mod dead_letters;
 mod generator;
 mod mirror;

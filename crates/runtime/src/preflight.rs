@@ -10,6 +10,7 @@ use waybill_file::FileSource;
 use waybill_kafka::source::KafkaSource;
 
 use crate::checkpoint;
+use crate::consistent::ConsistentSource;
 use waybill_config::{Pipeline, Source};
 
 #[derive(Default)]
@@ -147,6 +148,10 @@ fn tables_of(
         }
         Source::File(settings) if let Some(table) = FileSource::preflight(settings)? => {
             return Ok(Some(Preflight { tables: vec![table], ..Preflight::default() }));
+        }
+        Source::Consistent(settings) => {
+            let tables = ConsistentSource::preflight(settings, stop, diagnostics)?;
+            return Ok(tables.map(|tables| Preflight { tables, ..Preflight::default() }));
         }
         Source::Kafka { settings, .. } => diagnostics.extend(KafkaSource::preflight(settings)?),
         _ => {}

@@ -7,6 +7,7 @@ use waybill_database::tables::Condition;
 use waybill_kafka::source::KafkaSource;
 
 use crate::checkpoint;
+use crate::consistent::ConsistentSource;
 
 /// The status of the source with this index, as names and values in the order of display. Users'
 /// scripts read the names, through `--json`.
@@ -44,6 +45,10 @@ pub fn of_source(
         Source::Kafka { settings, .. } => fields.extend([
             ("group", json!(settings.group)),
             ("lag_offsets", json!(KafkaSource::lag(settings)?)),
+        ]),
+        Source::Consistent(settings) => fields.extend([
+            ("consistent", json!(settings.reader.pipeline)),
+            ("lag_records", json!(ConsistentSource::lag(settings, position, &stop)?)),
         ]),
         _ => fields.push(("position", json!(position))),
     }

@@ -23,7 +23,7 @@ pub struct Arguments {
     #[arg(long, value_name = "VERSION", value_parser = version)]
     debezium: Option<(u32, u32)>,
     /// The pipeline's name [default: the database's, or the connector's]
-    #[arg(long, value_parser = super::instance)]
+    #[arg(long, value_parser = super::name)]
     name: Option<String>,
     #[arg(
         long,

@@ -47,7 +47,7 @@ pub struct FileArguments {
     #[arg(long, value_name = "DURATION", value_parser = config::parse_duration)]
     function_timeout: Option<Duration>,
     /// Name one of several replicas of a Kafka or HTTP pipeline
-    #[arg(long, value_name = "ID", value_parser = instance)]
+    #[arg(long, value_name = "ID", value_parser = name)]
     instance: Option<String>,
     /// Have HTTP sources listen here
     #[arg(long, value_name = "HOST[:PORT]")]
@@ -133,6 +133,6 @@ fn broker(text: &str) -> Result<String, &'static str> {
     config::is_broker(text.trim()).then(|| text.trim().into()).ok_or("write host:port")
 }
 
-fn instance(text: &str) -> Result<String, String> {
+fn name(text: &str) -> Result<String, String> {
     config::is_name(text).then(|| text.into()).ok_or_else(config::name_rule)
 }

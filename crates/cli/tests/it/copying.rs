@@ -65,6 +65,11 @@ fn a_snapshot_drops_a_foreign_key_only_until_its_rows_satisfy_it() {
     assert_copied(&shops, "", &["parent", "child"]);
     assert_eq!(target.sql(FOREIGN_KEYS), source.sql(FOREIGN_KEYS));
 
+    // One statement, whose first rows refer to its last, is more than the sink applies at once.
+    let forward = "INSERT INTO parent SELECT n, n, 90000 FROM generate_series(50000, 90000) n";
+    assert_copied(&shops, forward, &["parent"]);
+    assert_eq!(target.sql(FOREIGN_KEYS), source.sql(FOREIGN_KEYS));
+
     // A change of the stream that breaks a foreign key is never let through.
     target.sql("DELETE FROM parent WHERE id = 1");
     source.sql("INSERT INTO child VALUES (0, 1)");
@@ -130,10 +135,9 @@ fn a_mismatch_stops_with_the_statement_that_mends_it() {
     target.sql(&source.try_catch_up().exited(1, &["create: false"]).statements().concat());
     assert_copied(&shops, "", &["t"]);
 
-    for (from, said) in [
-        ("generator: {}", "needs the rows"),
-        ("postgres: {url: 'postgres://u@h/d'}", "that is read"),
-    ] {
+    for (from, said) in
+        [("generator: {}", "needs rows"), ("postgres: {url: 'postgres://u@h/d'}", "that is read")]
+    {
         let sink = "sink: {postgres: {url: 'postgres://u@h/d'}}";
         source.configure_text(&format!("name: a\nsource: {{{from}}}\n{sink}"));
         source.waybill("check", &[]).exited(2, &[said]);

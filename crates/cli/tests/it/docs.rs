@@ -3,7 +3,7 @@
 //! A `yaml` block is a pipeline, and must pass `check`. A block with a file name after its language
 //! is that file, and a script must pass `check` too. A `records` block is what the page's pipeline
 //! delivers for the `sql` block above. A `target` block holds the rows of the table that it names,
-//! once the pipeline has run into PostgreSQL.
+//! once the pipeline has run into PostgreSQL. That pipeline may read the one of a `records` block above.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -48,6 +48,7 @@ fn every_example_gives_the_records_shown() {
     for (_, page) in pages() {
         let mut files = Vec::new();
         let mut sql = "";
+        let mut upstream = None;
         for (heading, text) in blocks(&page) {
             match heading.split_once(' ').unwrap_or((heading, "")) {
                 ("yaml", "") => files.push(("pipeline.yaml", text)),
@@ -65,9 +66,10 @@ fn every_example_gives_the_records_shown() {
                     let (before, changes) = sql.split_once(WHILE_RUNNING).unwrap_or((&sql, ""));
                     check_delivery(&shop, before, changes, text);
                     compared += 1;
+                    upstream = Some(shop);
                 }
                 ("target", table) => {
-                    let shop = Shop::new("");
+                    let shop = upstream.take().unwrap_or_else(|| Shop::new(""));
                     for (name, text) in &files {
                         shop.write_example(name, text);
                     }
@@ -111,7 +113,7 @@ fn the_shop_example_gives_the_record_in_the_readme() {
     let mut tail = shop.command(&["tail", &shop.topic("orders"), "--brokers", &KAFKA.brokers]);
     let shown = Running::spawn(tail.args(["--from-beginning", "--until-caught-up"])).wait();
     let shown = shown.succeeded().stdout.replace(&shop.name, "shop");
-    let without_numbers = |text: &str| text.replace(|c: char| c.is_ascii_digit(), "");
+    let without_numbers = |text: &str| text.replace(|c: char| c.is_ascii_hexdigit(), "");
     let readme = std::fs::read_to_string(root().join("README.md")).unwrap();
     let (_, record) = blocks(&readme).find(|(language, _)| *language == "text").unwrap();
     assert!(without_numbers(&shown).starts_with(&without_numbers(record)), "{shown}");

@@ -189,8 +189,14 @@ fn a_transaction_that_is_split_on_request_arrives_once_through_a_crash() {
     shop.crash_at("within-split:2");
     assert!((2..LARGE_ROWS as usize).contains(&shop.records().len()));
 
+    let mut tail = shop.tail_transactions(&["--from-beginning", "--until-caught-up"]);
+    tail.await_that("the first part", |it| it.printed_bytes() > 100_000);
+
     shop.configure("", "");
     shop.catch_up().said(&["split transactions: 1"]);
+    let printed = tail.wait().succeeded().stdout;
+    let last = printed.lines().last().unwrap();
+    assert_eq!(last.matches(r#"{"topic""#).count(), LARGE_ROWS as usize);
     assert!(
         assert_large_is_whole(&shop)
             .iter()

@@ -33,6 +33,7 @@ mod messages;
 mod mirror;
 mod monitoring;
 mod mysql;
+mod ordered;
 mod parallel_snapshot;
 mod partitions;
 mod passwords;

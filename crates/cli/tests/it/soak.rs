@@ -43,6 +43,28 @@ fn a_transaction_of_five_million_rows_arrives_in_bounded_memory() {
 
 #[test]
 #[ignore = "a soak"]
+fn a_transaction_of_five_million_rows_reaches_a_copy_whole_in_bounded_memory() {
+    let server = Postgres::start("").unwrap();
+    let [source, target] = [TABLE, ""].map(|schema| Shop::on(&server, schema));
+    source.configure("", "partitions: 12");
+    target.configure_copy_of(&source, "");
+    let writer = source.start();
+    let mut reader = target.spawn(&[]);
+    reader.await_log("reading the transactions");
+    source.sql(&insert(5_000_000));
+    // This can take longer than the timeout of `await_that`.
+    while target.sql("SELECT EXISTS (TABLE t) FROM pg_sleep(1)") == "f" {
+        assert!(!reader.has_ended(), "{}", reader.log());
+    }
+    let digest = "SELECT count(*), sum(hashtext(t::text)) FROM t";
+    assert_eq!(target.sql(digest), source.sql(digest));
+    let peaks = [&writer, &reader].map(Running::peak_memory_mib);
+    println!("one transaction through Kafka: peak memory {peaks:?} MiB, to and from Kafka");
+    assert!(peaks.iter().all(|&peak| peak < MAX_MIB));
+}
+
+#[test]
+#[ignore = "a soak"]
 fn a_ten_minute_broker_outage_loses_nothing_in_bounded_memory() {
     static IS_DOWN: AtomicBool = AtomicBool::new(false);
     let server = Postgres::start("").unwrap();

@@ -111,7 +111,16 @@ fn every_type_reaches_a_target_table_unchanged() {
     let table = join_continued(VALUES);
     let cases = cases(&table);
     // One target has the source's own types, and in the other waybill chooses them.
-    for target in [shop_of(&cases), Shop::new("")] {
+    for (target, through_kafka) in [
+        (shop_of(&cases), None),
+        (Shop::new(""), None),
+        (shop_of(&cases), Some("json")),
+        (Shop::new(""), Some("debezium")),
+        (
+            shop_of(&cases),
+            Some("debezium, schemas: true, decimals: string, times: isostring, binary: hex"),
+        ),
+    ] {
         let shop = shop_of(&cases);
         target.sql("DO 'BEGIN DELETE FROM t; EXCEPTION WHEN undefined_table THEN END'");
         target.sql(&HOSTILE.replace("SET ", "ALTER ROLE postgres IN DATABASE $NAME SET "));
@@ -130,11 +139,16 @@ fn every_type_reaches_a_target_table_unchanged() {
                  SET quote_all_identifiers = off; SELECT {columns} FROM t ORDER BY id"
             ))
         };
-        shop.configure_copy(&target, "");
+        match through_kafka {
+            Some(format) => shop.configure("", &format!("format: {format}")),
+            None => shop.configure_copy(&target, ""),
+        }
+        target.configure_copy_of(&shop, "");
         for change in ["", "UPDATE t SET id = id", "UPDATE t SET id = id + 10"] {
             shop.sql(change);
             shop.catch_up();
-            assert_eq!(rows(&target), rows(&shop), "after {change:?}");
+            through_kafka.map(|_| target.catch_up());
+            assert_eq!(rows(&target), rows(&shop), "after {change:?} in {through_kafka:?}");
         }
     }
 }

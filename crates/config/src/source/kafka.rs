@@ -2,18 +2,21 @@
 
 use waybill_core::{Diagnostic, Located};
 use waybill_format::check_topic_name;
+use waybill_kafka::Client;
+use waybill_kafka::order::ReaderSettings;
 use waybill_kafka::source::{Pattern, Selection, Settings, Start};
 
 use super::decoding;
-use crate::client;
 use crate::context::{Context, Form};
 use crate::key::{Defaulted, Key, Shape, ValueType, key, keys};
-use crate::pipeline::Source;
+use crate::names::{is_name, name_rule};
+use crate::pipeline::{ConsistentSettings, Source};
 use crate::raw_graph::Part;
 use crate::reader::{Reader, Section};
 use crate::script::DownstreamScript;
 use crate::types::{Boolean, Choice, Forms, Integer, List, Object, Parsed, STRING, TEXT};
 use crate::yaml::Node;
+use crate::{client, registry};
 
 /// The offset that stands for a partition's oldest record. -1 stands for its end.
 const OFFSET_BEGINNING: i64 = -2;
@@ -52,6 +55,11 @@ keys! {
     /// With `string`, a key or value that is not UTF-8 is a bad record.
     IS_TEXT: Defaulted<bool> =
         key("message_type", &Choice(&[("blob", false), ("string", true)])).default("blob");
+    /// The name of a pipeline whose records are read as its source's transactions, whole and in
+    /// order. `topics` then chooses among its topics, and `start` is `beginning` or `end`.
+    CONSISTENT: Key<Located<String>> = key("consistent", &TEXT);
+    /// With `consistent`, the registry of that pipeline's Avro schemas.
+    SCHEMA_REGISTRY: Key<Node> = key("schema_registry", &registry::URL_OR_SETTINGS);
     /// Numaflow's name for `topics`. In Numaflow's forms it makes `auto.offset.reset` default to
     /// `earliest`, and adds the header `X-NF-Kafka-TopicName`.
     NUMAFLOW_TOPIC: Key<Vec<Located<String>>> = key("topic", &List(&TEXT));
@@ -81,6 +89,13 @@ pub fn read(
     let section = reader.section(&part.kind.span, &part.node, &KEYS.names());
     let Context { name, form, overrides } = context;
     let mut client = client::read(reader, &section, overrides, true);
+    if section.has(CONSISTENT) {
+        return consistent(reader, context, &section, client)
+            .map(|it| Source::Consistent(it.into()));
+    }
+    reader.refuse(&section, &[SCHEMA_REGISTRY.name()], |key| {
+        Diagnostic::error(format!("`{key}` has no effect without `consistent`"))
+    });
     let is_numaflow = section.has(NUMAFLOW_TOPIC) && *form != Form::Short;
     if is_numaflow {
         client.set_default("auto.offset.reset", "earliest");
@@ -118,6 +133,45 @@ pub fn read(
         dry_run: overrides.purpose.dry_run,
     };
     Some(Source::Kafka { settings: settings.into(), decoding: decoding?, owns_group })
+}
+
+fn consistent(
+    reader: &mut Reader<'_>,
+    context: &Context<'_>,
+    section: &Section,
+    client: Client,
+) -> Option<ConsistentSettings> {
+    let conflict =
+        |key: &str| Diagnostic::error(format!("`{key}` cannot stand beside `consistent`"));
+    let own = [CONSISTENT.name(), SCHEMA_REGISTRY.name(), TOPICS.name(), START.name()];
+    let mut others = KEYS.names();
+    others.retain(|key| !own.contains(key) && !client::KEYS.names().contains(key));
+    reader.refuse(section, &others, conflict);
+    let registry =
+        section.get(SCHEMA_REGISTRY).and_then(|node| registry::for_reading(reader, node));
+    let topics = if section.has(TOPICS) { topics(reader, section, conflict)? } else { Vec::new() };
+    let start = reader.value(section, START);
+    let word = reader.text(&start)?;
+    let starts_at_end =
+        *reader.pick(&word, &[&START_WORDS[..], &START_ALIASES].concat())? == Start::End;
+    let pipeline = reader.get(section, CONSISTENT)?;
+    if !is_name(&pipeline.value) {
+        reader.report(pipeline.error("this is not a pipeline's name").fix(name_rule()));
+    } else if pipeline.value == context.name {
+        let error = pipeline.error("a pipeline cannot read its own records");
+        reader.report(error.fix("give this one a `name` of its own"));
+    } else if context.overrides.instance.is_some() {
+        let error = pipeline.error("each replica would deliver every transaction");
+        reader.report(error.fix("leave `--instance` out"));
+    }
+    let reader = ReaderSettings {
+        client,
+        pipeline: pipeline.value,
+        topics: topics.into_iter().collect(),
+        starts_at_end,
+        until_caught_up: context.overrides.purpose.until_caught_up,
+    };
+    Some(ConsistentSettings { reader, registry, own_name: context.name.clone() })
 }
 
 fn selection(reader: &mut Reader<'_>, section: &Section) -> Option<Selection> {

@@ -2,7 +2,9 @@
 
 use std::mem;
 
+use waybill_core::Descriptions;
 use waybill_engine::{Condition, OnReject, Target};
+use waybill_format::shape::ShapeStore;
 use waybill_format::{EncodingConfig, TopicPrecedence};
 use waybill_kafka::SinkSettings;
 
@@ -14,9 +16,10 @@ use crate::sink;
 impl Nodes<'_> {
     pub fn into_pipeline(mut self, dry_run: bool) -> Pipeline {
         let RawGraph { name, policy, parts, .. } = self.graph;
-        let kafka = if dry_run { None } else { self.shared_producer() };
+        let mut kafka = if dry_run { None } else { self.shared_producer() };
         let postgres = self.sinks().find_map(|(_, sink)| sink.postgres.clone());
         self.tell_sources_of_sinks(kafka.as_ref());
+        let has_rows = self.sources().any(|(part, _)| self.gives_rows(part));
         let mut vertices = Vec::new();
         for part in 0..parts.len() {
             if self.is_vertex(part) {
@@ -27,6 +30,9 @@ impl Nodes<'_> {
             (0..parts.len()).filter_map(|part| self.take_output(part)).collect();
         if outputs.is_empty() {
             outputs.push(dead_letter_log(name));
+        }
+        if let Some(kafka) = kafka.as_mut().filter(|kafka| has_rows && kafka.instance.is_none()) {
+            number_records(&mut outputs, kafka);
         }
         Pipeline { name: name.clone(), policy: *policy, vertices, outputs, kafka, postgres }
     }
@@ -217,6 +223,24 @@ impl Nodes<'_> {
             encoder,
             on_reject,
         })
+    }
+}
+
+/// Has the Kafka sinks with transaction headers write what a reader of whole transactions needs.
+fn number_records(outputs: &mut [Output], kafka: &mut SinkSettings) {
+    for (sink, Output { destination, encoder, .. }) in outputs.iter_mut().enumerate() {
+        let config = &mut encoder.config;
+        let is_numbered = *destination == Destination::Kafka && config.transaction_headers;
+        kafka.numbered_outputs.push(is_numbered);
+        let descriptions = kafka.descriptions.clone();
+        let heartbeat = config.heartbeat.as_ref().map(|it| &it.topic);
+        let own = [Some(&config.dead_letter_topic), config.transaction_topic.as_ref(), heartbeat];
+        for topic in own.into_iter().flatten() {
+            descriptions.set(format!("{}{topic}", Descriptions::OWN_TOPIC), topic.clone().into());
+        }
+        if is_numbered && encoder.takes_rows && encoder.script.is_none() {
+            config.shapes = Some(ShapeStore { descriptions, sink });
+        }
     }
 }
 

@@ -117,14 +117,11 @@ impl Nodes<'_> {
             {
                 refuse("the target is the database that is read", "copy to another database")
             }
-            Some(source @ (Source::Database(..) | Source::File(_))) if source.rows().is_some() => {
-                Ok(())
-            }
-            Some(_) => refuse(
-                "a `postgres` sink needs the rows of a database or of a file",
-                "read one of those; a file needs `decode`",
+            Some(source) if source.rows().is_none() => refuse(
+                "a `postgres` sink needs rows, and this source gives messages",
+                "give the source `decode`, or `consistent` if it reads a pipeline's topics",
             ),
-            None => Ok(()),
+            Some(_) | None => Ok(()),
         }
     }
 

@@ -236,6 +236,11 @@ impl Envelope {
         unfit.or(old_unfit)
     }
 
+    /// Whether a value of `row` loses information in Debezium's form.
+    pub fn is_lossy(&self, row: Row<'_>) -> bool {
+        self.lossy_fields.iter().any(|it| value::is_lossy(&it.column.ty, row.get(it.index)))
+    }
+
     /// Adds the `waybill.exact` header, with the values that lose information in Debezium's form.
     pub fn write_exact_header(&self, builder: &mut MessageBuilder<'_>, row: Row<'_>) {
         let is_lossy = |it: &&Field| value::is_lossy(&it.column.ty, row.get(it.index));

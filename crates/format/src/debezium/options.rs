@@ -1,9 +1,12 @@
-//! The settings that decide how Debezium's formats write values.
+//! The settings that decide how Debezium's formats write values. Their JSON is stored in shapes.
+
+use serde::{Deserialize, Serialize};
 
 use super::connector::Connector;
 
 /// Debezium's `decimal.handling.mode`.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Decimals {
     #[default]
     Precise,
@@ -14,7 +17,8 @@ pub enum Decimals {
 }
 
 /// Debezium's `time.precision.mode`.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Times {
     #[default]
     Adaptive,
@@ -26,7 +30,8 @@ pub enum Times {
 }
 
 /// Debezium's `binary.handling.mode`.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Binary {
     #[default]
     Bytes,
@@ -36,7 +41,8 @@ pub enum Binary {
 }
 
 /// Debezium's `interval.handling.mode`.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Intervals {
     #[default]
     Numeric,
@@ -44,7 +50,8 @@ pub enum Intervals {
 }
 
 /// The messages that a delete becomes.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Deletes {
     /// A record, and then a tombstone.
     #[default]
@@ -58,7 +65,8 @@ pub enum Deletes {
 }
 
 /// One of Kafka Connect's converters.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Converter {
     String,
     Json,
@@ -66,7 +74,8 @@ pub enum Converter {
 }
 
 /// The options of the Debezium formats.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct DebeziumOptions {
     /// Whether each value includes its Kafka Connect schema.
     pub schemas: bool,

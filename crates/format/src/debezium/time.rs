@@ -34,6 +34,17 @@ fn form(ty: &Type, times: Times) -> Form {
     }
 }
 
+impl Times {
+    /// The unit in which this mode counts a time or a timestamp with no zone.
+    pub fn nanos_per_unit(self, ty: &Type) -> i128 {
+        match form(ty, self) {
+            Form::Millis | Form::RoundedMillis => 1_000_000,
+            Form::Nanos => 1,
+            _ => 1000,
+        }
+    }
+}
+
 /// The Connect type and the logical name of a date, a time or a timestamp with no zone.
 pub fn schema(ty: &Type, times: Times) -> (&'static str, String) {
     let kind = match ty {

@@ -1,7 +1,7 @@
 //! What a repair's deletes have in common in every format: key, partition, timestamp and headers.
 
 use jiff::tz::TimeZone;
-use waybill_core::{Error, MessageBuffer, Op, Result};
+use waybill_core::{Error, Header, MessageBuffer, Op, Result};
 
 use super::codec::{Deletion, StoredRecord};
 use crate::added::{Added, Metadata};
@@ -9,6 +9,7 @@ use crate::change_encoder::entry_type;
 use crate::config::EncodingConfig;
 use crate::datetime::journal_timestamp;
 use crate::headers::local_time;
+use crate::shape::RowKind;
 
 /// Writes the records of a delete.
 pub struct DeleteWriter {
@@ -17,6 +18,7 @@ pub struct DeleteWriter {
     time_zone: TimeZone,
     /// The added headers that describe a change, by name.
     metadata: Vec<(String, Metadata)>,
+    names_shapes: bool,
 }
 
 impl DeleteWriter {
@@ -30,6 +32,7 @@ impl DeleteWriter {
             prefix: config.kcop.prefix.clone(),
             time_zone: config.time_zone.clone(),
             metadata: metadata.collect(),
+            names_shapes: config.shapes.is_some(),
         }
     }
 
@@ -74,7 +77,12 @@ impl DeleteWriter {
                 _ => builder.header(name, value),
             }
         }
-        builder.header("waybill.repair", Some(deletion.cause.as_bytes()));
+        builder.header(Header::REPAIR, Some(deletion.cause.as_bytes()));
+        if let Some((_, shape_id)) = last.header(Header::ROW).and_then(RowKind::parse)
+            && self.names_shapes
+        {
+            RowKind::Delete.write_header(&mut builder, shape_id);
+        }
         if let Some(origin) = deletion.origin {
             builder.header("waybill.origin", Some(origin.as_bytes()));
         }

@@ -169,9 +169,9 @@ impl Source for KafkaSource {
         let cluster = cluster_id(&settings.client)?;
         let offset_store = match &settings.sink {
             _ if settings.dry_run => OffsetStore::Nothing,
-            None => OffsetStore::Group,
+            None if matches!(resume, Resume::Untracked) => OffsetStore::Group,
             Some(sink) if cluster_id(sink)? == cluster => OffsetStore::Transaction,
-            Some(_) => OffsetStore::Checkpoint,
+            _ => OffsetStore::Checkpoint,
         };
         if offset_store == OffsetStore::Checkpoint
             && settings.has_replicas

@@ -1,15 +1,17 @@
 //! Applying row changes to the target, in one open transaction.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use waybill_core::{Error, MessageRef, Result, failpoint};
+use waybill_core::{Error, MessageRef, Result, StateEntries, failpoint};
 
-use super::foreign_keys::DroppedForeignKeys;
-use super::target::Target;
-use super::window::Window;
-use super::{SinkSettings, statements};
-use crate::wire::server_error::{FOREIGN_KEY_VIOLATION, ServerError};
+use super::SinkSettings;
+use super::attempts::apply;
+use super::constraints::DroppedConstraints;
+use super::store::{self, TABLE_ENTRY_PREFIX};
+use super::target::{Preparation, Target};
+use super::window::{Window, malformed};
+use crate::wire::server_error::ServerError;
 use crate::wire::{Connection, identifier, qualified};
 
 pub struct Applier {
@@ -18,18 +20,25 @@ pub struct Applier {
     is_in_transaction: bool,
     /// The tables that have had rows, by the numbers of their shapes.
     targets: HashMap<i32, Arc<Target>>,
+    /// The quoted names of the tables that earlier sessions have written to.
+    written: HashSet<Vec<u8>>,
     window: Window,
-    pub foreign_keys: DroppedForeignKeys,
+    pub constraints: DroppedConstraints,
 }
 
 impl Applier {
-    pub fn new(mut connection: Connection, settings: &SinkSettings) -> Result<Self> {
+    pub fn new(
+        mut connection: Connection,
+        settings: &SinkSettings,
+        stored: &StateEntries,
+    ) -> Result<Self> {
         Ok(Self {
-            foreign_keys: DroppedForeignKeys::read(&mut connection, &settings.pipeline)?,
+            constraints: DroppedConstraints::read(&mut connection, &settings.pipeline)?,
             connection,
             settings: settings.clone(),
             is_in_transaction: false,
             targets: HashMap::new(),
+            written: stored.with_prefix(TABLE_ENTRY_PREFIX).into_iter().collect(),
             window: Window::default(),
         })
     }
@@ -38,8 +47,9 @@ impl Applier {
     /// table has a copy too. One that cannot be created is reported with its first row.
     pub fn create_known_tables(&mut self) -> Result<()> {
         for shape in self.settings.shapes.all() {
-            if let Ok(sql) = Target::plan(&mut self.connection, &shape, self.settings.may_alter)?
-                && sql.starts_with("CREATE")
+            if !self.written.contains(qualified(&shape.schema, &shape.name).as_bytes())
+                && let Ok(Preparation { sql, creates_table: true }) =
+                    Target::plan(&mut self.connection, &shape, self.settings.may_alter)?
             {
                 tracing::info!("creating the target's table `{shape}`");
                 self.connection.query(&sql)?;
@@ -57,19 +67,29 @@ impl Applier {
     }
 
     pub fn add(&mut self, shape: i32, message: &MessageRef<'_>) -> Result<()> {
-        let (op, rows) = parse(message)?;
         if !self.targets.contains_key(&shape) {
-            let table = self.settings.shapes.get(shape).ok_or_else(malformed)?;
-            let may_alter = self.settings.may_alter;
-            let target = Target::bind(self.transaction()?, table, may_alter)?;
+            let target = self.bind(shape)?;
             self.targets.insert(shape, target.into());
         }
-        let target = self.targets[&shape].clone();
-        rows[1].map(|new| target.check_fit(new)).transpose()?;
-        while !self.window.try_add(&target, op, rows) {
-            self.apply_window()?;
+        let full = self.window.add(&self.targets[&shape], message)?;
+        full.map_or(Ok(()), |window| self.apply_window(&window))
+    }
+
+    fn bind(&mut self, number: i32) -> Result<Target> {
+        let shape = self.settings.shapes.get(number).ok_or_else(malformed)?;
+        let name = qualified(&shape.schema, &shape.name);
+        self.transaction()?;
+        let Self { connection, settings: SinkSettings { pipeline, may_alter, .. }, .. } = self;
+        if !self.written.contains(name.as_bytes()) {
+            store::note_table(connection, pipeline, &name)?;
+        } else if let Ok(Preparation { sql, creates_table: true }) =
+            Target::plan(connection, &shape, true)?
+        {
+            return Err(Error::stop(format!("the target's table `{shape}` was dropped, with its rows")).fix(format!(
+                "restore it, or run `waybill reset` to copy anew; to go on with only later changes, run {sql}"
+            )));
         }
-        Ok(())
+        Target::bind(connection, shape, *may_alter)
     }
 
     /// Applies what is left, calls `write_checkpoint`, and commits.
@@ -77,107 +97,33 @@ impl Applier {
         &mut self,
         write_checkpoint: impl FnOnce(&mut Connection) -> Result<()>,
     ) -> Result<()> {
-        self.apply_window()?;
+        let window = std::mem::take(&mut self.window);
+        self.apply_window(&window)?;
         self.transaction()?;
-        self.foreign_keys.restore(&mut self.connection)?;
+        self.constraints.restore(&mut self.connection)?.map_err(refusal)?;
         write_checkpoint(&mut self.connection)?;
         failpoint::reach("before-commit");
         self.is_in_transaction = false;
         self.connection.try_query("COMMIT")?.map(drop).map_err(refusal)
     }
 
-    fn apply_window(&mut self) -> Result<()> {
-        let window = std::mem::take(&mut self.window);
+    fn apply_window(&mut self, window: &Window) -> Result<()> {
         if window.targets.is_empty() {
             return Ok(());
         }
-        let is_unordered = window.has_snapshot_rows() || self.foreign_keys.are_dropped();
-        self.foreign_keys.note_changes(window.has_snapshot_rows());
+
+        self.constraints.note_changes(window.is_unordered);
         loop {
-            match apply(self.transaction()?, &window)? {
+            match apply(self.transaction()?, window)? {
                 Ok(()) => return Ok(()),
                 Err(error)
-                    if error.code == FOREIGN_KEY_VIOLATION
-                        && is_unordered
+                    if error.is_conflict()
                         && self.settings.may_alter
-                        && self.foreign_keys.drop(&mut self.connection, &error.constraint)? => {}
+                        && self.constraints.drop(&mut self.connection, &error.constraint)? => {}
                 Err(error) => return Err(refusal(error)),
             }
         }
     }
-}
-
-/// A message's operation, and its old and new rows.
-pub fn parse<'a>(message: &MessageRef<'a>) -> Result<(u8, [Option<&'a str>; 2])> {
-    let (&op, old) = message.key.and_then(<[u8]>::split_first).ok_or_else(malformed)?;
-    let text = |row: Option<&'a [u8]>| row.map(str::from_utf8).transpose().map_err(|_| malformed());
-    Ok((op, [text(old.get(1..))?, text(message.value)?]))
-}
-
-pub fn malformed() -> Error {
-    Error::stop("the PostgreSQL sink got a message that is no row change")
-        .fix("report this as a bug in waybill")
-}
-
-#[derive(Clone, Copy)]
-enum Way {
-    Copy,
-    Merge,
-    OneByOne,
-}
-
-/// Tries each way of writing the window, until the target accepts one. A copy fails on a row that
-/// exists, a merge on rows that swap a unique value, and single statements where only the end of
-/// the source's statement satisfied a foreign key.
-fn apply(connection: &mut Connection, window: &Window) -> Result<Result<(), ServerError>> {
-    let mut failure: Option<ServerError> = None;
-    let mut merge = None;
-    let mut ways = vec![Way::OneByOne, Way::Merge, Way::Copy];
-    while let Some(way) = ways.pop() {
-        let outcome = match way {
-            Way::Copy => {
-                let Some(copies) = statements::copies(window) else { continue };
-                attempt(connection, |connection| {
-                    let mut outcomes =
-                        copies.iter().map(|(sql, lines)| connection.copy_in(sql, lines));
-                    outcomes.find(|outcome| !matches!(outcome, Ok(Ok(())))).unwrap_or(Ok(Ok(())))
-                })?
-            }
-            Way::Merge => match merge.take().or_else(|| statements::merge(window)) {
-                None => continue,
-                Some(found) if found.hides_cascades && !ways.is_empty() => {
-                    merge = Some(found);
-                    ways.insert(0, Way::Merge);
-                    continue;
-                }
-                Some(found) => attempt(connection, |it| it.execute([found.statement]))?,
-            },
-            Way::OneByOne => attempt(connection, |it| it.execute(statements::one_by_one(window)))?,
-        };
-        match outcome {
-            Err(error) if error.is_about_data() => {
-                let is_final = matches!(way, Way::Merge) && error.code == FOREIGN_KEY_VIOLATION;
-                if is_final && window.has_snapshot_rows() {
-                    return Ok(Err(error));
-                }
-                failure = Some(error);
-            }
-            other => return Ok(other),
-        }
-    }
-    Ok(failure.map_or(Ok(()), Err))
-}
-
-/// Runs `work` under a savepoint, and undoes it if the server refuses it.
-pub fn attempt(
-    connection: &mut Connection,
-    work: impl FnOnce(&mut Connection) -> Result<Result<(), ServerError>>,
-) -> Result<Result<(), ServerError>> {
-    connection.query("SAVEPOINT attempt")?;
-    let outcome = work(connection)?;
-    let undo = if outcome.is_ok() { "" } else { "ROLLBACK TO attempt;" };
-    connection.query(&format!("{undo} RELEASE attempt"))?;
-    Ok(outcome)
 }
 
 /// The error for changes that the target does not take.

@@ -3,10 +3,11 @@
 //! Changes gather in a window of bounded size, which is applied when it is full and at each commit.
 
 mod apply;
+mod attempts;
 mod cells;
 mod column_type;
+mod constraints;
 mod fit;
-mod foreign_keys;
 mod scratch;
 mod statements;
 mod store;
@@ -16,12 +17,14 @@ mod window;
 use std::time::Duration;
 
 use waybill_core::row_messages::TargetShapes;
-use waybill_core::{Commit, Diagnostic, Error, MessageRef, Opened, Result, Resume, Sink, Stop};
+use waybill_core::{
+    Commit, Diagnostic, Error, MessageRef, Opened, Result, Resume, Sink, StateEntries, Stop,
+};
 
 use self::apply::Applier;
 pub use self::scratch::{Difference, Scratch};
 use self::store::Store;
-pub use self::store::Stored;
+
 use self::target::Target;
 use crate::Url;
 use crate::wire::{Connection, Purpose};
@@ -62,7 +65,7 @@ impl SinkSettings {
     }
 
     /// What the pipeline has committed. It does not disturb a running instance.
-    pub fn read(&self, stop: &Stop) -> Result<Stored> {
+    pub fn read(&self, stop: &Stop) -> Result<StateEntries> {
         store::read(&mut self.connect(stop)?, &self.pipeline)
     }
 
@@ -78,7 +81,7 @@ pub struct PostgresSink {
     store: Store,
     session: Option<Applier>,
     /// The state entries as they were at `open`.
-    stored: Stored,
+    stored: StateEntries,
 }
 
 impl PostgresSink {
@@ -87,7 +90,7 @@ impl PostgresSink {
             store: Store::new(&settings.pipeline),
             settings,
             session: None,
-            stored: Stored::default(),
+            stored: StateEntries::default(),
         }
     }
 }
@@ -101,7 +104,7 @@ impl Sink for PostgresSink {
         let mut connection = self.settings.connect(stop)?;
         self.store.take_over(&mut connection)?;
         self.stored = store::read(&mut connection, &self.settings.pipeline)?;
-        let mut applier = Applier::new(connection, &self.settings)?;
+        let mut applier = Applier::new(connection, &self.settings, &self.stored)?;
         applier.create_known_tables()?;
         self.session = Some(applier);
         let checkpoint = self.stored.checkpoint.take().map_or(Resume::Fresh, Resume::From);
@@ -124,11 +127,11 @@ impl Sink for PostgresSink {
     }
 
     fn idle_commit_after(&self) -> Option<Duration> {
-        self.session.as_ref()?.foreign_keys.is_retry_due().then_some(Duration::from_secs(1))
+        self.session.as_ref()?.constraints.is_retry_due().then_some(Duration::from_secs(1))
     }
 
     fn commit(&mut self, commit: &Commit) -> Result<()> {
-        self.stored = Stored::default();
+        self.stored = StateEntries::default();
         let applier = self.session.as_mut().ok_or_else(closed)?;
         applier.commit(|connection| self.store.write(connection, commit))
     }

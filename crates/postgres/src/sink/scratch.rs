@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use waybill_core::{MessageRef, Result, Stop};
 
-use super::apply::{malformed, parse, refusal};
+use super::SinkSettings;
+use super::apply::refusal;
+use super::attempts::apply;
 use super::target::Target;
-use super::window::Window;
-use super::{SinkSettings, statements};
+use super::window::{Window, malformed};
 use crate::wire::{Connection, protocol_error};
 
 /// Bounds the differences that are listed for one table.
@@ -77,24 +78,32 @@ impl Scratch {
         Ok(target)
     }
 
-    /// Adds a row of the source.
+    /// Adds a row of the source, or a change.
     pub fn add(&mut self, message: &MessageRef<'_>) -> Result<()> {
-        let (op, rows) = parse(message)?;
         let target = self.copy_for(message.partition.ok_or_else(malformed)?)?;
-        rows[1].map(|new| target.check_fit(new)).transpose()?;
-        while !self.window.try_add(&target, op, rows) {
-            self.flush()?;
+        self.window.add(&target, message)?.map_or(Ok(()), |full| self.apply(&full))
+    }
+
+    fn apply(&mut self, window: &Window) -> Result<()> {
+        if window.targets.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        self.connection.query("BEGIN")?;
+        apply(&mut self.connection, window)?.map_err(refusal)?;
+        self.connection.query("COMMIT").map(drop)
     }
 
     fn flush(&mut self) -> Result<()> {
         let window = std::mem::take(&mut self.window);
-        if window.targets.is_empty() {
-            return Ok(());
-        }
-        let merge = statements::merge(&window).ok_or_else(malformed)?;
-        self.connection.execute([merge.statement])?.map_err(refusal)
+        self.apply(&window)
+    }
+
+    pub fn row_count(&mut self) -> Result<u64> {
+        self.flush()?;
+        let count = |copy: &Arc<Target>| {
+            self.connection.value::<u64>(&format!("SELECT count(*) FROM {}", copy.name))
+        };
+        self.copies.values().map(count).sum()
     }
 
     /// Compares each copy with the target's table as it is now.

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::ops::Range;
 
 use waybill_core::row_messages::{DELETE, INSERT, READ, TRUNCATE, UNKNOWN_CELL};
 
@@ -26,7 +27,7 @@ pub fn copies(window: &Window) -> Option<Vec<(String, Vec<u8>)>> {
         target.takes_copy.then_some((sql, Vec::new()))
     };
     let mut copies = window.targets.iter().map(|it| copy(it)).collect::<Option<Vec<_>>>()?;
-    for Change { table, op, new, .. } in window.changes() {
+    for Change { table, op, new, .. } in window.changes(window.all()) {
         let row = new.filter(|row| matches!(op, INSERT | READ) && is_whole(row))?;
         copies[table].1.extend_from_slice(row.as_bytes());
         copies[table].1.push(b'\n');
@@ -53,10 +54,10 @@ pub struct Merge {
 
 /// PostgreSQL checks foreign keys at the end of a statement, so one statement for all tables needs
 /// no order among them. `None` if a change has no net form: its row is partial, or has no key.
-pub fn merge(window: &Window) -> Option<Merge> {
+pub fn merge(window: &Window, part: Range<usize>) -> Option<Merge> {
     let mut nets = Vec::from_iter(window.targets.iter().map(|_| Net::default()));
     let mut hides_cascades = false;
-    for Change { table, op, old, new } in window.changes() {
+    for Change { table, op, old, new } in window.changes(part) {
         let (key, net) = (&window.targets[table].shape.key, &mut nets[table]);
         net.is_truncated |= op == TRUNCATE;
         if !new.is_none_or(is_whole) || (key.is_empty() && old.is_some()) {
@@ -85,6 +86,7 @@ pub fn merge(window: &Window) -> Option<Merge> {
     }
     let mut statement = Statement::default();
     let parts = window.targets.iter().zip(&nets).enumerate();
+    let parts = parts.filter(|(_, (_, net))| net.is_truncated || !net.rows.is_empty());
     let parts =
         parts.map(|(number, (target, net))| merge_table(target, net, number, &mut statement));
     let sql = format!("WITH {} SELECT", list(parts.collect::<Vec<_>>(), ", "));
@@ -148,8 +150,8 @@ fn upsert(Target { name, columns, shape, .. }: &Target, written: &[usize], selec
 }
 
 /// A statement for each change, in the source's order.
-pub fn one_by_one(window: &Window) -> impl Iterator<Item = Statement> {
-    window.changes().map(|change| {
+pub fn one_by_one(window: &Window, part: Range<usize>) -> impl Iterator<Item = Statement> {
+    window.changes(part).map(|change| {
         let mut statement = Statement::default();
         statement.sql = one(&window.targets[change.table], change, &mut statement);
         statement

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use waybill_core::{Commit, Diagnostic, Error, MessageRef, Result};
+use waybill_core::{Commit, Diagnostic, Error, MessageRef, Result, StateEntries};
 
 use crate::wire::{Connection, Parameter, Statement, identifier, literal, protocol_error};
 
@@ -15,24 +15,11 @@ const DEFINITIONS: &str = "
     CREATE TABLE waybill.dead_letters (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
         pipeline text NOT NULL, time timestamptz NOT NULL DEFAULT now(), origin text, letter json);
     CREATE TABLE waybill.dropped_constraints (pipeline text, table_name text, name text,
-        definition text NOT NULL, PRIMARY KEY (table_name, name));";
+        statement text NOT NULL, PRIMARY KEY (table_name, name));";
+/// Starts the name of a state entry whose value is the quoted name of a table that has had rows.
+pub const TABLE_ENTRY_PREFIX: &str = "target-tables/";
 /// The first half of the key of each advisory lock that the sink takes.
 const LOCK_CLASS: u32 = 0x7762_736B;
-
-/// What a pipeline has committed.
-#[derive(Default)]
-pub struct Stored {
-    pub checkpoint: Option<Vec<u8>>,
-    /// The name and value of each state entry, oldest first.
-    entries: Vec<(String, Vec<u8>)>,
-}
-
-impl Stored {
-    pub fn with_prefix(&self, prefix: &str) -> Vec<Vec<u8>> {
-        let found = self.entries.iter().filter(|(name, _)| name.starts_with(prefix));
-        found.map(|(_, value)| value.clone()).collect()
-    }
-}
 
 fn exists(connection: &mut Connection) -> Result<bool> {
     let count: u32 = connection.value(
@@ -56,8 +43,8 @@ pub fn check(connection: &mut Connection) -> Result<Option<Diagnostic>> {
     Ok(Some(Diagnostic::error(message).sql(format!("CREATE SCHEMA waybill AUTHORIZATION {role};"))))
 }
 
-pub fn read(connection: &mut Connection, pipeline: &str) -> Result<Stored> {
-    let mut stored = Stored::default();
+pub fn read(connection: &mut Connection, pipeline: &str) -> Result<StateEntries> {
+    let mut stored = StateEntries::default();
     if !exists(connection)? {
         return Ok(stored);
     }
@@ -84,6 +71,17 @@ pub fn delete(connection: &mut Connection, pipeline: &str) -> Result<bool> {
         literal(pipeline)
     );
     Ok(exists(connection)? && !connection.query(&delete)?.is_empty())
+}
+
+/// Notes, in the open transaction, that the pipeline has written to the table of this quoted name.
+pub fn note_table(connection: &mut Connection, pipeline: &str, table: &str) -> Result<()> {
+    let [pipeline, name] = [pipeline, &format!("{TABLE_ENTRY_PREFIX}{table}")].map(literal);
+    let table = literal(table);
+    let insert = format!(
+        "INSERT INTO waybill.checkpoint VALUES ({pipeline}, {name}, convert_to({table}, 'UTF8'))
+         ON CONFLICT DO NOTHING"
+    );
+    connection.query(&insert).map(drop)
 }
 
 /// One process's right to write a pipeline's checkpoint.

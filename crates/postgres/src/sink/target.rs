@@ -58,10 +58,16 @@ struct FoundColumn {
     is_generated: bool,
 }
 
+/// The statements that make the target ready for a shape.
+pub struct Preparation {
+    pub sql: String,
+    pub creates_table: bool,
+}
+
 impl Target {
     /// Creates or extends the table as `shape` needs, in the open transaction.
     pub fn bind(connection: &mut Connection, shape: Arc<Table>, may_alter: bool) -> Result<Self> {
-        let statements = Self::plan(connection, &shape, may_alter)??;
+        let statements = Self::plan(connection, &shape, may_alter)??.sql;
         if !statements.is_empty() {
             tracing::info!("altering the target: {statements}");
             connection.query(&statements)?;
@@ -95,12 +101,12 @@ impl Target {
         Ok(Self { name: qualified(&shape.schema, &shape.name), shape, columns, takes_copy })
     }
 
-    /// The statements that make the target ready for `shape`, or why waybill cannot do that.
+    /// What makes the target ready for `shape`, or why waybill cannot do that.
     pub fn plan(
         connection: &mut Connection,
         shape: &Table,
         may_alter: bool,
-    ) -> Result<Result<String, Diagnostic>> {
+    ) -> Result<Result<Preparation, Diagnostic>> {
         let columns = shape.columns.iter().map(|column| &column.name);
         let mut names = [&shape.schema, &shape.name].into_iter().chain(columns);
         if let Some(name) = names.find(|name| name.len() > MAX_NAME_BYTES) {
@@ -130,7 +136,8 @@ impl Target {
                 }
             };
             let missing = format!("the target has no table `{shape}`");
-            return Ok(if_allowed(sql, may_alter, may_create == "t", &missing));
+            let allowed = if_allowed(sql, may_alter, may_create == "t", &missing);
+            return Ok(allowed.map(|sql| Preparation { sql, creates_table: true }));
         };
         let refusal = |fault: &str, sql: String| {
             Ok(Err(Diagnostic::error(format!("the target's table `{shape}` {fault}")).sql(sql)))
@@ -162,7 +169,8 @@ impl Target {
             }
         }
         let missing = format!("the target's table `{shape}` lacks columns");
-        Ok(if_allowed(sql.join(" "), may_alter, found.is_owned, &missing))
+        let allowed = if_allowed(sql.join(" "), may_alter, found.is_owned, &missing);
+        Ok(allowed.map(|sql| Preparation { sql, creates_table: false }))
     }
 
     /// Fails if a value of `row` would be rounded or cut.

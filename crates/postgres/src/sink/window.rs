@@ -3,7 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use waybill_core::row_messages::{READ, TRUNCATE};
+use waybill_core::row_messages::TRUNCATE;
+use waybill_core::{Error, MessageRef, Result};
 
 use super::target::Target;
 
@@ -22,6 +23,8 @@ pub struct Window {
     pub targets: Vec<Arc<Target>>,
     changes: Vec<(usize, u8, Rows)>,
     text: String,
+    /// Some rows are of a snapshot or a catch-up, which come in no order that a constraint accepts.
+    pub is_unordered: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -35,8 +38,21 @@ pub struct Change<'a> {
 }
 
 impl Window {
-    /// Adds a change, or returns false if the window must be applied first.
-    pub fn try_add(&mut self, target: &Arc<Target>, op: u8, rows: [Option<&str>; 2]) -> bool {
+    /// Adds a message's change. Returns the window as it was, if that must be applied first.
+    pub fn add(&mut self, target: &Arc<Target>, message: &MessageRef<'_>) -> Result<Option<Self>> {
+        let (&op, old) = message.key.and_then(<[u8]>::split_first).ok_or_else(malformed)?;
+        let text = |row| Option::map(row, str::from_utf8).transpose().map_err(|_| malformed());
+        let rows = [text(old.get(1..))?, text(message.value)?];
+        rows[1].map(|new| target.check_fit(new)).transpose()?;
+        let mut full = None;
+        while !self.try_add(target, op, rows) {
+            full = Some(std::mem::take(self));
+        }
+        self.is_unordered |= message.raw_headers().next().is_some();
+        Ok(full)
+    }
+
+    fn try_add(&mut self, target: &Arc<Target>, op: u8, rows: [Option<&str>; 2]) -> bool {
         let size = self.text.len() + self.changes.len() * 64;
         let is_other_kind = |(_, first, _): &(_, u8, _)| (*first == TRUNCATE) != (op == TRUNCATE);
         if size >= FULL_BYTES || self.changes.first().is_some_and(is_other_kind) {
@@ -63,15 +79,20 @@ impl Window {
         true
     }
 
-    pub fn changes(&self) -> impl Iterator<Item = Change<'_>> {
-        self.changes.iter().map(|(table, op, rows)| {
+    /// The indexes of all the changes.
+    pub fn all(&self) -> Range<usize> {
+        0..self.changes.len()
+    }
+
+    pub fn changes(&self, part: Range<usize>) -> impl Iterator<Item = Change<'_>> {
+        self.changes[part].iter().map(|(table, op, rows)| {
             let [old, new] = rows.clone().map(|range| range.map(|range| &self.text[range]));
             Change { table: *table, op: *op, old, new }
         })
     }
+}
 
-    /// Whether some rows are a snapshot's, which come in no order that a foreign key accepts.
-    pub fn has_snapshot_rows(&self) -> bool {
-        self.changes.iter().any(|(_, op, _)| *op == READ)
-    }
+pub fn malformed() -> Error {
+    Error::stop("the PostgreSQL sink got a message that is no row change")
+        .fix("report this as a bug in waybill")
 }

@@ -75,6 +75,11 @@ impl ServerError {
         matches!(self.code.get(..2), Some("21" | "22" | "23"))
     }
 
+    /// Whether the rows conflict with others: through a foreign key, or a unique or exclusion constraint.
+    pub fn is_conflict(&self) -> bool {
+        matches!(&*self.code, FOREIGN_KEY_VIOLATION | "23001" | "23505" | "23P01")
+    }
+
     /// Whether a table, column or schema that the statement names was dropped or renamed.
     pub fn is_undefined_name(&self) -> bool {
         matches!(&*self.code, UNDEFINED_TABLE | UNDEFINED_COLUMN | UNDEFINED_SCHEMA)

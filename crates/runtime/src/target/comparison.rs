@@ -13,7 +13,7 @@ pub struct Comparison<'a> {
     tables: &'a [Arc<Table>],
     encoder: RecordEncoder,
     pub scratch: Scratch,
-    pub rows: u64,
+
     /// The rows that the sink cannot encode.
     pub bad_rows: u64,
 }
@@ -31,7 +31,7 @@ impl<'a> Comparison<'a> {
             target.shapes = sink.shapes.clone();
         }
         let encoder = RecordEncoder::new(config, tables);
-        Ok(Self { tables, encoder, scratch: Scratch::new(&sink, stop)?, rows: 0, bad_rows: 0 })
+        Ok(Self { tables, encoder, scratch: Scratch::new(&sink, stop)?, bad_rows: 0 })
     }
 
     pub fn add(&mut self, batch: &Batch) -> Result<()> {
@@ -61,7 +61,6 @@ impl<'a> Comparison<'a> {
         }
         for message in buffer.messages() {
             self.scratch.add(&message)?;
-            self.rows += 1;
         }
         Ok(())
     }

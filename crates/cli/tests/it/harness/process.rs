@@ -1,7 +1,7 @@
 //! The waybill process, while it runs and after it has ended.
 
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 
 use tempfile::NamedTempFile;
 use waybill_testkit::wait_for;
@@ -23,6 +23,7 @@ pub struct Running {
 pub struct Ended {
     /// The exit code, or `None` if a signal ended the process.
     pub code: Option<i32>,
+    status: ExitStatus,
     pub stdout: String,
     pub stderr: String,
 }
@@ -50,6 +51,10 @@ impl Running {
     /// The standard output so far.
     pub fn printed(&self) -> String {
         read(&self.stdout)
+    }
+
+    pub fn printed_bytes(&self) -> u64 {
+        self.stdout.as_file().metadata().unwrap().len()
     }
 
     /// Polls until `condition` holds. Fails at once if the process ends first.
@@ -85,7 +90,7 @@ impl Running {
     pub fn wait(mut self) -> Ended {
         let status = wait_for("waybill to end", || Ok(self.child.try_wait()?));
         let status = status.unwrap_or_else(|error| panic!("{error:#}\n{}", self.log()));
-        Ended { code: status.code(), stdout: self.printed(), stderr: self.log() }
+        Ended { code: status.code(), status, stdout: self.printed(), stderr: self.log() }
     }
 
     /// Sends SIGTERM, and asserts that the process exits with code 0.
@@ -118,7 +123,7 @@ impl Ended {
     /// Asserts the exit code, and that standard error contains every text in `said`.
     #[track_caller]
     pub fn exited(self, code: i32, said: &[&str]) -> Self {
-        assert_eq!(self.code, Some(code), "{}", self.stderr);
+        assert_eq!(self.code, Some(code), "{}\n{}", self.status, self.stderr);
         self.said(said)
     }
 

@@ -124,6 +124,23 @@ impl Shop {
         self.configure_all("", &format!("postgres: {{url: '{}', {sink}}}", target.url), "");
     }
 
+    /// Writes a pipeline from the transactions of `upstream` to this shop's own database. `source`
+    /// holds extra settings.
+    pub fn configure_copy_of(&self, upstream: &Shop, source: &str) {
+        self.configure_text(&format!(
+            "name: NAME\nsource: {{kafka: {{KAFKA, consistent: {}, {source}}}}}\n\
+             sink: {{postgres: {{url: '{}', schema: public}}}}",
+            upstream.name, self.url
+        ));
+    }
+
+    /// Starts `waybill tail --transactions --json` on this shop's pipeline.
+    pub fn tail_transactions(&self, arguments: &[&str]) -> Running {
+        let mut tail =
+            self.command(&["tail", "--transactions", "--json", "--pipeline", &self.name]);
+        Running::spawn(tail.args(["--brokers", &KAFKA.brokers]).args(arguments))
+    }
+
     /// Writes a pipeline from a file to Kafka. `source`, `sink` and `top` are extra settings.
     pub fn configure_file(&self, source: &str, sink: &str, top: &str) {
         let text = format!(

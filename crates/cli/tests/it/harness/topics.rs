@@ -199,14 +199,13 @@ impl Record {
         serde_json::from_str(self.value.as_deref().unwrap_or("null")).unwrap()
     }
 
-    /// `topic key value headers`, without the origin and the transaction's id and numbering.
+    /// `topic key value headers`, without the headers of waybill's that most records have.
     pub fn line(&self) -> String {
         let text = |field: &Option<String>| field.clone().unwrap_or("null".into());
         let mut line = format!("{} {} {}", self.topic, text(&self.key), text(&self.value));
         for (key, value) in &self.headers {
-            if !["waybill.origin", "waybill.txn", "waybill.seq", "waybill.count"]
-                .contains(&key.as_str())
-            {
+            let own = key.strip_prefix("waybill.").unwrap_or_default();
+            if !["origin", "txn", "seq", "count", "order", "row"].contains(&own) {
                 let value = value.as_deref().map_or("null".into(), readable);
                 line += &format!(" {key}={value}");
             }

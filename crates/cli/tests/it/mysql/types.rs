@@ -125,6 +125,39 @@ fn every_type_is_the_same_in_snapshot_and_stream() {
                 );
             }
         }
+        assert_same_copy_through_kafka(server, &cases);
+    }
+}
+
+/// A table that has come through Kafka must equal one that was copied straight from the server.
+fn assert_same_copy_through_kafka(server: &Mysql, cases: &[Vec<&str>]) {
+    // PostgreSQL has no date that the calendar lacks, and no text with a zero byte.
+    let unstorable = ["0-00", "4-00", "02-3", "\\u0000"];
+    let cases = cases.iter().filter(|case| !unstorable.iter().any(|it| case[2].contains(it)));
+    let columns = cases.clone().enumerate().map(|(index, case)| format!(", c{index} {}", case[0]));
+    let columns = String::from_iter(columns);
+    let row = String::from_iter(cases.map(|case| format!(", {}", case[1])));
+    let copy = |format: Option<&str>| {
+        let shop = Shop::on_mysql(
+            server,
+            &format!(
+                "CREATE TABLE t (id int PRIMARY KEY {columns}); SET sql_mode = ''; INSERT INTO t VALUES (1 {row})"
+            ),
+        );
+        let target = Shop::new("");
+        match format {
+            Some(format) => shop.configure("", &format!("format: {format}")),
+            None => shop.configure_copy(&target, "schema: public"),
+        }
+        shop.catch_up();
+        target.configure_copy_of(&shop, "");
+        format.map(|_| target.catch_up());
+        target.sql("SELECT * FROM t").replace('|', "\n")
+    };
+    let direct = copy(None);
+    assert!(direct.lines().count() > 30);
+    for format in ["json", "debezium"] {
+        assert_eq!(copy(Some(format)), direct, "{format}");
     }
 }
 
