@@ -54,7 +54,7 @@ impl RowKind {
 }
 
 /// One shape of a table, as one sink writes it. It names no column that the sink leaves out.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Shape {
     pub topic: String,
     /// The sink's index in its pipeline.
@@ -69,10 +69,13 @@ pub struct Shape {
     pub columns: Vec<ShapeColumn>,
     /// The name of each member of the key, and the index of its column.
     pub key: Vec<(String, usize)>,
+    /// The names of the members that a route adds to the key, after those.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub added_to_key: Vec<String>,
     pub has_bare_key: bool,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct ShapeColumn {
     pub name: String,
     #[serde(rename = "type")]
@@ -136,6 +139,9 @@ impl ShapeStore {
             format: config.format,
             columns: fields.into_iter().enumerate().map(column).collect(),
             key,
+            added_to_key: (plan.key.iter().filter(|field| !is_column(field)))
+                .map(|field| field.column.name.clone())
+                .collect(),
             has_bare_key: plan.has_bare_key,
         })
         .unwrap_or_default();

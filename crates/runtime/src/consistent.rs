@@ -23,6 +23,8 @@ pub struct ConsistentSource {
     settings: ConsistentSettings,
     stop: Stop,
     session: Option<Session>,
+    /// Where `start: end` first began, for a retry that comes before any checkpoint.
+    start: Option<ReadPosition>,
 }
 
 struct Session {
@@ -37,7 +39,7 @@ struct Session {
 
 impl ConsistentSource {
     pub fn new(settings: ConsistentSettings) -> Self {
-        Self { settings, stop: Stop::default(), session: None }
+        Self { settings, stop: Stop::default(), session: None, start: None }
     }
 
     /// The inner error says why the other pipeline cannot be read yet.
@@ -88,20 +90,27 @@ impl Source for ConsistentSource {
         let settings = &self.settings.reader;
         let position = match resume {
             Resume::From(json) => Some(ReadPosition::parse(json, &settings.pipeline)?),
-            Resume::Fresh | Resume::Untracked => None,
+            Resume::Fresh | Resume::Untracked => self.start.clone(),
         };
         let upstream = Upstream::wait_for(settings, &self.stop)?;
-        let reader = OrderedReader::open(settings, upstream, position, &self.stop)?;
+        let mut reader = OrderedReader::open(settings, upstream, position, &self.stop)?;
+        let mut uncommitted = None;
+        if settings.starts_at_end && !matches!(resume, Resume::From(_)) {
+            uncommitted = Some(self.start.get_or_insert_with(|| reader.position()).clone());
+        }
         tracing::info!("reading the transactions of pipeline `{}`", settings.pipeline);
         let decoder = RowDecoder::new(self.settings.registry.clone());
-        self.session =
-            Some(Session { reader, decoder, transaction: None, bytes: 0, uncommitted: None });
+        self.session = Some(Session { reader, decoder, transaction: None, bytes: 0, uncommitted });
         Ok(())
     }
 
     fn read(&mut self, batch: &mut Batch) -> Result<Flow> {
         let session =
             self.session.as_mut().ok_or_else(|| Error::retry("the source is not open"))?;
+        if session.transaction.is_none() {
+            // The place of `start: end` is stored before any record follows it.
+            session.commit(batch)?;
+        }
         let mut waiting_since = None;
         while !batch.is_full() {
             for (name, value) in std::mem::take(&mut session.reader.state_entries) {

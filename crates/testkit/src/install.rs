@@ -12,6 +12,7 @@ use crate::{is_root, output};
 const KAFKA_VERSION: &str = "4.4.0";
 const KAFKA_3_VERSION: &str = "3.9.1";
 pub const DEBEZIUM_VERSION: &str = "3.7.1.Final";
+const DEBEZIUM_JDBC_VERSION: &str = "3.6.0.Final";
 /// Confluent's client, Numaflow's SDK, a schema validator, and the linters.
 const PYTHON_PACKAGES: [&str; 5] = [
     "check-jsonschema==0.33.0",
@@ -278,8 +279,9 @@ pub fn kafka_3() -> Result<PathBuf> {
 pub fn debezium(connector: &str) -> Result<PathBuf> {
     let name = format!("debezium-connector-{connector}");
     let in_connect = "org.apache.kafka,org.slf4j,org.eclipse.jetty,org.glassfish";
-    cached(&format!("{name}-{DEBEZIUM_VERSION}"), |folder| {
-        jars(folder, &[("io.debezium", &name, DEBEZIUM_VERSION)], in_connect)
+    let version = if connector == "jdbc" { DEBEZIUM_JDBC_VERSION } else { DEBEZIUM_VERSION };
+    cached(&format!("{name}-{version}"), |folder| {
+        jars(folder, &[("io.debezium", &name, version)], in_connect)
     })
 }
 

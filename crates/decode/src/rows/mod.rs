@@ -1,5 +1,6 @@
 //! Turns the records of another pipeline back into row changes, by the shapes that it has stored.
 
+mod renames;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -17,6 +18,7 @@ use waybill_core::{
 use waybill_format::avro::AvroToJson;
 use waybill_format::shape::{RowKind, Shape};
 
+use self::renames::add_names;
 use self::table::TableDecoder;
 
 /// What the reader knows of a record.
@@ -37,6 +39,8 @@ pub struct RowDecoder {
     /// The id of each table's present shape.
     present: BTreeMap<String, Vec<u8>>,
     own_topics: HashSet<String>,
+    /// The ids of the shapes of each sink and table id.
+    by_table: HashMap<(usize, u64), Vec<Vec<u8>>>,
     /// The shape of each table's last row, by table id.
     last_shapes: HashMap<u64, Arc<TableDecoder>>,
     avro: AvroToJson,
@@ -71,13 +75,31 @@ impl RowDecoder {
                     .fix("use the release of waybill that wrote it, or a later one")
             })?;
             self.by_topic.entry(shape.topic.clone()).or_default().push(id.into());
-            self.shapes.insert(id.into(), TableDecoder::new(shape).into());
+            self.add_shape(id.into(), shape);
         } else if name.starts_with(Descriptions::PRESENT_SHAPE) {
             self.present.insert(name.into(), value.into());
         } else if let Some(topic) = name.strip_prefix(Descriptions::OWN_TOPIC) {
             self.own_topics.insert(topic.into());
         }
         Ok(())
+    }
+
+    /// Adds a shape, so that a rule which hides a column follows it through renames. Shapes come in
+    /// no order, so each learns the names of the others.
+    fn add_shape(&mut self, id: Vec<u8>, shape: Shape) {
+        let ids = self.by_table.entry((shape.sink, shape.table_id)).or_default();
+        let mut former_names = Vec::new();
+        for id in &*ids {
+            let Some(other) = self.shapes.get_mut(id) else { continue };
+            add_names(&mut former_names, &shape, &other.shape);
+            let mut names = other.table.former_names.clone();
+            add_names(&mut names, &other.shape, &shape);
+            if names != other.table.former_names {
+                *other = TableDecoder::new(other.shape.clone(), names).into();
+            }
+        }
+        ids.push(id.clone());
+        self.shapes.insert(id, TableDecoder::new(shape, former_names).into());
     }
 
     /// The present shapes of the tables in `topics`, or in any topic if there are none.
@@ -126,8 +148,11 @@ impl RowDecoder {
             previous.context.order = context.order;
             return Ok(());
         }
-        let old =
-            self.previous.take_if(|it| it.is_pending && kind == Some(RowKind::New) && follows(it));
+        // In a catch-up, the delete that freed the new key may be gone, so a pair stays apart unless
+        // the new row needs the old one's values.
+        let may_join = kind == Some(RowKind::New)
+            && (!context.is_catch_up || record.header("waybill.unchanged").is_some());
+        let old = self.previous.take_if(|it| it.is_pending && may_join && follows(it));
         self.end_pair(batch)?;
         let Some(shape) = shape else {
             batch.push(self.message(&record, &context));

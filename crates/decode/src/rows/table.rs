@@ -6,7 +6,8 @@ use std::sync::Arc;
 use memchr::memmem;
 use serde_json::value::RawValue;
 use waybill_core::{
-    Column, Error, MessageRef, OldRow, Origin, Result, RowRef, Table, Value, Values,
+    Column, ColumnName, Error, MessageRef, OldRow, Origin, Result, RowRef, Table, Type, Value,
+    Values,
 };
 use waybill_format::avro::{AvroToJson, legal_name};
 use waybill_format::shape::{RowKind, Shape, ShapeColumn};
@@ -43,7 +44,7 @@ pub struct Json<'a> {
 }
 
 impl TableDecoder {
-    pub fn new(shape: Shape) -> Self {
+    pub fn new(shape: Shape, former_names: Vec<(usize, ColumnName)>) -> Self {
         let format = shape.format;
         let column = |column: &ShapeColumn| Column {
             nullable: column.nullable,
@@ -70,7 +71,7 @@ impl TableDecoder {
                 other => other,
             },
             holds_records: false,
-            former_names: Vec::new(),
+            former_names,
         };
         let spell = if format.is_avro() { legal_name } else { str::to_owned };
         Self {
@@ -251,7 +252,7 @@ impl TableDecoder {
     }
 
     fn add_key<'a>(&self, row: &mut [Cell<'a>], key: &'a str) -> Option<()> {
-        let Shape { key: members, has_bare_key, format, .. } = &self.shape;
+        let Shape { key: members, added_to_key, has_bare_key, format, .. } = &self.shape;
         let converter = format.debezium().and_then(|options| options.keys);
         match (converter, &members[..]) {
             (Some(Converter::String), &[(_, index)]) if *has_bare_key => {
@@ -264,6 +265,9 @@ impl TableDecoder {
             }
             (Some(Converter::String), _) => {
                 let mut rest = key.strip_prefix("Struct{")?.strip_suffix('}')?;
+                for name in added_to_key.iter().rev() {
+                    rest = rest.rsplit_once(&format!(",{name}="))?.0;
+                }
                 for (position, (name, index)) in members.iter().enumerate().rev() {
                     let label = format!("{}{name}=", if position == 0 { "" } else { "," });
                     // Text that looks like a label would make the key ambiguous.
@@ -292,6 +296,15 @@ impl TableDecoder {
             match *cell {
                 Cell::Missing(value) => {
                     values.push(value);
+                    Some(())
+                }
+                // The formats that embed a document write JSON's null as they do SQL's.
+                Cell::Own("null")
+                    if column.ty == Type::Document
+                        && !column.nullable
+                        && matches!(forms, Forms::Json) =>
+                {
+                    values.push(Value::Text("null"));
                     Some(())
                 }
                 Cell::Own(json)

@@ -223,8 +223,11 @@ impl OrderedReader {
         }
         let may_move = !self.settings.until_caught_up || self.merge.cut.split;
 
-        if let Some(cut) =
-            self.next_cut.take().filter(|it| may_move && it.last > self.merge.cut.last)
+        // The last part of a split transaction may hold no numbered record.
+        let progress = |cut: &Cut| (cut.last, !cut.split);
+        if let Some(cut) = self.next_cut.take()
+            && may_move
+            && progress(&cut) > progress(&self.merge.cut)
         {
             self.merge.cut = cut;
         }

@@ -107,16 +107,17 @@ impl DroppedConstraints {
             let [Some(table), Some(name), Some(statement)] = &row[..] else {
                 return Err(protocol_error());
             };
-            // Deferred checks must have run before a table can be altered.
-            let sql = format!(
-                "SET CONSTRAINTS ALL IMMEDIATE;
-                 {statement};
-                 DELETE {own} AND (table_name, name) = ({}, {})",
+            let forget = format!(
+                "DELETE {own} AND (table_name, name) = ({}, {})",
                 literal(table),
                 literal(name)
             );
+            // Deferred checks must have run before a table can be altered.
+            let sql = format!("SET CONSTRAINTS ALL IMMEDIATE; {statement}; {forget}");
             match attempt(connection, |it| Ok(it.try_query(&sql)?.map(drop)))? {
                 Ok(()) => tracing::info!("constraint `{name}` of {table} is in force again"),
+                // Someone has added it by hand.
+                Err(error) if error.is_duplicate_name() => _ = connection.query(&forget)?,
                 Err(error) if is_required => return Ok(Err(error)),
                 Err(error) => {
                     tracing::warn!(

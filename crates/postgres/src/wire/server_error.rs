@@ -80,6 +80,11 @@ impl ServerError {
         matches!(&*self.code, FOREIGN_KEY_VIOLATION | "23001" | "23505" | "23P01")
     }
 
+    /// Whether the constraint or index that the statement creates exists.
+    pub fn is_duplicate_name(&self) -> bool {
+        matches!(&*self.code, "42710" | "42P07")
+    }
+
     /// Whether a table, column or schema that the statement names was dropped or renamed.
     pub fn is_undefined_name(&self) -> bool {
         matches!(&*self.code, UNDEFINED_TABLE | UNDEFINED_COLUMN | UNDEFINED_SCHEMA)

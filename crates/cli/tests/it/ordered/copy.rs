@@ -167,3 +167,19 @@ fn journals_reach_tables_from_a_file_a_topic_and_a_request() {
     assert_eq!(shop.sql("SELECT * FROM t ORDER BY id"), "1|1.50\n2|1.50\n3|1.50");
     running.stop();
 }
+
+#[test]
+fn a_snapshot_passes_a_deferred_foreign_key_that_is_then_added_by_hand() {
+    let schema = "CREATE TABLE parent (id int PRIMARY KEY);
+        CREATE TABLE child (id int PRIMARY KEY, parent int, data jsonb NOT NULL);";
+    let add = "ALTER TABLE child ADD CONSTRAINT up FOREIGN KEY (parent) REFERENCES parent
+        DEFERRABLE INITIALLY DEFERRED";
+    let source = Shop::new(&format!("{schema} INSERT INTO child VALUES (1, 1, 'null')"));
+    let target = Shop::new(&format!("{schema} {add}"));
+    target.configure_copy_of(&source, "");
+    let log = assert_copied([&source, &target], "SELECT", &["child"]);
+    assert!(log.contains("is dropped until"), "{log}");
+    target.sql(&format!("{add} NOT VALID"));
+    assert_copied([&source, &target], "INSERT INTO parent VALUES (1)", &["parent"]);
+    assert!(target.sql("SELECT name FROM waybill.dropped_constraints").is_empty());
+}

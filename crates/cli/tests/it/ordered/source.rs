@@ -128,3 +128,26 @@ fn mistakes_and_loops_are_refused_and_a_strangers_record_is_a_bad_one() {
     shop.catch_up();
     assert_eq!(shop.values("dead-letter").len(), 1);
 }
+
+#[test]
+fn a_hidden_column_stays_hidden_through_renames_and_a_start_at_the_end_is_kept() {
+    let upstream = Shop::new(&format!("{SCHEMA}; INSERT INTO orders VALUES (1, 'hush', 1)"));
+    upstream.catch_up();
+    let shop = Shop::with(&format!(
+        "name: NAME\nsource: {{kafka: {{KAFKA, consistent: {}, start: end}}}}\n\
+         sink: {{kafka: {{KAFKA, tables: {{orders: {{exclude: [email]}}}}}}}}",
+        upstream.name
+    ));
+    shop.catch_up();
+    upstream.sql(
+        "ALTER TABLE orders RENAME email TO mail; ALTER TABLE orders ADD note text;
+         INSERT INTO orders VALUES (2, 'hush', 2, 'new')",
+    );
+    upstream.catch_up();
+    shop.catch_up();
+    assert_lines(
+        &numbered(&shop),
+        r#"1/1 public.orders {"id":2} {"id":2,"total":2.00,"note":"new"}
+           -/- public.orders {"id":1} {"id":1,"total":1.00,"note":null} waybill.repair=alter"#,
+    );
+}
