@@ -106,7 +106,7 @@ fn unchanged_values_get_placeholders_and_inexact_ones_an_exact_header() {
     shop.sql("UPDATE t SET i = '1 month'");
     shop.catch_up();
     let records = shop.records();
-    assert_eq!(records[0].headers, []);
+    assert_eq!(records[0].header_names(), ["waybill.order", "waybill.row"]);
     assert_lines(
         &lines(&records[1..]),
         concat!(

@@ -46,10 +46,8 @@ fn a_request_becomes_a_record_with_its_headers_but_not_its_token() {
         (record.key.as_deref(), record.value.as_deref(), record.timestamp),
         (Some("k:l"), Some("[255]"), 1234)
     );
-    let mut names = Vec::from_iter(record.headers.iter().map(|(name, _)| name));
-    names.sort();
     assert_eq!(
-        names,
+        record.header_names(),
         ["Content-Length", "Host", "X-My-Header", "X-Numaflow-Id", "X-Numaflow-Keys"]
     );
     assert_eq!(record.header("X-My-Header"), Some("a,b"));

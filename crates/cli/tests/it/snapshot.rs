@@ -116,7 +116,7 @@ fn a_snapshot_resumes_after_its_last_key_in_the_keys_own_order() {
     crash_within_snapshot(&shop, ROWS);
     shop.catch_up().said(&["resuming the snapshot of `public.t`"]);
     let records = shop.records();
-    assert!(records.iter().all(|record| record.headers.is_empty()));
+    assert!(records.iter().all(|record| record.header_names() == ["waybill.order", "waybill.row"]));
     let keys: HashSet<_> = records.iter().map(|record| &record.key).collect();
     assert_eq!((records.len(), keys.len()), (ROWS, ROWS));
 }

@@ -178,6 +178,12 @@ impl Record {
         Some(str::from_utf8(value.as_ref()?).unwrap())
     }
 
+    pub fn header_names(&self) -> Vec<&str> {
+        let mut names = Vec::from_iter(self.headers.iter().map(|(name, _)| &**name));
+        names.sort();
+        names
+    }
+
     pub fn number(&self, header: &str) -> Option<u64> {
         self.header(header).map(|text| text.parse().unwrap())
     }

@@ -88,5 +88,6 @@ fn the_cost_of_a_commit_does_not_grow_with_the_number_of_tables() {
     update();
     let written = update();
     assert!(!written.is_empty());
-    assert!(written.iter().all(|record| is_checkpoint(&shop, record)), "{written:?}");
+    let cut = Some(format!("{} order", shop.name));
+    assert!(written.iter().all(|it| is_checkpoint(&shop, it) || it.key == cut), "{written:?}");
 }
