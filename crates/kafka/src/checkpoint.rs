@@ -225,8 +225,7 @@ impl<'a> CheckpointTopic<'a> {
         }
     }
 
-    /// Calls `visit` with the key and value of each record in `offsets`, and possibly of later
-    /// ones.
+    /// Calls `visit` with the key and value of each record in `offsets`.
     fn scan(
         &self,
         reader: &Reader,
@@ -243,6 +242,8 @@ impl<'a> CheckpointTopic<'a> {
         while last_record.elapsed() < REQUEST_TIMEOUT {
             stop.check()?;
             match reader.poll(POLL) {
+                // A busy writer never lets the reader reach the partition's end.
+                Some(Ok(record)) if record.offset() >= offsets.end => return Ok(()),
                 Some(Ok(record)) => {
                     last_record = Instant::now();
                     visit(record.key().unwrap_or_default(), record.payload());

@@ -195,8 +195,8 @@ fn a_transaction_that_is_split_on_request_arrives_once_through_a_crash() {
     shop.configure("", "");
     shop.catch_up().said(&["split transactions: 1"]);
     let printed = tail.wait().succeeded().stdout;
-    let last = printed.lines().last().unwrap();
-    assert_eq!(last.matches(r#"{"topic""#).count(), LARGE_ROWS as usize);
+    let sizes = printed.lines().map(|line| line.matches(r#"{"topic""#).count());
+    assert_eq!(sizes.max(), Some(LARGE_ROWS as usize));
     assert!(
         assert_large_is_whole(&shop)
             .iter()

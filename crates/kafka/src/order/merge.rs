@@ -23,6 +23,8 @@ pub struct OrderedRecord {
     pub transaction: Option<Arc<str>>,
     /// Records around this one are gone or have no order.
     pub is_catch_up: bool,
+    /// The record's transaction was committed in parts, and has later records.
+    pub is_inside_split: bool,
 }
 
 impl OrderedRecord {
@@ -74,6 +76,16 @@ struct Group {
     is_catch_up: bool,
     /// The transaction's next record may lie behind records that have no number.
     takes_unnumbered: bool,
+    /// The last record of the transaction so far is inside a split.
+    is_inside_split: bool,
+}
+
+impl Group {
+    /// Whether the next record belongs here. A writer that crashes inside a split transaction may
+    /// send records of no transaction before the rest.
+    fn takes(&self, transaction: &Option<Arc<str>>) -> bool {
+        *transaction == self.transaction || (self.is_inside_split && transaction.is_none())
+    }
 }
 
 pub struct Merge {
@@ -294,13 +306,15 @@ impl Merge {
             && order == self.last + 1
         {
             let next = self.partitions[index].records.front().map(|(_, it)| &it.transaction);
-            if self.group.is_some() && next != Some(&transaction) {
+            if self.group.as_ref().zip(next).is_some_and(|(group, next)| !group.takes(next)) {
                 return self.boundary();
             }
             self.heads.pop();
             return self.release(index);
         }
-        match self.behind_unnumbered().map(|next| *next == transaction) {
+        let belongs =
+            |next: &Option<_>| self.group.as_ref().map_or(next.is_none(), |it| it.takes(next));
+        match self.behind_unnumbered().map(belongs) {
             Some(false) => self.boundary(),
             Some(true) => {
                 self.give_way();
@@ -366,6 +380,9 @@ impl Merge {
         let group = self.group.get_or_insert_with(begin);
         group.bytes += record.size();
         group.is_catch_up |= record.is_catch_up;
+        if record.transaction.is_some() {
+            group.is_inside_split = record.is_inside_split;
+        }
         Step::Record(record)
     }
 

@@ -335,6 +335,7 @@ impl OrderedReader {
             order: header(Header::ORDER).and_then(|value| numbering::parse(value, &self.suffix)),
             transaction: self.last_transaction.clone(),
             is_catch_up: false,
+            is_inside_split: header("waybill.split").is_some() && header("waybill.count").is_none(),
         };
         self.merge.push(index, record);
     }

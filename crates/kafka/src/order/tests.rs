@@ -44,6 +44,7 @@ fn read(logs: &[Vec<Written>], last: u64, max_bytes: usize, turns: &[usize]) -> 
                     order: written.map(|(order, _)| order),
                     transaction: written.map(|(_, id)| id.to_string().into()),
                     is_catch_up: false,
+                    is_inside_split: false,
                 };
                 merge.push(index, record);
                 if merge.is_full() {
@@ -94,6 +95,37 @@ proptest! {
             prop_assert_eq!(groups, Vec::from_iter(whole.into_iter().map(|it| (it, false))));
         }
     }
+}
+
+#[test]
+fn a_split_transaction_stays_one_around_records_of_no_transaction() {
+    let written = [(Some("a"), true), (None, false), (Some("a"), false), (None, false)];
+    let mut merge = Merge::new(Cut { first: 1, last: 3, split: true }, 0, 0, 1 << 20);
+    merge.add_partition(0);
+    for (order, (transaction, is_inside_split)) in (1..).zip(written) {
+        let record = OrderedRecord {
+            buffer: MessageBuffer::from_bytes(vec![0]),
+            offset: order as i64,
+            order: Some(order),
+            transaction: transaction.map(Into::into),
+            is_catch_up: false,
+            is_inside_split,
+        };
+        merge.push(0, record);
+    }
+    let steps = |merge: &mut Merge| {
+        String::from_iter(std::iter::from_fn(|| match merge.next() {
+            Step::Record(_) => Some('r'),
+            Step::Boundary { .. } => Some('|'),
+            Step::Idle | Step::Blocked => None,
+        }))
+    };
+    assert_eq!(steps(&mut merge), "rrr");
+    // The commit that ends a split may hold no numbered record.
+    merge.cut.split = false;
+    assert_eq!(steps(&mut merge), "|");
+    merge.cut.last = 4;
+    assert_eq!(steps(&mut merge), "r|");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::harness::{
-    KAFKA, Running, Shop, Writer, alter_topic, assert_lines, delete_records, delete_topic,
+    KAFKA, Running, Shop, Writer, alter_topic, assert_lines, bank, delete_records, delete_topic,
 };
 
 const SCHEMA: &str = "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY)";
@@ -72,6 +72,20 @@ fn transactions_come_whole_and_in_order_across_topics_and_partitions() {
     let mut text = shop.command(&["tail", "--transactions", "--pipeline", &shop.name]);
     let text = Running::spawn(text.args(["--brokers", &KAFKA.brokers]).args(ALL)).wait().stdout;
     assert_eq!(text.lines().filter(|line| line.starts_with("transaction ")).count(), 5, "{text}");
+}
+
+#[test]
+fn a_reader_starts_while_the_writer_never_stops_committing() {
+    let shop = Shop::new(&bank::schema(20));
+    shop.configure("", "");
+    shop.catch_up();
+    let running = shop.start();
+    bank::under_load(&shop, 20, || {
+        let mut tail = follow(&shop);
+        tail.await_that("a transfer", |it| it.printed().contains("transfers"));
+        assert!(!tail.stop().stderr.contains("catch-up"));
+    });
+    running.stop();
 }
 
 #[test]
