@@ -8,6 +8,7 @@ use waybill_core::{
 };
 
 use crate::debezium::{Deletes, Event, TransactionWriter};
+use crate::exact_documents;
 use crate::filter::{RowFilter, Verdict};
 use crate::headers::{HeaderContext, copy_headers};
 use crate::json::{JsonBuffer, render};
@@ -415,6 +416,16 @@ impl<'a> ChangeEncoder<'a> {
         }
         if let Some(old) = old_row {
             builder.header_with("waybill.before", |out| plain::write_row(out, value, old, false));
+        }
+        if !self.plan.documents.is_empty() {
+            let has_old_row = old_row.is_some() || config.format.is_audit();
+            let new_or_only = row.filter(|_| has_value || has_old_row);
+            let before = event.before.filter(|_| has_old_row && event.after.is_some());
+            for (name, row) in [("waybill.exact", new_or_only), ("waybill.exact-before", before)] {
+                if let Some(row) = row {
+                    exact_documents::write_header(&mut builder, name, &self.plan.documents, row);
+                }
+            }
         }
         // A publication's row filter can turn an update into an insert, which may be partial too.
         if matches!(change.op, Op::Update | Op::Insert)

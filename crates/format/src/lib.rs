@@ -18,6 +18,7 @@ mod debezium;
 mod decimal;
 mod encoder;
 pub mod envelope;
+mod exact_documents;
 mod expanded_json;
 mod field;
 mod filter;

@@ -10,6 +10,7 @@ use crate::audit::Audit;
 use crate::avro::{self, Schema, SubjectSchema, rows};
 use crate::config::{EncodingConfig, Format};
 use crate::debezium::{Connector, Deletes, Envelope};
+use crate::exact_documents;
 use crate::field::Field;
 use crate::filter::RowFilter;
 use crate::headers::HeaderPlan;
@@ -29,6 +30,8 @@ pub struct Plan {
     pub has_bare_key: bool,
     /// The fields of a row in the value: all but the excluded columns, and any that are added.
     pub value: Vec<Field>,
+    /// Those of `value` whose JSON documents the format embeds.
+    pub documents: Vec<Field>,
     pub headers: HeaderPlan,
     pub rewriter: Rewriter,
     /// Whether `rewriter` masks or adds anything.
@@ -92,6 +95,11 @@ impl Plan {
                 && layout.header_key.iter().all(is_own),
             has_bare_key: layout.has_bare_key,
             value: layout.value.clone(),
+            documents: if options.is_none() && !config.format.is_avro() {
+                exact_documents::fields_of(&layout.value)
+            } else {
+                Vec::new()
+            },
             headers,
             rewrites: !rewriter.changes_nothing(),
             rewriter,

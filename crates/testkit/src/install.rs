@@ -279,9 +279,13 @@ pub fn kafka_3() -> Result<PathBuf> {
 pub fn debezium(connector: &str) -> Result<PathBuf> {
     let name = format!("debezium-connector-{connector}");
     let in_connect = "org.apache.kafka,org.slf4j,org.eclipse.jetty,org.glassfish";
-    let version = if connector == "jdbc" { DEBEZIUM_JDBC_VERSION } else { DEBEZIUM_VERSION };
-    cached(&format!("{name}-{version}"), |folder| {
-        jars(folder, &[("io.debezium", &name, version)], in_connect)
+    if connector == "jdbc" {
+        return cached(&format!("{name}-{DEBEZIUM_JDBC_VERSION}"), |folder| {
+            unpack_archive(folder, ["io.debezium", &name, DEBEZIUM_JDBC_VERSION, "plugin"])
+        });
+    }
+    cached(&format!("{name}-{DEBEZIUM_VERSION}"), |folder| {
+        jars(folder, &[("io.debezium", &name, DEBEZIUM_VERSION)], in_connect)
     })
 }
 
@@ -296,13 +300,17 @@ pub fn avro() -> Result<PathBuf> {
 pub fn apicurio() -> Result<PathBuf> {
     let name = format!("apicurio-registry-app-{APICURIO_VERSION}");
     let folder = cached(&name, |folder| {
-        let artifact =
-            format!("-Dartifact=io.apicurio:apicurio-registry-app:{APICURIO_VERSION}:tar.gz:all");
-        output(maven(folder, "copy")?.args(["-DoutputDirectory=.", &artifact]))?;
-        output(Command::new("tar").args(["xzf", &format!("{name}-all.tar.gz")]).current_dir(folder))
-            .map(drop)
+        unpack_archive(folder, ["io.apicurio", "apicurio-registry-app", APICURIO_VERSION, "all"])
     })?;
     Ok(folder.join(format!("{name}-runner.jar")))
+}
+
+/// Downloads a Maven artifact that is a `.tar.gz`, and unpacks it in `folder`.
+fn unpack_archive(folder: &Path, [group, name, version, classifier]: [&str; 4]) -> Result<()> {
+    let artifact = format!("-Dartifact={group}:{name}:{version}:tar.gz:{classifier}");
+    output(maven(folder, "copy")?.args(["-DoutputDirectory=.", &artifact]))?;
+    let archive = format!("{name}-{version}-{classifier}.tar.gz");
+    output(Command::new("tar").args(["xzf", &archive]).current_dir(folder)).map(drop)
 }
 
 /// The command that runs a goal of Maven's dependency plugin in `folder`, which is created.

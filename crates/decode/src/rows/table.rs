@@ -30,8 +30,8 @@ enum Cell<'a> {
     Missing(Value<'static>),
     /// In the record's format.
     Own(&'a str),
-    /// In a header, which has the `json` format.
-    Plain(&'a str),
+    /// In a header, which has these forms.
+    Header(&'a str, Forms),
     /// Text with no quotes, from Kafka Connect's string converter.
     Bare(&'a str),
 }
@@ -177,14 +177,19 @@ impl TableDecoder {
             }
         }
         if let Some(before) = header("waybill.before") {
-            self.add_plain(old.insert(self.no_cells()), before)?;
+            self.add_header(old.insert(self.no_cells()), before, Forms::Json)?;
+        }
+        // The formats that embed a document give its exact text as a string.
+        let exact_forms = if matches!(self.forms, Forms::Json) { Forms::Avro } else { Forms::Json };
+        if let Some((old, exact)) = old.as_mut().zip(header("waybill.exact-before")) {
+            self.add_header(old, exact, exact_forms)?;
         }
         let row = if is_old { old.get_or_insert_with(|| self.no_cells()) } else { new.as_mut()? };
         if self.table.key.iter().any(|&index| matches!(row[index], Cell::Missing(_))) {
             self.add_key(row, json.key.as_deref()?)?;
         }
         if let Some(exact) = header("waybill.exact") {
-            self.add_plain(row, exact)?;
+            self.add_header(row, exact, exact_forms)?;
         }
         if let Some(names) = header("waybill.unchanged").filter(|_| !is_old) {
             let names = format!(",{names},");
@@ -243,10 +248,11 @@ impl TableDecoder {
         Some(Cell::Own(json))
     }
 
-    fn add_plain<'a>(&self, row: &mut [Cell<'a>], json: &'a str) -> Option<()> {
+    fn add_header<'a>(&self, row: &mut [Cell<'a>], json: &'a str, forms: Forms) -> Option<()> {
         let object = Object::parse(json).ok()?;
         for (index, (cell, column)) in row.iter_mut().zip(&self.shape.columns).enumerate() {
-            *cell = member(&object, index, &column.name).map_or(*cell, Cell::Plain);
+            *cell =
+                member(&object, index, &column.name).map_or(*cell, |it| Cell::Header(it, forms));
         }
         Some(())
     }
@@ -291,14 +297,14 @@ impl TableDecoder {
 
     fn push(&self, cells: &[Cell<'_>], values: &mut Values) -> Result<RowRef> {
         let mut read = |(cell, column): (&Cell<'_>, &ShapeColumn)| {
-            let forms = if matches!(cell, Cell::Plain(_)) { Forms::Json } else { self.forms };
+            let forms = if let Cell::Header(_, forms) = *cell { forms } else { self.forms };
             let mut reader = ValueReader { values, forms, depth: 0 };
             match *cell {
                 Cell::Missing(value) => {
                     values.push(value);
                     Some(())
                 }
-                // The formats that embed a document write JSON's null as they do SQL's.
+                // With no `waybill.exact`, only `NOT NULL` tells JSON's null from SQL's.
                 Cell::Own("null")
                     if column.ty == Type::Document
                         && !column.nullable
@@ -313,7 +319,7 @@ impl TableDecoder {
                 {
                     reader.read_text(&column.ty, &text)
                 }
-                Cell::Own(json) | Cell::Plain(json) => reader.read(&column.ty, json),
+                Cell::Own(json) | Cell::Header(json, _) => reader.read(&column.ty, json),
                 Cell::Bare(text) => reader.read_bare(&column.ty, text),
             }
         };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use waybill_core::{Error, MessageRef, Result, StateEntries, failpoint};
 
 use super::SinkSettings;
-use super::attempts::{apply, attempt};
+use super::attempts::{apply, attempt_sql};
 use super::constraints::DroppedConstraints;
 use super::store::{self, TABLE_ENTRY_PREFIX};
 use super::target::{Preparation, Target};
@@ -116,8 +116,7 @@ impl Applier {
         if window.is_unordered {
             // A deferred check would fail in the commit, too late to drop its constraint. If an open
             // source transaction still breaks one, the checks stay deferred.
-            let sql = "SET CONSTRAINTS ALL IMMEDIATE";
-            _ = attempt(self.transaction()?, |it| Ok(it.try_query(sql)?.map(drop)))?;
+            _ = attempt_sql(self.transaction()?, "SET CONSTRAINTS ALL IMMEDIATE")?;
         }
         loop {
             match apply(self.transaction()?, window)? {

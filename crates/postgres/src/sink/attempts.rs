@@ -99,3 +99,7 @@ pub fn attempt(
     connection.query(&format!("{undo} RELEASE attempt"))?;
     Ok(outcome)
 }
+
+pub fn attempt_sql(connection: &mut Connection, sql: &str) -> Result<Outcome> {
+    attempt(connection, |it| Ok(it.try_query(sql)?.map(drop)))
+}

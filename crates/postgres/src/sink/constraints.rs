@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use waybill_core::Result;
 
-use super::attempts::attempt;
+use super::attempts::attempt_sql;
 use crate::wire::server_error::ServerError;
 use crate::wire::{Connection, identifier, literal, protocol_error, qualified};
 
@@ -80,7 +80,7 @@ impl DroppedConstraints {
              VALUES ({}, {table_text}, {name_text}, {add_sql}); {drop_sql}",
             self.pipeline
         );
-        let is_dropped = attempt(connection, |it| Ok(it.try_query(&sql)?.map(drop)))?.is_ok();
+        let is_dropped = attempt_sql(connection, &sql)?.is_ok();
         if is_dropped {
             tracing::warn!("constraint `{name}` of {table} is dropped until the rows satisfy it");
             self.are_dropped = true;
@@ -114,7 +114,7 @@ impl DroppedConstraints {
             );
             // Deferred checks must have run before a table can be altered.
             let sql = format!("SET CONSTRAINTS ALL IMMEDIATE; {statement}; {forget}");
-            match attempt(connection, |it| Ok(it.try_query(&sql)?.map(drop)))? {
+            match attempt_sql(connection, &sql)? {
                 Ok(()) => tracing::info!("constraint `{name}` of {table} is in force again"),
                 // Someone has added it by hand.
                 Err(error) if error.is_duplicate_name() => _ = connection.query(&forget)?,

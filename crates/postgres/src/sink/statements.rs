@@ -186,7 +186,8 @@ fn one(target: &Target, Change { old, new, .. }: Change<'_>, statement: &mut Sta
     let written = Vec::from_iter((0..columns.len()).filter(is_written));
     let values = Vec::from_iter(written.iter().map(|&index| value(&new, index)));
     let select = format!("SELECT {}", values.join(", "));
-    let condition = match condition {
+
+    let mut condition = match condition {
         Some(condition) => condition,
         None if shape.key.is_empty() => return upsert(target, &written, &select),
         // An insert that lacks a value would break a `NOT NULL` before it met the existing row.
@@ -202,10 +203,21 @@ fn one(target: &Target, Change { old, new, .. }: Change<'_>, statement: &mut Sta
     };
     let changed = written.iter().zip(&values).filter(|(index, _)| !is_kept(**index));
     let updates = list(changed.map(|(&it, value)| format!("{} = {value}", columns[it].name)), ", ");
+    let mut stale = String::new();
+    if shape.key.iter().all(is_written) && !shape.key.iter().all(|&it| is_kept(it)) {
+        let new_key = written.iter().zip(&values).filter(|(index, _)| shape.key.contains(index));
+        // The new key may belong to a row whose delete comes later, as after a truncate.
+        stale = format!(
+            "stale AS (DELETE FROM {name} WHERE {} AND NOT ({condition}) \
+             AND EXISTS (SELECT FROM {name} WHERE {condition}) RETURNING 1), ",
+            list(new_key.map(|(&it, value)| format!("{} = {value}", columns[it].name)), " AND ")
+        );
+        condition += " AND (SELECT count(*) FROM stale) >= 0";
+    }
     let found = match &*updates {
         "" => format!("SELECT FROM {name} WHERE {condition}"),
         _ => format!("UPDATE {name} SET {updates} WHERE {condition} RETURNING 1"),
     };
     let select = format!("{select} WHERE NOT EXISTS (SELECT FROM found)");
-    format!("WITH found AS ({found}) {}", upsert(target, &written, &select))
+    format!("WITH {stale}found AS ({found}) {}", upsert(target, &written, &select))
 }

@@ -38,14 +38,7 @@ impl Registry for MemoryRegistry {
 }
 
 fn table(name: &str) -> Arc<Table> {
-    let column = |(name, ty): (&str, Type)| Column {
-        name: name.into(),
-        ty,
-        nullable: true,
-        computed_default: false,
-        max_length: None,
-        declared_type: None,
-    };
+    let column = |(name, ty): (&str, Type)| Column::new(name, ty);
     Arc::new(Table {
         id: 1,
         origin: Arc::default(),

@@ -16,7 +16,7 @@ fn assert_copied([source, target]: [&Shop; 2], changes: &str, tables: &[&str]) -
     source.catch_up();
     let log = target.catch_up().stderr;
     for table in tables {
-        let rows = format!("SELECT to_jsonb(it)::text FROM {table} it ORDER BY 1");
+        let rows = format!("SELECT it::text FROM {table} it ORDER BY 1");
         let file = std::fs::read_to_string(source.folder.path().join("pipeline.yaml")).unwrap();
         assert!(target.sql(&rows) == source.sql(&rows), "{table} differs with {file}");
     }
@@ -26,7 +26,8 @@ fn assert_copied([source, target]: [&Shop; 2], changes: &str, tables: &[&str]) -
 #[test]
 fn every_format_carries_keys_old_rows_and_unchanged_values() {
     let schema = format!(
-        "{FAMILY} CREATE TABLE log (n numeric, at interval); ALTER TABLE log REPLICA IDENTITY FULL;
+        "{FAMILY} CREATE TABLE log (n numeric, at interval, doc json, docs jsonb[]);
+         ALTER TABLE log REPLICA IDENTITY FULL;
          CREATE TABLE posts (id int, at date, body text NOT NULL, likes int, PRIMARY KEY (id, at));
          ALTER TABLE posts ALTER body SET STORAGE EXTERNAL;"
     );
@@ -60,6 +61,9 @@ fn every_format_carries_keys_old_rows_and_unchanged_values() {
              UPDATE parent SET id = 4 WHERE id = 3; DELETE FROM child WHERE id = 1;
              INSERT INTO log VALUES (1, '1 day'), (1, '1 day'), (NULL, NULL), (2, '1 mon');
              DELETE FROM log WHERE ctid = '(0,1)' OR n IS NULL; UPDATE log SET n = 3 WHERE n = 2;
+             INSERT INTO log SELECT n, NULL, doc, ARRAY[doc, NULL]::jsonb[] FROM generate_series(5, 7) n,
+                 unnest(ARRAY['null', NULL, ' 1 ']::json[]) doc;
+             DELETE FROM log WHERE n = 5 AND doc IS NOT NULL; UPDATE log SET n = 8 WHERE n = 6;
              INSERT INTO posts SELECT n, '2024-02-29', repeat('x', 9000), 0 FROM generate_series(1, 2) n;
              UPDATE posts SET likes = 1; UPDATE posts SET id = 3 WHERE id = 1;
              DELETE FROM posts WHERE id = 2;
@@ -68,6 +72,18 @@ fn every_format_carries_keys_old_rows_and_unchanged_values() {
         );
         assert!(!log.contains("dropped"), "{format}: {log}");
     }
+}
+
+#[test]
+fn a_key_change_may_take_the_key_of_a_truncated_row_whose_delete_comes_later() {
+    let [source, target] = [FAMILY; 2].map(Shop::new);
+    source.configure("", "");
+    target.configure_copy_of(&source, "");
+    let shops = [&source, &target];
+    assert_copied(shops, "INSERT INTO parent VALUES (1, 'a'), (2, 'b')", &["parent"]);
+    let changes = "TRUNCATE parent, child; INSERT INTO parent VALUES (3, 'c');
+        INSERT INTO child VALUES (1, 3); UPDATE parent SET id = 1";
+    assert_copied(shops, changes, &["parent", "child"]);
 }
 
 #[test]
