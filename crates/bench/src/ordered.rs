@@ -102,6 +102,8 @@ impl<'a> SinkBenchmark<'a> {
 
 /// Times a sink from its first write to the table until all rows are committed.
 fn time_rows(sql: &mut Session, sink: &Daemon) -> Result<Figures> {
+    // With no statistics, the planner would scan the whole table for each poll.
+    sql.run("SET enable_seqscan = off")?;
     let mut is_true = |query: &str| Ok(sql.run(query)?.as_deref() == Some("t"));
     poll_until("the first row", || is_true("SELECT pg_relation_size('events') > 0"))
         .with_context(|| sink.log())?;

@@ -29,9 +29,12 @@ impl Template {
         let member = |(position, field): (usize, usize)| {
             let own = &current.description.fields[field];
             let (source, other) = current.supplier(field, &FIRST_OCCURRENCE)?;
-            let is_copied = own.kind == Kind::AsSent
-                && own.dimensions.is_empty()
-                && matches!(source.image.description.fields[other].kind, Kind::AsSent | Kind::Bool);
+            let kinds = (own.kind, source.image.description.fields[other].kind);
+            let is_copied = own.dimensions.is_empty()
+                && matches!(
+                    kinds,
+                    (Kind::AsSent, Kind::AsSent | Kind::Bool) | (Kind::Bool, Kind::Bool)
+                );
             let label = format!("{}{}", if position == 0 { '{' } else { ',' }, labels[field]);
             Some((label.into_bytes(), binding.columns[other].filter(|_| is_copied)?))
         };
@@ -67,7 +70,8 @@ impl Template {
         (writer.segment().is_none() && !template.image.is_empty()).then_some(template)
     }
 
-    /// Writes the message. Returns `None`, having written part of it, if the source left a value out.
+    /// Writes the message. Returns `None`, having written part of it, if a value is missing or
+    /// must be converted.
     pub fn write(
         &self,
         writer: &Writer<'_, '_>,
@@ -110,6 +114,10 @@ fn write_object(
         let ty = &binding.table.columns[*column].ty;
         match row.get(*column) {
             Value::Absent | Value::Unchanged => return None,
+            // A journal can put any value in a column, which the description then converts.
+            Value::Int(_) | Value::Text(_) | Value::Decimal(_) if matches!(ty, Type::Bool) => {
+                return None;
+            }
             Value::Int(number) => out.int(number),
             Value::Text(text) if matches!(ty, Type::Text) => writer.text(out, text),
             value => write_sent(out, ty, value),
