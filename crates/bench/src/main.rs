@@ -201,7 +201,8 @@ impl Bench<'_> {
                 ordered::tail(servers, program, number)
             }),
             Workload::Records => {
-                measure(workload, &["waybill"], |_| Ok(vec![(0, records::decode(program)?)]))
+                let file = records::RecordsBenchmark::prepare()?;
+                measure(workload, &records::TITLES, |_| file.round(program, self.arguments.alone))
             }
             Workload::Http => measure(workload, &["waybill"], |number| {
                 Ok(vec![(0, events::http(program, brokers, number)?)])

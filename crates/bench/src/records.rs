@@ -3,10 +3,11 @@
 use std::io::{BufWriter, Write};
 use std::path::Path;
 use std::process::Command;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
-use waybill_testkit::Daemon;
+use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
+use waybill_testkit::{Daemon, install, output};
 
 use crate::results::{Figures, Measure};
 
@@ -19,34 +20,57 @@ const GROUPS: usize = 5;
 const PIPELINE: &str = "{name: bench, \
     source: {file: {path: data, decode: records, copybook: layout}}, sink: blackhole}";
 
-/// Writes the record file, and times waybill as it decodes the file.
-pub fn decode(waybill: &Path) -> Result<Figures> {
-    let folder = Daemon::new_folder("records")?;
-    let entry = |(number, picture)| format!("       05 FIELD-NUMBER-{number} PIC {picture}.\n");
-    let copybook: String = GROUP.repeat(GROUPS).into_iter().enumerate().map(entry).collect();
-    std::fs::write(folder.path().join("layout"), copybook)?;
-    std::fs::write(folder.path().join("pipeline.yaml"), PIPELINE)?;
-    let mut data = BufWriter::new(std::fs::File::create(folder.path().join("data"))?);
-    for number in 0..RECORDS * GROUPS {
-        data.write_all(&group(number))?;
-    }
-    data.into_inner()?.sync_all()?;
+pub const TITLES: [&str; 2] = ["waybill", "Cobrix"];
 
-    let start = Instant::now();
-    let mut command = Command::new("taskset");
-    let output = command
-        .args(["-c", "0"])
-        .arg(waybill)
-        .args(["run", "pipeline.yaml"])
-        .current_dir(&folder)
-        .output()?;
-    let elapsed = start.elapsed();
-    let log = String::from_utf8_lossy(&output.stderr);
-    ensure!(
-        output.status.success() && log.contains(&format!("delivered {RECORDS} records")),
-        "{log}"
-    );
-    Ok(vec![(Measure::Rate, RECORDS as f64 / elapsed.as_secs_f64())])
+/// The record file, and the Java program that reads it with Cobrix.
+pub struct RecordsBenchmark(TempDir);
+
+impl RecordsBenchmark {
+    pub fn prepare() -> Result<Self> {
+        let folder = Daemon::new_folder("records")?;
+        let entry = |(number, picture)| format!("       05 FIELD-NUMBER-{number} PIC {picture}.\n");
+        let copybook: String = GROUP.repeat(GROUPS).into_iter().enumerate().map(entry).collect();
+        std::fs::write(
+            folder.path().join("layout"),
+            format!("       01 DATA-RECORD.\n{copybook}"),
+        )?;
+        std::fs::write(folder.path().join("Decode.java"), include_str!("Decode.java"))?;
+        std::fs::write(folder.path().join("pipeline.yaml"), PIPELINE)?;
+        let mut data = BufWriter::new(std::fs::File::create(folder.path().join("data"))?);
+        for number in 0..RECORDS * GROUPS {
+            data.write_all(&group(number))?;
+        }
+        data.into_inner()?.sync_all()?;
+
+        Ok(Self(folder))
+    }
+
+    pub fn round(&self, waybill: &Path, is_alone: bool) -> Result<Vec<(usize, Figures)>> {
+        let on_one_core = |program: &Path| {
+            let mut command = Command::new("taskset");
+            command.args(["-c", "0"]).arg(program).current_dir(&self.0);
+            command
+        };
+        let rate =
+            |elapsed: Duration| vec![(Measure::Rate, RECORDS as f64 / elapsed.as_secs_f64())];
+        let start = Instant::now();
+        let ended = on_one_core(waybill).args(["run", "pipeline.yaml"]).output()?;
+        let mut figures = vec![(0, rate(start.elapsed()))];
+        let log = String::from_utf8_lossy(&ended.stderr);
+        ensure!(
+            ended.status.success() && log.contains(&format!("delivered {RECORDS} records")),
+            "{log}"
+        );
+        if !is_alone {
+            let mut java = on_one_core(&install::java()?);
+            let printed =
+                output(java.arg("-cp").arg(install::cobrix()?.join("lib/*")).arg("Decode.java"))?;
+            let values = format!("{} ", RECORDS * GROUPS * GROUP.len());
+            let nanos = printed.trim().strip_prefix(&values).with_context(|| printed.clone())?;
+            figures.push((1, rate(Duration::from_nanos(nanos.parse()?))));
+        }
+        Ok(figures)
+    }
 }
 
 /// Valid bytes for the fields of `GROUP`, which vary with `number`.

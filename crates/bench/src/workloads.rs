@@ -39,7 +39,7 @@ pub enum Workload {
     Sink,
     /// The latency of `tail --transactions`, compared with a plain consumer's
     Tail,
-    /// A file of EBCDIC records, with no server
+    /// A file of EBCDIC records, compared with Cobrix
     Records,
     /// From one topic to another, compared with a loop in Java
     Copy,

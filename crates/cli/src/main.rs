@@ -13,8 +13,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    adopt, check, control, dead_letters, init, repair, reset, run, snapshot, sql, status, tail,
-    verify,
+    adopt, check, control, dead_letters, init, inspect, repair, reset, run, snapshot, sql, status,
+    tail, verify,
 };
 
 #[global_allocator]
@@ -42,6 +42,8 @@ enum Command {
     Run(run::Arguments),
     /// Report every problem in a pipeline's files, changing nothing
     Check(check::Arguments),
+    /// Show a copybook's layout, and the first records of a data file
+    Inspect(inspect::Arguments),
     /// Show the committed records of topics
     Tail(tail::Arguments),
     /// Show a pipeline's position and lag, and the state of its tables
@@ -83,6 +85,7 @@ fn main() -> ExitCode {
     let outcome = match arguments.command {
         Command::Run(arguments) => run::run(&arguments),
         Command::Check(arguments) => check::check(&arguments),
+        Command::Inspect(arguments) => inspect::inspect(&arguments),
         Command::Tail(arguments) => tail::tail(arguments),
         Command::Control(arguments) => control::control(&arguments),
         Command::Sql(arguments) => sql::sql(&arguments),

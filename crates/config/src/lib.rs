@@ -58,4 +58,5 @@ pub use pipeline::{
     ConsistentSettings, Decoding, Destination, EncoderSpec, GeneratorSettings, Loaded, Output,
     Pipeline, Source, Vertex, Work,
 };
+pub use script::read_copybook;
 pub use types::parse_duration;

@@ -56,9 +56,12 @@ impl<'a> ParsedDateTime<'a> {
     /// 10000-01-01T00:00:00Z, in microseconds since 1970.
     pub const YEAR_10000_MICROS: i64 = 2_932_897 * MICROS_PER_DAY;
 
-    /// Parses ISO 8601's forms, and Db2's `2021-08-20-15.12.33.086193`. A timestamp with a zone is
-    /// converted to UTC.
+    /// Parses ISO 8601's forms, and Db2's: `2021-08-20-15.12.33.086193`, `20.08.2021`, `08/20/2021` and
+    /// `3:12 PM`. A timestamp with a zone is converted to UTC.
     pub fn parse(text: &'a str) -> Option<Self> {
+        if let Some(parsed) = Self::parse_local(text) {
+            return Some(parsed);
+        }
         let mut rest = text;
         let mut days = None;
         if text.as_bytes().get(4) == Some(&b'-') {
@@ -124,6 +127,40 @@ impl<'a> ParsedDateTime<'a> {
         })
     }
 
+    /// Parses Db2's EUR date, and its USA date and time, none of whose fields need leading zeros.
+    fn parse_local(text: &str) -> Option<Self> {
+        let number = |part: &str, length: std::ops::RangeInclusive<usize>| {
+            let is_digits =
+                length.contains(&part.len()) && part.bytes().all(|byte| byte.is_ascii_digit());
+            is_digits.then(|| part.parse::<i64>().ok())?
+        };
+        if let Some((clock, half @ ("AM" | "PM"))) = text.rsplit_once(' ') {
+            let (hour, minute) = clock.split_once(':').unwrap_or((clock, "00"));
+            let (hour, minute) = (
+                number(hour, 1..=2).filter(|&it| it <= 12)?,
+                number(minute, 2..=2).filter(|&it| it < 60)?,
+            );
+            // Db2 writes the end of a day as 12:00 AM, and its start as 00:00 AM.
+            let hour = match (hour, minute, half) {
+                (12, 0, "AM") => 24,
+                _ => hour % 12 + if half == "PM" { 12 } else { 0 },
+            };
+            let micros = Some((hour * 60 + minute) * 60 * MICROS_PER_SECOND);
+            return Some(Self { days: None, micros, sub_micro_digits: "" });
+        }
+        let separator = if text.contains('/') { '/' } else { '.' };
+        let (first, rest) = text.split_once(separator)?;
+        let (second, year) = rest.split_once(separator)?;
+        let [day, month] = if separator == '.' { [first, second] } else { [second, first] };
+        let date = (number(year, 4..=4)?, number(month, 1..=2)?, number(day, 1..=2)?);
+        let days = days_from_date(date.0, date.1, date.2);
+        (date_from_days(days) == date).then_some(Self {
+            days: Some(days as i32),
+            micros: None,
+            sub_micro_digits: "",
+        })
+    }
+
     /// Microseconds since 1970, or `None` if there is no date.
     pub fn epoch_micros(self) -> Option<i64> {
         Some(i64::from(self.days?) * MICROS_PER_DAY + self.micros.unwrap_or_default())
@@ -144,6 +181,23 @@ fn digits(text: &mut &str, separators: &str, count: usize) -> Option<i64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn db2s_local_forms_are_parsed() {
+        let parse = ParsedDateTime::parse;
+        for (local, iso) in [
+            ("04.03.2021", "2021-03-04"),
+            ("03/24/2021", "2021-03-24"),
+            ("3/4/2021", "2021-03-04"),
+            ("1:30 PM", "13:30:00"),
+            ("12:01 AM", "00:01:00"),
+            ("12:00 AM", "24:00:00"),
+            ("12:00 PM", "12:00:00"),
+        ] {
+            assert_eq!(parse(local).unwrap(), parse(iso).unwrap(), "{local}");
+        }
+        assert_eq!(["24/03/2021", "30.02.2021", "13:00 PM"].map(parse), [None; 3]);
+    }
 
     #[test]
     fn known_dates_convert_to_and_from_days() {

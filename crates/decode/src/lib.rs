@@ -15,16 +15,22 @@ pub use messages::{MessageDecoder, Notation};
 pub use rows::{RowContext, RowDecoder};
 pub use tables::{Tables, autocommit_transaction};
 use waybill_core::{Error, Result};
-use waybill_mainframe::Copybook;
+use waybill_mainframe::Layout;
 
 /// How the raw bytes of a record are decoded into columns.
 #[derive(Clone)]
 pub enum RecordLayout {
-    Copybook(Arc<Copybook>),
+    Copybook(Arc<Layout>),
     /// The bytes are passed on undecoded, for a script to read.
     Script,
     /// No layout is configured, so a record of raw bytes stops the pipeline.
     Nothing,
+}
+
+impl RecordLayout {
+    pub fn copybook(&self) -> Option<&Layout> {
+        if let Self::Copybook(layout) = self { Some(layout) } else { None }
+    }
 }
 
 /// Whether `line` is exactly one JSON object.

@@ -10,7 +10,7 @@ use waybill_core::{
     Change, Column, Diagnostic, Error, OldRow, Op, Origin, Record, RecordLocation, Result, RowRef,
     Superseded, Table, Transaction, Type, Value, Values,
 };
-use waybill_mainframe::{Encoding, RawRecord};
+use waybill_mainframe::{Encoding, InvalidData, RawRecord};
 
 use crate::RecordLayout;
 use crate::cells::Cells;
@@ -24,10 +24,10 @@ pub struct Tables {
     origin: Arc<Origin>,
     layout: RecordLayout,
     encoding: Encoding,
-    /// Table shapes, by schema, name, and whether the rows come as raw bytes.
-    known: HashMap<(String, String, bool), Shape>,
-    /// The single table of a record file, once it has been created.
-    only: Option<Arc<Table>>,
+    /// Table shapes, by schema, name, and the type of record if the rows come as raw bytes.
+    known: HashMap<(String, String, Option<usize>), Shape>,
+    /// A record file's table for each type of record, once they have been created.
+    of_types: Vec<Arc<Table>>,
     file_stem: String,
     buffer: Vec<u8>,
 }
@@ -117,7 +117,7 @@ impl Tables {
             layout,
             encoding,
             known: HashMap::new(),
-            only: None,
+            of_types: Vec::new(),
             file_stem: Path::new(file).file_stem().unwrap_or_default().to_string_lossy().into(),
             buffer: Vec::new(),
         }
@@ -130,7 +130,7 @@ impl Tables {
         images: [Option<Cells<'_>>; 2],
         values: &mut Values,
     ) -> Result<Images> {
-        let shape = self.shape(name, false)?;
+        let shape = self.shape(name, None)?;
         for (column, cell) in images.iter().flatten().flatten() {
             shape.observe_column(column, cell.ty())?;
         }
@@ -165,64 +165,85 @@ impl Tables {
         key: Option<&[u8]>,
         values: &mut Values,
     ) -> Result<Images> {
-        let is_decoded = matches!(self.layout, RecordLayout::Copybook(_));
-        let shape = self.shape(name, true)?;
-        shape.set_key(if is_decoded { name.key } else { &[] })?;
-        let table = shape.table.clone();
-        let [before, after] =
-            images.map(|bytes| bytes.map(|bytes| self.push(&bytes, key, None, values)).transpose());
-        Ok(Images { table, rows: [before?, after?] })
+        let mut rows = [None; 2];
+        let mut record_type = None;
+        for (row, bytes) in rows.iter_mut().zip(&images) {
+            let Some(bytes) = bytes else { continue };
+            let (own_type, pushed) = self.push(bytes, key, None, values)?;
+            if *record_type.get_or_insert(own_type) != own_type {
+                return Err(Error::bad_record("its two images are records of different types")
+                    .fix("have the capture send a delete and an insert"));
+            }
+            *row = Some(pushed);
+        }
+        let layout = self.layout.copybook();
+        let key = if layout.is_some() { name.key } else { &[] };
+        // Each type of record is a table of its own.
+        let own = layout
+            .filter(|it| it.types.len() > 1)
+            .zip(record_type)
+            .and_then(|(it, index)| it.types[index].name.as_ref());
+        let table = own.map_or(name.table.into(), |own| format!("{}.{own}", name.table));
+        let shape =
+            self.shape(&TableIdentity { table: &table, ..*name }, record_type.or(Some(0)))?;
+        shape.set_key(key)?;
+        Ok(Images { table: shape.table.clone(), rows })
     }
 
-    /// The single table of a record file, named after its copybook's 01 level or else after the
-    /// file.
-    pub fn only(&mut self) -> Result<Arc<Table>> {
-        if let Some(table) = &self.only {
-            return Ok(table.clone());
+    /// The tables of a record file, each named after its 01 level or else after the file.
+    pub fn of_record_types(&mut self) -> Result<&[Arc<Table>]> {
+        let count = self.layout.copybook().map_or(1, |layout| layout.types.len());
+        for index in self.of_types.len()..count {
+            let named = self.layout.copybook().and_then(|layout| layout.types[index].name.clone());
+            let name = named.unwrap_or_else(|| self.file_stem.clone());
+            let shape =
+                self.shape(&TableIdentity { schema: "", table: &name, key: &[] }, Some(index))?;
+            shape.edit().old_row = OldRow::Never;
+            let table = shape.table.clone();
+            self.of_types.push(table);
         }
-        let named = if let RecordLayout::Copybook(copybook) = &self.layout {
-            copybook.name()
-        } else {
-            None
-        };
-        let name = named.unwrap_or(&self.file_stem).to_owned();
-        let shape = self.shape(&TableIdentity { schema: "", table: &name, key: &[] }, true)?;
-        shape.edit().old_row = OldRow::Never;
-        let table = shape.table.clone();
-        Ok(self.only.insert(table).clone())
+        Ok(&self.of_types)
     }
 
     /// Appends one record of a record file to `values`, as an after image.
     pub fn of_record(&mut self, bytes: &[u8], offset: u64, values: &mut Values) -> Result<Images> {
-        Ok(Images {
-            table: self.only()?,
-            rows: [None, Some(self.push(bytes, None, Some(offset), values)?)],
-        })
+        let (record_type, row) = self.push(bytes, None, Some(offset), values)?;
+        Ok(Images { table: self.of_record_types()?[record_type].clone(), rows: [None, Some(row)] })
     }
 
+    /// Returns the index of the record's type, and its row.
     fn push(
         &mut self,
         bytes: &[u8],
         key: Option<&[u8]>,
         offset: Option<u64>,
         values: &mut Values,
-    ) -> Result<RowRef> {
-        let RecordLayout::Copybook(copybook) = &self.layout else {
+    ) -> Result<(usize, RowRef)> {
+        let RecordLayout::Copybook(layout) = &self.layout else {
             values.push(Value::Bytes(bytes));
             values.push(key.map_or(Value::Null, Value::Bytes));
-            return Ok(values.end_row());
+            return Ok((0, values.end_row()));
         };
-        let mut record = RawRecord::new(copybook, bytes, self.encoding);
+        let mut record = RawRecord::new(&layout.copybook, bytes, self.encoding);
         record.offset_in_file = offset;
-        record.push_row(values, &mut self.buffer).map_err(|fault| {
+        let invalid = |fault: InvalidData| {
             Error::bad_record(fault.to_string()).fix(
-                "check the copybook, `ccsid` and `framing`, or repair it in a script with INVALID",
+                "check the copybook and the source's settings with `waybill inspect`, or repair it in a script with INVALID",
             )
-        })
+        };
+        let record_type = layout.type_index(&record).map_err(invalid)?;
+        let row =
+            layout.push_row(&record, record_type, values, &mut self.buffer).map_err(invalid)?;
+        Ok((record_type, row))
     }
 
-    fn shape(&mut self, name: &TableIdentity<'_>, is_raw: bool) -> Result<&mut Shape> {
-        let key = (name.schema.into(), name.table.into(), is_raw);
+    fn shape(
+        &mut self,
+        name: &TableIdentity<'_>,
+        record_type: Option<usize>,
+    ) -> Result<&mut Shape> {
+        let key = (name.schema.into(), name.table.into(), record_type);
+        let is_raw = record_type.is_some();
         if name.schema.len().max(name.table.len()) > MAX_NAME_BYTES {
             return Err(Error::bad_record(format!(
                 "its table's name passes the limit of {MAX_NAME_BYTES} bytes"
@@ -238,9 +259,9 @@ impl Tables {
                 .fix("set `copybook` on the source, or add a script that describes them"));
         }
         Ok(self.known.entry(key).or_insert_with_key(|key| {
-            let (columns, holds_records) = match &self.layout {
-                _ if !is_raw => (Vec::new(), false),
-                RecordLayout::Copybook(copybook) => (copybook.columns(), false),
+            let (columns, holds_records) = match (record_type, &self.layout) {
+                (None, _) => (Vec::new(), false),
+                (Some(index), RecordLayout::Copybook(layout)) => (layout.columns(index), false),
                 _ => (["record", "key"].map(|name| Column::new(name, Type::Bytes)).into(), true),
             };
             Shape {
@@ -249,7 +270,7 @@ impl Tables {
                 table: Arc::new(Table {
                     // The id is stable across recoveries, and differs between sources.
                     id: BuildHasherDefault::<DefaultHasher>::new()
-                        .hash_one((&self.origin.journal, key)),
+                        .hash_one((&self.origin.journal, (&key.0, &key.1, is_raw))),
                     origin: self.origin.clone(),
                     schema: name.schema.into(),
                     name: name.table.into(),

@@ -15,11 +15,12 @@ pub struct FilePosition {
 }
 
 /// Where to resume in the file, and how to tell that it is still the same file.
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+/// Positions count on from each rotated file to the next.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct FileCheckpoint {
     /// Every transaction that ends at or before this position is delivered.
     pub end: FilePosition,
-    /// The CRC-32 of all the bytes before `end`.
+    /// The CRC-32 of the bytes from `start` to `end`.
     pub checksum: u32,
     /// The first line of the oldest journal transaction that is open at `end`.
     pub oldest_open: Option<FilePosition>,
@@ -27,6 +28,27 @@ pub struct FileCheckpoint {
     pub block_left: u64,
     /// The file ended in the middle of its last line or record.
     pub is_cut: bool,
+    /// The offset at which the file that holds `end` begins.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub start: u64,
+    /// The rotated files before that one in which open transactions have lines.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earlier: Option<Arc<[Contents]>>,
+    /// The records are read in the framing that the file was found to have, and not the one set.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_framing_corrected: bool,
+}
+
+/// Identifies a file by the bytes that it starts with.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Contents {
+    pub start: u64,
+    pub end: u64,
+    pub checksum: u32,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 /// The stored form, whose key distinguishes this source's checkpoints from those of other sources.
@@ -45,7 +67,7 @@ impl FileCheckpoint {
 
 impl Position for FileCheckpoint {
     fn to_json(&self) -> serde_json::Result<Box<RawValue>> {
-        serde_json::value::to_raw_value(&StoredCheckpoint { file: *self })
+        serde_json::value::to_raw_value(&StoredCheckpoint { file: self.clone() })
     }
 
     fn confirm(self: Arc<Self>) {}

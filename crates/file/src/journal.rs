@@ -15,8 +15,9 @@ use waybill_decode::journal::{self, Head};
 use waybill_decode::{Tables, autocommit_transaction};
 
 use crate::checkpoint::{FileCheckpoint, FilePosition};
-use crate::input::{Input, Window};
+use crate::input::Input;
 use crate::lines::{Line, Lines};
+use crate::window::Window;
 
 /// The limit on transactions that are open at once.
 const MAX_OPEN: usize = 100_000;
@@ -110,6 +111,10 @@ impl Journal {
         let start = input.window.at;
         let location = input.location(Unit::Line, start);
         let range = LineRange { start, end: start.offset + line.length as u64 };
+        if input.file_at(start.offset).start >= self.last_end {
+            // A range must lie in one file.
+            self.last_end = u64::MAX;
+        }
         let mut record = None;
         match Head::parse(line.bytes(), &mut self.unknown_fields) {
             Head { txn: Some(txn), commit: None, .. } => {
@@ -233,18 +238,23 @@ impl Journal {
     /// Appends the transaction whose commit was the last line scanned, until the batch is full.
     pub fn deliver(
         &mut self,
-        input: &Input,
-        lines: Lines,
+        input: &mut Input,
+        lines: &Lines,
         tables: &mut Tables,
         batch: &mut Batch,
     ) -> Result<()> {
         let Some(committed) = &mut self.committed else { return Ok(()) };
         let window = &mut self.second_pass;
+        let mut lines = lines.clone();
         while !batch.is_full() {
+            if !window.is_done() || !window.unread().is_empty() {
+                lines.move_to(input, window.at.offset)?;
+            }
             let line = lines.next(window);
             if window.is_done() && line.length == 0 {
                 let Some(LineRange { start, end }) = committed.ranges.pop_front() else {
                     self.committed = None;
+                    input.release_before(self.oldest_open().map_or(u64::MAX, |it| it.offset));
                     batch.commit(Arc::new(FileCheckpoint {
                         oldest_open: self.oldest_open(),
                         ..input.checkpoint()
@@ -254,7 +264,7 @@ impl Journal {
                 window.seek(start, end);
             } else if !line.has_ending && !window.is_done() {
                 if !input.fill_other(window)? {
-                    return Err(input.changed(input.window.at.offset));
+                    return Err(input.changed_at(window.limit));
                 }
             } else {
                 if !line.is_blank() {

@@ -5,7 +5,10 @@ mod input;
 mod journal;
 mod lines;
 mod records;
+mod rotation;
 mod source;
+mod survey;
+mod window;
 
 #[cfg(test)]
 mod tests;
@@ -40,6 +43,25 @@ pub enum Decode {
     Journal,
     /// Each line is a Debezium change event in JSON.
     Debezium,
-    /// The file holds binary records with this framing.
-    Records(Framing),
+    Records(RecordFile),
+}
+
+/// How a file holds its binary records.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct RecordFile {
+    pub framing: Framing,
+    /// The length of a fixed record, and the greatest of any other.
+    pub length: usize,
+    /// What the user has stated is not questioned, as a default is.
+    pub is_framing_stated: bool,
+    pub is_ccsid_stated: bool,
+    pub header: Margin,
+    pub trailer: Margin,
+}
+
+/// What is skipped at one end of a file: first the bytes, and then the records.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Margin {
+    pub bytes: u64,
+    pub records: u64,
 }

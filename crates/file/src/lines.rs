@@ -1,10 +1,13 @@
 //! Splits a file into lines, in UTF-8 or UTF-16 and with any line ending.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use waybill_core::Result;
 
-use crate::input::{Input, Window};
+use crate::checkpoint::FilePosition;
+use crate::input::Input;
+use crate::window::Window;
 
 /// The limit on a line's length in the file, in bytes.
 pub const MAX_LINE: usize = 16 << 20;
@@ -17,8 +20,10 @@ enum CodeUnits {
 }
 
 /// How to split one file into lines.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Lines {
+    /// The offsets of the file.
+    pub offsets: Range<u64>,
     units: CodeUnits,
     /// The byte-order mark's length.
     bom_length: usize,
@@ -32,7 +37,7 @@ pub struct Line<'a> {
     pub text: Option<Cow<'a, [u8]>>,
     /// The number of bytes that the line takes in the file, including its ending.
     pub length: usize,
-    /// Whether the line's ending has been read.
+    /// Whether the line's ending has been read, or it is the last of a rotated file.
     pub has_ending: bool,
 }
 
@@ -52,9 +57,13 @@ impl Line<'_> {
 
 impl Lines {
     /// Detects the encoding from a byte-order mark or, for JSON, from a zero in the first two
-    /// bytes.
-    pub fn of(input: &Input, is_json: bool) -> Result<Self> {
-        let (units, bom_length) = match input.first_bytes()?[..] {
+    /// bytes, of the file that holds `offset`.
+    pub fn of(input: &Input, offset: u64, is_json: bool) -> Result<Self> {
+        let offsets = input.file_at(offset);
+        let mut first = Window::default();
+        first.seek(FilePosition { offset: offsets.start, count: 0 }, offsets.start + 3);
+        input.fill_other(&mut first)?;
+        let (units, bom_length) = match *first.unread() {
             [0xEF, 0xBB, 0xBF] => (CodeUnits::Bytes, 3),
             [0xFF, 0xFE, ..] => (CodeUnits::Utf16 { big_endian: false }, 2),
             [0xFE, 0xFF, ..] => (CodeUnits::Utf16 { big_endian: true }, 2),
@@ -62,12 +71,20 @@ impl Lines {
             [0, _, ..] if is_json => (CodeUnits::Utf16 { big_endian: true }, 0),
             _ => (CodeUnits::Bytes, 0),
         };
-        Ok(Self { units, bom_length, is_json })
+        Ok(Self { offsets, units, bom_length, is_json })
+    }
+
+    /// Changes to the file that holds `offset`, if that is another.
+    pub fn move_to(&mut self, input: &Input, offset: u64) -> Result<()> {
+        if !self.offsets.contains(&offset) {
+            *self = Self::of(input, offset, self.is_json)?;
+        }
+        Ok(())
     }
 
     /// The window's next line, which is incomplete if the window does not hold all of it.
     pub fn next<'a>(&self, window: &'a Window) -> Line<'a> {
-        let skip = if window.at.offset == 0 { self.bom_length } else { 0 };
+        let skip = if window.at.offset == self.offsets.start { self.bom_length } else { 0 };
         let bytes = window.unread().get(skip..).unwrap_or_default();
         let (text, length, has_ending) = match self.units {
             CodeUnits::Bytes => {
@@ -97,7 +114,9 @@ impl Lines {
                 (text, length * 2 + odd, end.is_some())
             }
         };
-        Line { text, length: (skip + length).min(window.unread().len()), has_ending }
+        let length = (skip + length).min(window.unread().len());
+        let is_last = window.at.offset + length as u64 == self.offsets.end;
+        Line { text, length, has_ending: has_ending || is_last }
     }
 }
 

@@ -3,23 +3,82 @@
 use std::sync::Arc;
 
 use waybill_core::calendar::now_micros;
-use waybill_core::{Batch, Error, Op, Record, RecordLocation, Result, Unit};
+use waybill_core::{Batch, Error, Op, Record, RecordLocation, Result, Stop, Unit};
 use waybill_decode::{Tables, autocommit_transaction};
 use waybill_mainframe::{Frame, Framing};
 
 use crate::checkpoint::FileCheckpoint;
 use crate::input::Input;
+use crate::survey::{self, Misfits, SAMPLE_BYTES};
+use crate::{RecordFile, Settings};
 
 /// The state of decoding a record file.
 pub struct Records {
-    pub framing: Framing,
+    settings: Settings,
+    file: RecordFile,
+    /// The framing that is read, which the file may have corrected.
+    framing: Framing,
+    /// The offset at which the trailer begins.
+    end: u64,
+    /// The file's size when its framing was judged.
+    surveyed: u64,
     /// The number of bytes left in the current block, if the framing has blocks.
-    pub block_left: u64,
-    /// The file ended in the middle of a record, which became a bad record.
-    pub is_cut: bool,
+    block_left: u64,
+    /// The file ended in the middle of a record, which was skipped.
+    is_cut: bool,
 }
 
 impl Records {
+    pub fn open(
+        input: &mut Input,
+        settings: &Settings,
+        file: RecordFile,
+        checkpoint: &FileCheckpoint,
+        stop: &Stop,
+    ) -> Result<Self> {
+        let framing = match file.framing {
+            Framing::Fixed if checkpoint.is_framing_corrected && !file.is_framing_stated => {
+                Framing::Lines
+            }
+            Framing::Rdw(format) if checkpoint.is_framing_corrected => Framing::Blocked(format),
+            framing => framing,
+        };
+        let FileCheckpoint { block_left, is_cut, .. } = *checkpoint;
+        let mut records = Self {
+            settings: settings.clone(),
+            file,
+            framing,
+            end: u64::MAX,
+            surveyed: 0,
+            block_left,
+            is_cut,
+        };
+        records.survey(input, stop)?;
+        if records.end < u64::MAX {
+            input.end_at(records.end);
+        }
+        Ok(records)
+    }
+
+    fn survey(&mut self, input: &Input, stop: &Stop) -> Result<()> {
+        self.surveyed = input.size()?;
+        let file = RecordFile { framing: self.framing, ..self.file };
+        let found = survey::of(input, &self.settings, file, Misfits::Ignored, stop)?;
+        if found.framing != self.framing {
+            let settings = found.framing.settings();
+            if input.window.at.count > 0 {
+                return Err(Error::stop(format!(
+                    "{} needs `{settings}`, and its first records were read without that",
+                    input.name
+                ))
+                .fix("set it; if those records came out wrong, run `waybill reset` too"));
+            }
+            tracing::info!("{} is read with `{settings}`, as its contents require", input.name);
+        }
+        (self.framing, self.end) = (found.framing, found.end);
+        Ok(())
+    }
+
     /// Decodes the buffered records until the batch is full. With `is_final`, no more bytes will
     /// come.
     pub fn decode(
@@ -28,9 +87,17 @@ impl Records {
         tables: &mut Tables,
         is_final: bool,
         batch: &mut Batch,
+        stop: &Stop,
     ) -> Result<()> {
+        let header = self.file.header;
+        if self.surveyed < header.bytes + SAMPLE_BYTES && input.window.read_to() > self.surveyed {
+            self.survey(input, stop)?;
+        }
+        let in_header = header.bytes.saturating_sub(input.window.at.offset);
+        input.skip(in_header.min(input.window.unread().len() as u64) as usize);
+        let splitter = self.settings.splitter(RecordFile { framing: self.framing, ..self.file });
         let time = now_micros();
-        while !batch.is_full() {
+        while !batch.is_full() && (header.bytes..self.end).contains(&input.window.at.offset) {
             let bytes = input.window.unread();
             let location = input.location(Unit::Record, input.window.at);
             if self.is_cut && !bytes.is_empty() {
@@ -39,36 +106,16 @@ impl Records {
                     location.name,
                     location.number - 1
                 ))
-                .fix(
-                    "put the rest, from that record on, in a new file for a new pipeline; for a \
-                     file that grows, set `follow: true`",
-                ));
+                .fix("put the rest, from that record on, in a new file for a new pipeline"));
             }
-            let (length, record) = match self.framing.next(bytes, self.block_left) {
-                Frame::Record { skip, length, is_spanned, block_left }
-                    if skip + length <= bytes.len() =>
-                {
+            let (data, skip, length) = match splitter.next(bytes, self.block_left, is_final) {
+                Frame::Record { data, skip, length, block_left } => {
                     self.block_left = block_left;
-                    let data = &bytes[skip..skip + length];
-                    let location =
-                        RecordLocation { offset: location.offset + skip as u64, ..location };
-                    let images = if is_spanned {
-                        Err(Error::bad_record("it is part of a spanned record")
-                            .fix("copy the data set to one with RECFM=VB"))
-                    } else {
-                        tables.of_record(data, location.offset, &mut batch.values)
-                    };
-
-                    let record = match images {
-                        Ok(images) => images.into_change(
-                            Op::Insert,
-                            autocommit_transaction(&location, time).into(),
-                            1,
-                            location,
-                        ),
-                        Err(error) => Record::bad(location, error, data, None),
-                    };
-                    (skip + length, record)
+                    (data, skip, length)
+                }
+                Frame::Nothing(length) => {
+                    input.skip(length);
+                    continue;
                 }
                 Frame::Broken(why) => {
                     return Err(Error::stop(format!("{location} cannot be found: {why}")).fix(
@@ -76,28 +123,33 @@ impl Records {
                          descriptor words",
                     ));
                 }
-                _ if !is_final || (bytes.is_empty() && self.block_left == 0) => return Ok(()),
-                frame => {
-                    let needed = match frame {
-                        Frame::Record { skip, length, .. } => skip + length,
-                        _ => bytes.len() + 1,
-                    };
-                    let message = format!(
-                        "it is short: the file ends after {} of at least {needed} bytes",
-                        bytes.len()
-                    );
-                    let error = Error::bad_record(message)
-                        .fix("check the record length, and that the whole file has arrived");
-                    self.block_left = 0;
-                    self.is_cut = true;
-                    (bytes.len(), Record::bad(location, error, bytes, None))
+                Frame::Needs(_) if !is_final || (bytes.is_empty() && self.block_left == 0) => break,
+                Frame::Needs(_) => {
+                    return Err(Error::stop(format!("{location} is cut off by the file's end"))
+                        .fix("for a file that grows, set `follow: true`"));
                 }
             };
-            batch.push(record);
+            if location.number <= header.records {
+                input.consume(length);
+                continue;
+            }
+            let location = RecordLocation { offset: location.offset + skip as u64, ..location };
+            let images = match splitter.misfit(&data) {
+                Some(why) => Err(Error::bad_record(format!("it {why}"))
+                    .fix("check the copybook, `framing` and `record_length`")),
+                None => tables.of_record(&data, location.offset, &mut batch.values),
+            };
+            batch.push(match images {
+                Ok(images) => {
+                    let transaction = autocommit_transaction(&location, time);
+                    images.into_change(Op::Insert, transaction.into(), 1, location)
+                }
+                Err(error) => Record::bad(location, error, &data, None),
+            });
             input.consume(length);
             batch.commit(Arc::new(FileCheckpoint {
                 block_left: self.block_left,
-                is_cut: self.is_cut,
+                is_framing_corrected: self.framing != self.file.framing,
                 ..input.checkpoint()
             }));
         }

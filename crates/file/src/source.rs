@@ -16,7 +16,8 @@ use crate::input::Input;
 use crate::journal::Journal;
 use crate::lines::{Line, Lines, MAX_LINE};
 use crate::records::Records;
-use crate::{Decode, RecordLayout, Settings};
+use crate::survey::{self, Misfits};
+use crate::{Decode, Settings};
 
 /// How often a followed file is polled at its end.
 const FOLLOW_POLL: Duration = Duration::from_millis(20);
@@ -45,7 +46,7 @@ enum Decoder {
     Messages { is_cut: bool },
     Journal(Box<Journal>),
     Debezium(DebeziumDecoder),
-    Records(Records),
+    Records(Box<Records>),
 }
 
 impl FileSource {
@@ -53,17 +54,19 @@ impl FileSource {
         Self { settings, stop: Stop::default(), run: None, finish_at: None }
     }
 
-    /// Fails if the file cannot be read. Otherwise returns its table, if that is known beforehand.
-    pub fn preflight(settings: &Settings) -> Result<Option<Arc<Table>>> {
-        let input = Input::open(&settings.path, &FileCheckpoint::default(), &Stop::default())?;
-        let is_known = matches!(
-            (settings.decode, &settings.layout),
-            (Decode::Records(_), RecordLayout::Copybook(_))
-        );
-        if !is_known {
-            return Ok(None);
-        }
-        Tables::new(&input.name, settings.layout.clone(), settings.encoding).only().map(Some)
+    /// Fails if the file cannot be read, or its records do not fit their layout. Otherwise returns its
+    /// tables, if they are known beforehand. With `skips_bad_records`, only some records must fit.
+    pub fn preflight(
+        settings: &Settings,
+        skips_bad_records: bool,
+        stop: &Stop,
+    ) -> Result<Option<Vec<Arc<Table>>>> {
+        let input = Input::open(&settings.path, &FileCheckpoint::default(), false, stop)?;
+        let Decode::Records(file) = settings.decode else { return Ok(None) };
+        let misfits = if skips_bad_records { Misfits::SomeAllowed } else { Misfits::Refused };
+        survey::of(&input, settings, file, misfits, stop)?;
+        let mut tables = Tables::new(&input.name, settings.layout.clone(), settings.encoding);
+        settings.layout.copybook().map(|_| tables.of_record_types().map(Vec::from)).transpose()
     }
 }
 
@@ -78,7 +81,8 @@ impl Source for FileSource {
             Resume::From(json) => FileCheckpoint::parse(json)?,
             Resume::Fresh | Resume::Untracked => FileCheckpoint::default(),
         };
-        let mut input = Input::open(&self.settings.path, &checkpoint, &self.stop)?;
+        let has_lines = !matches!(self.settings.decode, Decode::Records(_));
+        let mut input = Input::open(&self.settings.path, &checkpoint, has_lines, &self.stop)?;
         if self.settings.until_caught_up && self.settings.follow {
             let size = input.size()?;
             input.end_at(*self.finish_at.get_or_insert(size));
@@ -87,19 +91,21 @@ impl Source for FileSource {
             Resume::Untracked => {
                 tracing::info!("reading {} from its start, as no checkpoint is kept", input.name)
             }
-            _ => tracing::info!("reading {} from byte {}", input.name, checkpoint.end.offset),
+            _ => tracing::info!(
+                "reading {} from byte {}",
+                input.name,
+                checkpoint.end.offset - checkpoint.start.min(checkpoint.end.offset)
+            ),
         }
-        let tables =
-            || Tables::new(&input.name, self.settings.layout.clone(), self.settings.encoding);
+        let name = input.name.clone();
+        let tables = || Tables::new(&name, self.settings.layout.clone(), self.settings.encoding);
         let decoder = match self.settings.decode {
             Decode::None => Decoder::Messages { is_cut: checkpoint.is_cut },
             Decode::Journal => Decoder::Journal(Journal::new(tables()).into()),
             Decode::Debezium => Decoder::Debezium(DebeziumDecoder::default()),
-            Decode::Records(framing) => Decoder::Records(Records {
-                framing,
-                block_left: checkpoint.block_left,
-                is_cut: checkpoint.is_cut,
-            }),
+            Decode::Records(file) => Decoder::Records(
+                Records::open(&mut input, &self.settings, file, &checkpoint, &self.stop)?.into(),
+            ),
         };
         self.run =
             Some(Run { tables: tables(), input, decoder, is_at_end: false, has_caught_up: false });
@@ -109,7 +115,7 @@ impl Source for FileSource {
     fn read(&mut self, batch: &mut Batch) -> Result<Flow> {
         let run = self.run.as_mut().ok_or_else(|| Error::retry("the file is not open"))?;
         let is_final = run.is_at_end && !self.settings.follow;
-        run.decode(is_final, batch)?;
+        run.decode(is_final, batch, &self.stop)?;
         let is_drained = run.is_at_end && !batch.is_full();
         if !run.has_caught_up {
             run.has_caught_up = is_drained;
@@ -133,9 +139,9 @@ impl Source for FileSource {
             return Ok(Flow::Finished);
         } else if is_drained && batch.entries.is_empty() {
             self.stop.sleep(FOLLOW_POLL)?;
-            run.input.reopen_if_replaced(&self.stop)?;
+            run.input.follow_path(&self.stop)?;
         }
-        run.is_at_end = !run.input.fill()?;
+        run.is_at_end = !run.input.fill(&self.stop)?;
         Ok(if run.is_at_end { Flow::Live } else { Flow::Backlog })
     }
 
@@ -146,16 +152,21 @@ impl Source for FileSource {
 
 impl Run {
     /// Decodes what has been read, until the batch is full. With `is_final`, no more will come.
-    fn decode(&mut self, is_final: bool, batch: &mut Batch) -> Result<()> {
+    fn decode(&mut self, is_final: bool, batch: &mut Batch, stop: &Stop) -> Result<()> {
         let Self { input, tables, decoder, is_at_end, .. } = self;
         if let Decoder::Records(records) = decoder {
-            return records.decode(input, tables, is_final, batch);
+            return records.decode(input, tables, is_final, batch, stop);
         }
         let is_json = !matches!(decoder, Decoder::Messages { .. });
-        let lines = Lines::of(input, is_json)?;
+        let lines = Lines::of(input, input.window.at.offset, is_json)?;
+        if let Decoder::Messages { is_cut } = decoder
+            && input.window.at.offset == lines.offsets.start
+        {
+            *is_cut = false;
+        }
         loop {
             if let Decoder::Journal(journal) = decoder {
-                journal.deliver(input, lines, tables, batch)?;
+                journal.deliver(input, &lines, tables, batch)?;
             }
             let line = lines.next(&input.window);
             let location = input.location(Unit::Line, input.window.at);
@@ -212,6 +223,7 @@ impl Run {
                 } else {
                     None
                 };
+                input.release_before(oldest_open.map_or(u64::MAX, |it| it.offset));
                 batch.commit(Arc::new(FileCheckpoint {
                     oldest_open,
                     is_cut: !has_ending,

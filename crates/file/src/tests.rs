@@ -128,6 +128,51 @@ proptest! {
         }
     }
 
+        #[test]
+    fn a_rotated_journal_resumes_from_any_commit(
+        script in vec((0..2usize, 0..6), 1..20),
+        has_last_ending: bool,
+    ) {
+        let mut files = vec![Vec::new()];
+        let (mut open, mut expected, mut number) = ([vec![], vec![]], Vec::new(), 0);
+        // With no checkpoint, nothing says that a rotated file is to be read.
+ for (txn, kind) in [(0, 1)].into_iter().chain(script) {
+            let line = match kind {
+                0 => {
+                    files.push(Vec::new());
+                    continue;
+                }
+                1 | 2 => r#""op":"commit""#,
+                _ => r#""op":"insert","table":"t","after":{}"#,
+            };
+            number += 1;
+            if kind > 2 { open[txn].push(number) } else { expected.push(std::mem::take(&mut open[txn])) }
+            files.last_mut().unwrap().push(format!(r#"{{"time":{number},"txn":{txn},{line}}}"#));
+        }
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("log");
+        // Each run reads one more file, after a rotation that renumbers the others.
+        let mut whole: Vec<(Vec<i64>, Box<RawValue>)> = Vec::new();
+        for (index, lines) in files.iter().enumerate() {
+            for age in (0..index).rev() {
+                let old = if age == 0 { path.clone() } else { path.with_extension(age.to_string()) };
+                std::fs::rename(old, path.with_extension((age + 1).to_string())).unwrap();
+            }
+            let ending = if has_last_ending { "\n" } else { "" };
+            let text = if lines.is_empty() { String::new() } else { format!("\u{FEFF}{}{ending}", lines.join("\n")) };
+            std::fs::write(&path, text).unwrap();
+            let time = std::time::UNIX_EPOCH + std::time::Duration::from_secs(index as u64);
+            std::fs::File::open(&path).unwrap().set_modified(time).unwrap();
+            whole.extend(read(&path, Decode::Journal, whole.last().map(|(_, at)| &**at)));
+        }
+        let lines = |read: &[(Vec<i64>, _)]| Vec::from_iter(read.iter().map(|it| it.0.clone()));
+        prop_assert_eq!(lines(&whole), &expected[..]);
+        for (index, (_, position)) in whole.iter().enumerate() {
+            let resumed = read(&path, Decode::Journal, Some(position));
+            prop_assert_eq!(lines(&resumed), &expected[index + 1..]);
+        }
+    }
+
     #[test]
     fn any_line_is_a_change_or_a_bad_record(
         pieces in vec(select(&PIECES[..]), 0..12),

@@ -6,16 +6,21 @@ mod columns;
 mod copybook;
 mod dbd;
 mod ddl;
+mod edited;
 mod framing;
+mod guess;
+mod layout;
 mod number;
 mod record;
 mod rows;
 
 pub use code_page::CodePage;
-pub use copybook::{Copybook, Item, MAX_DIMENSIONS, Member, Number, Occurs, Storage};
+pub use copybook::{Copybook, Item, Library, MAX_DIMENSIONS, Member, Number, Occurs, Storage};
 pub use dbd::{Dbd, Segment, SequenceField};
 pub use ddl::{SqlColumn, SqlTable, SqlType, parse_ddl};
-pub use framing::{DescriptorFormat, Frame, Framing};
+pub use framing::{DescriptorFormat, Frame, Framing, Splitter};
+pub use guess::{Objection, Sample};
+pub use layout::{BlankNumbers, Layout, RecordType, Rule};
 pub use number::packed;
 pub use record::{Encoding, InvalidData, RawRecord, Scalar};
 

@@ -58,7 +58,8 @@ pub fn packed(bytes: &[u8]) -> Option<i128> {
     digits.finish(is_negative(last & 15)?)
 }
 
-/// Decodes a zoned decimal (`DISPLAY`). Blanks before the first digit count as zeros.
+/// Decodes a zoned decimal (`DISPLAY`). Blanks and low-values before the first digit count as
+/// zeros.
 pub fn zoned(mut bytes: &[u8], sign: Sign, is_ebcdic: bool) -> Option<i128> {
     let [zero, space, plus, minus] = if is_ebcdic { [0xF0, 0x40, 0x4E, 0x60] } else { *b"0 +-" };
     let signed = *if sign.leading { bytes.split_off_first() } else { bytes.split_off_last() }?;
@@ -69,7 +70,7 @@ pub fn zoned(mut bytes: &[u8], sign: Sign, is_ebcdic: bool) -> Option<i128> {
     };
     let (first, last) = if sign.leading { (digit, None) } else { (None, digit) };
     if first.is_none() {
-        bytes = &bytes[bytes.iter().take_while(|&&byte| byte == space).count()..];
+        bytes = &bytes[bytes.iter().take_while(|&&byte| byte == space || byte == 0).count()..];
     }
     if bytes.is_empty() && digit.is_none() {
         return None;
@@ -90,7 +91,7 @@ pub fn zoned(mut bytes: &[u8], sign: Sign, is_ebcdic: bool) -> Option<i128> {
 
 /// Decodes a signed digit from a file that was converted to ASCII as if it were all text. Returns
 /// whether the number is negative, and the digit.
-fn overpunched(byte: u8) -> Option<(bool, u8)> {
+pub fn overpunched(byte: u8) -> Option<(bool, u8)> {
     match byte {
         b'0'..=b'9' => Some((false, byte - b'0')),
         b'A'..=b'I' => Some((false, byte - b'A' + 1)),

@@ -6,8 +6,8 @@ use std::fmt;
 
 use waybill_core::Decimal;
 
-use crate::copybook::placement::{Placement, place};
-use crate::{CodePage, Copybook, Item, Storage, number};
+use crate::copybook::placement::{Place, Placement, place, place_occurrence};
+use crate::{CodePage, Copybook, Item, Storage, edited, number};
 
 /// How a record's text and floats are encoded.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -70,18 +70,62 @@ impl<'a> RawRecord<'a> {
         bytes: impl Into<Cow<'a, [u8]>>,
         encoding: Encoding,
     ) -> Self {
-        let bytes = bytes.into();
-        let mut placements = Cow::Borrowed(&copybook.max_placements[..]);
+        let placements = Cow::Borrowed(&copybook.max_placements[..]);
+        let mut record = Self {
+            copybook,
+            bytes: bytes.into(),
+            may_end_early: false,
+            offset_in_file: None,
+            encoding,
+            placements,
+        };
         if copybook.is_variable {
-            let read = |count_item: usize, placement: Placement| {
-                let bytes = bytes.get(placement.offset..placement.offset + placement.size);
-                let count = bytes
-                    .and_then(|bytes| digits(copybook.items[count_item].form, bytes, encoding));
-                Some(count.and_then(|count| count.try_into().ok()).ok_or(()))
-            };
-            place(&copybook.items, 0, (0, None), placements.to_mut(), &read);
+            record.place_with(place, 0, 0);
         }
-        Self { copybook, bytes, may_end_early: false, offset_in_file: None, encoding, placements }
+        record
+    }
+
+    /// Places `item` at `offset` with the counts in this record, and returns where it ends.
+    fn place_with(&mut self, place: Place, item: usize, offset: usize) -> usize {
+        let Self { copybook, bytes, encoding, placements, .. } = self;
+        let read = |item: usize, Placement { offset, size, .. }| {
+            let bytes = bytes.get(offset..)?.get(..size)?;
+            unscaled(&copybook.items[item], bytes, *encoding, &mut Vec::new())?.try_into().ok()
+        };
+        place(&copybook.items, item, (offset, None), placements.to_mut(), Some(&read)).0
+    }
+
+    /// Calls `visit` with the record as placed for each occurrence of an item that has an inner count.
+    pub(crate) fn each_occurrence(
+        &self,
+        item: usize,
+        mut visit: impl FnMut(&RawRecord<'_>) -> Result<(), InvalidData>,
+    ) -> Result<(), InvalidData> {
+        let Placement { mut offset, count, .. } = *self.placement(item)?;
+        let mut record = RawRecord {
+            bytes: Cow::Borrowed(&self.bytes),
+            placements: self.placements.clone(),
+            ..*self
+        };
+        for _ in 0..count {
+            offset = record.place_with(place_occurrence, item, offset);
+            visit(&record)?;
+        }
+        Ok(())
+    }
+
+    /// Where the last occurrence of an item ends, in the first occurrence of those around it.
+    pub(crate) fn end_of(&self, item: usize) -> Result<usize, InvalidData> {
+        let Placement { offset, size, count, .. } = *self.placement(item)?;
+        if self.copybook.is_variable {
+            // A count within the item may be invalid too.
+            let children = self.copybook.items[item].children.iter();
+            children
+                .filter(|_| self.copybook.items[item].occurs.is_none())
+                .try_for_each(|&child| self.end_of(child).map(drop))?;
+        }
+        let count = if self.copybook.items[item].has_inner_count { 1 } else { count };
+        Ok(offset + size * count)
     }
 
     /// How often a repeating item occurs in this record.
@@ -123,10 +167,18 @@ impl<'a> RawRecord<'a> {
             Storage::Group | Storage::Text(_) => {
                 (code_page.decode(bytes, buffer).map(Scalar::Text), "text in its code page")
             }
+            Storage::DoubleByte(_) => (
+                code_page.decode_double(bytes, buffer).map(Scalar::Text),
+                "double-byte text in its code page",
+            ),
+            Storage::Utf8(_) => (CodePage::UTF_8.decode(bytes, buffer).map(Scalar::Text), "UTF-8"),
             Storage::National(_) => {
                 (CodePage::UTF_16.decode(bytes, buffer).map(Scalar::Text), "UTF-16")
             }
             _ if bytes.len() < form.size() => (None, "whole"),
+            Storage::Edited { .. } => {
+                (self.read_edited(item, bytes, buffer), "a number of its picture")
+            }
             Storage::Float(_) if !self.encoding.ieee_floats => {
                 (number::hexadecimal_float(bytes).map(Scalar::Float64), "a float")
             }
@@ -151,6 +203,37 @@ impl<'a> RawRecord<'a> {
             Some(scalar) => Ok(scalar),
             None => Err(self.invalid_value_fault(item, shift, bytes, expected)),
         }
+    }
+
+    #[inline(never)]
+    fn read_edited(
+        &self,
+        item: usize,
+        bytes: &[u8],
+        buffer: &mut Vec<u8>,
+    ) -> Option<Scalar<'static>> {
+        let item = &self.copybook.items[item];
+        Some(match item.form.number() {
+            Some(number) => {
+                let text = edited_text(item, bytes, self.encoding, buffer)?;
+                Scalar::Number(edited::decimal(&item.symbols, text, number.scale)?)
+            }
+            None => Scalar::Float64(edited::float(
+                &item.symbols,
+                edited_text(item, bytes, self.encoding, buffer)?,
+            )?),
+        })
+    }
+
+    /// Whether the item holds only spaces, only low-values or only high-values.
+    pub(crate) fn is_blank(&self, item: usize, shift: usize) -> bool {
+        let is_national =
+            matches!(self.copybook.items[item].form, Storage::Edited { is_national: true, .. });
+        let space = if is_national { [0, b' '] } else { [self.encoding.code_page.space(); 2] };
+        let fills =
+            |bytes: &[u8], fill: [u8; 2]| bytes.chunks(2).all(|pair| fill.starts_with(pair));
+        self.bytes_of(item, shift)
+            .is_ok_and(|bytes| [space, [0; 2], [0xFF; 2]].into_iter().any(|it| fills(bytes, it)))
     }
 
     #[inline(always)]
@@ -193,7 +276,7 @@ impl<'a> RawRecord<'a> {
         self.fault(occurs.and_then(|occurs| occurs.depending_on).unwrap_or(table), 0, what)
     }
 
-    fn fault(&self, item: usize, shift: usize, what: String) -> InvalidData {
+    pub(crate) fn fault(&self, item: usize, shift: usize, what: String) -> InvalidData {
         let field = self.copybook.items[item].name.clone().unwrap_or("FILLER".into());
         InvalidData {
             field,
@@ -202,6 +285,25 @@ impl<'a> RawRecord<'a> {
             record_offset: self.offset_in_file,
         }
     }
+}
+
+fn edited_text<'t>(
+    item: &Item,
+    bytes: &[u8],
+    encoding: Encoding,
+    buffer: &'t mut Vec<u8>,
+) -> Option<&'t str> {
+    let is_national = matches!(item.form, Storage::Edited { is_national: true, .. });
+    if is_national { CodePage::UTF_16 } else { encoding.code_page }.decode(bytes, buffer)
+}
+
+/// The unscaled value of a number of any form.
+fn unscaled(item: &Item, bytes: &[u8], encoding: Encoding, buffer: &mut Vec<u8>) -> Option<i128> {
+    digits(item.form, bytes, encoding).or_else(|| {
+        let text =
+            edited_text(item, bytes, encoding, buffer).filter(|_| !item.symbols.is_empty())?;
+        edited::decimal(&item.symbols, text, 0).map(Decimal::unscaled)
+    })
 }
 
 /// The unscaled value of a zoned, packed or binary item.

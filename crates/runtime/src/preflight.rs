@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use waybill_core::{Diagnostic, ExcludedColumns, Result, Severity, Stop, Table};
 use waybill_database::Preflight;
+use waybill_engine::OnBadRecord;
 use waybill_engine::{Health, Retries};
 use waybill_file::FileSource;
 use waybill_kafka::source::KafkaSource;
@@ -70,7 +71,9 @@ fn run_with(
     let mut outboxes = Vec::new();
     let mut known = pipeline
         .sources()
-        .map(|source| tables_of(source, stop, &mut outboxes, &mut diagnostics))
+        .map(|source| {
+            tables_of(source, pipeline.policy.on_bad_record, stop, &mut outboxes, &mut diagnostics)
+        })
         .collect::<Result<Vec<_>>>()?;
     // Reading the checkpoint takes time, so it is read only if it can matter.
     let depends_on_history =
@@ -130,6 +133,7 @@ fn run_with(
 /// The source's tables, or None if only its records will tell. An outbox table goes to `outboxes`.
 fn tables_of(
     source: &Source,
+    on_bad_record: OnBadRecord,
     stop: &Stop,
     outboxes: &mut Vec<Arc<Table>>,
     diagnostics: &mut Vec<Diagnostic>,
@@ -146,8 +150,10 @@ fn tables_of(
             diagnostics.append(&mut found.diagnostics);
             return Ok(Some(found));
         }
-        Source::File(settings) if let Some(table) = FileSource::preflight(settings)? => {
-            return Ok(Some(Preflight { tables: vec![table], ..Preflight::default() }));
+        Source::File(settings) => {
+            let skips_bad_records = on_bad_record == OnBadRecord::DeadLetter;
+            let tables = FileSource::preflight(settings, skips_bad_records, stop)?;
+            return Ok(tables.map(|tables| Preflight { tables, ..Preflight::default() }));
         }
         Source::Consistent(settings) => {
             let tables = ConsistentSource::preflight(settings, stop, diagnostics)?;

@@ -121,7 +121,7 @@ impl Kind {
     pub fn of_item(form: Storage) -> Self {
         match (form, form.number()) {
             (Storage::Group, _) => Self::Group,
-            (Storage::Float(_), _) => Self::Float,
+            _ if form.is_float() => Self::Float,
             (_, None) => Self::Text,
             (_, Some(number)) => {
                 let keeps_zeros =

@@ -1,5 +1,6 @@
 //! Reading the descriptions that a script names.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use waybill_core::{Diagnostic, Located, SourceFile};
@@ -88,8 +89,7 @@ impl Loader<'_> {
             ("DB2SQL" | "SQLDDL" | "ORASQL" | "MSSQL", origin) => {
                 self.ddl(alias, &self.text(origin)?).map(Some)
             }
-            ("COBOL", origin) => Ok(Copybook::parse(&self.text(origin)?, self.diagnostics)
-                .map(|copybook| Description::of_copybook(alias, copybook))),
+            ("COBOL", origin) => self.copybook(alias, &self.text(origin)?),
             ("IMSDBD", origin) => {
                 self.databases.push((alias.value.clone(), None));
                 let database = Dbd::parse(&self.text(origin)?, self.diagnostics);
@@ -125,7 +125,34 @@ impl Loader<'_> {
         }
     }
 
-    /// Describes the file's only table, or else the table named as `alias`.
+    fn copybook(
+        &mut self,
+        alias: Name,
+        file: &Arc<SourceFile>,
+    ) -> Result<Option<Description>, Diagnostic> {
+        let library =
+            |member: &str, beside: &str| self.context.files.read_member("", member, beside);
+        let Some(copybook) = Copybook::parse(file, &library, self.diagnostics) else {
+            return Ok(None);
+        };
+        if copybook.items.iter().any(|item| item.has_inner_count) {
+            return Err(alias
+                .error("a script cannot read a `DEPENDING ON` count that lies within an `OCCURS`")
+                .fix("name the copybook in the source's `copybook`, with no script"));
+        }
+        for names in copybook.open_choices() {
+            let listed = Vec::from_iter(names.iter().map(|name| format!("`{name}`"))).join(", ");
+            let message =
+                format!("{listed} are the same bytes, and a message carries only the first");
+            let warning = Diagnostic::warning(message).at(&alias.span);
+            self.diagnostics.push(
+                warning.fix("where another applies, `REMAP` the record or assign its fields"),
+            );
+        }
+        Ok(Some(Description::of_copybook(alias, copybook)))
+    }
+
+    /// Describes the file's only table, or else the table that `alias` names, with or without its schema.
     fn ddl(&mut self, alias: Name, file: &Arc<SourceFile>) -> Result<Description, Diagnostic> {
         let known = self
             .last_ddl
@@ -134,9 +161,24 @@ impl Loader<'_> {
         let (_, tables) = &*self.last_ddl.insert(
             known.map_or_else(|| parse_ddl(file).map(|tables| (file.clone(), tables)), Ok)?,
         );
-        let mut named = tables
-            .iter()
-            .filter(|table| tables.len() == 1 || table.name.eq_ignore_ascii_case(&alias.value));
+        let is_named = |table: &&SqlTable| {
+            tables.len() == 1
+                || [&table.name, &table.full_name()]
+                    .iter()
+                    .any(|it| it.eq_ignore_ascii_case(&alias.value))
+        };
+        let mut named = Vec::from_iter(tables.iter().filter(is_named));
+        let is_exact =
+            |table: &&SqlTable| [&table.name, &table.full_name()].contains(&&alias.value);
+        if named.iter().any(is_exact) {
+            named.retain(is_exact);
+        }
+        named.dedup_by(|a, b| {
+            (a.full_name(), &a.columns, a.key()) == (b.full_name(), &b.columns, b.key())
+        });
+        let names =
+            Vec::from_iter(named.iter().map(|table| format!("AS \"{}\"", table.full_name())));
+        let mut named = named.into_iter();
         let table = match (named.next(), named.next()) {
             (Some(table), None) => table,
             (None, _) if tables.is_empty() => {
@@ -149,14 +191,20 @@ impl Loader<'_> {
                     "{} has several tables, and none is named `{}`",
                     file.path, alias.value
                 );
+                let name = |table: &SqlTable| {
+                    if alias.value.contains('.') { table.full_name() } else { table.name.clone() }
+                };
                 return Err(alias
                     .error(message)
-                    .suggest(&alias.value, tables.iter().map(|table| &table.name)));
+                    .suggest(&alias.value, BTreeSet::from_iter(tables.iter().map(name))));
             }
             (Some(_), Some(_)) => {
                 return Err(alias
                     .error(format!("{} has more than one table named `{}`", file.path, alias.value))
-                    .fix("put the intended table in a file of its own"));
+                    .fix(match names[0] == names[1] {
+                        true => "put the intended table in a file of its own".into(),
+                        false => format!("write {}", names.join(" or ")),
+                    }));
             }
         };
         self.diagnostics.extend(table.diagnostics.iter().cloned());

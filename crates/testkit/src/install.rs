@@ -23,6 +23,7 @@ const PYTHON_PACKAGES: [&str; 5] = [
 ];
 const APICURIO_VERSION: &str = "2.3.1.Final";
 const AVRO_VERSION: &str = "1.12.2";
+const COBRIX_VERSION: &str = "2.6.9";
 pub const OLDEST_POSTGRES: u32 = 14;
 pub const NEWEST_POSTGRES: u32 = 18;
 const MYSQL_VERSION: &str = "8.4";
@@ -293,6 +294,13 @@ pub fn debezium(connector: &str) -> Result<PathBuf> {
 pub fn avro() -> Result<PathBuf> {
     cached(&format!("avro-{AVRO_VERSION}"), |folder| {
         jars(folder, &[("org.apache.avro", "avro", AVRO_VERSION)], "")
+    })
+}
+
+/// A folder with the jars of Cobrix's copybook reader in `lib`.
+pub fn cobrix() -> Result<PathBuf> {
+    cached(&format!("cobrix-{COBRIX_VERSION}"), |folder| {
+        jars(folder, &[("za.co.absa.cobrix", "cobol-parser_2.12", COBRIX_VERSION)], "")
     })
 }
 

@@ -5,6 +5,7 @@ pub mod check;
 pub mod control;
 pub mod dead_letters;
 pub mod init;
+pub mod inspect;
 pub mod repair;
 pub mod reset;
 pub mod run;

@@ -1,23 +1,31 @@
 //! How a source finds row changes in what it reads.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use waybill_core::{Diagnostic, Located};
 use waybill_decode::{Notation, RecordLayout};
-use waybill_mainframe::{CodePage, Copybook, Encoding};
+use waybill_mainframe::{BlankNumbers, CodePage, Encoding, Layout, Rule};
 
-use crate::key::{Defaulted, Key, key, keys};
+use crate::key::{Defaulted, Key, ValueType, key, keys};
 use crate::pipeline::Decoding;
 use crate::reader::{Reader, Section};
 use crate::script::{self, DownstreamScript};
-use crate::types::{Choice, FilePath, Integer};
+use crate::types::{Choice, Entries, FilePath, Forms, Integer, List, Map, TEXT};
+use crate::yaml::Node;
 
 const NOTATIONS: Choice<Option<Notation>> = Choice(&[
     ("none", None),
     ("journal", Some(Notation::Journal)),
     ("debezium", Some(Notation::Debezium)),
 ]);
+
+const BLANKS: Choice<BlankNumbers> = Choice(&[
+    ("as-null", BlankNumbers::Null),
+    ("as-zero", BlankNumbers::Zero),
+    ("invalid", BlankNumbers::Invalid),
+]);
+const UNCONDITIONAL: Choice<()> = Choice(&[("always", ()), ("otherwise", ())]);
+const TESTS: Map<Vec<Located<String>>> = Map(&List(&TEXT));
 
 keys! {
     pub MESSAGE_KEYS: "Row changes in messages", "http.md", and RECORD_KEYS;
@@ -31,10 +39,17 @@ keys! {
     /// The COBOL copybook that describes a record's bytes, unless a script describes them.
     pub COPYBOOK: Key<Located<PathBuf>> = key("copybook", &FilePath);
     /// The code page of the text in a record.
-    CCSID: Defaulted<i64> = key("ccsid", &Integer(1..=65_535)).default("1047");
+    pub CCSID: Defaulted<i64> = key("ccsid", &Integer(1..=65_535)).default("1047");
     /// The format of `COMP-1` and `COMP-2` fields: IBM's hexadecimal floats, or IEEE 754.
     IEEE_FLOATS: Defaulted<bool> =
         key("floats", &Choice(&[("hex", false), ("ieee", true)])).default("hex");
+    /// For each alternative of a `REDEFINES`, and each of several 01 levels: the values of fields
+    /// that choose it, or `always`, or `otherwise`.
+    REDEFINES: Key<Entries<Node>> = key("redefines", &Map(&Forms(|| {
+        vec![UNCONDITIONAL.shape(), TESTS.shape()]
+    })));
+    /// What a number is that holds only spaces, only low-values or only high-values.
+    BLANK_NUMBERS: Defaulted<BlankNumbers> = key("blank_numbers", &BLANKS).default("as-null");
 }
 
 /// Reads the decoding of a source of messages. The inner option is None if the messages are passed
@@ -70,18 +85,49 @@ pub fn of_records(
             reader.report(node.warning("this has no effect: the script describes the records"));
             RecordLayout::Script
         }
-        (Some(_), _) => RecordLayout::Copybook(copybook(reader, section)?),
+        (Some(_), _) => RecordLayout::Copybook(layout(reader, section, encoding)?.into()),
         (None, DownstreamScript::None) => RecordLayout::Nothing,
         (None, _) => RecordLayout::Script,
     };
+    if layout.copybook().is_none() {
+        reader.refuse(section, &[REDEFINES.name(), BLANK_NUMBERS.name()], |key| {
+            Diagnostic::error(format!("`{key}` has no effect without the source's `copybook`"))
+                .fix("remove it")
+        });
+    }
     Some((layout, encoding))
 }
 
-fn copybook(reader: &mut Reader<'_>, section: &Section) -> Option<Arc<Copybook>> {
+fn layout(reader: &mut Reader<'_>, section: &Section, encoding: Encoding) -> Option<Layout> {
     let path = reader.get(section, COPYBOOK)?;
-    let file =
-        script::read_source_file(&path.value).map_err(|diagnostic| diagnostic.at(&path.span));
-    Copybook::parse(&reader.note(file)?, reader.diagnostics).map(Arc::new)
+    let copybook = script::read_copybook(&path.value, reader.diagnostics);
+    let copybook = reader.note(copybook.map_err(|diagnostic| diagnostic.at(&path.span)))??;
+    if copybook.has_double_bytes() && !encoding.code_page.is_mixed() {
+        let error = path.error(format!(
+            "this has double-byte fields, and code page {} has no such characters",
+            encoding.code_page.ccsid()
+        ));
+        reader.report(error.fix(
+            "set `ccsid`: 930, 939 or 1399 for Japanese, 933 for Korean, 935 or 937 for Chinese",
+        ));
+    }
+    let entries = reader.get(section, REDEFINES).unwrap_or_default();
+    let rules = Vec::from_iter(entries.into_iter().map(|(alternative, node)| {
+        let tests = if node.value.is_scalar() {
+            UNCONDITIONAL.read(reader, &node).map(|()| Vec::new())
+        } else {
+            TESTS.read(reader, &node)
+        };
+        Some(Rule { alternative, tests: tests? })
+    }));
+    let rules = rules.into_iter().collect::<Option<Vec<_>>>()?;
+    let mut errors = Vec::new();
+    let layout = Layout::new(copybook, &rules, reader.value(section, BLANK_NUMBERS), &mut errors);
+    for mut error in errors {
+        error.span.get_or_insert_with(|| path.span.clone());
+        reader.report(error);
+    }
+    layout
 }
 
 fn code_page(reader: &mut Reader<'_>, section: &Section) -> CodePage {

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use waybill_core::{Diagnostic, Located, Span};
-use waybill_file::{Decode, RecordLayout, Settings};
+use waybill_file::{Decode, Margin, RecordFile, RecordLayout, Settings};
 use waybill_mainframe::{DescriptorFormat, Framing};
 
-use super::decoding::{self, COPYBOOK, RECORD_KEYS};
+use super::decoding::{self, CCSID, COPYBOOK, RECORD_KEYS};
 use crate::context::Overrides;
 use crate::key::{Defaulted, Key, key, keys};
 use crate::reader::{Reader, Section};
@@ -22,13 +22,15 @@ const DECODINGS: Choice<Option<Decode>> = Choice(&[
     ("records", None),
 ]);
 
-/// Each framing, made from the record length or from the descriptor word's format.
-type MakeFraming = fn(usize, DescriptorFormat) -> Framing;
+/// Each framing, given the descriptor word's format.
+type MakeFraming = fn(DescriptorFormat) -> Framing;
 
 const FRAMINGS: Choice<MakeFraming> = Choice(&[
-    ("fixed", |length, _| Framing::Fixed(length)),
-    ("rdw", |_, prefix| Framing::Rdw(prefix)),
-    ("blocked", |_, prefix| Framing::Blocked(prefix)),
+    ("fixed", |_| Framing::Fixed),
+    ("lines", |_| Framing::Lines),
+    ("layout", |_| Framing::Layout),
+    ("rdw", Framing::Rdw),
+    ("blocked", Framing::Blocked),
 ]);
 
 keys! {
@@ -40,16 +42,26 @@ keys! {
     /// How the file is read: `none` sends each line as it is, `journal` reads waybill's journal
     /// lines, `debezium` reads Debezium's JSON, and `records` reads binary records.
     DECODE: Defaulted<Option<Decode>> = key("decode", &DECODINGS).default("none");
-    /// How binary records are separated: `fixed` lengths; `rdw`, a record descriptor word ahead of
-    /// each record; or `blocked`, with block descriptor words too.
+    /// How binary records are separated: `fixed` lengths; `lines`, a line end after each; `layout`,
+    /// each as long as its own counts and type make it; `rdw`, a record descriptor word ahead of
+    /// each; or `blocked`, with block descriptor words too.
     FRAMING: Defaulted<MakeFraming> = key("framing", &FRAMINGS).default("fixed");
-    /// The length of a record with `framing: fixed`. The default is the layout's largest size.
+    /// The length of a fixed record, and the greatest of any other. The default is the layout's
+    /// largest size.
     RECORD_LENGTH: Key<usize> = key("record_length", &Integer(1..=16 << 20));
     /// Whether the length in a descriptor word includes the word's own four bytes.
     RDW_COUNTS_ITSELF: Defaulted<bool> = key("rdw_counts_itself", &Boolean).default("true");
     /// The byte order of a descriptor word's length. A `little` one is in the last two bytes.
     RDW_IS_LITTLE_ENDIAN: Defaulted<bool> =
         key("rdw_byte_order", &Choice(&[("big", false), ("little", true)])).default("big");
+    /// The bytes to skip at the start of the file.
+    HEADER_BYTES: Defaulted<u64> = key("header_bytes", &Integer(0..=1 << 30)).default("0");
+    /// The records to skip after those.
+    HEADER_RECORDS: Defaulted<u64> = key("header_records", &Integer(0..=100_000)).default("0");
+    /// The bytes to skip at the end of the file.
+    TRAILER_BYTES: Defaulted<u64> = key("trailer_bytes", &Integer(0..=1 << 30)).default("0");
+    /// The records to skip before those.
+    TRAILER_RECORDS: Defaulted<u64> = key("trailer_records", &Integer(0..=100_000)).default("0");
 }
 
 pub fn read(
@@ -65,12 +77,18 @@ pub fn read(
     let (layout, encoding) = decoding::of_records(reader, &section, downstream)?;
     let decode = match reader.get(&section, DECODE)? {
         Some(decode) => decode,
-        None => Decode::Records(framing(reader, &section, &layout, downstream)?),
+        None => Decode::Records(record_file(reader, &section, &layout, downstream)?),
     };
     reader.refuse(&section, &keys_without_effect(decode), |key| {
         Diagnostic::error(format!("`{key}` has no effect with this `decode` and `framing`"))
             .fix("remove it, or correct `decode` or `framing`")
     });
+    if follow {
+        reader.refuse(&section, &[TRAILER_BYTES.name(), TRAILER_RECORDS.name()], |key| {
+            Diagnostic::error(format!("a file that grows has no end for `{key}` to count from"))
+                .fix("remove it, or `follow`")
+        });
+    }
     Some(Settings {
         path: path?.value,
         follow,
@@ -83,23 +101,27 @@ pub fn read(
 
 fn keys_without_effect(decode: Decode) -> Vec<&'static str> {
     let of_rdw = [RDW_COUNTS_ITSELF.name(), RDW_IS_LITTLE_ENDIAN.name()];
-    let of_framing = [&[FRAMING.name(), RECORD_LENGTH.name()], &of_rdw[..]].concat();
+    let margins =
+        [HEADER_BYTES, HEADER_RECORDS, TRAILER_BYTES, TRAILER_RECORDS].map(|it| it.name());
+    let of_framing = [&[FRAMING.name(), RECORD_LENGTH.name()], &of_rdw[..], &margins].concat();
     match decode {
-        Decode::Records(Framing::Fixed(_)) => of_rdw.into(),
-        Decode::Records(_) => vec![RECORD_LENGTH.name()],
+        Decode::Records(RecordFile { framing: Framing::Rdw(_) | Framing::Blocked(_), .. }) => {
+            Vec::new()
+        }
+        Decode::Records(_) => of_rdw.into(),
         Decode::Journal => of_framing,
         Decode::None | Decode::Debezium => [RECORD_KEYS.names(), of_framing].concat(),
     }
 }
 
-fn framing(
+fn record_file(
     reader: &mut Reader<'_>,
     section: &Section,
     layout: &RecordLayout,
     downstream: DownstreamScript<'_>,
-) -> Option<Framing> {
+) -> Option<RecordFile> {
     let size = match (layout, downstream) {
-        (RecordLayout::Copybook(copybook), _) => Some(copybook.size()),
+        (RecordLayout::Copybook(layout), _) => Some(layout.copybook.size()),
         (_, DownstreamScript::Script(script)) => script.record_size(),
         (_, DownstreamScript::Invalid) => return None,
         (_, DownstreamScript::None) => None,
@@ -116,5 +138,23 @@ fn framing(
         counts_itself: reader.value(section, RDW_COUNTS_ITSELF),
         little_endian: reader.value(section, RDW_IS_LITTLE_ENDIAN),
     };
-    reader.get(section, FRAMING).map(|make| make(length, prefix))
+    let framing = reader.get(section, FRAMING)?(prefix);
+    if framing == Framing::Layout && layout.copybook().is_none() {
+        let error = section.get(FRAMING)?.error("this framing needs the source's `copybook`");
+        reader.report(error.fix("read the file with no script, or give it descriptor words"));
+    }
+    Some(RecordFile {
+        framing,
+        length,
+        is_framing_stated: section.has(FRAMING),
+        is_ccsid_stated: section.has(CCSID),
+        header: Margin {
+            bytes: reader.value(section, HEADER_BYTES),
+            records: reader.value(section, HEADER_RECORDS),
+        },
+        trailer: Margin {
+            bytes: reader.value(section, TRAILER_BYTES),
+            records: reader.value(section, TRAILER_RECORDS),
+        },
+    })
 }

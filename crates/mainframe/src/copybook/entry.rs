@@ -4,7 +4,7 @@ use waybill_core::{Diagnostic, Located, Span};
 
 use super::picture::{self, Picture};
 use super::words::PERIOD;
-use super::{MAX_ITEMS, MAX_OCCURRENCES};
+use super::{MAX_ITEMS, MAX_OCCURRENCES, MAX_RECORD_BYTES};
 use crate::number::Sign;
 
 type Word = Located<String>;
@@ -14,14 +14,21 @@ type Word = Located<String>;
 pub enum Usage {
     Display,
     National,
+    DoubleByte,
+    Utf8,
     Packed,
     Binary,
     Float(usize),
-    Pointer,
+    /// An address or an index of this many bytes.
+    Pointer(usize),
 }
 
 /// The keywords that start a clause, and so cannot be data names.
-const CLAUSES: [&str; 21] = [
+const CLAUSES: [&str; 25] = [
+    "GROUP-USAGE",
+    "VOLATILE",
+    "DYNAMIC",
+    "BYTE-LENGTH",
     "PIC",
     "PICTURE",
     "USAGE",
@@ -51,10 +58,13 @@ pub struct Entry {
     pub span: Span,
     pub name: Option<String>,
     pub picture: Option<Picture>,
+    /// The picture and the usage, as they were written.
+    pub clauses: String,
+    pub byte_length: Option<usize>,
     pub usage: Option<Usage>,
     pub sign: Option<Sign>,
-    /// The minimum and maximum counts.
-    pub occurs: Option<(usize, usize)>,
+    /// The minimum count, and the maximum unless it is `UNBOUNDED`.
+    pub occurs: Option<(usize, Option<usize>)>,
     /// The name after `DEPENDING ON`, then the groups that qualify it with `OF` or `IN`.
     pub depending_on: Vec<Word>,
     pub redefines: Option<Word>,
@@ -87,19 +97,27 @@ fn usage(word: &str) -> Option<Usage> {
         "COMP" | "COMP-0" | "COMP-4" | "COMP-5" | "BINARY" => Usage::Binary,
         "COMP-1" => Usage::Float(4),
         "COMP-2" => Usage::Float(8),
-        "POINTER" | "INDEX" => Usage::Pointer,
+        "DISPLAY-1" => Usage::DoubleByte,
+        "UTF-8" => Usage::Utf8,
+        "POINTER" | "POINTER-32" | "FUNCTION-POINTER" | "INDEX" | "OBJECT" => Usage::Pointer(4),
+        "PROCEDURE-POINTER" => Usage::Pointer(8),
         _ => return None,
     })
 }
 
-fn is(word: &Word, keywords: &[&str]) -> bool {
+pub fn is(word: &Word, keywords: &[&str]) -> bool {
     keywords.iter().any(|keyword| word.value.eq_ignore_ascii_case(keyword))
+}
+
+/// Whether the word begins a clause.
+pub fn is_keyword(word: &str) -> bool {
+    usage(word).is_some() || CLAUSES.iter().any(|clause| clause.eq_ignore_ascii_case(word))
 }
 
 fn is_name(word: &Word) -> bool {
     let is_number = word.value.bytes().all(|byte| byte.is_ascii_digit());
     let is_legal = word.value.chars().all(|c| c.is_alphanumeric() || "-_#$@:".contains(c));
-    is_legal && !is_number && !is(word, &CLAUSES) && usage(&word.value).is_none()
+    is_legal && !is_number && !is_keyword(&word.value)
 }
 
 /// The words of an entry that are yet to be read.
@@ -138,8 +156,8 @@ impl<'a> Clauses<'a> {
         let Some(first) = self.0.split_off_first() else { return Ok(None) };
         let level = match first.value.parse::<u8>() {
             Ok(level @ 1..=49) => level,
-            // A level 77 item belongs to no record.
-            Ok(77) => return Ok(None),
+            // A level 77 item belongs to no record, and a level 78 item is a constant.
+            Ok(77 | 78) => return Ok(None),
             Ok(66 | 88) => {
                 let picture = self
                     .0
@@ -148,10 +166,11 @@ impl<'a> Clauses<'a> {
                 // These levels have no picture or usage, so one here belongs to the next entry.
                 return if picture.is_some() { Err(lacks_period(first)) } else { Ok(None) };
             }
-            _ if is(first, &["COPY"]) => {
-                return Err(first
-                    .error("`COPY` is not supported")
-                    .fix("put that copybook's text here"));
+            // A copybook may hold the headings around its record, and the statements that `copy` expands.
+            _ if is(first, &["FD", "SD", "COPY", "REPLACE"])
+                || self.0.first().is_some_and(|next| is(next, &["SECTION", "DIVISION"])) =>
+            {
+                return Ok(None);
             }
             _ => {
                 return Err(first
@@ -165,6 +184,8 @@ impl<'a> Clauses<'a> {
             span: name.unwrap_or(first).span.clone(),
             name: name.filter(|name| !is(name, &["FILLER"])).map(|name| name.value.clone()),
             picture: None,
+            clauses: String::new(),
+            byte_length: None,
             usage: None,
             sign: None,
             occurs: None,
@@ -185,9 +206,31 @@ impl<'a> Clauses<'a> {
     fn clause(&mut self, keyword: &Word, entry: &mut Entry) -> Result<(), Diagnostic> {
         self.skip(&["IS", "ARE"]);
         match keyword.value.to_ascii_uppercase().as_str() {
-            "USAGE" | "SIGN" | "IS" | "GLOBAL" | "EXTERNAL" => {}
+            "USAGE" | "GROUP-USAGE" | "SIGN" | "IS" | "GLOBAL" | "VOLATILE" | "NATIVE" => {}
+            "EXTERNAL" if self.skip(&["AS"]) => _ = self.after(keyword, "a name")?,
+            "EXTERNAL" => {}
+            "DATE" if self.skip(&["FORMAT"]) => {
+                self.skip(&["IS"]);
+                self.after(keyword, "a pattern")?;
+            }
             "PIC" | "PICTURE" => {
-                entry.picture = Some(picture::parse(self.after(keyword, "a picture")?)?)
+                let written = self.after(keyword, "a picture")?;
+                entry.picture = Some(picture::parse(written)?);
+                entry.clauses.insert_str(0, &written.value);
+            }
+            "BYTE-LENGTH" => {
+                let length = self.after(keyword, "a length")?;
+                let parsed =
+                    length.value.parse().ok().filter(|it| (1..=MAX_RECORD_BYTES).contains(it));
+                entry.byte_length =
+                    Some(parsed.ok_or_else(|| length.error("this is not a length"))?);
+            }
+            "DYNAMIC" => {
+                return Err(keyword
+                    .error(
+                        "an item of `DYNAMIC LENGTH` lies outside its record, so no file holds it",
+                    )
+                    .fix("describe what the program writes in its place"));
             }
             "REDEFINES" => entry.redefines = Some(self.after(keyword, "a name")?.clone()),
             "OCCURS" => self.occurs(keyword, entry)?,
@@ -225,6 +268,10 @@ impl<'a> Clauses<'a> {
                         .suggest(other, known)
                 };
                 entry.usage = Some(usage(other).ok_or_else(unknown)?);
+                entry.clauses += &format!(" {other}");
+                if other == "OBJECT" && self.skip(&["REFERENCE"]) {
+                    self.take_if(is_name);
+                }
             }
         }
         Ok(())
@@ -237,9 +284,12 @@ impl<'a> Clauses<'a> {
                 word.error(format!("expected a count within the limit of {MAX_OCCURRENCES}"))
             })
         };
-        let first = count(self.after(keyword, "a count")?)?;
-        let second =
-            if self.skip(&["TO"]) { Some(count(self.after(keyword, "a count")?)?) } else { None };
+        let bound = |words: &mut Self| match words.skip(&["UNBOUNDED"]) {
+            true => Ok(None),
+            false => count(words.after(keyword, "a count")?).map(Some),
+        };
+        let first = bound(self)?;
+        let second = if self.skip(&["TO"]) { Some(bound(self)?) } else { None };
         self.skip(&["TIMES"]);
         if self.skip(&["DEPENDING"]) {
             self.skip(&["ON"]);
@@ -247,13 +297,13 @@ impl<'a> Clauses<'a> {
                 entry.depending_on.push(self.after(keyword, "the name of its count")?.clone());
             }
         }
-        let (min, max) = match (second, entry.depending_on.is_empty()) {
-            (None, true) => (first, first),
-            (None, false) => (0, first),
-            (Some(max), false) => (first, max),
-            (Some(_), true) => return Err(keyword.error("a range of counts needs `DEPENDING ON`")),
+        let (min, max) = match (first, second, entry.depending_on.is_empty()) {
+            (Some(count), None, true) => (count, first),
+            (_, None, false) => (0, first),
+            (Some(min), Some(max), false) => (min, max),
+            _ => return Err(keyword.error("a range of counts needs `DEPENDING ON`")),
         };
-        if max < min.max(1) {
+        if max.is_some_and(|max| max < min.max(1)) {
             return Err(
                 keyword.error("the largest count must be at least 1, and not below the smallest")
             );

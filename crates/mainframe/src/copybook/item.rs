@@ -7,7 +7,14 @@ use crate::number::Sign;
 pub struct Item {
     /// The data name, or `None` for `FILLER`.
     pub name: Option<String>,
+    pub level: u8,
     pub form: Storage,
+    /// The picture and the usage, much as they were written.
+    pub clauses: String,
+    /// For an edited number, its picture with each repetition written out.
+    pub(crate) symbols: Box<[char]>,
+    /// The item repeats, and its occurrences differ in size, since each holds a count of its own.
+    pub has_inner_count: bool,
     pub occurs: Option<Occurs>,
     pub parent: Option<usize>,
     /// The repeating items that contain this item, outermost first, then the item itself if it
@@ -18,7 +25,7 @@ pub struct Item {
     pub members: Vec<Member>,
     pub(crate) children: Vec<usize>,
     /// Whether this item overlays an earlier sibling.
-    pub(crate) redefines: bool,
+    pub redefines: bool,
     /// The boundary in bytes that `SYNC` aligns the item to. A group has its children's largest.
     pub(crate) alignment: usize,
 }
@@ -48,7 +55,17 @@ pub enum Storage {
     Text(usize),
     /// Text of this many UTF-16 code units.
     National(usize),
+    /// Text of this many double-byte characters, with no shift codes.
+    DoubleByte(usize),
+    /// Text of this many bytes of UTF-8.
+    Utf8(usize),
     Zoned(Number, Sign),
+    /// A number as it is printed, in this many characters. One with no [`Number`] has an exponent.
+    Edited {
+        number: Option<Number>,
+        length: usize,
+        is_national: bool,
+    },
     Packed(Number),
     Binary(Number),
     /// A float of 4 or 8 bytes.
@@ -70,8 +87,9 @@ impl Storage {
     pub(crate) fn size(self) -> usize {
         match self {
             Self::Group => 0,
-            Self::Text(size) | Self::Float(size) => size,
-            Self::National(units) => units * 2,
+            Self::Text(size) | Self::Utf8(size) | Self::Float(size) => size,
+            Self::Edited { length, is_national, .. } => length << usize::from(is_national),
+            Self::National(units) | Self::DoubleByte(units) => units * 2,
             Self::Zoned(number, sign) => number.digits + usize::from(sign.separate),
             Self::Packed(number) => number.digits / 2 + 1,
             Self::Binary(Number { digits: ..=4, .. }) => 2,
@@ -87,7 +105,20 @@ impl Storage {
     pub fn number(self) -> Option<Number> {
         match self {
             Self::Zoned(number, _) | Self::Packed(number) | Self::Binary(number) => Some(number),
+            Self::Edited { number, .. } => number,
             _ => None,
         }
+    }
+
+    pub fn is_float(self) -> bool {
+        matches!(self, Self::Float(_) | Self::Edited { number: None, .. })
+    }
+
+    /// Whether the item is characters of the record's code page, which a transfer as text keeps.
+    pub(crate) fn is_display(self) -> bool {
+        matches!(
+            self,
+            Self::Group | Self::Text(_) | Self::Zoned(..) | Self::Edited { is_national: false, .. }
+        )
     }
 }

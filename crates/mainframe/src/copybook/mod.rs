@@ -1,5 +1,6 @@
 //! COBOL copybooks: from text, to words, to entries, to a tree of items.
 
+mod copy;
 mod entry;
 mod item;
 mod parse;
@@ -7,9 +8,10 @@ mod picture;
 pub(crate) mod placement;
 #[cfg(test)]
 mod tests;
-mod tree;
+pub(crate) mod tree;
 mod words;
 
+pub use self::copy::Library;
 pub use self::item::{Item, Member, Number, Occurs, Storage};
 use self::placement::Placement;
 
@@ -53,6 +55,22 @@ impl Copybook {
     /// The maximum size in bytes of one occurrence of an item.
     pub fn size_of(&self, item: usize) -> usize {
         self.max_placements[item].size
+    }
+
+    /// The offset of an item's first occurrence, when every `OCCURS` has its maximum count.
+    pub fn offset_of(&self, item: usize) -> usize {
+        self.max_placements[item].offset
+    }
+
+    pub fn has_double_bytes(&self) -> bool {
+        self.items.iter().any(|item| matches!(item.form, Storage::DoubleByte(_)))
+    }
+
+    /// The item and its descendants, which follow it.
+    pub(crate) fn subtree(&self, item: usize) -> std::ops::Range<usize> {
+        let last_children =
+            std::iter::successors(Some(item), |&it| self.items[it].children.last().copied());
+        item..last_children.last().unwrap_or(item) + 1
     }
 
     /// The named elementary items that fill this byte range exactly, or `None` if there are no such

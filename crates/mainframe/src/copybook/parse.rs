@@ -1,42 +1,51 @@
-//! Parses a copybook in both source formats, and keeps the better result.
+//! Reads a copybook in each source format, and keeps the best result.
 
 use std::sync::Arc;
 
-use waybill_core::{Diagnostic, SourceFile, Span};
+use waybill_core::{Diagnostic, Located, SourceFile, Span};
 
+use super::copy::{self, Library};
 use super::words::{self, Format};
 use super::{Copybook, entry, tree};
 
-/// The result of parsing in one source format.
-struct Attempt {
-    copybook: Option<Copybook>,
-    diagnostics: Vec<Diagnostic>,
-    ends_in_period: bool,
+impl Copybook {
+    /// Parses a copybook, whose `COPY` statements are read from `library`. Returns `None` if an error
+    /// was added to `diagnostics`.
+    pub fn parse(
+        file: &Arc<SourceFile>,
+        library: Library<'_>,
+        diagnostics: &mut Vec<Diagnostic>,
+    ) -> Option<Self> {
+        let mut found = Vec::new();
+        let words = copy::expand(file, library, &mut found).map_err(|error| found.push(error));
+        let entries = words.map(|words| entry::parse(&words, &mut found)).unwrap_or_default();
+        let is_sound = !found.iter().any(Diagnostic::is_error);
+        let copybook = is_sound.then(|| tree::build(entries, &Span::new(file, 0..0), &mut found));
+        diagnostics.append(&mut found);
+        copybook.flatten()
+    }
 }
 
-impl Copybook {
-    /// Parses a copybook. Returns `None` if an error was added to `diagnostics`.
-    pub fn parse(file: &Arc<SourceFile>, diagnostics: &mut Vec<Diagnostic>) -> Option<Self> {
-        let read = |format| {
-            let mut found = Vec::new();
-            let words = words::read(file, format)?;
-            let entries = entry::parse(&words.words, &mut found);
-            let copybook = if found.is_empty() {
-                tree::build(entries, &Span::new(file, 0..0), &mut found)
-            } else {
-                None
-            };
-            Some(Attempt { copybook, diagnostics: found, ends_in_period: words.ends_in_period })
-        };
-        // Best first: parses and ends in a period; parses; fewest errors. With no final period, the
-        // fixed format may have cut a clause off at column 72. A tie goes to the fixed format.
-        // Any text can be read as free format, so there is always an attempt.
-        let attempts = [read(Format::Fixed), read(Format::Free)].into_iter().flatten();
-        let best = attempts.min_by_key(|attempt| match attempt.copybook {
-            Some(_) => usize::from(!attempt.ends_in_period),
-            None => 2 + attempt.diagnostics.len(),
-        })?;
-        diagnostics.extend(best.diagnostics);
-        best.copybook
-    }
+/// One file's words, in the format that suits it best.
+pub fn words_of(file: &Arc<SourceFile>, diagnostics: &mut Vec<Diagnostic>) -> Vec<Located<String>> {
+    let formats = [Format::Wide, Format::Fixed, Format::Free];
+    let attempts = formats.into_iter().filter_map(|format| words::read(file, format));
+    // Best first: parses and ends in a period; parses; fewest errors. A tie goes to the earlier
+    // format. Any text can be read as free format, so there is always an attempt.
+    let best = attempts.min_by_key(|attempt| {
+        let mut errors = Vec::new();
+        let entries = entry::parse(&attempt.words, &mut errors);
+        match errors.len() {
+            0 if entries.is_empty() => 2,
+            0 => usize::from(!attempt.ends_in_period),
+            count => 2 + count,
+        }
+    });
+    let Some(best) = best else { return Vec::new() };
+    diagnostics.extend(best.overflow.map(|span| {
+        Diagnostic::warning("this is past column 72, and is read although a compiler would cut it")
+            .at(&span)
+            .fix("move it to a new line")
+    }));
+    best.words
 }

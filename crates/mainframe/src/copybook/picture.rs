@@ -3,33 +3,58 @@
 use waybill_core::{Decimal, Diagnostic, Located};
 
 use super::{MAX_RECORD_BYTES, Number};
+use crate::edited;
 
-#[derive(Debug, Clone, Copy)]
+/// The most characters that an edited number has.
+const MAX_EDITED: usize = 255;
+
+#[derive(Debug, Clone)]
 pub enum Picture {
-    /// Text of this many bytes. An edited number counts as text.
+    /// Text of this many characters. Digits that are edited as a date or a code count as text.
     Text(usize),
     National(usize),
+    DoubleByte(usize),
+    Utf8(usize),
     Number(Number),
+    /// The symbols, with each repetition written out; and the number, unless it has an exponent.
+    Edited(Vec<char>, Option<Number>),
 }
 
 pub fn parse(word: &Located<String>) -> Result<Picture, Diagnostic> {
-    // `CR` and `DB` are editing symbols of two bytes, like two minus signs.
-    let runs = runs(&word.value.to_ascii_uppercase().replace("CR", "--").replace("DB", "--"));
-    let runs = runs.ok_or_else(|| {
+    let text = word.value.to_ascii_uppercase().replace(['£', '€', '¥'], "$");
+    let runs = runs(&text).ok_or_else(|| {
         word.error(format!("`{}` is not a picture", word.value))
-            .fix("use X, A, N, 9, S, V, P and editing symbols; X(n) repeats one, from 1 up")
+            .fix("use X, A, N, G, U, 9, S, V, P and editing symbols; X(n) repeats one, from 1 up")
     })?;
     let count = |symbols: &str| {
         let counts = runs.iter().filter(|(symbol, _)| symbols.contains(*symbol));
         counts.fold(0usize, |sum, &(_, count)| sum.saturating_add(count))
     };
-    let size = count("XAN9Z,.+-*$B0/E");
+    let size = count("XANGU9Z,.+-*$B0/ECRD");
+    let too_long = || word.error(format!("a number has at most {} digits", Decimal::MAX_DIGITS));
     if size == 0 || size > MAX_RECORD_BYTES {
         return Err(word.error(format!("a picture must take 1 to {MAX_RECORD_BYTES} bytes")));
     } else if count("N") > 0 {
         return Ok(Picture::National(size));
-    } else if count("9") < size {
+    } else if count("G") > 0 {
+        return Ok(Picture::DoubleByte(size));
+    } else if count("U") > 0 {
+        return Ok(Picture::Utf8(size));
+    } else if count("XA") > 0
+        || (count("9") < size && size.saturating_add(count("SVP")) > MAX_EDITED)
+    {
         return Ok(Picture::Text(size));
+    } else if count("9") < size {
+        let symbols =
+            Vec::from_iter(runs.iter().flat_map(|&(it, count)| std::iter::repeat_n(it, count)));
+        return Ok(match edited::number_of(&symbols) {
+            _ if count("E") == 1 => Picture::Edited(symbols, None),
+            Some(number) if number.digits + count("P") > Decimal::MAX_DIGITS.into() => {
+                return Err(too_long());
+            }
+            Some(number) => Picture::Edited(symbols, Some(number)),
+            None => Picture::Text(size),
+        });
     }
 
     let shape: String = runs.iter().map(|&(symbol, _)| symbol).collect();
@@ -37,7 +62,7 @@ pub fn parse(word: &Located<String>) -> Result<Picture, Diagnostic> {
     let zeros = count("P");
     let signed = shape.starts_with('S') && count("S") == 1;
     if digits.saturating_add(zeros) > Decimal::MAX_DIGITS.into() {
-        return Err(word.error(format!("a number has at most {} digits", Decimal::MAX_DIGITS)));
+        return Err(too_long());
     }
     let scale = match &shape[usize::from(signed)..] {
         _ if count("V") > 1 => None,
@@ -56,7 +81,12 @@ pub fn parse(word: &Located<String>) -> Result<Picture, Diagnostic> {
 fn runs(mut text: &str) -> Option<Vec<(char, usize)>> {
     let mut runs: Vec<(char, usize)> = Vec::new();
     while let Some(symbol) = text.chars().next() {
-        if !"XAN9SVPZ,.+-*$B0/E".contains(symbol) {
+        let is_in_pair = match symbol {
+            'C' => text.starts_with("CR"),
+            'R' => runs.last() == Some(&('C', 1)),
+            _ => text.starts_with("DB"),
+        };
+        if !is_in_pair && !"XANGU9SVPZ,.+-*$B0/E".contains(symbol) {
             return None;
         }
         let count;

@@ -6,7 +6,7 @@ use super::item::{Item, Storage};
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(crate) struct Placement {
     pub offset: usize,
-    /// The size of one occurrence, in bytes.
+    /// The size of one occurrence in bytes, or of all if they differ in size.
     pub size: usize,
     /// The number of occurrences.
     pub count: usize,
@@ -17,15 +17,18 @@ pub(crate) struct Placement {
 /// The placement of each item when every `OCCURS` has its maximum count.
 pub(crate) fn max_placements(items: &[Item]) -> Vec<Placement> {
     let mut placements = vec![Placement::default(); items.len()];
-    place(items, 0, (0, None), &mut placements, &|_, _| None);
+    place(items, 0, (0, None), &mut placements, None);
     placements
 }
 
 /// An offset in the record, and the [`Placement::invalid_count`] that applies there.
 type Cursor = (usize, Option<usize>);
-/// Reads a `DEPENDING ON` count, given the item that holds it and that item's placement. Returns
-/// `None` to use the maximum, and an error if the count is invalid.
-type ReadCount<'a> = &'a dyn Fn(usize, Placement) -> Option<Result<usize, ()>>;
+/// Reads a `DEPENDING ON` count, given the item that holds it and that item's placement, and returns
+/// `None` if the count is invalid. With no such function, every count is the maximum.
+type ReadCount<'a> = Option<&'a dyn Fn(usize, Placement) -> Option<usize>>;
+
+/// [`place`] or [`place_occurrence`].
+pub(crate) type Place = fn(&[Item], usize, Cursor, &mut [Placement], ReadCount<'_>) -> Cursor;
 
 /// Fills in the placements of an item and its descendants, and returns where the item ends.
 pub(crate) fn place(
@@ -36,17 +39,46 @@ pub(crate) fn place(
     read: ReadCount<'_>,
 ) -> Cursor {
     let item = &items[index];
-    let align = |offset: usize| offset.checked_next_multiple_of(item.alignment).unwrap_or(offset);
-    let offset = if item.form == Storage::Group { start.0 } else { align(start.0) };
+    let offset = if item.form == Storage::Group { start.0 } else { align(item, start.0) };
     let (count, invalid_count) = item.occurs.map_or((1, start.1), |occurs| {
-        match occurs.depending_on.and_then(|count_item| read(count_item, placements[count_item])) {
+        match read.zip(occurs.depending_on).map(|(read, item)| read(item, placements[item])) {
             None => (occurs.max, start.1),
-            Some(Ok(count)) if (occurs.min..=occurs.max).contains(&count) => (count, start.1),
+            Some(Some(count)) if (occurs.min..=occurs.max).contains(&count) => (count, start.1),
             Some(_) => (occurs.max, start.1.or(Some(index))),
         }
     });
+    if item.has_inner_count && read.is_some() {
+        let mut end = (offset, invalid_count);
+        for _ in 0..count {
+            if end.1.is_none() {
+                end = place_occurrence(items, index, end, placements, read);
+            }
+        }
+        // The occurrences differ in size, so a reader places each again.
+        placements[index] = Placement {
+            offset,
+            size: end.0 - offset,
+            count,
+            invalid_count: invalid_count.or(end.1),
+        };
+        return end;
+    }
+    let end = place_occurrence(items, index, (offset, invalid_count), placements, read);
+    let size = end.0 - offset;
+    placements[index] = Placement { offset, size, count, invalid_count };
+    (offset.saturating_add(size.saturating_mul(count)), end.1)
+}
 
-    let mut end = (offset.saturating_add(item.form.size()), invalid_count);
+/// Places the descendants of one occurrence of an item, and returns where that ends.
+pub(crate) fn place_occurrence(
+    items: &[Item],
+    index: usize,
+    start: Cursor,
+    placements: &mut [Placement],
+    read: ReadCount<'_>,
+) -> Cursor {
+    let item = &items[index];
+    let mut end = (start.0.saturating_add(item.form.size()), start.1);
     let mut redefined = end;
     for &child in &item.children {
         if items[child].redefines {
@@ -59,7 +91,12 @@ pub(crate) fn place(
             );
         }
     }
-    let size = if item.occurs.is_some() { align(end.0 - offset) } else { end.0 - offset };
-    placements[index] = Placement { offset, size, count, invalid_count };
-    (offset.saturating_add(size.saturating_mul(count)), end.1)
+    if item.occurs.is_some() {
+        end.0 = start.0.saturating_add(align(item, end.0 - start.0));
+    }
+    end
+}
+
+fn align(item: &Item, offset: usize) -> usize {
+    offset.checked_next_multiple_of(item.alignment).unwrap_or(offset)
 }

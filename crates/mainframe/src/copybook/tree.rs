@@ -7,7 +7,10 @@ use waybill_core::{Diagnostic, Located, Span};
 use super::entry::{Entry, Usage};
 use super::picture::Picture;
 use super::placement::max_placements;
-use super::{Copybook, Item, MAX_DIMENSIONS, MAX_RECORD_BYTES, Member, Number, Occurs, Storage};
+use super::{
+    Copybook, Item, MAX_DIMENSIONS, MAX_OCCURRENCES, MAX_RECORD_BYTES, Member, Number, Occurs,
+    Storage,
+};
 use crate::number::Sign;
 
 /// A group that later entries may belong to, and the clauses that they inherit from it.
@@ -57,6 +60,21 @@ pub fn build(
         items[index].members = members(index, &items, &entries, diagnostics);
     }
 
+    // An unbounded table may take half of the largest record.
+    for (index, entry) in entries.iter().enumerate().rev() {
+        if let Some((min, None)) = entry.occurs {
+            let most = MAX_RECORD_BYTES / 2 / max_placements(&items)[index + 1].size.max(1);
+            items[index + 1]
+                .occurs
+                .iter_mut()
+                .for_each(|it| it.max = most.min(MAX_OCCURRENCES).max(min));
+        }
+    }
+    for count in Vec::from_iter(items.iter().filter_map(|item| item.occurs?.depending_on)) {
+        for table in items[count].dimensions.clone() {
+            items[table].has_inner_count = true;
+        }
+    }
     let max_placements = max_placements(&items);
     let fault = match max_placements[0].size {
         _ if diagnostics.iter().any(Diagnostic::is_error) => return None,
@@ -80,8 +98,8 @@ fn item(
     parent: usize,
     items: &[Item],
 ) -> Result<Item, Diagnostic> {
-    let form = match (is_group, entry.picture) {
-        (true, None) => Storage::Group,
+    let (form, symbols) = match (is_group, &entry.picture) {
+        (true, None) => (Storage::Group, Vec::new()),
         (true, Some(_)) => {
             return Err(Diagnostic::error("an item with a picture cannot have items under it")
                 .fix("correct the next entry's level"));
@@ -103,11 +121,15 @@ fn item(
     {
         check_redefines(name, parent, items)?;
     }
-    let depending_on = count_item(&entry.depending_on, items)?;
+    let depending_on = count_item(&entry.depending_on, &items[parent].dimensions, items)?;
     Ok(Item {
         name: entry.name.clone(),
+        level: entry.level,
         form,
-        occurs: entry.occurs.map(|(min, max)| Occurs { min, max, depending_on }),
+        clauses: entry.clauses.trim().into(),
+        symbols: symbols.into(),
+        has_inner_count: false,
+        occurs: entry.occurs.map(|(min, max)| Occurs { min, max: max.unwrap_or(1), depending_on }),
         parent: Some(parent),
         dimensions,
         members: Vec::new(),
@@ -121,24 +143,62 @@ fn item(
     })
 }
 
-fn form(entry: &Entry, own: &OpenGroup) -> Result<Storage, Diagnostic> {
-    Ok(match (entry.picture, own.usage.unwrap_or(Usage::Display)) {
+/// An elementary item's form, and its symbols if it is an edited number.
+fn form(entry: &Entry, own: &OpenGroup) -> Result<(Storage, Vec<char>), Diagnostic> {
+    let usage = own.usage.unwrap_or(Usage::Display);
+    let is_national = usage == Usage::National;
+    let edited = |symbols: Vec<char>, number| {
+        let length = symbols.iter().filter(|&&symbol| !"SVP".contains(symbol)).count();
+        Ok((Storage::Edited { number, length, is_national }, symbols))
+    };
+    // A group's `SIGN` clause applies only to the signed items in it.
+    let sign_of = |number: Number| if number.signed { entry.sign.or(own.sign) } else { entry.sign };
+    let form = match (entry.picture.clone(), usage) {
         (None, Usage::Float(size)) => Storage::Float(size),
-        (None, Usage::Pointer) => Storage::Binary(Number { digits: 9, scale: 0, signed: false }),
+        (None, Usage::Pointer(size)) => {
+            Storage::Binary(Number { digits: size / 4 * 9, scale: 0, signed: false })
+        }
         (None, _) => {
             return Err(Diagnostic::error("this item has neither a picture nor items under it")
                 .fix("add `PIC`"));
         }
-        (Some(Picture::National(units)), Usage::Display | Usage::National) => {
-            Storage::National(units)
+        (Some(Picture::National(units)), Usage::Display | Usage::National)
+        | (Some(Picture::Text(units)), Usage::National) => Storage::National(units),
+        (Some(Picture::DoubleByte(units)), Usage::Display | Usage::DoubleByte)
+        | (Some(Picture::National(units)), Usage::DoubleByte) => Storage::DoubleByte(units),
+        (Some(Picture::Utf8(length)), Usage::Display | Usage::Utf8) => {
+            Storage::Utf8(entry.byte_length.unwrap_or(length * 4))
         }
         (Some(Picture::Text(size)), Usage::Display) => Storage::Text(size),
-        (Some(Picture::Number(number)), Usage::Display) if entry.blank_when_zero => {
-            Storage::Text(number.digits)
+        (Some(Picture::Edited(mut symbols, number)), Usage::Display | Usage::National) => {
+            if entry.blank_when_zero {
+                symbols
+                    .iter_mut()
+                    .filter(|symbol| **symbol == '9')
+                    .for_each(|symbol| *symbol = 'Z');
+            }
+            if let Some(sign) = entry.sign.filter(|sign| sign.separate && symbols.contains(&'S')) {
+                symbols.insert(if sign.leading { 0 } else { symbols.len() }, '+');
+            }
+            return edited(symbols, number);
+        }
+        (Some(Picture::Number(number)), Usage::Display | Usage::National)
+            if is_national || entry.blank_when_zero =>
+        {
+            let mut symbols = vec![if entry.blank_when_zero { 'Z' } else { '9' }; number.digits];
+            match sign_of(number).filter(|sign| sign.separate) {
+                Some(sign) => symbols.insert(if sign.leading { 0 } else { number.digits }, '+'),
+                None if number.signed && is_national => {
+                    return Err(Diagnostic::error(
+                        "a signed national number needs `SIGN SEPARATE`",
+                    ));
+                }
+                None => symbols.extend(number.signed.then_some('S')),
+            }
+            return edited(symbols, Some(number));
         }
         (Some(Picture::Number(number)), Usage::Display) => {
-            // A group's `SIGN` clause applies only to the signed items in it.
-            let sign = if number.signed { entry.sign.or(own.sign) } else { entry.sign };
+            let sign = sign_of(number);
             Storage::Zoned(
                 Number { signed: number.signed || sign.is_some(), ..number },
                 sign.unwrap_or_default(),
@@ -147,7 +207,8 @@ fn form(entry: &Entry, own: &OpenGroup) -> Result<Storage, Diagnostic> {
         (Some(Picture::Number(number)), Usage::Packed) => Storage::Packed(number),
         (Some(Picture::Number(number)), Usage::Binary) => Storage::Binary(number),
         (Some(_), _) => return Err(Diagnostic::error("this picture does not go with its usage")),
-    })
+    };
+    Ok((form, Vec::new()))
 }
 
 fn is_named(item: &Item, name: &Located<String>) -> bool {
@@ -169,8 +230,13 @@ fn check_redefines(
         .suggest(&name.value, alternatives().filter_map(|item| item.name.as_ref())))
 }
 
-/// Resolves a `DEPENDING ON` name to the nearest earlier item with that qualified name.
-fn count_item(path: &[Located<String>], items: &[Item]) -> Result<Option<usize>, Diagnostic> {
+/// Resolves a `DEPENDING ON` name to the nearest earlier item with that qualified name. `around` are
+/// the repeating items that contain the table.
+fn count_item(
+    path: &[Located<String>],
+    around: &[usize],
+    items: &[Item],
+) -> Result<Option<usize>, Diagnostic> {
     let Some((name, groups)) = path.split_first() else { return Ok(None) };
     let found = items.iter().rposition(|item| {
         let mut ancestors = std::iter::successors(item.parent, |&group| items[group].parent);
@@ -183,8 +249,12 @@ fn count_item(path: &[Located<String>], items: &[Item]) -> Result<Option<usize>,
             .error(format!("no earlier item is named `{}`", name.value))
             .suggest(&name.value, names));
     };
-    if item.form.number().is_none_or(|number| number.scale != 0) || !item.dimensions.is_empty() {
-        return Err(name.error("a count must be a whole number, outside any `OCCURS`"));
+    if item.form.number().is_none_or(|number| number.scale != 0)
+        || !around.starts_with(&item.dimensions)
+    {
+        return Err(
+            name.error("a count must be a whole number, in no `OCCURS` but those around its table")
+        );
     }
     Ok(found)
 }
@@ -207,18 +277,25 @@ fn members(
             _ => members.extend(item.members.iter().cloned()),
         }
     }
-    let mut taken = HashSet::new();
-    for member in &mut members {
-        if !taken.insert(member.name.to_ascii_uppercase()) {
-            let name = format!("{}-{}", member.name, taken.len() + 1);
-            let message = format!(
-                "`{}` is in its group twice, so messages call this one `{name}`",
-                member.name
-            );
-            diagnostics.push(Diagnostic::warning(message).at(&entries[member.item - 1].span));
-            taken.insert(name.to_ascii_uppercase());
-            member.name = name;
-        }
+    let names = members.iter_mut().map(|member| &mut member.name);
+    for (index, name) in rename_duplicates(names) {
+        let Member { name: new, item } = &members[index];
+        let message = format!("`{name}` is in its group twice, so messages call this one `{new}`");
+        diagnostics.push(Diagnostic::warning(message).at(&entries[item - 1].span));
     }
     members
+}
+
+/// Gives each repeated name its position as a suffix. Returns the indexes and old names of those.
+pub fn rename_duplicates<'a>(names: impl Iterator<Item = &'a mut String>) -> Vec<(usize, String)> {
+    let mut taken = HashSet::new();
+    let mut renamed = Vec::new();
+    for (index, name) in names.enumerate() {
+        if !taken.insert(name.to_ascii_uppercase()) {
+            let new = format!("{name}-{}", index + 1);
+            taken.insert(new.to_ascii_uppercase());
+            renamed.push((index, std::mem::replace(name, new)));
+        }
+    }
+    renamed
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use waybill_core::{Located, SourceFile, Span};
 
+use super::entry::is_keyword;
 use crate::columns::{Char, columns, lines};
 
 /// The word that ends an entry.
@@ -14,20 +15,26 @@ pub const PERIOD: &str = ".";
 pub enum Format {
     /// Columns 1 to 6 hold a sequence number, 7 an indicator, and 8 to 72 the text.
     Fixed,
+    /// As `Fixed`, but a clause that runs past column 72 is read to its end.
+    Wide,
     Free,
 }
 
 pub struct Words {
     pub words: Vec<Located<String>>,
     pub ends_in_period: bool,
+    /// The first text that was read past column 72.
+    pub overflow: Option<Span>,
 }
 
 /// Splits the file into words. Returns `None` if the text cannot be in `format`.
 pub fn read(file: &Arc<SourceFile>, format: Format) -> Option<Words> {
     let mut joined: Vec<Vec<Char>> = Vec::new();
+    let mut overflow = None;
     for (start, line) in lines(&file.text) {
         let line = columns(start, line);
-        let is_comment = |text: &[Char]| matches!(skip_blanks(text), [(_, '*'), ..]);
+        let is_comment =
+            |text: &[Char]| matches!(skip_blanks(text), [(_, '*'), ..] | [(_, '>'), (_, '>'), ..]);
         if format == Format::Free {
             if !is_comment(&line) {
                 joined.push(line);
@@ -35,10 +42,25 @@ pub fn read(file: &Arc<SourceFile>, format: Format) -> Option<Words> {
             continue;
         }
         let (sequence, rest) = line.split_at(line.len().min(6));
-        let text = rest.get(1..rest.len().min(66)).unwrap_or_default();
+        let mut text = rest.get(1..rest.len().min(66)).unwrap_or_default();
+        let margin = rest.get(66..).unwrap_or_default();
+        if matches!(rest.first(), Some((_, ' ' | '-')))
+            && !is_comment(text)
+            && !is_comment(sequence)
+            && is_code(text, margin)
+        {
+            match format {
+                Format::Wide => text = &rest[1..],
+                _ if splits_a_word(text, margin) => return None,
+                _ => {}
+            }
+            overflow = overflow.or(skip_blanks(margin)
+                .first()
+                .map(|&(at, c)| Span::new(file, at..at + c.len_utf8())));
+        }
         match rest.first().map_or(' ', |&(_, indicator)| indicator) {
             _ if starts_an_entry(&line) => return None,
-            _ if is_comment(sequence) => {}
+            _ if is_comment(sequence) || matches!(skip_blanks(text), [(_, '>'), (_, '>'), ..]) => {}
             '*' | '/' | 'D' | 'd' => {}
             ' ' => joined.push(text.into()),
             '-' => continue_line(joined.last_mut()?, skip_blanks(text)),
@@ -46,7 +68,32 @@ pub fn read(file: &Arc<SourceFile>, format: Format) -> Option<Words> {
         }
     }
     let words: Vec<_> = joined.iter().flat_map(|line| split(file, line)).collect();
-    Some(Words { ends_in_period: words.last().is_some_and(|word| word.value == PERIOD), words })
+    let ends_in_period = words.last().is_some_and(|word| word.value == PERIOD);
+    Some(Words { ends_in_period, words, overflow: overflow.filter(|_| format == Format::Wide) })
+}
+
+/// Whether what follows column 72 goes on with `text`, and is no sequence number or tag.
+fn is_code(text: &[Char], margin: &[Char]) -> bool {
+    let [own, tail] = [text, margin].map(|part| String::from_iter(part.iter().map(|&(_, c)| c)));
+    let (own, tail) = (own.trim(), tail.trim());
+    let first = tail.split([' ', '.']).next().unwrap_or_default();
+    let ends_entry = tail.ends_with('.') || tail.contains(". ");
+    if own.contains("*>") || tail.is_empty() {
+        false
+    } else if splits_a_word(text, margin) {
+        ends_entry || (!own.ends_with('.') && (tail.len() != 8 || tail.contains([' ', '(', ')'])))
+    } else {
+        !own.is_empty() && !own.ends_with('.') && (ends_entry || is_keyword(first))
+    }
+}
+
+/// Whether a word lies on both sides of column 72. A literal may: it goes on in the next line.
+fn splits_a_word(text: &[Char], margin: &[Char]) -> bool {
+    let is_in_literal = text.iter().filter(|(_, c)| matches!(c, '\'' | '"')).count() % 2 == 1;
+    let sides = text.last().zip(margin.first());
+    !is_in_literal
+        && sides
+            .is_some_and(|((_, left), (_, right))| !left.is_whitespace() && !right.is_whitespace())
 }
 
 fn skip_blanks(text: &[Char]) -> &[Char] {

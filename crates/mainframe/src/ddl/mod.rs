@@ -23,6 +23,7 @@ pub struct SqlTable {
     pub columns: Vec<SqlColumn>,
     primary_key: Vec<usize>,
     unique_index: Vec<usize>,
+    is_dropped: bool,
     /// Errors and warnings about this table's statements. They matter only if the table is used.
     pub diagnostics: Vec<Diagnostic>,
 }
@@ -32,7 +33,7 @@ pub struct SqlTable {
 pub fn parse_ddl(file: &Arc<SourceFile>) -> Result<Vec<SqlTable>, Diagnostic> {
     let mut tables = Vec::new();
     for statement in tokens::statements(file)? {
-        let starts = |token: &Token| token.is_any(&["CREATE", "ALTER", "DECLARE"]);
+        let starts = |token: &Token| token.is_any(&["CREATE", "ALTER", "DECLARE", "DROP"]);
         let is_routine = statement
             .iter()
             .take(4)
@@ -64,6 +65,10 @@ fn apply(mut tokens: Tokens<'_>, tables: &mut Vec<SqlTable>) -> Option<()> {
             return None;
         }
         name
+    } else if tokens.skip(&["DROP", "TABLE"]) {
+        // A script that drops a table to create it anew has only the later definition.
+        find(tables, tokens.name()?)?.is_dropped = true;
+        return Some(());
     } else if tokens.skip(&["ALTER", "TABLE"]) {
         tokens.skip(&["ONLY"]);
         find(tables, tokens.name()?)?.alter(tokens);
@@ -82,10 +87,26 @@ fn apply(mut tokens: Tokens<'_>, tables: &mut Vec<SqlTable>) -> Option<()> {
         return None;
     };
 
-    if !tokens.0.first()?.is("(") {
+    let is_replaced = |it: &SqlTable| it.is_dropped && (&it.schema, &it.name) == (&schema, &name);
+    tables.retain(|table| !is_replaced(table));
+    let mut table = SqlTable { schema, name, ..SqlTable::default() };
+    if tokens.skip(&["LIKE"]) {
+        table.columns.clone_from(&find(tables, tokens.name()?)?.columns);
+        tables.push(table);
+        return Some(());
+    } else if !tokens.0.first()?.is("(")
+        || tokens
+            .0
+            .iter()
+            .skip(1)
+            .skip_while(|it| !it.is_any(&["(", ")"]))
+            .take(2)
+            .map(|it| it.text.to_ascii_uppercase())
+            .eq([")", "AS"])
+    {
+        // A table that a query defines has no types here.
         return None;
     }
-    let mut table = SqlTable { schema, name, ..SqlTable::default() };
     match tokens.list() {
         Some(mut elements) => {
             // A constraint may precede its columns, so add the columns first.
@@ -116,6 +137,11 @@ fn find(
 
 impl SqlTable {
     const MAX_COLUMNS: usize = 4096;
+
+    /// The name with its schema, if it has one.
+    pub fn full_name(&self) -> String {
+        self.schema.as_ref().map_or(self.name.clone(), |schema| format!("{schema}.{}", self.name))
+    }
 
     /// Indexes into `columns`: the primary key, or else the first unique index.
     pub fn key(&self) -> &[usize] {

@@ -29,6 +29,25 @@ fn read(text: &str) -> String {
 }
 
 #[test]
+fn tables_are_found_within_a_job() {
+    let job = "//MAKE JOB (1),'IT''S',CLASS=A
+//* It's a comment: CREATE TABLE NO (A INT);
+//SYSTSIN DD *
+ DSN SYSTEM(<DB2>)
+/*
+//SYSIN DD *
+ CREATE TABLE <SCHEMA>.OLD (A INTEGER);
+ DROP TABLE <SCHEMA>.OLD;
+ CREATE TABLE <SCHEMA>.OLD (B INTEGER)
+/*
+//NEXT EXEC PGM=IKJEFT01
+//SYSIN DD *
+ CREATE TABLE &OWNER..NEW LIKE OLD;
+";
+    assert_eq!(read(job), ".OLD(B Some(0)) []\n.NEW(B Some(0)) []");
+}
+
+#[test]
 fn db2look_output_is_parsed() {
     let ddl = r#"CONNECT TO X; -- a ' comment
         CREATE TABLE "APP     "."T"  ( "ID" INTEGER NOT NULL

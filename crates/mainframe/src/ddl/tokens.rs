@@ -23,7 +23,11 @@ impl Token {
     }
 
     pub fn is_name(&self) -> bool {
-        self.is_quoted || self.text.starts_with(is_word)
+        self.is_quoted || self.text.starts_with(is_word) || self.is_placeholder()
+    }
+
+    fn is_placeholder(&self) -> bool {
+        !self.is_quoted && placeholder_length(&self.text).is_some()
     }
 
     pub fn error(&self, message: impl Into<String>) -> Diagnostic {
@@ -48,10 +52,14 @@ impl<'a> Tokens<'a> {
     pub fn name(&mut self) -> Option<(Option<String>, String)> {
         let mut parts = Vec::new();
         while parts.is_empty() || self.skip(&["."]) || self.skip(&["/"]) {
-            parts.push(self.0.split_off_first().filter(|token| token.is_name())?.text.clone());
+            parts.push(self.0.split_off_first().filter(|token| token.is_name())?);
         }
-        let name = parts.pop()?;
-        Some((parts.pop(), name))
+        let name = parts.pop()?.text.clone();
+        // A schema that is filled in later may be any.
+        Some((
+            parts.pop().filter(|schema| !schema.is_placeholder()).map(|it| it.text.clone()),
+            name,
+        ))
     }
 
     /// Takes a parenthesised list, and returns its non-empty comma-separated parts.
@@ -85,7 +93,7 @@ fn is_word(character: char) -> bool {
 
 /// Splits the file at each terminator, which is `;` until `--#SET TERMINATOR` changes it.
 pub fn statements(file: &Arc<SourceFile>) -> Result<Vec<Vec<Token>>, Diagnostic> {
-    let text = without_margins(&file.text);
+    let text = without_margins(&without_jcl(&file.text));
     let mut statements = Vec::new();
     let mut tokens = Vec::new();
     let mut rest = text.as_str();
@@ -101,7 +109,8 @@ pub fn statements(file: &Arc<SourceFile>) -> Result<Vec<Vec<Token>>, Diagnostic>
         let length = match first {
             '-' if rest.starts_with("--") => {
                 let comment;
-                (comment, rest) = rest.split_at(rest.find(['\r', '\n']).unwrap_or(rest.len()));
+                (comment, rest) =
+                    rest.split_at(rest.find(['\r', '\n', '\u{85}']).unwrap_or(rest.len()));
                 let words: Vec<_> = comment[2..].split_whitespace().collect();
                 if let [set, name, value] = words[..]
                     && format!("{set} {name}").eq_ignore_ascii_case("#SET TERMINATOR")
@@ -118,6 +127,7 @@ pub fn statements(file: &Arc<SourceFile>) -> Result<Vec<Vec<Token>>, Diagnostic>
             }
             '\'' | '"' | '`' => quoted_length(rest, first).ok_or_else(|| unclosed("quote"))?,
             '[' => quoted_length(rest, ']').ok_or_else(|| unclosed("bracket"))?,
+            '<' | '&' | '$' if let Some(length) = placeholder_length(rest) => length,
             _ if is_word(first) && first != terminator => {
                 rest.find(|c| !is_word(c) || c == terminator).unwrap_or(rest.len())
             }
@@ -140,6 +150,44 @@ pub fn statements(file: &Arc<SourceFile>) -> Result<Vec<Vec<Token>>, Diagnostic>
     }
     statements.push(tokens);
     Ok(statements)
+}
+
+/// The length of a name that is filled in when a job is installed or run: `<NAME>`, `${NAME}`, or
+/// JCL's `&NAME.`.
+fn placeholder_length(text: &str) -> Option<usize> {
+    let forms = [("<", ">"), ("${", "}"), ("&", ".."), ("&", "")];
+    forms.into_iter().find_map(|(open, close)| {
+        let name = text.strip_prefix(open)?;
+        let length = name.find(|c| !is_word(c)).unwrap_or(name.len());
+        // Of two periods, the second separates the schema from the table.
+        (length > 0 && name[length..].starts_with(close))
+            .then_some(open.len() + length + close.len().min(1))
+    })
+}
+
+/// Blanks the statements of a job, and its in-stream data that defines no table or index. Byte
+/// offsets do not change.
+fn without_jcl(text: &str) -> String {
+    let mut blanked = text.to_owned();
+    if !lines(text).next().is_some_and(|(_, line)| line.starts_with("//")) {
+        return blanked;
+    }
+    let all = Vec::from_iter(lines(text));
+    let is_jcl =
+        |line: &str| line.starts_with("//") || (line.starts_with("/*") && !line.contains("*/"));
+    for part in all.chunk_by(|(_, a), (_, b)| is_jcl(a) == is_jcl(b)) {
+        let mentions = |word| part.iter().any(|(_, line)| line.to_ascii_uppercase().contains(word));
+        if is_jcl(part[0].1) || !(mentions("TABLE") || mentions("INDEX")) {
+            for &(start, line) in part {
+                // The end of the data ends its last statement.
+                blanked.replace_range(
+                    start..start + line.len(),
+                    &(";".to_owned() + &" ".repeat(line.len() - 1)),
+                );
+            }
+        }
+    }
+    blanked
 }
 
 /// The length of the quoted token that starts `text`. A doubled `close` does not end the token.
