@@ -55,6 +55,8 @@ pub struct Input {
     /// The parts before those offsets.
     earlier: Option<Arc<[Contents]>>,
     next_listing: Instant,
+    /// The first bytes of the newest file, which may be rotated by copying before its turn comes.
+    newest_begins: Vec<u8>,
 }
 
 impl Input {
@@ -80,6 +82,7 @@ impl Input {
             checked: start..end.offset,
             earlier: checkpoint.earlier.clone(),
             next_listing: Instant::now(),
+            newest_begins: Vec::new(),
         };
         for contents in checkpoint.earlier.as_deref().unwrap_or_default() {
             let file = input.find(contents, stop)?;
@@ -150,33 +153,38 @@ impl Input {
     /// Adds the files that have followed the newest known one, and returns whether that one was
     /// rotated. `None` if files were renamed meanwhile, so that one may have been missed.
     fn add_later_files(&mut self) -> Result<Option<bool>> {
-        let own = self.metadata(&self.newest().file)?;
         let at_path = || fs::metadata(&self.path).ok().map(|it| identity(&it));
         let list = || {
             rotation::list(&self.path)
                 .map_err(|error| unreadable(&format!("the folder of {}", self.name), &error))
         };
         let current = at_path();
-        if current == Some(identity(&own)) {
+        if current == Some(identity(&self.metadata(&self.newest().file)?)) {
             return Ok(Some(false));
         }
         let all = list()?;
-        let Some(later) = rotation::after(&all, &own)? else { return Ok(Some(false)) };
-        let paths = later.iter().map(|it| &it.path).chain(current.and(Some(&self.path)));
-        let files = paths.map(|path| open_regular(path)).collect::<Result<Vec<_>>>();
+        let open = |later: Vec<&rotation::Rotated>| {
+            let paths = later.iter().map(|it| &it.path).chain(current.and(Some(&self.path)));
+            paths.map(|path| open_regular(path)).collect::<Result<Vec<_>>>()
+        };
+        let files = rotation::after(&all, &self.metadata(&self.newest().file)?)
+            .and_then(|later| later.map(open).transpose());
         let names = |all: &[rotation::Rotated]| {
             Vec::from_iter(all.iter().map(|it| (it.path.clone(), it.identity)))
         };
         if names(&list()?) != names(&all) || at_path() != current {
             return Ok(None);
         }
-        for file in files? {
+        let Some(files) = files? else { return Ok(Some(false)) };
+        for file in files {
             // A writer goes on with a renamed file until it reopens the path.
-            if self.metadata(&file)?.len() > 0 {
+            let first = first_bytes(&file);
+            if !first.is_empty() {
                 let start = self.size()?;
                 let newest = self.parts.len() - 1;
                 self.parts[newest].offsets.end = start;
                 self.parts.push_back(Part { file, offsets: start..u64::MAX });
+                self.newest_begins = first;
             }
         }
         Ok(Some(true))
@@ -211,6 +219,11 @@ impl Input {
     /// have changed, the file was rotated by copying, or else this fails.
     pub fn fill(&mut self, stop: &Stop) -> Result<bool> {
         if self.window.at.offset == self.parts[self.current].offsets.end {
+            if !self.is_rereading()
+                && !first_bytes(&self.newest().file).starts_with(&self.newest_begins)
+            {
+                return self.reopen(stop).map(|()| true);
+            }
             self.enter_next_file();
         }
         let Part { file, offsets } = &self.parts[self.current];
@@ -346,6 +359,14 @@ impl Input {
             "put the old file back{rotated}; or, to deliver this one from its start, run `waybill reset`"
         ))
     }
+}
+
+fn first_bytes(file: &File) -> Vec<u8> {
+    let mut bytes = vec![0; RECENT_BYTES];
+    // An error shows again when the file is read.
+    let length = file.read_at(&mut bytes, 0).unwrap_or_default();
+    bytes.truncate(length);
+    bytes
 }
 
 fn open_regular(path: &Path) -> Result<File> {

@@ -24,7 +24,7 @@ pub struct Records {
     surveyed: u64,
     /// The number of bytes left in the current block, if the framing has blocks.
     block_left: u64,
-    /// The file ended in the middle of a record, which was skipped.
+    /// The file ended in the middle of a record, or before a line's end.
     is_cut: bool,
 }
 
@@ -100,15 +100,21 @@ impl Records {
         while !batch.is_full() && (header.bytes..self.end).contains(&input.window.at.offset) {
             let bytes = input.window.unread();
             let location = input.location(Unit::Record, input.window.at);
+            let frame = splitter.next(bytes, self.block_left, is_final);
             if self.is_cut && !bytes.is_empty() {
-                return Err(Error::stop(format!(
-                    "{} ended within record {}, which was skipped, and has grown since",
-                    location.name,
-                    location.number - 1
-                ))
-                .fix("put the rest, from that record on, in a new file for a new pipeline"));
+                let Frame::Blank(length) = frame else {
+                    return Err(Error::stop(format!("{} ended within record {}, and has grown since", location.name, location.number - 1))
+                    .fix("put the rest, from that record on, in a new file for a new pipeline; for a file that grows, set `follow: true`"));
+                };
+                self.is_cut = false;
+                input.skip(length);
+                continue;
             }
-            let (data, skip, length) = match splitter.next(bytes, self.block_left, is_final) {
+            let (data, skip, length) = match frame {
+                Frame::Blank(length) => {
+                    input.consume(length);
+                    continue;
+                }
                 Frame::Record { data, skip, length, block_left } => {
                     self.block_left = block_left;
                     (data, skip, length)
@@ -146,9 +152,12 @@ impl Records {
                 }
                 Err(error) => Record::bad(location, error, &data, None),
             });
+            self.is_cut = self.framing == Framing::Lines
+                && !splitter.is_end_of_file(&bytes[length - 1..length]);
             input.consume(length);
             batch.commit(Arc::new(FileCheckpoint {
                 block_left: self.block_left,
+                is_cut: self.is_cut,
                 is_framing_corrected: self.framing != self.file.framing,
                 ..input.checkpoint()
             }));

@@ -36,6 +36,8 @@ struct Run {
     input: Input,
     tables: Tables,
     decoder: Decoder,
+    /// The last line was taken before its ending.
+    is_cut: bool,
     /// The last read found no new bytes.
     is_at_end: bool,
     /// The end of the file has been reached once, so progress is no longer reported.
@@ -43,7 +45,7 @@ struct Run {
 }
 
 enum Decoder {
-    Messages { is_cut: bool },
+    Messages,
     Journal(Box<Journal>),
     Debezium(DebeziumDecoder),
     Records(Box<Records>),
@@ -100,15 +102,21 @@ impl Source for FileSource {
         let name = input.name.clone();
         let tables = || Tables::new(&name, self.settings.layout.clone(), self.settings.encoding);
         let decoder = match self.settings.decode {
-            Decode::None => Decoder::Messages { is_cut: checkpoint.is_cut },
+            Decode::None => Decoder::Messages,
             Decode::Journal => Decoder::Journal(Journal::new(tables()).into()),
             Decode::Debezium => Decoder::Debezium(DebeziumDecoder::default()),
             Decode::Records(file) => Decoder::Records(
                 Records::open(&mut input, &self.settings, file, &checkpoint, &self.stop)?.into(),
             ),
         };
-        self.run =
-            Some(Run { tables: tables(), input, decoder, is_at_end: false, has_caught_up: false });
+        self.run = Some(Run {
+            tables: tables(),
+            input,
+            decoder,
+            is_cut: checkpoint.is_cut && checkpoint.oldest_open.is_none(),
+            is_at_end: false,
+            has_caught_up: false,
+        });
         Ok(())
     }
 
@@ -153,17 +161,13 @@ impl Source for FileSource {
 impl Run {
     /// Decodes what has been read, until the batch is full. With `is_final`, no more will come.
     fn decode(&mut self, is_final: bool, batch: &mut Batch, stop: &Stop) -> Result<()> {
-        let Self { input, tables, decoder, is_at_end, .. } = self;
+        let Self { input, tables, decoder, is_cut, is_at_end, .. } = self;
         if let Decoder::Records(records) = decoder {
             return records.decode(input, tables, is_final, batch, stop);
         }
-        let is_json = !matches!(decoder, Decoder::Messages { .. });
+        let is_json = !matches!(decoder, Decoder::Messages);
         let lines = Lines::of(input, input.window.at.offset, is_json)?;
-        if let Decoder::Messages { is_cut } = decoder
-            && input.window.at.offset == lines.offsets.start
-        {
-            *is_cut = false;
-        }
+        *is_cut &= input.window.at.offset > lines.offsets.start;
         loop {
             if let Decoder::Journal(journal) = decoder {
                 journal.deliver(input, &lines, tables, batch)?;
@@ -184,10 +188,15 @@ impl Run {
             }
 
             let Line { length, has_ending, .. } = line;
+            let was_cut = std::mem::replace(is_cut, !has_ending);
+            if was_cut && line.is_blank() {
+                input.skip(length);
+                continue;
+            }
             let entries_before = batch.entries.len();
             match decoder {
-                Decoder::Messages { is_cut } => {
-                    if std::mem::take(is_cut) && !line.is_blank() {
+                Decoder::Messages => {
+                    if was_cut {
                         return Err(Error::stop(format!(
                             "line {} of {} was delivered when it had no line end, and has grown \
                              since",

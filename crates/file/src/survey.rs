@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use waybill_core::{Error, Result, Stop, Unit};
-use waybill_mainframe::{Frame, Framing, Objection, Sample, Splitter};
+use waybill_mainframe::{CodePage, Frame, Framing, Objection, Sample, Splitter};
 
 use crate::checkpoint::FilePosition;
 use crate::input::Input;
@@ -70,13 +70,21 @@ pub fn of(
     match splitter.objection(sample, file.is_framing_stated) {
         Some(Objection::Is(framing)) => splitter.framing = framing,
         Some(Objection::MayBe(framing)) => {
-            let marks = if framing == Framing::Lines { "line ends" } else { "descriptor words" };
+            let marks = match framing {
+                Framing::Lines => "line ends",
+                Framing::Layout => "records of several lengths",
+                _ => "descriptor words",
+            };
             return Err(Error::stop(format!(
                 "{name} seems to have {marks}, and would be read as fixed records"
             ))
-            .fix(format!("set `{}`; or, if they are data, `framing: fixed`", framing.settings())));
+            .fix(format!("set `{}`; or, if it has not, `framing: fixed`", framing.settings())));
         }
         None => {}
+    }
+    if splitter.framing == Framing::Lines && settings.encoding.code_page == CodePage::UTF_16 {
+        return Err(Error::stop(format!("{name} has lines, which cannot be read in UTF-16"))
+            .fix("convert it to UTF-8 or another code page, and set `ccsid`"));
     }
     let mut survey =
         Survey { framing: splitter.framing, end: if trailer.bytes > 0 { end } else { u64::MAX } };
@@ -104,13 +112,21 @@ impl Walk<'_> {
         window.seek(start, end);
         // The last records, which may be the trailer, each with what is wrong with its length.
         let mut last = VecDeque::new();
+        // Empty lines count toward the trailer, unless they end the file.
+        let mut blanks = VecDeque::new();
         let (mut left, mut has_fit, mut first_misfit) = (0, false, None);
         loop {
             let (at, is_final) = (window.at, window.is_done() && self.sample.size.is_some());
             match splitter.next(window.unread(), left, is_final) {
                 Frame::Record { data, length, block_left, .. } => {
+                    last.extend(blanks.drain(..).map(|at| (at, None)));
                     last.extend((at.count >= header.records).then(|| (at, splitter.misfit(&data))));
                     left = block_left;
+                    window.consume(length);
+                }
+                Frame::Blank(length) => {
+                    blanks.extend((at.count >= header.records).then_some(at));
+                    blanks.drain(..blanks.len().saturating_sub(trailer.records as usize));
                     window.consume(length);
                 }
                 Frame::Nothing(length) => window.skip(length),
@@ -119,10 +135,10 @@ impl Walk<'_> {
                 }
                 Frame::Needs(_) if !window.is_done() => {
                     stop.check()?;
-                    if splitter.framing == Framing::Fixed && has_fit {
-                        // The records up to the last few are like the first.
-                        let count =
-                            ((end - at.offset) / length as u64).saturating_sub(trailer.records + 1);
+                    // Fixed records up to the last few are like the first.
+                    let count =
+                        ((end - at.offset) / length as u64).saturating_sub(trailer.records + 1);
+                    if splitter.framing == Framing::Fixed && has_fit && count > 0 {
                         window.seek(
                             FilePosition {
                                 offset: at.offset + count * length as u64,
@@ -140,7 +156,7 @@ impl Walk<'_> {
                 }
                 Frame::Needs(_) => break,
             }
-            if last.len() as u64 > trailer.records {
+            while last.len() as u64 > trailer.records {
                 match last.pop_front() {
                     Some((at, Some(why))) if self.misfits == Misfits::Refused => {
                         return Err(self.refusal(at, &why));
@@ -209,7 +225,13 @@ impl Walk<'_> {
             let location = self.input.location(Unit::Record, at);
             format!("{location} is short: the file ends after {rest} of at least {needed} bytes")
         };
-        causes.push(format!("if the file is whole, `header_bytes: {rest}` or `trailer_bytes: {rest}` skips what is no record"));
+        causes.push(if self.splitter.framing != Framing::Fixed {
+            format!("check that the whole file has arrived; `trailer_bytes: {rest}` skips this record")
+        } else if at.count == 0 && self.splitter.is_text() {
+            "for a line that lacks its trailing spaces, set `framing: lines`".into()
+        } else {
+            format!("if the file is whole, `header_bytes: {rest}` or `trailer_bytes: {rest}` skips what is no record")
+        });
         Error::stop(message).fix(causes.join("; or, "))
     }
 }

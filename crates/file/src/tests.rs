@@ -46,6 +46,33 @@ fn read(
     transactions
 }
 
+#[test]
+fn a_file_that_waits_for_its_turn_may_be_rotated_by_copying() {
+    let folder = tempfile::tempdir().unwrap();
+    let write = |name: &str, text: &str, time: u64| {
+        let path = folder.path().join(name);
+        std::fs::write(&path, text).unwrap();
+        let time = std::time::UNIX_EPOCH + std::time::Duration::from_secs(time);
+        std::fs::File::open(&path).unwrap().set_modified(time).unwrap();
+        path
+    };
+    let path = write("log", "a\n", 1);
+    let (_, position) = read(&path, Decode::None, None).remove(0);
+    write("log.1", "a\n", 1);
+    write("log", "b\n", 2);
+    let (checkpoint, stop) =
+        (checkpoint::FileCheckpoint::parse(&position).unwrap(), Default::default());
+    let mut input = input::Input::open(&path, &checkpoint, true, &stop).unwrap();
+    write("log.2", "b\n", 2);
+    write("log", "c\n", 3);
+    let mut text = Vec::<u8>::new();
+    while input.fill(&stop).unwrap() {
+        text.extend(input.window.unread());
+        input.skip(input.window.unread().len());
+    }
+    assert_eq!(text, b"b\nc\n");
+}
+
 /// Fragments from which lines of valid and damaged JSON are built.
 const PIECES: [&str; 20] = [
     r#"{"op":"insert","table":"t","after":{"#,

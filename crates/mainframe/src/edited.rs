@@ -1,47 +1,85 @@
 //! Numbers as they are printed, such as `-01990` under `+9(3)V99` and `$1,234.50CR`.
 
+use std::borrow::Cow;
+
 use waybill_core::Decimal;
 
 use crate::Number;
 use crate::number::overpunched;
 
-/// The symbol that is the decimal point. `None` if the picture leaves that open.
-fn decimal_point(symbols: &[char]) -> Option<char> {
-    let count = |wanted| symbols.iter().filter(|&&symbol| symbol == wanted).count();
-    let last = symbols.iter().rposition(|symbol| ".,".contains(*symbol));
-    let group =
-        |at: usize| symbols[at + 1..].iter().take_while(|&&it| "9Z*+-$".contains(it)).count();
-    match (count('.'), count(','), last.map(|at| (at, symbols[at]))) {
-        _ if count('V') > 0 => Some('V'),
-        (1, _, Some((_, '.'))) | (0, 0, _) => Some('.'),
-        // The program has `DECIMAL-POINT IS COMMA`.
-        (1.., 1, Some((_, ','))) => Some(','),
-        (0, _, Some((at, _))) if group(at) == 3 || symbols[at + 1..] == ['9', '9', '9', '-'] => {
-            Some('.')
-        }
-        _ => None,
+/// Marks symbols whose points and commas have been swapped, as those of their data must be.
+const SWAPPED: char = 'M';
+/// The symbols that take no character.
+const UNSTORED: &str = "SVPM";
+
+/// Whether the picture is of a program with `DECIMAL-POINT IS COMMA`. `None` if it could be of either
+/// kind, as `ZZ9.999` could.
+pub fn has_decimal_comma(symbols: &[char]) -> Option<bool> {
+    let last = symbols.iter().rposition(|symbol| ".,".contains(*symbol))?;
+    let (mark, after) = (symbols[last], &symbols[last + 1..]);
+    let digits = digits_in(symbols) - digits_in(&symbols[..last]);
+    let is_suppressed = after.iter().any(|it| "Z*".contains(*it)) && after.contains(&'9');
+    let count = |wanted: char| symbols.iter().filter(|&&it| it == wanted).count();
+    let is_point = match (count(mark), count('.') + count(','), digits) {
+        _ if count('V') > 0 => return None,
+        // Groups of two are a date's or a code's, in either kind of program.
+        (2.., _, ..3) => return None,
+        (2.., ..) => false,
+        (_, 2.., _) => true,
+        _ if is_suppressed => false,
+        (.., 3) => return None,
+        _ => true,
+    };
+    Some(is_point == (mark == ','))
+}
+
+fn swapped(character: char) -> char {
+    match character {
+        '.' => ',',
+        ',' => '.',
+        other => other,
     }
+}
+
+pub fn swap_point_and_comma(symbols: &mut Vec<char>) {
+    symbols.iter_mut().for_each(|symbol| *symbol = swapped(*symbol));
+    symbols.insert(0, SWAPPED);
+}
+
+/// The number of characters that the symbols take.
+pub fn length_of(symbols: &[char]) -> usize {
+    positions(symbols).count()
+}
+
+pub fn digits_in(symbols: &[char]) -> usize {
+    positions(symbols).filter(|(_, is_digit)| *is_digit).count()
+}
+
+/// `text`, with the point and comma that `symbols` have.
+fn as_pictured<'a>(symbols: &[char], text: &'a str) -> Cow<'a, str> {
+    if symbols.contains(&SWAPPED) { text.chars().map(swapped).collect() } else { text.into() }
 }
 
 /// Each symbol that takes a character, and whether it can hold a digit. The first
 /// of a floating run of signs or currency symbols cannot.
 fn positions(symbols: &[char]) -> impl Iterator<Item = (char, bool)> {
-    let stored = symbols.iter().enumerate().filter(|(_, symbol)| !"SVP".contains(**symbol));
+    let stored = symbols.iter().enumerate().filter(|(_, symbol)| !UNSTORED.contains(**symbol));
     stored.map(|(at, &symbol)| match symbol {
         '+' | '-' | '$' => (symbol, symbols[..at].contains(&symbol)),
         _ => (symbol, "9Z*".contains(symbol)),
     })
 }
 
-/// The number that an edited picture holds. `None` for one that lays digits out as a date or a code,
-/// or whose comma may be a decimal point.
+/// The number that an edited picture holds. `None` for one that lays digits out as a date or a code.
 pub fn number_of(symbols: &[char]) -> Option<Number> {
-    let point = decimal_point(symbols)?;
+    let point = if symbols.contains(&'V') { 'V' } else { '.' };
     let first = symbols.iter().position(|&it| "9Z*".contains(it)).unwrap_or(0);
     let last = symbols.iter().rposition(|&it| "9Z*".contains(it)).unwrap_or(0);
     let is_code = symbols.iter().any(|&it| "/0".contains(it))
-        || symbols[first..last].iter().any(|&it| "B+-".contains(it));
-    let digits_in = |symbols| positions(symbols).filter(|(_, is_digit)| *is_digit).count();
+        || symbols[first..last].iter().any(|&it| "B+-".contains(it))
+        || symbols.iter().filter(|&&it| it == point).count() > 1
+        || (symbols.iter().filter(|&&it| it == ',').count() > 1
+            && symbols.ends_with(&[',', '9', '9']));
     let digits = digits_in(symbols);
     let zeros = symbols.iter().filter(|&&symbol| symbol == 'P').count() as i32;
     let scale = match symbols.iter().position(|&symbol| symbol == point) {
@@ -57,9 +95,9 @@ pub fn number_of(symbols: &[char]) -> Option<Number> {
 /// Reads `text`. Programs in other languages align a number as they like, which leaves no doubt if it
 /// has its decimal point.
 pub fn decimal(symbols: &[char], text: &str, scale: i32) -> Option<Decimal> {
+    let text = &*as_pictured(symbols, text);
     by_position(symbols, text, scale).or_else(|| {
-        let has_point =
-            symbols.contains(&'.') && decimal_point(symbols) == Some('.') && text.contains('.');
+        let has_point = symbols.contains(&'.') && !symbols.contains(&'V') && text.contains('.');
         let number =
             Decimal::parse(text.trim()).filter(|it| has_point && i32::from(it.scale()) <= scale)?;
         number.with_scale(scale.try_into().ok()?)
@@ -104,6 +142,7 @@ fn by_position(symbols: &[char], text: &str, scale: i32) -> Option<Decimal> {
 
 /// Reads a number with an exponent, whose point may be implied.
 pub fn float(symbols: &[char], text: &str) -> Option<f64> {
+    let text = as_pictured(symbols, text);
     let (mantissa, exponent) = text.split_once('E')?;
     let implied = symbols.iter().skip_while(|&&symbol| symbol != 'V').skip(1);
     let decimals = implied.take_while(|&&symbol| symbol == '9').count() as i32;
@@ -126,7 +165,10 @@ proptest::proptest! {
             ("----,--9.99", format!("{:>8}.{fraction:02}", format!("{sign}{grouped}"))),
             ("***.**9,99-", format!("{:*>7},{fraction:02}{sign:1}", grouped.replace(',', "."))),
         ] {
-            let symbols = Vec::from_iter(picture.chars());
+            let mut symbols = Vec::from_iter(picture.chars());
+            if has_decimal_comma(&symbols) == Some(true) {
+                swap_point_and_comma(&mut symbols);
+            }
             let scale = number_of(&symbols).unwrap().scale;
             proptest::prop_assert_eq!(decimal(&symbols, &text, scale), Decimal::new(cents.into(), 2), "{}", text);
         }

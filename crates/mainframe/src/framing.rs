@@ -45,7 +45,9 @@ pub enum Frame<'a> {
     /// A record, whose data starts after `skip` bytes and whose frame takes `length` in all.
     /// `block_left` is the number of bytes of the block that follow it.
     Record { data: Cow<'a, [u8]>, skip: usize, length: usize, block_left: u64 },
-    /// This many bytes hold no record: they are a blank line, or what an editor put at the file's end.
+    /// An empty line, whose ending has this many bytes.
+    Blank(usize),
+    /// This many bytes hold no record: an editor put them at the file's start or end.
     Nothing(usize),
     /// The input must have at least this many bytes.
     Needs(usize),
@@ -207,7 +209,7 @@ impl Splitter<'_> {
     }
 
     /// Whether every field is text, so that no byte of a record can be a line end.
-    pub(crate) fn is_text(&self) -> bool {
+    pub fn is_text(&self) -> bool {
         self.layout.is_none_or(|it| it.copybook.items.iter().all(|item| item.form.is_display()))
     }
 
@@ -239,7 +241,7 @@ impl Splitter<'_> {
         };
         let mut data = Cow::Borrowed(&bytes[..end]);
         if end == 0 {
-            return Frame::Nothing(ending);
+            return Frame::Blank(ending);
         } else if end < self.length && self.is_text() {
             data.to_mut().resize(self.length, self.encoding.code_page.space());
         }

@@ -67,7 +67,7 @@ impl Splitter<'_> {
                     (count, misfits) = (count + usize::from(fits), misfits + u64::from(!fits));
                     (rest, left) = (&rest[length..], block_left);
                 }
-                Frame::Nothing(length) => rest = &rest[length..],
+                Frame::Blank(length) | Frame::Nothing(length) => rest = &rest[length..],
                 Frame::Needs(_) if !sample.is_whole() || (rest.is_empty() && left == 0) => {
                     return (misfits <= sample.spare_records).then_some(count);
                 }
@@ -86,8 +86,8 @@ impl Splitter<'_> {
             Framing::Rdw(format) => {
                 let blocked = Self { framing: Framing::Blocked(format), ..*self };
                 (blocked.count_fitting(sample) > Some(0)
-                    || (self.count_fitting(sample).is_none() && blocked.has_blocks(sample)))
-                .then_some(Objection::Is(blocked.framing))
+                    || (self.count_fitting(sample).is_none() && blocked.count_frames(sample) > 0))
+                    .then_some(Objection::Is(blocked.framing))
             }
             Framing::Fixed if !is_stated => {
                 let is_uneven = sample.size.is_some_and(|it| it % self.length as u64 != 0);
@@ -107,36 +107,43 @@ impl Splitter<'_> {
         }
     }
 
-    /// Whether the descriptor words tile the sample, whatever the layout says of the records.
-    fn has_blocks(&self, sample: Sample<'_>) -> bool {
-        Self { layout: None, length: usize::MAX, ..*self }.count_fitting(sample) > Some(0)
+    /// How many records the descriptor words give, whatever the layout says of their lengths. Zero
+    /// unless they fill the sample.
+    fn count_frames(&self, sample: Sample<'_>) -> usize {
+        Self { layout: None, length: usize::MAX, ..*self }.count_fitting(sample).unwrap_or_default()
     }
 
-    /// The framing whose descriptor words or line ends the sample has, if any.
+    /// The framing that the sample has, if it has any but fixed records.
     pub fn guess_framing(&self, sample: Sample<'_>) -> Option<Framing> {
         let formats = [(true, false), (false, false), (false, true), (true, true)].map(
             |(counts_itself, little_endian)| DescriptorFormat { counts_itself, little_endian },
         );
-        let mut candidates =
-            formats.map(Framing::Blocked).into_iter().chain(formats.map(Framing::Rdw));
-        let fits = |&framing: &Framing| Self { framing, ..*self }.count_fitting(sample) > Some(0);
-        let has_lines =
-            || self.has_line_ends(sample) && (fits(&Framing::Lines) || self.has_even_lines(sample));
-        let any_length = |&framing: &Framing| {
-            Self { framing, layout: None, length: usize::MAX, ..*self }.count_fitting(sample)
-                > Some(2)
+        let with_words =
+            || formats.map(Framing::Blocked).into_iter().chain(formats.map(Framing::Rdw));
+        let under = |framing| Self { framing, ..*self };
+        let fitting = |framing| under(framing).count_fitting(sample);
+        let starts = self.line_starts(sample.bytes);
+        let ends_in_line_end =
+            sample.is_whole() && matches!(starts[..], [_, .., end] if end == sample.bytes.len());
+        let has_lines = self.has_line_ends(sample)
+            && (fitting(Framing::Lines) > Some(0)
+                || self.has_even_lines(sample)
+                || self.has_whole_first_line(sample)
+                || ends_in_line_end);
+        // A descriptor word's length may hold the byte of a line end.
+        let is_likely = |framing: &Framing| {
+            let is_usual = matches!(
+                framing,
+                Framing::Rdw(DescriptorFormat::IBM) | Framing::Blocked(DescriptorFormat::IBM)
+            );
+            (is_usual || has_lines) && under(*framing).count_frames(sample) > 1
         };
-        (candidates.clone().find(fits).or_else(|| has_lines().then_some(Framing::Lines))).or_else(
-            || {
-                candidates.find(any_length).filter(|it| {
-                    matches!(
-                        it,
-                        Framing::Rdw(DescriptorFormat::IBM)
-                            | Framing::Blocked(DescriptorFormat::IBM)
-                    )
-                })
-            },
-        )
+        let varies = self.layout.is_some_and(|it| it.copybook.is_variable || it.types.len() > 1);
+        let is_packed =
+            || varies && fitting(Framing::Layout) > Some(sample.bytes.len().div_ceil(self.length));
+        (with_words().find(|&it| fitting(it) > Some(0)).or_else(|| with_words().find(is_likely)))
+            .or(has_lines.then_some(Framing::Lines))
+            .or_else(|| is_packed().then_some(Framing::Layout))
     }
 
     /// The offset after each line end.

@@ -60,6 +60,7 @@ impl Kafka {
                     KafkaRelease::chosen()?,
                     &security.settings(),
                     &Security::FORMAT_OPTIONS,
+                    &[],
                 )?;
                 Ok(Self { security: Some(security), ..kafka })
             }
@@ -72,7 +73,8 @@ impl Kafka {
     }
 
     pub fn start_release(release: KafkaRelease, settings: &str) -> Result<Self> {
-        Self::start_with(release, settings, &[])
+        // A broker that serves one test is gone before the optimising compiler has paid for itself.
+        Self::start_with(release, settings, &[], &["-XX:TieredStopAtLevel=1"])
     }
 
     /// Starts a broker that also has an address behind each of `delays`, which apply in each
@@ -94,11 +96,16 @@ impl Kafka {
             "listeners={listeners}\nadvertised.listeners={advertised}\n\
              listener.security.protocol.map={protocols}\n{settings}"
         );
-        Ok((Self::start(&settings)?, addresses))
+        Ok((Self::start_with(KafkaRelease::chosen()?, &settings, &[], &[])?, addresses))
     }
 
     /// In `settings`, `LISTENERS` stands for the plain and controller listeners.
-    fn start_with(release: KafkaRelease, settings: &str, format_options: &[&str]) -> Result<Self> {
+    fn start_with(
+        release: KafkaRelease,
+        settings: &str,
+        format_options: &[&str],
+        java_options: &[&str],
+    ) -> Result<Self> {
         let folder = Daemon::new_folder("kafka")?;
         let port = free_port();
         let controller = free_port();
@@ -114,7 +121,7 @@ transaction.state.log.min.isr=1
 {settings}"
         );
         Self::format(release, folder.path(), &settings, format_options)?;
-        let line = Self::broker(release, folder.path(), &["-Xmx1g"])?;
+        let line = Self::broker(release, folder.path(), &[&["-Xmx1g"], java_options].concat())?;
         let daemon = Daemon::start(folder, "KILL", None, line)?;
         daemon.wait_until("Kafka to start", || TcpStream::connect(("127.0.0.1", port)).is_ok())?;
         Ok(Self { brokers: format!("127.0.0.1:{port}"), daemon: Some(daemon), security: None })

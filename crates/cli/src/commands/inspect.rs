@@ -123,7 +123,7 @@ fn show_records(
                 write_record(layout, &RawRecord::new(&layout.copybook, data, encoding), out);
                 (rest, left) = (&rest[length..], block_left);
             }
-            Frame::Nothing(length) => rest = &rest[length..],
+            Frame::Blank(length) | Frame::Nothing(length) => rest = &rest[length..],
             Frame::Needs(_) | Frame::Broken(_) => break,
         }
     }

@@ -96,6 +96,10 @@ fn blocks_line_ends_margins_and_spanned_records_give_the_records_of_a_clean_file
         ("ccsid: 819", b"ABCD\r\nEFG \r\n".into()),
         ("ccsid: 1208", b"\xEF\xBB\xBFABCD\r\n\r\nEFG\r\n\x1A".into()),
         ("ccsid: 819", b"ABCD\nEFG ".into()),
+        (
+            "ccsid: 819, framing: lines, header_records: 2, trailer_records: 2",
+            b"T\n\nABCD\nEFG\n\nZ\n\n".into(),
+        ),
         ("ccsid: 819, framing: lines", b"ABCD\nEFG".into()),
     ] {
         assert_eq!(
@@ -106,6 +110,8 @@ fn blocks_line_ends_margins_and_spanned_records_give_the_records_of_a_clean_file
     }
     let lines = dry_run(&shop, "05 A PIC X(3).", "ccsid: 819", "abc\ndef\nghi\n");
     assert_eq!(values(lines), r#"{"A":"abc"}{"A":"def"}{"A":"ghi"}"#);
+    let long = dry_run(&shop, "05 A PIC X. 05 PIC X(299999).", "", vec![0xC1; 900_000]);
+    assert_eq!(values(long), r#"{"A":"A"}"#.repeat(3));
 }
 
 #[test]
@@ -114,6 +120,16 @@ fn a_file_that_does_not_fit_is_refused_with_its_likely_cause_before_anything_is_
     for (settings, data, said) in [
         ("", hex("C1C2C3C4C5 C1C2C3C4C5"), "records of 5 bytes would fill it"),
         ("", hex("00080000 C1C2C3C4 00080000 C5C6C7C8"), "set `framing: rdw`"),
+        (
+            "",
+            hex("00050000 C1 00150000 C1C1C1C1 C1C1C1C1 C1C1C1C1 C1C1C1C1 C1 0006 0000 C1C1"),
+            "set `framing: rdw`",
+        ),
+        (
+            "ccsid: 819",
+            b"abcd\nabcdef\nabc\n".into(),
+            "record 2 of in.bin (byte offset 5) has 6 bytes",
+        ),
         ("", b"abcdefgh".into(), "set `ccsid: 819`"),
         ("ccsid: 819", b"abc\nde\n\n".into(), "set `framing: lines`"),
         (
@@ -133,6 +149,9 @@ fn a_file_that_does_not_fit_is_refused_with_its_likely_cause_before_anything_is_
         assert_eq!(ended.stdout, "");
     }
     shop.waybill("check", &["--connect"]).exited(1, &["the file ends after 5"]);
+    let varying = "05 N PIC 9. 05 T PIC X OCCURS 0 TO 3 DEPENDING ON N.";
+    dry_run(&shop, varying, "", hex("F1C1 F1C2")).exited(1, &["set `framing: layout`"]);
+    shop.write("r.cpy", "05 A PIC X(4).");
 
     let source = "path: in.bin, decode: records, copybook: r.cpy, framing: rdw";
     shop.configure_file(source, "", "on_bad_record: dead-letter");
@@ -158,6 +177,12 @@ fn a_growing_file_keeps_the_framing_that_it_was_found_to_have() {
         shop.catch_up();
     }
     assert_eq!(shop.values("in"), [r#"{"A":"abc"}"#, r#"{"A":"de "}"#, r#"{"A":"f  "}"#]);
+
+    shop.configure_file("path: in, decode: records, copybook: r.cpy, ccsid: 819", "", "");
+    shop.append("in", "g");
+    shop.catch_up();
+    shop.append("in", "h\n");
+    shop.try_catch_up().exited(1, &["in ended within record 4, and has grown since"]);
 }
 
 #[test]

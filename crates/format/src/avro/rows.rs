@@ -121,6 +121,7 @@ fn write_other(
         (Schema::Boolean, Value::Bool(truth)) => out.push(truth.into()),
         (Schema::Float, Value::Float32(float)) => out.extend(float.to_le_bytes()),
         (Schema::Double, Value::Float64(float)) => out.extend(float.to_le_bytes()),
+        (Schema::Double, Value::Float32(float)) => out.extend(f64::from(float).to_le_bytes()),
         (Schema::Bytes, Value::Bytes(bytes)) => datum::bytes(out, bytes),
         (Schema::String, Value::Bytes(bytes)) => datum::bytes(
             out,

@@ -12,6 +12,7 @@ const MAX_DEPTH: usize = 16;
 const MAX_COPIES: usize = 1000;
 const MAX_WORDS: usize = 1_000_000;
 const MAX_WORD_BYTES: usize = 4096;
+const SEPARATORS: [char; 3] = [':', '(', ')'];
 
 type Word = Located<String>;
 
@@ -24,7 +25,7 @@ enum Part {
     Whole,
     Leading,
     Trailing,
-    /// Any part, as `:TAG:` and `(TAG)` do, whose delimiters separate words.
+    /// The word, or a part that colons and parentheses separate, as in `:TAG:-ID` and `X(LEN)`.
     Inner,
 }
 
@@ -119,10 +120,9 @@ fn read_replacements(keyword: &Word, words: &mut &[Word]) -> Result<Vec<Replacem
             let error = keyword.error("this statement's replacements cannot be read");
             return Err(error.fix("write each as ==old== BY ==new==, and end with a period"));
         };
-        let is_tag = |it: &str| it.starts_with([':', '(']) && it.ends_with([':', ')']);
         let part = match (side, &from[..]) {
             (Some((_, part)), [_]) => part,
-            (_, [only]) if is_tag(&only.value) && to.len() < 2 => Part::Inner,
+            (_, [_]) => Part::Inner,
             _ => Part::Whole,
         };
         replacements.push(Replacement { part, from, to });
@@ -165,7 +165,10 @@ fn replace(
         let is_next = |from: &[Word]| {
             from.len() <= text.len() && from.iter().zip(text).all(|(a, b)| is(a, &[&b.value]))
         };
-        match replacements.iter().find(|it| it.part == Part::Whole && is_next(&it.from)) {
+        match replacements
+            .iter()
+            .find(|it| matches!(it.part, Part::Whole | Part::Inner) && is_next(&it.from))
+        {
             Some(Replacement { from, to, .. }) => {
                 out.extend_from_slice(to);
                 text = &text[from.len()..];
@@ -177,7 +180,9 @@ fn replace(
                         word.error(format!("this word passes the limit of {MAX_WORD_BYTES} bytes"))
                     );
                 }
-                out.extend((!value.is_empty()).then(|| word.with(value)));
+                let is_literal = value.contains(['\'', '"']);
+                let parts = value.split(|c| c == ' ' && !is_literal).filter(|it| !it.is_empty());
+                out.extend(parts.map(|part| word.with(part.to_owned())));
                 text = &text[1..];
             }
         }
@@ -190,21 +195,34 @@ fn replace(
 
 fn replace_parts(word: &str, replacements: &[Replacement]) -> String {
     let (mut replaced, mut rest) = (String::new(), word);
-    while let Some(character) = rest.chars().next() {
+    while let Some(character) =
+        rest.chars().next().filter(|_| replaced.len() <= MAX_WORD_BYTES.max(word.len()))
+    {
         let found = replacements.iter().find(|Replacement { part, from, .. }| {
             let from = &from[0].value;
             let is_placed = match part {
                 Part::Whole => false,
                 Part::Leading => rest.len() == word.len(),
                 Part::Trailing => rest.len() == from.len(),
-                Part::Inner => true,
+                Part::Inner => {
+                    let (before, after) = (
+                        &word[..word.len() - rest.len()],
+                        rest.get(from.len()..).unwrap_or_default(),
+                    );
+                    (before.is_empty()
+                        || before.ends_with(SEPARATORS)
+                        || from.starts_with(SEPARATORS))
+                        && (after.is_empty()
+                            || after.starts_with(SEPARATORS)
+                            || from.ends_with(SEPARATORS))
+                }
             };
             is_placed
                 && rest.get(..from.len()).is_some_and(|start| start.eq_ignore_ascii_case(from))
         });
         match found {
             Some(Replacement { from, to, .. }) => {
-                replaced.extend(to.first().map(|word| &*word.value));
+                replaced += &Vec::from_iter(to.iter().map(|word| &*word.value)).join(" ");
                 rest = &rest[from[0].value.len()..];
             }
             None => {

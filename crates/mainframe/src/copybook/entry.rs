@@ -28,7 +28,7 @@ const CLAUSES: [&str; 25] = [
     "GROUP-USAGE",
     "VOLATILE",
     "DYNAMIC",
-    "BYTE-LENGTH",
+    "DEPENDING",
     "PIC",
     "PICTURE",
     "USAGE",
@@ -144,7 +144,6 @@ impl<'a> Clauses<'a> {
 
     /// Parses one entry. Returns `None` for an entry that takes no space in the record.
     fn entry(&mut self) -> Result<Option<Entry>, Diagnostic> {
-        while self.skip(&["EJECT", "SKIP1", "SKIP2", "SKIP3"]) {}
         if self.skip(&["TITLE"]) {
             self.0.split_off_first();
         }
@@ -167,7 +166,7 @@ impl<'a> Clauses<'a> {
                 return if picture.is_some() { Err(lacks_period(first)) } else { Ok(None) };
             }
             // A copybook may hold the headings around its record, and the statements that `copy` expands.
-            _ if is(first, &["FD", "SD", "COPY", "REPLACE"])
+            _ if is(first, &["FD", "SD", "COPY", "REPLACE", "SPECIAL-NAMES", "DECIMAL-POINT"])
                 || self.0.first().is_some_and(|next| is(next, &["SECTION", "DIVISION"])) =>
             {
                 return Ok(None);

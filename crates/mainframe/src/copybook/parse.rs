@@ -18,9 +18,12 @@ impl Copybook {
     ) -> Option<Self> {
         let mut found = Vec::new();
         let words = copy::expand(file, library, &mut found).map_err(|error| found.push(error));
-        let entries = words.map(|words| entry::parse(&words, &mut found)).unwrap_or_default();
+        let words = words.unwrap_or_default();
+        let entries = entry::parse(&words, &mut found);
+        let declares_comma = words.iter().any(|word| entry::is(word, &["DECIMAL-POINT"]));
         let is_sound = !found.iter().any(Diagnostic::is_error);
-        let copybook = is_sound.then(|| tree::build(entries, &Span::new(file, 0..0), &mut found));
+        let copybook = is_sound
+            .then(|| tree::build(entries, declares_comma, &Span::new(file, 0..0), &mut found));
         diagnostics.append(&mut found);
         copybook.flatten()
     }

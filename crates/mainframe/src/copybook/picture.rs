@@ -10,14 +10,14 @@ const MAX_EDITED: usize = 255;
 
 #[derive(Debug, Clone)]
 pub enum Picture {
-    /// Text of this many characters. Digits that are edited as a date or a code count as text.
+    /// Text of this many characters.
     Text(usize),
     National(usize),
     DoubleByte(usize),
     Utf8(usize),
     Number(Number),
-    /// The symbols, with each repetition written out; and the number, unless it has an exponent.
-    Edited(Vec<char>, Option<Number>),
+    /// The symbols, with each repetition written out.
+    Edited(Vec<char>),
 }
 
 pub fn parse(word: &Located<String>) -> Result<Picture, Diagnostic> {
@@ -47,14 +47,12 @@ pub fn parse(word: &Located<String>) -> Result<Picture, Diagnostic> {
     } else if count("9") < size {
         let symbols =
             Vec::from_iter(runs.iter().flat_map(|&(it, count)| std::iter::repeat_n(it, count)));
-        return Ok(match edited::number_of(&symbols) {
-            _ if count("E") == 1 => Picture::Edited(symbols, None),
-            Some(number) if number.digits + count("P") > Decimal::MAX_DIGITS.into() => {
-                return Err(too_long());
-            }
-            Some(number) => Picture::Edited(symbols, Some(number)),
-            None => Picture::Text(size),
-        });
+        if edited::digits_in(&symbols) + count("P") > Decimal::MAX_DIGITS.into()
+            && edited::number_of(&symbols).is_some()
+        {
+            return Err(too_long());
+        }
+        return Ok(Picture::Edited(symbols));
     }
 
     let shape: String = runs.iter().map(|&(symbol, _)| symbol).collect();

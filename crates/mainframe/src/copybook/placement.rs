@@ -1,6 +1,6 @@
 //! Computes the offset and size of each item in a record.
 
-use super::item::{Item, Storage};
+use super::item::Item;
 
 /// Where an item's first occurrence lies in a record.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -39,7 +39,9 @@ pub(crate) fn place(
     read: ReadCount<'_>,
 ) -> Cursor {
     let item = &items[index];
-    let offset = if item.form == Storage::Group { start.0 } else { align(item, start.0) };
+    // The slack bytes before a group's first item lie before the group.
+    let first_items = std::iter::successors(Some(item), |it| Some(&items[*it.children.first()?]));
+    let offset = align(first_items.last().unwrap_or(item), start.0);
     let (count, invalid_count) = item.occurs.map_or((1, start.1), |occurs| {
         match read.zip(occurs.depending_on).map(|(read, item)| read(item, placements[item])) {
             None => (occurs.max, start.1),

@@ -175,6 +175,22 @@ fn a_fields_value_chooses_the_alternative_and_none_is_guessed() {
 }
 
 #[test]
+fn one_picture_with_a_decimal_comma_decides_for_its_copybook() {
+    let digits = "F1 4B F2 F3 F4";
+    check("05 A PIC Z.999.", digits, "A=1.234");
+    check("05 A PIC Z.ZZ9.", digits, "A=1234");
+    check("DECIMAL-POINT IS COMMA. 05 A PIC Z.999.", digits, "A=1234");
+    check("05 A PIC Z.999. 05 B PIC 9,99-.", &format!("{digits} F1 6B F5 F0 60"), "A=1234 B=-1.50");
+    check("05 A PIC 99.99.99.", "F0 F1 4B F0 F2 4B F0 F3", "A=01.02.03");
+}
+
+#[test]
+fn tags_blank_lines_and_listing_statements_change_nothing() {
+    let text = "000100 05 A PIC X(\n\n      -    2)\n       SKIP1\n       OCCURS 2.\n*CHG*  05 BYTE-LENGTH PIC 9.";
+    assert_eq!(layout(text), "A@0+2 BYTE-LENGTH@4+1");
+}
+
+#[test]
 fn a_count_may_lie_within_a_table() {
     let copybook =
         "05 L OCCURS 2. 10 N PIC 9. 10 X PIC X OCCURS 0 TO 3 DEPENDING ON N. 05 E PIC X.";
@@ -191,6 +207,10 @@ fn copy_and_replace_change_the_text() {
     let copied = "01 R. COPY PART REPLACING ==:P:== BY ==CUST== ==(LEN)== BY ==(3)==
         LEADING ==OLD== BY ==NEW==. REPLACE ==LAST== BY ==Z==. 05 LAST PIC X.";
     assert_eq!(layout(copied), "R@0+6 CUST-ID@0+3 NEW-NAME@3+1 NAME-OLD@4+1 Z@5+1");
+    assert_eq!(
+        layout("REPLACE ==10== BY ==20== ==:P:== BY ==05 W==. :P:-A PIC X(10)."),
+        "W-A@0+20"
+    );
 }
 
 #[test]
@@ -225,6 +245,8 @@ fn sync_aligns_items_and_pads_occurrences() {
     let copybook = "01 R SYNC. 05 A PIC X. 05 H PIC 9 COMP. 05 T OCCURS 2. 10 W PIC 9(18) COMP. \
         10 B PIC X. 05 C PIC X. 05 D COMP-2.";
     assert_eq!(layout(copybook), "R@0+40 A@0+1 H@2+2 T@4+12 W@4+8 B@12+1 C@28+1 D@32+8");
+    let first = "05 A PIC X. 05 T OCCURS 3. 10 N PIC S9(9) COMP SYNC. 05 Z PIC X.";
+    assert_eq!(layout(first), "A@0+1 T@4+4 N@4+4 Z@16+1");
 }
 
 #[test]
@@ -267,7 +289,8 @@ fn copybook_mistakes_and_limits_are_reported() {
         ("05 A PIC X. COPY OTHER.", "OTHER: no such copybook"),
         ("COPY LOOP.", "passes the limit of 16 levels"),
         ("05 A PIC X. 05 B REDEFINES C PIC X.", "C: `C` is not the item just before"),
-        ("05 A PIC X OCCURS 2 DEPENDING ON N. 05 N PIC 9.", "N: no earlier item"),
+        ("05 A PIC X OCCURS 2 DEPENDING ON N. 05 N PIC 9.", "N: no earlier item of the record"),
+        ("05 N PIC 9. 05 A PIC X OCCURS 2 INDEXED BY I DEPENDING ON N.", "DEPENDING: "),
         ("05 A PIC X COMP-3.", "does not go with its usage"),
         ("05 A PIC 9(39).", "at most 38 digits"),
         ("05 A PIC X OCCURS 1000001.", "limit of 1000000"),

@@ -11,6 +11,7 @@ use super::{
     Copybook, Item, MAX_DIMENSIONS, MAX_OCCURRENCES, MAX_RECORD_BYTES, Member, Number, Occurs,
     Storage,
 };
+use crate::edited;
 use crate::number::Sign;
 
 /// A group that later entries may belong to, and the clauses that they inherit from it.
@@ -21,16 +22,20 @@ struct OpenGroup {
     usage: Option<Usage>,
     sign: Option<Sign>,
     synchronized: bool,
+    has_decimal_comma: bool,
 }
 
 /// Builds the copybook, or returns `None` after adding an error to `diagnostics`. `start` is the
-/// span for an error about a copybook with no entries.
+/// span for an error about a copybook with no entries. `declares_comma` is `DECIMAL-POINT IS COMMA`.
 pub fn build(
     entries: Vec<Entry>,
+    declares_comma: bool,
     start: &Span,
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Option<Copybook> {
     let mut items = vec![Item::default()];
+    let shows_comma = |entry: &Entry| matches!(&entry.picture, Some(Picture::Edited(it)) if edited::has_decimal_comma(it) == Some(true));
+    let has_decimal_comma = declares_comma || entries.iter().any(shows_comma);
     let mut open = vec![OpenGroup::default()];
     for (index, entry) in entries.iter().enumerate() {
         open.retain(|group| group.level < entry.level);
@@ -41,6 +46,7 @@ pub fn build(
             usage: entry.usage.or(parent.usage),
             sign: entry.sign.or(parent.sign),
             synchronized: entry.synchronized || parent.synchronized,
+            has_decimal_comma,
         };
         let is_group = entries.get(index + 1).is_some_and(|next| next.level > entry.level);
         let item = item(entry, &own, is_group, parent.item, &items).unwrap_or_else(|diagnostic| {
@@ -148,7 +154,7 @@ fn form(entry: &Entry, own: &OpenGroup) -> Result<(Storage, Vec<char>), Diagnost
     let usage = own.usage.unwrap_or(Usage::Display);
     let is_national = usage == Usage::National;
     let edited = |symbols: Vec<char>, number| {
-        let length = symbols.iter().filter(|&&symbol| !"SVP".contains(symbol)).count();
+        let length = edited::length_of(&symbols);
         Ok((Storage::Edited { number, length, is_national }, symbols))
     };
     // A group's `SIGN` clause applies only to the signed items in it.
@@ -170,7 +176,18 @@ fn form(entry: &Entry, own: &OpenGroup) -> Result<(Storage, Vec<char>), Diagnost
             Storage::Utf8(entry.byte_length.unwrap_or(length * 4))
         }
         (Some(Picture::Text(size)), Usage::Display) => Storage::Text(size),
-        (Some(Picture::Edited(mut symbols, number)), Usage::Display | Usage::National) => {
+        (Some(Picture::Edited(mut symbols)), Usage::Display | Usage::National) => {
+            if edited::has_decimal_comma(&symbols).unwrap_or(own.has_decimal_comma) {
+                edited::swap_point_and_comma(&mut symbols);
+            }
+            let number = edited::number_of(&symbols).filter(|_| !symbols.contains(&'E'));
+            if number.is_none() && !symbols.contains(&'E') {
+                let length = edited::length_of(&symbols);
+                return Ok((
+                    if is_national { Storage::National(length) } else { Storage::Text(length) },
+                    Vec::new(),
+                ));
+            }
             if entry.blank_when_zero {
                 symbols
                     .iter_mut()
@@ -246,7 +263,7 @@ fn count_item(
     let Some(item) = found.map(|index| &items[index]) else {
         let names = items.iter().filter_map(|item| item.name.as_ref());
         return Err(name
-            .error(format!("no earlier item is named `{}`", name.value))
+            .error(format!("no earlier item of the record is named `{}`", name.value))
             .suggest(&name.value, names));
     };
     if item.form.number().is_none_or(|number| number.scale != 0)

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use waybill_core::{Located, SourceFile, Span};
 
-use super::entry::is_keyword;
+use super::entry::{is, is_keyword};
 use crate::columns::{Char, columns, lines};
 
 /// The word that ends an entry.
@@ -27,6 +27,9 @@ pub struct Words {
     pub overflow: Option<Span>,
 }
 
+/// These only lay out the compiler's listing, and may stand between any two lines.
+const LISTING_STATEMENTS: [&str; 4] = ["EJECT", "SKIP1", "SKIP2", "SKIP3"];
+
 /// Splits the file into words. Returns `None` if the text cannot be in `format`.
 pub fn read(file: &Arc<SourceFile>, format: Format) -> Option<Words> {
     let mut joined: Vec<Vec<Char>> = Vec::new();
@@ -43,10 +46,14 @@ pub fn read(file: &Arc<SourceFile>, format: Format) -> Option<Words> {
         }
         let (sequence, rest) = line.split_at(line.len().min(6));
         let mut text = rest.get(1..rest.len().min(66)).unwrap_or_default();
+        // A tag such as `*CHG*` before a level number does not make the line a comment.
+        let is_tagged = matches!((sequence, skip_blanks(text)), ([(_, '*'), (_, tag), ..], [(_, level), ..])
+            if tag.is_alphabetic() && level.is_ascii_digit());
+        let starts_comment = is_comment(sequence) && !(is_tagged && matches!(rest, [(_, ' '), ..]));
         let margin = rest.get(66..).unwrap_or_default();
         if matches!(rest.first(), Some((_, ' ' | '-')))
             && !is_comment(text)
-            && !is_comment(sequence)
+            && !starts_comment
             && is_code(text, margin)
         {
             match format {
@@ -60,14 +67,19 @@ pub fn read(file: &Arc<SourceFile>, format: Format) -> Option<Words> {
         }
         match rest.first().map_or(' ', |&(_, indicator)| indicator) {
             _ if starts_an_entry(&line) => return None,
-            _ if is_comment(sequence) || matches!(skip_blanks(text), [(_, '>'), (_, '>'), ..]) => {}
+            _ if starts_comment || matches!(skip_blanks(text), [(_, '>'), (_, '>'), ..]) => {}
             '*' | '/' | 'D' | 'd' => {}
+            ' ' if skip_blanks(text).is_empty() => {}
             ' ' => joined.push(text.into()),
             '-' => continue_line(joined.last_mut()?, skip_blanks(text)),
             _ => return None,
         }
     }
-    let words: Vec<_> = joined.iter().flat_map(|line| split(file, line)).collect();
+    let words: Vec<_> = joined
+        .iter()
+        .flat_map(|line| split(file, line))
+        .filter(|word| !is(word, &LISTING_STATEMENTS))
+        .collect();
     let ends_in_period = words.last().is_some_and(|word| word.value == PERIOD);
     Some(Words { ends_in_period, words, overflow: overflow.filter(|_| format == Format::Wide) })
 }
