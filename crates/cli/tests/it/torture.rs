@@ -61,6 +61,9 @@ const SHARES: [(Fault, usize); 16] = [
     (FullDisk, 1),
 ];
 
+/// These take half a minute each, and no source has a part in them.
+const BROKER_FAULTS: [Fault; 3] = [BrokerLoss, CoordinatorLoss, BrokerPartition];
+
 /// The state of one run.
 struct Trial<'a> {
     shop: &'a Shop,
@@ -299,22 +302,23 @@ fn postgres_delivers_exactly_once_through_faults_and_a_planted_bug_is_caught() {
     let (findings, _) = run(&mut start(), cluster, &[Kill, Kill], 1, "stale-checkpoint");
     assert!(findings.iter().any(|finding| finding.starts_with("repeated")), "{findings:?}");
     println!("with a planted bug: {} findings", findings.len());
-    torture(&mut start(), cluster);
+    torture(&mut start(), cluster, &[]);
 }
 
 #[test]
 fn mysql_delivers_exactly_once_through_faults() {
     let cluster = &mut Cluster::start().unwrap();
-    torture(&mut Pair::start(Flavour::Mysql), cluster);
+    torture(&mut Pair::start(Flavour::Mysql), cluster, &BROKER_FAULTS);
 }
 
 #[test]
 fn mariadb_delivers_exactly_once_through_faults() {
     let cluster = &mut Cluster::start().unwrap();
-    torture(&mut Pair::start(Flavour::Mariadb), cluster);
+    torture(&mut Pair::start(Flavour::Mariadb), cluster, &BROKER_FAULTS);
 }
 
-fn torture(server: &mut dyn Deployment, cluster: &mut Cluster) {
+/// A short run has each fault once, but for those in `left_out`.
+fn torture(server: &mut dyn Deployment, cluster: &mut Cluster, left_out: &[Fault]) {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
     let seed = number("WAYBILL_TORTURE_SEED").unwrap_or(1);
     let mut faults = match number("WAYBILL_TORTURE_FAULTS") {
@@ -322,7 +326,9 @@ fn torture(server: &mut dyn Deployment, cluster: &mut Cluster) {
             let round = SHARES.iter().flat_map(|&(fault, share)| std::iter::repeat_n(fault, share));
             round.cycle().take(count as usize).collect()
         }
-        None => Vec::from(SHARES.map(|(fault, _)| fault)),
+        None => Vec::from_iter(
+            SHARES.iter().map(|&(fault, _)| fault).filter(|it| !left_out.contains(it)),
+        ),
     };
     fastrand::Rng::with_seed(seed).shuffle(&mut faults);
     faults.retain(|&fault| fault != Failover || server.can_fail_over());
