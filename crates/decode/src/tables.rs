@@ -228,7 +228,8 @@ impl Tables {
         record.offset_in_file = offset;
         let invalid = |fault: InvalidData| {
             Error::bad_record(fault.to_string()).fix(
-                "check the copybook and the source's settings with `waybill inspect`, or repair it in a script with INVALID",
+                "check the copybook and the source's settings with `waybill inspect`, or repair \
+                 it in a script with INVALID",
             )
         };
         let record_type = layout.type_index(&record).map_err(invalid)?;

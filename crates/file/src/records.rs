@@ -103,8 +103,13 @@ impl Records {
             let frame = splitter.next(bytes, self.block_left, is_final);
             if self.is_cut && !bytes.is_empty() {
                 let Frame::Blank(length) = frame else {
-                    return Err(Error::stop(format!("{} ended within record {}, and has grown since", location.name, location.number - 1))
-                    .fix("put the rest, from that record on, in a new file for a new pipeline; for a file that grows, set `follow: true`"));
+                    let (name, number) = (&location.name, location.number - 1);
+                    let message =
+                        format!("{name} ended within record {number}, and has grown since");
+                    return Err(Error::stop(message).fix(
+                        "put the rest, from that record on, in a new file for a new pipeline; for a \
+                         file that grows, set `follow: true`",
+                    ));
                 };
                 self.is_cut = false;
                 input.skip(length);

@@ -193,10 +193,12 @@ impl Walk<'_> {
     fn refusal(&self, at: FilePosition, why: &str) -> Error {
         let usual = match self.splitter.framing {
             _ if at.count == 0 && why.starts_with("has") => {
-                "check that the copybook is this file's; for a header set `header_records: 1`, and for bytes that the copybook leaves out, `record_length`"
+                "check that the copybook is this file's; for a header set `header_records: 1`, \
+                 and for bytes that the copybook leaves out, `record_length`"
             }
             _ if why.starts_with("has") => {
-                "for a trailer set `trailer_records: 1`; for bytes that the copybook leaves out, `record_length`; or set `on_bad_record: dead-letter`"
+                "for a trailer set `trailer_records: 1`; for bytes that the copybook leaves \
+                 out, `record_length`; or set `on_bad_record: dead-letter`"
             }
             Framing::Rdw(_) | Framing::Blocked(_) => {
                 "check `framing`, and that the transfer was binary and kept the descriptor words"
@@ -215,7 +217,10 @@ impl Walk<'_> {
             if let Some(near) =
                 divisors.min_by_key(|it| it.abs_diff(length)).filter(|_| causes.is_empty())
             {
-                causes.push(format!("records of {near} bytes would fill it, so check the copybook and `record_length`"));
+                causes.push(format!(
+                    "records of {near} bytes would fill it, so check the \
+                     copybook and `record_length`"
+                ));
             }
             format!(
                 "{} has {size} bytes of data, which is {rest} more than {} records of {length}",

@@ -158,10 +158,10 @@ proptest::proptest! {
         let (thousands, units) = whole.split_at(whole.len().saturating_sub(3));
         let grouped = if thousands.is_empty() { whole.clone() } else { format!("{thousands},{units}") };
         let (fraction, is_negative) = (cents.abs() % 100, cents < 0);
-        let sign = if is_negative { "-" } else { "" };
+        let (sign, credit) = if is_negative { ("-", "CR") } else { ("", "  ") };
         for (picture, text) in [
             ("+999999V99", format!("{cents:+09}")),
-            ("$$$$,$$9.99CR", format!("{:>8}.{fraction:02}{}", format!("${grouped}"), if is_negative { "CR" } else { "  " })),
+            ("$$$$,$$9.99CR", format!("{:>8}.{fraction:02}{}", format!("${grouped}"), credit)),
             ("----,--9.99", format!("{:>8}.{fraction:02}", format!("{sign}{grouped}"))),
             ("***.**9,99-", format!("{:*>7},{fraction:02}{sign:1}", grouped.replace(',', "."))),
         ] {

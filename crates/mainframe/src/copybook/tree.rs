@@ -34,7 +34,10 @@ pub fn build(
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Option<Copybook> {
     let mut items = vec![Item::default()];
-    let shows_comma = |entry: &Entry| matches!(&entry.picture, Some(Picture::Edited(it)) if edited::has_decimal_comma(it) == Some(true));
+    let shows_comma = |entry: &Entry| match &entry.picture {
+        Some(Picture::Edited(symbols)) => edited::has_decimal_comma(symbols) == Some(true),
+        _ => false,
+    };
     let has_decimal_comma = declares_comma || entries.iter().any(shows_comma);
     let mut open = vec![OpenGroup::default()];
     for (index, entry) in entries.iter().enumerate() {
