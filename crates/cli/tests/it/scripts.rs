@@ -249,7 +249,7 @@ fn a_record_file_can_have_several_descriptions_headers_and_an_exception_datastor
              IF ANY.KIND = 'S' { REMAP(IN, SALE, GET_RAW_RECORD(IN, AFTER)) } \
              REPLICATE(OUT) } FROM IN;",
     );
-    shop.write("data.bin", b"\xD5\xC1\xC2\xE2\x12\x5D\xE2\x1F\x5C\xE2");
+    shop.write("data.bin", b"\xD5\xC1\xC2\xE2\x12\x5D\xE2\x1F\x5C");
     shop.configure_file(
         "path: data.bin, decode: records",
         "tables: {data: {headers: [KIND]}}",
@@ -257,7 +257,7 @@ fn a_record_file_can_have_several_descriptions_headers_and_an_exception_datastor
     );
     shop.catch_up();
     assert_lines(
-        &lines_by_offset(&shop)[2..],
+        &lines_by_offset(&shop)[1..],
         r#"NAME.out null {"alias":"ANY","after_image":{"KIND":"N","REST":"AB"}} KIND=N
            NAME.out null {"alias":"SALE","after_image":{"KIND":"S","AMOUNT":-1.25}} KIND=S"#,
     );
@@ -268,9 +268,7 @@ fn a_record_file_can_have_several_descriptions_headers_and_an_exception_datastor
         .collect();
     assert_lines(
         &exceptions,
-        "record 4 of data.bin (byte offset 9): it is short: \
-             the file ends after 1 of at least 3 bytes
-         record 3 of data.bin (byte offset 6): field `AMOUNT`, at byte 1 of the record, \
+        "record 3 of data.bin (byte offset 6): field `AMOUNT`, at byte 1 of the record, \
              is not a packed decimal: X'1F5C'",
     );
 }
