@@ -53,7 +53,10 @@ impl Assignment {
             let share = ((1 << 20) / topic_count.max(1)).clamp(16 << 10, 128 << 10);
             config
                 .set("max.partition.fetch.bytes", share.to_string())
-                .set("fetch.max.bytes", "1048576")
+                // A response is decompressed whole, and may grow a hundredfold.
+                .set("fetch.max.bytes", "262144")
+                // librdkafka wants this no larger. It does not limit the records that are read.
+                .set("message.max.bytes", "262144")
                 .set("queued.min.messages", "20000")
                 .set("fetch.queue.backoff.ms", "2")
                 .set("fetch.error.backoff.ms", "100")
