@@ -34,7 +34,6 @@ use crate::workloads::{Round, Workload};
 
 /// The JVM needs two whole runs to reach its full speed.
 const WARM_UP_ROUNDS: usize = 2;
-const ROUNDS: usize = 3;
 
 /// The loads of the `scale` workload. The first is the baseline for the others.
 const SCALES: [(&str, Load); 4] = [
@@ -64,6 +63,9 @@ struct Arguments {
     /// Run another build of waybill too, to see what a change does
     #[arg(long, value_name = "PROGRAM")]
     beside: Option<PathBuf>,
+    /// The number of measured rounds. A small difference needs many
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
+    rounds: u8,
     /// The number of rows in `backfill` and `repair`
     #[arg(long, default_value_t = 10_000_000)]
     rows: usize,
@@ -113,7 +115,8 @@ fn main() -> Result<()> {
     let cores = std::thread::available_parallelism()?;
     let debezium = install::DEBEZIUM_VERSION;
     print!(
-        "\n{cores} cores; {versions}Debezium {debezium}. Medians of {ROUNDS}, with ranges.\n\n{}",
+        "\n{cores} cores; {versions}Debezium {debezium}. Medians of {}, with ranges.\n\n{}",
+        arguments.rounds,
         results::table(&rows)
     );
     if let Some(path) = arguments.chart {
@@ -141,6 +144,7 @@ impl Bench<'_> {
     fn run(&mut self, workload: Workload) -> Result<Vec<Row>> {
         let program = &self.arguments.waybill;
         let brokers = &self.kafka.brokers;
+        let rounds = self.arguments.rounds.into();
         let encodings: &[_] = match workload {
             Workload::Avro => &[Encoding::Avro, Encoding::Json, Encoding::AvroWithHeaders],
             Workload::Script => &[Encoding::Script, Encoding::Json],
@@ -172,7 +176,7 @@ impl Bench<'_> {
                 let all = tables::run(&servers, program)?;
                 Ok(all.iter().flat_map(|(name, own)| rows_of_one_run(name, own, None)).collect())
             }
-            Workload::LargeValues => measure(workload, &mirror::LARGE_VALUES, |number| {
+            Workload::LargeValues => measure(workload, rounds, &mirror::LARGE_VALUES, |number| {
                 mirror.large_values(program, number)
             }),
             Workload::Distance => {
@@ -183,33 +187,35 @@ impl Bench<'_> {
                         ) as Box<dyn Tool>
                     });
                 let mut tools = Vec::from_iter(distant);
-                measure(workload, &DISTANCES.map(|(_, [_, title])| title), |number| {
+                measure(workload, rounds, &DISTANCES.map(|(_, [_, title])| title), |number| {
                     round(number, Load::BULK).run(&mut tools)
                 })
             }
             Workload::Producer => {
                 let samples = producer::samples();
-                measure(workload, &producer::TITLES, |number| {
+                measure(workload, rounds, &producer::TITLES, |number| {
                     producer::round(self.kafka, &samples, number)
                 })
             }
             Workload::Sink => {
                 let sinks = SinkBenchmark::prepare(servers, program, self.arguments.alone)?;
-                measure(workload, &ordered::SINK_TITLES, |number| sinks.round(number))
+                measure(workload, rounds, &ordered::SINK_TITLES, |number| sinks.round(number))
             }
-            Workload::Tail => measure(workload, &ordered::TAIL_TITLES, |number| {
+            Workload::Tail => measure(workload, rounds, &ordered::TAIL_TITLES, |number| {
                 ordered::tail(servers, program, number)
             }),
             Workload::Records => {
                 let file = records::RecordsBenchmark::prepare()?;
-                measure(workload, &records::TITLES, |_| file.round(program, self.arguments.alone))
+                measure(workload, rounds, &records::TITLES, |_| {
+                    file.round(program, self.arguments.alone)
+                })
             }
-            Workload::Http => measure(workload, &["waybill"], |number| {
+            Workload::Http => measure(workload, rounds, &["waybill"], |number| {
                 Ok(vec![(0, events::http(program, brokers, number)?)])
             }),
             Workload::Copy => {
                 let copying = CopyBenchmark::prepare(brokers)?;
-                measure(workload, &["waybill", "a loop in Java"], |number| {
+                measure(workload, rounds, &["waybill", "a loop in Java"], |number| {
                     copying.round(program, number)
                 })
             }
@@ -233,7 +239,7 @@ impl Bench<'_> {
             _ => {
                 let mut titles = Vec::from_iter(tools.iter().map(|tool| tool.title()));
                 titles.extend(server_alone::TITLES.iter().filter(|_| workload.has_server_alone()));
-                measure(workload, &titles, |number| round(number, Load::BULK).run(tools))
+                measure(workload, rounds, &titles, |number| round(number, Load::BULK).run(tools))
             }
         }
     }
@@ -254,13 +260,14 @@ fn rows_of_one_run(name: &str, own: &Figures, peer: Option<(&'static str, &Figur
 /// tool's figures with the tool's index in `titles`.
 fn measure(
     workload: Workload,
+    rounds: usize,
     titles: &[&'static str],
     mut round: impl FnMut(usize) -> Result<Vec<(usize, Figures)>>,
 ) -> Result<Vec<Row>> {
     let name =
         workload.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
     let mut samples: BTreeMap<Measure, Vec<Vec<f64>>> = BTreeMap::new();
-    for number in 0..WARM_UP_ROUNDS + ROUNDS {
+    for number in 0..WARM_UP_ROUNDS + rounds {
         for (index, figures) in round(number)? {
             let kind = if number < WARM_UP_ROUNDS { "warm-up" } else { "round" };
             eprintln!("{name} {kind} {number}, {}: {figures:.1?}", titles[index]);

@@ -91,8 +91,17 @@ pub fn cpu_time(pid: impl std::fmt::Display) -> Result<Duration> {
 
 /// The peak resident memory of a process.
 pub fn peak_memory_mib(pid: impl std::fmt::Display) -> Result<f64> {
+    status_mib(pid, "VmHWM:")
+}
+
+/// The resident memory that holds a process's program and libraries.
+pub fn code_memory_mib(pid: impl std::fmt::Display) -> Result<f64> {
+    status_mib(pid, "RssFile:")
+}
+
+fn status_mib(pid: impl std::fmt::Display, field: &str) -> Result<f64> {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let line =
-        status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no peak memory")?;
+    let line = status.lines().find_map(|line| line.strip_prefix(field));
+    let line = line.with_context(|| format!("process {pid} reports no {field}"))?;
     Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
 }

@@ -387,7 +387,7 @@ fn one_statement_on_many_large_rows_is_fetched_in_bounded_memory() {
     let mut running = shop.start();
     shop.sql("UPDATE t SET n = 1");
     shop.await_confirmed(&mut running);
-    let peak = running.peak_memory_mib();
+    let peak = running.peak_data_mib();
     assert!(peak < 200, "{peak} MiB, for 293 MiB of values");
     let digests = shop.sql("SELECT md5(id::text) FROM t ORDER BY id");
     let records = shop.records();

@@ -80,6 +80,11 @@ impl Running {
         waybill_testkit::peak_memory_mib(self.child.id()).unwrap() as u64
     }
 
+        /// The peak memory without the program's code, which is several times larger in a debug build.
+    pub fn peak_data_mib(&self) -> u64 {
+        self.peak_memory_mib() - waybill_testkit::code_memory_mib(self.child.id()).unwrap() as u64
+    }
+
     pub fn signal(&self, name: &str) {
         let sent = Command::new("sh")
             .args(["-c", r#"kill -s "$0" "$1""#, name, &self.child.id().to_string()])

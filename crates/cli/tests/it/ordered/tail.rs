@@ -162,8 +162,8 @@ fn topics_that_hold_more_than_the_reader_can_are_merged_in_bounded_memory() {
     tail.await_that("their end", |it| {
         it.printed().lines().count() == 4 && it.printed().ends_with("]}\n")
     });
-    let peak = tail.peak_memory_mib();
-    assert!(peak < 150, "{peak} MiB");
+    let peak = tail.peak_data_mib();
+    assert!(peak < 150, "{peak} MiB, for 183 MiB of records");
     for (line, table) in tail.stop().stdout.lines().zip(tables) {
         let keys =
             line.split(r#""key":"{\"id\":"#).skip(1).map(|rest| rest.split('}').next().unwrap());
