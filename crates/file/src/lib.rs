@@ -8,6 +8,7 @@ mod records;
 mod rotation;
 mod source;
 mod survey;
+mod walk;
 mod window;
 
 #[cfg(test)]

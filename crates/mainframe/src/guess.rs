@@ -50,9 +50,8 @@ impl Splitter<'_> {
         } else if length >= layout.copybook.size() {
             return None;
         }
-        let lengths =
-            layout.lengths(&RawRecord::new(&layout.copybook, data, self.encoding)).ok()?;
-        let needed = *lengths.start();
+        let record = RawRecord::new(&layout.copybook, data, self.encoding);
+        let needed = layout.least_length(&record).ok()?;
         (length < needed).then(|| format!("has {length} bytes, and the copybook needs {needed}"))
     }
 
@@ -198,5 +197,89 @@ impl Sample<'_> {
         let is_ascii = plain >= MIN_BYTES && plain * 4 >= self.bytes.len() * 3 && high * 10 < plain;
         let page = if is_utf8 && high > 0 { CodePage::UTF_8 } else { CodePage::LATIN_1 };
         (is_ascii || self.bytes.starts_with(BYTE_ORDER_MARK)).then_some(page)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use waybill_core::Diagnostic;
+
+    use super::*;
+    use crate::testing::file;
+    use crate::{BlankNumbers, Copybook, Encoding, Layout};
+
+    const RDW: Framing = Framing::Rdw(DescriptorFormat::IBM);
+    const BLOCKED: Framing = Framing::Blocked(DescriptorFormat::IBM);
+
+    /// The objection to reading a whole file of one field in `framing`.
+    fn objection(picture: &str, framing: Framing, bytes: &[u8]) -> Option<Objection> {
+        let text = file(&format!("01 R. 05 F PIC {picture}."));
+        let library = |_: &str, _: &str| Err(Diagnostic::error("no library"));
+        let copybook = Copybook::parse(&text, &library, &mut Vec::new()).unwrap();
+        let layout = Layout::new(copybook, &[], BlankNumbers::Null, &mut Vec::new()).unwrap();
+        let encoding = Encoding { code_page: CodePage::LATIN_1, ieee_floats: false };
+        let length = layout.copybook.size();
+        let sample = Sample { bytes, size: Some(bytes.len() as u64), spare_records: 0 };
+        Splitter { framing, length, layout: Some(&layout), encoding }.objection(sample, false)
+    }
+
+    /// A picture of text, and records that fill it. None is blank.
+    fn text_records() -> impl Strategy<Value = (String, Vec<String>)> {
+        (1..40usize).prop_flat_map(|length| {
+            let record = "[A-Z0-9][A-Z0-9 ]{0,40}";
+            let record = record.prop_map(move |text| format!("{text:length$.length$}"));
+            (Just(format!("X({length})")), vec(record, 1..12))
+        })
+    }
+
+    fn behind_descriptor_word(data: &[u8]) -> Vec<u8> {
+        [&(data.len() as u16 + 4).to_be_bytes(), &[0, 0], data].concat()
+    }
+
+    proptest! {
+        #[test]
+        fn fixed_records_of_text_draw_no_objection((picture, records) in text_records()) {
+            prop_assert_eq!(objection(&picture, Framing::Fixed, records.concat().as_bytes()), None);
+        }
+
+        #[test]
+        fn lines_are_never_taken_for_fixed_records(
+            (picture, records) in text_records(),
+            end in "\r?\n",
+            is_trimmed: bool,
+        ) {
+            let lines = records.iter().map(|it| if is_trimmed { it.trim_end() } else { it });
+            let text = String::from_iter(lines.flat_map(|line| [line, &end]));
+            let found = objection(&picture, Framing::Fixed, text.as_bytes());
+            let may_ask = is_trimmed && found == Some(Objection::MayBe(Framing::Lines));
+            prop_assert!(may_ask || found == Some(Objection::Is(Framing::Lines)), "{found:?}");
+        }
+
+        #[test]
+        fn descriptor_words_are_never_taken_for_data(
+            (picture, records) in text_records(),
+            records_in_block in 1..4usize,
+        ) {
+            let framed = Vec::from_iter(records.iter().map(|it| behind_descriptor_word(it.as_bytes())));
+            let blocks = framed.chunks(records_in_block);
+            let blocks = Vec::from_iter(blocks.flat_map(|it| behind_descriptor_word(&it.concat())));
+            let under = |framing, bytes: &[u8]| objection(&picture, framing, bytes);
+            prop_assert_eq!(under(Framing::Fixed, &framed.concat()), Some(Objection::MayBe(RDW)));
+            prop_assert_eq!(under(Framing::Fixed, &blocks), Some(Objection::MayBe(BLOCKED)));
+            prop_assert_eq!(under(RDW, &framed.concat()), None);
+            prop_assert_eq!(under(RDW, &blocks), Some(Objection::Is(BLOCKED)));
+        }
+
+        #[test]
+        fn no_sample_causes_a_panic(
+            bytes in vec(prop_oneof![0..16u8, any::<u8>()], 0..40),
+            picture in r"X\([1-9]\)|9\([1-9]\) COMP-3",
+        ) {
+            for framing in [Framing::Fixed, RDW] {
+                objection(&picture, framing, &bytes);
+            }
+        }
     }
 }

@@ -1,7 +1,5 @@
 //! Records as the rows of a table: groups become composites, and `OCCURS` arrays.
 
-use std::ops::RangeInclusive;
-
 use waybill_core::{Column, Decimal, RowRef, Type, Value, Values};
 
 use crate::layout::{Alternative, Expected, Field, Guard};
@@ -103,13 +101,12 @@ impl Layout {
         record.end_of(self.types[self.type_index(record)?].item)
     }
 
-    /// The lengths that a record with these counts and choices can have: from the end of its last
-    /// field, to the layout's largest size.
-    pub fn lengths(&self, record: &RawRecord<'_>) -> Result<RangeInclusive<usize>, InvalidData> {
+    /// The least length of a record with these counts and choices: the end of its last field.
+    pub fn least_length(&self, record: &RawRecord<'_>) -> Result<usize, InvalidData> {
         let record_type = &self.types[self.type_index(record)?];
         let is_open = self.is_lenient && record_type.guard.is_some();
         let needed = if is_open { 1 } else { self.end_of(record, &record_type.fields)? };
-        Ok(needed.max(1)..=self.copybook.size())
+        Ok(needed.max(1))
     }
 
     fn end_of(&self, record: &RawRecord<'_>, fields: &[Field]) -> Result<usize, InvalidData> {
