@@ -21,10 +21,11 @@ proptest! {
 
     #[test]
     fn decimals_are_minimal_twos_complement(
-        whole in "-?[0-9]{1,45}",
+        whole in "-?[0-9]{1,18}|-?[0-9]{19,45}",
         fraction in "[0-9]{0,6}",
-        scale in -3..9i32,
+        other_scale in proptest::option::of(-3..9i32),
     ) {
+        let scale = other_scale.unwrap_or(fraction.len() as i32);
         let text = format!("{whole}.{fraction}");
         let digits: BigInt = format!("{whole}{fraction}").parse().unwrap();
         let scaled = digits * BigInt::from(10).pow((scale + 9) as u32);

@@ -16,6 +16,8 @@ use crate::wire::{Connection, Encoding, identifier, literal};
 /// Makes rows come in the order of an index: a sort would copy the table to the server's disk.
 pub const DISABLE_SORT: &str = "SET enable_sort = off; SET enable_incremental_sort = off";
 
+const NULL: &str = r"\N";
+
 /// How to read one table: the rows and columns that the stream would carry.
 pub struct CopyPlan {
     pub shape: Shape,
@@ -80,14 +82,17 @@ impl CopyPlan {
     /// Appends `line` to `values` as a row.
     #[inline]
     pub fn decode(&self, line: &Line, values: &mut Values) -> Result<RowRef> {
-        let mut fields = fields(&line.text);
+        let has_escapes = line.text.as_bytes().contains(&b'\\');
+        let mut fields = escaped_fields(&line.text);
         for (column, codec) in self.shape.codecs.iter().enumerate() {
+            // Fields stay plain slices here: moving a `Cow` for each stalls the processor.
             let pushed = fields.next().and_then(|field| match field {
-                Some(text) => codec.push(&text, values),
-                None => {
+                NULL => {
                     values.push(Value::Null);
                     Some(())
                 }
+                _ if has_escapes && field.contains('\\') => codec.push(&unescape(field), values),
+                _ => codec.push(field, values),
             });
             pushed.ok_or_else(|| unreadable(&self.shape.table, column))?;
         }
@@ -146,7 +151,7 @@ impl Line {
             if text.is_none() {
                 self.bad_text.push(column);
             }
-            self.text.push_str(text.as_deref().unwrap_or(r"\N"));
+            self.text.push_str(text.as_deref().unwrap_or(NULL));
             self.text.push('\t');
         }
         self.text.pop();
@@ -155,15 +160,18 @@ impl Line {
 
 /// The fields of a line of `COPY`'s text format.
 pub fn fields(line: &str) -> impl Iterator<Item = Option<Cow<'_, str>>> {
-    let has_escapes = line.as_bytes().contains(&b'\\');
-    let mut start = 0;
-    memchr::memchr_iter(b'\t', line.as_bytes()).chain([line.len()]).map(move |end| {
-        match &line[std::mem::replace(&mut start, end + 1)..end] {
-            r"\N" => None,
-            field if has_escapes && field.contains('\\') => Some(unescape(field).into()),
-            field => Some(field.into()),
-        }
+    escaped_fields(line).map(|field| match field {
+        NULL => None,
+        _ if field.contains('\\') => Some(unescape(field).into()),
+        _ => Some(field.into()),
     })
+}
+
+#[inline]
+fn escaped_fields(line: &str) -> impl Iterator<Item = &str> {
+    let mut start = 0;
+    let ends = memchr::memchr_iter(b'\t', line.as_bytes()).chain([line.len()]);
+    ends.map(move |end| &line[std::mem::replace(&mut start, end + 1)..end])
 }
 
 fn unescape(mut field: &str) -> String {

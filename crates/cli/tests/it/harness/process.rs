@@ -80,7 +80,7 @@ impl Running {
         waybill_testkit::peak_memory_mib(self.child.id()).unwrap() as u64
     }
 
-        /// The peak memory without the program's code, which is several times larger in a debug build.
+    /// The peak memory without the program's code, which is several times larger in a debug build.
     pub fn peak_data_mib(&self) -> u64 {
         self.peak_memory_mib() - waybill_testkit::code_memory_mib(self.child.id()).unwrap() as u64
     }
