@@ -50,10 +50,15 @@ fn sorted(figures: &[f64]) -> Vec<f64> {
     sorted
 }
 
+fn median(figures: &[f64]) -> f64 {
+    let all = sorted(figures);
+    all[(all.len() - 1) / 2].midpoint(all[all.len() / 2])
+}
+
 /// Formats the median of the figures, followed by their range if there are several.
 fn cell(figures: &[f64]) -> String {
     let all = sorted(figures);
-    let (least, median, most) = (all[0], all[all.len() / 2], all[all.len() - 1]);
+    let (least, median, most) = (all[0], median(figures), all[all.len() - 1]);
     let digits = usize::from(median < 100.0);
     let range = if all.len() > 1 {
         format!(" ({least:.digits$} to {most:.digits$})")
@@ -70,7 +75,7 @@ impl Row {
 
     /// The ratio of the two medians, oriented so that more than 1 means waybill is better.
     fn times_better(&self, other: &[f64]) -> f64 {
-        let [own, other] = [&self.own[..], other].map(|figures| sorted(figures)[figures.len() / 2]);
+        let [own, other] = [&self.own[..], other].map(median);
         if self.measure == Measure::Rate { own / other } else { other / own }
     }
 }

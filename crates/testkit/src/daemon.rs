@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use tempfile::TempDir;
 
 /// A shell script that runs the program until the script's standard input closes, which happens
@@ -77,12 +77,13 @@ impl Daemon {
     /// Polls until the program is ready, and fails at once if it has ended.
     pub fn wait_until(&self, what: &str, mut is_ready: impl FnMut() -> bool) -> Result<()> {
         let pid = rustix::process::Pid::from_raw(self.pid()?).context("not a process id")?;
-        crate::wait_for(what, || {
+        let waited = crate::wait_for(what, || {
             if rustix::process::test_kill_process(pid).is_err() {
-                bail!("the process has ended:\n{}", self.log());
+                bail!("the process has ended");
             }
             Ok(is_ready().then_some(()))
-        })
+        });
+        waited.map_err(|error| anyhow!("{error:#}:\n{}", self.log()))
     }
 
     /// Lets the program outlive its owner. Returns the supervisor's process id: SIGTERM to that
