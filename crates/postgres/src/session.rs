@@ -506,6 +506,9 @@ impl Session {
                 match replication.peek()? {
                     None => break,
                     Some(Event::Keepalive { lsn }) if !decoder.is_in_transaction() => {
+                        // The server sends one as soon as it has caught up. If a backlog goes on,
+                        // its next transaction says so again.
+                        self.backlog = false;
                         progress.advance(lsn.min(limit))
                     }
                     Some(Event::Keepalive { .. } | Event::Other) => {}
