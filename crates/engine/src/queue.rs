@@ -12,8 +12,8 @@ use crate::chunk::Chunk;
 const BUDGET_BYTES: usize = 3 << 20;
 
 /// Sent buffers are used again, because the allocator is slow to release large blocks of changing
-/// sizes. These limit how many are kept, and how large they may be.
-const MAX_SPARE_BUFFERS: usize = 2;
+/// sizes. These limit how many are kept, enough to fill the queue again, and their size.
+const MAX_SPARE_BUFFERS: usize = 5;
 const MAX_SPARE_BYTES: usize = 2 << 20;
 
 #[derive(Default)]

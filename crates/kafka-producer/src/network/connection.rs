@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io::{ErrorKind, Read, Write};
 use std::time::{Duration, Instant};
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Buf, BytesMut};
 use rustix::event::{PollFd, PollFlags};
 use waybill_core::{Error, Result};
 
@@ -25,8 +25,11 @@ const READ_BYTES: usize = 16 << 10;
 pub struct Connection {
     stream: Stream,
     framing: Framing,
-    /// Encoded requests that the socket has yet to take.
-    outgoing: VecDeque<Bytes>,
+    /// Encoded requests. A busy connection keeps this buffer, since a new one for each request
+    /// fragments the heap.
+    outgoing: Vec<u8>,
+    /// How much of `outgoing` the socket has taken.
+    written: usize,
     incoming: BytesMut,
     awaited: VecDeque<(Awaited, Request)>,
     /// When the connection last moved bytes, or got its first request after being idle.
@@ -43,7 +46,8 @@ impl Connection {
         Self {
             stream,
             framing,
-            outgoing: VecDeque::new(),
+            outgoing: Vec::new(),
+            written: 0,
             incoming: BytesMut::new(),
             awaited: VecDeque::new(),
             active_at: now,
@@ -71,27 +75,29 @@ impl Connection {
     pub fn enqueue(&mut self, request: Request, settings: &Settings, now: Instant) -> Result<()> {
         let (api, versions) = api_of(&request);
         let version = self.framing.version(api, versions)?;
-        let mut frame = Vec::with_capacity(request.batch_bytes() + FRAME_BYTES);
+        self.outgoing.reserve((request.batch_bytes() + FRAME_BYTES).next_power_of_two());
         let write_body = |out: &mut _| encode_request(&request, version, settings, out);
-        let awaited = self.framing.write_request(api, version, &mut frame, write_body)?;
+        let awaited = self.framing.write_request(api, version, &mut self.outgoing, write_body)?;
         if self.is_idle() {
             self.active_at = now;
         }
-        self.outgoing.push_back(frame.into());
         self.awaited.push_back((awaited, request));
         Ok(())
     }
 
     /// Writes as much as the socket takes.
     pub fn write(&mut self, now: Instant) -> Result<()> {
-        while let Some(frame) = self.outgoing.front_mut().filter(|_| self.throttled_until <= now) {
-            match self.stream.write(frame) {
-                Ok(written) => frame.advance(written),
+        while !self.has_written_all() && self.throttled_until <= now {
+            match self.stream.write(&self.outgoing[self.written..]) {
+                Ok(count) => self.written += count,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                 Err(error) if error.kind() == ErrorKind::Interrupted => continue,
                 Err(error) => return Err(io_error(error)),
             }
-            self.outgoing.pop_front_if(|frame| frame.is_empty());
+            if self.written == self.outgoing.len() {
+                self.outgoing.clear();
+                self.written = 0;
+            }
             self.active_at = now;
         }
         Ok(())
@@ -133,6 +139,9 @@ impl Connection {
         let (response, throttle_millis) =
             decode_response(request, awaited.version, &mut awaited.body_of(frame)?)?;
         self.awaited.pop_front();
+        if self.is_idle() {
+            self.outgoing.shrink_to_fit();
+        }
         self.throttled_until =
             now + MAX_THROTTLE.min(Duration::from_millis(throttle_millis.try_into().unwrap_or(0)));
         Ok(Some(response))
