@@ -250,6 +250,12 @@ impl<'a> Row<'a> {
             None => Value::Absent,
         }
     }
+
+    /// Whether any value is [`Value::Unchanged`].
+    #[inline]
+    pub fn has_unchanged(&self) -> bool {
+        self.cells.iter().any(|slot| matches!(slot, Slot::Plain(Value::Unchanged)))
+    }
 }
 
 /// The elements of an array, a map or a composite.

@@ -429,7 +429,7 @@ impl<'a> ChangeEncoder<'a> {
         }
         // A publication's row filter can turn an update into an insert, which may be partial too.
         if matches!(change.op, Op::Update | Op::Insert)
-            && let Some(after) = event.after
+            && let Some(after) = event.after.filter(Row::has_unchanged)
         {
             let unchanged = value.iter().filter(|f| matches!(after.get(f.index), Value::Unchanged));
             let names: Vec<_> = unchanged.map(|field| field.column.name.as_str()).collect();

@@ -1,6 +1,5 @@
 //! What a topic requires of its records.
 
-use waybill_core::calendar::now_micros;
 use waybill_core::{Diagnostic, Error, MessageRef, Result};
 use waybill_kafka_client::Client;
 
@@ -55,12 +54,12 @@ impl Limits {
     }
 
     /// Whether a record with this timestamp is already past the topic's retention.
-    pub fn has_expired(&self, timestamp_millis: i64) -> bool {
+    pub fn has_expired(&self, timestamp_millis: i64, now_millis: i64) -> bool {
         // The producer replaces a timestamp of 0 by the time of sending.
-        timestamp_millis > 0 && now_micros() / 1000 - timestamp_millis > self.retention_millis
+        timestamp_millis > 0 && now_millis - timestamp_millis > self.retention_millis
     }
 
-    pub fn check(&self, message: &MessageRef<'_>) -> Result<()> {
+    pub fn check(&self, message: &MessageRef<'_>, now_millis: i64) -> Result<()> {
         let Self { max_bytes, set_by, partitions, skew_millis, .. } = *self;
         let MessageRef { topic, timestamp_millis, .. } = *message;
         if let Some(partition) = message.partition.filter(|&it| it as usize >= partitions) {
@@ -71,7 +70,7 @@ impl Limits {
                 "add partitions to the topic, or choose a partition that it has, counting from 0",
             ));
         }
-        let ahead = timestamp_millis.saturating_sub(now_micros() / 1000);
+        let ahead = timestamp_millis.saturating_sub(now_millis);
         if timestamp_millis < 0 || ahead < -skew_millis[0] || ahead > skew_millis[1] {
             let fault = format!("topic `{topic}` does not take its timestamp, {timestamp_millis}");
             return Err(Error::bad_record(fault).fix(
@@ -79,7 +78,7 @@ impl Limits {
                  `keep: []` on the sink gives each the time of sending",
             ));
         }
-        if self.has_expired(timestamp_millis) {
+        if self.has_expired(timestamp_millis, now_millis) {
             let diagnostic = Diagnostic::error(format!(
                 "a record for topic `{topic}` has a timestamp older than the topic's \
                  `retention.ms`, so Kafka could delete it before anyone reads it"

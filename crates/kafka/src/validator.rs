@@ -1,8 +1,9 @@
 //! Checking each message against its topic's limits, while its record can still be rejected.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
+use rustc_hash::FxHashMap;
+use waybill_core::calendar::now_micros;
 use waybill_core::{Error, MessageRef, MessageValidator, Result};
 
 use crate::limits::{Limits, OVERHEAD_BYTES};
@@ -35,14 +36,14 @@ impl LastValidated {
 /// Makes sure that each message's topic will exist, and will accept the message.
 pub struct TopicValidator {
     finder: TopicFinder,
-    known: HashMap<String, FoundTopic>,
+    known: FxHashMap<String, FoundTopic>,
     /// A fast path: most messages have the topic and timestamp of the one before.
     last_validated: LastValidated,
 }
 
 impl TopicValidator {
     pub fn new(finder: TopicFinder) -> Self {
-        Self { finder, known: HashMap::new(), last_validated: LastValidated::default() }
+        Self { finder, known: FxHashMap::default(), last_validated: LastValidated::default() }
     }
 }
 
@@ -60,8 +61,9 @@ impl MessageValidator for TopicValidator {
             self.known.insert(topic.into(), self.finder.find(topic, message.output)?);
             return self.validate(message);
         };
+        let now_millis = now_micros() / 1000;
         if let Some(given) = created_with
-            && limits.has_expired(timestamp_millis)
+            && limits.has_expired(timestamp_millis, now_millis)
             && given.iter().all(|(key, _)| key != "retention.ms")
             && self.finder.disable_retention(topic, given)?
         {
@@ -71,7 +73,7 @@ impl MessageValidator for TopicValidator {
             );
             limits.retention_millis = i64::MAX;
         }
-        if let Err(error) = limits.check(message) {
+        if let Err(error) = limits.check(message, now_millis) {
             if looked_up.elapsed() < LIMITS_TTL {
                 return Err(error);
             }

@@ -1,10 +1,10 @@
 //! The topics in use, their partitions and their leaders.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Instant;
 
+use rustc_hash::FxHashMap;
 use waybill_core::Error;
 
 use super::backoff::Backoff;
@@ -34,7 +34,7 @@ pub struct Topic {
 pub struct Topics {
     pub all: Vec<Topic>,
     pub partitions: Vec<Partition>,
-    by_name: HashMap<Arc<str>, usize>,
+    by_name: FxHashMap<Arc<str>, usize>,
     /// The topic of the last record, which saves a hash lookup for most records.
     last_used: usize,
     has_stale: bool,
