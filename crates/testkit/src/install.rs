@@ -29,17 +29,28 @@ pub const NEWEST_POSTGRES: u32 = 18;
 const MYSQL_VERSION: &str = "8.4";
 const MIN_JAVA: u32 = 17;
 
-/// Returns the cache folder `name`, which `make` fills once, however many processes ask.
-fn cached(name: &str, make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+/// The folder that holds what is installed without a package manager.
+fn cache() -> Result<PathBuf> {
     let variable = |name| std::env::var_os(name).map(PathBuf::from);
     let cache = variable("XDG_CACHE_HOME").or(variable("HOME").map(|home| home.join(".cache")));
     // PostgreSQL does not run as root, and so cannot reach root's home.
     let cache = if is_root() { "/var/cache".into() } else { cache.context("HOME is not set")? }
         .join("waybill");
     fs::create_dir_all(&cache).with_context(|| format!("cannot create {}", cache.display()))?;
-    let lock = fs::File::create(cache.join(format!("{name}.lock")))?;
-    lock.lock()?;
-    let folder = cache.join(name);
+    Ok(cache)
+}
+
+/// Takes the lock `name`, which keeps other threads and processes waiting until it is dropped.
+fn lock(name: &str) -> Result<fs::File> {
+    let file = fs::File::create(cache()?.join(format!("{name}.lock")))?;
+    file.lock()?;
+    Ok(file)
+}
+
+/// Returns the cache folder `name`, which `make` fills once, however many processes ask.
+fn cached(name: &str, make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    let _lock = lock(name)?;
+    let folder = cache()?.join(name);
     if !folder.join(".complete").exists() {
         eprintln!("installing {name} in {}", folder.display());
         _ = fs::remove_dir_all(&folder);
@@ -59,6 +70,8 @@ fn apt(packages: &[&str]) -> Result<()> {
     if on_path("apt-get").is_none() || !(is_root() || has_sudo()) {
         bail!("install these Debian packages, or their equivalents: {}", packages.join(" "));
     }
+    // apt fails at once if another instance is running.
+    let _lock = lock("apt")?;
     eprintln!("installing {}", packages.join(" "));
     let apt_get = || {
         let mut command = Command::new(if is_root() { "env" } else { "sudo" });
@@ -82,6 +95,17 @@ fn conda(package: &str) -> Result<PathBuf> {
     Ok(cached(&package.replace('=', "-"), create)?.join("bin"))
 }
 
+/// Finds a program, or else installs these Debian packages.
+fn find_or_apt(find: impl Fn() -> Option<PathBuf>, packages: &[&str]) -> Result<PathBuf> {
+    // The lock covers the search too, since a program appears before its installation has ended.
+    let _lock = lock(&format!("debian-{}", packages[0]))?;
+    if let Some(found) = find() {
+        return Ok(found);
+    }
+    apt(packages)?;
+    find().with_context(|| format!("Debian's {} is too old, or not on the PATH", packages[0]))
+}
+
 /// Finds a program, or else installs the package `debian`, or else calls `otherwise`. If all fail,
 /// the error names the Debian package.
 fn find_or_install(
@@ -89,15 +113,9 @@ fn find_or_install(
     debian: &str,
     otherwise: impl FnOnce() -> Result<PathBuf>,
 ) -> Result<PathBuf> {
-    if let Some(found) = find() {
-        return Ok(found);
-    }
-    match apt(&[debian]).and_then(|()| find().context("the Debian package is too old")) {
-        Ok(found) => Ok(found),
-        Err(first) => {
-            otherwise().with_context(|| format!("{first:#}; or put micromamba on the PATH"))
-        }
-    }
+    find_or_apt(find, &[debian]).or_else(|first| {
+        otherwise().with_context(|| format!("{first:#}; or put micromamba on the PATH"))
+    })
 }
 
 /// Installs what building waybill needs besides Rust.
@@ -151,11 +169,7 @@ pub fn mariadb() -> Result<PathBuf> {
             .and(on_path("mariadbd").or(Some("/usr/sbin/mariadbd".into())))
             .filter(|file| file.is_file())
     };
-    if let Some(found) = find() {
-        return Ok(found);
-    }
-    apt(&["mariadb-server-core", "mariadb-client-core"])?;
-    find().context("MariaDB is not on the PATH")
+    find_or_apt(find, &["mariadb-server-core", "mariadb-client-core"])
 }
 
 /// The `java` program of a JDK that is recent enough for Kafka.
@@ -214,11 +228,7 @@ pub fn locales(names: &[&str]) -> Result<PathBuf> {
 
 pub fn chromium() -> Result<PathBuf> {
     let find = || ["chromium", "chromium-browser", "google-chrome"].into_iter().find_map(on_path);
-    if let Some(found) = find() {
-        return Ok(found);
-    }
-    apt(&["chromium"])?;
-    find().context("Chromium is not on the PATH")
+    find_or_apt(find, &["chromium"])
 }
 
 /// A folder with the files of these Debian packages. They are only unpacked, since installing them
