@@ -25,19 +25,20 @@ fn a_user_who_owns_nothing_needs_only_the_printed_statements() {
         assert_eq!(waybill("check", "--connect").succeeded().stdout, "");
     };
     shop.configure("tables: ['s.*'], insert_only: [s.log]", "");
-    ask_administrator(
-        1,
+    let generated = if shop.version() < 18 { "" } else { ", publish_generated_columns = stored" };
+    let statements = format!(
         r#"ALTER ROLE "NAME" REPLICATION;
            CREATE PUBLICATION "waybill_NAME" WITH (publish = 'insert, update, delete, truncate', \
-               publish_via_partition_root = true);
+               publish_via_partition_root = true{generated});
            CREATE PUBLICATION "waybill_NAME_inserts" WITH (publish = 'insert, truncate', \
-               publish_via_partition_root = true);
+               publish_via_partition_root = true{generated});
            ALTER PUBLICATION "waybill_NAME_inserts" ADD TABLE ONLY "s"."log";
            GRANT USAGE ON SCHEMA "s" TO "NAME";
            GRANT SELECT ON "s"."log" TO "NAME";
            ALTER PUBLICATION "waybill_NAME" ADD TABLE ONLY "s"."t";
-           GRANT SELECT ON "s"."t" TO "NAME";"#,
+           GRANT SELECT ON "s"."t" TO "NAME";"#
     );
+    ask_administrator(1, &statements);
     waybill("run", "--until-caught-up").succeeded();
     shop.sql(
         "INSERT INTO s.t VALUES (2); INSERT INTO s.log VALUES ('a'); UPDATE s.log SET note = ''",

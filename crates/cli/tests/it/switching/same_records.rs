@@ -46,12 +46,13 @@ fn compare(shop: &Shop, properties: &str, changes: &str) -> usize {
     theirs.await_that("Debezium's snapshot", || !theirs.records().is_empty());
     shop.sql(changes);
     catch_up();
-    let actual = comparable(&ours);
+    let is_postgres_14 = shop.database.source_key() == "postgres" && shop.version() == 14;
+    let actual = comparable(&ours, is_postgres_14);
     let mut expected = Vec::new();
     let mut polls_since_end = 0;
     // Debezium's topics are written independently, so its last change may not be the last to arrive.
     theirs.await_that("Debezium's changes", || {
-        expected = comparable(&theirs);
+        expected = comparable(&theirs, is_postgres_14);
         polls_since_end += u32::from(expected.iter().any(|line| line.contains(END)));
         polls_since_end > 0 && (expected == actual || polls_since_end > 10)
     });
@@ -68,19 +69,30 @@ fn compare(shop: &Shop, properties: &str, changes: &str) -> usize {
 }
 
 /// Each record as a line, in the order of its topic and key, without what differs from run to run.
-fn comparable(connector: &Connector) -> Vec<String> {
+fn comparable(connector: &Connector, is_postgres_14: bool) -> Vec<String> {
     let mut records = connector.records();
+    let mut empty_transactions = Vec::new();
     for record in &mut records {
         record.headers.retain(|(name, _)| !name.starts_with("__debezium.context."));
         let Some(Ok(mut value)) = record.value.as_deref().map(serde_json::from_str::<Value>) else {
             continue;
         };
         normalize(if value.get("schema").is_some() { &mut value["payload"] } else { &mut value });
-        if value["status"] == "END" {
+        // PostgreSQL 14 begins a transaction at its first change, published or not, and sends
+        // transactions that have no published change. Debezium passes both on.
+        let is_early_begin = is_postgres_14 && value["status"] == "BEGIN";
+        if is_early_begin {
+            value["id"] = value["id"].as_str().unwrap().split(':').next().unwrap().into();
+        }
+        if is_early_begin || value["status"] == "END" {
             record.key = Some(value["id"].to_string());
+        }
+        if is_postgres_14 && value["event_count"] == 0 {
+            empty_transactions.push(record.key.clone());
         }
         record.value = Some(format!("({value})"));
     }
+    records.retain(|record| !empty_transactions.contains(&record.key));
     records.sort_by_key(|record| (record.topic.clone(), record.key.clone(), record.offset));
     let mut lines =
         Vec::from_iter(records.iter().map(|it| it.line().replace(&connector.name, "PREFIX")));
