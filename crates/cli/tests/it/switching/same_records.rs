@@ -53,6 +53,9 @@ fn compare(shop: &Shop, properties: &str, changes: &str) -> usize {
     // Debezium's topics are written independently, so its last change may not be the last to arrive.
     theirs.await_that("Debezium's changes", || {
         expected = comparable(&theirs, is_postgres_14);
+        if is_postgres_14 {
+            drop_empty_transactions(&mut expected);
+        }
         polls_since_end += u32::from(expected.iter().any(|line| line.contains(END)));
         polls_since_end > 0 && (expected == actual || polls_since_end > 10)
     });
@@ -71,33 +74,41 @@ fn compare(shop: &Shop, properties: &str, changes: &str) -> usize {
 /// Each record as a line, in the order of its topic and key, without what differs from run to run.
 fn comparable(connector: &Connector, is_postgres_14: bool) -> Vec<String> {
     let mut records = connector.records();
-    let mut empty_transactions = Vec::new();
     for record in &mut records {
         record.headers.retain(|(name, _)| !name.starts_with("__debezium.context."));
         let Some(Ok(mut value)) = record.value.as_deref().map(serde_json::from_str::<Value>) else {
             continue;
         };
         normalize(if value.get("schema").is_some() { &mut value["payload"] } else { &mut value });
-        // PostgreSQL 14 begins a transaction at its first change, published or not, and sends
-        // transactions that have no published change. Debezium passes both on.
+        // PostgreSQL 14 begins a transaction at its first change, published or not.
         let is_early_begin = is_postgres_14 && value["status"] == "BEGIN";
         if is_early_begin {
-            value["id"] = value["id"].as_str().unwrap().split(':').next().unwrap().into();
+            drop_position(&mut value["id"]);
         }
         if is_early_begin || value["status"] == "END" {
             record.key = Some(value["id"].to_string());
         }
-        if is_postgres_14 && value["event_count"] == 0 {
-            empty_transactions.push(record.key.clone());
-        }
         record.value = Some(format!("({value})"));
     }
-    records.retain(|record| !empty_transactions.contains(&record.key));
     records.sort_by_key(|record| (record.topic.clone(), record.key.clone(), record.offset));
     let mut lines =
         Vec::from_iter(records.iter().map(|it| it.line().replace(&connector.name, "PREFIX")));
     lines.dedup_by(|one, other| one == other && one.starts_with("__debezium-heartbeat."));
     lines
+}
+
+/// PostgreSQL 14 sends transactions that have no published change, and Debezium passes them on.
+fn drop_empty_transactions(lines: &mut Vec<String>) {
+    let topic_and_key = |line: &String| line.split(" (").next().unwrap().to_owned();
+    let ends = lines.iter().filter(|line| line.contains(r#""event_count":0"#));
+    let empty = Vec::from_iter(ends.map(topic_and_key));
+    lines.retain(|line| !empty.contains(&topic_and_key(line)));
+}
+
+/// Cuts the position off PostgreSQL's id of a transaction, and leaves a GTID whole.
+fn drop_position(id: &mut Value) {
+    let text = id.as_str().unwrap();
+    *id = if text.contains('-') { text } else { text.split(':').next().unwrap() }.into();
 }
 
 fn normalize(value: &mut Value) {
@@ -110,8 +121,7 @@ fn normalize(value: &mut Value) {
     if value["status"] == "END" {
         value["data_collections"].as_array_mut().unwrap().sort_by_key(Value::to_string);
         // On PostgreSQL this id ends in a position: the commit's end in Debezium, its start here.
-        let id = value["id"].as_str().unwrap();
-        value["id"] = if id.contains('-') { id } else { id.split(':').next().unwrap() }.into();
+        drop_position(&mut value["id"]);
     } else {
         blank(value, &CLOCKS);
     }
